@@ -1,0 +1,247 @@
+//! The `cluster` section: administrators, site resources and hosts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capstan_model::{
+    Hardware, Name, Requirement, Size, names,
+    requirement::{Attribute, Reserved},
+};
+
+use crate::{
+    reader::{Field, Section},
+    yaml::Node,
+};
+
+/// The cluster and its hosts.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cluster {
+    /// Its name.
+    pub name: Name,
+    /// Users and user groups that may reconfigure it and control any job.
+    pub administrators: Vec<Name>,
+    /// Its tags and counted resources, declared or found on a host.
+    pub resources: BTreeMap<Name, Resource>,
+    /// Its hosts, in the file's order.
+    pub hosts: Vec<HostConfig>,
+}
+
+/// Something that the site defines for requirements to name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resource {
+    /// A host has it or not.
+    Tag,
+    /// Each host has its own amount.
+    PerHost,
+    /// The whole cluster shares this amount, as with a floating licence.
+    Pool(u64),
+}
+
+/// How many slots a host has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MaxSlots {
+    /// One for each processor.
+    Cpus,
+    /// This many; 0 for a host that runs no jobs.
+    Fixed(u32),
+}
+
+/// One host.
+#[derive(Debug, Clone, PartialEq)]
+pub struct HostConfig {
+    /// Its name.
+    pub name: Name,
+    /// Its slots.
+    pub max_slots: MaxSlots,
+    /// Whether a processor is a hardware thread, rather than a core.
+    pub counts_threads: bool,
+    /// Its memory, if declared; else the agent's measure holds.
+    pub memory: Option<Size>,
+    /// Its GPUs, if declared; else the agent's count holds.
+    pub gpus: Option<u32>,
+    /// Its tags.
+    pub tags: BTreeSet<Name>,
+    /// Its amounts of the site's resources.
+    pub resources: BTreeMap<Name, u64>,
+}
+
+impl HostConfig {
+    /// Whether it can run jobs at all.
+    pub fn has_slots(&self) -> bool {
+        self.max_slots != MaxSlots::Fixed(0)
+    }
+
+    /// Its processors, as the site counts them.
+    pub fn cpus(&self, hardware: &Hardware) -> u32 {
+        if self.counts_threads { hardware.threads } else { hardware.cores }
+    }
+}
+
+impl Cluster {
+    /// Checks that a requirement names only resources that exist, and reserves only counted ones.
+    pub fn check_names(&self, requirement: &Requirement) -> Result<(), String> {
+        let reserved = requirement.rusage.keys().filter_map(|what| match what {
+            Reserved::Site(name) => Some(name),
+            _ => None,
+        });
+        for name in reserved.clone().chain(requirement.site_attributes()) {
+            if !self.resources.contains_key(name) {
+                let built_in = Attribute::built_in_names().map(Name::from);
+                let near =
+                    names::did_you_mean(name, built_in.chain(self.resources.keys().cloned()));
+                return Err(format!("no resource or tag is called `{name}`{near}"));
+            }
+        }
+        match reserved.into_iter().find(|name| self.resources[*name] == Resource::Tag) {
+            Some(tag) => {
+                Err(format!("`{tag}` is a tag, which select[] can ask for but not rusage[]"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn read(field: &Field<'_>) -> Cluster {
+    let mut section = field.section();
+    let mut resources = read_resources(&section.get("resources"));
+    let defaults = HostConfig {
+        name: "default".into(),
+        max_slots: MaxSlots::Cpus,
+        counts_threads: counts_threads(&mut section).unwrap_or(false),
+        memory: None,
+        gpus: None,
+        tags: BTreeSet::new(),
+        resources: BTreeMap::new(),
+    };
+    // AIP's manual spells this key both ways.
+    let entries = [section.get("hosts").items(), section.get("host").items()].concat();
+    let hosts = read_hosts(&entries, defaults, &mut resources);
+    if entries.is_empty() {
+        field.error("no host is listed; add `hosts:` with a `- name:` entry under `cluster:`");
+    }
+    // Every feature is always on, so this is only checked.
+    section.get("enterprise").flag();
+    let cluster = Cluster {
+        name: section.get("name").text().unwrap_or("capstan").into(),
+        administrators: section.get("administrators").words().into_iter().map(Name::from).collect(),
+        resources,
+        hosts,
+    };
+    section.finish(&["clients", "additional_ports", "allow_docker_run_change_user"]);
+    cluster
+}
+
+fn counts_threads(section: &mut Section<'_>) -> Option<bool> {
+    section.get("define_ncpus").choice(&[("cores", false), ("threads", true)])
+}
+
+fn read_resources(field: &Field<'_>) -> BTreeMap<Name, Resource> {
+    let mut resources = BTreeMap::<Name, Resource>::new();
+    for item in field.items() {
+        let mut section = item.section();
+        let name = section.name("resource", |name| resources.contains_key(name));
+        section.get("description").text();
+        let kind =
+            section.get("type").choice(&[("tag", Resource::Tag), ("number", Resource::PerHost)]);
+        let resource = match (kind, section.get("count").number::<u32>()) {
+            (Some(Resource::Tag), Some(_)) => item.check(Err("a tag has no `count`")),
+            (_, Some(count)) => Some(Resource::Pool(count.into())),
+            (kind, None) => Some(kind.unwrap_or(Resource::Tag)),
+        };
+        if let (Some(name), Some(resource)) = (name, resource) {
+            declare(&item, &name, resource, &mut resources);
+        }
+        section.finish(&[]);
+    }
+    resources
+}
+
+/// Records a resource, unless its name already means something else.
+fn declare(field: &Field<'_>, name: &str, kind: Resource, known: &mut BTreeMap<Name, Resource>) {
+    match field.check(name.parse::<Attribute>()) {
+        Some(Attribute::Site(name)) if !["hname", "type"].contains(&&*name) => {
+            let meaning = match *known.entry(name.clone()).or_insert(kind) {
+                declared if declared == kind => return,
+                Resource::Tag => "a tag",
+                Resource::PerHost => "a counted resource",
+                Resource::Pool(_) => "counted for the whole cluster",
+            };
+            field.error(format!("`{name}` is {meaning} elsewhere in the file"));
+        }
+        Some(_) => field.error(format!("`{name}` is a built-in resource; choose another name")),
+        None => {}
+    }
+}
+
+fn read_hosts(
+    entries: &[Field<'_>],
+    mut defaults: HostConfig,
+    resources: &mut BTreeMap<Name, Resource>,
+) -> Vec<HostConfig> {
+    let (mut listed, mut seen) = (Vec::new(), BTreeSet::new());
+    for entry in entries {
+        // An entry with nothing but names may be written as just those names.
+        let mut section = matches!(entry.node(), Node::Map(_)).then(|| entry.section());
+        let name_field = section.as_mut().map_or(entry.clone(), |section| section.get("name"));
+        if name_field.is_absent() {
+            entry.error("a host has no `name`");
+        }
+        let ranges = name_field.words().into_iter().map(names::expand_range);
+        let mut names: Vec<_> =
+            ranges.filter_map(|range| name_field.check(range)).flatten().collect();
+        if let Some(twice) = names.iter().find(|name| !seen.insert((*name).clone())) {
+            name_field.error(format!("host `{twice}` is defined twice"));
+        } else if let Some(word) =
+            names.iter().find(|n| crate::groups::KEYWORDS.contains(&n.as_str()))
+        {
+            name_field
+                .error(format!("`{word}` has a meaning in host lists, and cannot name a host"));
+        } else if seen.len() > names::MAX_RANGE {
+            name_field.error(format!("the cluster has more than {} hosts", names::MAX_RANGE));
+            break;
+        } else if names == ["default"] {
+            section.into_iter().for_each(|section| apply(section, &mut defaults, resources));
+        } else {
+            names.retain(|name| name != "default");
+            listed.push((names, section));
+        }
+    }
+    let mut hosts = Vec::new();
+    for (names, section) in listed {
+        let mut host = defaults.clone();
+        section.into_iter().for_each(|section| apply(section, &mut host, resources));
+        hosts
+            .extend(names.into_iter().map(|name| HostConfig { name: name.into(), ..host.clone() }));
+    }
+    if hosts.is_empty() && seen.iter().eq(["default"]) {
+        entries[0].error("`default` only gives values to other hosts; list at least one");
+    }
+    hosts
+}
+
+/// Overrides the values in `host` that its entry gives.
+fn apply(mut section: Section<'_>, host: &mut HostConfig, known: &mut BTreeMap<Name, Resource>) {
+    let slots = section.get("maxslots");
+    if let Some(text) = slots.text() {
+        match text.parse::<u32>() {
+            Ok(count) => host.max_slots = MaxSlots::Fixed(count),
+            Err(_) if text.eq_ignore_ascii_case("cpu") => host.max_slots = MaxSlots::Cpus,
+            Err(_) => slots.error(format!("`{text}` is not a number of slots, or `cpu`")),
+        }
+    }
+    if section.get("attr").choice(&[("server", false), ("client", true)]) == Some(true) {
+        host.max_slots = MaxSlots::Fixed(0);
+    }
+    host.counts_threads = counts_threads(&mut section).unwrap_or(host.counts_threads);
+    host.memory = section.get("memory").parse().or(host.memory);
+    host.gpus = section.get("gpus").number::<u8>().map(u32::from).or(host.gpus);
+    let tags = section.get("tags");
+    if !tags.is_absent() {
+        host.tags = tags.words().into_iter().map(Name::from).collect();
+        host.tags.iter().for_each(|tag| declare(&tags, tag, Resource::Tag, known));
+    }
+    for (name, amount) in section.get("resources").entries() {
+        declare(&amount, name, Resource::PerHost, known);
+        host.resources.insert(name.clone(), amount.number::<u32>().unwrap_or(0).into());
+    }
+    section.finish(&["thresholds"]);
+}

@@ -1,0 +1,99 @@
+//! The `general` section.
+
+use std::time::Duration;
+
+use capstan_model::{
+    Name, Size,
+    TimeUnit::{Minutes, Seconds},
+};
+
+use crate::{policies::Choices, queues, reader::Field};
+
+/// Settings for the whole cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub struct General {
+    /// Queues to try, in order, for a job that names none.
+    pub default_queues: Vec<Name>,
+    /// What cgroups enforce.
+    pub cgroup: CgroupControls,
+    /// Whether root may submit.
+    pub root_can_run: bool,
+    /// Whether users see each other's jobs, and queues that they may not use.
+    pub users_view_all: bool,
+    /// The gap between INT, TERM and KILL.
+    pub terminate_interval: Duration,
+    /// The gap between the warning at the run limit and INT.
+    pub runaway_grace: Duration,
+    /// How long a finished job stays in `cjobs -a`.
+    pub keep_finished: Duration,
+    /// How often agents report their load.
+    pub load_interval: Duration,
+    /// Whether a bare `rusage[mem]` is for each slot, rather than for the job.
+    pub memory_per_slot: bool,
+    /// How often scores that change with time are renewed.
+    pub priority_interval: Duration,
+    /// The time in which past usage loses half its weight.
+    pub usage_half_life: Duration,
+    /// The processor time that one call to a policy may take.
+    pub policy_deadline: Duration,
+    /// The memory that one instance of a policy may have.
+    pub policy_memory: Size,
+}
+
+/// The kernel enforcement that `cgroup:` turns on. Jobs are tracked whatever it says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CgroupControls {
+    /// Memory limits.
+    pub memory: bool,
+}
+
+pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices) {
+    let mut section = field.section();
+    let secs = Duration::from_secs;
+    let listed = queues::known_names(&section.get("default_queue"), queue_names);
+    let general = General {
+        default_queues: if listed.is_empty() { queue_names.to_vec() } else { listed },
+        cgroup: cgroup(&section.get("cgroup")),
+        root_can_run: section.get("rootcanrun").flag().unwrap_or(false),
+        users_view_all: section.get("user_view_alljobs").flag().unwrap_or(false),
+        terminate_interval: section
+            .get("job_terminate_interval")
+            .duration(Seconds)
+            .unwrap_or(secs(10)),
+        runaway_grace: section
+            .get("runaway_job_grace_period")
+            .duration(Seconds)
+            .unwrap_or(secs(300)),
+        keep_finished: section.get("memperiod").duration(Seconds).unwrap_or(secs(3600)),
+        load_interval: section.get("load_interval").period(Seconds).unwrap_or(secs(5)),
+        memory_per_slot: section.get("rusage_mem").choice(&[("job", false), ("slot", true)])
+            == Some(true),
+        priority_interval: section.get("priority_interval").period(Seconds).unwrap_or(secs(10)),
+        usage_half_life: section.get("usage_half_life").period(Minutes).unwrap_or(secs(5 * 3600)),
+        policy_deadline: section
+            .get("policy_deadline")
+            .period(Seconds)
+            .unwrap_or(Duration::from_millis(250)),
+        policy_memory: section.get("policy_memory").parse().unwrap_or(Size(256 * Size::MB)),
+    };
+    let mail = section.get("mailprog");
+    if mail.text().is_some_and(|program| program != ":") {
+        mail.warn("Capstan sends no mail");
+    }
+    let policies = crate::policies::read(&section.get("policies"), &crate::policies::built_in());
+    section.finish(&["preemption_suspend"]);
+    (general, policies)
+}
+
+fn cgroup(field: &Field<'_>) -> CgroupControls {
+    let mut controls = CgroupControls { memory: field.is_absent() };
+    for word in field.words() {
+        match word.to_ascii_lowercase().as_str() {
+            "acct" => {}
+            "mem" => controls.memory = true,
+            "cpu" | "gpu" => field.warn(format!("Capstan does not act on `{word}`")),
+            _ => field.error(format!("`{word}` is not one of acct, mem, cpu, gpu")),
+        }
+    }
+    controls
+}

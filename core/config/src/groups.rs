@@ -1,0 +1,180 @@
+//! Host groups, user groups, and the lists of hosts that name them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capstan_model::{Name, Owner, names};
+
+use crate::{Cluster, Config, reader::Field};
+
+/// Words with a meaning of their own in a list of hosts.
+pub(crate) const KEYWORDS: [&str; 3] = ["all", "others", "none"];
+
+/// Hosts, each with its `+` level of preference; an unmarked host has 0.
+pub type HostSet = BTreeMap<Name, u32>;
+
+/// A named set of users.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct UserGroup {
+    /// The members that the file lists, those of groups that it lists included.
+    pub members: BTreeSet<Name>,
+    /// The system's groups whose members belong too. The controller looks them up.
+    pub system_groups: BTreeSet<Name>,
+    /// The members that it found.
+    pub system_members: BTreeSet<Name>,
+    /// The ids that it found. A user whose primary group is one of them is listed nowhere else.
+    pub system_gids: BTreeSet<u32>,
+    /// The most slots that each member may hold in the cluster.
+    pub user_max_slots: Option<u32>,
+    /// Users who may control the members' jobs.
+    pub administrators: Vec<Name>,
+}
+
+impl UserGroup {
+    /// Whether the user is a member.
+    pub fn contains(&self, user: &Owner) -> bool {
+        self.members.contains(&user.name)
+            || self.members.contains("all")
+            || self.system_members.contains(&user.name)
+            || self.system_gids.contains(&user.gid)
+    }
+}
+
+impl Config {
+    /// Resolves a list of hosts, ranges, groups, `all`, `others`, `none`, `~name` and `name+N`.
+    pub fn host_set(&self, words: &[&str]) -> Result<HostSet, String> {
+        host_set(words, &self.cluster, &self.host_groups)
+    }
+}
+
+fn host_set(
+    words: &[&str],
+    cluster: &Cluster,
+    groups: &BTreeMap<Name, HostSet>,
+) -> Result<HostSet, String> {
+    let all: BTreeSet<&Name> = cluster.hosts.iter().map(|host| &host.name).collect();
+    let resolve = |word: &str| -> Result<Vec<Name>, String> {
+        let mut hosts = Vec::new();
+        for name in names::expand_range(word).map_err(|error| error.to_string())? {
+            let name = Name::from(name);
+            match (&*name, groups.get(&name)) {
+                ("all", _) => hosts.extend(all.iter().copied().cloned()),
+                ("none", _) => {}
+                (_, Some(group)) => hosts.extend(group.keys().cloned()),
+                _ if all.contains(&name) => hosts.push(name),
+                _ => {
+                    let near = names::did_you_mean(&name, groups.keys().chain(all.iter().copied()));
+                    return Err(format!("no host or host group is called `{name}`{near}"));
+                }
+            }
+        }
+        Ok(hosts)
+    };
+
+    // A list that only takes away starts from the whole cluster.
+    let mut others = words.iter().all(|word| word.starts_with('~')).then_some(0);
+    let (mut set, mut removed) = (HostSet::new(), Vec::new());
+    for word in words {
+        let (word, level) = match word.rsplit_once('+') {
+            None => (*word, Ok(0)),
+            Some((word, "")) => (word, Ok(1)),
+            Some((name, level)) => {
+                (name, level.parse().map_err(|_| format!("in `{word}`, `+` takes a whole number")))
+            }
+        };
+        let level = level?;
+        match word.strip_prefix('~') {
+            Some(word) => removed.extend(resolve(word)?),
+            None if word == "others" => others = Some(level),
+            None => resolve(word)?.into_iter().for_each(|host| {
+                set.entry(host).and_modify(|old| *old = level.max(*old)).or_insert(level);
+            }),
+        }
+    }
+    if let Some(level) = others {
+        all.into_iter().for_each(|host| _ = set.entry(host.clone()).or_insert(level));
+    }
+    removed.iter().for_each(|host| _ = set.remove(host));
+    Ok(set)
+}
+
+/// Orders groups so that each comes after those it names, and reports any that name each other.
+fn dependencies_first<'a, T>(mut groups: Vec<(Name, Field<'a>, T)>) -> Vec<(Name, Field<'a>, T)> {
+    let mut ordered = Vec::new();
+    while !groups.is_empty() {
+        let waiting: BTreeSet<Name> = groups.iter().map(|(name, ..)| name.clone()).collect();
+        let is_ready = |(name, members, _): &mut (Name, Field<'a>, T)| {
+            let mut named = members.words().into_iter().map(|word| word.trim_start_matches('~'));
+            !named.any(|word| word != &**name && waiting.contains(word))
+        };
+        let before = ordered.len();
+        ordered.extend(groups.extract_if(.., is_ready));
+        if ordered.len() == before {
+            let (name, members, _) = groups.remove(0);
+            members.error(format!("group `{name}` leads back to itself through other groups"));
+        }
+    }
+    ordered
+}
+
+pub(crate) fn read_host_groups(field: &Field<'_>, cluster: &Cluster) -> BTreeMap<Name, HostSet> {
+    let mut listed: Vec<(Name, Field<'_>, ())> = Vec::new();
+    for item in field.items() {
+        let mut section = item.section();
+        let name = section.name("host group", |name| listed.iter().any(|(n, ..)| **n == *name));
+        let members = section.get("members");
+        section.get("description").text();
+        section.finish(&[]);
+        let Some(name) = name else { continue };
+        if KEYWORDS.contains(&&*name) || cluster.hosts.iter().any(|host| host.name == name) {
+            item.error(format!("`{name}` already stands for a host or hosts; rename the group"));
+        }
+        listed.push((name, members, ()));
+    }
+    let mut groups = BTreeMap::new();
+    for (name, members, ()) in dependencies_first(listed) {
+        let words = members.words();
+        let hosts =
+            if words.is_empty() { Ok(HostSet::new()) } else { host_set(&words, cluster, &groups) };
+        groups.insert(name, members.check(hosts).unwrap_or_default());
+    }
+    groups
+}
+
+pub(crate) fn read_user_groups(field: &Field<'_>) -> BTreeMap<Name, UserGroup> {
+    let mut listed: Vec<(Name, Field<'_>, UserGroup)> = Vec::new();
+    for item in field.items() {
+        let mut section = item.section();
+        let name = section.name("user group", |name| listed.iter().any(|(n, ..)| **n == *name));
+        let members = section.get("members");
+        let group = UserGroup {
+            user_max_slots: section.get("usermaxslots").number(),
+            administrators: section
+                .get("administrator")
+                .words()
+                .into_iter()
+                .map(Name::from)
+                .collect(),
+            ..UserGroup::default()
+        };
+        section.get("description").text();
+        section.finish(&[]);
+        listed.extend(name.map(|name| (name, members, group)));
+    }
+    let mut groups = BTreeMap::<Name, UserGroup>::new();
+    for (name, members, mut group) in dependencies_first(listed) {
+        for word in members.words() {
+            if word == "@system" {
+                group.system_groups.insert(name.clone());
+            } else if word.starts_with(['@', '~']) {
+                members.error(format!("`{word}` is not a user, a user group or `@system`"));
+            } else if let Some(inner) = groups.get(word) {
+                group.members.extend(inner.members.iter().cloned());
+                group.system_groups.extend(inner.system_groups.iter().cloned());
+            } else {
+                group.members.insert(word.into());
+            }
+        }
+        groups.insert(name, group);
+    }
+    groups
+}

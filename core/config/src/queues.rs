@@ -1,0 +1,172 @@
+//! The `queues` section.
+
+use std::time::Duration;
+
+use capstan_model::{Name, PolicyKind, Requirement, TimeUnit, names, parse_duration};
+
+use crate::{
+    Config, HostSet, PolicyChoice, ShareEntry,
+    policies::{self, Choices},
+    reader::{Field, Section},
+    shares,
+};
+
+/// One queue.
+#[derive(Debug, Clone, PartialEq)]
+pub struct QueueConfig {
+    /// Its name.
+    pub name: Name,
+    /// What it is for.
+    pub description: String,
+    /// Its tier: a queue with a larger one is served first.
+    pub priority: i32,
+    /// A number for priority policies to weigh, with no effect of its own.
+    pub job_factor: u32,
+    /// The users and user groups that may submit; empty for everyone.
+    pub users: Vec<Name>,
+    /// Its hosts; `None` for the whole cluster.
+    pub hosts: Option<HostSet>,
+    /// The most slots that one user may hold in it.
+    pub user_max_slots: Option<u32>,
+    /// The requirement beneath each job's own.
+    pub requirement: Requirement,
+    /// Its run limits.
+    pub run_limit: Option<RunLimit>,
+    /// Its share tree; if this is not empty, its users take turns.
+    pub shares: Vec<ShareEntry>,
+    /// The queues whose jobs it may displace.
+    pub preempts: Vec<Name>,
+    /// If given, the only hosts on which it displaces them.
+    pub owned_hosts: Option<HostSet>,
+    pub(crate) policies: Choices,
+}
+
+impl QueueConfig {
+    /// Its policy of one kind.
+    pub fn policy(&self, kind: PolicyKind) -> &PolicyChoice {
+        &self.policies[kind as usize]
+    }
+}
+
+/// A queue's `runlimit`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RunLimit {
+    /// The limit of a job that gives none.
+    pub default: Duration,
+    /// The most that a job may ask for.
+    pub max: Duration,
+}
+
+/// The entries with their names, which other sections need before the queues can be read.
+pub(crate) fn named_sections<'a>(field: &Field<'a>) -> Vec<(Name, Section<'a>)> {
+    let mut sections: Vec<(Name, Section<'a>)> = Vec::new();
+    if field.items().is_empty() {
+        field.error("no queue is listed; add `queues:` with a `- name:` entry");
+    }
+    for item in field.items() {
+        let mut section = item.section();
+        let name = section.name("queue", |name| sections.iter().any(|(n, _)| **n == *name));
+        sections.extend(name.map(|name| (name, section)));
+    }
+    sections
+}
+
+/// The queues that a field lists, each of which must exist.
+pub(crate) fn known_names(field: &Field<'_>, queues: &[Name]) -> Vec<Name> {
+    let find = |word: &str| {
+        let unknown =
+            || format!("no queue is called `{word}`{}", names::did_you_mean(word, queues));
+        field.check(queues.iter().find(|name| ***name == *word).cloned().ok_or_else(unknown))
+    };
+    field.words().into_iter().filter_map(find).collect()
+}
+
+pub(crate) fn read(
+    sections: &mut [(Name, Section<'_>)],
+    config: &Config,
+    default_policies: &Choices,
+) -> Vec<QueueConfig> {
+    let names: Vec<_> = sections.iter().map(|(name, _)| name.clone()).collect();
+    let (mut queues, mut preemption_fields) = (Vec::new(), Vec::new());
+    for (name, section) in sections {
+        let preemption = section.get("preemption");
+        let users = section.get("users").words();
+        let users = if users.contains(&"all") { &[][..] } else { &users };
+        queues.push(QueueConfig {
+            name: name.clone(),
+            description: section.get("description").text().unwrap_or_default().into(),
+            priority: section.get("priority").number().unwrap_or(1),
+            job_factor: section.get("job_factor").number().unwrap_or(1),
+            users: users.iter().copied().map(Name::from).collect(),
+            hosts: hosts(&section.get("hosts"), config),
+            user_max_slots: section.get("usermaxslots").number(),
+            requirement: requirement(&section.get("resspec"), config),
+            run_limit: run_limit(&section.get("runlimit")),
+            shares: shares::read(&section.get("fairshare"), config),
+            preempts: known_names(&preemption, &names),
+            owned_hosts: hosts(&section.get("ownership_hosts"), config),
+            policies: policies::read(&section.get("policies"), default_policies),
+        });
+        section.finish(&[
+            "slotreservetime",
+            "exclusive",
+            "rerunonhostfail",
+            "memlimit",
+            "thresholds",
+        ]);
+        preemption_fields.push(preemption);
+    }
+    for (queue, field) in queues.iter().zip(preemption_fields) {
+        let victims = queues.iter().filter(|victim| queue.preempts.contains(&victim.name));
+        victims.for_each(|victim| _ = field.check(check_preemption(queue, victim)));
+    }
+    queues
+}
+
+fn hosts(field: &Field<'_>, config: &Config) -> Option<HostSet> {
+    let words = field.words();
+    if words.is_empty() { None } else { field.check(config.host_set(&words)) }
+}
+
+fn requirement(field: &Field<'_>, config: &Config) -> Requirement {
+    let parts: Vec<_> = field.items().iter().filter_map(Field::text).collect();
+    let requirement = field.check(parts.join(" ").parse()).unwrap_or_default();
+    field.check(config.cluster.check_names(&requirement));
+    requirement
+}
+
+fn run_limit(field: &Field<'_>) -> Option<RunLimit> {
+    let limits = field.words().into_iter().map(|word| parse_duration(word, TimeUnit::Minutes));
+    field.check(match field.check(limits.collect::<Result<Vec<_>, _>>())?[..] {
+        [] => return None,
+        [first, ..] if first.is_zero() => Err("it must be more than 0; leave it out for no limit"),
+        [max] => Ok(RunLimit { default: max, max }),
+        [default, max] if default <= max => Ok(RunLimit { default, max }),
+        _ => Err("give the maximum, or a default and then a maximum that is no smaller"),
+    })
+}
+
+/// Refuses any arrangement in which two jobs could displace each other for ever. A victim is of a
+/// lower tier, or of the same tier and on a host that only the preemptor's queue owns.
+fn check_preemption(queue: &QueueConfig, victim: &QueueConfig) -> Result<(), String> {
+    let (name, other) = (&queue.name, &victim.name);
+    if name == other {
+        return Err(format!("queue `{name}` cannot preempt itself"));
+    }
+    if queue.priority != victim.priority {
+        let above = || format!("`{name}` cannot preempt `{other}`, which has a higher priority");
+        return if queue.priority > victim.priority { Ok(()) } else { Err(above()) };
+    }
+    let Some(owned) = &queue.owned_hosts else {
+        return Err(format!(
+            "`{name}` and `{other}` have the same priority; raise that of `{name}`, \
+             or give it `ownership_hosts`"
+        ));
+    };
+    match victim.owned_hosts.iter().flatten().find(|(host, _)| owned.contains_key(*host)) {
+        Some((host, _)) => {
+            Err(format!("`{name}` and `{other}` have the same priority and both own {host}"))
+        }
+        None => Ok(()),
+    }
+}

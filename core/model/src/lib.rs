@@ -1,0 +1,47 @@
+//! The vocabulary that every other crate shares: ids, units, jobs, hosts and the requirement
+//! language. Nothing here does I/O.
+
+mod host;
+mod ids;
+mod job;
+pub mod names;
+mod payload;
+mod policy;
+mod record;
+pub mod requirement;
+mod size;
+mod time;
+
+pub use host::{Hardware, Load, LoadIndex};
+pub use ids::{Attempt, JobId, JobRef, Name};
+pub use job::{
+    End, EndCause, Exit, Job, JobSpec, JobState, Limits, Outcome, Owner, Phase, Request,
+    ResourceUse, Run, Seat, StopCause,
+};
+pub use payload::{Command, Output, Payload};
+pub use policy::PolicyKind;
+pub use record::{Record, Usage};
+pub use requirement::Requirement;
+pub use size::{Gpus, Size};
+pub use time::{Alarm, TimeUnit, Timestamp, format_duration, parse_duration};
+
+/// Text that does not follow its syntax. The message quotes it and says what was expected.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`{text}` is not {what}: {hint}")]
+pub struct ParseError {
+    text: String,
+    what: &'static str,
+    hint: String,
+}
+
+impl ParseError {
+    /// `what` completes "`text` is not ...", and `hint` says how to mend it.
+    pub fn new(text: &str, what: &'static str, hint: impl Into<String>) -> Self {
+        const QUOTED_CHARS: usize = 120;
+        let mut quoted: String = text.chars().take(QUOTED_CHARS).collect();
+        if quoted.len() < text.len() {
+            quoted.push_str("...");
+        }
+        Self { text: quoted, what, hint: hint.into() }
+    }
+}

@@ -1,0 +1,127 @@
+//! Names as people write them: host ranges, near misses, and text that is safe to print.
+
+use std::borrow::Cow;
+
+use crate::ParseError;
+
+/// The most hosts that one range may stand for.
+pub const MAX_RANGE: usize = 100_000;
+
+/// Splits a list of names at spaces and commas, except inside the brackets of a range.
+pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
+    let mut in_range = false;
+    let at_separator = move |c: char| {
+        in_range = c == '[' || (in_range && c != ']');
+        !in_range && (c.is_whitespace() || c == ',')
+    };
+    text.split(at_separator).filter(|word| !word.is_empty())
+}
+
+/// Expands `c[01-03,7]` or `r[1-2]n[1-4]`, keeping zero padding. A plain name stands for itself.
+pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
+    let invalid = |hint: &str| ParseError::new(text, "a host name or range", hint);
+    let too_many = || invalid(&format!("it stands for more than {MAX_RANGE} hosts"));
+    let mut names = vec![String::new()];
+    let mut rest = text;
+    while let Some((prefix, after)) = rest.split_once('[') {
+        let (body, tail) = after.split_once(']').ok_or_else(|| invalid("a `]` is missing"))?;
+        let mut numbers = Vec::new();
+        for part in body.split(',') {
+            let (low, high) = part.split_once('-').unwrap_or((part, part));
+            let width = low.trim().len();
+            let (Ok(low), Ok(high)) = (low.trim().parse::<u32>(), high.trim().parse::<u32>())
+            else {
+                return Err(invalid("write numbers in the brackets, as in c[01-10]"));
+            };
+            if low > high {
+                return Err(invalid("the smaller number comes first"));
+            }
+            if (numbers.len() + (high - low) as usize + 1) * names.len() > MAX_RANGE {
+                return Err(too_many());
+            }
+            numbers.extend((low..=high).map(|n| format!("{n:0width$}")));
+        }
+        names = names
+            .iter()
+            .flat_map(|head| numbers.iter().map(move |n| format!("{head}{prefix}{n}")))
+            .collect();
+        rest = tail;
+    }
+    names.iter_mut().for_each(|name| name.push_str(rest));
+    if !names.iter().all(|name| is_plain(name)) {
+        return Err(invalid(PLAIN_HINT));
+    }
+    Ok(names)
+}
+
+/// How to mend a name that [`is_plain`] refuses.
+pub const PLAIN_HINT: &str =
+    "use letters, digits, `-`, `_` and `.`, and begin with a letter or digit";
+
+/// Whether a name is safe as a word in a list and as a part of a path.
+pub fn is_plain(name: &str) -> bool {
+    name.len() <= 200
+        && name.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+}
+
+/// "; did you mean `x`?" for the known name nearest to `word`, or nothing if none is near.
+pub fn did_you_mean<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S>) -> String {
+    let word = word.to_lowercase();
+    let distance = |name: &S| strsim::damerau_levenshtein(&word, &name.as_ref().to_lowercase());
+    known
+        .into_iter()
+        .map(|name| (distance(&name), name))
+        .filter(|(distance, _)| *distance <= (word.len() / 3).max(1))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, name)| format!("; did you mean `{}`?", name.as_ref()))
+        .unwrap_or_default()
+}
+
+/// Escapes control characters, so that a user's text cannot drive a terminal or forge a log line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let escape =
+        |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_keep_their_padding() {
+        assert_eq!(expand_range("c[08-10,3]").unwrap(), ["c08", "c09", "c10", "c3"]);
+        assert_eq!(expand_range("r[1-2]n[1-2]x").unwrap(), ["r1n1x", "r1n2x", "r2n1x", "r2n2x"]);
+        assert_eq!(expand_range("login.example").unwrap(), ["login.example"]);
+    }
+
+    #[test]
+    fn bad_and_huge_ranges_are_refused() {
+        for text in
+            ["", "c[1-", "c[3-1]", "c[a-b]", "c]", "../x", "c[0-4294967295]", "[1-999][1-999]"]
+        {
+            assert!(expand_range(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_list_splits_outside_brackets_only() {
+        let words: Vec<_> = split_list("a, c[1, 3]+  ~b").collect();
+        assert_eq!(words, ["a", "c[1, 3]+", "~b"]);
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        assert_eq!(did_you_mean("priorty", ["hosts", "priority"]), "; did you mean `priority`?");
+        assert_eq!(did_you_mean("colour", ["hosts", "priority"]), "");
+    }
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(printable("队列\x1b[2J\n"), "队列\\u{1b}[2J\\n");
+    }
+}

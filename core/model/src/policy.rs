@@ -1,0 +1,42 @@
+//! The four decisions that belong to policies.
+
+use std::fmt;
+
+/// A kind of policy, which is one interface of the contract in `wit/`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PolicyKind {
+    /// Orders waiting jobs.
+    Priority,
+    /// Gives each user a factor.
+    FairShare,
+    /// Chooses victims.
+    Preemption,
+    /// Orders hosts.
+    HostOrder,
+}
+
+impl PolicyKind {
+    /// Every kind, in the order of listings. `kind as usize` is an index into it.
+    pub const ALL: [Self; 4] = [Self::Priority, Self::FairShare, Self::Preemption, Self::HostOrder];
+
+    /// Its key under `policies:` in cb.yaml, which is also its name in listings.
+    pub fn key(self) -> &'static str {
+        ["priority", "fairshare", "preemption", "host_order"][self as usize]
+    }
+
+    /// The name of its interface in the contract.
+    pub fn interface(self) -> &'static str {
+        ["priority", "fair-share", "preemption", "host-order"][self as usize]
+    }
+
+    /// The built-in that a queue gets unless cb.yaml names another.
+    pub fn default_module(self) -> &'static str {
+        ["fifo", "dynamic-share", "least-loss", "resource-order"][self as usize]
+    }
+}
+
+impl fmt::Display for PolicyKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.key())
+    }
+}

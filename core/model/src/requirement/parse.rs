@@ -1,0 +1,165 @@
+//! Reads a requirement's sections.
+
+use std::str::FromStr;
+
+use super::{Amount, Attribute, MAX_ORDER_KEYS, OrderKey, Requirement, Reserved, Span};
+use crate::{Gpus, LoadIndex, ParseError, Size, names};
+
+const SECTIONS: [&str; 4] = ["select", "order", "rusage", "span"];
+const MAX_BYTES: usize = 16 * 1024;
+
+impl FromStr for Requirement {
+    type Err = ParseError;
+
+    /// Text outside any section is a condition, so `-R fpga` means `select[fpga]`.
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let invalid = |hint: String| ParseError::new(text, "a requirement", hint);
+        if text.len() > MAX_BYTES {
+            return Err(invalid(format!("it is longer than {MAX_BYTES} bytes")));
+        }
+        let mut requirement = Self::default();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once('[') {
+            let before = before.trim_end();
+            let bare = before.trim_end_matches(char::is_alphanumeric);
+            let name = &before[bare.len()..];
+            let (body, tail) =
+                after.split_once(']').ok_or_else(|| invalid(format!("`{name}[` has no `]`")))?;
+            requirement.add_select(bare)?;
+            match name.to_ascii_lowercase().as_str() {
+                "select" => requirement.add_select(body)?,
+                "order" => requirement.order = order(body)?,
+                "rusage" | "need" => {
+                    requirement
+                        .rusage
+                        .extend(items(body).map(rusage).collect::<Result<Vec<_>, _>>()?);
+                }
+                "span" => requirement.span = Some(span(body)?),
+                _ => {
+                    let known = SECTIONS.join("[], ");
+                    let near = names::did_you_mean(name, SECTIONS);
+                    return Err(invalid(format!("`{name}[]` is not one of {known}[]{near}")));
+                }
+            }
+            rest = tail;
+        }
+        requirement.add_select(rest)?;
+        Ok(requirement)
+    }
+}
+
+impl Requirement {
+    fn add_select(&mut self, text: &str) -> Result<(), ParseError> {
+        if !text.trim().is_empty() {
+            self.select.push(text.parse()?);
+        }
+        Ok(())
+    }
+}
+
+fn items(body: &str) -> impl Iterator<Item = &str> {
+    body.split([':', ',']).map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn order(body: &str) -> Result<Vec<OrderKey>, ParseError> {
+    if items(body).count() > MAX_ORDER_KEYS {
+        let hint = format!("give at most {MAX_ORDER_KEYS} keys");
+        return Err(ParseError::new(body, "a host order", hint));
+    }
+    let key = |item: &str| {
+        let name = item.strip_prefix('-');
+        Ok(OrderKey { attribute: name.unwrap_or(item).parse()?, reversed: name.is_some() })
+    };
+    items(body).map(key).collect()
+}
+
+fn rusage(item: &str) -> Result<(Reserved, Amount), ParseError> {
+    let invalid = |hint: &str| ParseError::new(item, "a reservation", hint);
+    let (name, amount) = item.split_once('=').ok_or_else(|| invalid("write name=amount"))?;
+    let (number, per_slot) = match amount.split_once('/').map(|(n, per)| (n, per.trim())) {
+        None => (amount, None),
+        Some((number, "slot" | "task")) => (number, Some(true)),
+        Some((number, "job")) => (number, Some(false)),
+        Some(_) => return Err(invalid("an amount is per /slot or per /job")),
+    };
+    let (what, value) = match name.trim().parse()? {
+        Attribute::Load(LoadIndex::Mem) => (Reserved::Memory, number.parse::<Size>()?.0),
+        Attribute::Gpu => (Reserved::Gpus, number.parse::<Gpus>()?.0),
+        Attribute::Site(name) => {
+            let count =
+                number.trim().parse::<u32>().map_err(|_| invalid("write a whole number"))?;
+            (Reserved::Site(name), count.into())
+        }
+        _ => return Err(invalid("only mem, gpu and the site's resources can be reserved")),
+    };
+    Ok((what, Amount { value, per_slot }))
+}
+
+fn span(body: &str) -> Result<Span, ParseError> {
+    let setting =
+        body.split_once('=').map(|(key, value)| (key.trim(), value.trim().parse::<i32>()));
+    match setting {
+        Some(("hosts", Ok(1))) => Ok(Span::OneHost),
+        Some(("hosts", Ok(-1))) => Ok(Span::Free),
+        Some(("ptile", Ok(slots @ 1..))) => Ok(Span::PerHost(slots.unsigned_abs())),
+        _ => Err(ParseError::new(body, "a span", "write hosts=1 or ptile=N")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn canonical(text: &str) -> String {
+        text.parse::<Requirement>().unwrap().to_string()
+    }
+
+    #[test]
+    fn sections_come_in_any_order_and_spelling() {
+        assert_eq!(
+            canonical("span[ptile=2] fpga RUSAGE[gpu=0.25, mem=4096/slot:vcs=1] order[-slots:cpu]"),
+            "select[fpga] order[-slots:r1m] rusage[mem=4G/slot:gpu=0.25:vcs=1] span[ptile=2]"
+        );
+        assert_eq!(canonical("rusage[mem=1500]"), "rusage[mem=1500M]");
+        assert_eq!(canonical(" "), "");
+    }
+
+    #[test]
+    fn a_job_adds_to_its_queues_selection_and_overrides_the_rest() {
+        let queue: Requirement = "select[a] order[slots] rusage[mem=1G:gpu=1]".parse().unwrap();
+        let job: Requirement = "select[b] rusage[mem=2G]".parse().unwrap();
+        assert_eq!(
+            job.over(&queue).to_string(),
+            "select[a] select[b] order[slots] rusage[mem=2G:gpu=1]"
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, hint) in [
+            ("rusage[mem=1G", "has no `]`"),
+            ("rusge[mem=1]", "did you mean `rusage`"),
+            ("rusage[mem]", "name=amount"),
+            ("rusage[mem=lots]", "not a size"),
+            ("rusage[ut=1]", "can be reserved"),
+            ("span[hosts=2]", "hosts=1 or ptile=N"),
+            ("span[ptile=0]", "hosts=1 or ptile=N"),
+            ("order[ut:pg:io:mem]", "at most 3"),
+        ] {
+            let error = text.parse::<Requirement>().unwrap_err().to_string();
+            assert!(error.contains(hint), "{error}");
+        }
+    }
+
+    proptest::proptest! {
+        /// The store keeps a requirement as text, so whatever parses must read back the same.
+        #[test]
+        fn whatever_parses_reads_back(
+            text in r"((select|order|rusage|span)\[(mem|gpu|é|ptile|-slots)([=>][0-9.]{1,5}[KG]?(/slot)?)?\] ?|[ !a(\]]){0,4}"
+        ) {
+            if let Ok(requirement) = text.parse::<Requirement>() {
+                assert_eq!(requirement.to_string().parse(), Ok(requirement));
+            }
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! The condition inside `select[]`.
+
+use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
+
+use super::Attribute;
+use crate::{ParseError, Size};
+
+const MAX_DEPTH: usize = 32;
+
+/// A host, as a condition sees it. `None` stands for a value that is not known.
+pub trait HostValues {
+    /// The value of an attribute.
+    fn number(&self, attribute: &Attribute) -> Option<f64>;
+    /// The host's name.
+    fn name(&self) -> &str;
+    /// Its processor and system.
+    fn host_type(&self) -> Option<&str>;
+}
+
+/// A condition on a host, such as `mem>4G && !(fpga || hname==c01)`. Two are equal if their text is.
+#[derive(Debug, Clone)]
+pub struct Select {
+    text: Arc<str>,
+    root: Arc<Node>,
+}
+
+#[derive(Debug)]
+enum Node {
+    Any(Vec<Node>),
+    All(Vec<Node>),
+    Not(Box<Node>),
+    Compare(Attribute, Test, f64),
+    NameIs(String),
+    TypeIs(String),
+}
+
+/// The results of a comparison that make it true.
+type Test = &'static [Ordering];
+
+const EQUAL: Test = &[Ordering::Equal];
+const UNEQUAL: Test = &[Ordering::Less, Ordering::Greater];
+const OPERATORS: [(&str, Test); 7] = [
+    ("==", EQUAL),
+    ("!=", UNEQUAL),
+    (">=", &[Ordering::Greater, Ordering::Equal]),
+    ("<=", &[Ordering::Less, Ordering::Equal]),
+    (">", &[Ordering::Greater]),
+    ("<", &[Ordering::Less]),
+    ("=", EQUAL),
+];
+
+impl Select {
+    /// Whether the host meets the condition; `None` if that hangs on a value that is not known.
+    pub fn holds(&self, host: &impl HostValues) -> Option<bool> {
+        self.root.holds(host)
+    }
+
+    /// Every attribute that the condition reads.
+    pub fn attributes(&self) -> Vec<&Attribute> {
+        let (mut found, mut nodes) = (Vec::new(), vec![&*self.root]);
+        while let Some(node) = nodes.pop() {
+            match node {
+                Node::Any(parts) | Node::All(parts) => nodes.extend(parts),
+                Node::Not(inner) => nodes.push(inner),
+                Node::Compare(attribute, ..) => found.push(attribute),
+                Node::NameIs(_) | Node::TypeIs(_) => {}
+            }
+        }
+        found
+    }
+}
+
+impl Node {
+    fn holds(&self, host: &impl HostValues) -> Option<bool> {
+        // One part with the deciding value settles it, whatever else is unknown.
+        let decided_by = |parts: &[Self], deciding: bool| {
+            let mut result = Some(!deciding);
+            for part in parts {
+                match part.holds(host) {
+                    Some(value) if value == deciding => return Some(deciding),
+                    Some(_) => {}
+                    None => result = None,
+                }
+            }
+            result
+        };
+        match self {
+            Self::Any(parts) => decided_by(parts, true),
+            Self::All(parts) => decided_by(parts, false),
+            Self::Not(inner) => inner.holds(host).map(|holds| !holds),
+            Self::Compare(attribute, test, bound) => {
+                Some(test.contains(&host.number(attribute)?.partial_cmp(bound)?))
+            }
+            Self::NameIs(name) => Some(host.name() == name),
+            Self::TypeIs(name) if name == "any" => Some(true),
+            Self::TypeIs(name) => Some(host.host_type()?.eq_ignore_ascii_case(name)),
+        }
+    }
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Parser<'a> {
+    fn eat(&mut self, token: &str) -> bool {
+        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn expected(&self, what: &str) -> String {
+        match self.rest.trim().chars().take(20).collect::<String>().as_str() {
+            "" => format!("expected {what} at the end"),
+            rest => format!("expected {what} at `{rest}`"),
+        }
+    }
+
+    fn word(&mut self, what: &str) -> Result<&'a str, String> {
+        let quote = ["'", "\""].into_iter().find(|quote| self.eat(quote));
+        let rest = self.rest.trim_start();
+        let end = rest.find(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
+        let (word, tail) = rest.split_at(end.unwrap_or(rest.len()));
+        self.rest = tail;
+        if word.is_empty() || quote.is_some_and(|quote| !self.eat(quote)) {
+            return Err(self.expected(what));
+        }
+        Ok(word)
+    }
+
+    fn any(&mut self, depth: usize) -> Result<Node, String> {
+        let mut choices = Vec::new();
+        while choices.is_empty() || self.eat("||") {
+            let mut parts = vec![self.term(depth)?];
+            while self.eat("&&") {
+                parts.push(self.term(depth)?);
+            }
+            choices.push(Node::All(parts));
+        }
+        Ok(Node::Any(choices))
+    }
+
+    fn term(&mut self, depth: usize) -> Result<Node, String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} deep"));
+        }
+        if self.eat("!") {
+            return Ok(Node::Not(Box::new(self.term(depth + 1)?)));
+        }
+        if self.eat("(") {
+            let inner = self.any(depth + 1)?;
+            return if self.eat(")") { Ok(inner) } else { Err(self.expected("`)`")) };
+        }
+        let name = self.word("a resource name")?;
+        let test = OPERATORS.into_iter().find(|(token, _)| self.eat(token)).map(|(_, test)| test);
+        match name {
+            "hname" => self.text_test(name, test, Node::NameIs),
+            "type" => self.text_test(name, test, Node::TypeIs),
+            _ => self.number_test(name, test),
+        }
+    }
+
+    fn text_test(
+        &mut self,
+        name: &str,
+        test: Option<Test>,
+        is: fn(String) -> Node,
+    ) -> Result<Node, String> {
+        if test != Some(EQUAL) && test != Some(UNEQUAL) {
+            return Err(format!("`{name}` is compared with == or !="));
+        }
+        let node = is(self.word("a name")?.to_owned());
+        Ok(if test == Some(EQUAL) { node } else { Node::Not(Box::new(node)) })
+    }
+
+    fn number_test(&mut self, name: &str, test: Option<Test>) -> Result<Node, String> {
+        let attribute: Attribute = name.parse().map_err(|error: ParseError| error.to_string())?;
+        let Some(test) = test else { return Ok(Node::Compare(attribute, UNEQUAL, 0.0)) };
+        let word = self.word("a number")?;
+        let bound = if attribute.is_size() {
+            word.parse::<Size>().map_err(|error| error.to_string())?.as_mb()
+        } else {
+            let number = word.parse::<f64>().ok().filter(|number| number.is_finite());
+            number.ok_or_else(|| format!("`{name}` is compared with a number, not `{word}`"))?
+        };
+        Ok(Node::Compare(attribute, test, bound))
+    }
+}
+
+impl FromStr for Select {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let invalid = |hint| ParseError::new(text, "a condition", hint);
+        let mut parser = Parser { rest: text };
+        let root = parser.any(0).map_err(invalid)?;
+        if !parser.rest.trim().is_empty() {
+            return Err(invalid(parser.expected("&& or ||")));
+        }
+        Ok(Self { text: text.trim().into(), root: Arc::new(root) })
+    }
+}
+
+impl fmt::Display for Select {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl PartialEq for Select {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Select {}
+
+impl PartialOrd for Select {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Select {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.text.cmp(&other.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 8 GB free, tagged `fpga`, with an unknown number of processors.
+    struct Host;
+
+    impl HostValues for Host {
+        fn number(&self, attribute: &Attribute) -> Option<f64> {
+            match attribute.to_string().as_str() {
+                "mem" => Some(8192.0),
+                "fpga" => Some(1.0),
+                "ncpus" => None,
+                _ => Some(0.0),
+            }
+        }
+        fn name(&self) -> &str {
+            "node-1"
+        }
+        fn host_type(&self) -> Option<&str> {
+            Some("x86_64Linux")
+        }
+    }
+
+    #[test]
+    fn conditions_follow_the_usual_precedence() {
+        for (text, holds) in [
+            ("mem>4G", Some(true)),
+            ("mem >= 8192 && mem<=8GB", Some(true)),
+            ("fpga || ssd && mem<1", Some(true)),
+            ("(fpga || ssd) && mem<1", Some(false)),
+            ("!ssd && hname=='node-1'", Some(true)),
+            ("hname!=node-1", Some(false)),
+            ("type==X86_64LINUX && type=any", Some(true)),
+            ("ncpus>4", None),
+            ("ncpus>4 || fpga", Some(true)),
+            ("ncpus>4 && ssd", Some(false)),
+        ] {
+            assert_eq!(text.parse::<Select>().unwrap().holds(&Host), holds, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_pointed_at() {
+        let deep = "(".repeat(1000);
+        for (text, hint) in [
+            ("mem>", "expected a number at the end"),
+            ("(fpga", "expected `)`"),
+            ("fpga ssd", "expected && or || at `ssd`"),
+            ("ut>high", "`ut` is compared with a number"),
+            ("hname>3", "== or !="),
+            (&deep, "nested more than 32"),
+        ] {
+            let error = text.parse::<Select>().unwrap_err().to_string();
+            assert!(error.contains(hint), "{error}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Runs a policy natively, for its unit tests.
+
+use crate::{Result, Setup, Table, bindings::types, host};
+
+/// A configured policy, and what it asked to read.
+pub struct Trial<P> {
+    /// The policy.
+    pub policy: P,
+    needs: types::Needs,
+}
+
+impl<P> Trial<P> {
+    /// Configures a policy as Capstan would: `Trial::new(Mine::configure, &[("weight", "2")])`.
+    pub fn new(configure: fn(&mut Setup) -> Result<P>, params: &[(&str, &str)]) -> Result<Self> {
+        let param =
+            |&(key, value): &(&str, &str)| types::Param { key: key.into(), value: value.into() };
+        let (policy, needs) = Setup::run(params.iter().map(param).collect(), configure)?;
+        Ok(Self { policy, needs })
+    }
+
+    /// A table made of named columns and facts, in any order.
+    ///
+    /// # Panics
+    /// If the policy reads a name that is not given.
+    pub fn table(&self, values: &[(&str, &[f64])]) -> Table {
+        let find = |name: &String| match values.iter().find(|(given, _)| given == name) {
+            Some((_, values)) => values.to_vec(),
+            None => panic!("the policy reads `{name}`, which the test does not give"),
+        };
+        let columns: Vec<_> = self.needs.columns.iter().map(find).collect();
+        let rows = columns.first().map_or(0, Vec::len) as u32;
+        Table(types::Table { rows, columns, facts: self.needs.facts.iter().map(find).collect() })
+    }
+}
+
+/// The value that stands for `text` in a text column.
+pub fn symbol(text: &str) -> f64 {
+    host::intern(text).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_column_reads_back() {
+        let trial = Trial::new(|setup| Ok(setup.column("user")), &[]).unwrap();
+        let jobs = trial.table(&[("user", &["ann", "", "bo", "ann"].map(symbol))]);
+        let users: Vec<_> = jobs.rows().map(|job| job.text(trial.policy).to_string()).collect();
+        assert_eq!(users, ["ann", "", "bo", "ann"]);
+    }
+}

@@ -1,0 +1,82 @@
+//! A site's own component, with all four interfaces. Each decides the other way from its built-in,
+//! so a test can tell which of them made a decision.
+
+use capstan_policy::{
+    Column, FairShare, HostOrder, Keys, Preemption, Priority, Result, Row, Setup, Table,
+};
+
+/// The largest value of the column `by` first, which is the newest job unless the param says
+/// otherwise. Jobs of the project `lift` go before all others.
+struct Largest {
+    by: Column,
+    project: Column,
+    lift: Option<String>,
+}
+
+impl Priority for Largest {
+    fn configure(setup: &mut Setup) -> Result<Self> {
+        let by: String = setup.param("by")?.unwrap_or("id".into());
+        Ok(Self {
+            by: setup.column(&by),
+            project: setup.column("project"),
+            lift: setup.param("lift")?,
+        })
+    }
+
+    fn score(&self, job: Row<'_>) -> f64 {
+        let lifted = self.lift.as_deref() == Some(&job.text(self.project));
+        if lifted { f64::INFINITY } else { job[self.by] }
+    }
+}
+
+/// The user who runs most has the next turn.
+struct Busiest(Column);
+
+impl FairShare for Busiest {
+    fn configure(setup: &mut Setup) -> Result<Self> {
+        Ok(Self(setup.column("running-slots")))
+    }
+
+    fn factors(&self, tree: &Table) -> Result<Vec<f64>> {
+        Ok(tree.rows().map(|node| node[self.0]).collect())
+    }
+}
+
+/// The oldest job is the first victim.
+struct Oldest(Column);
+
+impl Preemption for Oldest {
+    fn configure(setup: &mut Setup) -> Result<Self> {
+        Ok(Self(setup.column("id")))
+    }
+
+    fn victims(&self, running: &Table) -> Result<Vec<u32>> {
+        Ok(running.sorted_by(|job| Some(Keys::from([job[self.0]]))))
+    }
+}
+
+/// The host with the fewest free slots first, and never the one that the param `veto` names.
+struct Fullest {
+    free: Column,
+    name: Column,
+    veto: Option<String>,
+}
+
+impl HostOrder for Fullest {
+    fn configure(setup: &mut Setup) -> Result<Self> {
+        Ok(Self {
+            free: setup.column("free-slots"),
+            name: setup.column("name"),
+            veto: setup.param("veto")?,
+        })
+    }
+
+    fn keys(&self, host: Row<'_>) -> Option<Keys> {
+        (self.veto.as_deref() != Some(&host.text(self.name))).then(|| Keys::from([host[self.free]]))
+    }
+}
+
+capstan_policy::export_priority!(Largest);
+capstan_policy::export_fair_share!(Busiest);
+capstan_policy::export_preemption!(Oldest);
+capstan_policy::export_host_order!(Fullest);
