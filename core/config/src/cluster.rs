@@ -1,9 +1,12 @@
 //! The `cluster` section: administrators, site resources and hosts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{Ipv4Addr, SocketAddr},
+};
 
 use capstan_model::{
-    Hardware, Name, Requirement, Size, names,
+    Hardware, Name, Requirement, Size, Threshold, names,
     requirement::{Attribute, Reserved},
 };
 
@@ -19,6 +22,8 @@ pub struct Cluster {
     pub name: Name,
     /// Users and user groups that may reconfigure it and control any job.
     pub administrators: Vec<Name>,
+    /// Where the controller listens for other hosts, as `address:port`; `None` for nowhere.
+    pub listen: Option<SocketAddr>,
     /// Its tags and counted resources, declared or found on a host.
     pub resources: BTreeMap<Name, Resource>,
     /// Its hosts, in the file's order.
@@ -58,6 +63,10 @@ pub struct HostConfig {
     pub memory: Option<Size>,
     /// Its GPUs, if declared; else the agent's count holds.
     pub gpus: Option<u32>,
+    /// The device node of each GPU, if declared; else they are NVIDIA's.
+    pub gpu_devices: Vec<String>,
+    /// The load at which it takes no jobs, or suspends those it has.
+    pub thresholds: Vec<Threshold>,
     /// Its tags.
     pub tags: BTreeSet<Name>,
     /// Its amounts of the site's resources.
@@ -65,6 +74,21 @@ pub struct HostConfig {
 }
 
 impl HostConfig {
+    /// A host that runs no jobs, and of which nothing else is said.
+    pub fn without_slots(name: Name) -> Self {
+        Self {
+            name,
+            max_slots: MaxSlots::Fixed(0),
+            counts_threads: false,
+            memory: None,
+            gpus: None,
+            gpu_devices: Vec::new(),
+            thresholds: Vec::new(),
+            tags: BTreeSet::new(),
+            resources: BTreeMap::new(),
+        }
+    }
+
     /// Whether it can run jobs at all.
     pub fn has_slots(&self) -> bool {
         self.max_slots != MaxSlots::Fixed(0)
@@ -104,13 +128,9 @@ pub(crate) fn read(field: &Field<'_>) -> Cluster {
     let mut section = field.section();
     let mut resources = read_resources(&section.get("resources"));
     let defaults = HostConfig {
-        name: "default".into(),
         max_slots: MaxSlots::Cpus,
         counts_threads: counts_threads(&mut section).unwrap_or(false),
-        memory: None,
-        gpus: None,
-        tags: BTreeSet::new(),
-        resources: BTreeMap::new(),
+        ..HostConfig::without_slots("default".into())
     };
     // AIP's manual spells this key both ways.
     let entries = [section.get("hosts").items(), section.get("host").items()].concat();
@@ -123,11 +143,24 @@ pub(crate) fn read(field: &Field<'_>) -> Cluster {
     let cluster = Cluster {
         name: section.get("name").text().unwrap_or("capstan").into(),
         administrators: section.get("administrators").words().into_iter().map(Name::from).collect(),
+        listen: listen(&section.get("listen")),
         resources,
         hosts,
     };
     section.finish(&["clients", "additional_ports", "allow_docker_run_change_user"]);
     cluster
+}
+
+/// A port alone stands for that port on every address.
+fn listen(field: &Field<'_>) -> Option<SocketAddr> {
+    let text = field.text()?;
+    let address =
+        text.parse().or_else(|_| text.parse().map(|port| (Ipv4Addr::UNSPECIFIED, port).into()));
+    field.check(address.map_err(|_| format!("`{text}` is not a port, or an IP address and port")))
+}
+
+pub(crate) fn thresholds(field: &Field<'_>) -> Vec<Threshold> {
+    field.items().iter().filter_map(Field::parse).collect()
 }
 
 fn counts_threads(section: &mut Section<'_>) -> Option<bool> {
@@ -233,7 +266,25 @@ fn apply(mut section: Section<'_>, host: &mut HostConfig, known: &mut BTreeMap<N
     }
     host.counts_threads = counts_threads(&mut section).unwrap_or(host.counts_threads);
     host.memory = section.get("memory").parse().or(host.memory);
-    host.gpus = section.get("gpus").number::<u8>().map(u32::from).or(host.gpus);
+    let declared_gpus = section.get("gpus").number::<u8>().map(u32::from);
+    if declared_gpus.is_some() {
+        (host.gpus, host.gpu_devices) = (declared_gpus, Vec::new());
+    }
+    let devices = section.get("gpu_devices");
+    if !devices.is_absent() {
+        host.gpu_devices = devices.words().into_iter().map(String::from).collect();
+        let count = host.gpu_devices.len() as u32;
+        if let Some(relative) = host.gpu_devices.iter().find(|path| !path.starts_with('/')) {
+            devices.error(format!("`{relative}` is not a full path, such as /dev/nvidia0"));
+        } else if declared_gpus.is_some_and(|gpus| gpus != count) {
+            devices.error(format!("{count} are listed, which is not the number that `gpus` gives"));
+        }
+        host.gpus = Some(count);
+    }
+    let limits = section.get("thresholds");
+    if !limits.is_absent() {
+        host.thresholds = thresholds(&limits);
+    }
     let tags = section.get("tags");
     if !tags.is_absent() {
         host.tags = tags.words().into_iter().map(Name::from).collect();
@@ -243,5 +294,5 @@ fn apply(mut section: Section<'_>, host: &mut HostConfig, known: &mut BTreeMap<N
         declare(&amount, name, Resource::PerHost, known);
         host.resources.insert(name.clone(), amount.number::<u32>().unwrap_or(0).into());
     }
-    section.finish(&["thresholds"]);
+    section.finish(&[]);
 }

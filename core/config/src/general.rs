@@ -30,6 +30,12 @@ pub struct General {
     pub load_interval: Duration,
     /// Whether a bare `rusage[mem]` is for each slot, rather than for the job.
     pub memory_per_slot: bool,
+    /// Whether victims of preemption are suspended, rather than requeued.
+    pub preempt_by_suspending: bool,
+    /// The shell line that takes a mail for a job's owner on its standard input.
+    pub mail_program: Option<String>,
+    /// The lease of a rerunnable job: how long its host may be silent before it runs elsewhere.
+    pub host_timeout: Duration,
     /// How often scores that change with time are renewed.
     pub priority_interval: Duration,
     /// The time in which past usage loses half its weight.
@@ -40,11 +46,27 @@ pub struct General {
     pub policy_memory: Size,
 }
 
+impl General {
+    /// How often agents report. Memory is checked, and leases are renewed, with each report.
+    pub fn report_interval(&self) -> Duration {
+        self.load_interval.min(Duration::from_secs(15)).min(self.host_timeout / 4)
+    }
+
+    /// How long either end of an agent's connection waits for the other before it doubts it.
+    pub fn patience(&self) -> Duration {
+        (3 * self.report_interval()).max(Duration::from_secs(2))
+    }
+}
+
 /// The kernel enforcement that `cgroup:` turns on. Jobs are tracked whatever it says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CgroupControls {
     /// Memory limits.
     pub memory: bool,
+    /// A share of processor time in step with the job's slots.
+    pub cpu: bool,
+    /// A fence around the GPUs that are not the job's.
+    pub gpu: bool,
 }
 
 pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices) {
@@ -68,6 +90,13 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
         load_interval: section.get("load_interval").period(Seconds).unwrap_or(secs(5)),
         memory_per_slot: section.get("rusage_mem").choice(&[("job", false), ("slot", true)])
             == Some(true),
+        preempt_by_suspending: section.get("preemption_suspend").flag().unwrap_or(false),
+        mail_program: section
+            .get("mailprog")
+            .text()
+            .filter(|p| ![":", ""].contains(p))
+            .map(String::from),
+        host_timeout: section.get("host_timeout").period(Minutes).unwrap_or(secs(300)),
         priority_interval: section.get("priority_interval").period(Seconds).unwrap_or(secs(10)),
         usage_half_life: section.get("usage_half_life").period(Minutes).unwrap_or(secs(5 * 3600)),
         policy_deadline: section
@@ -76,22 +105,19 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
             .unwrap_or(Duration::from_millis(250)),
         policy_memory: section.get("policy_memory").parse().unwrap_or(Size(256 * Size::MB)),
     };
-    let mail = section.get("mailprog");
-    if mail.text().is_some_and(|program| program != ":") {
-        mail.warn("Capstan sends no mail");
-    }
     let policies = crate::policies::read(&section.get("policies"), &crate::policies::built_in());
-    section.finish(&["preemption_suspend"]);
+    section.finish(&[]);
     (general, policies)
 }
 
 fn cgroup(field: &Field<'_>) -> CgroupControls {
-    let mut controls = CgroupControls { memory: field.is_absent() };
+    let mut controls = CgroupControls { memory: field.is_absent(), cpu: false, gpu: false };
     for word in field.words() {
         match word.to_ascii_lowercase().as_str() {
             "acct" => {}
             "mem" => controls.memory = true,
-            "cpu" | "gpu" => field.warn(format!("Capstan does not act on `{word}`")),
+            "cpu" => controls.cpu = true,
+            "gpu" => controls.gpu = true,
             _ => field.error(format!("`{word}` is not one of acct, mem, cpu, gpu")),
         }
     }

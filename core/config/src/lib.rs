@@ -21,7 +21,7 @@ pub use cluster::{Cluster, HostConfig, MaxSlots, Resource};
 pub use general::{CgroupControls, General};
 pub use groups::{HostSet, UserGroup};
 pub use policies::{Module, PolicyChoice};
-pub use queues::{QueueConfig, RunLimit};
+pub use queues::{MemoryLimit, QueueConfig, RunLimit};
 pub use shares::{ShareEntry, ShareHolder};
 
 use reader::{Field, Report};

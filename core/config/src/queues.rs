@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use capstan_model::{Name, PolicyKind, Requirement, TimeUnit, names, parse_duration};
+use capstan_model::{
+    Name, PolicyKind, Requirement, Size, Threshold, TimeUnit, names, parse_duration,
+};
 
 use crate::{
     Config, HostSet, PolicyChoice, ShareEntry,
@@ -32,6 +34,18 @@ pub struct QueueConfig {
     pub requirement: Requirement,
     /// Its run limits.
     pub run_limit: Option<RunLimit>,
+    /// The most memory that a job may use on all its hosts together.
+    pub memory_limit: Option<MemoryLimit>,
+    /// The load at which its jobs keep off a host, or are suspended there.
+    pub thresholds: Vec<Threshold>,
+    /// How long freed slots are kept for a wide or exclusive job.
+    pub reserve_for: Option<Duration>,
+    /// Whether it takes exclusive jobs.
+    pub allows_exclusive: bool,
+    /// Whether its jobs run again when their host fails.
+    pub reruns: bool,
+    /// What a slot-second in it adds to its user's usage.
+    pub charge_factor: f64,
     /// Its share tree; if this is not empty, its users take turns.
     pub shares: Vec<ShareEntry>,
     /// The queues whose jobs it may displace.
@@ -55,6 +69,15 @@ pub struct RunLimit {
     pub default: Duration,
     /// The most that a job may ask for.
     pub max: Duration,
+}
+
+/// A queue's `memlimit`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MemoryLimit {
+    /// For each slot, the first host's memory divided by its processors.
+    PerCore,
+    /// This much for the job.
+    Fixed(Size),
 }
 
 /// The entries with their names, which other sections need before the queues can be read.
@@ -102,18 +125,21 @@ pub(crate) fn read(
             user_max_slots: section.get("usermaxslots").number(),
             requirement: requirement(&section.get("resspec"), config),
             run_limit: run_limit(&section.get("runlimit")),
+            memory_limit: memory_limit(&section.get("memlimit")),
+            thresholds: crate::cluster::thresholds(&section.get("thresholds")),
+            reserve_for: section
+                .get("slotreservetime")
+                .duration(TimeUnit::Minutes)
+                .filter(|time| !time.is_zero()),
+            allows_exclusive: section.get("exclusive").flag().unwrap_or(false),
+            reruns: section.get("rerunonhostfail").flag().unwrap_or(false),
+            charge_factor: charge_factor(&section.get("charge_factor")).unwrap_or(1.0),
             shares: shares::read(&section.get("fairshare"), config),
             preempts: known_names(&preemption, &names),
             owned_hosts: hosts(&section.get("ownership_hosts"), config),
             policies: policies::read(&section.get("policies"), default_policies),
         });
-        section.finish(&[
-            "slotreservetime",
-            "exclusive",
-            "rerunonhostfail",
-            "memlimit",
-            "thresholds",
-        ]);
+        section.finish(&[]);
         preemption_fields.push(preemption);
     }
     for (queue, field) in queues.iter().zip(preemption_fields) {
@@ -144,6 +170,21 @@ fn run_limit(field: &Field<'_>) -> Option<RunLimit> {
         [default, max] if default <= max => Ok(RunLimit { default, max }),
         _ => Err("give the maximum, or a default and then a maximum that is no smaller"),
     })
+}
+
+fn memory_limit(field: &Field<'_>) -> Option<MemoryLimit> {
+    let text = field.text()?;
+    field.check(match text.parse() {
+        _ if text.eq_ignore_ascii_case("percore") => Ok(MemoryLimit::PerCore),
+        Ok(size @ Size(1..)) => Ok(MemoryLimit::Fixed(size)),
+        _ => Err(format!("`{text}` is not `percore` or a size above 0, such as 16G")),
+    })
+}
+
+fn charge_factor(field: &Field<'_>) -> Option<f64> {
+    let text = field.text()?;
+    let factor = text.parse().ok().filter(|factor| (0.0..=1e6).contains(factor));
+    field.check(factor.ok_or_else(|| format!("`{text}` is not a number from 0 to 1000000")))
 }
 
 /// Refuses any arrangement in which two jobs could displace each other for ever. A victim is of a

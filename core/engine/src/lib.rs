@@ -1,1 +1,161 @@
-//! x
+//! All of scheduling, as a state machine with no clock, I/O or threads.
+//!
+//! The caller feeds an [`Engine`] inputs, each with the present time. After any number of them it
+//! calls [`Engine::advance`], stores the records of [`Engine::take_output`], and only then sends the
+//! orders and answers its users. If the records cannot be stored, it drops the engine and makes a new
+//! one from what was stored before. [`Engine::next_deadline`] says when to advance again.
+//!
+//! `input` holds what callers can ask, `schedule` a pass, `state` the parts that both work on, and
+//! `policy` the way to the four policies.
+
+mod input;
+pub mod policy;
+mod reasons;
+mod schedule;
+mod state;
+mod views;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use capstan_config::Config;
+use capstan_model::{Alarm, JobId, JobRef, Name, Saved, Switch, Timestamp};
+
+pub use input::{Accepted, Action, Caller, Changes, Greeting, History, Refusal, Submission};
+pub use reasons::Reason;
+pub use schedule::{Refresh, Refreshed};
+pub use state::{Order, Output, SlotCounts};
+pub use views::{HostStatus, HostView, JobView, QueueView, ResourceView, ShareView};
+
+use policy::Policies;
+use schedule::{Refresher, Vacancies};
+use state::{Gates, Hosts, Ledger, Live, Outbox, Queue, Waiting};
+
+/// The longest gap between two rounds of routine work.
+const TICK: Duration = Duration::from_secs(1);
+
+/// One cluster's scheduler, under one configuration.
+pub struct Engine {
+    config: Arc<Config>,
+    /// In the order of the configuration.
+    queues: Vec<Queue>,
+    hosts: Hosts,
+    /// Every job that has not ended. Only `take` and `put` change it, and they keep the other
+    /// fields in step.
+    jobs: BTreeMap<JobRef, Live>,
+    waiting: Waiting,
+    gates: Gates,
+    ledger: Ledger,
+    vacancies: Vacancies,
+    refresher: Refresher,
+    outbox: Outbox,
+    /// Those of hosts and queues that have left the configuration too, in case they come back.
+    switches: BTreeMap<(Switch, Name), String>,
+    last_id: JobId,
+    last_tick: Timestamp,
+}
+
+impl Engine {
+    /// Picks up from stored state. `policies` has an entry for each queue of `config`, in order.
+    pub fn new(config: Arc<Config>, policies: Vec<Policies>, saved: Saved, now: Timestamp) -> Self {
+        let mut hosts = Hosts::new(&config);
+        saved.hardware.into_iter().for_each(|(name, hardware)| hosts.describe(&name, hardware));
+        let queues = config.queues.iter().zip(policies);
+        let mut engine = Self {
+            queues: queues.map(|(queue, policies)| Queue::new(queue, policies, &hosts)).collect(),
+            hosts,
+            jobs: BTreeMap::new(),
+            waiting: Waiting::new(config.queues.len()),
+            gates: Gates::default(),
+            ledger: Ledger::new(config.clone(), saved.usage),
+            vacancies: Vacancies::default(),
+            refresher: Refresher::new(now, config.general.priority_interval),
+            outbox: Outbox::default(),
+            switches: BTreeMap::new(),
+            last_id: saved.last_id,
+            last_tick: now,
+            config,
+        };
+        for ((switch, name), comment) in saved.switches {
+            engine.apply_switch(switch, &name, Some(comment));
+        }
+        engine.watch(saved.history);
+        saved.jobs.into_iter().for_each(|job| engine.index(job, now));
+        engine.open_generations(now);
+        engine
+    }
+
+    /// The same cluster under another configuration, with its waiting jobs in the new order and
+    /// each policy tried on them. `self` is unchanged, so the caller may still keep it instead.
+    /// Its output must have been taken.
+    pub fn reconfigured(
+        &self,
+        config: Arc<Config>,
+        policies: Vec<Policies>,
+        now: Timestamp,
+    ) -> Self {
+        let saved = Saved {
+            last_id: self.last_id,
+            jobs: self.jobs.values().map(|live| live.job.clone()).collect(),
+            history: self.gates.history(),
+            usage: self.ledger.settled(now),
+            hardware: Vec::new(),
+            switches: self.switches.clone(),
+        };
+        let mut next = Self::new(config, policies, saved, now);
+        next.hosts.inherit(&self.hosts);
+        next.refresher.succeed(&self.refresher);
+        for queue in &mut next.queues {
+            let old = self.queues.iter().find(|old| old.config.name == queue.config.name);
+            old.into_iter().for_each(|old| queue.inherit(old));
+        }
+        next.open_generations(now);
+        next.score_arrivals(now);
+        next.rehearse(now);
+        next
+    }
+
+    /// The configuration in force.
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    /// Does whatever the inputs so far, and the time, call for.
+    pub fn advance(&mut self, now: Timestamp) {
+        if self.tick().has_rung(now) {
+            // A longer gap means that the clock was stepped, or that the controller was not
+            // listening. Neither is a host's silence.
+            let listened = now.since(self.last_tick).min(2 * self.tick_period());
+            self.last_tick = now;
+            self.count_silence(listened, now);
+            self.waiting.retry_volatile();
+        }
+        self.settle_gates(now);
+        self.score_arrivals(now);
+        self.pass(now);
+        self.waiting.sweep();
+        self.gates.sweep();
+    }
+
+    /// When [`Self::advance`] is next due, if no input comes first. It may be in the past.
+    pub fn next_deadline(&self) -> Timestamp {
+        if self.waiting.has_news() || self.hosts.has_freed() || self.gates.is_stirred() {
+            return Timestamp(0);
+        }
+        let tick = self.tick().due();
+        self.gates.next_opening().map_or(tick, |opening| opening.min(tick))
+    }
+
+    /// The records and orders since the last call.
+    pub fn take_output(&mut self) -> Output {
+        let usage = self.ledger.take_changed();
+        std::mem::take(&mut self.outbox).finish(&self.jobs, usage)
+    }
+
+    fn tick_period(&self) -> Duration {
+        TICK.min(self.config.general.report_interval())
+    }
+
+    fn tick(&self) -> Alarm {
+        Alarm::after(self.last_tick, self.tick_period())
+    }
+}

@@ -1,10 +1,13 @@
 //! What an agent measures of its host.
 
-use std::ops::{Index, IndexMut};
+use std::{
+    ops::{Index, IndexMut},
+    str::FromStr,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Size;
+use crate::{ParseError, Size, names};
 
 /// What a host has. It changes only when the machine does.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +87,21 @@ impl LoadIndex {
     pub fn is_size(self) -> bool {
         self >= Self::Tmp
     }
+
+    /// A value of it, as people write one.
+    pub fn show(self, value: f64) -> String {
+        match self {
+            Self::Ut => format!("{:.0}%", value * 100.0),
+            Self::Ls | Self::It | Self::Io => format!("{value:.0}"),
+            _ if self.is_size() => Size((value * Size::MB as f64) as u64).to_string(),
+            _ => format!("{value:.1}"),
+        }
+    }
+
+    /// Whether `value` shows a busier host than `bound` does.
+    pub fn is_past(self, value: f64, bound: f64) -> bool {
+        if self.rises_with_load() { value > bound } else { value < bound }
+    }
 }
 
 /// One reading of every load index.
@@ -101,5 +119,73 @@ impl Index<LoadIndex> for Load {
 impl IndexMut<LoadIndex> for Load {
     fn index_mut(&mut self, index: LoadIndex) -> &mut f64 {
         &mut self.0[index as usize]
+    }
+}
+
+/// Two bounds on one load index, written `mem 1G/0.5G`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Threshold {
+    /// The index.
+    pub index: LoadIndex,
+    /// Past this, a host takes no new jobs and resumes none.
+    pub schedule: Option<f64>,
+    /// Past this, its jobs are suspended.
+    pub stop: Option<f64>,
+}
+
+impl Threshold {
+    /// The bound that keeps jobs from starting or resuming under this load, if one does.
+    pub fn closes(&self, load: &Load) -> Option<f64> {
+        self.schedule.or(self.stop).filter(|bound| self.index.is_past(load[self.index], *bound))
+    }
+
+    /// Whether jobs are suspended under this load.
+    pub fn stops(&self, load: &Load) -> bool {
+        self.stop.is_some_and(|bound| self.index.is_past(load[self.index], bound))
+    }
+}
+
+impl FromStr for Threshold {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let invalid = |hint: &str| ParseError::new(text, "a threshold", hint);
+        let shape = || invalid("write an index and one or two values, as in \"mem 1G/0.5G\"");
+        let (name, bounds) = text.trim().split_once([' ', '=']).ok_or_else(shape)?;
+        let index = LoadIndex::from_name(&name.to_ascii_lowercase()).ok_or_else(|| {
+            let near = names::did_you_mean(name, LoadIndex::ALL.map(LoadIndex::name));
+            invalid(&format!("no load index is called `{name}`{near}"))
+        })?;
+        let number = |word: &str| word.parse::<f64>().ok().filter(|n| n.is_finite() && *n >= 0.0);
+        let bound = |word: &str| match (word.trim(), word.trim().strip_suffix('%')) {
+            ("" | "-", _) => Ok(None),
+            (word, _) if index.is_size() => word.parse::<Size>().map(|size| Some(size.as_mb())),
+            (_, Some(percent)) => number(percent).map(|n| Some(n / 100.0)).ok_or_else(shape),
+            (word, None) => number(word).map(Some).ok_or_else(shape),
+        };
+        let (schedule, stop) = bounds.split_once('/').unwrap_or((bounds, ""));
+        match (bound(schedule)?, bound(stop)?) {
+            (None, None) => Err(shape()),
+            (Some(schedule), Some(stop)) if index.is_past(schedule, stop) => Err(invalid(
+                "a host would suspend jobs while it still took new ones; swap the values",
+            )),
+            (schedule, stop) => Ok(Self { index, schedule, stop }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thresholds_take_sizes_percentages_and_a_missing_half() {
+        let bounds = |text: &str| text.parse::<Threshold>().map(|t| (t.schedule, t.stop));
+        assert_eq!(bounds("mem 1G/0.5G"), Ok((Some(1024.0), Some(512.0))));
+        assert_eq!(bounds("ut 80%"), Ok((Some(0.8), None)));
+        assert_eq!(bounds("r1m /4"), Ok((None, Some(4.0))));
+        for text in ["mem", "mem /", "mem 1G/2G", "r1m 4/2", "men 1G", "ut high", "pg nan"] {
+            assert!(bounds(text).is_err(), "{text}");
+        }
     }
 }

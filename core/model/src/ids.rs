@@ -1,6 +1,6 @@
 //! What identifies a job and each run of it.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +10,15 @@ use crate::ParseError;
 pub type Name = Arc<str>;
 
 /// A submission's number. It never repeats in a cluster.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
+
+impl JobId {
+    /// The references that its jobs can have, for looking them up in an ordered map.
+    pub fn all(self) -> RangeInclusive<JobRef> {
+        JobRef { id: self, index: None }..=JobRef { id: self, index: Some(u32::MAX) }
+    }
+}
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

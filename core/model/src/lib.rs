@@ -1,26 +1,31 @@
 //! The vocabulary that every other crate shares: ids, units, jobs, hosts and the requirement
-//! language. Nothing here does I/O.
+//! and dependency languages. Nothing here does I/O.
 
+mod dependency;
 mod host;
 mod ids;
+mod indices;
 mod job;
 pub mod names;
 mod payload;
 mod policy;
 mod record;
 pub mod requirement;
+mod scanner;
 mod size;
 mod time;
 
-pub use host::{Hardware, Load, LoadIndex};
+pub use dependency::{Dependency, Tally, Target};
+pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};
+pub use indices::{Indices, JobSelector};
 pub use job::{
-    End, EndCause, Exit, Job, JobSpec, JobState, Limits, Outcome, Owner, Phase, Request,
-    ResourceUse, Run, Seat, StopCause,
+    End, EndCause, Exit, Job, JobSpec, JobState, Limits, Outcome, Owner, Phase, Place, Request,
+    ResourceUse, Run, Sample, Seat, Steering, StopCause, Suspension,
 };
 pub use payload::{Command, Output, Payload};
 pub use policy::PolicyKind;
-pub use record::{Record, Usage};
+pub use record::{Event, Record, Saved, Switch, Usage};
 pub use requirement::Requirement;
 pub use size::{Gpus, Size};
 pub use time::{Alarm, TimeUnit, Timestamp, format_duration, parse_duration};

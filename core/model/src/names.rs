@@ -78,6 +78,17 @@ pub fn did_you_mean<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S
         .unwrap_or_default()
 }
 
+/// Whether `name` fits `pattern`, in which each `*` stands for any text.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let Some((first, after)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, last) = after.rsplit_once('*').unwrap_or(("", after));
+    let inner = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let mut pieces = middle.split('*');
+    inner
+        .and_then(|text| pieces.try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1)))
+        .is_some()
+}
+
 /// Escapes control characters, so that a user's text cannot drive a terminal or forge a log line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
@@ -91,6 +102,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        assert!(["sim_a1", "*", "sim*", "*a1", "s*_*1"].iter().all(|p| matches(p, "sim_a1")));
+        assert!(!["sim", "*a", "sim_a*a1", "s*x*1"].iter().any(|p| matches(p, "sim_a1")));
+    }
 
     #[test]
     fn ranges_keep_their_padding() {

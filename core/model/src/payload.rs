@@ -17,6 +17,12 @@ pub struct Payload {
     pub stdout: Output,
     /// Where standard error goes, if not with standard output.
     pub stderr: Option<Output>,
+    /// The file on standard input, with `%J` and `%I` as in an [`Output`].
+    pub stdin: Option<Vec<u8>>,
+    /// A shell line that must succeed before the command runs.
+    pub pre_exec: Option<Vec<u8>>,
+    /// A shell whose login files make the job's environment.
+    pub login_shell: Option<Vec<u8>>,
 }
 
 /// The three ways to say what a job runs.

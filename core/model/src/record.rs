@@ -1,10 +1,13 @@
 //! What the engine asks the store to keep.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Job, Name, Timestamp};
+use crate::{Hardware, Job, JobId, JobRef, Name, Owner, Tally, Timestamp};
 
 /// The new value of one durable thing. Records are decisions already made, so loading them again
 /// runs no policy.
@@ -16,6 +19,49 @@ pub enum Record {
     Usage(Usage),
     /// An agent described its host.
     Hardware(Name, Hardware),
+    /// A switch of a host or queue was turned on, with a comment, or off.
+    Switch(Switch, Name, Option<String>),
+    /// Something happened to a job that its latest record will not show.
+    Event(Event),
+}
+
+/// What the engine starts from: the latest of every record that still matters to it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Saved {
+    /// The highest id ever given.
+    pub last_id: JobId,
+    /// The jobs that have not ended, in order.
+    pub jobs: Vec<Job>,
+    /// For each job or array that one of those depends on, the part that has ended.
+    pub history: BTreeMap<JobRef, Tally>,
+    /// Everyone's usage.
+    pub usage: Vec<Usage>,
+    /// Each host's hardware.
+    pub hardware: Vec<(Name, Hardware)>,
+    /// The switches that are on, with their comments.
+    pub switches: BTreeMap<(Switch, Name), String>,
+}
+
+/// A restriction that an administrator can put on a host or a queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Switch {
+    /// The host takes no new jobs.
+    HostClosed,
+    /// The queue accepts no submissions.
+    QueueClosed,
+    /// The queue starts no jobs.
+    QueueInactive,
+}
+
+/// A line of a job's history. Submission, the latest start and the end need none.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Event {
+    /// The job.
+    pub job: JobRef,
+    /// When it happened.
+    pub at: Timestamp,
+    /// What happened, for the job's owner.
+    pub text: String,
 }
 
 /// One user's history in one queue.
@@ -24,7 +70,7 @@ pub struct Usage {
     /// The queue.
     pub queue: Name,
     /// The user.
-    pub user: Name,
+    pub user: Owner,
     /// Decayed slot-seconds, as they stood at `at`.
     pub slot_seconds: f64,
     /// When the user's slots in the queue last changed.

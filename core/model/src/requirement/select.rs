@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
 
 use super::Attribute;
-use crate::{ParseError, Size};
+use crate::{ParseError, Size, scanner::Scanner};
 
 const MAX_DEPTH: usize = 32;
 
@@ -98,39 +98,18 @@ impl Node {
     }
 }
 
-struct Parser<'a> {
-    rest: &'a str,
-}
+struct Parser<'a>(Scanner<'a>);
 
 impl<'a> Parser<'a> {
-    fn eat(&mut self, token: &str) -> bool {
-        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn expected(&self, what: &str) -> String {
-        match self.rest.trim().chars().take(20).collect::<String>().as_str() {
-            "" => format!("expected {what} at the end"),
-            rest => format!("expected {what} at `{rest}`"),
-        }
-    }
-
     fn word(&mut self, what: &str) -> Result<&'a str, String> {
-        let quote = ["'", "\""].into_iter().find(|quote| self.eat(quote));
-        let rest = self.rest.trim_start();
-        let end = rest.find(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
-        let (word, tail) = rest.split_at(end.unwrap_or(rest.len()));
-        self.rest = tail;
-        if word.is_empty() || quote.is_some_and(|quote| !self.eat(quote)) {
-            return Err(self.expected(what));
-        }
-        Ok(word)
+        self.0.word(what, "-_.").map(|(word, _)| word)
     }
 
     fn any(&mut self, depth: usize) -> Result<Node, String> {
         let mut choices = Vec::new();
-        while choices.is_empty() || self.eat("||") {
+        while choices.is_empty() || self.0.eat("||") {
             let mut parts = vec![self.term(depth)?];
-            while self.eat("&&") {
+            while self.0.eat("&&") {
                 parts.push(self.term(depth)?);
             }
             choices.push(Node::All(parts));
@@ -142,15 +121,15 @@ impl<'a> Parser<'a> {
         if depth > MAX_DEPTH {
             return Err(format!("it is nested more than {MAX_DEPTH} deep"));
         }
-        if self.eat("!") {
+        if self.0.eat("!") {
             return Ok(Node::Not(Box::new(self.term(depth + 1)?)));
         }
-        if self.eat("(") {
+        if self.0.eat("(") {
             let inner = self.any(depth + 1)?;
-            return if self.eat(")") { Ok(inner) } else { Err(self.expected("`)`")) };
+            return if self.0.eat(")") { Ok(inner) } else { Err(self.0.expected("`)`")) };
         }
         let name = self.word("a resource name")?;
-        let test = OPERATORS.into_iter().find(|(token, _)| self.eat(token)).map(|(_, test)| test);
+        let test = OPERATORS.into_iter().find(|(token, _)| self.0.eat(token)).map(|(_, test)| test);
         match name {
             "hname" => self.text_test(name, test, Node::NameIs),
             "type" => self.text_test(name, test, Node::TypeIs),
@@ -190,11 +169,9 @@ impl FromStr for Select {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let invalid = |hint| ParseError::new(text, "a condition", hint);
-        let mut parser = Parser { rest: text };
+        let mut parser = Parser(Scanner::new(text));
         let root = parser.any(0).map_err(invalid)?;
-        if !parser.rest.trim().is_empty() {
-            return Err(invalid(parser.expected("&& or ||")));
-        }
+        parser.0.finish().map_err(invalid)?;
         Ok(Self { text: text.trim().into(), root: Arc::new(root) })
     }
 }

@@ -1,0 +1,56 @@
+//! Who may do what.
+
+use capstan_config::{Config, QueueConfig};
+use capstan_model::{Name, Owner};
+
+use super::Refusal;
+
+/// Whoever makes a request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Caller {
+    /// Who the kernel says they are.
+    pub user: Owner,
+    /// Whether that is root, or the account that runs the controller.
+    pub is_operator: bool,
+    /// Whether they started this cluster with `capstan up`, and so may submit even as root.
+    pub started_cluster: bool,
+}
+
+impl Caller {
+    fn is_among(&self, names: &[Name], config: &Config) -> bool {
+        names.iter().any(|name| config.names_user(name, &self.user))
+    }
+
+    /// Whether they may reconfigure the cluster, and control any job.
+    pub fn is_administrator(&self, config: &Config) -> bool {
+        self.is_operator || self.is_among(&config.cluster.administrators, config)
+    }
+
+    /// Refuses anyone else.
+    pub fn must_be_administrator(&self, config: &Config) -> Result<(), Refusal> {
+        let denied = || {
+            Refusal::Denied(format!("{} is not an administrator of this cluster", self.user.name))
+        };
+        self.is_administrator(config).then_some(()).ok_or_else(denied)
+    }
+
+    /// Whether they may signal and change this user's jobs, and read their commands and paths.
+    pub fn may_control(&self, config: &Config, owner: &Owner) -> bool {
+        let mut groups = config.user_groups.values().filter(|group| group.contains(owner));
+        self.user.uid == owner.uid
+            || self.is_administrator(config)
+            || groups.any(|group| self.is_among(&group.administrators, config))
+    }
+
+    /// Whether this user's jobs are in their listings.
+    pub fn may_see(&self, config: &Config, owner: &Owner) -> bool {
+        config.general.users_view_all || self.may_control(config, owner)
+    }
+
+    /// Whether this queue is in their listings.
+    pub fn may_see_queue(&self, config: &Config, queue: &QueueConfig) -> bool {
+        config.general.users_view_all
+            || config.admits(queue, &self.user)
+            || self.is_administrator(config)
+    }
+}

@@ -1,0 +1,213 @@
+//! What agents tell of their hosts, and what their silence means.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use capstan_model::{
+    Attempt, EndCause, Hardware, Job, JobRef, Load, Outcome, Record, Run, Sample, Size, StopCause,
+    Timestamp, names,
+};
+
+use super::Refusal;
+use crate::{Engine, Order, state::HostId};
+
+/// What an agent says each time it connects.
+#[derive(Debug, Clone)]
+pub struct Greeting {
+    /// What its host has.
+    pub hardware: Hardware,
+    /// Its present load.
+    pub load: Load,
+    /// A number that differs for each supervisor that the host has had.
+    pub supervisor: u64,
+    /// Every attempt that the host knows: running, or ended and not yet forgotten.
+    pub attempts: BTreeSet<Attempt>,
+}
+
+/// How long after its lease a job may be started elsewhere. It covers the time that freezing takes,
+/// and clocks that run at different rates.
+fn margin(lease: Duration) -> Duration {
+    (lease / 10).max(Duration::from_secs(2))
+}
+
+impl Engine {
+    /// An agent has connected. Its attempts and the engine's are brought to agree.
+    pub fn host_joined(
+        &mut self,
+        name: &str,
+        greeting: Greeting,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let Greeting { hardware, load, supervisor, attempts } = greeting;
+        let near =
+            || names::did_you_mean(name, self.config.cluster.hosts.iter().map(|host| &host.name));
+        let id = self.hosts.id(name).ok_or_else(|| {
+            Refusal::NotFound(format!("host `{name}` is not in cb.yaml{}", near()))
+        })?;
+        let host = self.hosts[id].name().clone();
+        if self.hosts[id].hardware.as_ref() != Some(&hardware) {
+            self.hosts.describe(name, hardware.clone());
+            self.outbox.record(Record::Hardware(host.clone(), hardware));
+        }
+        self.hosts.edit(id, |host| {
+            (host.link.supervisor, host.link.silent_for, host.link.load) =
+                (Some(supervisor), Duration::ZERO, Some(load));
+        });
+        self.hosts.mark_freed(id);
+        attempts.iter().for_each(|attempt| _ = self.forget_if_stale(id, *attempt));
+        for (attempt, sent_to) in self.present_on(id) {
+            if attempts.contains(&attempt) {
+                self.outbox.steer(attempt.job);
+            } else if sent_to == supervisor {
+                self.outbox.launch(&host, attempt);
+            } else {
+                self.attempt_ended(name, attempt, Outcome::of(EndCause::Lost(host.clone())), now);
+            }
+        }
+        Ok(())
+    }
+
+    /// An agent's connection has closed. Its jobs go on.
+    pub fn host_left(&mut self, name: &str) {
+        self.hosts
+            .id(name)
+            .into_iter()
+            .for_each(|id| self.hosts.edit(id, |host| host.link.supervisor = None));
+    }
+
+    /// An agent's regular report, with a sample of every attempt that has not ended there. Once the
+    /// orders that follow from it are sent, the host's leases may be renewed.
+    pub fn host_reported(
+        &mut self,
+        name: &str,
+        load: Load,
+        mut samples: Vec<Sample>,
+        now: Timestamp,
+    ) {
+        let Some(id) = self.hosts.id(name) else { return };
+        samples.retain(|sample| !self.forget_if_stale(id, sample.attempt));
+        let is_overloaded = |load: &Load| {
+            self.hosts[id].config.thresholds.iter().any(|bound| bound.closes(load).is_some())
+        };
+        if self.hosts[id].link.load.as_ref().is_some_and(is_overloaded) && !is_overloaded(&load) {
+            self.hosts.mark_freed(id);
+        }
+        self.hosts.edit(id, |host| {
+            (host.link.silent_for, host.link.load) = (Duration::ZERO, Some(load));
+            host.link.samples =
+                samples.into_iter().map(|sample| (sample.attempt.job, sample)).collect();
+        });
+        for job in self.hosts[id].jobs.clone() {
+            self.police(job, now);
+        }
+    }
+
+    fn running(&self, job: JobRef) -> Option<(&Job, &Run)> {
+        let job = &self.jobs.get(&job)?.job;
+        Some((job, job.run()?))
+    }
+
+    /// The attempts that have not left a host, each with the supervisor that it was sent to.
+    fn present_on(&self, id: HostId) -> Vec<(Attempt, u64)> {
+        let present = |(job, run): (&Job, &Run)| {
+            let seat = run
+                .seats
+                .iter()
+                .find(|seat| seat.host == *self.hosts[id].name() && !seat.vacated)?;
+            Some((job.attempt(), seat.supervisor))
+        };
+        self.hosts[id].jobs.iter().filter_map(|job| present(self.running(*job)?)).collect()
+    }
+
+    /// Whether `attempt` is a job's current one, and has yet to leave this host.
+    pub fn is_present(&self, attempt: Attempt, host: &str) -> bool {
+        self.running(attempt.job).is_some_and(|(job, run)| {
+            job.attempt() == attempt
+                && run.seats.iter().any(|seat| *seat.host == *host && !seat.vacated)
+        })
+    }
+
+    fn forget_if_stale(&mut self, id: HostId, attempt: Attempt) -> bool {
+        let host = self.hosts[id].name();
+        let is_stale = !self.is_present(attempt, host);
+        if is_stale {
+            self.outbox.order(host, Order::Forget(attempt));
+        }
+        is_stale
+    }
+
+    /// A running job's memory and processor time, over all its hosts, as last reported.
+    pub(crate) fn sampled(&self, job: &Job) -> Option<(Size, Duration)> {
+        let hosts = job.run()?.seats.iter().filter_map(|seat| self.hosts.named(&seat.host));
+        let samples = hosts.filter_map(|host| host.link.samples.get(&job.reference));
+        let current = samples
+            .filter(|sample| sample.attempt == job.attempt())
+            .map(|sample| (sample.memory, sample.cpu));
+        current
+            .reduce(|sum, one| (Size(sum.0.0.saturating_add(one.0.0)), sum.1.saturating_add(one.1)))
+    }
+
+    /// Holds a job to its queue's `memlimit`, and to the load thresholds of its queue and hosts.
+    fn police(&mut self, reference: JobRef, now: Timestamp) {
+        let Some((job, run)) = self.running(reference).filter(|(_, run)| !run.is_draining()) else {
+            return;
+        };
+        let is_over = |limit: &Size| self.sampled(job).is_some_and(|(memory, _)| memory > *limit);
+        if let Some(limit) = run.limits.total_memory.filter(is_over) {
+            return self
+                .steer(reference, now, |run| run.stopping = Some(StopCause::MemoryLimit(limit)));
+        }
+        let of_queue =
+            self.config.queue(&job.request.queue).map_or(&[][..], |queue| &queue.thresholds);
+        let was_suspended = run.suspension.by_load;
+        let overload = run.seats.iter().find_map(|seat| {
+            let host = self.hosts.named(&seat.host)?;
+            let load = host.link.load.as_ref()?;
+            let passed = host.config.thresholds.iter().chain(of_queue).find(|bound| {
+                bound.stops(load)
+                    || (was_suspended && bound.stop.is_some() && bound.closes(load).is_some())
+            })?;
+            Some(format!(
+                "Suspended: {} on {} is {}",
+                passed.index.name(),
+                seat.host,
+                passed.index.show(load[passed.index])
+            ))
+        });
+        if overload.is_some() != was_suspended {
+            self.steer(reference, now, |run| run.suspend(now, |why| why.by_load = !was_suspended));
+            self.outbox.event(
+                reference,
+                now,
+                overload.unwrap_or("Its hosts' load is back within the thresholds".into()),
+            );
+        }
+    }
+
+    /// Adds to every host's silence, and gives up on the attempts that have outlasted their lease.
+    pub(crate) fn count_silence(&mut self, listened: Duration, now: Timestamp) {
+        for id in 0..self.hosts.iter().count() {
+            self.hosts.edit(id, |host| host.link.silent_for += listened);
+            let (host, silent_for) =
+                (self.hosts[id].name().clone(), self.hosts[id].link.silent_for);
+            if !self.hosts[id].is_silent() {
+                continue;
+            }
+            for (attempt, _) in self.present_on(id) {
+                // A job whose command has ended has nothing left to lose, rerunnable or not.
+                let patience = self.running(attempt.job).and_then(|(_, run)| {
+                    run.limits
+                        .lease
+                        .or(run.seats[0].vacated.then_some(self.config.general.host_timeout))
+                });
+                if patience.is_some_and(|lease| silent_for >= lease + margin(lease)) {
+                    self.attempt_ended(
+                        &host,
+                        attempt,
+                        Outcome::of(EndCause::Lost(host.clone())),
+                        now,
+                    );
+                }
+            }
+        }
+    }
+}

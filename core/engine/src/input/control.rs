@@ -1,0 +1,276 @@
+//! Killing, suspending, resuming, requeueing and moving jobs. Doing any of these twice is harmless.
+
+use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Place, StopCause, Timestamp};
+
+use super::{Caller, Changes, Refusal};
+use crate::{Engine, Order, state::Live};
+
+/// The room left between two jobs that are placed beside the same one.
+const PLACE_GAP: i64 = 1 << 32;
+
+/// Something to do to jobs.
+#[derive(Debug, Clone)]
+pub enum Action {
+    /// End them: with INT, TERM and KILL, or if hurried with KILL alone.
+    Kill {
+        /// Whether to skip INT and TERM.
+        hurried: bool,
+    },
+    /// Kill them, and free their resources without waiting to hear from their hosts.
+    Remove,
+    /// End interactive jobs whose terminal has gone.
+    HangUp,
+    /// Send them this signal.
+    Signal(i32),
+    /// Hold them, or suspend them if they run.
+    Stop,
+    /// Undo that.
+    Resume,
+    /// End their run and put them back in their queue.
+    Requeue {
+        /// Whether they go back held.
+        held: bool,
+    },
+    /// Move them among the caller's waiting jobs, or among all for an administrator.
+    Move {
+        /// Whether to count from the first of those, rather than from the last.
+        from_top: bool,
+        /// Where to, counted from 1.
+        position: usize,
+    },
+    /// Change what they asked for.
+    Modify(Box<Changes>),
+}
+
+impl Engine {
+    /// Acts on the selected jobs that have not ended. Those of an array that the action makes no
+    /// sense for are passed over, and it is refused only if that is all of them.
+    pub fn control(
+        &mut self,
+        caller: &Caller,
+        selector: &JobSelector,
+        action: &Action,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let live = self.jobs.range(selector.id.all()).map(|(_, live)| &live.job);
+        let parts: Vec<_> =
+            live.filter_map(|job| Some((job.reference, job.selected(selector)?))).collect();
+        let not_found = || Refusal::NotFound(format!("Job <{selector}> is not found"));
+        let (_, (first, _)) = parts.first().ok_or_else(not_found)?;
+        if !caller.may_control(&self.config, &first.request.owner) {
+            return Err(Refusal::Denied(format!("Job <{selector}>: User permission denied")));
+        }
+        let mut result = None;
+        for (whole, (job, others)) in parts {
+            let changed = self.decide(caller, job, action, now);
+            let is_done = matches!(result, Some(Ok(())));
+            match changed {
+                Ok(changed) => {
+                    changed
+                        .into_iter()
+                        .for_each(|job| self.replace(whole, job, others.clone(), now));
+                    result = Some(Ok(()));
+                }
+                Err(why) if !is_done => {
+                    result = Some(Err(Refusal::Invalid(format!("Job <{selector}>: {why}"))))
+                }
+                Err(_) => {}
+            }
+        }
+        result.unwrap_or(Ok(()))
+    }
+
+    fn replace(&mut self, whole: JobRef, job: Job, others: Option<Job>, now: Timestamp) {
+        self.take(whole, now);
+        self.outbox.steer(job.reference);
+        match job.run() {
+            Some(run) if run.seats.iter().all(|seat| seat.vacated) => self.conclude(job, now, now),
+            _ => self.put(job, now),
+        }
+        others.into_iter().for_each(|others| self.put(others, now));
+    }
+
+    /// The job as the action leaves it, or `None` if that is as it was.
+    fn decide(
+        &mut self,
+        caller: &Caller,
+        mut job: Job,
+        action: &Action,
+        now: Timestamp,
+    ) -> Result<Option<Job>, String> {
+        let (user, attempt) = (&caller.user.name, job.attempt());
+        let killed = if matches!(action, Action::HangUp) {
+            StopCause::HungUp
+        } else {
+            StopCause::Killed(user.clone())
+        };
+        let mut event = None;
+        match (action, &mut job.phase) {
+            (Action::Kill { .. } | Action::Remove | Action::HangUp, Phase::Running(run)) => {
+                if run.stopping.as_ref().is_none_or(StopCause::requeues) {
+                    run.stopping = Some(killed);
+                }
+                run.hurried |= matches!(action, Action::Kill { hurried: true } | Action::Remove);
+                for seat in run.seats.iter_mut().filter(|_| matches!(action, Action::Remove)) {
+                    seat.vacated = true;
+                    self.outbox.order(&seat.host, Order::Forget(attempt));
+                }
+            }
+            (Action::Kill { .. } | Action::Remove | Action::HangUp, _) => {
+                job.end_unstarted(EndCause::Stopped(killed), now)
+            }
+            (Action::Signal(signal), Phase::Running(run)) => {
+                let hosts = run.seats.iter().filter(|seat| !seat.vacated).map(|seat| &seat.host);
+                if let Some(down) = hosts
+                    .clone()
+                    .find(|name| !self.hosts.named(name).is_some_and(|host| host.is_up()))
+                {
+                    return Err(format!("its host {down} is unavailable"));
+                }
+                hosts.for_each(|host| self.outbox.order(host, Order::Signal(attempt, *signal)));
+                self.outbox.event(job.reference, now, format!("Sent signal {signal} by {user}"));
+                return Ok(None);
+            }
+            (Action::Stop | Action::Resume, Phase::Running(run)) => {
+                let stop = matches!(action, Action::Stop);
+                if run.suspension.by_user == stop {
+                    return Ok(None);
+                }
+                run.suspend(now, |why| why.by_user = stop);
+                event = Some(if stop { "Suspended" } else { "Resumed" }.into());
+            }
+            (Action::Stop, Phase::Waiting) => {
+                (job.phase, event) = (Phase::Held, Some("Held".into()))
+            }
+            (Action::Resume, Phase::Held) => {
+                (job.phase, job.eligible_since, event) =
+                    (Phase::Waiting, now, Some("Released".into()));
+            }
+            (Action::Stop | Action::Resume, _) => return Ok(None),
+            (Action::Requeue { .. }, _) if job.spec.interactive => {
+                return Err("an interactive job cannot be requeued".into());
+            }
+            (Action::Requeue { held }, Phase::Running(run)) => match &run.stopping {
+                Some(cause) if !cause.requeues() => return Err("it is being terminated".into()),
+                _ => run.stopping = Some(StopCause::Requeued(user.clone(), *held)),
+            },
+            (Action::Requeue { .. }, _) if attempt.number > 0 => return Ok(None),
+            (Action::Signal(_) | Action::Requeue { .. }, _) => {
+                return Err("it has not started".into());
+            }
+            (Action::Move { .. }, Phase::Running(_)) => return Err("it has already started".into()),
+            (Action::Move { from_top, position }, _) => {
+                job.place = self.place_for(caller, &job, *from_top, *position, now).or(job.place);
+                event = Some(format!(
+                    "Moved to position {position} from the {}",
+                    if *from_top { "top" } else { "bottom" }
+                ));
+            }
+            (Action::Modify(changes), _) => event = Some(self.modify(&mut job, changes)?),
+        }
+        event.into_iter().for_each(|what: String| {
+            self.outbox.event(job.reference, now, format!("{what} by {user}"))
+        });
+        Ok(Some(job))
+    }
+
+    /// `None` if there is no other job to stand beside.
+    fn place_for(
+        &mut self,
+        caller: &Caller,
+        job: &Job,
+        from_top: bool,
+        position: usize,
+        now: Timestamp,
+    ) -> Option<Box<Place>> {
+        self.score_arrivals(now);
+        let moves_past_anyone = caller.is_administrator(&self.config);
+        let is_peer = |Live { job: other, .. }: &&Live| {
+            other.request.queue == job.request.queue
+                && (other.reference != job.reference || other.count() > job.count())
+                && (moves_past_anyone || other.request.owner.uid == job.request.owner.uid)
+        };
+        let ranked =
+            |live: &'_ Live| Some(self.waiting.find(live.demand.class, live.job.reference)?.1);
+        let mut peers: Vec<_> = self
+            .jobs
+            .values()
+            .filter(is_peer)
+            .filter_map(|live| Some((ranked(live)?, &live.job)))
+            .collect();
+        peers.sort_by_key(|(rank, _)| *rank);
+        if !from_top {
+            peers.reverse();
+        }
+        let place_of = |(_, peer): &(_, &Job)| match &peer.place {
+            Some(place) => (**place).clone(),
+            None => {
+                Place { beside: Job { rest: Default::default(), ..(*peer).clone() }, offset: 0 }
+            }
+        };
+        // It goes on the near side of the job now at that position, or else on the far side of the last.
+        let at = position.saturating_sub(1);
+        let towards_start = if from_top { -PLACE_GAP } else { PLACE_GAP };
+        let mut place = place_of(peers.get(at).or(peers.last())?);
+        let before = at.checked_sub(1).and_then(|at| peers.get(at)).map(place_of);
+        place.offset =
+            match before.filter(|before| before.beside.reference == place.beside.reference) {
+                _ if at >= peers.len() => place.offset.saturating_sub(towards_start),
+                Some(before) => before.offset.midpoint(place.offset),
+                None => place.offset.saturating_add(towards_start),
+            };
+        Some(Box::new(place))
+    }
+
+    /// Puts a job that has ended back in its queue. The caller has it from the store.
+    pub fn revive(
+        &mut self,
+        caller: &Caller,
+        ended: Job,
+        held: bool,
+        history: super::History,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let reference = ended.reference;
+        if !caller.may_control(&self.config, &ended.request.owner) {
+            return Err(Refusal::Denied(format!("Job <{reference}>: User permission denied")));
+        } else if ended.spec.interactive {
+            return Err(Refusal::Invalid(format!(
+                "Job <{reference}>: an interactive job cannot be requeued"
+            )));
+        }
+        self.check_entry(&ended.request).and_then(|()| self.check_request(&ended.request))?;
+        self.watch(history);
+        self.gates.count(&ended, false, now);
+        if let Phase::Ended(end) = &ended.phase {
+            end.run.iter().for_each(|run| self.note_past_start(reference, run));
+            self.outbox.event(reference, end.at, end.to_string());
+        }
+        self.outbox.event(
+            reference,
+            now,
+            StopCause::Requeued(caller.user.name.clone(), held).to_string(),
+        );
+        self.put(
+            Job {
+                phase: if held { Phase::Held } else { Phase::Waiting },
+                eligible_since: now,
+                ..ended
+            },
+            now,
+        );
+        Ok(())
+    }
+
+    /// Ends every running job, and starts no more. Waiting jobs stay stored as they are.
+    pub fn wind_down(&mut self, hurried: bool, now: Timestamp) {
+        self.queues.iter_mut().for_each(|queue| _ = queue.inactive.get_or_insert_default());
+        let running = self.hosts.iter().flat_map(|(_, host)| host.jobs.iter().copied());
+        for job in running.collect::<Vec<_>>() {
+            self.steer(job, now, |run| {
+                run.stopping.get_or_insert(StopCause::Shutdown);
+                run.hurried |= hurried;
+            });
+        }
+    }
+}

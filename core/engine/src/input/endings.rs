@@ -1,0 +1,116 @@
+//! What becomes of a job when an attempt is over.
+
+use std::{sync::Arc, time::Duration};
+
+use capstan_model::{
+    Attempt, End, EndCause, Job, JobRef, Outcome, Phase, Run, Size, StopCause, Switch, Timestamp,
+};
+
+use crate::{Engine, Order};
+
+/// A job whose `-E` command has failed is tried again after a wait, until it has had this many starts.
+const PRE_EXEC_STARTS: u32 = 5;
+
+impl Engine {
+    /// An attempt's last process on one host is gone. A report of any other attempt is ignored.
+    pub fn attempt_ended(
+        &mut self,
+        host: &str,
+        attempt: Attempt,
+        outcome: Outcome,
+        now: Timestamp,
+    ) {
+        let Some(name) = self.hosts.named(host).map(|host| host.name().clone()) else { return };
+        self.outbox.order(&name, Order::Forget(attempt));
+        let current = self.is_present(attempt, host).then(|| self.take(attempt.job, now));
+        let Some(Some(mut job)) = current else { return };
+        let Phase::Running(run) = &mut job.phase else { return self.put(job, now) };
+        if let Some(EndCause::HostFailed(why)) = &outcome.cause {
+            self.turn(
+                Switch::HostClosed,
+                &name,
+                Some(format!("job {} could not start: {why}", attempt.job)),
+            );
+        }
+        run.seats.iter_mut().filter(|seat| seat.host == name).for_each(|seat| seat.vacated = true);
+        if run.seats[0].host == name {
+            run.exit = outcome.exit;
+        }
+        run.cause = run.cause.take().or(outcome.cause);
+        run.used.cpu = run.used.cpu.saturating_add(outcome.used.cpu);
+        run.used.peak_memory =
+            Size(run.used.peak_memory.0.saturating_add(outcome.used.peak_memory.0));
+        if run.seats.iter().all(|seat| seat.vacated) {
+            let ago = outcome.ago.min(now.since(run.started));
+            self.conclude(job, Timestamp(now.0 - ago.as_millis() as u64), now);
+        } else {
+            self.outbox.steer(job.reference);
+            self.put(job, now);
+        }
+    }
+
+    /// Ends or requeues a job that was taken out, and whose run was over `at` that time.
+    pub(super) fn conclude(&mut self, mut job: Job, at: Timestamp, now: Timestamp) {
+        let Phase::Running(run) = std::mem::replace(&mut job.phase, Phase::Waiting) else {
+            return self.put(job, now);
+        };
+        let cause = match (&run.cause, &run.stopping) {
+            // Whoever asked for a requeue wants another run, even if this one got to its end.
+            (None, Some(stop)) | (_, Some(stop @ StopCause::Requeued(..))) => {
+                EndCause::Stopped(stop.clone())
+            }
+            (
+                Some(EndCause::Lost(_) | EndCause::HostFailed(_) | EndCause::PreExecFailed(_)),
+                Some(stop),
+            ) => EndCause::Stopped(stop.clone()),
+            (cause, _) => cause.clone().unwrap_or(EndCause::Finished),
+        };
+        let never_ran = matches!(run.cause, Some(EndCause::HostFailed(_)));
+        if run.paused_since.is_none() {
+            self.ledger.refund(
+                &job.request,
+                now.since(if never_ran { run.started } else { at }),
+                now,
+            );
+        }
+        let runs_again = match &cause {
+            EndCause::Stopped(stop) => stop.requeues(),
+            EndCause::Lost(_) => run.limits.lease.is_some(),
+            EndCause::HostFailed(_) => true,
+            EndCause::PreExecFailed(_) => job.attempts < PRE_EXEC_STARTS,
+            _ => false,
+        };
+        let end = End { at, exit: run.exit, used: run.used, cause, run: Some(*run) };
+        if runs_again && !job.spec.interactive {
+            self.requeue(&mut job, &end, now);
+        } else {
+            end.run
+                .iter()
+                .for_each(|run| self.ledger.note_run(&job.request, run.run_time(at), now));
+            job.phase = Phase::Ended(Box::new(end));
+        }
+        self.put(job, now);
+    }
+
+    /// A job that was displaced or failed by its host keeps its age, and so its place.
+    fn requeue(&mut self, job: &mut Job, end: &End, now: Timestamp) {
+        end.run.iter().for_each(|run| self.note_past_start(job.reference, run));
+        self.outbox.event(job.reference, end.at, format!("{end}; back in its queue"));
+        match end.cause {
+            EndCause::Stopped(StopCause::Requeued(_, is_held)) => {
+                (job.phase, job.eligible_since) =
+                    (if is_held { Phase::Held } else { Phase::Waiting }, now);
+            }
+            EndCause::PreExecFailed(_) => {
+                Arc::make_mut(&mut job.spec).begin =
+                    Some(now + Duration::from_secs(1 << (2 * job.attempts - 2)));
+            }
+            _ => {}
+        }
+    }
+
+    /// Keeps a start in the job's history when its record is about to lose it.
+    pub(super) fn note_past_start(&mut self, job: JobRef, run: &Run) {
+        self.outbox.event(job, run.started, run.describe_start());
+    }
+}

@@ -1,0 +1,32 @@
+//! What users, administrators and agents can ask of the engine.
+
+mod access;
+mod agents;
+mod control;
+mod endings;
+mod modify;
+mod submit;
+mod switches;
+
+pub use access::Caller;
+pub use agents::Greeting;
+pub use control::Action;
+pub use modify::Changes;
+pub use submit::{Accepted, Submission};
+
+/// Why a request was turned down. Nothing has changed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// It names something that does not exist, or a job that has ended.
+    #[error("{0}")]
+    NotFound(String),
+    /// The caller may not do that.
+    #[error("{0}")]
+    Denied(String),
+    /// It cannot be done as asked.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// For each job that a dependency names, the part that has ended.
+pub type History = std::collections::BTreeMap<capstan_model::JobRef, capstan_model::Tally>;

@@ -1,0 +1,235 @@
+//! The names of columns and facts. `wit/` says what each means.
+
+use capstan_model::{LoadIndex, Name, requirement::MAX_ORDER_KEYS};
+
+use super::Kind;
+use crate::state::RECENT_RUNS;
+
+/// What a policy reads, in the order in which it asked.
+pub struct Needs<K: Kind> {
+    pub(crate) columns: Vec<K::Column>,
+    pub(crate) facts: Vec<Fact>,
+}
+
+impl<K: Kind> Needs<K> {
+    /// Gathering is the engine's work and outside the policy's deadline, so it has a bound too.
+    const MAX_NAMES: usize = 256;
+
+    /// Looks up the names that a policy's `configure` gave.
+    pub fn parse(columns: &[String], facts: &[String]) -> Result<Self, String> {
+        if columns.len() + facts.len() > Self::MAX_NAMES {
+            return Err(format!("it asks for more than {} columns and facts", Self::MAX_NAMES));
+        }
+        let unknown = |what: &str, name: &str| {
+            format!(
+                "it asks for the {what} `{name:.80}`, which {} does not have",
+                K::KIND.interface()
+            )
+        };
+        let column = |name: &String| K::column(name).ok_or_else(|| unknown("column", name));
+        let is_offered =
+            |fact: &Fact| !matches!(fact, Fact::Job(column) if !K::describes_job(column));
+        let fact = |name: &String| {
+            Fact::named(name).filter(is_offered).ok_or_else(|| unknown("fact", name))
+        };
+        Ok(Self {
+            columns: columns.iter().map(column).collect::<Result<_, _>>()?,
+            facts: facts.iter().map(fact).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// Declares names: each variant beside its name, or beside a function that recognises a family.
+macro_rules! names {
+    (
+        $(#[$doc:meta])* $type:ident { $($name:literal => $variant:ident,)* }
+        $($family:ident($inner:ty) = $recognise:expr;)*
+    ) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        #[allow(missing_docs, reason = "the contract documents each name")]
+        pub enum $type { $($variant,)* $($family($inner),)* }
+
+        impl $type {
+            #[cfg(test)]
+            const NAMES: &[&str] = &[$($name),*];
+
+            pub(crate) fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None$(.or_else(|| ($recognise as fn(&str) -> Option<$inner>)(name).map(Self::$family)))*,
+                }
+            }
+        }
+    };
+}
+
+fn after(prefix: &str, name: &str) -> Option<Name> {
+    name.strip_prefix(prefix).filter(|rest| !rest.is_empty()).map(Name::from)
+}
+
+/// The N of `prefixN`, from 1 to `most`, as an index.
+fn nth(prefix: &str, most: usize, name: &str) -> Option<usize> {
+    name.strip_prefix(prefix)?.parse::<usize>().ok()?.checked_sub(1).filter(|index| *index < most)
+}
+
+names! {
+    /// Something that hosts have and jobs ask for.
+    Capacity {
+        "hosts" => Hosts,
+        "slots" => Slots,
+        "memory" => Memory,
+        "gpus" => Gpus,
+    }
+    Resource(Name) = |name| after("resource.", name);
+}
+
+names! {
+    /// A value for a whole call.
+    Fact {
+        "now" => Now,
+        "queue.name" => QueueName,
+        "queue.tier" => QueueTier,
+        "queue.priority" => QueuePriority,
+        "max.queue-priority" => MaxQueuePriority,
+        "max.qos-priority" => MaxQosPriority,
+        "max.association-priority" => MaxAssociationPriority,
+        "queue.running-slots" => RunningSlots,
+        "queue.waiting-jobs" => WaitingJobs,
+        "queue.recent-waits" => RecentWaits,
+        "queue.recent-run-limits" => RecentRunLimits,
+    }
+    Cluster(Capacity) = |name| Capacity::named(name.strip_prefix("cluster.")?);
+    Queue(Capacity) = |name| Capacity::named(name.strip_prefix("queue.")?);
+    Job(JobColumn) = |name| JobColumn::named(name.strip_prefix("job.")?);
+}
+
+names! {
+    /// A column that waiting and running jobs both have.
+    JobColumn {
+        "id" => Id,
+        "index" => Index,
+        "submit-time" => SubmitTime,
+        "eligible-since" => EligibleSince,
+        "restarts" => Restarts,
+        "run-limit" => RunLimit,
+        "user" => User,
+        "queue" => Queue,
+        "project" => Project,
+        "account" => Account,
+        "qos" => Qos,
+        "qos-priority" => QosPriority,
+        "association-priority" => AssociationPriority,
+        "nice" => Nice,
+        "site-factor" => SiteFactor,
+    }
+    Asked(Capacity) = Capacity::named;
+    Label(Name) = |name| after("label.", name);
+    LabelText(Name) = |name| after("label-text.", name);
+}
+
+names! {
+    /// A column of `priority`.
+    PriorityColumn {
+        "fairshare" => FairShare,
+    }
+    UserRunTime(usize) = |name| nth("user-run-time.", RECENT_RUNS, name);
+    Job(JobColumn) = JobColumn::named;
+}
+
+names! {
+    /// A column of `fair-share`.
+    ShareColumn {
+        "parent" => Parent,
+        "is-user" => IsUser,
+        "name" => Name,
+        "shares" => Shares,
+        "inherits" => Inherits,
+        "usage" => Usage,
+        "running-slots" => RunningSlots,
+    }
+}
+
+names! {
+    /// A column of `preemption`.
+    VictimColumn {
+        "run-time" => RunTime,
+        "tier" => Tier,
+        "action" => Action,
+        "first-host" => FirstHost,
+        "usable-slots" => UsableSlots,
+    }
+    Job(JobColumn) = JobColumn::named;
+}
+
+fn of_a_host(name: &str) -> Option<Capacity> {
+    Capacity::named(name).filter(|capacity| *capacity != Capacity::Hosts)
+}
+
+names! {
+    /// A column of `host-order`.
+    HostColumn {
+        "name" => Name,
+        "preference" => Preference,
+        "cpus" => Cpus,
+    }
+    Total(Capacity) = of_a_host;
+    Free(Capacity) = |name| of_a_host(name.strip_prefix("free-")?);
+    Load(LoadIndex) = |name| LoadIndex::from_name(name.strip_prefix("load.")?);
+    Tag(Name) = |name| after("tag.", name);
+    Order(usize) = |name| nth("order.", MAX_ORDER_KEYS, name);
+}
+
+impl Fact {
+    /// Whether it can change while the configuration stays the same.
+    pub(crate) fn varies(&self) -> bool {
+        !matches!(
+            self,
+            Self::QueueName | Self::QueueTier | Self::QueuePriority | Self::MaxQueuePriority
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::policy::{FairShare, HostOrder, Preemption, Priority};
+
+    /// The names in the first column of the contract's tables, with an example for each pattern.
+    fn documented() -> BTreeSet<String> {
+        let rows = include_str!("../../../../wit/1.0.0/policy.wit").lines();
+        let cells = rows.filter_map(|row| row.strip_prefix("/// | ")?.split('|').next());
+        let names = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+        names
+            .map(|name| name.replace("INDEX", "ut").replace("NAME", "x").replace(".N", ".1"))
+            .collect()
+    }
+
+    #[test]
+    fn the_contract_and_the_engine_have_the_same_names() {
+        let documented = documented();
+        let columns =
+            [PriorityColumn::NAMES, ShareColumn::NAMES, VictimColumn::NAMES, HostColumn::NAMES];
+        for name in [&columns.concat(), Fact::NAMES, JobColumn::NAMES, Capacity::NAMES].concat() {
+            assert!(documented.contains(name), "{name} is not in the contract");
+        }
+        for name in &documented {
+            let is_known = Fact::named(name).is_some()
+                || Priority::column(name).is_some()
+                || FairShare::column(name).is_some()
+                || Preemption::column(name).is_some()
+                || HostOrder::column(name).is_some();
+            assert!(is_known, "{name} is not in the engine");
+        }
+    }
+
+    #[test]
+    fn a_name_from_another_interface_is_refused() {
+        assert!(Needs::<Priority>::parse(&["run-time".into()], &[]).is_err());
+        assert!(Needs::<Priority>::parse(&[], &["job.slots".into()]).is_err());
+        assert!(Needs::<HostOrder>::parse(&[], &["job.id".into()]).is_err());
+        assert!(Needs::<HostOrder>::parse(&["order.3".into()], &["job.slots".into()]).is_ok());
+    }
+}

@@ -1,0 +1,258 @@
+//! Why a job is not running. Nothing is kept for this: a reason is worked out when it is asked for.
+
+use std::{collections::BTreeMap, fmt};
+
+use capstan_model::{
+    Gpus, Job, JobRef, Name, Phase, Timestamp, format_duration, requirement::Span,
+};
+
+use crate::{
+    Engine,
+    schedule::{Obstacle, Shortage, most_slots, seat},
+    state::{Demand, Gate, Holding, HostId, Live},
+};
+
+/// How many hosts or jobs a reason names before it only counts them.
+const NAMED: usize = 3;
+
+/// Why a job waits, or is suspended.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reason {
+    /// Someone holds it.
+    Held,
+    /// It names something that has left the configuration, or asks for more than is left in it.
+    Impossible(String),
+    /// Its begin time is this far off.
+    Begin(std::time::Duration),
+    /// Its dependency is not met; and whether it never will be.
+    Dependency(String, bool),
+    /// Its array has this many running, which is its limit.
+    ArrayLimit(u32),
+    /// Its queue starts no jobs, with this comment.
+    QueueInactive(Name, String),
+    /// Its owner is at a `usermaxslots`.
+    SlotLimit {
+        /// Whose limit it is, such as "queue `night`".
+        of: String,
+        /// The limit.
+        most: u32,
+        /// What the owner holds.
+        held: u64,
+        /// What the job needs.
+        needed: u32,
+    },
+    /// It has been promised the room of these jobs.
+    Leavers(Vec<JobRef>),
+    /// It needs this much of a cluster-wide resource, and this much is free.
+    Pool(Name, u64, u64),
+    /// Its hosts have no room for it.
+    NoRoom {
+        /// The slots that it needs.
+        needed: u32,
+        /// Those that it could have.
+        usable: u64,
+        /// Those that are being kept for it.
+        reserved: u64,
+        /// The hosts that have none for it, by cause.
+        hosts: BTreeMap<String, Vec<Name>>,
+    },
+    /// It is running, but is suspended or being ended, or its host is silent.
+    Interrupted(String),
+}
+
+fn some_of(names: &[impl ToString]) -> String {
+    let mut text = names.iter().take(NAMED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if names.len() > NAMED {
+        text += &format!(" and {} more", names.len() - NAMED);
+    }
+    text
+}
+
+fn slots(count: u64) -> String {
+    format!("{count} slot{}", if count == 1 { "" } else { "s" })
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Held => write!(f, "Held until cresume releases it"),
+            Self::Impossible(why) => {
+                write!(f, "Cannot start under the present configuration: {why}")
+            }
+            Self::Begin(left) => write!(f, "Its begin time is {} away", format_duration(*left)),
+            Self::Dependency(after, false) => write!(f, "Waiting for its dependency {after}"),
+            Self::Dependency(after, true) => write!(f, "Its dependency {after} can never be met"),
+            Self::ArrayLimit(limit) => write!(f, "Its array is at its limit of {limit} running"),
+            Self::QueueInactive(queue, comment) => {
+                write!(
+                    f,
+                    "Queue {queue} is inactive{}{comment}",
+                    if comment.is_empty() { "" } else { ": " }
+                )
+            }
+            Self::SlotLimit { of, most, held, needed } => {
+                write!(
+                    f,
+                    "User slot limit of {of} reached: {held} of {most} held, and it needs {needed}"
+                )
+            }
+            Self::Leavers(jobs) => {
+                write!(f, "Waiting for preempted or ending jobs to leave: {}", some_of(jobs))
+            }
+            Self::Pool(name, needed, free) => {
+                write!(f, "Needs {needed} of {name}, and {free} free in the cluster")
+            }
+            Self::NoRoom { needed, usable, reserved, hosts } => {
+                write!(f, "Needs {}, and can have {usable}", slots((*needed).into()))?;
+                if *reserved > 0 {
+                    write!(f, "; {} reserved for it", slots(*reserved))?;
+                }
+                hosts
+                    .iter()
+                    .try_for_each(|(cause, hosts)| write!(f, "; {cause} ({})", some_of(hosts)))
+            }
+            Self::Interrupted(why) => f.write_str(why),
+        }
+    }
+}
+
+impl Engine {
+    /// The reason of a job that is not in its queue's order. All that are have their class's.
+    pub(crate) fn own_reason(
+        &self,
+        Live { job, demand, .. }: &Live,
+        now: Timestamp,
+    ) -> Option<Reason> {
+        Some(match (&job.phase, &demand.problem) {
+            (Phase::Held, _) => Reason::Held,
+            (Phase::Running(_) | Phase::Ended(_), _) => {
+                Reason::Interrupted(self.interruption(job)?)
+            }
+            (Phase::Waiting, Some(problem)) => Reason::Impossible(problem.clone()),
+            _ if self.vacancies.claim(job.reference).is_some() => {
+                Reason::Leavers(self.leavers(job.reference).collect())
+            }
+            _ => match self.gates.shut(job, now)? {
+                Gate::Begin(begin) => {
+                    Reason::Begin(std::time::Duration::from_secs(begin.since(now).as_secs() + 1))
+                }
+                Gate::Dependency { is_lost } => {
+                    Reason::Dependency(job.spec.after.as_ref()?.to_string(), is_lost)
+                }
+                Gate::ArrayLimit(limit) => Reason::ArrayLimit(limit),
+            },
+        })
+    }
+
+    /// A host of the job's that it has not left, and that has gone silent.
+    pub(crate) fn silent_host<'j>(&self, job: &'j Job) -> Option<&'j Name> {
+        let hosts = job.run()?.seats.iter().filter(|seat| !seat.vacated).map(|seat| &seat.host);
+        hosts.into_iter().find(|name| self.hosts.named(name).is_some_and(|host| host.is_silent()))
+    }
+
+    fn interruption(&self, job: &Job) -> Option<String> {
+        let run = job.run()?;
+        Some(match (self.silent_host(job), &run.stopping, run.suspension.by_job) {
+            (Some(host), ..) => format!("Its host {host} has gone silent"),
+            (_, Some(cause), _) => format!("{cause}; waiting for its processes to end"),
+            _ if run.suspension.by_user => "Suspended until cresume resumes it".into(),
+            (.., Some(preemptor)) => format!("Suspended to make room for job {preemptor}"),
+            _ if run.suspension.by_load => {
+                "Suspended while its host's load is past a threshold".into()
+            }
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn class_reason(&self, demand: &Demand) -> Option<Reason> {
+        let (queue, pool) = (&self.queues[demand.queue?], self.hosts.pool.free());
+        let short_pool = demand.pooled.iter().find(|(name, needed)| **needed > pool.resource(name));
+        Some(if let Some(comment) = &queue.inactive {
+            Reason::QueueInactive(queue.config.name.clone(), comment.clone())
+        } else if let Some(limit) = self.slot_limit(&demand.request) {
+            let of = format!("{} {}", limit.level, limit.name);
+            Reason::SlotLimit {
+                of,
+                most: limit.most,
+                held: limit.held,
+                needed: demand.request.slots,
+            }
+        } else if let Some(why) = self.impossibility(demand) {
+            Reason::Impossible(why)
+        } else if let Some((name, needed)) = short_pool {
+            Reason::Pool(name.clone(), *needed, pool.resource(name))
+        } else {
+            self.no_room(demand)
+        })
+    }
+
+    fn no_room(&self, demand: &Demand) -> Reason {
+        let reservation = demand.queue.and_then(|queue| self.queues[queue].reservation.as_ref());
+        let own = reservation.filter(|reservation| reservation.class == demand.class);
+        let own = own.map_or(&[][..], |reservation| &reservation.held);
+        let (mut usable, mut hosts) = (0, BTreeMap::<_, Vec<_>>::new());
+        for id in demand.hosts.ids() {
+            let books = &self.hosts[id].books;
+            let mut booked = books.held_up_to(Holding::Kept);
+            own.iter().filter(|(host, _)| *host == id).for_each(|(_, kept)| booked.subtract(kept));
+            match self.offer(demand, id, &books.total.left_by(&booked)) {
+                Ok(slots) => usable += u64::from(slots),
+                Err(cause) => hosts.entry(cause).or_default().push(self.hosts[id].name().clone()),
+            }
+        }
+        let reserved = own.iter().map(|(_, kept)| kept.slots).sum();
+        Reason::NoRoom { needed: demand.request.slots, usable, reserved, hosts }
+    }
+
+    /// The slots that one host could give, or why it can give none.
+    fn offer(
+        &self,
+        demand: &Demand,
+        id: HostId,
+        room: &crate::state::Amounts,
+    ) -> Result<u32, String> {
+        let (host, needed) = (&self.hosts[id], demand.request.slots);
+        match self.obstacle(demand, id) {
+            Some(Obstacle::Unavailable | Obstacle::NotListed) => {
+                return Err("host unavailable".into());
+            }
+            Some(Obstacle::Closed) => return Err("host closed".into()),
+            Some(Obstacle::NotSelected) => return Err("select[] not met".into()),
+            Some(Obstacle::Load(index, bound)) => {
+                return Err(format!(
+                    "{} past its threshold of {}",
+                    index.name(),
+                    index.show(bound)
+                ));
+            }
+            None => {}
+        }
+        let tile = match demand.span() {
+            Span::Free => 1,
+            Span::OneHost => needed,
+            Span::PerHost(tile) => tile.min(needed),
+        };
+        let is_vetoed =
+            self.waiting.class(demand.class).is_some_and(|class| class.vetoed.contains(&id));
+        Err(match seat(demand, room, tile) {
+            Ok(_) if is_vetoed => "vetoed by the host-order policy".into(),
+            Ok(_) if demand.span() == Span::Free => return Ok(most_slots(demand, room, needed)),
+            Ok(_) => return Ok(tile),
+            Err(Shortage::Slots) if host.books.held(Holding::Used).exclusive_jobs > 0 => {
+                "taken by an exclusive job".into()
+            }
+            Err(Shortage::Slots) if host.books.left(Holding::Used).slots >= tile.into() => {
+                "free slots kept for another job".into()
+            }
+            Err(Shortage::Slots) if tile == 1 => "no free slot".into(),
+            Err(Shortage::Slots) => format!("fewer than {tile} free slots"),
+            Err(Shortage::NotEmpty) => "not empty".into(),
+            Err(Shortage::Memory(size)) => format!("less than {size} of memory unreserved"),
+            Err(Shortage::Gpus) => {
+                let parts = u128::from(demand.total_gpus()) * u128::from(tile) / u128::from(needed);
+                format!("less than {} GPU free", Gpus(parts as u64))
+            }
+            Err(Shortage::Resource(name, amount)) => format!("less than {amount} of {name} free"),
+        })
+    }
+}

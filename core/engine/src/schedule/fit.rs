@@ -1,0 +1,232 @@
+//! Whether a job can use a host, and how its slots lie on those it can.
+
+use std::{borrow::Borrow, collections::BTreeMap};
+
+use capstan_config::Resource;
+use capstan_model::{
+    Gpus, LoadIndex, Name, Seat, Size,
+    requirement::{Attribute, HostValues, Span},
+};
+
+use crate::{
+    Engine,
+    state::{Amounts, Demand, GpuDemand, Host, HostId},
+};
+
+/// A seat on each of a job's hosts, the first host first.
+pub(crate) type Placement = Vec<(HostId, Seat)>;
+
+/// Why a job cannot use a host, however much room that has.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Obstacle {
+    NotListed,
+    Unavailable,
+    Closed,
+    /// The index is past this bound.
+    Load(LoadIndex, f64),
+    NotSelected,
+}
+
+/// A host as `select[]` and `order[]` see it.
+pub(crate) struct Surveyed<'a> {
+    engine: &'a Engine,
+    host: &'a Host,
+    /// Whether to know only what lasts, and nothing of its present state.
+    lasting_only: bool,
+}
+
+impl HostValues for Surveyed<'_> {
+    fn number(&self, attribute: &Attribute) -> Option<f64> {
+        let (host, free) = (self.host, self.host.books.free());
+        let hardware = host.hardware.as_ref();
+        let present = |value: f64| (!self.lasting_only).then_some(value);
+        match attribute {
+            Attribute::Load(index) => present(host.link.load.as_ref()?[*index]),
+            Attribute::Slots => present(free.slots as f64),
+            Attribute::Gpu => present(Gpus(free.gpus.iter().sum()).as_f64()),
+            Attribute::MaxSlots => host.max_slots().map(f64::from),
+            Attribute::Ncpus => host.cpus().map(f64::from),
+            Attribute::Ngpus => host.gpus().map(f64::from),
+            Attribute::MaxMem => host.memory().map(Size::as_mb),
+            Attribute::MaxSwp => Some(hardware?.swap.as_mb()),
+            Attribute::MaxTmp => Some(hardware?.tmp.as_mb()),
+            Attribute::Site(name) => match self.engine.config.cluster.resources.get(name)? {
+                Resource::Tag => Some(host.config.tags.contains(name).into()),
+                Resource::PerHost if !host.config.resources.contains_key(name) => Some(0.0),
+                Resource::PerHost => present(free.resource(name) as f64),
+                Resource::Pool(_) => present(self.engine.hosts.pool.free().resource(name) as f64),
+            },
+        }
+    }
+
+    fn name(&self) -> &str {
+        self.host.name()
+    }
+
+    fn host_type(&self) -> Option<&str> {
+        Some(&self.host.hardware.as_ref()?.host_type)
+    }
+}
+
+impl Engine {
+    pub(crate) fn survey(&self, id: HostId) -> Surveyed<'_> {
+        Surveyed { engine: self, host: &self.hosts[id], lasting_only: false }
+    }
+
+    pub(crate) fn obstacle(&self, demand: &Demand, id: HostId) -> Option<Obstacle> {
+        let host = &self.hosts[id];
+        if demand.hosts.level(id).is_none() {
+            return Some(Obstacle::NotListed);
+        }
+        if !host.takes_jobs() {
+            return Some(if host.is_up() { Obstacle::Closed } else { Obstacle::Unavailable });
+        }
+        if !demand
+            .requirement
+            .select
+            .iter()
+            .all(|select| select.holds(&self.survey(id)) == Some(true))
+        {
+            return Some(Obstacle::NotSelected);
+        }
+        let load = host.link.load.as_ref()?;
+        let of_queue = demand.queue.iter().flat_map(|queue| &self.queues[*queue].config.thresholds);
+        let mut thresholds = host.config.thresholds.iter().chain(of_queue);
+        thresholds
+            .find_map(|threshold| Some(Obstacle::Load(threshold.index, threshold.closes(load)?)))
+    }
+
+    /// The hosts that could ever meet the demand's `select[]`, with all that each may have.
+    pub(crate) fn conceivable_hosts(
+        &self,
+        demand: &Demand,
+    ) -> impl Iterator<Item = (HostId, Amounts)> {
+        let could_pass = |id: &HostId| {
+            let host = Surveyed { lasting_only: true, ..self.survey(*id) };
+            demand.requirement.select.iter().all(|select| select.holds(&host) != Some(false))
+        };
+        // A host that is down may come back with other hardware, so only the file speaks for it.
+        let capacity =
+            |host: &Host| if host.is_up() { host.books.total.clone() } else { host.capacity(true) };
+        demand.hosts.ids().filter(could_pass).map(move |id| (id, capacity(&self.hosts[id])))
+    }
+}
+
+/// The part of a job's `total` that goes with `slots` of its slots.
+fn share(demand: &Demand, total: u64, slots: u32) -> u64 {
+    (u128::from(total) * u128::from(slots)).div_ceil(demand.request.slots.into()) as u64
+}
+
+/// Devices for `slots` of a job's slots, out of the `free` part of each. A fraction never straddles
+/// two devices, and goes where it leaves the most devices whole.
+fn choose_gpus(demand: &Demand, slots: u32, free: &[u64]) -> Option<Vec<(u32, Gpus)>> {
+    let (unit, mut count) = match demand.gpus {
+        GpuDemand::PerSlot(0) => return Some(Vec::new()),
+        GpuDemand::PerSlot(parts) => (parts, u64::from(slots)),
+        GpuDemand::PerJob(parts) if parts % Gpus::WHOLE == 0 => {
+            (share(demand, parts, slots).next_multiple_of(Gpus::WHOLE), 1)
+        }
+        GpuDemand::PerJob(parts) => (share(demand, parts, slots), 1),
+    };
+    let (wholes, piece) = (unit / Gpus::WHOLE * count, unit % Gpus::WHOLE);
+    let mut left: Vec<_> = free.iter().copied().zip(0u32..).collect();
+    let mut chosen = Vec::new();
+    for _ in 0..wholes {
+        let (_, device) = left.remove(left.iter().position(|(free, _)| *free == Gpus::WHOLE)?);
+        chosen.push((device, Gpus(Gpus::WHOLE)));
+    }
+    left.sort_unstable();
+    while piece > 0 && count > 0 {
+        let roomiest =
+            left.partition_point(|(free, _)| Some(*free) < left.last().map(|last| last.0));
+        let at = left.iter().position(|(free, _)| free / piece >= count).unwrap_or(roomiest);
+        let pieces = (left.get(at)?.0 / piece).min(count);
+        if pieces == 0 {
+            return None;
+        }
+        chosen.push((left.remove(at).1, Gpus(pieces * piece)));
+        count -= pieces;
+    }
+    chosen.sort_unstable();
+    Some(chosen)
+}
+
+/// What a room lacks for a seat.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Shortage {
+    Slots,
+    NotEmpty,
+    Memory(Size),
+    Gpus,
+    Resource(Name, u64),
+}
+
+/// A seat of exactly `slots` slots in `room`. Its host and supervisor are left to the caller.
+pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, Shortage> {
+    let memory = Size(share(demand, demand.memory, slots));
+    if room.slots < slots.into() {
+        return Err(Shortage::Slots);
+    } else if demand.request.exclusive && room.jobs > 0 {
+        return Err(Shortage::NotEmpty);
+    } else if room.memory < memory.0 {
+        return Err(Shortage::Memory(memory));
+    }
+    let resource = |(name, total): (&Name, &u64)| match share(demand, *total, slots) {
+        amount if amount <= room.resource(name) => Ok((name.clone(), amount)),
+        amount => Err(Shortage::Resource(name.clone(), amount)),
+    };
+    let resources = demand.per_host.iter().map(resource).collect::<Result<BTreeMap<_, _>, _>>()?;
+    let gpus = choose_gpus(demand, slots, &room.gpus).ok_or(Shortage::Gpus)?;
+    Ok(Seat { slots, memory, gpus, resources, ..Seat::default() })
+}
+
+/// The most of a job's slots, up to `wanted`, that fit in `room`.
+pub(crate) fn most_slots(demand: &Demand, room: &Amounts, wanted: u32) -> u32 {
+    let (mut fits, mut at_most) = (0, room.slots.min(wanted.into()) as u32);
+    let mut guess = at_most;
+    while fits < at_most {
+        if seat(demand, room, guess).is_ok() {
+            fits = guess
+        } else {
+            at_most = guess - 1
+        }
+        guess = fits + (at_most - fits).div_ceil(2);
+    }
+    fits
+}
+
+/// Lays a job's slots on the first of these rooms that will do. Pooled resources are not checked.
+pub(crate) fn place<A: Borrow<Amounts>>(
+    demand: &Demand,
+    rooms: impl IntoIterator<Item = (HostId, A)>,
+) -> Option<Placement> {
+    let total = demand.request.slots;
+    let tile = match demand.span() {
+        Span::Free => None,
+        Span::OneHost => Some(total),
+        Span::PerHost(slots) => Some(slots.min(total)),
+    };
+    // With tiles, a smaller one may be left over. It goes last, on a host that has no room for more.
+    let (mut seats, mut last) = (Vec::new(), None);
+    let odd = tile.map_or(0, |tile| total % tile);
+    let mut left = total - odd;
+    for (id, room) in rooms {
+        let room = room.borrow();
+        let slots = tile.unwrap_or_else(|| most_slots(demand, room, left));
+        match (slots > 0 && left > 0).then(|| seat(demand, room, slots)) {
+            Some(Ok(seat)) => {
+                seats.push((id, seat));
+                left -= slots;
+            }
+            _ if odd > 0 && last.is_none() => {
+                last = seat(demand, room, odd).ok().map(|seat| (id, seat))
+            }
+            _ => {}
+        }
+        if left == 0 && (odd == 0 || last.is_some()) {
+            seats.extend(last);
+            return Some(seats);
+        }
+    }
+    None
+}

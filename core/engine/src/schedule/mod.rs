@@ -1,0 +1,158 @@
+//! A pass: which jobs start, and where.
+//!
+//! Promised room is handed over first. Then each tier of queues has its turn, the highest first: its
+//! classes are tried in order, and one that does not fit may preempt or reserve. A class that did
+//! not fit before is looked at again only while a host that has gained room still has some.
+
+mod fit;
+mod host_order;
+mod limits;
+mod preempt;
+mod reserve;
+mod scores;
+mod shares;
+mod start;
+mod turns;
+mod vacancies;
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+use capstan_model::{JobRef, Timestamp};
+
+pub(crate) use fit::{Obstacle, Placement, Shortage, most_slots, place, seat};
+pub(crate) use reserve::Reservation;
+pub(crate) use scores::{Generation, Refresher};
+pub use scores::{Refresh, Refreshed};
+pub(crate) use vacancies::Vacancies;
+
+use crate::{
+    Engine,
+    state::{ClassId, Demand, HostId, Hosts, QueueId, Status},
+};
+use host_order::Rankings;
+use turns::Turns;
+
+/// What a pass remembers while it lasts.
+pub(crate) struct Pass {
+    now: Timestamp,
+    /// Hosts that have gained room. The last is open, unless there are none.
+    freed: Vec<HostId>,
+    rankings: Rankings,
+    /// Queues whose reservation has just run out. Their slots go to others before the next round.
+    resting: BTreeSet<QueueId>,
+}
+
+impl Pass {
+    fn has_room(&mut self, hosts: &Hosts) -> bool {
+        while self.freed.pop_if(|id| !hosts.open().contains(id)).is_some() {}
+        !self.freed.is_empty()
+    }
+}
+
+/// A class whose turn it is.
+#[derive(Clone)]
+struct Candidate {
+    job: JobRef,
+    queue: QueueId,
+    demand: Arc<Demand>,
+    status: Status,
+}
+
+impl Engine {
+    pub(crate) fn pass(&mut self, now: Timestamp) {
+        let mut pass = Pass {
+            now,
+            freed: Vec::new(),
+            rankings: Rankings::default(),
+            resting: BTreeSet::new(),
+        };
+        self.hosts.forget_changes();
+        self.hand_over_vacancies(now);
+        self.expire_reservations(&mut pass);
+        pass.freed = self.hosts.take_freed().into_iter().collect();
+        if !pass.freed.is_empty() {
+            self.waiting.retry_far_sighted();
+        } else if !self.waiting.has_news() {
+            return;
+        }
+        let mut queues: Vec<QueueId> = (0..self.queues.len()).collect();
+        queues.sort_by_key(|id| {
+            (Reverse(self.queues[*id].config.priority), self.queues[*id].last_turn)
+        });
+        let tiers: Vec<_> = queues
+            .chunk_by(|a, b| self.queues[*a].config.priority == self.queues[*b].config.priority)
+            .collect();
+        for tier in tiers {
+            tier.iter().for_each(|queue| self.renew_reservation(*queue, &mut pass));
+            let mut groups = Turns::of_tier(self, tier, &mut pass);
+            while !groups.is_empty() {
+                groups.retain_mut(|group| group.start_one(self, &mut pass));
+            }
+        }
+    }
+
+    fn candidate(&self, class: ClassId) -> Option<Candidate> {
+        let class = self.waiting.class(class)?;
+        let (job, queue) = (class.first()?.job, class.demand.queue?);
+        Some(Candidate { job, queue, demand: class.demand.clone(), status: class.status })
+    }
+
+    /// Tries the first job of a class. Says whether it started, or was promised room.
+    fn try_class(&mut self, class: ClassId, pass: &mut Pass) -> bool {
+        let Some(candidate) = self.candidate(class) else { return false };
+        let Candidate { job, queue, ref demand, status } = candidate;
+        if self.queues[queue].inactive.is_some() || self.slot_limit(&demand.request).is_some() {
+            self.waiting.set_status(class, Status::Limited);
+            return false;
+        }
+        let gains = |id: &HostId| {
+            most_slots(demand, self.hosts[*id].books.free(), 1) > 0
+                && self.obstacle(demand, *id).is_none()
+        };
+        if status == Status::Untried || pass.freed.iter().rev().any(gains) {
+            self.waiting.set_status(class, Status::Untried);
+            let placed =
+                self.find_room(&candidate, pass).map(|seats| self.start(job, seats, pass.now));
+            if placed.is_some() || self.preempt(&candidate, pass.now) {
+                self.queues[queue].last_turn =
+                    self.queues.iter().map(|queue| queue.last_turn).max().unwrap_or(0) + 1;
+                self.settle_gates(pass.now);
+                self.score_arrivals(pass.now);
+                return true;
+            }
+        }
+        self.note_no_room(&candidate);
+        self.reserve(&candidate, pass);
+        false
+    }
+
+    /// Files a class that did not fit, and arranges for whatever else could change that.
+    fn note_no_room(&mut self, Candidate { queue, demand, .. }: &Candidate) {
+        let (config, class) = (&self.queues[*queue].config, demand.class);
+        let preempts = !config.preempts.is_empty();
+        let was_vetoed = self.waiting.class(class).is_some_and(|class| !class.vetoed.is_empty());
+        let minds_load = !config.thresholds.is_empty() || demand.selects_by_state(&self.config);
+        self.waiting.set_status(class, Status::NoRoom);
+        if preempts || was_vetoed || minds_load {
+            self.waiting.retry_at_next_tick(class);
+        }
+        if preempts || !demand.pooled.is_empty() {
+            self.waiting.retry_at_next_release(class);
+        }
+    }
+
+    /// Asks each policy of a queue with waiting jobs one real question, and acts on no answer.
+    pub(crate) fn rehearse(&mut self, now: Timestamp) {
+        for queue in 0..self.queues.len() {
+            let first =
+                self.waiting.lines(queue).first().and_then(|(class, _)| self.candidate(*class));
+            let Some(candidate) = first else { continue };
+            self.factors(queue, now);
+            let hosts: Vec<_> =
+                candidate.demand.hosts.ids().filter(|id| self.hosts[*id].takes_jobs()).collect();
+            self.rank_hosts(&candidate, &hosts, now);
+            let victims = self.possible_victims(&candidate, &hosts);
+            self.order_victims(&candidate, &victims, now);
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Scores for waiting jobs.
+//!
+//! Scores from different moments are never compared. A queue's form a *generation*, which has one
+//! `now` and one snapshot of facts and factors, and arrivals are scored against it. The next
+//! generation is built away from the engine by a [`Refresh`], and swapped in whole.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use capstan_model::{Alarm, JobRef, Name, Timestamp};
+
+use crate::{
+    Engine,
+    policy::{
+        Decider, Fact, FactValue, JobRow, Needs, Priority, PriorityColumn, Term, Value, job_value,
+        sort_key,
+    },
+    state::{ClassId, Entry, Line, QueueId, RECENT_RUNS},
+};
+
+/// What a priority policy can read of a job's user.
+#[derive(Clone, Copy)]
+struct Standing {
+    factor: f64,
+    run_times: [f64; RECENT_RUNS],
+}
+
+/// All that a queue's scores depend on, beside the jobs.
+#[derive(Default)]
+pub(crate) struct Generation {
+    facts: Vec<FactValue>,
+    /// Empty unless the policy reads any. A user who is new is added as they then stand.
+    users: BTreeMap<Name, Standing>,
+    /// Whether a fault has left jobs without a score of this generation.
+    has_gaps: bool,
+}
+
+fn reads_users(needs: &Needs<Priority>) -> bool {
+    needs.columns.iter().any(|column| !matches!(column, PriorityColumn::Job(_)))
+}
+
+impl Generation {
+    fn gather<'d>(
+        &self,
+        decider: &'d mut Decider<Priority>,
+        rows: &[&JobRow],
+    ) -> &'d mut Decider<Priority> {
+        let standing = |row: &JobRow| self.users.get(&row.demand.request.owner.name);
+        decider.gather(&self.facts, rows, |column, row| match column {
+            PriorityColumn::Job(column) => job_value(column, row),
+            PriorityColumn::FairShare => {
+                Value::Number(standing(row).map_or(1.0, |user| user.factor))
+            }
+            PriorityColumn::UserRunTime(nth) => {
+                Value::Number(standing(row).map_or(f64::NAN, |user| user.run_times[*nth]))
+            }
+        })
+    }
+
+    /// A sort key for each row, up to the first fault.
+    fn keys<'r>(
+        &self,
+        decider: &mut Decider<Priority>,
+        mut rows: impl Iterator<Item = &'r JobRow>,
+        now: Timestamp,
+    ) -> Vec<u64> {
+        let (mut keys, mut batch) = (Vec::new(), Vec::new());
+        loop {
+            batch.clear();
+            batch.extend(rows.by_ref().take(decider.rows_per_call()));
+            let scores = (!batch.is_empty()).then(|| self.gather(decider, &batch).decide(now));
+            let Some(Some(scores)) = scores else { return keys };
+            keys.extend(scores.into_iter().map(|score| sort_key(-score)));
+        }
+    }
+}
+
+/// When the next refresh is due.
+pub(crate) struct Refresher {
+    /// `None` while one is under way.
+    alarm: Option<Alarm>,
+    /// Counts configurations, so that a refresh begun under an earlier one is not installed.
+    serial: u64,
+}
+
+impl Refresher {
+    pub(crate) fn new(now: Timestamp, interval: Duration) -> Self {
+        Self { alarm: Some(Alarm::after(now, interval)), serial: 0 }
+    }
+
+    pub(crate) fn succeed(&mut self, old: &Self) {
+        self.serial = old.serial + 1;
+    }
+}
+
+/// The work of building the next generation. It shares nothing that changes with the engine.
+pub struct Refresh {
+    serial: u64,
+    now: Timestamp,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    queue: QueueId,
+    decider: Decider<Priority>,
+    generation: Generation,
+    lines: Vec<(ClassId, Arc<Line>)>,
+    keys: Vec<u64>,
+}
+
+/// The next generation, for [`Engine::install`].
+pub struct Refreshed {
+    serial: u64,
+    generations: Vec<(QueueId, Generation)>,
+    lines: Vec<(ClassId, Line)>,
+}
+
+impl Refresh {
+    /// Gathers every job's row and has it scored. Gives the number of scores.
+    pub fn score(&mut self) -> usize {
+        for Part { decider, generation, lines, keys, .. } in &mut self.parts {
+            let rows =
+                lines.iter().flat_map(|(_, line)| line.entries.values().map(|entry| &entry.row));
+            *keys = generation.keys(decider, rows, self.now);
+        }
+        self.parts.iter().map(|part| part.keys.len()).sum()
+    }
+
+    /// Puts the jobs in order. A queue that [`Self::score`] could not finish keeps its generation.
+    pub fn sort(self) -> Refreshed {
+        let mut refreshed =
+            Refreshed { serial: self.serial, generations: Vec::new(), lines: Vec::new() };
+        for Part { queue, generation, lines, keys, .. } in self.parts {
+            if keys.len() < lines.iter().map(|(_, line)| line.entries.len()).sum() {
+                continue;
+            }
+            let mut keys = keys.into_iter();
+            for (class, line) in lines {
+                let scored = line.entries.iter().zip(keys.by_ref());
+                let entries =
+                    scored.map(|((job, entry), key)| (*job, Entry { key, ..entry.clone() }));
+                refreshed.lines.push((class, Line::new(entries.collect())));
+            }
+            refreshed.generations.push((queue, generation));
+        }
+        refreshed
+    }
+}
+
+impl Engine {
+    /// Gives each queue its first generation. No job has been scored yet.
+    pub(crate) fn open_generations(&mut self, now: Timestamp) {
+        for queue in 0..self.queues.len() {
+            self.queues[queue].generation = self.snapshot(queue, now);
+        }
+    }
+
+    fn snapshot(&self, queue: QueueId, now: Timestamp) -> Generation {
+        let facts = self.facts(&self.queues[queue].priority.needs.facts, queue, None, now);
+        Generation { facts, ..Generation::default() }
+    }
+
+    /// The present standing of everyone in the queue's share tree.
+    fn standings(&mut self, queue: QueueId, now: Timestamp) -> BTreeMap<Name, Standing> {
+        let factors = self.factors(queue, now);
+        let standing = |(user, factor): (Name, f64)| {
+            let run_times = self.ledger.recent_run_times(&user);
+            (user, Standing { factor, run_times })
+        };
+        factors.into_iter().map(standing).collect()
+    }
+
+    pub(crate) fn score_arrivals(&mut self, now: Timestamp) {
+        for id in 0..self.queues.len() {
+            let arrivals = self.waiting.take_arrivals(id);
+            let rows = || arrivals.values().map(|(_, entry)| &entry.row);
+            let is_known = |row: &JobRow| {
+                self.queues[id].generation.users.contains_key(&row.demand.request.owner.name)
+            };
+            if reads_users(&self.queues[id].priority.needs) && !rows().all(is_known) {
+                let mut users = self.standings(id, now);
+                users.append(&mut self.queues[id].generation.users);
+                self.queues[id].generation.users = users;
+            }
+            let queue = &mut self.queues[id];
+            let keys = queue.generation.keys(&mut queue.priority, rows(), now);
+            queue.generation.has_gaps |= keys.len() < arrivals.len();
+            let mut keys = keys.into_iter();
+            for (job, (class, entry)) in arrivals {
+                self.waiting.line_up(
+                    class,
+                    job,
+                    Entry { key: keys.next().unwrap_or(entry.key), ..entry },
+                );
+            }
+        }
+    }
+
+    /// The work of the next generation, if one is due and could differ. The caller does it where it
+    /// likes, and gives the result to [`Self::install`]; no other is begun until then.
+    pub fn begin_refresh(&mut self, now: Timestamp) -> Option<Refresh> {
+        self.refresher.alarm.filter(|alarm| alarm.has_rung(now))?;
+        let mut parts = Vec::new();
+        for queue in 0..self.queues.len() {
+            let needs = self.queues[queue].priority.needs.clone();
+            if self.queues[queue].generation.has_gaps
+                || reads_users(&needs)
+                || needs.facts.iter().any(Fact::varies)
+            {
+                let mut generation = self.snapshot(queue, now);
+                if reads_users(&needs) {
+                    generation.users = self.standings(queue, now);
+                }
+                let (decider, lines) =
+                    (self.queues[queue].priority.fork(), self.waiting.lines(queue));
+                parts.push(Part { queue, decider, generation, lines, keys: Vec::new() });
+            }
+        }
+        if parts.is_empty() {
+            self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
+            return None;
+        }
+        self.refresher.alarm = None;
+        self.waiting.open_journal();
+        Some(Refresh { serial: self.refresher.serial, now, parts })
+    }
+
+    /// Puts a generation in force. Gives back the old order, which may be slow to drop.
+    pub fn install(&mut self, refreshed: Refreshed, now: Timestamp) -> impl Send + use<> {
+        if refreshed.serial != self.refresher.serial || self.refresher.alarm.is_some() {
+            return Vec::new();
+        }
+        self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
+        let queues: Vec<_> = refreshed.generations.iter().map(|(queue, _)| *queue).collect();
+        for (queue, generation) in refreshed.generations {
+            self.queues[queue].generation = generation;
+        }
+        self.waiting.swap_lines(&queues, refreshed.lines)
+    }
+
+    /// What makes up a waiting job's score, in its policy's words.
+    pub fn explain_priority(&mut self, job: JobRef, now: Timestamp) -> Option<Vec<Term>> {
+        let demand = &self.jobs.get(&job)?.demand;
+        let (entry, _) = self.waiting.find(demand.class, job)?;
+        let queue = &mut self.queues[demand.queue?];
+        queue.generation.gather(&mut queue.priority, &[&entry.row]).explain(0, now)
+    }
+}

@@ -1,0 +1,55 @@
+//! Turns a placement into a running job.
+
+use capstan_config::MemoryLimit;
+use capstan_model::{Job, JobRef, Limits, Phase, Run, Seat, Size, Timestamp};
+
+use super::Placement;
+use crate::{Engine, state::Demand};
+
+impl Engine {
+    pub(super) fn start(&mut self, job: JobRef, placement: Placement, now: Timestamp) {
+        let Some((mut job, rest)) = self.take_first(job, now) else { return };
+        let demand = self.demand(&job.request);
+        let on_host = |(id, seat): (usize, Seat)| {
+            let host = &self.hosts[id];
+            Seat {
+                host: host.name().clone(),
+                supervisor: host.link.supervisor.unwrap_or(0),
+                ..seat
+            }
+        };
+        let seats: Vec<_> = placement.into_iter().map(on_host).collect();
+        job.attempts += 1;
+        seats.iter().for_each(|seat| self.outbox.launch(&seat.host, job.attempt()));
+        if let Some(queue) = demand.queue {
+            self.queues[queue].note_start(now.since(job.eligible_since), demand.run_limit);
+        }
+        let limits = self.limits(&job, &demand, &seats);
+        let run =
+            Run { started: now, seats, pooled: demand.pooled.clone(), limits, ..Run::default() };
+        job.phase = Phase::Running(Box::new(run));
+        self.put(job, now);
+        rest.into_iter().for_each(|rest| self.put(rest, now));
+    }
+
+    /// The limits of a job that runs in these seats.
+    pub(crate) fn limits(&self, job: &Job, demand: &Demand, seats: &[Seat]) -> Limits {
+        let queue = demand.queue.map(|queue| &self.queues[queue].config);
+        let total_memory = queue.and_then(|queue| match queue.memory_limit? {
+            MemoryLimit::Fixed(size) => Some(size),
+            MemoryLimit::PerCore => {
+                let host = self.hosts.named(&seats.first()?.host)?;
+                let per_core = host.memory()?.0.checked_div(host.cpus()?.into())?;
+                Some(Size(per_core.saturating_mul(job.request.slots.into())))
+            }
+        });
+        let is_rerunnable = job.spec.rerunnable.unwrap_or(queue.is_some_and(|queue| queue.reruns));
+        Limits {
+            run: demand.run_limit,
+            memory: job.spec.memory_limit,
+            total_memory,
+            lease: (is_rerunnable && !job.spec.interactive)
+                .then_some(self.config.general.host_timeout),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Room that is changing hands: promised to a preemptor, being left, or owed to a suspended victim.
+//!
+//! None of this is stored. Draining and suspended jobs are known by their records, and after a
+//! restart a preemptor finds the room that its victims are leaving, and claims it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capstan_model::{JobRef, Run, Timestamp};
+
+use super::Placement;
+use crate::{
+    Engine,
+    state::{Amounts, Holding, Live},
+};
+
+#[derive(Default)]
+pub(crate) struct Vacancies {
+    /// The seats promised to each preemptor.
+    claims: BTreeMap<JobRef, Placement>,
+    /// Running jobs that are on their way out.
+    pub(crate) draining: BTreeSet<JobRef>,
+    /// Victims that were suspended, and have given up their slots.
+    pub(super) parked: BTreeSet<JobRef>,
+}
+
+impl Vacancies {
+    pub(crate) fn claim(&self, job: JobRef) -> Option<&Placement> {
+        self.claims.get(&job)
+    }
+
+    pub(crate) fn count(&mut self, job: JobRef, run: &Run, is_in: bool) {
+        let jobs = match (run.is_draining(), run.suspension.by_job) {
+            (true, _) => &mut self.draining,
+            (false, Some(_)) => &mut self.parked,
+            (false, None) => return,
+        };
+        if is_in {
+            jobs.insert(job)
+        } else {
+            jobs.remove(&job)
+        };
+    }
+}
+
+impl Engine {
+    /// Promises seats to a waiting job, and starts it if they are free already.
+    pub(super) fn claim(&mut self, job: JobRef, seats: Placement, now: Timestamp) {
+        let Some((first, rest)) = self.take_first(job, now) else { return };
+        self.put(first, now);
+        self.dequeue(job);
+        self.book_claim(job, &seats, true);
+        self.vacancies.claims.insert(job, seats);
+        rest.into_iter().for_each(|rest| self.put(rest, now));
+        self.honour_claim(job, now);
+    }
+
+    pub(crate) fn drop_claim(&mut self, job: JobRef) {
+        if let Some(seats) = self.vacancies.claims.remove(&job) {
+            self.book_claim(job, &seats, false);
+            seats.iter().for_each(|(id, _)| self.hosts.mark_freed(*id));
+        }
+    }
+
+    fn book_claim(&mut self, job: JobRef, seats: &Placement, is_in: bool) {
+        let Some(Live { demand, .. }) = self.jobs.get(&job) else { return };
+        for (id, seat) in seats {
+            self.hosts.book(
+                *id,
+                Holding::Claimed,
+                &Amounts::seat(seat, demand.request.exclusive),
+                is_in,
+            );
+        }
+        self.hosts.pool.book(Holding::Claimed, &Amounts::pooled(&demand.pooled), is_in);
+        self.ledger.count_claim(&demand.request, is_in);
+        self.gates.count_running(job, is_in);
+        if !is_in {
+            self.waiting.retry_limited(Some(&demand.request.owner.name));
+        }
+    }
+
+    /// Starts a preemptor whose seats are free, or lets it try afresh if they never will be.
+    fn honour_claim(&mut self, job: JobRef, now: Timestamp) {
+        let (Some(seats), Some(Live { demand, .. })) =
+            (self.vacancies.claim(job), self.jobs.get(&job))
+        else {
+            return;
+        };
+        let is_active = demand.queue.is_some_and(|queue| self.queues[queue].inactive.is_none());
+        let can_start = is_active && seats.iter().all(|(id, _)| self.hosts[*id].takes_jobs());
+        let is_free = self.hosts.pool.left(Holding::Used).has_resources(&demand.pooled)
+            && seats.iter().all(|(id, seat)| {
+                self.hosts[*id]
+                    .books
+                    .left(Holding::Used)
+                    .holds(&Amounts::seat(seat, demand.request.exclusive))
+            });
+        if can_start && is_free {
+            self.start(job, seats.clone(), now);
+        } else if !can_start || self.leavers(job).next().is_none() {
+            self.drop_claim(job);
+            self.enqueue(job);
+        }
+    }
+
+    /// The jobs on their way out that hold something that was promised to `job`.
+    pub(crate) fn leavers(&self, job: JobRef) -> impl Iterator<Item = JobRef> {
+        let seats = self.vacancies.claim(job).into_iter().flatten();
+        let pooled = |job: &JobRef| {
+            self.jobs.get(job).into_iter().flat_map(|live| live.demand.pooled.keys())
+        };
+        let is_in_the_way = move |leaver: &JobRef| {
+            seats.clone().any(|(id, _)| self.hosts[*id].jobs.contains(leaver))
+                || pooled(&job).any(|wanted| pooled(leaver).any(|held| held == wanted))
+        };
+        self.vacancies.draining.iter().copied().filter(is_in_the_way)
+    }
+
+    /// Gives freed room to those it is owed to, before any new work can have it.
+    pub(super) fn hand_over_vacancies(&mut self, now: Timestamp) {
+        for job in self.vacancies.claims.keys().copied().collect::<Vec<_>>() {
+            self.honour_claim(job, now);
+        }
+        for job in self.vacancies.parked.clone() {
+            let Some(Live { job: victim, .. }) = self.jobs.get(&job) else { continue };
+            let has_its_slots = victim.run().into_iter().flat_map(|run| &run.seats).all(|seat| {
+                let wanted = Amounts::slots(seat.slots.into(), victim.request.exclusive);
+                // A host that has shrunk or been retired still owes its victims their turn.
+                let is_free = |room: Amounts| room.jobs == 0 || room.holds(&wanted);
+                self.hosts
+                    .named(&seat.host)
+                    .is_some_and(|host| is_free(host.books.left(Holding::Claimed)))
+            });
+            if has_its_slots {
+                self.steer(job, now, |run| run.suspend(now, |why| why.by_job = None));
+                self.outbox.event(job, now, "Given back its slots".into());
+            }
+        }
+        self.settle_gates(now);
+        self.score_arrivals(now);
+    }
+}

@@ -1,0 +1,172 @@
+//! Amounts of resources, and the books that a host or the cluster's pool keeps of them.
+
+use std::collections::BTreeMap;
+
+use capstan_model::{Gpus, Name, Seat, Size};
+
+use crate::policy::Capacity;
+
+/// So much of each resource.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Amounts {
+    pub(crate) slots: u64,
+    pub(crate) memory: u64,
+    /// Parts of each device, by its number.
+    pub(crate) gpus: Vec<u64>,
+    pub(crate) resources: BTreeMap<Name, u64>,
+    /// The jobs that hold slots. In what is left of a total, those that took the rest.
+    pub(crate) jobs: u64,
+    /// Those of them that allow no other beside them.
+    pub(crate) exclusive_jobs: u64,
+}
+
+impl Amounts {
+    /// The part of a seat that a suspended victim gives up.
+    pub(crate) fn slots(slots: u64, exclusive: bool) -> Self {
+        Self { slots, jobs: 1, exclusive_jobs: exclusive.into(), ..Self::default() }
+    }
+
+    /// The part that it keeps.
+    pub(crate) fn beside_slots(seat: &Seat) -> Self {
+        let mut gpus = vec![0; seat.gpus.iter().map(|gpu| gpu.0 as usize + 1).max().unwrap_or(0)];
+        seat.gpus.iter().for_each(|(device, part)| gpus[*device as usize] += part.0);
+        Self { memory: seat.memory.0, gpus, resources: seat.resources.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn seat(seat: &Seat, exclusive: bool) -> Self {
+        let mut amounts = Self::beside_slots(seat);
+        amounts.add(&Self::slots(seat.slots.into(), exclusive));
+        amounts
+    }
+
+    pub(crate) fn pooled(resources: &BTreeMap<Name, u64>) -> Self {
+        Self { resources: resources.clone(), ..Self::default() }
+    }
+
+    fn combine(&mut self, other: &Self, with: fn(u64, u64) -> u64) {
+        self.slots = with(self.slots, other.slots);
+        self.memory = with(self.memory, other.memory);
+        self.jobs = with(self.jobs, other.jobs);
+        self.exclusive_jobs = with(self.exclusive_jobs, other.exclusive_jobs);
+        self.gpus.resize(self.gpus.len().max(other.gpus.len()), 0);
+        self.gpus.iter_mut().zip(&other.gpus).for_each(|(own, other)| *own = with(*own, *other));
+        for (name, amount) in &other.resources {
+            let own = self.resources.entry(name.clone()).or_default();
+            *own = with(*own, *amount);
+        }
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
+    }
+
+    pub(crate) fn subtract(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_sub);
+    }
+
+    /// What is left of this total when `booked` is taken. An exclusive job leaves no slots.
+    pub(crate) fn left_by(&self, booked: &Self) -> Self {
+        let mut left = self.clone();
+        left.subtract(booked);
+        (left.jobs, left.exclusive_jobs) = (booked.jobs, booked.exclusive_jobs);
+        if left.exclusive_jobs > 0 {
+            left.slots = 0;
+        }
+        left
+    }
+
+    /// Whether `wanted` fits into this room.
+    pub(crate) fn holds(&self, wanted: &Self) -> bool {
+        let has_gpu = |(device, part): (usize, &u64)| *part <= *self.gpus.get(device).unwrap_or(&0);
+        wanted.slots <= self.slots
+            && wanted.memory <= self.memory
+            && (wanted.exclusive_jobs == 0 || self.jobs == 0)
+            && wanted.gpus.iter().enumerate().all(has_gpu)
+            && self.has_resources(&wanted.resources)
+    }
+
+    pub(crate) fn has_resources(&self, wanted: &BTreeMap<Name, u64>) -> bool {
+        wanted.iter().all(|(name, amount)| *amount <= self.resource(name))
+    }
+
+    pub(crate) fn resource(&self, name: &str) -> u64 {
+        self.resources.get(name).copied().unwrap_or(0)
+    }
+
+    /// One host's amount, in the units of the policy contract.
+    pub(crate) fn value(&self, capacity: &Capacity) -> f64 {
+        match capacity {
+            Capacity::Hosts => 1.0,
+            Capacity::Slots => self.slots as f64,
+            Capacity::Memory => Size(self.memory).as_mb(),
+            Capacity::Gpus => Gpus(self.gpus.iter().sum()).as_f64(),
+            Capacity::Resource(_) => self.resource_value(capacity),
+        }
+    }
+
+    /// The same for a site resource, and 0 for anything else.
+    pub(crate) fn resource_value(&self, capacity: &Capacity) -> f64 {
+        if let Capacity::Resource(name) = capacity { self.resource(name) as f64 } else { 0.0 }
+    }
+}
+
+/// The ways in which resources can be taken.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Holding {
+    /// A job has them.
+    Used,
+    /// They are promised to a preemptor, and may still be in use by its victims.
+    Claimed,
+    /// They are kept from new work, for a suspended victim or a wide job.
+    Kept,
+}
+
+/// What there is, and who has it. Only what is [`Holding::Used`] must stay within the total.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Books {
+    pub(crate) total: Amounts,
+    held: [Amounts; 3],
+    free: Amounts,
+}
+
+impl Books {
+    pub(crate) fn set_total(&mut self, total: Amounts) {
+        self.total = total;
+        self.balance();
+    }
+
+    pub(crate) fn book(&mut self, holding: Holding, amounts: &Amounts, is_taken: bool) {
+        let held = &mut self.held[holding as usize];
+        if is_taken {
+            held.add(amounts)
+        } else {
+            held.subtract(amounts)
+        }
+        self.balance();
+    }
+
+    fn balance(&mut self) {
+        self.free = self.left(Holding::Kept);
+    }
+
+    /// What a new job may take.
+    pub(crate) fn free(&self) -> &Amounts {
+        &self.free
+    }
+
+    pub(crate) fn held(&self, holding: Holding) -> &Amounts {
+        &self.held[holding as usize]
+    }
+
+    /// What is held in this way and in the ways listed before it.
+    pub(crate) fn held_up_to(&self, last: Holding) -> Amounts {
+        let mut sum = Amounts::default();
+        self.held[..=last as usize].iter().for_each(|held| sum.add(held));
+        sum
+    }
+
+    /// What those ways leave.
+    pub(crate) fn left(&self, last: Holding) -> Amounts {
+        self.total.left_by(&self.held_up_to(last))
+    }
+}

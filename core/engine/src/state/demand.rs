@@ -1,0 +1,133 @@
+//! A request as it stands under one configuration.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use capstan_config::{Config, Resource};
+use capstan_model::{
+    Name, Request, Requirement,
+    requirement::{Attribute, OrderKey, Reserved, Span},
+};
+
+use super::{HostList, Hosts, Queue, QueueId};
+
+/// The number of a class of equal requests. It is not used again while the engine lives.
+pub(crate) type ClassId = u64;
+
+/// GPUs as they were asked for, in the parts of [`capstan_model::Gpus`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum GpuDemand {
+    PerSlot(u64),
+    PerJob(u64),
+}
+
+/// A request with its queue's defaults filled in and its names looked up.
+pub(crate) struct Demand {
+    pub(crate) class: ClassId,
+    pub(crate) request: Arc<Request>,
+    /// `None` if the queue has been removed.
+    pub(crate) queue: Option<QueueId>,
+    /// What it names that the configuration does not have. It cannot start until that is mended.
+    pub(crate) problem: Option<String>,
+    pub(crate) requirement: Requirement,
+    pub(crate) order: Vec<OrderKey>,
+    pub(crate) hosts: HostList,
+    pub(crate) run_limit: Option<Duration>,
+    /// This and the next two are for the whole job. Each host gives its slots' part.
+    pub(crate) memory: u64,
+    pub(crate) per_host: BTreeMap<Name, u64>,
+    pub(crate) pooled: BTreeMap<Name, u64>,
+    pub(crate) gpus: GpuDemand,
+}
+
+impl Demand {
+    pub(crate) fn new(
+        class: ClassId,
+        request: Arc<Request>,
+        config: &Config,
+        queues: &[Queue],
+        hosts: &Hosts,
+    ) -> Self {
+        let id = queues.iter().position(|queue| queue.config.name == request.queue);
+        let queue = id.map(|id| &queues[id]);
+        let defaults = queue.map(|queue| queue.config.requirement.clone()).unwrap_or_default();
+        let requirement = request.requirement.over(&defaults);
+        let allowed = match queue {
+            None => Err(format!("queue `{}` is not in the configuration", request.queue)),
+            Some(queue) if request.hosts.is_empty() => Ok(queue.hosts.clone()),
+            Some(queue) => {
+                let words: Vec<_> = request.hosts.iter().map(|word| &**word).collect();
+                config.host_set(&words).map(|own| hosts.list(Some(&own)).within(&queue.hosts))
+            }
+        };
+        let queue_limit = queue.and_then(|queue| queue.config.run_limit);
+        let mut demand = Self {
+            class,
+            queue: id,
+            problem: allowed.clone().err().or(config.cluster.check_names(&requirement).err()),
+            order: requirement.order_or_default(),
+            hosts: allowed.unwrap_or_default(),
+            // A queue's maximum may have been lowered since the job was accepted.
+            run_limit: match (request.run_limit, queue_limit) {
+                (Some(own), Some(limit)) => Some(own.min(limit.max)),
+                (own, limit) => own.or(limit.map(|limit| limit.default)),
+            },
+            memory: 0,
+            per_host: BTreeMap::new(),
+            pooled: BTreeMap::new(),
+            gpus: GpuDemand::PerSlot(0),
+            requirement,
+            request,
+        };
+        demand.add_up_rusage(config);
+        demand
+    }
+
+    fn add_up_rusage(&mut self, config: &Config) {
+        for (what, amount) in self.requirement.rusage.iter().filter(|(_, amount)| amount.value > 0)
+        {
+            let total =
+                |per_slot_by_default: bool| match amount.per_slot.unwrap_or(per_slot_by_default) {
+                    true => amount.value.saturating_mul(self.request.slots.into()),
+                    false => amount.value,
+                };
+            match what {
+                Reserved::Memory => self.memory = total(config.general.memory_per_slot),
+                Reserved::Gpus if amount.per_slot == Some(false) => {
+                    self.gpus = GpuDemand::PerJob(amount.value)
+                }
+                Reserved::Gpus => self.gpus = GpuDemand::PerSlot(amount.value),
+                Reserved::Site(name) => {
+                    let is_pooled =
+                        matches!(config.cluster.resources.get(name), Some(Resource::Pool(_)));
+                    let amounts = if is_pooled { &mut self.pooled } else { &mut self.per_host };
+                    amounts.insert(name.clone(), total(false));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn total_gpus(&self) -> u64 {
+        match self.gpus {
+            GpuDemand::PerSlot(parts) => parts.saturating_mul(self.request.slots.into()),
+            GpuDemand::PerJob(parts) => parts,
+        }
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.requirement.span.unwrap_or(Span::Free)
+    }
+
+    pub(crate) fn fewest_hosts(&self) -> u32 {
+        match self.span() {
+            Span::PerHost(slots) => self.request.slots.div_ceil(slots),
+            Span::OneHost | Span::Free => 1,
+        }
+    }
+
+    /// Whether a host can come to meet its `select[]` with no job ending there.
+    pub(crate) fn selects_by_state(&self, config: &Config) -> bool {
+        let is_tag = |name| config.cluster.resources.get(name) == Some(&Resource::Tag);
+        let mut read = self.requirement.select.iter().flat_map(|select| select.attributes());
+        read.any(|read| read.varies() && !matches!(read, Attribute::Site(name) if is_tag(name)))
+    }
+}

@@ -1,0 +1,150 @@
+//! What keeps a waiting job out of its queue's order: a begin time, a dependency, or its array's limit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capstan_model::{Dependency, Job, JobId, JobRef, Phase, Tally, Timestamp};
+
+/// A condition that a job is waiting on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Gate {
+    Begin(Timestamp),
+    Dependency { is_lost: bool },
+    ArrayLimit(u32),
+}
+
+/// A job or array that others depend on.
+#[derive(Default)]
+struct Watch {
+    tally: Tally,
+    dependents: BTreeSet<JobRef>,
+}
+
+/// An array, in case it has a limit.
+#[derive(Default)]
+struct Throttle {
+    running: u32,
+    waiting: BTreeSet<JobRef>,
+}
+
+#[derive(Default)]
+pub(crate) struct Gates {
+    watches: BTreeMap<JobRef, Watch>,
+    /// Watches that may have no dependents left.
+    idle: Vec<JobRef>,
+    throttles: BTreeMap<JobId, Throttle>,
+    begins: BTreeSet<(Timestamp, JobRef)>,
+    /// Jobs whose gates may have opened or shut.
+    stirred: BTreeSet<JobRef>,
+}
+
+/// A dependency holds back only a first start.
+fn dependency(job: &Job) -> Option<&Dependency> {
+    job.spec.after.as_ref().filter(|_| job.attempts == 0)
+}
+
+fn set<T: Ord>(members: &mut BTreeSet<T>, member: T, is_in: bool) {
+    if is_in {
+        members.insert(member)
+    } else {
+        members.remove(&member)
+    };
+}
+
+impl Gates {
+    /// The first gate that is shut to a waiting job.
+    pub(crate) fn shut(&self, job: &Job, now: Timestamp) -> Option<Gate> {
+        let tally = |target| self.watches.get(&target).map(|watch| watch.tally).unwrap_or_default();
+        let running = || self.throttles.get(&job.reference.id).map_or(0, |array| array.running);
+        match dependency(job).map(|after| after.verdict(tally)) {
+            Some(verdict @ (None | Some(false))) => {
+                Some(Gate::Dependency { is_lost: verdict.is_some() })
+            }
+            _ => (job.spec.begin.filter(|begin| now < *begin).map(Gate::Begin)).or_else(|| {
+                job.spec.array_limit.filter(|limit| running() >= *limit).map(Gate::ArrayLimit)
+            }),
+        }
+    }
+
+    /// Starts to follow `target` from this tally, unless it is followed already.
+    pub(crate) fn watch(&mut self, target: JobRef, tally: impl FnOnce() -> Tally) {
+        self.watches.entry(target).or_insert_with(|| Watch { tally: tally(), ..Watch::default() });
+        self.idle.push(target);
+    }
+
+    /// The ended jobs of each target.
+    pub(crate) fn history(&self) -> BTreeMap<JobRef, Tally> {
+        let ended = |tally: Tally| Tally { pending: 0, held: 0, running: 0, ..tally };
+        self.watches.iter().map(|(target, watch)| (*target, ended(watch.tally))).collect()
+    }
+
+    /// Notes that a job has entered its present state, or is about to leave it.
+    pub(crate) fn count(&mut self, job: &Job, is_in: bool, now: Timestamp) {
+        let this = job.reference;
+        for (target, watch) in self.watches.range_mut(this.id.all()) {
+            if is_in {
+                watch.tally.add(job, *target)
+            } else {
+                watch.tally.remove(job, *target)
+            }
+            self.stirred.extend(&watch.dependents);
+        }
+        match job.phase {
+            Phase::Running(_) => return self.count_running(this, is_in),
+            Phase::Ended(_) => return,
+            Phase::Held | Phase::Waiting => {}
+        }
+        for target in dependency(job).into_iter().flat_map(Dependency::targets) {
+            set(&mut self.watches.entry(*target).or_default().dependents, this, is_in);
+            self.idle.push(*target);
+        }
+        if let Some(begin) = job.spec.begin {
+            set(&mut self.begins, (begin, this), is_in && now < begin);
+        }
+        if job.spec.array_limit.is_some() {
+            self.throttle(this.id, |array| set(&mut array.waiting, this, is_in));
+        }
+    }
+
+    /// Counts an element that runs, or has been promised room, towards its array's limit.
+    pub(crate) fn count_running(&mut self, job: JobRef, is_in: bool) {
+        if job.index.is_some() {
+            self.throttle(
+                job.id,
+                |array| if is_in { array.running += 1 } else { array.running -= 1 },
+            );
+            self.stirred
+                .extend(self.throttles.get(&job.id).into_iter().flat_map(|array| &array.waiting));
+        }
+    }
+
+    fn throttle(&mut self, id: JobId, change: impl FnOnce(&mut Throttle)) {
+        let array = self.throttles.entry(id).or_default();
+        change(array);
+        if array.running == 0 && array.waiting.is_empty() {
+            self.throttles.remove(&id);
+        }
+    }
+
+    pub(crate) fn is_stirred(&self) -> bool {
+        !self.stirred.is_empty()
+    }
+
+    pub(crate) fn take_stirred(&mut self, now: Timestamp) -> BTreeSet<JobRef> {
+        while self.next_opening().is_some_and(|begin| begin <= now) {
+            self.stirred.extend(self.begins.pop_first().map(|(_, job)| job));
+        }
+        std::mem::take(&mut self.stirred)
+    }
+
+    pub(crate) fn next_opening(&self) -> Option<Timestamp> {
+        self.begins.first().map(|(begin, _)| *begin)
+    }
+
+    pub(crate) fn sweep(&mut self) {
+        for target in std::mem::take(&mut self.idle) {
+            if self.watches.get(&target).is_some_and(|watch| watch.dependents.is_empty()) {
+                self.watches.remove(&target);
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The one way in which a job changes: it is taken out of every index, altered, and put back.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capstan_model::{Job, JobRef, Phase, Request, Run, Tally, Timestamp};
+
+use super::{Amounts, Demand, Entry, Holding};
+use crate::{Engine, policy::JobRow};
+
+/// A job that has not ended.
+pub(crate) struct Live {
+    pub(crate) job: Job,
+    pub(crate) demand: Arc<Demand>,
+    /// Whether it is waiting with every gate open and no claim, and so is in its queue's order.
+    pub(crate) is_queued: bool,
+}
+
+impl Engine {
+    pub(crate) fn demand(&mut self, request: &Arc<Request>) -> Arc<Demand> {
+        let resolve =
+            |class| Demand::new(class, request.clone(), &self.config, &self.queues, &self.hosts);
+        self.waiting.demand(request, resolve)
+    }
+
+    /// Follows jobs for the sake of dependencies, given the part of each that has already ended.
+    pub(crate) fn watch(&mut self, history: BTreeMap<JobRef, Tally>) {
+        for (target, mut tally) in history {
+            self.gates.watch(target, || {
+                self.jobs.range(target.id.all()).for_each(|(_, live)| tally.add(&live.job, target));
+                tally
+            });
+        }
+    }
+
+    /// Takes a job out, giving up all that it holds or has been promised. It must be put back.
+    pub(crate) fn take(&mut self, job: JobRef, now: Timestamp) -> Option<Job> {
+        self.drop_claim(job);
+        self.dequeue(job);
+        let Live { job, demand, .. } = self.jobs.remove(&job)?;
+        if let Some(run) = job.run() {
+            self.ledger.settle(&job.request, now);
+            self.book(&job, run, &demand, false);
+            self.waiting.retry_limited(Some(&job.request.owner.name));
+        }
+        self.ledger.count(&job, false);
+        self.gates.count(&job, false, now);
+        self.waiting.count_member(demand.class, false);
+        Some(job)
+    }
+
+    /// Takes out one element alone, leaving those that were folded into it.
+    pub(crate) fn take_first(&mut self, job: JobRef, now: Timestamp) -> Option<(Job, Option<Job>)> {
+        let mut job = self.take(job, now)?;
+        let rest = std::mem::take(&mut job.rest);
+        let rest = job.with_indices(rest);
+        Some((job, rest))
+    }
+
+    /// Stores a job that is new or was taken out, and lets it have what its state calls for.
+    pub(crate) fn put(&mut self, job: Job, now: Timestamp) {
+        if job.run().is_some() {
+            self.ledger.settle(&job.request, now);
+        }
+        self.outbox.store(&job);
+        self.index(job, now);
+    }
+
+    /// Changes a running job, and tells its hosts.
+    pub(crate) fn steer(&mut self, job: JobRef, now: Timestamp, change: impl FnOnce(&mut Run)) {
+        let Some(mut job) = self.take(job, now) else { return };
+        if let Phase::Running(run) = &mut job.phase {
+            change(run);
+        }
+        self.outbox.steer(job.reference);
+        self.put(job, now);
+    }
+
+    /// The part of `put` that is needed for a job that was loaded from the store.
+    pub(crate) fn index(&mut self, mut job: Job, now: Timestamp) {
+        self.gates.count(&job, true, now);
+        if matches!(job.phase, Phase::Ended(_)) {
+            return;
+        }
+        let demand = self.demand(&job.request);
+        job.request = demand.request.clone();
+        self.waiting.count_member(demand.class, true);
+        self.ledger.count(&job, true);
+        if let Some(run) = job.run() {
+            self.book(&job, run, &demand, true);
+        }
+        let (reference, is_free) = (job.reference, self.is_free_to_start(&job, &demand, now));
+        self.jobs.insert(reference, Live { job, demand, is_queued: false });
+        if is_free {
+            self.enqueue(reference);
+        }
+    }
+
+    fn book(&mut self, job: &Job, run: &Run, demand: &Demand, is_in: bool) {
+        let is_parked = run.suspension.by_job.is_some();
+        for seat in &run.seats {
+            let id = self.hosts.id_or_retired(&seat.host);
+            let slots = Amounts::slots(seat.slots.into(), job.request.exclusive);
+            self.hosts.book(
+                id,
+                if is_parked { Holding::Kept } else { Holding::Used },
+                &slots,
+                is_in,
+            );
+            self.hosts.book(id, Holding::Used, &Amounts::beside_slots(seat), is_in);
+            self.hosts.edit(id, |host| {
+                if is_in {
+                    host.jobs.insert(job.reference)
+                } else {
+                    host.jobs.remove(&job.reference)
+                };
+            });
+            if !is_in {
+                self.hosts.mark_freed(id);
+            }
+        }
+        self.hosts.pool.book(Holding::Used, &Amounts::pooled(&run.pooled), is_in);
+        self.vacancies.count(job.reference, run, is_in);
+        if let Some(queue) = demand.queue {
+            let running = &mut self.queues[queue].running;
+            if is_in {
+                running.insert(job.reference)
+            } else {
+                running.remove(&job.reference)
+            };
+        }
+    }
+
+    fn is_free_to_start(&self, job: &Job, demand: &Demand, now: Timestamp) -> bool {
+        job.phase == Phase::Waiting
+            && demand.problem.is_none()
+            && self.gates.shut(job, now).is_none()
+    }
+
+    pub(crate) fn enqueue(&mut self, job: JobRef) {
+        let Some(live) = self.jobs.get_mut(&job).filter(|live| !live.is_queued) else { return };
+        let Some(queue) = live.demand.queue else { return };
+        live.is_queued = true;
+        let class = live.demand.class;
+        let (row, offset) = match live.job.place.clone() {
+            Some(place) => {
+                (JobRow::new(&place.beside, self.demand(&place.beside.request)), place.offset)
+            }
+            None => (JobRow::new(&live.job, live.demand.clone()), 0),
+        };
+        self.waiting.arrive(queue, class, job, Entry { row, offset, key: Entry::UNSCORED });
+    }
+
+    pub(crate) fn dequeue(&mut self, job: JobRef) {
+        let Some(live) = self.jobs.get_mut(&job).filter(|live| live.is_queued) else { return };
+        live.is_queued = false;
+        live.demand
+            .queue
+            .into_iter()
+            .for_each(|queue| self.waiting.leave(queue, live.demand.class, job));
+    }
+
+    /// Lets in the jobs whose gates have opened, and takes out those whose gates have shut.
+    pub(crate) fn settle_gates(&mut self, now: Timestamp) {
+        for job in self.gates.take_stirred(now) {
+            let Some(live) = self.jobs.get(&job).filter(|_| self.vacancies.claim(job).is_none())
+            else {
+                continue;
+            };
+            match (live.is_queued, self.is_free_to_start(&live.job, &live.demand, now)) {
+                (true, false) => self.dequeue(job),
+                (false, true) => {
+                    if let Some(live) = self.jobs.get_mut(&job) {
+                        live.job.eligible_since = now;
+                        self.outbox.store(&live.job);
+                    }
+                    self.enqueue(job);
+                }
+                _ => {}
+            }
+        }
+    }
+}

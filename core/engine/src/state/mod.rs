@@ -1,0 +1,23 @@
+//! The parts of the engine's state. Each keeps its own invariants, and `jobs` keeps them in step.
+
+mod amounts;
+mod demand;
+mod gates;
+mod hosts;
+mod jobs;
+mod ledger;
+mod outbox;
+mod queue;
+mod waiting;
+
+pub(crate) use amounts::{Amounts, Books, Holding};
+pub(crate) use demand::{ClassId, Demand, GpuDemand};
+pub(crate) use gates::{Gate, Gates};
+pub(crate) use hosts::{Host, HostId, HostList, Hosts};
+pub(crate) use jobs::Live;
+pub use ledger::SlotCounts;
+pub(crate) use ledger::{Ledger, RECENT_RUNS};
+pub(crate) use outbox::Outbox;
+pub use outbox::{Order, Output};
+pub(crate) use queue::{Queue, QueueId};
+pub(crate) use waiting::{Entry, Line, Rank, Status, Waiting};

@@ -1,0 +1,89 @@
+//! What the engine has decided and not yet handed over.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capstan_model::{Attempt, Event, Job, JobRef, Name, Record, Steering, Timestamp, Usage};
+
+use super::Live;
+
+/// Something for a host's agent to do.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Order {
+    /// Take up this running job's seat on the host, and run its command if that is its first.
+    Launch(Job),
+    /// Bring an attempt into this state.
+    Steer(Attempt, Steering),
+    /// Send this signal to an attempt's processes.
+    Signal(Attempt, i32),
+    /// The controller has no more use for an attempt: kill whatever is left, and forget it.
+    Forget(Attempt),
+}
+
+/// Decisions. The orders may be sent, in this order, once the records are stored.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// What to store.
+    pub records: Vec<Record>,
+    /// What to send, and to which host. One that cannot be delivered may be dropped: the host's
+    /// next greeting brings it up to date.
+    pub orders: Vec<(Name, Order)>,
+}
+
+/// A job that changes many times between two outputs is stored, and steered, once.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    jobs: BTreeMap<JobRef, Job>,
+    records: Vec<Record>,
+    steered: BTreeSet<JobRef>,
+    launches: Vec<(Name, Attempt)>,
+    orders: Vec<(Name, Order)>,
+}
+
+impl Outbox {
+    pub(crate) fn store(&mut self, job: &Job) {
+        self.jobs.insert(job.reference, job.clone());
+    }
+
+    pub(crate) fn record(&mut self, record: Record) {
+        self.records.push(record);
+    }
+
+    pub(crate) fn event(&mut self, job: JobRef, at: Timestamp, text: String) {
+        self.record(Record::Event(Event { job, at, text }));
+    }
+
+    pub(crate) fn steer(&mut self, job: JobRef) {
+        self.steered.insert(job);
+    }
+
+    pub(crate) fn launch(&mut self, host: &Name, attempt: Attempt) {
+        self.launches.push((host.clone(), attempt));
+    }
+
+    pub(crate) fn order(&mut self, host: &Name, order: Order) {
+        self.orders.push((host.clone(), order));
+    }
+
+    /// Victims are steered before their preemptors are launched, and signals follow the launch.
+    pub(crate) fn finish(self, live: &BTreeMap<JobRef, Live>, usage: Vec<Usage>) -> Output {
+        let running =
+            |job: JobRef| live.get(&job).and_then(|Live { job, .. }| Some((job, job.run()?)));
+        let (signals, mut orders): (Vec<_>, Vec<_>) =
+            self.orders.into_iter().partition(|(_, order)| matches!(order, Order::Signal(..)));
+        for (job, run) in self.steered.into_iter().filter_map(running) {
+            let order = Order::Steer(job.attempt(), run.steering());
+            let seats = run.seats.iter().filter(|seat| !seat.vacated);
+            orders.extend(seats.map(|seat| (seat.host.clone(), order.clone())));
+        }
+        for (host, attempt) in self.launches {
+            let current = running(attempt.job).filter(|(job, _)| job.attempt() == attempt);
+            orders.extend(current.map(|(job, _)| (host, Order::Launch(job.clone()))));
+        }
+        orders.extend(signals);
+        let jobs = self.jobs.into_values().map(Record::Job);
+        Output {
+            records: jobs.chain(usage.into_iter().map(Record::Usage)).chain(self.records).collect(),
+            orders,
+        }
+    }
+}

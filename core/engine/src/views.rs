@@ -1,0 +1,268 @@
+//! The engine's state, for listings.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use capstan_config::{HostConfig, QueueConfig};
+use capstan_model::{Gpus, Hardware, Job, JobId, JobState, Load, Name, Size, Timestamp};
+
+use crate::{
+    Engine, Reason, SlotCounts,
+    state::{Holding, Host, Live},
+};
+
+/// A job that has not ended, or a run of array elements that are alike.
+#[derive(Debug, Clone)]
+pub struct JobView {
+    /// Its record.
+    pub job: Job,
+    /// Its state.
+    pub state: JobState,
+    /// Why it is not simply running.
+    pub reason: Option<Reason>,
+    /// Its requirement together with its queue's.
+    pub requirement: String,
+    /// Its run limit, or its queue's.
+    pub run_limit: Option<Duration>,
+    /// Its memory and processor time at the last report.
+    pub sampled: Option<(Size, Duration)>,
+}
+
+/// A queue.
+#[derive(Debug, Clone)]
+pub struct QueueView {
+    /// Its name.
+    pub name: Name,
+    /// Its settings; `None` if it has been removed, and is listed for the jobs that it still has.
+    pub config: Option<QueueConfig>,
+    /// The comment with which it was closed.
+    pub closed: Option<String>,
+    /// The comment with which it was made inactive.
+    pub inactive: Option<String>,
+    /// Its jobs' slots.
+    pub counts: SlotCounts,
+    /// The slots that it keeps for a wide job.
+    pub reserved: u64,
+}
+
+/// A user or a group in a queue's share tree.
+#[derive(Debug, Clone)]
+pub struct ShareView {
+    /// Its name.
+    pub name: Name,
+    /// Whether it is a user.
+    pub is_user: bool,
+    /// Its shares; `None` for a member of a joint share.
+    pub shares: Option<u32>,
+    /// What the policy makes of it.
+    pub factor: f64,
+    /// Its decayed usage.
+    pub slot_seconds: f64,
+    /// Its jobs' slots.
+    pub counts: SlotCounts,
+}
+
+/// Whether a host takes jobs, and if not, why.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostStatus {
+    /// It does.
+    Ok,
+    /// Its agent is not heard from.
+    Unavailable,
+    /// It was closed, or has left the configuration.
+    Closed,
+    /// An exclusive job has it.
+    Exclusive,
+    /// It has no free slot.
+    Full,
+    /// Its load is past one of its thresholds.
+    Busy,
+}
+
+impl HostStatus {
+    /// The name in listings.
+    pub fn name(self) -> &'static str {
+        ["ok", "unavail", "closed_Adm", "closed_Excl", "closed_Full", "closed_Busy"][self as usize]
+    }
+}
+
+/// A host.
+#[derive(Debug, Clone)]
+pub struct HostView {
+    /// Its settings.
+    pub config: HostConfig,
+    /// Whether it takes jobs.
+    pub status: HostStatus,
+    /// Why it was closed.
+    pub comment: Option<String>,
+    /// What its agent last said it has.
+    pub hardware: Option<Hardware>,
+    /// Its last reported load.
+    pub load: Option<Load>,
+    /// Its slots, if they are known.
+    pub max_slots: Option<u32>,
+    /// Its jobs' slots.
+    pub counts: SlotCounts,
+    /// Idle slots that are kept for a job.
+    pub reserved: u64,
+    /// Its memory, GPUs and site resources.
+    pub resources: Vec<ResourceView>,
+}
+
+/// How much there is of a resource, and how much of that jobs have reserved. Memory is in MB.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ResourceView {
+    /// Its name.
+    pub name: Name,
+    /// All of it.
+    pub total: f64,
+    /// The part that is taken.
+    pub used: f64,
+}
+
+fn site_resources(books: &crate::state::Books) -> impl Iterator<Item = ResourceView> {
+    books.total.resources.iter().map(|(name, total)| ResourceView {
+        name: name.clone(),
+        total: *total as f64,
+        used: books.held(Holding::Used).resource(name) as f64,
+    })
+}
+
+impl Engine {
+    /// The records of one submission's jobs that have not ended, or of all.
+    pub fn live_jobs(&self, id: Option<JobId>) -> impl Iterator<Item = &Job> {
+        self.live(id).map(|live| &live.job)
+    }
+
+    fn live(&self, id: Option<JobId>) -> impl Iterator<Item = &Live> {
+        let (first, last) = id.map_or((JobId(0), JobId(u64::MAX)), |id| (id, id));
+        self.jobs.range(*first.all().start()..=*last.all().end()).map(|(_, live)| live)
+    }
+
+    /// Those of them that are `wanted`: started ones by id, then waiting ones in their queues' order.
+    pub fn jobs(
+        &self,
+        id: Option<JobId>,
+        wanted: impl Fn(&Job) -> bool,
+        now: Timestamp,
+    ) -> Vec<JobView> {
+        let mut found: Vec<_> = self.live(id).filter(|live| wanted(&live.job)).collect();
+        found.sort_by_cached_key(|Live { job, demand, .. }| {
+            let rank = self.waiting.find(demand.class, job.reference).map(|(_, rank)| rank);
+            let tier = demand
+                .queue
+                .filter(|_| rank.is_some())
+                .map(|queue| self.queues[queue].config.priority);
+            (job.run().is_none(), Reverse(tier), rank)
+        });
+        let mut class_reasons = BTreeMap::new();
+        let view = |live @ Live { job, demand, is_queued }: &Live| JobView {
+            job: job.clone(),
+            state: if self.silent_host(job).is_some() { JobState::Unkwn } else { job.state() },
+            reason: match is_queued {
+                true => class_reasons
+                    .entry(demand.class)
+                    .or_insert_with(|| self.class_reason(demand))
+                    .clone(),
+                false => self.own_reason(live, now),
+            },
+            requirement: demand.requirement.to_string(),
+            run_limit: job.run().map_or(demand.run_limit, |run| run.limits.run),
+            sampled: self.sampled(job),
+        };
+        found.into_iter().map(view).collect()
+    }
+
+    /// The queues, the highest priority first, and then removed ones that still have jobs.
+    pub fn queues(&self) -> Vec<QueueView> {
+        let view = |name: &Name| {
+            let queue = self.known_queue(name).ok().map(|id| &self.queues[id]);
+            let kept = queue
+                .iter()
+                .flat_map(|queue| &queue.reservation)
+                .flat_map(|reservation| &reservation.held);
+            QueueView {
+                name: name.clone(),
+                config: queue.map(|queue| queue.config.clone()),
+                closed: queue.map_or(Some("removed from the configuration".into()), |queue| {
+                    queue.closed.clone()
+                }),
+                inactive: queue.map_or(Some(String::new()), |queue| queue.inactive.clone()),
+                counts: self.ledger.queue_counts(name),
+                reserved: kept.map(|(_, amounts)| amounts.slots).sum(),
+            }
+        };
+        let mut views: Vec<_> = self.queues.iter().map(|queue| view(&queue.config.name)).collect();
+        views.sort_by_key(|view| Reverse(view.config.as_ref().map(|config| config.priority)));
+        let removed =
+            self.ledger.queue_names().filter(|name| self.config.queue(name).is_none()).map(view);
+        views.extend(removed.filter(|view| view.counts != SlotCounts::default()));
+        views
+    }
+
+    /// The hosts in the order of the configuration, and then removed ones that still have jobs.
+    pub fn hosts(&self) -> Vec<HostView> {
+        let listed = self
+            .hosts
+            .iter()
+            .map(|(_, host)| host)
+            .filter(|host| !host.is_retired || !host.jobs.is_empty());
+        listed.map(|host| self.host_view(host)).collect()
+    }
+
+    /// The cluster-wide resources.
+    pub fn pools(&self) -> Vec<ResourceView> {
+        site_resources(&self.hosts.pool).collect()
+    }
+
+    /// Whether any job has processes on a host that is up.
+    pub fn has_reachable_jobs(&self) -> bool {
+        self.hosts.iter().any(|(_, host)| host.is_up() && !host.jobs.is_empty())
+    }
+
+    fn host_view(&self, host: &Host) -> HostView {
+        let mut counts = SlotCounts::default();
+        for job in host.jobs.iter().filter_map(|job| Some(&self.jobs.get(job)?.job)) {
+            let seats = job.run().into_iter().flat_map(|run| &run.seats);
+            seats
+                .filter(|seat| seat.host == *host.name())
+                .for_each(|seat| counts.count(job, seat.slots, true));
+        }
+        let (books, used) = (&host.books, host.books.held(Holding::Used));
+        let is_busy =
+            |load: &Load| host.config.thresholds.iter().any(|bound| bound.closes(load).is_some());
+        let gpus = |parts: &[u64]| Gpus(parts.iter().sum()).as_f64();
+        let built_in = [
+            ResourceView {
+                name: "mem".into(),
+                total: Size(books.total.memory).as_mb(),
+                used: Size(used.memory).as_mb(),
+            },
+            ResourceView {
+                name: "gpu".into(),
+                total: gpus(&books.total.gpus),
+                used: gpus(&used.gpus),
+            },
+        ];
+        HostView {
+            config: host.config.clone(),
+            status: match () {
+                () if !host.is_up() => HostStatus::Unavailable,
+                () if !host.takes_jobs() => HostStatus::Closed,
+                () if used.exclusive_jobs > 0 => HostStatus::Exclusive,
+                () if books.free().slots == 0 => HostStatus::Full,
+                () if host.link.load.as_ref().is_some_and(is_busy) => HostStatus::Busy,
+                () => HostStatus::Ok,
+            },
+            comment: host
+                .closed
+                .clone()
+                .or(host.is_retired.then(|| "removed from the configuration".into())),
+            hardware: host.hardware.clone(),
+            load: host.link.load.filter(|_| host.is_up()),
+            max_slots: host.max_slots(),
+            counts,
+            reserved: books.left(Holding::Used).slots - books.free().slots,
+            resources: built_in.into_iter().chain(site_resources(books)).collect(),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! How a job ends.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Run, StopCause};
+use crate::{Name, Size, Timestamp, format_duration};
+
+/// How a job's first process ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// It exited with this code.
+    Code(i32),
+    /// This signal ended it.
+    Signal(i32),
+}
+
+impl Exit {
+    /// The status as a shell gives it: 128 plus the number for a signal.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+/// What ended a job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EndCause {
+    /// Its command came to its own end.
+    Finished,
+    /// The controller ended it.
+    Stopped(StopCause),
+    /// It reached this run limit.
+    RunLimit(Duration),
+    /// It reached this memory limit.
+    MemoryLimit(Size),
+    /// Its command could not be started, for this reason.
+    NotStarted(String),
+    /// Its `-E` command failed with this status.
+    PreExecFailed(i32),
+    /// Its host could not start it, for this reason, and through no fault of the job's.
+    HostFailed(String),
+    /// This host's supervisor went away, and took the job's fate with it.
+    Lost(Name),
+}
+
+/// What a job consumed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResourceUse {
+    /// Processor time.
+    pub cpu: Duration,
+    /// The most memory it had at once.
+    pub peak_memory: Size,
+}
+
+/// An agent's account of an attempt whose last process is gone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Outcome {
+    /// How the first process ended, if there was one.
+    pub exit: Option<Exit>,
+    /// What the agent knows of the cause; `None` if it ended the job on the controller's order.
+    pub cause: Option<EndCause>,
+    /// What the attempt consumed.
+    pub used: ResourceUse,
+    /// How long ago it ended; the controller may have been down since.
+    pub ago: Duration,
+}
+
+impl Outcome {
+    /// That of an attempt of which nothing is known but why it is over.
+    pub fn of(cause: EndCause) -> Self {
+        Self { exit: None, cause: Some(cause), used: ResourceUse::default(), ago: Duration::ZERO }
+    }
+}
+
+/// The last word on a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    /// When it ended.
+    pub at: Timestamp,
+    /// The run that it ended in, if it was running.
+    pub run: Option<Run>,
+    /// How its first process ended, if that is known.
+    pub exit: Option<Exit>,
+    /// What ended it.
+    pub cause: EndCause,
+    /// What it consumed.
+    pub used: ResourceUse,
+}
+
+impl End {
+    /// Whether the job ran to its own end and exited with 0.
+    pub fn is_success(&self) -> bool {
+        self.cause == EndCause::Finished && self.exit == Some(Exit::Code(0))
+    }
+}
+
+/// Why the job ended, for its owner.
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.cause, self.exit) {
+            (EndCause::Finished, Some(Exit::Code(0))) => write!(f, "Done successfully"),
+            (EndCause::Finished, Some(Exit::Code(code))) => {
+                write!(f, "Exited with exit code {code}")
+            }
+            (EndCause::Finished, Some(Exit::Signal(signal))) => {
+                write!(f, "Exited by signal {signal}")
+            }
+            (EndCause::Finished, None) => write!(f, "Exited"),
+            (EndCause::Stopped(cause), _) => cause.fmt(f),
+            (EndCause::RunLimit(limit), _) => {
+                write!(f, "Killed at its run limit of {}", format_duration(*limit))
+            }
+            (EndCause::MemoryLimit(limit), _) => write!(f, "Killed at its memory limit of {limit}"),
+            (EndCause::NotStarted(why), _) => write!(f, "Could not start: {why}"),
+            (EndCause::PreExecFailed(code), _) => {
+                write!(f, "Its pre-execution command failed with exit code {code}")
+            }
+            (EndCause::HostFailed(why), _) => write!(f, "Its host could not start it: {why}"),
+            (EndCause::Lost(host), _) => {
+                write!(f, "Lost: host {host} or its job supervisor failed while the job ran")
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! A job: what was asked for, and how far it has come.
+
+mod end;
+mod run;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+pub use end::{End, EndCause, Exit, Outcome, ResourceUse};
+pub use run::{Limits, Run, Sample, Seat, Steering, StopCause, Suspension};
+
+use crate::{
+    Attempt, Dependency, Indices, JobRef, JobSelector, Name, Requirement, Size, Timestamp,
+};
+
+/// Who submitted a job, as the kernel named them.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Owner {
+    /// The login name, or the uid in digits if it has none.
+    pub name: Name,
+    /// The user id.
+    pub uid: u32,
+    /// The primary group id at submission.
+    pub gid: u32,
+}
+
+/// Everything that decides whether and where a job can start. Jobs with equal requests form a
+/// class, share one copy of this, and are ruled out together.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Request {
+    /// Its queue.
+    pub queue: Name,
+    /// Its owner.
+    pub owner: Owner,
+    /// Its project.
+    pub project: Name,
+    /// How many slots it takes.
+    pub slots: u32,
+    /// Its own `-R`, without the queue's.
+    pub requirement: Requirement,
+    /// Its own run limit, without the queue's.
+    pub run_limit: Option<Duration>,
+    /// Its `-m` list of hosts, as written; empty for all of the queue's.
+    pub hosts: Vec<Name>,
+    /// Whether it must have its hosts to itself.
+    pub exclusive: bool,
+}
+
+/// The rest of a submission, less its [`Payload`](crate::Payload).
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobSpec {
+    /// Its name in listings.
+    pub name: String,
+    /// When it was submitted.
+    pub submitted: Timestamp,
+    /// The host it was submitted from.
+    pub from_host: Name,
+    /// The memory that the kernel allows it on a host.
+    pub memory_limit: Option<Size>,
+    /// Free-form values for policies to read.
+    pub labels: BTreeMap<Name, Name>,
+    /// The earliest that it may start.
+    pub begin: Option<Timestamp>,
+    /// What other jobs must do before its first start.
+    pub after: Option<Dependency>,
+    /// The most elements of its array that may run at once.
+    pub array_limit: Option<u32>,
+    /// Whether it runs again if its host fails; `None` leaves that to the queue.
+    pub rerunnable: Option<bool>,
+    /// Whether it is tied to its submitter's terminal, and so can run only once.
+    pub interactive: bool,
+}
+
+/// A job and its present state.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    /// Which job it is.
+    pub reference: JobRef,
+    /// Later elements of its array that are in just the same state. They stay folded into this
+    /// one until something sets them apart, so an array costs what its running elements cost.
+    pub rest: Indices,
+    /// What it needs.
+    pub request: Arc<Request>,
+    /// What else was said of it.
+    pub spec: Arc<JobSpec>,
+    /// How often it has been started.
+    pub attempts: u32,
+    /// When it last became free to start.
+    pub eligible_since: Timestamp,
+    /// Where `ctop` or `cbot` put it.
+    pub place: Option<Box<Place>>,
+    /// How far it has come.
+    pub phase: Phase,
+}
+
+/// A place in a queue, beside another job. The moved job is scored as that job would be, so the
+/// place holds under any policy, and after the other job has gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// The other job, as it was.
+    pub beside: Job,
+    /// Below 0 to stand before it, above 0 to stand after it.
+    pub offset: i64,
+}
+
+impl Job {
+    /// Its latest attempt.
+    pub fn attempt(&self) -> Attempt {
+        Attempt { job: self.reference, number: self.attempts }
+    }
+
+    /// How many jobs this stands for.
+    pub fn count(&self) -> u64 {
+        1 + self.rest.len()
+    }
+
+    /// Each job that this stands for.
+    pub fn references(&self) -> impl Iterator<Item = JobRef> {
+        let element = |index| JobRef { id: self.reference.id, index: Some(index) };
+        std::iter::once(self.reference).chain(self.rest.iter().map(element))
+    }
+
+    /// Whether it is `target`, stands for it, or is an element of it.
+    pub fn covers(&self, target: JobRef) -> bool {
+        let has = |index| self.reference.index == Some(index) || self.rest.contains(index);
+        self.reference.id == target.id && target.index.is_none_or(has)
+    }
+
+    /// The same job, standing for these elements instead; `None` if there are none.
+    pub fn with_indices(&self, mut indices: Indices) -> Option<Self> {
+        let reference = JobRef { id: self.reference.id, index: Some(indices.pop_first()?) };
+        Some(Self { reference, rest: indices, ..self.clone() })
+    }
+
+    /// The part of it that `selector` names, if any, and the elements that are left over.
+    pub fn selected(&self, selector: &JobSelector) -> Option<(Self, Option<Self>)> {
+        let Some(indices) = &selector.indices else { return Some((self.clone(), None)) };
+        let own = std::iter::once(self.reference.index?).chain(self.rest.iter());
+        let (inside, outside): (Vec<_>, Vec<_>) = own.partition(|index| indices.contains(*index));
+        Some((self.with_indices(inside.into())?, self.with_indices(outside.into())))
+    }
+
+    /// Ends a job that is not running.
+    pub fn end_unstarted(&mut self, cause: EndCause, at: Timestamp) {
+        let end = End { at, run: None, exit: None, cause, used: ResourceUse::default() };
+        self.phase = Phase::Ended(Box::new(end));
+    }
+
+    /// Its run, while it has one.
+    pub fn run(&self) -> Option<&Run> {
+        match &self.phase {
+            Phase::Running(run) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// Its state in listings, assuming that its host is heard from.
+    pub fn state(&self) -> JobState {
+        match &self.phase {
+            Phase::Held => JobState::Psusp,
+            Phase::Waiting => JobState::Pend,
+            Phase::Running(run) if run.suspension.by_user => JobState::Ususp,
+            Phase::Running(run) if run.suspension.is_any() => JobState::Ssusp,
+            Phase::Running(_) => JobState::Run,
+            Phase::Ended(end) if end.is_success() => JobState::Done,
+            Phase::Ended(_) => JobState::Exit,
+        }
+    }
+}
+
+/// The stages of a job's life.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Kept back until someone releases it.
+    Held,
+    /// Free to start.
+    Waiting,
+    /// Holding resources, from dispatch until its last process is gone.
+    Running(Box<Run>),
+    /// Over.
+    Ended(Box<End>),
+}
+
+/// A job's state under LSF's names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobState {
+    /// Waiting.
+    Pend,
+    /// Held.
+    Psusp,
+    /// Running.
+    Run,
+    /// Suspended by a person.
+    Ususp,
+    /// Suspended by the scheduler.
+    Ssusp,
+    /// Ended well.
+    Done,
+    /// Ended any other way.
+    Exit,
+    /// On a host that has gone silent.
+    Unkwn,
+}
+
+impl JobState {
+    /// The name in listings.
+    pub fn name(self) -> &'static str {
+        ["PEND", "PSUSP", "RUN", "USUSP", "SSUSP", "DONE", "EXIT", "UNKWN"][self as usize]
+    }
+}
