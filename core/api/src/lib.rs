@@ -1,1 +1,47 @@
-//! x
+//! The gRPC API, and the ways to reach it: a cluster's directory, its socket, and mutual TLS.
+
+mod convert;
+mod dir;
+pub mod peer;
+pub mod socket;
+pub mod tls;
+mod window;
+
+use std::time::{Duration, SystemTime};
+
+use capstan_model::Timestamp;
+
+pub use convert::{from_seconds, millis};
+pub use dir::{ClusterDir, write_private};
+pub use window::Window;
+
+/// The messages and services of `proto/`.
+#[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]
+pub mod v1 {
+    tonic::include_proto!("capstan.v1");
+}
+
+/// The largest message that either side reads.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// The wall clock.
+pub fn now() -> Timestamp {
+    Timestamp(millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)))
+}
+
+/// This machine's name.
+pub fn host_name() -> String {
+    nix::unistd::gethostname()
+        .map_or("localhost".into(), |name| name.to_string_lossy().into_owned())
+}
+
+/// An error with its causes, which for a connection say more than the error itself.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let text = |error: &(dyn std::error::Error + 'static)| {
+        error
+            .downcast_ref::<tonic::Status>()
+            .map_or(error.to_string(), |status| status.message().into())
+    };
+    chain.last().map(text).unwrap_or_default()
+}

@@ -103,7 +103,6 @@ impl Engine {
         };
         let mut next = Self::new(config, policies, saved, now);
         next.hosts.inherit(&self.hosts);
-        next.refresher.succeed(&self.refresher);
         for queue in &mut next.queues {
             let old = self.queues.iter().find(|old| old.config.name == queue.config.name);
             old.into_iter().for_each(|old| queue.inherit(old));

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use capstan_config::{HostConfig, QueueConfig};
-use capstan_model::{Gpus, Hardware, Job, JobId, JobState, Load, Name, Size, Timestamp};
+use capstan_model::{Gpus, Hardware, Job, JobId, JobRef, JobState, Load, Name, Size, Timestamp};
 
 use crate::{
     Engine, Reason, SlotCounts,
@@ -19,8 +19,8 @@ pub struct JobView {
     pub state: JobState,
     /// Why it is not simply running.
     pub reason: Option<Reason>,
-    /// Its requirement together with its queue's.
-    pub requirement: String,
+    /// Its requirement together with its queue's, until it has ended.
+    pub requirement: Option<String>,
     /// Its run limit, or its queue's.
     pub run_limit: Option<Duration>,
     /// Its memory and processor time at the last report.
@@ -90,6 +90,8 @@ impl HostStatus {
 pub struct HostView {
     /// Its settings.
     pub config: HostConfig,
+    /// Whether it has left the configuration, and is listed for the jobs that it still has.
+    pub is_retired: bool,
     /// Whether it takes jobs.
     pub status: HostStatus,
     /// Why it was closed.
@@ -165,7 +167,7 @@ impl Engine {
                     .clone(),
                 false => self.own_reason(live, now),
             },
-            requirement: demand.requirement.to_string(),
+            requirement: Some(demand.requirement.to_string()),
             run_limit: job.run().map_or(demand.run_limit, |run| run.limits.run),
             sampled: self.sampled(job),
         };
@@ -214,6 +216,21 @@ impl Engine {
         site_resources(&self.hosts.pool).collect()
     }
 
+    /// The supervisor of a host that is up.
+    pub fn supervisor(&self, host: &str) -> Option<u64> {
+        self.hosts.named(host).filter(|host| host.is_up())?.link.supervisor
+    }
+
+    /// The settings and number of GPUs of a host that is configured, or kept for its running jobs.
+    pub fn host(&self, name: &str) -> Option<(&HostConfig, u32)> {
+        self.hosts.named(name).map(|host| (&host.config, host.gpus().unwrap_or(0)))
+    }
+
+    /// The record of a job that has not ended, unless it is folded into another.
+    pub fn job(&self, job: JobRef) -> Option<&Job> {
+        self.jobs.get(&job).map(|live| &live.job)
+    }
+
     /// Whether any job has processes on a host that is up.
     pub fn has_reachable_jobs(&self) -> bool {
         self.hosts.iter().any(|(_, host)| host.is_up() && !host.jobs.is_empty())
@@ -245,6 +262,7 @@ impl Engine {
         ];
         HostView {
             config: host.config.clone(),
+            is_retired: host.is_retired,
             status: match () {
                 () if !host.is_up() => HostStatus::Unavailable,
                 () if !host.takes_jobs() => HostStatus::Closed,

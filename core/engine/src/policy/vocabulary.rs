@@ -11,6 +11,12 @@ pub struct Needs<K: Kind> {
     pub(crate) facts: Vec<Fact>,
 }
 
+impl<K: Kind> Default for Needs<K> {
+    fn default() -> Self {
+        Self { columns: Vec::new(), facts: Vec::new() }
+    }
+}
+
 impl<K: Kind> Needs<K> {
     /// Gathering is the engine's work and outside the policy's deadline, so it has a bound too.
     const MAX_NAMES: usize = 256;

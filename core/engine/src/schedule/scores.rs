@@ -78,23 +78,19 @@ impl Generation {
 pub(crate) struct Refresher {
     /// `None` while one is under way.
     alarm: Option<Alarm>,
-    /// Counts configurations, so that a refresh begun under an earlier one is not installed.
-    serial: u64,
+    /// Marks this engine's refreshes, so that one begun by an engine that it replaced is not installed.
+    origin: Arc<()>,
 }
 
 impl Refresher {
     pub(crate) fn new(now: Timestamp, interval: Duration) -> Self {
-        Self { alarm: Some(Alarm::after(now, interval)), serial: 0 }
-    }
-
-    pub(crate) fn succeed(&mut self, old: &Self) {
-        self.serial = old.serial + 1;
+        Self { alarm: Some(Alarm::after(now, interval)), origin: Arc::default() }
     }
 }
 
 /// The work of building the next generation. It shares nothing that changes with the engine.
 pub struct Refresh {
-    serial: u64,
+    origin: Arc<()>,
     now: Timestamp,
     parts: Vec<Part>,
 }
@@ -109,7 +105,7 @@ struct Part {
 
 /// The next generation, for [`Engine::install`].
 pub struct Refreshed {
-    serial: u64,
+    origin: Arc<()>,
     generations: Vec<(QueueId, Generation)>,
     lines: Vec<(ClassId, Line)>,
 }
@@ -128,7 +124,7 @@ impl Refresh {
     /// Puts the jobs in order. A queue that [`Self::score`] could not finish keeps its generation.
     pub fn sort(self) -> Refreshed {
         let mut refreshed =
-            Refreshed { serial: self.serial, generations: Vec::new(), lines: Vec::new() };
+            Refreshed { origin: self.origin, generations: Vec::new(), lines: Vec::new() };
         for Part { queue, generation, lines, keys, .. } in self.parts {
             if keys.len() < lines.iter().map(|(_, line)| line.entries.len()).sum() {
                 continue;
@@ -221,12 +217,12 @@ impl Engine {
         }
         self.refresher.alarm = None;
         self.waiting.open_journal();
-        Some(Refresh { serial: self.refresher.serial, now, parts })
+        Some(Refresh { origin: self.refresher.origin.clone(), now, parts })
     }
 
     /// Puts a generation in force. Gives back the old order, which may be slow to drop.
     pub fn install(&mut self, refreshed: Refreshed, now: Timestamp) -> impl Send + use<> {
-        if refreshed.serial != self.refresher.serial || self.refresher.alarm.is_some() {
+        if !Arc::ptr_eq(&refreshed.origin, &self.refresher.origin) {
             return Vec::new();
         }
         self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));

@@ -111,6 +111,13 @@ impl Job {
         Attempt { job: self.reference, number: self.attempts }
     }
 
+    /// Its name, with its index if it has one.
+    pub fn display_name(&self) -> String {
+        self.reference
+            .index
+            .map_or(self.spec.name.clone(), |index| format!("{}[{index}]", self.spec.name))
+    }
+
     /// How many jobs this stands for.
     pub fn count(&self) -> u64 {
         1 + self.rest.len()
@@ -154,6 +161,16 @@ impl Job {
             Phase::Running(run) => Some(run),
             _ => None,
         }
+    }
+
+    /// Its run, or the one that it ended in.
+    pub fn latest_run(&self) -> Option<&Run> {
+        self.run().or_else(|| self.end()?.run.as_ref())
+    }
+
+    /// How it ended, if it has.
+    pub fn end(&self) -> Option<&End> {
+        if let Phase::Ended(end) = &self.phase { Some(end) } else { None }
     }
 
     /// Its state in listings, assuming that its host is heard from.

@@ -1,0 +1,84 @@
+//! Where things are in a cluster's directory.
+
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+/// The directory of a controller or an agent: `DIR`, or `$CB_ENVDIR`.
+#[derive(Debug, Clone)]
+pub struct ClusterDir(PathBuf);
+
+impl ClusterDir {
+    /// The variable that leads commands to a cluster.
+    pub const VARIABLE: &str = "CB_ENVDIR";
+
+    /// `given`, else `$CB_ENVDIR`, else `~/.local/state/capstan`.
+    pub fn find(given: Option<PathBuf>) -> io::Result<Self> {
+        let from_environment =
+            || std::env::var_os(Self::VARIABLE).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        let at_home = || Some(std::env::home_dir()?.join(".local/state/capstan"));
+        let dir = given.or_else(from_environment).or_else(at_home);
+        let dir =
+            dir.ok_or_else(|| io::Error::other("there is no home directory; set CB_ENVDIR"))?;
+        std::path::absolute(dir).map(Self)
+    }
+
+    /// Makes it, or one of the directories in it, so that every user can enter.
+    pub fn make_public(dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(dir)?;
+        let mode = fs::metadata(dir)?.permissions().mode();
+        if mode & 0o011 == 0o011 {
+            Ok(())
+        } else {
+            fs::set_permissions(dir, PermissionsExt::from_mode(mode | 0o055))
+        }
+    }
+
+    /// The directory itself.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> PathBuf {
+        self.0.join("cb.yaml")
+    }
+
+    /// A link for every command.
+    pub fn bin(&self) -> PathBuf {
+        self.0.join("bin")
+    }
+
+    /// The socket that commands speak to: the controller's, or a joined agent's.
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("capstan.sock")
+    }
+
+    /// The controller's private state.
+    pub fn state(&self) -> PathBuf {
+        self.0.join("state")
+    }
+
+    /// The key and certificate of a host that has joined a controller elsewhere.
+    pub fn credentials(&self) -> PathBuf {
+        self.0.join("credentials")
+    }
+
+    /// The parent of every agent's own directory.
+    pub fn agents(&self) -> PathBuf {
+        self.0.join("agents")
+    }
+}
+
+/// Replaces a file, durably and all at once, with one that only its owner can read.
+pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let dir = path.parent().unwrap_or(Path::new("."));
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    fs::File::open(dir)?.sync_all()
+}

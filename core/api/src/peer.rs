@@ -1,0 +1,69 @@
+//! Who is at the other end of a request. It never comes from a message.
+
+use capstan_model::Owner;
+use nix::unistd::{Uid, User};
+use tonic::{
+    Request, Status,
+    metadata::{BinaryMetadataValue, MetadataMap},
+    transport::server::UdsConnectInfo,
+};
+
+/// The header in which an agent names the user whose call it relays: `uid:gid:name`.
+const VOUCHER: &str = "capstan-caller-bin";
+
+/// The other end of a connection.
+#[derive(Debug, Clone)]
+pub enum Peer {
+    /// A process on this machine, as the kernel names it.
+    Local(Owner),
+    /// The holder of a certificate that the cluster's authority signed.
+    Remote {
+        /// The certificate's, by which the controller knows what it is good for.
+        fingerprint: String,
+        /// The user whom the holder vouches for.
+        user: Option<Owner>,
+    },
+}
+
+impl Peer {
+    /// The peer of a request.
+    pub fn of<T>(request: &Request<T>) -> impl Future<Output = Result<Self, Status>> + use<T> {
+        let local =
+            request.extensions().get::<UdsConnectInfo>().and_then(|socket| socket.peer_cred);
+        let fingerprint =
+            request.peer_certs().and_then(|chain| Some(crate::tls::fingerprint(chain.first()?)));
+        let remote = fingerprint
+            .map(|fingerprint| Self::Remote { fingerprint, user: vouched(request.metadata()) });
+        async move {
+            match local {
+                Some(process) => Ok(Self::Local(user(process.uid(), process.gid()).await)),
+                None => remote.ok_or_else(|| Status::unauthenticated("the caller is unknown")),
+            }
+        }
+    }
+}
+
+/// The user with these ids. Looking up a name may wait on a directory server.
+pub async fn user(uid: u32, gid: u32) -> Owner {
+    let found = tokio::task::spawn_blocking(move || User::from_uid(Uid::from_raw(uid))).await;
+    let name = found.ok().and_then(Result::ok).flatten().map_or(uid.to_string(), |user| user.name);
+    Owner { name: name.into(), uid, gid }
+}
+
+/// Names the caller of a relayed request, in place of anything that the caller said.
+pub fn vouch(metadata: &mut MetadataMap, Owner { name, uid, gid }: &Owner) {
+    metadata.insert_bin(
+        VOUCHER,
+        BinaryMetadataValue::from_bytes(format!("{uid}:{gid}:{name}").as_bytes()),
+    );
+}
+
+fn vouched(metadata: &MetadataMap) -> Option<Owner> {
+    let voucher = metadata.get_bin(VOUCHER)?.to_bytes().ok()?;
+    let mut parts = str::from_utf8(&voucher).ok()?.splitn(3, ':');
+    Some(Owner {
+        uid: parts.next()?.parse().ok()?,
+        gid: parts.next()?.parse().ok()?,
+        name: parts.next()?.into(),
+    })
+}

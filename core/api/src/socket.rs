@@ -1,0 +1,64 @@
+//! Unix sockets, at paths of any length.
+
+use std::{
+    fs, io,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{OpenOptionsExt, PermissionsExt},
+            net::{UnixListener, UnixStream},
+        },
+    },
+    path::{Path, PathBuf},
+};
+
+use hyper_util::rt::TokioIo;
+use tonic::transport::{Channel, Endpoint};
+
+/// A socket's address holds only about a hundred bytes.
+const MAX_ADDRESS_BYTES: usize = 100;
+
+fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match path.parent().zip(path.file_name()) {
+        Some((dir, name)) if path.as_os_str().len() > MAX_ADDRESS_BYTES => {
+            let dir = fs::File::options().read(true).custom_flags(nix::libc::O_PATH).open(dir)?;
+            open(&Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+        }
+        _ => open(path),
+    }
+}
+
+/// Listens at `path`, in place of whatever did. The caller holds the lock that makes it theirs.
+pub fn listen(path: &Path, mode: u32) -> io::Result<UnixListener> {
+    fs::remove_file(path).or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+    })?;
+    let listener = by_short_path(path, |path| UnixListener::bind(path))?;
+    fs::set_permissions(path, PermissionsExt::from_mode(mode))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Connects to the socket at `path`, for use with tokio.
+pub fn connect(path: &Path) -> io::Result<tokio::net::UnixStream> {
+    let stream = by_short_path(path, |path| UnixStream::connect(path))?;
+    stream.set_nonblocking(true)?;
+    tokio::net::UnixStream::from_std(stream)
+}
+
+/// A gRPC channel to the socket at `path`. It connects when it is used, and again after a failure.
+pub fn channel(path: PathBuf) -> Channel {
+    let connector =
+        tower::service_fn(move |_| std::future::ready(connect(&path).map(TokioIo::new)));
+    Endpoint::from_static("http://capstan").connect_with_connector_lazy(connector)
+}
+
+#[tokio::test]
+async fn a_socket_may_lie_deeper_than_an_address_can_say() {
+    let top = tempfile::tempdir().unwrap();
+    let dir = top.path().join("d".repeat(200));
+    fs::create_dir(&dir).unwrap();
+    let listener = listen(&dir.join("s"), 0o600).unwrap();
+    connect(&dir.join("s")).unwrap();
+    assert!(listener.accept().is_ok());
+}

@@ -1,0 +1,180 @@
+//! All that an instance can reach, and the bounds that it runs within.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use capstan_model::{Name, Size, format_duration};
+use nix::time::ClockId;
+use wasmtime::{
+    Config, Engine, ResourceLimiter, Result, Store, UpdateDeadline, bail,
+    component::{Linker, Resource, ResourceTable, WasmStr},
+    format_err,
+};
+use wasmtime_wasi::{
+    Deterministic, HostMonotonicClock, HostWallClock, WasiCtx, WasiCtxView, WasiView,
+    p2::DynPollable,
+};
+
+use crate::{Monitor, contract};
+
+/// How often a running guest is made to look at its deadline.
+const EPOCH: Duration = Duration::from_millis(20);
+/// The most that the host copies out of a guest for one call.
+const MAX_ANSWER_BYTES: usize = 32 << 20;
+const MAX_RANDOM_BYTES: u64 = 1 << 16;
+const MAX_INSTANCES: usize = 256;
+
+/// What one instance may use.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    /// Processor time, for one call.
+    pub(crate) time: Duration,
+    pub(crate) memory: Size,
+}
+
+/// The state beside one instance.
+pub(crate) struct Guest {
+    wasi: WasiCtx,
+    resources: ResourceTable,
+    monitor: Arc<Monitor>,
+    memory_limit: Size,
+    memory_used: u64,
+    /// The processor time at which the present call began, and how much it may take.
+    deadline: (Duration, Duration),
+    /// The strings of the present call.
+    pub(crate) symbols: Option<Arc<Vec<Name>>>,
+}
+
+/// The time that this thread has spent on a processor. A busy machine adds nothing to it.
+pub(crate) fn thread_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+}
+
+struct StoppedClock;
+
+impl HostWallClock for StoppedClock {
+    fn resolution(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+}
+
+impl HostMonotonicClock for StoppedClock {
+    fn resolution(&self) -> u64 {
+        1
+    }
+
+    /// Not 0, which some runtimes take for a broken clock.
+    fn now(&self) -> u64 {
+        1
+    }
+}
+
+impl Guest {
+    pub(crate) fn store(engine: &Engine, bounds: Bounds, monitor: Arc<Monitor>) -> Store<Self> {
+        let fixed_bytes = || Deterministic::new((1..=251).collect());
+        let mut wasi = WasiCtx::builder();
+        wasi.wall_clock(StoppedClock)
+            .monotonic_clock(StoppedClock)
+            .allow_tcp(false)
+            .allow_udp(false);
+        wasi.secure_random(fixed_bytes()).insecure_random(fixed_bytes()).insecure_random_seed(1);
+        let guest = Self {
+            wasi: wasi.max_random_size(MAX_RANDOM_BYTES).build(),
+            resources: ResourceTable::new(),
+            monitor,
+            memory_limit: bounds.memory,
+            memory_used: 0,
+            deadline: Default::default(),
+            symbols: None,
+        };
+        let mut store = Store::new(engine, guest);
+        store.limiter(|guest| guest);
+        store.set_hostcall_fuel(MAX_ANSWER_BYTES);
+        store.epoch_deadline_callback(|store| match store.data().deadline {
+            (began, allowed) if thread_time().saturating_sub(began) <= allowed => {
+                Ok(UpdateDeadline::Continue(1))
+            }
+            (_, allowed) => bail!("it ran past its deadline of {}", format_duration(allowed)),
+        });
+        store
+    }
+
+    /// Starts the clock of a call.
+    pub(crate) fn allow(store: &mut Store<Self>, time: Duration) {
+        store.data_mut().deadline = (thread_time(), time);
+        store.set_epoch_deadline(1);
+    }
+
+    /// A component may have many memories and tables, so the cap is on their sum.
+    fn grow(&mut self, bytes: usize) -> Result<bool> {
+        self.memory_used = self.memory_used.saturating_add(bytes as u64);
+        if self.memory_used > self.memory_limit.0 {
+            bail!("it went over its memory limit of {}", self.memory_limit);
+        }
+        Ok(true)
+    }
+}
+
+impl ResourceLimiter for Guest {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
+        self.grow(desired - current)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
+        self.grow((desired - current).saturating_mul(size_of::<usize>()))
+    }
+
+    fn instances(&self) -> usize {
+        MAX_INSTANCES
+    }
+
+    fn memories(&self) -> usize {
+        MAX_INSTANCES
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.resources }
+    }
+}
+
+/// A runtime, with everything that a guest may import.
+pub(crate) fn linker() -> Result<Linker<Guest>> {
+    let engine = Engine::new(Config::new().epoch_interruption(true))?;
+    let ticking = engine.weak();
+    thread::Builder::new().name("epoch".into()).spawn(move || {
+        while ticking.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+            thread::sleep(EPOCH);
+        }
+    })?;
+
+    let mut linker = Linker::<Guest>::new(&engine);
+    wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
+    // A sleeping guest is in host code, where no deadline reaches it.
+    let mut clock = linker.allow_shadowing(true).instance("wasi:clocks/monotonic-clock@0.2.12")?;
+    clock.func_wrap("now", |_, ()| Ok((HostMonotonicClock::now(&StoppedClock),)))?;
+    clock.func_wrap("resolution", |_, ()| Ok((HostMonotonicClock::resolution(&StoppedClock),)))?;
+    for name in ["subscribe-duration", "subscribe-instant"] {
+        clock.func_wrap(name, |_, (_,): (u64,)| -> Result<(Resource<DynPollable>,)> {
+            bail!("it tried to sleep")
+        })?;
+    }
+
+    let mut host = linker.instance(&format!("{}/host@{}", contract::PACKAGE, contract::VERSION))?;
+    host.func_wrap("text", |store, (symbol,): (u32,)| {
+        let Some(index) = (symbol as usize).checked_sub(1) else { return Ok((String::new(),)) };
+        let text = store.data().symbols.as_ref().and_then(|symbols| symbols.get(index));
+        Ok((text
+            .ok_or_else(|| format_err!("it looked up symbol {symbol}, which it was never given"))?
+            .to_string(),))
+    })?;
+    host.func_wrap("log", |store, (line,): (WasmStr,)| {
+        store.data().monitor.log(&line.to_str(&store)?);
+        Ok(())
+    })?;
+    Ok(linker)
+}

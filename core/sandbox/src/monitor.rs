@@ -1,0 +1,208 @@
+//! One policy's record of calls and faults, which all its instances share.
+
+use std::{
+    fmt,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use capstan_config::PolicyChoice;
+use capstan_model::{Alarm, Name, PolicyKind, Timestamp, format_duration, names::printable};
+
+/// So many faults bench a policy, unless it gives answers for `PARDON` in between.
+const STRIKES: u32 = 3;
+const PARDON: Duration = Duration::from_secs(60);
+/// The first spell on the bench. Each further fault doubles it.
+const FIRST_BENCH: Duration = Duration::from_secs(5);
+const LONGEST_BENCH: Duration = Duration::from_secs(600);
+
+const FEWEST_ROWS: usize = 16;
+/// Beyond this a batch no longer fits in the processor's cache, and gains nothing.
+const MOST_ROWS: usize = 4096;
+const MAX_LINE_CHARS: usize = 400;
+const LINES_PER_MINUTE: u32 = 20;
+
+/// How a policy has fared since it was loaded.
+#[derive(Debug, Clone, Default)]
+pub struct Health {
+    /// Calls made.
+    pub calls: u64,
+    /// Rows in those calls.
+    pub rows: u64,
+    /// Processor time in those calls.
+    pub time: Duration,
+    /// Calls that failed.
+    pub faults: u64,
+    /// When the latest did, and how.
+    pub last_fault: Option<(Timestamp, String)>,
+    /// Whether it could not be loaded at all.
+    pub is_broken: bool,
+    bench: Option<Alarm>,
+    strikes: u32,
+    rows_per_call: usize,
+    lines_left: u32,
+    more_lines: Option<Alarm>,
+}
+
+impl Health {
+    /// When it will be asked again, if its queue is using the fallback until then.
+    pub fn benched_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.bench.filter(|bench| !bench.has_rung(now)).map(Alarm::due)
+    }
+}
+
+/// One queue's policy of one kind.
+#[derive(Debug)]
+pub struct Monitor {
+    /// The queue.
+    pub queue: Name,
+    /// The kind.
+    pub kind: PolicyKind,
+    /// The module and its params.
+    pub choice: PolicyChoice,
+    /// The digest of the module's bytes.
+    pub digest: String,
+    health: Mutex<Health>,
+}
+
+impl fmt::Display for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "queue `{}`: {} policy `{}`", self.queue, self.kind, self.choice.module)
+    }
+}
+
+/// A guest's text, cut short and made safe to print.
+pub(crate) fn clip(text: &str) -> String {
+    printable(&text.chars().take(MAX_LINE_CHARS).collect::<String>()).into()
+}
+
+impl Monitor {
+    pub(crate) fn new(queue: Name, kind: PolicyKind, choice: PolicyChoice, digest: String) -> Self {
+        let health = Health {
+            rows_per_call: MOST_ROWS / 16,
+            lines_left: LINES_PER_MINUTE,
+            ..Health::default()
+        };
+        Self { queue, kind, choice, digest, health: Mutex::new(health) }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Health> {
+        self.health.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Its record so far.
+    pub fn health(&self) -> Health {
+        self.lock().clone()
+    }
+
+    pub(crate) fn can_stand_for(&self, other: &Self) -> bool {
+        (&self.queue, self.kind, &self.choice, &self.digest)
+            == (&other.queue, other.kind, &other.choice, &other.digest)
+            && !self.lock().is_broken
+    }
+
+    pub(crate) fn rows_per_call(&self) -> usize {
+        self.lock().rows_per_call
+    }
+
+    pub(crate) fn note_broken(&self, why: &str) {
+        let mut health = self.lock();
+        if health.calls == 0 {
+            (health.is_broken, health.faults, health.last_fault) =
+                (true, 1, Some((Timestamp(0), why.into())));
+        }
+    }
+
+    /// Whether it may be called now.
+    pub(crate) fn admits(&self, now: Timestamp) -> bool {
+        let mut health = self.lock();
+        if health.more_lines.is_none_or(|alarm| alarm.has_rung(now)) {
+            (health.lines_left, health.more_lines) =
+                (LINES_PER_MINUTE, Some(Alarm::after(now, Duration::from_secs(60))));
+        }
+        health.benched_until(now).is_none()
+    }
+
+    /// Counts a call, and sizes the next so that it should take a tenth of the deadline.
+    pub(crate) fn note_call(&self, rows: usize, time: Duration, deadline: Duration) {
+        let mut health = self.lock();
+        health.calls += 1;
+        health.rows += rows as u64;
+        health.time += time;
+        let affordable = (rows as f64 * (deadline / 10).div_duration_f64(time)) as usize;
+        if affordable < rows || rows >= health.rows_per_call {
+            health.rows_per_call = affordable.min(4 * rows).clamp(FEWEST_ROWS, MOST_ROWS);
+        }
+    }
+
+    /// Counts a fault. The same one is logged only once in a row.
+    pub(crate) fn note_fault(&self, why: String, backtrace: &str, now: Timestamp) {
+        let mut health = self.lock();
+        let asked_since =
+            health.last_fault.as_ref().map(|(at, _)| *at).max(health.bench.map(Alarm::due));
+        let is_pardoned = asked_since.is_some_and(|since| now.since(since) > PARDON);
+        health.strikes = if is_pardoned { 1 } else { health.strikes + 1 };
+        health.faults += 1;
+        if health.last_fault.as_ref().is_none_or(|(_, last)| *last != why) {
+            tracing::error!("{self} failed: {why}{backtrace}");
+        }
+        health.last_fault = Some((now, why));
+        if let Some(again) = health.strikes.checked_sub(STRIKES) {
+            let spell = (FIRST_BENCH * (1 << again.min(16))).min(LONGEST_BENCH);
+            tracing::warn!(
+                "{self} is benched for {}; its queue uses the fallback",
+                format_duration(spell)
+            );
+            health.bench = Some(Alarm::after(now, spell));
+        }
+    }
+
+    pub(crate) fn log(&self, line: &str) {
+        let mut health = self.lock();
+        if let Some(left) = health.lines_left.checked_sub(1) {
+            health.lines_left = left;
+            tracing::info!(
+                "{self} says: {}{}",
+                clip(line),
+                if left == 0 { " (no more this minute)" } else { "" }
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use capstan_config::Module;
+
+    use super::*;
+
+    fn monitor() -> Monitor {
+        let choice = PolicyChoice { module: Module::BuiltIn("fifo".into()), params: Vec::new() };
+        Monitor::new("q".into(), PolicyKind::Priority, choice, String::new())
+    }
+
+    #[test]
+    fn repeated_faults_bench_a_policy_for_longer_each_time() {
+        let monitor = monitor();
+        let fault_at = |second: u64| {
+            monitor.note_fault("no".into(), "", Timestamp(second * 1000));
+            monitor.health().benched_until(Timestamp(second * 1000)).map(|until| until.0 / 1000)
+        };
+        assert_eq!([1, 2, 3, 8, 18].map(fault_at), [None, None, Some(8), Some(18), Some(38)]);
+        assert!(!monitor.admits(Timestamp(37_000)) && monitor.admits(Timestamp(38_000)));
+        assert_eq!(fault_at(200), None);
+    }
+
+    #[test]
+    fn a_slow_policy_is_given_fewer_rows() {
+        let (monitor, ms) = (monitor(), Duration::from_millis);
+        monitor.note_call(256, ms(100), ms(250));
+        assert_eq!(monitor.rows_per_call(), 64);
+        monitor.note_call(1, ms(1), ms(250));
+        assert_eq!(monitor.rows_per_call(), 64);
+        (0..4).for_each(|_| {
+            monitor.note_call(monitor.rows_per_call(), Duration::from_micros(9), ms(250))
+        });
+        assert_eq!(monitor.rows_per_call(), MOST_ROWS);
+    }
+}

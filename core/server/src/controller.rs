@@ -1,0 +1,273 @@
+//! The thread that owns the engine and the store.
+//!
+//! It runs the commands that have queued up, lets the engine make one pass over their effects,
+//! commits once, and only then answers them and sends orders to agents.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use capstan_api::v1;
+use capstan_config::Config;
+use capstan_engine::{Engine, Order};
+use capstan_model::{Job, JobId, Name, Phase, Record, Timestamp};
+use capstan_sandbox::{Monitor, Sandbox};
+use capstan_store::Store;
+use tokio::sync::{oneshot, watch};
+use tonic::Status;
+
+use crate::{Error, Mode, agents::Links, mail::Mailer, setup::Setup, tasks::Tasks};
+
+/// How long commands may go on joining a batch.
+const LONGEST_BATCH: Duration = Duration::from_millis(20);
+/// The pause after a failed commit, so that a full disk does not make the controller spin.
+const AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+type Command = Box<dyn FnOnce(&mut Controller) + Send>;
+type Reply = Box<dyn FnOnce(Result<(), Status>) + Send>;
+type Condition = Box<dyn Fn(&Engine) -> bool + Send>;
+
+/// The way to the controller's thread.
+#[derive(Clone)]
+pub(crate) struct Handle(mpsc::Sender<Command>);
+
+impl Handle {
+    pub(crate) fn post(&self, command: impl FnOnce(&mut Controller) + Send + 'static) {
+        // If the thread has gone, the process is on its way out.
+        _ = self.0.send(Box::new(command));
+    }
+
+    /// Runs `command`, and gives its result once all that it did and saw is durable.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (sender, receiver) = oneshot::channel();
+        self.post(|controller| {
+            let result = command(controller);
+            controller
+                .batch
+                .replies
+                .push(Box::new(|committed| _ = sender.send(committed.and(result))));
+        });
+        receiver.await.unwrap_or_else(|_| Err(Status::unavailable(Error::Stopped.to_string())))
+    }
+
+    pub(crate) async fn until(
+        &self,
+        condition: impl Fn(&Engine) -> bool + Send + 'static,
+    ) -> Result<(), Error> {
+        let (sender, receiver) = oneshot::channel();
+        self.post(|controller| controller.conditions.push((Box::new(condition), sender)));
+        receiver.await.map_err(|_| Error::Stopped)
+    }
+}
+
+/// What waits on the next commit.
+#[derive(Default)]
+struct Batch {
+    replies: Vec<Reply>,
+    orders: Vec<(Name, v1::order::Order)>,
+    ended: Vec<Job>,
+    /// The first error from the store. SQLite may have rolled back by itself after any of them.
+    failure: Option<capstan_store::Error>,
+}
+
+pub(crate) struct Controller {
+    pub(crate) engine: Engine,
+    store: Store,
+    sandbox: Arc<Sandbox>,
+    pub(crate) monitors: Vec<Arc<Monitor>>,
+    pub(crate) mode: Mode,
+    /// The time of the present command.
+    pub(crate) now: Timestamp,
+    pub(crate) links: Links,
+    pub(crate) tasks: Tasks,
+    /// Those who wait for a submission to end.
+    pub(crate) waiters: BTreeMap<JobId, Vec<oneshot::Sender<()>>>,
+    conditions: Vec<(Condition, oneshot::Sender<()>)>,
+    configs: watch::Sender<Arc<Config>>,
+    mailer: Mailer,
+    batch: Batch,
+    handle: Handle,
+}
+
+impl Controller {
+    pub(crate) fn spawn(
+        store: Store,
+        sandbox: Arc<Sandbox>,
+        setup: Setup,
+        mode: Mode,
+    ) -> Result<(Handle, watch::Receiver<Arc<Config>>, oneshot::Receiver<Error>), Error> {
+        let now = capstan_api::now();
+        let engine = Engine::new(setup.config.clone(), setup.policies, store.saved()?, now);
+        let (commands, inbox) = mpsc::channel();
+        let ((configs, config_changes), (stop, stopped)) =
+            (watch::channel(setup.config), oneshot::channel());
+        let controller = Self {
+            tasks: Tasks::new(&engine),
+            engine,
+            store,
+            sandbox,
+            monitors: setup.monitors,
+            mode,
+            now,
+            links: Links::default(),
+            waiters: BTreeMap::new(),
+            conditions: Vec::new(),
+            configs,
+            mailer: Mailer::spawn(),
+            batch: Batch::default(),
+            handle: Handle(commands.clone()),
+        };
+        let thread = thread::Builder::new()
+            .name("engine".into())
+            .spawn(move || _ = stop.send(controller.run(&inbox)));
+        thread.map(|_| (Handle(commands), config_changes, stopped)).map_err(|_| Error::Stopped)
+    }
+
+    fn run(mut self, inbox: &mpsc::Receiver<Command>) -> Error {
+        loop {
+            let first = inbox.recv_timeout(
+                self.engine.next_deadline().since(capstan_api::now()).min(Duration::from_secs(1)),
+            );
+            let began = Instant::now();
+            let more = std::iter::from_fn(|| {
+                (began.elapsed() < LONGEST_BATCH).then(|| inbox.try_recv().ok())?
+            });
+            for command in first.into_iter().chain(more) {
+                self.now = capstan_api::now();
+                command(&mut self);
+            }
+            self.now = capstan_api::now();
+            self.hang_up_abandoned();
+            self.engine.advance(self.now);
+            if let Err(error) = self.commit() {
+                return error;
+            }
+            self.refresh_scores();
+        }
+    }
+
+    /// The store, with all that the engine has decided so far written to it.
+    pub(crate) fn store<T>(
+        &mut self,
+        action: impl FnOnce(&mut Store) -> capstan_store::Result<T>,
+    ) -> Result<T, Status> {
+        if let Err(error) = self.flush() {
+            self.batch.failure.get_or_insert(error);
+        }
+        self.store_only(action)
+    }
+
+    /// The store, for something that does not depend on the engine's latest records.
+    pub(crate) fn store_only<T>(
+        &mut self,
+        action: impl FnOnce(&mut Store) -> capstan_store::Result<T>,
+    ) -> Result<T, Status> {
+        action(&mut self.store).map_err(|error| {
+            let status = Status::internal(error.to_string());
+            if matches!(error, capstan_store::Error::Sqlite(_)) {
+                self.batch.failure.get_or_insert(error);
+            }
+            status
+        })
+    }
+
+    fn flush(&mut self) -> capstan_store::Result<()> {
+        let output = self.engine.take_output();
+        for record in output.records {
+            self.store.put(&record)?;
+            if let Record::Job(job @ Job { phase: Phase::Ended(_), .. }) = record {
+                self.batch.ended.push(job);
+            }
+        }
+        for (host, order) in output.orders {
+            let payload = match &order {
+                Order::Launch(job) => Some(self.store.payload(job.reference.id)?),
+                _ => None,
+            };
+            let message = crate::launch::message(&self.engine, &host, order, payload);
+            self.batch.orders.push((host, message));
+        }
+        Ok(())
+    }
+
+    /// Sends an order after the commit, and after all that the engine has ordered so far.
+    pub(crate) fn order(&mut self, host: Name, order: v1::order::Order) {
+        _ = self.store(|_| Ok(()));
+        self.batch.orders.push((host, order));
+    }
+
+    /// Puts another engine in this one's place.
+    pub(crate) fn adopt(&mut self, engine: Engine, monitors: Vec<Arc<Monitor>>) {
+        (self.engine, self.monitors) = (engine, monitors);
+        self.links.retain(|host| self.engine.host(host).is_some());
+    }
+
+    fn commit(&mut self) -> Result<(), Error> {
+        let flushed = self.flush();
+        let Batch { replies, orders, ended, failure } = std::mem::take(&mut self.batch);
+        if let Err(error) = failure.map_or(flushed, Err).and_then(|()| self.store.commit()) {
+            tracing::error!("{error}; going back to the last commit");
+            let status = Status::internal(format!("nothing was changed, because {error}"));
+            replies.into_iter().for_each(|reply| reply(Err(status.clone())));
+            return self.reload();
+        }
+        orders.into_iter().for_each(|(host, order)| self.links.send(&host, order));
+        replies.into_iter().for_each(|reply| reply(Ok(())));
+        self.tasks.reroute(&self.engine, &self.links);
+        for job in &ended {
+            if self.engine.live_jobs(Some(job.reference.id)).next().is_none() {
+                self.waiters
+                    .remove(&job.reference.id)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|waiter| _ = waiter.send(()));
+            }
+            self.mailer.tell_of(job, self.engine.config());
+        }
+        let met = self.conditions.extract_if(.., |(holds, _)| holds(&self.engine));
+        met.for_each(|(_, waiter)| _ = waiter.send(()));
+        let config = self.engine.config();
+        self.configs.send_if_modified(|known| {
+            !Arc::ptr_eq(&std::mem::replace(known, config.clone()), config)
+        });
+        Ok(())
+    }
+
+    /// Drops all that was not committed. Agents connect again, and repeat what they had reported.
+    fn reload(&mut self) -> Result<(), Error> {
+        self.store.roll_back()?;
+        self.links.retain(|_| false);
+        thread::sleep(AFTER_FAILURE);
+        let setup = Setup::from_store(
+            self.store.config()?.unwrap_or_default(),
+            &self.sandbox,
+            &self.monitors,
+        )
+        .map_err(Error::Config)?;
+        self.adopt(
+            Engine::new(setup.config, setup.policies, self.store.saved()?, capstan_api::now()),
+            setup.monitors,
+        );
+        Ok(())
+    }
+
+    /// Builds the next generation of scores on a thread of its own, if one is due.
+    fn refresh_scores(&mut self) {
+        let Some(mut refresh) = self.engine.begin_refresh(self.now) else { return };
+        let handle = self.handle.clone();
+        thread::spawn(move || {
+            refresh.score();
+            let (refreshed, (sender, old_order)) = (refresh.sort(), mpsc::channel());
+            handle.post(move |controller| {
+                _ = sender.send(controller.engine.install(refreshed, controller.now))
+            });
+            drop(old_order.recv());
+        });
+    }
+}

@@ -1,0 +1,21 @@
+# Capstan's configuration. After a change, run `csadmin reconfig`.
+
+cluster:
+  name: capstan
+  hosts:
+  - name: "{host}"
+    maxslots: cpu            # a slot for each core; or a number
+  # listen: 16324            # lets other hosts join; see `csadmin invite --help`
+
+general:
+  default_queue: normal
+  # rootcanrun: yes          # root may always submit to a cluster that it started with `capstan up`
+
+queues:
+- name: normal
+  description: The default queue
+  priority: 3
+  # runlimit: 60 1440        # default and maximum, in minutes
+  # fairshare: "[default, 1]"
+  policies:
+    priority: fifo           # or shortest-first, or the path of a .wasm component

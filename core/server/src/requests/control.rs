@@ -1,0 +1,142 @@
+//! Acting on jobs, and waiting for them.
+
+use capstan_api::v1::{self, control_request::Action as Asked};
+use capstan_engine::{Action, Caller, Refusal};
+use capstan_model::{EndCause, Exit, Job, JobId, JobSelector, Record};
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::{Client, filter::Filter, invalid, refused};
+use crate::controller::Controller;
+
+/// The highest real-time signal of Linux.
+const LAST_SIGNAL: i32 = 64;
+
+impl Controller {
+    pub(crate) fn control(
+        &mut self,
+        Client { caller, .. }: &Client,
+        request: v1::ControlRequest,
+    ) -> Result<v1::ControlReply, Status> {
+        let action = match request.action.ok_or_else(|| invalid("no action was given"))? {
+            Asked::Kill(v1::Kill { remove: true, .. }) => Action::Remove,
+            Asked::Kill(v1::Kill { hurried, .. }) => Action::Kill { hurried },
+            Asked::Signal(signal @ 1..=LAST_SIGNAL) => Action::Signal(signal),
+            Asked::Signal(signal) => return Err(invalid(format!("there is no signal {signal}"))),
+            Asked::Stop(stop) => {
+                if stop {
+                    Action::Stop
+                } else {
+                    Action::Resume
+                }
+            }
+            Asked::Requeue(v1::Requeue { held }) => Action::Requeue { held },
+            Asked::Move(v1::Move { from_top, position }) => {
+                Action::Move { from_top, position: position as usize }
+            }
+            Asked::Modify(options) => Action::Modify(Box::new(self.changes(caller, options)?)),
+        };
+        let filter = self.filter(caller, request.filter)?;
+        let mut selectors = filter.selectors.clone();
+        if selectors.is_empty() {
+            selectors = self.matching(caller, &filter);
+            let newest = selectors.last().map(|selector| selector.id);
+            selectors.retain(|selector| !request.newest_only || Some(selector.id) == newest);
+        }
+        let act = |selector: JobSelector| {
+            let result = self.act(caller, &filter, &selector, &action);
+            v1::Controlled {
+                selector: selector.to_string(),
+                refusal: result.err().map(|status| status.message().into()),
+            }
+        };
+        Ok(v1::ControlReply { results: selectors.into_iter().map(act).collect() })
+    }
+
+    /// The caller's to control, among the jobs that a filter finds. An array is taken whole if it can be.
+    fn matching(&self, caller: &Caller, filter: &Filter) -> Vec<JobSelector> {
+        let jobs: Vec<_> = self.engine.live_jobs(None).collect();
+        let is_wanted = |job: &&&Job| {
+            filter.admits(job) && caller.may_control(self.engine.config(), &job.request.owner)
+        };
+        let selector = |parts: &[&Job]| {
+            let wanted: Vec<_> = parts.iter().filter(is_wanted).collect();
+            let indices = || {
+                wanted
+                    .iter()
+                    .flat_map(|job| job.references())
+                    .filter_map(|job| job.index)
+                    .collect::<Vec<_>>()
+                    .into()
+            };
+            Some(JobSelector {
+                id: wanted.first()?.reference.id,
+                indices: (wanted.len() < parts.len()).then(indices),
+            })
+        };
+        jobs.chunk_by(|a, b| a.reference.id == b.reference.id).filter_map(selector).collect()
+    }
+
+    fn act(
+        &mut self,
+        caller: &Caller,
+        filter: &Filter,
+        selector: &JobSelector,
+        action: &Action,
+    ) -> Result<(), Status> {
+        let is_hidden = |job: &Job| !caller.may_see(self.engine.config(), &job.request.owner);
+        if self.engine.live_jobs(Some(selector.id)).next().is_some_and(|job| !is_hidden(job))
+            && !self.engine.live_jobs(Some(selector.id)).any(|job| filter.admits(job))
+        {
+            return Err(Status::not_found(format!(
+                "Job <{selector}> does not match the other options"
+            )));
+        }
+        let not_found = match self.engine.control(caller, selector, action, self.now) {
+            Err(not_found @ Refusal::NotFound(_)) => not_found,
+            result => return result.map_err(refused),
+        };
+        let ended = self.store(|store| store.ended_of(selector.id))?;
+        let parts: Vec<_> = ended
+            .iter()
+            .filter(|job| filter.admits(job))
+            .filter_map(|job| job.selected(selector))
+            .collect();
+        match action {
+            _ if parts.is_empty() => Err(refused(not_found)),
+            Action::Requeue { held } => parts.into_iter().try_for_each(|(job, others)| {
+                let targets = job.spec.after.iter().flat_map(|after| after.targets()).copied();
+                let history = self.store(|store| store.history(targets))?;
+                self.engine.revive(caller, job, *held, history, self.now).map_err(refused)?;
+                others.map_or(Ok(()), |others| self.store(|store| store.put(&Record::Job(others))))
+            }),
+            _ => Err(invalid(format!("Job <{selector}>: Job has already finished"))),
+        }
+    }
+
+    /// How a submission ended, or else something to wait on before asking again.
+    pub(crate) fn verdict(
+        &mut self,
+        client: &Client,
+        id: JobId,
+    ) -> Result<Result<v1::WaitReply, oneshot::Receiver<()>>, Status> {
+        let config = self.engine.config().clone();
+        let is_visible = |job: &Job| client.caller.may_see(&config, &job.request.owner);
+        if self.engine.live_jobs(Some(id)).next().is_some_and(is_visible) {
+            let ((sender, receiver), waiters) =
+                (oneshot::channel(), self.waiters.entry(id).or_default());
+            waiters.retain(|waiter| !waiter.is_closed());
+            waiters.push(sender);
+            return Ok(Err(receiver));
+        }
+        let ended = self.store(|store| store.ended_of(id))?;
+        if !ended.first().is_some_and(is_visible) {
+            return Err(Status::not_found(format!("Job <{id}> is not found")));
+        }
+        let failure = ended.iter().filter_map(Job::end).find(|end| !end.is_success());
+        Ok(Ok(failure.map_or_else(v1::WaitReply::default, |end| v1::WaitReply {
+            exit_code: end.exit.map(Exit::code).filter(|code| *code != 0).unwrap_or(1),
+            reason: (end.cause != EndCause::Finished).then(|| end.to_string()),
+        })))
+    }
+}

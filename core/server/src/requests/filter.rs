@@ -1,0 +1,71 @@
+//! Which jobs a request is about.
+
+use std::sync::Arc;
+
+use capstan_api::v1;
+use capstan_config::{Config, HostSet};
+use capstan_engine::Caller;
+use capstan_model::{Job, JobSelector, names};
+use tonic::Status;
+
+use super::invalid;
+use crate::controller::Controller;
+
+pub(super) struct Filter {
+    pub(super) selectors: Vec<JobSelector>,
+    pub(super) hosts: Option<HostSet>,
+    given: v1::JobFilter,
+    caller: Caller,
+    config: Arc<Config>,
+}
+
+impl Controller {
+    pub(super) fn filter(
+        &self,
+        caller: &Caller,
+        given: Option<v1::JobFilter>,
+    ) -> Result<Filter, Status> {
+        let (given, config) = (given.unwrap_or_default(), self.engine.config().clone());
+        let queues: Vec<_> = self.engine.queues().into_iter().map(|queue| queue.name).collect();
+        if !given.queue.is_empty() && !queues.iter().any(|name| **name == given.queue) {
+            let near = names::did_you_mean(&given.queue, queues);
+            return Err(Status::not_found(format!("no queue is called `{}`{near}", given.queue)));
+        }
+        Ok(Filter {
+            selectors: given
+                .selectors
+                .iter()
+                .map(|text| text.parse())
+                .collect::<Result<_, _>>()
+                .map_err(invalid)?,
+            hosts: (!given.host.is_empty())
+                .then(|| self.hosts_named(std::slice::from_ref(&given.host)))
+                .transpose()?,
+            given,
+            caller: caller.clone(),
+            config,
+        })
+    }
+}
+
+impl Filter {
+    /// Whether the caller may see the job, and it meets every part but the selectors.
+    pub(super) fn admits(&self, job: &Job) -> bool {
+        let (given, request) = (&self.given, &job.request);
+        let is_of_user = match &*given.user {
+            "" => !self.selectors.is_empty() || request.owner.uid == self.caller.user.uid,
+            name => name == "all" || self.config.names_user(name, &request.owner),
+        };
+        let mut seats = job.latest_run().into_iter().flat_map(|run| &run.seats);
+        let fits = |pattern: &str, text: &str| pattern.is_empty() || names::matches(pattern, text);
+        is_of_user
+            && self.caller.may_see(&self.config, &request.owner)
+            && (given.queue.is_empty() || *request.queue == given.queue)
+            && self
+                .hosts
+                .as_ref()
+                .is_none_or(|hosts| seats.any(|seat| hosts.contains_key(&seat.host)))
+            && fits(&given.name, &job.spec.name)
+            && fits(&given.project, &request.project)
+    }
+}

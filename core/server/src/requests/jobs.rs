@@ -1,0 +1,201 @@
+//! Listings of jobs.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capstan_api::v1;
+use capstan_engine::{Caller, JobView};
+use capstan_model::{Exit, Job, JobId, JobSelector, Output, Seat, Timestamp};
+use capstan_store::Outline;
+use tonic::Status;
+
+use super::{Client, filter::Filter};
+use crate::controller::Controller;
+
+fn seconds(span: Duration) -> f64 {
+    span.as_secs_f64()
+}
+
+fn ended_view(job: Job) -> JobView {
+    let run_limit = job.latest_run().map_or(job.request.run_limit, |run| run.limits.run);
+    JobView { state: job.state(), reason: None, requirement: None, run_limit, sampled: None, job }
+}
+
+fn seat_info(seat: &Seat) -> v1::SeatInfo {
+    let gpus = seat.gpus.iter().map(|(device, part)| (*device, part.as_f64())).collect();
+    v1::SeatInfo {
+        host: seat.host.to_string(),
+        slots: seat.slots,
+        memory_bytes: seat.memory.0,
+        gpus,
+    }
+}
+
+/// What anyone who sees a job may know of it.
+fn public_info(
+    JobView { job, state, reason, requirement, run_limit, sampled }: &JobView,
+    now: Timestamp,
+) -> v1::JobInfo {
+    let (request, spec, run, end) = (&job.request, &job.spec, job.latest_run(), job.end());
+    let (seats, until) = (run.map_or(&[][..], |run| &run.seats), end.map_or(now, |end| end.at));
+    let (exit, used) =
+        (end.and_then(|end| end.exit), end.filter(|_| run.is_some()).map(|end| end.used));
+    v1::JobInfo {
+        id: job.reference.id.0,
+        index: job.reference.index,
+        more_indices: job.rest.to_string(),
+        name: spec.name.clone(),
+        user: request.owner.name.to_string(),
+        queue: request.queue.to_string(),
+        project: request.project.to_string(),
+        state: state.name().into(),
+        hosts: seats.iter().map(|seat| seat.host.to_string()).collect(),
+        slots: request.slots,
+        attempts: job.attempts,
+        exit_code: exit.map(Exit::code),
+        signal: exit
+            .and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
+        reason: end.map(ToString::to_string).or(reason.as_ref().map(ToString::to_string)),
+        allocation: seats.iter().map(seat_info).collect(),
+        from_host: spec.from_host.to_string(),
+        submit_time: spec.submitted.as_secs_f64(),
+        start_time: run.map(|run| run.started.as_secs_f64()),
+        end_time: end.map(|end| end.at.as_secs_f64()),
+        begin_time: spec.begin.map(Timestamp::as_secs_f64),
+        run_time_s: run.map(|run| seconds(run.run_time(until))),
+        suspended_time_s: run
+            .map(|run| seconds(until.since(run.started).saturating_sub(run.run_time(until)))),
+        cpu_time_s: used.map(|used| used.cpu).or(sampled.map(|(_, cpu)| cpu)).map(seconds),
+        memory_bytes: sampled.map(|(memory, _)| memory.0),
+        peak_memory_bytes: used.map(|used| used.peak_memory.0),
+        run_limit_s: run_limit.map(seconds),
+        memory_limit_bytes: spec.memory_limit.map(|size| size.0),
+        total_memory_limit_bytes: run.and_then(|run| run.limits.total_memory).map(|size| size.0),
+        requirement: request.requirement.to_string(),
+        effective_requirement: requirement.clone(),
+        requested_hosts: request.hosts.iter().map(ToString::to_string).collect(),
+        dependency: spec.after.as_ref().map(ToString::to_string),
+        array_limit: spec.array_limit,
+        exclusive: request.exclusive,
+        interactive: spec.interactive,
+        rerunnable: run.map(|run| run.limits.lease.is_some()).or(spec.rerunnable),
+        ..v1::JobInfo::default()
+    }
+}
+
+fn add_outline(info: &mut v1::JobInfo, Outline(payload): &Outline) {
+    let absolute = |Output { path, .. }: &Output| {
+        if path.starts_with(b"/") { path.clone() } else { [&payload.cwd[..], b"/", path].concat() }
+    };
+    info.command = Some(payload.command.summary());
+    info.cwd = Some(String::from_utf8_lossy(&payload.cwd).into());
+    if !info.interactive {
+        (info.output_pattern, info.error_pattern) =
+            (Some(absolute(&payload.stdout)), payload.stderr.as_ref().map(absolute));
+    }
+}
+
+impl Controller {
+    pub(crate) fn list_jobs(
+        &mut self,
+        Client { caller, .. }: &Client,
+        request: v1::ListJobsRequest,
+    ) -> Result<v1::ListJobsReply, Status> {
+        // A reason is true only of a job that has had its pass.
+        self.engine.advance(self.now);
+        let (filter, mut reply) =
+            (self.filter(caller, request.filter)?, v1::ListJobsReply::default());
+        let mut views = Vec::new();
+        for selector in &filter.selectors {
+            let found = self.selected_views(selector, &filter)?;
+            reply.not_found.extend(found.is_empty().then(|| selector.to_string()));
+            views.extend(found);
+        }
+        if filter.selectors.is_empty() {
+            views = self.engine.jobs(None, |job| filter.admits(job), self.now);
+            if request.ended {
+                let since = request.ended_since.map_or(self.recently(), capstan_api::from_seconds);
+                views.extend(
+                    self.store(|store| store.ended_since(since, |job| filter.admits(job)))?
+                        .into_iter()
+                        .map(ended_view),
+                );
+            }
+        }
+        views.retain(|view| {
+            request.states.is_empty()
+                || request.states.iter().any(|state| state == view.state.name())
+        });
+        let mut outlines = BTreeMap::new();
+        for view in &views {
+            reply.jobs.push(self.info(caller, view, request.details, &mut outlines)?);
+        }
+        Ok(reply)
+    }
+
+    fn selected_views(
+        &mut self,
+        selector: &JobSelector,
+        filter: &Filter,
+    ) -> Result<Vec<JobView>, Status> {
+        let ended = self
+            .store(|store| store.ended_of(selector.id))?
+            .into_iter()
+            .filter(|job| filter.admits(job));
+        let all = self
+            .engine
+            .jobs(Some(selector.id), |job| filter.admits(job), self.now)
+            .into_iter()
+            .chain(ended.map(ended_view));
+        let mut views: Vec<_> = all
+            .filter_map(|view| Some(JobView { job: view.job.selected(selector)?.0, ..view }))
+            .collect();
+        views.sort_by_key(|view| view.job.reference);
+        Ok(views)
+    }
+
+    fn info(
+        &mut self,
+        caller: &Caller,
+        view: &JobView,
+        details: bool,
+        outlines: &mut BTreeMap<JobId, Option<Outline>>,
+    ) -> Result<v1::JobInfo, Status> {
+        let (mut info, job) = (public_info(view, self.now), view.job.reference);
+        if !caller.may_control(self.engine.config(), &view.job.request.owner) {
+            // The reason for a failed start names a path.
+            let is_private = view
+                .job
+                .end()
+                .is_some_and(|end| matches!(end.cause, capstan_model::EndCause::NotStarted(_)));
+            return Ok(v1::JobInfo {
+                reason: if is_private { Some("Could not start".into()) } else { info.reason },
+                ..info
+            });
+        }
+        info.labels = view
+            .job
+            .spec
+            .labels
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect();
+        if !outlines.contains_key(&job.id) {
+            *outlines = [(job.id, self.store_only(|store| store.outline(job.id))?)].into();
+        }
+        outlines[&job.id].iter().for_each(|outline| add_outline(&mut info, outline));
+        if details {
+            let event = |at: Timestamp, text| v1::JobEvent { time: at.as_secs_f64(), text };
+            let stored = self
+                .store(|store| store.events(job))?
+                .into_iter()
+                .map(|stored| event(stored.at, stored.text));
+            let start = view.job.latest_run().map(|run| event(run.started, run.describe_start()));
+            let end = view.job.end().map(|end| event(end.at, end.to_string()));
+            info.events = stored.chain(start).chain(end).collect();
+            info.events.sort_by(|a, b| a.time.total_cmp(&b.time));
+            let terms = self.engine.explain_priority(job, self.now).into_iter().flatten();
+            info.priority = terms.map(|(name, value)| v1::Term { name, value }).collect();
+        }
+        Ok(info)
+    }
+}

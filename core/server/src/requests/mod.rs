@@ -1,0 +1,76 @@
+//! Users' requests, from their messages to the engine and back.
+
+mod cluster;
+mod control;
+mod filter;
+mod jobs;
+mod submit;
+
+use capstan_api::peer::Peer;
+use capstan_config::HostSet;
+use capstan_engine::{Caller, Refusal};
+use capstan_model::{Name, Owner};
+use nix::unistd::{User, geteuid};
+use tonic::Status;
+
+use crate::{Mode, controller::Controller};
+
+/// A caller, and the host that they call from.
+pub(crate) struct Client {
+    pub(crate) caller: Caller,
+    host: Name,
+}
+
+/// Whether this is root or the controller's own account, either of which could change its store.
+pub(crate) fn is_operator(uid: u32) -> bool {
+    uid == 0 || uid == geteuid().as_raw()
+}
+
+/// The user of this name, with no ids if the system does not know them. It may wait on a directory server.
+pub(crate) fn user_named(name: &str) -> Option<Owner> {
+    let name = Some(name).filter(|name| !["", "all"].contains(name))?;
+    let ids =
+        User::from_name(name).ok().flatten().map(|user| (user.uid.as_raw(), user.gid.as_raw()));
+    let (uid, gid) = ids.unwrap_or((u32::MAX, u32::MAX));
+    Some(Owner { name: name.into(), uid, gid })
+}
+
+pub(crate) fn refused(refusal: Refusal) -> Status {
+    match refusal {
+        Refusal::NotFound(why) => Status::not_found(why),
+        Refusal::Denied(why) => Status::permission_denied(why),
+        Refusal::Invalid(why) => Status::invalid_argument(why),
+    }
+}
+
+fn invalid(why: impl ToString) -> Status {
+    Status::invalid_argument(why.to_string())
+}
+
+impl Controller {
+    pub(crate) fn identify(&mut self, peer: Peer) -> Result<Client, Status> {
+        let (user, host, is_local) = match peer {
+            Peer::Local(user) => (user, capstan_api::host_name().into(), true),
+            Peer::Remote { fingerprint, user } => {
+                let host = self.certified_host(&fingerprint)?;
+                (
+                    user.ok_or_else(|| Status::unauthenticated("the host named no user"))?,
+                    host,
+                    false,
+                )
+            }
+        };
+        let started_cluster = is_local && self.mode == Mode::Up && user.uid == geteuid().as_raw();
+        Ok(Client {
+            caller: Caller { is_operator: is_operator(user.uid), started_cluster, user },
+            host,
+        })
+    }
+
+    /// The hosts of a list of hosts, ranges and groups.
+    pub(crate) fn hosts_named(&self, words: &[String]) -> Result<HostSet, Status> {
+        let words: Vec<_> =
+            words.iter().flat_map(|word| capstan_model::names::split_list(word)).collect();
+        self.engine.config().host_set(&words).map_err(Status::not_found)
+    }
+}

@@ -1,0 +1,216 @@
+//! New jobs, and the options that they share with `cmod`.
+
+use std::time::Duration;
+
+use capstan_api::v1;
+use capstan_engine::{Caller, Changes, History, Submission};
+use capstan_model::{
+    Dependency, Indices, Job, JobRef, JobSpec, Name, Payload, Request, Size, Target, Timestamp,
+    names,
+};
+use tonic::Status;
+
+use super::{Client, invalid, refused};
+use crate::controller::Controller;
+
+const MAX_NAME_BYTES: usize = 4096;
+const MAX_WORD_BYTES: usize = 256;
+const MAX_LABELS: usize = 32;
+const MAX_LIST_BYTES: usize = 1 << 20;
+
+/// Text that goes into listings and the job's environment.
+fn text(what: &str, text: String, max_bytes: usize) -> Result<String, Status> {
+    if text.len() > max_bytes || text.contains('\0') {
+        return Err(invalid(format!(
+            "its {what} is over {max_bytes} bytes long, or holds a zero byte"
+        )));
+    }
+    Ok(text)
+}
+
+fn label((key, value): (String, String)) -> Result<(Name, Name), Status> {
+    if !names::is_plain(&key) {
+        return Err(invalid(format!("`{key:.80}` cannot name a label: {}", names::PLAIN_HINT)));
+    }
+    Ok((key.into(), text("label", value, MAX_WORD_BYTES)?.into()))
+}
+
+impl Controller {
+    pub(crate) fn submit(
+        &mut self,
+        client: &Client,
+        request: v1::SubmitRequest,
+    ) -> Result<v1::SubmitReply, Status> {
+        let refusal = |status: Status| v1::Submitted {
+            refusal: Some(status.message().into()),
+            ..v1::Submitted::default()
+        };
+        let results = request
+            .jobs
+            .into_iter()
+            .map(|job| self.submit_one(client, job).unwrap_or_else(refusal));
+        Ok(v1::SubmitReply { results: results.collect() })
+    }
+
+    fn submit_one(
+        &mut self,
+        Client { caller, host }: &Client,
+        job: v1::NewJob,
+    ) -> Result<v1::Submitted, Status> {
+        let payload = Payload::try_from(job.payload.unwrap_or_default()).map_err(invalid)?;
+        let indices: Indices = if job.indices.is_empty() {
+            Indices::default()
+        } else {
+            job.indices.parse().map_err(invalid)?
+        };
+        let options = job.options.unwrap_or_default();
+        let queues = options.queues.iter().map(|queue| Name::from(&**queue)).collect();
+        let asked = self.changes(caller, options)?;
+        if indices.is_empty() && asked.array_limit.flatten().is_some() {
+            return Err(invalid("only an array can have a limit on its running elements"));
+        } else if job.interactive && !indices.is_empty() {
+            return Err(invalid("an array cannot be interactive"));
+        }
+        let submission = Submission {
+            queues,
+            request: Request {
+                queue: Name::default(),
+                owner: caller.user.clone(),
+                project: asked.project.unwrap_or("default".into()),
+                slots: asked.slots.unwrap_or(1),
+                requirement: asked.requirement.unwrap_or_default(),
+                run_limit: asked.run_limit.flatten(),
+                hosts: asked.hosts.unwrap_or_default(),
+                exclusive: asked.exclusive.unwrap_or(false),
+            },
+            spec: JobSpec {
+                name: asked.name.unwrap_or_else(|| payload.command.summary().replace('\0', "")),
+                submitted: self.now,
+                from_host: host.clone(),
+                memory_limit: asked.memory_limit.flatten(),
+                labels: asked.labels,
+                begin: asked.begin.flatten(),
+                after: asked.after.flatten(),
+                array_limit: asked.array_limit.flatten(),
+                rerunnable: asked.rerunnable,
+                interactive: job.interactive,
+            },
+            indices,
+            is_held: job.held,
+            history: asked.history,
+        };
+        let accepted = self.engine.submit(caller, submission, self.now).map_err(refused)?;
+        self.store_only(|store| store.put_payload(accepted.id, caller.user.uid, &payload))?;
+        if job.interactive {
+            self.tasks.expect_command(JobRef { id: accepted.id, index: None });
+        }
+        Ok(v1::Submitted { id: accepted.id.0, queue: accepted.queue.to_string(), refusal: None })
+    }
+
+    /// Checks and parses the options that were given.
+    pub(super) fn changes(
+        &mut self,
+        caller: &Caller,
+        options: v1::JobOptions,
+    ) -> Result<Changes, Status> {
+        if options.labels.len() > MAX_LABELS {
+            return Err(invalid(format!("a job has at most {MAX_LABELS} labels")));
+        }
+        let mut history = History::new();
+        let after = options.dependency.map(|written| {
+            match text("dependency", written, MAX_LIST_BYTES)?.trim() {
+                "" => Ok::<_, Status>(None),
+                written => {
+                    let after = written
+                        .parse::<Dependency<Target>>()
+                        .map_err(invalid)?
+                        .resolve(|target| self.find(caller, target))?;
+                    history =
+                        self.store(|store| store.history(after.targets().into_iter().copied()))?;
+                    Ok(Some(after))
+                }
+            }
+        });
+        let hosts = options
+            .hosts
+            .map(|hosts| text("list of hosts", hosts.names.join(" "), MAX_LIST_BYTES))
+            .transpose()?;
+        Ok(Changes {
+            after: after.transpose()?,
+            queue: options.queues.first().map(|queue| Name::from(&**queue)),
+            project: options
+                .project
+                .map(|project| text("project", project, MAX_WORD_BYTES))
+                .transpose()?
+                .map(Name::from),
+            slots: options.slots,
+            requirement: options
+                .requirement
+                .map(|written| written.parse())
+                .transpose()
+                .map_err(invalid)?,
+            run_limit: options.run_limit_ms.map(|ms| (ms > 0).then(|| Duration::from_millis(ms))),
+            hosts: hosts.map(|hosts| names::split_list(&hosts).map(Name::from).collect()),
+            exclusive: options.exclusive,
+            name: options
+                .name
+                .filter(|name| !name.is_empty())
+                .map(|name| text("name", name, MAX_NAME_BYTES))
+                .transpose()?,
+            memory_limit: options
+                .memory_limit_bytes
+                .map(|bytes| (bytes > 0).then_some(Size(bytes))),
+            begin: options
+                .begin_time
+                .map(|time| (time > 0.0).then(|| capstan_api::from_seconds(time))),
+            array_limit: options.array_limit.map(|limit| (limit > 0).then_some(limit)),
+            rerunnable: options.rerunnable,
+            labels: options.labels.into_iter().map(label).collect::<Result<_, _>>()?,
+            history,
+        })
+    }
+
+    /// When the oldest job that still counts as recent may have ended.
+    pub(super) fn recently(&self) -> Timestamp {
+        Timestamp(
+            self.now
+                .0
+                .saturating_sub(capstan_api::millis(self.engine.config().general.keep_finished)),
+        )
+    }
+
+    /// A name stands for the caller's latest job of that name, and a pattern for all that fit it.
+    fn find(&mut self, caller: &Caller, target: &Target) -> Result<Vec<JobRef>, Status> {
+        let unknown = |what: String| Status::not_found(format!("it depends on {what}"));
+        match target {
+            Target::Job(job) => {
+                let is_live = self.engine.live_jobs(Some(job.id)).any(|live| live.covers(*job));
+                let exists = is_live
+                    || self
+                        .store(|store| store.ended_of(job.id))?
+                        .iter()
+                        .any(|ended| ended.covers(*job));
+                if exists {
+                    Ok(vec![*job])
+                } else {
+                    Err(unknown(format!("job {job}, which does not exist")))
+                }
+            }
+            Target::Named(pattern) => {
+                let fits = |job: &Job| {
+                    job.request.owner.uid == caller.user.uid
+                        && names::matches(pattern, &job.spec.name)
+                };
+                let since = self.recently();
+                let ended = self.store(|store| store.ended_since(since, fits))?;
+                let found = self.engine.live_jobs(None).filter(|job| fits(job)).chain(&ended);
+                let ids: std::collections::BTreeSet<_> =
+                    found.map(|job| JobRef { id: job.reference.id, index: None }).collect();
+                let latest = *ids.last().ok_or_else(|| {
+                    unknown(format!("`{pattern:.80}`, and no recent job of yours has that name"))
+                })?;
+                Ok(if pattern.contains('*') { ids.into_iter().collect() } else { vec![latest] })
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The users' service. Each call learns who its caller is, and has the controller do the rest.
+
+use std::{sync::Arc, time::Duration};
+
+use capstan_api::{
+    ClusterDir,
+    peer::Peer,
+    v1::{self, frame::Body, scheduler_server::Scheduler},
+};
+use capstan_config::Config;
+use capstan_model::JobId;
+use capstan_sandbox::Sandbox;
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{
+    controller::{Controller, Handle},
+    listener::Listener,
+    requests::{Client, refused},
+};
+
+const JOBS_PER_MESSAGE: usize = 500;
+const INVITATION_LIFETIME: Duration = Duration::from_secs(900);
+
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub(crate) handle: Handle,
+    pub(crate) dir: ClusterDir,
+    pub(crate) sandbox: Arc<Sandbox>,
+    pub(crate) configs: watch::Receiver<Arc<Config>>,
+    pub(crate) listener: Arc<Mutex<Listener>>,
+}
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl Service {
+    async fn as_client<T: Send + 'static>(
+        &self,
+        peer: Peer,
+        answer: impl FnOnce(&mut Controller, &Client) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.handle
+            .call(|controller| {
+                controller.identify(peer).and_then(|client| answer(controller, &client))
+            })
+            .await
+    }
+
+    async fn ask<Q: Send + 'static, T: Send + 'static>(
+        &self,
+        request: Request<Q>,
+        answer: impl FnOnce(&mut Controller, &Client, Q) -> Result<T, Status> + Send + 'static,
+    ) -> Answer<T> {
+        let (peer, question) = (Peer::of(&request).await?, request.into_inner());
+        self.as_client(peer, |controller, client| answer(controller, client, question))
+            .await
+            .map(Response::new)
+    }
+}
+
+fn must_be_administrator(controller: &Controller, client: &Client) -> Result<(), Status> {
+    client.caller.must_be_administrator(controller.engine.config()).map_err(refused)
+}
+
+#[tonic::async_trait]
+impl Scheduler for Service {
+    type ListJobsStream = tokio_stream::Iter<std::vec::IntoIter<Result<v1::ListJobsReply, Status>>>;
+    type ConverseStream = UnboundedReceiverStream<Result<v1::Frame, Status>>;
+
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitReply> {
+        self.ask(request, Controller::submit).await
+    }
+
+    async fn wait(&self, request: Request<v1::WaitRequest>) -> Answer<v1::WaitReply> {
+        let (peer, id) = (Peer::of(&request).await?, JobId(request.get_ref().id));
+        loop {
+            match self
+                .as_client(peer.clone(), move |controller, client| controller.verdict(client, id))
+                .await?
+            {
+                Ok(verdict) => return Ok(Response::new(verdict)),
+                Err(ended) => _ = ended.await,
+            }
+        }
+    }
+
+    async fn control(&self, request: Request<v1::ControlRequest>) -> Answer<v1::ControlReply> {
+        self.ask(request, Controller::control).await
+    }
+
+    async fn converse(
+        &self,
+        request: Request<Streaming<v1::Frame>>,
+    ) -> Answer<Self::ConverseStream> {
+        let (peer, mut frames) = (Peer::of(&request).await?, request.into_inner());
+        let Some(v1::Frame { body: Some(Body::Attach(attach)), .. }) = frames.message().await?
+        else {
+            return Err(Status::invalid_argument("the first frame must be an attach"));
+        };
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let gone = sender.downgrade();
+        let id = self
+            .as_client(peer, |controller, client| controller.attach(&client.caller, attach, sender))
+            .await?;
+        let handle = self.handle.clone();
+        tokio::spawn(async move {
+            while let Ok(Some(frame)) = frames.message().await {
+                // Waiting for each frame's turn keeps a flood from piling up in the controller.
+                let pass = move |controller: &mut Controller| {
+                    Ok(controller.tasks.pass_down(id, frame, &controller.links))
+                };
+                _ = handle.call(pass).await;
+            }
+            gone.upgrade().into_iter().for_each(|command| {
+                handle.post(move |controller| controller.tasks.detach(id, &command))
+            });
+        });
+        Ok(Response::new(receiver.into()))
+    }
+
+    async fn list_jobs(
+        &self,
+        request: Request<v1::ListJobsRequest>,
+    ) -> Answer<Self::ListJobsStream> {
+        let mut last = self.ask(request, Controller::list_jobs).await?.into_inner();
+        let (mut jobs, mut parts) = (std::mem::take(&mut last.jobs).into_iter(), Vec::new());
+        while jobs.len() > 0 {
+            parts.push(Ok(v1::ListJobsReply {
+                jobs: jobs.by_ref().take(JOBS_PER_MESSAGE).collect(),
+                not_found: Vec::new(),
+            }));
+        }
+        parts.push(Ok(last));
+        Ok(Response::new(tokio_stream::iter(parts)))
+    }
+
+    async fn list_queues(
+        &self,
+        request: Request<v1::ListQueuesRequest>,
+    ) -> Answer<v1::ListQueuesReply> {
+        let name = request.get_ref().user.clone();
+        let user = tokio::task::spawn_blocking(move || crate::requests::user_named(&name))
+            .await
+            .ok()
+            .flatten();
+        self.ask(request, |controller, client, question| {
+            controller.list_queues(client, &question, user)
+        })
+        .await
+    }
+
+    async fn list_hosts(
+        &self,
+        request: Request<v1::ListHostsRequest>,
+    ) -> Answer<v1::ListHostsReply> {
+        self.ask(request, |controller, _, question| controller.list_hosts(&question)).await
+    }
+
+    async fn list_resources(
+        &self,
+        request: Request<v1::ListResourcesRequest>,
+    ) -> Answer<v1::ListResourcesReply> {
+        self.ask(request, |controller, _, _| Ok(controller.list_resources())).await
+    }
+
+    async fn list_policies(
+        &self,
+        request: Request<v1::ListPoliciesRequest>,
+    ) -> Answer<v1::ListPoliciesReply> {
+        self.ask(request, |controller, client, _| Ok(controller.list_policies(client))).await
+    }
+
+    async fn reconfigure(
+        &self,
+        request: Request<v1::ReconfigureRequest>,
+    ) -> Answer<v1::ReconfigureReply> {
+        self.ask(request, |controller, client, _| must_be_administrator(controller, client))
+            .await?;
+        // On a task of its own it runs to its end, even if the caller hangs up.
+        let applied = tokio::spawn(self.clone().apply_file()).await;
+        applied.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
+    }
+
+    async fn switch(&self, request: Request<v1::SwitchRequest>) -> Answer<v1::SwitchReply> {
+        self.ask(request, Controller::switch).await
+    }
+
+    async fn invite(&self, request: Request<v1::InviteRequest>) -> Answer<v1::InviteReply> {
+        let listening = self.listener.lock().await.address();
+        let invite = move |controller: &mut Controller,
+                           client: &Client,
+                           question: v1::InviteRequest| {
+            must_be_administrator(controller, client)?;
+            let closed = "the controller listens for no hosts; add `listen: 16324` under `cluster:` in cb.yaml, and run `csadmin reconfig`";
+            let own = listening.ok_or_else(|| Status::failed_precondition(closed))?;
+            let address = match question.address {
+                given
+                    if given
+                        .rsplit_once(':')
+                        .is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
+                {
+                    given
+                }
+                given if !given.is_empty() => format!("{given}:{}", own.port()),
+                _ if own.ip().is_unspecified() => {
+                    format!("{}:{}", capstan_api::host_name(), own.port())
+                }
+                _ => own.to_string(),
+            };
+            let lifetime =
+                Some(Duration::from_millis(question.lifetime_ms)).filter(|time| !time.is_zero());
+            let hosts: Vec<_> = controller.hosts_named(&question.hosts)?.into_keys().collect();
+            Ok(v1::InviteReply {
+                tokens: controller.invite(
+                    &hosts,
+                    &address,
+                    lifetime.unwrap_or(INVITATION_LIFETIME),
+                )?,
+            })
+        };
+        self.ask(request, invite).await
+    }
+}

@@ -1,0 +1,200 @@
+//! From cb.yaml to a configuration with its policies loaded.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
+
+use capstan_api::ClusterDir;
+use capstan_config::{Config, Diagnostic};
+use capstan_engine::policy::Policies;
+use capstan_model::{Name, names};
+use capstan_sandbox::{Monitor, Sandbox};
+use capstan_store::{Store, StoredConfig};
+use nix::unistd::Group;
+
+use crate::{Error, Mode};
+
+const MAX_MODULE_BYTES: usize = 256 << 20;
+
+/// What is wrong with a configuration, each a line that names its file.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// What stops it from being used.
+    pub errors: Vec<String>,
+    /// What does not.
+    pub warnings: Vec<String>,
+}
+
+impl Findings {
+    pub(crate) fn error(error: String) -> Self {
+        Self { errors: vec![error], warnings: Vec::new() }
+    }
+
+    fn of(origin: &str, diagnostics: Vec<Diagnostic>) -> Self {
+        let lines = |errors: bool| {
+            let chosen = diagnostics.iter().filter(|diagnostic| diagnostic.is_error == errors);
+            chosen.map(|diagnostic| format!("{origin}: {diagnostic}")).collect()
+        };
+        Self { errors: lines(true), warnings: lines(false) }
+    }
+}
+
+/// A configuration that is ready for an engine.
+pub(crate) struct Setup {
+    pub(crate) files: StoredConfig,
+    pub(crate) config: Arc<Config>,
+    pub(crate) policies: Vec<Policies>,
+    pub(crate) monitors: Vec<Arc<Monitor>>,
+    /// Its errors are those of policies that could not be loaded.
+    pub(crate) findings: Findings,
+}
+
+/// Reads a regular file: a pipe or a device might never end.
+fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > max_bytes {
+        Err(io::Error::other(format!("it is over {} MB", max_bytes >> 20)))
+    } else {
+        Ok(bytes)
+    }
+}
+
+/// Reads a cb.yaml, and the modules that it names.
+pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
+    let origin = path.display().to_string();
+    let text = read(path, capstan_config::MAX_BYTES)
+        .map_err(|error| Findings::error(format!("cannot read {origin}: {error}")))?;
+    let (config, warnings) =
+        capstan_config::parse(&text).map_err(|diagnostics| Findings::of(&origin, diagnostics))?;
+    let (mut files, mut findings) =
+        (StoredConfig { text, ..StoredConfig::default() }, Findings::of(&origin, warnings));
+    for module in config.module_files() {
+        match read(&path.with_file_name(module), MAX_MODULE_BYTES) {
+            Ok(bytes) => _ = files.modules.insert(module.into(), bytes),
+            Err(error) => findings.errors.push(format!(
+                "{origin}: cannot read the policy module `{}`: {error}",
+                names::printable(module)
+            )),
+        }
+    }
+    if findings.errors.is_empty() { Ok(files) } else { Err(findings) }
+}
+
+/// Checks a cb.yaml as a reconfig would, short of trying its policies on waiting jobs.
+pub fn check_file(path: &Path) -> Findings {
+    let sandbox = Sandbox::new(None).map_err(|error| Findings::error(error.to_string()));
+    sandbox
+        .and_then(|sandbox| Setup::from_file(path, &sandbox, &[]))
+        .map_or_else(|findings| findings, |setup| setup.findings)
+}
+
+/// Fills in the members of `@system` groups. Gives the groups that the system does not have.
+pub(crate) fn look_up_groups(config: &mut Config) -> io::Result<Vec<Name>> {
+    let mut missing = Vec::new();
+    for group in config.user_groups.values_mut() {
+        (group.system_members, group.system_gids) = Default::default();
+        for name in &group.system_groups {
+            match Group::from_name(name)? {
+                Some(found) => {
+                    group.system_gids.insert(found.gid.as_raw());
+                    group.system_members.extend(found.mem.into_iter().map(Name::from));
+                }
+                None if missing.contains(name) => {}
+                None => missing.push(name.clone()),
+            }
+        }
+    }
+    Ok(missing)
+}
+
+impl Setup {
+    /// Fails unless every policy loads.
+    pub(crate) fn from_file(
+        path: &Path,
+        sandbox: &Sandbox,
+        earlier: &[Arc<Monitor>],
+    ) -> Result<Self, Findings> {
+        let setup = Self::new(read_files(path)?, &path.display().to_string(), sandbox, earlier)?;
+        if setup.findings.errors.is_empty() { Ok(setup) } else { Err(setup.findings) }
+    }
+
+    /// A policy that was once accepted and now fails to load leaves its queue on the fallback,
+    /// since a cluster that will not start is worse.
+    pub(crate) fn from_store(
+        files: StoredConfig,
+        sandbox: &Sandbox,
+        earlier: &[Arc<Monitor>],
+    ) -> Result<Self, Findings> {
+        Self::new(files, "the stored configuration", sandbox, earlier)
+    }
+
+    fn new(
+        files: StoredConfig,
+        origin: &str,
+        sandbox: &Sandbox,
+        earlier: &[Arc<Monitor>],
+    ) -> Result<Self, Findings> {
+        let (mut config, warnings) = capstan_config::parse(&files.text)
+            .map_err(|diagnostics| Findings::of(origin, diagnostics))?;
+        let mut findings = Findings::of(origin, warnings);
+        match look_up_groups(&mut config) {
+            Ok(missing) => findings.warnings.extend(
+                missing
+                    .iter()
+                    .map(|name| format!("{origin}: `@system`: the system has no group `{name}`")),
+            ),
+            Err(error) => findings
+                .errors
+                .push(format!("{origin}: `@system`: cannot look up the system's groups: {error}")),
+        }
+        let loaded = sandbox.load(&config, &files.modules, earlier);
+        findings.errors.extend(loaded.errors.iter().map(|error| format!("{origin}: {error}")));
+        Ok(Self {
+            files,
+            config: Arc::new(config),
+            policies: loaded.policies,
+            monitors: loaded.monitors,
+            findings,
+        })
+    }
+
+    pub(crate) fn at_start(
+        dir: &ClusterDir,
+        store: &Store,
+        sandbox: &Sandbox,
+        mode: Mode,
+    ) -> Result<Self, Error> {
+        let (path, stored) = (dir.config(), store.config()?);
+        let setup = match stored.filter(|_| mode == Mode::Server) {
+            Some(stored) => {
+                if read_files(&path).ok().as_ref() != Some(&stored) {
+                    tracing::warn!(
+                        "{} differs from the configuration in force; `csadmin reconfig` applies it",
+                        path.display()
+                    );
+                }
+                Self::from_store(stored, sandbox, &[])
+            }
+            None => {
+                if fs::symlink_metadata(&path).is_err() {
+                    let host = Some(capstan_api::host_name()).filter(|name| names::is_plain(name));
+                    let text = include_str!("default.yaml")
+                        .replace("{host}", host.as_deref().unwrap_or("localhost"));
+                    fs::write(&path, text).map_err(|error| Error::File(path.clone(), error))?;
+                }
+                Self::from_file(&path, sandbox, &[])
+            }
+        };
+        let setup = setup.map_err(Error::Config)?;
+        setup.findings.errors.iter().for_each(|error| tracing::error!("{error}"));
+        setup.findings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(setup)
+    }
+}

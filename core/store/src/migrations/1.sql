@@ -1,0 +1,74 @@
+-- One row: what is known of the cluster as a whole.
+CREATE TABLE cluster (last_job_id INTEGER NOT NULL, authority TEXT) STRICT;
+INSERT INTO cluster (last_job_id) VALUES (0);
+
+-- A job, or a run of array elements that are alike. `element` is the first index, or -1.
+-- `record` is the job as JSON; the other columns repeat what queries select by.
+CREATE TABLE jobs (
+    id INTEGER NOT NULL,
+    element INTEGER NOT NULL,
+    ended_ms INTEGER,
+    record TEXT NOT NULL,
+    PRIMARY KEY (id, element)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX jobs_by_end ON jobs (ended_ms);
+
+CREATE TABLE events (
+    id INTEGER NOT NULL,
+    element INTEGER NOT NULL,
+    at_ms INTEGER NOT NULL,
+    text TEXT NOT NULL
+) STRICT;
+CREATE INDEX events_by_job ON events (id, element);
+
+-- In these two tables a list is its items, each followed by a zero byte.
+CREATE TABLE environments (id INTEGER PRIMARY KEY, variables BLOB NOT NULL) STRICT;
+CREATE TABLE payloads (
+    id INTEGER PRIMARY KEY,
+    form TEXT NOT NULL CHECK (form IN ('shell', 'argv', 'script')),
+    command BLOB NOT NULL,
+    environment INTEGER NOT NULL REFERENCES environments,
+    environment_difference BLOB NOT NULL,
+    cwd BLOB NOT NULL,
+    umask INTEGER NOT NULL,
+    stdout BLOB NOT NULL,
+    overwrites_stdout INTEGER NOT NULL,
+    stderr BLOB,
+    overwrites_stderr INTEGER NOT NULL,
+    stdin BLOB,
+    pre_exec BLOB,
+    login_shell BLOB
+) STRICT;
+
+CREATE TABLE usage (
+    queue TEXT NOT NULL,
+    user TEXT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (queue, user)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE hardware (host TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT, WITHOUT ROWID;
+
+CREATE TABLE switches (
+    switch TEXT NOT NULL,
+    name TEXT NOT NULL,
+    comment TEXT NOT NULL,
+    PRIMARY KEY (switch, name)
+) STRICT, WITHOUT ROWID;
+
+-- Every configuration that was accepted, with the modules that it named. The last is in force.
+CREATE TABLE configurations (serial INTEGER PRIMARY KEY, at_ms INTEGER NOT NULL, text BLOB NOT NULL) STRICT;
+CREATE TABLE modules (digest TEXT PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
+CREATE TABLE configuration_modules (
+    serial INTEGER NOT NULL REFERENCES configurations,
+    path TEXT NOT NULL,
+    digest TEXT NOT NULL REFERENCES modules,
+    PRIMARY KEY (serial, path)
+) STRICT;
+
+-- The certificates that are honoured. One with an expiry is an invitation, good only for joining.
+CREATE TABLE certificates (
+    fingerprint TEXT PRIMARY KEY,
+    host TEXT NOT NULL,
+    expires_ms INTEGER
+) STRICT, WITHOUT ROWID;

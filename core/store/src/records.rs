@@ -1,0 +1,139 @@
+//! The engine's records.
+
+use std::collections::BTreeMap;
+
+use capstan_model::{Event, Job, JobId, JobRef, Name, Phase, Record, Saved, Tally, Timestamp};
+use rusqlite::{Row, params};
+use serde::de::DeserializeOwned;
+
+use crate::{Result, Store};
+
+fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+    Ok(serde_json::from_str(row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?)?)
+}
+
+pub(crate) fn name(row: &Row<'_>, column: usize) -> Result<Name> {
+    Ok(row.get::<_, String>(column)?.into())
+}
+
+fn element(job: JobRef) -> i64 {
+    job.index.map_or(-1, i64::from)
+}
+
+/// SQLite's integers are signed. No job has a larger id, so a query for one finds nothing.
+pub(crate) fn key(id: JobId) -> i64 {
+    id.0.try_into().unwrap_or(-1)
+}
+
+impl Store {
+    /// Stores a record in place of the last one of the same thing.
+    pub fn put(&mut self, record: &Record) -> Result<()> {
+        match record {
+            Record::Job(job) => {
+                let ended = if let Phase::Ended(end) = &job.phase { Some(end.at.0) } else { None };
+                let row = params![
+                    job.reference.id.0,
+                    element(job.reference),
+                    ended,
+                    serde_json::to_string(job)?
+                ];
+                self.write("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", row)?;
+                self.write(
+                    "UPDATE cluster SET last_job_id = ?1 WHERE last_job_id < ?1",
+                    [job.reference.id.0],
+                )
+            }
+            Record::Event(Event { job, at, text }) => self.write(
+                "INSERT INTO events VALUES (?, ?, ?, ?)",
+                params![job.id.0, element(*job), at.0, text],
+            ),
+            Record::Usage(usage) => {
+                let row = [&*usage.queue, &*usage.user.name, &serde_json::to_string(usage)?];
+                self.write("INSERT OR REPLACE INTO usage VALUES (?, ?, ?)", row)
+            }
+            Record::Hardware(host, hardware) => self.write(
+                "INSERT OR REPLACE INTO hardware VALUES (?, ?)",
+                [&**host, &serde_json::to_string(hardware)?],
+            ),
+            Record::Switch(switch, name, Some(comment)) => self.write(
+                "INSERT OR REPLACE INTO switches VALUES (?, ?, ?)",
+                [&serde_json::to_string(switch)?, &**name, comment],
+            ),
+            Record::Switch(switch, name, None) => self.write(
+                "DELETE FROM switches WHERE switch = ? AND name = ?",
+                [&serde_json::to_string(switch)?, &**name],
+            ),
+        }
+        .map(drop)
+    }
+
+    /// All that the engine starts from.
+    pub fn saved(&self) -> Result<Saved> {
+        let jobs: Vec<Job> = self.read(
+            "SELECT record FROM jobs WHERE ended_ms IS NULL ORDER BY id, element",
+            [],
+            |row| json(row, 0),
+        )?;
+        let dependencies = jobs.iter().filter_map(|job| job.spec.after.as_ref());
+        let last_id =
+            self.read_one("SELECT last_job_id FROM cluster", [], |row| Ok(JobId(row.get(0)?)))?;
+        Ok(Saved {
+            last_id: last_id.unwrap_or_default(),
+            history: self.history(dependencies.flat_map(|after| after.targets()).copied())?,
+            jobs,
+            usage: self.read("SELECT record FROM usage", [], |row| json(row, 0))?,
+            hardware: self.read("SELECT host, record FROM hardware", [], |row| {
+                Ok((name(row, 0)?, json(row, 1)?))
+            })?,
+            switches: self.read("SELECT switch, name, comment FROM switches", [], |row| {
+                Ok(((json(row, 0)?, name(row, 1)?), row.get(2)?))
+            })?,
+        })
+    }
+
+    /// For each target, the part of it that has ended.
+    pub fn history(
+        &self,
+        targets: impl IntoIterator<Item = JobRef>,
+    ) -> Result<BTreeMap<JobRef, Tally>> {
+        let mut history: BTreeMap<_, _> =
+            targets.into_iter().map(|target| (target, Tally::default())).collect();
+        for (target, tally) in &mut history {
+            self.ended_of(target.id)?.iter().for_each(|job| tally.add(job, *target));
+        }
+        Ok(history)
+    }
+
+    /// The jobs of one submission that have ended.
+    pub fn ended_of(&self, id: JobId) -> Result<Vec<Job>> {
+        self.read(
+            "SELECT record FROM jobs WHERE id = ? AND +ended_ms IS NOT NULL ORDER BY element",
+            [key(id)],
+            |row| json(row, 0),
+        )
+    }
+
+    /// The `wanted` jobs that ended at or after `since`, by id.
+    pub fn ended_since(&self, since: Timestamp, wanted: impl Fn(&Job) -> bool) -> Result<Vec<Job>> {
+        let mut jobs = Vec::new();
+        let keep = |row: &Row<'_>| json(row, 0).map(|job| jobs.extend(Some(job).filter(&wanted)));
+        self.read::<(), ()>(
+            "SELECT record FROM jobs WHERE ended_ms >= ?",
+            [since.0.min(i64::MAX as u64)],
+            keep,
+        )?;
+        jobs.sort_by_key(|job: &Job| job.reference);
+        Ok(jobs)
+    }
+
+    /// A job's events, in the order in which they were recorded.
+    pub fn events(&self, job: JobRef) -> Result<Vec<Event>> {
+        let event =
+            |row: &Row<'_>| Ok(Event { job, at: Timestamp(row.get(0)?), text: row.get(1)? });
+        self.read(
+            "SELECT at_ms, text FROM events WHERE id = ? AND element = ? ORDER BY rowid",
+            [key(job.id), element(job)],
+            event,
+        )
+    }
+}
