@@ -17,7 +17,8 @@ pub struct Window {
 impl Window {
     /// The most bytes that one frame should carry.
     pub const CHUNK_BYTES: usize = 32 << 10;
-    const FRAMES: usize = 32;
+    /// The most frames that may be unacknowledged.
+    pub const FRAMES: usize = 32;
 
     /// The frame that carries `body` for certain.
     pub fn send(&mut self, body: Body) -> Frame {

@@ -26,6 +26,8 @@ pub struct Cluster {
     pub listen: Option<SocketAddr>,
     /// Its tags and counted resources, declared or found on a host.
     pub resources: BTreeMap<Name, Resource>,
+    /// What the file says of those that it declares.
+    pub descriptions: BTreeMap<Name, String>,
     /// Its hosts, in the file's order.
     pub hosts: Vec<HostConfig>,
 }
@@ -126,7 +128,7 @@ impl Cluster {
 
 pub(crate) fn read(field: &Field<'_>) -> Cluster {
     let mut section = field.section();
-    let mut resources = read_resources(&section.get("resources"));
+    let (mut resources, descriptions) = read_resources(&section.get("resources"));
     let defaults = HostConfig {
         max_slots: MaxSlots::Cpus,
         counts_threads: counts_threads(&mut section).unwrap_or(false),
@@ -145,6 +147,7 @@ pub(crate) fn read(field: &Field<'_>) -> Cluster {
         administrators: section.get("administrators").words().into_iter().map(Name::from).collect(),
         listen: listen(&section.get("listen")),
         resources,
+        descriptions,
         hosts,
     };
     section.finish(&["clients", "additional_ports", "allow_docker_run_change_user"]);
@@ -167,12 +170,12 @@ fn counts_threads(section: &mut Section<'_>) -> Option<bool> {
     section.get("define_ncpus").choice(&[("cores", false), ("threads", true)])
 }
 
-fn read_resources(field: &Field<'_>) -> BTreeMap<Name, Resource> {
-    let mut resources = BTreeMap::<Name, Resource>::new();
+fn read_resources(field: &Field<'_>) -> (BTreeMap<Name, Resource>, BTreeMap<Name, String>) {
+    let (mut resources, mut descriptions) = (BTreeMap::<Name, Resource>::new(), BTreeMap::new());
     for item in field.items() {
         let mut section = item.section();
         let name = section.name("resource", |name| resources.contains_key(name));
-        section.get("description").text();
+        descriptions.extend(name.clone().zip(section.get("description").text().map(String::from)));
         let kind =
             section.get("type").choice(&[("tag", Resource::Tag), ("number", Resource::PerHost)]);
         let resource = match (kind, section.get("count").number::<u32>()) {
@@ -185,7 +188,7 @@ fn read_resources(field: &Field<'_>) -> BTreeMap<Name, Resource> {
         }
         section.finish(&[]);
     }
-    resources
+    (resources, descriptions)
 }
 
 /// Records a resource, unless its name already means something else.

@@ -63,7 +63,7 @@ impl General {
 pub struct CgroupControls {
     /// Memory limits.
     pub memory: bool,
-    /// A share of processor time in step with the job's slots.
+    /// As many processors as the job has slots.
     pub cpu: bool,
     /// A fence around the GPUs that are not the job's.
     pub gpu: bool,

@@ -70,7 +70,7 @@ pub struct Locked {
 /// A running controller.
 pub struct Server {
     service: Service,
-    stopped: oneshot::Receiver<Error>,
+    stopped: Mutex<oneshot::Receiver<Error>>,
 }
 
 impl Locked {
@@ -104,7 +104,7 @@ impl Locked {
         service.listener.lock().await.serve(tcp, &service).await.map_err(Error::Listen)?;
         tokio::spawn(listener::serve_socket(unix, service.clone()));
         tokio::spawn(service.clone().follow_system_groups());
-        Ok(Server { service, stopped })
+        Ok(Server { service, stopped: Mutex::new(stopped) })
     }
 }
 
@@ -139,7 +139,7 @@ impl Server {
     }
 
     /// Waits until the controller can go on no longer.
-    pub async fn failure(&mut self) -> Error {
-        (&mut self.stopped).await.unwrap_or(Error::Stopped)
+    pub async fn failure(&self) -> Error {
+        (&mut *self.stopped.lock().await).await.unwrap_or(Error::Stopped)
     }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_api::{
-    ClusterDir,
+    ClusterDir, Window,
     peer::Peer,
     v1::{self, frame::Body, scheduler_server::Scheduler},
 };
@@ -11,7 +11,7 @@ use capstan_config::Config;
 use capstan_model::JobId;
 use capstan_sandbox::Sandbox;
 use tokio::sync::{Mutex, mpsc, watch};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
@@ -66,7 +66,7 @@ fn must_be_administrator(controller: &Controller, client: &Client) -> Result<(),
 #[tonic::async_trait]
 impl Scheduler for Service {
     type ListJobsStream = tokio_stream::Iter<std::vec::IntoIter<Result<v1::ListJobsReply, Status>>>;
-    type ConverseStream = UnboundedReceiverStream<Result<v1::Frame, Status>>;
+    type ConverseStream = ReceiverStream<Result<v1::Frame, Status>>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitReply> {
         self.ask(request, Controller::submit).await
@@ -98,7 +98,7 @@ impl Scheduler for Service {
         else {
             return Err(Status::invalid_argument("the first frame must be an attach"));
         };
-        let (sender, receiver) = mpsc::unbounded_channel();
+        let (sender, receiver) = mpsc::channel(8 * Window::FRAMES);
         let gone = sender.downgrade();
         let id = self
             .as_client(peer, |controller, client| controller.attach(&client.caller, attach, sender))

@@ -17,7 +17,7 @@ use crate::{agents::Links, controller::Controller};
 /// How long an interactive job outlives its command's connection, which may be coming back.
 const ABANDONED_AFTER: Duration = Duration::from_secs(15);
 
-pub(crate) type Sender = mpsc::UnboundedSender<Result<v1::Frame, Status>>;
+pub(crate) type Sender = mpsc::Sender<Result<v1::Frame, Status>>;
 /// A job and the number of one of its tasks.
 pub(crate) type TaskId = (JobRef, u64);
 
@@ -68,7 +68,7 @@ impl Tasks {
     }
 
     pub(crate) fn pass_up(
-        &self,
+        &mut self,
         host: &Name,
         v1::TaskFrame { attempt, task, frame }: v1::TaskFrame,
     ) {
@@ -77,7 +77,12 @@ impl Tasks {
             .routes
             .get(&(attempt.job, task))
             .filter(|route| route.end == Some((attempt, host.clone())));
-        route.zip(frame).map(|(route, frame)| route.command.send(Ok(frame)));
+        if let Some((command, frame)) = route.map(|route| route.command.clone()).zip(frame)
+            && command.try_send(Ok(frame)).is_err()
+        {
+            // It is not reading. If it connects again, it gets what it has missed.
+            self.detach((attempt.job, task), &command);
+        }
     }
 
     /// Closes the routes of attempts that are over, and opens those whose way has become clear.
@@ -94,7 +99,7 @@ impl Tasks {
                     ..v1::Frame::default()
                 };
                 links.send(host, down(*attempt, *task, attach.clone()));
-                _ = route.command.send(Ok(attach));
+                _ = route.command.try_send(Ok(attach));
             }
             engine.is_present(*attempt, host)
         });

@@ -36,7 +36,7 @@ fn resource_info(
     ResourceView { name, total, used }: ResourceView,
     scope: &str,
 ) -> v1::ResourceInfo {
-    v1::ResourceInfo { name: name.to_string(), scope: scope.into(), total, used }
+    v1::ResourceInfo { name: name.to_string(), scope: scope.into(), total, used, description: None }
 }
 
 fn host_list(hosts: Option<&HostSet>) -> Vec<String> {
@@ -222,9 +222,14 @@ impl Controller {
                 Resource::PerHost => ("host", total),
                 Resource::Pool(_) => ("cluster", total),
             };
-            resource_info(ResourceView { name: name.clone(), total, used }, scope)
+            let description = self.engine.config().cluster.descriptions.get(name).cloned();
+            v1::ResourceInfo {
+                description,
+                ..resource_info(ResourceView { name: name.clone(), total, used }, scope)
+            }
         };
         v1::ListResourcesReply {
+            memory_per_slot: self.engine.config().general.memory_per_slot,
             resources: self.engine.config().cluster.resources.iter().map(info).collect(),
         }
     }

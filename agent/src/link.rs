@@ -1,0 +1,222 @@
+//! The agent's two connections, and the traffic between them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::CString,
+    fs::File,
+    io,
+    os::unix::ffi::OsStrExt,
+    process::Stdio,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use capstan_api::{
+    ClusterDir, MAX_MESSAGE_BYTES, socket,
+    v1::{self, agents_client::AgentsClient, order::Order, report::Report},
+};
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::unix::OwnedWriteHalf,
+    sync::mpsc,
+    time::{sleep, sleep_until, timeout},
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Status, transport::Channel};
+
+use crate::{Probe, supervisor, wire};
+
+const STARTING_TIME: Duration = Duration::from_secs(30);
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+/// How long the controller has to answer a hello. After that it sets the pace itself.
+const WELCOME_TIME: Duration = Duration::from_secs(30);
+const GROUPS_KEPT: Duration = Duration::from_secs(30);
+
+/// Which side a connection broke on.
+pub(crate) enum Break {
+    Supervisor,
+    Controller(Status),
+}
+
+impl From<Status> for Break {
+    fn from(status: Status) -> Self {
+        Self::Controller(status)
+    }
+}
+
+/// A connection to the supervisor.
+pub(crate) struct Link {
+    host: String,
+    dir: ClusterDir,
+    orders: OwnedWriteHalf,
+    reports: mpsc::UnboundedReceiver<Report>,
+    /// Each user's groups, and when they were looked up.
+    groups: BTreeMap<(u32, u32), (Instant, Vec<u32>)>,
+}
+
+fn look_up_groups(uid: u32, gid: u32) -> Vec<u32> {
+    let name = User::from_uid(Uid::from_raw(uid))
+        .ok()
+        .flatten()
+        .and_then(|user| CString::new(user.name).ok());
+    let groups = name.and_then(|name| getgrouplist(&name, Gid::from_raw(gid)).ok());
+    groups.map_or(vec![gid], |groups| groups.into_iter().map(Gid::as_raw).collect())
+}
+
+/// Agents in one process share a machine, and so its shortcomings.
+fn warn_once(host: &str, warning: String) {
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().is_ok_and(|mut given| given.insert(warning.clone())) {
+        tracing::warn!("host {host}: {warning}");
+    }
+}
+
+impl Link {
+    /// Connects to the host's supervisor, starting one if there is none.
+    pub(crate) async fn open(dir: &ClusterDir, host: &str) -> io::Result<Self> {
+        let own = dir.agents().join(host);
+        let (address, log) = (own.join(supervisor::SOCKET), own.join("supervisor.log"));
+        let mut stream = socket::connect(&address);
+        if stream.is_err() {
+            let mut command = tokio::process::Command::new("/proc/self/exe");
+            command
+                .arg0("capstan")
+                .arg(supervisor::COMMAND)
+                .arg(&own)
+                .current_dir("/")
+                .stdin(Stdio::null())
+                .stdout(Stdio::null());
+            let (mut child, began) = (
+                command.stderr(File::options().create(true).append(true).open(&log)?).spawn()?,
+                Instant::now(),
+            );
+            while stream.is_err() && began.elapsed() < STARTING_TIME && child.try_wait()?.is_none()
+            {
+                sleep(Duration::from_millis(2)).await;
+                stream = socket::connect(&address);
+            }
+            tokio::spawn(async move { child.wait().await });
+        }
+        let stream =
+            stream.map_err(|error| io::Error::other(format!("{error}; see {}", log.display())))?;
+        let ((mut reader, orders), (sender, reports), name) =
+            (stream.into_split(), mpsc::unbounded_channel(), host.to_owned());
+        tokio::spawn(async move {
+            let mut read = Vec::with_capacity(1 << 16);
+            while reader.read_buf(&mut read).await.is_ok_and(|bytes| bytes > 0) {
+                for report in wire::decode::<v1::Report>(&mut read)
+                    .into_iter()
+                    .filter_map(|report| report.report)
+                {
+                    match report {
+                        Report::Warning(warning) => warn_once(&name, warning),
+                        report => _ = sender.send(report),
+                    }
+                }
+            }
+        });
+        Ok(Self { host: host.into(), dir: dir.clone(), orders, reports, groups: BTreeMap::new() })
+    }
+
+    pub(crate) async fn close(mut self) {
+        _ = self.orders.shutdown().await;
+        _ = timeout(CLOSING_TIME, async { while self.reports.recv().await.is_some() {} }).await;
+    }
+
+    async fn order(&mut self, order: Order) -> Result<(), Break> {
+        let mut bytes = Vec::new();
+        wire::encode(&v1::Order { order: Some(order) }, &mut bytes);
+        self.orders.write_all(&bytes).await.map_err(|_| Break::Supervisor)
+    }
+
+    /// Serves one connection to the controller. Says whether that took the host in, and why it ended.
+    pub(crate) async fn serve(&mut self, controller: Channel, probe: &Probe) -> (bool, Break) {
+        let mut was_welcomed = false;
+        let Err(why) = self.converse(controller, probe, &mut was_welcomed).await;
+        (was_welcomed, why)
+    }
+
+    async fn converse(
+        &mut self,
+        controller: Channel,
+        probe: &Probe,
+        was_welcomed: &mut bool,
+    ) -> Result<std::convert::Infallible, Break> {
+        let (sender, upstream) = mpsc::unbounded_channel();
+        let send = |mut report: Report| {
+            if let Report::Status(status) | Report::Hello(v1::Hello { status: Some(status), .. }) =
+                &mut report
+            {
+                status.load = v1::Status::load_of(probe.load());
+            }
+            _ = sender.send(v1::Report { report: Some(report) });
+        };
+        // Whatever the supervisor said before its hello, it says again after.
+        self.order(Order::Poll(true)).await?;
+        let hello = loop {
+            if let Report::Hello(hello) = self.reports.recv().await.ok_or(Break::Supervisor)? {
+                break hello;
+            }
+        };
+        send(Report::Hello(v1::Hello {
+            host: self.host.clone(),
+            hardware: Some(probe.hardware()),
+            ..hello
+        }));
+
+        let silent = || Status::deadline_exceeded("it has stopped answering");
+        let mut client = AgentsClient::new(controller).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let answer =
+            timeout(WELCOME_TIME, client.serve(UnboundedReceiverStream::new(upstream))).await;
+        let mut orders = answer.map_err(|_| silent())??.into_inner();
+        let (mut give_up, mut next_report) = (Instant::now() + WELCOME_TIME, None);
+        loop {
+            tokio::select! {
+                order = orders.message() => {
+                    let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
+                    match &mut order {
+                        Order::Launch(launch) => self.complete(launch, probe).await,
+                        Order::Renewal(renewal) => {
+                            next_report = Some(Instant::now() + Duration::from_millis(renewal.report_interval_ms));
+                            give_up = Instant::now() + Duration::from_millis(renewal.patience_ms);
+                            if !std::mem::replace(was_welcomed, true) {
+                                tracing::info!("host {}: connected to the controller", self.host);
+                            }
+                        }
+                        _ => {}
+                    }
+                    self.order(order).await?;
+                }
+                report = self.reports.recv() => send(report.ok_or(Break::Supervisor)?),
+                () = sleep_until(next_report.unwrap_or(give_up).into()) => match next_report.take() {
+                    Some(_) => self.order(Order::Poll(false)).await?,
+                    None => return Err(silent().into()),
+                },
+            }
+        }
+    }
+
+    /// Adds what only this host knows, and what the supervisor must not wait for.
+    async fn complete(&mut self, launch: &mut v1::Launch, probe: &Probe) {
+        let (uid, gid) = (launch.uid, launch.gid);
+        self.groups.retain(|_, (found, _)| found.elapsed() < GROUPS_KEPT);
+        if !self.groups.contains_key(&(uid, gid)) {
+            let groups = tokio::task::spawn_blocking(move || look_up_groups(uid, gid))
+                .await
+                .unwrap_or(vec![gid]);
+            self.groups.insert((uid, gid), (Instant::now(), groups));
+        }
+        launch.groups = self.groups[&(uid, gid)].1.clone();
+        if launch.gpu_devices.is_empty() {
+            launch.gpu_devices = probe.gpu_devices(launch.host_gpus);
+        }
+        let variable = |name: &str, path: &std::path::Path| {
+            [name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat()
+        };
+        launch.variables.extend([
+            variable(ClusterDir::VARIABLE, self.dir.path()),
+            variable("CB_BINDIR", &self.dir.bin()),
+        ]);
+    }
+}

@@ -1,0 +1,75 @@
+//! Measures this machine.
+
+mod load;
+pub(crate) mod topology;
+
+use std::{sync::Arc, time::Duration};
+
+use capstan_api::v1;
+use capstan_model::Load;
+use nvml_wrapper::{Nvml, error::NvmlError};
+use procfs::{Current, Meminfo};
+use tokio::sync::watch;
+
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The machine's hardware and its latest load. The agents of one process share it.
+#[derive(Clone)]
+pub struct Probe {
+    /// The device node of each GPU that was found, in the order of their PCI addresses.
+    gpus: Arc<[String]>,
+    load: watch::Receiver<Load>,
+}
+
+/// NVIDIA's library is loaded at run time, so a host without it simply has no GPUs.
+fn find_gpus() -> Result<Vec<String>, NvmlError> {
+    let nvml = Nvml::init()?;
+    (0..nvml.device_count()?)
+        .map(|index| Ok(format!("/dev/nvidia{}", nvml.device_by_index(index)?.minor_number()?)))
+        .collect()
+}
+
+impl Probe {
+    /// Finds the GPUs, and samples the load on the current tokio runtime from now on.
+    pub fn start() -> Self {
+        let gpus = find_gpus().unwrap_or_else(|error| {
+            if !matches!(error, NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound) {
+                tracing::warn!("no GPUs were found: {error}");
+            }
+            Vec::new()
+        });
+        let mut meter = load::Meter::default();
+        let (sender, load) = watch::channel(meter.sample());
+        tokio::spawn(async move {
+            while !sender.is_closed() {
+                tokio::time::sleep(SAMPLE_INTERVAL).await;
+                sender.send_replace(meter.sample());
+            }
+        });
+        Self { gpus: gpus.into(), load }
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        *self.load.borrow()
+    }
+
+    pub(crate) fn hardware(&self) -> v1::Hardware {
+        let (cores, memory) = (topology::cores(), Meminfo::current().ok());
+        v1::Hardware {
+            cores: cores.len() as u32,
+            threads: cores.iter().map(Vec::len).sum::<usize>() as u32,
+            memory_bytes: memory.as_ref().map_or(0, |memory| memory.mem_total),
+            swap_bytes: memory.map_or(0, |memory| memory.swap_total),
+            tmp_bytes: load::tmp_bytes().0,
+            gpus: self.gpus.len() as u32,
+            host_type: format!("{}Linux", std::env::consts::ARCH),
+        }
+    }
+
+    /// The device nodes of a host that is said to have this many GPUs, and of any more that it has.
+    pub(crate) fn gpu_devices(&self, declared: u32) -> Vec<String> {
+        let assumed =
+            (self.gpus.len() as u32..declared).map(|number| format!("/dev/nvidia{number}"));
+        self.gpus.iter().cloned().chain(assumed).collect()
+    }
+}

@@ -1,0 +1,356 @@
+//! What is to happen to each attempt, and when: a state machine with no I/O and no clock of its own.
+//!
+//! Times are on a clock that never steps. The shell carries out the [`Effect`]s, and tells of what
+//! the processes do.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capstan_model::{Attempt, EndCause, Exit, Outcome, ResourceUse, Size, Steering};
+use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR2};
+
+/// How long what a finished command left behind has between TERM and KILL.
+const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
+/// KILL is repeated, for processes that were being forked as it was sent.
+const KILL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Something to do to all of an attempt's processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    Signal(i32),
+    Freeze(bool),
+}
+
+/// What is fixed at an attempt's launch.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Terms {
+    /// Whether its command runs here. On its other hosts it lasts until it is told to stop.
+    pub(super) is_first_host: bool,
+    pub(super) terminate_interval: Duration,
+    pub(super) run_limit_grace: Duration,
+}
+
+/// The next signal of an ending.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rung {
+    Int,
+    Term,
+    Kill,
+    KillAgain,
+}
+
+struct Running {
+    terms: Terms,
+    steering: Steering,
+    /// The time that it ran before its latest thaw, and when that was if it is not frozen again.
+    clock: (Duration, Option<Duration>),
+    /// The next rung, when it is due, and the gap after it.
+    ladder: Option<(Rung, Duration, Duration)>,
+    exit: Option<Exit>,
+    cause: Option<EndCause>,
+    /// Whether it is over here as soon as it has no processes.
+    is_closing: bool,
+    is_forgotten: bool,
+}
+
+impl Running {
+    fn climb_from(&mut self, rung: Rung, now: Duration, gap: Duration) {
+        let is_ahead = |(next, due, _): (Rung, Duration, Duration)| {
+            next > rung || (next == rung && due <= now)
+        };
+        if !self.ladder.is_some_and(is_ahead) {
+            self.ladder = Some((rung, now, gap));
+        }
+    }
+
+    /// The first cause stands, and none can follow an order to stop.
+    fn blame(&mut self, cause: EndCause) {
+        if !self.steering.stop {
+            self.cause.get_or_insert(cause);
+        }
+    }
+
+    fn run_limit_due(&self) -> Option<Duration> {
+        let ((ran, since), limit) =
+            (self.clock, self.steering.limits.run.filter(|_| self.ladder.is_none())?);
+        Some(since?.saturating_add(limit.saturating_sub(ran)))
+    }
+
+    fn lease_due(&self, renewed: Duration) -> Option<Duration> {
+        self.steering.limits.lease.map(|lease| renewed.saturating_add(lease))
+    }
+
+    fn advance(&mut self, now: Duration, renewed: Duration, mut effect: impl FnMut(Effect)) {
+        if let Some(limit) =
+            self.steering.limits.run.filter(|_| self.run_limit_due().is_some_and(|due| due <= now))
+        {
+            effect(Effect::Signal(SIGUSR2));
+            self.ladder =
+                Some((Rung::Int, now + self.terms.run_limit_grace, self.terms.terminate_interval));
+            if self.terms.is_first_host {
+                self.blame(EndCause::RunLimit(limit));
+            }
+        }
+        if let Some((rung, _, gap)) = self.ladder.filter(|(_, due, _)| *due <= now) {
+            let (signal, next, wait) = match rung {
+                Rung::Int => (SIGINT, Rung::Term, gap),
+                Rung::Term => (SIGTERM, Rung::Kill, gap),
+                Rung::Kill | Rung::KillAgain => (SIGKILL, Rung::KillAgain, KILL_INTERVAL),
+            };
+            effect(Effect::Signal(signal));
+            self.ladder = Some((next, now + wait, gap));
+        }
+        // A suspended job is thawed to take its signals. One whose lease has run out may be running
+        // elsewhere, so it is thawed only to die.
+        let next = self.ladder.map(|(rung, ..)| rung);
+        let is_frozen = (self.steering.paused && next <= Some(Rung::Int))
+            || (self.lease_due(renewed).is_some_and(|due| due <= now)
+                && next != Some(Rung::KillAgain));
+        let (ran, since) = self.clock;
+        if is_frozen != since.is_none() {
+            effect(Effect::Freeze(is_frozen));
+            self.clock =
+                (ran + now.saturating_sub(since.unwrap_or(now)), (!is_frozen).then_some(now));
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Attempts {
+    running: BTreeMap<Attempt, Running>,
+    /// How each ended and when, until the controller has it.
+    ended: BTreeMap<Attempt, (Outcome, Duration)>,
+    /// The moment of the latest report that the controller has answered.
+    renewed: Duration,
+}
+
+impl Attempts {
+    /// Says whether the attempt is new. A launch may be repeated.
+    pub(super) fn launch(
+        &mut self,
+        attempt: Attempt,
+        terms: Terms,
+        steering: Steering,
+        now: Duration,
+    ) -> bool {
+        let is_new = !self.running.contains_key(&attempt) && !self.ended.contains_key(&attempt);
+        if is_new {
+            let clock = (Duration::ZERO, Some(now));
+            let running = Running {
+                terms,
+                steering,
+                clock,
+                ladder: None,
+                exit: None,
+                cause: None,
+                is_closing: false,
+                is_forgotten: false,
+            };
+            self.running.insert(attempt, running);
+        }
+        self.steer(attempt, steering, now);
+        is_new
+    }
+
+    pub(super) fn steer(&mut self, attempt: Attempt, steering: Steering, now: Duration) {
+        let Some(running) = self.running.get_mut(&attempt).filter(|running| !running.is_forgotten)
+        else {
+            return;
+        };
+        running.steering = steering;
+        if steering.stop {
+            running.is_closing = true;
+            running.climb_from(
+                if steering.hurried { Rung::Kill } else { Rung::Int },
+                now,
+                running.terms.terminate_interval,
+            );
+        }
+    }
+
+    pub(super) fn forget(&mut self, attempt: Attempt, now: Duration) {
+        self.steer(attempt, Steering { stop: true, hurried: true, ..Steering::default() }, now);
+        self.running.get_mut(&attempt).into_iter().for_each(|running| running.is_forgotten = true);
+        self.ended.remove(&attempt);
+    }
+
+    pub(super) fn renew(&mut self, reported: Duration) {
+        self.renewed = self.renewed.max(reported);
+    }
+
+    /// Its command has ended. If that was of its own accord, what it left behind is ended too.
+    pub(super) fn exited(&mut self, attempt: Attempt, exit: Exit, now: Duration) {
+        let Some(running) = self.running.get_mut(&attempt) else { return };
+        running.blame(EndCause::Finished);
+        (running.exit, running.is_closing) = (Some(exit), true);
+        running.ladder.get_or_insert((Rung::Term, now, LEFTOVER_GRACE));
+    }
+
+    /// It could not start, or the kernel has held it to a limit. What is left of it is killed.
+    pub(super) fn failed(&mut self, attempt: Attempt, cause: EndCause, now: Duration) {
+        let Some(running) = self.running.get_mut(&attempt) else { return };
+        running.cause.take_if(|known| *known == EndCause::Finished);
+        running.blame(cause);
+        running.is_closing = true;
+        running.climb_from(Rung::Kill, now, Duration::ZERO);
+    }
+
+    /// The attempts that are over once they have no processes, and whether each was told to stop.
+    pub(super) fn closing(&self) -> impl Iterator<Item = (Attempt, bool)> {
+        self.running
+            .iter()
+            .filter(|(_, running)| running.is_closing)
+            .map(|(attempt, running)| (*attempt, running.steering.stop))
+    }
+
+    /// Whether it may start another process.
+    pub(super) fn is_open(&self, attempt: Attempt) -> bool {
+        self.running.get(&attempt).is_some_and(|running| {
+            !running.is_closing && running.ladder.is_none_or(|(next, ..)| next == Rung::Int)
+        })
+    }
+
+    /// Its own memory limit, and its queue's.
+    pub(super) fn memory_limits(&self, attempt: Attempt) -> (Option<Size>, Option<Size>) {
+        self.running
+            .get(&attempt)
+            .map(|running| (running.steering.limits.memory, running.steering.limits.total_memory))
+            .unwrap_or_default()
+    }
+
+    /// Its last process is gone.
+    pub(super) fn emptied(&mut self, attempt: Attempt, used: ResourceUse, now: Duration) {
+        let Some(Running { exit, cause, .. }) =
+            self.running.remove(&attempt).filter(|running| !running.is_forgotten)
+        else {
+            return;
+        };
+        self.remember(attempt, Outcome { exit, cause, used, ago: Duration::ZERO }, now);
+    }
+
+    pub(super) fn remember(&mut self, attempt: Attempt, outcome: Outcome, now: Duration) {
+        self.ended.insert(attempt, (outcome, now));
+    }
+
+    pub(super) fn outcome(&self, attempt: Attempt, now: Duration) -> Option<Outcome> {
+        let (outcome, at) = self.ended.get(&attempt)?;
+        Some(Outcome { ago: outcome.ago + now.saturating_sub(*at), ..outcome.clone() })
+    }
+
+    pub(super) fn ended(&self) -> impl Iterator<Item = Attempt> {
+        self.ended.keys().copied()
+    }
+
+    /// Does what is due.
+    pub(super) fn advance(&mut self, now: Duration) -> Vec<(Attempt, Effect)> {
+        let mut effects = Vec::new();
+        for (attempt, running) in &mut self.running {
+            running.advance(now, self.renewed, |effect| effects.push((*attempt, effect)));
+        }
+        effects
+    }
+
+    /// When [`Self::advance`] is next due.
+    pub(super) fn next_deadline(&self) -> Option<Duration> {
+        let deadlines = self.running.values().flat_map(|running| {
+            let lease = running.lease_due(self.renewed).filter(|_| {
+                running.clock.1.is_some()
+                    && running.ladder.is_none_or(|(next, ..)| next != Rung::KillAgain)
+            });
+            [running.run_limit_due(), running.ladder.map(|(_, due, _)| due), lease]
+        });
+        deadlines.flatten().min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use capstan_model::{JobRef, Limits};
+
+    use super::{Effect::*, *};
+
+    const JOB: Attempt = Attempt { job: JobRef::plain(1), number: 1 };
+
+    fn s(seconds: u64) -> Duration {
+        Duration::from_secs(seconds)
+    }
+
+    fn launched(limits: Limits) -> Attempts {
+        let mut attempts = Attempts::default();
+        let terms =
+            Terms { is_first_host: true, terminate_interval: s(10), run_limit_grace: s(300) };
+        assert!(attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
+        assert!(!attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
+        attempts
+    }
+
+    /// Every effect from one second to another, with its time.
+    fn effects(attempts: &mut Attempts, from: u64, until: u64) -> Vec<(u64, Effect)> {
+        let (mut seen, mut now) = (Vec::new(), Some(s(from)));
+        while let Some(at) = now.filter(|at| *at <= s(until)) {
+            seen.extend(attempts.advance(at).into_iter().map(|(_, effect)| (at.as_secs(), effect)));
+            now = attempts.next_deadline();
+        }
+        seen
+    }
+
+    #[test]
+    fn a_run_limit_warns_waits_and_then_climbs_the_ladder() {
+        let mut attempts = launched(Limits { run: Some(s(60)), ..Limits::default() });
+        let expected = [
+            (60, Signal(SIGUSR2)),
+            (360, Signal(SIGINT)),
+            (370, Signal(SIGTERM)),
+            (380, Signal(SIGKILL)),
+        ];
+        assert_eq!(effects(&mut attempts, 0, 380), expected);
+        attempts.exited(JOB, Exit::Signal(SIGKILL), s(380));
+        attempts.emptied(JOB, ResourceUse::default(), s(380));
+        let outcome = attempts.outcome(JOB, s(390)).unwrap();
+        assert_eq!((outcome.cause, outcome.ago), (Some(EndCause::RunLimit(s(60))), s(10)));
+    }
+
+    #[test]
+    fn time_spent_suspended_does_not_count_towards_the_limit() {
+        let limits = Limits { run: Some(s(60)), ..Limits::default() };
+        let mut attempts = launched(limits);
+        attempts.steer(JOB, Steering { paused: true, limits, ..Steering::default() }, s(30));
+        assert_eq!(effects(&mut attempts, 30, 630), [(30, Freeze(true))]);
+        attempts.steer(JOB, Steering { limits, ..Steering::default() }, s(630));
+        assert_eq!(
+            effects(&mut attempts, 630, 700),
+            [(630, Freeze(false)), (660, Signal(SIGUSR2))]
+        );
+    }
+
+    #[test]
+    fn a_repeated_stop_does_not_restart_the_ladder_and_thaws_a_suspended_job() {
+        let mut attempts = launched(Limits::default());
+        attempts.steer(JOB, Steering { paused: true, ..Steering::default() }, s(0));
+        attempts.advance(s(0));
+        let stop = Steering { paused: true, stop: true, ..Steering::default() };
+        attempts.steer(JOB, stop, s(5));
+        assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGINT)), (5, Freeze(false))]);
+        attempts.steer(JOB, stop, s(7));
+        assert_eq!(effects(&mut attempts, 7, 25), [(15, Signal(SIGTERM)), (25, Signal(SIGKILL))]);
+    }
+
+    #[test]
+    fn a_job_freezes_when_its_lease_runs_out_and_is_then_thawed_or_killed() {
+        let mut attempts = launched(Limits { lease: Some(s(300)), ..Limits::default() });
+        attempts.renew(s(100));
+        assert_eq!(effects(&mut attempts, 100, 9000), [(400, Freeze(true))]);
+        attempts.renew(s(9000));
+        assert_eq!(
+            effects(&mut attempts, 9000, 9999),
+            [(9000, Freeze(false)), (9300, Freeze(true))]
+        );
+        attempts.forget(JOB, s(10_000));
+        attempts.renew(s(10_000));
+        assert_eq!(
+            effects(&mut attempts, 10_000, 10_000),
+            [(10_000, Signal(SIGKILL)), (10_000, Freeze(false))]
+        );
+        attempts.emptied(JOB, ResourceUse::default(), s(10_000));
+        assert_eq!(attempts.ended().count(), 0);
+    }
+}

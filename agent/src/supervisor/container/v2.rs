@@ -1,0 +1,189 @@
+//! cgroup v2. `cgroups-rs` is not used here: it writes to every ancestor, misses OOM kills and has
+//! no control of devices.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use capstan_model::Size;
+use nix::unistd::{AccessFlags, Pid, access, getpid, getppid};
+use procfs::process::Process;
+
+use super::{Cgroup, Device, make_dir, number_in, remove_tree, sum_of, sys};
+
+/// A cgroup that hands controllers down may hold no process, so Capstan's own move to this one beneath it.
+const DAEMONS: &str = "capstan-daemons";
+const CONTROLLERS: [&str; 2] = ["memory", "cpuset"];
+
+struct V2(PathBuf);
+
+fn own_cgroup() -> Option<PathBuf> {
+    let process = Process::myself().ok()?;
+    let path = PathBuf::from(
+        process.cgroups().ok()?.into_iter().find(|cgroup| cgroup.hierarchy == 0)?.pathname,
+    );
+    let mut mounts =
+        process.mountinfo().ok()?.into_iter().filter(|mount| mount.fs_type == "cgroup2");
+    mounts.find_map(|mount| Some(mount.mount_point.join(path.strip_prefix(&mount.root).ok()?)))
+}
+
+/// Hands down each controller that it has.
+fn hand_down(dir: &Path) {
+    CONTROLLERS
+        .iter()
+        .for_each(|name| _ = fs::write(dir.join("cgroup.subtree_control"), format!("+{name}")));
+}
+
+/// The parent of this agent's jobs. If other programs share the agent's cgroup it has no
+/// controllers, and can still track, freeze, kill and fence.
+pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
+    let own = own_cgroup()?;
+    let top = if own.ends_with(DAEMONS) { own.parent()? } else { &own };
+    access(&top.join("cgroup.procs"), AccessFlags::W_OK).ok()?;
+    let listed = fs::read_to_string(top.join("cgroup.procs")).ok()?;
+    let present: Vec<_> =
+        listed.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect();
+    let is_ours =
+        |pid: &Pid| [getpid(), getppid()].contains(pid) || parent_of(*pid) == Some(getppid());
+    let is_root = !top.join("cgroup.type").exists();
+    if !is_root
+        && !present.is_empty()
+        && present.iter().all(is_ours)
+        && make_dir(&top.join(DAEMONS)).is_ok()
+    {
+        present
+            .iter()
+            .for_each(|pid| _ = fs::write(top.join(DAEMONS).join("cgroup.procs"), pid.to_string()));
+    }
+    // A cgroup that has processes would accept `cpuset`, and then refuse any to its children.
+    let is_clear =
+        is_root || fs::read(top.join("cgroup.procs")).is_ok_and(|listed| listed.is_empty());
+    let parent = V2(top.into()).child(name).ok()?;
+    if is_clear {
+        hand_down(top);
+        hand_down(parent.dirs()[0]);
+    }
+    parent.dirs()[0].join("cgroup.freeze").exists().then_some(parent)
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    Some(Pid::from_raw(Process::new(pid.as_raw()).ok()?.stat().ok()?.ppid))
+}
+
+/// An eBPF program that refuses these devices and allows all others.
+fn fence(devices: &[Device]) -> Vec<[u8; 8]> {
+    const LOAD_WORD: u8 = 0x61;
+    const AND: u8 = 0x57;
+    const SKIP_UNLESS: u8 = 0x55;
+    const SET: u8 = 0xb7;
+    const EXIT: u8 = 0x95;
+    let instruction = |code: u8, to: u8, from: u8, offset: i16, value: u32| {
+        let registers =
+            if cfg!(target_endian = "little") { from << 4 | to } else { to << 4 | from };
+        let ([a, b], [c, d, e, f]) = (offset.to_ne_bytes(), value.to_ne_bytes());
+        [code, registers, a, b, c, d, e, f]
+    };
+    let verdict =
+        |allowed: u32| [instruction(SET, 0, 0, 0, allowed), instruction(EXIT, 0, 0, 0, 0)];
+    // Register 1 points at three words: the device's type in the low half of the first, its major, its minor.
+    let mut program = [(2, 0), (3, 4), (4, 8)]
+        .map(|(to, offset)| instruction(LOAD_WORD, to, 1, offset, 0))
+        .to_vec();
+    program.push(instruction(AND, 2, 0, 0, 0xffff));
+    for device in devices {
+        let tests = [
+            (2, 4, if device.is_block { 1 } else { 2 }),
+            (3, 3, device.major),
+            (4, 2, device.minor),
+        ];
+        program.extend(tests.map(|(register, skipped, value)| {
+            instruction(SKIP_UNLESS, register, 0, skipped, value)
+        }));
+        program.extend(verdict(0));
+    }
+    program.extend(verdict(1));
+    program
+}
+
+impl V2 {
+    /// `None` if the file's controller is not there.
+    fn set(&self, file: &str, value: &str) -> Option<io::Result<()>> {
+        let path = self.0.join(file);
+        path.exists().then(|| fs::write(path, value))
+    }
+}
+
+impl Cgroup for V2 {
+    fn child(&self, name: &str) -> io::Result<Box<dyn Cgroup>> {
+        make_dir(&self.0.join(name))?;
+        Ok(Box::new(Self(self.0.join(name))))
+    }
+
+    fn dirs(&self) -> Vec<&Path> {
+        vec![&self.0]
+    }
+
+    fn entrances(&self) -> Vec<PathBuf> {
+        vec![self.0.join("cgroup.procs")]
+    }
+
+    /// v2 has no limit on memory and swap together, so a limited job gets no swap.
+    fn limit_memory(&mut self, limit: Size) -> Option<io::Result<()>> {
+        let limited = self.set("memory.max", &limit.0.to_string())?;
+        Some(
+            [("memory.swap.max", "0"), ("memory.oom.group", "1")]
+                .iter()
+                .filter_map(|(file, value)| self.set(file, value))
+                .fold(limited, Result::and),
+        )
+    }
+
+    fn limit_cpus(&mut self, list: &str) -> Option<io::Result<()>> {
+        self.set("cpuset.cpus", list)
+    }
+
+    fn deny(&mut self, devices: &[Device]) -> Option<io::Result<()>> {
+        let attached = File::open(&self.0)
+            .and_then(|dir| sys::attach_device_program(dir.as_fd(), &fence(devices)));
+        let is_unavailable = |error: &io::Error| {
+            matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
+        };
+        (!attached.as_ref().is_err_and(is_unavailable)).then_some(attached)
+    }
+
+    fn freeze(&self, is_frozen: bool) -> io::Result<()> {
+        fs::write(self.0.join("cgroup.freeze"), if is_frozen { "1" } else { "0" })
+    }
+
+    fn kill(&self) -> Option<()> {
+        self.set("cgroup.kill", "1")?.ok()
+    }
+
+    fn memory(&self) -> Option<Size> {
+        let resident = sum_of(&self.0.join("memory.stat"), &["anon", "shmem"])?;
+        Some(Size(resident + number_in(&self.0.join("memory.swap.current")).unwrap_or(0)))
+    }
+
+    fn peak(&self) -> Option<Size> {
+        Some(Size(
+            number_in(&self.0.join("memory.peak"))?
+                + number_in(&self.0.join("memory.swap.peak")).unwrap_or(0),
+        ))
+    }
+
+    fn cpu(&self) -> Option<Duration> {
+        sum_of(&self.0.join("cpu.stat"), &["usage_usec"]).map(Duration::from_micros)
+    }
+
+    fn oom_kills(&self) -> Option<u64> {
+        sum_of(&self.0.join("memory.events"), &["oom_kill"])
+    }
+
+    fn remove(&self) {
+        remove_tree(&self.0);
+    }
+}

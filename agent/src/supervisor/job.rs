@@ -1,0 +1,313 @@
+//! What an attempt has on this host: its container, its processes and their streams.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use capstan_api::{millis, v1};
+use capstan_model::{Attempt, Command, EndCause, Exit, Payload, ResourceUse, Size};
+use nix::{poll::PollFd, unistd::Pid};
+
+use super::{
+    container::{Confinement, Container, Containers, Processors},
+    process::Spawner,
+    program::Program,
+    task::Task,
+};
+
+/// Each holds some of the descriptors that all of a host's jobs depend on.
+const MAX_TASKS: usize = 1024;
+
+/// What all of a host's attempts share.
+pub(super) struct Host {
+    name: String,
+    scripts: PathBuf,
+    pub(super) containers: Containers,
+    pub(super) spawner: Spawner,
+    processors: Processors,
+    /// For the agent's log.
+    pub(super) warnings: Vec<String>,
+}
+
+impl Host {
+    pub(super) fn new(
+        dir: &Path,
+        (containers, warning): (Containers, Option<String>),
+        spawner: Spawner,
+    ) -> io::Result<Self> {
+        let (name, scripts) =
+            (dir.file_name().unwrap_or_default().to_string_lossy().into(), dir.join("scripts"));
+        _ = fs::remove_dir_all(&scripts);
+        fs::create_dir_all(&scripts)?;
+        fs::set_permissions(&scripts, PermissionsExt::from_mode(0o711))?;
+        Ok(Self {
+            name,
+            scripts,
+            containers,
+            spawner,
+            processors: Processors::new(),
+            warnings: warning.into_iter().collect(),
+        })
+    }
+}
+
+pub(super) struct Job {
+    attempt: Attempt,
+    launch: v1::Launch,
+    container: Container,
+    /// Its children of the supervisor that have not been reaped.
+    children: Vec<Pid>,
+    /// The tasks whose commands have not ended.
+    running: BTreeSet<u64>,
+    tasks: BTreeMap<u64, Task>,
+    scripts: Vec<PathBuf>,
+    /// The memory that the kernel allows it.
+    kernel_limit: Option<Size>,
+    used: ResourceUse,
+}
+
+/// The kernel's cap behind a queue's `memlimit`. It is higher, to leave the job its INT and TERM.
+fn backstop(limit: Size) -> Size {
+    Size(limit.0.saturating_add(limit.0 / 4))
+}
+
+impl Job {
+    pub(super) fn new(attempt: Attempt, launch: v1::Launch) -> Self {
+        Self {
+            attempt,
+            launch,
+            container: Container::default(),
+            children: Vec::new(),
+            running: BTreeSet::new(),
+            tasks: BTreeMap::new(),
+            scripts: Vec::new(),
+            kernel_limit: None,
+            used: ResourceUse::default(),
+        }
+    }
+
+    /// Makes its container.
+    pub(super) fn prepare(&mut self, host: &mut Host) -> Result<(), EndCause> {
+        let (launch, own) = (&mut self.launch, nix::unistd::geteuid());
+        if !own.is_root() && own.as_raw() != launch.uid {
+            return Err(EndCause::NotStarted(format!(
+                "the agent of host {} is not root, so it runs only its own user's jobs",
+                host.name
+            )));
+        }
+        let limits = capstan_model::Steering::from(launch.steering.unwrap_or_default()).limits;
+        self.kernel_limit = limits
+            .memory
+            .into_iter()
+            .chain(limits.total_memory.map(backstop))
+            .min()
+            .filter(|_| launch.enforce_memory);
+        let devices = launch
+            .gpu_devices
+            .iter()
+            .zip(0..)
+            .filter(|(_, number)| launch.enforce_gpus && !launch.gpus.contains(number));
+        let confinement = Confinement {
+            memory: self.kernel_limit,
+            cpus: launch
+                .enforce_cpu
+                .then(|| host.processors.assign(self.attempt, launch.slots, launch.slot_is_thread)),
+            denied_devices: devices
+                .map(|(path, _)| Path::new(path))
+                .filter(|path| path.exists())
+                .collect(),
+        };
+        let name = self.attempt.to_string().replace('[', "_").replace(']', "");
+        let failed = |error| EndCause::HostFailed(format!("cannot make its cgroup: {error}"));
+        self.container = host.containers.make(&name).map_err(failed)?;
+        let is_fenced = self.container.confine(&confinement, &mut host.warnings).map_err(failed)?;
+        // CUDA numbers only the devices that it can open.
+        let is_renumbered = is_fenced
+            && confinement
+                .denied_devices
+                .iter()
+                .all(|path| path.to_string_lossy().starts_with("/dev/nvidia"));
+        if launch.host_gpus > 0 {
+            let list = |numbers: &mut dyn Iterator<Item = u32>| {
+                numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+            };
+            let physical = list(&mut launch.gpus.iter().copied());
+            let visible = if is_renumbered {
+                list(&mut (0..launch.gpus.len() as u32))
+            } else {
+                physical.clone()
+            };
+            let variables = [
+                format!("CUDA_VISIBLE_DEVICES={visible}"),
+                "CUDA_DEVICE_ORDER=PCI_BUS_ID".into(),
+                format!("CB_GPUS={physical}"),
+            ];
+            launch.variables.extend(variables.map(String::into_bytes));
+        }
+        launch.variables.push(format!("CB_EXEC_HOST={}", host.name).into());
+        Ok(())
+    }
+
+    /// Starts task 0 from the launch's payload, and any other from its own. Without a `start` the
+    /// process has files for its streams.
+    pub(super) fn start(
+        &mut self,
+        task: u64,
+        start: Option<v1::Start>,
+        host: &Host,
+    ) -> io::Result<Pid> {
+        if self.running.len() >= MAX_TASKS {
+            return Err(io::Error::other(format!(
+                "the job has {MAX_TASKS} running on this host already"
+            )));
+        }
+        let window = start.as_ref().map(|start| start.window);
+        let payload = if task == 0 {
+            self.launch.payload.take()
+        } else {
+            start.and_then(|start| start.payload)
+        };
+        let payload = Payload::try_from(payload.unwrap_or_default()).map_err(io::Error::other)?;
+        let script = host
+            .scripts
+            .join(format!("{}.{}.{task}", self.attempt.job.id, self.attempt.job.index.unwrap_or(0)))
+            .with_added_extension(self.attempt.number.to_string());
+        if let Command::Script(text) = &payload.command {
+            self.scripts.push(script.clone());
+            self.write_script(&script, text).map_err(|error| {
+                io::Error::other(format!("cannot write {}: {error}", script.display()))
+            })?;
+        }
+        let held = window.and_then(|_| self.tasks.get_mut(&task));
+        let streams =
+            held.map(|held| held.open_streams(window.flatten(), self.launch.uid)).transpose()?;
+        let program = Program {
+            job: self.attempt.job,
+            launch: &self.launch,
+            payload,
+            script: &script,
+            cgroup_files: self.container.entrances(),
+            streams,
+        };
+        let pid = host.spawner.spawn(&program, program.cgroup_files.is_empty())?;
+        self.children.push(pid);
+        self.running.insert(task);
+        self.tasks.get_mut(&task).into_iter().for_each(|held| held.started(pid, &host.name));
+        Ok(pid)
+    }
+
+    fn write_script(&self, path: &Path, text: &[u8]) -> io::Result<()> {
+        let mut file = File::options().write(true).create_new(true).mode(0o700).open(path)?;
+        file.write_all(text)?;
+        fchown(&file, Some(self.launch.uid), None)
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        task: u64,
+        frame: v1::Frame,
+        now: Duration,
+    ) -> Option<v1::Start> {
+        self.tasks.entry(task).or_default().receive(frame, now)
+    }
+
+    pub(super) fn refuse(&mut self, task: u64, why: &str) {
+        self.tasks.get_mut(&task).into_iter().for_each(|task| task.refuse(why));
+    }
+
+    pub(super) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.tasks.values().flat_map(Task::interests)
+    }
+
+    pub(super) fn pump(&mut self, frames: &mut Vec<v1::TaskFrame>) {
+        for (&task, held) in &mut self.tasks {
+            let addressed = |frame| v1::TaskFrame {
+                attempt: v1::Attempt::of(self.attempt),
+                task,
+                frame: Some(frame),
+            };
+            frames.extend(held.pump().into_iter().map(addressed));
+        }
+    }
+
+    /// Says whether this is the first word of the task's end.
+    pub(super) fn note_exit(&mut self, task: u64, exit: Exit) -> bool {
+        let is_news = self.running.remove(&task);
+        self.tasks
+            .get_mut(&task)
+            .filter(|_| is_news)
+            .into_iter()
+            .for_each(|held| held.exited(exit.code()));
+        is_news
+    }
+
+    pub(super) fn note_reaped(&mut self, pid: Pid, used: ResourceUse) {
+        self.children.retain(|child| *child != pid);
+        self.used = ResourceUse {
+            cpu: self.used.cpu + used.cpu,
+            peak_memory: self.used.peak_memory.max(used.peak_memory),
+        };
+    }
+
+    pub(super) fn signal(&self, signal: i32) {
+        self.container.signal(&self.children, signal);
+    }
+
+    /// A suspended job's processors are free for others, so it takes the least used when it resumes.
+    pub(super) fn freeze(&mut self, is_frozen: bool, host: &mut Host) {
+        host.processors.release(self.attempt);
+        let v1::Launch { enforce_cpu, slots, slot_is_thread, .. } = self.launch;
+        let cpus = (enforce_cpu && !is_frozen)
+            .then(|| host.processors.assign(self.attempt, slots, slot_is_thread));
+        let moved = self
+            .container
+            .confine(&Confinement { cpus, ..Confinement::default() }, &mut host.warnings);
+        if let Err(error) = self.container.freeze(&self.children, is_frozen).and(moved) {
+            host.warnings
+                .push(format!("job {} cannot be suspended or resumed: {error}", self.attempt.job));
+        }
+    }
+
+    pub(super) fn sample(&mut self) -> v1::Sample {
+        let memory = self.container.memory(&self.children);
+        self.used.peak_memory = self.used.peak_memory.max(memory);
+        let cpu = self.container.cpu(&self.children).max(self.used.cpu);
+        v1::Sample {
+            attempt: v1::Attempt::of(self.attempt),
+            memory_bytes: memory.0,
+            cpu_ms: millis(cpu),
+        }
+    }
+
+    /// Which of these limits the kernel has killed a process for, if it has.
+    pub(super) fn limit_hit(&mut self, own: Option<Size>, of_queue: Option<Size>) -> Option<Size> {
+        let limit = self.kernel_limit.filter(|_| self.container.has_oom_kill())?;
+        self.used.peak_memory = self.used.peak_memory.max(limit);
+        if own == Some(limit) { own } else { of_queue.or(Some(limit)) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.children.is_empty() && self.container.is_empty()
+    }
+
+    /// Whether an interactive job's submitter has yet to take the last of its output.
+    pub(super) fn owes_output(&self, now: Duration) -> bool {
+        self.tasks.get(&0).is_some_and(|task| task.owes_output(now))
+    }
+
+    /// Clears up after its last process, and gives what it consumed.
+    pub(super) fn close(self, host: &mut Host) -> ResourceUse {
+        let cpu = self.container.cpu(&[]).max(self.used.cpu);
+        host.processors.release(self.attempt);
+        self.scripts.iter().for_each(|script| _ = fs::remove_file(script));
+        // A process's own peak counts the supervisor's pages that it had before `exec`.
+        let peak_memory = self.used.peak_memory.min(self.container.memory_bound());
+        self.container.remove();
+        ResourceUse { cpu, peak_memory }
+    }
+}

@@ -1,0 +1,258 @@
+//! A new process's way from the supervisor's fork to its job's command.
+//!
+//! It joins the job's cgroups, becomes the job's owner, and only then touches a path that the owner gave.
+
+use std::{
+    convert::Infallible,
+    ffi::{CString, OsStr},
+    fs::{self, File},
+    io::{self, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd, RawFd},
+        unix::{ffi::OsStrExt, fs::MetadataExt, process::ExitStatusExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use capstan_api::v1;
+use capstan_model::{Command, EndCause, JobRef, Output, Payload};
+use nix::{
+    sys::{
+        signal::SigSet,
+        stat::{Mode, umask},
+    },
+    unistd::{self, Gid, Uid},
+};
+
+use super::sys;
+
+const SHELL: &[u8] = b"/bin/sh";
+const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
+
+/// Standard streams that the supervisor holds the other ends of.
+pub(super) struct Streams {
+    pub(super) fds: [OwnedFd; 3],
+    pub(super) is_terminal: bool,
+}
+
+pub(super) struct Program<'a> {
+    pub(super) job: JobRef,
+    pub(super) launch: &'a v1::Launch,
+    pub(super) payload: Payload,
+    /// Where the payload's script has been written.
+    pub(super) script: &'a Path,
+    /// Writing 0 to each of these puts the process in its cgroups.
+    pub(super) cgroup_files: Vec<PathBuf>,
+    /// `None` to use the payload's files.
+    pub(super) streams: Option<Streams>,
+}
+
+fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn name_of(variable: &[u8]) -> &[u8] {
+    variable.split(|byte| *byte == b'=').next().unwrap_or_default()
+}
+
+fn cannot(verb: &str, what: &[u8], error: impl Into<io::Error>) -> EndCause {
+    EndCause::NotStarted(format!(
+        "cannot {verb} {:.1000}: {}",
+        String::from_utf8_lossy(what),
+        error.into()
+    ))
+}
+
+/// The interpreter of a script and its one optional argument, as the kernel would read them.
+fn interpreter(script: &[u8]) -> Vec<Vec<u8>> {
+    let line = script.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
+    let line = line.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).unwrap_or(SHELL);
+    line.splitn(2, u8::is_ascii_whitespace).map(|word| word.trim_ascii().to_vec()).collect()
+}
+
+fn quoted(word: &[u8]) -> Vec<u8> {
+    [b"'", &word.split(|byte| *byte == b'\'').collect::<Vec<_>>().join(&b"'\\''"[..])[..], b"'"]
+        .concat()
+}
+
+impl Program<'_> {
+    pub(super) fn fds(&self) -> impl Iterator<Item = RawFd> {
+        self.streams.iter().flat_map(|streams| &streams.fds).map(AsRawFd::as_raw_fd)
+    }
+
+    /// Comes back only if the command could not be run.
+    pub(super) fn exec(&self) -> Result<Infallible, EndCause> {
+        self.enter_job().map_err(EndCause::HostFailed)?;
+        let result = self.run_as_owner();
+        if let Err(EndCause::NotStarted(why)) = &result {
+            _ = writeln!(io::stderr(), "capstan: {why}");
+        }
+        result
+    }
+
+    fn enter_job(&self) -> Result<(), String> {
+        for file in &self.cgroup_files {
+            fs::write(file, "0")
+                .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+        }
+        self.take_streams().map_err(|error| format!("cannot set up a session: {error}"))?;
+        self.become_owner()
+            .map_err(|error| format!("cannot become user {}: {error}", self.launch.user))?;
+        umask(Mode::from_bits_truncate(self.payload.umask));
+        SigSet::empty().thread_set_mask().map_err(|error| error.to_string())
+    }
+
+    fn take_streams(&self) -> io::Result<()> {
+        unistd::setsid()?;
+        let Some(Streams { fds: [stdin, stdout, stderr], is_terminal }) = &self.streams else {
+            // Until its own files are open it must not write to the supervisor's log.
+            return Ok(unistd::dup2_stderr(io::stdout())?);
+        };
+        unistd::dup2_stdin(stdin)
+            .and(unistd::dup2_stdout(stdout))
+            .and(unistd::dup2_stderr(stderr))?;
+        Ok(if *is_terminal {
+            sys::take_terminal()?
+        })
+    }
+
+    fn become_owner(&self) -> nix::Result<()> {
+        let (uid, gid) = (Uid::from_raw(self.launch.uid), Gid::from_raw(self.launch.gid));
+        if !unistd::geteuid().is_root() {
+            // Only this account's own jobs have come this far.
+            return Ok(());
+        }
+        let groups: Vec<_> = self.launch.groups.iter().copied().map(Gid::from_raw).collect();
+        // Root of a user namespace may not set groups, and has no need to for its own jobs.
+        unistd::setgroups(&groups)
+            .or_else(|error| if uid.is_root() { Ok(()) } else { Err(error) })?;
+        unistd::setresgid(gid, gid, gid).and_then(|()| unistd::setresuid(uid, uid, uid))
+    }
+
+    fn run_as_owner(&self) -> Result<Infallible, EndCause> {
+        let Payload { cwd, pre_exec, .. } = &self.payload;
+        unistd::chdir(path(cwd))
+            .map_err(|error| cannot("enter the working directory", cwd, error))?;
+        self.open_files()?;
+        let environment = self.environment();
+        if let Some(line) = pre_exec {
+            let pairs = environment.iter().filter_map(|variable| {
+                Some((name_of(variable), variable.get(name_of(variable).len() + 1..)?))
+            });
+            let mut shell = std::process::Command::new(path(SHELL));
+            shell
+                .arg("-c")
+                .arg(path(line))
+                .env_clear()
+                .envs(pairs.map(|(name, value)| (path(name), path(value))));
+            let status = shell
+                .stdin(std::process::Stdio::null())
+                .status()
+                .map_err(|error| cannot("run", SHELL, error))?;
+            if !status.success() {
+                return Err(EndCause::PreExecFailed(
+                    status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
+                ));
+            }
+        }
+        let search = environment.iter().find_map(|variable| variable.strip_prefix(b"PATH="));
+        sys::search_in(OsStr::from_bytes(search.unwrap_or(DEFAULT_PATH)));
+        let (program, words) = self.command_line();
+        let c_strings =
+            |list: Vec<Vec<u8>>| list.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
+        let exec = || {
+            Ok::<_, io::Error>(unistd::execvpe(
+                &CString::new(&*program)?,
+                &c_strings(words)?,
+                &c_strings(environment)?,
+            )?)
+        };
+        exec().map_err(|error| cannot("run", &program, error))
+    }
+
+    fn open_files(&self) -> Result<(), EndCause> {
+        let Payload { stdin, stdout, stderr, .. } = &self.payload;
+        let open = |output: &Output| {
+            let name = output.path_for(self.job);
+            let file = File::options().create(true).append(true).open(path(&name));
+            // Appending even after emptying lets two streams share one file.
+            let emptied = file.and_then(|file| {
+                if output.overwrite && file.metadata()?.is_file() {
+                    file.set_len(0).map(|()| file)
+                } else {
+                    Ok(file)
+                }
+            });
+            emptied.map_err(|error| cannot("open the output file", &name, error))
+        };
+        let redirect = |result: nix::Result<()>| {
+            result.map_err(|error| EndCause::HostFailed(error.to_string()))
+        };
+        if self.streams.is_none() {
+            let file = open(stdout)?;
+            redirect(unistd::dup2_stdout(&file).and(unistd::dup2_stderr(&file)))?;
+            stderr
+                .as_ref()
+                .map(|stderr| redirect(unistd::dup2_stderr(open(stderr)?)))
+                .transpose()?;
+        }
+        if let Some(stdin) = stdin {
+            let name = Output { path: stdin.clone(), overwrite: false }.path_for(self.job);
+            redirect(unistd::dup2_stdin(
+                File::open(path(&name))
+                    .map_err(|error| cannot("open the input file", &name, error))?,
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// The submitter's variables in their order, less those that Capstan's own replace.
+    fn environment(&self) -> Vec<Vec<u8>> {
+        let mut own = self.launch.variables.clone();
+        let identity = |dir: &Path| fs::metadata(dir).map(|found| (found.dev(), found.ino())).ok();
+        let given =
+            self.payload.environment.iter().find_map(|variable| variable.strip_prefix(b"PWD="));
+        if given.is_some_and(|given| identity(path(given)) != identity(Path::new("."))) {
+            own.push([b"PWD=", &self.payload.cwd[..]].concat());
+        }
+        let is_replaced =
+            |variable: &[u8]| own.iter().any(|ours| name_of(ours) == name_of(variable));
+        self.payload
+            .environment
+            .iter()
+            .filter(|variable| !is_replaced(variable))
+            .chain(&own)
+            .cloned()
+            .collect()
+    }
+
+    /// The program to run, and its arguments from the zeroth.
+    fn command_line(&self) -> (Vec<u8>, Vec<Vec<u8>>) {
+        let words = match &self.payload.command {
+            Command::Shell(line) => vec![SHELL.to_vec(), b"-c".to_vec(), line.clone()],
+            Command::Argv(words) => words.clone(),
+            // The script is not executed itself, so the spool may be on a `noexec` file system.
+            Command::Script(text) => {
+                [interpreter(text), vec![self.script.as_os_str().as_bytes().to_vec()]].concat()
+            }
+        };
+        let Some(shell) = &self.payload.login_shell else { return (words[0].clone(), words) };
+        let command = words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(&b' ');
+        let line = [b"cd ", &quoted(&self.payload.cwd)[..], b" && exec ", &command].concat();
+        let as_login = [b"-", path(shell).file_name().unwrap_or_default().as_bytes()].concat();
+        (shell.clone(), vec![as_login, b"-c".to_vec(), line])
+    }
+}
+
+#[test]
+fn a_scripts_first_line_is_read_as_the_kernel_reads_it() {
+    let words = |script: &str| {
+        interpreter(script.as_bytes())
+            .into_iter()
+            .map(|word| String::from_utf8(word).unwrap())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(words("#! /usr/bin/env  -S a b \r\necho"), ["/usr/bin/env", "-S a b"]);
+    assert_eq!(words("echo\n#!/bin/bash"), ["/bin/sh"]);
+    assert_eq!(words("#!\n"), ["/bin/sh"]);
+}

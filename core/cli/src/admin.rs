@@ -1,0 +1,168 @@
+//! `csadmin`.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use capstan_api::v1::{self, PolicyInfo, switch_request::Kind};
+use capstan_model::{TimeUnit, parse_duration};
+use clap::{Args, Subcommand};
+
+use crate::{
+    FAILED,
+    client::Client,
+    output::{self, Column},
+};
+
+/// Configure and administer the cluster
+#[derive(Subcommand)]
+pub(crate) enum Csadmin {
+    /// Apply cb.yaml and the policy modules that it names. Any mistake leaves everything as it was
+    Reconfig,
+    /// Check a cb.yaml and its policy modules. No cluster is needed
+    Ckconfig {
+        /// By default the cluster's
+        file: Option<PathBuf>,
+    },
+    /// Show each queue's policies, with their calls, time and faults
+    Policies {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let queues accept jobs again
+    Qopen(Switched),
+    /// Stop queues from accepting jobs
+    Qclose(Switched),
+    /// Let queues start jobs again
+    Qact(Switched),
+    /// Stop queues from starting jobs
+    Qinact(Switched),
+    /// Let hosts take jobs again
+    Hopen(Switched),
+    /// Stop hosts from taking new jobs
+    Hclose(Switched),
+    /// Print the command with which a host of cb.yaml joins the cluster
+    ///
+    /// The token in it works once, for that host alone. The controller must have `listen:` under
+    /// `cluster:` in cb.yaml.
+    Invite(Invite),
+}
+
+#[derive(Args)]
+pub(crate) struct Switched {
+    /// Their names, or `all`. Hosts may be given as ranges and groups
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+    /// Why, for listings
+    #[arg(short = 'C', default_value = "", hide_default_value = true)]
+    comment: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Invite {
+    /// Hosts, ranges or groups
+    #[arg(required = true, value_name = "HOST")]
+    hosts: Vec<String>,
+    /// How long the tokens last; a bare number is minutes
+    #[arg(long, default_value = "15m", value_parser = |text: &str| parse_duration(text, TimeUnit::Minutes))]
+    lifetime: Duration,
+    /// The name or address by which those hosts reach the controller, if not the one that it has
+    #[arg(long, value_name = "HOST[:PORT]")]
+    address: Option<String>,
+    /// Print each token alone
+    #[arg(long)]
+    parsable: bool,
+}
+
+const POLICY_COLUMNS: [Column<PolicyInfo>; 8] = [
+    Column("QUEUE", |policy| policy.queue.clone()),
+    Column("KIND", |policy| policy.kind.clone()),
+    Column("MODULE", |policy| policy.module.clone()),
+    Column("DIGEST", |policy| format!("{:.12}", policy.digest)),
+    Column(" CALLS", |policy| policy.calls.to_string()),
+    Column(" TIME", |policy| format!("{:.2}ms", policy.time_s * 1e3)),
+    Column(" FAULTS", |policy| policy.faults.to_string()),
+    Column("STATUS", |policy| policy.status.clone()),
+];
+
+/// Prints what was found, and then the verdict.
+fn report(reply: &v1::ReconfigureReply, if_good: &str, if_bad: &str) -> Result<u8> {
+    reply.warnings.iter().for_each(|warning| output::complain(format!("warning: {warning}")));
+    reply.errors.iter().for_each(|error| output::complain(format!("error: {error}")));
+    if !reply.errors.is_empty() {
+        output::complain(if_bad);
+        return Ok(FAILED);
+    }
+    output::say_all(reply.changes.iter().map(String::as_str).chain([if_good])).map(|()| 0)
+}
+
+impl Switched {
+    async fn turn(self, client: Client, kind: Kind, on: bool, done: &str) -> Result<u8> {
+        let request =
+            v1::SwitchRequest { kind: kind.into(), names: self.names, on, comment: self.comment };
+        let names = client.check(client.api().switch(request).await)?.names;
+        let what = if kind == Kind::HostClosed { "Host" } else { "Queue" };
+        output::say_all(names.iter().map(|name| format!("{what} <{name}> is {done}"))).map(|()| 0)
+    }
+}
+
+impl Csadmin {
+    pub(crate) async fn run(self, client: Client) -> Result<u8> {
+        match self {
+            Self::Reconfig => {
+                let reply =
+                    client.check(client.api().reconfigure(v1::ReconfigureRequest {}).await)?;
+                report(&reply, "The new configuration is in force.", "Nothing was changed.")
+            }
+            Self::Ckconfig { file } => {
+                let path = file.unwrap_or(client.dir.config());
+                let findings =
+                    tokio::task::spawn_blocking(move || capstan_server::check_file(&path)).await?;
+                report(&findings.into(), "No errors found.", "The configuration cannot be used.")
+            }
+            Self::Policies { json } => {
+                let policies = client
+                    .check(client.api().list_policies(v1::ListPoliciesRequest {}).await)?
+                    .policies;
+                let fault = |policy: &PolicyInfo| {
+                    Some(format!(
+                        "Last fault of {} {}: {}",
+                        policy.queue,
+                        policy.kind,
+                        policy.last_fault.as_ref()?
+                    ))
+                };
+                let lines = output::table(&POLICY_COLUMNS, &policies)
+                    .into_iter()
+                    .chain(policies.iter().filter_map(fault));
+                if json { output::json(&policies) } else { output::say_all(lines) }.map(|()| 0)
+            }
+            Self::Qopen(queues) => queues.turn(client, Kind::QueueClosed, false, "opened").await,
+            Self::Qclose(queues) => queues.turn(client, Kind::QueueClosed, true, "closed").await,
+            Self::Qact(queues) => {
+                queues.turn(client, Kind::QueueInactive, false, "activated").await
+            }
+            Self::Qinact(queues) => {
+                queues.turn(client, Kind::QueueInactive, true, "inactivated").await
+            }
+            Self::Hopen(hosts) => hosts.turn(client, Kind::HostClosed, false, "opened").await,
+            Self::Hclose(hosts) => hosts.turn(client, Kind::HostClosed, true, "closed").await,
+            Self::Invite(Invite { hosts, lifetime, address, parsable }) => {
+                let request = v1::InviteRequest {
+                    hosts,
+                    lifetime_ms: capstan_api::millis(lifetime).max(1),
+                    address: address.unwrap_or_default(),
+                };
+                let tokens = client.check(client.api().invite(request).await)?.tokens;
+                let lines = |(host, token): (String, String)| match parsable {
+                    true => vec![token],
+                    false => vec![
+                        format!("# On {host}, as root:"),
+                        format!("capstan agent --dir /var/lib/capstan --join {token}"),
+                    ],
+                };
+                output::say_all(tokens.into_iter().flat_map(lines)).map(|()| 0)
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! `DIR/bin`, which has a link for every command.
+
+use std::{
+    fs, io,
+    os::unix::fs::{MetadataExt, symlink},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use capstan_api::ClusterDir;
+
+const EXECUTABLE: &str = "capstan";
+
+fn is_open_to_all(path: &Path) -> bool {
+    path.ancestors().all(|part| fs::metadata(part).is_ok_and(|found| found.mode() & 0o001 != 0))
+}
+
+/// Puts a new file in the place of `path` in one step, since someone may be running the old one.
+fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let new = path.with_extension(format!("new-{}", std::process::id()));
+    let made = make(&new).and_then(|()| fs::rename(&new, path));
+    _ = fs::remove_file(&new);
+    made
+}
+
+pub(super) fn fill(dir: &ClusterDir) -> Result<()> {
+    let bin = dir.bin();
+    let fill = || {
+        ClusterDir::make_public(&bin)?;
+        let (own, link) = (std::env::current_exe()?, bin.join(EXECUTABLE));
+        if own == fs::canonicalize(&bin)?.join(EXECUTABLE) {
+            // It is running from the copy that it made before.
+        } else if is_open_to_all(&own) || !is_open_to_all(&bin) {
+            replace(&link, |new| symlink(&own, new))?;
+        } else {
+            // Other users can reach the cluster, but could not follow a link to where this was built.
+            replace(&link, |new| {
+                fs::hard_link(&own, new).or_else(|_| fs::copy(&own, new).map(drop))
+            })?;
+        }
+        crate::Tool::names()
+            .iter()
+            .try_for_each(|name| replace(&bin.join(name), |new| symlink(EXECUTABLE, new)))
+    };
+    fill().with_context(|| format!("cannot fill {}", bin.display()))
+}

@@ -1,0 +1,188 @@
+//! The commands that run a cluster: `server`, `agent`, and `up`, which is both.
+
+mod links;
+mod up;
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail};
+use capstan_agent::Probe;
+use capstan_api::ClusterDir;
+use capstan_config::Config;
+use capstan_model::{Name, names};
+use capstan_server::{Locked, Mode};
+use clap::Args;
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{self, SignalKind};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+pub(crate) use up::Up;
+
+#[derive(Args)]
+struct Place {
+    /// The directory of the configuration, state and socket [default: $CB_ENVDIR, or ~/.local/state/capstan]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+/// Run the controller in the foreground
+///
+/// It applies DIR/cb.yaml on its first start, and afterwards resumes the configuration that it last
+/// accepted. Jobs run on while it is stopped. CAPSTAN_LOG sets the level of its log.
+#[derive(Args)]
+pub(crate) struct Server {
+    #[command(flatten)]
+    place: Place,
+}
+
+/// Run this host's agent in the foreground
+///
+/// In the controller's own DIR it needs no token. Jobs run on while it is stopped.
+#[derive(Args)]
+pub(crate) struct Agent {
+    #[command(flatten)]
+    place: Place,
+    /// The host of cb.yaml to act as [default: the token's, or this machine's entry]
+    #[arg(long, value_name = "HOST")]
+    name: Option<String>,
+    /// Join a controller elsewhere with a token from `csadmin invite`, or - to read one from
+    /// standard input. Later starts in the same DIR need none
+    #[arg(long, value_name = "TOKEN")]
+    join: Option<String>,
+}
+
+/// Logs to standard error, at the level of CAPSTAN_LOG if that is set.
+fn log(usual: LevelFilter) -> Result<()> {
+    let level = std::env::var("CAPSTAN_LOG")
+        .ok()
+        .filter(|level| !level.is_empty())
+        .map(|level| level.parse());
+    let level = level
+        .transpose()
+        .context("CAPSTAN_LOG is not one of off, error, warn, info or debug")?
+        .unwrap_or(usual);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal());
+    let ours = Targets::new().with_target("capstan", level);
+    Ok(tracing_subscriber::registry()
+        .with(lines.log_internal_errors(false))
+        .with(ours)
+        .try_init()?)
+}
+
+/// The signals that ask a daemon to stop. They are caught from the moment that this is made.
+struct Stop([unix::Signal; 3]);
+
+impl Stop {
+    fn catch() -> io::Result<Self> {
+        // Under nohup a hangup stays ignored.
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let ignored = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+        let hangup = if ignored.is_some_and(|mask| mask & 1 == 1) {
+            SignalKind::terminate()
+        } else {
+            SignalKind::hangup()
+        };
+        let [a, b, c] =
+            [SignalKind::terminate(), SignalKind::interrupt(), hangup].map(unix::signal);
+        Ok(Self([a?, b?, c?]))
+    }
+
+    async fn next(&mut self) -> Signal {
+        let [terminate, interrupt, hangup] = &mut self.0;
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => Signal::SIGTERM,
+            _ = interrupt.recv() => Signal::SIGINT,
+            _ = hangup.recv() => Signal::SIGHUP,
+        }
+    }
+}
+
+/// This machine's entry, or else the first host that has slots.
+fn local_host(config: &Config) -> Name {
+    let (own, hosts) = (capstan_api::host_name(), &config.cluster.hosts);
+    let short = |name: &str| name.split('.').next().unwrap_or(name).to_lowercase();
+    let entry = hosts
+        .iter()
+        .find(|host| *host.name == own)
+        .or_else(|| hosts.iter().find(|host| short(&host.name) == short(&own)));
+    entry
+        .or_else(|| hosts.iter().find(|host| host.has_slots()))
+        .or(hosts.first())
+        .map_or(own.into(), |host| host.name.clone())
+}
+
+fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
+    if dir.credentials().exists() {
+        bail!(
+            "{} belongs to an agent that has joined a controller elsewhere; give another --dir",
+            dir.path().display()
+        );
+    }
+    let locked = Locked::open(dir.clone())?;
+    links::fill(dir).map(|()| locked)
+}
+
+impl Server {
+    pub(crate) async fn run(self) -> Result<u8> {
+        log(LevelFilter::INFO)?;
+        let (dir, mut stop) = (ClusterDir::find(self.place.dir)?, Stop::catch()?);
+        let server = lock_controller(&dir)?.start(Mode::Server).await?;
+        tracing::info!("the controller is serving {}", dir.path().display());
+        tokio::select! {
+            error = server.failure() => Err(error.into()),
+            _ = stop.next() => Ok(0),
+        }
+    }
+}
+
+impl Agent {
+    pub(crate) async fn run(self) -> Result<u8> {
+        log(LevelFilter::INFO)?;
+        let dir = ClusterDir::find(self.place.dir)?;
+        if let Some(token) = self.join {
+            if dir.state().exists() {
+                bail!(
+                    "{} is a controller's directory, where an agent needs no token",
+                    dir.path().display()
+                );
+            }
+            let token = if token == "-" { io::read_to_string(io::stdin())? } else { token };
+            capstan_agent::join(&dir, &token).await?;
+        }
+        let (credentials, mut stop) = (capstan_agent::credentials(&dir)?, Stop::catch()?);
+        let configured = || {
+            Some(
+                local_host(&capstan_config::parse(&std::fs::read(dir.config()).ok()?).ok()?.0)
+                    .to_string(),
+            )
+        };
+        let certified = credentials.as_ref().map(|credentials| credentials.host.clone());
+        let host =
+            self.name.or(certified).or_else(configured).unwrap_or_else(capstan_api::host_name);
+        anyhow::ensure!(
+            names::is_plain(&host),
+            "`{host}` cannot name a host: {}",
+            names::PLAIN_HINT
+        );
+        if credentials.is_some() {
+            links::fill(&dir)?;
+        }
+        let mut agent = capstan_agent::Agent::new(dir, host, credentials, Probe::start())?;
+        let result = tokio::select! {
+            error = agent.run() => Err(error.into()),
+            _ = stop.next() => Ok(0),
+        };
+        agent.close().await;
+        result
+    }
+}

@@ -1,0 +1,209 @@
+//! `capstan up`.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs,
+    os::unix::process::ExitStatusExt,
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use capstan_agent::{Agent, Probe};
+use capstan_api::ClusterDir;
+use capstan_config::Config;
+use capstan_model::Name;
+use capstan_server::{Error, Mode, Server};
+use clap::Args;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::{Pid, getpgrp, tcgetpgrp},
+};
+use tokio::{sync::watch, task::JoinSet};
+use tracing::level_filters::LevelFilter;
+
+use super::{Place, Stop, local_host, lock_controller, log};
+use crate::output;
+
+/// How long jobs have between INT and KILL when the cluster shuts down.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
+
+/// Run a controller and an agent on this machine
+///
+/// It applies DIR/cb.yaml at every start, and writes one if there is none. When COMMAND ends, or
+/// without one on Ctrl-C, it ends the jobs that still run. Waiting jobs stay for the next start.
+#[derive(Args)]
+pub(crate) struct Up {
+    #[command(flatten)]
+    place: Place,
+    /// Copy this to DIR/cb.yaml first, with the policy modules that it names
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Start an agent for every host in cb.yaml, and not only for this machine
+    #[arg(long)]
+    all_hosts: bool,
+    /// Run this with the cluster's commands on its PATH, and exit with its code
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+/// A file that would be refused changes nothing, and one that is replaced is kept beside the new.
+fn install(file: &Path, dir: &ClusterDir) -> Result<()> {
+    let files = capstan_server::read_files(file).map_err(Error::Config)?;
+    let relative = files.modules.iter().filter(|(path, _)| Path::new(path).is_relative());
+    let mut copies: Vec<_> =
+        relative.map(|(path, bytes)| (dir.path().join(path), path.as_str(), bytes)).collect();
+    copies.push((dir.config(), "cb.yaml", &files.text));
+    copies.retain(|(to, _, bytes)| fs::read(to).ok().as_ref() != Some(bytes));
+    if let Some((_, path, _)) = copies
+        .iter()
+        .find(|(_, path, _)| Path::new(path).components().any(|part| part == Component::ParentDir))
+    {
+        bail!(
+            "the module `{path}` would be copied to outside {}; give its full path, or move it beside {}",
+            dir.path().display(),
+            file.display()
+        );
+    }
+    if copies.iter().any(|(to, ..)| to.exists()) {
+        let findings = capstan_server::check_file(file);
+        if !findings.errors.is_empty() {
+            return Err(Error::Config(findings).into());
+        }
+    }
+    for (to, _, bytes) in copies {
+        let keep = || {
+            if to.exists() { fs::rename(&to, to.with_added_extension("previous")) } else { Ok(()) }
+        };
+        let copied = to
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| keep())
+            .and_then(|()| fs::write(&to, bytes));
+        copied.with_context(|| format!("cannot write {}", to.display()))?;
+    }
+    Ok(())
+}
+
+/// The agents of this process.
+struct Agents {
+    dir: ClusterDir,
+    all_hosts: bool,
+    probe: Probe,
+    started: BTreeSet<Name>,
+    running: JoinSet<Option<capstan_agent::Error>>,
+    closing: watch::Sender<()>,
+}
+
+impl Agents {
+    /// Starts those that a configuration calls for, and gives their hosts.
+    fn serve(&mut self, config: &Config) -> Result<Vec<Name>> {
+        let listed = config.cluster.hosts.iter().map(|host| host.name.clone());
+        let own = listed
+            .clone()
+            .find(|host| self.started.contains(host))
+            .unwrap_or_else(|| local_host(config));
+        let hosts = if self.all_hosts { listed.collect() } else { vec![own] };
+        for host in hosts.iter().filter(|host| self.started.insert((*host).clone())) {
+            let (mut agent, mut closing) = (
+                Agent::new(self.dir.clone(), host.to_string(), None, self.probe.clone())?,
+                self.closing.subscribe(),
+            );
+            self.running.spawn(async move {
+                let failure = tokio::select! {
+                    error = agent.run() => Some(error),
+                    _ = closing.changed() => None,
+                };
+                agent.close().await;
+                failure
+            });
+        }
+        Ok(hosts)
+    }
+
+    /// Follows the configuration, until an agent or the controller fails.
+    async fn failure(&mut self, server: &Server) -> anyhow::Error {
+        let mut configs = server.configs();
+        loop {
+            tokio::select! {
+                error = server.failure() => return error.into(),
+                Some(Ok(Some(error))) = self.running.join_next() => return error.into(),
+                Ok(()) = configs.changed() => if let Err(error) = self.serve(&configs.borrow().clone()) {
+                    tracing::warn!("{error}");
+                },
+            }
+        }
+    }
+}
+
+impl Up {
+    pub(crate) async fn run(self) -> Result<u8> {
+        log(if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN })?;
+        let (dir, mut stop) = (ClusterDir::find(self.place.dir)?, Stop::catch()?);
+        let locked = lock_controller(&dir)?;
+        tokio::task::block_in_place(|| {
+            self.config.as_deref().map_or(Ok(()), |file| install(file, &dir))
+        })?;
+        let server = locked.start(Mode::Up).await?;
+        let (started, running, closing) = (BTreeSet::new(), JoinSet::new(), watch::Sender::new(()));
+        let mut agents = Agents {
+            dir: dir.clone(),
+            all_hosts: self.all_hosts,
+            probe: Probe::start(),
+            started,
+            running,
+            closing,
+        };
+        let hosts = agents.serve(&server.configs().borrow().clone())?;
+        let work = async {
+            tokio::select! {
+                joined = server.await_hosts(hosts) => joined?,
+                signal = stop.next() => return Ok(128 + signal as u8),
+            }
+            attend(&dir, &self.command, &mut stop).await
+        };
+        let result = tokio::select! {
+            error = agents.failure(&server) => Err(error),
+            result = work => result,
+        };
+        let wound_down = server.wind_down(SHUTDOWN_GRACE).await;
+        agents.closing.send_replace(());
+        agents.running.join_all().await;
+        _ = fs::remove_file(dir.socket());
+        result.and_then(|code| Ok(wound_down.map(|()| code)?))
+    }
+}
+
+/// Runs the command, or with none waits to be stopped.
+async fn attend(dir: &ClusterDir, command: &[OsString], stop: &mut Stop) -> Result<u8> {
+    let Some((program, arguments)) = command.split_first() else {
+        let quoted = shlex::try_quote(&dir.path().to_string_lossy())?.into_owned();
+        output::say_all([
+            "Capstan is up. In another shell:".into(),
+            format!("  export CB_ENVDIR={quoted} PATH={quoted}/bin:$PATH"),
+        ])?;
+        stop.next().await;
+        return Ok(0);
+    };
+    let inherited = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
+    let path =
+        std::env::join_paths(std::iter::once(dir.bin()).chain(std::env::split_paths(&inherited)))?;
+    let mut child = tokio::process::Command::new(program);
+    child
+        .args(arguments)
+        .env(ClusterDir::VARIABLE, dir.path())
+        .env("PATH", path)
+        .kill_on_drop(true);
+    let mut child = child.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+    loop {
+        let signal = tokio::select! {
+            status = child.wait() => return Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)?),
+            signal = stop.next() => signal,
+        };
+        // The command has had a Ctrl-C from the terminal already.
+        if signal != Signal::SIGINT || tcgetpgrp(std::io::stdin()) != Ok(getpgrp()) {
+            child.id().map(|pid| kill(Pid::from_raw(pid as i32), signal));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The commands that show the cluster.
+
+mod hosts;
+mod job_details;
+mod jobs;
+mod queues;
+mod resources;
+
+use anyhow::Result;
+use capstan_api::v1::{self, SlotCounts, ThresholdInfo};
+use capstan_model::LoadIndex;
+use clap::Args;
+
+pub(crate) use hosts::Chosts;
+pub(crate) use jobs::{Chist, Cjobs};
+pub(crate) use queues::Cqueues;
+pub(crate) use resources::Cinfo;
+
+use crate::output::{self, Column, or_dash};
+
+/// The options that narrow down jobs.
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct Filters {
+    /// The jobs of this user or user group, or of `all`, and not yours
+    #[arg(short)]
+    user: Option<String>,
+    /// Only those in this queue
+    #[arg(short)]
+    queue: Option<String>,
+    /// Only those on this host, range or group
+    #[arg(short = 'm')]
+    host: Option<String>,
+    /// Only those of this name, in which * stands for anything
+    #[arg(short = 'J')]
+    name: Option<String>,
+    /// Only those of this project
+    #[arg(short = 'P')]
+    project: Option<String>,
+}
+
+impl Filters {
+    pub(crate) fn with(self, selectors: Vec<String>) -> v1::JobFilter {
+        let [user, queue, host, name, project] =
+            [self.user, self.queue, self.host, self.name, self.project]
+                .map(Option::unwrap_or_default);
+        v1::JobFilter { selectors, user, queue, host, name, project }
+    }
+}
+
+/// The options that choose how a listing looks.
+#[derive(Args)]
+struct Format {
+    /// Print all that is known
+    #[arg(short)]
+    long: bool,
+    /// Cut nothing short
+    #[arg(short)]
+    wide: bool,
+    /// Leave out the heading
+    #[arg(long)]
+    noheader: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    fn print<T: serde::Serialize>(
+        &self,
+        rows: &[T],
+        columns: &[Column<T>],
+        details: impl Fn(&T) -> Vec<String>,
+    ) -> Result<u8> {
+        if self.json {
+            output::json(rows)?;
+        } else if self.long {
+            output::say_all(rows.iter().map(details).collect::<Vec<_>>().join(&String::new()))?;
+        } else {
+            output::say_all(output::table(columns, rows).into_iter().skip(self.noheader.into()))?;
+        }
+        Ok(0)
+    }
+}
+
+fn all_slots(counts: Option<SlotCounts>) -> u64 {
+    counts.map_or(0, |slots| {
+        slots.pending + slots.running + slots.system_suspended + slots.user_suspended
+    })
+}
+
+fn count(counts: Option<SlotCounts>, which: fn(SlotCounts) -> u64) -> String {
+    which(counts.unwrap_or_default()).to_string()
+}
+
+/// A value of the load index of this name, as people write one.
+fn load_value(index: &str, value: f64) -> String {
+    LoadIndex::from_name(index).map_or(value.to_string(), |index| index.show(value))
+}
+
+/// As in cb.yaml, with commas between them.
+fn thresholds(all: &[ThresholdInfo]) -> String {
+    let bound = |threshold: &ThresholdInfo, bound: Option<f64>| {
+        or_dash(bound.map(|value| load_value(&threshold.index, value)))
+    };
+    all.iter()
+        .map(|it| format!("{} {}/{}", it.index, bound(it, it.schedule), bound(it, it.stop)))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// `NAME: value` for each that has a value.
+fn fields<const N: usize>(all: [(&str, String); N]) -> impl Iterator<Item = String> {
+    all.into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| format!("{name}: {value}"))
+}

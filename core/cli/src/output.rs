@@ -1,0 +1,106 @@
+//! Printing: tables, JSON, times and messages. Text that users wrote is made safe for a terminal here.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use capstan_model::{format_duration, names::printable};
+use unicode_width::UnicodeWidthStr;
+
+/// Writes lines to standard output.
+pub(crate) fn say_all(lines: impl IntoIterator<Item: Display>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(&line.to_string())))?;
+    Ok(out.flush()?)
+}
+
+pub(crate) fn say(line: impl Display) -> Result<()> {
+    say_all([line])
+}
+
+/// Writes a line to standard error, if that can be written to.
+pub(crate) fn complain(line: impl Display) {
+    _ = io::stderr().write_all(format!("{}\n", printable(&line.to_string())).as_bytes());
+}
+
+/// Whether the error is only that the reader of a pipe has seen enough.
+pub(crate) fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Writes an array, an item at a time.
+pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), items)
+        .map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}
+
+/// A value, or `-` for none.
+pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// An instant in local time, in the format of `strftime`.
+pub(crate) fn local_time(seconds: f64, format: &str) -> String {
+    let time = jiff::Timestamp::from_second(seconds as i64)
+        .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
+    or_dash(time.ok().map(|time| time.strftime(format).to_string()))
+}
+
+/// A duration, to the second if it is over a minute.
+pub(crate) fn span(seconds: f64) -> String {
+    format_duration(
+        Duration::try_from_secs_f64(if seconds < 60.0 { seconds } else { seconds.round() })
+            .unwrap_or_default(),
+    )
+}
+
+/// One column of a table of `T`. A heading that starts with a space is set to the right.
+pub(crate) struct Column<T>(pub(crate) &'static str, pub(crate) fn(&T) -> String);
+
+/// The heading and then a line for each row, with columns as wide as their widest cell.
+pub(crate) fn table<'a, T: 'a>(
+    columns: &[Column<T>],
+    rows: impl IntoIterator<Item = &'a T>,
+) -> Vec<String> {
+    let heading = columns.iter().map(|column| column.0.trim().to_owned()).collect();
+    let cells = rows
+        .into_iter()
+        .map(|row| columns.iter().map(|column| printable(&column.1(row)).into_owned()).collect());
+    let lines: Vec<Vec<String>> = std::iter::once(heading).chain(cells).collect();
+    let widths: Vec<_> = (0..columns.len())
+        .map(|nth| lines.iter().map(|line| line[nth].width()).max().unwrap_or(0))
+        .collect();
+    let set = |((cell, width), column): ((&String, &usize), &Column<T>)| {
+        let padding = " ".repeat(width - cell.width());
+        if column.0.starts_with(' ') { padding + cell } else { format!("{cell}{padding}") }
+    };
+    lines
+        .iter()
+        .map(|line| {
+            line.iter()
+                .zip(&widths)
+                .zip(columns)
+                .map(set)
+                .collect::<Vec<_>>()
+                .join("  ")
+                .trim_end()
+                .into()
+        })
+        .collect()
+}
+
+#[test]
+fn columns_line_up_with_wide_characters_and_no_cell_can_drive_the_terminal() {
+    let columns: [Column<(&str, u32)>; 2] =
+        [Column("NAME", |row| row.0.into()), Column(" N", |row| row.1.to_string())];
+    assert_eq!(
+        table(&columns, &[("队列名", 5), ("a\n", 10)]),
+        ["NAME     N", "队列名   5", "a\\n     10"]
+    );
+}

@@ -1,0 +1,84 @@
+//! A job's environment: the submitter's, as `-env` and `-L` change it.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use anyhow::{Result, ensure};
+
+/// What a job keeps when it is to start afresh.
+const ESSENTIAL: [&[u8]; 4] = [b"HOME", b"USER", b"LOGNAME", b"TERM"];
+
+pub(super) fn current() -> Vec<Vec<u8>> {
+    std::env::vars_os()
+        .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='))
+        .collect()
+}
+
+fn name_of(variable: &[u8]) -> &[u8] {
+    variable.split(|byte| *byte == b'=').next().unwrap_or_default()
+}
+
+/// Splits at commas that are not in quotes, and drops the quotes.
+fn items(list: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let (mut items, mut item, mut quote) = (Vec::new(), Vec::new(), None);
+    for &byte in list.trim_ascii_end() {
+        match (quote, byte) {
+            (None, b'\'' | b'"') => quote = Some(byte),
+            (Some(open), _) if open == byte => quote = None,
+            (None, b',') => items.push(std::mem::take(&mut item)),
+            (None, b' ') if item.is_empty() => {}
+            _ => item.push(byte),
+        }
+    }
+    ensure!(quote.is_none(), "-env: a quote is not closed");
+    Ok(items.into_iter().chain([item]).filter(|item| !item.is_empty()).collect())
+}
+
+/// It starts from all of `own`, unless the list says `none` or names variables to keep, or a login
+/// shell is to make the rest.
+pub(super) fn for_job(
+    own: Vec<Vec<u8>>,
+    list: Option<&OsStr>,
+    has_login_shell: bool,
+) -> Result<Vec<Vec<u8>>> {
+    let items = items(list.unwrap_or_default().as_bytes())?;
+    let (settings, words): (Vec<_>, Vec<_>) =
+        items.into_iter().partition(|item| item.contains(&b'='));
+    let (dropped, kept): (Vec<_>, Vec<_>) =
+        words.iter().map(|word| word.trim_ascii()).partition(|word| word.starts_with(b"~"));
+    let is_name = |name: &[u8]| {
+        !name.is_empty() && !name.starts_with(b"~") && !name.iter().any(u8::is_ascii_whitespace)
+    };
+    let mut named = settings
+        .iter()
+        .map(|setting| name_of(setting))
+        .chain(kept.iter().copied())
+        .chain(dropped.iter().map(|word| &word[1..]));
+    ensure!(
+        named.all(is_name),
+        "-env: write none, all, NAME, NAME=VALUE or ~NAME, with commas between them"
+    );
+    let keeps_all = kept.iter().any(|word| word.eq_ignore_ascii_case(b"all"))
+        || (kept.is_empty() && !has_login_shell);
+    let is_kept = |variable: &Vec<u8>| {
+        let name = name_of(variable);
+        (keeps_all || kept.contains(&name) || ESSENTIAL.contains(&name))
+            && !dropped.iter().any(|word| word[1..] == *name)
+            && !settings.iter().any(|setting| name_of(setting) == name)
+    };
+    Ok(own.into_iter().filter(is_kept).chain(settings.iter().cloned()).collect())
+}
+
+#[test]
+fn a_list_keeps_drops_and_sets() {
+    let result = |list: &str| {
+        let own = ["A=1", "HOME=/h", "B=2"].map(Vec::from).to_vec();
+        for_job(own, Some(OsStr::new(list)), false)
+            .map(|all| String::from_utf8(all.join(&b' ')).unwrap())
+            .ok()
+    };
+    assert_eq!(result("none").unwrap(), "HOME=/h");
+    assert_eq!(result("B, C='x, y'").unwrap(), "HOME=/h B=2 C=x, y");
+    assert_eq!(result("~A,B=3").unwrap(), "HOME=/h B=3");
+    assert_eq!(result("all, ~HOME").unwrap(), "A=1 B=2");
+    assert_eq!(["A B", "=1", "C='x"].map(result), [None, None, None]);
+}

@@ -1,0 +1,210 @@
+//! Job scripts and their `#CSUB` lines, as people save them.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::{ffi::OsStringExt, fs::PermissionsExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::options::{Draft, Use};
+use crate::output;
+
+const MAX_BYTES: u64 = 8 << 20;
+const PREFIXES: [&[u8]; 2] = [b"#CSUB", b"#BSUB"];
+
+pub(super) struct Script {
+    /// What messages call it.
+    name: String,
+    text: Vec<u8>,
+}
+
+/// What follows the prefix of a directive.
+fn directive(line: &[u8]) -> Option<&[u8]> {
+    let (prefix, rest) = line.trim_ascii_start().split_at_checked(PREFIXES[0].len())?;
+    let is_word = !rest.first().is_some_and(u8::is_ascii_alphanumeric);
+    (PREFIXES.iter().any(|known| known.eq_ignore_ascii_case(prefix)) && is_word).then_some(rest)
+}
+
+/// Splits a line as a shell would, with no expansion.
+fn words(line: &[u8]) -> Result<Vec<OsString>> {
+    let words = shlex::bytes::split(line).context("a quote is not closed")?;
+    let words: Vec<_> = words.into_iter().map(OsString::from_vec).collect();
+    let is_typographic = |word: &&OsString| {
+        let word = word.to_string_lossy();
+        word.starts_with(['\u{2018}', '\u{201c}', '\u{a0}'])
+            || (word.starts_with('-') && word.contains('\u{a0}'))
+    };
+    match words.iter().find(is_typographic) {
+        Some(word) => {
+            bail!("`{}` has a typographic quote or space; write a plain one", word.display())
+        }
+        None => Ok(words),
+    }
+}
+
+impl Script {
+    /// Drops a byte order mark and, from a file that was saved with CRLF, the carriage returns.
+    fn new(name: String, source: impl Read) -> Result<Self> {
+        let mut text = Vec::new();
+        source
+            .take(MAX_BYTES + 1)
+            .read_to_end(&mut text)
+            .with_context(|| format!("cannot read {name}"))?;
+        ensure!(text.len() as u64 <= MAX_BYTES, "{name} is over {} MB", MAX_BYTES >> 20);
+        let is_wide = text.starts_with(b"\xff\xfe")
+            || text.starts_with(b"\xfe\xff")
+            || text.iter().take(2).any(|byte| *byte == 0);
+        ensure!(!is_wide, "{name} is UTF-16; save it as UTF-8");
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let has_own_returns = text.contains(&0);
+        let is_kept = |(at, byte): &(usize, &u8)| {
+            has_own_returns || **byte != b'\r' || !matches!(text.get(at + 1), Some(b'\n') | None)
+        };
+        let line_end = if text.contains(&b'\n') { b'\r' } else { b'\n' };
+        Ok(Self {
+            name,
+            text: text
+                .iter()
+                .enumerate()
+                .filter(is_kept)
+                .map(|(_, byte)| if *byte == b'\r' { line_end } else { *byte })
+                .collect(),
+        })
+    }
+
+    pub(super) fn from_stdin() -> Result<Self> {
+        let script = Self::new("standard input".into(), io::stdin())?;
+        ensure!(
+            !script.text.trim_ascii().is_empty(),
+            "give a command, or a script as a file or on standard input"
+        );
+        Ok(script)
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        Self::new(
+            path.display().to_string(),
+            File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
+        )
+    }
+
+    /// The script in the file that an operand names: one with directives, or one that the shell
+    /// could not run by that name. Anything else is a command.
+    pub(super) fn named_by(path: &Path) -> Result<Option<Self>> {
+        let Some(found) =
+            fs::metadata(path).ok().filter(|found| found.is_file() && found.len() <= MAX_BYTES)
+        else {
+            return Ok(None);
+        };
+        let Ok(bytes) = fs::read(path) else { return Ok(None) };
+        if bytes.starts_with(b"\x7fELF") {
+            return Ok(None);
+        }
+        let is_runnable = |path: &Path| {
+            fs::metadata(path)
+                .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+        };
+        let shell_runs_it = match path.as_os_str().as_encoded_bytes().contains(&b'/') {
+            true => found.permissions().mode() & 0o111 != 0,
+            false => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+                .any(|dir| is_runnable(&dir.join(path))),
+        };
+        match Self::new(path.display().to_string(), &bytes[..]) {
+            Ok(script) => Ok((script.has_directives() || !shell_runs_it).then_some(script)),
+            Err(_) if shell_runs_it => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn lines(&self) -> impl Iterator<Item = (String, &[u8])> {
+        self.text
+            .split(|byte| *byte == b'\n')
+            .zip(1..)
+            .map(|(line, number)| (format!("{}, line {number}", self.name), line))
+    }
+
+    pub(super) fn has_directives(&self) -> bool {
+        self.text.split(|byte| *byte == b'\n').any(|line| directive(line).is_some())
+    }
+
+    /// Each line that is not blank or a comment, with its place.
+    pub(super) fn lines_of_words(&self) -> impl Iterator<Item = (String, Result<Vec<OsString>>)> {
+        self.lines()
+            .map(|(place, line)| (place, words(line)))
+            .filter(|(_, words)| !words.as_ref().is_ok_and(Vec::is_empty))
+    }
+
+    /// Directives end at the first command, since a later one may be in a here-document.
+    pub(super) fn apply_directives(&self, draft: &mut Draft) -> Result<()> {
+        let mut lines = self.lines();
+        for (place, line) in lines
+            .by_ref()
+            .take_while(|(_, line)| line.trim_ascii().first().is_none_or(|first| *first == b'#'))
+        {
+            let Some(options) = directive(line) else { continue };
+            let apply = |words: Vec<OsString>| match draft.read(&words, Use::Submit)? {
+                [] => Ok(()),
+                [word, ..] => {
+                    bail!("`{}` is not an option; quote a value that has spaces", word.display())
+                }
+            };
+            words(options).and_then(apply).map_err(|error| anyhow!("{place}: {error}"))?;
+            ensure!(draft.pack.is_none(), "{place}: -pack cannot be a directive");
+        }
+        if let Some((place, _)) = lines.find(|(_, line)| directive(line).is_some()) {
+            output::complain(format!(
+                "csub: warning: {place}: directives after the first command are not read"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn into_text(self) -> Vec<u8> {
+        self.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<(Draft, Vec<u8>)> {
+        let (script, mut draft) =
+            (Script::new("job.sh".into(), text.as_bytes())?, Draft::default());
+        script.apply_directives(&mut draft).map(|()| (draft, script.into_text()))
+    }
+
+    #[test]
+    fn a_script_from_windows_reads_like_a_clean_one() {
+        let clean =
+            "#!/bin/sh\n\n#CSUB -J 'a b' # its name\n##CSUB -n 9\n  #csub -n 2\necho\n#CSUB -n 7\n";
+        for text in [
+            clean.into(),
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+            clean.replace('\n', "\r"),
+        ] {
+            let (draft, text) = read(&text).unwrap();
+            assert_eq!(
+                (draft.options.name(), draft.options.slots(), &text[..]),
+                ("a b", 2, clean.as_bytes())
+            );
+        }
+    }
+
+    #[test]
+    fn a_bad_directive_is_named_by_its_line() {
+        for (line, message) in [
+            ("-J a b", "`b` is not an option"),
+            ("-J 'a", "not closed"),
+            ("-J “a”", "typographic"),
+            ("–n 2", "typographic"),
+        ] {
+            let error = read(&format!("#!/bin/sh\n#CSUB {line}\n")).err().unwrap().to_string();
+            assert!(error.starts_with("job.sh, line 2: ") && error.contains(message), "{error}");
+        }
+    }
+}
