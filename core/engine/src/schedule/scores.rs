@@ -14,7 +14,7 @@ use crate::{
         Decider, Fact, FactValue, JobRow, Needs, Priority, PriorityColumn, Term, Value, job_value,
         sort_key,
     },
-    state::{ClassId, Entry, Line, QueueId, RECENT_RUNS},
+    state::{ClassId, Entry, Line, Queue, QueueId, RECENT_RUNS},
 };
 
 /// What a priority policy can read of a job's user.
@@ -78,7 +78,7 @@ impl Generation {
 pub(crate) struct Refresher {
     /// `None` while one is under way.
     alarm: Option<Alarm>,
-    /// Marks this engine's refreshes, so that one begun by an engine that it replaced is not installed.
+    /// Marks the latest refresh, so that no other is installed: not one of an engine that this replaced.
     origin: Arc<()>,
 }
 
@@ -195,29 +195,33 @@ impl Engine {
     /// likes, and gives the result to [`Self::install`]; no other is begun until then.
     pub fn begin_refresh(&mut self, now: Timestamp) -> Option<Refresh> {
         self.refresher.alarm.filter(|alarm| alarm.has_rung(now))?;
-        let mut parts = Vec::new();
-        for queue in 0..self.queues.len() {
-            let needs = self.queues[queue].priority.needs.clone();
-            if self.queues[queue].generation.has_gaps
-                || reads_users(&needs)
-                || needs.facts.iter().any(Fact::varies)
-            {
-                let mut generation = self.snapshot(queue, now);
-                if reads_users(&needs) {
-                    generation.users = self.standings(queue, now);
-                }
-                let (decider, lines) =
-                    (self.queues[queue].priority.fork(), self.waiting.lines(queue));
-                parts.push(Part { queue, decider, generation, lines, keys: Vec::new() });
-            }
-        }
-        if parts.is_empty() {
-            self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
-            return None;
-        }
-        self.refresher.alarm = None;
+        self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
+        let could_differ = |queue: &QueueId| {
+            let Queue { generation, priority, .. } = &self.queues[*queue];
+            generation.has_gaps || reads_users(&priority.needs) || priority.needs.facts.iter().any(Fact::varies)
+        };
+        let queues: Vec<_> = (0..self.queues.len()).filter(could_differ).collect();
+        (!queues.is_empty()).then(|| self.refresh(queues, now))
+    }
+
+    /// The same work for every queue, needed or not. It takes the place of any that is under way.
+    pub fn refresh_all(&mut self, now: Timestamp) -> Refresh {
+        self.refresh((0..self.queues.len()).collect(), now)
+    }
+
+    fn refresh(&mut self, queues: Vec<QueueId>, now: Timestamp) -> Refresh {
+        self.refresher = Refresher { alarm: None, origin: Arc::default() };
         self.waiting.open_journal();
-        Some(Refresh { origin: self.refresher.origin.clone(), now, parts })
+        let part = |queue: QueueId| {
+            let mut generation = self.snapshot(queue, now);
+            if reads_users(&self.queues[queue].priority.needs) {
+                generation.users = self.standings(queue, now);
+            }
+            let (decider, lines) = (self.queues[queue].priority.fork(), self.waiting.lines(queue));
+            Part { queue, decider, generation, lines, keys: Vec::new() }
+        };
+        let parts = queues.into_iter().map(part).collect();
+        Refresh { origin: self.refresher.origin.clone(), now, parts }
     }
 
     /// Puts a generation in force. Gives back the old order, which may be slow to drop.

@@ -1,0 +1,196 @@
+//! A controller and its agents, in a directory of their own.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+
+use super::{CAPSTAN, Daemon, Ran, Run, wait_for};
+
+/// A shell line that waits, though not for ever, until a file exists.
+pub(crate) fn until_exists(file: &str) -> String {
+    format!("n=0; until [ -e {file} ] || [ $((n += 1)) -gt 4000 ]; do sleep 0.03; done")
+}
+
+pub(crate) struct Cluster {
+    top: tempfile::TempDir,
+    /// A shell line that each daemon runs first, in a mount namespace of its own.
+    pub(crate) mounts: Option<String>,
+    /// What each daemon's command line starts with.
+    pub(crate) wrapper: Vec<String>,
+    pub(crate) server: Option<Daemon>,
+    pub(crate) agents: BTreeMap<String, Daemon>,
+}
+
+impl Cluster {
+    /// One with nothing running yet. Its working directory is open to all, and holds its DIR, `dir`.
+    pub(crate) fn empty() -> Self {
+        let top = tempfile::tempdir().unwrap();
+        fs::set_permissions(&top, PermissionsExt::from_mode(0o1777)).unwrap();
+        fs::create_dir(top.path().join("dir")).unwrap();
+        Self { top, mounts: None, wrapper: Vec::new(), server: None, agents: BTreeMap::new() }
+    }
+
+    /// One with an agent for each of its hosts.
+    pub(crate) fn new(yaml: &str) -> Self {
+        Self::empty().started(yaml)
+    }
+
+    /// One with a host `h1` of this many slots, and a queue `q`.
+    pub(crate) fn simple(slots: u32) -> Self {
+        Self::new(&format!("cluster: {{hosts: [{{name: h1, maxslots: {slots}}}]}}\nqueues: [{{name: q}}]"))
+    }
+
+    pub(crate) fn started(mut self, yaml: &str) -> Self {
+        self.configure(yaml);
+        self.start_server();
+        let hosts: Vec<String> = self.json("chosts").iter().map(|host| host["name"].as_str().unwrap().into()).collect();
+        hosts.iter().for_each(|host| self.start_agent(host));
+        self
+    }
+
+    /// Writes cb.yaml, with the fixtures that it names. Root may submit, and ladders are quick.
+    pub(crate) fn configure(&self, yaml: &str) {
+        let usual = "general: {rootcanrun: yes, job_terminate_interval: 0.3, load_interval: 0.2";
+        let yaml = if yaml.contains("general: {") { yaml.replace("general: {", &format!("{usual}, ")) } else { format!("{yaml}\n{usual}}}") };
+        for name in ["contrary.wasm", "faulty.wasm"].iter().filter(|name| yaml.contains(*name)) {
+            self.write(&format!("dir/{name}"), super::fixture(name));
+        }
+        self.write("dir/cb.yaml", yaml);
+    }
+
+    pub(crate) fn reconfigure(&self, yaml: &str) -> Ran {
+        self.configure(yaml);
+        self.run("csadmin reconfig")
+    }
+
+    pub(crate) fn daemon(&self, arguments: &[&str]) -> Daemon {
+        let mounts = self.mounts.as_ref().map(|line| format!("{line} && exec \"$@\""));
+        let private = mounts.iter().flat_map(|line| ["unshare", "-m", "sh", "-c", line, "sh"]);
+        let words: Vec<_> = private.chain(self.wrapper.iter().map(String::as_str)).chain([CAPSTAN]).chain(arguments.iter().copied()).collect();
+        Command::new(words[0]).args(&words[1..]).current_dir(&self.top).env_remove("CB_ENVDIR").start()
+    }
+
+    pub(crate) fn start_server(&mut self) {
+        let server = self.daemon(&["server", "--dir", "dir"]);
+        let server = self.server.insert(server);
+        wait_for("the controller", || {
+            assert_eq!(server.child.try_wait().unwrap(), None);
+            server.so_far().stderr.contains("is serving")
+        });
+    }
+
+    pub(crate) fn start_agent(&mut self, host: &str) {
+        self.add_agent(host, self.daemon(&["agent", "--dir", "dir", "--name", host]));
+    }
+
+    pub(crate) fn add_agent(&mut self, host: &str, mut agent: Daemon) {
+        wait_for("an agent", || {
+            assert_eq!(agent.child.try_wait().unwrap(), None);
+            agent.so_far().stderr.contains("connected to the controller")
+        });
+        self.agents.insert(host.into(), agent);
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.top.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// A file's text; empty if there is no such file.
+    pub(crate) fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+    }
+
+    /// A file's text, once it has a whole line.
+    #[track_caller]
+    pub(crate) fn line_in(&self, name: &str) -> String {
+        wait_for(name, || self.read(name).ends_with('\n'));
+        self.read(name).trim().into()
+    }
+
+    /// A program with the cluster's commands on its PATH.
+    pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        let path = format!("{}:{}", self.path("dir/bin").display(), std::env::var("PATH").unwrap());
+        command.current_dir(&self.top).env("CB_ENVDIR", self.path("dir")).env("PATH", path);
+        command
+    }
+
+    pub(crate) fn start(&self, line: &str) -> Daemon {
+        self.command("sh").args(["-c", line]).start()
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Ran {
+        self.start(line).finish()
+    }
+
+    /// Runs a line as a user who need not exist.
+    pub(crate) fn run_as(&self, uid: u32, line: &str) -> Ran {
+        self.command("setpriv").args([&format!("--reuid={uid}"), &format!("--regid={uid}"), "--clear-groups", "sh", "-c", line]).run()
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(&self, line: &str) -> String {
+        self.run(line).ok()
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, line: &str) -> Vec<Value> {
+        serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
+    }
+
+    /// Submits a shell line, and gives the job's id.
+    #[track_caller]
+    pub(crate) fn submit(&self, options: &str, line: &str) -> u64 {
+        self.ok(&format!("csub --parsable {options} {}", shlex::try_quote(line).unwrap())).trim().parse().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn job(&self, id: u64) -> Value {
+        self.json(&format!("cjobs {id}")).remove(0)
+    }
+
+    /// The job, once it is in this state.
+    #[track_caller]
+    pub(crate) fn once(&self, id: u64, state: &str) -> Value {
+        let mut job = Value::Null;
+        wait_for(&format!("job {id} to be {state}"), || {
+            job = self.job(id);
+            assert!(job["state"] == state || job["end_time"].is_null(), "it will never be {state}: {job:#}");
+            job["state"] == state
+        });
+        job
+    }
+
+    pub(crate) fn host_status(&self, host: &str) -> Value {
+        self.json(&format!("chosts {host}"))[0]["status"].clone()
+    }
+
+    pub(crate) fn policy(&self, queue: &str, kind: &str) -> Value {
+        self.json("csadmin policies").into_iter().find(|policy| policy["queue"] == queue && policy["kind"] == kind).unwrap()
+    }
+}
+
+impl Drop for Cluster {
+    /// Jobs would outlive the daemons, so they go first. Each supervisor then leaves with its agent.
+    fn drop(&mut self) {
+        if self.server.is_some() {
+            self.run("csadmin qinact all; ckill -r -u all 0");
+        }
+        for (_, mut agent) in std::mem::take(&mut self.agents).into_iter().filter(|_| !std::thread::panicking()) {
+            if agent.child.try_wait().unwrap().is_none() {
+                agent.signal(nix::sys::signal::Signal::SIGTERM);
+                agent.finish();
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What tests need to run the real executable.
+
+mod cluster;
+mod process;
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+pub(crate) use cluster::{Cluster, until_exists};
+pub(crate) use process::{Daemon, Ran, Run};
+
+pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
+/// No test should come near this. It only keeps a broken one from hanging.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub(crate) fn repository() -> PathBuf {
+    // Cargo sets this at run time too, which stays right when a target directory is shared.
+    Path::new(&std::env::var("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into())).join("../..")
+}
+
+/// A component from `tests/policies`, or else a built-in's bytes.
+pub(crate) fn fixture(name: &str) -> Vec<u8> {
+    let read = |folder: &str| std::fs::read(repository().join(folder).join(name));
+    read("tests/policies/dist").or_else(|_| read("policies/dist")).unwrap()
+}
+
+#[track_caller]
+pub(crate) fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Whether a test can run here: a shell line says so by succeeding. If not, the test says that it
+/// is skipped, or fails where CAPSTAN_TEST_NO_SKIP is set.
+pub(crate) fn can(what: &str, probe: &str) -> bool {
+    let is_there = std::process::Command::new("sh").args(["-c", probe]).output().is_ok_and(|output| output.status.success());
+    if !is_there {
+        assert!(std::env::var_os("CAPSTAN_TEST_NO_SKIP").is_none(), "this test needs {what}");
+        // The test runner would hide what `eprintln!` prints.
+        writeln!(std::io::stderr(), "skipped {}: it needs {what}", std::thread::current().name().unwrap_or_default()).unwrap();
+    }
+    is_there
+}
+
+pub(crate) fn is_root() -> bool {
+    can("root", "test $(id -u) = 0 && setpriv --reuid 4001 true")
+}
+
+pub(crate) fn has_namespaces() -> bool {
+    can("root, and mount and network namespaces", "test $(id -u) = 0 && unshare -mn ip link add a type veth peer name b")
+}
+
+/// Whether a process is there, and is not a zombie.
+pub(crate) fn is_alive(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
+}

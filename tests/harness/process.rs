@@ -1,0 +1,94 @@
+//! Commands and daemons that cannot outlive their test.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, Write},
+    process::{Child, Command, Stdio},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+/// A running process, whose output goes to files so that nothing ever waits on a pipe.
+pub(crate) struct Daemon {
+    pub(crate) child: Child,
+    output: [File; 2],
+}
+
+/// What came of a process.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+pub(crate) trait Run {
+    fn start(&mut self) -> Daemon;
+
+    fn run(&mut self) -> Ran {
+        self.start().finish()
+    }
+}
+
+impl Run for Command {
+    fn start(&mut self) -> Daemon {
+        let output = [(); 2].map(|()| File::options().read(true).append(true).open(tempfile::NamedTempFile::new().unwrap()).unwrap());
+        self.stdin(Stdio::piped()).stdout(output[0].try_clone().unwrap()).stderr(output[1].try_clone().unwrap());
+        Daemon { child: self.spawn().unwrap(), output }
+    }
+}
+
+impl Daemon {
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    pub(crate) fn input(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// What it has printed so far.
+    pub(crate) fn so_far(&self) -> Ran {
+        let [stdout, stderr] = self.output.each_ref().map(|mut file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        Ran { code: None, stdout, stderr }
+    }
+
+    /// Ends its input, and waits for it.
+    pub(crate) fn finish(mut self) -> Ran {
+        self.child.stdin = None;
+        super::wait_for("a command to end", || self.child.try_wait().unwrap().is_some());
+        Ran { code: self.child.wait().unwrap().code(), ..self.so_far() }
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("process {}: {:#?}", self.child.id(), self.so_far().stderr.lines().collect::<Vec<_>>());
+        }
+    }
+}
+
+impl Ran {
+    /// Its output, which it must have succeeded in giving.
+    #[track_caller]
+    pub(crate) fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        self.stdout
+    }
+
+    /// It must have failed, without a panic, and said this.
+    #[track_caller]
+    pub(crate) fn refused(self, message: &str) {
+        assert!(matches!(self.code, Some(2 | 255)) && self.stderr.contains(message), "expected `{message}`: {self:#?}");
+    }
+}

@@ -1,0 +1,8 @@
+//! Tests of the whole product, in one binary so that it is linked once.
+//!
+//! `scenarios` has the scheduling rules, in virtual time. `processes` runs the real executable.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod harness;
+mod processes;
+mod scenarios;

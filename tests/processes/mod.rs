@@ -1,0 +1,11 @@
+//! The real executable, with real jobs.
+
+mod commands;
+mod enforcement;
+mod hosts;
+mod interactive;
+mod policies;
+mod restarts;
+mod submission;
+mod up;
+mod users;

@@ -1,0 +1,30 @@
+//! The scheduling rules, in virtual time. `script` says how to read a `.scenario` file.
+
+mod checks;
+mod random;
+mod script;
+mod world;
+
+macro_rules! scenarios {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            script::run(include_str!(concat!(stringify!($name), ".scenario")));
+        }
+    )*};
+}
+
+scenarios!(arrays, control, fair_share, host_failure, placement, preemption, priority, queues, reservation, resources, thresholds);
+
+/// The files in `docs/examples`, each doing what it was written for.
+#[test]
+fn examples() {
+    let with_file = |line: &str| match line.strip_prefix("| docs/") {
+        Some(path) => {
+            let text = std::fs::read_to_string(crate::harness::repository().join("docs").join(path)).unwrap();
+            text.lines().map(|line| format!("|{line}\n")).collect()
+        }
+        None => format!("{line}\n"),
+    };
+    script::run(&include_str!("examples.scenario").lines().map(with_file).collect::<String>());
+}

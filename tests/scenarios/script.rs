@@ -1,0 +1,240 @@
+//! Runs the scripts beside this file.
+//!
+//! `== title` starts a scenario on a new cluster. Lines that start with `|` are its cb.yaml, and
+//! later ones are a reconfig. Jobs are numbered from 1, and `1-3` and `4[1-2]` are lists of them.
+//!
+//! | Line | Meaning |
+//! |---|---|
+//! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array. `admin` is an administrator |
+//! | `USER kill\|stop\|resume\|requeue\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
+//! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | switches |
+//! | `... => TEXT` | it is refused, with this text |
+//! | `A & B` | both happen before the next pass |
+//! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs end by themselves; those told to stop do |
+//! | `break HOST`, `pre-exec-fails JOB` | what was just launched could not start |
+//! | `down HOST`, `up HOST`, `reboot HOST`, `load HOST INDEX VALUE`, `use JOB SIZE` | hosts |
+//! | `wait TIME`, `jump TIME`, `rewind TIME` | time passes; the clock steps forward, or back |
+//! | `restart`, `reconfig [xN]` | the controller |
+//! | `running JOBS`, `stopping JOBS`, `paused JOBS` | exactly these are in that state on their agents |
+//! | `order JOBS` | the waiting jobs, in order |
+//! | `state JOBS STATE`, `reason JOB TEXT`, `on JOB SEATS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | one job |
+//! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | usage; a host's slots; the rows that a policy has been given |
+
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
+
+use capstan_engine::{Action, Caller, Changes, Refusal, Submission};
+use capstan_model::*;
+
+use super::world::World;
+
+pub(super) fn run(text: &str) {
+    let (mut world, mut title) = (None::<World>, "");
+    let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).peekable();
+    while let Some((line, number)) = lines.next() {
+        let mut yaml = line.strip_prefix('|').map(|first| format!("{first}\n"));
+        while let (Some(yaml), Some((more, _))) = (&mut yaml, lines.next_if(|(next, _)| line.starts_with('|') && next.starts_with('|'))) {
+            *yaml += &format!("{}\n", &more[1..]);
+        }
+        let step = || match (line.strip_prefix("== "), &yaml, &mut world) {
+            (Some(next), ..) => (world, title) = (None, next),
+            (_, Some(yaml), None) => world = Some(World::new(yaml)),
+            (_, Some(yaml), Some(world)) => world.reconfigure(yaml),
+            (.., world) => step(world.as_mut().unwrap(), line),
+        };
+        assert!(std::panic::catch_unwind(AssertUnwindSafe(step)).is_ok(), "`{title}` failed at line {number}: {line}");
+    }
+}
+
+pub(super) fn step(world: &mut World, line: &str) {
+    let (line, refusal) = line.split_once(" => ").map_or((line, None), |(line, text)| (line, Some(text)));
+    match (try_step(world, line), refusal) {
+        (Err(found), Some(expected)) => assert!(found.to_string().contains(expected), "it was refused with: {found}"),
+        (result, _) => assert_eq!((result, refusal), (Ok(()), None)),
+    }
+}
+
+pub(super) fn try_step(world: &mut World, line: &str) -> Result<(), Refusal> {
+    let result = line.split(" & ").try_for_each(|part| {
+        let words = shlex::split(part).unwrap();
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        if happen(world, &words) || expect(world, &words) { Ok(()) } else { ask(world, &words) }
+    });
+    world.settle();
+    result
+}
+
+fn time(text: &str) -> Duration {
+    parse_duration(text, TimeUnit::Minutes).unwrap()
+}
+
+fn jobs(words: &[&str]) -> Vec<JobRef> {
+    let expand = |word: &&str| match word.parse::<JobSelector>() {
+        Ok(JobSelector { id, indices: Some(indices) }) => indices.iter().map(|index| JobRef { id, index: Some(index) }).collect(),
+        _ => word.parse::<Indices>().unwrap().iter().map(|id| JobRef::plain(id.into())).collect::<Vec<_>>(),
+    };
+    words.iter().flat_map(expand).collect()
+}
+
+fn times(word: Option<&&str>) -> Option<usize> {
+    word?.strip_prefix('x')?.parse().ok()
+}
+
+fn happen(world: &mut World, words: &[&str]) -> bool {
+    match *words {
+        ["finish", ref list @ ..] => world.finish(&jobs(list).into_iter().collect(), 0),
+        ["fail", job, code] => world.finish(&jobs(&[job]).into_iter().collect(), code.parse().unwrap()),
+        ["drain"] => world.drain(),
+        ["break", name] => assert!(world.end(|host, _, _| host == name, &Outcome::of(EndCause::HostFailed("no fork".into()))) > 0),
+        ["pre-exec-fails", job] => assert!(world.end(|_, attempt, _| attempt.job == jobs(&[job])[0], &Outcome::of(EndCause::PreExecFailed(3))) > 0),
+        ["report", host, job, attempt] => {
+            let attempt = Attempt { job: jobs(&[job])[0], number: attempt.parse().unwrap() };
+            world.engine.attempt_ended(host, attempt, Outcome { exit: Some(Exit::Code(1)), ..Outcome::of(EndCause::Finished) }, world.now);
+        }
+        [change @ ("down" | "up" | "reboot"), host] => {
+            let agent = world.agents.get_mut(host).unwrap();
+            agent.is_down = change == "down";
+            if change == "reboot" {
+                (agent.supervisor, agent.attempts) = (agent.supervisor + 1, Default::default());
+            }
+            world.engine.host_left(host);
+            world.connect_all();
+        }
+        ["load", host, index, value] => {
+            world.agents.get_mut(host).unwrap().load[LoadIndex::from_name(index).unwrap()] = value.parse().unwrap();
+            world.report();
+        }
+        ["use", job, size] => {
+            let all = world.agents.values_mut().flat_map(|agent| &mut agent.attempts);
+            all.filter(|(attempt, _)| attempt.job == jobs(&[job])[0]).for_each(|(_, known)| known.1 = size.parse().unwrap());
+            world.report();
+        }
+        ["wait", span] => world.wait(time(span)),
+        ["jump", span] => world.now = world.now + time(span),
+        ["rewind", span] => world.now.0 -= time(span).as_millis() as u64,
+        ["restart"] => world.restart(),
+        ["reconfig", ..] => (0..times(words.get(1)).unwrap_or(1)).for_each(|_| world.reconfigure(&world.yaml.clone())),
+        _ => return false,
+    }
+    true
+}
+
+fn expect(world: &mut World, words: &[&str]) -> bool {
+    let find = |job: &str| world.find(jobs(&[job])[0]);
+    let run = |job: &str| find(job).0.latest_run().expect("it has not started").clone();
+    let on_agents = |wanted: fn(Steering) -> bool| {
+        let all = world.agents.values().filter(|agent| !agent.is_down).flat_map(|agent| &agent.attempts);
+        all.filter(|(_, (steering, _))| wanted(*steering)).map(|(attempt, _)| attempt.job.to_string()).collect::<BTreeSet<_>>()
+    };
+    let listed = |list: &[&str]| jobs(list).iter().map(ToString::to_string).collect::<BTreeSet<_>>();
+    match *words {
+        ["running", ref list @ ..] => assert_eq!(on_agents(|it| !it.stop && !it.paused), listed(list)),
+        ["stopping", ref list @ ..] => assert_eq!(on_agents(|it| it.stop), listed(list)),
+        ["paused", ref list @ ..] => assert_eq!(on_agents(|it| it.paused), listed(list)),
+        ["order", ref list @ ..] => {
+            let waiting = world.live().into_iter().filter(|view| view.state == JobState::Pend);
+            assert_eq!(waiting.flat_map(|view| view.job.references().collect::<Vec<_>>()).collect::<Vec<_>>(), jobs(list));
+        }
+        ["state", ref list @ .., state] => jobs(list).into_iter().for_each(|job| assert_eq!(world.find(job).1.name(), state, "job {job}")),
+        ["reason", job, text] => assert_eq!(find(job).2, text),
+        ["on", job, ref seats @ ..] => assert_eq!(run(job).describe_start().replace(['<', '>'], ""), format!("Started on {}", seats.join(" "))),
+        ["gpus", job, ref parts @ ..] => assert_eq!(run(job).seats[0].gpus.iter().map(|(device, part)| format!("{device}={part}")).collect::<Vec<_>>(), parts),
+        ["attempts", job, count] => assert_eq!(find(job).0.attempts.to_string(), count),
+        ["ran", job, span] => assert_eq!(run(job).run_time(world.now), time(span)),
+        ["limit", job, span] => assert_eq!(run(job).limits.run, Some(time(span))),
+        ["slots", name, count] => {
+            let host = world.engine.hosts().into_iter().find(|host| *host.config.name == *name).unwrap();
+            assert_eq!(host.max_slots, count.parse().ok());
+        }
+        ["usage", queue, user, hours] => {
+            let share = world.engine.shares(queue, world.now).into_iter().find(|share| *share.name == *user).unwrap();
+            assert_eq!((&*format!("{:.4}", share.slot_seconds / 3600.0), share.factor.is_finite()), (hours, true));
+        }
+        ["rows", queue, kind, count] => {
+            let monitor = world.monitors.iter().find(|monitor| *monitor.queue == *queue && monitor.kind.key() == kind).unwrap();
+            assert_eq!(monitor.health().rows.to_string(), count);
+        }
+        _ => return false,
+    }
+    true
+}
+
+fn caller(name: &str) -> Caller {
+    let uid = name.bytes().fold(7, |sum: u32, byte| sum.wrapping_mul(31) + u32::from(byte)) % 60_000 + 1;
+    Caller { user: Owner { name: name.into(), uid: if name == "root" { 0 } else { uid }, gid: 100 }, is_operator: name == "admin", started_cluster: false }
+}
+
+/// The options, an array's indices, and whether it is held.
+fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
+    let (mut asked, mut indices, mut is_held) = (Changes::default(), Indices::default(), false);
+    while let Some(option) = words.split_off_first() {
+        let mut value = || *words.split_off_first().unwrap();
+        match *option {
+            "-q" => asked.queue = Some(value().into()),
+            "-P" => asked.project = Some(value().into()),
+            "-n" => asked.slots = Some(value().parse().unwrap()),
+            "-R" => asked.requirement = Some(value().parse().unwrap()),
+            "-W" => asked.run_limit = Some(Some(time(value()))),
+            "-b" => asked.begin = Some(Some(world.now + time(value()))),
+            "-m" => asked.hosts = Some(names::split_list(value()).map(Name::from).collect()),
+            "-x" => asked.exclusive = Some(true),
+            "-r" | "-rn" => asked.rerunnable = Some(*option == "-r"),
+            "-H" => is_held = true,
+            "-wn" => asked.after = Some(None),
+            "--label" => asked.labels.extend(value().split_once('=').map(|(key, value)| (key.into(), value.into()))),
+            "-J" => {
+                let text = value();
+                let (list, limit) = text.split_once('%').unwrap_or((text, ""));
+                (indices, asked.array_limit) = (list.parse().unwrap_or_default(), Some(limit.parse().ok()));
+            }
+            "-w" => {
+                let by_id = |target: &Target| if let Target::Job(job) = target { Ok(vec![*job]) } else { Err(()) };
+                let after = value().parse::<Dependency<Target>>().unwrap().resolve(by_id).unwrap();
+                asked.history = world.store.history(after.targets().into_iter().copied()).unwrap();
+                asked.after = Some(Some(after));
+            }
+            other => panic!("`{other}` is not an option"),
+        }
+    }
+    (asked, indices, is_held)
+}
+
+fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Refusal> {
+    let (asked, indices, is_held) = options(world, words);
+    let request = Request {
+        queue: Name::default(),
+        owner: caller.user.clone(),
+        project: asked.project.unwrap_or_default(),
+        slots: asked.slots.unwrap_or(1),
+        requirement: asked.requirement.unwrap_or_default(),
+        run_limit: asked.run_limit.flatten(),
+        hosts: asked.hosts.unwrap_or_default(),
+        exclusive: asked.exclusive.is_some(),
+    };
+    let (begin, after, array_limit) = (asked.begin.flatten(), asked.after.flatten(), asked.array_limit.flatten());
+    let spec = JobSpec { begin, after, array_limit, rerunnable: asked.rerunnable, labels: asked.labels, ..JobSpec::default() };
+    let submission = Submission { queues: asked.queue.into_iter().collect(), request, spec, indices, is_held, history: asked.history };
+    world.engine.submit(caller, submission, world.now).map(drop)
+}
+
+fn ask(world: &mut World, words: &[&str]) -> Result<(), Refusal> {
+    let (caller, verb, rest) = (caller(words[0]), words[1], &words[2..]);
+    let mut turn = |switch, is_on: bool| world.engine.switch(&caller, switch, rest, is_on.then(String::new)).map(drop);
+    let action = match verb {
+        "hclose" | "hopen" => return turn(Switch::HostClosed, verb == "hclose"),
+        "qclose" | "qopen" => return turn(Switch::QueueClosed, verb == "qclose"),
+        "qinact" | "qact" => return turn(Switch::QueueInactive, verb == "qinact"),
+        "submit" => {
+            let count = times(rest.first());
+            return (0..count.unwrap_or(1)).try_for_each(|_| submit(world, &caller, &rest[count.is_some().into()..]));
+        }
+        "kill" => Action::Kill { hurried: false },
+        "remove" => Action::Remove,
+        "stop" => Action::Stop,
+        "resume" => Action::Resume,
+        "requeue" => Action::Requeue { held: false },
+        "top" | "bottom" => Action::Move { from_top: verb == "top", position: rest.get(1).map_or(1, |n| n.parse().unwrap()) },
+        "mod" => Action::Modify(Box::new(options(world, &rest[1..]).0)),
+        other => panic!("`{other}` is not a command"),
+    };
+    world.engine.control(&caller, &rest[0].parse().unwrap(), &action, world.now)
+}
