@@ -43,13 +43,16 @@ impl Cluster {
 
     /// One with a host `h1` of this many slots, and a queue `q`.
     pub(crate) fn simple(slots: u32) -> Self {
-        Self::new(&format!("cluster: {{hosts: [{{name: h1, maxslots: {slots}}}]}}\nqueues: [{{name: q}}]"))
+        Self::new(&format!(
+            "cluster: {{hosts: [{{name: h1, maxslots: {slots}}}]}}\nqueues: [{{name: q}}]"
+        ))
     }
 
     pub(crate) fn started(mut self, yaml: &str) -> Self {
         self.configure(yaml);
         self.start_server();
-        let hosts: Vec<String> = self.json("chosts").iter().map(|host| host["name"].as_str().unwrap().into()).collect();
+        let hosts: Vec<String> =
+            self.json("chosts").iter().map(|host| host["name"].as_str().unwrap().into()).collect();
         hosts.iter().for_each(|host| self.start_agent(host));
         self
     }
@@ -57,7 +60,11 @@ impl Cluster {
     /// Writes cb.yaml, with the fixtures that it names. Root may submit, and ladders are quick.
     pub(crate) fn configure(&self, yaml: &str) {
         let usual = "general: {rootcanrun: yes, job_terminate_interval: 0.3, load_interval: 0.2";
-        let yaml = if yaml.contains("general: {") { yaml.replace("general: {", &format!("{usual}, ")) } else { format!("{yaml}\n{usual}}}") };
+        let yaml = if yaml.contains("general: {") {
+            yaml.replace("general: {", &format!("{usual}, "))
+        } else {
+            format!("{yaml}\n{usual}}}")
+        };
         for name in ["contrary.wasm", "faulty.wasm"].iter().filter(|name| yaml.contains(*name)) {
             self.write(&format!("dir/{name}"), super::fixture(name));
         }
@@ -72,8 +79,16 @@ impl Cluster {
     pub(crate) fn daemon(&self, arguments: &[&str]) -> Daemon {
         let mounts = self.mounts.as_ref().map(|line| format!("{line} && exec \"$@\""));
         let private = mounts.iter().flat_map(|line| ["unshare", "-m", "sh", "-c", line, "sh"]);
-        let words: Vec<_> = private.chain(self.wrapper.iter().map(String::as_str)).chain([CAPSTAN]).chain(arguments.iter().copied()).collect();
-        Command::new(words[0]).args(&words[1..]).current_dir(&self.top).env_remove("CB_ENVDIR").start()
+        let words: Vec<_> = private
+            .chain(self.wrapper.iter().map(String::as_str))
+            .chain([CAPSTAN])
+            .chain(arguments.iter().copied())
+            .collect();
+        Command::new(words[0])
+            .args(&words[1..])
+            .current_dir(&self.top)
+            .env_remove("CB_ENVDIR")
+            .start()
     }
 
     pub(crate) fn start_server(&mut self) {
@@ -135,7 +150,16 @@ impl Cluster {
 
     /// Runs a line as a user who need not exist.
     pub(crate) fn run_as(&self, uid: u32, line: &str) -> Ran {
-        self.command("setpriv").args([&format!("--reuid={uid}"), &format!("--regid={uid}"), "--clear-groups", "sh", "-c", line]).run()
+        self.command("setpriv")
+            .args([
+                &format!("--reuid={uid}"),
+                &format!("--regid={uid}"),
+                "--clear-groups",
+                "sh",
+                "-c",
+                line,
+            ])
+            .run()
     }
 
     #[track_caller]
@@ -151,7 +175,10 @@ impl Cluster {
     /// Submits a shell line, and gives the job's id.
     #[track_caller]
     pub(crate) fn submit(&self, options: &str, line: &str) -> u64 {
-        self.ok(&format!("csub --parsable {options} {}", shlex::try_quote(line).unwrap())).trim().parse().unwrap()
+        self.ok(&format!("csub --parsable {options} {}", shlex::try_quote(line).unwrap()))
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]
@@ -165,7 +192,10 @@ impl Cluster {
         let mut job = Value::Null;
         wait_for(&format!("job {id} to be {state}"), || {
             job = self.job(id);
-            assert!(job["state"] == state || job["end_time"].is_null(), "it will never be {state}: {job:#}");
+            assert!(
+                job["state"] == state || job["end_time"].is_null(),
+                "it will never be {state}: {job:#}"
+            );
             job["state"] == state
         });
         job
@@ -176,7 +206,10 @@ impl Cluster {
     }
 
     pub(crate) fn policy(&self, queue: &str, kind: &str) -> Value {
-        self.json("csadmin policies").into_iter().find(|policy| policy["queue"] == queue && policy["kind"] == kind).unwrap()
+        self.json("csadmin policies")
+            .into_iter()
+            .find(|policy| policy["queue"] == queue && policy["kind"] == kind)
+            .unwrap()
     }
 }
 
@@ -186,7 +219,9 @@ impl Drop for Cluster {
         if self.server.is_some() {
             self.run("csadmin qinact all; ckill -r -u all 0");
         }
-        for (_, mut agent) in std::mem::take(&mut self.agents).into_iter().filter(|_| !std::thread::panicking()) {
+        for (_, mut agent) in
+            std::mem::take(&mut self.agents).into_iter().filter(|_| !std::thread::panicking())
+        {
             if agent.child.try_wait().unwrap().is_none() {
                 agent.signal(nix::sys::signal::Signal::SIGTERM);
                 agent.finish();

@@ -18,7 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(90);
 
 pub(crate) fn repository() -> PathBuf {
     // Cargo sets this at run time too, which stays right when a target directory is shared.
-    Path::new(&std::env::var("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into())).join("../..")
+    Path::new(&std::env::var("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into()))
+        .join("../..")
 }
 
 /// A component from `tests/policies`, or else a built-in's bytes.
@@ -39,11 +40,19 @@ pub(crate) fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
 /// Whether a test can run here: a shell line says so by succeeding. If not, the test says that it
 /// is skipped, or fails where CAPSTAN_TEST_NO_SKIP is set.
 pub(crate) fn can(what: &str, probe: &str) -> bool {
-    let is_there = std::process::Command::new("sh").args(["-c", probe]).output().is_ok_and(|output| output.status.success());
+    let is_there = std::process::Command::new("sh")
+        .args(["-c", probe])
+        .output()
+        .is_ok_and(|output| output.status.success());
     if !is_there {
         assert!(std::env::var_os("CAPSTAN_TEST_NO_SKIP").is_none(), "this test needs {what}");
         // The test runner would hide what `eprintln!` prints.
-        writeln!(std::io::stderr(), "skipped {}: it needs {what}", std::thread::current().name().unwrap_or_default()).unwrap();
+        writeln!(
+            std::io::stderr(),
+            "skipped {}: it needs {what}",
+            std::thread::current().name().unwrap_or_default()
+        )
+        .unwrap();
     }
     is_there
 }
@@ -53,10 +62,14 @@ pub(crate) fn is_root() -> bool {
 }
 
 pub(crate) fn has_namespaces() -> bool {
-    can("root, and mount and network namespaces", "test $(id -u) = 0 && unshare -mn ip link add a type veth peer name b")
+    can(
+        "root, and mount and network namespaces",
+        "test $(id -u) = 0 && unshare -mn ip link add a type veth peer name b",
+    )
 }
 
 /// Whether a process is there, and is not a zombie.
 pub(crate) fn is_alive(pid: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
+    std::fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
+        .is_ok_and(|stat| !stat.contains(") Z "))
 }

@@ -35,8 +35,16 @@ pub(crate) trait Run {
 
 impl Run for Command {
     fn start(&mut self) -> Daemon {
-        let output = [(); 2].map(|()| File::options().read(true).append(true).open(tempfile::NamedTempFile::new().unwrap()).unwrap());
-        self.stdin(Stdio::piped()).stdout(output[0].try_clone().unwrap()).stderr(output[1].try_clone().unwrap());
+        let output = [(); 2].map(|()| {
+            File::options()
+                .read(true)
+                .append(true)
+                .open(tempfile::NamedTempFile::new().unwrap())
+                .unwrap()
+        });
+        self.stdin(Stdio::piped())
+            .stdout(output[0].try_clone().unwrap())
+            .stderr(output[1].try_clone().unwrap());
         Daemon { child: self.spawn().unwrap(), output }
     }
 }
@@ -73,7 +81,11 @@ impl Drop for Daemon {
         _ = self.child.kill();
         _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("process {}: {:#?}", self.child.id(), self.so_far().stderr.lines().collect::<Vec<_>>());
+            eprintln!(
+                "process {}: {:#?}",
+                self.child.id(),
+                self.so_far().stderr.lines().collect::<Vec<_>>()
+            );
         }
     }
 }
@@ -89,6 +101,9 @@ impl Ran {
     /// It must have failed, without a panic, and said this.
     #[track_caller]
     pub(crate) fn refused(self, message: &str) {
-        assert!(matches!(self.code, Some(2 | 255)) && self.stderr.contains(message), "expected `{message}`: {self:#?}");
+        assert!(
+            matches!(self.code, Some(2 | 255)) && self.stderr.contains(message),
+            "expected `{message}`: {self:#?}"
+        );
     }
 }

@@ -23,12 +23,18 @@ fn cluster_with(holder: Holder, yaml: &str) -> Option<Cluster> {
 }
 
 fn has_cgroups() -> bool {
-    can("root and writable cgroups", "test $(id -u) = 0 && test -w /sys/fs/cgroup/freezer -o -w /sys/fs/cgroup/cgroup.procs")
+    can(
+        "root and writable cgroups",
+        "test $(id -u) = 0 && test -w /sys/fs/cgroup/freezer -o -w /sys/fs/cgroup/cgroup.procs",
+    )
 }
 
 /// A shell line that notes each of these signals in `signals`, and outlives them.
 fn noting(signals: &str) -> String {
-    format!("for s in {signals}; do trap \"echo $s >> signals\" $s; done; echo > ready; {}", until_exists("never"))
+    format!(
+        "for s in {signals}; do trap \"echo $s >> signals\" $s; done; echo > ready; {}",
+        until_exists("never")
+    )
 }
 
 /// A shell line that holds this many MB until it is ended.
@@ -57,13 +63,17 @@ fn no_process_outlives_its_job(holder: Holder) {
 
 fn a_stopped_job_stands_still_and_can_be_resumed_or_killed(holder: Holder) {
     let Some(cluster) = cluster_with(holder, PLAIN) else { return };
-    let id = cluster.submit("", "(for n in $(seq 9000); do echo >> count; sleep 0.01; done) & wait");
+    let id =
+        cluster.submit("", "(for n in $(seq 9000); do echo >> count; sleep 0.01; done) & wait");
     cluster.line_in("count");
     // A job that starts and ends after a stop shows that the agent has had that stop.
     cluster.ok("cstop 1; csub -K sleep 0.1");
     let stopped_at = cluster.read("count");
     cluster.ok("csub -K sleep 0.3");
-    assert_eq!((cluster.read("count"), cluster.job(id)["state"].clone()), (stopped_at.clone(), "USUSP".into()));
+    assert_eq!(
+        (cluster.read("count"), cluster.job(id)["state"].clone()),
+        (stopped_at.clone(), "USUSP".into())
+    );
     cluster.ok("cresume 1");
     wait_for("it to go on", || cluster.read("count") != stopped_at);
     cluster.ok("cstop 1; ckill 1");
@@ -72,22 +82,43 @@ fn a_stopped_job_stands_still_and_can_be_resumed_or_killed(holder: Holder) {
 
 fn memory_is_limited_and_usage_is_recorded(holder: Holder) {
     let Some(cluster) = cluster_with(holder, PLAIN) else { return };
-    assert_eq!(cluster.once(cluster.submit("-M 30", &holding(90)), "EXIT")["reason"], "Killed at its memory limit of 30M");
+    assert_eq!(
+        cluster.once(cluster.submit("-M 30", &holding(90)), "EXIT")["reason"],
+        "Killed at its memory limit of 30M"
+    );
     let job = cluster.once(cluster.submit("-M 200", "head -c 60m /dev/zero | tail | cksum; n=0; while [ $((n += 1)) -lt 100000 ]; do :; done"), "DONE");
-    assert!((60 << 20..200 << 20).contains(&job["peak_memory_bytes"].as_u64().unwrap()) && job["cpu_time_s"].as_f64() > Some(0.01), "{job:#}");
+    assert!(
+        (60 << 20..200 << 20).contains(&job["peak_memory_bytes"].as_u64().unwrap())
+            && job["cpu_time_s"].as_f64() > Some(0.01),
+        "{job:#}"
+    );
 }
 
 fn shared_pages_count_once_and_file_cache_not_at_all(holder: Holder) {
     let yaml = "cluster: {hosts: [{name: h1, maxslots: 2}]}\nqueues: [{name: q, memlimit: 400M}, {name: small, memlimit: 25M}]";
-    let Some(cluster) = cluster_with(holder, yaml).filter(|_| can("perl, and a /var/tmp on disk", "perl -e 1 && test $(stat -fc %T /var/tmp) != tmpfs")) else { return };
+    let Some(cluster) = cluster_with(holder, yaml).filter(|_| {
+        can("perl, and a /var/tmp on disk", "perl -e 1 && test $(stat -fc %T /var/tmp) != tmpfs")
+    }) else {
+        return;
+    };
     let sharers = cluster.submit("-q q", "perl -e 'vec($x, 200 << 20, 8) = 1; fork for 1..3; open F, \">>forked\"; print F \"\\n\"; close F; sleep 99'");
     let on_disk = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
-    let streamer = cluster.submit("-q small -M 25", &format!("dd if=/dev/zero of={0} bs=1M count=100 oflag=dsync && cksum {0} && sleep 0.5", on_disk.path().display()));
+    let streamer = cluster.submit(
+        "-q small -M 25",
+        &format!(
+            "dd if=/dev/zero of={0} bs=1M count=100 oflag=dsync && cksum {0} && sleep 0.5",
+            on_disk.path().display()
+        ),
+    );
     cluster.once(streamer, "DONE");
     wait_for("eight processes", || cluster.read("forked").len() == 8);
     cluster.ok("csub -K sleep 0.6");
     let job = cluster.job(sharers);
-    assert!(job["reason"].is_null() && (200 << 20..300 << 20).contains(&job["memory_bytes"].as_u64().unwrap()), "{job:#}");
+    assert!(
+        job["reason"].is_null()
+            && (200 << 20..300 << 20).contains(&job["memory_bytes"].as_u64().unwrap()),
+        "{job:#}"
+    );
 }
 
 macro_rules! with_each_holder {
@@ -120,23 +151,45 @@ with_each_holder!(
 
 #[test]
 fn a_run_limit_sends_usr2_int_term_and_kill() {
-    let cluster = Cluster::new("cluster: {hosts: [h1]}\nqueues: [{name: q, runlimit: 2s}]\ngeneral: {runaway_job_grace_period: 1}");
+    let cluster = Cluster::new(
+        "cluster: {hosts: [h1]}\nqueues: [{name: q, runlimit: 2s}]\ngeneral: {runaway_job_grace_period: 1}",
+    );
     let job = cluster.once(cluster.submit("", &noting("USR2 INT TERM")), "EXIT");
-    assert_eq!((cluster.read("signals"), job["signal"].clone()), ("USR2\nINT\nTERM\n".into(), 9.into()));
-    assert!(job["run_time_s"].as_f64() > Some(3.5) && job["reason"] == "Killed at its run limit of 2s", "{job:#}");
+    assert_eq!(
+        (cluster.read("signals"), job["signal"].clone()),
+        ("USR2\nINT\nTERM\n".into(), 9.into())
+    );
+    assert!(
+        job["run_time_s"].as_f64() > Some(3.5) && job["reason"] == "Killed at its run limit of 2s",
+        "{job:#}"
+    );
 }
 
 #[test]
 fn a_memlimit_is_summed_over_hosts_and_sends_int_term_and_kill() {
-    let cluster = Cluster::new("cluster: {hosts: [{name: 'h[1-2]', maxslots: 1}]}\nqueues: [{name: q, memlimit: 100M}]");
-    let line = format!("({}; claunch -z 'h1 h2' '{}') & {}", until_exists("ready"), holding(60), noting("INT TERM"));
+    let cluster = Cluster::new(
+        "cluster: {hosts: [{name: 'h[1-2]', maxslots: 1}]}\nqueues: [{name: q, memlimit: 100M}]",
+    );
+    let line = format!(
+        "({}; claunch -z 'h1 h2' '{}') & {}",
+        until_exists("ready"),
+        holding(60),
+        noting("INT TERM")
+    );
     let job = cluster.once(cluster.submit("-n 2", &line), "EXIT");
-    assert_eq!((cluster.read("signals"), job["reason"].clone()), ("INT\nTERM\n".into(), "Killed at its queue's memory limit of 100M".into()));
+    assert_eq!(
+        (cluster.read("signals"), job["reason"].clone()),
+        ("INT\nTERM\n".into(), "Killed at its queue's memory limit of 100M".into())
+    );
 }
 
 #[test]
 fn real_load_past_a_threshold_suspends_a_job_until_it_is_back() {
-    let yaml = |bounds: &str| format!("cluster: {{hosts: [{{name: h1, maxslots: 2, thresholds: [mem {bounds}]}}]}}\nqueues: [{{name: q}}]");
+    let yaml = |bounds: &str| {
+        format!(
+            "cluster: {{hosts: [{{name: h1, maxslots: 2, thresholds: [mem {bounds}]}}]}}\nqueues: [{{name: q}}]"
+        )
+    };
     let cluster = Cluster::new(&yaml("1M/1K"));
     let id = cluster.submit("", &until_exists("go"));
     cluster.reconfigure(&yaml("2P/1P")).ok();
@@ -150,13 +203,23 @@ fn real_load_past_a_threshold_suspends_a_job_until_it_is_back() {
 #[test]
 fn a_job_is_in_a_cgroup_of_its_own_on_as_many_processors_as_it_has_slots() {
     if has_cgroups() && can("two processors", "test $(nproc) -ge 2") {
-        let cluster = Cluster::new("cluster: {hosts: [{name: h1, define_ncpus: threads}]}\nqueues: [{name: q}]\ngeneral: {cgroup: acct cpu}");
-        let line = format!("grep Cpus_allowed_list /proc/self/status > cpus.$CB_JOBID; nproc > count; cat /proc/self/cgroup > cgroup; {}", until_exists("go"));
-        let [first, second] = [(); 2].map(|()| cluster.line_in(&format!("cpus.{}", cluster.submit("", &line))));
+        let cluster = Cluster::new(
+            "cluster: {hosts: [{name: h1, define_ncpus: threads}]}\nqueues: [{name: q}]\ngeneral: {cgroup: acct cpu}",
+        );
+        let line = format!(
+            "grep Cpus_allowed_list /proc/self/status > cpus.$CB_JOBID; nproc > count; cat /proc/self/cgroup > cgroup; {}",
+            until_exists("go")
+        );
+        let [first, second] =
+            [(); 2].map(|()| cluster.line_in(&format!("cpus.{}", cluster.submit("", &line))));
         assert_ne!(first, second);
         assert_eq!(cluster.line_in("count"), "1");
         let (own, theirs) = (cluster.ok("cat /proc/self/cgroup"), cluster.line_in("cgroup"));
-        assert!(theirs.contains("/capstan-") && own.lines().zip(theirs.lines()).all(|(own, theirs)| theirs.starts_with(own)), "{theirs}");
+        assert!(
+            theirs.contains("/capstan-")
+                && own.lines().zip(theirs.lines()).all(|(own, theirs)| theirs.starts_with(own)),
+            "{theirs}"
+        );
     }
 }
 
@@ -165,8 +228,16 @@ fn gpus_are_exported_and_fenced(holder: Holder) {
     let yaml = "cluster: {hosts: [{name: h1, maxslots: 4, gpu_devices: /dev/full /dev/random}]}\nqueues: [{name: q}]\ngeneral: {cgroup: acct gpu}";
     let Some(cluster) = cluster_with(holder, yaml).filter(|_| has_cgroups()) else { return };
     let probe = "opens=; for node in full random zero; do head -c 1 /dev/$node > /dev/null && opens=\"$opens $node\"; done";
-    let line = format!("{probe}; echo \"[$CUDA_VISIBLE_DEVICES]$opens\" > seen.$CB_JOBID; {}", until_exists("go"));
-    let seen = ["0.25", "1", "0.25", "0"].map(|gpus| cluster.line_in(&format!("seen.{}", cluster.submit(&format!("-R 'rusage[gpu={gpus}]'"), &line))));
+    let line = format!(
+        "{probe}; echo \"[$CUDA_VISIBLE_DEVICES]$opens\" > seen.$CB_JOBID; {}",
+        until_exists("go")
+    );
+    let seen = ["0.25", "1", "0.25", "0"].map(|gpus| {
+        cluster.line_in(&format!(
+            "seen.{}",
+            cluster.submit(&format!("-R 'rusage[gpu={gpus}]'"), &line)
+        ))
+    });
     assert_eq!(seen, ["[0] full zero", "[1] random zero", "[0] full zero", "[] zero"]);
 }
 
@@ -184,6 +255,9 @@ fn gpus_are_fenced_by_ebpf() {
 fn a_host_that_cannot_launch_is_closed_and_the_job_runs_elsewhere() {
     let cluster = Cluster::new("cluster: {hosts: [h1, h2]}\nqueues: [{name: q, hosts: h1+ h2}]");
     cluster.ok("rm -r dir/agents/h1/scripts; echo 'echo $CB_EXEC_HOST' | csub -K -o out");
-    assert_eq!((cluster.read("out"), cluster.host_status("h1")), ("h2\n".into(), "closed_Adm".into()));
+    assert_eq!(
+        (cluster.read("out"), cluster.host_status("h1")),
+        ("h2\n".into(), "closed_Adm".into())
+    );
     assert!(cluster.ok("chosts -l h1").contains("job 1 could not start: cannot write"));
 }

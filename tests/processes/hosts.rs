@@ -12,7 +12,9 @@ use crate::harness::{Cluster, Daemon, Run, has_namespaces, is_alive, until_exist
 
 fn yaml(listen: &str) -> String {
     let hosts = "[{name: 'n[1-2]', maxslots: 2}, {name: desk, attr: client}]";
-    format!("cluster: {{listen: '{listen}', hosts: {hosts}}}\nqueues: [{{name: q, hosts: n1+ n2}}]\ngeneral: {{host_timeout: 3s, runaway_job_grace_period: 1}}")
+    format!(
+        "cluster: {{listen: '{listen}', hosts: {hosts}}}\nqueues: [{{name: q, hosts: n1+ n2}}]\ngeneral: {{host_timeout: 3s, runaway_job_grace_period: 1}}"
+    )
 }
 
 fn on_loopback() -> Cluster {
@@ -27,7 +29,13 @@ fn token(cluster: &Cluster, arguments: &str) -> String {
 }
 
 fn join(cluster: &mut Cluster, host: &str, options: &str) {
-    let agent = cluster.daemon(&["agent", "--dir", host, "--join", &token(cluster, &format!("{host} {options}"))]);
+    let agent = cluster.daemon(&[
+        "agent",
+        "--dir",
+        host,
+        "--join",
+        &token(cluster, &format!("{host} {options}")),
+    ]);
     cluster.add_agent(host, agent);
 }
 
@@ -40,8 +48,13 @@ struct Network {
 impl Network {
     fn new() -> Self {
         let own = std::fs::read_link("/proc/self/ns/net").unwrap();
-        let namespaces: Vec<_> = (0..4).map(|_| Command::new("unshare").args(["-n", "sleep", "600"]).start()).collect();
-        wait_for("the namespaces", || namespaces.iter().all(|holder| std::fs::read_link(format!("/proc/{}/ns/net", holder.child.id())).unwrap() != own));
+        let namespaces: Vec<_> =
+            (0..4).map(|_| Command::new("unshare").args(["-n", "sleep", "600"]).start()).collect();
+        wait_for("the namespaces", || {
+            namespaces.iter().all(|holder| {
+                std::fs::read_link(format!("/proc/{}/ns/net", holder.child.id())).unwrap() != own
+            })
+        });
         let mut network = Self { cluster: Cluster::empty(), namespaces };
         network.cluster.configure(&yaml("16324"));
         network.start_server();
@@ -57,7 +70,10 @@ impl Network {
 
     /// Daemons start in this namespace from now on.
     fn enter(&mut self, nth: usize) {
-        self.cluster.wrapper = vec!["nsenter".into(), format!("--net=/proc/{}/ns/net", self.namespaces[nth].child.id())];
+        self.cluster.wrapper = vec![
+            "nsenter".into(),
+            format!("--net=/proc/{}/ns/net", self.namespaces[nth].child.id()),
+        ];
     }
 
     fn start_server(&mut self) {
@@ -66,7 +82,11 @@ impl Network {
     }
 
     fn ip(&self, nth: usize, commands: &str) {
-        commands.split("; ").for_each(|command| _ = self.cluster.ok(&format!("nsenter -n -t {} ip {command}", self.namespaces[nth].child.id())));
+        commands.split("; ").for_each(|command| {
+            _ = self
+                .cluster
+                .ok(&format!("nsenter -n -t {} ip {command}", self.namespaces[nth].child.id()))
+        });
     }
 
     fn namespace(&self, nth: usize) -> String {
@@ -81,12 +101,31 @@ fn a_job_from_a_submit_only_host_spans_two_others() {
         let cluster = &network.cluster;
         let tasks = "echo $CB_MCPU_HOSTS; readlink /proc/self/ns/net; echo in | claunch n2 'cat; id -u; readlink /proc/self/ns/net; exit 3'";
         cluster.write("job.sh", format!("{tasks}; echo $?; claunch n2 grep -c capstan- /proc/self/cgroup > in-cgroup; claunch desk true"));
-        assert_eq!(cluster.run_as(4001, "CB_ENVDIR=desk csub -K -o out -e err -n 3 -R 'span[ptile=2]' job.sh").code, Some(255));
-        assert_eq!(cluster.read("out"), format!("n1 2 n2 1\n{}in\n4001\n{}3\n", network.namespace(1), network.namespace(2)));
-        assert!(cluster.read("err").contains("has no slots on host desk") && cluster.line_in("in-cgroup") != "0");
-        assert_eq!(["from_host", "user"].map(|field| cluster.job(1)[field].clone()), ["desk", "4001"]);
+        assert_eq!(
+            cluster
+                .run_as(4001, "CB_ENVDIR=desk csub -K -o out -e err -n 3 -R 'span[ptile=2]' job.sh")
+                .code,
+            Some(255)
+        );
+        assert_eq!(
+            cluster.read("out"),
+            format!("n1 2 n2 1\n{}in\n4001\n{}3\n", network.namespace(1), network.namespace(2))
+        );
+        assert!(
+            cluster.read("err").contains("has no slots on host desk")
+                && cluster.line_in("in-cgroup") != "0"
+        );
+        assert_eq!(
+            ["from_host", "user"].map(|field| cluster.job(1)[field].clone()),
+            ["desk", "4001"]
+        );
         cluster.run_as(4002, "CB_ENVDIR=desk cjobs 1").refused("is not found");
-        assert!(cluster.run_as(4001, "echo far | CB_ENVDIR=desk csub -I -m n2 cat").ok().ends_with("far\n"));
+        assert!(
+            cluster
+                .run_as(4001, "echo far | CB_ENVDIR=desk csub -I -m n2 cat")
+                .ok()
+                .ends_with("far\n")
+        );
     }
 }
 
@@ -118,10 +157,19 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
         let id = network.cluster.submit("-r -n 4 -o out", &format!("claunch n2 '{beats}'"));
         network.cluster.line_in("started");
         network.cluster.server = None;
-        wait_for("the lease to run out", || network.cluster.run("before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)").code == Some(0));
+        wait_for("the lease to run out", || {
+            network
+                .cluster
+                .run("before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)")
+                .code
+                == Some(0)
+        });
         network.cluster.write("go", "");
         network.start_server();
-        assert_eq!((network.cluster.once(id, "DONE")["attempts"].clone(), network.cluster.read("out")), (1.into(), "done\n".into()));
+        assert_eq!(
+            (network.cluster.once(id, "DONE")["attempts"].clone(), network.cluster.read("out")),
+            (1.into(), "done\n".into())
+        );
     }
 }
 
@@ -130,11 +178,27 @@ fn a_run_limit_and_a_jobs_end_reach_its_other_hosts() {
     let mut cluster = on_loopback();
     ["n1", "n2"].iter().for_each(|host| join(&mut cluster, host, ""));
     cluster.write("far.sh", format!("for s in USR2 INT TERM; do trap \"echo $s >> signals\" $s; done; echo $$ > pid; {} 2> /dev/null", until_exists("never")));
-    cluster.once(cluster.submit("-n 4 -W 3s", &format!("trap '' USR2 INT TERM; claunch n2 'exec sh far.sh' & {}", until_exists("never"))), "EXIT");
-    assert!(cluster.read("signals").starts_with("USR2\nINT\n") && cluster.read("signals").ends_with("TERM\n") && !is_alive(&cluster.read("pid")));
+    cluster.once(
+        cluster.submit(
+            "-n 4 -W 3s",
+            &format!(
+                "trap '' USR2 INT TERM; claunch n2 'exec sh far.sh' & {}",
+                until_exists("never")
+            ),
+        ),
+        "EXIT",
+    );
+    assert!(
+        cluster.read("signals").starts_with("USR2\nINT\n")
+            && cluster.read("signals").ends_with("TERM\n")
+            && !is_alive(&cluster.read("pid"))
+    );
 
     cluster.ok("rm pid");
-    cluster.once(cluster.submit("-n 4", &format!("claunch n2 'exec sh far.sh' & {}", until_exists("pid"))), "DONE");
+    cluster.once(
+        cluster.submit("-n 4", &format!("claunch n2 'exec sh far.sh' & {}", until_exists("pid"))),
+        "DONE",
+    );
     assert!(!is_alive(&cluster.read("pid")));
 }
 
@@ -157,10 +221,14 @@ fn a_token_works_once_for_a_while_and_a_certificate_for_one_host() {
     let agent = cluster.daemon(&["agent", "--dir", "n1", "--join", &used]);
     cluster.add_agent("n1", agent);
     for token in [expired, used] {
-        cluster.run(&format!("capstan agent --dir other --join {token}")).refused("the token has expired, or has been used");
+        cluster
+            .run(&format!("capstan agent --dir other --join {token}"))
+            .refused("the token has expired, or has been used");
     }
     cluster.ok("mkdir copy invited; cp n1/credentials copy");
-    cluster.run("capstan agent --dir copy --name n2").refused("the certificate of host `n1` cannot speak for `n2`");
+    cluster
+        .run("capstan agent --dir copy --name n2")
+        .refused("the certificate of host `n1` cannot speak for `n2`");
     cluster.write("invited/credentials", token(&cluster, "n2"));
     cluster.run("capstan agent --dir invited").refused("certificate is not honoured");
     assert_eq!(cluster.host_status("n2"), "unavail");
@@ -179,9 +247,15 @@ async fn no_call_is_answered_without_a_certificate_of_the_cluster() {
     let mut cluster = on_loopback();
     join(&mut cluster, "desk", "");
     let genuine = Credentials::from_token(&token(&cluster, "n1")).unwrap();
-    let foreign = Authority::new(&Authority::generate().unwrap()).unwrap().invite("n1", &genuine.address).unwrap();
-    let trusting = ClientTlsConfig::new().domain_name("controller.capstan.invalid").ca_certificate(Certificate::from_pem(pem::encode(&pem::Pem::new("CERTIFICATE", &*genuine.authority))));
-    let endpoint = |scheme: &str| Endpoint::from_shared(format!("{scheme}://{}", genuine.address)).unwrap();
+    let foreign = Authority::new(&Authority::generate().unwrap())
+        .unwrap()
+        .invite("n1", &genuine.address)
+        .unwrap();
+    let trusting = ClientTlsConfig::new().domain_name("controller.capstan.invalid").ca_certificate(
+        Certificate::from_pem(pem::encode(&pem::Pem::new("CERTIFICATE", &*genuine.authority))),
+    );
+    let endpoint =
+        |scheme: &str| Endpoint::from_shared(format!("{scheme}://{}", genuine.address)).unwrap();
     let channels = [
         endpoint("http").connect_lazy(),
         endpoint("https").tls_config(trusting).unwrap().connect_lazy(),
@@ -191,11 +265,19 @@ async fn no_call_is_answered_without_a_certificate_of_the_cluster() {
     let enrolment = || v1::EnrolRequest { public_key: capstan_api::tls::new_key().unwrap().1 };
     for channel in channels {
         let status = AgentsClient::new(channel).enrol(enrolment()).await.unwrap_err();
-        assert!(std::error::Error::source(&status).is_some(), "the controller itself answered: {status}");
+        assert!(
+            std::error::Error::source(&status).is_some(),
+            "the controller itself answered: {status}"
+        );
     }
-    let invited = SchedulerClient::new(genuine.channel().unwrap()).list_hosts(v1::ListHostsRequest::default()).await;
+    let invited = SchedulerClient::new(genuine.channel().unwrap())
+        .list_hosts(v1::ListHostsRequest::default())
+        .await;
     assert_eq!(invited.unwrap_err().code(), tonic::Code::Unauthenticated);
-    let relayed = AgentsClient::new(capstan_api::socket::channel(cluster.path("desk/capstan.sock"))).enrol(enrolment()).await;
+    let relayed =
+        AgentsClient::new(capstan_api::socket::channel(cluster.path("desk/capstan.sock")))
+            .enrol(enrolment())
+            .await;
     assert_eq!(relayed.unwrap_err().code(), tonic::Code::PermissionDenied);
     AgentsClient::new(genuine.channel().unwrap()).enrol(enrolment()).await.unwrap();
 }

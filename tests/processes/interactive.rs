@@ -18,7 +18,10 @@ fn an_interactive_job_passes_its_streams_and_exit_code_through() {
     let cluster = Cluster::simple(1);
     let ran = cluster.run("seq 300000 | csub --parsable -I 'cat; echo bad > /dev/stderr; exit 4'");
     assert!(ran.stdout == format!("1\n{}", cluster.ok("seq 300000")));
-    assert_eq!((ran.code, &*ran.stderr), (Some(4), "Job 1 is waiting to be started...\nJob 1 has started on host h1.\nbad\n"));
+    assert_eq!(
+        (ran.code, &*ran.stderr),
+        (Some(4), "Job 1 is waiting to be started...\nJob 1 has started on host h1.\nbad\n")
+    );
     cluster.ok("csub -I yes | head -n 3");
     cluster.once(2, "EXIT");
 }
@@ -28,14 +31,27 @@ fn a_terminal_has_its_size_and_takes_ctrl_c() {
     if !can("setsid", "setsid --version") {
         return;
     }
-    let (cluster, pty) = (Cluster::simple(1), openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap());
+    let (cluster, pty) = (
+        Cluster::simple(1),
+        openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap(),
+    );
     fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
-    let (mut master, name, settings) = (File::from(pty.master), nix::unistd::ttyname(&pty.slave).unwrap(), tcgetattr(&pty.slave).unwrap());
-    let csub = cluster.start(&format!("SHELL=/bin/sh PS1='ready> ' exec setsid -wc csub -Is < {0} > {0} 2>&1", name.display()));
+    let (mut master, name, settings) = (
+        File::from(pty.master),
+        nix::unistd::ttyname(&pty.slave).unwrap(),
+        tcgetattr(&pty.slave).unwrap(),
+    );
+    let csub = cluster.start(&format!(
+        "SHELL=/bin/sh PS1='ready> ' exec setsid -wc csub -Is < {0} > {0} 2>&1",
+        name.display()
+    ));
     let mut exchange = |typed: &str, expected: &str| {
         master.write_all(typed.as_bytes()).unwrap();
         let mut screen = Vec::new();
-        wait_for(expected, || master.read_to_end(&mut screen).is_err() && String::from_utf8_lossy(&screen).contains(expected));
+        wait_for(expected, || {
+            master.read_to_end(&mut screen).is_err()
+                && String::from_utf8_lossy(&screen).contains(expected)
+        });
     };
     exchange("", "ready> ");
     exchange("stty size\r", "31 97");

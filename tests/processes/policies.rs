@@ -8,7 +8,9 @@ fn with_queues(queues: &str) -> String {
 }
 
 fn with_priority(policy: &str) -> String {
-    with_queues(&format!("{{name: q, hosts: h1, policies: {{priority: {policy}}}}}, {{name: other, hosts: h2}}"))
+    with_queues(&format!(
+        "{{name: q, hosts: h1, policies: {{priority: {policy}}}}}, {{name: other, hosts: h2}}"
+    ))
 }
 
 /// Gives each queue a running job and three waiting, lets `swap` happen, and gives the order in which those then ran.
@@ -17,12 +19,17 @@ fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
     let (mut running, mut waiting) = (Vec::new(), Vec::new());
     for queue in ["q", "other"] {
         running.push(cluster.submit(&format!("-q {queue}"), &until_exists("go")));
-        waiting.extend([("a", 30), ("b", 10), ("c", 20)].map(|(name, limit)| cluster.submit(&format!("-q {queue} -W {limit}"), &format!("printf {name} >> {queue}"))));
+        waiting.extend([("a", 30), ("b", 10), ("c", 20)].map(|(name, limit)| {
+            cluster.submit(&format!("-q {queue} -W {limit}"), &format!("printf {name} >> {queue}"))
+        }));
     }
     swap();
     running.iter().for_each(|id| assert_eq!(cluster.job(*id)["state"], "RUN"));
     cluster.write("go", "");
-    running.iter().chain(&waiting).for_each(|id| assert_eq!(cluster.once(*id, "DONE")["attempts"], 1));
+    running
+        .iter()
+        .chain(&waiting)
+        .for_each(|id| assert_eq!(cluster.once(*id, "DONE")["attempts"], 1));
     ["q", "other"].map(|queue| cluster.read(queue))
 }
 
@@ -30,9 +37,15 @@ fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
 fn a_priority_swap_changes_who_starts_next_in_that_queue_alone() {
     let cluster = Cluster::new(&with_priority("fifo"));
     assert_eq!(orders_around(&cluster, || ()), ["abc", "abc"]);
-    assert_eq!(orders_around(&cluster, || _ = cluster.reconfigure(&with_priority("shortest-first")).ok()), ["bca", "abc"]);
+    assert_eq!(
+        orders_around(&cluster, || _ = cluster.reconfigure(&with_priority("shortest-first")).ok()),
+        ["bca", "abc"]
+    );
     cluster.write("dir/site.wasm", fixture("contrary.wasm"));
-    assert_eq!(orders_around(&cluster, || _ = cluster.reconfigure(&with_priority("site.wasm")).ok()), ["cba", "abc"]);
+    assert_eq!(
+        orders_around(&cluster, || _ = cluster.reconfigure(&with_priority("site.wasm")).ok()),
+        ["cba", "abc"]
+    );
 
     let digest = cluster.policy("q", "priority")["digest"].clone();
     cluster.write("dir/site.wasm", fixture("shortest-first.wasm"));
@@ -41,14 +54,25 @@ fn a_priority_swap_changes_who_starts_next_in_that_queue_alone() {
 }
 
 /// Tries a decision under the built-in, under a site's module, and with the built-in's bytes put in that module's place.
-fn decisions_across_swaps<T>(kind: &str, built_in: &str, yaml: impl Fn(&str) -> String, decide: impl Fn(&Cluster, &dyn Fn()) -> T) -> [T; 3] {
+fn decisions_across_swaps<T>(
+    kind: &str,
+    built_in: &str,
+    yaml: impl Fn(&str) -> String,
+    decide: impl Fn(&Cluster, &dyn Fn()) -> T,
+) -> [T; 3] {
     let cluster = Cluster::new(&yaml(built_in));
     let swap = |bytes: &str| {
         cluster.write("dir/site.wasm", fixture(bytes));
-        assert!(cluster.reconfigure(&yaml("site.wasm")).ok().contains(&format!("Queue q: {kind} policy")));
+        assert!(
+            cluster
+                .reconfigure(&yaml("site.wasm"))
+                .ok()
+                .contains(&format!("Queue q: {kind} policy"))
+        );
         assert_eq!(cluster.policy("other", kind)["module"], built_in);
     };
-    let swaps: [&dyn Fn(); 3] = [&|| (), &|| swap("contrary.wasm"), &|| swap(&format!("{built_in}.wasm"))];
+    let swaps: [&dyn Fn(); 3] =
+        [&|| (), &|| swap("contrary.wasm"), &|| swap(&format!("{built_in}.wasm"))];
     swaps.map(|swap| {
         let decision = decide(&cluster, swap);
         cluster.ok("ckill -r -u all 0");
@@ -60,8 +84,12 @@ fn decisions_across_swaps<T>(kind: &str, built_in: &str, yaml: impl Fn(&str) -> 
 #[test]
 fn a_host_order_swap_changes_where_the_next_job_goes() {
     let yaml = |module: &str| {
-        let queues = format!("[{{name: q, resspec: 'order[slots]', policies: {{host_order: {module}}}}}, {{name: other, resspec: 'order[slots]'}}]");
-        format!("cluster: {{hosts: [{{name: small, maxslots: 3}}, {{name: big, maxslots: 9}}]}}\nqueues: {queues}")
+        let queues = format!(
+            "[{{name: q, resspec: 'order[slots]', policies: {{host_order: {module}}}}}, {{name: other, resspec: 'order[slots]'}}]"
+        );
+        format!(
+            "cluster: {{hosts: [{{name: small, maxslots: 3}}, {{name: big, maxslots: 9}}]}}\nqueues: {queues}"
+        )
     };
     let hosts = decisions_across_swaps("host_order", "resource-order", yaml, |cluster, swap| {
         let running = cluster.submit("-m small", "sleep 99");
@@ -75,7 +103,11 @@ fn a_host_order_swap_changes_where_the_next_job_goes() {
 
 #[test]
 fn a_preemption_swap_changes_the_victim() {
-    let yaml = |module: &str| with_queues(&format!("{{name: other, priority: 1}}, {{name: q, priority: 9, preemption: other, policies: {{preemption: {module}}}}}"));
+    let yaml = |module: &str| {
+        with_queues(&format!(
+            "{{name: other, priority: 1}}, {{name: q, priority: 9, preemption: other, policies: {{preemption: {module}}}}}"
+        ))
+    };
     let victims = decisions_across_swaps("preemption", "least-loss", yaml, |cluster, swap| {
         let [older, newer] = [(); 2].map(|()| cluster.submit("-q other", "sleep 99"));
         swap();
@@ -88,9 +120,20 @@ fn a_preemption_swap_changes_the_victim() {
 #[test]
 fn a_fair_share_swap_changes_whose_turn_it_is() {
     if crate::harness::is_root() {
-        let yaml = |module: &str| with_queues(&format!("{{name: q, fairshare: '[default, 1]', policies: {{fairshare: {module}}}}}, {{name: other}}"));
+        let yaml = |module: &str| {
+            with_queues(&format!(
+                "{{name: q, fairshare: '[default, 1]', policies: {{fairshare: {module}}}}}, {{name: other}}"
+            ))
+        };
         let next = decisions_across_swaps("fairshare", "dynamic-share", yaml, |cluster, swap| {
-            let submit = |uid| cluster.run_as(uid, "csub --parsable -q q -o /dev/null sleep 99").ok().trim().parse::<u64>().unwrap();
+            let submit = |uid| {
+                cluster
+                    .run_as(uid, "csub --parsable -q q -o /dev/null sleep 99")
+                    .ok()
+                    .trim()
+                    .parse::<u64>()
+                    .unwrap()
+            };
             let [busy, ending, of_busy_user, of_idle_user] = [4001, 4001, 4001, 4002].map(submit);
             swap();
             cluster.ok(&format!("ckill -r {ending}"));
@@ -115,11 +158,17 @@ fn a_bad_reconfig_names_its_cause_and_changes_nothing() {
             ("text.wasm", "it is not a WebAssembly component"),
             ("core.wasm", "a core WebAssembly module"),
             ("cut.wasm", "not a valid WebAssembly component"),
-            ("least-loss", "does not export the interface capstan:policy/priority@1.0.0; it exports preemption"),
+            (
+                "least-loss",
+                "does not export the interface capstan:policy/priority@1.0.0; it exports preemption",
+            ),
             ("{module: fifo, params: {speed: 9}}", "it refused its params"),
             ("{module: contrary.wasm, params: {by: colour}}", "the column `colour`"),
             ("{module: faulty.wasm, params: {fault: loop, early: true}}", "past its deadline"),
-            ("{module: faulty.wasm, params: {fault: nan}}", "failed when it was tried on the waiting jobs"),
+            (
+                "{module: faulty.wasm, params: {fault: nan}}",
+                "failed when it was tried on the waiting jobs",
+            ),
         ] {
             cluster.reconfigure(&with_priority(policy).replace("other", "renamed")).refused(cause);
         }
@@ -127,8 +176,22 @@ fn a_bad_reconfig_names_its_cause_and_changes_nothing() {
     assert_eq!(order, ["bca", "abc"]);
     cluster.server = None;
     cluster.start_server();
-    assert!(cluster.server.as_ref().unwrap().so_far().stderr.contains("differs from the configuration in force"));
-    assert_eq!((cluster.policy("q", "priority")["digest"].clone(), cluster.policy("other", "priority")["module"].clone()), (before, "fifo".into()));
+    assert!(
+        cluster
+            .server
+            .as_ref()
+            .unwrap()
+            .so_far()
+            .stderr
+            .contains("differs from the configuration in force")
+    );
+    assert_eq!(
+        (
+            cluster.policy("q", "priority")["digest"].clone(),
+            cluster.policy("other", "priority")["module"].clone()
+        ),
+        (before, "fifo".into())
+    );
 }
 
 #[test]
@@ -144,12 +207,23 @@ fn a_restart_needs_no_module_file() {
 #[test]
 fn removing_a_queue_and_a_host_loses_no_job() {
     let cluster = Cluster::new(&with_priority("fifo"));
-    let [running, waiting] = [until_exists("go") + "; exit 3", "true".into()].map(|line| cluster.submit("-q other", &line));
-    let ran = cluster.reconfigure("cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
-    assert!(ran.stderr.contains("queue `other` is gone but has jobs") && ran.stderr.contains("host `h2` is gone"), "{ran:?}");
+    let [running, waiting] = [until_exists("go") + "; exit 3", "true".into()]
+        .map(|line| cluster.submit("-q other", &line));
+    let ran =
+        cluster.reconfigure("cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
+    assert!(
+        ran.stderr.contains("queue `other` is gone but has jobs")
+            && ran.stderr.contains("host `h2` is gone"),
+        "{ran:?}"
+    );
     cluster.write("go", "");
     assert_eq!(cluster.once(running, "EXIT")["exit_code"], 3);
-    assert!(cluster.job(waiting)["reason"].as_str().unwrap().contains("queue `other` is not in the configuration"));
+    assert!(
+        cluster.job(waiting)["reason"]
+            .as_str()
+            .unwrap()
+            .contains("queue `other` is not in the configuration")
+    );
     cluster.ok(&format!("cswitch q {waiting}"));
     cluster.once(waiting, "DONE");
 }
@@ -158,13 +232,18 @@ fn removing_a_queue_and_a_host_loses_no_job() {
 fn every_fault_of_every_kind_is_contained_and_shown() {
     let yaml = |fault: &str| {
         let module = format!("{{module: faulty.wasm, params: {{fault: {fault}}}}}");
-        let policies = format!("{{priority: {module}, fairshare: {module}, preemption: {module}, host_order: {module}}}");
-        let queues = with_queues(&format!("{{name: low, priority: 1}}, {{name: q, priority: 9, preemption: low, fairshare: '[default, 1]', policies: {policies}}}"));
+        let policies = format!(
+            "{{priority: {module}, fairshare: {module}, preemption: {module}, host_order: {module}}}"
+        );
+        let queues = with_queues(&format!(
+            "{{name: low, priority: 1}}, {{name: q, priority: 9, preemption: low, fairshare: '[default, 1]', policies: {policies}}}"
+        ));
         queues + "\ngeneral: {policy_deadline: 100ms, policy_memory: 64M}"
     };
     let cluster = Cluster::new(&yaml("none"));
     let all = &["priority", "fairshare", "preemption", "host_order"][..];
-    let (numbers, rows) = (&["priority", "fairshare", "host_order"][..], &["preemption", "host_order"][..]);
+    let (numbers, rows) =
+        (&["priority", "fairshare", "host_order"][..], &["preemption", "host_order"][..]);
     for (fault, kinds, shown) in [
         ("loop", all, "past its deadline of 100ms"),
         ("chatter", all, "past its deadline"),
@@ -184,14 +263,25 @@ fn every_fault_of_every_kind_is_contained_and_shown() {
         cluster.ok("csub -K -q q true && cqueues -l q");
         for kind in kinds {
             let policy = cluster.policy("q", kind);
-            assert!(policy["faults"].as_u64() > Some(0) && policy["last_fault"].as_str().unwrap().contains(shown), "{fault}: {policy:#}");
+            assert!(
+                policy["faults"].as_u64() > Some(0)
+                    && policy["last_fault"].as_str().unwrap().contains(shown),
+                "{fault}: {policy:#}"
+            );
         }
         assert!(cluster.ok("csadmin policies").contains(shown));
-        assert_eq!((&cluster.job(bystander)["reason"], &cluster.job(blocked)["state"]), (&serde_json::Value::Null, &"PEND".into()), "{fault}");
+        assert_eq!(
+            (&cluster.job(bystander)["reason"], &cluster.job(blocked)["state"]),
+            (&serde_json::Value::Null, &"PEND".into()),
+            "{fault}"
+        );
         cluster.ok(&format!("ckill -r {bystander}"));
         cluster.once(blocked, "DONE");
     }
     let log = cluster.server.as_ref().unwrap().so_far().stderr;
-    assert!(log.contains("this policy was told to panic") && log.contains("faulty::recurse"), "{log}");
+    assert!(
+        log.contains("this policy was told to panic") && log.contains("faulty::recurse"),
+        "{log}"
+    );
     assert!(log.matches("still here").count() <= 4 * 20);
 }

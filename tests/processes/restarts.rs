@@ -11,15 +11,18 @@ use crate::harness::{Cluster, can, has_namespaces, is_alive, until_exists, wait_
 
 /// A job that counts its starts in `NAME.runs`, and exits with `code` once `NAME` exists.
 fn gated(cluster: &Cluster, name: &str, code: i32) -> (u64, String) {
-    let id = cluster.submit("", &format!("echo $$ >> {name}.runs; {}; exit {code}", until_exists(name)));
+    let id =
+        cluster.submit("", &format!("echo $$ >> {name}.runs; {}; exit {code}", until_exists(name)));
     (id, cluster.line_in(&format!("{name}.runs")))
 }
 
 /// Kills daemons with `crash`, lets one job end before `recover` brings them back, and another after.
 fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     let mut cluster = Cluster::simple(3);
-    let ((during, pid), (after, _), (killed, _)) = (gated(&cluster, "during", 7), gated(&cluster, "after", 9), gated(&cluster, "never", 0));
-    let (waiting, held) = (cluster.submit("", "echo once >> waiting.runs"), cluster.submit("-H", "true"));
+    let ((during, pid), (after, _), (killed, _)) =
+        (gated(&cluster, "during", 7), gated(&cluster, "after", 9), gated(&cluster, "never", 0));
+    let (waiting, held) =
+        (cluster.submit("", "echo once >> waiting.runs"), cluster.submit("-H", "true"));
     let blocked = cluster.start("csub -K 'exit 5'");
     wait_for("its id", || blocked.so_far().stdout.contains("submitted"));
     crash(&mut cluster);
@@ -33,7 +36,9 @@ fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     assert_eq!([after, held].map(|id| cluster.job(id)["state"].clone()), ["RUN", "PSUSP"]);
     cluster.ok(&format!("touch after; ckill {killed}"));
     assert_eq!([after, killed].map(|id| cluster.once(id, "EXIT")["exit_code"].clone()), [9, 130]);
-    ["during", "after", "waiting"].iter().for_each(|name| assert_eq!(cluster.read(&format!("{name}.runs")).lines().count(), 1));
+    ["during", "after", "waiting"]
+        .iter()
+        .for_each(|name| assert_eq!(cluster.read(&format!("{name}.runs")).lines().count(), 1));
     assert_eq!(cluster.submit("", "true"), held + 2);
 }
 
@@ -68,17 +73,22 @@ fn every_acknowledged_job_is_found_after_a_kill_in_mid_stream() {
     let acknowledged = stream.finish().stdout;
     cluster.start_server();
     wait_for("them all to end", || cluster.json("cjobs").is_empty());
-    acknowledged.lines().for_each(|id| assert_eq!(cluster.read("ran").lines().filter(|line| *line == id).count(), 1, "job {id}"));
+    acknowledged.lines().for_each(|id| {
+        assert_eq!(cluster.read("ran").lines().filter(|line| *line == id).count(), 1, "job {id}")
+    });
 }
 
 #[test]
 fn a_killed_supervisor_takes_its_jobs_with_it() {
     let cluster = Cluster::simple(2);
     let (lost, pid) = gated(&cluster, "never", 0);
-    let rerun = cluster.submit("-r", &format!("echo $CB_ATTEMPT >> attempts; {}", until_exists("go")));
+    let rerun =
+        cluster.submit("-r", &format!("echo $CB_ATTEMPT >> attempts; {}", until_exists("go")));
     cluster.line_in("attempts");
     let tasks = fs::read_dir(format!("/proc/{}/task", cluster.agents["h1"].child.id())).unwrap();
-    let supervisor: String = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("children")).ok()).collect();
+    let supervisor: String = tasks
+        .filter_map(|task| fs::read_to_string(task.ok()?.path().join("children")).ok())
+        .collect();
     kill(Pid::from_raw(supervisor.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
     assert!(cluster.once(lost, "EXIT")["reason"].as_str().unwrap().starts_with("Lost"));
     wait_for("its process to go", || !is_alive(&pid));
@@ -103,12 +113,21 @@ fn a_run_limit_fires_while_agent_and_controller_are_away() {
 fn steps_of_the_wall_clock_kill_nothing() {
     if can("libfaketime", "ls /usr/lib/*/faketime/libfaketimeMT.so.1") {
         let mut cluster = Cluster::empty();
-        let step = |cluster: &Cluster, offset: &str| cluster.ok(&format!("echo {offset} > next && mv next offset"));
+        let step = |cluster: &Cluster, offset: &str| {
+            cluster.ok(&format!("echo {offset} > next && mv next offset"))
+        };
         step(&cluster, "+0");
-        let library = format!("LD_PRELOAD={}", cluster.ok("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim());
+        let library = format!(
+            "LD_PRELOAD={}",
+            cluster.ok("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim()
+        );
         let file = format!("FAKETIME_TIMESTAMP_FILE={}", cluster.path("offset").display());
-        cluster.wrapper = ["env", &library, &file, "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"].map(String::from).into();
-        let mut cluster = cluster.started("cluster: {hosts: [{name: h1, maxslots: 2}]}\nqueues: [{name: q}]");
+        cluster.wrapper =
+            ["env", &library, &file, "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+                .map(String::from)
+                .into();
+        let mut cluster =
+            cluster.started("cluster: {hosts: [{name: h1, maxslots: 2}]}\nqueues: [{name: q}]");
         let id = cluster.submit("-r -W 10", &until_exists("go"));
         let submitted = ["+1h", "-1h"].map(|offset| {
             step(&cluster, offset);
@@ -126,9 +145,12 @@ fn steps_of_the_wall_clock_kill_nothing() {
 fn a_full_disk_refuses_jobs_and_loses_none() {
     if has_namespaces() {
         let mut cluster = Cluster::empty();
-        cluster.mounts = Some("mkdir -p dir/state && mount -t tmpfs -o size=8m,mode=700 tmpfs dir/state".into());
-        let cluster = cluster.started("cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
-        let filler = format!("/proc/{}/cwd/dir/state/filler", cluster.server.as_ref().unwrap().child.id());
+        cluster.mounts =
+            Some("mkdir -p dir/state && mount -t tmpfs -o size=8m,mode=700 tmpfs dir/state".into());
+        let cluster =
+            cluster.started("cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
+        let filler =
+            format!("/proc/{}/cwd/dir/state/filler", cluster.server.as_ref().unwrap().child.id());
         let (running, pid) = gated(&cluster, "go", 7);
         cluster.run(&format!("cat /dev/zero > {filler}"));
         cluster.run("csub true").refused("nothing was changed");

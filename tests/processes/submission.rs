@@ -7,11 +7,17 @@ use crate::harness::{Cluster, Run, wait_for};
 #[test]
 fn a_command_is_a_shell_line_an_exact_argv_or_a_script() {
     let cluster = Cluster::simple(4);
-    cluster.ok("csub -K -o line 'echo a  b | tr a c' && csub -K -o argv printf '%s|' 'a  b' '$HOME' ''");
+    cluster.ok(
+        "csub -K -o line 'echo a  b | tr a c' && csub -K -o argv printf '%s|' 'a  b' '$HOME' ''",
+    );
     assert_eq!([cluster.read("line"), cluster.read("argv")], ["c b\n", "a  b|$HOME||"]);
 
     cluster.write("job.sh", "\u{feff}#!/bin/sh -e\r\n#CSUB -J from-script -n 2\r\n#CSUB -oo script.out # here\r\necho $CB_JOBNAME $LSB_DJOB_NUMPROC\r\nfalse\r\necho more\r\n");
-    for (line, expected) in [("job.sh", "from-script 2\n"), ("< job.sh", "from-script 2\n"), ("-n 3 ./job.sh", "from-script 3\n")] {
+    for (line, expected) in [
+        ("job.sh", "from-script 2\n"),
+        ("< job.sh", "from-script 2\n"),
+        ("-n 3 ./job.sh", "from-script 3\n"),
+    ] {
         assert_eq!(cluster.run(&format!("csub -K {line}")).code, Some(1));
         assert_eq!(cluster.read("script.out"), expected);
     }
@@ -25,11 +31,25 @@ fn a_command_is_a_shell_line_an_exact_argv_or_a_script() {
 fn arguments_and_variables_arrive_byte_for_byte() {
     let (cluster, odd) = (Cluster::simple(1), OsStr::from_bytes(b"a,b\\c '\"\n\xff\xfe=$x"));
     let mut csub = cluster.command("csub");
-    csub.env("ODD", odd).env("BASH_FUNC_f%%", "() {  echo 1,2\n}").args(["-K", "-o"]).arg(OsStr::from_bytes(b"caf\xe9"));
-    csub.args(["env", "-0"]).arg(OsStr::from_bytes(&[b"ARGUMENT=", odd.as_bytes()].concat())).run().ok();
+    csub.env("ODD", odd)
+        .env("BASH_FUNC_f%%", "() {  echo 1,2\n}")
+        .args(["-K", "-o"])
+        .arg(OsStr::from_bytes(b"caf\xe9"));
+    csub.args(["env", "-0"])
+        .arg(OsStr::from_bytes(&[b"ARGUMENT=", odd.as_bytes()].concat()))
+        .run()
+        .ok();
     let seen = fs::read(cluster.path("").join(OsStr::from_bytes(b"caf\xe9"))).unwrap();
-    for expected in [[b"ODD=", odd.as_bytes()].concat(), [b"ARGUMENT=", odd.as_bytes()].concat(), b"BASH_FUNC_f%%=() {  echo 1,2\n}".into()] {
-        assert!(seen.split(|byte| *byte == 0).any(|variable| variable == expected), "{}", String::from_utf8_lossy(&expected));
+    for expected in [
+        [b"ODD=", odd.as_bytes()].concat(),
+        [b"ARGUMENT=", odd.as_bytes()].concat(),
+        b"BASH_FUNC_f%%=() {  echo 1,2\n}".into(),
+    ] {
+        assert!(
+            seen.split(|byte| *byte == 0).any(|variable| variable == expected),
+            "{}",
+            String::from_utf8_lossy(&expected)
+        );
     }
 }
 
@@ -46,8 +66,12 @@ fn a_job_starts_clean_in_its_submitters_directory_and_umask() {
 fn streams_go_to_the_files_that_were_named() {
     let cluster = Cluster::simple(2);
     cluster.ok("echo old | tee o e oo eo > in.3; mkdir logs");
-    cluster.ok("csub -K -o o -e e 'echo 1; echo 2 >&2'; csub -K -oo oo -eo eo 'echo 1; echo 2 >&2'");
-    assert_eq!(["o", "e", "oo", "eo"].map(|name| cluster.read(name)), ["old\n1\n", "old\n2\n", "1\n", "2\n"]);
+    cluster
+        .ok("csub -K -o o -e e 'echo 1; echo 2 >&2'; csub -K -oo oo -eo eo 'echo 1; echo 2 >&2'");
+    assert_eq!(
+        ["o", "e", "oo", "eo"].map(|name| cluster.read(name)),
+        ["old\n1\n", "old\n2\n", "1\n", "2\n"]
+    );
     cluster.ok("csub -K -J 'a[3]' -i in.%I -o %J.%I 'cat; echo $LSB_JOBINDEX >&2'; csub -K -o logs 'echo 4'");
     assert_eq!(["3.3", "logs/4.out"].map(|name| cluster.read(name)), ["old\n3\n", "4\n"]);
 }
@@ -56,7 +80,10 @@ fn streams_go_to_the_files_that_were_named() {
 fn an_output_file_that_cannot_be_opened_is_named_and_blocks_nobody() {
     let cluster = Cluster::simple(2);
     let job = cluster.once(cluster.submit("-o no/such", "true"), "EXIT");
-    assert_eq!(job["reason"], "Could not start: cannot open the output file no/such: No such file or directory (os error 2)");
+    assert_eq!(
+        job["reason"],
+        "Could not start: cannot open the output file no/such: No such file or directory (os error 2)"
+    );
     cluster.ok("mkfifo pipe");
     let stuck = cluster.submit("-o pipe", "true");
     cluster.ok(&format!("csub -K true; ckill {stuck}"));
@@ -77,17 +104,27 @@ fn a_job_waits_until_its_pre_execution_command_succeeds() {
     let cluster = Cluster::simple(1);
     cluster.ok("csub -K -E 'echo try >> log; test -e ready || ! touch ready' 'echo run >> log'");
     assert_eq!(cluster.read("log"), "try\ntry\nrun\n");
-    assert!(cluster.ok("chist -l 1").contains("pre-execution command failed with exit code 1; back in its queue"));
+    assert!(
+        cluster
+            .ok("chist -l 1")
+            .contains("pre-execution command failed with exit code 1; back in its queue")
+    );
 }
 
 #[test]
 fn arrays_dependencies_and_begin_times_order_real_jobs() {
     let cluster = Cluster::simple(4);
     cluster.ok("csub -H -J 'step[1-3]%1' 'echo $CB_JOBINDEX >> log'");
-    let (later, last) = (cluster.submit("-b +1h -J late", "echo late >> log"), cluster.submit("-w 'done(step) && ended(\"la*\")'", "echo last >> log"));
+    let (later, last) = (
+        cluster.submit("-b +1h -J late", "echo late >> log"),
+        cluster.submit("-w 'done(step) && ended(\"la*\")'", "echo last >> log"),
+    );
     cluster.run("csub -w nobody true").refused("no recent job of yours has that name");
     cluster.run("csub -w 'done(99)' true").refused("job 99, which does not exist");
-    assert_eq!(cluster.json("cjobs 1").iter().map(|job| job["index"].clone()).collect::<Vec<_>>(), [1, 2, 3]);
+    assert_eq!(
+        cluster.json("cjobs 1").iter().map(|job| job["index"].clone()).collect::<Vec<_>>(),
+        [1, 2, 3]
+    );
     cluster.ok(&format!("cresume 1; csub -K -w 1 true; cmod -b +1s {later}"));
     cluster.once(last, "DONE");
     assert_eq!(cluster.read("log"), "1\n2\n3\nlate\nlast\n");
@@ -99,7 +136,10 @@ fn a_pack_is_read_whole_before_any_of_it_is_submitted() {
     cluster.write("pack", "-J a true\n-n x true\n");
     cluster.run("csub -pack pack").refused("pack, line 2: -n:");
     assert!(cluster.json("cjobs -a").is_empty());
-    cluster.write("pack", "# two good\n-J a 'echo $CB_PROJECT_NAME > out'\n\n-q nowhere true\n-w a touch 'x y'\n");
+    cluster.write(
+        "pack",
+        "# two good\n-J a 'echo $CB_PROJECT_NAME > out'\n\n-q nowhere true\n-w a touch 'x y'\n",
+    );
     let ran = cluster.run("csub --parsable -K -P shared -pack pack");
     assert_eq!(ran.stdout, "1\n2\n");
     ran.refused("pack, line 4: no queue is called `nowhere`");
@@ -118,8 +158,13 @@ fn a_thousand_instant_jobs_all_finish_and_leave_no_zombie() {
 #[test]
 fn each_end_is_mailed_unless_mail_is_off() {
     let cluster = Cluster::empty();
-    let yaml = |program: &str| format!("cluster: {{hosts: [h1]}}\nqueues: [{{name: q}}]\ngeneral: {{mailprog: '{program}'}}");
-    cluster.write("mail.sh", format!("(echo \"for $1\"; cat) >> {}", cluster.path("mail").display()));
+    let yaml = |program: &str| {
+        format!(
+            "cluster: {{hosts: [h1]}}\nqueues: [{{name: q}}]\ngeneral: {{mailprog: '{program}'}}"
+        )
+    };
+    cluster
+        .write("mail.sh", format!("(echo \"for $1\"; cat) >> {}", cluster.path("mail").display()));
     let program = format!("sh {}", cluster.path("mail.sh").display());
     let cluster = cluster.started(&yaml(":"));
     cluster.ok("csub -K -J quiet true");
@@ -127,5 +172,9 @@ fn each_end_is_mailed_unless_mail_is_off() {
     cluster.run("csub -K -J told 'exit 3'");
     wait_for("the mail", || cluster.read("mail").contains("Exited with exit code 3"));
     let (mail, user) = (cluster.read("mail"), cluster.job(2)["user"].as_str().unwrap().to_owned());
-    assert!(mail.starts_with(&format!("for {user}\nTo: {user}\nSubject: Job 2: <told>")) && !mail.contains("quiet"), "{mail}");
+    assert!(
+        mail.starts_with(&format!("for {user}\nTo: {user}\nSubject: Job 2: <told>"))
+            && !mail.contains("quiet"),
+        "{mail}"
+    );
 }

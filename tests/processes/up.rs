@@ -12,7 +12,10 @@ fn up(arguments: &str) -> String {
 fn with_no_configuration_it_runs_a_job_and_returns_its_code() {
     let place = Cluster::empty();
     let ran = place.run(&up("-- csub -K -o out 'echo hello; exit 7'"));
-    assert_eq!((ran.code, &*ran.stdout), (Some(7), "Job 1 has been submitted to the default queue [normal].\n"));
+    assert_eq!(
+        (ran.code, &*ran.stdout),
+        (Some(7), "Job 1 has been submitted to the default queue [normal].\n")
+    );
     assert_eq!(place.read("out"), "hello\n");
     assert_eq!(place.ok("csadmin ckconfig"), "No errors found.\n");
 }
@@ -22,7 +25,10 @@ fn it_needs_no_root() {
     if is_root() {
         let place = Cluster::empty();
         place.ok(&up("-- true"));
-        let ran = place.run_as(4001, "capstan up --dir own -- csub -K -o out 'id -u; setsid sleep 99 & echo $! > left'");
+        let ran = place.run_as(
+            4001,
+            "capstan up --dir own -- csub -K -o out 'id -u; setsid sleep 99 & echo $! > left'",
+        );
         assert_eq!((ran.code, ran.stderr.matches("no cgroup can be made").count()), (Some(0), 1));
         assert_eq!(place.read("out"), "4001\n");
         assert!(!is_alive(&place.read("left")));
@@ -32,7 +38,10 @@ fn it_needs_no_root() {
 #[test]
 fn running_jobs_end_with_it_and_waiting_ones_stay() {
     let place = Cluster::empty();
-    place.write("site.yaml", "cluster: {hosts: [{name: m, maxslots: 0}, {name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
+    place.write(
+        "site.yaml",
+        "cluster: {hosts: [{name: m, maxslots: 0}, {name: h1, maxslots: 1}]}\nqueues: [{name: q}]",
+    );
     let jobs = "csub 'trap \"\" INT TERM; echo $$ > pid; sleep 99'; csub 'echo second > out'";
     place.write("jobs.sh", format!("{jobs}; sleep 99"));
     let first = place.start(&up("--config site.yaml -- sh -c '. ./jobs.sh'"));
@@ -44,7 +53,10 @@ fn running_jobs_end_with_it_and_waiting_ones_stay() {
     assert!(!is_alive(&pid) && place.read("out").is_empty());
 
     let listing = place.ok(&up("-- sh -c 'csub -K -w 2 true && cjobs -l 1'"));
-    assert!(listing.contains("Started on <h1>") && listing.contains("Killed when capstan up shut down"), "{listing}");
+    assert!(
+        listing.contains("Started on <h1>") && listing.contains("Killed when capstan up shut down"),
+        "{listing}"
+    );
     assert_eq!(place.read("out"), "second\n");
 }
 
@@ -53,7 +65,10 @@ fn a_configuration_is_copied_with_its_modules_unless_it_is_broken() {
     let place = Cluster::empty();
     place.ok("mkdir -p site/wasm");
     place.write("site/wasm/own.wasm", fixture("contrary.wasm"));
-    place.write("site/cb.yaml", "cluster: {hosts: ['h[1-3]']}\nqueues: [{name: q, policies: {priority: wasm/own.wasm}}]");
+    place.write(
+        "site/cb.yaml",
+        "cluster: {hosts: ['h[1-3]']}\nqueues: [{name: q, policies: {priority: wasm/own.wasm}}]",
+    );
     place.ok(&up("--config site/cb.yaml --all-hosts -- csub -K -o out -n 3 -R 'span[ptile=1]' 'echo $CB_HOSTS'"));
     assert_eq!(place.read("out").split_whitespace().count(), 3);
 
@@ -65,7 +80,16 @@ fn a_configuration_is_copied_with_its_modules_unless_it_is_broken() {
 #[test]
 fn the_tour_swaps_a_policy_and_puts_the_configuration_back() {
     let place = Cluster::empty();
-    let told = place.command(CAPSTAN).args(["up", "--dir", "dir", "--", "sh"]).arg(repository().join("docs/tour.sh")).run().ok();
-    assert!(told.contains("priority policy fifo -> shortest-first") && told.contains("short\nmedium\nlong\n"), "{told}");
+    let told = place
+        .command(CAPSTAN)
+        .args(["up", "--dir", "dir", "--", "sh"])
+        .arg(repository().join("docs/tour.sh"))
+        .run()
+        .ok();
+    assert!(
+        told.contains("priority policy fifo -> shortest-first")
+            && told.contains("short\nmedium\nlong\n"),
+        "{told}"
+    );
     assert!(place.read("dir/cb.yaml").contains("name: normal"));
 }

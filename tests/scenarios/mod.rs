@@ -14,14 +14,28 @@ macro_rules! scenarios {
     )*};
 }
 
-scenarios!(arrays, control, fair_share, host_failure, placement, preemption, priority, queues, reservation, resources, thresholds);
+scenarios!(
+    arrays,
+    control,
+    fair_share,
+    host_failure,
+    placement,
+    preemption,
+    priority,
+    queues,
+    reservation,
+    resources,
+    thresholds
+);
 
 /// The files in `docs/examples`, each doing what it was written for.
 #[test]
 fn examples() {
     let with_file = |line: &str| match line.strip_prefix("| docs/") {
         Some(path) => {
-            let text = std::fs::read_to_string(crate::harness::repository().join("docs").join(path)).unwrap();
+            let text =
+                std::fs::read_to_string(crate::harness::repository().join("docs").join(path))
+                    .unwrap();
             text.lines().map(|line| format!("|{line}\n")).collect()
         }
         None => format!("{line}\n"),

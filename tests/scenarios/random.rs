@@ -22,10 +22,38 @@ queues:
 }
 
 fn line() -> impl Strategy<Value = String> {
-    let (user, host, job) = (|| select(&["ann", "bob"][..]), || select(&["c1", "c2", "c3"][..]), || 1..16u32);
-    let wants = ["", "-n 2", "-n 5", "-x", "-r", "-H", "-b 3s", "-J 1-4%2", "-J 1-3", "-m c3", "-w ended(1)", "-w started(2)"];
-    let rusage = ["", "", "rusage[mem=9G]", "rusage[gpu=0.5]", "rusage[lic=2]", "rusage[disk=1]", "span[ptile=2]", "span[hosts=1]"];
-    let submit = (user(), select(&["low", "aged", "left", "right"][..]), select(wants.to_vec()), select(rusage.to_vec()));
+    let (user, host, job) =
+        (|| select(&["ann", "bob"][..]), || select(&["c1", "c2", "c3"][..]), || 1..16u32);
+    let wants = [
+        "",
+        "-n 2",
+        "-n 5",
+        "-x",
+        "-r",
+        "-H",
+        "-b 3s",
+        "-J 1-4%2",
+        "-J 1-3",
+        "-m c3",
+        "-w ended(1)",
+        "-w started(2)",
+    ];
+    let rusage = [
+        "",
+        "",
+        "rusage[mem=9G]",
+        "rusage[gpu=0.5]",
+        "rusage[lic=2]",
+        "rusage[disk=1]",
+        "span[ptile=2]",
+        "span[hosts=1]",
+    ];
+    let submit = (
+        user(),
+        select(&["low", "aged", "left", "right"][..]),
+        select(wants.to_vec()),
+        select(rusage.to_vec()),
+    );
     let verb = select(&["kill", "stop", "resume", "requeue", "top", "bottom", "remove"][..]);
     prop_oneof![
         8 => submit.prop_map(|(user, queue, wants, rusage)| format!("{user} submit -q {queue} {wants} -R '{rusage}'")),
@@ -39,7 +67,9 @@ fn line() -> impl Strategy<Value = String> {
 }
 
 fn states(world: &World) -> Vec<(String, JobState, bool)> {
-    let state = |job: &capstan_model::Job| (job.attempt().to_string(), job.state(), job.run().is_some_and(|run| run.is_draining()));
+    let state = |job: &capstan_model::Job| {
+        (job.attempt().to_string(), job.state(), job.run().is_some_and(|run| run.is_draining()))
+    };
     world.engine.live_jobs(None).map(state).collect()
 }
 

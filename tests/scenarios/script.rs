@@ -29,10 +29,16 @@ use super::world::World;
 
 pub(super) fn run(text: &str) {
     let (mut world, mut title) = (None::<World>, "");
-    let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).peekable();
+    let mut lines = text
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+        .peekable();
     while let Some((line, number)) = lines.next() {
         let mut yaml = line.strip_prefix('|').map(|first| format!("{first}\n"));
-        while let (Some(yaml), Some((more, _))) = (&mut yaml, lines.next_if(|(next, _)| line.starts_with('|') && next.starts_with('|'))) {
+        while let (Some(yaml), Some((more, _))) =
+            (&mut yaml, lines.next_if(|(next, _)| line.starts_with('|') && next.starts_with('|')))
+        {
             *yaml += &format!("{}\n", &more[1..]);
         }
         let step = || match (line.strip_prefix("== "), &yaml, &mut world) {
@@ -41,14 +47,20 @@ pub(super) fn run(text: &str) {
             (_, Some(yaml), Some(world)) => world.reconfigure(yaml),
             (.., world) => step(world.as_mut().unwrap(), line),
         };
-        assert!(std::panic::catch_unwind(AssertUnwindSafe(step)).is_ok(), "`{title}` failed at line {number}: {line}");
+        assert!(
+            std::panic::catch_unwind(AssertUnwindSafe(step)).is_ok(),
+            "`{title}` failed at line {number}: {line}"
+        );
     }
 }
 
 pub(super) fn step(world: &mut World, line: &str) {
-    let (line, refusal) = line.split_once(" => ").map_or((line, None), |(line, text)| (line, Some(text)));
+    let (line, refusal) =
+        line.split_once(" => ").map_or((line, None), |(line, text)| (line, Some(text)));
     match (try_step(world, line), refusal) {
-        (Err(found), Some(expected)) => assert!(found.to_string().contains(expected), "it was refused with: {found}"),
+        (Err(found), Some(expected)) => {
+            assert!(found.to_string().contains(expected), "it was refused with: {found}")
+        }
         (result, _) => assert_eq!((result, refusal), (Ok(()), None)),
     }
 }
@@ -69,8 +81,15 @@ fn time(text: &str) -> Duration {
 
 fn jobs(words: &[&str]) -> Vec<JobRef> {
     let expand = |word: &&str| match word.parse::<JobSelector>() {
-        Ok(JobSelector { id, indices: Some(indices) }) => indices.iter().map(|index| JobRef { id, index: Some(index) }).collect(),
-        _ => word.parse::<Indices>().unwrap().iter().map(|id| JobRef::plain(id.into())).collect::<Vec<_>>(),
+        Ok(JobSelector { id, indices: Some(indices) }) => {
+            indices.iter().map(|index| JobRef { id, index: Some(index) }).collect()
+        }
+        _ => word
+            .parse::<Indices>()
+            .unwrap()
+            .iter()
+            .map(|id| JobRef::plain(id.into()))
+            .collect::<Vec<_>>(),
     };
     words.iter().flat_map(expand).collect()
 }
@@ -82,13 +101,30 @@ fn times(word: Option<&&str>) -> Option<usize> {
 fn happen(world: &mut World, words: &[&str]) -> bool {
     match *words {
         ["finish", ref list @ ..] => world.finish(&jobs(list).into_iter().collect(), 0),
-        ["fail", job, code] => world.finish(&jobs(&[job]).into_iter().collect(), code.parse().unwrap()),
+        ["fail", job, code] => {
+            world.finish(&jobs(&[job]).into_iter().collect(), code.parse().unwrap())
+        }
         ["drain"] => world.drain(),
-        ["break", name] => assert!(world.end(|host, _, _| host == name, &Outcome::of(EndCause::HostFailed("no fork".into()))) > 0),
-        ["pre-exec-fails", job] => assert!(world.end(|_, attempt, _| attempt.job == jobs(&[job])[0], &Outcome::of(EndCause::PreExecFailed(3))) > 0),
+        ["break", name] => assert!(
+            world.end(
+                |host, _, _| host == name,
+                &Outcome::of(EndCause::HostFailed("no fork".into()))
+            ) > 0
+        ),
+        ["pre-exec-fails", job] => assert!(
+            world.end(
+                |_, attempt, _| attempt.job == jobs(&[job])[0],
+                &Outcome::of(EndCause::PreExecFailed(3))
+            ) > 0
+        ),
         ["report", host, job, attempt] => {
             let attempt = Attempt { job: jobs(&[job])[0], number: attempt.parse().unwrap() };
-            world.engine.attempt_ended(host, attempt, Outcome { exit: Some(Exit::Code(1)), ..Outcome::of(EndCause::Finished) }, world.now);
+            world.engine.attempt_ended(
+                host,
+                attempt,
+                Outcome { exit: Some(Exit::Code(1)), ..Outcome::of(EndCause::Finished) },
+                world.now,
+            );
         }
         [change @ ("down" | "up" | "reboot"), host] => {
             let agent = world.agents.get_mut(host).unwrap();
@@ -100,19 +136,22 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
             world.connect_all();
         }
         ["load", host, index, value] => {
-            world.agents.get_mut(host).unwrap().load[LoadIndex::from_name(index).unwrap()] = value.parse().unwrap();
+            world.agents.get_mut(host).unwrap().load[LoadIndex::from_name(index).unwrap()] =
+                value.parse().unwrap();
             world.report();
         }
         ["use", job, size] => {
             let all = world.agents.values_mut().flat_map(|agent| &mut agent.attempts);
-            all.filter(|(attempt, _)| attempt.job == jobs(&[job])[0]).for_each(|(_, known)| known.1 = size.parse().unwrap());
+            all.filter(|(attempt, _)| attempt.job == jobs(&[job])[0])
+                .for_each(|(_, known)| known.1 = size.parse().unwrap());
             world.report();
         }
         ["wait", span] => world.wait(time(span)),
         ["jump", span] => world.now = world.now + time(span),
         ["rewind", span] => world.now.0 -= time(span).as_millis() as u64,
         ["restart"] => world.restart(),
-        ["reconfig", ..] => (0..times(words.get(1)).unwrap_or(1)).for_each(|_| world.reconfigure(&world.yaml.clone())),
+        ["reconfig", ..] => (0..times(words.get(1)).unwrap_or(1))
+            .for_each(|_| world.reconfigure(&world.yaml.clone())),
         _ => return false,
     }
     true
@@ -122,35 +161,71 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
     let find = |job: &str| world.find(jobs(&[job])[0]);
     let run = |job: &str| find(job).0.latest_run().expect("it has not started").clone();
     let on_agents = |wanted: fn(Steering) -> bool| {
-        let all = world.agents.values().filter(|agent| !agent.is_down).flat_map(|agent| &agent.attempts);
-        all.filter(|(_, (steering, _))| wanted(*steering)).map(|(attempt, _)| attempt.job.to_string()).collect::<BTreeSet<_>>()
+        let all =
+            world.agents.values().filter(|agent| !agent.is_down).flat_map(|agent| &agent.attempts);
+        all.filter(|(_, (steering, _))| wanted(*steering))
+            .map(|(attempt, _)| attempt.job.to_string())
+            .collect::<BTreeSet<_>>()
     };
-    let listed = |list: &[&str]| jobs(list).iter().map(ToString::to_string).collect::<BTreeSet<_>>();
+    let listed =
+        |list: &[&str]| jobs(list).iter().map(ToString::to_string).collect::<BTreeSet<_>>();
     match *words {
-        ["running", ref list @ ..] => assert_eq!(on_agents(|it| !it.stop && !it.paused), listed(list)),
+        ["running", ref list @ ..] => {
+            assert_eq!(on_agents(|it| !it.stop && !it.paused), listed(list))
+        }
         ["stopping", ref list @ ..] => assert_eq!(on_agents(|it| it.stop), listed(list)),
         ["paused", ref list @ ..] => assert_eq!(on_agents(|it| it.paused), listed(list)),
         ["order", ref list @ ..] => {
             let waiting = world.live().into_iter().filter(|view| view.state == JobState::Pend);
-            assert_eq!(waiting.flat_map(|view| view.job.references().collect::<Vec<_>>()).collect::<Vec<_>>(), jobs(list));
+            assert_eq!(
+                waiting
+                    .flat_map(|view| view.job.references().collect::<Vec<_>>())
+                    .collect::<Vec<_>>(),
+                jobs(list)
+            );
         }
-        ["state", ref list @ .., state] => jobs(list).into_iter().for_each(|job| assert_eq!(world.find(job).1.name(), state, "job {job}")),
+        ["state", ref list @ .., state] => jobs(list)
+            .into_iter()
+            .for_each(|job| assert_eq!(world.find(job).1.name(), state, "job {job}")),
         ["reason", job, text] => assert_eq!(find(job).2, text),
-        ["on", job, ref seats @ ..] => assert_eq!(run(job).describe_start().replace(['<', '>'], ""), format!("Started on {}", seats.join(" "))),
-        ["gpus", job, ref parts @ ..] => assert_eq!(run(job).seats[0].gpus.iter().map(|(device, part)| format!("{device}={part}")).collect::<Vec<_>>(), parts),
+        ["on", job, ref seats @ ..] => assert_eq!(
+            run(job).describe_start().replace(['<', '>'], ""),
+            format!("Started on {}", seats.join(" "))
+        ),
+        ["gpus", job, ref parts @ ..] => assert_eq!(
+            run(job).seats[0]
+                .gpus
+                .iter()
+                .map(|(device, part)| format!("{device}={part}"))
+                .collect::<Vec<_>>(),
+            parts
+        ),
         ["attempts", job, count] => assert_eq!(find(job).0.attempts.to_string(), count),
         ["ran", job, span] => assert_eq!(run(job).run_time(world.now), time(span)),
         ["limit", job, span] => assert_eq!(run(job).limits.run, Some(time(span))),
         ["slots", name, count] => {
-            let host = world.engine.hosts().into_iter().find(|host| *host.config.name == *name).unwrap();
+            let host =
+                world.engine.hosts().into_iter().find(|host| *host.config.name == *name).unwrap();
             assert_eq!(host.max_slots, count.parse().ok());
         }
         ["usage", queue, user, hours] => {
-            let share = world.engine.shares(queue, world.now).into_iter().find(|share| *share.name == *user).unwrap();
-            assert_eq!((&*format!("{:.4}", share.slot_seconds / 3600.0), share.factor.is_finite()), (hours, true));
+            let share = world
+                .engine
+                .shares(queue, world.now)
+                .into_iter()
+                .find(|share| *share.name == *user)
+                .unwrap();
+            assert_eq!(
+                (&*format!("{:.4}", share.slot_seconds / 3600.0), share.factor.is_finite()),
+                (hours, true)
+            );
         }
         ["rows", queue, kind, count] => {
-            let monitor = world.monitors.iter().find(|monitor| *monitor.queue == *queue && monitor.kind.key() == kind).unwrap();
+            let monitor = world
+                .monitors
+                .iter()
+                .find(|monitor| *monitor.queue == *queue && monitor.kind.key() == kind)
+                .unwrap();
             assert_eq!(monitor.health().rows.to_string(), count);
         }
         _ => return false,
@@ -159,8 +234,13 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
 }
 
 fn caller(name: &str) -> Caller {
-    let uid = name.bytes().fold(7, |sum: u32, byte| sum.wrapping_mul(31) + u32::from(byte)) % 60_000 + 1;
-    Caller { user: Owner { name: name.into(), uid: if name == "root" { 0 } else { uid }, gid: 100 }, is_operator: name == "admin", started_cluster: false }
+    let uid =
+        name.bytes().fold(7, |sum: u32, byte| sum.wrapping_mul(31) + u32::from(byte)) % 60_000 + 1;
+    Caller {
+        user: Owner { name: name.into(), uid: if name == "root" { 0 } else { uid }, gid: 100 },
+        is_operator: name == "admin",
+        started_cluster: false,
+    }
 }
 
 /// The options, an array's indices, and whether it is held.
@@ -180,14 +260,19 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
             "-r" | "-rn" => asked.rerunnable = Some(*option == "-r"),
             "-H" => is_held = true,
             "-wn" => asked.after = Some(None),
-            "--label" => asked.labels.extend(value().split_once('=').map(|(key, value)| (key.into(), value.into()))),
+            "--label" => asked
+                .labels
+                .extend(value().split_once('=').map(|(key, value)| (key.into(), value.into()))),
             "-J" => {
                 let text = value();
                 let (list, limit) = text.split_once('%').unwrap_or((text, ""));
-                (indices, asked.array_limit) = (list.parse().unwrap_or_default(), Some(limit.parse().ok()));
+                (indices, asked.array_limit) =
+                    (list.parse().unwrap_or_default(), Some(limit.parse().ok()));
             }
             "-w" => {
-                let by_id = |target: &Target| if let Target::Job(job) = target { Ok(vec![*job]) } else { Err(()) };
+                let by_id = |target: &Target| {
+                    if let Target::Job(job) = target { Ok(vec![*job]) } else { Err(()) }
+                };
                 let after = value().parse::<Dependency<Target>>().unwrap().resolve(by_id).unwrap();
                 asked.history = world.store.history(after.targets().into_iter().copied()).unwrap();
                 asked.after = Some(Some(after));
@@ -210,29 +295,50 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Refu
         hosts: asked.hosts.unwrap_or_default(),
         exclusive: asked.exclusive.is_some(),
     };
-    let (begin, after, array_limit) = (asked.begin.flatten(), asked.after.flatten(), asked.array_limit.flatten());
-    let spec = JobSpec { begin, after, array_limit, rerunnable: asked.rerunnable, labels: asked.labels, ..JobSpec::default() };
-    let submission = Submission { queues: asked.queue.into_iter().collect(), request, spec, indices, is_held, history: asked.history };
+    let (begin, after, array_limit) =
+        (asked.begin.flatten(), asked.after.flatten(), asked.array_limit.flatten());
+    let spec = JobSpec {
+        begin,
+        after,
+        array_limit,
+        rerunnable: asked.rerunnable,
+        labels: asked.labels,
+        ..JobSpec::default()
+    };
+    let submission = Submission {
+        queues: asked.queue.into_iter().collect(),
+        request,
+        spec,
+        indices,
+        is_held,
+        history: asked.history,
+    };
     world.engine.submit(caller, submission, world.now).map(drop)
 }
 
 fn ask(world: &mut World, words: &[&str]) -> Result<(), Refusal> {
     let (caller, verb, rest) = (caller(words[0]), words[1], &words[2..]);
-    let mut turn = |switch, is_on: bool| world.engine.switch(&caller, switch, rest, is_on.then(String::new)).map(drop);
+    let mut turn = |switch, is_on: bool| {
+        world.engine.switch(&caller, switch, rest, is_on.then(String::new)).map(drop)
+    };
     let action = match verb {
         "hclose" | "hopen" => return turn(Switch::HostClosed, verb == "hclose"),
         "qclose" | "qopen" => return turn(Switch::QueueClosed, verb == "qclose"),
         "qinact" | "qact" => return turn(Switch::QueueInactive, verb == "qinact"),
         "submit" => {
             let count = times(rest.first());
-            return (0..count.unwrap_or(1)).try_for_each(|_| submit(world, &caller, &rest[count.is_some().into()..]));
+            return (0..count.unwrap_or(1))
+                .try_for_each(|_| submit(world, &caller, &rest[count.is_some().into()..]));
         }
         "kill" => Action::Kill { hurried: false },
         "remove" => Action::Remove,
         "stop" => Action::Stop,
         "resume" => Action::Resume,
         "requeue" => Action::Requeue { held: false },
-        "top" | "bottom" => Action::Move { from_top: verb == "top", position: rest.get(1).map_or(1, |n| n.parse().unwrap()) },
+        "top" | "bottom" => Action::Move {
+            from_top: verb == "top",
+            position: rest.get(1).map_or(1, |n| n.parse().unwrap()),
+        },
         "mod" => Action::Modify(Box::new(options(world, &rest[1..]).0)),
         other => panic!("`{other}` is not a command"),
     };

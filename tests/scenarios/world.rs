@@ -13,7 +13,8 @@ use capstan_store::Store;
 
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| Sandbox::new(None).unwrap());
 /// Policies that are kept loaded, so that each is compiled once for all scenarios.
-static WARM: std::sync::Mutex<Vec<capstan_engine::policy::Policies>> = std::sync::Mutex::new(Vec::new());
+static WARM: std::sync::Mutex<Vec<capstan_engine::policy::Policies>> =
+    std::sync::Mutex::new(Vec::new());
 
 /// Each has 4 cores, 8 threads and 16G.
 #[derive(Default)]
@@ -34,15 +35,24 @@ pub(crate) struct World {
     _dir: tempfile::TempDir,
 }
 
-fn load(yaml: &str, earlier: &[Arc<Monitor>]) -> (Arc<capstan_config::Config>, capstan_sandbox::Loaded) {
+fn load(
+    yaml: &str,
+    earlier: &[Arc<Monitor>],
+) -> (Arc<capstan_config::Config>, capstan_sandbox::Loaded) {
     let (config, warnings) = capstan_config::parse(yaml.as_bytes()).unwrap();
-    let files: ModuleFiles = config.module_files().into_iter().map(|name| (name.into(), crate::harness::fixture(name))).collect();
-    WARM.lock().unwrap().extend(SANDBOX.load(&config, &files, &[]).policies.into_iter().map(|policies| capstan_engine::policy::Policies {
-        priority: policies.priority.fork(),
-        fair_share: policies.fair_share.fork(),
-        preemption: policies.preemption.fork(),
-        host_order: policies.host_order.fork(),
-    }));
+    let files: ModuleFiles = config
+        .module_files()
+        .into_iter()
+        .map(|name| (name.into(), crate::harness::fixture(name)))
+        .collect();
+    WARM.lock().unwrap().extend(SANDBOX.load(&config, &files, &[]).policies.into_iter().map(
+        |policies| capstan_engine::policy::Policies {
+            priority: policies.priority.fork(),
+            fair_share: policies.fair_share.fork(),
+            preemption: policies.preemption.fork(),
+            host_order: policies.host_order.fork(),
+        },
+    ));
     let loaded = SANDBOX.load(&config, &files, earlier);
     assert_eq!((warnings, &loaded.errors), (Vec::new(), &Vec::new()));
     (Arc::new(config), loaded)
@@ -50,22 +60,41 @@ fn load(yaml: &str, earlier: &[Arc<Monitor>]) -> (Arc<capstan_config::Config>, c
 
 impl World {
     pub(crate) fn new(yaml: &str) -> Self {
-        let (dir, now, (config, loaded)) = (tempfile::tempdir().unwrap(), Timestamp(1_800_000_000_000), load(yaml, &[]));
-        let (store, engine) = (Store::open(dir.path()).unwrap(), Engine::new(config, loaded.policies, Saved::default(), now));
-        let mut world = Self { engine, store, now, agents: BTreeMap::new(), monitors: loaded.monitors, yaml: yaml.into(), _dir: dir };
+        let (dir, now, (config, loaded)) =
+            (tempfile::tempdir().unwrap(), Timestamp(1_800_000_000_000), load(yaml, &[]));
+        let (store, engine) = (
+            Store::open(dir.path()).unwrap(),
+            Engine::new(config, loaded.policies, Saved::default(), now),
+        );
+        let mut world = Self {
+            engine,
+            store,
+            now,
+            agents: BTreeMap::new(),
+            monitors: loaded.monitors,
+            yaml: yaml.into(),
+            _dir: dir,
+        };
         world.connect_all();
         world
     }
 
     pub(crate) fn reconfigure(&mut self, yaml: &str) {
         let (config, loaded) = load(yaml, &self.monitors);
-        (self.engine, self.monitors, self.yaml) = (self.engine.reconfigured(config, loaded.policies, self.now), loaded.monitors, yaml.into());
+        (self.engine, self.monitors, self.yaml) = (
+            self.engine.reconfigured(config, loaded.policies, self.now),
+            loaded.monitors,
+            yaml.into(),
+        );
         self.connect_all();
     }
 
     pub(crate) fn restart(&mut self) {
         let (config, loaded) = load(&self.yaml, &[]);
-        (self.engine, self.monitors) = (Engine::new(config, loaded.policies, self.store.saved().unwrap(), self.now), loaded.monitors);
+        (self.engine, self.monitors) = (
+            Engine::new(config, loaded.policies, self.store.saved().unwrap(), self.now),
+            loaded.monitors,
+        );
         self.connect_all();
     }
 
@@ -73,9 +102,25 @@ impl World {
         for host in self.engine.hosts().into_iter().map(|host| host.config.name) {
             let agent = self.agents.entry(host.clone()).or_default();
             if !agent.is_down && self.engine.supervisor(&host).is_none() {
-                let hardware = Hardware { cores: 4, threads: 8, memory: Size(16 << 30), ..Hardware::default() };
+                let hardware = Hardware {
+                    cores: 4,
+                    threads: 8,
+                    memory: Size(16 << 30),
+                    ..Hardware::default()
+                };
                 let attempts = agent.attempts.keys().copied().collect();
-                self.engine.host_joined(&host, Greeting { hardware, load: agent.load, supervisor: agent.supervisor, attempts }, self.now).unwrap();
+                self.engine
+                    .host_joined(
+                        &host,
+                        Greeting {
+                            hardware,
+                            load: agent.load,
+                            supervisor: agent.supervisor,
+                            attempts,
+                        },
+                        self.now,
+                    )
+                    .unwrap();
             }
         }
         self.settle();
@@ -103,8 +148,12 @@ impl World {
     fn deliver(&mut self, host: &str, order: Order) {
         let Some(agent) = self.agents.get_mut(host).filter(|agent| !agent.is_down) else { return };
         match order {
-            Order::Launch(job) => _ = agent.attempts.insert(job.attempt(), (job.run().unwrap().steering(), Size(0))),
-            Order::Steer(attempt, steering) => agent.attempts.get_mut(&attempt).into_iter().for_each(|known| known.0 = steering),
+            Order::Launch(job) => {
+                _ = agent.attempts.insert(job.attempt(), (job.run().unwrap().steering(), Size(0)))
+            }
+            Order::Steer(attempt, steering) => {
+                agent.attempts.get_mut(&attempt).into_iter().for_each(|known| known.0 = steering)
+            }
             Order::Forget(attempt) => _ = agent.attempts.remove(&attempt),
             Order::Signal(..) => {}
         }
@@ -112,7 +161,11 @@ impl World {
 
     pub(crate) fn report(&mut self) {
         for (host, agent) in self.agents.iter().filter(|(_, agent)| !agent.is_down) {
-            let samples = agent.attempts.iter().map(|(attempt, (_, memory))| Sample { attempt: *attempt, memory: *memory, cpu: Duration::ZERO });
+            let samples = agent.attempts.iter().map(|(attempt, (_, memory))| Sample {
+                attempt: *attempt,
+                memory: *memory,
+                cpu: Duration::ZERO,
+            });
             self.engine.host_reported(host, agent.load, samples.collect(), self.now);
         }
         self.settle();
@@ -122,17 +175,26 @@ impl World {
     pub(crate) fn wait(&mut self, span: Duration) {
         let until = self.now + span;
         while self.now < until {
-            self.now = self.engine.next_deadline().min(until);
+            self.now = self.engine.next_deadline().clamp(self.now, until);
             self.report();
         }
     }
 
     /// Ends the attempts that are `chosen`, on the hosts that are up.
-    pub(crate) fn end(&mut self, chosen: impl Fn(&str, Attempt, Steering) -> bool, outcome: &Outcome) -> usize {
+    pub(crate) fn end(
+        &mut self,
+        chosen: impl Fn(&str, Attempt, Steering) -> bool,
+        outcome: &Outcome,
+    ) -> usize {
         let up = self.agents.iter().filter(|(_, agent)| !agent.is_down);
-        let all = up.flat_map(|(host, agent)| agent.attempts.iter().map(move |(attempt, (steering, _))| (host, *attempt, *steering)));
-        let ending: Vec<_> = all.filter(|(host, attempt, steering)| chosen(host, *attempt, *steering)).collect();
-        ending.iter().for_each(|(host, attempt, _)| self.engine.attempt_ended(host, *attempt, outcome.clone(), self.now));
+        let all = up.flat_map(|(host, agent)| {
+            agent.attempts.iter().map(move |(attempt, (steering, _))| (host, *attempt, *steering))
+        });
+        let ending: Vec<_> =
+            all.filter(|(host, attempt, steering)| chosen(host, *attempt, *steering)).collect();
+        ending.iter().for_each(|(host, attempt, _)| {
+            self.engine.attempt_ended(host, *attempt, outcome.clone(), self.now)
+        });
         ending.len()
     }
 
@@ -145,7 +207,8 @@ impl World {
 
     /// Whatever was told to stop does so.
     pub(crate) fn drain(&mut self) {
-        let outcome = Outcome { exit: Some(Exit::Signal(2)), cause: None, ..Outcome::of(EndCause::Finished) };
+        let outcome =
+            Outcome { exit: Some(Exit::Signal(2)), cause: None, ..Outcome::of(EndCause::Finished) };
         self.end(|_, _, steering| steering.stop, &outcome);
         self.settle();
     }
@@ -156,9 +219,22 @@ impl World {
 
     /// A job's record, state and reason, whether it has ended or not.
     pub(crate) fn find(&self, target: JobRef) -> (Job, JobState, String) {
-        let live = self.engine.jobs(Some(target.id), |job| job.covers(target), self.now).into_iter().next();
-        live.map(|view| (view.job, view.state, view.reason.map(|reason| reason.to_string()).unwrap_or_default())).unwrap_or_else(|| {
-            let job = self.store.ended_of(target.id).unwrap().into_iter().find(|job| job.covers(target)).expect("there is no such job");
+        let live = self
+            .engine
+            .jobs(Some(target.id), |job| job.covers(target), self.now)
+            .into_iter()
+            .next();
+        live.map(|view| {
+            (view.job, view.state, view.reason.map(|reason| reason.to_string()).unwrap_or_default())
+        })
+        .unwrap_or_else(|| {
+            let job = self
+                .store
+                .ended_of(target.id)
+                .unwrap()
+                .into_iter()
+                .find(|job| job.covers(target))
+                .expect("there is no such job");
             (job.clone(), job.state(), job.end().unwrap().to_string())
         })
     }

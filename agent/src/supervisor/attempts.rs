@@ -185,13 +185,15 @@ impl Attempts {
         running.ladder.get_or_insert((Rung::Term, now, LEFTOVER_GRACE));
     }
 
-    /// It could not start, or the kernel has held it to a limit. What is left of it is killed.
+    /// It could not start, or it has passed a memory limit, for which what is left of it is killed.
     pub(super) fn failed(&mut self, attempt: Attempt, cause: EndCause, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.cause.take_if(|known| *known == EndCause::Finished);
+        if matches!(cause, EndCause::MemoryLimit(_)) {
+            running.climb_from(Rung::Kill, now, Duration::ZERO);
+        }
         running.blame(cause);
         running.is_closing = true;
-        running.climb_from(Rung::Kill, now, Duration::ZERO);
     }
 
     /// The attempts that are over once they have no processes, and whether each was told to stop.

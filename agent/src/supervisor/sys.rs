@@ -49,9 +49,13 @@ pub(super) fn close_others(kept: &[RawFd]) {
 
 /// Gives every signal its default action. A program inherits those that were ignored.
 pub(super) fn default_signal_actions() {
+    // The C library would refuse to set the two that it keeps for itself, which `posix_spawn` leaves ignored.
+    let (default, mask_bytes) = ([0u64; 8], size_of::<u64>());
     for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: no handler is installed. The signals that cannot be set just fail.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // SAFETY: all zeros is the default action with no flags, and is only read. KILL and STOP just fail.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0usize, mask_bytes)
+        };
     }
 }
 

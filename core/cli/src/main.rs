@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::Result;
 use capstan_api::ClusterDir;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use client::Client;
 
@@ -73,9 +73,29 @@ enum Tool {
 }
 
 impl Tool {
+    fn all() -> clap::Command {
+        let all = Self::augment_subcommands(
+            clap::Command::new("capstan").multicall(true).max_term_width(100),
+        );
+        all.mut_subcommands(|tool| tool.version(env!("CARGO_PKG_VERSION")))
+    }
+
     fn names() -> Vec<String> {
-        let all = Self::augment_subcommands(clap::Command::new("tools"));
-        all.get_subcommands().map(|command| command.get_name().into()).collect()
+        Self::all().get_subcommands().map(|command| command.get_name().into()).collect()
+    }
+
+    /// `words` start with the command's name.
+    fn parse(name: &str, words: &[OsString]) -> Self {
+        // LSF spells this option with one dash.
+        let spelt = |word: &OsString| {
+            if word == "-noheader" && name != "claunch" {
+                "--noheader".into()
+            } else {
+                word.clone()
+            }
+        };
+        Self::from_arg_matches(&Self::all().get_matches_from(words.iter().map(spelt)))
+            .unwrap_or_else(|error| error.exit())
     }
 
     async fn run(self) -> Result<u8> {
@@ -119,21 +139,8 @@ impl Capstan {
             // Their options have several letters after one dash, and are read by a table of their own.
             "csub" => Self::Tool(Tool::Csub(rest())),
             "cmod" => Self::Tool(Tool::Cmod(rest())),
-            _ => {
-                let is_listing = ["cjobs", "chist", "cqueues", "chosts", "cinfo"].contains(&&*name);
-                words
-                    .iter_mut()
-                    .filter(|word| is_listing && *word == "-noheader")
-                    .for_each(|word| *word = "--noheader".into());
-                let own_name = |tool: clap::Command| tool.bin_name(&name).display_name(&name);
-                let all = if is_tool(&name) {
-                    Self::command().mut_subcommand(&name, own_name)
-                } else {
-                    Self::command()
-                };
-                clap::FromArgMatches::from_arg_matches(&all.get_matches_from(&words))
-                    .unwrap_or_else(|error| error.exit())
-            }
+            _ if is_tool(&name) => Self::Tool(Tool::parse(&name, &words[1..])),
+            _ => Self::parse_from(&words),
         };
         (if is_tool(&name) { name } else { format!("capstan {name}") }, command)
     }
@@ -175,5 +182,5 @@ fn main() -> ExitCode {
 
 #[test]
 fn the_commands_are_declared_consistently() {
-    Capstan::command().debug_assert();
+    <Capstan as clap::CommandFactory>::command().debug_assert();
 }

@@ -46,6 +46,17 @@ fn words(line: &[u8]) -> Result<Vec<OsString>> {
     }
 }
 
+/// Ends lines as a shell expects. A script with binary data in it, such as an installer, is left alone.
+fn with_line_feeds(text: &[u8]) -> Vec<u8> {
+    if text.contains(&0) {
+        return text.into();
+    }
+    let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+    let lines =
+        text.split(|byte| *byte == line_end).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    lines.collect::<Vec<_>>().join(&b'\n')
+}
+
 impl Script {
     /// Drops a byte order mark and, from a file that was saved with CRLF, the carriage returns.
     fn new(name: String, source: impl Read) -> Result<Self> {
@@ -60,20 +71,7 @@ impl Script {
             || text.iter().take(2).any(|byte| *byte == 0);
         ensure!(!is_wide, "{name} is UTF-16; save it as UTF-8");
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        let has_own_returns = text.contains(&0);
-        let is_kept = |(at, byte): &(usize, &u8)| {
-            has_own_returns || **byte != b'\r' || !matches!(text.get(at + 1), Some(b'\n') | None)
-        };
-        let line_end = if text.contains(&b'\n') { b'\r' } else { b'\n' };
-        Ok(Self {
-            name,
-            text: text
-                .iter()
-                .enumerate()
-                .filter(is_kept)
-                .map(|(_, byte)| if *byte == b'\r' { line_end } else { *byte })
-                .collect(),
-        })
+        Ok(Self { name, text: with_line_feeds(text) })
     }
 
     pub(super) fn from_stdin() -> Result<Self> {

@@ -33,6 +33,7 @@ use host_order::Rankings;
 use turns::Turns;
 
 /// What a pass remembers while it lasts.
+#[derive(Default)]
 pub(crate) struct Pass {
     now: Timestamp,
     /// Hosts that have gained room. The last is open, unless there are none.
@@ -40,6 +41,8 @@ pub(crate) struct Pass {
     rankings: Rankings,
     /// Queues whose reservation has just run out. Their slots go to others before the next round.
     resting: BTreeSet<QueueId>,
+    /// The hosts of reservations that are being renewed. They are left only for better ones.
+    kept_before: BTreeSet<HostId>,
 }
 
 impl Pass {
@@ -60,12 +63,7 @@ struct Candidate {
 
 impl Engine {
     pub(crate) fn pass(&mut self, now: Timestamp) {
-        let mut pass = Pass {
-            now,
-            freed: Vec::new(),
-            rankings: Rankings::default(),
-            resting: BTreeSet::new(),
-        };
+        let mut pass = Pass { now, ..Pass::default() };
         self.hosts.forget_changes();
         self.hand_over_vacancies(now);
         self.expire_reservations(&mut pass);

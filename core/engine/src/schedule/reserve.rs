@@ -28,7 +28,7 @@ impl Engine {
             return;
         }
         let Some(held) =
-            self.room_to_keep(candidate).filter(|_| !pass.resting.contains(&candidate.queue))
+            self.room_to_keep(candidate, pass).filter(|_| !pass.resting.contains(&candidate.queue))
         else {
             return self.waiting.retry_at_next_tick(candidate.demand.class);
         };
@@ -39,13 +39,22 @@ impl Engine {
     }
 
     /// `None` if the job would not fit even when the hosts that are up had emptied.
-    fn room_to_keep(&self, Candidate { demand, .. }: &Candidate) -> Option<Vec<(HostId, Amounts)>> {
+    fn room_to_keep(
+        &self,
+        Candidate { demand, .. }: &Candidate,
+        pass: &Pass,
+    ) -> Option<Vec<(HostId, Amounts)>> {
         let (books, exclusive) = (|id: HostId| &self.hosts[id].books, demand.request.exclusive);
         let vetoed = &self.waiting.class(demand.class)?.vetoed;
         let is_usable = |id: &HostId| self.obstacle(demand, *id).is_none() && !vetoed.contains(id);
         let mut hosts: Vec<_> = demand.hosts.ids().filter(is_usable).collect();
         hosts.sort_by_key(|id| {
-            (if exclusive { books(*id).free().jobs } else { 0 }, Reverse(books(*id).free().slots))
+            let free = books(*id).free();
+            (
+                if exclusive { free.jobs } else { 0 },
+                Reverse(free.slots),
+                !pass.kept_before.contains(id),
+            )
         });
         let mut seats = place(demand, hosts.iter().map(|id| (*id, &books(*id).total)))?;
         if demand.span() == Span::Free && !exclusive {
@@ -98,6 +107,7 @@ impl Engine {
     /// Tries the class that a queue has reserved for, and reserves again if it still does not fit.
     pub(super) fn renew_reservation(&mut self, queue: QueueId, pass: &mut Pass) {
         let Some(old) = self.release_reservation(queue) else { return };
+        pass.kept_before.extend(old.held.iter().map(|(id, _)| *id));
         self.waiting.set_status(old.class, Status::Untried);
         self.try_class(old.class, pass);
         let renewed = self.queues[queue].reservation.as_mut();

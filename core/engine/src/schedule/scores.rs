@@ -198,7 +198,9 @@ impl Engine {
         self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
         let could_differ = |queue: &QueueId| {
             let Queue { generation, priority, .. } = &self.queues[*queue];
-            generation.has_gaps || reads_users(&priority.needs) || priority.needs.facts.iter().any(Fact::varies)
+            generation.has_gaps
+                || reads_users(&priority.needs)
+                || priority.needs.facts.iter().any(Fact::varies)
         };
         let queues: Vec<_> = (0..self.queues.len()).filter(could_differ).collect();
         (!queues.is_empty()).then(|| self.refresh(queues, now))
