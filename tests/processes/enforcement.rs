@@ -252,6 +252,18 @@ fn gpus_are_fenced_by_ebpf() {
 }
 
 #[test]
+fn gpus_are_found_through_nvml() {
+    let mut cluster = Cluster::empty();
+    cluster.write("nvml.c", include_str!("nvml.c"));
+    cluster.ok("cc -shared -fPIC -o libnvidia-ml.so.1 nvml.c");
+    cluster.wrapper = vec!["env".into(), format!("LD_LIBRARY_PATH={}", cluster.path("").display())];
+    let cluster = cluster.started(PLAIN);
+    cluster.ok("csub -K -o out -n 2 -R 'rusage[gpu=1.5]' 'echo $CUDA_VISIBLE_DEVICES'");
+    assert_eq!(cluster.read("out"), "0,1,2\n");
+    cluster.run("csub -R 'rusage[gpu=4]' true").refused("have 3");
+}
+
+#[test]
 fn a_host_that_cannot_launch_is_closed_and_the_job_runs_elsewhere() {
     let cluster = Cluster::new("cluster: {hosts: [h1, h2]}\nqueues: [{name: q, hosts: h1+ h2}]");
     cluster.ok("rm -r dir/agents/h1/scripts; echo 'echo $CB_EXEC_HOST' | csub -K -o out");

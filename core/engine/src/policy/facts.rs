@@ -38,7 +38,8 @@ pub(crate) fn seconds(limit: Option<Duration>) -> f64 {
     limit.map_or(f64::INFINITY, |limit| limit.as_secs_f64())
 }
 
-#[inline]
+/// This runs for every cell, and a call would cost more than the rest of it.
+#[inline(always)]
 pub(crate) fn job_value<'a>(column: &JobColumn, row: &'a JobRow) -> Value<'a> {
     let demand = &*row.demand;
     Value::Number(match column {

@@ -66,7 +66,7 @@ impl Generation {
         let (mut keys, mut batch) = (Vec::new(), Vec::new());
         loop {
             batch.clear();
-            batch.extend(rows.by_ref().take(decider.rows_per_call()));
+            rows.by_ref().take(decider.rows_per_call()).for_each(|row| batch.push(row));
             let scores = (!batch.is_empty()).then(|| self.gather(decider, &batch).decide(now));
             let Some(Some(scores)) = scores else { return keys };
             keys.extend(scores.into_iter().map(|score| sort_key(-score)));
@@ -115,7 +115,7 @@ impl Refresh {
     pub fn score(&mut self) -> usize {
         for Part { decider, generation, lines, keys, .. } in &mut self.parts {
             let rows =
-                lines.iter().flat_map(|(_, line)| line.entries.values().map(|entry| &entry.row));
+                lines.iter().flat_map(|(_, line)| line.entries().iter().map(|entry| &entry.row));
             *keys = generation.keys(decider, rows, self.now);
         }
         self.parts.iter().map(|part| part.keys.len()).sum()
@@ -126,16 +126,13 @@ impl Refresh {
         let mut refreshed =
             Refreshed { origin: self.origin, generations: Vec::new(), lines: Vec::new() };
         for Part { queue, generation, lines, keys, .. } in self.parts {
-            if keys.len() < lines.iter().map(|(_, line)| line.entries.len()).sum() {
+            if keys.len() < lines.iter().map(|(_, line)| line.entries().len()).sum() {
                 continue;
             }
             let mut keys = keys.into_iter();
-            for (class, line) in lines {
-                let scored = line.entries.iter().zip(keys.by_ref());
-                let entries =
-                    scored.map(|((job, entry), key)| (*job, Entry { key, ..entry.clone() }));
-                refreshed.lines.push((class, Line::new(entries.collect())));
-            }
+            refreshed
+                .lines
+                .extend(lines.iter().map(|(class, line)| (*class, line.rescored(keys.by_ref()))));
             refreshed.generations.push((queue, generation));
         }
         refreshed
@@ -181,12 +178,9 @@ impl Engine {
             let keys = queue.generation.keys(&mut queue.priority, rows(), now);
             queue.generation.has_gaps |= keys.len() < arrivals.len();
             let mut keys = keys.into_iter();
-            for (job, (class, entry)) in arrivals {
-                self.waiting.line_up(
-                    class,
-                    job,
-                    Entry { key: keys.next().unwrap_or(entry.key), ..entry },
-                );
+            for (class, entry) in arrivals.into_values() {
+                self.waiting
+                    .line_up(class, Entry { key: keys.next().unwrap_or(entry.key), ..entry });
             }
         }
     }

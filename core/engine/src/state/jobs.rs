@@ -147,7 +147,7 @@ impl Engine {
             }
             None => (JobRow::new(&live.job, live.demand.clone()), 0),
         };
-        self.waiting.arrive(queue, class, job, Entry { row, offset, key: Entry::UNSCORED });
+        self.waiting.arrive(queue, class, Entry { job, row, offset, key: Entry::UNSCORED });
     }
 
     pub(crate) fn dequeue(&mut self, job: JobRef) {

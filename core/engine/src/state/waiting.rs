@@ -12,53 +12,7 @@ use std::{
 
 use capstan_model::{JobRef, Name, Request};
 
-use super::{ClassId, Demand, HostId, QueueId};
-use crate::policy::JobRow;
-
-/// A job's place in the order; the smallest goes first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank {
-    key: u64,
-    scored_as: JobRef,
-    offset: i64,
-    pub(crate) job: JobRef,
-}
-
-/// A waiting job as it is scored.
-#[derive(Clone)]
-pub(crate) struct Entry {
-    /// Its own row, or that of the job beside which it was placed.
-    pub(crate) row: JobRow,
-    pub(crate) offset: i64,
-    /// Its last score, as a sort key.
-    pub(crate) key: u64,
-}
-
-impl Entry {
-    /// The key of a job that has no score. It follows all that have one.
-    pub(crate) const UNSCORED: u64 = u64::MAX;
-
-    fn rank(&self, job: JobRef) -> Rank {
-        Rank { key: self.key, scored_as: self.row.job, offset: self.offset, job }
-    }
-}
-
-/// A class's jobs.
-#[derive(Clone, Default)]
-pub(crate) struct Line {
-    pub(crate) entries: BTreeMap<JobRef, Entry>,
-    order: BTreeSet<Rank>,
-}
-
-impl Line {
-    pub(crate) fn new(entries: BTreeMap<JobRef, Entry>) -> Self {
-        Self { order: entries.iter().map(|(job, entry)| entry.rank(*job)).collect(), entries }
-    }
-
-    fn remove(&mut self, job: JobRef) -> Option<Entry> {
-        self.entries.remove(&job).inspect(|entry| _ = self.order.remove(&entry.rank(job)))
-    }
-}
+use super::{ClassId, Demand, Entry, HostId, Line, QueueId, Rank};
 
 /// What came of the last try of a class.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,7 +38,7 @@ pub(crate) struct Class {
 
 impl Class {
     pub(crate) fn first(&self) -> Option<Rank> {
-        self.line.order.first().copied()
+        self.line.first()
     }
 }
 
@@ -189,8 +143,8 @@ impl Waiting {
         Some(result)
     }
 
-    pub(crate) fn arrive(&mut self, queue: QueueId, class: ClassId, job: JobRef, entry: Entry) {
-        self.backlogs[queue].arrivals.insert(job, (class, entry));
+    pub(crate) fn arrive(&mut self, queue: QueueId, class: ClassId, entry: Entry) {
+        self.backlogs[queue].arrivals.insert(entry.job, (class, entry));
     }
 
     pub(crate) fn take_arrivals(&mut self, queue: QueueId) -> BTreeMap<JobRef, (ClassId, Entry)> {
@@ -198,13 +152,9 @@ impl Waiting {
     }
 
     /// Puts an arrival in its line.
-    pub(crate) fn line_up(&mut self, class: ClassId, job: JobRef, entry: Entry) {
-        self.journal.iter_mut().for_each(|journal| _ = journal.insert((class, job)));
-        self.edit(class, |class| {
-            let line = Arc::make_mut(&mut class.line);
-            line.order.insert(entry.rank(job));
-            line.entries.insert(job, entry);
-        });
+    pub(crate) fn line_up(&mut self, class: ClassId, entry: Entry) {
+        self.journal.iter_mut().for_each(|journal| _ = journal.insert((class, entry.job)));
+        self.edit(class, |class| Arc::make_mut(&mut class.line).insert(entry));
     }
 
     pub(crate) fn leave(&mut self, queue: QueueId, class: ClassId, job: JobRef) {
@@ -216,7 +166,7 @@ impl Waiting {
 
     /// A job's entry and rank, once it has been scored.
     pub(crate) fn find(&self, class: ClassId, job: JobRef) -> Option<(&Entry, Rank)> {
-        self.classes.get(&class)?.line.entries.get(&job).map(|entry| (entry, entry.rank(job)))
+        self.classes.get(&class)?.line.get(job).map(|entry| (entry, entry.rank()))
     }
 
     pub(crate) fn set_status(&mut self, class: ClassId, status: Status) {
@@ -313,17 +263,16 @@ impl Waiting {
         for (id, job) in self.journal.take().unwrap_or_default() {
             let Some(class) = self.classes.get(&id) else { continue };
             let queue = class.demand.queue.filter(|queue| queues.contains(queue));
-            touched
-                .extend(queue.map(|queue| (queue, id, job, class.line.entries.get(&job).cloned())));
+            touched.extend(queue.map(|queue| (queue, id, job, class.line.get(job).cloned())));
         }
         // A job may have changed class, so every line loses its stale jobs before any is filed.
         let mut lines: BTreeMap<_, _> = lines.into_iter().collect();
         for (queue, id, job, entry) in touched {
             match lines.get_mut(&id) {
-                Some(line) => _ = line.remove(job),
+                Some(line) => line.remove(job),
                 None => _ = self.edit(id, |class| Arc::make_mut(&mut class.line).remove(job)),
             }
-            entry.into_iter().for_each(|entry| self.arrive(queue, id, job, entry));
+            entry.into_iter().for_each(|entry| self.arrive(queue, id, entry));
         }
         let swap =
             |(id, line)| self.edit(id, |class| std::mem::replace(&mut class.line, Arc::new(line)));
