@@ -1,4 +1,4 @@
-# A short tour of Capstan. Run it with: capstan up -- sh docs/tour.sh
+# A short tour of Capstan. Run it with: capstan up --dir target/tour -- sh docs/tour.sh
 set -eu
 
 show() { printf '\n$ %s\n' "$*"; eval "$*"; }
@@ -13,10 +13,22 @@ queues:
 YAML
 }
 
+if [ -n "$(cjobs -u all -noheader 2> /dev/null)" ]; then
+  echo "The tour needs a cluster with no jobs. Give capstan up a --dir of its own." >&2
+  exit 1
+fi
+
 # The tour has a cb.yaml of its own, and puts yours back when it ends.
+finish() {
+  trap '' INT TERM
+  ckill -r -q tour 0 > /dev/null 2>&1 || true
+  mv "$CB_ENVDIR/cb.yaml.before-tour" "$CB_ENVDIR/cb.yaml"
+  csadmin reconfig > /dev/null
+  rm -r "$work"
+}
 work=$(mktemp -d)
-cp "$CB_ENVDIR/cb.yaml" "$work/cb.yaml"
-trap 'cp "$work/cb.yaml" "$CB_ENVDIR/cb.yaml"; csadmin reconfig > /dev/null; rm -r "$work"' EXIT
+[ -e "$CB_ENVDIR/cb.yaml.before-tour" ] || cp "$CB_ENVDIR/cb.yaml" "$CB_ENVDIR/cb.yaml.before-tour"
+trap finish EXIT
 trap 'exit 130' INT TERM
 cd "$work"
 host=$(chosts -noheader | awk '$2 != "unavail" { print $1; exit }')
@@ -24,8 +36,7 @@ configure fifo
 csadmin reconfig > /dev/null
 
 tell "One host with one slot. A job takes it, and three more wait in order of arrival."
-mkfifo gate
-show "csub -J first 'cat gate'"
+show "csub -J first 'until [ -e go ]; do sleep 0.1; done'"
 show "csub -J long   -W 2h  'echo long >> order'"
 show "csub -J medium -W 30m 'echo medium >> order'"
 show "csub -J short  -W 5m  'echo short >> order'"
@@ -37,7 +48,7 @@ show "csadmin reconfig"
 show "cjobs -q tour"
 
 tell "The running job was not touched. When it ends, the others run in their new order."
-: > gate
+touch go
 show "csub -K -w 'done(long)' true"
 show "cat order"
 show "csadmin policies"

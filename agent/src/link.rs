@@ -1,7 +1,7 @@
 //! The agent's two connections, and the traffic between them.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     ffi::CString,
     fs::File,
     io,
@@ -87,6 +87,7 @@ impl Link {
                 .current_dir("/")
                 .stdin(Stdio::null())
                 .stdout(Stdio::null());
+            capstan_api::open_files::restore_for(command.as_std_mut());
             let (mut child, began) = (
                 command.stderr(File::options().create(true).append(true).open(&log)?).spawn()?,
                 Instant::now(),
@@ -201,13 +202,15 @@ impl Link {
     async fn complete(&mut self, launch: &mut v1::Launch, probe: &Probe) {
         let (uid, gid) = (launch.uid, launch.gid);
         self.groups.retain(|_, (found, _)| found.elapsed() < GROUPS_KEPT);
-        if !self.groups.contains_key(&(uid, gid)) {
-            let groups = tokio::task::spawn_blocking(move || look_up_groups(uid, gid))
-                .await
-                .unwrap_or(vec![gid]);
-            self.groups.insert((uid, gid), (Instant::now(), groups));
-        }
-        launch.groups = self.groups[&(uid, gid)].1.clone();
+        launch.groups = match self.groups.entry((uid, gid)) {
+            Entry::Occupied(known) => known.get().1.clone(),
+            Entry::Vacant(unknown) => {
+                let groups = tokio::task::spawn_blocking(move || look_up_groups(uid, gid))
+                    .await
+                    .unwrap_or(vec![gid]);
+                unknown.insert((Instant::now(), groups)).1.clone()
+            }
+        };
         if launch.gpu_devices.is_empty() {
             launch.gpu_devices = probe.gpu_devices(launch.host_gpus);
         }

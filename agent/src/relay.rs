@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use capstan_api::{peer, v1::scheduler_server::SERVICE_NAME};
+use capstan_api::{open_files::patient, peer, v1::scheduler_server::SERVICE_NAME};
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{
@@ -19,7 +19,7 @@ struct Relay(Channel);
 
 pub(crate) async fn serve(socket: UnixListener, controller: Channel) {
     if let Err(error) = Server::builder()
-        .serve_with_incoming(Relay(controller), UnixListenerStream::new(socket))
+        .serve_with_incoming(Relay(controller), patient(UnixListenerStream::new(socket)))
         .await
     {
         tracing::error!("the socket for commands has failed: {error}");

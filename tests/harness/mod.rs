@@ -47,12 +47,11 @@ pub(crate) fn can(what: &str, probe: &str) -> bool {
     if !is_there {
         assert!(std::env::var_os("CAPSTAN_TEST_NO_SKIP").is_none(), "this test needs {what}");
         // The test runner would hide what `eprintln!` prints.
-        writeln!(
-            std::io::stderr(),
-            "skipped {}: it needs {what}",
+        let line = format!(
+            "skipped {}: it needs {what}\n",
             std::thread::current().name().unwrap_or_default()
-        )
-        .unwrap();
+        );
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     is_there
 }

@@ -273,3 +273,28 @@ fn a_host_that_cannot_launch_is_closed_and_the_job_runs_elsewhere() {
     );
     assert!(cluster.ok("chosts -l h1").contains("job 1 could not start: cannot write"));
 }
+
+#[test]
+fn a_switch_of_queue_moves_the_kernels_cap_too() {
+    let cluster = Cluster::new(
+        "cluster: {hosts: [{name: h1, maxslots: 3}]}\nqueues: [{name: q, memlimit: 20M}, {name: big, memlimit: 1G}, {name: free}]",
+    );
+    let jobs = [(); 2].map(|()| {
+        cluster.submit(
+            "",
+            &format!("{}; head -c 60m /dev/zero | tail > /dev/null", until_exists("go")),
+        )
+    });
+    cluster.ok("cswitch big 1; cswitch free 2; csub -K touch go");
+    jobs.iter().for_each(|id| _ = cluster.once(*id, "DONE"));
+}
+
+#[test]
+fn a_pre_execution_command_uses_none_of_the_run_limit_on_any_host() {
+    let cluster = Cluster::new(
+        "cluster: {hosts: [{name: 'h[1-2]', maxslots: 1}]}\nqueues: [{name: q, hosts: h1+ h2}]",
+    );
+    let job =
+        cluster.once(cluster.submit("-n 2 -W 6s -E 'sleep 5'", "claunch h2 sleep 1.5"), "DONE");
+    assert!(job["run_time_s"].as_f64() < Some(6.0), "{job:#}");
+}

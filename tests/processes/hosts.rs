@@ -237,6 +237,7 @@ fn a_token_works_once_for_a_while_and_a_certificate_for_one_host() {
     let agent = cluster.daemon(&["agent", "--dir", "n1"]);
     cluster.add_agent("n1", agent);
     cluster.ok("CB_ENVDIR=n1 csub -K true");
+    cluster.run("CB_ENVDIR=n1 csadmin invite n2").refused("only on the controller");
     let replacement = cluster.daemon(&["agent", "--dir", "new", "--join", &token(&cluster, "n1")]);
     cluster.add_agent("new", replacement);
     cluster.run("CB_ENVDIR=n1 cjobs").refused("certificate is not honoured");

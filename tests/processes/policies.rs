@@ -174,6 +174,15 @@ fn a_bad_reconfig_names_its_cause_and_changes_nothing() {
         }
     });
     assert_eq!(order, ["bca", "abc"]);
+    cluster
+        .reconfigure(&(with_priority("shortest-first") + "\ngeneral: {policy_memory: 64K}"))
+        .refused("memory limit of 64K");
+    assert!(
+        cluster
+            .json("csadmin policies")
+            .iter()
+            .all(|policy| policy["status"] == "ok" && policy["faults"] == 0)
+    );
     cluster.server = None;
     cluster.start_server();
     assert!(

@@ -161,3 +161,13 @@ fn a_full_disk_refuses_jobs_and_loses_none() {
         assert_eq!(cluster.job(running)["exit_code"], 7);
     }
 }
+
+#[test]
+fn an_agent_restarts_as_the_same_host_while_the_file_is_broken() {
+    let mut cluster = Cluster::simple(1);
+    cluster.agents.clear();
+    cluster.write("dir/cb.yaml", "cluster: [");
+    let agent = cluster.daemon(&["agent", "--dir", "dir"]);
+    cluster.add_agent("h1", agent);
+    cluster.ok("csub -K true");
+}

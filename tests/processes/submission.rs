@@ -120,7 +120,7 @@ fn arrays_dependencies_and_begin_times_order_real_jobs() {
         cluster.submit("-w 'done(step) && ended(\"la*\")'", "echo last >> log"),
     );
     cluster.run("csub -w nobody true").refused("no recent job of yours has that name");
-    cluster.run("csub -w 'done(99)' true").refused("job 99, which does not exist");
+    cluster.run("csub -w 'done(99)' true").refused("job 99, which is not found");
     assert_eq!(
         cluster.json("cjobs 1").iter().map(|job| job["index"].clone()).collect::<Vec<_>>(),
         [1, 2, 3]

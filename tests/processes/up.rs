@@ -93,3 +93,39 @@ fn the_tour_swaps_a_policy_and_puts_the_configuration_back() {
     );
     assert!(place.read("dir/cb.yaml").contains("name: normal"));
 }
+
+#[test]
+fn a_mistyped_command_starts_no_waiting_job() {
+    let place = Cluster::empty();
+    place.ok(&up(
+        "-- sh -c 'csadmin qinact all; csub true; csub -b +1s sleep 99; csadmin qact all'",
+    ));
+    place.run(&format!("sleep 1; {}", up("-- cjbos"))).refused("cannot run cjbos");
+    assert!(place.ok(&up("-- cjobs -r 2")).contains("sleep 99"));
+}
+
+#[test]
+fn a_job_left_on_a_host_that_has_since_been_removed_is_heard_from() {
+    let place = Cluster::empty();
+    place.write("dir/cb.yaml", "cluster: {hosts: [old]}\nqueues: [{name: q}]");
+    let wait = crate::harness::until_exists("go");
+    place.write("job.sh", format!("echo $$ > pid; {wait}; exit 5"));
+    let first = place.start(&up(&format!("-- sh -c 'csub job.sh; {wait}'")));
+    let pid = place.line_in("pid");
+    drop(first);
+    place.write("go", "");
+    crate::harness::wait_for("the job to exit", || !is_alive(&pid));
+    place.write("dir/cb.yaml", "cluster: {hosts: [new]}\nqueues: [{name: q}]");
+    place.ok(&up("-- csub -K -w 'exit(1, 5)' true"));
+}
+
+#[test]
+fn it_holds_more_commands_than_its_limit_on_open_files_and_passes_that_limit_on() {
+    let place = Cluster::empty();
+    place.write("many.sh", "csub -H -J gate true; for n in $(seq 70); do csub -K -w gate true > id.$n & done; until [ $(cat id.* | wc -l) = 70 ]; do sleep 0.1; done; cresume 1; wait");
+    place.ok(&format!(
+        "ulimit -Sn 60; {}",
+        up("-- sh -c 'timeout 80 sh many.sh && ulimit -n > own && csub -K -o out \"ulimit -n\"'")
+    ));
+    assert_eq!([place.read("own"), place.read("out")], ["60\n", "60\n"]);
+}

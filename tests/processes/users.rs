@@ -35,7 +35,7 @@ fn one_user_cannot_signal_change_or_read_anothers_job() {
                 .refused("User permission denied");
         }
         cluster.run_as(BOB, "ckill -u all 0").refused("No matching job found");
-        ["cjobs -l 1", "chist 1", "cview 1"]
+        ["cjobs -l 1", "chist 1", "cview 1", "csub -w 'exit(1, 3)' true"]
             .iter()
             .for_each(|line| cluster.run_as(BOB, line).refused("is not found"));
         ["reconfig", "qclose q", "hclose h1", "invite h1"].iter().for_each(|line| {
@@ -97,7 +97,10 @@ fn names_and_groups_come_from_the_system() {
         cluster.mounts =
             Some("mount --bind passwd /etc/passwd && mount --bind group /etc/group".into());
         let groups = "usergroups: [{name: cae, members: '@system'}]";
-        let cluster = cluster.started(&format!("cluster: {{hosts: [h1], administrators: [bob]}}\n{groups}\nqueues: [{{name: q, users: cae}}]"));
+        let yaml = format!(
+            "cluster: {{hosts: [h1], administrators: [bob]}}\n{groups}\nqueues: [{{name: q, users: cae}}]"
+        );
+        let cluster = cluster.started(&yaml);
         cluster.run_as(ANN, "csub -K -o out 'id -u; id -G'").ok();
         assert_eq!(
             (cluster.read("out"), cluster.job(1)["user"].clone()),
@@ -109,6 +112,11 @@ fn names_and_groups_come_from_the_system() {
 
         cluster.write("group", "cae:x:5000:ann,bob\n");
         cluster.run_as(BOB, "csadmin reconfig && csub -K -o /dev/null true").ok();
+        cluster.reconfigure(&format!("{yaml}\ngeneral: {{system_group_interval: 1s}}")).ok();
+        cluster.write("group", "cae:x:5000:ann\n");
+        crate::harness::wait_for("the next look-up", || {
+            cluster.run_as(BOB, "csub -H -q q true").stderr.contains("may not use")
+        });
     }
 }
 

@@ -165,6 +165,7 @@ impl World {
                 attempt: *attempt,
                 memory: *memory,
                 cpu: Duration::ZERO,
+                setup: Duration::ZERO,
             });
             self.engine.host_reported(host, agent.load, samples.collect(), self.now);
         }

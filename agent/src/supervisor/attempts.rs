@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use capstan_model::{Attempt, EndCause, Exit, Outcome, ResourceUse, Size, Steering};
+use capstan_model::{Attempt, EndCause, Exit, Outcome, ResourceUse, Steering};
 use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
 /// How long what a finished command left behind has between TERM and KILL.
@@ -69,10 +69,21 @@ impl Running {
         }
     }
 
+    fn run_time(&self, now: Duration) -> Duration {
+        self.clock.0 + now.saturating_sub(self.clock.1.unwrap_or(now))
+    }
+
+    fn has_time_left(&self, now: Duration) -> bool {
+        self.steering
+            .limits
+            .run
+            .is_none_or(|limit| self.run_time(now) < limit.saturating_add(self.steering.setup))
+    }
+
     fn run_limit_due(&self) -> Option<Duration> {
         let ((ran, since), limit) =
             (self.clock, self.steering.limits.run.filter(|_| self.ladder.is_none())?);
-        Some(since?.saturating_add(limit.saturating_sub(ran)))
+        Some(since?.saturating_add(limit.saturating_add(self.steering.setup).saturating_sub(ran)))
     }
 
     fn lease_due(&self, renewed: Duration) -> Option<Duration> {
@@ -105,11 +116,9 @@ impl Running {
         let is_frozen = (self.steering.paused && next <= Some(Rung::Int))
             || (self.lease_due(renewed).is_some_and(|due| due <= now)
                 && next != Some(Rung::KillAgain));
-        let (ran, since) = self.clock;
-        if is_frozen != since.is_none() {
+        if is_frozen != self.clock.1.is_none() {
             effect(Effect::Freeze(is_frozen));
-            self.clock =
-                (ran + now.saturating_sub(since.unwrap_or(now)), (!is_frozen).then_some(now));
+            self.clock = (self.run_time(now), (!is_frozen).then_some(now));
         }
     }
 }
@@ -156,8 +165,17 @@ impl Attempts {
         else {
             return;
         };
-        running.steering = steering;
-        if steering.stop {
+        let earlier = std::mem::replace(&mut running.steering, steering);
+        running.steering.setup = earlier.setup.max(steering.setup);
+        let is_only_warned = !running.is_closing && matches!(running.ladder, Some((Rung::Int, ..)));
+        if is_only_warned && running.has_time_left(now) {
+            // Its limit was raised during its grace period.
+            (running.ladder, running.cause) = (None, None);
+        }
+        if steering.has_finished && !steering.hurried {
+            running.is_closing = true;
+            running.ladder.get_or_insert((Rung::Term, now, LEFTOVER_GRACE));
+        } else if steering.stop {
             running.is_closing = true;
             running.climb_from(
                 if steering.hurried { Rung::Kill } else { Rung::Int },
@@ -211,12 +229,16 @@ impl Attempts {
         })
     }
 
-    /// Its own memory limit, and its queue's.
-    pub(super) fn memory_limits(&self, attempt: Attempt) -> (Option<Size>, Option<Size>) {
+    /// Its pre-execution command has succeeded, and its run limit counts from here.
+    pub(super) fn set_up(&mut self, attempt: Attempt, now: Duration) {
         self.running
-            .get(&attempt)
-            .map(|running| (running.steering.limits.memory, running.steering.limits.total_memory))
-            .unwrap_or_default()
+            .get_mut(&attempt)
+            .into_iter()
+            .for_each(|running| running.steering.setup = running.run_time(now));
+    }
+
+    pub(super) fn steering(&self, attempt: Attempt) -> Steering {
+        self.running.get(&attempt).map(|running| running.steering).unwrap_or_default()
     }
 
     /// Its last process is gone.
@@ -322,6 +344,32 @@ mod tests {
             effects(&mut attempts, 630, 700),
             [(630, Freeze(false)), (660, Signal(SIGUSR2))]
         );
+    }
+
+    #[test]
+    fn set_up_is_free_and_a_limit_can_be_raised_after_its_warning() {
+        let limited = |seconds| Steering {
+            limits: Limits { run: Some(s(seconds)), ..Limits::default() },
+            ..Steering::default()
+        };
+        let mut attempts = launched(limited(60).limits);
+        attempts.set_up(JOB, s(40));
+        assert_eq!(effects(&mut attempts, 40, 150), [(100, Signal(SIGUSR2))]);
+        attempts.steer(JOB, limited(70), s(150));
+        assert_eq!(attempts.next_deadline(), Some(s(400)));
+        attempts.steer(JOB, limited(1000), s(150));
+        assert_eq!(effects(&mut attempts, 150, 1100), [(1040, Signal(SIGUSR2))]);
+    }
+
+    #[test]
+    fn leftovers_on_another_host_get_term_and_soon_kill() {
+        let mut attempts = launched(Limits::default());
+        attempts.steer(
+            JOB,
+            Steering { stop: true, has_finished: true, ..Steering::default() },
+            s(5),
+        );
+        assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGTERM)), (6, Signal(SIGKILL))]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::{
 };
 
 use capstan_api::{millis, v1};
-use capstan_model::{Attempt, Command, EndCause, Exit, Payload, ResourceUse, Size};
+use capstan_model::{Attempt, Command, EndCause, Exit, Limits, Payload, ResourceUse, Size};
 use nix::{poll::PollFd, unistd::Pid};
 
 use super::{
@@ -66,14 +66,16 @@ pub(super) struct Job {
     running: BTreeSet<u64>,
     tasks: BTreeMap<u64, Task>,
     scripts: Vec<PathBuf>,
-    /// The memory that the kernel allows it.
-    kernel_limit: Option<Size>,
+    /// The memory that the kernel allows it, and the limit which that stands for.
+    kernel_limit: Option<(Size, Size)>,
     used: ResourceUse,
 }
 
-/// The kernel's cap behind a queue's `memlimit`. It is higher, to leave the job its INT and TERM.
-fn backstop(limit: Size) -> Size {
-    Size(limit.0.saturating_add(limit.0 / 4))
+/// The lower of a job's own limit, and a cap behind its queue's that leaves it time for INT and TERM.
+fn kernel_limit(limits: Limits) -> Option<(Size, Size)> {
+    let backstop =
+        limits.total_memory.map(|limit| (Size(limit.0.saturating_add(limit.0 / 4)), limit));
+    limits.memory.map(|limit| (limit, limit)).into_iter().chain(backstop).min()
 }
 
 impl Job {
@@ -101,19 +103,14 @@ impl Job {
             )));
         }
         let limits = capstan_model::Steering::from(launch.steering.unwrap_or_default()).limits;
-        self.kernel_limit = limits
-            .memory
-            .into_iter()
-            .chain(limits.total_memory.map(backstop))
-            .min()
-            .filter(|_| launch.enforce_memory);
+        self.kernel_limit = kernel_limit(limits).filter(|_| launch.enforce_memory);
         let devices = launch
             .gpu_devices
             .iter()
             .zip(0..)
             .filter(|(_, number)| launch.enforce_gpus && !launch.gpus.contains(number));
         let confinement = Confinement {
-            memory: self.kernel_limit,
+            memory: self.kernel_limit.map(|(cap, _)| cap),
             cpus: launch
                 .enforce_cpu
                 .then(|| host.processors.assign(self.attempt, launch.slots, launch.slot_is_thread)),
@@ -281,14 +278,29 @@ impl Job {
             attempt: v1::Attempt::of(self.attempt),
             memory_bytes: memory.0,
             cpu_ms: millis(cpu),
+            setup_ms: 0,
         }
     }
 
-    /// Which of these limits the kernel has killed a process for, if it has.
-    pub(super) fn limit_hit(&mut self, own: Option<Size>, of_queue: Option<Size>) -> Option<Size> {
-        let limit = self.kernel_limit.filter(|_| self.container.has_oom_kill())?;
-        self.used.peak_memory = self.used.peak_memory.max(limit);
-        if own == Some(limit) { own } else { of_queue.or(Some(limit)) }
+    /// Follows a change of queue. If the kernel refuses a lower cap, the queue's own check still holds.
+    pub(super) fn limit_memory(&mut self, limits: Limits, host: &mut Host) {
+        let wanted = kernel_limit(limits).filter(|_| self.launch.enforce_memory);
+        let memory = Some(wanted.map_or(Size(u64::MAX), |(cap, _)| cap));
+        if wanted != self.kernel_limit
+            && self
+                .container
+                .confine(&Confinement { memory, ..Confinement::default() }, &mut host.warnings)
+                .is_ok()
+        {
+            self.kernel_limit = wanted;
+        }
+    }
+
+    /// The limit for which the kernel has killed a process, if it has.
+    pub(super) fn limit_hit(&mut self) -> Option<Size> {
+        let (cap, limit) = self.kernel_limit.filter(|_| self.container.has_oom_kill())?;
+        self.used.peak_memory = self.used.peak_memory.max(cap);
+        Some(limit)
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -26,7 +26,7 @@ use capstan_api::{
     millis, socket,
     v1::{self, order::Order, report::Report},
 };
-use capstan_model::{Attempt, EndCause};
+use capstan_model::{Attempt, EndCause, Steering};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     time::ClockId,
@@ -150,7 +150,9 @@ impl Supervisor {
     }
 
     fn report(&mut self, report: Report) {
-        self.agent.as_mut().map(|agent| agent.send(report));
+        if let Some(agent) = &mut self.agent {
+            agent.send(report);
+        }
     }
 
     /// Each is told once.
@@ -165,11 +167,15 @@ impl Supervisor {
         let read = v1::Attempt::read;
         match order {
             Order::Launch(launch) => self.launch(launch, now),
-            Order::Steer(steer) => self.attempts.steer(
-                read(steer.attempt),
-                steer.steering.unwrap_or_default().into(),
-                now,
-            ),
+            Order::Steer(steer) => {
+                let (attempt, steering) =
+                    (read(steer.attempt), Steering::from(steer.steering.unwrap_or_default()));
+                self.attempts.steer(attempt, steering, now);
+                self.jobs
+                    .get_mut(&attempt)
+                    .into_iter()
+                    .for_each(|job| job.limit_memory(steering.limits, &mut self.host));
+            }
             Order::Signal(signal) => {
                 self.apply(read(signal.attempt), Effect::Signal(signal.number))
             }
@@ -243,7 +249,12 @@ impl Supervisor {
         let Some(job) = self.jobs.get_mut(&attempt) else { return };
         match news {
             News::Failed(cause) if task == 0 => self.attempts.failed(attempt, cause, now),
-            News::Failed(_) => {}
+            News::SetUp if task == 0 => {
+                // The job's other hosts need to know, for their own run limits.
+                self.attempts.set_up(attempt, now);
+                self.obey(Order::Poll(false), now);
+            }
+            News::Failed(_) | News::SetUp => {}
             News::Exited(exit) => {
                 if job.note_exit(task, exit) && task == 0 {
                     self.attempts.exited(attempt, exit, now);
@@ -273,10 +284,11 @@ impl Supervisor {
         now: Duration,
     ) -> Option<v1::Sample> {
         let job = self.jobs.get_mut(&attempt)?;
-        let (own, of_queue) = self.attempts.memory_limits(attempt);
-        let sample = takes_sample.then(|| job.sample());
-        let is_over = own.zip(sample).is_some_and(|(limit, sample)| sample.memory_bytes > limit.0);
-        let broken = if is_over { own } else { job.limit_hit(own, of_queue) };
+        let Steering { limits, setup, .. } = self.attempts.steering(attempt);
+        let sample = takes_sample.then(|| v1::Sample { setup_ms: millis(setup), ..job.sample() });
+        let is_over =
+            limits.memory.zip(sample).is_some_and(|(limit, sample)| sample.memory_bytes > limit.0);
+        let broken = if is_over { limits.memory } else { job.limit_hit() };
         broken
             .into_iter()
             .for_each(|limit| self.attempts.failed(attempt, EndCause::MemoryLimit(limit), now));

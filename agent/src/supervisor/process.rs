@@ -34,6 +34,8 @@ const NOT_RUN: i32 = 127;
 
 /// Something about a child.
 pub(super) enum News {
+    /// Its pre-execution command has succeeded.
+    SetUp,
     /// It never came to run its command.
     Failed(EndCause),
     /// Its command has ended. This may be heard twice, and then the first is true.
@@ -83,8 +85,8 @@ impl Spawner {
         while let Ok(length) = self.inbox.recv(&mut buffer) {
             let (sender, Outcome { exit, cause, .. }) =
                 v1::Ended::decode(&buffer[..length]).unwrap_or_default().read();
-            let told = cause.map(News::Failed).or(exit.map(News::Exited));
-            news.extend(told.map(|told| (Pid::from_raw(sender.number as i32), told)));
+            let told = cause.map(News::Failed).or(exit.map(News::Exited)).unwrap_or(News::SetUp);
+            news.push((Pid::from_raw(sender.number as i32), told));
         }
         news.extend(
             reaped.into_iter().flat_map(|(pid, exit, used)| {
@@ -95,6 +97,7 @@ impl Spawner {
     }
 
     /// Speaks for the supervisor's child `pid`. The message is an outcome, with that for its attempt's number.
+    /// One with neither an exit nor a cause says that the job is set up.
     fn tell(&self, pid: Pid, exit: Option<Exit>, cause: Option<EndCause>) {
         let sender = Attempt { job: JobRef::plain(0), number: pid.as_raw() as u32 };
         let outcome = Outcome { exit, cause, ..Outcome::of(EndCause::Finished) };
@@ -109,7 +112,7 @@ impl Spawner {
             sys::close_others(&program.fds().chain([self.outbox.as_raw_fd()]).collect::<Vec<_>>());
             let run = || {
                 _ = setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1);
-                let Err(cause) = program.exec();
+                let Err(cause) = program.exec(|| self.tell(child, None, None));
                 let code = if let EndCause::PreExecFailed(code) = cause { code } else { NOT_RUN };
                 self.tell(child, None, Some(cause));
                 code

@@ -80,10 +80,10 @@ impl Program<'_> {
         self.streams.iter().flat_map(|streams| &streams.fds).map(AsRawFd::as_raw_fd)
     }
 
-    /// Comes back only if the command could not be run.
-    pub(super) fn exec(&self) -> Result<Infallible, EndCause> {
+    /// Comes back only if the command could not be run. `set_up` is called after a pre-execution command.
+    pub(super) fn exec(&self, set_up: impl FnOnce()) -> Result<Infallible, EndCause> {
         self.enter_job().map_err(EndCause::HostFailed)?;
-        let result = self.run_as_owner();
+        let result = self.run_as_owner(set_up);
         if let Err(EndCause::NotStarted(why)) = &result {
             _ = writeln!(io::stderr(), "capstan: {why}");
         }
@@ -111,9 +111,8 @@ impl Program<'_> {
         unistd::dup2_stdin(stdin)
             .and(unistd::dup2_stdout(stdout))
             .and(unistd::dup2_stderr(stderr))?;
-        Ok(if *is_terminal {
-            sys::take_terminal()?
-        })
+        is_terminal.then(sys::take_terminal).transpose()?;
+        Ok(())
     }
 
     fn become_owner(&self) -> nix::Result<()> {
@@ -129,7 +128,7 @@ impl Program<'_> {
         unistd::setresgid(gid, gid, gid).and_then(|()| unistd::setresuid(uid, uid, uid))
     }
 
-    fn run_as_owner(&self) -> Result<Infallible, EndCause> {
+    fn run_as_owner(&self, set_up: impl FnOnce()) -> Result<Infallible, EndCause> {
         let Payload { cwd, pre_exec, .. } = &self.payload;
         unistd::chdir(path(cwd))
             .map_err(|error| cannot("enter the working directory", cwd, error))?;
@@ -154,6 +153,7 @@ impl Program<'_> {
                     status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
                 ));
             }
+            set_up();
         }
         let search = environment.iter().find_map(|variable| variable.strip_prefix(b"PATH="));
         sys::search_in(OsStr::from_bytes(search.unwrap_or(DEFAULT_PATH)));

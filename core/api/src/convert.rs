@@ -151,11 +151,13 @@ impl TryFrom<v1::Payload> for Payload {
 }
 
 impl From<Steering> for v1::Steering {
-    fn from(Steering { paused, stop, hurried, limits }: Steering) -> Self {
+    fn from(Steering { paused, stop, hurried, has_finished, setup, limits }: Steering) -> Self {
         Self {
             paused,
             stop,
             hurried,
+            has_finished,
+            setup_ms: millis(setup),
             run_limit_ms: limits.run.map(millis),
             memory_limit_bytes: limits.memory.map(|size| size.0),
             total_memory_limit_bytes: limits.total_memory.map(|size| size.0),
@@ -172,7 +174,8 @@ impl From<v1::Steering> for Steering {
             total_memory: steering.total_memory_limit_bytes.map(Size),
             lease: steering.lease_ms.map(Duration::from_millis),
         };
-        Self { paused: steering.paused, stop: steering.stop, hurried: steering.hurried, limits }
+        let v1::Steering { paused, stop, hurried, has_finished, setup_ms, .. } = steering;
+        Self { paused, stop, hurried, has_finished, setup: Duration::from_millis(setup_ms), limits }
     }
 }
 
@@ -217,6 +220,7 @@ impl From<v1::Sample> for Sample {
             attempt: v1::Attempt::read(sample.attempt),
             memory: Size(sample.memory_bytes),
             cpu: Duration::from_millis(sample.cpu_ms),
+            setup: Duration::from_millis(sample.setup_ms),
         }
     }
 }

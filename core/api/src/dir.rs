@@ -28,13 +28,18 @@ impl ClusterDir {
 
     /// Makes it, or one of the directories in it, so that every user can enter.
     pub fn make_public(dir: &Path) -> io::Result<()> {
+        let existed = dir.exists();
         fs::create_dir_all(dir)?;
         let mode = fs::metadata(dir)?.permissions().mode();
         if mode & 0o011 == 0o011 {
-            Ok(())
-        } else {
-            fs::set_permissions(dir, PermissionsExt::from_mode(mode | 0o055))
+            return Ok(());
+        } else if existed && fs::read_dir(dir)?.next().is_some() {
+            tracing::warn!(
+                "other users may now enter {}, though not list it, to reach the cluster",
+                dir.display()
+            );
         }
+        fs::set_permissions(dir, PermissionsExt::from_mode(mode | 0o011))
     }
 
     /// The directory itself.

@@ -2,6 +2,7 @@
 
 mod convert;
 mod dir;
+pub mod open_files;
 pub mod peer;
 pub mod socket;
 pub mod tls;

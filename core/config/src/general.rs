@@ -36,6 +36,8 @@ pub struct General {
     pub mail_program: Option<String>,
     /// The lease of a rerunnable job: how long its host may be silent before it runs elsewhere.
     pub host_timeout: Duration,
+    /// How often the members of `@system` groups are looked up.
+    pub system_group_interval: Duration,
     /// How often scores that change with time are renewed.
     pub priority_interval: Duration,
     /// The time in which past usage loses half its weight.
@@ -97,6 +99,10 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
             .filter(|p| ![":", ""].contains(p))
             .map(String::from),
         host_timeout: section.get("host_timeout").period(Minutes).unwrap_or(secs(300)),
+        system_group_interval: section
+            .get("system_group_interval")
+            .period(Minutes)
+            .unwrap_or(secs(3600)),
         priority_interval: section.get("priority_interval").period(Seconds).unwrap_or(secs(10)),
         usage_half_life: section.get("usage_half_life").period(Minutes).unwrap_or(secs(5 * 3600)),
         policy_deadline: section

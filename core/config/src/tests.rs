@@ -116,6 +116,10 @@ fn a_tab_and_another_encoding_are_named() {
         errors("queues:\n\t- name: q")[0]
             .starts_with("line 10: `- name: q` is indented with a tab")
     );
+    assert!(
+        errors("queues:\n- name:\u{a0}q\n  priority: 3")[0]
+            .contains("on line 10 has a no-break space")
+    );
     let gbk = parse(b"queues:\n- description: \xb6\xd3\xc1\xd0").unwrap_err();
     assert!(gbk[0].to_string().starts_with("line 2: the file is not UTF-8"));
 }

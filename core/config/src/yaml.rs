@@ -61,12 +61,25 @@ impl<'a> Document<'a> {
     }
 }
 
+/// Whether a line has, where YAML needs plain text, something that a web page or a chat puts in.
+fn is_pasted(line: &str) -> bool {
+    let key = line.split([':', '#']).next().unwrap_or_default();
+    line.starts_with("```") || line.contains(":\u{a0}") || key.contains(['\u{a0}', '\u{ff1a}'])
+}
+
 fn syntax_message(cause: &str, line: Option<usize>, text: &str) -> String {
     let source = line.and_then(|line| text.lines().nth(line.saturating_sub(1))).unwrap_or("");
     let indent = &source[..source.len() - source.trim_start().len()];
     let quoted: String = source.trim().chars().take(60).collect();
     if indent.contains('\t') {
         format!("`{quoted}` is indented with a tab; YAML takes only spaces")
+    } else if let Some((odd, number)) =
+        text.lines().zip(1..).take(line.unwrap_or(0)).find(|(odd, _)| is_pasted(odd))
+    {
+        format!(
+            "`{:.60}` on line {number} has a no-break space, a wide colon or a code fence, as pasted text may; retype it",
+            odd.trim()
+        )
     } else if cause.contains("did not find expected key") || cause.contains("expected '-'") {
         format!(
             "`{quoted}` does not line up with the lines above it; check its indentation ({cause})"

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fmt};
 
 use capstan_model::{
-    Gpus, Job, JobRef, Name, Phase, Timestamp, format_duration, requirement::Span,
+    Gpus, Job, JobRef, Name, Phase, Timestamp, format_duration,
+    requirement::{Attribute, HostValues, Span},
 };
 
 use crate::{
@@ -54,7 +55,7 @@ pub enum Reason {
         /// Those that are being kept for it.
         reserved: u64,
         /// The hosts that have none for it, by cause.
-        hosts: BTreeMap<String, Vec<Name>>,
+        hosts: BTreeMap<String, Vec<String>>,
     },
     /// It is running, but is suspended or being ended, or its host is silent.
     Interrupted(String),
@@ -197,11 +198,36 @@ impl Engine {
             own.iter().filter(|(host, _)| *host == id).for_each(|(_, kept)| booked.subtract(kept));
             match self.offer(demand, id, &books.total.left_by(&booked)) {
                 Ok(slots) => usable += u64::from(slots),
-                Err(cause) => hosts.entry(cause).or_default().push(self.hosts[id].name().clone()),
+                Err(cause) => hosts.entry(cause).or_default().push(self.with_readings(demand, id)),
             }
         }
         let reserved = own.iter().map(|(_, kept)| kept.slots).sum();
         Reason::NoRoom { needed: demand.request.slots, usable, reserved, hosts }
+    }
+
+    /// A host's name, and the present values that keep the job off it, if any do.
+    fn with_readings(&self, demand: &Demand, id: HostId) -> String {
+        let mut read: Vec<_> = match self.obstacle(demand, id) {
+            Some(Obstacle::Load(index, _)) => vec![Attribute::Load(index)],
+            Some(Obstacle::NotSelected(nth)) => {
+                demand.requirement.select[nth].attributes().into_iter().cloned().collect()
+            }
+            _ => Vec::new(),
+        };
+        read.sort();
+        read.dedup();
+        let reading = |attribute: &Attribute| {
+            let value = self.survey(id).number(attribute)?;
+            Some(format!(
+                " {attribute}={}",
+                if let Attribute::Load(index) = attribute {
+                    index.show(value)
+                } else {
+                    value.to_string()
+                }
+            ))
+        };
+        format!("{}{}", self.hosts[id].name(), read.iter().filter_map(reading).collect::<String>())
     }
 
     /// The slots that one host could give, or why it can give none.
@@ -217,7 +243,9 @@ impl Engine {
                 return Err("host unavailable".into());
             }
             Some(Obstacle::Closed) => return Err("host closed".into()),
-            Some(Obstacle::NotSelected) => return Err("select[] not met".into()),
+            Some(Obstacle::NotSelected(nth)) => {
+                return Err(format!("select[{}] not met", demand.requirement.select[nth]));
+            }
             Some(Obstacle::Load(index, bound)) => {
                 return Err(format!(
                     "{} past its threshold of {}",
@@ -246,6 +274,9 @@ impl Engine {
             }
             Err(Shortage::Slots) if tile == 1 => "no free slot".into(),
             Err(Shortage::Slots) => format!("fewer than {tile} free slots"),
+            Err(Shortage::NotEmpty) if host.books.held(Holding::Used).jobs == 0 => {
+                "kept for another job".into()
+            }
             Err(Shortage::NotEmpty) => "not empty".into(),
             Err(Shortage::Memory(size)) => format!("less than {size} of memory unreserved"),
             Err(Shortage::Gpus) => {

@@ -24,7 +24,7 @@ const MAX_RANDOM_BYTES: u64 = 1 << 16;
 const MAX_INSTANCES: usize = 256;
 
 /// What one instance may use.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Bounds {
     /// Processor time, for one call.
     pub(crate) time: Duration,

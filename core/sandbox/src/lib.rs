@@ -162,12 +162,18 @@ impl Loader<'_> {
             self.compiled.get(&name).cloned().unwrap_or_else(|| self.compile(&choice.module));
         self.compiled.insert(name, (digest.clone(), component.clone()));
 
-        let fresh = Monitor::new(queue.name.clone(), K::KIND, choice.clone(), digest);
-        let kept = self.earlier.iter().find(|monitor| monitor.can_stand_for(&fresh));
+        let fresh = || {
+            Monitor::new(queue.name.clone(), K::KIND, choice.clone(), digest.clone(), self.bounds)
+        };
+        let kept = self.earlier.iter().find(|monitor| monitor.can_stand_for(&fresh()));
+        let mut monitor = kept.cloned().unwrap_or_else(|| Arc::new(fresh()));
         let recipe = component.map(|component| Recipe { component, bounds: self.bounds });
-        let monitor = kept.cloned().unwrap_or_else(|| Arc::new(fresh));
         let (policy, error) = WasmPolicy::<K>::new(recipe, monitor.clone());
-        self.loaded.errors.extend(error.map(|error| format!("{monitor}: {error}")));
+        if let Some(error) = error {
+            // A monitor that was kept is still the live policy's, should this configuration be refused.
+            monitor = Arc::new(fresh().broken(&error));
+            self.loaded.errors.push(format!("{monitor}: {error}"));
+        }
         self.loaded.monitors.push(monitor);
         Box::new(policy)
     }

@@ -9,6 +9,8 @@ use std::{
 use capstan_config::PolicyChoice;
 use capstan_model::{Alarm, Name, PolicyKind, Timestamp, format_duration, names::printable};
 
+use crate::guest::Bounds;
+
 /// So many faults bench a policy, unless it gives answers for `PARDON` in between.
 const STRIKES: u32 = 3;
 const PARDON: Duration = Duration::from_secs(60);
@@ -62,6 +64,7 @@ pub struct Monitor {
     pub choice: PolicyChoice,
     /// The digest of the module's bytes.
     pub digest: String,
+    bounds: Bounds,
     health: Mutex<Health>,
 }
 
@@ -77,13 +80,19 @@ pub(crate) fn clip(text: &str) -> String {
 }
 
 impl Monitor {
-    pub(crate) fn new(queue: Name, kind: PolicyKind, choice: PolicyChoice, digest: String) -> Self {
+    pub(crate) fn new(
+        queue: Name,
+        kind: PolicyKind,
+        choice: PolicyChoice,
+        digest: String,
+        bounds: Bounds,
+    ) -> Self {
         let health = Health {
             rows_per_call: MOST_ROWS / 16,
             lines_left: LINES_PER_MINUTE,
             ..Health::default()
         };
-        Self { queue, kind, choice, digest, health: Mutex::new(health) }
+        Self { queue, kind, choice, digest, bounds, health: Mutex::new(health) }
     }
 
     fn lock(&self) -> MutexGuard<'_, Health> {
@@ -98,6 +107,7 @@ impl Monitor {
     pub(crate) fn can_stand_for(&self, other: &Self) -> bool {
         (&self.queue, self.kind, &self.choice, &self.digest)
             == (&other.queue, other.kind, &other.choice, &other.digest)
+            && self.bounds == other.bounds
             && !self.lock().is_broken
     }
 
@@ -105,12 +115,15 @@ impl Monitor {
         self.lock().rows_per_call
     }
 
-    pub(crate) fn note_broken(&self, why: &str) {
-        let mut health = self.lock();
-        if health.calls == 0 {
-            (health.is_broken, health.faults, health.last_fault) =
-                (true, 1, Some((Timestamp(0), why.into())));
-        }
+    /// This one, for a policy that could not be loaded.
+    pub(crate) fn broken(self, why: &str) -> Self {
+        let health = Health {
+            is_broken: true,
+            faults: 1,
+            last_fault: Some((Timestamp(0), why.into())),
+            ..Health::default()
+        };
+        Self { health: Mutex::new(health), ..self }
     }
 
     /// Whether it may be called now.
@@ -178,7 +191,13 @@ mod tests {
 
     fn monitor() -> Monitor {
         let choice = PolicyChoice { module: Module::BuiltIn("fifo".into()), params: Vec::new() };
-        Monitor::new("q".into(), PolicyKind::Priority, choice, String::new())
+        Monitor::new(
+            "q".into(),
+            PolicyKind::Priority,
+            choice,
+            String::new(),
+            Bounds { time: Duration::ZERO, memory: Default::default() },
+        )
     }
 
     #[test]

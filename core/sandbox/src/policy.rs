@@ -128,7 +128,6 @@ impl<K: Export> WasmPolicy<K> {
             monitor,
         };
         let error = recipe.and_then(|recipe| policy.configure(recipe)).err();
-        error.iter().for_each(|error| policy.monitor.note_broken(error));
         (policy, error)
     }
 

@@ -40,7 +40,9 @@ impl Links {
     }
 
     pub(crate) fn send(&self, host: &str, order: Order) {
-        self.by_host.get(host).map(|(_, sender)| sender.send(Ok(v1::Order { order: Some(order) })));
+        if let Some((_, sender)) = self.by_host.get(host) {
+            _ = sender.send(Ok(v1::Order { order: Some(order) }));
+        }
     }
 
     /// Closes the connections of the other hosts.

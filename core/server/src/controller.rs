@@ -29,6 +29,8 @@ const AFTER_FAILURE: Duration = Duration::from_millis(500);
 type Command = Box<dyn FnOnce(&mut Controller) + Send>;
 type Reply = Box<dyn FnOnce(Result<(), Status>) + Send>;
 type Condition = Box<dyn Fn(&Engine) -> bool + Send>;
+/// A controller's handle, its configurations, and the error that it stops with.
+type Spawned = (Handle, watch::Receiver<Arc<Config>>, oneshot::Receiver<Error>);
 
 /// The way to the controller's thread.
 #[derive(Clone)]
@@ -101,7 +103,7 @@ impl Controller {
         sandbox: Arc<Sandbox>,
         setup: Setup,
         mode: Mode,
-    ) -> Result<(Handle, watch::Receiver<Arc<Config>>, oneshot::Receiver<Error>), Error> {
+    ) -> Result<Spawned, Error> {
         let now = capstan_api::now();
         let engine = Engine::new(setup.config.clone(), setup.policies, store.saved()?, now);
         let (commands, inbox) = mpsc::channel();

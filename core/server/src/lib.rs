@@ -122,8 +122,33 @@ impl Server {
             .await
     }
 
+    /// The hosts that have jobs.
+    pub async fn busy_hosts(&self) -> Result<Vec<Name>, Error> {
+        let hosts = self
+            .service
+            .handle
+            .call(|controller| Ok(controller.engine.hosts()))
+            .await
+            .map_err(|_| Error::Stopped)?;
+        Ok(hosts
+            .into_iter()
+            .filter(|host| host.counts.started() > 0)
+            .map(|host| host.config.name)
+            .collect())
+    }
+
     /// Ends the jobs that run, and starts no more. Those that outlast `grace` are killed outright.
     pub async fn wind_down(&self, grace: Duration) -> Result<(), Error> {
+        let count = |controller: &mut Controller| {
+            Ok(controller
+                .engine
+                .live_jobs(None)
+                .filter(|job| job.run().is_some_and(|run| !run.is_draining()))
+                .count())
+        };
+        if let Ok(running @ 1..) = self.service.handle.call(count).await {
+            tracing::warn!("shutting down; running jobs that are ended: {running}");
+        }
         for hurried in [false, true] {
             let handle: &Handle = &self.service.handle;
             handle.post(move |controller| controller.engine.wind_down(hurried, controller.now));

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use capstan_api::{
     MAX_MESSAGE_BYTES,
+    open_files::patient,
     v1::{agents_server::AgentsServer, scheduler_server::SchedulerServer},
 };
 use tokio::{net::UnixListener, task::JoinHandle};
@@ -26,7 +27,7 @@ fn routes(mut server: Server, service: Service) -> Router {
 
 pub(crate) async fn serve_socket(socket: UnixListener, service: Service) {
     if let Err(error) = routes(Server::builder(), service)
-        .serve_with_incoming(UnixListenerStream::new(socket))
+        .serve_with_incoming(patient(UnixListenerStream::new(socket)))
         .await
     {
         tracing::error!("the cluster's socket has failed: {error}");
@@ -75,7 +76,8 @@ impl Listener {
             service.clone(),
         );
         let serving = tokio::spawn(async move {
-            if let Err(error) = router.serve_with_incoming(incoming.with_nodelay(Some(true))).await
+            if let Err(error) =
+                router.serve_with_incoming(patient(incoming.with_nodelay(Some(true)))).await
             {
                 tracing::error!("the listener on {address} has failed: {error}");
             }

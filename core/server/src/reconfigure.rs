@@ -1,6 +1,6 @@
 //! Changing the configuration, as a transaction: any failure leaves everything as it was.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use capstan_api::v1;
 use capstan_engine::Engine;
@@ -14,8 +14,6 @@ use crate::{
     service::Service,
     setup::{Setup, look_up_groups},
 };
-
-const SYSTEM_GROUP_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl From<Findings> for v1::ReconfigureReply {
     fn from(Findings { errors, warnings }: Findings) -> Self {
@@ -60,7 +58,9 @@ impl Controller {
         {
             let old =
                 self.monitors.iter().find(|old| (&old.queue, old.kind) == (&new.queue, new.kind));
-            reply.changes.extend(old.map(|old| swap(old, new)));
+            let swapped =
+                old.filter(|old| (&old.choice, &old.digest) != (&new.choice, &new.digest));
+            reply.changes.extend(swapped.map(|old| swap(old, new)));
             let fault = new.health().last_fault.filter(|_| !new.health().is_broken);
             reply.errors.extend(fault.map(|(_, why)| {
                 format!("{new} failed when it was tried on the waiting jobs: {why}")
@@ -110,10 +110,15 @@ impl Service {
         Ok(reply)
     }
 
-    /// Looks up the members of `@system` groups every hour.
-    pub(crate) async fn follow_system_groups(self) {
+    /// Looks up the members of `@system` groups whenever no reconfig has for a while.
+    pub(crate) async fn follow_system_groups(mut self) {
         loop {
-            tokio::time::sleep(SYSTEM_GROUP_INTERVAL).await;
+            let interval = self.configs.borrow_and_update().general.system_group_interval;
+            match tokio::time::timeout(interval, self.configs.changed()).await {
+                Ok(Ok(())) => continue,
+                Ok(Err(_)) => return,
+                Err(_) => {}
+            }
             if let Err(status) = self.renew_system_groups().await {
                 tracing::warn!(
                     "the members of @system groups stay as they were: {}",

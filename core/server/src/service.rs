@@ -108,7 +108,8 @@ impl Scheduler for Service {
             while let Ok(Some(frame)) = frames.message().await {
                 // Waiting for each frame's turn keeps a flood from piling up in the controller.
                 let pass = move |controller: &mut Controller| {
-                    Ok(controller.tasks.pass_down(id, frame, &controller.links))
+                    controller.tasks.pass_down(id, frame, &controller.links);
+                    Ok(())
                 };
                 _ = handle.call(pass).await;
             }
@@ -192,6 +193,11 @@ impl Scheduler for Service {
                            client: &Client,
                            question: v1::InviteRequest| {
             must_be_administrator(controller, client)?;
+            if !client.is_local {
+                return Err(Status::permission_denied(
+                    "only on the controller can hosts be invited, or one host could become another",
+                ));
+            }
             let closed = "the controller listens for no hosts; add `listen: 16324` under `cluster:` in cb.yaml, and run `csadmin reconfig`";
             let own = listening.ok_or_else(|| Status::failed_precondition(closed))?;
             let address = match question.address {

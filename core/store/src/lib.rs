@@ -31,6 +31,9 @@ pub enum Error {
     /// Its directory could not be made or opened.
     #[error("cannot use the state directory {0}: {1}")]
     Directory(PathBuf, io::Error),
+    /// Its file is not a database that can be opened.
+    #[error("cannot open {0}: {1}")]
+    Unreadable(PathBuf, rusqlite::Error),
     /// Another controller has it.
     #[error("another controller is already running on {0}")]
     Locked(PathBuf),
@@ -39,10 +42,16 @@ pub enum Error {
     TooNew(usize),
     /// SQLite failed.
     #[error("the store failed: {0}")]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(rusqlite::Error),
     /// A record could not be read.
     #[error("the store holds a damaged record: {0}")]
     Damaged(String),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
 }
 
 impl From<serde_json::Error> for Error {
@@ -71,11 +80,14 @@ impl Store {
             TryLockError::WouldBlock => Error::Locked(dir.into()),
             TryLockError::Error(error) => unusable(error),
         })?;
-        let db = Connection::open(dir.join("capstan.db"))?;
+        let path = dir.join("capstan.db");
+        let unreadable = |error| Error::Unreadable(path.clone(), error);
+        let db = Connection::open(&path).map_err(unreadable)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
-        )?;
+        )
+        .map_err(unreadable)?;
         let version: usize = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
         for (script, next) in
             MIGRATIONS.get(version..).ok_or(Error::TooNew(version))?.iter().zip(version + 1..)

@@ -103,6 +103,8 @@ impl Cgroup for V1 {
             MemController::new(self.dir(Of::Memory)?.clone(), PathBuf::new(), false),
             limit.0.min(i64::MAX as u64) as i64,
         );
+        // The limit on memory may never be above that on memory and swap, so a rise starts with that.
+        _ = memory.set_memswap_limit(bytes);
         // Where swap is not accounted, the job is kept out of it instead.
         let limited = memory
             .set_limit(bytes)

@@ -133,7 +133,7 @@ impl Cgroup for V2 {
 
     /// v2 has no limit on memory and swap together, so a limited job gets no swap.
     fn limit_memory(&mut self, limit: Size) -> Option<io::Result<()>> {
-        let limited = self.set("memory.max", &limit.0.to_string())?;
+        let limited = self.set("memory.max", &limit.0.min(i64::MAX as u64).to_string())?;
         Some(
             [("memory.swap.max", "0"), ("memory.oom.group", "1")]
                 .iter()

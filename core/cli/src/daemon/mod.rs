@@ -55,8 +55,9 @@ pub(crate) struct Agent {
     join: Option<String>,
 }
 
-/// Logs to standard error, at the level of CAPSTAN_LOG if that is set.
-fn log(usual: LevelFilter) -> Result<()> {
+/// Readies this process to be a daemon. It logs to standard error, at the level of CAPSTAN_LOG if that is set.
+fn prepare(usual: LevelFilter) -> Result<()> {
+    capstan_api::open_files::raise_limit();
     let level = std::env::var("CAPSTAN_LOG")
         .ok()
         .filter(|level| !level.is_empty())
@@ -121,6 +122,23 @@ fn local_host(config: &Config) -> Name {
         .map_or(own.into(), |host| host.name.clone())
 }
 
+/// The host of an agent that was given none. While cb.yaml is broken or gone, it is the one that it was before.
+fn default_host(dir: &ClusterDir) -> Result<String> {
+    let text = std::fs::read(dir.config()).ok();
+    if let Some(Ok((config, _))) = text.as_deref().map(capstan_config::parse) {
+        return Ok(local_host(&config).to_string());
+    }
+    let earlier = std::fs::read_dir(dir.agents()).into_iter().flatten().flatten();
+    match (&earlier.map(|entry| entry.file_name()).collect::<Vec<_>>()[..], text) {
+        ([only], _) => Ok(only.to_string_lossy().into()),
+        (_, None) => Ok(capstan_api::host_name()),
+        _ => bail!(
+            "{} has mistakes, so it cannot say which host this is; give --name",
+            dir.config().display()
+        ),
+    }
+}
+
 fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
     if dir.credentials().exists() {
         bail!(
@@ -134,7 +152,7 @@ fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
 
 impl Server {
     pub(crate) async fn run(self) -> Result<u8> {
-        log(LevelFilter::INFO)?;
+        prepare(LevelFilter::INFO)?;
         let (dir, mut stop) = (ClusterDir::find(self.place.dir)?, Stop::catch()?);
         let server = lock_controller(&dir)?.start(Mode::Server).await?;
         tracing::info!("the controller is serving {}", dir.path().display());
@@ -147,7 +165,7 @@ impl Server {
 
 impl Agent {
     pub(crate) async fn run(self) -> Result<u8> {
-        log(LevelFilter::INFO)?;
+        prepare(LevelFilter::INFO)?;
         let dir = ClusterDir::find(self.place.dir)?;
         if let Some(token) = self.join {
             if dir.state().exists() {
@@ -160,15 +178,8 @@ impl Agent {
             capstan_agent::join(&dir, &token).await?;
         }
         let (credentials, mut stop) = (capstan_agent::credentials(&dir)?, Stop::catch()?);
-        let configured = || {
-            Some(
-                local_host(&capstan_config::parse(&std::fs::read(dir.config()).ok()?).ok()?.0)
-                    .to_string(),
-            )
-        };
         let certified = credentials.as_ref().map(|credentials| credentials.host.clone());
-        let host =
-            self.name.or(certified).or_else(configured).unwrap_or_else(capstan_api::host_name);
+        let host = self.name.or(certified).map_or_else(|| default_host(&dir), Ok)?;
         anyhow::ensure!(
             names::is_plain(&host),
             "`{host}` cannot name a host: {}",

@@ -18,12 +18,12 @@ use capstan_server::{Error, Mode, Server};
 use clap::Args;
 use nix::{
     sys::signal::{Signal, kill},
-    unistd::{Pid, getpgrp, tcgetpgrp},
+    unistd::{AccessFlags, Pid, access, getpgrp, tcgetpgrp},
 };
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{process::Command, sync::watch, task::JoinSet};
 use tracing::level_filters::LevelFilter;
 
-use super::{Place, Stop, local_host, lock_controller, log};
+use super::{Place, Stop, local_host, lock_controller, prepare};
 use crate::output;
 
 /// How long jobs have between INT and KILL when the cluster shuts down.
@@ -66,7 +66,7 @@ fn install(file: &Path, dir: &ClusterDir) -> Result<()> {
             file.display()
         );
     }
-    if copies.iter().any(|(to, ..)| to.exists()) {
+    if !copies.is_empty() {
         let findings = capstan_server::check_file(file);
         if !findings.errors.is_empty() {
             return Err(Error::Config(findings).into());
@@ -105,6 +105,10 @@ impl Agents {
             .find(|host| self.started.contains(host))
             .unwrap_or_else(|| local_host(config));
         let hosts = if self.all_hosts { listed.collect() } else { vec![own] };
+        self.start(&hosts).map(|()| hosts)
+    }
+
+    fn start(&mut self, hosts: &[Name]) -> Result<()> {
         for host in hosts.iter().filter(|host| self.started.insert((*host).clone())) {
             let (mut agent, mut closing) = (
                 Agent::new(self.dir.clone(), host.to_string(), None, self.probe.clone())?,
@@ -119,7 +123,7 @@ impl Agents {
                 failure
             });
         }
-        Ok(hosts)
+        Ok(())
     }
 
     /// Follows the configuration, until an agent or the controller fails.
@@ -139,9 +143,11 @@ impl Agents {
 
 impl Up {
     pub(crate) async fn run(self) -> Result<u8> {
-        log(if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN })?;
+        prepare(if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN })?;
         let (dir, mut stop) = (ClusterDir::find(self.place.dir)?, Stop::catch()?);
         let locked = lock_controller(&dir)?;
+        // Jobs that were left waiting start with the cluster, so a mistyped command must be found out first.
+        let command = command_in(&dir, &self.command)?;
         tokio::task::block_in_place(|| {
             self.config.as_deref().map_or(Ok(()), |file| install(file, &dir))
         })?;
@@ -155,13 +161,22 @@ impl Up {
             running,
             closing,
         };
-        let hosts = agents.serve(&server.configs().borrow().clone())?;
+        let mut hosts = agents.serve(&server.configs().borrow().clone())?;
+        // An earlier start may have left jobs on hosts that this one would have no agent for.
+        let busy: Vec<_> = server
+            .busy_hosts()
+            .await?
+            .into_iter()
+            .filter(|host| dir.agents().join(&**host).exists())
+            .collect();
+        agents.start(&busy)?;
+        hosts.extend(busy);
         let work = async {
             tokio::select! {
                 joined = server.await_hosts(hosts) => joined?,
                 signal = stop.next() => return Ok(128 + signal as u8),
             }
-            attend(&dir, &self.command, &mut stop).await
+            attend(&dir, command, &mut stop).await
         };
         let result = tokio::select! {
             error = agents.failure(&server) => Err(error),
@@ -175,9 +190,37 @@ impl Up {
     }
 }
 
+/// The command, with the cluster's own first on its PATH. It fails if there is no such program.
+fn command_in(dir: &ClusterDir, words: &[OsString]) -> Result<Option<Command>> {
+    let Some((program, arguments)) = words.split_first() else { return Ok(None) };
+    let inherited = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
+    let folders: Vec<_> =
+        std::iter::once(dir.bin()).chain(std::env::split_paths(&inherited)).collect();
+    let path = std::env::join_paths(&folders).ok().with_context(|| {
+        format!("{} cannot be on a PATH, since it has a colon", dir.bin().display())
+    })?;
+    let searched =
+        if program.as_encoded_bytes().contains(&b'/') { &[PathBuf::new()][..] } else { &folders };
+    let is_runnable = |file: PathBuf| file.is_file() && access(&file, AccessFlags::X_OK).is_ok();
+    if !searched.iter().any(|folder| is_runnable(folder.join(program))) {
+        bail!(
+            "cannot run {}: there is no such program, or it is not executable",
+            program.display()
+        );
+    }
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .env(ClusterDir::VARIABLE, dir.path())
+        .env("PATH", path)
+        .kill_on_drop(true);
+    capstan_api::open_files::restore_for(command.as_std_mut());
+    Ok(Some(command))
+}
+
 /// Runs the command, or with none waits to be stopped.
-async fn attend(dir: &ClusterDir, command: &[OsString], stop: &mut Stop) -> Result<u8> {
-    let Some((program, arguments)) = command.split_first() else {
+async fn attend(dir: &ClusterDir, command: Option<Command>, stop: &mut Stop) -> Result<u8> {
+    let Some(mut command) = command else {
         let quoted = shlex::try_quote(&dir.path().to_string_lossy())?.into_owned();
         output::say_all([
             "Capstan is up. In another shell:".into(),
@@ -186,16 +229,9 @@ async fn attend(dir: &ClusterDir, command: &[OsString], stop: &mut Stop) -> Resu
         stop.next().await;
         return Ok(0);
     };
-    let inherited = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
-    let path =
-        std::env::join_paths(std::iter::once(dir.bin()).chain(std::env::split_paths(&inherited)))?;
-    let mut child = tokio::process::Command::new(program);
-    child
-        .args(arguments)
-        .env(ClusterDir::VARIABLE, dir.path())
-        .env("PATH", path)
-        .kill_on_drop(true);
-    let mut child = child.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("cannot run {}", command.as_std().get_program().display()))?;
     loop {
         let signal = tokio::select! {
             status = child.wait() => return Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)?),

@@ -174,8 +174,9 @@ pub(crate) async fn csub(client: Client, Words { words }: Words) -> Result<u8> {
     if let Some(refusal) = &submitted.refusal {
         bail!("{refusal}. Job not submitted.");
     }
-    output::say(draft.announcement(&submitted))?;
     let id = submitted.id;
+    output::say(draft.announcement(&submitted))
+        .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
     if let Some(mode) = draft.interactive {
         output::complain(format!("Job {id} is waiting to be started..."));
         let attach = v1::Attach { job: Some(v1::JobRef { id, index: None }), ..Default::default() };

@@ -85,6 +85,11 @@ impl Engine {
     ) {
         let Some(id) = self.hosts.id(name) else { return };
         samples.retain(|sample| !self.forget_if_stale(id, sample.attempt));
+        for Sample { attempt, setup, .. } in &samples {
+            if self.running(attempt.job).is_some_and(|(_, run)| run.setup < *setup) {
+                self.steer(attempt.job, now, |run| run.setup = *setup);
+            }
+        }
         let is_overloaded = |load: &Load| {
             self.hosts[id].config.thresholds.iter().any(|bound| bound.closes(load).is_some())
         };

@@ -1,12 +1,9 @@
 //! Killing, suspending, resuming, requeueing and moving jobs. Doing any of these twice is harmless.
 
-use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Place, StopCause, Timestamp};
+use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, StopCause, Timestamp};
 
 use super::{Caller, Changes, Refusal};
-use crate::{Engine, Order, state::Live};
-
-/// The room left between two jobs that are placed beside the same one.
-const PLACE_GAP: i64 = 1 << 32;
+use crate::{Engine, Order};
 
 /// Something to do to jobs.
 #[derive(Debug, Clone)]
@@ -172,54 +169,6 @@ impl Engine {
             self.outbox.event(job.reference, now, format!("{what} by {user}"))
         });
         Ok(Some(job))
-    }
-
-    /// `None` if there is no other job to stand beside.
-    fn place_for(
-        &mut self,
-        caller: &Caller,
-        job: &Job,
-        from_top: bool,
-        position: usize,
-        now: Timestamp,
-    ) -> Option<Box<Place>> {
-        self.score_arrivals(now);
-        let moves_past_anyone = caller.is_administrator(&self.config);
-        let is_peer = |Live { job: other, .. }: &&Live| {
-            other.request.queue == job.request.queue
-                && (other.reference != job.reference || other.count() > job.count())
-                && (moves_past_anyone || other.request.owner.uid == job.request.owner.uid)
-        };
-        let ranked =
-            |live: &'_ Live| Some(self.waiting.find(live.demand.class, live.job.reference)?.1);
-        let mut peers: Vec<_> = self
-            .jobs
-            .values()
-            .filter(is_peer)
-            .filter_map(|live| Some((ranked(live)?, &live.job)))
-            .collect();
-        peers.sort_by_key(|(rank, _)| *rank);
-        if !from_top {
-            peers.reverse();
-        }
-        let place_of = |(_, peer): &(_, &Job)| match &peer.place {
-            Some(place) => (**place).clone(),
-            None => {
-                Place { beside: Job { rest: Default::default(), ..(*peer).clone() }, offset: 0 }
-            }
-        };
-        // It goes on the near side of the job now at that position, or else on the far side of the last.
-        let at = position.saturating_sub(1);
-        let towards_start = if from_top { -PLACE_GAP } else { PLACE_GAP };
-        let mut place = place_of(peers.get(at).or(peers.last())?);
-        let before = at.checked_sub(1).and_then(|at| peers.get(at)).map(place_of);
-        place.offset =
-            match before.filter(|before| before.beside.reference == place.beside.reference) {
-                _ if at >= peers.len() => place.offset.saturating_sub(towards_start),
-                Some(before) => before.offset.midpoint(place.offset),
-                None => place.offset.saturating_add(towards_start),
-            };
-        Some(Box::new(place))
     }
 
     /// Puts a job that has ended back in its queue. The caller has it from the store.

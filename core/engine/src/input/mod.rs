@@ -5,6 +5,7 @@ mod agents;
 mod control;
 mod endings;
 mod modify;
+mod places;
 mod submit;
 mod switches;
 

@@ -5,7 +5,7 @@ use std::{borrow::Borrow, collections::BTreeMap};
 use capstan_config::Resource;
 use capstan_model::{
     Gpus, LoadIndex, Name, Seat, Size,
-    requirement::{Attribute, HostValues, Span},
+    requirement::{Attribute, HostValues, Select, Span},
 };
 
 use crate::{
@@ -24,7 +24,8 @@ pub(crate) enum Obstacle {
     Closed,
     /// The index is past this bound.
     Load(LoadIndex, f64),
-    NotSelected,
+    /// It does not meet this one of the `select[]` sections.
+    NotSelected(usize),
 }
 
 /// A host as `select[]` and `order[]` see it.
@@ -59,6 +60,22 @@ impl HostValues for Surveyed<'_> {
         }
     }
 
+    fn at_most(&self, attribute: &Attribute) -> Option<f64> {
+        match attribute {
+            Attribute::Load(LoadIndex::Mem) => Some(self.host.hardware.as_ref()?.memory.as_mb()),
+            Attribute::Load(LoadIndex::Ut) => Some(1.0),
+            Attribute::Load(LoadIndex::Swp) => self.number(&Attribute::MaxSwp),
+            Attribute::Load(LoadIndex::Tmp) => self.number(&Attribute::MaxTmp),
+            Attribute::Slots => self.number(&Attribute::MaxSlots),
+            Attribute::Gpu => self.number(&Attribute::Ngpus),
+            Attribute::Site(name) => Some(
+                (self.host.books.total.resource(name) + self.engine.hosts.pool.total.resource(name))
+                    as f64,
+            ),
+            _ => None,
+        }
+    }
+
     fn name(&self) -> &str {
         self.host.name()
     }
@@ -81,13 +98,9 @@ impl Engine {
         if !host.takes_jobs() {
             return Some(if host.is_up() { Obstacle::Closed } else { Obstacle::Unavailable });
         }
-        if !demand
-            .requirement
-            .select
-            .iter()
-            .all(|select| select.holds(&self.survey(id)) == Some(true))
-        {
-            return Some(Obstacle::NotSelected);
+        let is_unmet = |select: &Select| select.holds(&self.survey(id)) != Some(true);
+        if let Some(nth) = demand.requirement.select.iter().position(is_unmet) {
+            return Some(Obstacle::NotSelected(nth));
         }
         let load = host.link.load.as_ref()?;
         let of_queue = demand.queue.iter().flat_map(|queue| &self.queues[*queue].config.thresholds);
@@ -105,10 +118,7 @@ impl Engine {
             let host = Surveyed { lasting_only: true, ..self.survey(*id) };
             demand.requirement.select.iter().all(|select| select.holds(&host) != Some(false))
         };
-        // A host that is down may come back with other hardware, so only the file speaks for it.
-        let capacity =
-            |host: &Host| if host.is_up() { host.books.total.clone() } else { host.capacity(true) };
-        demand.hosts.ids().filter(could_pass).map(move |id| (id, capacity(&self.hosts[id])))
+        demand.hosts.ids().filter(could_pass).map(|id| (id, self.hosts[id].capacity(true)))
     }
 }
 

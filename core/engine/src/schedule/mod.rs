@@ -15,7 +15,11 @@ mod start;
 mod turns;
 mod vacancies;
 
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use capstan_model::{JobRef, Timestamp};
 
@@ -41,8 +45,8 @@ pub(crate) struct Pass {
     rankings: Rankings,
     /// Queues whose reservation has just run out. Their slots go to others before the next round.
     resting: BTreeSet<QueueId>,
-    /// The hosts of reservations that are being renewed. They are left only for better ones.
-    kept_before: BTreeSet<HostId>,
+    /// The other reservations that stood when the pass began.
+    released: BTreeMap<QueueId, Reservation>,
 }
 
 impl Pass {
@@ -66,22 +70,33 @@ impl Engine {
         let mut pass = Pass { now, ..Pass::default() };
         self.hosts.forget_changes();
         self.hand_over_vacancies(now);
-        self.expire_reservations(&mut pass);
         pass.freed = self.hosts.take_freed().into_iter().collect();
         if !pass.freed.is_empty() {
             self.waiting.retry_far_sighted();
-        } else if !self.waiting.has_news() {
+        } else if !self.waiting.has_news() && !self.has_lapsed_reservation(&pass) {
             return;
         }
+        self.release_reservations(&mut pass);
+        // Within a tier, a queue that has begun to keep slots does not lose them to another's turn.
+        let keeping_until = |id: &QueueId| {
+            let kept = pass
+                .released
+                .get(id)
+                .filter(|kept| kept.held.iter().any(|(_, amounts)| amounts.slots > 0));
+            kept.map_or(Timestamp(u64::MAX), |kept| kept.ends.due())
+        };
         let mut queues: Vec<QueueId> = (0..self.queues.len()).collect();
         queues.sort_by_key(|id| {
-            (Reverse(self.queues[*id].config.priority), self.queues[*id].last_turn)
+            (
+                Reverse(self.queues[*id].config.priority),
+                keeping_until(id),
+                self.queues[*id].last_turn,
+            )
         });
         let tiers: Vec<_> = queues
             .chunk_by(|a, b| self.queues[*a].config.priority == self.queues[*b].config.priority)
             .collect();
         for tier in tiers {
-            tier.iter().for_each(|queue| self.renew_reservation(*queue, &mut pass));
             let mut groups = Turns::of_tier(self, tier, &mut pass);
             while !groups.is_empty() {
                 groups.retain_mut(|group| group.start_one(self, &mut pass));

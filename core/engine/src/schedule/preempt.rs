@@ -176,13 +176,8 @@ impl Engine {
         let running =
             |job: &JobRef| self.jobs.get(job).and_then(|Live { job, .. }| Some((job, job.run()?)));
         let is_owned = |id| own.owned.level(id).is_some();
-        for (job, run) in self.vacancies.draining.iter().filter_map(running) {
-            // One whose host is silent may never leave.
-            if run.seats.iter().all(|seat| {
-                seat.vacated || self.hosts.named(&seat.host).is_some_and(|host| host.is_up())
-            }) {
-                release(self.yields(job, run, false, |_| true));
-            }
+        for (job, run) in self.leaving().filter_map(|job| running(&job)) {
+            release(self.yields(job, run, false, |_| true));
         }
         for queue in self.prey(candidate) {
             let parked = self.vacancies.parked.intersection(&queue.running).filter_map(running);

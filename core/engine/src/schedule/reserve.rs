@@ -1,63 +1,91 @@
 //! `slotreservetime`: keeping freed slots for a wide or exclusive job.
 //!
-//! A queue reserves for one class at a time, the first in its order that does not fit. What is kept
-//! is chosen afresh in every pass, before the rest of the tier has its turn, so it grows as jobs end.
+//! Every pass begins by letting go of what was kept. The first wide or exclusive job of a queue that
+//! then does not fit, when its turn comes, keeps what is free. So a reservation grows as jobs end, and
+//! holds back only the jobs that come after it.
 
 use std::cmp::Reverse;
 
-use capstan_model::{Alarm, requirement::Span};
+use capstan_model::{Alarm, JobRef, Seat, requirement::Span};
 
 use super::{Candidate, Pass, most_slots, place, seat};
 use crate::{
     Engine,
-    state::{Amounts, ClassId, Holding, HostId, QueueId, Status},
+    state::{Amounts, ClassId, Holding, HostId, Status},
 };
 
 pub(crate) struct Reservation {
     pub(crate) class: ClassId,
-    pub(crate) ends: Alarm,
+    job: JobRef,
+    pub(super) ends: Alarm,
     pub(crate) held: Vec<(HostId, Amounts)>,
+}
+
+/// What is free of all that a seat would take, and every slot if the host has to empty.
+fn free_part(seat: &Seat, free: &Amounts, is_exclusive: bool) -> Amounts {
+    let mut devices: Vec<_> = (0..free.gpus.len()).collect();
+    devices.sort_by_key(|device| Reverse(free.gpus[*device]));
+    let mut gpus = vec![0; free.gpus.len()];
+    devices
+        .into_iter()
+        .zip(&seat.gpus)
+        .for_each(|(device, (_, part))| gpus[device] = free.gpus[device].min(part.0));
+    Amounts {
+        memory: seat.memory.0.min(free.memory),
+        gpus,
+        resources: seat
+            .resources
+            .iter()
+            .map(|(name, amount)| (name.clone(), free.resource(name).min(*amount)))
+            .collect(),
+        ..Amounts::slots(
+            if is_exclusive { free.slots } else { free.slots.min(seat.slots.into()) },
+            false,
+        )
+    }
 }
 
 impl Engine {
     /// Keeps room for a class that did not fit, if it is of the kind and its queue has no other.
     pub(super) fn reserve(&mut self, candidate: &Candidate, pass: &Pass) {
-        let (queue, request) = (&self.queues[candidate.queue], &candidate.demand.request);
-        let Some(time) = queue.config.reserve_for else { return };
-        if queue.reservation.is_some() || (request.slots == 1 && !request.exclusive) {
+        let Candidate { job, queue, ref demand, .. } = *candidate;
+        let Some(time) = self.queues[queue].config.reserve_for else { return };
+        if self.queues[queue].reservation.is_some()
+            || (demand.request.slots == 1 && !demand.request.exclusive)
+        {
             return;
         }
+        let earlier = pass.released.get(&queue).filter(|earlier| earlier.job == job);
         let Some(held) =
-            self.room_to_keep(candidate, pass).filter(|_| !pass.resting.contains(&candidate.queue))
+            self.room_to_keep(candidate, earlier).filter(|_| !pass.resting.contains(&queue))
         else {
-            return self.waiting.retry_at_next_tick(candidate.demand.class);
+            return self.waiting.retry_at_next_tick(demand.class);
         };
         held.iter().for_each(|(id, amounts)| self.hosts.book(*id, Holding::Kept, amounts, true));
-        let ends = Alarm::after(pass.now, time);
-        self.queues[candidate.queue].reservation =
-            Some(Reservation { class: candidate.demand.class, ends, held });
+        let ends = earlier.map_or(Alarm::after(pass.now, time), |earlier| earlier.ends);
+        self.queues[queue].reservation = Some(Reservation { class: demand.class, job, ends, held });
     }
 
-    /// `None` if the job would not fit even when the hosts that are up had emptied.
+    /// `None` if emptying the hosts that are up would not let the job start.
     fn room_to_keep(
         &self,
         Candidate { demand, .. }: &Candidate,
-        pass: &Pass,
+        earlier: Option<&Reservation>,
     ) -> Option<Vec<(HostId, Amounts)>> {
-        let (books, exclusive) = (|id: HostId| &self.hosts[id].books, demand.request.exclusive);
+        self.hosts.pool.free().has_resources(&demand.pooled).then_some(())?;
+        let (books, is_exclusive) = (|id: HostId| &self.hosts[id].books, demand.request.exclusive);
         let vetoed = &self.waiting.class(demand.class)?.vetoed;
         let is_usable = |id: &HostId| self.obstacle(demand, *id).is_none() && !vetoed.contains(id);
         let mut hosts: Vec<_> = demand.hosts.ids().filter(is_usable).collect();
+        // The hosts that it had are left only for better ones.
+        let had: std::collections::BTreeSet<_> =
+            earlier.iter().flat_map(|earlier| &earlier.held).map(|(id, _)| *id).collect();
         hosts.sort_by_key(|id| {
             let free = books(*id).free();
-            (
-                if exclusive { free.jobs } else { 0 },
-                Reverse(free.slots),
-                !pass.kept_before.contains(id),
-            )
+            (if is_exclusive { free.jobs } else { 0 }, Reverse(free.slots), !had.contains(id))
         });
         let mut seats = place(demand, hosts.iter().map(|id| (*id, &books(*id).total)))?;
-        if demand.span() == Span::Free && !exclusive {
+        if demand.span() == Span::Free && !is_exclusive {
             // Any free slot is of use to it, wherever that is.
             let mut left = demand.request.slots;
             let free_seat = |id: HostId| {
@@ -71,51 +99,36 @@ impl Engine {
             };
             seats = hosts.into_iter().filter_map(free_seat).collect();
         }
-        let kept = |(id, seat): (HostId, capstan_model::Seat)| {
-            let free = books(id).free();
-            let slots = if exclusive { free.slots } else { free.slots.min(seat.slots.into()) };
-            (id, Amounts { memory: seat.memory.0.min(free.memory), ..Amounts::slots(slots, false) })
+        Some(
+            seats
+                .into_iter()
+                .map(|(id, seat)| (id, free_part(&seat, books(id).free(), is_exclusive)))
+                .collect(),
+        )
+    }
+
+    /// Whether a reservation's time is up, or its job has gone.
+    pub(super) fn has_lapsed_reservation(&self, pass: &Pass) -> bool {
+        let has_lapsed = |kept: &Reservation| {
+            kept.ends.has_rung(pass.now) || self.candidate(kept.class).is_none()
         };
-        Some(seats.into_iter().map(kept).collect())
+        self.queues.iter().flat_map(|queue| &queue.reservation).any(has_lapsed)
     }
 
-    fn release_reservation(&mut self, queue: QueueId) -> Option<Reservation> {
-        let reservation = self.queues[queue].reservation.take()?;
-        reservation
-            .held
-            .iter()
-            .for_each(|(id, amounts)| self.hosts.book(*id, Holding::Kept, amounts, false));
-        Some(reservation)
-    }
-
-    /// Ends the reservations whose time is up, or whose jobs have gone.
-    pub(super) fn expire_reservations(&mut self, pass: &mut Pass) {
+    /// Gives the pass all that was kept, and has the jobs that kept it tried again in their turn.
+    pub(super) fn release_reservations(&mut self, pass: &mut Pass) {
         for queue in 0..self.queues.len() {
-            let Some(Reservation { class, ends, .. }) = self.queues[queue].reservation else {
-                continue;
-            };
-            let has_run_out = ends.has_rung(pass.now);
-            if has_run_out || self.candidate(class).is_none() {
-                let held = self.release_reservation(queue).into_iter().flat_map(|ended| ended.held);
-                held.for_each(|(id, _)| self.hosts.mark_freed(id));
-                self.waiting.retry_at_next_tick(class);
-                pass.resting.extend(has_run_out.then_some(queue));
+            let Some(kept) = self.queues[queue].reservation.take() else { continue };
+            for (id, amounts) in &kept.held {
+                self.hosts.book(*id, Holding::Kept, amounts, false);
+                pass.freed.push(*id);
+            }
+            self.waiting.set_status(kept.class, Status::Untried);
+            if kept.ends.has_rung(pass.now) {
+                pass.resting.insert(queue);
+            } else {
+                pass.released.insert(queue, kept);
             }
         }
-    }
-
-    /// Tries the class that a queue has reserved for, and reserves again if it still does not fit.
-    pub(super) fn renew_reservation(&mut self, queue: QueueId, pass: &mut Pass) {
-        let Some(old) = self.release_reservation(queue) else { return };
-        pass.kept_before.extend(old.held.iter().map(|(id, _)| *id));
-        self.waiting.set_status(old.class, Status::Untried);
-        self.try_class(old.class, pass);
-        let renewed = self.queues[queue].reservation.as_mut();
-        let held = renewed.map_or(&[][..], |renewed| {
-            renewed.ends = old.ends;
-            &renewed.held
-        });
-        let let_go = old.held.iter().filter(|kept| !held.contains(kept));
-        pass.freed.extend(let_go.map(|(id, _)| *id));
     }
 }

@@ -185,6 +185,22 @@ impl Engine {
         }
     }
 
+    /// Jobs of a queue in the order that they would have if all were free to start.
+    pub(crate) fn in_order(
+        &mut self,
+        queue: QueueId,
+        jobs: Vec<JobRef>,
+        now: Timestamp,
+    ) -> Vec<JobRef> {
+        let mut entries: Vec<_> = jobs.into_iter().filter_map(|job| self.entry(job)).collect();
+        let queue = &mut self.queues[queue];
+        let keys =
+            queue.generation.keys(&mut queue.priority, entries.iter().map(|entry| &entry.row), now);
+        entries.iter_mut().zip(keys).for_each(|(entry, key)| entry.key = key);
+        entries.sort_by_key(Entry::rank);
+        entries.into_iter().map(|entry| entry.job).collect()
+    }
+
     /// The work of the next generation, if one is due and could differ. The caller does it where it
     /// likes, and gives the result to [`Self::install`]; no other is begun until then.
     pub fn begin_refresh(&mut self, now: Timestamp) -> Option<Refresh> {

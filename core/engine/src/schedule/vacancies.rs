@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capstan_model::{JobRef, Run, Timestamp};
+use capstan_model::{Job, JobRef, Run, Seat, Timestamp};
 
 use super::Placement;
 use crate::{
@@ -18,7 +18,7 @@ pub(crate) struct Vacancies {
     /// The seats promised to each preemptor.
     claims: BTreeMap<JobRef, Placement>,
     /// Running jobs that are on their way out.
-    pub(crate) draining: BTreeSet<JobRef>,
+    draining: BTreeSet<JobRef>,
     /// Victims that were suspended, and have given up their slots.
     pub(super) parked: BTreeSet<JobRef>,
 }
@@ -103,6 +103,17 @@ impl Engine {
         }
     }
 
+    /// The draining jobs, less those that wait on a host that is down and so may never leave.
+    pub(super) fn leaving(&self) -> impl Iterator<Item = JobRef> {
+        let is_heard = |seat: &Seat| {
+            seat.vacated || self.hosts.named(&seat.host).is_some_and(|host| host.is_up())
+        };
+        let can_leave = move |job: &JobRef| {
+            self.job(*job).and_then(Job::run).is_some_and(|run| run.seats.iter().all(is_heard))
+        };
+        self.vacancies.draining.iter().copied().filter(can_leave)
+    }
+
     /// The jobs on their way out that hold something that was promised to `job`.
     pub(crate) fn leavers(&self, job: JobRef) -> impl Iterator<Item = JobRef> {
         let seats = self.vacancies.claim(job).into_iter().flatten();
@@ -113,7 +124,7 @@ impl Engine {
             seats.clone().any(|(id, _)| self.hosts[*id].jobs.contains(leaver))
                 || pooled(&job).any(|wanted| pooled(leaver).any(|held| held == wanted))
         };
-        self.vacancies.draining.iter().copied().filter(is_in_the_way)
+        self.leaving().filter(is_in_the_way)
     }
 
     /// Gives freed room to those it is owed to, before any new work can have it.

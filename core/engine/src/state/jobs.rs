@@ -136,18 +136,23 @@ impl Engine {
             && self.gates.shut(job, now).is_none()
     }
 
-    pub(crate) fn enqueue(&mut self, job: JobRef) {
-        let Some(live) = self.jobs.get_mut(&job).filter(|live| !live.is_queued) else { return };
-        let Some(queue) = live.demand.queue else { return };
-        live.is_queued = true;
-        let class = live.demand.class;
+    /// A job that has not started, ready to be scored.
+    pub(crate) fn entry(&mut self, job: JobRef) -> Option<Entry> {
+        let live = self.jobs.get(&job)?;
         let (row, offset) = match live.job.place.clone() {
             Some(place) => {
                 (JobRow::new(&place.beside, self.demand(&place.beside.request)), place.offset)
             }
             None => (JobRow::new(&live.job, live.demand.clone()), 0),
         };
-        self.waiting.arrive(queue, class, Entry { job, row, offset, key: Entry::UNSCORED });
+        Some(Entry { job, row, offset, key: Entry::UNSCORED })
+    }
+
+    pub(crate) fn enqueue(&mut self, job: JobRef) {
+        let Some(live) = self.jobs.get_mut(&job).filter(|live| !live.is_queued) else { return };
+        let (Some(queue), class) = (live.demand.queue, live.demand.class) else { return };
+        live.is_queued = true;
+        self.entry(job).into_iter().for_each(|entry| self.waiting.arrive(queue, class, entry));
     }
 
     pub(crate) fn dequeue(&mut self, job: JobRef) {

@@ -30,7 +30,7 @@ impl Entry {
     /// The key of a job that has no score. It follows all that have one.
     pub(crate) const UNSCORED: u64 = u64::MAX;
 
-    pub(super) fn rank(&self) -> Rank {
+    pub(crate) fn rank(&self) -> Rank {
         Rank { key: self.key, scored_as: self.row.job, offset: self.offset, job: self.job }
     }
 }

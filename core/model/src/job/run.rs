@@ -24,6 +24,8 @@ pub struct Run {
     pub paused_since: Option<Timestamp>,
     /// The length of its earlier suspensions.
     pub paused_for: Duration,
+    /// How long its pre-execution command took.
+    pub setup: Duration,
     /// Why the controller is ending it, if it is.
     pub stopping: Option<StopCause>,
     /// Whether it is to be killed at once, with no INT or TERM first.
@@ -37,9 +39,12 @@ pub struct Run {
 }
 
 impl Run {
-    /// How long it has run, suspensions left out.
+    /// How long it has run, its set-up and suspensions left out.
     pub fn run_time(&self, now: Timestamp) -> Duration {
-        self.paused_since.unwrap_or(now).since(self.started).saturating_sub(self.paused_for)
+        self.paused_since
+            .unwrap_or(now)
+            .since(self.started)
+            .saturating_sub(self.paused_for + self.setup)
     }
 
     /// Its line in the job's history.
@@ -72,6 +77,8 @@ impl Run {
             paused: self.suspension.is_any(),
             stop: self.is_draining(),
             hurried: self.hurried,
+            has_finished: self.cause == Some(EndCause::Finished),
+            setup: self.setup,
             limits: self.limits,
         }
     }
@@ -86,6 +93,10 @@ pub struct Steering {
     pub stop: bool,
     /// Whether that is by KILL alone.
     pub hurried: bool,
+    /// Whether its command has come to its own end, so that all that is left is left over.
+    pub has_finished: bool,
+    /// The time at its start that does not count towards its run limit.
+    pub setup: Duration,
     /// Its limits.
     pub limits: Limits,
 }
@@ -137,6 +148,8 @@ pub struct Sample {
     pub memory: Size,
     /// Its processor time so far.
     pub cpu: Duration,
+    /// How long its pre-execution command took, if that ran here and has ended.
+    pub setup: Duration,
 }
 
 /// What a run may not exceed.

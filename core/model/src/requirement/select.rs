@@ -11,6 +11,10 @@ const MAX_DEPTH: usize = 32;
 pub trait HostValues {
     /// The value of an attribute.
     fn number(&self, attribute: &Attribute) -> Option<f64>;
+    /// The most that an attribute can be, if its value is not known. None is ever below 0.
+    fn at_most(&self, _attribute: &Attribute) -> Option<f64> {
+        None
+    }
     /// The host's name.
     fn name(&self) -> &str;
     /// Its processor and system.
@@ -89,7 +93,13 @@ impl Node {
             Self::All(parts) => decided_by(parts, false),
             Self::Not(inner) => inner.holds(host).map(|holds| !holds),
             Self::Compare(attribute, test, bound) => {
-                Some(test.contains(&host.number(attribute)?.partial_cmp(bound)?))
+                let value = host.number(attribute);
+                let (least, most) =
+                    (value.unwrap_or(0.0), value.or_else(|| host.at_most(attribute))?);
+                let possible = [least, bound.max(least).min(most), most].map(|value| {
+                    test.contains(&value.partial_cmp(bound).unwrap_or(Ordering::Less))
+                });
+                possible.iter().all(|holds| *holds == possible[0]).then_some(possible[0])
             }
             Self::NameIs(name) => Some(host.name() == name),
             Self::TypeIs(name) if name == "any" => Some(true),

@@ -62,8 +62,9 @@ fn public_info(
         end_time: end.map(|end| end.at.as_secs_f64()),
         begin_time: spec.begin.map(Timestamp::as_secs_f64),
         run_time_s: run.map(|run| seconds(run.run_time(until))),
-        suspended_time_s: run
-            .map(|run| seconds(until.since(run.started).saturating_sub(run.run_time(until)))),
+        suspended_time_s: run.map(|run| {
+            seconds(until.since(run.started).saturating_sub(run.run_time(until) + run.setup))
+        }),
         cpu_time_s: used.map(|used| used.cpu).or(sampled.map(|(_, cpu)| cpu)).map(seconds),
         memory_bytes: sampled.map(|(memory, _)| memory.0),
         peak_memory_bytes: used.map(|used| used.peak_memory.0),

@@ -19,6 +19,8 @@ use crate::{Mode, controller::Controller};
 pub(crate) struct Client {
     pub(crate) caller: Caller,
     host: Name,
+    /// Whether the kernel of this machine named them, rather than another host.
+    pub(crate) is_local: bool,
 }
 
 /// Whether this is root or the controller's own account, either of which could change its store.
@@ -64,6 +66,7 @@ impl Controller {
         Ok(Client {
             caller: Caller { is_operator: is_operator(user.uid), started_cluster, user },
             host,
+            is_local,
         })
     }
 

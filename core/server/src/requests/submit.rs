@@ -54,7 +54,7 @@ impl Controller {
 
     fn submit_one(
         &mut self,
-        Client { caller, host }: &Client,
+        Client { caller, host, .. }: &Client,
         job: v1::NewJob,
     ) -> Result<v1::Submitted, Status> {
         let payload = Payload::try_from(job.payload.unwrap_or_default()).map_err(invalid)?;
@@ -184,16 +184,16 @@ impl Controller {
         let unknown = |what: String| Status::not_found(format!("it depends on {what}"));
         match target {
             Target::Job(job) => {
-                let is_live = self.engine.live_jobs(Some(job.id)).any(|live| live.covers(*job));
-                let exists = is_live
-                    || self
-                        .store(|store| store.ended_of(job.id))?
-                        .iter()
-                        .any(|ended| ended.covers(*job));
+                let config = self.engine.config().clone();
+                let is_it = |other: &Job| {
+                    other.covers(*job) && caller.may_see(&config, &other.request.owner)
+                };
+                let exists = self.engine.live_jobs(Some(job.id)).any(is_it)
+                    || self.store(|store| store.ended_of(job.id))?.iter().any(is_it);
                 if exists {
                     Ok(vec![*job])
                 } else {
-                    Err(unknown(format!("job {job}, which does not exist")))
+                    Err(unknown(format!("job {job}, which is not found")))
                 }
             }
             Target::Named(pattern) => {
