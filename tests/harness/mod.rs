@@ -63,7 +63,7 @@ pub(crate) fn is_root() -> bool {
 pub(crate) fn has_namespaces() -> bool {
     can(
         "root, and mount and network namespaces",
-        "test $(id -u) = 0 && unshare -mn ip link add a type veth peer name b",
+        "test $(id -u) = 0 && unshare -mn ip link add name one type veth peer name two",
     )
 }
 
