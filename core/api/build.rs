@@ -1,7 +1,8 @@
 //! Generates the gRPC code, with no need for `protoc`.
 
 /// Listings are printed as JSON under the names of their fields.
-const LISTED: [&str; 11] = [
+const LISTED: [&str; 12] = [
+    "AccountShare",
     "JobInfo",
     "JobEvent",
     "Term",

@@ -44,8 +44,7 @@ fn crowded(sandbox: &Sandbox, policy: &str) -> Result<Engine> {
             slots: 1,
             requirement: Default::default(),
             run_limit: Some(Duration::from_secs(60 + u64::from(n / USERS % 10))),
-            hosts: Vec::new(),
-            exclusive: false,
+            ..Request::default()
         };
         let submission = Submission {
             queues: Vec::new(),

@@ -37,23 +37,25 @@ pub(crate) fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// Whether a test can run here: a shell line says so by succeeding. If not, the test says that it
-/// is skipped, or fails where CAPSTAN_TEST_NO_SKIP is set.
+/// Whether a test can run here: a shell line says so by succeeding. If not, it is skipped.
 pub(crate) fn can(what: &str, probe: &str) -> bool {
     let is_there = std::process::Command::new("sh")
         .args(["-c", probe])
         .output()
         .is_ok_and(|output| output.status.success());
     if !is_there {
-        assert!(std::env::var_os("CAPSTAN_TEST_NO_SKIP").is_none(), "this test needs {what}");
-        // The test runner would hide what `eprintln!` prints.
-        let line = format!(
-            "skipped {}: it needs {what}\n",
-            std::thread::current().name().unwrap_or_default()
-        );
-        std::io::stderr().write_all(line.as_bytes()).unwrap();
+        skip(what);
     }
     is_there
+}
+
+/// Says that a test is skipped for want of something, or fails it where CAPSTAN_TEST_NO_SKIP is set.
+pub(crate) fn skip(what: &str) {
+    assert!(std::env::var_os("CAPSTAN_TEST_NO_SKIP").is_none(), "this test needs {what}");
+    // The test runner would hide what `eprintln!` prints.
+    let line =
+        format!("skipped {}: it needs {what}\n", std::thread::current().name().unwrap_or_default());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub(crate) fn is_root() -> bool {

@@ -6,6 +6,7 @@ mod hosts;
 mod interactive;
 mod policies;
 mod restarts;
+mod slurm;
 mod submission;
 mod up;
 mod users;

@@ -23,7 +23,7 @@ fn no_host_is_overcommitted(world: &World) {
         });
         let here: Vec<_> = here.collect();
         let active: Vec<_> =
-            here.iter().filter(|(_, run, _)| run.suspension.by_job.is_none()).collect();
+            here.iter().filter(|(_, run, _)| !run.suspension.gives_up_slots()).collect();
         assert!(
             active.iter().map(|(.., seat)| seat.slots).sum::<u32>() <= host.max_slots.unwrap_or(0),
             "slots of {}",

@@ -16,16 +16,21 @@ macro_rules! scenarios {
 
 scenarios!(
     arrays,
+    backfill,
     control,
     fair_share,
     host_failure,
+    limits,
+    multifactor,
     placement,
     preemption,
     priority,
+    qos_preemption,
     queues,
     reservation,
     resources,
-    thresholds
+    thresholds,
+    time_slices
 );
 
 /// The files in `docs/examples`, each doing what it was written for.

@@ -8,6 +8,8 @@
 //! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array. `admin` is an administrator |
 //! | `USER kill\|stop\|resume\|requeue\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
 //! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | switches |
+//! | `USER sacctmgr COMMAND [; COMMAND...]` | accounts and QOS |
+//! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | how far off its booked start is; an account's usage |
 //! | `... => TEXT` | it is refused, with this text |
 //! | `A & B` | both happen before the next pass |
 //! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs end by themselves; those told to stop do |
@@ -54,7 +56,7 @@ pub(super) fn run(text: &str) {
     }
 }
 
-pub(super) fn step(world: &mut World, line: &str) {
+pub(crate) fn step(world: &mut World, line: &str) {
     let (line, refusal) =
         line.split_once(" => ").map_or((line, None), |(line, text)| (line, Some(text)));
     match (try_step(world, line), refusal) {
@@ -65,7 +67,7 @@ pub(super) fn step(world: &mut World, line: &str) {
     }
 }
 
-pub(super) fn try_step(world: &mut World, line: &str) -> Result<(), Refusal> {
+pub(crate) fn try_step(world: &mut World, line: &str) -> Result<(), Refusal> {
     let result = line.split(" & ").try_for_each(|part| {
         let words = shlex::split(part).unwrap();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
@@ -104,7 +106,7 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
         ["fail", job, code] => {
             world.finish(&jobs(&[job]).into_iter().collect(), code.parse().unwrap())
         }
-        ["drain"] => world.drain(),
+        ["drain"] => world.drain(|_| true),
         ["break", name] => assert!(
             world.end(
                 |host, _, _| host == name,
@@ -203,6 +205,26 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
         ["attempts", job, count] => assert_eq!(find(job).0.attempts.to_string(), count),
         ["ran", job, span] => assert_eq!(run(job).run_time(world.now), time(span)),
         ["limit", job, span] => assert_eq!(run(job).limits.run, Some(time(span))),
+        ["booked", job, span] => {
+            let view = world
+                .live()
+                .into_iter()
+                .find(|view| view.job.reference == jobs(&[job])[0])
+                .unwrap();
+            assert_eq!(
+                view.expected_start.map(|start| start.since(world.now)),
+                (span != "never").then(|| time(span))
+            );
+        }
+        ["charged", account, seconds] => {
+            let share = world
+                .engine
+                .account_shares(|_| false, world.now)
+                .into_iter()
+                .find(|share| *share.name == *account)
+                .unwrap();
+            assert_eq!(share.slot_seconds.to_string(), seconds);
+        }
         ["slots", name, count] => {
             let host =
                 world.engine.hosts().into_iter().find(|host| *host.config.name == *name).unwrap();
@@ -251,6 +273,11 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
         match *option {
             "-q" => asked.queue = Some(value().into()),
             "-P" => asked.project = Some(value().into()),
+            "--account" => asked.account = Some(value().into()),
+            "--qos" => asked.qos = Some(value().into()),
+            "--nice" => asked.nice = Some(value().parse().unwrap()),
+            "--site-factor" => asked.site_factor = Some(value().parse().unwrap()),
+            "--requeue" | "--no-requeue" => asked.requeue = Some(*option == "--requeue"),
             "-n" => asked.slots = Some(value().parse().unwrap()),
             "-R" => asked.requirement = Some(value().parse().unwrap()),
             "-W" => asked.run_limit = Some(Some(time(value()))),
@@ -289,6 +316,8 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Refu
         queue: Name::default(),
         owner: caller.user.clone(),
         project: asked.project.unwrap_or_default(),
+        account: asked.account.unwrap_or_default(),
+        qos: asked.qos.unwrap_or_default(),
         slots: asked.slots.unwrap_or(1),
         requirement: asked.requirement.unwrap_or_default(),
         run_limit: asked.run_limit.flatten(),
@@ -303,6 +332,9 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Refu
         array_limit,
         rerunnable: asked.rerunnable,
         labels: asked.labels,
+        requeue: asked.requeue,
+        nice: asked.nice.unwrap_or(0),
+        site_factor: asked.site_factor.unwrap_or(0),
         ..JobSpec::default()
     };
     let submission = Submission {
@@ -325,6 +357,20 @@ fn ask(world: &mut World, words: &[&str]) -> Result<(), Refusal> {
         "hclose" | "hopen" => return turn(Switch::HostClosed, verb == "hclose"),
         "qclose" | "qopen" => return turn(Switch::QueueClosed, verb == "qclose"),
         "qinact" | "qact" => return turn(Switch::QueueInactive, verb == "qinact"),
+        "sacctmgr" => {
+            let words: Vec<_> = rest.iter().map(ToString::to_string).collect();
+            let commands = words
+                .split(|word| word == ";")
+                .map(accounting::Command::parse)
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(Refusal::Invalid)?;
+            world.settle();
+            return world
+                .engine
+                .edit_accounting(&caller, &commands, world.now)
+                .map(drop)
+                .map_err(|(_, refusal)| refusal);
+        }
         "submit" => {
             let count = times(rest.first());
             return (0..count.unwrap_or(1))

@@ -35,7 +35,7 @@ pub(crate) struct World {
     _dir: tempfile::TempDir,
 }
 
-fn load(
+pub(crate) fn load(
     yaml: &str,
     earlier: &[Arc<Monitor>],
 ) -> (Arc<capstan_config::Config>, capstan_sandbox::Loaded) {
@@ -206,11 +206,11 @@ impl World {
         self.settle();
     }
 
-    /// Whatever was told to stop does so.
-    pub(crate) fn drain(&mut self) {
+    /// Those of the `chosen` jobs that were told to stop do so.
+    pub(crate) fn drain(&mut self, chosen: impl Fn(JobRef) -> bool) {
         let outcome =
             Outcome { exit: Some(Exit::Signal(2)), cause: None, ..Outcome::of(EndCause::Finished) };
-        self.end(|_, _, steering| steering.stop, &outcome);
+        self.end(|_, attempt, steering| steering.stop && chosen(attempt.job), &outcome);
         self.settle();
     }
 

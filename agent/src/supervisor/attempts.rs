@@ -27,11 +27,15 @@ pub(super) struct Terms {
     pub(super) is_first_host: bool,
     pub(super) terminate_interval: Duration,
     pub(super) run_limit_grace: Duration,
+    /// Whether it gets TERM where others get INT, and no warning at its run limit.
+    pub(super) signals_as_slurm: bool,
 }
 
 /// The next signal of an ending.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rung {
+    /// The start of a victim's grace time.
+    Warn,
     Int,
     Term,
     Kill,
@@ -94,15 +98,21 @@ impl Running {
         if let Some(limit) =
             self.steering.limits.run.filter(|_| self.run_limit_due().is_some_and(|due| due <= now))
         {
-            effect(Effect::Signal(SIGUSR2));
-            self.ladder =
-                Some((Rung::Int, now + self.terms.run_limit_grace, self.terms.terminate_interval));
+            let warns = !self.terms.signals_as_slurm;
+            warns.then(|| effect(Effect::Signal(SIGUSR2)));
+            self.ladder = Some((
+                Rung::Int,
+                now + self.terms.run_limit_grace * u32::from(warns),
+                self.terms.terminate_interval,
+            ));
             if self.terms.is_first_host {
                 self.blame(EndCause::RunLimit(limit));
             }
         }
         if let Some((rung, _, gap)) = self.ladder.filter(|(_, due, _)| *due <= now) {
             let (signal, next, wait) = match rung {
+                Rung::Warn => (SIGTERM, Rung::Int, self.steering.grace),
+                Rung::Int if self.terms.signals_as_slurm => (SIGTERM, Rung::Kill, gap),
                 Rung::Int => (SIGINT, Rung::Term, gap),
                 Rung::Term => (SIGTERM, Rung::Kill, gap),
                 Rung::Kill | Rung::KillAgain => (SIGKILL, Rung::KillAgain, KILL_INTERVAL),
@@ -113,7 +123,7 @@ impl Running {
         // A suspended job is thawed to take its signals. One whose lease has run out may be running
         // elsewhere, so it is thawed only to die.
         let next = self.ladder.map(|(rung, ..)| rung);
-        let is_frozen = (self.steering.paused && next <= Some(Rung::Int))
+        let is_frozen = (self.steering.paused && !self.steering.stop && next <= Some(Rung::Int))
             || (self.lease_due(renewed).is_some_and(|due| due <= now)
                 && next != Some(Rung::KillAgain));
         if is_frozen != self.clock.1.is_none() {
@@ -177,11 +187,12 @@ impl Attempts {
             running.ladder.get_or_insert((Rung::Term, now, LEFTOVER_GRACE));
         } else if steering.stop {
             running.is_closing = true;
-            running.climb_from(
-                if steering.hurried { Rung::Kill } else { Rung::Int },
-                now,
-                running.terms.terminate_interval,
-            );
+            let rung = match () {
+                () if steering.hurried => Rung::Kill,
+                () if steering.grace.is_zero() => Rung::Int,
+                () => Rung::Warn,
+            };
+            running.climb_from(rung, now, running.terms.terminate_interval);
         }
     }
 
@@ -300,8 +311,12 @@ mod tests {
 
     fn launched(limits: Limits) -> Attempts {
         let mut attempts = Attempts::default();
-        let terms =
-            Terms { is_first_host: true, terminate_interval: s(10), run_limit_grace: s(300) };
+        let terms = Terms {
+            is_first_host: true,
+            terminate_interval: s(10),
+            run_limit_grace: s(300),
+            signals_as_slurm: false,
+        };
         assert!(attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
         assert!(!attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
         attempts
@@ -370,6 +385,17 @@ mod tests {
             s(5),
         );
         assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGTERM)), (6, Signal(SIGKILL))]);
+    }
+
+    #[test]
+    fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
+        let mut attempts = launched(Limits::default());
+        attempts.running.values_mut().for_each(|running| running.terms.signals_as_slurm = true);
+        let stop = Steering { stop: true, grace: s(60), ..Steering::default() };
+        attempts.steer(JOB, stop, s(5));
+        assert_eq!(effects(&mut attempts, 5, 20), [(5, Signal(SIGTERM))]);
+        attempts.steer(JOB, stop, s(20));
+        assert_eq!(effects(&mut attempts, 20, 75), [(65, Signal(SIGTERM)), (75, Signal(SIGKILL))]);
     }
 
     #[test]

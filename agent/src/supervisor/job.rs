@@ -198,6 +198,11 @@ impl Job {
         Ok(pid)
     }
 
+    /// Whether it has a command of its own that has not been started, and waits for no terminal.
+    pub(super) fn has_command_to_start(&self) -> bool {
+        self.launch.payload.is_some() && !self.launch.interactive
+    }
+
     fn write_script(&self, path: &Path, text: &[u8]) -> io::Result<()> {
         let mut file = File::options().write(true).create_new(true).mode(0o700).open(path)?;
         file.write_all(text)?;

@@ -214,17 +214,25 @@ impl Supervisor {
             is_first_host: launch.payload.is_some(),
             terminate_interval: ms(launch.terminate_interval_ms),
             run_limit_grace: ms(launch.run_limit_grace_ms),
+            signals_as_slurm: launch.signals_as_slurm,
         };
         if !self.attempts.launch(attempt, terms, launch.steering.unwrap_or_default().into(), now) {
             return;
         }
-        let starts_now = terms.is_first_host && !launch.interactive;
+        // A job that begins by waiting for its turn starts when it is first thawed.
+        let is_paused = launch.steering.is_some_and(|steering| steering.paused);
         let mut job = Job::new(attempt, launch);
         let prepared = job.prepare(&mut self.host);
+        let starts_now = job.has_command_to_start() && !is_paused;
         self.jobs.insert(attempt, job);
         match prepared {
             Ok(()) if starts_now => self.start(attempt, 0, None, now),
-            Ok(()) => {}
+            // It is frozen before any later order is read, so that there is a thaw to start it.
+            Ok(()) => self
+                .attempts
+                .advance(now)
+                .into_iter()
+                .for_each(|(attempt, effect)| self.apply(attempt, effect)),
             Err(cause) => self.attempts.failed(attempt, cause, now),
         }
     }
@@ -273,6 +281,9 @@ impl Supervisor {
         match effect {
             Effect::Signal(signal) => job.signal(signal),
             Effect::Freeze(is_frozen) => job.freeze(is_frozen, &mut self.host),
+        }
+        if effect == Effect::Freeze(false) && job.has_command_to_start() {
+            self.start(attempt, 0, None, clock());
         }
     }
 

@@ -151,13 +151,16 @@ impl TryFrom<v1::Payload> for Payload {
 }
 
 impl From<Steering> for v1::Steering {
-    fn from(Steering { paused, stop, hurried, has_finished, setup, limits }: Steering) -> Self {
+    fn from(
+        Steering { paused, stop, hurried, has_finished, setup, grace, limits }: Steering,
+    ) -> Self {
         Self {
             paused,
             stop,
             hurried,
             has_finished,
             setup_ms: millis(setup),
+            grace_ms: millis(grace),
             run_limit_ms: limits.run.map(millis),
             memory_limit_bytes: limits.memory.map(|size| size.0),
             total_memory_limit_bytes: limits.total_memory.map(|size| size.0),
@@ -174,8 +177,16 @@ impl From<v1::Steering> for Steering {
             total_memory: steering.total_memory_limit_bytes.map(Size),
             lease: steering.lease_ms.map(Duration::from_millis),
         };
-        let v1::Steering { paused, stop, hurried, has_finished, setup_ms, .. } = steering;
-        Self { paused, stop, hurried, has_finished, setup: Duration::from_millis(setup_ms), limits }
+        let v1::Steering { paused, stop, hurried, has_finished, setup_ms, grace_ms, .. } = steering;
+        Self {
+            paused,
+            stop,
+            hurried,
+            has_finished,
+            setup: Duration::from_millis(setup_ms),
+            grace: Duration::from_millis(grace_ms),
+            limits,
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod control;
 mod daemon;
 mod listing;
 mod output;
+mod slurm;
 mod submit;
 mod task;
 mod terminal;
@@ -35,6 +36,7 @@ enum Capstan {
     Up(daemon::Up),
     Server(daemon::Server),
     Agent(daemon::Agent),
+    Import(slurm::Import),
     #[command(name = capstan_agent::supervisor::COMMAND, hide = true)]
     Supervisor {
         dir: PathBuf,
@@ -70,6 +72,9 @@ enum Tool {
     Cinfo(listing::Cinfo),
     #[command(subcommand)]
     Csadmin(admin::Csadmin),
+    Sacctmgr(slurm::Sacctmgr),
+    Sprio(slurm::Sprio),
+    Sshare(slurm::Sshare),
 }
 
 impl Tool {
@@ -118,6 +123,9 @@ impl Tool {
             Self::Chosts(command) => command.run(client).await,
             Self::Cinfo(command) => command.run(client).await,
             Self::Csadmin(command) => command.run(client).await,
+            Self::Sacctmgr(command) => command.run(client).await,
+            Self::Sprio(command) => command.run(client).await,
+            Self::Sshare(command) => command.run(client).await,
         }
     }
 }
@@ -149,6 +157,7 @@ impl Capstan {
         let threads = tokio::runtime::Builder::new_multi_thread;
         match self {
             Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
+            Self::Import(command) => command.run(),
             Self::Up(command) => block_on(threads(), command.run()),
             Self::Server(command) => block_on(threads(), command.run()),
             Self::Agent(command) => block_on(threads(), command.run()),

@@ -5,9 +5,17 @@ use std::time::Duration;
 use capstan_model::{
     Name, Size,
     TimeUnit::{Minutes, Seconds},
+    accounting::PreemptMode,
 };
 
 use crate::{policies::Choices, queues, reader::Field};
+
+const PREEMPT_TYPES: [(&str, PreemptType); 4] = [
+    ("none", PreemptType::None),
+    ("listed", PreemptType::Listed),
+    ("tier", PreemptType::Tier),
+    ("qos", PreemptType::Qos),
+];
 
 /// Settings for the whole cluster.
 #[derive(Debug, Clone, PartialEq)]
@@ -30,8 +38,20 @@ pub struct General {
     pub load_interval: Duration,
     /// Whether a bare `rusage[mem]` is for each slot, rather than for the job.
     pub memory_per_slot: bool,
-    /// Whether victims of preemption are suspended, rather than requeued.
-    pub preempt_by_suspending: bool,
+    /// What decides who may displace whom.
+    pub preempt_type: PreemptType,
+    /// What a victim suffers, unless its queue or QOS says otherwise.
+    pub preempt_mode: PreemptMode,
+    /// Whether a job that does not say may be requeued when it is preempted.
+    pub job_requeue: bool,
+    /// How long a job runs before another that shares its slots has a turn.
+    pub time_slice: Duration,
+    /// What accounts and QOS are held to.
+    pub enforces: Enforcement,
+    /// Whether a job over its queue's run limit or size is refused, rather than left waiting.
+    pub refuses_over_queue_limits: bool,
+    /// Whether jobs are ended with TERM and KILL alone, as Slurm ends them.
+    pub signals_as_slurm: bool,
     /// The shell line that takes a mail for a job's owner on its standard input.
     pub mail_program: Option<String>,
     /// The lease of a rerunnable job: how long its host may be silent before it runs elsewhere.
@@ -40,12 +60,52 @@ pub struct General {
     pub system_group_interval: Duration,
     /// How often scores that change with time are renewed.
     pub priority_interval: Duration,
-    /// The time in which past usage loses half its weight.
+    /// The time in which past usage loses half its weight; 0 if it never does.
     pub usage_half_life: Duration,
     /// The processor time that one call to a policy may take.
     pub policy_deadline: Duration,
     /// The memory that one instance of a policy may have.
     pub policy_memory: Size,
+}
+
+/// What decides who may displace whom.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PreemptType {
+    /// Nobody may.
+    None,
+    /// Each queue's `preemption` list.
+    Listed,
+    /// A queue displaces every queue of lower priority.
+    Tier,
+    /// Each QOS's `Preempt` list.
+    Qos,
+}
+
+/// `accounting_enforce`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Enforcement {
+    /// A user must be in an account.
+    pub associations: bool,
+    /// Limits hold.
+    pub limits: bool,
+    /// A job's QOS must be one that its association lists.
+    pub qos: bool,
+}
+
+fn enforcement(field: &Field<'_>) -> Enforcement {
+    let words: Vec<_> = field.words().into_iter().map(str::to_ascii_lowercase).collect();
+    if let Some(odd) = words
+        .iter()
+        .find(|word| !["none", "associations", "limits", "qos"].contains(&word.as_str()))
+    {
+        field.error(format!("`{odd}` is not one of none, associations, limits, qos"));
+    }
+    let has = |word: &str| words.iter().any(|given| given == word);
+    Enforcement {
+        associations: has("associations"),
+        limits: has("limits") || words.is_empty(),
+        qos: has("qos") || words.is_empty(),
+    }
 }
 
 impl General {
@@ -75,6 +135,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
     let mut section = field.section();
     let secs = Duration::from_secs;
     let listed = queues::known_names(&section.get("default_queue"), queue_names);
+    let suspends = section.get("preemption_suspend").flag().unwrap_or(false);
     let general = General {
         default_queues: if listed.is_empty() { queue_names.to_vec() } else { listed },
         cgroup: cgroup(&section.get("cgroup")),
@@ -92,7 +153,20 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
         load_interval: section.get("load_interval").period(Seconds).unwrap_or(secs(5)),
         memory_per_slot: section.get("rusage_mem").choice(&[("job", false), ("slot", true)])
             == Some(true),
-        preempt_by_suspending: section.get("preemption_suspend").flag().unwrap_or(false),
+        preempt_type: section
+            .get("preempt_type")
+            .choice(&PREEMPT_TYPES)
+            .unwrap_or(PreemptType::Listed),
+        preempt_mode: section
+            .get("preempt_mode")
+            .choice(&PreemptMode::NAMED)
+            .unwrap_or(if suspends { PreemptMode::Suspend } else { PreemptMode::Requeue }),
+        job_requeue: section.get("job_requeue").flag().unwrap_or(true),
+        time_slice: section.get("time_slice").period(Seconds).unwrap_or(secs(30)),
+        enforces: enforcement(&section.get("accounting_enforce")),
+        refuses_over_queue_limits: section.get("enforce_queue_limits").flag().unwrap_or(true),
+        signals_as_slurm: section.get("job_signals").choice(&[("aip", false), ("slurm", true)])
+            == Some(true),
         mail_program: section
             .get("mailprog")
             .text()
@@ -104,7 +178,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
             .period(Minutes)
             .unwrap_or(secs(3600)),
         priority_interval: section.get("priority_interval").period(Seconds).unwrap_or(secs(10)),
-        usage_half_life: section.get("usage_half_life").period(Minutes).unwrap_or(secs(5 * 3600)),
+        usage_half_life: section.get("usage_half_life").duration(Minutes).unwrap_or(secs(5 * 3600)),
         policy_deadline: section
             .get("policy_deadline")
             .period(Seconds)

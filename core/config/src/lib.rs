@@ -18,11 +18,12 @@ use std::{collections::BTreeMap, fmt};
 use capstan_model::{Name, Owner};
 
 pub use cluster::{Cluster, HostConfig, MaxSlots, Resource};
-pub use general::{CgroupControls, General};
+pub use general::{CgroupControls, Enforcement, General, PreemptType};
 pub use groups::{HostSet, UserGroup};
 pub use policies::{Module, PolicyChoice};
 pub use queues::{MemoryLimit, QueueConfig, RunLimit};
 pub use shares::{ShareEntry, ShareHolder};
+pub use yaml::to_yaml;
 
 use reader::{Field, Report};
 

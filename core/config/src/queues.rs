@@ -1,13 +1,14 @@
 //! The `queues` section.
 
-use std::time::Duration;
+use std::{num::NonZeroU16, time::Duration};
 
 use capstan_model::{
-    Name, PolicyKind, Requirement, Size, Threshold, TimeUnit, names, parse_duration,
+    Name, PolicyKind, Requirement, Size, Threshold, TimeUnit, accounting::PreemptMode, names,
+    parse_duration,
 };
 
 use crate::{
-    Config, HostSet, PolicyChoice, ShareEntry,
+    Config, HostSet, PolicyChoice, PreemptType, ShareEntry,
     policies::{self, Choices},
     reader::{Field, Section},
     shares,
@@ -50,6 +51,16 @@ pub struct QueueConfig {
     pub shares: Vec<ShareEntry>,
     /// The queues whose jobs it may displace.
     pub preempts: Vec<Name>,
+    /// What its jobs suffer as victims of another queue's; `None` leaves that to the cluster.
+    pub preempt_mode: Option<PreemptMode>,
+    /// How long they then have between a warning and their end.
+    pub preempt_grace: Duration,
+    /// The QOS whose limits hold in it, once there is one of this name.
+    pub qos: Option<Name>,
+    /// How many of its jobs may take turns in a slot.
+    pub oversubscribe: u32,
+    /// How many of its blocked jobs have room booked.
+    pub backfill: u32,
     /// If given, the only hosts on which it displaces them.
     pub owned_hosts: Option<HostSet>,
     pub(crate) policies: Choices,
@@ -69,6 +80,11 @@ pub struct RunLimit {
     pub default: Duration,
     /// The most that a job may ask for.
     pub max: Duration,
+}
+
+impl RunLimit {
+    /// A maximum of `unlimited`, which is longer than any that can be written.
+    pub const NONE: Duration = Duration::from_secs(u32::MAX as u64);
 }
 
 /// A queue's `memlimit`.
@@ -136,6 +152,17 @@ pub(crate) fn read(
             charge_factor: charge_factor(&section.get("charge_factor")).unwrap_or(1.0),
             shares: shares::read(&section.get("fairshare"), config),
             preempts: known_names(&preemption, &names),
+            preempt_mode: section.get("preempt_mode").choice(&PreemptMode::NAMED),
+            preempt_grace: section
+                .get("preempt_grace")
+                .duration(TimeUnit::Seconds)
+                .unwrap_or_default(),
+            qos: section.get("qos").text().map(|name| name.to_lowercase().into()),
+            oversubscribe: section
+                .get("oversubscribe")
+                .number::<NonZeroU16>()
+                .map_or(1, |count| count.get().into()),
+            backfill: section.get("backfill").number().unwrap_or(0),
             owned_hosts: hosts(&section.get("ownership_hosts"), config),
             policies: policies::read(&section.get("policies"), default_policies),
         });
@@ -145,6 +172,16 @@ pub(crate) fn read(
     for (queue, field) in queues.iter().zip(preemption_fields) {
         let victims = queues.iter().filter(|victim| queue.preempts.contains(&victim.name));
         victims.for_each(|victim| _ = field.check(check_preemption(queue, victim)));
+        if !queue.preempts.is_empty() && config.general.preempt_type != PreemptType::Listed {
+            field.warn("it has no effect under this `preempt_type`");
+        }
+    }
+    let tiers: Vec<_> = queues.iter().map(|queue| (queue.name.clone(), queue.priority)).collect();
+    for queue in queues.iter_mut().filter(|_| config.general.preempt_type != PreemptType::Listed) {
+        let lower = tiers.iter().filter(|(_, tier)| {
+            config.general.preempt_type == PreemptType::Tier && *tier < queue.priority
+        });
+        queue.preempts = lower.map(|(name, _)| name.clone()).collect();
     }
     queues
 }
@@ -162,9 +199,16 @@ fn requirement(field: &Field<'_>, config: &Config) -> Requirement {
 }
 
 fn run_limit(field: &Field<'_>) -> Option<RunLimit> {
-    let limits = field.words().into_iter().map(|word| parse_duration(word, TimeUnit::Minutes));
+    let read = |word: &str| {
+        if word.eq_ignore_ascii_case("unlimited") {
+            Ok(RunLimit::NONE)
+        } else {
+            parse_duration(word, TimeUnit::Minutes)
+        }
+    };
+    let limits = field.words().into_iter().map(read);
     field.check(match field.check(limits.collect::<Result<Vec<_>, _>>())?[..] {
-        [] => return None,
+        [] | [RunLimit::NONE, ..] => return None,
         [first, ..] if first.is_zero() => Err("it must be more than 0; leave it out for no limit"),
         [max] => Ok(RunLimit { default: max, max }),
         [default, max] if default <= max => Ok(RunLimit { default, max }),

@@ -67,6 +67,11 @@ fn is_pasted(line: &str) -> bool {
     line.starts_with("```") || line.contains(":\u{a0}") || key.contains(['\u{a0}', '\u{ff1a}'])
 }
 
+/// Writes a value as YAML. It is empty for one that YAML cannot hold.
+pub fn to_yaml(value: &impl serde::Serialize) -> String {
+    serde_yaml::to_string(value).unwrap_or_default()
+}
+
 fn syntax_message(cause: &str, line: Option<usize>, text: &str) -> String {
     let source = line.and_then(|line| text.lines().nth(line.saturating_sub(1))).unwrap_or("");
     let indent = &source[..source.len() - source.trim_start().len()];

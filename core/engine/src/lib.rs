@@ -18,7 +18,7 @@ mod views;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use capstan_config::Config;
-use capstan_model::{Alarm, JobId, JobRef, Name, Saved, Switch, Timestamp};
+use capstan_model::{Alarm, JobId, JobRef, Name, Saved, Switch, Timestamp, accounting::Accounting};
 
 pub use input::{Accepted, Action, Caller, Changes, Greeting, History, Refusal, Submission};
 pub use reasons::Reason;
@@ -27,8 +27,8 @@ pub use state::{Order, Output, SlotCounts};
 pub use views::{HostStatus, HostView, JobView, QueueView, ResourceView, ShareView};
 
 use policy::Policies;
-use schedule::{Refresher, Vacancies};
-use state::{Gates, Hosts, Ledger, Live, Outbox, Queue, Waiting};
+use schedule::{Plan, Refresher, Vacancies};
+use state::{Gates, Hosts, Ledger, Live, Meters, Outbox, Queue, Waiting};
 
 /// The longest gap between two rounds of routine work.
 const TICK: Duration = Duration::from_secs(1);
@@ -36,6 +36,8 @@ const TICK: Duration = Duration::from_secs(1);
 /// One cluster's scheduler, under one configuration.
 pub struct Engine {
     config: Arc<Config>,
+    /// `None` until accounts or QOS are first changed.
+    accounting: Option<Arc<Accounting>>,
     /// In the order of the configuration.
     queues: Vec<Queue>,
     hosts: Hosts,
@@ -45,7 +47,9 @@ pub struct Engine {
     waiting: Waiting,
     gates: Gates,
     ledger: Ledger,
+    meters: Meters,
     vacancies: Vacancies,
+    plan: Plan,
     refresher: Refresher,
     outbox: Outbox,
     /// Those of hosts and queues that have left the configuration too, in case they come back.
@@ -57,7 +61,7 @@ pub struct Engine {
 impl Engine {
     /// Picks up from stored state. `policies` has an entry for each queue of `config`, in order.
     pub fn new(config: Arc<Config>, policies: Vec<Policies>, saved: Saved, now: Timestamp) -> Self {
-        let mut hosts = Hosts::new(&config);
+        let (mut hosts, accounting) = (Hosts::new(&config), saved.accounting.map(Arc::new));
         saved.hardware.into_iter().for_each(|(name, hardware)| hosts.describe(&name, hardware));
         let queues = config.queues.iter().zip(policies);
         let mut engine = Self {
@@ -66,7 +70,10 @@ impl Engine {
             jobs: BTreeMap::new(),
             waiting: Waiting::new(config.queues.len()),
             gates: Gates::default(),
-            ledger: Ledger::new(config.clone(), saved.usage),
+            ledger: Ledger::new(config.clone(), accounting.clone(), saved.usage),
+            accounting,
+            meters: Meters::default(),
+            plan: Plan::default(),
             vacancies: Vacancies::default(),
             refresher: Refresher::new(now, config.general.priority_interval),
             outbox: Outbox::default(),
@@ -93,7 +100,22 @@ impl Engine {
         policies: Vec<Policies>,
         now: Timestamp,
     ) -> Self {
+        let mut next = self.rebuilt(config, policies, self.accounting.as_deref().cloned(), now);
+        next.score_arrivals(now);
+        next.rehearse(now);
+        next
+    }
+
+    /// The same jobs, usage and hosts, with every index made anew.
+    fn rebuilt(
+        &self,
+        config: Arc<Config>,
+        policies: Vec<Policies>,
+        accounting: Option<Accounting>,
+        now: Timestamp,
+    ) -> Self {
         let saved = Saved {
+            accounting,
             last_id: self.last_id,
             jobs: self.jobs.values().map(|live| live.job.clone()).collect(),
             history: self.gates.history(),
@@ -108,8 +130,6 @@ impl Engine {
             old.into_iter().for_each(|old| queue.inherit(old));
         }
         next.open_generations(now);
-        next.score_arrivals(now);
-        next.rehearse(now);
         next
     }
 
@@ -126,6 +146,7 @@ impl Engine {
             let listened = now.since(self.last_tick).min(2 * self.tick_period());
             self.last_tick = now;
             self.count_silence(listened, now);
+            self.rotate_slices(now);
             self.waiting.retry_volatile();
         }
         self.settle_gates(now);

@@ -9,7 +9,7 @@ use capstan_model::{
 
 use crate::{
     Engine,
-    schedule::{Obstacle, Shortage, most_slots, seat},
+    schedule::{Obstacle, Shortage, describe, most_slots, seat},
     state::{Demand, Gate, Holding, HostId, Live},
 };
 
@@ -42,6 +42,10 @@ pub enum Reason {
         /// What the job needs.
         needed: u32,
     },
+    /// It is over limits of its association, QOS or queue, which this names with the amounts.
+    Limit(String),
+    /// The cluster-wide resources that it needs are booked for this job.
+    PoolBooked(JobRef),
     /// It has been promised the room of these jobs.
     Leavers(Vec<JobRef>),
     /// It needs this much of a cluster-wide resource, and this much is free.
@@ -112,7 +116,10 @@ impl fmt::Display for Reason {
                     .iter()
                     .try_for_each(|(cause, hosts)| write!(f, "; {cause} ({})", some_of(hosts)))
             }
-            Self::Interrupted(why) => f.write_str(why),
+            Self::Limit(why) | Self::Interrupted(why) => f.write_str(why),
+            Self::PoolBooked(job) => {
+                write!(f, "Its licences are booked for job {job} before it would end")
+            }
         }
     }
 }
@@ -158,6 +165,7 @@ impl Engine {
             (_, Some(cause), _) => format!("{cause}; waiting for its processes to end"),
             _ if run.suspension.by_user => "Suspended until cresume resumes it".into(),
             (.., Some(preemptor)) => format!("Suspended to make room for job {preemptor}"),
+            _ if run.suspension.by_slice => "Waiting for its turn in slots that it shares".into(),
             _ if run.suspension.by_load => {
                 "Suspended while its host's load is past a threshold".into()
             }
@@ -165,7 +173,7 @@ impl Engine {
         })
     }
 
-    pub(crate) fn class_reason(&self, demand: &Demand) -> Option<Reason> {
+    pub(crate) fn class_reason(&self, demand: &Demand, now: Timestamp) -> Option<Reason> {
         let (queue, pool) = (&self.queues[demand.queue?], self.hosts.pool.free());
         let short_pool = demand.pooled.iter().find(|(name, needed)| **needed > pool.resource(name));
         Some(if let Some(comment) = &queue.inactive {
@@ -178,16 +186,22 @@ impl Engine {
                 held: limit.held,
                 needed: demand.request.slots,
             }
+        } else if let Some(limits) = describe(self.breaches(demand)) {
+            Reason::Limit(limits)
         } else if let Some(why) = self.impossibility(demand) {
             Reason::Impossible(why)
         } else if let Some((name, needed)) = short_pool {
             Reason::Pool(name.clone(), *needed, pool.resource(name))
+        } else if let Some(job) =
+            self.booked_on(demand, None, now).filter(|_| !self.pool_allows(demand, now))
+        {
+            Reason::PoolBooked(job)
         } else {
-            self.no_room(demand)
+            self.no_room(demand, now)
         })
     }
 
-    fn no_room(&self, demand: &Demand) -> Reason {
+    fn no_room(&self, demand: &Demand, now: Timestamp) -> Reason {
         let reservation = demand.queue.and_then(|queue| self.queues[queue].reservation.as_ref());
         let own = reservation.filter(|reservation| reservation.class == demand.class);
         let own = own.map_or(&[][..], |reservation| &reservation.held);
@@ -196,7 +210,17 @@ impl Engine {
             let books = &self.hosts[id].books;
             let mut booked = books.held_up_to(Holding::Kept);
             own.iter().filter(|(host, _)| *host == id).for_each(|(_, kept)| booked.subtract(kept));
-            match self.offer(demand, id, &books.total.left_by(&booked)) {
+            let is_another = |job: &JobRef| {
+                self.jobs.get(job).is_some_and(|live| live.demand.class != demand.class)
+            };
+            let unless_booked =
+                |slots| match self.booked_on(demand, Some(id), now).filter(is_another) {
+                    Some(job) => self
+                        .offer(demand, id, &self.room_now(demand, id, now))
+                        .map_err(|_| format!("booked for job {job} before it would end")),
+                    None => Ok(slots),
+                };
+            match self.offer(demand, id, &books.total.left_by(&booked)).and_then(unless_booked) {
                 Ok(slots) => usable += u64::from(slots),
                 Err(cause) => hosts.entry(cause).or_default().push(self.with_readings(demand, id)),
             }
@@ -255,11 +279,7 @@ impl Engine {
             }
             None => {}
         }
-        let tile = match demand.span() {
-            Span::Free => 1,
-            Span::OneHost => needed,
-            Span::PerHost(tile) => tile.min(needed),
-        };
+        let tile = demand.tiles().map_or(1, |[large, _]| large.0);
         let is_vetoed =
             self.waiting.class(demand.class).is_some_and(|class| class.vetoed.contains(&id));
         Err(match seat(demand, room, tile) {

@@ -23,6 +23,10 @@ pub struct JobView {
     pub requirement: Option<String>,
     /// Its run limit, or its queue's.
     pub run_limit: Option<Duration>,
+    /// Whether it is waiting with nothing but room, limits or its turn in the way.
+    pub is_eligible: bool,
+    /// When room is booked for it, if any is.
+    pub expected_start: Option<Timestamp>,
     /// Its memory and processor time at the last report.
     pub sampled: Option<(Size, Duration)>,
 }
@@ -49,6 +53,10 @@ pub struct QueueView {
 pub struct ShareView {
     /// Its name.
     pub name: Name,
+    /// The row of its parent in its tree.
+    pub parent: Option<usize>,
+    /// What its policy says of it, where that was asked for.
+    pub terms: Vec<crate::policy::Term>,
     /// Whether it is a user.
     pub is_user: bool,
     /// Its shares; `None` for a member of a joint share.
@@ -149,7 +157,7 @@ impl Engine {
     ) -> Vec<JobView> {
         let mut found: Vec<_> = self.live(id).filter(|live| wanted(&live.job)).collect();
         found.sort_by_cached_key(|Live { job, demand, .. }| {
-            let rank = self.waiting.find(demand.class, job.reference).map(|(_, rank)| rank);
+            let rank = self.waiting.find(demand.class, job.reference);
             let tier = demand
                 .queue
                 .filter(|_| rank.is_some())
@@ -163,13 +171,15 @@ impl Engine {
             reason: match is_queued {
                 true => class_reasons
                     .entry(demand.class)
-                    .or_insert_with(|| self.class_reason(demand))
+                    .or_insert_with(|| self.class_reason(demand, now))
                     .clone(),
                 false => self.own_reason(live, now),
             },
             requirement: Some(demand.requirement.to_string()),
             run_limit: job.run().map_or(demand.run_limit, |run| run.limits.run),
             sampled: self.sampled(job),
+            is_eligible: *is_queued,
+            expected_start: self.plan.promised_start(job.reference, now),
         };
         found.into_iter().map(view).collect()
     }

@@ -1,6 +1,7 @@
 //! The vocabulary that every other crate shares: ids, units, jobs, hosts and the requirement
 //! and dependency languages. Nothing here does I/O.
 
+pub mod accounting;
 mod dependency;
 mod host;
 mod ids;
@@ -28,7 +29,10 @@ pub use policy::PolicyKind;
 pub use record::{Event, Record, Saved, Switch, Usage};
 pub use requirement::Requirement;
 pub use size::{Gpus, Size};
-pub use time::{Alarm, TimeUnit, Timestamp, format_duration, parse_duration};
+pub use time::{
+    Alarm, TimeUnit, Timestamp, format_duration, format_slurm_duration, parse_duration,
+    parse_slurm_duration,
+};
 
 /// Text that does not follow its syntax. The message quotes it and says what was expected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

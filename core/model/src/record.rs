@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Job, JobId, JobRef, Name, Owner, Tally, Timestamp};
+use crate::{Hardware, Job, JobId, JobRef, Name, Owner, Tally, Timestamp, accounting::Accounting};
 
 /// The new value of one durable thing. Records are decisions already made, so loading them again
 /// runs no policy.
@@ -17,6 +17,8 @@ pub enum Record {
     Job(Job),
     /// A user's usage of a queue was brought up to date.
     Usage(Usage),
+    /// Accounts or QOS were changed.
+    Accounting(Box<Accounting>),
     /// An agent described its host.
     Hardware(Name, Hardware),
     /// A switch of a host or queue was turned on, with a comment, or off.
@@ -34,6 +36,8 @@ pub struct Saved {
     pub jobs: Vec<Job>,
     /// For each job or array that one of those depends on, the part that has ended.
     pub history: BTreeMap<JobRef, Tally>,
+    /// The accounts and QOS, if they have ever been changed.
+    pub accounting: Option<Accounting>,
     /// Everyone's usage.
     pub usage: Vec<Usage>,
     /// Each host's hardware.
@@ -64,13 +68,17 @@ pub struct Event {
     pub text: String,
 }
 
-/// One user's history in one queue.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// One user's history in one queue, account and QOS.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// The queue.
     pub queue: Name,
     /// The user.
     pub user: Owner,
+    /// The account that the jobs were in; empty for none.
+    pub account: Name,
+    /// Their QOS; empty for none.
+    pub qos: Name,
     /// Decayed slot-seconds, as they stood at `at`.
     pub slot_seconds: f64,
     /// When the user's slots in the queue last changed.

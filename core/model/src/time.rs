@@ -129,9 +129,49 @@ pub fn format_duration(span: Duration) -> String {
     if text.is_empty() { "0s".into() } else { text }
 }
 
+/// Reads Slurm's `minutes`, `m:s`, `h:m:s`, `days-h`, `days-h:m` and `days-h:m:s`.
+pub fn parse_slurm_duration(text: &str) -> Result<Duration, ParseError> {
+    let (days, clock) = text
+        .trim()
+        .split_once('-')
+        .map_or((None, text.trim()), |(days, clock)| (Some(days), clock));
+    let units: &[u64] = match (days, clock.split(':').count()) {
+        (Some(_), 1..=3) => &[86_400, 3600, 60, 1],
+        (None, 1 | 2) => &[60, 1],
+        (None, 3) => &[3600, 60, 1],
+        _ => &[],
+    };
+    let fields = days
+        .into_iter()
+        .chain(clock.split(':'))
+        .zip(units)
+        .map(|(field, unit)| Some(u64::from(field.parse::<u32>().ok()?) * unit));
+    let seconds = fields
+        .sum::<Option<u64>>()
+        .filter(|seconds| !units.is_empty() && *seconds as f64 <= CENTURY_S);
+    seconds
+        .map(Duration::from_secs)
+        .ok_or_else(|| ParseError::new(text, "a time", "write minutes, h:m:s or days-h:m:s"))
+}
+
+/// Writes a duration as Slurm does: `02:00:00`, `7-00:00:00`.
+pub fn format_slurm_duration(span: Duration) -> String {
+    let seconds = span.as_secs();
+    let clock = format!("{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    if seconds < 86_400 { clock } else { format!("{}-{clock}", seconds / 86_400) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn slurms_times_have_minutes_where_others_have_hours() {
+        let shown = ["90", "3:00", "35:00:00", "7-0", "1-2:03"]
+            .map(|text| format_slurm_duration(parse_slurm_duration(text).unwrap()));
+        assert_eq!(shown, ["01:30:00", "00:03:00", "1-11:00:00", "7-00:00:00", "1-02:03:00"]);
+        assert!(["", "1:2:3:4", "-1", "1h"].iter().all(|text| parse_slurm_duration(text).is_err()));
+    }
 
     #[test]
     fn every_spelling_of_a_duration() {

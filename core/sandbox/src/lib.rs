@@ -32,8 +32,15 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &[u8]); 5] =
-    built_in!["dynamic-share", "fifo", "least-loss", "resource-order", "shortest-first"];
+const BUILT_IN: [(&str, &[u8]); 7] = built_in![
+    "dynamic-share",
+    "fifo",
+    "fair-tree",
+    "least-loss",
+    "multifactor",
+    "resource-order",
+    "shortest-first"
+];
 
 /// The bytes of a site's modules, by their paths in cb.yaml.
 pub type ModuleFiles = BTreeMap<String, Vec<u8>>;

@@ -47,6 +47,7 @@ fn launch(engine: &Engine, host: &str, job: &Job, payload: Option<Payload>) -> O
         payload: (*run.seats[0].host == *host).then(|| payload.into()),
         interactive: job.spec.interactive,
         slots: seat.slots,
+        signals_as_slurm: general.signals_as_slurm,
         slot_is_thread: settings.counts_threads,
         gpus: seat.gpus.iter().map(|(device, _)| *device).collect(),
         host_gpus,

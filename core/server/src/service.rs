@@ -172,6 +172,27 @@ impl Scheduler for Service {
         self.ask(request, |controller, client, _| Ok(controller.list_policies(client))).await
     }
 
+    async fn list_accounting(
+        &self,
+        request: Request<v1::ListAccountingRequest>,
+    ) -> Answer<v1::ListAccountingReply> {
+        self.ask(request, Controller::list_accounting).await
+    }
+
+    async fn list_shares(
+        &self,
+        request: Request<v1::ListSharesRequest>,
+    ) -> Answer<v1::ListSharesReply> {
+        self.ask(request, Controller::list_shares).await
+    }
+
+    async fn edit_accounting(
+        &self,
+        request: Request<v1::EditAccountingRequest>,
+    ) -> Answer<v1::EditAccountingReply> {
+        self.ask(request, Controller::edit_accounting).await
+    }
+
     async fn reconfigure(
         &self,
         request: Request<v1::ReconfigureRequest>,

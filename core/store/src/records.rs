@@ -48,9 +48,19 @@ impl Store {
                 params![job.id.0, element(*job), at.0, text],
             ),
             Record::Usage(usage) => {
-                let row = [&*usage.queue, &*usage.user.name, &serde_json::to_string(usage)?];
-                self.write("INSERT OR REPLACE INTO usage VALUES (?, ?, ?)", row)
+                let row = [
+                    &*usage.queue,
+                    &*usage.user.name,
+                    &*usage.account,
+                    &*usage.qos,
+                    &serde_json::to_string(usage)?,
+                ];
+                self.write("INSERT OR REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", row)
             }
+            Record::Accounting(all) => self.write(
+                "INSERT OR REPLACE INTO accounting VALUES (1, ?)",
+                [serde_json::to_string(all)?],
+            ),
             Record::Hardware(host, hardware) => self.write(
                 "INSERT OR REPLACE INTO hardware VALUES (?, ?)",
                 [&**host, &serde_json::to_string(hardware)?],
@@ -81,6 +91,7 @@ impl Store {
             last_id: last_id.unwrap_or_default(),
             history: self.history(dependencies.flat_map(|after| after.targets()).copied())?,
             jobs,
+            accounting: self.read_one("SELECT record FROM accounting", [], |row| json(row, 0))?,
             usage: self.read("SELECT record FROM usage", [], |row| json(row, 0))?,
             hardware: self.read("SELECT host, record FROM hardware", [], |row| {
                 Ok((name(row, 0)?, json(row, 1)?))

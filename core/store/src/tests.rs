@@ -18,9 +18,7 @@ fn job(id: u64, after: Option<&str>) -> Job {
             project: "p".into(),
             slots: 2,
             requirement: "select[ut<0.5] rusage[mem=1G]".parse().unwrap(),
-            run_limit: None,
-            hosts: Vec::new(),
-            exclusive: false,
+            ..Request::default()
         }),
         spec: Arc::new(JobSpec { after, ..JobSpec::default() }),
         attempts: 0,

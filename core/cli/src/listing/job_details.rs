@@ -52,6 +52,8 @@ pub(super) fn details(job: &JobInfo) -> Vec<String> {
         ("Job Name", job.name.clone()),
         ("User", job.user.clone()),
         ("Project", job.project.clone()),
+        ("Account", job.account().into()),
+        ("QOS", job.qos().into()),
         ("Status", job.state.clone()),
         ("Queue", job.queue.clone()),
         ("Command", job.command().into()),
@@ -100,6 +102,7 @@ pub(super) fn details(job: &JobInfo) -> Vec<String> {
                 .collect::<Vec<_>>()
                 .join(", "),
         ),
+        (" EXPECTED START", shown(job.expected_start_time, stamp)),
         (" EFFECTIVE REQUIREMENT", job.effective_requirement().into()),
         (" RESOURCE ALLOCATION", job.allocation.iter().map(seat).collect::<Vec<_>>().join("; ")),
         (" RUN LIMIT", shown(job.run_limit_s, span)),

@@ -61,7 +61,14 @@ fn details(queue: &QueueInfo) -> Vec<String> {
     let yes = |is_set: bool| if is_set { "yes" } else { "" }.to_owned();
     let description =
         if queue.description.is_empty() { "No description provided." } else { &queue.description };
-    let run_limit = queue.default_run_limit_s.zip(queue.max_run_limit_s);
+    let run_limit = queue.default_run_limit_s.map(|default| {
+        (
+            default,
+            queue
+                .max_run_limit_s
+                .map_or("no maximum".into(), |max| format!("{} at most", span(max))),
+        )
+    });
     let mut lines = vec![
         format!("QUEUE: {}", queue.name),
         format!("  -- {description}"),
@@ -77,9 +84,7 @@ fn details(queue: &QueueInfo) -> Vec<String> {
         (
             "RUNLIMIT",
             run_limit
-                .map(|(default, max)| {
-                    format!("{} by default, {} at most", span(default), span(max))
-                })
+                .map(|(default, max)| format!("{} by default, {max}", span(default)))
                 .unwrap_or_default(),
         ),
         ("MEMLIMIT", queue.memory_limit().into()),
@@ -93,6 +98,21 @@ fn details(queue: &QueueInfo) -> Vec<String> {
                 .slots
                 .filter(|slots| slots.reserved > 0)
                 .map(|slots| slots.reserved.to_string())
+                .unwrap_or_default(),
+        ),
+        ("QOS", queue.qos().into()),
+        (
+            "BACKFILL",
+            Some(queue.backfill)
+                .filter(|jobs| *jobs > 0)
+                .map(|jobs| jobs.to_string())
+                .unwrap_or_default(),
+        ),
+        (
+            "JOBS PER SLOT",
+            Some(queue.oversubscribe)
+                .filter(|jobs| *jobs > 1)
+                .map(|jobs| jobs.to_string())
                 .unwrap_or_default(),
         ),
         ("EXCLUSIVE", yes(queue.exclusive)),

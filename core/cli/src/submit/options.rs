@@ -71,6 +71,12 @@ const OPTIONS: &[Opt] = &[
     Opt("-J", "NAME", BOTH, "The name. \"name[1-100:2]%10\" is an array that runs 10 at a time", Text(name)),
     Opt("-P", "PROJECT", BOTH, "The project", Text(project)),
     Opt("--label", "KEY=VALUE", BOTH, "A value for policies to read; may be repeated", Text(label)),
+    Opt("--account", "ACCOUNT", BOTH, "The account to charge, if not your default one", Text(account)),
+    Opt("--qos", "QOS", BOTH, "The quality of service", Text(qos)),
+    Opt("--nice", "N", BOTH, "Take this off its priority, where the policy minds it", Text(nice)),
+    Opt("--site-factor", "N", BOTH, "Add this to it; for administrators", Text(site_factor)),
+    Opt("--requeue", "", BOTH, "Go back to the queue if preempted", Flag(|draft| draft.options.requeue = Some(true))),
+    Opt("--no-requeue", "", BOTH, "End if preempted", Flag(|draft| draft.options.requeue = Some(false))),
     Opt("-n", "SLOTS", BOTH, "How many slots", Text(slots)),
     Opt("-R", "REQUIREMENT", BOTH, "select[] order[] rusage[] span[]; may be repeated", Text(requirement)),
     Opt("-m", "HOSTS", BOTH, "Only these hosts, ranges or groups; + marks those preferred", Text(hosts)),
@@ -121,7 +127,7 @@ const CMOD_INTRO: &str = "Change what a job asked for
 
 Usage: cmod OPTIONS JOB...
 
-A running job can change only its queue, name, project, labels and run limit. -J %10 sets an array's limit.";
+A running job can change only its queue, name, project, labels, run limit and --requeue. -J %10 sets an array's limit.";
 
 fn queues(draft: &mut Draft, text: &str) -> Result<()> {
     draft.options.queues = names::split_list(text).map(String::from).collect();
@@ -131,6 +137,32 @@ fn queues(draft: &mut Draft, text: &str) -> Result<()> {
 fn project(draft: &mut Draft, text: &str) -> Result<()> {
     draft.options.project = Some(text.into());
     Ok(())
+}
+
+fn account(draft: &mut Draft, text: &str) -> Result<()> {
+    draft.options.account = Some(text.into());
+    Ok(())
+}
+
+fn qos(draft: &mut Draft, text: &str) -> Result<()> {
+    draft.options.qos = Some(text.into());
+    Ok(())
+}
+
+fn adjustment(text: &str) -> Result<Option<i32>> {
+    text.trim()
+        .parse()
+        .ok()
+        .map(Some)
+        .with_context(|| format!("`{text}` is not a whole number in range"))
+}
+
+fn nice(draft: &mut Draft, text: &str) -> Result<()> {
+    adjustment(text).map(|nice| draft.options.nice = nice)
+}
+
+fn site_factor(draft: &mut Draft, text: &str) -> Result<()> {
+    adjustment(text).map(|factor| draft.options.site_factor = factor)
 }
 
 fn hosts(draft: &mut Draft, text: &str) -> Result<()> {

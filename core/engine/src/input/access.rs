@@ -1,7 +1,7 @@
 //! Who may do what.
 
 use capstan_config::{Config, QueueConfig};
-use capstan_model::{Name, Owner};
+use capstan_model::{JobSpec, Name, Owner};
 
 use super::Refusal;
 
@@ -32,6 +32,22 @@ impl Caller {
             Refusal::Denied(format!("{} is not an administrator of this cluster", self.user.name))
         };
         self.is_administrator(config).then_some(()).ok_or_else(denied)
+    }
+
+    /// Only an administrator may lift a job's priority, or undo another's lowering of it.
+    pub(super) fn may_adjust(
+        &self,
+        config: &Config,
+        old: &JobSpec,
+        new: &JobSpec,
+    ) -> Result<(), Refusal> {
+        let is_lifted = new.nice < old.nice || new.site_factor != old.site_factor;
+        let denied = || {
+            Refusal::Denied(
+                "only an administrator may lower a job's nice value, or set its site factor".into(),
+            )
+        };
+        (!is_lifted || self.is_administrator(config)).then_some(()).ok_or_else(denied)
     }
 
     /// Whether they may signal and change this user's jobs, and read their commands and paths.

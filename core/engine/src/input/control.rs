@@ -1,5 +1,7 @@
 //! Killing, suspending, resuming, requeueing and moving jobs. Doing any of these twice is harmless.
 
+use std::sync::Arc;
+
 use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, StopCause, Timestamp};
 
 use super::{Caller, Changes, Refusal};
@@ -107,6 +109,7 @@ impl Engine {
                 if run.stopping.as_ref().is_none_or(StopCause::requeues) {
                     run.stopping = Some(killed);
                 }
+                run.grace = Default::default();
                 run.hurried |= matches!(action, Action::Kill { hurried: true } | Action::Remove);
                 for seat in run.seats.iter_mut().filter(|_| matches!(action, Action::Remove)) {
                     seat.vacated = true;
@@ -163,7 +166,9 @@ impl Engine {
                     if *from_top { "top" } else { "bottom" }
                 ));
             }
-            (Action::Modify(changes), _) => event = Some(self.modify(&mut job, changes)?),
+            (Action::Modify(changes), _) => {
+                event = Some(self.modify(caller, &mut job, changes, now)?)
+            }
         }
         event.into_iter().for_each(|what: String| {
             self.outbox.event(job.reference, now, format!("{what} by {user}"))
@@ -188,7 +193,10 @@ impl Engine {
                 "Job <{reference}>: an interactive job cannot be requeued"
             )));
         }
-        self.check_entry(&ended.request).and_then(|()| self.check_request(&ended.request))?;
+        let mut ended = ended;
+        self.admit(Arc::make_mut(&mut ended.request))?;
+        self.check_entry(&ended.request)?;
+        self.check_request(&ended.request, ended.count(), None)?;
         self.watch(history);
         self.gates.count(&ended, false, now);
         if let Phase::Ended(end) = &ended.phase {

@@ -1,6 +1,7 @@
 //! What users, administrators and agents can ask of the engine.
 
 mod access;
+mod accounts;
 mod agents;
 mod control;
 mod endings;

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use capstan_model::{Dependency, Job, JobSpec, Name, Phase, Request, Requirement, Size, Timestamp};
 
-use super::History;
-use crate::Engine;
+use super::{Caller, History};
+use crate::{Engine, schedule::Breach, state::Demand};
 
 /// New values for a job. `None` leaves a value as it is, and `Some(None)` clears it.
 #[derive(Debug, Clone, Default)]
@@ -13,6 +13,11 @@ use crate::Engine;
 pub struct Changes {
     pub queue: Option<Name>,
     pub project: Option<Name>,
+    pub account: Option<Name>,
+    pub qos: Option<Name>,
+    pub requeue: Option<bool>,
+    pub nice: Option<i32>,
+    pub site_factor: Option<i32>,
     pub slots: Option<u32>,
     pub requirement: Option<Requirement>,
     pub run_limit: Option<Option<Duration>>,
@@ -55,7 +60,12 @@ impl Changes {
         set(&mut spec.begin, &self.begin, "begin time", &mut names);
         set(&mut spec.after, &self.after, "dependency", &mut names);
         set(&mut spec.rerunnable, &self.rerunnable.map(Some), "rerunnability", &mut names);
+        set(&mut request.account, &self.account, "account", &mut names);
+        set(&mut request.qos, &self.qos, "QOS", &mut names);
         let fixed = names.len();
+        set(&mut spec.requeue, &self.requeue.map(Some), "requeueing", &mut names);
+        set(&mut spec.nice, &self.nice, "nice value", &mut names);
+        set(&mut spec.site_factor, &self.site_factor, "site factor", &mut names);
         set(&mut request.queue, &self.queue, "queue", &mut names);
         set(&mut request.project, &self.project, "project", &mut names);
         set(&mut request.run_limit, &self.run_limit, "run limit", &mut names);
@@ -69,8 +79,15 @@ impl Changes {
 
 impl Engine {
     /// Changes `job`, a copy, if its queue would take the result. Says what was changed.
-    pub(super) fn modify(&mut self, job: &mut Job, changes: &Changes) -> Result<String, String> {
-        let old_queue = job.request.queue.clone();
+    pub(super) fn modify(
+        &mut self,
+        caller: &Caller,
+        job: &mut Job,
+        changes: &Changes,
+        now: Timestamp,
+    ) -> Result<String, String> {
+        let (old_queue, old_spec, old_demand) =
+            (job.request.queue.clone(), job.spec.clone(), self.demand(&job.request));
         let (names, fixed) =
             changes.apply(Arc::make_mut(&mut job.request), Arc::make_mut(&mut job.spec));
         if fixed > 0 && job.run().is_some() {
@@ -86,32 +103,21 @@ impl Engine {
         {
             return Err("it cannot depend on itself".into());
         }
+        caller
+            .may_adjust(&self.config, &old_spec, &job.spec)
+            .map_err(|refusal| refusal.to_string())?;
+        if changes.account.is_some() || changes.qos.is_some() {
+            self.admit(Arc::make_mut(&mut job.request)).map_err(|refusal| refusal.to_string())?;
+        }
         if job.request.queue != old_queue {
             self.check_entry(&job.request).map_err(|refusal| refusal.to_string())?;
             job.place = None;
         }
-        self.check_request(&job.request).map_err(|refusal| refusal.to_string())?;
+        self.check_request(&job.request, job.count(), Some(&old_demand))
+            .map_err(|refusal| refusal.to_string())?;
         let demand = self.demand(&job.request);
         if let Some(run) = job.run() {
-            let is_outside = |host: &&Name| {
-                self.hosts.id(host).is_none_or(|id| demand.hosts.level(id).is_none())
-            };
-            let outside = run.seats.iter().map(|seat| &seat.host).find(is_outside);
-            if let Some(host) = outside.filter(|_| job.request.queue != old_queue) {
-                return Err(format!(
-                    "it runs on {host}, which is not a host of queue `{}`",
-                    job.request.queue
-                ));
-            }
-            let limit = self
-                .slot_limit(&job.request)
-                .filter(|limit| limit.level == "queue" && job.request.queue != old_queue);
-            if let Some(limit) = limit {
-                return Err(format!(
-                    "its owner holds {} of the {} slots that queue `{}` allows",
-                    limit.held, limit.most, limit.name
-                ));
-            }
+            self.check_running(caller, job, &old_demand, &demand, now)?;
             // Its hosts may be out of hearing, and would then keep to the lease that they know.
             let limits = capstan_model::Limits {
                 lease: run.limits.lease,
@@ -126,6 +132,45 @@ impl Engine {
             [] => "Left unchanged".into(),
             ["queue"] => format!("Switched from queue {old_queue} to {}", job.request.queue),
             names => format!("Modified ({})", names.join(", ")),
+        })
+    }
+
+    /// Checks that a job that has started may go on where it is, in another class.
+    fn check_running(
+        &self,
+        caller: &Caller,
+        job: &Job,
+        old: &Demand,
+        new: &Demand,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let Some(run) = job.run().filter(|_| new.class != old.class) else { return Ok(()) };
+        let (queue, is_switched) = (&new.request.queue, new.request.queue != old.request.queue);
+        let is_new = |breach: &Breach| {
+            breach.meter.as_ref().is_none_or(|meter| !old.quota.is_counted_by(meter))
+        };
+        let is_outside =
+            |host: &&Name| self.hosts.id(host).is_none_or(|id| new.hosts.level(id).is_none());
+        let outside = run.seats.iter().map(|seat| &seat.host).find(is_outside);
+        let slot_limit = self.slot_limit(&job.request).filter(|limit| limit.level == "queue");
+        let is_free_to_delay = caller.must_be_administrator(&self.config).is_ok();
+        Err(if let Some(breach) = self.breaches(new).find(is_new) {
+            breach.text
+        } else if let Some(host) = outside.filter(|_| is_switched) {
+            format!("it runs on {host}, which is not a host of queue `{queue}`")
+        } else if let Some(limit) = slot_limit.filter(|_| is_switched) {
+            format!(
+                "its owner holds {} of the {} slots that queue `{queue}` allows",
+                limit.held, limit.most
+            )
+        } else if let Some(booked) =
+            self.delayed_by(run, new.run_limit, now).filter(|_| !is_free_to_delay)
+        {
+            format!(
+                "a longer run would delay job {booked}, for which its room is booked; an administrator can allow that"
+            )
+        } else {
+            return Ok(());
         })
     }
 }

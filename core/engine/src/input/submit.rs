@@ -10,7 +10,7 @@ use capstan_model::{
 use super::{Caller, History, Refusal};
 use crate::{
     Engine,
-    schedule::{most_slots, place},
+    schedule::{describe, most_slots, place},
     state::{Amounts, Demand},
 };
 
@@ -49,7 +49,8 @@ impl Engine {
         now: Timestamp,
     ) -> Result<Accepted, Refusal> {
         let Submission { queues, request, spec, indices, is_held, history } = submission;
-        let request = self.choose_queue(caller, &queues, request)?;
+        caller.may_adjust(&self.config, &JobSpec::default(), &spec)?;
+        let request = self.choose_queue(caller, &queues, request, indices.len().max(1))?;
         self.last_id.0 += 1;
         let accepted = Accepted { id: self.last_id, queue: request.queue.clone() };
         let job = Job {
@@ -71,7 +72,8 @@ impl Engine {
         &mut self,
         caller: &Caller,
         named: &[Name],
-        request: Request,
+        mut request: Request,
+        jobs: u64,
     ) -> Result<Arc<Request>, Refusal> {
         let config = self.config.clone();
         if caller.user.uid == 0 && !config.general.root_can_run && !caller.started_cluster {
@@ -80,6 +82,8 @@ impl Engine {
             ));
         }
         named.iter().try_for_each(|name| self.known_queue(name).map(drop))?;
+        request.owner = caller.user.clone();
+        self.admit(&mut request)?;
         let is_open_to_user = |name: &&Name| {
             config.queue(name).is_some_and(|queue| config.admits(queue, &caller.user))
         };
@@ -90,12 +94,9 @@ impl Engine {
             .filter(|name| named.is_empty() && is_open_to_user(name));
         let mut first_refusal = None;
         for queue in named.iter().chain(defaults) {
-            let request = Arc::new(Request {
-                queue: queue.clone(),
-                owner: caller.user.clone(),
-                ..request.clone()
-            });
-            match self.check_entry(&request).and_then(|()| self.check_request(&request)) {
+            let request = Arc::new(Request { queue: queue.clone(), ..request.clone() });
+            match self.check_entry(&request).and_then(|()| self.check_request(&request, jobs, None))
+            {
                 Ok(()) => return Ok(request),
                 Err(refusal) => _ = first_refusal.get_or_insert(refusal),
             }
@@ -128,12 +129,20 @@ impl Engine {
         }
     }
 
-    /// Checks that a request is within its queue's rules, and could start some day.
-    pub(super) fn check_request(&mut self, request: &Arc<Request>) -> Result<(), Refusal> {
+    /// Checks that so many jobs with a request are within their queue's rules and their limits, and
+    /// could start some day. `leaving` is the class that they are in now.
+    pub(super) fn check_request(
+        &mut self,
+        request: &Arc<Request>,
+        jobs: u64,
+        leaving: Option<&Demand>,
+    ) -> Result<(), Refusal> {
         let demand = self.demand(request);
         let (name, slots) = (&request.queue, request.slots);
         let queue = &self.queues[self.known_queue(name)?].config;
-        let too_long = queue.run_limit.filter(|limit| request.run_limit > Some(limit.max));
+        let is_strict = self.config.general.refuses_over_queue_limits;
+        let too_long =
+            demand.queue_time_limit.filter(|most| is_strict && request.run_limit > Some(*most));
         let too_wide = self.slot_limits(request).find(|limit| slots > limit.most);
         Err(Refusal::Invalid(if slots == 0 {
             "a job takes at least 1 slot".into()
@@ -146,13 +155,19 @@ impl Engine {
         } else if let Some(limit) = too_long {
             format!(
                 "the run limit is over the {} that queue `{name}` allows",
-                format_duration(limit.max)
+                format_duration(limit)
             )
         } else if let Some(limit) = too_wide {
             format!(
                 "it asks for {slots} slots, and {} `{}` allows a user {}",
                 limit.level, limit.name, limit.most
             )
+        } else if let Some(limits) = describe(self.refusing_breaches(&demand, jobs, leaving)) {
+            limits
+        } else if !is_strict && request.hosts.is_empty() {
+            let anywhere = Demand { hosts: self.hosts.list(None), ..(*demand).clone() };
+            let why = self.impossibility(&anywhere).and_then(|_| self.impossibility(&demand));
+            return why.map_or(Ok(()), |why| Err(Refusal::Invalid(why)));
         } else {
             return self.impossibility(&demand).map_or(Ok(()), |why| Err(Refusal::Invalid(why)));
         }))

@@ -16,7 +16,7 @@ pub(crate) struct JobRow {
     pub(crate) job: JobRef,
     pub(crate) demand: Arc<Demand>,
     spec: Arc<JobSpec>,
-    eligible_since: Timestamp,
+    pub(crate) eligible_since: Timestamp,
     restarts: u32,
     hosts: u32,
 }
@@ -65,13 +65,13 @@ pub(crate) fn job_value<'a>(column: &JobColumn, row: &'a JobRow) -> Value<'a> {
         JobColumn::LabelText(key) => {
             return row.spec.labels.get(key).map_or(Value::Number(0.0), Value::Text);
         }
-        // The contract's value for a job that has none of these, which is every job.
-        JobColumn::Account
-        | JobColumn::Qos
-        | JobColumn::QosPriority
-        | JobColumn::AssociationPriority
-        | JobColumn::Nice
-        | JobColumn::SiteFactor => 0.0,
+        JobColumn::Account => return Value::Text(&demand.request.account),
+        JobColumn::Qos => return Value::Text(&demand.request.qos),
+        JobColumn::QueuePriority => demand.queue_priority.into(),
+        JobColumn::QosPriority => demand.quota.qos.priority.into(),
+        JobColumn::AssociationPriority => demand.quota.association_priority.into(),
+        JobColumn::Nice => row.spec.nice.into(),
+        JobColumn::SiteFactor => row.spec.site_factor.into(),
     })
 }
 
@@ -105,7 +105,15 @@ impl Engine {
                     .max()
                     .unwrap_or(0)
                     .into(),
-                Fact::MaxQosPriority | Fact::MaxAssociationPriority => 0.0,
+                Fact::MaxQosPriority => {
+                    self.accounting().qos.values().map(|qos| qos.priority).max().unwrap_or(0).into()
+                }
+                Fact::MaxAssociationPriority => self.accounting().max_association_priority().into(),
+                Fact::FreeSlots => {
+                    let open =
+                        self.hosts.open().iter().filter(|id| queue.hosts.level(**id).is_some());
+                    open.map(|id| self.hosts[*id].books.free().slots as f64).sum()
+                }
                 Fact::RunningSlots => counts().running as f64,
                 Fact::WaitingJobs => counts().pending_jobs as f64,
                 Fact::RecentWaits => {

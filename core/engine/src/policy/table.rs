@@ -93,6 +93,10 @@ impl<K: Kind> Decider<K> {
         Self::new(self.policy.fork())
     }
 
+    pub(crate) fn fork_policy(&self) -> Box<dyn Policy<K>> {
+        self.policy.fork()
+    }
+
     pub(crate) fn identity(&self) -> &str {
         self.policy.identity()
     }

@@ -5,7 +5,7 @@ use std::{borrow::Borrow, collections::BTreeMap};
 use capstan_config::Resource;
 use capstan_model::{
     Gpus, LoadIndex, Name, Seat, Size,
-    requirement::{Attribute, HostValues, Select, Span},
+    requirement::{Attribute, HostValues, Select},
 };
 
 use crate::{
@@ -210,32 +210,24 @@ pub(crate) fn place<A: Borrow<Amounts>>(
     demand: &Demand,
     rooms: impl IntoIterator<Item = (HostId, A)>,
 ) -> Option<Placement> {
-    let total = demand.request.slots;
-    let tile = match demand.span() {
-        Span::Free => None,
-        Span::OneHost => Some(total),
-        Span::PerHost(slots) => Some(slots.min(total)),
-    };
-    // With tiles, a smaller one may be left over. It goes last, on a host that has no room for more.
-    let (mut seats, mut last) = (Vec::new(), None);
-    let odd = tile.map_or(0, |tile| total % tile);
-    let mut left = total - odd;
+    // Smaller seats go last, on hosts that have no room for a larger, or once those are all placed.
+    let (mut tiles, mut seats, mut left) =
+        (demand.tiles(), [Vec::new(), Vec::new()], demand.request.slots);
     for (id, room) in rooms {
         let room = room.borrow();
-        let slots = tile.unwrap_or_else(|| most_slots(demand, room, left));
-        match (slots > 0 && left > 0).then(|| seat(demand, room, slots)) {
-            Some(Ok(seat)) => {
-                seats.push((id, seat));
-                left -= slots;
-            }
-            _ if odd > 0 && last.is_none() => {
-                last = seat(demand, room, odd).ok().map(|seat| (id, seat))
-            }
-            _ => {}
-        }
-        if left == 0 && (odd == 0 || last.is_some()) {
-            seats.extend(last);
-            return Some(seats);
+        let offers = tiles.unwrap_or_else(|| [(most_slots(demand, room, left), 1), (0, 0)]);
+        let mut wanted =
+            offers.into_iter().enumerate().filter(|(_, (slots, count))| *slots > 0 && *count > 0);
+        let Some((size, seat)) =
+            wanted.find_map(|(size, (slots, _))| Some((size, seat(demand, room, slots).ok()?)))
+        else {
+            continue;
+        };
+        left -= seat.slots;
+        tiles.iter_mut().for_each(|tiles| tiles[size].1 -= 1);
+        seats[size].push((id, seat));
+        if left == 0 {
+            return Some(seats.into_iter().flatten().collect());
         }
     }
     None

@@ -54,16 +54,17 @@ impl Engine {
         pass: &mut Pass,
     ) -> Option<Placement> {
         let demand = &*candidate.demand;
-        if self.hosts.open().is_empty() || !self.hosts.pool.free().has_resources(&demand.pooled) {
+        if self.hosts.open().is_empty() || !self.pool_allows(demand, pass.now) {
             return None;
         }
+        let now = pass.now;
         let ranked = self.ranked(candidate, pass);
         let usable = ranked
             .sorted
             .iter()
             .map(|(_, id)| *id)
             .filter(|id| self.obstacle(demand, *id).is_none());
-        let seats = place(demand, usable.map(|id| (id, self.hosts[id].books.free())));
+        let seats = place(demand, usable.map(|id| (id, self.room_now(demand, id, now))));
         if seats.is_none() {
             let vetoed = ranked.keys.iter().filter(|(_, keys)| keys.is_none());
             self.waiting.set_vetoed(demand.class, vetoed.map(|(id, _)| *id).collect());

@@ -1,8 +1,17 @@
-//! Limits on what one user may hold.
+//! Limits: `usermaxslots`, and those of associations and QOS.
 
-use capstan_model::{Name, Request};
+use std::time::Duration;
 
-use crate::Engine;
+use capstan_model::{
+    Name, Request, Size,
+    accounting::{QosFlag, Scope, measure},
+    format_duration,
+};
+
+use crate::{
+    Engine,
+    state::{Bound, Demand, Meter, unit},
+};
 
 /// A `usermaxslots`, and how much of it is taken.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,5 +51,132 @@ impl Engine {
     pub(crate) fn slot_limit(&self, request: &Request) -> Option<SlotLimit> {
         self.slot_limits(request)
             .find(|limit| limit.held + u64::from(request.slots) > limit.most.into())
+    }
+}
+
+/// A limit of an association, a QOS or a queue's `runlimit` that a job would break.
+#[derive(Debug, Clone)]
+pub(crate) struct Breach {
+    /// It starts with Slurm's name for the reason.
+    pub(crate) text: String,
+    /// The jobs that it waits on; `None` if it could not start even with no other.
+    pub(crate) meter: Option<Meter>,
+}
+
+impl Bound {
+    fn reason_code(&self) -> String {
+        let what = match (&*self.measure, self.scope, self.is_of_qos) {
+            (measure::WALL, ..) => "WallDuration",
+            (measure::JOBS, Scope::Account, _) => return "MaxJobsPerAccount".into(),
+            (measure::SUBMITTED, Scope::Account, _) => return "MaxSubmitJobsPerAccount".into(),
+            (measure::JOBS, ..) => "Jobs",
+            (measure::SUBMITTED, Scope::Group, _) => "SubmitJobs",
+            (measure::SUBMITTED, ..) => "SubmitJob",
+            (measure::CPU, ..) => "Cpu",
+            (measure::MEMORY, Scope::Job | Scope::User | Scope::Account, true) => "Memory",
+            (measure::MEMORY, ..) => "Mem",
+            (name, ..) if name.starts_with("gres/") => "GRES",
+            _ => "License",
+        };
+        let (level, is_bare) = (
+            if self.is_of_qos { "QOS" } else { "Assoc" },
+            ["GRES", "License", "Memory"].contains(&what),
+        );
+        let limit =
+            if is_bare || (what == "Mem" && self.scope == Scope::Job) { "" } else { "Limit" };
+        match (self.scope, self.is_of_qos) {
+            (Scope::Group, _) => format!("{level}Grp{what}{limit}"),
+            (Scope::Job, _) => format!("{level}Max{what}PerJob{limit}"),
+            (Scope::User, true) => format!("QOSMax{what}PerUser{limit}"),
+            (Scope::User, false) => format!("AssocMax{what}Limit"),
+            (Scope::Account, _) => format!("Max{what}PerAccount"),
+        }
+    }
+
+    /// `held` and `needed` are in the engine's units.
+    fn breach(&self, held: u64, needed: u64) -> Option<Breach> {
+        let most = self.most.saturating_mul(unit(&self.measure));
+        if needed == 0 || held.saturating_add(needed) <= most {
+            return None;
+        }
+        let show = |amount: u64| match &*self.measure {
+            measure::WALL => format_duration(Duration::from_millis(amount)),
+            measure::MEMORY => Size(amount).to_string(),
+            name => (amount as f64 / unit(name) as f64).to_string(),
+        };
+        let field = self.scope.field(&self.measure);
+        let resource =
+            if field.contains("TRES") { format!(" {}", self.measure) } else { String::new() };
+        let held = if self.meter.is_some() {
+            format!("{} in use, and ", show(held))
+        } else {
+            String::new()
+        };
+        let text = format!(
+            "{}: {field}{resource} of {} is {}; {held}it needs {}",
+            self.reason_code(),
+            self.level,
+            show(most),
+            show(needed)
+        );
+        Some(Breach { text, meter: self.meter.clone().filter(|_| needed <= most) })
+    }
+}
+
+/// The words for all of these, if there are any.
+pub(crate) fn describe(breaches: impl Iterator<Item = Breach>) -> Option<String> {
+    breaches.map(|breach| breach.text).reduce(|earlier, next| format!("{earlier}; {next}"))
+}
+
+impl Engine {
+    /// The limits that one more started job of this class would break.
+    pub(crate) fn breaches<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = Breach> {
+        let over_queue =
+            demand.queue_time_limit.zip(demand.run_limit).filter(|(most, own)| own > most);
+        let over_queue = over_queue.map(|(most, own)| {
+            let (queue, most, own) =
+                (&demand.request.queue, format_duration(most), format_duration(own));
+            let text =
+                format!("PartitionTimeLimit: runlimit of queue {queue} is {most}; it needs {own}");
+            Breach { text, meter: None }
+        });
+        let of_bound = |bound: &Bound| {
+            let held =
+                bound.meter.as_ref().map_or(0, |meter| self.meters.held(meter, &bound.measure));
+            bound.breach(held, demand.need_of(&bound.measure))
+        };
+        over_queue.into_iter().chain(demand.quota.bounds.iter().filter_map(of_bound))
+    }
+
+    /// The limits for which so many more jobs are refused. `leaving` is the class that they come from.
+    pub(crate) fn refusing_breaches<'a>(
+        &'a self,
+        demand: &'a Demand,
+        jobs: u64,
+        leaving: Option<&'a Demand>,
+    ) -> impl Iterator<Item = Breach> {
+        let is_new_to =
+            move |meter: &&Meter| leaving.is_none_or(|old| !old.quota.is_counted_by(meter));
+        let denies = demand.quota.flags.contains(&QosFlag::DenyOnLimit);
+        demand.quota.bounds.iter().filter_map(move |bound| match &*bound.measure {
+            measure::SUBMITTED => {
+                let meter = bound.meter.as_ref().filter(is_new_to)?;
+                bound.breach(self.meters.held(meter, measure::SUBMITTED), jobs)
+            }
+            // A limit of no jobs at all is a pause.
+            measure::JOBS => None,
+            other => bound.breach(0, demand.need_of(other)).filter(|_| denies),
+        })
+    }
+}
+
+impl Demand {
+    fn need_of(&self, measure: &str) -> u64 {
+        match measure {
+            measure::WALL => self.run_limit.map_or(0, |limit| limit.as_millis() as u64),
+            _ => {
+                self.measures().find(|(name, _)| **name == *measure).map_or(0, |(_, amount)| amount)
+            }
+        }
     }
 }

@@ -1,10 +1,13 @@
 //! A pass: which jobs start, and where.
 //!
 //! Promised room is handed over first. Then each tier of queues has its turn, the highest first: its
-//! classes are tried in order, and one that does not fit may preempt or reserve. A class that did
+//! classes are tried in order, and one that does not fit may preempt, share slots, or have room
+//! booked or kept for it. A class that did
 //! not fit before is looked at again only while a host that has gained room still has some.
 
+mod backfill;
 mod fit;
+mod gang;
 mod host_order;
 mod limits;
 mod preempt;
@@ -23,7 +26,9 @@ use std::{
 
 use capstan_model::{JobRef, Timestamp};
 
+pub(crate) use backfill::Plan;
 pub(crate) use fit::{Obstacle, Placement, Shortage, most_slots, place, seat};
+pub(crate) use limits::{Breach, describe};
 pub(crate) use reserve::Reservation;
 pub(crate) use scores::{Generation, Refresher};
 pub use scores::{Refresh, Refreshed};
@@ -73,11 +78,15 @@ impl Engine {
         pass.freed = self.hosts.take_freed().into_iter().collect();
         if !pass.freed.is_empty() {
             self.waiting.retry_far_sighted();
-        } else if !self.waiting.has_news() && !self.has_lapsed_reservation(&pass) {
+        } else if !self.waiting.has_news()
+            && !self.has_lapsed_reservation(&pass)
+            && !self.is_plan_stale()
+        {
             return;
         }
         self.release_reservations(&mut pass);
-        // Within a tier, a queue that has begun to keep slots does not lose them to another's turn.
+        let old_plan = self.drop_plan(&mut pass);
+        // Within a tier, a queue that has begun to keep or book slots does not lose them to another's turn.
         let keeping_until = |id: &QueueId| {
             let kept = pass
                 .released
@@ -90,6 +99,7 @@ impl Engine {
             (
                 Reverse(self.queues[*id].config.priority),
                 keeping_until(id),
+                !old_plan.has(*id),
                 self.queues[*id].last_turn,
             )
         });
@@ -118,6 +128,12 @@ impl Engine {
             self.waiting.set_status(class, Status::Limited);
             return false;
         }
+        let breach = self.breaches(demand).next();
+        if let Some(breach) = breach {
+            self.waiting.set_status(class, Status::Limited);
+            breach.meter.into_iter().for_each(|meter| self.meters.block(meter, class));
+            return false;
+        }
         let gains = |id: &HostId| {
             most_slots(demand, self.hosts[*id].books.free(), 1) > 0
                 && self.obstacle(demand, *id).is_none()
@@ -126,7 +142,10 @@ impl Engine {
             self.waiting.set_status(class, Status::Untried);
             let placed =
                 self.find_room(&candidate, pass).map(|seats| self.start(job, seats, pass.now));
-            if placed.is_some() || self.preempt(&candidate, pass.now) {
+            if placed.is_some()
+                || self.preempt(&candidate, pass.now)
+                || self.share_slots(&candidate, pass.now)
+            {
                 self.queues[queue].last_turn =
                     self.queues.iter().map(|queue| queue.last_turn).max().unwrap_or(0) + 1;
                 self.settle_gates(pass.now);
@@ -135,6 +154,7 @@ impl Engine {
             }
         }
         self.note_no_room(&candidate);
+        self.book_blocked(&candidate, pass.now);
         self.reserve(&candidate, pass);
         false
     }
@@ -142,7 +162,7 @@ impl Engine {
     /// Files a class that did not fit, and arranges for whatever else could change that.
     fn note_no_room(&mut self, Candidate { queue, demand, .. }: &Candidate) {
         let (config, class) = (&self.queues[*queue].config, demand.class);
-        let preempts = !config.preempts.is_empty();
+        let preempts = self.preempts(demand) || config.oversubscribe > 1;
         let was_vetoed = self.waiting.class(class).is_some_and(|class| !class.vetoed.is_empty());
         let minds_load = !config.thresholds.is_empty() || demand.selects_by_state(&self.config);
         self.waiting.set_status(class, Status::NoRoom);

@@ -3,9 +3,13 @@
 //! The configuration says who may be displaced, and the policy says in which order. Nobody is
 //! touched until a placement has been found, and then only those without whom it would not fit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use capstan_model::{Job, JobRef, Run, StopCause, Timestamp};
+use capstan_config::PreemptType;
+use capstan_model::{Job, JobRef, Run, StopCause, Timestamp, accounting::PreemptMode};
 
 use super::{Candidate, Placement, place};
 use crate::{
@@ -35,6 +39,7 @@ pub(super) struct Victim {
     run: Run,
     tier: i32,
     fate: Fate,
+    grace: Duration,
     usable_slots: u32,
     yields: Yield,
 }
@@ -98,11 +103,14 @@ impl Engine {
     /// Promises the job room that others hold, and has them leave. Says whether it did.
     pub(super) fn preempt(&mut self, candidate: &Candidate, now: Timestamp) -> bool {
         let demand = &*candidate.demand;
-        if self.prey(candidate).all(|queue| queue.running.is_empty() && queue.reservation.is_none())
+        if !self.preempts(demand)
+            || self
+                .prey(candidate)
+                .all(|queue| queue.running.is_empty() && queue.reservation.is_none())
         {
             return false;
         }
-        let mut outlook = self.outlook(candidate);
+        let mut outlook = self.outlook(candidate, now);
         let victims = self.possible_victims(candidate, &outlook.hosts);
         if outlook.place_without(self, demand, &victims.iter().collect::<Vec<_>>()).is_none() {
             return false;
@@ -119,11 +127,14 @@ impl Engine {
             outlook.fewest(self, demand, &choices)
         });
         let Some((chosen, seats)) = plan else { return false };
-        for Victim { row, fate, .. } in chosen {
+        for Victim { row, fate, grace, .. } in chosen {
             self.steer(row.job, now, |run| match fate {
                 Fate::Suspend => run.suspend(now, |why| why.by_job = Some(candidate.job)),
-                Fate::Requeue | Fate::Cancel => {
-                    run.stopping = Some(StopCause::Preempted(candidate.job))
+                Fate::Requeue => {
+                    (run.stopping, run.grace) = (Some(StopCause::Preempted(candidate.job)), *grace)
+                }
+                Fate::Cancel => {
+                    (run.stopping, run.grace) = (Some(StopCause::Displaced(candidate.job)), *grace)
                 }
             });
             if *fate == Fate::Suspend {
@@ -138,10 +149,51 @@ impl Engine {
         true
     }
 
-    /// The queues whose jobs the candidate may displace.
+    fn goes_by_qos(&self) -> bool {
+        self.config.general.preempt_type == PreemptType::Qos
+    }
+
+    /// Whether there are jobs that one of this class may displace.
+    pub(super) fn preempts(&self, demand: &Demand) -> bool {
+        let by_queue =
+            || demand.queue.is_some_and(|queue| !self.queues[queue].config.preempts.is_empty());
+        if self.goes_by_qos() { !demand.quota.qos.preempts.is_empty() } else { by_queue() }
+    }
+
+    /// The queues that may have such jobs.
     fn prey(&self, candidate: &Candidate) -> impl Iterator<Item = &Queue> {
         let names = &self.queues[candidate.queue].config.preempts;
-        self.queues.iter().filter(|queue| names.contains(&queue.config.name))
+        self.queues.iter().filter(|queue| self.goes_by_qos() || names.contains(&queue.config.name))
+    }
+
+    /// What a job would suffer at the candidate's hands and after how much grace, if it may be displaced.
+    fn fate(
+        &self,
+        candidate: &Candidate,
+        Live { job, demand, .. }: &Live,
+    ) -> Option<(Fate, Duration)> {
+        let (general, queue, qos) =
+            (&self.config.general, &self.queues[demand.queue?].config, &demand.quota.qos);
+        let (is_prey, mode, grace) = match self.goes_by_qos() {
+            true => (
+                candidate.demand.quota.qos.preempts.contains(&job.request.qos),
+                qos.preempt_mode,
+                qos.grace,
+            ),
+            false => (
+                self.queues[candidate.queue].config.preempts.contains(&queue.name),
+                queue.preempt_mode,
+                queue.preempt_grace,
+            ),
+        };
+        let may_requeue = job.spec.requeue.unwrap_or(general.job_requeue) && !job.spec.interactive;
+        let fate = match mode.unwrap_or(general.preempt_mode) {
+            PreemptMode::Off => return None,
+            PreemptMode::Suspend => Fate::Suspend,
+            PreemptMode::Requeue if may_requeue => Fate::Requeue,
+            PreemptMode::Requeue | PreemptMode::Cancel => Fate::Cancel,
+        };
+        is_prey.then_some((fate, grace))
     }
 
     fn yields(&self, job: &Job, run: &Run, slots_only: bool, on: impl Fn(HostId) -> bool) -> Yield {
@@ -154,7 +206,7 @@ impl Engine {
         Yield { seats: seats.collect(), pooled }
     }
 
-    fn outlook(&self, candidate: &Candidate) -> Outlook {
+    fn outlook(&self, candidate: &Candidate, now: Timestamp) -> Outlook {
         let own = &self.queues[candidate.queue];
         // A preemptor keeps off hosts where a queue of its own tier could displace it in turn, or
         // two jobs that each span both queues' hosts would do so for ever.
@@ -163,8 +215,17 @@ impl Engine {
                 && queue.config.preempts.contains(&own.config.name)
         };
         let rivals: Vec<_> = self.queues.iter().filter(is_rival).collect();
+        let is_prey = |job: &JobRef| {
+            self.jobs.get(job).is_some_and(|live| self.fate(candidate, live).is_some())
+        };
+        // Room that is promised to a job which it could not displace is not its to take.
+        let is_unbooked = |id| {
+            let mut bookings = self.plan.in_the_way(id, &candidate.demand, now);
+            bookings.all(|booking| !booking.is_promised(now) || is_prey(&booking.job))
+        };
         let is_usable = |id: &HostId| {
-            self.obstacle(&candidate.demand, *id).is_none()
+            is_unbooked(*id)
+                && self.obstacle(&candidate.demand, *id).is_none()
                 && rivals.iter().all(|rival| rival.owned.level(*id).is_none())
         };
         let hosts: Vec<_> = candidate.demand.hosts.ids().filter(is_usable).collect();
@@ -180,9 +241,19 @@ impl Engine {
             release(self.yields(job, run, false, |_| true));
         }
         for queue in self.prey(candidate) {
-            let parked = self.vacancies.parked.intersection(&queue.running).filter_map(running);
+            let parked = self
+                .vacancies
+                .parked
+                .intersection(&queue.running)
+                .filter(|job| is_prey(job))
+                .filter_map(running);
+            let parked = parked.filter(|(_, run)| run.suspension.by_job.is_some());
             parked.for_each(|(job, run)| release(self.yields(job, run, true, is_owned)));
-            let reserved = queue.reservation.iter().flat_map(|reservation| &reservation.held);
+            let reserved = queue
+                .reservation
+                .iter()
+                .filter(|reservation| is_prey(&reservation.job))
+                .flat_map(|reservation| &reservation.held);
             release(Yield {
                 seats: reserved.filter(|(id, _)| is_owned(*id)).cloned().collect(),
                 ..Yield::default()
@@ -194,8 +265,8 @@ impl Engine {
     pub(super) fn possible_victims(&self, candidate: &Candidate, hosts: &[HostId]) -> Vec<Victim> {
         let own = &self.queues[candidate.queue];
         let usable: BTreeSet<_> = hosts.iter().copied().collect();
-        let suspends = self.config.general.preempt_by_suspending;
-        let victim = |tier: i32, Live { job, demand, .. }: &Live| {
+        let victim = |tier: i32, live @ Live { job, demand, .. }: &Live| {
+            let (fate, grace) = self.fate(candidate, live)?;
             let run =
                 job.run().filter(|run| !run.is_draining() && run.suspension.by_job.is_none())?;
             let ids = run
@@ -213,13 +284,10 @@ impl Engine {
                 row: JobRow::new(job, demand.clone()),
                 run: run.clone(),
                 tier,
-                fate: match (suspends, job.spec.interactive) {
-                    (true, _) => Fate::Suspend,
-                    (false, false) => Fate::Requeue,
-                    (false, true) => Fate::Cancel,
-                },
+                fate,
+                grace,
                 usable_slots: seats.map(|(_, seat)| seat.slots).sum(),
-                yields: self.yields(job, run, suspends, |_| true),
+                yields: self.yields(job, run, fate == Fate::Suspend, |_| true),
             })
         };
         let running = self

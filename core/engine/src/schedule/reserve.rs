@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) struct Reservation {
     pub(crate) class: ClassId,
-    job: JobRef,
+    pub(super) job: JobRef,
     pub(super) ends: Alarm,
     pub(crate) held: Vec<(HostId, Amounts)>,
 }

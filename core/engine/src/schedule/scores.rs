@@ -44,7 +44,7 @@ impl Generation {
         decider: &'d mut Decider<Priority>,
         rows: &[&JobRow],
     ) -> &'d mut Decider<Priority> {
-        let standing = |row: &JobRow| self.users.get(&row.demand.request.owner.name);
+        let standing = |row: &JobRow| self.users.get(&row.demand.member);
         decider.gather(&self.facts, rows, |column, row| match column {
             PriorityColumn::Job(column) => job_value(column, row),
             PriorityColumn::FairShare => {
@@ -156,7 +156,8 @@ impl Engine {
     fn standings(&mut self, queue: QueueId, now: Timestamp) -> BTreeMap<Name, Standing> {
         let factors = self.factors(queue, now);
         let standing = |(user, factor): (Name, f64)| {
-            let run_times = self.ledger.recent_run_times(&user);
+            let run_times =
+                self.ledger.recent_run_times(&user.split(' ').next().unwrap_or_default().into());
             (user, Standing { factor, run_times })
         };
         factors.into_iter().map(standing).collect()
@@ -166,14 +167,7 @@ impl Engine {
         for id in 0..self.queues.len() {
             let arrivals = self.waiting.take_arrivals(id);
             let rows = || arrivals.values().map(|(_, entry)| &entry.row);
-            let is_known = |row: &JobRow| {
-                self.queues[id].generation.users.contains_key(&row.demand.request.owner.name)
-            };
-            if reads_users(&self.queues[id].priority.needs) && !rows().all(is_known) {
-                let mut users = self.standings(id, now);
-                users.append(&mut self.queues[id].generation.users);
-                self.queues[id].generation.users = users;
-            }
+            self.meet_users(id, rows(), now);
             let queue = &mut self.queues[id];
             let keys = queue.generation.keys(&mut queue.priority, rows(), now);
             queue.generation.has_gaps |= keys.len() < arrivals.len();
@@ -249,11 +243,35 @@ impl Engine {
         self.waiting.swap_lines(&queues, refreshed.lines)
     }
 
-    /// What makes up a waiting job's score, in its policy's words.
-    pub fn explain_priority(&mut self, job: JobRef, now: Timestamp) -> Option<Vec<Term>> {
-        let demand = &self.jobs.get(&job)?.demand;
-        let (entry, _) = self.waiting.find(demand.class, job)?;
-        let queue = &mut self.queues[demand.queue?];
-        queue.generation.gather(&mut queue.priority, &[&entry.row]).explain(0, now)
+    /// The score of a job that has not started, and what makes it up in its policy's words. One that
+    /// is held, or waits on a gate, is scored as if it had just become free to start.
+    pub fn explain_priority(&mut self, job: JobRef, now: Timestamp) -> Option<(f64, Vec<Term>)> {
+        let live = self.jobs.get(&job).filter(|live| live.job.run().is_none())?;
+        let (id, is_queued) = (live.demand.queue?, live.is_queued);
+        let mut row = self.entry(job)?.row;
+        if !is_queued {
+            row.eligible_since = now;
+        }
+        self.meet_users(id, [&row].into_iter(), now);
+        let queue = &mut self.queues[id];
+        let decider = queue.generation.gather(&mut queue.priority, &[&row]);
+        Some((decider.decide(now)?[0], decider.explain(0, now)?))
+    }
+
+    /// Adds to a generation the users of these rows that it has not met.
+    fn meet_users<'r>(
+        &mut self,
+        id: QueueId,
+        mut rows: impl Iterator<Item = &'r JobRow>,
+        now: Timestamp,
+    ) {
+        let queue = &self.queues[id];
+        if reads_users(&queue.priority.needs)
+            && !rows.all(|row| queue.generation.users.contains_key(&row.demand.member))
+        {
+            let mut users = self.standings(id, now);
+            users.append(&mut self.queues[id].generation.users);
+            self.queues[id].generation.users = users;
+        }
     }
 }

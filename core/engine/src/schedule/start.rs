@@ -8,6 +8,17 @@ use crate::{Engine, state::Demand};
 
 impl Engine {
     pub(super) fn start(&mut self, job: JobRef, placement: Placement, now: Timestamp) {
+        self.start_sharing(job, placement, false, now);
+    }
+
+    /// A job that shares its slots starts out waiting for its turn.
+    pub(super) fn start_sharing(
+        &mut self,
+        job: JobRef,
+        placement: Placement,
+        shares: bool,
+        now: Timestamp,
+    ) {
         let Some((mut job, rest)) = self.take_first(job, now) else { return };
         let demand = self.demand(&job.request);
         let on_host = |(id, seat): (usize, Seat)| {
@@ -25,8 +36,9 @@ impl Engine {
             self.queues[queue].note_start(now.since(job.eligible_since), demand.run_limit);
         }
         let limits = self.limits(&job, &demand, &seats);
-        let run =
+        let mut run =
             Run { started: now, seats, pooled: demand.pooled.clone(), limits, ..Run::default() };
+        run.suspend(now, |why| why.by_slice = shares);
         job.phase = Phase::Running(Box::new(run));
         self.put(job, now);
         rest.into_iter().for_each(|rest| self.put(rest, now));
@@ -43,7 +55,10 @@ impl Engine {
                 Some(Size(per_core.saturating_mul(job.request.slots.into())))
             }
         });
-        let is_rerunnable = job.spec.rerunnable.unwrap_or(queue.is_some_and(|queue| queue.reruns));
+        let is_rerunnable = job
+            .spec
+            .rerunnable
+            .unwrap_or(job.spec.requeue != Some(false) && queue.is_some_and(|queue| queue.reruns));
         Limits {
             run: demand.run_limit,
             memory: job.spec.memory_limit,

@@ -41,7 +41,7 @@ impl Turns {
         let has_room = pass.has_room(&engine.hosts);
         let mut groups: Vec<Self> = Vec::new();
         for &id in tier {
-            let queue = &engine.queues[id];
+            let (queue, has_room) = (&engine.queues[id], has_room || engine.may_book(id));
             let merges = |group: &Self| {
                 let first = &engine.queues[group.queues[0]];
                 !queue.has_shares()
@@ -82,7 +82,8 @@ impl Turns {
             self.ask_for_factors(engine, pass);
         }
         while let Some(Reverse(mut lane)) = self.contenders.pop() {
-            let has_room = pass.has_room(&engine.hosts);
+            // A blocked class is worth a look, room or none, while its queue can book for more.
+            let has_room = pass.has_room(&engine.hosts) || engine.may_book(lane.queue);
             let Some((next, class)) =
                 engine.waiting.next_in_lane(lane.queue, &lane.user, has_room, lane.reached)
             else {
@@ -90,6 +91,9 @@ impl Turns {
             };
             // A lane goes back with the rank that it had, and is put right when it comes up again.
             let is_its_turn = std::mem::replace(&mut lane.next, next) >= next;
+            if is_its_turn {
+                engine.book_followers(Some(next), pass.now);
+            }
             let started = is_its_turn && engine.try_class(class, pass);
             lane.reached = lane.reached.max(is_its_turn.then_some(next));
             if let Some(left) = self.starts_left.as_mut().filter(|_| started) {
@@ -101,6 +105,7 @@ impl Turns {
                 return true;
             }
         }
+        engine.book_followers(None, pass.now);
         false
     }
 

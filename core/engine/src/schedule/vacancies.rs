@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capstan_model::{Job, JobRef, Run, Seat, Timestamp};
+use capstan_model::{Job, JobRef, Name, Run, Seat, Timestamp};
 
 use super::Placement;
 use crate::{
@@ -19,7 +19,7 @@ pub(crate) struct Vacancies {
     claims: BTreeMap<JobRef, Placement>,
     /// Running jobs that are on their way out.
     draining: BTreeSet<JobRef>,
-    /// Victims that were suspended, and have given up their slots.
+    /// Suspended jobs that have given up their slots: victims, and those whose turn it is not.
     pub(super) parked: BTreeSet<JobRef>,
 }
 
@@ -28,11 +28,15 @@ impl Vacancies {
         self.claims.get(&job)
     }
 
+    pub(super) fn claims(&self) -> impl Iterator<Item = (&JobRef, &Placement)> {
+        self.claims.iter()
+    }
+
     pub(crate) fn count(&mut self, job: JobRef, run: &Run, is_in: bool) {
-        let jobs = match (run.is_draining(), run.suspension.by_job) {
+        let jobs = match (run.is_draining(), run.suspension.gives_up_slots()) {
             (true, _) => &mut self.draining,
-            (false, Some(_)) => &mut self.parked,
-            (false, None) => return,
+            (false, true) => &mut self.parked,
+            (false, false) => return,
         };
         if is_in {
             jobs.insert(job)
@@ -73,6 +77,7 @@ impl Engine {
         }
         self.hosts.pool.book(Holding::Claimed, &Amounts::pooled(&demand.pooled), is_in);
         self.ledger.count_claim(&demand.request, is_in);
+        self.waiting.retry(self.meters.count_started(demand, is_in));
         self.gates.count_running(job, is_in);
         if !is_in {
             self.waiting.retry_limited(Some(&demand.request.owner.name));
@@ -132,22 +137,49 @@ impl Engine {
         for job in self.vacancies.claims.keys().copied().collect::<Vec<_>>() {
             self.honour_claim(job, now);
         }
-        for job in self.vacancies.parked.clone() {
-            let Some(Live { job: victim, .. }) = self.jobs.get(&job) else { continue };
-            let has_its_slots = victim.run().into_iter().flat_map(|run| &run.seats).all(|seat| {
-                let wanted = Amounts::slots(seat.slots.into(), victim.request.exclusive);
-                // A host that has shrunk or been retired still owes its victims their turn.
-                let is_free = |room: Amounts| room.jobs == 0 || room.holds(&wanted);
-                self.hosts
-                    .named(&seat.host)
-                    .is_some_and(|host| is_free(host.books.left(Holding::Claimed)))
-            });
-            if has_its_slots {
-                self.steer(job, now, |run| run.suspend(now, |why| why.by_job = None));
-                self.outbox.event(job, now, "Given back its slots".into());
+        let mut parked: Vec<_> = self.vacancies.parked.iter().copied().collect();
+        parked.sort_by_key(|job| {
+            self.job(*job).and_then(Job::run).map(|run| (run.suspension.by_slice, run.paused_since))
+        });
+        for job in parked {
+            if self.has_its_slots(job, &[]) {
+                self.unpark(job, now);
             }
         }
         self.settle_gates(now);
         self.score_arrivals(now);
+    }
+
+    /// Whether a suspended job could have its slots back, if these others gave up theirs.
+    pub(super) fn has_its_slots(&self, job: JobRef, yielding: &[JobRef]) -> bool {
+        let slots_on = |job: &JobRef, host: &Name| {
+            let job = self.job(*job)?;
+            Some(Amounts::slots(
+                job.run()?.seats.iter().find(|seat| seat.host == *host)?.slots.into(),
+                job.request.exclusive,
+            ))
+        };
+        self.job(job).and_then(Job::run).into_iter().flat_map(|run| &run.seats).all(|seat| {
+            let Some((host, wanted)) = self.hosts.named(&seat.host).zip(slots_on(&job, &seat.host))
+            else {
+                return false;
+            };
+            let mut held = host.books.held_up_to(Holding::Claimed);
+            yielding
+                .iter()
+                .filter_map(|other| slots_on(other, &seat.host))
+                .for_each(|slots| held.subtract(&slots));
+            // A host that has shrunk or been retired still owes its victims their turn.
+            held.jobs == 0 || host.books.total.left_by(&held).holds(&wanted)
+        })
+    }
+
+    pub(super) fn unpark(&mut self, job: JobRef, now: Timestamp) {
+        if self.job(job).and_then(Job::run).is_some_and(|run| run.suspension.by_job.is_some()) {
+            self.outbox.event(job, now, "Given back its slots".into());
+        }
+        self.steer(job, now, |run| {
+            run.suspend(now, |why| (why.by_job, why.by_slice) = (None, false))
+        });
     }
 }

@@ -64,6 +64,14 @@ impl Amounts {
         self.combine(other, u64::saturating_sub);
     }
 
+    /// The room that is in both of two rooms.
+    pub(crate) fn least(mut self, other: &Self) -> Self {
+        let (jobs, exclusive_jobs) =
+            (self.jobs.max(other.jobs), self.exclusive_jobs.max(other.exclusive_jobs));
+        self.combine(other, u64::min);
+        Self { jobs, exclusive_jobs, ..self }
+    }
+
     /// What is left of this total when `booked` is taken. An exclusive job leaves no slots.
     pub(crate) fn left_by(&self, booked: &Self) -> Self {
         let mut left = self.clone();

@@ -5,13 +5,19 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use capstan_config::{Config, Resource};
 use capstan_model::{
     Name, Request, Requirement,
+    accounting::{Accounting, QosFlag},
     requirement::{Attribute, OrderKey, Reserved, Span},
 };
 
-use super::{HostList, Hosts, Queue, QueueId};
+use super::{HostList, Hosts, Queue, QueueId, Quota};
 
 /// The number of a class of equal requests. It is not used again while the engine lives.
 pub(crate) type ClassId = u64;
+
+/// The key of a user in an account, or in none, in a share tree.
+pub(crate) fn member(user: &Name, account: &str) -> Name {
+    if account.is_empty() { user.clone() } else { format!("{user} {account}").into() }
+}
 
 /// GPUs as they were asked for, in the parts of [`capstan_model::Gpus`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +27,7 @@ pub(crate) enum GpuDemand {
 }
 
 /// A request with its queue's defaults filled in and its names looked up.
+#[derive(Clone)]
 pub(crate) struct Demand {
     pub(crate) class: ClassId,
     pub(crate) request: Arc<Request>,
@@ -32,6 +39,12 @@ pub(crate) struct Demand {
     pub(crate) order: Vec<OrderKey>,
     pub(crate) hosts: HostList,
     pub(crate) run_limit: Option<Duration>,
+    /// Its queue's maximum, unless its QOS lifts that.
+    pub(crate) queue_time_limit: Option<Duration>,
+    pub(crate) queue_priority: u32,
+    pub(crate) quota: Quota,
+    /// Its owner's key in its queue's share tree.
+    pub(crate) member: Name,
     /// This and the next two are for the whole job. Each host gives its slots' part.
     pub(crate) memory: u64,
     pub(crate) per_host: BTreeMap<Name, u64>,
@@ -44,6 +57,7 @@ impl Demand {
         class: ClassId,
         request: Arc<Request>,
         config: &Config,
+        accounting: Option<&Accounting>,
         queues: &[Queue],
         hosts: &Hosts,
     ) -> Self {
@@ -60,17 +74,46 @@ impl Demand {
             }
         };
         let queue_limit = queue.and_then(|queue| queue.config.run_limit);
+        let of_accounts = |all| {
+            Quota::new(
+                all,
+                &request,
+                queue.and_then(|queue| queue.config.qos.as_ref()),
+                config.general.enforces.limits,
+            )
+        };
+        let quota = accounting.map(of_accounts).unwrap_or_default();
+        let queue_time_limit = queue_limit
+            .map(|limit| limit.max)
+            .filter(|_| !quota.flags.contains(&QosFlag::PartitionTimeLimit));
+        let is_listed = queue.is_some_and(Queue::has_shares);
         let mut demand = Self {
             class,
             queue: id,
-            problem: allowed.clone().err().or(config.cluster.check_names(&requirement).err()),
+            problem: allowed.clone().err().or(config.cluster.check_names(&requirement).err()).or(
+                match requirement.span {
+                    Some(Span::Hosts(hosts)) if hosts > request.slots => {
+                        Some(format!("it has too few slots for span[hosts={hosts}]"))
+                    }
+                    _ => None,
+                },
+            ),
             order: requirement.order_or_default(),
             hosts: allowed.unwrap_or_default(),
-            // A queue's maximum may have been lowered since the job was accepted.
-            run_limit: match (request.run_limit, queue_limit) {
-                (Some(own), Some(limit)) => Some(own.min(limit.max)),
-                (own, limit) => own.or(limit.map(|limit| limit.default)),
+            run_limit: match request.run_limit {
+                // Where such jobs are refused, this one is from before the maximum was lowered.
+                Some(own) if config.general.refuses_over_queue_limits => {
+                    Some(own.min(queue_time_limit.unwrap_or(own)))
+                }
+                Some(own) => Some(own),
+                None => {
+                    queue_limit.map(|limit| limit.default).into_iter().chain(quota.max_wall()).min()
+                }
             },
+            queue_time_limit,
+            queue_priority: queue.map_or(0, |queue| queue.config.job_factor),
+            quota,
+            member: member(&request.owner.name, if is_listed { "" } else { &request.account }),
             memory: 0,
             per_host: BTreeMap::new(),
             pooled: BTreeMap::new(),
@@ -117,11 +160,23 @@ impl Demand {
         self.requirement.span.unwrap_or(Span::Free)
     }
 
+    /// The slots on each host and the number of such hosts: for the larger seats, and for the smaller.
+    /// `None` if they may lie in any way.
+    pub(crate) fn tiles(&self) -> Option<[(u32, u32); 2]> {
+        let slots = self.request.slots;
+        Some(match self.span() {
+            Span::Free => return None,
+            Span::Hosts(hosts) if slots.is_multiple_of(hosts) => [(slots / hosts, hosts), (0, 0)],
+            Span::Hosts(hosts) => {
+                [(slots / hosts + 1, slots % hosts), (slots / hosts, hosts - slots % hosts)]
+            }
+            Span::PerHost(tile) if tile >= slots => [(slots, 1), (0, 0)],
+            Span::PerHost(tile) => [(tile, slots / tile), (slots % tile, (slots % tile).min(1))],
+        })
+    }
+
     pub(crate) fn fewest_hosts(&self) -> u32 {
-        match self.span() {
-            Span::PerHost(slots) => self.request.slots.div_ceil(slots),
-            Span::OneHost | Span::Free => 1,
-        }
+        self.tiles().map_or(1, |[large, small]| large.1 + small.1)
     }
 
     /// Whether a host can come to meet its `select[]` with no job ending there.

@@ -17,8 +17,16 @@ pub(crate) struct Live {
 
 impl Engine {
     pub(crate) fn demand(&mut self, request: &Arc<Request>) -> Arc<Demand> {
-        let resolve =
-            |class| Demand::new(class, request.clone(), &self.config, &self.queues, &self.hosts);
+        let resolve = |class| {
+            Demand::new(
+                class,
+                request.clone(),
+                &self.config,
+                self.accounting.as_deref(),
+                &self.queues,
+                &self.hosts,
+            )
+        };
         self.waiting.demand(request, resolve)
     }
 
@@ -43,6 +51,7 @@ impl Engine {
             self.waiting.retry_limited(Some(&job.request.owner.name));
         }
         self.ledger.count(&job, false);
+        self.meters.count_submitted(&job, &demand, false);
         self.gates.count(&job, false, now);
         self.waiting.count_member(demand.class, false);
         Some(job)
@@ -85,6 +94,7 @@ impl Engine {
         job.request = demand.request.clone();
         self.waiting.count_member(demand.class, true);
         self.ledger.count(&job, true);
+        self.meters.count_submitted(&job, &demand, true);
         if let Some(run) = job.run() {
             self.book(&job, run, &demand, true);
         }
@@ -96,7 +106,7 @@ impl Engine {
     }
 
     fn book(&mut self, job: &Job, run: &Run, demand: &Demand, is_in: bool) {
-        let is_parked = run.suspension.by_job.is_some();
+        let is_parked = run.suspension.gives_up_slots();
         for seat in &run.seats {
             let id = self.hosts.id_or_retired(&seat.host);
             let slots = Amounts::slots(seat.slots.into(), job.request.exclusive);
@@ -119,6 +129,7 @@ impl Engine {
             }
         }
         self.hosts.pool.book(Holding::Used, &Amounts::pooled(&run.pooled), is_in);
+        self.waiting.retry(self.meters.count_started(demand, is_in));
         self.vacancies.count(job.reference, run, is_in);
         if let Some(queue) = demand.queue {
             let running = &mut self.queues[queue].running;

@@ -4,7 +4,7 @@
 //! work adds to it, so reading it, reconfiguring and restarting all leave it as it is.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     f64::consts::LN_2,
     iter::Sum,
     sync::Arc,
@@ -12,7 +12,9 @@ use std::{
 };
 
 use capstan_config::Config;
-use capstan_model::{Job, JobState, Name, Owner, Request, Timestamp, Usage};
+use capstan_model::{
+    Job, JobState, Name, Owner, Request, Timestamp, Usage, accounting::Accounting,
+};
 
 /// How many of a user's latest run times a policy can read.
 pub(crate) const RECENT_RUNS: usize = 4;
@@ -67,7 +69,7 @@ impl Sum for SlotCounts {
     }
 }
 
-/// One user in one queue.
+/// One user in one queue, account and QOS.
 pub(crate) struct Account {
     pub(crate) usage: Usage,
     pub(crate) counts: SlotCounts,
@@ -80,6 +82,9 @@ pub(crate) struct Account {
 impl Account {
     /// What one slot that has run for the last `span` has added.
     fn accrual(&self, span: Duration) -> f64 {
+        if self.half_life.is_zero() {
+            return self.charge_factor * span.as_secs_f64();
+        }
         let half_life_s = self.half_life.as_secs_f64();
         let weight_lost = -(-LN_2 * span.as_secs_f64() / half_life_s).exp_m1();
         self.charge_factor * half_life_s / LN_2 * weight_lost
@@ -87,7 +92,11 @@ impl Account {
 
     pub(crate) fn slot_seconds(&self, now: Timestamp) -> f64 {
         let span = now.since(self.usage.at);
-        let weight = (-span.div_duration_f64(self.half_life)).exp2();
+        let weight = if self.half_life.is_zero() {
+            1.0
+        } else {
+            (-span.div_duration_f64(self.half_life)).exp2()
+        };
         self.usage.slot_seconds * weight + self.counts.running as f64 * self.accrual(span)
     }
 
@@ -97,55 +106,109 @@ impl Account {
     }
 }
 
+/// A user, an account and a QOS.
+type Key = (Name, Name, Name);
+
+fn key(request: &Request) -> Key {
+    (request.owner.name.clone(), request.account.clone(), request.qos.clone())
+}
+
 pub(crate) struct Ledger {
     config: Arc<Config>,
-    /// By queue, then by user. Queues that have been removed are here too.
-    accounts: BTreeMap<Name, BTreeMap<Name, Account>>,
-    changed: BTreeSet<(Name, Name)>,
+    accounting: Option<Arc<Accounting>>,
+    /// By queue. Queues that have been removed are here too, and usage that was set by hand has no queue.
+    accounts: BTreeMap<Name, BTreeMap<Key, Account>>,
+    changed: BTreeSet<(Name, Key)>,
 }
 
 impl Ledger {
-    pub(crate) fn new(config: Arc<Config>, saved: Vec<Usage>) -> Self {
-        let mut ledger = Self { config, accounts: BTreeMap::new(), changed: BTreeSet::new() };
+    pub(crate) fn new(
+        config: Arc<Config>,
+        accounting: Option<Arc<Accounting>>,
+        saved: Vec<Usage>,
+    ) -> Self {
+        let mut ledger =
+            Self { config, accounting, accounts: BTreeMap::new(), changed: BTreeSet::new() };
         for usage in saved {
-            let account = ledger.account(&usage.queue, &usage.user);
-            account.usage = usage;
+            let Usage { queue, user: owner, account, qos, .. } = usage.clone();
+            ledger.account(&Request { queue, owner, account, qos, ..Request::default() }).usage =
+                usage;
         }
         ledger
     }
 
-    fn account(&mut self, queue: &Name, user: &Owner) -> &mut Account {
-        let users = self.accounts.entry(queue.clone()).or_default();
-        users.entry(user.name.clone()).or_insert_with(|| Account {
-            usage: Usage {
-                queue: queue.clone(),
-                user: user.clone(),
-                slot_seconds: 0.0,
-                at: Timestamp(0),
-                recent_runs: VecDeque::new(),
+    fn account(&mut self, request: &Request) -> &mut Account {
+        self.accounts.entry(request.queue.clone()).or_default().entry(key(request)).or_insert_with(
+            || {
+                let Request { queue, owner: user, account, qos, .. } = request.clone();
+                let of_qos =
+                    self.accounting.as_ref().and_then(|all| all.qos.get(&qos)?.usage_factor);
+                Account {
+                    charge_factor: self
+                        .config
+                        .queue(&queue)
+                        .map_or(1.0, |queue| queue.charge_factor)
+                        * of_qos.unwrap_or(1.0),
+                    usage: Usage { queue, user, account, qos, ..Usage::default() },
+                    counts: SlotCounts::default(),
+                    claimed: 0,
+                    half_life: self.config.general.usage_half_life,
+                }
             },
-            counts: SlotCounts::default(),
-            claimed: 0,
-            charge_factor: self.config.queue(queue).map_or(1.0, |queue| queue.charge_factor),
-            half_life: self.config.general.usage_half_life,
-        })
+        )
+    }
+
+    /// Replaces the usage of one user in an account, or of all.
+    pub(crate) fn set_usage(
+        &mut self,
+        user: Option<Name>,
+        account: &Name,
+        slot_seconds: f64,
+        now: Timestamp,
+    ) {
+        for (queue, accounts) in &mut self.accounts {
+            for (key, own) in accounts.iter_mut().filter(|(key, _)| {
+                key.1 == *account && user.as_ref().is_none_or(|user| key.0 == *user)
+            }) {
+                (own.usage.slot_seconds, own.usage.at) = (0.0, now);
+                self.changed.insert((queue.clone(), key.clone()));
+            }
+        }
+        if let Some(name) = user {
+            let request = Request {
+                owner: Owner { name, ..Owner::default() },
+                account: account.clone(),
+                ..Request::default()
+            };
+            self.settle(&request, now).usage.slot_seconds = slot_seconds;
+        }
+    }
+
+    /// Has the usage of all who are running stored with the next output.
+    pub(crate) fn store_all(&mut self) {
+        let all = self.accounts.iter().flat_map(|(queue, accounts)| {
+            accounts.iter().map(move |(key, account)| (queue, key, account))
+        });
+        self.changed.extend(
+            all.filter(|(.., account)| account.counts.running > 0)
+                .map(|(queue, key, _)| (queue.clone(), key.clone())),
+        );
     }
 
     pub(crate) fn count(&mut self, job: &Job, is_in: bool) {
-        let Request { queue, owner, slots, .. } = &*job.request;
-        self.account(queue, owner).counts.count(job, *slots, is_in);
+        self.account(&job.request).counts.count(job, job.request.slots, is_in);
     }
 
     pub(crate) fn count_claim(&mut self, request: &Request, is_in: bool) {
-        let claimed = &mut self.account(&request.queue, &request.owner).claimed;
+        let claimed = &mut self.account(request).claimed;
         let slots = u64::from(request.slots);
         if is_in { *claimed += slots } else { *claimed -= slots }
     }
 
     /// Brings usage up to date. This must come before any change in the running slots.
     pub(crate) fn settle(&mut self, request: &Request, now: Timestamp) -> &mut Account {
-        self.changed.insert((request.queue.clone(), request.owner.name.clone()));
-        let account = self.account(&request.queue, &request.owner);
+        self.changed.insert((request.queue.clone(), key(request)));
+        let account = self.account(request);
         account.usage.slot_seconds = account.slot_seconds(now);
         (account.usage.at, account.usage.user) = (now, request.owner.clone());
         account
@@ -175,8 +238,19 @@ impl Ledger {
         queues.flat_map(|(_, users)| users.values())
     }
 
-    fn of_user(&self, user: &str) -> impl Iterator<Item = &Account> {
-        self.accounts.values().filter_map(move |users| users.get(user))
+    /// A user's accounts in one queue, or in all.
+    fn of_user<'a>(
+        &'a self,
+        user: &'a Name,
+        queue: Option<&'a str>,
+    ) -> impl Iterator<Item = &'a Account> {
+        let queues =
+            self.accounts.iter().filter(move |(name, _)| queue.is_none_or(|only| only == &***name));
+        let from = (user.clone(), Name::default(), Name::default());
+        let own = queues.flat_map(move |(_, accounts)| {
+            accounts.range(from.clone()..).take_while(move |(key, _)| key.0 == *user)
+        });
+        own.map(|(_, account)| account)
     }
 
     pub(crate) fn queue_counts(&self, queue: &str) -> SlotCounts {
@@ -184,21 +258,14 @@ impl Ledger {
     }
 
     /// The slots that count towards a user's limit in one queue, or in all.
-    pub(crate) fn limited_slots(&self, user: &str, queue: Option<&str>) -> u64 {
-        match queue {
-            Some(queue) => self
-                .accounts
-                .get(queue)
-                .and_then(|users| users.get(user))
-                .map_or(0, Account::limited_slots),
-            None => self.of_user(user).map(Account::limited_slots).sum(),
-        }
+    pub(crate) fn limited_slots(&self, user: &Name, queue: Option<&str>) -> u64 {
+        self.of_user(user, queue).map(Account::limited_slots).sum()
     }
 
     /// The run times of the user's latest jobs in any queue, the latest first, and then NaN.
-    pub(crate) fn recent_run_times(&self, user: &str) -> [f64; RECENT_RUNS] {
+    pub(crate) fn recent_run_times(&self, user: &Name) -> [f64; RECENT_RUNS] {
         let mut runs: Vec<_> =
-            self.of_user(user).flat_map(|account| &account.usage.recent_runs).collect();
+            self.of_user(user, None).flat_map(|account| &account.usage.recent_runs).collect();
         runs.sort_by_key(|(ended, _)| std::cmp::Reverse(*ended));
         std::array::from_fn(|nth| runs.get(nth).map_or(f64::NAN, |(_, time)| time.as_secs_f64()))
     }

@@ -67,6 +67,10 @@ impl Line {
         self.order.first().copied()
     }
 
+    pub(super) fn after(&self, rank: Rank) -> Option<Rank> {
+        self.order.range(rank..).find(|other| **other != rank).copied()
+    }
+
     pub(super) fn get(&self, job: JobRef) -> Option<&Entry> {
         self.positions.get(&job).map(|position| &self.entries[*position])
     }

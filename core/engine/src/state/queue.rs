@@ -6,7 +6,7 @@ use std::{
 };
 
 use capstan_config::QueueConfig;
-use capstan_model::JobRef;
+use capstan_model::{Alarm, JobRef};
 
 use super::{HostList, Hosts};
 use crate::{
@@ -30,6 +30,8 @@ pub(crate) struct Queue {
     pub(crate) host_order: Decider<HostOrder>,
     pub(crate) generation: Generation,
     pub(crate) reservation: Option<Reservation>,
+    /// When jobs that share slots next change places, while any is waiting to.
+    pub(crate) next_slice: Option<Alarm>,
     pub(crate) running: BTreeSet<JobRef>,
     /// The comment with which it was closed to submissions.
     pub(crate) closed: Option<String>,
@@ -53,6 +55,7 @@ impl Queue {
             host_order: Decider::new(policies.host_order),
             generation: Generation::default(),
             reservation: None,
+            next_slice: None,
             running: BTreeSet::new(),
             closed: None,
             inactive: None,
@@ -64,7 +67,16 @@ impl Queue {
     /// Takes over what is not stored from the same queue under the last configuration.
     pub(crate) fn inherit(&mut self, old: &Self) {
         self.recent_starts = old.recent_starts.clone();
-        self.last_turn = old.last_turn;
+        (self.last_turn, self.next_slice) = (old.last_turn, old.next_slice);
+    }
+
+    pub(crate) fn forked_policies(&self) -> Policies {
+        Policies {
+            priority: self.priority.fork_policy(),
+            fair_share: self.fair_share.fork_policy(),
+            preemption: self.preemption.fork_policy(),
+            host_order: self.host_order.fork_policy(),
+        }
     }
 
     pub(crate) fn note_start(&mut self, wait: Duration, run_limit: Option<Duration>) {

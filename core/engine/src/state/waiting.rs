@@ -40,6 +40,10 @@ impl Class {
     pub(crate) fn first(&self) -> Option<Rank> {
         self.line.first()
     }
+
+    pub(crate) fn after(&self, rank: Rank) -> Option<Rank> {
+        self.line.after(rank)
+    }
 }
 
 /// The first job of each class that has one, for each [`Status`].
@@ -164,9 +168,9 @@ impl Waiting {
         }
     }
 
-    /// A job's entry and rank, once it has been scored.
-    pub(crate) fn find(&self, class: ClassId, job: JobRef) -> Option<(&Entry, Rank)> {
-        self.classes.get(&class)?.line.get(job).map(|entry| (entry, entry.rank()))
+    /// A job's rank, once it has been scored.
+    pub(crate) fn find(&self, class: ClassId, job: JobRef) -> Option<Rank> {
+        self.classes.get(&class)?.line.get(job).map(Entry::rank)
     }
 
     pub(crate) fn set_status(&mut self, class: ClassId, status: Status) {
@@ -185,7 +189,7 @@ impl Waiting {
         self.far_sighted.insert(class);
     }
 
-    fn retry(&mut self, classes: impl IntoIterator<Item = ClassId>) {
+    pub(crate) fn retry(&mut self, classes: impl IntoIterator<Item = ClassId>) {
         classes.into_iter().for_each(|class| self.set_status(class, Status::Untried));
     }
 

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Who submitted a job, as the kernel named them.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner {
     /// The login name, or the uid in digits if it has none.
     pub name: Name,
@@ -27,7 +27,7 @@ pub struct Owner {
 
 /// Everything that decides whether and where a job can start. Jobs with equal requests form a
 /// class, share one copy of this, and are ruled out together.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Request {
     /// Its queue.
     pub queue: Name,
@@ -35,6 +35,10 @@ pub struct Request {
     pub owner: Owner,
     /// Its project.
     pub project: Name,
+    /// Its account; empty if it has none.
+    pub account: Name,
+    /// Its QOS; empty if it has none.
+    pub qos: Name,
     /// How many slots it takes.
     pub slots: u32,
     /// Its own `-R`, without the queue's.
@@ -69,6 +73,12 @@ pub struct JobSpec {
     pub array_limit: Option<u32>,
     /// Whether it runs again if its host fails; `None` leaves that to the queue.
     pub rerunnable: Option<bool>,
+    /// Whether it goes back to its queue when it is preempted; `None` leaves that to the cluster.
+    pub requeue: Option<bool>,
+    /// What its owner has taken off its priority.
+    pub nice: i32,
+    /// What an administrator has added to it.
+    pub site_factor: i32,
     /// Whether it is tied to its submitter's terminal, and so can run only once.
     pub interactive: bool,
 }

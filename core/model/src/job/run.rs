@@ -28,6 +28,8 @@ pub struct Run {
     pub setup: Duration,
     /// Why the controller is ending it, if it is.
     pub stopping: Option<StopCause>,
+    /// How long it has between a warning and the signals that end it.
+    pub grace: Duration,
     /// Whether it is to be killed at once, with no INT or TERM first.
     pub hurried: bool,
     /// How its first process ended, once it has.
@@ -79,6 +81,7 @@ impl Run {
             hurried: self.hurried,
             has_finished: self.cause == Some(EndCause::Finished),
             setup: self.setup,
+            grace: self.grace,
             limits: self.limits,
         }
     }
@@ -97,6 +100,8 @@ pub struct Steering {
     pub has_finished: bool,
     /// The time at its start that does not count towards its run limit.
     pub setup: Duration,
+    /// How long it has between a warning and the signals that end it.
+    pub grace: Duration,
     /// Its limits.
     pub limits: Limits,
 }
@@ -108,11 +113,18 @@ pub struct Suspension {
     pub by_user: bool,
     /// A host's load passed a threshold.
     pub by_load: bool,
-    /// This job took its slots. That is the only suspension that gives slots up.
+    /// This job took its slots.
     pub by_job: Option<JobRef>,
+    /// It shares its slots, and it is another job's turn.
+    pub by_slice: bool,
 }
 
 impl Suspension {
+    /// Whether other jobs may be running in its slots.
+    pub fn gives_up_slots(self) -> bool {
+        self.by_job.is_some() || self.by_slice
+    }
+
     /// Whether there is any.
     pub fn is_any(self) -> bool {
         self != Self::default()
@@ -172,7 +184,9 @@ pub enum StopCause {
     Killed(Name),
     /// Someone put it back in its queue, held if so marked.
     Requeued(Name, bool),
-    /// Another job needs its room.
+    /// Another job needs its room, and it ends.
+    Displaced(JobRef),
+    /// Another job needs its room, and it goes back to its queue.
     Preempted(JobRef),
     /// It used more than this `memlimit`.
     MemoryLimit(Size),
@@ -194,7 +208,7 @@ impl fmt::Display for StopCause {
         match self {
             Self::Killed(user) => write!(f, "Killed by {user}"),
             Self::Requeued(user, _) => write!(f, "Requeued by {user}"),
-            Self::Preempted(job) => write!(f, "Preempted by job {job}"),
+            Self::Preempted(job) | Self::Displaced(job) => write!(f, "Preempted by job {job}"),
             Self::MemoryLimit(limit) => write!(f, "Killed at its queue's memory limit of {limit}"),
             Self::HungUp => write!(f, "Killed when its terminal went away"),
             Self::Shutdown => write!(f, "Killed when capstan up shut down"),

@@ -127,8 +127,8 @@ pub struct Amount {
 /// How a job's slots lie on hosts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Span {
-    /// All on one host: `hosts=1`.
-    OneHost,
+    /// Evenly on this many hosts: `hosts=N`.
+    Hosts(u32),
     /// This many on each host, and the rest on the last: `ptile=N`.
     PerHost(u32),
     /// Any way at all, whatever the queue says: `hosts=-1`.
@@ -147,7 +147,7 @@ impl fmt::Display for Requirement {
         section("order", self.order.iter().map(key).collect());
         section("rusage", self.rusage.iter().map(|(what, amount)| item(what, *amount)).collect());
         let span = self.span.map(|span| match span {
-            Span::OneHost => "hosts=1".into(),
+            Span::Hosts(count) => format!("hosts={count}"),
             Span::PerHost(slots) => format!("ptile={slots}"),
             Span::Free => "hosts=-1".into(),
         });

@@ -99,10 +99,10 @@ fn span(body: &str) -> Result<Span, ParseError> {
     let setting =
         body.split_once('=').map(|(key, value)| (key.trim(), value.trim().parse::<i32>()));
     match setting {
-        Some(("hosts", Ok(1))) => Ok(Span::OneHost),
+        Some(("hosts", Ok(count @ 1..))) => Ok(Span::Hosts(count.unsigned_abs())),
         Some(("hosts", Ok(-1))) => Ok(Span::Free),
         Some(("ptile", Ok(slots @ 1..))) => Ok(Span::PerHost(slots.unsigned_abs())),
-        _ => Err(ParseError::new(body, "a span", "write hosts=1 or ptile=N")),
+        _ => Err(ParseError::new(body, "a span", "write hosts=N or ptile=N")),
     }
 }
 
@@ -142,8 +142,8 @@ mod tests {
             ("rusage[mem]", "name=amount"),
             ("rusage[mem=lots]", "not a size"),
             ("rusage[ut=1]", "can be reserved"),
-            ("span[hosts=2]", "hosts=1 or ptile=N"),
-            ("span[ptile=0]", "hosts=1 or ptile=N"),
+            ("span[hosts=0]", "hosts=N or ptile=N"),
+            ("span[ptile=0]", "hosts=N or ptile=N"),
             ("order[ut:pg:io:mem]", "at most 3"),
         ] {
             let error = text.parse::<Requirement>().unwrap_err().to_string();

@@ -1,7 +1,7 @@
 //! Listings of queues, hosts, resources and policies, and the switches on queues and hosts.
 
 use capstan_api::v1::{self, switch_request::Kind};
-use capstan_config::{HostSet, MemoryLimit, QueueConfig, Resource};
+use capstan_config::{HostSet, MemoryLimit, QueueConfig, Resource, RunLimit};
 use capstan_engine::{HostView, QueueView, ResourceView, ShareView, SlotCounts};
 use capstan_model::{Name, Owner, PolicyKind, Switch, Threshold, Timestamp, names};
 use capstan_sandbox::Monitor;
@@ -62,12 +62,18 @@ fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
         preempts: strings(&config.preempts),
         requirement: config.requirement.to_string(),
         default_run_limit_s: config.run_limit.map(|limit| limit.default.as_secs_f64()),
-        max_run_limit_s: config.run_limit.map(|limit| limit.max.as_secs_f64()),
+        max_run_limit_s: config
+            .run_limit
+            .filter(|limit| limit.max != RunLimit::NONE)
+            .map(|limit| limit.max.as_secs_f64()),
         memory_limit: config.memory_limit.map(|limit| match limit {
             MemoryLimit::PerCore => "percore".into(),
             MemoryLimit::Fixed(size) => size.to_string(),
         }),
         slot_reserve_time_s: config.reserve_for.map(|time| time.as_secs_f64()),
+        qos: config.qos.as_deref().map(String::from),
+        backfill: config.backfill,
+        oversubscribe: config.oversubscribe,
         exclusive: config.allows_exclusive,
         rerun_on_host_fail: config.reruns,
         thresholds: thresholds(&config.thresholds),
@@ -163,7 +169,7 @@ impl Controller {
 
     fn queue_info(&mut self, view: QueueView) -> v1::QueueInfo {
         let share =
-            |ShareView { name, is_user, shares, factor, slot_seconds, counts }| v1::ShareInfo {
+            |ShareView { name, is_user, shares, factor, slot_seconds, counts, .. }| v1::ShareInfo {
                 name: name.to_string(),
                 is_user,
                 shares,

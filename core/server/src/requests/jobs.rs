@@ -17,7 +17,16 @@ fn seconds(span: Duration) -> f64 {
 
 fn ended_view(job: Job) -> JobView {
     let run_limit = job.latest_run().map_or(job.request.run_limit, |run| run.limits.run);
-    JobView { state: job.state(), reason: None, requirement: None, run_limit, sampled: None, job }
+    JobView {
+        state: job.state(),
+        reason: None,
+        requirement: None,
+        run_limit,
+        sampled: None,
+        is_eligible: false,
+        expected_start: None,
+        job,
+    }
 }
 
 fn seat_info(seat: &Seat) -> v1::SeatInfo {
@@ -32,7 +41,7 @@ fn seat_info(seat: &Seat) -> v1::SeatInfo {
 
 /// What anyone who sees a job may know of it.
 fn public_info(
-    JobView { job, state, reason, requirement, run_limit, sampled }: &JobView,
+    JobView { job, state, reason, requirement, run_limit, sampled, is_eligible, expected_start }: &JobView,
     now: Timestamp,
 ) -> v1::JobInfo {
     let (request, spec, run, end) = (&job.request, &job.spec, job.latest_run(), job.end());
@@ -79,6 +88,12 @@ fn public_info(
         exclusive: request.exclusive,
         interactive: spec.interactive,
         rerunnable: run.map(|run| run.limits.lease.is_some()).or(spec.rerunnable),
+        account: (!request.account.is_empty()).then(|| request.account.to_string()),
+        qos: (!request.qos.is_empty()).then(|| request.qos.to_string()),
+        nice: spec.nice,
+        site_factor: spec.site_factor,
+        eligible: *is_eligible,
+        expected_start_time: expected_start.map(Timestamp::as_secs_f64),
         ..v1::JobInfo::default()
     }
 }
@@ -162,6 +177,14 @@ impl Controller {
         outlines: &mut BTreeMap<JobId, Option<Outline>>,
     ) -> Result<v1::JobInfo, Status> {
         let (mut info, job) = (public_info(view, self.now), view.job.reference);
+        if let Some((score, terms)) =
+            details.then(|| self.engine.explain_priority(job, self.now)).flatten()
+        {
+            (info.score, info.priority) = (
+                Some(score),
+                terms.into_iter().map(|(name, value)| v1::Term { name, value }).collect(),
+            );
+        }
         if !caller.may_control(self.engine.config(), &view.job.request.owner) {
             // The reason for a failed start names a path.
             let is_private = view
@@ -194,8 +217,6 @@ impl Controller {
             let end = view.job.end().map(|end| event(end.at, end.to_string()));
             info.events = stored.chain(start).chain(end).collect();
             info.events.sort_by(|a, b| a.time.total_cmp(&b.time));
-            let terms = self.engine.explain_priority(job, self.now).into_iter().flatten();
-            info.priority = terms.map(|(name, value)| v1::Term { name, value }).collect();
         }
         Ok(info)
     }

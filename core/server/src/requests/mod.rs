@@ -1,5 +1,6 @@
 //! Users' requests, from their messages to the engine and back.
 
+mod accounts;
 mod cluster;
 mod control;
 mod filter;

@@ -77,6 +77,8 @@ impl Controller {
                 queue: Name::default(),
                 owner: caller.user.clone(),
                 project: asked.project.unwrap_or("default".into()),
+                account: asked.account.unwrap_or_default(),
+                qos: asked.qos.unwrap_or_default(),
                 slots: asked.slots.unwrap_or(1),
                 requirement: asked.requirement.unwrap_or_default(),
                 run_limit: asked.run_limit.flatten(),
@@ -93,6 +95,9 @@ impl Controller {
                 after: asked.after.flatten(),
                 array_limit: asked.array_limit.flatten(),
                 rerunnable: asked.rerunnable,
+                requeue: asked.requeue,
+                nice: asked.nice.unwrap_or(0),
+                site_factor: asked.site_factor.unwrap_or(0),
                 interactive: job.interactive,
             },
             indices,
@@ -143,6 +148,19 @@ impl Controller {
                 .map(|project| text("project", project, MAX_WORD_BYTES))
                 .transpose()?
                 .map(Name::from),
+            account: options
+                .account
+                .map(|name| text("account", name, MAX_WORD_BYTES))
+                .transpose()?
+                .map(Name::from),
+            qos: options
+                .qos
+                .map(|name| text("QOS", name, MAX_WORD_BYTES))
+                .transpose()?
+                .map(Name::from),
+            requeue: options.requeue,
+            nice: options.nice,
+            site_factor: options.site_factor,
             slots: options.slots,
             requirement: options
                 .requirement

@@ -43,9 +43,14 @@ CREATE TABLE payloads (
 CREATE TABLE usage (
     queue TEXT NOT NULL,
     user TEXT NOT NULL,
+    account TEXT NOT NULL,
+    qos TEXT NOT NULL,
     record TEXT NOT NULL,
-    PRIMARY KEY (queue, user)
+    PRIMARY KEY (queue, user, account, qos)
 ) STRICT, WITHOUT ROWID;
+
+-- All accounts, associations and QOS, as JSON. It has no row until they are first changed.
+CREATE TABLE accounting (id INTEGER PRIMARY KEY CHECK (id = 1), record TEXT NOT NULL) STRICT;
 
 CREATE TABLE hardware (host TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT, WITHOUT ROWID;
 

@@ -1,0 +1,94 @@
+//! Slurm's commands for accounts and priorities, and the import of its configuration.
+
+mod conf;
+mod dump;
+mod import;
+mod sacctmgr;
+mod shares;
+
+use anyhow::Result;
+use clap::Args;
+
+pub(crate) use import::Import;
+pub(crate) use sacctmgr::Sacctmgr;
+pub(crate) use shares::{Sprio, Sshare};
+
+use crate::output;
+
+/// The options that choose how a table looks.
+#[derive(Args, Default)]
+struct Layout {
+    /// Leave out the heading
+    #[arg(short, long)]
+    noheader: bool,
+    /// End each field with |
+    #[arg(short, long)]
+    parsable: bool,
+    /// Put | between fields
+    #[arg(short = 'P', long)]
+    parsable2: bool,
+}
+
+impl Layout {
+    /// A column is as wide as its widest cell, and is set to the right unless it is the `left` one.
+    fn print(
+        &self,
+        headings: &[String],
+        rows: Vec<Vec<String>>,
+        left: Option<usize>,
+        has_rule: bool,
+    ) -> Result<u8> {
+        let heading = (!self.noheader).then(|| headings.to_vec());
+        if self.parsable || self.parsable2 {
+            let end = if self.parsable2 { "" } else { "|" };
+            return output::say_all(
+                heading.into_iter().chain(rows).map(|cells| cells.join("|") + end),
+            )
+            .map(|()| 0);
+        }
+        let width = |nth: usize| {
+            rows.iter()
+                .map(|row| &row[nth])
+                .chain([&headings[nth]])
+                .map(|cell| cell.chars().count())
+                .max()
+                .unwrap_or(0)
+                .max(10)
+        };
+        let widths: Vec<_> = (0..headings.len()).map(width).collect();
+        let rule = heading
+            .as_ref()
+            .filter(|_| has_rule)
+            .map(|_| widths.iter().map(|width| "-".repeat(*width)).collect());
+        let set = |(nth, (cell, width)): (usize, (&String, &usize))| {
+            if left == Some(nth) { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        };
+        let line = |cells: Vec<String>| {
+            cells.iter().zip(&widths).enumerate().map(set).collect::<Vec<_>>().join(" ")
+        };
+        output::say_all(heading.into_iter().chain(rule).chain(rows).map(line)).map(|()| 0)
+    }
+}
+
+/// A file's text, whatever an editor made of its start and its line ends.
+fn read_text(path: &std::path::Path) -> Result<String> {
+    use anyhow::Context;
+    let unreadable = || format!("cannot read {}", path.display());
+    anyhow::ensure!(
+        std::fs::metadata(path).with_context(unreadable)?.is_file(),
+        "{} is not a regular file",
+        path.display()
+    );
+    let bytes = std::fs::read(path).with_context(unreadable)?;
+    anyhow::ensure!(
+        !bytes.contains(&0),
+        "{} is not plain text; if it is UTF-16, save it as UTF-8",
+        path.display()
+    );
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace('\u{a0}', " "))
+}

@@ -1,0 +1,165 @@
+//! `sacctmgr`.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Result, anyhow, bail};
+use capstan_api::v1;
+use capstan_model::accounting::{Command, Entity, Row, Verb, canonical_field};
+use clap::Args;
+
+use super::{Layout, dump};
+use crate::{client::Client, output};
+
+/// Show and change accounts, their users, and QOS, in Slurm's syntax
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sacctmgr add qos high Priority=100 Preempt=normal MaxJobsPerUser=4
+  sacctmgr add account lab Fairshare=10
+  sacctmgr add user ann account=lab QOS+=high
+  sacctmgr modify user where name=ann set GrpTRES=cpu=64,mem=-1
+  sacctmgr -P show assoc format=account,user,share,grptres
+  sacctmgr dump file=site.cfg; sacctmgr load file=site.cfg")]
+pub(crate) struct Sacctmgr {
+    /// Do not ask before a change. Without a terminal it never asks
+    #[arg(short, long)]
+    immediate: bool,
+    /// Print nothing after a change
+    #[arg(short = 'Q', long)]
+    quiet: bool,
+    /// List users and accounts with their associations
+    #[arg(short = 's', long)]
+    associations: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    layout: Layout,
+    /// add, modify, delete, show, list, dump or load, and then what that takes
+    #[arg(required = true, value_name = "WORD")]
+    words: Vec<String>,
+}
+
+const ASSOCIATION: &str = "Cluster,Account,User,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
+const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptMode,Flags,UsageFactor,GrpTRES,GrpJobs,GrpSubmit,MaxTRES,MaxWall,\
+    MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxJobsPA,MaxSubmitPA";
+
+/// The heading that Slurm gives a field.
+fn heading(field: &'static str, entity: Entity) -> &'static str {
+    match (field, entity) {
+        ("MaxJobs", Entity::Qos) => "MaxJobsPU",
+        ("MaxSubmitJobs", Entity::Qos) => "MaxSubmitPU",
+        ("MaxSubmitJobs", _) => "MaxSubmit",
+        ("GrpSubmitJobs", _) => "GrpSubmit",
+        ("MaxTRESPerUser", _) => "MaxTRESPU",
+        ("MaxTRESPerAccount", _) => "MaxTRESPA",
+        ("MaxJobsPerAccount", _) => "MaxJobsPA",
+        ("MaxSubmitJobsPerAccount", _) => "MaxSubmitPA",
+        ("Fairshare", _) => "Share",
+        ("DefaultQOS", _) => "Def QOS",
+        ("DefaultAccount", _) => "Def Acct",
+        ("ParentName", _) => "Par Name",
+        ("Description", _) => "Descr",
+        ("Organization", _) => "Org",
+        ("AdminLevel", _) => "Admin",
+        _ => field,
+    }
+}
+
+/// The cluster's name, and the rows of a `show` command.
+pub(super) async fn rows(
+    client: &Client,
+    words: Vec<String>,
+    own_only: bool,
+) -> Result<(String, Vec<Row>)> {
+    let request =
+        v1::ListAccountingRequest { command: Some(v1::AccountingCommand { words }), own_only };
+    let reply = client.check(client.api().list_accounting(request).await)?;
+    Ok((reply.cluster, reply.rows.into_iter().map(|row| row.fields).collect()))
+}
+
+impl Sacctmgr {
+    pub(crate) async fn run(mut self, client: Client) -> Result<u8> {
+        let (places, commands, done) = match &*self.words[0].to_ascii_lowercase() {
+            "dump" => return dump::write(&client, &self.words[1..]).await,
+            "load" => dump::read(&self.words[1..])
+                .map(|(places, commands)| (places, commands, "Loaded"))?,
+            _ => {
+                self.words.extend(self.associations.then(|| "withassoc".into()));
+                let done = match Command::parse(&self.words).map_err(|why| anyhow!(why))? {
+                    command @ Command { verb: Verb::Show, .. } => {
+                        return self.show(&client, command).await;
+                    }
+                    Command { verb: Verb::Add, .. } => "Added",
+                    Command { verb: Verb::Delete, .. } => "Deleted",
+                    _ => "Modified",
+                };
+                (Vec::new(), vec![self.words.clone()], done)
+            }
+        };
+        if !self.immediate && io::stdin().is_terminal() {
+            io::stderr().write_all(b"Would you like to commit changes? (N/y): ")?;
+            if !io::stdin()
+                .lines()
+                .next()
+                .transpose()?
+                .is_some_and(|answer| answer.trim().to_lowercase().starts_with('y'))
+            {
+                bail!("Changes discarded");
+            }
+        }
+        let commands = commands.into_iter().map(|words| v1::AccountingCommand { words }).collect();
+        let reply = client
+            .check(client.api().edit_accounting(v1::EditAccountingRequest { commands }).await)?;
+        if let Some(why) = &reply.refusal {
+            let place = reply
+                .command
+                .and_then(|nth| places.get(nth as usize))
+                .map(|place| format!("{place}: "));
+            bail!(
+                "{}{}. Nothing was changed.",
+                place.unwrap_or_default(),
+                why.trim_end_matches('.')
+            );
+        }
+        output::say_all(
+            reply.touched.iter().filter(|_| !self.quiet).map(|name| format!(" {done} {name}")),
+        )
+        .map(|()| 0)
+    }
+
+    async fn show(self, client: &Client, command: Command) -> Result<u8> {
+        let usual = match (command.entity, command.with_associations) {
+            (Entity::Qos, _) => QOS,
+            (Entity::User, false) => "User,DefaultAccount,AdminLevel",
+            (Entity::Account, false) => "Account,Description,Organization",
+            _ => ASSOCIATION,
+        };
+        // A column is as wide as it needs to be, so the width in `User%20` has no use.
+        let asked = command.format.iter().map(|field| field.split('%').next().unwrap_or_default());
+        let names: Vec<_> =
+            if command.format.is_empty() { usual.split(',').collect() } else { asked.collect() };
+        let fields = names
+            .into_iter()
+            .map(canonical_field)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|why| anyhow!(why))?;
+        let (cluster, rows) = rows(client, self.words, false).await?;
+        if self.json {
+            return output::json(rows).map(|()| 0);
+        }
+        let cell = |row: &Row, field: &str| match (field, command.entity) {
+            ("Cluster", _) | ("Name", Entity::Cluster) => Some(cluster.clone()),
+            ("AdminLevel", _) => Some("None".into()),
+            ("Name", Entity::User) => row.get("User").cloned(),
+            ("Name", Entity::Account) => row.get("Account").cloned(),
+            _ => row.get(field).cloned(),
+        };
+        let cells = rows
+            .iter()
+            .map(|row| fields.iter().map(|field| cell(row, field).unwrap_or_default()).collect())
+            .collect();
+        let headings: Vec<_> =
+            fields.iter().map(|field| heading(field, command.entity).into()).collect();
+        self.layout.print(&headings, cells, None, true)
+    }
+}

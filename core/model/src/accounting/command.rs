@@ -1,0 +1,205 @@
+//! The syntax of `sacctmgr`: `modify user where name=ann account=lab set MaxJobs=4 QOS+=high`.
+
+use std::collections::BTreeMap;
+
+use crate::{Name, names};
+
+/// What a command does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    /// Makes what is not there.
+    Add,
+    /// Changes what is.
+    Modify,
+    /// Removes it.
+    Delete,
+    /// Makes or changes it, for a line of a dump.
+    Put,
+    /// Lists it.
+    Show,
+}
+
+/// What it is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are Slurm's entities")]
+pub enum Entity {
+    Account,
+    User,
+    Qos,
+    Association,
+    Cluster,
+}
+
+/// One `KEY=VALUE`, `KEY+=VALUE` or `KEY-=VALUE`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Setting {
+    pub(super) key: String,
+    /// `+`, `-` or `=`.
+    pub(super) operator: char,
+    pub(super) value: String,
+}
+
+/// One command.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Command {
+    /// What it does.
+    pub verb: Verb,
+    /// What it is about.
+    pub entity: Entity,
+    /// The fields that a listing is to have; empty for the usual ones.
+    pub format: Vec<String>,
+    /// Whether a listing of users or accounts has a row for each association.
+    pub with_associations: bool,
+    /// The names that it is confined to, under `user`, `account`, `qos` and `parent`.
+    pub(super) conditions: BTreeMap<&'static str, Vec<Name>>,
+    pub(super) settings: Vec<Setting>,
+}
+
+/// Limits as they were written before TRES, each with its field and resource.
+const OLDER_LIMITS: [(&str, &str, &str); 6] = [
+    ("GrpCPUs", "GrpTRES", "cpu"),
+    ("GrpMem", "GrpTRES", "mem"),
+    ("GrpMemory", "GrpTRES", "mem"),
+    ("MaxCPUs", "MaxTRES", "cpu"),
+    ("MaxCPUsPerJob", "MaxTRES", "cpu"),
+    ("MaxCPUsPerUser", "MaxTRESPerUser", "cpu"),
+];
+
+/// The choice that `word` is, or is the start of.
+fn abbreviated<T: Copy>(word: &str, what: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let lower = word.to_ascii_lowercase();
+    let known = || choices.iter().map(|(name, _)| *name);
+    let found = choices.iter().find(|(name, _)| lower.len() >= 3 && name.starts_with(&lower));
+    let unknown = || {
+        format!(
+            "`{word}` is not {what} ({}){}",
+            known().collect::<Vec<_>>().join(", "),
+            names::did_you_mean(word, known())
+        )
+    };
+    found.map(|(_, choice)| *choice).ok_or_else(unknown)
+}
+
+pub(super) fn unquoted(text: &str) -> &str {
+    ['\'', '"']
+        .iter()
+        .find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote))
+        .unwrap_or(text)
+}
+
+/// Names of accounts and QOS are in lower case, as Slurm stores them.
+pub(super) fn list(text: &str, keeps_case: bool) -> Vec<Name> {
+    let items = text.split(',').map(|item| unquoted(item.trim())).filter(|item| !item.is_empty());
+    items.map(|item| if keeps_case { item.into() } else { item.to_lowercase().into() }).collect()
+}
+
+impl Command {
+    /// Reads a command's words, less its options.
+    pub fn parse(words: &[String]) -> Result<Self, String> {
+        use {Entity::*, Verb::*};
+        let [verb, entity, rest @ ..] = words else {
+            return Err("give a command and an entity, as in `show qos`".into());
+        };
+        let verbs = [
+            ("add", Add),
+            ("create", Add),
+            ("modify", Modify),
+            ("update", Modify),
+            ("delete", Delete),
+            ("remove", Delete),
+            ("put", Put),
+            ("show", Show),
+            ("list", Show),
+        ];
+        let entities = [
+            ("accounts", Account),
+            ("acct", Account),
+            ("users", User),
+            ("qos", Qos),
+            ("associations", Association),
+            ("clusters", Cluster),
+        ];
+        let (verb, entity) =
+            (abbreviated(verb, "a command", &verbs)?, abbreviated(entity, "an entity", &entities)?);
+        let mut command = Self {
+            verb,
+            entity,
+            format: Vec::new(),
+            with_associations: false,
+            conditions: BTreeMap::new(),
+            settings: Vec::new(),
+        };
+        let mut is_setting = false;
+        for word in rest {
+            match (&*word.to_ascii_lowercase(), word.split_once('=')) {
+                ("where", _) => is_setting = false,
+                ("set", _) => is_setting = true,
+                ("withassoc" | "withassociations", _) => command.with_associations = true,
+                ("tree", _) if verb == Show => {}
+                (_, None) if is_setting => return Err(format!("`{word}` is not KEY=VALUE")),
+                (_, None) => command.take("name", word, false)?,
+                (_, Some((key, value))) => command.take(key, unquoted(value), is_setting)?,
+            }
+        }
+        Ok(command)
+    }
+
+    fn take(&mut self, key: &str, value: &str, is_setting: bool) -> Result<(), String> {
+        let own = match self.entity {
+            Entity::Account => "account",
+            Entity::Qos => "qos",
+            Entity::Cluster => "cluster",
+            Entity::User | Entity::Association => "user",
+        };
+        let selects = matches!(self.verb, Verb::Modify | Verb::Delete | Verb::Show);
+        let condition = match &*key.to_ascii_lowercase() {
+            _ if is_setting => None,
+            "format" if self.verb == Verb::Show => {
+                self.format.extend(value.split(',').map(String::from));
+                return Ok(());
+            }
+            "name" | "names" => Some(own),
+            "user" | "users" if own == "user" || self.verb == Verb::Show => Some("user"),
+            "account" | "accounts" | "acct" if own != "qos" => Some("account"),
+            "qos" if own == "qos" => Some("qos"),
+            "parent" | "parents" if selects && own == "account" => Some("parent"),
+            "cluster" | "clusters" => Some("cluster"),
+            _ if selects => {
+                return Err(format!(
+                    "`{key}` is not a condition here{}",
+                    if self.verb == Verb::Modify { "; values follow `set`" } else { "" }
+                ));
+            }
+            _ => None,
+        };
+        match condition {
+            // There is one cluster, by whatever name.
+            Some("cluster") => {}
+            Some(kind) => {
+                self.conditions.entry(kind).or_default().extend(list(value, kind == "user"))
+            }
+            None => {
+                let (key, operator) = key
+                    .strip_suffix(['+', '-'])
+                    .map_or((key, '='), |bare| (bare, key.chars().last().unwrap_or('=')));
+                let older = OLDER_LIMITS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(key));
+                let (key, value) = older.map_or((key, value.into()), |(_, key, resource)| {
+                    (key, format!("{resource}={value}"))
+                });
+                self.settings.push(Setting { key: key.into(), operator, value });
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn named(&self, kind: &str) -> &[Name] {
+        self.conditions.get(kind).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether its conditions of this kind, if it has any, let `name` through.
+    pub(super) fn admits(&self, kind: &str, name: &str) -> bool {
+        self.conditions.get(kind).is_none_or(|names| {
+            names.iter().any(|named| **named == *name) || (names.is_empty() && name.is_empty())
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! The preemption timelines, played in virtual time.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capstan_model::{JobRef, JobState};
+use serde_json::Value;
+
+use crate::{
+    harness::repository,
+    scenarios::{script::step, world::World},
+    site::{entries, import, items, own_folder, read, sacctmgr, settings, submit_options, text},
+};
+
+/// Where Capstan means to differ: the difference's name in docs/slurm.md, a recording, a job, and its story here.
+const DIFFERENCES: &[(&str, &str, &str, &str)] = &[
+    ("Idle slots first", "preempt-partition-seed", "low_rq", "requeued, started"),
+    ("The victim that loses least", "preempt-partition-victim-equal", "low1", "started"),
+    ("The victim that loses least", "preempt-partition-victim-equal", "low4", "preempted"),
+    ("A preemptor does not take turns", "preempt-qos-suspend", "hi", "completed"),
+    ("Suspend always makes room", "preempt-seed-literal", "low", "suspended, started"),
+    ("Suspend always makes room", "preempt-seed-literal", "normal_hi_qos", "completed"),
+    ("Suspend always makes room", "quirks/preempt-seed-literal-long", "low", "suspended, started"),
+    ("Suspend always makes room", "quirks/preempt-seed-literal-long", "hi", "completed"),
+];
+
+/// What a job suffered on its way, and how far it came. Whose turn it is at the end is a matter of seconds.
+fn story(was_requeued: bool, was_suspended: bool, end: &str) -> String {
+    let way = [was_requeued.then_some("requeued"), was_suspended.then_some("suspended")];
+    let end = if ["running", "suspended"].contains(&end) { "started" } else { end };
+    way.into_iter().flatten().chain([end]).collect::<Vec<_>>().join(", ")
+}
+
+fn recorded_story(job: &Value) -> String {
+    let states: Vec<_> =
+        items(&job["states"]).iter().map(|state| text(&state[1]).to_lowercase()).collect();
+    let end = states.last().unwrap().split(' ').next().unwrap();
+    story(job["Restarts"] != 0, states.iter().any(|state| state == "suspended"), end)
+}
+
+#[derive(Default)]
+struct Watched {
+    id: u64,
+    worked_s: u64,
+    stopping_s: u64,
+    was_requeued: bool,
+    was_suspended: bool,
+}
+
+impl Watched {
+    /// Lets the job do what it would in one second.
+    fn tick(&mut self, world: &mut World, recorded: &Value) {
+        let (job, state, _) = world.find(JobRef::plain(self.id));
+        let is_stopping = job.run().is_some_and(|run| run.stopping.is_some());
+        self.was_suspended |= state == JobState::Ssusp;
+        self.stopping_s = if is_stopping { self.stopping_s + 1 } else { 0 };
+        self.worked_s += u64::from(state == JobState::Run && !is_stopping);
+        let kill_wait = world.engine.config().general.terminate_interval.as_secs();
+        if self.stopping_s > if recorded["on_sigterm"] == "ignore" { kill_wait } else { 0 } {
+            world.drain(|job| job.id.0 == self.id);
+            self.was_requeued = world.find(job.reference).0.end().is_none();
+            self.worked_s = 0;
+        } else if recorded["work_secs"] == self.worked_s && job.run().is_some() {
+            step(world, &format!("finish {}", self.id));
+        }
+    }
+
+    fn story(&self, world: &World) -> String {
+        let end = match world.find(JobRef::plain(self.id)) {
+            (_, JobState::Pend, _) => "pending",
+            (_, JobState::Done, _) => "completed",
+            (_, JobState::Exit, why) if why.starts_with("Preempted") => "preempted",
+            (_, JobState::Exit, _) => "cancelled",
+            _ => "started",
+        };
+        story(self.was_requeued, self.was_suspended, end)
+    }
+}
+
+fn play(input: &Value) -> BTreeMap<String, String> {
+    let mut conf = vec![format!("NodeName=n1 CPUs={} RealMemory=64000", input["cpus"])];
+    conf.extend(items(&input["slurm_conf"]).iter().map(text));
+    if !conf.iter().any(|line| line.starts_with("PartitionName")) {
+        conf.push("PartitionName=main Nodes=n1 Default=YES".into());
+    }
+    let mut world = World::new(&import(&conf));
+    let mut commands = vec!["add user ann account=root".to_owned()];
+    for (name, qos) in entries(&input["qos"]) {
+        commands.push(format!(
+            "add qos {name} {} ; modify user ann set QOS+={name}",
+            settings(qos).join(" ")
+        ));
+    }
+    sacctmgr(&mut world, &commands);
+
+    let mut jobs = BTreeMap::<String, (&Value, Watched)>::new();
+    for second in 0..input["watch_secs"].as_u64().unwrap() {
+        for event in items(&input["jobs"]).iter().filter(|event| event["at"] == second) {
+            if let Some((_, job)) = jobs.get(&text(&event["scancel"])) {
+                step(&mut world, &format!("ann kill {}", job.id));
+            } else {
+                step(
+                    &mut world,
+                    &format!("ann submit {}", submit_options(&text(&event["sbatch"]))),
+                );
+                let id = jobs.len() as u64 + 1;
+                jobs.insert(text(&event["name"]), (event, Watched { id, ..Watched::default() }));
+            }
+        }
+        jobs.values_mut().for_each(|(recorded, job)| job.tick(&mut world, recorded));
+        world.wait(Duration::from_secs(1));
+    }
+    jobs.into_iter().map(|(name, (_, job))| (name, job.story(&world))).collect()
+}
+
+#[test]
+fn each_timeline_has_slurms_victims_and_ends_or_a_listed_difference() {
+    let manual = std::fs::read_to_string(repository().join("docs/slurm.md")).unwrap();
+    let files = ["", "quirks/"].into_iter().flat_map(|folder| {
+        let files = std::fs::read_dir(own_folder().join(folder)).unwrap();
+        let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| name.starts_with("preempt-")).map(move |name| format!("{folder}{name}"))
+    });
+    let (mut found, mut expected) = (BTreeMap::new(), BTreeMap::new());
+    for file in files {
+        let (recording, name) = (read(own_folder().join(&file)), file.trim_end_matches(".json"));
+        found.extend(
+            play(&recording["input"])
+                .into_iter()
+                .map(|(job, story)| (format!("{name} {job}"), story)),
+        );
+        expected.extend(
+            entries(&recording["output"])
+                .map(|(job, it)| (format!("{name} {job}"), recorded_story(it))),
+        );
+    }
+    for &(difference, file, job, story) in DIFFERENCES {
+        assert!(
+            manual.contains(&format!("| {difference} |")),
+            "`{difference}` is not in the manual"
+        );
+        let recorded = expected.insert(format!("{file} {job}"), story.into()).unwrap();
+        assert_ne!(recorded, story, "{file} {job} is no different");
+    }
+    found.retain(|job, story| expected.remove(job).as_ref() != Some(story));
+    assert_eq!(
+        (found, expected),
+        Default::default(),
+        "stories that differ, and jobs that have none"
+    );
+}

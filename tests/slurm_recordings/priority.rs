@@ -1,0 +1,167 @@
+//! The multifactor priority, term by term.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+
+use capstan_engine::policy::{FairShare, Needs, Policy, Table, Term};
+use capstan_model::{JobRef, Timestamp};
+use serde_json::Value;
+
+use crate::{
+    scenarios::{
+        script::step,
+        world::{World, load},
+    },
+    site::{entries, import, items, recordings, sacctmgr, settings, text, tree},
+};
+
+/// The recorded factor of each user in each account. A recording has only the whole part of the
+/// usage that they came from, so they cannot be worked out again.
+#[derive(Clone)]
+struct Given(BTreeMap<(String, String), f64>);
+
+impl Given {
+    /// A factor is a rank over the number of users, which is more exact than its six decimals.
+    fn new(rows: &[Value]) -> Self {
+        let users = rows.len() as f64;
+        let factor = |row: &Value| {
+            let shown: f64 = text(&row["FairShare"]).parse().unwrap();
+            let exact =
+                Some((shown * users).round() / users).filter(|it| (it - shown).abs() < 1e-6);
+            ((text(&row["user"]), text(&row["account"])), exact.unwrap_or(shown))
+        };
+        Self(rows.iter().map(factor).collect())
+    }
+}
+
+impl Policy<FairShare> for Given {
+    fn needs(&self) -> Arc<Needs<FairShare>> {
+        Arc::new(Needs::parse(&["name".into(), "parent".into()], &[]).unwrap())
+    }
+
+    fn identity(&self) -> &str {
+        "given"
+    }
+
+    fn rows_per_call(&self) -> usize {
+        usize::MAX
+    }
+
+    fn decide(&mut self, tree: &Table, _: Timestamp) -> Option<Vec<f64>> {
+        let name = |row: usize| tree.symbols.texts()[tree.columns[0][row] as usize - 1].to_string();
+        let factor = |row| self.0.get(&(name(row), name(tree.columns[1][row] as usize))).copied();
+        Some((0..tree.rows).map(|row| factor(row).unwrap_or(0.0)).collect())
+    }
+
+    fn explain(&mut self, _: &Table, _: usize, _: Timestamp) -> Option<Vec<Term>> {
+        None
+    }
+
+    fn fork(&self) -> Box<dyn Policy<FairShare>> {
+        Box::new(self.clone())
+    }
+}
+
+/// The recorded cluster, with every host closed as it was there.
+fn cluster(input: &Value) -> World {
+    let node = |node: &Value| {
+        let [name, cpus, memory, gpus] =
+            ["name", "cpus", "mem_mb", "gpus"].map(|key| text(&node[key]));
+        format!("NodeName={name} CPUs={cpus} RealMemory={memory} Gres=gpu:{gpus}")
+    };
+    let partition = |partition: &Value| {
+        let own = settings(partition).into_iter().filter(|setting| !setting.starts_with("name="));
+        format!("PartitionName={} {}", text(&partition["name"]), own.collect::<Vec<_>>().join(" "))
+    };
+    let mut conf = vec!["PriorityType=priority/multifactor".into()];
+    conf.extend(settings(&input["config"]));
+    conf.extend(items(&input["nodes"]).iter().map(node));
+    conf.extend(items(&input["partitions"]).iter().map(partition));
+    let mut world = World::new(&import(&conf));
+    let qos = entries(&input["qos_priority"])
+        .map(|(name, priority)| format!("put qos {name} Priority={priority}"));
+    sacctmgr(&mut world, &qos.chain(tree(input)).collect::<Vec<_>>());
+    items(&input["nodes"])
+        .iter()
+        .for_each(|node| step(&mut world, &format!("admin hclose {}", text(&node["name"]))));
+    world
+}
+
+/// Submits each job to each of its partitions, as long ago as it is old, and gives Capstan's job for
+/// each id and partition. One that is not ageing is held.
+fn submit(world: &mut World, jobs: &[Value]) -> BTreeMap<(u64, String), JobRef> {
+    let age = |job: &Value| Duration::from_secs(job["age_secs"].as_u64().unwrap_or(0));
+    let mut jobs: Vec<_> = jobs.iter().collect();
+    jobs.sort_by_key(|job| Reverse(age(job)));
+    let (end, mut submitted) = (world.now + age(jobs[0]), BTreeMap::new());
+    for job in jobs {
+        world.now = Timestamp(end.0 - age(job).as_millis() as u64);
+        let [user, account, qos, nodes, cpus, memory, gpus, nice, site] =
+            ["user", "account", "qos", "nodes", "cpus", "mem_mb", "gpus", "nice", "site_factor"]
+                .map(|key| text(&job[key]));
+        let hold = if job["age_secs"].is_null() { "-H" } else { "" };
+        for partition in items(&job["partitions"]).iter().map(text) {
+            let id = submitted.len() as u64 + 1;
+            step(
+                world,
+                &format!(
+                    "{user} submit -q {partition} --account {account} --qos {qos} -n {cpus} {hold} \
+                 -R 'span[hosts={nodes}] rusage[mem={memory}/job:gpu={gpus}/job]' \
+                 & admin mod {id} --nice {nice} --site-factor {site}"
+                ),
+            );
+            submitted.insert((job["id"].as_u64().unwrap(), partition), JobRef::plain(id));
+        }
+    }
+    world.now = end;
+    submitted
+}
+
+#[test]
+fn priority_and_each_of_its_terms_are_slurms() {
+    for (name, recording) in recordings("priority") {
+        let (input, output) = (&recording["input"], &recording["output"]);
+        let mut world = cluster(input);
+        let jobs = submit(&mut world, items(&input["jobs"]));
+        let (config, mut loaded) = load(&world.yaml, &[]);
+        let given = Given::new(items(&input["fairshare"]));
+        for policies in loaded.policies.iter_mut().filter(|_| !given.0.is_empty()) {
+            policies.fair_share = given.fork();
+        }
+        world.engine = world.engine.reconfigured(config, loaded.policies, world.now);
+        let mut explained = |job: JobRef| world.engine.explain_priority(job, world.now).unwrap();
+
+        let rows = items(&output["sprio_weighted"]);
+        assert!(!rows.is_empty(), "{name} has no sprio_weighted");
+        for row in rows {
+            let which = (row["id"].as_u64().unwrap(), text(&row["partition"]));
+            let (score, terms) = explained(jobs[&which]);
+            let mut found =
+                serde_json::json!({"id": which.0, "partition": which.1, "priority": score as u64});
+            let mut resources = Vec::new();
+            for (term, value) in terms {
+                let rounded = value.round_ties_even() as i64;
+                match (&*term, term.strip_prefix("tres.")) {
+                    (_, Some(resource)) => {
+                        resources.extend((value != 0.0).then(|| format!("{resource}={value:.0}")))
+                    }
+                    ("partition", _) => found["partition_factor"] = rounded.into(),
+                    ("nice", _) => found["nice"] = (-rounded).into(),
+                    _ => found[term] = rounded.into(),
+                }
+            }
+            found["tres"] = resources.join(",").into();
+            for (field, value) in entries(row) {
+                assert_eq!(text(&found[field]), text(value), "{name}: {field} of job {which:?}");
+            }
+        }
+        // This has the jobs that do not age too, each with one of its partitions' priorities. A held one has 0.
+        for row in items(&output["scontrol"]).iter().filter(|row| row["priority"] != 0) {
+            let own = jobs.iter().filter(|((id, _), _)| row["id"] == *id);
+            let scores: Vec<_> = own.map(|(_, job)| explained(*job).0).collect();
+            assert!(
+                scores.contains(&row["priority"].as_f64().unwrap()),
+                "{name}: {row} has {scores:?}"
+            );
+        }
+    }
+}
