@@ -1,0 +1,47 @@
+// Runs a policy natively, for its unit tests. Link policy.c and the SDK's .c files with the test.
+//
+//     assert(!capstan_try(&capstan_priority, CAPSTAN_PARAMS("weight", "2")));
+//     CAPSTAN_GIVE("slots", 1, 8);
+//     const double *scores = capstan_try_scores();
+//
+// An answer lasts until the next try. After a failure it is NULL, and `capstan_error` says why.
+
+#ifndef CAPSTAN_TESTING_H
+#define CAPSTAN_TESTING_H
+
+#include "capstan_policy.h"
+
+/// What CAPSTAN_PRIORITY and its like define.
+extern const capstan_policy capstan_priority, capstan_fair_share, capstan_preemption,
+    capstan_host_order;
+
+/// Keys and values in turn.
+#define CAPSTAN_PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/// Configures a policy as Capstan would, and forgets what was given. `params` may be NULL. Returns
+/// the policy's refusal, or NULL.
+const char *capstan_try(const capstan_policy *policy, const char *const *params);
+
+/// Gives the values of a column or fact, in place of any given before.
+#define CAPSTAN_GIVE(name, ...)                       \
+    capstan_give(name, (const double[]){__VA_ARGS__}, \
+                 sizeof((const double[]){__VA_ARGS__}) / sizeof(double))
+void capstan_give(const char *name, const double *values, size_t length);
+
+/// The value that stands for `text` in a text column.
+double capstan_symbol(const char *text);
+
+const double *capstan_try_scores(void);
+const double *capstan_try_factors(void);
+
+/// Row numbers in the order in which Capstan would take them, as text: "2 0 1".
+const char *capstan_try_victims(void);
+const char *capstan_try_hosts(void);
+
+/// The terms of one row, as text: "age=3 size=0.5".
+const char *capstan_try_explain(uint32_t row);
+
+/// Why the last try failed, or NULL.
+const char *capstan_error(void);
+
+#endif

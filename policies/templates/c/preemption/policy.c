@@ -1,0 +1,17 @@
+// Victims from the lowest queue first, and among those the ones that have run least.
+
+#include <capstan_policy.h>
+
+static capstan_handle tier, run_time;
+
+static void configure(capstan_setup *setup) {
+    tier = capstan_column(setup, "tier");
+    run_time = capstan_column(setup, "run-time");
+}
+
+// The job with the smallest keys gives way first. `.excluded = true` spares the job.
+static capstan_keys keys(capstan_row job) {
+    return (capstan_keys){.key = {capstan_get(job, tier), capstan_get(job, run_time)}};
+}
+
+CAPSTAN_PREEMPTION(.configure = configure, .keys = keys);
