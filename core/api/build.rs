@@ -1,7 +1,14 @@
 //! Generates the gRPC code, with no need for `protoc`.
 
 /// Listings are printed as JSON under the names of their fields.
-const LISTED: [&str; 12] = [
+const LISTED: [&str; 19] = [
+    "WhyInfo",
+    "RuledOut",
+    "ShadowInfo",
+    "ReconfigureReply",
+    "Decision",
+    "ConfigurationInfo",
+    "AppliedPolicy",
     "AccountShare",
     "JobInfo",
     "JobEvent",

@@ -127,6 +127,14 @@ fn accounts_are_listed_dumped_and_loaded_as_slurm_writes_them() {
     second.run("sacctmgr -i modify user jhon set MaxJobs=1").refused("did you mean `john`");
     second.run("sacctmgr -i modify qos high set MaxJobz=1").refused("did you mean `MaxJobs`");
     assert_eq!(second.ok(all), first.ok(all));
+    assert_eq!(second.ok("sacctmgr -nP show user withcoord where defaultaccount=lab format=user,prio,GrpWall,MaxSubmitJob"), "john|||\n");
+    assert_eq!(second.ok("sacctmgr add user john,mary account=lab"), " Added mary in lab\n");
+    assert!(
+        second
+            .run("sacctmgr modify qos high set GrpTRES=license/vcs=1")
+            .stderr
+            .contains("`license/vcs`, which cb.yaml does not have")
+    );
     if is_root() {
         first.run_as(4001, "sacctmgr -i add qos mine").refused("administrator");
     }
@@ -151,6 +159,20 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
     let job = "csub -K -o out -n 12 -R 'rusage[mem=4000:gpu=8/job]' 'echo $CB_MCPU_HOSTS $CUDA_VISIBLE_DEVICES'";
     place.ok(&format!("{capstan} up --dir dir --config site.yaml --all-hosts -- {job}"));
     assert_eq!(place.read("out").replace("g2", "g1"), "g1 6 g1 6 0,1,2,3\n");
+
+    place.write(
+        "slurm.conf",
+        "DefMemPerCPU=9 MinJobAge=0\nNodeName=a Feature=nvme\nNodeName=b Gres=nvme:1
+        PartitionName=none Nodes=ALL DefMemPerNode=UNLIMITED\nPartitionName=DEFAULT DefMemPerCPU=5
+        PartitionName=own Nodes=ALL DefMemPerNode=70",
+    );
+    let yaml = place.ok(&format!("{capstan} import slurm.conf"));
+    let kept: Vec<_> = yaml
+        .lines()
+        .map(str::trim)
+        .filter(|line| line.contains("resspec") || line.contains("tags"))
+        .collect();
+    assert_eq!(kept, ["resspec: rusage[mem=70M/job]"]);
 
     place.write("slurm.conf", "NodeName=n1 CPUs=four\nPartitionName=p Nodes=n1");
     place

@@ -67,6 +67,11 @@ impl ClusterDir {
         self.0.join("state")
     }
 
+    /// The inputs of policies' faults.
+    pub fn faults(&self) -> PathBuf {
+        self.0.join("faults")
+    }
+
     /// The key and certificate of a host that has joined a controller elsewhere.
     pub fn credentials(&self) -> PathBuf {
         self.0.join("credentials")

@@ -6,6 +6,8 @@ mod control;
 mod daemon;
 mod listing;
 mod output;
+mod policy;
+mod sim;
 mod slurm;
 mod submit;
 mod task;
@@ -37,6 +39,9 @@ enum Capstan {
     Server(daemon::Server),
     Agent(daemon::Agent),
     Import(slurm::Import),
+    #[command(subcommand)]
+    Policy(policy::Policy),
+    Sim(Box<sim::Sim>),
     #[command(name = capstan_agent::supervisor::COMMAND, hide = true)]
     Supervisor {
         dir: PathBuf,
@@ -158,6 +163,10 @@ impl Capstan {
         match self {
             Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
             Self::Import(command) => command.run(),
+            Self::Policy(command) => command.run(),
+            Self::Sim(command) => {
+                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
+            }
             Self::Up(command) => block_on(threads(), command.run()),
             Self::Server(command) => block_on(threads(), command.run()),
             Self::Agent(command) => block_on(threads(), command.run()),

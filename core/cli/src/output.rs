@@ -40,6 +40,27 @@ pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<(
     Ok(out.flush()?)
 }
 
+/// Writes one value.
+pub(crate) fn json_object(object: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(object)?)?)
+}
+
+/// A number, to six significant digits or to its units.
+pub(crate) fn number(value: f64) -> String {
+    match value.abs() {
+        size if !size.is_normal() => (value + 0.0).to_string(),
+        size if !(1e-4..1e18).contains(&size) => format!("{value:.5e}"),
+        size => {
+            let text = format!("{value:.*}", (5.0 - size.log10().floor()).max(0.0) as usize);
+            if text.contains('.') {
+                text.trim_end_matches('0').trim_end_matches('.').into()
+            } else {
+                text
+            }
+        }
+    }
+}
+
 /// A value, or `-` for none.
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
@@ -69,30 +90,35 @@ pub(crate) fn table<'a, T: 'a>(
     rows: impl IntoIterator<Item = &'a T>,
 ) -> Vec<String> {
     let heading = columns.iter().map(|column| column.0.trim().to_owned()).collect();
-    let cells = rows
-        .into_iter()
-        .map(|row| columns.iter().map(|column| printable(&column.1(row)).into_owned()).collect());
-    let lines: Vec<Vec<String>> = std::iter::once(heading).chain(cells).collect();
-    let widths: Vec<_> = (0..columns.len())
-        .map(|nth| lines.iter().map(|line| line[nth].width()).max().unwrap_or(0))
-        .collect();
-    let set = |((cell, width), column): ((&String, &usize), &Column<T>)| {
-        let padding = " ".repeat(width - cell.width());
-        if column.0.starts_with(' ') { padding + cell } else { format!("{cell}{padding}") }
+    let cells = rows.into_iter().map(|row| columns.iter().map(|column| column.1(row)).collect());
+    grid(std::iter::once(heading).chain(cells).collect(), |nth| columns[nth].0.starts_with(' '))
+}
+
+/// Lines of cells, with each column as wide as its widest.
+pub(crate) fn grid(mut lines: Vec<Vec<String>>, is_right: impl Fn(usize) -> bool) -> Vec<String> {
+    lines.iter_mut().flatten().for_each(|cell| *cell = printable(cell).into_owned());
+    let width = |nth: usize| lines.iter().map(|line| line[nth].width()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..lines.first().map_or(0, Vec::len)).map(width).collect();
+    let set = |(nth, cell): (usize, &String)| {
+        let padding = " ".repeat(widths[nth] - cell.width());
+        if is_right(nth) { padding + cell } else { format!("{cell}{padding}") }
     };
     lines
         .iter()
         .map(|line| {
-            line.iter()
-                .zip(&widths)
-                .zip(columns)
-                .map(set)
-                .collect::<Vec<_>>()
-                .join("  ")
-                .trim_end()
-                .into()
+            line.iter().enumerate().map(set).collect::<Vec<_>>().join("  ").trim_end().into()
         })
         .collect()
+}
+
+#[test]
+fn a_number_keeps_its_units_and_six_digits() {
+    let numbers =
+        [23.66604250000583, -0.0, 1800000000.25, 100.0, 0.00012345678, 3e-9, f64::NEG_INFINITY];
+    assert_eq!(
+        numbers.map(number),
+        ["23.666", "0", "1800000000", "100", "0.000123457", "3.00000e-9", "-inf"]
+    );
 }
 
 #[test]

@@ -185,7 +185,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
             .unwrap_or(Duration::from_millis(250)),
         policy_memory: section.get("policy_memory").parse().unwrap_or(Size(256 * Size::MB)),
     };
-    let policies = crate::policies::read(&section.get("policies"), &crate::policies::built_in());
+    let policies = crate::policies::read(&mut section, &crate::policies::built_in());
     section.finish(&[]);
     (general, policies)
 }

@@ -3,6 +3,7 @@
 //! Reading never stops at the first mistake: [`parse`] reports all that it finds, each with its line.
 
 mod cluster;
+mod difference;
 mod general;
 mod groups;
 mod policies;
@@ -18,6 +19,7 @@ use std::{collections::BTreeMap, fmt};
 use capstan_model::{Name, Owner};
 
 pub use cluster::{Cluster, HostConfig, MaxSlots, Resource};
+pub use difference::{Difference, differences};
 pub use general::{CgroupControls, Enforcement, General, PreemptType};
 pub use groups::{HostSet, UserGroup};
 pub use policies::{Module, PolicyChoice};
@@ -63,7 +65,9 @@ impl Config {
 
     /// The paths of the sites' own policy modules, as written, each once.
     pub fn module_files(&self) -> Vec<&str> {
-        let modules = self.queues.iter().flat_map(|queue| &queue.policies);
+        let modules = self.queues.iter().flat_map(|queue| {
+            queue.policies.live.iter().chain(queue.policies.shadows.iter().flatten())
+        });
         let mut paths: Vec<_> = modules.filter_map(|choice| choice.module.file()).collect();
         paths.sort_unstable();
         paths.dedup();

@@ -1,10 +1,13 @@
-//! `policies:` blocks, which choose a module and its params for each kind.
+//! `policies:` and `shadow:` blocks, which choose a module and its params for each kind.
 
 use std::fmt;
 
 use capstan_model::PolicyKind;
 
-use crate::{reader::Field, yaml::Node};
+use crate::{
+    reader::{Field, Section},
+    yaml::Node,
+};
 
 /// Where a policy's component comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +19,11 @@ pub enum Module {
 }
 
 impl Module {
+    /// A path if it ends in `.wasm`, and else a built-in.
+    pub fn named(text: &str) -> Self {
+        if text.ends_with(".wasm") { Self::File(text.into()) } else { Self::BuiltIn(text.into()) }
+    }
+
     /// The path, if it is a site's own.
     pub fn file(&self) -> Option<&str> {
         match self {
@@ -41,22 +49,43 @@ pub struct PolicyChoice {
     pub params: Vec<(String, String)>,
 }
 
-/// A choice for each of [`PolicyKind::ALL`].
-pub(crate) type Choices = [PolicyChoice; 4];
-
-pub(crate) fn built_in() -> Choices {
-    PolicyKind::ALL.map(|kind| PolicyChoice {
-        module: Module::BuiltIn(kind.default_module().into()),
-        params: Vec::new(),
-    })
+impl PolicyChoice {
+    /// The params may be in any order.
+    pub fn new(module: Module, mut params: Vec<(String, String)>) -> Self {
+        params.sort_by(|(a, _), (b, _)| a.cmp(b));
+        Self { module, params }
+    }
 }
 
-pub(crate) fn read(field: &Field<'_>, inherited: &Choices) -> Choices {
-    let mut section = field.section();
-    let choices =
-        PolicyKind::ALL.map(|kind| choice(&section.get(kind.key()), &inherited[kind as usize]));
-    section.finish(&[]);
-    choices
+/// A queue's policies, and the candidates that shadow them, for each of [`PolicyKind::ALL`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Choices {
+    pub(crate) live: [PolicyChoice; 4],
+    pub(crate) shadows: [Option<PolicyChoice>; 4],
+}
+
+pub(crate) fn built_in() -> Choices {
+    let live = PolicyKind::ALL.map(|kind| PolicyChoice {
+        module: Module::named(kind.default_module()),
+        params: Vec::new(),
+    });
+    Choices { live, shadows: Default::default() }
+}
+
+/// Reads `policies:` and `shadow:`. A shadow that has only params is the live module with those.
+pub(crate) fn read(outer: &mut Section<'_>, inherited: &Choices) -> Choices {
+    let (mut policies, mut shadow) =
+        (outer.get("policies").section(), outer.get("shadow").section());
+    let live = PolicyKind::ALL
+        .map(|kind| choice(&policies.get(kind.key()), &inherited.live[kind as usize]));
+    let shadows = PolicyKind::ALL.map(|kind| match shadow.get(kind.key()) {
+        field if field.is_absent() => inherited.shadows[kind as usize].clone(),
+        field => Some(choice(&field, &live[kind as usize]))
+            .filter(|it| it.module != Module::named("none")),
+    });
+    policies.finish(&[]);
+    shadow.finish(&[]);
+    Choices { live, shadows }
 }
 
 fn choice(field: &Field<'_>, inherited: &PolicyChoice) -> PolicyChoice {
@@ -69,19 +98,11 @@ fn choice(field: &Field<'_>, inherited: &PolicyChoice) -> PolicyChoice {
             for (key, value) in section.get("params").entries() {
                 flatten(key, value.node(), &mut params);
             }
-            params.sort_by(|(a, _), (b, _)| a.cmp(b));
             section.finish(&[]);
         }
         Node::Text(_) | Node::List(_) => {}
     }
-    let module = module.text().map_or(inherited.module.clone(), |text| {
-        if text.ends_with(".wasm") {
-            Module::File(text.into())
-        } else {
-            Module::BuiltIn(text.into())
-        }
-    });
-    PolicyChoice { module, params }
+    PolicyChoice::new(module.text().map_or(inherited.module.clone(), Module::named), params)
 }
 
 fn flatten(key: &str, node: &Node, params: &mut Vec<(String, String)>) {

@@ -69,7 +69,22 @@ pub struct QueueConfig {
 impl QueueConfig {
     /// Its policy of one kind.
     pub fn policy(&self, kind: PolicyKind) -> &PolicyChoice {
-        &self.policies[kind as usize]
+        &self.policies.live[kind as usize]
+    }
+
+    /// The candidate that shadows it, if there is one.
+    pub fn shadow(&self, kind: PolicyKind) -> Option<&PolicyChoice> {
+        self.policies.shadows[kind as usize].as_ref()
+    }
+
+    /// Puts another policy of one kind in force.
+    pub fn set_policy(&mut self, kind: PolicyKind, choice: PolicyChoice) {
+        self.policies.live[kind as usize] = choice;
+    }
+
+    /// Leaves it with no shadows.
+    pub fn drop_shadows(&mut self) {
+        self.policies.shadows = Default::default();
     }
 }
 
@@ -164,7 +179,7 @@ pub(crate) fn read(
                 .map_or(1, |count| count.get().into()),
             backfill: section.get("backfill").number().unwrap_or(0),
             owned_hosts: hosts(&section.get("ownership_hosts"), config),
-            policies: policies::read(&section.get("policies"), default_policies),
+            policies: policies::read(section, default_policies),
         });
         section.finish(&[]);
         preemption_fields.push(preemption);

@@ -10,10 +10,12 @@
 
 mod input;
 pub mod policy;
+mod preview;
 mod reasons;
 mod schedule;
 mod state;
 mod views;
+mod why;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -21,10 +23,12 @@ use capstan_config::Config;
 use capstan_model::{Alarm, JobId, JobRef, Name, Saved, Switch, Timestamp, accounting::Accounting};
 
 pub use input::{Accepted, Action, Caller, Changes, Greeting, History, Refusal, Submission};
+pub use preview::Change;
 pub use reasons::Reason;
 pub use schedule::{Refresh, Refreshed};
 pub use state::{Order, Output, SlotCounts};
 pub use views::{HostStatus, HostView, JobView, QueueView, ResourceView, ShareView};
+pub use why::Why;
 
 use policy::Policies;
 use schedule::{Plan, Refresher, Vacancies};
@@ -56,6 +60,7 @@ pub struct Engine {
     switches: BTreeMap<(Switch, Name), String>,
     last_id: JobId,
     last_tick: Timestamp,
+    minds_silence: bool,
 }
 
 impl Engine {
@@ -80,6 +85,7 @@ impl Engine {
             switches: BTreeMap::new(),
             last_id: saved.last_id,
             last_tick: now,
+            minds_silence: true,
             config,
         };
         for ((switch, name), comment) in saved.switches {
@@ -145,7 +151,10 @@ impl Engine {
             // listening. Neither is a host's silence.
             let listened = now.since(self.last_tick).min(2 * self.tick_period());
             self.last_tick = now;
-            self.count_silence(listened, now);
+            if self.minds_silence {
+                self.count_silence(listened, now);
+            }
+            self.queues.iter_mut().for_each(|queue| queue.is_resting = false);
             self.rotate_slices(now);
             self.waiting.retry_volatile();
         }
@@ -158,11 +167,28 @@ impl Engine {
 
     /// When [`Self::advance`] is next due, if no input comes first. It may be in the past.
     pub fn next_deadline(&self) -> Timestamp {
+        self.next_alarm().into_iter().fold(self.tick().due(), Timestamp::min)
+    }
+
+    /// The same, less the routine tick. That is enough for a caller that has no agents to hear from.
+    pub fn next_alarm(&self) -> Option<Timestamp> {
         if self.waiting.has_news() || self.hosts.has_freed() || self.gates.is_stirred() {
-            return Timestamp(0);
+            return Some(Timestamp(0));
         }
-        let tick = self.tick().due();
-        self.gates.next_opening().map_or(tick, |opening| opening.min(tick))
+        let of_queue = |queue: &Queue| {
+            let alarms = queue
+                .next_slice
+                .into_iter()
+                .chain(queue.reservation.as_ref().map(|kept| kept.ends));
+            let next = alarms.map(Alarm::due).chain(queue.is_resting.then_some(Timestamp(0))).min();
+            next.map(|due| due.max(self.tick().due()))
+        };
+        self.queues.iter().filter_map(of_queue).chain(self.gates.next_opening()).min()
+    }
+
+    /// Takes every host that has joined to be up, though it never reports.
+    pub fn trust_hosts(&mut self) {
+        self.minds_silence = false;
     }
 
     /// The records and orders since the last call.

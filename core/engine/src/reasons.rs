@@ -9,7 +9,7 @@ use capstan_model::{
 
 use crate::{
     Engine,
-    schedule::{Obstacle, Shortage, describe, most_slots, seat},
+    schedule::{Obstacle, Shortage, SlotLimit, describe, most_slots, seat},
     state::{Demand, Gate, Holding, HostId, Live},
 };
 
@@ -178,14 +178,8 @@ impl Engine {
         let short_pool = demand.pooled.iter().find(|(name, needed)| **needed > pool.resource(name));
         Some(if let Some(comment) = &queue.inactive {
             Reason::QueueInactive(queue.config.name.clone(), comment.clone())
-        } else if let Some(limit) = self.slot_limit(&demand.request) {
-            let of = format!("{} {}", limit.level, limit.name);
-            Reason::SlotLimit {
-                of,
-                most: limit.most,
-                held: limit.held,
-                needed: demand.request.slots,
-            }
+        } else if let Some(reason) = self.slot_limit_reason(demand) {
+            reason
         } else if let Some(limits) = describe(self.breaches(demand)) {
             Reason::Limit(limits)
         } else if let Some(why) = self.impossibility(demand) {
@@ -201,7 +195,17 @@ impl Engine {
         })
     }
 
-    fn no_room(&self, demand: &Demand, now: Timestamp) -> Reason {
+    pub(crate) fn slot_limit_reason(&self, demand: &Demand) -> Option<Reason> {
+        let SlotLimit { level, name, most, held } = self.slot_limit(&demand.request)?;
+        Some(Reason::SlotLimit {
+            of: format!("{level} {name}"),
+            most,
+            held,
+            needed: demand.request.slots,
+        })
+    }
+
+    pub(crate) fn no_room(&self, demand: &Demand, now: Timestamp) -> Reason {
         let reservation = demand.queue.and_then(|queue| self.queues[queue].reservation.as_ref());
         let own = reservation.filter(|reservation| reservation.class == demand.class);
         let own = own.map_or(&[][..], |reservation| &reservation.held);

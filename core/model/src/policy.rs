@@ -1,6 +1,6 @@
 //! The four decisions that belong to policies.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 /// A kind of policy, which is one interface of the contract in `wit/`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +29,11 @@ impl PolicyKind {
         ["priority", "fair-share", "preemption", "host-order"][self as usize]
     }
 
+    /// Whether each row's answer stands alone, so that rows can be asked about in any batches.
+    pub fn is_divisible(self) -> bool {
+        matches!(self, Self::Priority | Self::HostOrder)
+    }
+
     /// The built-in that a queue gets unless cb.yaml names another.
     pub fn default_module(self) -> &'static str {
         ["fifo", "dynamic-share", "least-loss", "resource-order"][self as usize]
@@ -38,5 +43,18 @@ impl PolicyKind {
 impl fmt::Display for PolicyKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.key())
+    }
+}
+
+/// Its key or its interface's name.
+impl FromStr for PolicyKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bare = |name: &str| name.to_ascii_lowercase().replace(['-', '_'], "");
+        let found = Self::ALL.into_iter().find(|kind| bare(kind.key()) == bare(text));
+        found.ok_or_else(|| {
+            format!("`{text}` is not one of priority, fairshare, preemption, host-order")
+        })
     }
 }

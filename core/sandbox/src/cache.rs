@@ -51,7 +51,8 @@ impl Cache {
             return Ok(component);
         }
         let component = Component::from_binary(engine, bytes)?;
-        if let Err(error) = write(dir, &path, &component.serialize()?) {
+        let code = component.serialize()?;
+        if let Err(error) = add_file(&path, MAX_FILES, &[&Sha256::digest(&code), &code]) {
             tracing::warn!("cannot keep compiled code in {}: {error}", dir.display());
         }
         Ok(component)
@@ -65,19 +66,20 @@ fn read(engine: &Engine, path: &Path) -> Option<Component> {
     if Sha256::digest(code)[..] != *checksum {
         return None;
     }
-    // SAFETY: these are, to the byte, what `write` stored from this host's own compiler.
+    // SAFETY: these are, to the byte, what `compile` stored from this host's own compiler.
     unsafe { Component::deserialize(engine, code) }.ok()
 }
 
-fn write(dir: &Path, path: &Path, code: &[u8]) -> io::Result<()> {
+/// Writes a private file, whole or not at all, and removes the oldest beside it until there are at most so many.
+pub(crate) fn add_file(path: &Path, most: usize, parts: &[&[u8]]) -> io::Result<()> {
+    let dir = path.parent().unwrap_or(path);
     let mut files: Vec<_> = fs::read_dir(dir)?.flatten().collect();
     files.sort_by_cached_key(|file| {
         std::cmp::Reverse(file.metadata().map(|found| found.mtime()).ok())
     });
-    files.iter().skip(MAX_FILES - 1).try_for_each(|oldest| fs::remove_file(oldest.path()))?;
+    files.iter().skip(most - 1).try_for_each(|oldest| fs::remove_file(oldest.path()))?;
     let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(&Sha256::digest(code))?;
-    file.write_all(code)?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
     file.persist(path)?;
     Ok(())
 }

@@ -4,6 +4,8 @@
 use capstan_engine::policy::{self, FairShare, HostOrder, Kind, Preemption, Priority};
 use wasmtime::component::{ComponentType, Lift, Lower};
 
+use crate::Answer;
+
 pub(crate) const PACKAGE: &str = "capstan:policy";
 pub(crate) const VERSION: &str = "1.0.0";
 
@@ -24,15 +26,9 @@ pub(crate) struct Needs {
 #[derive(ComponentType, Lower)]
 #[component(record)]
 pub(crate) struct Table<'a> {
-    rows: u32,
-    columns: &'a [Vec<f64>],
-    facts: &'a [Vec<f64>],
-}
-
-impl<'a> From<&'a policy::Table> for Table<'a> {
-    fn from(table: &'a policy::Table) -> Self {
-        Self { rows: table.rows as u32, columns: &table.columns, facts: &table.facts }
-    }
+    pub(crate) rows: u32,
+    pub(crate) columns: &'a [Vec<f64>],
+    pub(crate) facts: &'a [Vec<f64>],
 }
 
 #[derive(ComponentType, Lift)]
@@ -61,24 +57,42 @@ pub(crate) trait Export: Kind {
     const DECIDE: &str;
     /// What that returns.
     type Returned: Lift + Into<Self::Answer> + 'static;
+
+    fn erase(answer: &Self::Answer) -> Answer;
 }
 
 impl Export for Priority {
     const DECIDE: &str = "score";
     type Returned = Vec<f64>;
+
+    fn erase(answer: &Self::Answer) -> Answer {
+        Answer::Numbers(answer.clone())
+    }
 }
 
 impl Export for FairShare {
     const DECIDE: &str = "factors";
     type Returned = Vec<f64>;
+
+    fn erase(answer: &Self::Answer) -> Answer {
+        Answer::Numbers(answer.clone())
+    }
 }
 
 impl Export for Preemption {
     const DECIDE: &str = "victims";
     type Returned = Vec<u32>;
+
+    fn erase(answer: &Self::Answer) -> Answer {
+        Answer::Victims(answer.clone())
+    }
 }
 
 impl Export for HostOrder {
     const DECIDE: &str = "rank";
     type Returned = Ranking;
+
+    fn erase(answer: &Self::Answer) -> Answer {
+        Answer::Ranking(answer.clone())
+    }
 }

@@ -25,10 +25,18 @@ const MAX_INSTANCES: usize = 256;
 
 /// What one instance may use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Bounds {
+pub struct Bounds {
     /// Processor time, for one call.
-    pub(crate) time: Duration,
-    pub(crate) memory: Size,
+    pub time: Duration,
+    /// All its memories together.
+    pub memory: Size,
+}
+
+impl Bounds {
+    /// Those that a configuration sets.
+    pub fn of(general: &capstan_config::General) -> Self {
+        Self { time: general.policy_deadline, memory: general.policy_memory }
+    }
 }
 
 /// The state beside one instance.
@@ -36,8 +44,7 @@ pub(crate) struct Guest {
     wasi: WasiCtx,
     resources: ResourceTable,
     monitor: Arc<Monitor>,
-    memory_limit: Size,
-    memory_used: u64,
+    pub(crate) memory_used: u64,
     /// The processor time at which the present call began, and how much it may take.
     deadline: (Duration, Duration),
     /// The strings of the present call.
@@ -73,7 +80,7 @@ impl HostMonotonicClock for StoppedClock {
 }
 
 impl Guest {
-    pub(crate) fn store(engine: &Engine, bounds: Bounds, monitor: Arc<Monitor>) -> Store<Self> {
+    pub(crate) fn store(engine: &Engine, monitor: Arc<Monitor>) -> Store<Self> {
         let fixed_bytes = || Deterministic::new((1..=251).collect());
         let mut wasi = WasiCtx::builder();
         wasi.wall_clock(StoppedClock)
@@ -85,7 +92,6 @@ impl Guest {
             wasi: wasi.max_random_size(MAX_RANDOM_BYTES).build(),
             resources: ResourceTable::new(),
             monitor,
-            memory_limit: bounds.memory,
             memory_used: 0,
             deadline: Default::default(),
             symbols: None,
@@ -102,8 +108,9 @@ impl Guest {
         store
     }
 
-    /// Starts the clock of a call.
-    pub(crate) fn allow(store: &mut Store<Self>, time: Duration) {
+    /// Starts the clock of a call that may take so many deadlines.
+    pub(crate) fn allow(store: &mut Store<Self>, deadlines: u32) {
+        let time = store.data().monitor.bounds.time.saturating_mul(deadlines);
         store.data_mut().deadline = (thread_time(), time);
         store.set_epoch_deadline(1);
     }
@@ -111,8 +118,8 @@ impl Guest {
     /// A component may have many memories and tables, so the cap is on their sum.
     fn grow(&mut self, bytes: usize) -> Result<bool> {
         self.memory_used = self.memory_used.saturating_add(bytes as u64);
-        if self.memory_used > self.memory_limit.0 {
-            bail!("it went over its memory limit of {}", self.memory_limit);
+        if self.memory_used > self.monitor.bounds.memory.0 {
+            bail!("it went over its memory limit of {}", self.monitor.bounds.memory);
         }
         Ok(true)
     }

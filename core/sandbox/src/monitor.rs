@@ -1,15 +1,17 @@
 //! One policy's record of calls and faults, which all its instances share.
 
 use std::{
+    collections::VecDeque,
     fmt,
-    sync::{Mutex, MutexGuard, PoisonError},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use capstan_config::PolicyChoice;
 use capstan_model::{Alarm, Name, PolicyKind, Timestamp, format_duration, names::printable};
 
-use crate::guest::Bounds;
+use crate::{Bounds, Fault};
 
 /// So many faults bench a policy, unless it gives answers for `PARDON` in between.
 const STRIKES: u32 = 3;
@@ -18,9 +20,10 @@ const PARDON: Duration = Duration::from_secs(60);
 const FIRST_BENCH: Duration = Duration::from_secs(5);
 const LONGEST_BENCH: Duration = Duration::from_secs(600);
 
-const FEWEST_ROWS: usize = 16;
+pub(crate) const FEWEST_ROWS: usize = 16;
 /// Beyond this a batch no longer fits in the processor's cache, and gains nothing.
-const MOST_ROWS: usize = 4096;
+pub(crate) const MOST_ROWS: usize = 4096;
+const DISAGREEMENTS_KEPT: usize = 8;
 const MAX_LINE_CHARS: usize = 400;
 const LINES_PER_MINUTE: u32 = 20;
 
@@ -37,6 +40,16 @@ pub struct Health {
     pub faults: u64,
     /// When the latest did, and how.
     pub last_fault: Option<(Timestamp, String)>,
+    /// The file that has the input of that fault, or of the first in a row that were alike.
+    pub fault_file: Option<PathBuf>,
+    /// For a shadow, the live policy's calls that it has answered too.
+    pub compared: u64,
+    /// Those in which it would have chosen otherwise.
+    pub disagreed: u64,
+    /// Those that it was too far behind to be given.
+    pub skipped: u64,
+    /// Its latest different disagreements, the latest first.
+    pub disagreements: VecDeque<(Timestamp, String)>,
     /// Whether it could not be loaded at all.
     pub is_broken: bool,
     bench: Option<Alarm>,
@@ -64,13 +77,16 @@ pub struct Monitor {
     pub choice: PolicyChoice,
     /// The digest of the module's bytes.
     pub digest: String,
-    bounds: Bounds,
+    pub(crate) bounds: Bounds,
+    /// For a shadow, the identity of the live policy.
+    pub(crate) shadows: Option<String>,
+    pub(crate) fault_dir: Option<Arc<Path>>,
     health: Mutex<Health>,
 }
 
 impl fmt::Display for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "queue `{}`: {} policy `{}`", self.queue, self.kind, self.choice.module)
+        write!(f, "queue `{}`: {} {} `{}`", self.queue, self.kind, self.role(), self.choice.module)
     }
 }
 
@@ -92,7 +108,26 @@ impl Monitor {
             lines_left: LINES_PER_MINUTE,
             ..Health::default()
         };
-        Self { queue, kind, choice, digest, bounds, health: Mutex::new(health) }
+        Self {
+            queue,
+            kind,
+            choice,
+            digest,
+            bounds,
+            shadows: None,
+            fault_dir: None,
+            health: Mutex::new(health),
+        }
+    }
+
+    /// Whether its answers are only compared with the live policy's.
+    pub fn is_shadow(&self) -> bool {
+        self.shadows.is_some()
+    }
+
+    /// `policy` or `shadow`.
+    pub fn role(&self) -> &'static str {
+        if self.is_shadow() { "shadow" } else { "policy" }
     }
 
     fn lock(&self) -> MutexGuard<'_, Health> {
@@ -107,7 +142,7 @@ impl Monitor {
     pub(crate) fn can_stand_for(&self, other: &Self) -> bool {
         (&self.queue, self.kind, &self.choice, &self.digest)
             == (&other.queue, other.kind, &other.choice, &other.digest)
-            && self.bounds == other.bounds
+            && (self.bounds, &self.shadows) == (other.bounds, &other.shadows)
             && !self.lock().is_broken
     }
 
@@ -137,37 +172,57 @@ impl Monitor {
     }
 
     /// Counts a call, and sizes the next so that it should take a tenth of the deadline.
-    pub(crate) fn note_call(&self, rows: usize, time: Duration, deadline: Duration) {
+    pub(crate) fn note_call(&self, rows: usize, time: Duration) {
         let mut health = self.lock();
         health.calls += 1;
         health.rows += rows as u64;
         health.time += time;
-        let affordable = (rows as f64 * (deadline / 10).div_duration_f64(time)) as usize;
+        let affordable = (rows as f64 * (self.bounds.time / 10).div_duration_f64(time)) as usize;
         if affordable < rows || rows >= health.rows_per_call {
             health.rows_per_call = affordable.min(4 * rows).clamp(FEWEST_ROWS, MOST_ROWS);
         }
     }
 
-    /// Counts a fault. The same one is logged only once in a row.
-    pub(crate) fn note_fault(&self, why: String, backtrace: &str, now: Timestamp) {
+    /// Counts a fault. Says whether it differs from the last; only then is it logged.
+    pub(crate) fn note_fault(&self, Fault { cause, backtrace }: &Fault, now: Timestamp) -> bool {
         let mut health = self.lock();
         let asked_since =
             health.last_fault.as_ref().map(|(at, _)| *at).max(health.bench.map(Alarm::due));
         let is_pardoned = asked_since.is_some_and(|since| now.since(since) > PARDON);
         health.strikes = if is_pardoned { 1 } else { health.strikes + 1 };
         health.faults += 1;
-        if health.last_fault.as_ref().is_none_or(|(_, last)| *last != why) {
-            tracing::error!("{self} failed: {why}{backtrace}");
+        let is_new =
+            health.last_fault.replace((now, cause.clone())).is_none_or(|(_, last)| last != *cause);
+        if is_new {
+            tracing::error!("{self} failed: {cause}{backtrace}");
         }
-        health.last_fault = Some((now, why));
         if let Some(again) = health.strikes.checked_sub(STRIKES) {
             let spell = (FIRST_BENCH * (1 << again.min(16))).min(LONGEST_BENCH);
-            tracing::warn!(
-                "{self} is benched for {}; its queue uses the fallback",
-                format_duration(spell)
-            );
+            let meanwhile = if self.is_shadow() { "" } else { "; its queue uses the fallback" };
+            tracing::warn!("{self} is benched for {}{meanwhile}", format_duration(spell));
             health.bench = Some(Alarm::after(now, spell));
         }
+        is_new
+    }
+
+    pub(crate) fn note_saved(&self, path: PathBuf) {
+        tracing::info!("`capstan policy replay {}` makes that call again", path.display());
+        self.lock().fault_file = Some(path);
+    }
+
+    pub(crate) fn note_comparison(&self, disagreement: Option<String>, now: Timestamp) {
+        let mut health = self.lock();
+        health.compared += 1;
+        if let Some(new) = disagreement {
+            health.disagreed += 1;
+            health.disagreements.retain(|(_, old)| *old != new);
+            health.disagreements.push_front((now, new));
+            health.disagreements.truncate(DISAGREEMENTS_KEPT);
+        }
+    }
+
+    pub(crate) fn note_skipped(&self) {
+        self.lock().skipped += 1;
     }
 
     pub(crate) fn log(&self, line: &str) {
@@ -196,7 +251,7 @@ mod tests {
             PolicyKind::Priority,
             choice,
             String::new(),
-            Bounds { time: Duration::ZERO, memory: Default::default() },
+            Bounds { time: Duration::from_millis(250), memory: Default::default() },
         )
     }
 
@@ -204,7 +259,7 @@ mod tests {
     fn repeated_faults_bench_a_policy_for_longer_each_time() {
         let monitor = monitor();
         let fault_at = |second: u64| {
-            monitor.note_fault("no".into(), "", Timestamp(second * 1000));
+            monitor.note_fault(&"no".to_owned().into(), Timestamp(second * 1000));
             monitor.health().benched_until(Timestamp(second * 1000)).map(|until| until.0 / 1000)
         };
         assert_eq!([1, 2, 3, 8, 18].map(fault_at), [None, None, Some(8), Some(18), Some(38)]);
@@ -215,13 +270,11 @@ mod tests {
     #[test]
     fn a_slow_policy_is_given_fewer_rows() {
         let (monitor, ms) = (monitor(), Duration::from_millis);
-        monitor.note_call(256, ms(100), ms(250));
+        monitor.note_call(256, ms(100));
         assert_eq!(monitor.rows_per_call(), 64);
-        monitor.note_call(1, ms(1), ms(250));
+        monitor.note_call(1, ms(1));
         assert_eq!(monitor.rows_per_call(), 64);
-        (0..4).for_each(|_| {
-            monitor.note_call(monitor.rows_per_call(), Duration::from_micros(9), ms(250))
-        });
+        (0..4).for_each(|_| monitor.note_call(monitor.rows_per_call(), Duration::from_micros(9)));
         assert_eq!(monitor.rows_per_call(), MOST_ROWS);
     }
 }

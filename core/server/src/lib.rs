@@ -5,6 +5,7 @@
 
 mod agents;
 mod controller;
+mod history;
 mod launch;
 mod listener;
 mod mail;
@@ -27,7 +28,7 @@ use controller::{Controller, Handle};
 use listener::Listener;
 use service::Service;
 use setup::Setup;
-pub use setup::{Findings, check_file, read_files};
+pub use setup::{Findings, check_file, read_files, read_module};
 
 /// Why a controller could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
@@ -84,10 +85,18 @@ impl Locked {
     /// Starts the controller, and serves its socket on the current tokio runtime.
     pub async fn start(self, mode: Mode) -> Result<Server, Error> {
         let Self { dir, mut store } = self;
-        let sandbox = Arc::new(Sandbox::new(Some(dir.state().join("compiled")))?);
+        let sandbox =
+            Arc::new(Sandbox::new(Some(dir.state().join("compiled")))?.saving_faults(dir.faults()));
         let setup = tokio::task::block_in_place(|| Setup::at_start(&dir, &store, &sandbox, mode))?;
         let tcp = Listener::bind(setup.config.cluster.listen).map_err(Error::Listen)?;
-        store.put_config(&setup.files, capstan_sandbox::digest, capstan_api::now())?;
+        let user = capstan_api::peer::user(nix::unistd::geteuid().as_raw(), 0).await.name;
+        // A module that no longer loads has no digest, and what was accepted must stay as it is.
+        if setup.findings.errors.is_empty() {
+            store.put_config(
+                &setup.files,
+                &history::provenance(user, "start".into(), &setup.monitors, capstan_api::now()),
+            )?;
+        }
         store.commit()?;
         let (handle, configs, stopped) = Controller::spawn(store, sandbox.clone(), setup, mode)?;
 

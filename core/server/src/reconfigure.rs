@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use capstan_api::v1;
-use capstan_engine::Engine;
+use capstan_engine::{Change, Engine};
+use capstan_model::{JobRef, Name};
 use capstan_sandbox::Monitor;
 use tonic::Status;
 
 use crate::{
     Findings,
     controller::Controller,
+    history,
     listener::Listener,
     service::Service,
     setup::{Setup, look_up_groups},
@@ -17,22 +19,32 @@ use crate::{
 
 impl From<Findings> for v1::ReconfigureReply {
     fn from(Findings { errors, warnings }: Findings) -> Self {
-        Self { errors, warnings, changes: Vec::new() }
+        Self { errors, warnings, ..Self::default() }
     }
 }
 
-fn swap(old: &Monitor, new: &Monitor) -> String {
-    let (queue, kind, module) = (&new.queue, new.kind, &new.choice.module);
-    match () {
-        () if old.choice.module != *module => {
-            format!("Queue {queue}: {kind} policy {} -> {module}", old.choice.module)
+const DECISIONS_OF_EACH: u64 = 1000;
+
+fn decision((job, change): (JobRef, Change)) -> v1::Decision {
+    let listed =
+        |jobs: Vec<JobRef>| jobs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let (change, text) = match change {
+        Change::Starts(hosts) => ("start", format!("would start on {}", hosts.join(" "))),
+        Change::Preempts(jobs) => {
+            ("preempt", format!("would start once these had left: {}", listed(jobs)))
         }
-        () if old.digest != new.digest => format!(
-            "Queue {queue}: {kind} policy {module} {:.12} -> {:.12}",
-            old.digest, new.digest
-        ),
-        () => format!("Queue {queue}: {kind} policy {module} has new params"),
-    }
+        Change::Suspended(by) => {
+            ("suspend", format!("would be displaced by job {by}, and suspended"))
+        }
+        Change::Requeued(by) => {
+            ("requeue", format!("would be displaced by job {by}, and requeued"))
+        }
+        Change::Cancelled(by) => ("cancel", format!("would be displaced by job {by}, and ended")),
+        Change::Resumes => ("resume", "would resume".into()),
+        Change::Stranded(why) => ("strand", format!("could no longer start: {why}")),
+        Change::Moves(old, new) => ("move", format!("would move from place {old} to {new}")),
+    };
+    v1::Decision { job: job.to_string(), change: change.into(), text }
 }
 
 /// What the new configuration has removed from under jobs.
@@ -46,63 +58,117 @@ fn strays(engine: &Engine) -> impl Iterator<Item = String> {
     }))
 }
 
+/// Who applies a configuration, and how; `None` for a dry run.
+type Applier = Option<(Name, String)>;
+
 impl Controller {
     /// Tries a configuration on the jobs in hand, and puts it in force if no new policy fails.
-    fn apply(&mut self, setup: Setup) -> Result<v1::ReconfigureReply, Status> {
+    fn apply(&mut self, setup: Setup, applier: Applier) -> Result<v1::ReconfigureReply, Status> {
         let Setup { files, config, policies, monitors, findings } = setup;
         let (mut reply, now) = (v1::ReconfigureReply::from(findings), self.now);
-        self.store(|_| Ok(()))?;
+        self.engine.advance(now);
+        reply.serial = self.store(|store| store.config_serial())?;
         let next = self.engine.reconfigured(config, policies, now);
-        for new in
-            monitors.iter().filter(|new| !self.monitors.iter().any(|old| Arc::ptr_eq(old, new)))
-        {
-            let old =
-                self.monitors.iter().find(|old| (&old.queue, old.kind) == (&new.queue, new.kind));
-            let swapped =
-                old.filter(|old| (&old.choice, &old.digest) != (&new.choice, &new.digest));
-            reply.changes.extend(swapped.map(|old| swap(old, new)));
-            let fault = new.health().last_fault.filter(|_| !new.health().is_broken);
+        reply.warnings.extend(strays(&next).chain(next.missing_names()));
+        let next = match applier {
+            Some(applier) => Some((next, applier)),
+            None => {
+                for decision in self.engine.preview(next, now).into_iter().map(decision) {
+                    let count = reply.decision_counts.entry(decision.change.clone()).or_default();
+                    *count += 1;
+                    reply.decisions.extend((*count <= DECISIONS_OF_EACH).then_some(decision));
+                }
+                None
+            }
+        };
+        let is_new = |new: &&Arc<Monitor>| {
+            !new.is_shadow() && !self.monitors.iter().any(|old| Arc::ptr_eq(old, new))
+        };
+        for (new, health) in monitors.iter().filter(is_new).map(|new| (new, new.health())) {
+            let saved = health
+                .fault_file
+                .map(|path| format!("; `capstan policy replay {}` shows it", path.display()));
+            let fault = health.last_fault.filter(|_| !health.is_broken);
             reply.errors.extend(fault.map(|(_, why)| {
-                format!("{new} failed when it was tried on the waiting jobs: {why}")
+                format!(
+                    "{new} failed when it was tried on the waiting jobs: {why}{}",
+                    saved.unwrap_or_default()
+                )
             }));
         }
-        if reply.errors.is_empty() {
-            self.store(|store| store.put_config(&files, capstan_sandbox::digest, now))?;
-            reply.warnings.extend(strays(&next));
+        if !reply.errors.is_empty() {
+            return Ok(Findings { errors: reply.errors, warnings: reply.warnings }.into());
+        }
+        reply.changes =
+            history::swaps(&history::applied(&self.monitors), &history::applied(&monitors));
+        if let Some((next, (user, action))) = next {
+            let provenance = history::provenance(user, action, &monitors, now);
+            reply.serial = self.store(|store| store.put_config(&files, &provenance))?;
             self.adopt(next, monitors);
-        } else {
-            reply.changes.clear();
         }
         Ok(reply)
     }
 }
 
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Status> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
 }
 
 impl Service {
-    /// Applies cb.yaml. It is read and compiled here, while the engine goes on with its work.
-    pub(crate) async fn apply_file(self) -> Result<v1::ReconfigureReply, Status> {
+    /// Applies cb.yaml, or an earlier configuration. It is read and compiled here, while the engine goes on with its work.
+    pub(crate) async fn apply(
+        self,
+        user: Name,
+        request: v1::ReconfigureRequest,
+    ) -> Result<v1::ReconfigureReply, Status> {
         // Holding the listener also keeps to one change at a time.
         let mut listener = self.listener.lock().await;
-        let earlier = self.handle.call(|controller| Ok(controller.monitors.clone())).await?;
+        let stored = move |controller: &mut Controller| {
+            let past =
+                request.rollback.then(|| controller.past_config(request.serial, 1)).transpose()?;
+            let present =
+                controller.store(|store| store.config_history(1))?.pop().map(|(.., text)| text);
+            // A dry run has monitors of its own, so that it leaves no mark on the live ones.
+            Ok((
+                past,
+                present,
+                if request.dry_run { Vec::new() } else { controller.monitors.clone() },
+            ))
+        };
+        let (past, present, earlier) = self.handle.call(stored).await?;
+        let action =
+            past.as_ref().map_or("reconfig".into(), |(serial, _)| format!("rollback to {serial}"));
         let (path, sandbox) = (self.dir.config(), self.sandbox.clone());
-        let setup = match blocking(move || Setup::from_file(&path, &sandbox, &earlier)).await? {
-            Ok(setup) => setup,
+        let prepare = move || {
+            let setup = match past {
+                Some((serial, files)) => {
+                    Setup::whole(files, &format!("configuration {serial}"), &sandbox, &earlier)?
+                }
+                None => Setup::from_file(&path, &sandbox, &earlier)?,
+            };
+            Ok::<_, Findings>((
+                history::settings(&present.unwrap_or_default(), &setup.files.text),
+                setup,
+            ))
+        };
+        let (settings, setup) = match blocking(prepare).await? {
+            Ok(prepared) => prepared,
             Err(findings) => return Ok(findings.into()),
         };
         let address = Some(setup.config.cluster.listen)
-            .filter(|new| *new != self.configs.borrow().cluster.listen);
+            .filter(|new| !request.dry_run && *new != self.configs.borrow().cluster.listen);
         let incoming = match address.map(Listener::bind).transpose() {
             Ok(incoming) => incoming,
             Err(error) => return Ok(Findings::error(error).into()),
         };
-        let mut reply = self.handle.call(|controller| controller.apply(setup)).await?;
+        let applier = (!request.dry_run).then_some((user, action));
+        let mut reply = self.handle.call(|controller| controller.apply(setup, applier)).await?;
         if reply.errors.is_empty() {
-            tracing::info!("the configuration has been replaced");
+            reply.settings = settings;
+            (!request.dry_run)
+                .then(|| tracing::info!("configuration {} is in force", reply.serial));
             if let Some(incoming) = incoming {
                 reply.warnings.extend(listener.serve(incoming, &self).await.err());
             }
@@ -140,12 +206,16 @@ impl Service {
             look_up_groups(&mut now).map_err(|error| Status::unavailable(error.to_string()))?;
             Ok::<_, Status>(
                 (now != *config)
-                    .then(|| Setup::from_store(files?, &sandbox, &earlier).ok())
+                    .then(|| Setup::whole(files?, "", &sandbox, &earlier).ok())
                     .flatten(),
             )
         });
         let Some(mut setup) = changed.await?? else { return Ok(()) };
         setup.findings = Findings::default();
-        self.handle.call(|controller| controller.apply(setup)).await.map(drop)
+        // The files are the same, so the history gains no entry.
+        self.handle
+            .call(|controller| controller.apply(setup, Some(Default::default())))
+            .await
+            .map(drop)
     }
 }

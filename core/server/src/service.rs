@@ -16,7 +16,9 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
     controller::{Controller, Handle},
+    history,
     listener::Listener,
+    reconfigure::blocking,
     requests::{Client, refused},
 };
 
@@ -197,11 +199,42 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::ReconfigureRequest>,
     ) -> Answer<v1::ReconfigureReply> {
-        self.ask(request, |controller, client, _| must_be_administrator(controller, client))
-            .await?;
+        let asked = |controller: &mut Controller, client: &Client, question| {
+            must_be_administrator(controller, client)
+                .map(|()| (client.caller.user.name.clone(), question))
+        };
+        let (user, question) = self.ask(request, asked).await?.into_inner();
         // On a task of its own it runs to its end, even if the caller hangs up.
-        let applied = tokio::spawn(self.clone().apply_file()).await;
+        let applied = tokio::spawn(self.clone().apply(user, question)).await;
         applied.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
+    }
+
+    async fn list_configurations(
+        &self,
+        request: Request<v1::ListConfigurationsRequest>,
+    ) -> Answer<v1::ListConfigurationsReply> {
+        let stored = |controller: &mut Controller, client: &Client, _| {
+            must_be_administrator(controller, client)?;
+            controller.store(|store| store.config_history(u32::MAX))
+        };
+        let all = self.ask(request, stored).await?.into_inner();
+        Ok(Response::new(v1::ListConfigurationsReply {
+            configurations: blocking(move || history::listing(&all)).await?,
+        }))
+    }
+
+    async fn get_configuration(
+        &self,
+        request: Request<v1::GetConfigurationRequest>,
+    ) -> Answer<v1::GetConfigurationReply> {
+        let stored = |controller: &mut Controller,
+                      client: &Client,
+                      question: v1::GetConfigurationRequest| {
+            must_be_administrator(controller, client)?;
+            let (_, files) = controller.past_config(question.serial, 0)?;
+            Ok(v1::GetConfigurationReply { text: files.text, modules: files.modules })
+        };
+        self.ask(request, stored).await
     }
 
     async fn switch(&self, request: Request<v1::SwitchRequest>) -> Answer<v1::SwitchReply> {

@@ -66,6 +66,11 @@ fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
     }
 }
 
+/// Reads a policy module, or a file that has one in it.
+pub fn read_module(path: &Path) -> io::Result<Vec<u8>> {
+    read(path, MAX_MODULE_BYTES)
+}
+
 /// Reads a cb.yaml, and the modules that it names.
 pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
     let origin = path.display().to_string();
@@ -76,7 +81,7 @@ pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
     let (mut files, mut findings) =
         (StoredConfig { text, ..StoredConfig::default() }, Findings::of(&origin, warnings));
     for module in config.module_files() {
-        match read(&path.with_file_name(module), MAX_MODULE_BYTES) {
+        match read_module(&path.with_file_name(module)) {
             Ok(bytes) => _ = files.modules.insert(module.into(), bytes),
             Err(error) => findings.errors.push(format!(
                 "{origin}: cannot read the policy module `{}`: {error}",
@@ -89,7 +94,7 @@ pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
 
 /// Checks a cb.yaml as a reconfig would, short of trying its policies on waiting jobs.
 pub fn check_file(path: &Path) -> Findings {
-    let sandbox = Sandbox::new(None).map_err(|error| Findings::error(error.to_string()));
+    let sandbox = Sandbox::for_user().map_err(|error| Findings::error(error.to_string()));
     sandbox
         .and_then(|sandbox| Setup::from_file(path, &sandbox, &[]))
         .map_or_else(|findings| findings, |setup| setup.findings)
@@ -121,7 +126,17 @@ impl Setup {
         sandbox: &Sandbox,
         earlier: &[Arc<Monitor>],
     ) -> Result<Self, Findings> {
-        let setup = Self::new(read_files(path)?, &path.display().to_string(), sandbox, earlier)?;
+        Self::whole(read_files(path)?, &path.display().to_string(), sandbox, earlier)
+    }
+
+    /// The same for files that have been read.
+    pub(crate) fn whole(
+        files: StoredConfig,
+        origin: &str,
+        sandbox: &Sandbox,
+        earlier: &[Arc<Monitor>],
+    ) -> Result<Self, Findings> {
+        let setup = Self::new(files, origin, sandbox, earlier)?;
         if setup.findings.errors.is_empty() { Ok(setup) } else { Err(setup.findings) }
     }
 

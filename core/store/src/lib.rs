@@ -3,10 +3,11 @@
 //! Writes join one open transaction, and reads see them. Nothing is durable, and so nothing may be
 //! acknowledged or dispatched, until [`Store::commit`] returns.
 
+mod certificates;
+mod configurations;
 mod environment;
 mod payloads;
 mod records;
-mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +20,9 @@ use std::{
 
 use rusqlite::{Connection, Params, Row};
 
+pub use certificates::Certificate;
+pub use configurations::{AppliedPolicy, Provenance, StoredConfig};
 pub use payloads::Outline;
-pub use settings::{Certificate, StoredConfig};
 
 /// The script at index N takes the schema from version N to N + 1. A released one never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];

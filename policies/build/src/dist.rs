@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
-use crate::build_component;
+use crate::rust;
 
 /// The built-ins, and the components that the tests load as a site's own.
 const FOLDERS: [&str; 2] = ["policies", "tests/policies"];
@@ -26,7 +26,7 @@ pub fn rebuild_dist() -> Result<()> {
     for folder in FOLDERS.map(|folder| repository().join(folder)) {
         fs::create_dir_all(folder.join("dist"))?;
         for name in policy_crates(&folder)? {
-            let component = build_component(&folder.join(&name), "guest")?;
+            let component = rust::build(&folder.join(&name), "guest")?;
             fs::write(component_path(&folder, &name), component)?;
         }
         fs::write(folder.join("dist/DIGESTS"), digests(&folder)?)?;
@@ -38,7 +38,7 @@ fn component_path(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!("dist/{name}.wasm"))
 }
 
-fn sorted_entries(dir: &Path) -> Result<Vec<String>> {
+pub(crate) fn sorted_entries(dir: &Path) -> Result<Vec<String>> {
     let entries = fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))?;
     let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     let mut names = names.collect::<Result<Vec<_>>>()?;

@@ -1,7 +1,10 @@
-//! Builds policy crates into components, and keeps the committed ones in step with their sources.
+//! Makes policy projects and builds them into components, and keeps the committed components in step
+//! with their sources.
 
-mod component;
 mod dist;
+mod project;
+mod rust;
+mod tools;
 
-pub use component::build_component;
 pub use dist::rebuild_dist;
+pub use project::{Language, build, scaffold};

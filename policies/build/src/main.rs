@@ -1,30 +1,9 @@
-//! `cargo policies`.
+//! `cargo policies`: rebuilds every component that this repository commits. RUSTC chooses the compiler.
 
-use std::{fs, path::PathBuf};
-
-use anyhow::{Context, Result};
-use capstan_policy_build::{build_component, rebuild_dist};
-use clap::Parser;
-
-/// Builds Rust policies into WebAssembly components. RUSTC chooses the compiler.
-#[derive(Parser)]
-#[command(bin_name = "cargo policies")]
-struct Args {
-    /// A policy's crate. Without one, every component that this repository commits is rebuilt
-    #[arg(requires = "output")]
-    dir: Option<PathBuf>,
-    /// Where to write that crate's component
-    #[arg(short, long, requires = "dir", value_name = "FILE")]
-    output: Option<PathBuf>,
-}
-
-fn main() -> Result<()> {
-    match Args::parse() {
-        Args { dir: Some(dir), output: Some(output) } => {
-            let component = build_component(&dir, "release")?;
-            fs::write(&output, component)
-                .with_context(|| format!("cannot write {}", output.display()))
-        }
-        _ => rebuild_dist(),
-    }
+fn main() -> anyhow::Result<()> {
+    anyhow::ensure!(
+        std::env::args().len() == 1,
+        "it takes no arguments; `capstan policy build` builds one project"
+    );
+    capstan_policy_build::rebuild_dist()
 }

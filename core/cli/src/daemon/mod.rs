@@ -55,9 +55,14 @@ pub(crate) struct Agent {
     join: Option<String>,
 }
 
-/// Readies this process to be a daemon. It logs to standard error, at the level of CAPSTAN_LOG if that is set.
+/// Readies this process to be a daemon.
 fn prepare(usual: LevelFilter) -> Result<()> {
     capstan_api::open_files::raise_limit();
+    start_logging(usual)
+}
+
+/// Logs to standard error, at the level of CAPSTAN_LOG if that is set.
+pub(crate) fn start_logging(usual: LevelFilter) -> Result<()> {
     let level = std::env::var("CAPSTAN_LOG")
         .ok()
         .filter(|level| !level.is_empty())

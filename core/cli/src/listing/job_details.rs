@@ -4,7 +4,7 @@ use capstan_api::v1::{JobInfo, SeatInfo};
 use capstan_model::Size;
 
 use super::fields;
-use crate::output::{local_time, span};
+use crate::output::{local_time, number, span};
 
 fn stamp(time: f64) -> String {
     local_time(time, "%a %b %e %H:%M:%S")
@@ -98,7 +98,7 @@ pub(super) fn details(job: &JobInfo) -> Vec<String> {
             " PRIORITY",
             job.priority
                 .iter()
-                .map(|term| format!("{} {}", term.name, term.value))
+                .map(|term| format!("{} {}", term.name, number(term.value)))
                 .collect::<Vec<_>>()
                 .join(", "),
         ),

@@ -7,7 +7,7 @@ use capstan_api::v1::{self, JobInfo};
 use capstan_model::{Indices, Size, TimeUnit, parse_duration};
 use clap::Args;
 
-use super::{Filters, Format, job_details::details};
+use super::{Filters, Format, job_details::details, why};
 use crate::{
     FAILED,
     client::Client,
@@ -38,6 +38,9 @@ pub(crate) struct Cjobs {
     /// Those that have ended lately
     #[arg(short)]
     done: bool,
+    /// Explain why these jobs wait: their places, scores, hosts, and what is in their way
+    #[arg(long, requires = "jobs")]
+    why: bool,
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
@@ -192,8 +195,13 @@ impl Cjobs {
                 ended,
                 ended_since: None,
                 details: self.format.long,
+                why: self.why,
             })
             .await?;
+        if self.why && !self.format.json && reply.not_found.is_empty() {
+            let each = reply.jobs.iter().map(|job| why::lines(job, self.format.wide));
+            return output::say_all(each.collect::<Vec<_>>().join(&String::new())).map(|()| 0);
+        }
         print(reply, &self.format, &JOB_COLUMNS, self.pending || self.suspended, if_none)
     }
 }
@@ -211,6 +219,7 @@ impl Chist {
                 ended: true,
                 ended_since,
                 details,
+                why: false,
             })
             .await?;
         reply.jobs.sort_by_key(|job| (job.id, job.index));

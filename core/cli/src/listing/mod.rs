@@ -5,6 +5,7 @@ mod job_details;
 mod jobs;
 mod queues;
 mod resources;
+mod why;
 
 use anyhow::Result;
 use capstan_api::v1::{self, SlotCounts, ThresholdInfo};

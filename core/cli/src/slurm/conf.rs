@@ -28,11 +28,13 @@ impl Item {
             .map_err(|_| self.invalid(format!("`{}` is not a whole number", self.value)))
     }
 
+    pub(super) fn is_unlimited(&self) -> bool {
+        ["infinite", "unlimited", "none", "-1"].contains(&&*self.value.to_ascii_lowercase())
+    }
+
     /// Seconds, or `None` for no limit.
     pub(super) fn time(&self) -> Result<Option<u64>> {
-        let is_limited =
-            !["infinite", "unlimited", "none", "-1"].contains(&&*self.value.to_ascii_lowercase());
-        is_limited
+        (!self.is_unlimited())
             .then(|| {
                 parse_slurm_duration(&self.value)
                     .map(|span| span.as_secs())

@@ -1,8 +1,8 @@
 //! The flat file of `sacctmgr dump` and `load`: lines such as `User - 'ann':Fairshare=4:MaxJobs=9`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use capstan_model::accounting::{Accounting, Command, ROOT, Row};
 
 use super::{read_text, sacctmgr::rows};
@@ -32,7 +32,8 @@ fn line(kind: &str, name: &str, row: &Row) -> String {
     })
 }
 
-pub(super) async fn write(client: &Client, words: &[String]) -> Result<u8> {
+/// The cluster's name, and its dump.
+async fn text(client: &Client) -> Result<(String, String)> {
     let all = async |entity: &str| rows(client, vec!["show".into(), entity.into()], true).await;
     let ((cluster, qos), (_, associations)) = (all("qos").await?, all("associations").await?);
     let mut lines: Vec<_> = qos.iter().map(|row| line("QOS", &row["Name"], row)).collect();
@@ -50,9 +51,13 @@ pub(super) async fn write(client: &Client, words: &[String]) -> Result<u8> {
             user.map_or_else(|| line("Account", account, row), |user| line("User", user, row)),
         );
     }
+    Ok((cluster, lines.join("\n") + "\n"))
+}
+
+pub(super) async fn write(client: &Client, words: &[String]) -> Result<u8> {
+    let (cluster, text) = text(client).await?;
     let path = file_among(words).unwrap_or(format!("{cluster}.cfg").into());
-    std::fs::write(&path, lines.join("\n") + "\n")
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     output::complain(format!("Wrote {}", path.display()));
     Ok(0)
 }
@@ -88,15 +93,41 @@ fn lacking(entity: &str, setting: &str) -> Option<String> {
 }
 
 /// The place of each line of a dump, and the command that it stands for.
-pub(super) fn read(words: &[String]) -> Result<(Vec<String>, Vec<Vec<String>>)> {
+type Commands = (Vec<String>, Vec<Vec<String>>);
+
+fn accounts((places, commands): Commands) -> Result<Accounting> {
+    let mut all = Accounting::default();
+    for (place, words) in places.iter().zip(commands) {
+        Command::parse(&words)
+            .and_then(|command| all.apply(&command, &mut Vec::new()))
+            .map_err(|why| anyhow!("{place}: {why}"))?;
+    }
+    all.check().map(|()| all).map_err(|why| anyhow!(why))
+}
+
+/// The accounts and QOS of a dump.
+pub(crate) fn read_accounts(path: &Path) -> Result<Accounting> {
+    accounts(commands(&read_text(path)?, path)?)
+}
+
+/// Those of a cluster.
+pub(crate) async fn fetch_accounts(client: &Client) -> Result<Accounting> {
+    accounts(commands(&text(client).await?.1, Path::new("the cluster's accounts"))?)
+}
+
+pub(super) fn read(words: &[String]) -> Result<Commands> {
     if words.iter().any(|word| word.eq_ignore_ascii_case("clean")) {
         bail!("a load only adds and changes; use `delete` for what is to go");
     }
     let path = file_among(words)
         .or(words.iter().find(|word| !word.contains('=')).map(PathBuf::from))
         .context("give file=PATH")?;
+    commands(&read_text(&path)?, &path)
+}
+
+fn commands(text: &str, path: &Path) -> Result<Commands> {
     let (mut places, mut commands, mut parent) = (Vec::new(), Vec::new(), ROOT.to_owned());
-    for (line, number) in read_text(&path)?
+    for (line, number) in text
         .lines()
         .map(str::trim)
         .zip(1..)

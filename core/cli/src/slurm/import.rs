@@ -51,6 +51,8 @@ struct Importer {
     left_out: BTreeSet<String>,
     /// The nodes that have each feature.
     features: BTreeMap<String, Vec<String>>,
+    /// The names of GRES and licences, which no tag can have.
+    counted: BTreeSet<String>,
     user_groups: BTreeSet<String>,
     default_queue: Option<String>,
 }
@@ -148,8 +150,8 @@ impl Importer {
         if let Some(features) =
             ["Feature", "Features"].map(|key| items.take(key)).into_iter().flatten().last()
         {
-            let (tags, odd): (Vec<_>, Vec<_>) =
-                names::split_list(&features.value).partition(|tag| is_free_name(tag));
+            let (tags, odd): (Vec<_>, Vec<_>) = names::split_list(&features.value)
+                .partition(|tag| is_free_name(tag) && !self.counted.contains(&tag.to_lowercase()));
             names::split_list(&features.value).for_each(|feature| {
                 self.features.entry(feature.into()).or_default().push(name.value.clone())
             });
@@ -179,16 +181,19 @@ impl Importer {
         json!({"name": name.value, "members": members.join(" ")})
     }
 
-    /// A default reservation of memory, as an item of `rusage[]`.
-    fn default_memory(items: &mut Items) -> Result<Option<String>> {
-        let amounts =
-            [(items.number("DefMemPerCPU")?, "slot"), (items.number("DefMemPerNode")?, "job")];
-        Ok(amounts.into_iter().find_map(|(mb, per)| {
-            Some(format!(
-                "rusage[mem={}M/{per}]",
-                mb.filter(|mb| (1..u64::MAX / Size::MB).contains(mb))?
-            ))
-        }))
+    /// A default reservation of memory, as a `rusage[]` section, if one is set. The last that is written holds.
+    fn default_memory(items: &mut Items) -> Result<Option<Option<String>>> {
+        let per = |item: &Item| match &*item.key.to_ascii_lowercase() {
+            "defmempercpu" => Some("slot"),
+            "defmempernode" => Some("job"),
+            _ => None,
+        };
+        let Some(item) = items.0.extract_if(.., |item| per(item).is_some()).last() else {
+            return Ok(None);
+        };
+        let mb = if item.is_unlimited() { 0 } else { item.number()? };
+        let section = per(&item).map(|per| format!("rusage[mem={mb}M/{per}]"));
+        Ok(Some(section.filter(|_| (1..u64::MAX / Size::MB).contains(&mb))))
     }
 
     fn queue(&mut self, (name, mut items): (Item, Items), all: &QueueDefaults) -> Result<Value> {
@@ -216,7 +221,9 @@ impl Importer {
         queue.set("qos", items.take("QOS").map(|qos| qos.value).filter(|qos| !qos.is_empty()));
         queue.set(
             "resspec",
-            Self::default_memory(&mut items)?.or(all.memory.clone()).filter(|_| all.counts_memory),
+            Self::default_memory(&mut items)?
+                .unwrap_or(all.memory.clone())
+                .filter(|_| all.counts_memory),
         );
         let groups =
             items.take("AllowGroups").filter(|groups| !groups.value.eq_ignore_ascii_case("all"));
@@ -393,7 +400,11 @@ impl Importer {
         );
         general.set("job_signals", Some("slurm"));
         general.set("job_terminate_interval", Some(items.number("KillWait")?.unwrap_or(30)));
-        general.set("memperiod", items.number("MinJobAge")?);
+        // 0 keeps them for ever.
+        general.set(
+            "memperiod",
+            items.number("MinJobAge")?.map(|age| if age == 0 { 3650 * 86_400 } else { age }),
+        );
         general.set(
             "rootcanrun",
             Some(!items.take("DisableRootJobs").is_some_and(|item| item.is_yes())),
@@ -419,13 +430,18 @@ impl Importer {
             .iter()
             .find_map(|word| word.split_once('=')?.1.parse().ok())
             .unwrap_or(MOST_BOOKINGS);
+        if tested > MOST_BOOKINGS {
+            self.left_out.insert(format!(
+                "bf_max_job_test={tested}: {MOST_BOOKINGS} jobs of a queue are booked"
+            ));
+        }
         let selection = self.words(items.take("SelectTypeParameters"), |word| {
             ["cr_core", "cr_cpu", "cr_memory"].iter().any(|known| word.starts_with(known))
         });
         self.words(items.take("SelectType"), |word| word.contains("cons_"));
         ["GresTypes", "AccountingStorageTRES"].iter().for_each(|implied| _ = items.take(implied));
         let defaults = QueueDefaults {
-            memory: Self::default_memory(items)?,
+            memory: Self::default_memory(items)?.flatten(),
             counts_memory: selection.is_empty()
                 || selection.iter().any(|word| word.contains("memory")),
             backfill: if is_strict.is_some() { 1 } else { tested.min(MOST_BOOKINGS) },
@@ -457,6 +473,12 @@ impl Importer {
             !nodes.is_empty() && !partitions.is_empty(),
             "it needs at least one NodeName line and one PartitionName line"
         );
+        let all = nodes.iter().flat_map(|(_, items)| &items.0).chain(&items.0);
+        let counted = all
+            .filter(|item| ["gres", "licenses"].contains(&&*item.key.to_ascii_lowercase()))
+            .flat_map(Item::words);
+        self.counted =
+            counted.filter_map(|one| one.split([':', '*']).next().map(String::from)).collect();
         let (mut top, mut cluster) = (Section::default(), Section::default());
         let listed = |values: Vec<Value>| (!values.is_empty()).then_some(values);
         cluster.set("name", items.take("ClusterName").map(|item| item.value));

@@ -9,6 +9,7 @@ mod shares;
 use anyhow::Result;
 use clap::Args;
 
+pub(crate) use dump::{fetch_accounts, read_accounts};
 pub(crate) use import::Import;
 pub(crate) use sacctmgr::Sacctmgr;
 pub(crate) use shares::{Sprio, Sshare};

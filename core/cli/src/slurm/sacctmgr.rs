@@ -43,6 +43,9 @@ const ASSOCIATION: &str = "Cluster,Account,User,Share,Priority,GrpJobs,GrpTRES,G
 const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptMode,Flags,UsageFactor,GrpTRES,GrpJobs,GrpSubmit,MaxTRES,MaxWall,\
     MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxJobsPA,MaxSubmitPA";
 
+/// Fields of Slurm's that nothing can set here. A listing that asks for one has an empty column.
+const UNSET: &str = "GrpWall,GrpNodes,GrpTRESMins,GrpTRESRunMins,MaxNodes,MaxTRESMins,MaxTRESPerNode,MinTRES,PreemptExemptTime,UsageThres";
+
 /// The heading that Slurm gives a field.
 fn heading(field: &'static str, entity: Entity) -> &'static str {
     match (field, entity) {
@@ -115,12 +118,9 @@ impl Sacctmgr {
                 .command
                 .and_then(|nth| places.get(nth as usize))
                 .map(|place| format!("{place}: "));
-            bail!(
-                "{}{}. Nothing was changed.",
-                place.unwrap_or_default(),
-                why.trim_end_matches('.')
-            );
+            bail!("{}{why}\nNothing was changed.", place.unwrap_or_default());
         }
+        reply.warnings.iter().for_each(|warning| output::complain(format!("warning: {warning}")));
         output::say_all(
             reply.touched.iter().filter(|_| !self.quiet).map(|name| format!(" {done} {name}")),
         )
@@ -140,7 +140,12 @@ impl Sacctmgr {
             if command.format.is_empty() { usual.split(',').collect() } else { asked.collect() };
         let fields = names
             .into_iter()
-            .map(canonical_field)
+            .map(|name| {
+                UNSET
+                    .split(',')
+                    .find(|unset| unset.eq_ignore_ascii_case(name))
+                    .map_or_else(|| canonical_field(name), Ok)
+            })
             .collect::<Result<Vec<_>, _>>()
             .map_err(|why| anyhow!(why))?;
         let (cluster, rows) = rows(client, self.words, false).await?;

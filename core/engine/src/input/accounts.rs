@@ -1,10 +1,11 @@
 //! Changes to accounts and QOS, and the account and QOS that a job gets.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
+use capstan_config::Resource;
 use capstan_model::{
-    Name, Record, Request, Timestamp,
-    accounting::{Accounting, Command, NORMAL},
+    Job, Name, Record, Request, Timestamp,
+    accounting::{Accounting, Command, NORMAL, measure},
     names,
 };
 
@@ -45,8 +46,59 @@ impl Engine {
         usage.into_iter().for_each(|(user, account, slot_seconds)| {
             self.ledger.set_usage(user, &account, slot_seconds, now)
         });
+        self.adopt_strays(now);
         self.open_generations(now);
         Ok(touched)
+    }
+
+    /// Gives the jobs that came when there was no account or QOS for them the ones that they would get now.
+    fn adopt_strays(&mut self, now: Timestamp) {
+        let admitted = |job: &Job| {
+            let mut request = Some(&*job.request)
+                .filter(|it| it.account.is_empty() || it.qos.is_empty())?
+                .clone();
+            (self.admit(&mut request).is_ok() && request != *job.request)
+                .then_some((job.reference, request))
+        };
+        for (job, request) in self.live_jobs(None).filter_map(admitted).collect::<Vec<_>>() {
+            self.take(job, now)
+                .into_iter()
+                .for_each(|job| self.put(Job { request: request.clone().into(), ..job }, now));
+        }
+    }
+
+    /// The QOS that queues name, and the resources that limits name, which do not exist.
+    pub fn missing_names(&self) -> BTreeSet<String> {
+        let all = self.accounting();
+        let of_queues = self.config.queues.iter().filter_map(|queue| {
+            let qos = queue.qos.as_ref().filter(|qos| !all.qos.contains_key(*qos))?;
+            Some(format!(
+                "queue `{}` has no limits of QOS `{qos}` until there is such a QOS",
+                queue.name
+            ))
+        });
+        let family = |resource: &Resource| {
+            if matches!(resource, Resource::Pool(_)) { "license" } else { "gres" }
+        };
+        let known = self
+            .config
+            .cluster
+            .resources
+            .iter()
+            .map(|(name, it)| format!("{}/{name}", family(it)).to_lowercase());
+        let known: Vec<_> = known.chain([measure::GPU.into()]).collect();
+        let caps =
+            all.qos.values().map(|qos| &qos.caps).chain(all.associations().map(|it| &it.caps));
+        let unknown = caps.flat_map(|caps| caps.values()).flat_map(|limits| limits.keys());
+        let unknown = unknown
+            .filter(|name| name.contains('/') && !known.iter().any(|known| **known == ***name));
+        let of_limits = unknown.map(|name| {
+            format!(
+                "a limit counts `{name}`, which cb.yaml does not have{}",
+                names::did_you_mean(name, &known)
+            )
+        });
+        of_queues.chain(of_limits).collect()
     }
 
     fn check_jobs_keep(&self, next: &Accounting) -> Result<(), String> {
@@ -97,7 +149,7 @@ impl Engine {
             }
         };
         let allowed = all
-            .inherited(user, &request.account, |it| it.qos.clone())
+            .allowed_qos(user, &request.account)
             .or(enforces.associations.then(|| [NORMAL.into()].into()));
         let only = || allowed.as_ref().filter(|allowed| allowed.len() == 1)?.first().cloned();
         let default = || {

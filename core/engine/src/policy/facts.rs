@@ -116,6 +116,7 @@ impl Engine {
                 }
                 Fact::RunningSlots => counts().running as f64,
                 Fact::WaitingJobs => counts().pending_jobs as f64,
+                Fact::LongestWait => queue.longest_wait(now).as_secs_f64(),
                 Fact::RecentWaits => {
                     return FactValue::Numbers(
                         recent().map(|start| start.0.as_secs_f64()).collect(),

@@ -23,7 +23,7 @@ pub trait Kind: Sized + Send + 'static {
     /// Which one.
     const KIND: PolicyKind;
     /// The columns that it offers.
-    type Column: Send + Sync;
+    type Column: Clone + Send + Sync;
     /// What it decides.
     type Answer;
 
@@ -130,6 +130,7 @@ impl Kind for Preemption {
 pub struct HostOrder;
 
 /// A host-order policy's answer.
+#[derive(Debug, Clone, PartialEq)]
 pub struct Ranking {
     /// Lists of sort keys, each with one for every row.
     pub keys: Vec<Vec<f64>>,

@@ -1,6 +1,6 @@
 //! The input of a call, and the buffers that it is gathered into.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use capstan_model::{Name, Timestamp};
 
@@ -20,6 +20,21 @@ pub struct Table {
     pub facts: Vec<Vec<f64>>,
     /// The strings behind its text values.
     pub symbols: Symbols,
+}
+
+impl Table {
+    /// A copy of some rows, without the first so many columns and facts. It can be read, and not added to.
+    pub fn part(&self, rows: Range<usize>, columns: usize, facts: usize) -> Self {
+        Self {
+            rows: rows.len(),
+            columns: self.columns[columns..]
+                .iter()
+                .map(|values| values[rows.clone()].to_vec())
+                .collect(),
+            facts: self.facts[facts..].to_vec(),
+            symbols: Symbols { texts: self.symbols.texts(), numbers: BTreeMap::new() },
+        }
+    }
 }
 
 /// The strings that one instance of a policy has been given, numbered from 1.

@@ -21,6 +21,14 @@ impl<K: Kind> Needs<K> {
     /// Gathering is the engine's work and outside the policy's deadline, so it has a bound too.
     const MAX_NAMES: usize = 256;
 
+    /// These, and after them some more.
+    pub fn followed_by(&self, more: &Self) -> Self {
+        Self {
+            columns: [&self.columns[..], &more.columns].concat(),
+            facts: [&self.facts[..], &more.facts].concat(),
+        }
+    }
+
     /// Looks up the names that a policy's `configure` gave.
     pub fn parse(columns: &[String], facts: &[String]) -> Result<Self, String> {
         if columns.len() + facts.len() > Self::MAX_NAMES {
@@ -103,7 +111,8 @@ names! {
         "queue.free-slots" => FreeSlots,
         "queue.running-slots" => RunningSlots,
         "queue.waiting-jobs" => WaitingJobs,
-        "queue.recent-waits" => RecentWaits,
+        "queue.longest-wait" => LongestWait,
+"queue.recent-waits" => RecentWaits,
         "queue.recent-run-limits" => RecentRunLimits,
     }
     Cluster(Capacity) = |name| Capacity::named(name.strip_prefix("cluster.")?);

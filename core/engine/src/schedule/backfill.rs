@@ -7,6 +7,7 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,13 +16,13 @@ use capstan_model::{Job, JobRef, Run, Timestamp};
 use super::{Candidate, Pass, Placement, place};
 use crate::{
     Engine,
-    state::{Amounts, Books, ClassId, Demand, Holding, HostId, QueueId, Rank},
+    state::{Amounts, Books, ClassId, Demand, Holding, HostId, Live, QueueId, Rank},
 };
 
 /// How long a job with no run limit is taken to run.
 const UNLIMITED: Duration = Duration::from_secs(366 * 86_400);
 /// Stands for the cluster-wide resources among the hosts.
-const POOL: HostId = HostId::MAX;
+pub(super) const POOL: HostId = HostId::MAX;
 
 pub(super) struct Booking {
     pub(super) job: JobRef,
@@ -35,18 +36,16 @@ fn is_promised(start: Timestamp, now: Timestamp) -> bool {
     start < now + UNLIMITED / 2
 }
 
-impl Booking {
-    pub(super) fn is_promised(&self, now: Timestamp) -> bool {
-        is_promised(self.from, now)
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Plan {
     bookings: BTreeMap<HostId, Vec<Booking>>,
     /// The queue and start of each job that is booked.
     starts: BTreeMap<JobRef, (QueueId, Timestamp)>,
     counts: BTreeMap<QueueId, u32>,
+    /// The class of each booking.
+    demands: Vec<Arc<Demand>>,
+    /// Whether the order that it was made in has changed.
+    pub(super) is_outdated: bool,
     /// Jobs behind the first of a blocked class. They have no turn of their own, but are booked when it would come.
     followers: BTreeSet<(Rank, ClassId)>,
 }
@@ -72,7 +71,7 @@ impl Plan {
     }
 }
 
-fn end_of(demand: &Demand, start: Timestamp) -> Timestamp {
+pub(super) fn end_of(demand: &Demand, start: Timestamp) -> Timestamp {
     start + demand.run_limit.unwrap_or(UNLIMITED)
 }
 
@@ -86,6 +85,10 @@ struct Future<'a> {
 
 impl Future<'_> {
     fn room_at(&self, time: Timestamp, minds_bookings: bool) -> Amounts {
+        self.books.total.left_by(&self.held_at(time, |_| minds_bookings))
+    }
+
+    fn held_at(&self, time: Timestamp, minds: impl Fn(&Booking) -> bool) -> Amounts {
         let mut held = self.books.held_up_to(Holding::Kept);
         self.releases
             .iter()
@@ -93,9 +96,9 @@ impl Future<'_> {
             .for_each(|(_, amounts)| held.subtract(amounts));
         self.bookings
             .iter()
-            .filter(|it| minds_bookings && (it.from..it.until).contains(&time))
+            .filter(|it| minds(it) && (it.from..it.until).contains(&time))
             .for_each(|it| held.add(&it.amounts));
-        self.books.total.left_by(&held)
+        held
     }
 
     /// Room only shrinks when a booking begins, so those are the moments to look at.
@@ -111,7 +114,7 @@ impl Future<'_> {
 
 impl Engine {
     /// When a running job will have left, at the latest. A victim has yet to wait for those in its slots.
-    fn expected_end(&self, job: &Job, now: Timestamp) -> Timestamp {
+    pub(super) fn expected_end(&self, job: &Job, now: Timestamp) -> Timestamp {
         let left = |job: &Job| {
             job.run().map_or(Duration::ZERO, |run| {
                 run.limits.run.unwrap_or(UNLIMITED).saturating_sub(run.run_time(now))
@@ -181,6 +184,24 @@ impl Engine {
         }
     }
 
+    /// When each promised booking of a host or the pool begins, with all that is held there then.
+    /// Only the bookings of jobs that it `minds` count.
+    pub(super) fn promises(
+        &self,
+        id: HostId,
+        minds: impl Fn(JobRef) -> bool,
+        now: Timestamp,
+    ) -> Vec<(Timestamp, Amounts)> {
+        let counts = |booking: &Booking| is_promised(booking.from, now) && minds(booking.job);
+        let Some(bookings) = self.plan.bookings.get(&id) else { return Vec::new() };
+        let future = self.future(id, now);
+        bookings
+            .iter()
+            .filter(|it| counts(it))
+            .map(|it| (it.from, future.held_at(it.from, counts)))
+            .collect()
+    }
+
     /// Whether it may have the cluster-wide resources that it needs.
     pub(crate) fn pool_allows(&self, demand: &Demand, now: Timestamp) -> bool {
         demand.pooled.is_empty() || self.room_now(demand, POOL, now).has_resources(&demand.pooled)
@@ -210,6 +231,50 @@ impl Engine {
         let mut bookings = places.filter_map(|id| self.plan.bookings.get(&id)).flatten();
         let end = now + limit.saturating_sub(run.run_time(now));
         bookings.find(|booking| booking.from < end).map(|booking| booking.job)
+    }
+
+    /// The jobs that must end before one that lacks room has it, and when they will have, if run limits say.
+    pub(crate) fn awaited(
+        &self,
+        job: JobRef,
+        demand: &Demand,
+        now: Timestamp,
+    ) -> (BTreeSet<JobRef>, Option<Timestamp>) {
+        let booked = self.plan.starts.get(&job).map(|(_, from)| {
+            let places =
+                self.plan.bookings.iter().filter(|(_, all)| all.iter().any(|it| it.job == job));
+            (*from, places.map(|(id, _)| *id).collect::<Vec<_>>())
+        });
+        let earliest = || {
+            let (from, seats) = self.earliest_room(demand, now)?;
+            Some((
+                from,
+                seats
+                    .into_iter()
+                    .map(|(id, _)| id)
+                    .chain((!demand.pooled.is_empty()).then_some(POOL))
+                    .collect(),
+            ))
+        };
+        let Some((from, places)) = booked.or_else(earliest).filter(|(from, _)| *from > now) else {
+            return Default::default();
+        };
+        let is_there = |run: &Run| {
+            run.seats
+                .iter()
+                .any(|seat| self.hosts.id(&seat.host).is_some_and(|id| places.contains(&id)))
+                || run.pooled.keys().any(|name| demand.pooled.contains_key(name))
+        };
+        let running =
+            self.queues.iter().flat_map(|queue| &queue.running).filter_map(|job| self.job(*job));
+        let ending = running
+            .filter(|job| job.run().is_some_and(is_there) && self.expected_end(job, now) <= from);
+        let bookings = places.iter().filter_map(|id| self.plan.bookings.get(id)).flatten();
+        let before = bookings.filter(|it| it.until <= from).map(|it| it.job);
+        (
+            ending.map(|job| job.reference).chain(before).collect(),
+            is_promised(from, now).then_some(from),
+        )
     }
 
     pub(super) fn may_book(&self, queue: QueueId) -> bool {
@@ -257,14 +322,9 @@ impl Engine {
         }
     }
 
-    /// `None` if the job would not fit even when the hosts that are up had emptied.
-    fn book_job(
-        &mut self,
-        job: JobRef,
-        queue: QueueId,
-        demand: &Demand,
-        now: Timestamp,
-    ) -> Option<()> {
+    /// The earliest seats that run limits and the bookings so far leave for a job of this class.
+    /// `None` if it would not fit even when the hosts that are up had emptied.
+    fn earliest_room(&self, demand: &Demand, now: Timestamp) -> Option<(Timestamp, Placement)> {
         let vetoed = &self.waiting.class(demand.class)?.vetoed;
         let hosts = demand
             .hosts
@@ -290,13 +350,25 @@ impl Engine {
         // Apart from bookings room only grows, so most moments can be ruled out by halving.
         let earliest =
             moments.partition_point(|at| fit(&|future| future.room_at(*at, false)).is_none());
-        let (from, seats) = moments[earliest..].iter().find_map(|at| {
+        moments[earliest..].iter().find_map(|at| {
             Some((*at, fit(&|future| future.room_during(*at, end_of(demand, *at)))?))
-        })?;
+        })
+    }
+
+    /// A job that a limit would stop once the other booked jobs had started gets no booking.
+    fn book_job(
+        &mut self,
+        job: JobRef,
+        queue: QueueId,
+        demand: &Arc<Demand>,
+        now: Timestamp,
+    ) -> Option<()> {
+        self.is_within_limits_beside(demand, &self.plan.demands).then_some(())?;
+        let (from, seats) = self.earliest_room(demand, now)?;
         let seats =
             seats.iter().map(|(id, seat)| (*id, Amounts::seat(seat, demand.request.exclusive)));
-        for (id, amounts) in
-            seats.chain(pool.map(|_| (POOL, Amounts::pooled(&demand.pooled)))).collect::<Vec<_>>()
+        for (id, amounts) in seats
+            .chain((!demand.pooled.is_empty()).then(|| (POOL, Amounts::pooled(&demand.pooled))))
         {
             self.plan.bookings.entry(id).or_default().push(Booking {
                 job,
@@ -306,13 +378,23 @@ impl Engine {
             });
         }
         self.plan.starts.entry(job).or_insert((queue, from));
+        self.plan.demands.push(demand.clone());
         *self.plan.counts.entry(queue).or_default() += 1;
         Some(())
     }
 
-    /// Whether a booked job has stopped waiting.
+    /// Whether a booked job has stopped waiting, or could no longer start where it is booked.
     pub(super) fn is_plan_stale(&self) -> bool {
-        self.plan.starts.keys().any(|job| !self.jobs.get(job).is_some_and(|live| live.is_queued))
+        let stands = |id: HostId, booking: &Booking| {
+            self.jobs.get(&booking.job).is_some_and(|Live { demand, is_queued, .. }| {
+                *is_queued
+                    && demand.queue.is_some_and(|queue| self.queues[queue].inactive.is_none())
+                    && (id == POOL || self.obstacle(demand, id).is_none())
+            })
+        };
+        let all_stand =
+            self.plan.bookings.iter().all(|(id, all)| all.iter().all(|it| stands(*id, it)));
+        !all_stand || (self.plan.is_outdated && !self.plan.starts.is_empty())
     }
 
     /// Drops the last pass's plan, and has the jobs that it may have held back looked at again.

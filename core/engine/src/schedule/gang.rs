@@ -39,9 +39,16 @@ impl Engine {
         {
             return false;
         }
-        // Sharing puts off the end of every job on the host, so it keeps away from booked ones.
+        // Sharing puts off the end of every job on the host, so it keeps away from booked ones, and
+        // from those of a higher queue that waits for room.
+        let is_ahead = |other: &QueueId| {
+            self.queues[*other].config.priority > self.queues[queue].config.priority
+                && self.waiting.lacks_room(*other)
+        };
+        let ahead: Vec<_> = (0..self.queues.len()).filter(is_ahead).collect();
         let is_usable = |id: &HostId| {
             self.obstacle(demand, *id).is_none()
+                && ahead.iter().all(|other| self.queues[*other].hosts.level(*id).is_none())
                 && self.plan.in_the_way(*id, demand, Timestamp(u64::MAX)).next().is_none()
         };
         let hosts: Vec<_> = demand.hosts.ids().filter(is_usable).collect();

@@ -1,6 +1,6 @@
 //! Limits: `usermaxslots`, and those of associations and QOS.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capstan_model::{
     Name, Request, Size,
@@ -146,6 +146,32 @@ impl Engine {
             bound.breach(held, demand.need_of(&bound.measure))
         };
         over_queue.into_iter().chain(demand.quota.bounds.iter().filter_map(of_bound))
+    }
+
+    /// Whether one more job of this class would be within its limits if these others had started too.
+    pub(super) fn is_within_limits_beside(&self, demand: &Demand, others: &[Arc<Demand>]) -> bool {
+        let request = &demand.request;
+        let keeps_slots = |limit: SlotLimit| {
+            let is_counted = |other: &&Request| {
+                other.owner == request.owner
+                    && (limit.level != "queue" || other.queue == request.queue)
+            };
+            let slots = others
+                .iter()
+                .map(|other| &*other.request)
+                .filter(is_counted)
+                .map(|other| u64::from(other.slots));
+            limit.held + slots.sum::<u64>() + u64::from(request.slots) <= limit.most.into()
+        };
+        let keeps = |bound: &Bound| {
+            let Some(meter) = &bound.meter else { return true };
+            let counted = others.iter().filter(|other| other.quota.is_counted_by(meter));
+            let held = counted
+                .map(|other| other.need_of(&bound.measure))
+                .fold(self.meters.held(meter, &bound.measure), u64::saturating_add);
+            bound.breach(held, demand.need_of(&bound.measure)).is_none()
+        };
+        self.slot_limits(request).all(keeps_slots) && demand.quota.bounds.iter().all(keeps)
     }
 
     /// The limits for which so many more jobs are refused. `leaving` is the class that they come from.

@@ -10,6 +10,7 @@ mod fit;
 mod gang;
 mod host_order;
 mod limits;
+mod outlook;
 mod preempt;
 mod reserve;
 mod scores;
@@ -18,17 +19,13 @@ mod start;
 mod turns;
 mod vacancies;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use capstan_model::{JobRef, Timestamp};
 
 pub(crate) use backfill::Plan;
 pub(crate) use fit::{Obstacle, Placement, Shortage, most_slots, place, seat};
-pub(crate) use limits::{Breach, describe};
+pub(crate) use limits::{Breach, SlotLimit, describe};
 pub(crate) use reserve::Reservation;
 pub(crate) use scores::{Generation, Refresher};
 pub use scores::{Refresh, Refreshed};
@@ -48,9 +45,7 @@ pub(crate) struct Pass {
     /// Hosts that have gained room. The last is open, unless there are none.
     freed: Vec<HostId>,
     rankings: Rankings,
-    /// Queues whose reservation has just run out. Their slots go to others before the next round.
-    resting: BTreeSet<QueueId>,
-    /// The other reservations that stood when the pass began.
+    /// The reservations that stood when the pass began, less those that had run out.
     released: BTreeMap<QueueId, Reservation>,
 }
 
@@ -184,7 +179,7 @@ impl Engine {
             let hosts: Vec<_> =
                 candidate.demand.hosts.ids().filter(|id| self.hosts[*id].takes_jobs()).collect();
             self.rank_hosts(&candidate, &hosts, now);
-            let victims = self.possible_victims(&candidate, &hosts);
+            let victims = self.possible_victims(&candidate, &hosts, now);
             self.order_victims(&candidate, &victims, now);
         }
     }

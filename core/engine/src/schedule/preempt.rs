@@ -3,101 +3,20 @@
 //! The configuration says who may be displaced, and the policy says in which order. Nobody is
 //! touched until a placement has been found, and then only those without whom it would not fit.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use capstan_config::PreemptType;
-use capstan_model::{Job, JobRef, Run, StopCause, Timestamp, accounting::PreemptMode};
+use capstan_model::{JobRef, StopCause, Timestamp, accounting::PreemptMode};
 
-use super::{Candidate, Placement, place};
+use super::{
+    Candidate,
+    outlook::{Fate, Part, Victim},
+};
 use crate::{
     Engine,
     policy::{JobRow, Value, VictimColumn, job_value},
-    state::{Amounts, Demand, Holding, HostId, Live, Queue},
+    state::{Demand, HostId, Live, Queue},
 };
-
-/// What a victim suffers. The numbers are the contract's.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Suspend = 0,
-    Requeue = 1,
-    Cancel = 2,
-}
-
-/// What a job would give up.
-#[derive(Default)]
-struct Yield {
-    seats: Vec<(HostId, Amounts)>,
-    pooled: Amounts,
-}
-
-/// A running job that may be displaced.
-pub(super) struct Victim {
-    row: JobRow,
-    run: Run,
-    tier: i32,
-    fate: Fate,
-    grace: Duration,
-    usable_slots: u32,
-    yields: Yield,
-}
-
-/// The hosts that a preemptor may use, as they will be once those already leaving have left.
-struct Outlook {
-    /// In the policy's order.
-    hosts: Vec<HostId>,
-    booked: BTreeMap<HostId, Amounts>,
-    pooled: Amounts,
-}
-
-impl Outlook {
-    fn release(booked: &mut BTreeMap<HostId, Amounts>, pooled: &mut Amounts, yields: &Yield) {
-        pooled.subtract(&yields.pooled);
-        for (id, amounts) in &yields.seats {
-            booked.get_mut(id).into_iter().for_each(|booked| booked.subtract(amounts));
-        }
-    }
-
-    fn place_without(
-        &self,
-        engine: &Engine,
-        demand: &Demand,
-        victims: &[&Victim],
-    ) -> Option<Placement> {
-        let (mut booked, mut pooled) = (self.booked.clone(), self.pooled.clone());
-        victims.iter().for_each(|victim| Self::release(&mut booked, &mut pooled, &victim.yields));
-        let room = |id: &HostId| (*id, engine.hosts[*id].books.total.left_by(&booked[id]));
-        let has_pooled = engine.hosts.pool.total.left_by(&pooled).has_resources(&demand.pooled);
-        has_pooled.then(|| place(demand, self.hosts.iter().map(room)))?
-    }
-
-    /// The fewest of the first choices that make room, less any that then prove unnecessary.
-    fn fewest<'v>(
-        &self,
-        engine: &Engine,
-        demand: &Demand,
-        choices: &[&'v Victim],
-    ) -> Option<(Vec<&'v Victim>, Placement)> {
-        let fits = |victims: &[&Victim]| self.place_without(engine, demand, victims);
-        let counts: Vec<_> = (0..=choices.len()).collect();
-        let mut victims = choices
-            .get(..counts.partition_point(|count| fits(&choices[..*count]).is_none()))?
-            .to_vec();
-        let hosts: BTreeSet<_> = fits(&victims)?.into_iter().map(|(id, _)| id).collect();
-        if demand.pooled.is_empty() {
-            victims.retain(|victim| victim.yields.seats.iter().any(|(id, _)| hosts.contains(id)));
-        }
-        for nth in (0..victims.len()).rev() {
-            let spared = victims.remove(nth);
-            if fits(&victims).is_none() {
-                victims.insert(nth, spared);
-            }
-        }
-        fits(&victims).map(|seats| (victims, seats))
-    }
-}
 
 impl Engine {
     /// Promises the job room that others hold, and has them leave. Says whether it did.
@@ -111,7 +30,8 @@ impl Engine {
             return false;
         }
         let mut outlook = self.outlook(candidate, now);
-        let victims = self.possible_victims(candidate, &outlook.hosts);
+        let mut victims = self.possible_victims(candidate, &outlook.hosts, now);
+        victims.retain(|victim| self.keeps_promises(candidate, &[victim], &Vec::new(), now));
         if outlook.place_without(self, demand, &victims.iter().collect::<Vec<_>>()).is_none() {
             return false;
         }
@@ -126,6 +46,8 @@ impl Engine {
             let choices = self.order_victims(candidate, &victims, now);
             outlook.fewest(self, demand, &choices)
         });
+        let plan =
+            plan.filter(|(chosen, seats)| self.keeps_promises(candidate, chosen, seats, now));
         let Some((chosen, seats)) = plan else { return false };
         for Victim { row, fate, grace, .. } in chosen {
             self.steer(row.job, now, |run| match fate {
@@ -161,9 +83,13 @@ impl Engine {
     }
 
     /// The queues that may have such jobs.
-    fn prey(&self, candidate: &Candidate) -> impl Iterator<Item = &Queue> {
+    pub(super) fn prey(&self, candidate: &Candidate) -> impl Iterator<Item = &Queue> {
         let names = &self.queues[candidate.queue].config.preempts;
         self.queues.iter().filter(|queue| self.goes_by_qos() || names.contains(&queue.config.name))
+    }
+
+    pub(super) fn may_displace(&self, candidate: &Candidate, job: JobRef) -> bool {
+        self.jobs.get(&job).is_some_and(|live| self.fate(candidate, live).is_some())
     }
 
     /// What a job would suffer at the candidate's hands and after how much grace, if it may be displaced.
@@ -196,73 +122,12 @@ impl Engine {
         is_prey.then_some((fate, grace))
     }
 
-    fn yields(&self, job: &Job, run: &Run, slots_only: bool, on: impl Fn(HostId) -> bool) -> Yield {
-        let seats = run.seats.iter().filter_map(|seat| {
-            let id = self.hosts.id(&seat.host).filter(|id| on(*id))?;
-            let slots = Amounts::slots(seat.slots.into(), job.request.exclusive);
-            Some((id, if slots_only { slots } else { Amounts::seat(seat, job.request.exclusive) }))
-        });
-        let pooled = if slots_only { Amounts::default() } else { Amounts::pooled(&run.pooled) };
-        Yield { seats: seats.collect(), pooled }
-    }
-
-    fn outlook(&self, candidate: &Candidate, now: Timestamp) -> Outlook {
-        let own = &self.queues[candidate.queue];
-        // A preemptor keeps off hosts where a queue of its own tier could displace it in turn, or
-        // two jobs that each span both queues' hosts would do so for ever.
-        let is_rival = |queue: &&Queue| {
-            queue.config.priority == own.config.priority
-                && queue.config.preempts.contains(&own.config.name)
-        };
-        let rivals: Vec<_> = self.queues.iter().filter(is_rival).collect();
-        let is_prey = |job: &JobRef| {
-            self.jobs.get(job).is_some_and(|live| self.fate(candidate, live).is_some())
-        };
-        // Room that is promised to a job which it could not displace is not its to take.
-        let is_unbooked = |id| {
-            let mut bookings = self.plan.in_the_way(id, &candidate.demand, now);
-            bookings.all(|booking| !booking.is_promised(now) || is_prey(&booking.job))
-        };
-        let is_usable = |id: &HostId| {
-            is_unbooked(*id)
-                && self.obstacle(&candidate.demand, *id).is_none()
-                && rivals.iter().all(|rival| rival.owned.level(*id).is_none())
-        };
-        let hosts: Vec<_> = candidate.demand.hosts.ids().filter(is_usable).collect();
-        let mut booked =
-            hosts.iter().map(|id| (*id, self.hosts[*id].books.held_up_to(Holding::Kept))).collect();
-        let mut pooled = self.hosts.pool.held_up_to(Holding::Kept);
-        let mut release = |yields: Yield| Outlook::release(&mut booked, &mut pooled, &yields);
-
-        let running =
-            |job: &JobRef| self.jobs.get(job).and_then(|Live { job, .. }| Some((job, job.run()?)));
-        let is_owned = |id| own.owned.level(id).is_some();
-        for (job, run) in self.leaving().filter_map(|job| running(&job)) {
-            release(self.yields(job, run, false, |_| true));
-        }
-        for queue in self.prey(candidate) {
-            let parked = self
-                .vacancies
-                .parked
-                .intersection(&queue.running)
-                .filter(|job| is_prey(job))
-                .filter_map(running);
-            let parked = parked.filter(|(_, run)| run.suspension.by_job.is_some());
-            parked.for_each(|(job, run)| release(self.yields(job, run, true, is_owned)));
-            let reserved = queue
-                .reservation
-                .iter()
-                .filter(|reservation| is_prey(&reservation.job))
-                .flat_map(|reservation| &reservation.held);
-            release(Yield {
-                seats: reserved.filter(|(id, _)| is_owned(*id)).cloned().collect(),
-                ..Yield::default()
-            });
-        }
-        Outlook { hosts, booked, pooled }
-    }
-
-    pub(super) fn possible_victims(&self, candidate: &Candidate, hosts: &[HostId]) -> Vec<Victim> {
+    pub(super) fn possible_victims(
+        &self,
+        candidate: &Candidate,
+        hosts: &[HostId],
+        now: Timestamp,
+    ) -> Vec<Victim> {
         let own = &self.queues[candidate.queue];
         let usable: BTreeSet<_> = hosts.iter().copied().collect();
         let victim = |tier: i32, live @ Live { job, demand, .. }: &Live| {
@@ -280,14 +145,26 @@ impl Engine {
                 own.owned.level(*id).is_some() && (holds_pooled || usable.contains(id))
             };
             let seats = ids.iter().zip(&run.seats).filter(|(id, _)| usable.contains(id));
+            // One that is waiting for its turn has no slots to give.
+            let part = match (fate, run.suspension.by_slice) {
+                (Fate::Suspend, true) => return None,
+                (Fate::Suspend, false) => Part::Slots,
+                (_, true) => Part::BesideSlots,
+                (_, false) => Part::All,
+            };
             ids.iter().any(is_in_reach).then(|| Victim {
                 row: JobRow::new(job, demand.clone()),
                 run: run.clone(),
                 tier,
                 fate,
                 grace,
-                usable_slots: seats.map(|(_, seat)| seat.slots).sum(),
-                yields: self.yields(job, run, fate == Fate::Suspend, |_| true),
+                usable_slots: seats
+                    .filter(|_| part != Part::BesideSlots)
+                    .map(|(_, seat)| seat.slots)
+                    .sum(),
+                yields: self.yields(job, run, part, |_| true),
+                holds: self.yields(job, run, Part::All, |_| true),
+                ends: self.expected_end(job, now),
             })
         };
         let running = self

@@ -17,7 +17,7 @@ use crate::{
 pub(crate) struct Reservation {
     pub(crate) class: ClassId,
     pub(super) job: JobRef,
-    pub(super) ends: Alarm,
+    pub(crate) ends: Alarm,
     pub(crate) held: Vec<(HostId, Amounts)>,
 }
 
@@ -57,7 +57,7 @@ impl Engine {
         }
         let earlier = pass.released.get(&queue).filter(|earlier| earlier.job == job);
         let Some(held) =
-            self.room_to_keep(candidate, earlier).filter(|_| !pass.resting.contains(&queue))
+            self.room_to_keep(candidate, earlier).filter(|_| !self.queues[queue].is_resting)
         else {
             return self.waiting.retry_at_next_tick(demand.class);
         };
@@ -125,7 +125,7 @@ impl Engine {
             }
             self.waiting.set_status(kept.class, Status::Untried);
             if kept.ends.has_rung(pass.now) {
-                pass.resting.insert(queue);
+                self.queues[queue].is_resting = true;
             } else {
                 pass.released.insert(queue, kept);
             }

@@ -106,7 +106,7 @@ struct Part {
 /// The next generation, for [`Engine::install`].
 pub struct Refreshed {
     origin: Arc<()>,
-    generations: Vec<(QueueId, Generation)>,
+    generations: Vec<(QueueId, Generation, Decider<Priority>)>,
     lines: Vec<(ClassId, Line)>,
 }
 
@@ -125,7 +125,7 @@ impl Refresh {
     pub fn sort(self) -> Refreshed {
         let mut refreshed =
             Refreshed { origin: self.origin, generations: Vec::new(), lines: Vec::new() };
-        for Part { queue, generation, lines, keys, .. } in self.parts {
+        for Part { queue, decider, generation, lines, keys } in self.parts {
             if keys.len() < lines.iter().map(|(_, line)| line.entries().len()).sum() {
                 continue;
             }
@@ -133,7 +133,7 @@ impl Refresh {
             refreshed
                 .lines
                 .extend(lines.iter().map(|(class, line)| (*class, line.rescored(keys.by_ref()))));
-            refreshed.generations.push((queue, generation));
+            refreshed.generations.push((queue, generation, decider));
         }
         refreshed
     }
@@ -223,7 +223,8 @@ impl Engine {
             if reads_users(&self.queues[queue].priority.needs) {
                 generation.users = self.standings(queue, now);
             }
-            let (decider, lines) = (self.queues[queue].priority.fork(), self.waiting.lines(queue));
+            let (own, lines) = (&mut self.queues[queue], self.waiting.lines(queue));
+            let decider = own.refresher.take().unwrap_or_else(|| own.priority.fork());
             Part { queue, decider, generation, lines, keys: Vec::new() }
         };
         let parts = queues.into_iter().map(part).collect();
@@ -236,19 +237,24 @@ impl Engine {
             return Vec::new();
         }
         self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
-        let queues: Vec<_> = refreshed.generations.iter().map(|(queue, _)| *queue).collect();
-        for (queue, generation) in refreshed.generations {
-            self.queues[queue].generation = generation;
+        let queues: Vec<_> = refreshed.generations.iter().map(|(queue, ..)| *queue).collect();
+        for (queue, generation, decider) in refreshed.generations {
+            (self.queues[queue].generation, self.queues[queue].refresher) =
+                (generation, Some(decider));
         }
+        self.plan.is_outdated = true;
         self.waiting.swap_lines(&queues, refreshed.lines)
     }
 
     /// The score of a job that has not started, and what makes it up in its policy's words. One that
     /// is held, or waits on a gate, is scored as if it had just become free to start.
     pub fn explain_priority(&mut self, job: JobRef, now: Timestamp) -> Option<(f64, Vec<Term>)> {
-        let live = self.jobs.get(&job).filter(|live| live.job.run().is_none())?;
+        let folded = || {
+            self.jobs.range(job.id.all()).map(|(_, live)| live).find(|live| live.job.covers(job))
+        };
+        let live = self.jobs.get(&job).or_else(folded).filter(|live| live.job.run().is_none())?;
         let (id, is_queued) = (live.demand.queue?, live.is_queued);
-        let mut row = self.entry(job)?.row;
+        let mut row = self.entry(live.job.reference)?.row;
         if !is_queued {
             row.eligible_since = now;
         }

@@ -33,7 +33,7 @@ impl Engine {
         job.attempts += 1;
         seats.iter().for_each(|seat| self.outbox.launch(&seat.host, job.attempt()));
         if let Some(queue) = demand.queue {
-            self.queues[queue].note_start(now.since(job.eligible_since), demand.run_limit);
+            self.queues[queue].note_start(now.since(job.eligible_since), demand.run_limit, now);
         }
         let limits = self.limits(&job, &demand, &seats);
         let mut run =

@@ -6,7 +6,7 @@ use std::{
 };
 
 use capstan_config::QueueConfig;
-use capstan_model::{Alarm, JobRef};
+use capstan_model::{Alarm, JobRef, Timestamp};
 
 use super::{HostList, Hosts};
 use crate::{
@@ -15,6 +15,8 @@ use crate::{
 };
 
 const RECENT_STARTS: usize = 256;
+/// A season: long enough to remember the last rush, and not for ever.
+const RECORD_HALF_LIFE: Duration = Duration::from_secs(90 * 86_400);
 
 /// A queue's place in the configuration.
 pub(crate) type QueueId = usize;
@@ -25,11 +27,15 @@ pub(crate) struct Queue {
     /// The hosts on which it may preempt.
     pub(crate) owned: HostList,
     pub(crate) priority: Decider<Priority>,
+    /// The instance that built the last generation, and can build the next.
+    pub(crate) refresher: Option<Decider<Priority>>,
     pub(crate) fair_share: Decider<FairShare>,
     pub(crate) preemption: Decider<Preemption>,
     pub(crate) host_order: Decider<HostOrder>,
     pub(crate) generation: Generation,
     pub(crate) reservation: Option<Reservation>,
+    /// Whether its reservation has run out since the last tick. Its slots go to others before the next round.
+    pub(crate) is_resting: bool,
     /// When jobs that share slots next change places, while any is waiting to.
     pub(crate) next_slice: Option<Alarm>,
     pub(crate) running: BTreeSet<JobRef>,
@@ -39,6 +45,8 @@ pub(crate) struct Queue {
     pub(crate) inactive: Option<String>,
     /// The wait and run limit of its latest starts, oldest first.
     pub(crate) recent_starts: VecDeque<(Duration, Option<Duration>)>,
+    /// The longest wait of any start, as it had faded by then.
+    record: (Duration, Timestamp),
     /// Larger than that of every queue that last started a job before it did.
     pub(crate) last_turn: u64,
 }
@@ -55,18 +63,21 @@ impl Queue {
             host_order: Decider::new(policies.host_order),
             generation: Generation::default(),
             reservation: None,
+            is_resting: false,
+            refresher: None,
             next_slice: None,
             running: BTreeSet::new(),
             closed: None,
             inactive: None,
             recent_starts: VecDeque::new(),
+            record: Default::default(),
             last_turn: 0,
         }
     }
 
     /// Takes over what is not stored from the same queue under the last configuration.
     pub(crate) fn inherit(&mut self, old: &Self) {
-        self.recent_starts = old.recent_starts.clone();
+        (self.recent_starts, self.record) = (old.recent_starts.clone(), old.record);
         (self.last_turn, self.next_slice) = (old.last_turn, old.next_slice);
     }
 
@@ -79,7 +90,19 @@ impl Queue {
         }
     }
 
-    pub(crate) fn note_start(&mut self, wait: Duration, run_limit: Option<Duration>) {
+    pub(crate) fn longest_wait(&self, now: Timestamp) -> Duration {
+        self.record.0.mul_f64((-now.since(self.record.1).div_duration_f64(RECORD_HALF_LIFE)).exp2())
+    }
+
+    pub(crate) fn note_start(
+        &mut self,
+        wait: Duration,
+        run_limit: Option<Duration>,
+        now: Timestamp,
+    ) {
+        if wait > self.longest_wait(now) {
+            self.record = (wait, now);
+        }
         if self.recent_starts.len() == RECENT_STARTS {
             self.recent_starts.pop_front();
         }

@@ -167,7 +167,9 @@ impl Demand {
         ];
         let site = [("gres", &self.per_host), ("license", &self.pooled)].into_iter();
         let site = site.flat_map(|(family, amounts)| {
-            amounts.iter().map(move |(name, amount)| (format!("{family}/{name}").into(), *amount))
+            amounts.iter().map(move |(name, amount)| {
+                (format!("{family}/{name}").to_lowercase().into(), *amount)
+            })
         });
         own.into_iter().map(|(name, amount)| (name.into(), amount)).chain(site)
     }

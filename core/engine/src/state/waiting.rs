@@ -220,6 +220,11 @@ impl Waiting {
             .any(|backlog| !backlog.untried.is_empty() || !backlog.arrivals.is_empty())
     }
 
+    /// Whether a job of a queue waits for room.
+    pub(crate) fn lacks_room(&self, queue: QueueId) -> bool {
+        self.backlogs[queue].lanes.values().any(|lane| !lane.0[Status::NoRoom as usize].is_empty())
+    }
+
     /// The users who have a class worth trying in a queue.
     pub(crate) fn users(&self, queue: QueueId, has_room: bool) -> Vec<Name> {
         let backlog = &self.backlogs[queue];

@@ -50,10 +50,23 @@ pub struct Command {
     pub format: Vec<String>,
     /// Whether a listing of users or accounts has a row for each association.
     pub with_associations: bool,
-    /// The names that it is confined to, under `user`, `account`, `qos` and `parent`.
+    /// The names that it is confined to, under `user`, `account`, `qos`, `parent` and `default` (account).
     pub(super) conditions: BTreeMap<&'static str, Vec<Name>>,
     pub(super) settings: Vec<Setting>,
 }
+
+/// Options of a listing that ask for, or leave out, what Capstan does not have.
+const IDLE_OPTIONS: [&str; 9] = [
+    "tree",
+    "withcoord",
+    "withdeleted",
+    "withrawqoslevel",
+    "wolimits",
+    "wopi",
+    "wopinfo",
+    "wopl",
+    "woplimits",
+];
 
 /// Limits as they were written before TRES, each with its field and resource.
 const OLDER_LIMITS: [(&str, &str, &str); 6] = [
@@ -135,7 +148,7 @@ impl Command {
                 ("where", _) => is_setting = false,
                 ("set", _) => is_setting = true,
                 ("withassoc" | "withassociations", _) => command.with_associations = true,
-                ("tree", _) if verb == Show => {}
+                (option, _) if verb == Show && IDLE_OPTIONS.contains(&option) => {}
                 (_, None) if is_setting => return Err(format!("`{word}` is not KEY=VALUE")),
                 (_, None) => command.take("name", word, false)?,
                 (_, Some((key, value))) => command.take(key, unquoted(value), is_setting)?,
@@ -161,7 +174,12 @@ impl Command {
             "name" | "names" => Some(own),
             "user" | "users" if own == "user" || self.verb == Verb::Show => Some("user"),
             "account" | "accounts" | "acct" if own != "qos" => Some("account"),
-            "qos" if own == "qos" => Some("qos"),
+            "qos" | "qoslevel"
+                if own == "qos" || (selects && (own == "user" || self.verb == Verb::Show)) =>
+            {
+                Some("qos")
+            }
+            "defaultaccount" | "defacct" if selects && own == "user" => Some("default"),
             "parent" | "parents" if selects && own == "account" => Some("parent"),
             "cluster" | "clusters" => Some("cluster"),
             _ if selects => {

@@ -1,6 +1,6 @@
 //! Carries out the commands that change accounts, users and QOS.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use super::{
     Account, Accounting, Command, Entity, NORMAL, ROOT, Verb, canonical_field,
@@ -39,6 +39,7 @@ impl Accounting {
         {
             return Err(format!("`{odd}` cannot be a name: {}", names::PLAIN_HINT));
         }
+        let command = &*self.without_existing(command);
         let touched = match command.entity {
             Entity::Qos => command
                 .named("qos")
@@ -48,11 +49,14 @@ impl Accounting {
             Entity::Cluster if command.verb == Verb::Delete => {
                 return Err("the cluster cannot be deleted".into());
             }
-            Entity::Cluster => vec![self.edit_account(
-                &Command { verb: Verb::Put, ..command.clone() },
-                &ROOT.into(),
-                usage,
-            )?],
+            Entity::Cluster => {
+                self.edit_account(
+                    &Command { verb: Verb::Put, ..command.clone() },
+                    &ROOT.into(),
+                    usage,
+                )?;
+                vec!["the cluster".into()]
+            }
             Entity::Account => {
                 let has_parent = |name: &Name| {
                     self.accounts.get(name).is_none_or(|it| {
@@ -81,6 +85,21 @@ impl Accounting {
         };
         let touched: Vec<String> = touched;
         if touched.is_empty() { Err("nothing matches".into()) } else { Ok(touched) }
+    }
+
+    /// An `add` of several passes over those that are there already, unless all are.
+    fn without_existing<'c>(&self, command: &'c Command) -> Cow<'c, Command> {
+        let (kind, exists): (_, &dyn Fn(&Name) -> bool) = match (command.verb, command.entity) {
+            (Verb::Add, Entity::Qos) => ("qos", &|name| self.qos.contains_key(name)),
+            (Verb::Add, Entity::Account) => ("account", &|name| self.accounts.contains_key(name)),
+            _ => return Cow::Borrowed(command),
+        };
+        let (mut rest, new) =
+            (command.clone(), command.named(kind).iter().filter(|name| !exists(name)));
+        rest.conditions.extend(
+            Some((kind, new.cloned().collect::<Vec<_>>())).filter(|(_, new)| !new.is_empty()),
+        );
+        Cow::Owned(rest)
     }
 
     fn each_setting(
@@ -113,6 +132,7 @@ impl Accounting {
                     .flat_map(|account| account.users.values_mut().chain([&mut account.own]));
                 for association in all {
                     association.qos.take_if(|list| list.remove(name) && list.is_empty());
+                    association.qos_changes.remove(name);
                 }
             }
             _ => {
@@ -167,13 +187,7 @@ impl Accounting {
                         "an account's is the sum of its users', so it can only be set to 0".into(),
                     );
                 }
-                _ => {
-                    let inherited = account
-                        .parent
-                        .as_ref()
-                        .and_then(|parent| self.inherited("", parent, |it| it.qos.as_ref()));
-                    account.own.set(field, setting, inherited)?;
-                }
+                _ => account.own.set(field, setting)?,
             }
             Ok(())
         })?;
@@ -208,6 +222,16 @@ impl Accounting {
         };
     }
 
+    /// Whether an association meets a command's conditions on its user and its QOS.
+    pub(super) fn is_chosen(&self, command: &Command, user: &str, account: &str) -> bool {
+        let has_qos = |name: &Name| {
+            self.allowed_qos(user, account).map_or(&**name == NORMAL, |all| all.contains(name))
+        };
+        command.admits("user", user)
+            && command.admits("default", self.users.get(user).map_or("", |default| default))
+            && (command.named("qos").is_empty() || command.named("qos").iter().any(has_qos))
+    }
+
     /// The users and accounts that a command on users is about.
     fn associations_of(&self, command: &Command) -> Result<Vec<(Name, Name)>, String> {
         if let Some(missing) =
@@ -226,7 +250,7 @@ impl Accounting {
             });
             return Ok(all
                 .filter(|(user, account)| {
-                    command.admits("user", user) && command.admits("account", account)
+                    self.is_chosen(command, user, account) && command.admits("account", account)
                 })
                 .collect());
         }
@@ -240,11 +264,14 @@ impl Accounting {
             .cloned()
             .or(default.map(|setting| list(&setting.value, false)));
         let accounts = accounts.ok_or("give the user an account, with account=NAME")?;
-        Ok(command
+        let all = command
             .named("user")
             .iter()
-            .flat_map(|user| accounts.iter().map(|account| (user.clone(), account.clone())))
-            .collect())
+            .flat_map(|user| accounts.iter().map(|account| (user.clone(), account.clone())));
+        let (old, new): (Vec<_>, Vec<_>) = all.partition(|(user, account)| {
+            command.verb == Verb::Add && self.association(user, account).is_some()
+        });
+        Ok(if new.is_empty() { old } else { new })
     }
 
     fn edit_user(
@@ -254,10 +281,7 @@ impl Accounting {
         name: &Name,
         usage: &mut Vec<NewUsage>,
     ) -> Result<String, String> {
-        let (inherited, missing) = (
-            self.inherited("", name, |it| it.qos.clone()),
-            unknown("account", name, [].into_iter()),
-        );
+        let missing = unknown("account", name, [].into_iter());
         let users = &mut self.accounts.get_mut(name).ok_or(missing)?.users;
         if command.verb == Verb::Delete {
             users.remove(user);
@@ -284,7 +308,7 @@ impl Accounting {
                             seconds.ok_or(format!("`{value}` is not a number of CPU-seconds"))?,
                         ));
                     }
-                    _ => own.set(field, setting, inherited.as_ref())?,
+                    _ => own.set(field, setting)?,
                 }
                 Ok(())
             })?;
@@ -294,9 +318,9 @@ impl Accounting {
 
     /// Says what refers to something that is not there, or would let two jobs displace each other for ever.
     pub fn check(&self) -> Result<(), String> {
-        let all =
-            self.accounts.values().flat_map(|account| account.users.values().chain([&account.own]));
-        let named = all.flat_map(|it| it.qos.iter().flatten().chain(&it.default_qos));
+        let named = self.associations().flat_map(|it| {
+            it.qos.iter().flatten().chain(it.qos_changes.keys()).chain(&it.default_qos)
+        });
         if let Some(missing) = named
             .chain(self.qos.values().flat_map(|qos| &qos.preempts))
             .find(|name| !self.qos.contains_key(*name))

@@ -64,11 +64,21 @@ const OTHER_FIELDS: [&[&str]; 19] = [
 const FLAGS: [QosFlag; 3] =
     [QosFlag::DenyOnLimit, QosFlag::OverPartQOS, QosFlag::PartitionTimeLimit];
 
-/// The name by which a field is shown, from any of its names in any letter case.
+/// The name by which a field is shown, from any of its names in any letter case, or a start that only it has.
 pub fn canonical_field(name: &str) -> Result<&'static str, String> {
     let all =
         || OTHER_FIELDS.into_iter().chain(LIMITS.map(|limit| limit.0)).chain([&["RawUsage"][..]]);
     let found = all().find(|names| names.iter().any(|known| known.eq_ignore_ascii_case(name)));
+    let starts =
+        |known: &&str| name.len() >= 3 && known.to_lowercase().starts_with(&name.to_lowercase());
+    let shortest = all().flatten().copied().filter(starts).min_by_key(|known| known.len());
+    // `MaxSubmitJob` starts longer names too, but they all start with `MaxSubmitJobs`.
+    let is_clear = |short: &&str| {
+        all().flatten().copied().filter(starts).all(|known| known.starts_with(*short))
+    };
+    let found = found.or_else(|| {
+        shortest.filter(is_clear).and_then(|short| all().find(|names| names.contains(&short)))
+    });
     found.map(|names| names[0]).ok_or_else(|| {
         format!("Capstan has no field `{name}`{}", names::did_you_mean(name, all().flatten()))
     })
@@ -138,7 +148,7 @@ fn set_limit(
             (family @ (CPU | MEMORY), "") => set(family, text),
             ("gres", own) if own.eq_ignore_ascii_case("gpu") => set(GPU, text),
             (family @ ("gres" | "license"), own) if names::is_plain(own) => {
-                set(&format!("{family}/{own}"), text)
+                set(&format!("{family}/{own}").to_lowercase(), text)
             }
             _ => Err(format!(
                 "Capstan counts cpu, mem, gres/NAME and license/NAME, and not `{name}`"
@@ -192,13 +202,7 @@ fn shown(value: Option<impl ToString>) -> String {
 }
 
 impl Association {
-    /// `inherited` is the list of QOS that `+=` and `-=` start from if it has none of its own.
-    pub(super) fn set(
-        &mut self,
-        field: &str,
-        setting: &Setting,
-        inherited: Option<&BTreeSet<Name>>,
-    ) -> Result<(), String> {
+    pub(super) fn set(&mut self, field: &str, setting: &Setting) -> Result<(), String> {
         let value = &*setting.value;
         match field {
             "Fairshare" if value.eq_ignore_ascii_case("parent") => self.shares = None,
@@ -210,23 +214,33 @@ impl Association {
             "DefaultQOS" => {
                 self.default_qos = list(value, false).pop().filter(|name| &**name != "-1")
             }
-            "QOS" if setting.operator == '=' && ["", "-1"].contains(&value) => self.qos = None,
-            "QOS" => {
-                let own = self
-                    .qos
-                    .get_or_insert_with(|| inherited.cloned().unwrap_or([NORMAL.into()].into()));
-                edit_set(own, setting, |name| Ok(name.into()))?;
+            "QOS" if setting.operator == '=' && !value.starts_with(['+', '-']) || value == "-1" => {
+                let own = list(value, false).into_iter().filter(|name| &**name != "-1");
+                self.qos = Some(own.collect()).filter(|own: &BTreeSet<_>| !own.is_empty());
+                self.qos_changes.clear();
             }
+            "QOS" => match &mut self.qos {
+                Some(own) => edit_set(own, setting, |name| Ok(name.into()))?,
+                None => self.qos_changes.extend(list(value, false).iter().map(|item| {
+                    (
+                        item.trim_start_matches(['+', '-']).into(),
+                        setting.operator != '-' && !item.starts_with('-'),
+                    )
+                })),
+            },
             _ => set_limit(&mut self.caps, &LIMITS[..ASSOCIATION_LIMITS], field, value)?,
         }
         Ok(())
     }
 
     fn fields(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let signed =
+            |(name, has): (&Name, &bool)| format!("{}{name}", if *has { '+' } else { '-' }).into();
+        let changes: Vec<Name> = self.qos_changes.iter().map(signed).collect();
         let own = [
             ("Fairshare", self.shares.map_or("parent".into(), |shares| shares.to_string())),
             ("Priority", shown(self.priority)),
-            ("QOS", joined(self.qos.iter().flatten())),
+            ("QOS", joined(self.qos.iter().flatten().chain(&changes))),
             ("DefaultQOS", shown(self.default_qos.as_ref())),
         ];
         own.into_iter().chain(show_limits(&self.caps))
@@ -315,9 +329,8 @@ impl Accounting {
         Association {
             shares: own.shares,
             priority: self.inherited(user, account, |it| it.priority),
-            qos: self
-                .inherited(user, account, |it| it.qos.clone())
-                .or(Some([NORMAL.into()].into())),
+            qos: self.allowed_qos(user, account).or(Some([NORMAL.into()].into())),
+            qos_changes: BTreeMap::new(),
             default_qos: self.inherited(user, account, |it| it.default_qos.clone()),
             caps,
         }
@@ -374,7 +387,7 @@ impl Accounting {
                 .into_iter()
                 .chain(account.users.iter().map(|(user, own)| (&**user, own)));
             let listed = all.filter(|(user, _)| {
-                is_wanted && is_listed(user, name) && command.admits("user", user)
+                is_wanted && is_listed(user, name) && self.is_chosen(command, user, name)
             });
             rows.extend(
                 listed

@@ -131,8 +131,10 @@ pub struct Association {
     pub shares: Option<u32>,
     /// A number for priority policies to weigh.
     pub priority: Option<u32>,
-    /// The QOS that its jobs may have.
+    /// The QOS that its jobs may have, if it has a list of its own.
     pub qos: Option<BTreeSet<Name>>,
+    /// If not, those that it has, or lacks, whatever the list above it says.
+    pub qos_changes: BTreeMap<Name, bool>,
     /// The QOS of a job that names none.
     pub default_qos: Option<Name>,
     /// Its limits.
@@ -141,7 +143,14 @@ pub struct Association {
 
 impl Default for Association {
     fn default() -> Self {
-        Self { shares: Some(1), priority: None, qos: None, default_qos: None, caps: Caps::new() }
+        Self {
+            shares: Some(1),
+            priority: None,
+            qos: None,
+            qos_changes: BTreeMap::new(),
+            default_qos: None,
+            caps: Caps::new(),
+        }
     }
 }
 
@@ -236,10 +245,31 @@ impl Accounting {
         ordered
     }
 
+    /// The QOS that an association's jobs may have; `None` if nothing at or above it says.
+    pub fn allowed_qos(&self, user: &str, account: &str) -> Option<BTreeSet<Name>> {
+        let above = self.lineage(account).map(|(_, account)| &account.own);
+        let upwards: Vec<_> = self.association(user, account).into_iter().chain(above).collect();
+        upwards.into_iter().rev().fold(None, |inherited, own| {
+            let mut list = own.qos.clone().or(inherited);
+            for (name, has) in &own.qos_changes {
+                let list = list.get_or_insert_with(|| [NORMAL.into()].into());
+                if *has {
+                    list.insert(name.clone())
+                } else {
+                    list.remove(name)
+                };
+            }
+            list
+        })
+    }
+
+    /// Those of all accounts, and of all users in them.
+    pub fn associations(&self) -> impl Iterator<Item = &Association> {
+        self.accounts.values().flat_map(|account| account.users.values().chain([&account.own]))
+    }
+
     /// The largest priority of any association.
     pub fn max_association_priority(&self) -> u32 {
-        let all =
-            self.accounts.values().flat_map(|account| account.users.values().chain([&account.own]));
-        all.filter_map(|association| association.priority).max().unwrap_or(0)
+        self.associations().filter_map(|association| association.priority).max().unwrap_or(0)
     }
 }

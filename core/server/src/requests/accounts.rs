@@ -28,17 +28,21 @@ impl Controller {
         self.store(|_| Ok(()))?;
         let commands =
             request.commands.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>();
+        let missing = self.engine.missing_names();
         let edit = |commands: Vec<_>| {
             self.engine
                 .edit_accounting(&client.caller, &commands, self.now)
                 .map_err(|(nth, why)| (nth, why.to_string()))
         };
         Ok(match commands.and_then(edit) {
-            Ok(touched) => v1::EditAccountingReply { touched, refusal: None, command: None },
+            Ok(touched) => {
+                let warnings = self.engine.missing_names().difference(&missing).cloned().collect();
+                v1::EditAccountingReply { touched, warnings, ..Default::default() }
+            }
             Err((nth, why)) => v1::EditAccountingReply {
-                touched: Vec::new(),
                 refusal: Some(why),
                 command: nth.map(|nth| nth as u32),
+                ..Default::default()
             },
         })
     }

@@ -1,10 +1,12 @@
 //! Listings of queues, hosts, resources and policies, and the switches on queues and hosts.
 
+use std::sync::Arc;
+
 use capstan_api::v1::{self, switch_request::Kind};
 use capstan_config::{HostSet, MemoryLimit, QueueConfig, Resource, RunLimit};
 use capstan_engine::{HostView, QueueView, ResourceView, ShareView, SlotCounts};
 use capstan_model::{Name, Owner, PolicyKind, Switch, Threshold, Timestamp, names};
-use capstan_sandbox::Monitor;
+use capstan_sandbox::{Health, Monitor};
 use tonic::Status;
 
 use super::{Client, invalid, refused};
@@ -104,10 +106,23 @@ fn host_info(view: HostView) -> v1::HostInfo {
     }
 }
 
-fn policy_info(monitor: &Monitor, shows_params: bool, now: Timestamp) -> v1::PolicyInfo {
+fn shadow_info(monitor: &Monitor, now: Timestamp) -> v1::ShadowInfo {
+    let Health { compared, disagreed, skipped, disagreements, .. } = monitor.health();
+    let event = |(at, text): (Timestamp, String)| v1::JobEvent { time: at.as_secs_f64(), text };
+    let policy = Some(Box::new(policy_info(monitor, true, now)));
+    v1::ShadowInfo {
+        policy,
+        compared,
+        disagreed,
+        skipped,
+        disagreements: disagreements.into_iter().map(event).collect(),
+    }
+}
+
+fn policy_info(monitor: &Monitor, is_administrator: bool, now: Timestamp) -> v1::PolicyInfo {
     let health = monitor.health();
     let benched_until = health.benched_until(now).map(Timestamp::as_secs_f64);
-    let params = monitor.choice.params.iter().filter(|_| shows_params);
+    let params = monitor.choice.params.iter().filter(|_| is_administrator);
     v1::PolicyInfo {
         queue: monitor.queue.to_string(),
         kind: monitor.kind.key().into(),
@@ -122,6 +137,11 @@ fn policy_info(monitor: &Monitor, shows_params: bool, now: Timestamp) -> v1::Pol
             .into(),
         last_fault: health.last_fault.map(|(_, why)| why),
         benched_until,
+        fault_file: health
+            .fault_file
+            .filter(|_| is_administrator)
+            .map(|path| path.display().to_string()),
+        shadow: None,
     }
 }
 
@@ -245,11 +265,18 @@ impl Controller {
         let visible = self.monitors.iter().filter(|monitor| {
             config.queue(&monitor.queue).is_some_and(|queue| caller.may_see_queue(config, queue))
         });
-        v1::ListPoliciesReply {
-            policies: visible
-                .map(|monitor| policy_info(monitor, caller.is_administrator(config), self.now))
-                .collect(),
-        }
+        let (shadows, live): (Vec<_>, Vec<_>) = visible.partition(|monitor| monitor.is_shadow());
+        let is_administrator = caller.is_administrator(config);
+        let info = |live: &Arc<Monitor>| {
+            let shadow = shadows
+                .iter()
+                .find(|it| is_administrator && (&it.queue, it.kind) == (&live.queue, live.kind));
+            v1::PolicyInfo {
+                shadow: shadow.map(|it| shadow_info(it, self.now).into()),
+                ..policy_info(live, is_administrator, self.now)
+            }
+        };
+        v1::ListPoliciesReply { policies: live.into_iter().map(info).collect() }
     }
 
     pub(crate) fn switch(

@@ -4,12 +4,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use capstan_api::v1;
 use capstan_engine::{Caller, JobView};
-use capstan_model::{Exit, Job, JobId, JobSelector, Output, Seat, Timestamp};
+use capstan_model::{Exit, Job, JobId, JobSelector, Output, PolicyKind, Seat, Timestamp};
 use capstan_store::Outline;
 use tonic::Status;
 
 use super::{Client, filter::Filter};
 use crate::controller::Controller;
+
+/// Each costs a sort of its queue.
+const MOST_WHYS: usize = 64;
 
 fn seconds(span: Duration) -> f64 {
     span.as_secs_f64()
@@ -91,8 +94,10 @@ fn public_info(
         account: (!request.account.is_empty()).then(|| request.account.to_string()),
         qos: (!request.qos.is_empty()).then(|| request.qos.to_string()),
         nice: spec.nice,
+        requeue: spec.requeue,
         site_factor: spec.site_factor,
         eligible: *is_eligible,
+        eligible_time: job.eligible_since.as_secs_f64(),
         expected_start_time: expected_start.map(Timestamp::as_secs_f64),
         ..v1::JobInfo::default()
     }
@@ -143,9 +148,40 @@ impl Controller {
         });
         let mut outlines = BTreeMap::new();
         for view in &views {
-            reply.jobs.push(self.info(caller, view, request.details, &mut outlines)?);
+            let mut info =
+                self.info(caller, view, request.details || request.why, &mut outlines)?;
+            if request.why && reply.jobs.len() < MOST_WHYS {
+                self.add_why(&mut info, &view.job);
+            }
+            reply.jobs.push(info);
         }
         Ok(reply)
+    }
+
+    fn add_why(&mut self, info: &mut v1::JobInfo, job: &Job) {
+        let Some(why) = self.engine.why(job.reference, self.now) else { return };
+        let queue = self.engine.config().queue(&job.request.queue);
+        let room_time = why.room_at.map(Timestamp::as_secs_f64);
+        let is_next = why.place.is_some_and(|(place, _)| place == 1) && why.in_higher_queues == 0;
+        info.expected_start_time = info.expected_start_time.or(room_time.filter(|_| is_next));
+        info.why = Some(v1::WhyInfo {
+            place: why.place.map(|(place, _)| place),
+            waiting: why.place.map_or(0, |(_, all)| all),
+            behind: why.behind.map(|job| job.to_string()),
+            in_higher_queues: why.in_higher_queues,
+            policy: queue
+                .map(|queue| queue.policy(PolicyKind::Priority).module.to_string())
+                .unwrap_or_default(),
+            fairshare_factor: why.factor,
+            limits: why.limits,
+            ruled_out: why
+                .hosts
+                .into_iter()
+                .map(|(cause, hosts)| v1::RuledOut { cause, hosts })
+                .collect(),
+            in_the_way: why.in_the_way.iter().map(ToString::to_string).collect(),
+            room_time,
+        });
     }
 
     fn selected_views(

@@ -62,7 +62,15 @@ CREATE TABLE switches (
 ) STRICT, WITHOUT ROWID;
 
 -- Every configuration that was accepted, with the modules that it named. The last is in force.
-CREATE TABLE configurations (serial INTEGER PRIMARY KEY, at_ms INTEGER NOT NULL, text BLOB NOT NULL) STRICT;
+-- `policies` is JSON: the module and digest of each queue and kind.
+CREATE TABLE configurations (
+    serial INTEGER PRIMARY KEY,
+    at_ms INTEGER NOT NULL,
+    user TEXT NOT NULL,
+    action TEXT NOT NULL,
+    policies TEXT NOT NULL,
+    text BLOB NOT NULL
+) STRICT;
 CREATE TABLE modules (digest TEXT PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
 CREATE TABLE configuration_modules (
     serial INTEGER NOT NULL REFERENCES configurations,

@@ -1,4 +1,4 @@
-//! One crate to one component.
+//! Builds Rust with cargo.
 
 use std::{
     env, fs,
@@ -10,24 +10,35 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 const TARGET: &str = "wasm32-unknown-unknown";
+const INSTALL: &str =
+    "`curl https://sh.rustup.rs -sSf | sh -s -- -t wasm32-unknown-unknown` installs Rust";
+
+fn ensure_target() -> Result<()> {
+    let rustc = env::var_os("RUSTC").filter(|rustc| !rustc.is_empty()).unwrap_or("rustc".into());
+    let output =
+        Command::new(&rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
+    let output = output.with_context(|| format!("cannot run {}; {INSTALL}", rustc.display()))?;
+    let is_there = Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir();
+    ensure!(
+        is_there,
+        "{} has no WebAssembly target; `rustup target add {TARGET}` installs it",
+        rustc.display()
+    );
+    Ok(())
+}
 
 /// Compiles the library in `dir` with a Cargo profile, and wraps it as a component.
-pub fn build_component(dir: &Path, profile: &str) -> Result<Vec<u8>> {
-    let manifest = dir.join("Cargo.toml");
-    ensure!(manifest.is_file(), "{} is not a crate: it has no Cargo.toml", dir.display());
+pub(crate) fn build(dir: &Path, profile: &str) -> Result<Vec<u8>> {
+    ensure_target()?;
     let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
         .args(["rustc", "--lib", "--crate-type=cdylib", "--target", TARGET, "--profile", profile])
         .args(["--message-format=json-render-diagnostics", "--manifest-path"])
-        .arg(manifest)
+        .arg(dir.join("Cargo.toml"))
         .env("CARGO_ENCODED_RUSTFLAGS", path_remapping())
         .stderr(Stdio::inherit())
         .output()
-        .context("cannot run cargo")?;
-    ensure!(
-        output.status.success(),
-        "{} did not compile; if the target is missing, run `rustup target add {TARGET}`",
-        dir.display()
-    );
+        .context(format!("cannot run cargo; {INSTALL}"))?;
+    ensure!(output.status.success(), "cargo could not build {}", dir.display());
     let module = last_module(&output.stdout).context("cargo built no .wasm file")?;
     let module = fs::read(&module).with_context(|| format!("cannot read {}", module.display()))?;
     wit_component::ComponentEncoder::default().module(&module)?.validate(true).encode()

@@ -1,29 +1,38 @@
 //! `csadmin`.
 
+mod configuration;
+mod policies;
+
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use capstan_api::v1::{self, PolicyInfo, switch_request::Kind};
+use capstan_api::v1::{self, switch_request::Kind};
 use capstan_model::{TimeUnit, parse_duration};
 use clap::{Args, Subcommand};
 
-use crate::{
-    FAILED,
-    client::Client,
-    output::{self, Column},
-};
+use crate::{client::Client, output};
 
 /// Configure and administer the cluster
 #[derive(Subcommand)]
 pub(crate) enum Csadmin {
     /// Apply cb.yaml and the policy modules that it names. Any mistake leaves everything as it was
-    Reconfig,
+    Reconfig(configuration::Apply),
     /// Check a cb.yaml and its policy modules. No cluster is needed
     Ckconfig {
         /// By default the cluster's
         file: Option<PathBuf>,
     },
-    /// Show each queue's policies, with their calls, time and faults
+    /// List who applied which configuration and modules, and when
+    History(configuration::History),
+    /// Apply an earlier configuration with its modules, from the store
+    Rollback {
+        /// Its number in `csadmin history`; by default the one before the present one
+        #[arg(value_name = "NUMBER")]
+        serial: Option<u64>,
+        #[command(flatten)]
+        apply: configuration::Apply,
+    },
+    /// Show each queue's policies and shadows, with their calls, time and faults
     Policies {
         /// Print JSON
         #[arg(long)]
@@ -74,28 +83,6 @@ pub(crate) struct Invite {
     parsable: bool,
 }
 
-const POLICY_COLUMNS: [Column<PolicyInfo>; 8] = [
-    Column("QUEUE", |policy| policy.queue.clone()),
-    Column("KIND", |policy| policy.kind.clone()),
-    Column("MODULE", |policy| policy.module.clone()),
-    Column("DIGEST", |policy| format!("{:.12}", policy.digest)),
-    Column(" CALLS", |policy| policy.calls.to_string()),
-    Column(" TIME", |policy| format!("{:.2}ms", policy.time_s * 1e3)),
-    Column(" FAULTS", |policy| policy.faults.to_string()),
-    Column("STATUS", |policy| policy.status.clone()),
-];
-
-/// Prints what was found, and then the verdict.
-fn report(reply: &v1::ReconfigureReply, if_good: &str, if_bad: &str) -> Result<u8> {
-    reply.warnings.iter().for_each(|warning| output::complain(format!("warning: {warning}")));
-    reply.errors.iter().for_each(|error| output::complain(format!("error: {error}")));
-    if !reply.errors.is_empty() {
-        output::complain(if_bad);
-        return Ok(FAILED);
-    }
-    output::say_all(reply.changes.iter().map(String::as_str).chain([if_good])).map(|()| 0)
-}
-
 impl Switched {
     async fn turn(self, client: Client, kind: Kind, on: bool, done: &str) -> Result<u8> {
         let request =
@@ -109,34 +96,13 @@ impl Switched {
 impl Csadmin {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         match self {
-            Self::Reconfig => {
-                let reply =
-                    client.check(client.api().reconfigure(v1::ReconfigureRequest {}).await)?;
-                report(&reply, "The new configuration is in force.", "Nothing was changed.")
-            }
+            Self::Reconfig(apply) => apply.run(client, None).await,
             Self::Ckconfig { file } => {
-                let path = file.unwrap_or(client.dir.config());
-                let findings =
-                    tokio::task::spawn_blocking(move || capstan_server::check_file(&path)).await?;
-                report(&findings.into(), "No errors found.", "The configuration cannot be used.")
+                configuration::check(file.unwrap_or(client.dir.config())).await
             }
-            Self::Policies { json } => {
-                let policies = client
-                    .check(client.api().list_policies(v1::ListPoliciesRequest {}).await)?
-                    .policies;
-                let fault = |policy: &PolicyInfo| {
-                    Some(format!(
-                        "Last fault of {} {}: {}",
-                        policy.queue,
-                        policy.kind,
-                        policy.last_fault.as_ref()?
-                    ))
-                };
-                let lines = output::table(&POLICY_COLUMNS, &policies)
-                    .into_iter()
-                    .chain(policies.iter().filter_map(fault));
-                if json { output::json(&policies) } else { output::say_all(lines) }.map(|()| 0)
-            }
+            Self::History(history) => history.run(client).await,
+            Self::Rollback { serial, apply } => apply.run(client, Some(serial)).await,
+            Self::Policies { json } => policies::list(client, json).await,
             Self::Qopen(queues) => queues.turn(client, Kind::QueueClosed, false, "opened").await,
             Self::Qclose(queues) => queues.turn(client, Kind::QueueClosed, true, "closed").await,
             Self::Qact(queues) => {

@@ -1,0 +1,80 @@
+//! `cjobs --why`.
+
+use capstan_api::v1::{JobInfo, WhyInfo};
+
+use crate::output::{self, local_time, span};
+
+const NAMED: usize = 8;
+
+fn some_of(names: &[String], is_wide: bool) -> String {
+    match names.split_at_checked(NAMED).filter(|(_, more)| !is_wide && !more.is_empty()) {
+        Some((first, more)) => format!("{} and {} more", first.join(", "), more.len()),
+        None => names.join(", "),
+    }
+}
+
+fn when(time: f64) -> String {
+    format!(
+        "{}, in {}",
+        local_time(time, "%a %b %e %T"),
+        span((time - capstan_api::now().as_secs_f64()).round())
+    )
+}
+
+fn place(job: &JobInfo, why: &WhyInfo) -> String {
+    let Some(place) = why.place else { return "none, until it is free to start".into() };
+    let behind = why.behind.iter().map(|job| format!(", behind job {job}"));
+    let turns = why.fairshare_factor.map(|factor| {
+        format!("; users take turns, and {}'s factor is {}", job.user, output::number(factor))
+    });
+    let higher = (why.in_higher_queues > 0)
+        .then(|| format!("; {} more wait in higher queues", why.in_higher_queues));
+    format!(
+        "{place} of {} in queue {}{}",
+        why.waiting,
+        job.queue,
+        behind.chain(turns).chain(higher).collect::<String>()
+    )
+}
+
+pub(super) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
+    let id = job.index.map_or(job.id.to_string(), |index| format!("{}[{index}]", job.id));
+    let reason = job.reason.iter().map(|reason| format!(": {reason}")).collect::<String>();
+    let heading = format!("Job {id} is {}{reason}", job.state);
+    let Some(why) = &job.why else { return vec![heading] };
+    let mut rows = Vec::new();
+    let mut add = |name: &str, values: Vec<String>| {
+        let names = [name].into_iter().chain(std::iter::repeat(""));
+        rows.extend(names.zip(values).map(|(name, value)| vec![format!("  {name}"), value]));
+    };
+    add("Place", vec![place(job, why)]);
+    let score = job.score.map_or(
+        "none; the policy has failed, so it stands in order of arrival".into(),
+        output::number,
+    );
+    let terms =
+        job.priority.iter().map(|term| format!("  {}: {}", term.name, output::number(term.value)));
+    add("Score", [format!("{score}, from {}", why.policy)].into_iter().chain(terms).collect());
+    add("Limits", why.limits.clone());
+    let cause = |out: &capstan_api::v1::RuledOut| {
+        format!("{} {}: {}", out.hosts.len(), out.cause, some_of(&out.hosts, is_wide))
+    };
+    add("Hosts ruled out", why.ruled_out.iter().map(cause).collect());
+    add(
+        "Jobs in its way",
+        (!why.in_the_way.is_empty())
+            .then(|| some_of(&why.in_the_way, is_wide))
+            .into_iter()
+            .collect(),
+    );
+    let begin = job
+        .begin_time
+        .filter(|begin| *begin > capstan_api::now().as_secs_f64())
+        .map(|time| format!("not before {}", when(time)));
+    let room = why.room_time.map(|time| {
+        format!("not known; run limits leave room at {}, which others may take", when(time))
+    });
+    let unknown = || begin.or(room).unwrap_or("not known".into());
+    add("Expected start", vec![job.expected_start_time.map_or_else(unknown, when)]);
+    [vec![heading], output::grid(rows, |_| false)].concat()
+}

@@ -1,0 +1,106 @@
+//! `capstan policy`: writing, building and vetting a policy. None of it needs a cluster.
+
+mod check;
+mod replay;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow};
+use capstan_config::Module;
+use capstan_model::PolicyKind;
+use capstan_policy_build::Language;
+use capstan_sandbox::{Compiled, Sandbox};
+use clap::Subcommand;
+
+use crate::output;
+
+/// Write, build and vet a policy
+#[derive(Subcommand)]
+#[command(after_help = "Examples:
+  capstan policy new --lang python --kind priority tapeout
+  capstan policy build tapeout -o tapeout.wasm
+  capstan policy check tapeout.wasm")]
+pub(crate) enum Policy {
+    /// Make a project that has a small policy and its unit test
+    New {
+        #[arg(long, ignore_case = true)]
+        lang: Language,
+        /// priority, fairshare, preemption or host-order
+        #[arg(long, default_value = "priority")]
+        kind: PolicyKind,
+        dir: PathBuf,
+    },
+    /// Build a project into a component, with the tools on PATH. RUSTC chooses Rust's compiler
+    Build {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Where to write it [default: DIR/policy.wasm]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    Check(check::Check),
+    Replay(replay::Replay),
+}
+
+/// Reads `KEY=VALUE`.
+pub(crate) fn param(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write it as KEY=VALUE".into())
+}
+
+/// Compiles a file, or else the built-in of that name.
+fn compile(sandbox: &Sandbox, module: &Path) -> Result<Arc<Compiled>> {
+    let name = module.to_string_lossy();
+    let bytes = match Module::named(&name) {
+        Module::BuiltIn(name) if !module.exists() => {
+            capstan_sandbox::built_in(&name).map(<[u8]>::to_vec)
+        }
+        _ => capstan_server::read_module(module)
+            .map_err(|error| format!("it cannot be read: {error}")),
+    };
+    bytes.and_then(|bytes| sandbox.compile(&bytes)).map_err(|why| anyhow!("{name}: {why}"))
+}
+
+/// A cluster may read the file at any moment, so it is replaced all at once.
+fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        return fs::write(path, bytes);
+    }
+    let partial = path.with_added_extension("partial");
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(&partial, bytes).and_then(|()| fs::rename(partial, path))
+}
+
+impl Policy {
+    pub(crate) fn run(self) -> Result<u8> {
+        match self {
+            Self::New { lang, kind, dir } => {
+                capstan_policy_build::scaffold(&dir, lang, &kind.key().replace('_', "-"))?;
+                let dir = shlex::try_quote(&dir.to_string_lossy()).map(String::from)?;
+                output::say_all([
+                    format!("The policy is in {dir}/{}. Next:", lang.source()),
+                    format!("  (cd {dir} && {})", lang.test_command()),
+                    format!("  capstan policy build {dir} -o policy.wasm"),
+                    "  capstan policy check policy.wasm".into(),
+                ])
+            }
+            Self::Build { dir, output } => {
+                let (component, path) =
+                    (capstan_policy_build::build(&dir)?, output.unwrap_or(dir.join("policy.wasm")));
+                replace(&path, &component)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+                let (size, digest) =
+                    (component.len().div_ceil(1024), capstan_sandbox::digest(&component));
+                output::say(format!("Wrote {} ({size} KB, digest {digest:.12})", path.display()))
+            }
+            Self::Check(command) => return command.run(),
+            Self::Replay(command) => return command.run(),
+        }
+        .map(|()| 0)
+    }
+}

@@ -1,0 +1,91 @@
+//! A live cluster as a site, and its finished jobs as arrivals.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use capstan_api::v1::{self, HostInfo, JobInfo};
+use capstan_model::{Hardware, JobSpec, Name, Owner, Request, Size, accounting::Accounting};
+use capstan_sim::{Arrival, Site};
+
+use crate::{client::Client, slurm};
+
+fn hardware(host: &HostInfo) -> Option<(Name, Hardware)> {
+    let total =
+        |name: &str| host.resources.iter().find(|it| it.name == name).map_or(0.0, |it| it.total);
+    let (memory, gpus) = (Size((total("mem") * Size::MB as f64) as u64), total("gpu") as u32);
+    let hardware = Hardware {
+        cores: host.cpus?,
+        threads: host.cpus?,
+        memory,
+        gpus,
+        host_type: host.host_type().into(),
+        ..Hardware::default()
+    };
+    Some((host.name.as_str().into(), hardware))
+}
+
+/// A job arrives when it became free to start, so its holds and dependencies need not be played.
+fn arrival(job: JobInfo) -> Option<Arrival> {
+    let seconds = |seconds: f64| Duration::try_from_secs_f64(seconds).ok();
+    let request = Request {
+        queue: job.queue.as_str().into(),
+        owner: Owner { name: job.user.as_str().into(), ..Owner::default() },
+        project: job.project.as_str().into(),
+        account: job.account().into(),
+        qos: job.qos().into(),
+        slots: job.slots,
+        requirement: job.requirement.parse().ok()?,
+        run_limit: job.run_limit_s.and_then(seconds),
+        hosts: job.requested_hosts.iter().map(|host| host.as_str().into()).collect(),
+        exclusive: job.exclusive,
+    };
+    let labels = job
+        .labels
+        .iter()
+        .map(|(key, value)| (key.as_str().into(), value.as_str().into()))
+        .collect();
+    let spec = JobSpec {
+        labels,
+        nice: job.nice,
+        site_factor: job.site_factor,
+        requeue: job.requeue,
+        ..JobSpec::default()
+    };
+    Some(Arrival {
+        at: capstan_api::from_seconds(job.eligible_time),
+        runs_for: seconds(job.run_time_s?)?,
+        request,
+        spec,
+    })
+}
+
+/// Leaves a job only what one plain machine can give it.
+pub(super) fn keep_to_slots(Arrival { request, .. }: &mut Arrival) {
+    (request.queue, request.requirement, request.hosts, request.exclusive) = Default::default();
+}
+
+pub(super) async fn fetch(client: &Client, since: Duration) -> Result<(Site, Vec<Arrival>)> {
+    let files = client
+        .check(client.api().get_configuration(v1::GetConfigurationRequest::default()).await)?;
+    let hosts = client.check(client.api().list_hosts(v1::ListHostsRequest::default()).await)?.hosts;
+    let accounting =
+        Some(slurm::fetch_accounts(client).await?).filter(|all| *all != Accounting::default());
+    let mut site = Site {
+        hardware: hosts.iter().filter_map(hardware).collect(),
+        accounting,
+        ..super::site(&files.text, files.modules)?
+    };
+    // The controller admitted these jobs, and knew the system's groups.
+    site.config.queues.iter_mut().for_each(|queue| queue.users.clear());
+    let request = v1::ListJobsRequest {
+        filter: Some(v1::JobFilter { user: "all".into(), ..Default::default() }),
+        states: vec!["DONE".into(), "EXIT".into()],
+        ended: true,
+        ended_since: Some((capstan_api::now().as_secs_f64() - since.as_secs_f64()).max(0.0)),
+        ..Default::default()
+    };
+    let mut arrivals: Vec<_> =
+        client.jobs(request).await?.jobs.into_iter().filter_map(arrival).collect();
+    arrivals.sort_by_key(|arrival| arrival.at);
+    Ok((site, arrivals))
+}

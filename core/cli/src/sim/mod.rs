@@ -1,0 +1,273 @@
+//! `capstan sim`.
+
+mod history;
+mod variants;
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use capstan_api::ClusterDir;
+use capstan_model::{Hardware, Name, TimeUnit, parse_duration};
+use capstan_sandbox::Sandbox;
+use capstan_sim::{Arrival, Figures, Played, Site, Trace};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{FAILED, client::Client, output, slurm};
+use variants::Variants;
+
+const LISTED_USERS: usize = 5;
+
+/// Play a trace, or the cluster's own history, through the real engine and policies in virtual time
+///
+/// With several modules of a kind, or several configurations, each is played and compared with the first.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  capstan sim KTH.swf.gz --slots 100 --backfill 1 --priority fifo,responsive --html report.html
+  capstan sim --history --priority fifo,site/tapeout.wasm,lead_s=3600
+  capstan sim trace.swf --config cb.yaml --config proposed.yaml --json")]
+pub(crate) struct Sim {
+    /// A trace in the Standard Workload Format, plain or gzip; - for standard input
+    #[arg(required_unless_present = "history", conflicts_with = "history")]
+    trace: Option<PathBuf>,
+    /// Play the cluster's finished jobs, by default on its own hosts, accounts and configuration
+    #[arg(long)]
+    history: bool,
+    /// How far back that goes; a bare number is minutes
+    #[arg(long, default_value = "30d", requires = "history", value_parser = |text: &str| parse_duration(text, TimeUnit::Minutes))]
+    since: Duration,
+    /// One queue on one machine of this size [default: the trace's MaxProcs]
+    #[arg(long, value_name = "N", conflicts_with = "configs", value_parser = clap::value_parser!(u32).range(1..))]
+    slots: Option<u32>,
+    /// A whole cb.yaml
+    #[arg(long = "config", value_name = "FILE")]
+    configs: Vec<PathBuf>,
+    /// The processors of each host in that file that has no `maxslots`
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    cpus: Option<u32>,
+    /// Send the jobs of a trace's queue number to this queue, and not to the default ones
+    #[arg(long = "queue", value_name = "NUMBER=NAME", requires = "configs", value_parser = queue)]
+    queues: Vec<(i64, Name)>,
+    /// Accounts and QOS, as `sacctmgr dump` writes them
+    #[arg(long, value_name = "FILE")]
+    accounts: Option<PathBuf>,
+    #[command(flatten)]
+    variants: Variants,
+    /// Write a report with plots, as one file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Print JSON: the first's figures, with those of the others under `compared`
+    #[arg(long)]
+    json: bool,
+    /// Show no progress
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+fn queue(text: &str) -> Result<(i64, Name), String> {
+    let pair =
+        text.split_once('=').and_then(|(number, name)| Some((number.parse().ok()?, name.into())));
+    pair.ok_or("write it as in 1=normal".into())
+}
+
+fn site(text: &[u8], modules: BTreeMap<String, Vec<u8>>) -> Result<Site> {
+    let (config, _) = capstan_config::parse(text).map_err(|mistakes| anyhow!("{}", mistakes[0]))?;
+    Ok(Site { config, modules: Arc::new(modules), hardware: BTreeMap::new(), accounting: None })
+}
+
+/// One host and one queue.
+fn machine(slots: u32) -> Result<Site> {
+    let yaml = format!(
+        "cluster: {{hosts: [{{name: machine, maxslots: {slots}}}]}}\ngeneral: {{accounting_enforce: limits}}\nqueues: [{{name: all}}]"
+    );
+    site(yaml.as_bytes(), BTreeMap::new())
+}
+
+fn read_trace(path: &Path) -> Result<Trace> {
+    let read =
+        || if path == "-" { Trace::read(io::stdin()) } else { Trace::read(File::open(path)?) };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// A bar on a terminal, and elsewhere a line at each tenth that takes a while to reach.
+fn show_progress(bar: &ProgressBar, work: &thread::ScopedJoinHandle<'_, impl Sized>) {
+    let mut shown = 0;
+    while !work.is_finished() {
+        thread::park_timeout(Duration::from_millis(50));
+        let (done, all) = (bar.position(), bar.length().unwrap_or(1));
+        if !io::stderr().is_terminal() && bar.elapsed().as_millis() > 200 && done * 10 / all > shown
+        {
+            shown = done * 10 / all;
+            output::complain(format!("{}% ({done} of {all} jobs)", shown * 10));
+        }
+    }
+}
+
+impl Sim {
+    /// The sites that were asked for, each with its name.
+    fn sites(&self, usual: impl FnOnce() -> Result<Site>) -> Result<Vec<(String, Site)>> {
+        let read = |path: &PathBuf| {
+            let files = capstan_server::read_files(path).map_err(capstan_server::Error::Config)?;
+            Ok((path.display().to_string(), site(&files.text, files.modules)?))
+        };
+        match self.slots {
+            Some(slots) => Ok(vec![(String::new(), machine(slots)?)]),
+            None if self.configs.is_empty() => Ok(vec![(String::new(), usual()?)]),
+            None => self.configs.iter().map(read).collect(),
+        }
+    }
+
+    /// Adds what the options say of every site, and gives the slots of the largest.
+    fn complete(&self, sites: &mut [(String, Site)]) -> Result<u64> {
+        let (accounting, mut most) =
+            (self.accounts.as_deref().map(slurm::read_accounts).transpose()?, 0);
+        for (_, site) in sites {
+            site.accounting = accounting.clone().or(site.accounting.take());
+            for (host, cores) in
+                site.config.cluster.hosts.iter().filter_map(|host| Some((host, self.cpus?)))
+            {
+                site.hardware.entry(host.name.clone()).or_insert(Hardware {
+                    cores,
+                    threads: cores,
+                    ..Hardware::default()
+                });
+            }
+            most =
+                most.max(site.slots().map_err(|error| anyhow!("{error}; give them with --cpus"))?);
+        }
+        Ok(most)
+    }
+
+    async fn workload(
+        &self,
+    ) -> Result<(Vec<(String, Site)>, Vec<Arrival>, BTreeMap<&'static str, u64>)> {
+        let Some(path) = &self.trace else {
+            let (own, mut arrivals) =
+                history::fetch(&Client::new(ClusterDir::find(None)?), self.since).await?;
+            let mut sites = self.sites(|| Ok(own.clone()))?;
+            for (_, site) in &mut sites {
+                (site.hardware, site.accounting) = (own.hardware.clone(), own.accounting.clone());
+            }
+            arrivals.iter_mut().filter(|_| self.slots.is_some()).for_each(history::keep_to_slots);
+            return self.complete(&mut sites).map(|_| (sites, arrivals, BTreeMap::new()));
+        };
+        let trace = read_trace(path)?;
+        let mut sites = self.sites(|| {
+            machine(trace.slots.context("the trace has no MaxProcs; give --slots or --config")?)
+        })?;
+        let (arrivals, dropped) =
+            trace.arrivals(self.complete(&mut sites)?, &self.queues.iter().cloned().collect());
+        Ok((sites, arrivals, dropped))
+    }
+
+    /// Plays every site, as many at a time as there are processors.
+    fn play(&self, sites: &[(String, Site)], arrivals: &[Arrival]) -> Result<Vec<Played>> {
+        let (sandbox, all) = (Sandbox::for_user()?, (sites.len() * arrivals.len()) as u64);
+        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(all) };
+        bar.set_style(ProgressStyle::with_template(
+            "{wide_bar} {human_pos}/{human_len} jobs, {eta} left",
+        )?);
+        let (left, played) = (Mutex::new(sites.iter().enumerate()), Mutex::new(BTreeMap::new()));
+        let worker = || {
+            while let Some((nth, (_, site))) = left.lock().ok().and_then(|mut left| left.next()) {
+                let shown = std::cell::Cell::new(0);
+                let progress = |done: u64| {
+                    _ = (done > shown.get()).then(|| bar.inc(done - shown.replace(done)))
+                };
+                let result = capstan_sim::simulate(&sandbox, site, arrivals, progress);
+                played.lock().unwrap_or_else(PoisonError::into_inner).insert(nth, result);
+            }
+        };
+        thread::scope(|scope| {
+            let threads = thread::available_parallelism().map_or(1, usize::from).min(sites.len());
+            let work = scope.spawn(move || {
+                thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(worker)))
+            });
+            (!self.quiet).then(|| show_progress(&bar, &work));
+        });
+        bar.finish_and_clear();
+        Ok(played
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+            .into_values()
+            .collect::<Result<_, _>>()?)
+    }
+
+    pub(crate) async fn run(self) -> Result<u8> {
+        let (sites, arrivals, dropped) = self.workload().await?;
+        let source = self
+            .trace
+            .as_ref()
+            .map_or("The cluster's history".into(), |path| path.display().to_string());
+        let defects: Vec<_> =
+            dropped.iter().map(|(defect, count)| format!("{count} with {defect}")).collect();
+        let defects = (!defects.is_empty())
+            .then(|| format!("; left out: {}", defects.join(", ")))
+            .unwrap_or_default();
+        ensure!(!arrivals.is_empty(), "{source} has no job that can be played{defects}");
+        let sites = self.variants.of(sites)?;
+        let (mut all, mut has_faults) = (Vec::<Figures>::new(), false);
+        for ((name, _), played) in sites.iter().zip(self.play(&sites, &arrivals)?) {
+            let (figures, trouble) =
+                (Figures::of(name.clone(), &arrivals, &played, all.first()), played.first_trouble);
+            let trouble = trouble.map(|why| {
+                format!(
+                    "{} jobs were refused or never started, the first because: {why}",
+                    figures.refused + figures.never_started
+                )
+            });
+            if let Some(trouble) = trouble.as_ref().filter(|_| figures.all.jobs == 0) {
+                bail!("{name}: {trouble}");
+            }
+            let faults = played
+                .last_faults
+                .iter()
+                .map(|fault| format!("{fault}; the fallback decided in its place"));
+            trouble
+                .into_iter()
+                .chain(faults)
+                .for_each(|warning| output::complain(format!("warning: {name}: {warning}")));
+            has_faults |= played.faults > 0;
+            all.push(figures);
+        }
+        let title = format!("{source}: {} jobs on {} slots", arrivals.len(), all[0].slots);
+        if self.json {
+            print_json(&all, dropped.values().sum())
+        } else {
+            print(&format!("{title}{defects}"), &all)
+        }?;
+        if let Some(path) = &self.html {
+            std::fs::write(path, capstan_sim::html(&title, &all))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(if has_faults { FAILED } else { 0 })
+    }
+}
+
+fn print_json(all: &[Figures], dropped: u64) -> Result<()> {
+    let mut object = serde_json::to_value(&all[0])?;
+    (object["dropped"], object["compared"]) = (dropped.into(), serde_json::to_value(&all[1..])?);
+    output::json_object(&object)
+}
+
+fn print(title: &str, all: &[Figures]) -> Result<()> {
+    let table = |lines| [String::new()].into_iter().chain(output::grid(lines, |column| column > 0));
+    output::say_all([title.to_owned()].into_iter().chain(table(Figures::side_by_side(all))))?;
+    all[1..].iter().try_for_each(|own| {
+        output::say_all([
+            String::new(),
+            format!("Who gains and loses under {}, beside {}:", own.all.name, all[0].all.name),
+        ])?;
+        let tables =
+            own.gains_and_losses(&all[0], LISTED_USERS).into_iter().filter(|lines| lines.len() > 1);
+        output::say_all(tables.flat_map(table))
+    })
+}

@@ -1,0 +1,253 @@
+//! Vets a policy with no cluster: the promises of the contract, and what it costs.
+
+mod samples;
+
+use std::{sync::Arc, time::Duration};
+
+use capstan_config::PolicyChoice;
+use capstan_model::PolicyKind;
+use serde::Serialize;
+
+use crate::{
+    Bounds, Compiled, Input, Monitor,
+    contract::PACKAGE,
+    monitor::{FEWEST_ROWS, MOST_ROWS},
+    trial::Trial,
+};
+
+/// Rows in most of the inputs. Every policy must manage so many within its deadline.
+const ROWS: usize = FEWEST_ROWS;
+/// A tree, or the running jobs, cannot be divided. A policy must manage the first of these, and should the second.
+const WHOLE_ROWS: [usize; 2] = [1024, 16_384];
+const REPEATS: usize = 100;
+
+/// How a check went.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Nothing is wrong.
+    Ok,
+    /// It will work, but may not on a larger cluster or for ever.
+    Warning,
+    /// It breaks the contract.
+    Failed,
+}
+
+/// What one check found.
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    /// The kind that was checked, or `None` for the component as a whole.
+    pub kind: Option<&'static str>,
+    /// What was checked.
+    pub check: &'static str,
+    /// How it went.
+    pub verdict: Verdict,
+    /// What was seen.
+    pub detail: String,
+}
+
+/// What was seen, or else the verdict and why.
+type Outcome = Result<String, (Verdict, String)>;
+
+fn failed(why: impl ToString) -> (Verdict, String) {
+    (Verdict::Failed, why.to_string())
+}
+
+fn finding(kind: Option<PolicyKind>, check: &'static str, outcome: Outcome) -> Finding {
+    let (verdict, detail) = outcome.map_or_else(|found| found, |detail| (Verdict::Ok, detail));
+    Finding { kind: kind.map(PolicyKind::key), check, verdict, detail }
+}
+
+fn listed(names: &[impl AsRef<str>]) -> String {
+    let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}
+
+/// Checks the component as a whole, and then each of `kinds`, or else each kind that it exports.
+pub fn check(
+    compiled: &Arc<Compiled>,
+    kinds: &[PolicyKind],
+    choice: &PolicyChoice,
+    bounds: Bounds,
+) -> Vec<Finding> {
+    let exported = compiled.kinds();
+    let interfaces = match exported.is_empty() {
+        true => Err(failed(compiled.lacks(PolicyKind::Priority))),
+        false => Ok(listed(&exported.iter().map(|kind| kind.interface()).collect::<Vec<_>>())),
+    };
+    let (mut own, wasi): (Vec<_>, Vec<_>) =
+        compiled.imports().into_iter().partition(|name| name.starts_with(PACKAGE));
+    own.extend((!wasi.is_empty()).then(|| format!("{} of WASI, which is empty here", wasi.len())));
+    let mut findings =
+        vec![finding(None, "interfaces", interfaces), finding(None, "imports", Ok(listed(&own)))];
+    for &kind in if kinds.is_empty() { &exported } else { kinds } {
+        let monitor =
+            Monitor::new("check".into(), kind, choice.clone(), compiled.digest.clone(), bounds);
+        let mut note = |check, outcome| findings.push(finding(Some(kind), check, outcome));
+        match Trial::new(compiled.clone(), monitor) {
+            Ok(trial) => Checker(trial).run(&mut note),
+            Err(fault) => note("configure", Err(failed(fault))),
+        }
+    }
+    findings
+}
+
+struct Checker(Trial);
+
+impl Checker {
+    fn run(mut self, note: &mut impl FnMut(&'static str, Outcome)) {
+        let named = &self.0.named;
+        note(
+            "configure",
+            Ok(format!("columns: {}; facts: {}", listed(&named.columns), listed(&named.facts))),
+        );
+        let usual = self.usual();
+        let is_sound = usual.is_ok();
+        note("usual input", usual);
+        if is_sound {
+            note("same answers", self.repeatable());
+            if self.0.kind().is_divisible() {
+                note("independent rows", self.independent());
+            }
+            note("empty input", self.empty());
+            note("extreme inputs", self.extremes());
+            note("growth", self.growth());
+            note("steady memory", self.steady());
+        }
+    }
+
+    fn input(&self, rows: usize, seed: u64) -> Input {
+        samples::typical(self.0.kind(), &self.0.named, rows, seed)
+    }
+
+    /// What an input's rows get, a line each.
+    fn answers(&mut self, input: &Input) -> Result<Vec<String>, (Verdict, String)> {
+        Ok(self.0.decide(input).map_err(failed)?.describe(0..input.rows).collect())
+    }
+
+    fn usual(&mut self) -> Outcome {
+        let input = self.input(ROWS, 0);
+        self.answers(&input)?;
+        let terms = self
+            .0
+            .explain(&input, 2)
+            .map_err(|fault| failed(format!("when asked to explain, {fault}")))?;
+        Ok(format!(
+            "it explains itself with: {}",
+            listed(&terms.iter().map(|(name, _)| name).collect::<Vec<_>>())
+        ))
+    }
+
+    fn repeatable(&mut self) -> Outcome {
+        let (input, other) = (self.input(ROWS, 1), self.input(ROWS, 2));
+        self.0.restart();
+        let first = self.answers(&input)?;
+        for when in ["asked again", "asked after another input", "asked in a fresh instance"] {
+            if when.contains("fresh") {
+                self.0.restart();
+            }
+            if when != "asked again" {
+                self.answers(&other)?;
+            }
+            let again = self.answers(&input)?;
+            if let Some(row) = (0..ROWS).find(|row| first[*row] != again[*row]) {
+                return Err(failed(format!(
+                    "row {row} had {}, and {} when {when}; a policy must keep no state",
+                    first[row], again[row]
+                )));
+            }
+        }
+        Ok("again, after another input, and in a fresh instance".into())
+    }
+
+    fn independent(&mut self) -> Outcome {
+        let input = self.input(ROWS, 3);
+        let whole = self.answers(&input)?;
+        let alone = (0..ROWS).map(|row| ("alone", vec![row]));
+        for (how, rows) in alone.chain([("in reverse order", (0..ROWS).rev().collect())]) {
+            let part = self.answers(&input.select(&rows))?;
+            if let Some((row, own)) = rows.iter().zip(part).find(|(row, own)| whole[**row] != *own)
+            {
+                return Err(failed(format!(
+                    "row {row} has {} among others, and {own} {how}; Capstan divides rows as it likes",
+                    whole[*row]
+                )));
+            }
+        }
+        Ok("each has the same answer alone, and in reverse order".into())
+    }
+
+    fn empty(&mut self) -> Outcome {
+        let is_tree = self.0.kind() == PolicyKind::FairShare;
+        self.answers(&self.input(is_tree.into(), 0))?;
+        Ok(if is_tree { "the root alone" } else { "no rows" }.into())
+    }
+
+    fn extremes(&mut self) -> Outcome {
+        let inputs = samples::extreme(self.0.kind(), &self.0.named, ROWS);
+        for (words, input) in &inputs {
+            let both = self.0.decide(input).and_then(|_| self.0.explain(input, 2));
+            both.map_err(|fault| failed(format!("when {words}, {fault}")))?;
+        }
+        Ok(format!("{} of them", inputs.len()))
+    }
+
+    /// A policy that takes rows in batches is given no more than it can afford, so it only needs to get that far.
+    fn growth(&mut self) -> Outcome {
+        let (is_divisible, mut seen) = (self.0.kind().is_divisible(), Vec::new());
+        let most = if is_divisible { MOST_ROWS } else { WHOLE_ROWS[1] };
+        for rows in
+            std::iter::successors(Some(ROWS), |rows| Some(rows * 4).filter(|next| *next <= most))
+        {
+            let (input, mut least) = (self.input(rows, 4), Duration::MAX);
+            for _ in 0..3 {
+                if let Err(fault) = self.0.decide(&input) {
+                    let verdict = if is_divisible || rows <= WHOLE_ROWS[0] {
+                        Verdict::Failed
+                    } else {
+                        Verdict::Warning
+                    };
+                    seen.push(format!("{rows} rows: {fault}"));
+                    return Err((verdict, seen.join("; ")));
+                }
+                least = least.min(self.0.took);
+            }
+            seen.push(format!(
+                "{rows} rows: {:.1?} a row, {}",
+                least / rows as u32,
+                self.0.memory()
+            ));
+            if is_divisible && least > self.0.deadline() / 40 {
+                seen.push("it will be given few rows at a time".into());
+                break;
+            }
+        }
+        Ok(seen.join("; "))
+    }
+
+    fn steady(&mut self) -> Outcome {
+        let (input, mut sizes) = (self.input(ROWS, 5), Vec::new());
+        self.0.restart();
+        for _ in 0..3 {
+            let mut spent = Duration::ZERO;
+            for _ in 0..REPEATS {
+                self.answers(&input)?;
+                spent += self.0.took;
+                if spent > self.0.deadline() {
+                    break;
+                }
+            }
+            sizes.push(self.0.memory());
+        }
+        match sizes.is_sorted_by(|a, b| a < b) {
+            true => Err((
+                Verdict::Warning,
+                format!(
+                    "it grew from {} to {} on the same input, and will fault at its limit",
+                    sizes[0], sizes[2]
+                ),
+            )),
+            false => Ok(format!("{} after repeated calls", sizes[2])),
+        }
+    }
+}

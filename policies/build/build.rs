@@ -1,0 +1,35 @@
+//! Lists the contract, the SDKs and the templates, to be embedded.
+
+use std::{env, fs, io, path::Path};
+
+const FOLDERS: [&str; 3] = ["wit", "policies/sdk", "policies/templates"];
+/// What an SDK's user has no need of, and what tools leave behind.
+const LEFT_OUT: [&str; 6] =
+    ["tests", "Cargo.toml", "ruff.toml", "target", "node_modules", "__pycache__"];
+
+fn list(root: &Path, path: &str, lines: &mut Vec<String>) -> io::Result<()> {
+    if root.join(path).is_file() {
+        lines.push(format!("({path:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/../../\", {path:?}))),"));
+        return Ok(());
+    }
+    for entry in fs::read_dir(root.join(path))? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if !name.starts_with('.') && !LEFT_OUT.contains(&&*name) {
+            list(root, &format!("{path}/{name}"), lines)?;
+        }
+    }
+    Ok(())
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let mut lines = Vec::new();
+    for folder in FOLDERS {
+        println!("cargo::rerun-if-changed=../../{folder}");
+        list(Path::new("../.."), folder, &mut lines)?;
+    }
+    lines.sort();
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("embedded.rs"),
+        format!("&[{}]", lines.join("\n")),
+    )?)
+}
