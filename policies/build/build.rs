@@ -1,14 +1,16 @@
-//! Lists the contract, the SDKs and the templates, to be embedded.
+//! Lists the contract, the SDKs, the templates and the examples, to be embedded.
 
 use std::{env, fs, io, path::Path};
 
-const FOLDERS: [&str; 3] = ["wit", "policies/sdk", "policies/templates"];
+const FOLDERS: [&str; 4] = ["wit", "policies/examples", "policies/sdk", "policies/templates"];
 /// What an SDK's user has no need of, and what tools leave behind.
-const LEFT_OUT: [&str; 6] =
-    ["tests", "Cargo.toml", "ruff.toml", "target", "node_modules", "__pycache__"];
+const LEFT_OUT: [&str; 7] =
+    ["tests", "Cargo.toml", "Cargo.lock", "ruff.toml", "target", "node_modules", "__pycache__"];
 
 fn list(root: &Path, path: &str, lines: &mut Vec<String>) -> io::Result<()> {
-    if root.join(path).is_file() {
+    if root.join(path).is_symlink() || path.ends_with(".wasm") {
+        return Ok(());
+    } else if root.join(path).is_file() {
         lines.push(format!("({path:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/../../\", {path:?}))),"));
         return Ok(());
     }

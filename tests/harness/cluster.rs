@@ -88,6 +88,7 @@ impl Cluster {
             .args(&words[1..])
             .current_dir(&self.top)
             .env_remove("CB_ENVDIR")
+            .env("XDG_CACHE_HOME", self.path("cache"))
             .start()
     }
 
@@ -135,7 +136,10 @@ impl Cluster {
     /// A program with the cluster's commands on its PATH.
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        let path = format!("{}:{}", self.path("dir/bin").display(), std::env::var("PATH").unwrap());
+        let [own, built] = [&self.path("dir/bin"), Path::new(CAPSTAN).parent().unwrap()]
+            .map(|dir| dir.display().to_string());
+        let path = format!("{own}:{built}:{}", std::env::var("PATH").unwrap());
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         command.current_dir(&self.top).env("CB_ENVDIR", self.path("dir")).env("PATH", path);
         command
     }

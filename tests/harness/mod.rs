@@ -15,6 +15,8 @@ pub(crate) use process::{Daemon, Ran, Run};
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
 /// No test should come near this. It only keeps a broken one from hanging.
 const PATIENCE: Duration = Duration::from_secs(90);
+/// The same for what compiles a language's runtime.
+const BUILD_PATIENCE: Duration = Duration::from_secs(900);
 
 pub(crate) fn repository() -> PathBuf {
     // Cargo sets this at run time too, which stays right when a target directory is shared.
@@ -29,10 +31,15 @@ pub(crate) fn fixture(name: &str) -> Vec<u8> {
 }
 
 #[track_caller]
-pub(crate) fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) fn wait_for(what: &str, holds: impl FnMut() -> bool) {
+    wait_within(PATIENCE, what, holds);
+}
+
+#[track_caller]
+fn wait_within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < patience, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

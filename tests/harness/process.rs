@@ -69,9 +69,24 @@ impl Daemon {
     }
 
     /// Ends its input, and waits for it.
-    pub(crate) fn finish(mut self) -> Ran {
+    pub(crate) fn finish(self) -> Ran {
+        self.finish_within(super::PATIENCE)
+    }
+
+    /// The same for one that compiles.
+    pub(crate) fn finish_building(self) -> Ran {
+        self.finish_within(super::BUILD_PATIENCE)
+    }
+
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    fn finish_within(mut self, patience: std::time::Duration) -> Ran {
         self.child.stdin = None;
-        super::wait_for("a command to end", || self.child.try_wait().unwrap().is_some());
+        super::wait_within(patience, "a command to end", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         Ran { code: self.child.wait().unwrap().code(), ..self.so_far() }
     }
 }

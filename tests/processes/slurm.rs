@@ -6,7 +6,7 @@ use crate::harness::{Cluster, is_root, until_exists, wait_for};
 fn imported(conf: &str) -> Cluster {
     let mut cluster = Cluster::empty();
     cluster.write("slurm.conf", conf);
-    cluster.ok(&format!("{} import slurm.conf > dir/cb.yaml", crate::harness::CAPSTAN));
+    cluster.ok("capstan import slurm.conf > dir/cb.yaml");
     cluster.start_server();
     cluster.start_agent("linux");
     cluster
@@ -149,15 +149,14 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
         "\u{feff}# site\r\nSlurmctldHost=head\r\nInclude nodes.conf\r\nPartitionName=DEFAULT MaxTime=1-0\r\n\
          PartitionName=gpu Nodes=g1,\\\r\n  g2 \\\r\n  Default=Yes # all\r\n",
     );
-    let capstan = crate::harness::CAPSTAN;
-    let import = place.run(&format!("{capstan} import slurm.conf > site.yaml"));
+    let import = place.run("capstan import slurm.conf > site.yaml");
     for left_out in
         ["SlurmctldHost=head (slurm.conf, line 2)", "Weight=3 (nodes.conf, line 2)", "not its type"]
     {
         assert!(import.stderr.contains(left_out), "{import:#?}");
     }
     let job = "csub -K -o out -n 12 -R 'rusage[mem=4000:gpu=8/job]' 'echo $CB_MCPU_HOSTS $CUDA_VISIBLE_DEVICES'";
-    place.ok(&format!("{capstan} up --dir dir --config site.yaml --all-hosts -- {job}"));
+    place.ok(&format!("capstan up --dir dir --config site.yaml --all-hosts -- {job}"));
     assert_eq!(place.read("out").replace("g2", "g1"), "g1 6 g1 6 0,1,2,3\n");
 
     place.write(
@@ -166,7 +165,7 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
         PartitionName=none Nodes=ALL DefMemPerNode=UNLIMITED\nPartitionName=DEFAULT DefMemPerCPU=5
         PartitionName=own Nodes=ALL DefMemPerNode=70",
     );
-    let yaml = place.ok(&format!("{capstan} import slurm.conf"));
+    let yaml = place.ok("capstan import slurm.conf");
     let kept: Vec<_> = yaml
         .lines()
         .map(str::trim)
@@ -175,7 +174,5 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
     assert_eq!(kept, ["resspec: rusage[mem=70M/job]"]);
 
     place.write("slurm.conf", "NodeName=n1 CPUs=four\nPartitionName=p Nodes=n1");
-    place
-        .run(&format!("{capstan} import slurm.conf"))
-        .refused("line 1: CPUs: `four` is not a whole number");
+    place.run("capstan import slurm.conf").refused("line 1: CPUs: `four` is not a whole number");
 }

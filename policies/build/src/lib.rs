@@ -7,4 +7,4 @@ mod rust;
 mod tools;
 
 pub use dist::rebuild_dist;
-pub use project::{Language, build, scaffold};
+pub use project::{Language, build, scaffold, scaffold_example};

@@ -1,6 +1,6 @@
 //! A policy's project: its author's files, and `.capstan/`, which has the contract and the SDK.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{collections::BTreeMap, fs, os::unix::fs::symlink, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -104,10 +104,33 @@ fn write_sdk(dir: &Path, language: Language) -> Result<()> {
     })
 }
 
-/// Makes a project in `dir`. `kind` is a folder of the templates. It overwrites nothing of an author's.
+/// Makes a project in `dir`. `kind` is a folder of the templates.
 pub fn scaffold(dir: &Path, language: Language, kind: &str) -> Result<()> {
-    let templates = ["common", kind]
-        .map(|folder| beneath(format!("policies/templates/{}/{folder}", language.folder())));
+    copy(dir, language, format!("policies/templates/{}/{kind}", language.folder()))
+}
+
+/// Makes one of an example, and gives its language.
+pub fn scaffold_example(dir: &Path, name: &str) -> Result<Language> {
+    let language = |(path, _): (&'static str, _)| {
+        let (example, file) = path.split_once('/')?;
+        Some((example, Language::ALL.into_iter().find(|language| language.source() == file)?))
+    };
+    let examples: BTreeMap<_, _> =
+        beneath("policies/examples".into()).filter_map(language).collect();
+    let unknown = || {
+        format!(
+            "there is no example `{name}`, only these: {}",
+            examples.keys().copied().collect::<Vec<_>>().join(", ")
+        )
+    };
+    let language = *examples.get(name).with_context(unknown)?;
+    copy(dir, language, format!("policies/examples/{name}")).map(|()| language)
+}
+
+/// Copies what a language's projects have in common, and then a folder. It overwrites nothing of an author's.
+fn copy(dir: &Path, language: Language, folder: String) -> Result<()> {
+    let templates =
+        [format!("policies/templates/{}/common", language.folder()), folder].map(beneath);
     // Under their own names, git and cargo would take these for the repository's.
     let named =
         |path: &str| dir.join(path.replace("gitignore", ".gitignore").trim_end_matches(".in"));

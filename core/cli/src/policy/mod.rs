@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use capstan_config::Module;
 use capstan_model::PolicyKind;
-use capstan_policy_build::Language;
+use capstan_policy_build::{Language, scaffold, scaffold_example};
 use capstan_sandbox::{Compiled, Sandbox};
 use clap::Subcommand;
 
@@ -27,11 +27,14 @@ use crate::output;
 pub(crate) enum Policy {
     /// Make a project that has a small policy and its unit test
     New {
-        #[arg(long, ignore_case = true)]
-        lang: Language,
+        #[arg(long, ignore_case = true, required_unless_present = "example")]
+        lang: Option<Language>,
         /// priority, fairshare, preemption or host-order
         #[arg(long, default_value = "priority")]
         kind: PolicyKind,
+        /// Start from an example instead: tapeout, spare-nearly-done or keep-off-gpus
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["lang", "kind"])]
+        example: Option<String>,
         dir: PathBuf,
     },
     /// Build a project into a component, with the tools on PATH. RUSTC chooses Rust's compiler
@@ -79,8 +82,13 @@ fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
 impl Policy {
     pub(crate) fn run(self) -> Result<u8> {
         match self {
-            Self::New { lang, kind, dir } => {
-                capstan_policy_build::scaffold(&dir, lang, &kind.key().replace('_', "-"))?;
+            Self::New { lang, kind, example, dir } => {
+                let lang = match lang {
+                    Some(lang) => {
+                        scaffold(&dir, lang, &kind.key().replace('_', "-")).map(|()| lang)?
+                    }
+                    None => scaffold_example(&dir, &example.unwrap_or_default())?,
+                };
                 let dir = shlex::try_quote(&dir.to_string_lossy()).map(String::from)?;
                 output::say_all([
                     format!("The policy is in {dir}/{}. Next:", lang.source()),

@@ -32,7 +32,7 @@ const LISTED_USERS: usize = 5;
 #[derive(Args)]
 #[command(after_help = "Examples:
   capstan sim KTH.swf.gz --slots 100 --backfill 1 --priority fifo,responsive --html report.html
-  capstan sim --history --priority fifo,site/tapeout.wasm,lead_s=3600
+  capstan sim --history --priority fifo,site/tapeout.wasm,lift_hours=48
   capstan sim trace.swf --config cb.yaml --config proposed.yaml --json")]
 pub(crate) struct Sim {
     /// A trace in the Standard Workload Format, plain or gzip; - for standard input
@@ -203,15 +203,15 @@ impl Sim {
 
     pub(crate) async fn run(self) -> Result<u8> {
         let (sites, arrivals, dropped) = self.workload().await?;
-        let source = self
-            .trace
-            .as_ref()
-            .map_or("The cluster's history".into(), |path| path.display().to_string());
+        let source = self.trace.as_ref().map_or("The cluster's history".into(), |path| {
+            path.file_name().unwrap_or_default().display().to_string()
+        });
         let defects: Vec<_> =
             dropped.iter().map(|(defect, count)| format!("{count} with {defect}")).collect();
-        let defects = (!defects.is_empty())
-            .then(|| format!("; left out: {}", defects.join(", ")))
-            .unwrap_or_default();
+        let defects = match defects.is_empty() {
+            true => String::new(),
+            false => format!("; left out: {}", defects.join(", ")),
+        };
         ensure!(!arrivals.is_empty(), "{source} has no job that can be played{defects}");
         let sites = self.variants.of(sites)?;
         let (mut all, mut has_faults) = (Vec::<Figures>::new(), false);

@@ -16,6 +16,7 @@ mod reserve;
 mod scores;
 mod shares;
 mod start;
+mod timeline;
 mod turns;
 mod vacancies;
 
@@ -134,15 +135,16 @@ impl Engine {
                 && self.obstacle(demand, *id).is_none()
         };
         if status == Status::Untried || pass.freed.iter().rev().any(gains) {
-            self.waiting.set_status(class, Status::Untried);
             let placed =
                 self.find_room(&candidate, pass).map(|seats| self.start(job, seats, pass.now));
             if placed.is_some()
                 || self.preempt(&candidate, pass.now)
                 || self.share_slots(&candidate, pass.now)
             {
+                self.waiting.set_status(class, Status::Untried);
                 self.queues[queue].last_turn =
                     self.queues.iter().map(|queue| queue.last_turn).max().unwrap_or(0) + 1;
+                self.renew_dips(&[], pass.now);
                 self.settle_gates(pass.now);
                 self.score_arrivals(pass.now);
                 return true;
@@ -151,6 +153,7 @@ impl Engine {
         self.note_no_room(&candidate);
         self.book_blocked(&candidate, pass.now);
         self.reserve(&candidate, pass);
+        self.renew_dips(&[], pass.now);
         false
     }
 

@@ -8,9 +8,8 @@ use std::{
 use capstan_model::{Job, JobRef, Run, Timestamp};
 
 use super::{
-    Candidate, Placement,
-    backfill::{POOL, end_of},
-    place,
+    Candidate, Placement, place,
+    timeline::{POOL, end_of},
 };
 use crate::{
     Engine,
@@ -134,10 +133,6 @@ impl Outlook {
 }
 
 impl Engine {
-    fn books(&self, id: HostId) -> &Books {
-        if id == POOL { &self.hosts.pool } else { &self.hosts[id].books }
-    }
-
     pub(super) fn yields(
         &self,
         job: &Job,

@@ -1,8 +1,8 @@
 //! Amounts of resources, and the books that a host or the cluster's pool keeps of them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use capstan_model::{Gpus, Name, Seat, Size};
+use capstan_model::{Gpus, JobRef, Name, Run, Seat, Size, Timestamp};
 
 use crate::policy::Capacity;
 
@@ -132,12 +132,39 @@ pub(crate) enum Holding {
 /// What there is, and who has it. Only what is [`Holding::Used`] must stay within the total.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Books {
+    /// What each running job holds, under the time at which it reaches its run limit. Those that are
+    /// suspended or leaving are under [`HALTED`].
+    tenants: BTreeMap<(Timestamp, JobRef), Amounts>,
     pub(crate) total: Amounts,
     held: [Amounts; 3],
     free: Amounts,
 }
 
+const HALTED: Timestamp = Timestamp(u64::MAX);
+/// How long a job with no run limit is taken to run.
+pub(crate) const UNLIMITED: Duration = Duration::from_secs(366 * 86_400);
+
 impl Books {
+    /// Notes all that a running job holds here, or with `None` that it has gone.
+    pub(crate) fn note_tenant(&mut self, job: JobRef, run: &Run, amounts: Option<Amounts>) {
+        let end = run.started + run.paused_for + run.setup + run.limits.run.unwrap_or(UNLIMITED);
+        let key = (if run.paused_since.is_some() || run.is_draining() { HALTED } else { end }, job);
+        match amounts {
+            Some(amounts) => self.tenants.insert(key, amounts),
+            None => self.tenants.remove(&key),
+        };
+    }
+
+    /// When each job whose clock runs reaches its limit, in order, and what it holds.
+    pub(crate) fn ends(&self) -> impl Iterator<Item = (Timestamp, &Amounts)> {
+        self.tenants.range(..(HALTED, JobRef::plain(0))).map(|((at, _), amounts)| (*at, amounts))
+    }
+
+    /// The other jobs.
+    pub(crate) fn halted(&self) -> impl Iterator<Item = (JobRef, &Amounts)> {
+        self.tenants.range((HALTED, JobRef::plain(0))..).map(|((_, job), amounts)| (*job, amounts))
+    }
+
     pub(crate) fn set_total(&mut self, total: Amounts) {
         self.total = total;
         self.balance();

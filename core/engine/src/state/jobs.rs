@@ -118,6 +118,11 @@ impl Engine {
             );
             self.hosts.book(id, Holding::Used, &Amounts::beside_slots(seat), is_in);
             self.hosts.edit(id, |host| {
+                host.books.note_tenant(
+                    job.reference,
+                    run,
+                    is_in.then(|| Amounts::seat(seat, job.request.exclusive)),
+                );
                 if is_in {
                     host.jobs.insert(job.reference)
                 } else {
@@ -129,6 +134,13 @@ impl Engine {
             }
         }
         self.hosts.pool.book(Holding::Used, &Amounts::pooled(&run.pooled), is_in);
+        if !run.pooled.is_empty() {
+            self.hosts.pool.note_tenant(
+                job.reference,
+                run,
+                is_in.then(|| Amounts::pooled(&run.pooled)),
+            );
+        }
         self.waiting.retry(self.meters.count_started(demand, is_in));
         self.vacancies.count(job.reference, run, is_in);
         if let Some(queue) = demand.queue {

@@ -12,7 +12,7 @@ mod queue;
 mod quota;
 mod waiting;
 
-pub(crate) use amounts::{Amounts, Books, Holding};
+pub(crate) use amounts::{Amounts, Books, Holding, UNLIMITED};
 pub(crate) use demand::{ClassId, Demand, GpuDemand, member};
 pub(crate) use gates::{Gate, Gates};
 pub(crate) use hosts::{Host, HostId, HostList, Hosts};

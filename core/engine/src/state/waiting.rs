@@ -174,11 +174,17 @@ impl Waiting {
     }
 
     pub(crate) fn set_status(&mut self, class: ClassId, status: Status) {
-        self.edit(class, |class| class.status = status);
+        if self.classes.get(&class).is_some_and(|class| class.status != status) {
+            self.edit(class, |class| class.status = status);
+        }
     }
 
     pub(crate) fn set_vetoed(&mut self, class: ClassId, hosts: BTreeSet<HostId>) {
-        self.edit(class, |class| class.vetoed = hosts);
+        self.classes
+            .get_mut(&class)
+            .into_iter()
+            .zip([hosts])
+            .for_each(|(class, hosts)| class.vetoed = hosts);
     }
 
     pub(crate) fn retry_at_next_tick(&mut self, class: ClassId) {

@@ -7,7 +7,7 @@ use super::escaped;
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 280.0;
 /// The room for labels: left, right, top and bottom.
-const MARGINS: [f64; 4] = [58.0, 22.0, 12.0, 44.0];
+const MARGINS: [f64; 4] = [58.0, 32.0, 12.0, 44.0];
 
 /// A scale, from its first tick to its last.
 pub(super) struct Axis {

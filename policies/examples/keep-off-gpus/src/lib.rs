@@ -34,9 +34,17 @@ capstan_policy::export_host_order!(KeepOffGpus);
 fn only_large_jobs_spill_onto_gpu_hosts() -> Result<()> {
     let trial = capstan_policy::testing::Trial::new(KeepOffGpus::configure, &[])?;
     let order = |slots: f64, gpus: f64| {
-        let hosts = trial.table(&[("gpus", &[4.0, 0.0]), ("load.r15s", &[0.0, 3.0]), ("job.slots", &[slots]), ("job.gpus", &[gpus])]);
+        let hosts = trial.table(&[
+            ("gpus", &[4.0, 0.0]),
+            ("load.r15s", &[0.0, 3.0]),
+            ("job.slots", &[slots]),
+            ("job.gpus", &[gpus]),
+        ]);
         hosts.sorted_by(|host| trial.policy.keys(host))
     };
-    assert_eq!([order(1.0, 0.0), order(8.0, 0.0), order(1.0, 1.0)], [vec![1], vec![1, 0], vec![0, 1]]);
+    assert_eq!(
+        [order(1.0, 0.0), order(8.0, 0.0), order(1.0, 1.0)],
+        [vec![1], vec![1, 0], vec![0, 1]]
+    );
     Ok(())
 }

@@ -7,7 +7,9 @@ struct SharesOverUsage {
 
 impl FairShare for SharesOverUsage {
     fn configure(setup: &mut Setup) -> Result<Self> {
-        Ok(Self { columns: ["parent", "inherits", "shares", "usage"].map(|name| setup.column(name)) })
+        Ok(Self {
+            columns: ["parent", "inherits", "shares", "usage"].map(|name| setup.column(name)),
+        })
     }
 
     /// The user with the largest factor has the next turn. Parents come before children.

@@ -22,7 +22,8 @@ capstan_policy::export_priority!(ShortestFirst);
 
 #[test]
 fn short_jobs_go_first_and_those_past_the_horizon_tie() -> Result<()> {
-    let trial = capstan_policy::testing::Trial::new(ShortestFirst::configure, &[("horizon_s", "3600")])?;
+    let trial =
+        capstan_policy::testing::Trial::new(ShortestFirst::configure, &[("horizon_s", "3600")])?;
     let jobs = trial.table(&[("run-limit", &[60.0, 7200.0, f64::INFINITY])]);
     assert_eq!(trial.policy.scores(&jobs)?, [-60.0, -3600.0, -3600.0]);
     Ok(())

@@ -1,0 +1,242 @@
+//! Policies in each language, from `capstan policy new` to their decisions in a live cluster.
+//!
+//! These need the tools that `.ci/policy-tools` installs. CAPSTAN_TEST_RUSTC names a compiler that has
+//! the Wasm target, if `rustc` does not.
+
+use std::process::Command;
+
+use crate::harness::{CAPSTAN, Cluster, Ran, Run, can, repository, until_exists};
+
+const KINDS: [&str; 4] = ["priority", "fairshare", "preemption", "host-order"];
+
+fn has(tools: &str) -> bool {
+    can(tools, &format!("for tool in {tools}; do command -v $tool || exit; done"))
+}
+
+fn has_rust() -> bool {
+    can(
+        "Rust's Wasm target",
+        "test -d \"$(${CAPSTAN_TEST_RUSTC:-rustc} --print target-libdir --target wasm32-unknown-unknown)\"",
+    )
+}
+
+/// A shell that builds outside this repository's workspace, and keeps what is slow to make for the next time.
+fn shell(cluster: &Cluster, name: &str) -> Command {
+    let (mut shell, kept) =
+        (cluster.command("bash"), std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
+    shell
+        .env("CARGO_TARGET_DIR", kept.join("target"))
+        .env("ZIG_GLOBAL_CACHE_DIR", kept.join("zig"));
+    shell.envs(std::env::var_os("CAPSTAN_TEST_RUSTC").map(|rustc| ("RUSTC", rustc)));
+    shell
+}
+
+fn build(cluster: &Cluster, line: &str) -> Ran {
+    shell(cluster, "scaffolds").args(["-ec", line]).start().finish_building()
+}
+
+/// `modules` are for the four kinds, or stand for the built-ins where they are empty.
+fn config(modules: [&str; 4]) -> String {
+    let named = KINDS.iter().zip(modules).filter(|(_, module)| !module.is_empty());
+    let policies: Vec<_> = named.map(|(kind, module)| format!("{kind}: {module}")).collect();
+    format!(
+        "cluster: {{hosts: [{{name: large, maxslots: 4}}, {{name: small, maxslots: 1}}]}}
+general: {{preempt_mode: suspend, policies: {{{}}}}}
+queues: [{{name: low, resspec: 'order[slots]', fairshare: '[default, 8]'}}, {{name: high, priority: 9, preemption: low}}]",
+        policies.join(", ")
+    )
+}
+
+/// A cluster whose commands and controller compile each module once between them.
+fn cluster() -> Cluster {
+    let cluster = Cluster::new(&config([""; 4]));
+    cluster.ok("mkdir -p cache/capstan && ln -s ../../dir/state/compiled cache/capstan");
+    cluster
+}
+
+/// Shows that each scaffold decides. Neither a built-in nor the fallback would choose as any of them does.
+fn decide(cluster: &Cluster, modules: [&str; 4]) {
+    cluster.configure(&config(modules));
+    build(cluster, "csadmin reconfig").ok();
+    let start = |options: &str| cluster.once(cluster.submit(options, &until_exists("go")), "RUN");
+    assert_eq!(start("")["hosts"][0], "small");
+    let factor = cluster.json("cqueues low")[0]["shares"][0]["factor"].as_f64().unwrap();
+    assert!(factor > 4.0, "{factor}");
+
+    // The job with the lower id starts later.
+    let young = cluster.submit("-H -n 2 -m large", &until_exists("go"));
+    start("-n 2 -m large");
+    cluster.ok(&format!("cresume {young}"));
+    cluster.once(young, "RUN");
+    start("-q high -m large");
+    assert_eq!(cluster.job(young)["state"], "SSUSP");
+
+    let waiting = [30, 10, 20].map(|limit| cluster.submit(&format!("-W {limit}"), "true"));
+    let order: Vec<_> =
+        cluster.json("cjobs -p").iter().map(|job| job["id"].as_u64().unwrap()).collect();
+    assert_eq!(order, [waiting[1], waiting[2], waiting[0]]);
+    assert!(cluster.json("csadmin policies").iter().all(|policy| policy["faults"] == 0));
+}
+
+/// Makes, tests, builds and checks a project of each kind, and the examples, and has the first decide.
+fn scaffolds(language: &str, test: &str, examples: &[&str]) -> Cluster {
+    let cluster = cluster();
+    let projects = KINDS.iter().map(|kind| (*kind, format!("--lang {language} --kind {kind}")));
+    for (name, options) in
+        projects.chain(examples.iter().map(|name| (*name, format!("--example {name}"))))
+    {
+        build(
+            &cluster,
+            &format!(
+                "capstan policy new {options} {name}; (cd {name}; {test})
+            capstan policy build {name} -o dir/{name}.wasm; capstan policy check dir/{name}.wasm"
+            ),
+        )
+        .ok();
+    }
+    decide(&cluster, KINDS.map(|kind| format!("{kind}.wasm")).each_ref().map(String::as_str));
+    cluster
+}
+
+#[test]
+fn rust() {
+    if has_rust() {
+        let cluster = scaffolds("rust", "env -u RUSTC cargo test -q", &["keep-off-gpus"]);
+        build(&cluster, "echo 'fn (' >> priority/src/lib.rs; capstan policy build priority")
+            .refused("src/lib.rs:");
+    }
+}
+
+#[test]
+fn javascript() {
+    if has("jco node") {
+        scaffolds("js", "node --test", &["spare-nearly-done"]);
+    }
+}
+
+#[test]
+fn c() {
+    if has("zig make cc") {
+        let cluster = scaffolds("c", "make test", &[]);
+        let prints = "sed -i 's/^    run_limit = /    puts(\"hello\");&/; 1i #include <stdio.h>' priority/policy.c";
+        let checked = build(
+            &cluster,
+            &format!(
+                "{prints}; capstan policy build priority; capstan policy check priority/policy.wasm"
+            ),
+        )
+        .ok();
+        assert!(checked.contains("of WASI, which is empty"), "{checked}");
+    }
+}
+
+/// An interpreter is slow to compile, so the four scaffolds are made one module.
+#[test]
+fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
+    if !has("componentize-py python3") {
+        return;
+    }
+    let cluster = cluster();
+    for kind in KINDS {
+        build(&cluster, &format!(
+            "capstan policy new --lang python --kind {kind} {kind}; (cd {kind}; python3 -m unittest); mkdir -p all; cat {kind}/policy.py >> all/policy.py"
+        )).ok();
+    }
+    build(&cluster, "capstan policy build all -o dir/all.wasm").ok();
+    cluster.configure(&config(["all.wasm"; 4]));
+    let (mut reconfig, mut served) = (cluster.start("csadmin reconfig"), 0);
+    while reconfig.is_running() {
+        cluster.ok("csub -K sleep 0.2");
+        served += u32::from(cluster.policy("low", "priority")["module"] == "fifo");
+    }
+    reconfig.finish().ok();
+    // The first two could have come before the compiler began.
+    assert!(served > 2, "{served} jobs ran while it was compiled");
+    decide(&cluster, ["all.wasm"; 4]);
+    build(&cluster, "capstan policy check dir/all.wasm; rm dir/all.wasm; csadmin rollback").ok();
+    let waiting: Vec<_> = cluster.json("cjobs -p").iter().map(|job| job["id"].as_u64()).collect();
+    assert!(
+        waiting.len() == 3
+            && waiting.is_sorted()
+            && cluster.policy("low", "priority")["module"] == "fifo"
+    );
+}
+
+#[test]
+fn a_component_with_no_sdk_and_with_wasi_imports_schedules() {
+    if has("componentize-py") {
+        let (cluster, top) = (cluster(), repository().display().to_string());
+        cluster.configure(&config(["widest.wasm", "", "", ""]));
+        let checked = build(&cluster, &format!(
+            "cp {top}/policies/examples/no-sdk/widest.py .
+            componentize-py -q -d {top}/wit/1.0.0 -w priority-policy componentize widest -o dir/widest.wasm
+            csadmin reconfig; capstan policy check dir/widest.wasm"
+        )).ok();
+        assert!(checked.contains("of WASI, which is empty"), "{checked}");
+        cluster.ok("csadmin qinact low; for n in 3 5 4; do csub -n $n \"echo $n >> order\"; done; csadmin qact low; csub -K -w '1 && 2 && 3' true");
+        assert_eq!(cluster.read("order"), "5\n4\n3\n");
+    }
+}
+
+/// Types the tutorial's commands, less those of the other language's section, in an empty directory.
+fn follow_tutorial(skipped: &str) {
+    let text = std::fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
+    let sections =
+        text.split("\n#").filter(|section| !section.lines().next().unwrap().contains(skipped));
+    let commands: String = sections
+        .flat_map(|section| section.split("```sh\n").skip(1))
+        .filter_map(|block| block.split("```").next())
+        .collect();
+    let place = Cluster::empty();
+    place.ok("mkdir empty");
+    let mut reader = shell(&place, "tutorial");
+    let mut reader = reader
+        .current_dir(place.path("empty"))
+        .env_remove("CB_ENVDIR")
+        .env("SHELLOPTS", "errexit")
+        .start();
+    reader.input(&commands);
+    let said = reader.finish_building().ok();
+    for part in [
+        "job 4 would move from place 3 to 1",
+        "the shadow has job 4",
+        "deadline lift: 1",
+        "rollback to 2",
+    ] {
+        assert!(said.contains(part), "{part}: {said}");
+    }
+}
+
+#[test]
+fn the_tutorial_in_python() {
+    has("componentize-py python3").then(|| follow_tutorial("In Rust"));
+}
+
+#[test]
+fn the_tutorial_in_rust() {
+    has_rust().then(|| follow_tutorial("In Python"));
+}
+
+#[test]
+fn a_missing_toolchain_is_named_with_the_command_that_installs_it() {
+    let place = Cluster::empty();
+    for (language, install) in [
+        ("rust", "rustup"),
+        ("python", "pip install componentize-py"),
+        ("js", "npm install -g"),
+        ("c", "pip install ziglang"),
+    ] {
+        place.ok(&format!("capstan policy new --lang {language} {language}"));
+        place
+            .run(&format!("PATH=/nowhere RUSTC= {CAPSTAN} policy build {language}"))
+            .refused(install);
+        place.run(&format!("capstan policy new --lang c {language}")).refused("exists already");
+    }
+    place.run("capstan policy build dir").refused("`capstan policy new` makes a project");
+    place
+        .run("echo > python/policy.py; capstan policy build python")
+        .refused("needs a class derived from Priority");
+    place
+        .run("capstan policy new --example tapeuot new")
+        .refused("only these: keep-off-gpus, spare-nearly-done, tapeout");
+}

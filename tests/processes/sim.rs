@@ -1,0 +1,228 @@
+//! `capstan sim`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, fixture};
+
+#[derive(Clone, Copy)]
+struct Job {
+    submit: u64,
+    run: u64,
+    slots: u64,
+    limit: u64,
+    user: u64,
+}
+
+fn job([submit, run, slots, limit, user]: [u64; 5]) -> Job {
+    Job { submit, run, slots, limit, user }
+}
+
+/// A directory with these jobs as `t.swf`. Each job's queue number is its user's.
+fn with_trace(jobs: &[Job]) -> Cluster {
+    let line = |Job { submit, run, slots, limit, user }: &Job| {
+        format!(
+            "1 {submit} 0 {run} {slots} -1 -1 {slots} {limit} -1 1 {user} 1 -1 {user} -1 -1 -1\n"
+        )
+    };
+    let place = Cluster::empty();
+    place.write("t.swf", jobs.iter().map(line).collect::<String>());
+    place
+}
+
+fn sim(place: &Cluster, options: &str) -> Value {
+    serde_json::from_str(&place.ok(&format!("capstan sim {options} --json"))).unwrap()
+}
+
+/// Jobs that keep 32 slots nearly full. Each user's have a length of their own, and loose limits.
+fn busy_trace() -> Vec<Job> {
+    let random = |nth: u64, what: u8, below: u64| {
+        let mut hasher = DefaultHasher::new();
+        (nth, what).hash(&mut hasher);
+        hasher.finish() % below
+    };
+    let job = |nth: u64| {
+        let user = random(nth, 0, 8);
+        let run = (10 << user) + random(nth, 1, 10 << user);
+        job([nth * 150, run, 1 << random(nth, 2, 6), run * (1 + random(nth, 3, 5)), user])
+    };
+    (0..1200).map(job).collect()
+}
+
+/// Each job's wait under EASY backfilling, worked out with none of the engine.
+fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
+    let (mut starts, mut now) = (vec![None::<u64>; jobs.len()], 0);
+    while starts.contains(&None) {
+        let is_running =
+            |nth: &usize| starts[*nth].is_some_and(|start| start + jobs[*nth].run > now);
+        let mut ends: Vec<_> = (0..jobs.len())
+            .filter(is_running)
+            .map(|nth| (starts[nth].unwrap() + jobs[nth].limit, jobs[nth].slots))
+            .collect();
+        // When the first blocked job can start, and the slots that it leaves then.
+        let mut booking = None::<(u64, u64)>;
+        for (job, start) in
+            jobs.iter().zip(&mut starts).filter(|(job, start)| start.is_none() && job.submit <= now)
+        {
+            let free_at = |time: u64| {
+                machine
+                    - ends
+                        .iter()
+                        .filter(|(end, _)| *end > time)
+                        .map(|(_, slots)| slots)
+                        .sum::<u64>()
+            };
+            let is_in_the_way =
+                booking.is_some_and(|(from, spare)| now + job.limit > from && job.slots > spare);
+            if job.slots <= free_at(now) && !is_in_the_way {
+                booking
+                    .iter_mut()
+                    .filter(|(from, _)| now + job.limit > *from)
+                    .for_each(|(_, spare)| *spare -= job.slots);
+                ends.push((now + job.limit, job.slots));
+                *start = Some(now);
+            } else if booking.is_none() {
+                let from = ends
+                    .iter()
+                    .map(|(end, _)| *end)
+                    .filter(|end| free_at(*end) >= job.slots)
+                    .min()
+                    .unwrap();
+                booking = Some((from, free_at(from) - job.slots));
+            }
+        }
+        let events = jobs
+            .iter()
+            .zip(&starts)
+            .map(|(job, start)| start.map_or(job.submit, |start| start + job.run));
+        now = events.filter(|time| *time > now).min().unwrap_or(now);
+    }
+    jobs.iter().zip(starts).map(|(job, start)| start.unwrap() - job.submit).collect()
+}
+
+#[test]
+fn fifo_with_one_booking_is_easy_and_responsive_does_better() {
+    let jobs = busy_trace();
+    let (place, waits) = (with_trace(&jobs), easy(&jobs, 32));
+    let both = sim(&place, "t.swf --slots 32 --backfill 1 --priority fifo,responsive");
+    assert_eq!(both["max_wait_s"].as_f64(), waits.iter().max().map(|most| *most as f64));
+    assert_eq!(both["mean_wait_s"], waits.iter().sum::<u64>() as f64 / jobs.len() as f64);
+    let ratio = |figure: &str| {
+        both["compared"][0][figure].as_f64().unwrap() / both[figure].as_f64().unwrap()
+    };
+    assert!(
+        ratio("mean_bounded_slowdown") < 0.5 && ratio("max_wait_s") < 1.5,
+        "{:?}",
+        ["mean_bounded_slowdown", "max_wait_s"].map(ratio)
+    );
+    place.ok("gzip t.swf");
+    assert_eq!(
+        sim(&place, "t.swf.gz --slots 32 --backfill 1 --priority responsive")["by_size"][0]["mean_wait_s"],
+        both["compared"][0]["by_size"][0]["mean_wait_s"]
+    );
+}
+
+#[test]
+fn a_sites_own_module_is_compared_in_text_json_and_html() {
+    let place = with_trace(
+        &[[0, 100, 4, 100, 1], [1, 50, 4, 60, 1], [2, 5, 4, 900, 2], [3, 0, 1, 9, 2]].map(job),
+    );
+    place.write("<own>.wasm", fixture("contrary.wasm"));
+    let options = "t.swf --slots 4 --priority fifo --priority '<own>.wasm,by=run-limit'";
+    let all = sim(&place, options);
+    let figures = |run: &Value| {
+        ["jobs", "mean_wait_s", "max_wait_s", "wait_p50_s", "utilization"]
+            .map(|name| run[name].as_f64().unwrap())
+    };
+    assert_eq!(
+        [figures(&all), figures(&all["compared"][0])],
+        [[3.0, 247.0 / 3.0, 148.0, 99.0, 1.0], [3.0, 202.0 / 3.0, 104.0, 98.0, 1.0]]
+    );
+    assert_eq!(
+        (&all["mean_bounded_slowdown"], &all["dropped"]),
+        (&((1.0 + 149.0 / 50.0 + 15.3) / 3.0).into(), &1.into())
+    );
+
+    let said = place
+        .ok(&format!("capstan sim {options} --html r.html"))
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    assert!(
+        said.contains("longest wait 2m28s 1m44s")
+            && said.ends_with("u2 1 2m28s 1m38s -50s 1 0 u1 2 50s 52s +2.5s 0 1"),
+        "{said}"
+    );
+    let html = place.read("r.html");
+    assert_eq!((html.matches("<svg").count(), html.matches("<polyline").count()), (6, 8));
+    assert!(
+        html.contains("&lt;own&gt;.wasm")
+            && ["<own>", "NaN", "src=", "href=", "url("].iter().all(|text| !html.contains(text))
+    );
+}
+
+#[test]
+fn a_whole_configuration_preempts_and_its_lost_work_is_counted() {
+    let place = with_trace(&[[0, 100, 4, 200, 1], [30, 10, 2, 10, 2]].map(job));
+    for mode in ["requeue", "suspend", "cancel"] {
+        let general = format!("general: {{preempt_type: tier, preempt_mode: {mode}}}");
+        place.write(mode, format!("cluster: {{hosts: ['h[1-2]']}}\n{general}\nqueues: [{{name: low}}, {{name: high, priority: 2}}]"));
+    }
+    let options = "t.swf --config requeue --config suspend --config cancel --queue 2=high";
+    place.run(&format!("capstan sim {options}")).refused("host `h1` has no `maxslots`");
+    let all = sim(&place, &format!("{options} --cpus 2"));
+    let figures = |run: &Value| {
+        ["work_lost_slot_s", "max_wait_s", "preemptions", "cancelled"]
+            .map(|name| run[name].as_f64().unwrap())
+    };
+    assert_eq!(
+        [&all, &all["compared"][0], &all["compared"][1]].map(figures),
+        [[120.0, 40.0, 1.0, 0.0], [0.0, 10.0, 1.0, 0.0], [120.0, 0.0, 1.0, 1.0]]
+    );
+}
+
+#[test]
+fn time_slices_and_reservations_go_on_between_events() {
+    let place = with_trace(&[[0, 100, 2, 200, 1], [0, 10, 2, 200, 1], [1, 10, 1, 200, 1]].map(job));
+    let longest_wait = |queue: &str, slots: u32, user: usize| {
+        place.write("cb.yaml", format!("cluster: {{hosts: [{{name: h, maxslots: {slots}}}]}}\nqueues: [{{name: q, {queue}}}]"));
+        sim(&place, "t.swf --config cb.yaml")["by_size"][user]["max_wait_s"].as_f64().unwrap()
+    };
+    assert_eq!([longest_wait("", 2, 1), longest_wait("oversubscribe: 2", 2, 1)], [100.0, 30.0]);
+    assert_eq!([longest_wait("", 3, 0), longest_wait("slotreservetime: 20s", 3, 0)], [0.0, 19.0]);
+}
+
+#[test]
+fn a_clusters_own_history_is_played_on_its_own_hosts_and_accounts() {
+    let cluster = Cluster::simple(2);
+    cluster.run("capstan sim --history").refused("has no job that can be played");
+    cluster.ok("csadmin qinact q; csub -J 'a[1-4]' sleep 0.2; csub -H true; ckill 2; csadmin qact q; csub -K -w 1 -R 'rusage[mem=1]' true");
+    let own = sim(&cluster, "--history");
+    assert_eq!(
+        (&own["jobs"], &own["slots"], &own["by_user"][0]["name"]),
+        (&5.into(), &2.into(), &cluster.job(1)["user"])
+    );
+    assert!(own["max_wait_s"].as_f64() >= Some(0.2), "{own:#}");
+    assert_eq!(sim(&cluster, "--history --slots 9")["max_wait_s"], 0.0);
+    cluster.ok("sacctmgr modify qos normal set GrpJobs=1");
+    assert!(sim(&cluster, "--history --slots 9")["max_wait_s"].as_f64() >= Some(0.6));
+}
+
+#[test]
+fn what_cannot_be_played_or_trusted_is_said() {
+    let place = with_trace(&[[0, 9, 4, 9, 1]].map(job));
+    place.write("faulty.wasm", fixture("faulty.wasm"));
+    for (options, message) in [
+        ("t.swf", "give --slots"),
+        ("t.swf --slots 0", "--slots"),
+        ("t.swf --slots 2", "1 with more processors than the machine"),
+        ("absent.swf --slots 4", "cannot read absent.swf"),
+        ("faulty.wasm --slots 4", "line 1: it is not plain text"),
+        ("t.swf --slots 4 --priority fiffo", "did you mean `fifo`"),
+        ("t.swf --slots 4 --priority responsive,gaurd=1", "unknown param `gaurd`"),
+        ("t.swf --slots 4 --priority faulty.wasm,fault=nan", "is NaN; the fallback decided"),
+    ] {
+        place.run(&format!("capstan sim {options}")).refused(message);
+    }
+}
