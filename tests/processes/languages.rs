@@ -182,7 +182,7 @@ fn a_component_with_no_sdk_and_with_wasi_imports_schedules() {
 fn follow_tutorial(skipped: &str) {
     let text = std::fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
     let sections =
-        text.split("\n#").filter(|section| !section.lines().next().unwrap().contains(skipped));
+        text.split("\n##").filter(|section| !section.lines().next().unwrap().contains(skipped));
     let commands: String = sections
         .flat_map(|section| section.split("```sh\n").skip(1))
         .filter_map(|block| block.split("```").next())

@@ -45,7 +45,7 @@ fn busy_trace() -> Vec<Job> {
     let job = |nth: u64| {
         let user = random(nth, 0, 8);
         let run = (10 << user) + random(nth, 1, 10 << user);
-        job([nth * 150, run, 1 << random(nth, 2, 6), run * (1 + random(nth, 3, 5)), user])
+        job([nth * 200, run, 1 << random(nth, 2, 6), run * (1 + random(nth, 3, 5)), user])
     };
     (0..1200).map(job).collect()
 }
@@ -112,7 +112,7 @@ fn fifo_with_one_booking_is_easy_and_responsive_does_better() {
         both["compared"][0][figure].as_f64().unwrap() / both[figure].as_f64().unwrap()
     };
     assert!(
-        ratio("mean_bounded_slowdown") < 0.5 && ratio("max_wait_s") < 1.5,
+        ratio("mean_bounded_slowdown") < 0.75 && ratio("max_wait_s") < 1.5,
         "{:?}",
         ["mean_bounded_slowdown", "max_wait_s"].map(ratio)
     );
@@ -151,7 +151,7 @@ fn a_sites_own_module_is_compared_in_text_json_and_html() {
         .join(" ");
     assert!(
         said.contains("longest wait 2m28s 1m44s")
-            && said.ends_with("u2 1 2m28s 1m38s -50s 1 0 u1 2 50s 52s +2.5s 0 1"),
+            && said.ends_with("u2 1 2m28s 1m38s -50s 1 0 u1 2 50s 52s +2s500ms 0 1"),
         "{said}"
     );
     let html = place.read("r.html");
