@@ -152,9 +152,20 @@ impl Engine {
         Generation { facts, ..Generation::default() }
     }
 
-    /// The present standing of everyone in the queue's share tree.
-    fn standings(&mut self, queue: QueueId, now: Timestamp) -> BTreeMap<Name, Standing> {
-        let factors = self.factors(queue, now);
+    /// The present standing of these users. Factors are relative to each other, so a policy that reads
+    /// them is given those of the whole share tree.
+    fn standings<'u>(
+        &mut self,
+        queue: QueueId,
+        users: impl Iterator<Item = &'u Name>,
+        now: Timestamp,
+    ) -> BTreeMap<Name, Standing> {
+        let columns = &self.queues[queue].priority.needs.columns;
+        let factors = match columns.iter().any(|column| matches!(column, PriorityColumn::FairShare))
+        {
+            true => self.factors(queue, now),
+            false => users.map(|user| (user.clone(), 1.0)).collect(),
+        };
         let standing = |(user, factor): (Name, f64)| {
             let run_times =
                 self.ledger.recent_run_times(&user.split(' ').next().unwrap_or_default().into());
@@ -187,6 +198,7 @@ impl Engine {
         now: Timestamp,
     ) -> Vec<JobRef> {
         let mut entries: Vec<_> = jobs.into_iter().filter_map(|job| self.entry(job)).collect();
+        self.meet_users(queue, entries.iter().map(|entry| &entry.row), now);
         let queue = &mut self.queues[queue];
         let keys =
             queue.generation.keys(&mut queue.priority, entries.iter().map(|entry| &entry.row), now);
@@ -219,11 +231,16 @@ impl Engine {
         self.refresher = Refresher { alarm: None, origin: Arc::default() };
         self.waiting.open_journal();
         let part = |queue: QueueId| {
-            let mut generation = self.snapshot(queue, now);
+            let (mut generation, lines) = (self.snapshot(queue, now), self.waiting.lines(queue));
             if reads_users(&self.queues[queue].priority.needs) {
-                generation.users = self.standings(queue, now);
+                let demands: Vec<_> = lines
+                    .iter()
+                    .filter_map(|(class, _)| Some(self.waiting.class(*class)?.demand.clone()))
+                    .collect();
+                generation.users =
+                    self.standings(queue, demands.iter().map(|demand| &demand.member), now);
             }
-            let (own, lines) = (&mut self.queues[queue], self.waiting.lines(queue));
+            let own = &mut self.queues[queue];
             let decider = own.refresher.take().unwrap_or_else(|| own.priority.fork());
             Part { queue, decider, generation, lines, keys: Vec::new() }
         };
@@ -268,16 +285,18 @@ impl Engine {
     fn meet_users<'r>(
         &mut self,
         id: QueueId,
-        mut rows: impl Iterator<Item = &'r JobRow>,
+        rows: impl Iterator<Item = &'r JobRow>,
         now: Timestamp,
     ) {
         let queue = &self.queues[id];
-        if reads_users(&queue.priority.needs)
-            && !rows.all(|row| queue.generation.users.contains_key(&row.demand.member))
-        {
-            let mut users = self.standings(id, now);
-            users.append(&mut self.queues[id].generation.users);
-            self.queues[id].generation.users = users;
+        let members =
+            rows.map(|row| &row.demand.member).take_while(|_| reads_users(&queue.priority.needs));
+        let strangers: Vec<_> =
+            members.filter(|user| !queue.generation.users.contains_key(*user)).collect();
+        if !strangers.is_empty() {
+            for (user, standing) in self.standings(id, strangers.into_iter(), now) {
+                self.queues[id].generation.users.entry(user).or_insert(standing);
+            }
         }
     }
 }
