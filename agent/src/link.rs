@@ -214,12 +214,9 @@ impl Link {
         if launch.gpu_devices.is_empty() {
             launch.gpu_devices = probe.gpu_devices(launch.host_gpus);
         }
-        let variable = |name: &str, path: &std::path::Path| {
+        let variable = |(name, path): (&str, std::path::PathBuf)| {
             [name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat()
         };
-        launch.variables.extend([
-            variable(ClusterDir::VARIABLE, self.dir.path()),
-            variable("CB_BINDIR", &self.dir.bin()),
-        ]);
+        launch.variables.extend(self.dir.variables().map(variable));
     }
 }

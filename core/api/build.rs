@@ -1,7 +1,8 @@
 //! Generates the gRPC code, with no need for `protoc`.
 
 /// Listings are printed as JSON under the names of their fields.
-const LISTED: [&str; 19] = [
+const LISTED: [&str; 20] = [
+    "Tasks",
     "WhyInfo",
     "RuledOut",
     "ShadowInfo",
@@ -36,6 +37,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .field_attribute("JobInfo.more_indices", "#[serde(skip)]")
         .field_attribute("JobInfo.output_pattern", "#[serde(skip)]")
         .field_attribute("JobInfo.error_pattern", "#[serde(skip)]")
+        .field_attribute("JobInfo.input_pattern", "#[serde(skip)]")
+        .field_attribute("JobInfo.slurm_variables", "#[serde(skip)]")
         .compile_fds(files)?;
     Ok(())
 }

@@ -48,6 +48,14 @@ impl Cluster {
         ))
     }
 
+    /// One with hosts `n1` and `n2` of this many slots, each with 4 GB and 2 GPUs, and a queue `main`.
+    pub(crate) fn pair(slots: u32) -> Self {
+        Self::new(&format!(
+            "cluster: {{name: site, hosts: [{{name: 'n[1-2]', maxslots: {slots}, memory: 4G, gpus: 2}}]}}
+queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared}}]"
+        ))
+    }
+
     pub(crate) fn started(mut self, yaml: &str) -> Self {
         self.configure(yaml);
         self.start_server();

@@ -117,7 +117,7 @@ impl Ran {
     #[track_caller]
     pub(crate) fn refused(self, message: &str) {
         assert!(
-            matches!(self.code, Some(2 | 255)) && self.stderr.contains(message),
+            matches!(self.code, Some(1 | 2 | 255)) && self.stderr.contains(message),
             "expected `{message}`: {self:#?}"
         );
     }

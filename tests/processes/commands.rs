@@ -206,7 +206,7 @@ fn every_command_has_help_under_its_own_name() {
     let cluster = Cluster::simple(1);
     for name in cluster.ok("ls dir/bin").lines().filter(|name| *name != "capstan") {
         let help = cluster.ok(&format!("{name} --help"));
-        assert!(help.contains(&format!("Usage: {name} ")), "{help}");
+        assert!(help.replace('\n', " ").contains(&format!("Usage: {name} ")), "{help}");
         assert_eq!(help, cluster.ok(&format!("{CAPSTAN} {name} --help")));
     }
 }

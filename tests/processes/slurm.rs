@@ -150,12 +150,10 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
          PartitionName=gpu Nodes=g1,\\\r\n  g2 \\\r\n  Default=Yes # all\r\n",
     );
     let import = place.run("capstan import slurm.conf > site.yaml");
-    for left_out in
-        ["SlurmctldHost=head (slurm.conf, line 2)", "Weight=3 (nodes.conf, line 2)", "not its type"]
-    {
+    for left_out in ["SlurmctldHost=head (slurm.conf, line 2)", "Weight=3 (nodes.conf, line 2)"] {
         assert!(import.stderr.contains(left_out), "{import:#?}");
     }
-    let job = "csub -K -o out -n 12 -R 'rusage[mem=4000:gpu=8/job]' 'echo $CB_MCPU_HOSTS $CUDA_VISIBLE_DEVICES'";
+    let job = "csub -K -o out -n 12 -R 'a100 rusage[mem=4000:gpu=8/job]' 'echo $CB_MCPU_HOSTS $CUDA_VISIBLE_DEVICES'";
     place.ok(&format!("capstan up --dir dir --config site.yaml --all-hosts -- {job}"));
     assert_eq!(place.read("out").replace("g2", "g1"), "g1 6 g1 6 0,1,2,3\n");
 
@@ -171,7 +169,7 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
         .map(str::trim)
         .filter(|line| line.contains("resspec") || line.contains("tags"))
         .collect();
-    assert_eq!(kept, ["resspec: rusage[mem=70M/job]"]);
+    assert_eq!(kept, ["resspec: rusage[mem=70M/host]"]);
 
     place.write("slurm.conf", "NodeName=n1 CPUs=four\nPartitionName=p Nodes=n1");
     place.run("capstan import slurm.conf").refused("line 1: CPUs: `four` is not a whole number");

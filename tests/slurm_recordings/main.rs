@@ -16,6 +16,7 @@ mod scenarios {
     pub(crate) mod world;
 }
 
+mod headers;
 mod limits;
 mod preemption;
 mod priority;

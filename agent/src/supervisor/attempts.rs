@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use capstan_model::{Attempt, EndCause, Exit, Outcome, ResourceUse, Steering};
+use capstan_model::{Attempt, EndCause, Exit, Outcome, Recipients, ResourceUse, Steering, Warning};
 use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
 /// How long what a finished command left behind has between TERM and KILL.
@@ -13,10 +13,11 @@ const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
 /// KILL is repeated, for processes that were being forked as it was sent.
 const KILL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Something to do to all of an attempt's processes.
+/// Something to do to an attempt's processes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Effect {
     Signal(i32),
+    Warn(i32, Recipients),
     Freeze(bool),
 }
 
@@ -29,6 +30,7 @@ pub(super) struct Terms {
     pub(super) run_limit_grace: Duration,
     /// Whether it gets TERM where others get INT, and no warning at its run limit.
     pub(super) signals_as_slurm: bool,
+    pub(super) warning: Option<Warning>,
 }
 
 /// The next signal of an ending.
@@ -54,6 +56,8 @@ struct Running {
     /// Whether it is over here as soon as it has no processes.
     is_closing: bool,
     is_forgotten: bool,
+    /// The run limit of which it has had its own warning.
+    warned_of: Option<Duration>,
 }
 
 impl Running {
@@ -90,11 +94,24 @@ impl Running {
         Some(since?.saturating_add(limit.saturating_add(self.steering.setup).saturating_sub(ran)))
     }
 
+    /// One that would be due before the job began comes halfway instead, when there is a handler for it.
+    fn warning_due(&self) -> Option<Duration> {
+        let limit = self.steering.limits.run.filter(|limit| self.warned_of != Some(*limit))?;
+        let before = Some(self.terms.warning?.before).filter(|before| *before < limit);
+        Some(self.run_limit_due()?.saturating_sub(before.unwrap_or(limit / 2)))
+    }
+
     fn lease_due(&self, renewed: Duration) -> Option<Duration> {
         self.steering.limits.lease.map(|lease| renewed.saturating_add(lease))
     }
 
     fn advance(&mut self, now: Duration, renewed: Duration, mut effect: impl FnMut(Effect)) {
+        if let Some(warning) =
+            self.terms.warning.filter(|_| self.warning_due().is_some_and(|due| due <= now))
+        {
+            effect(Effect::Warn(warning.signal, warning.recipients));
+            self.warned_of = self.steering.limits.run;
+        }
         if let Some(limit) =
             self.steering.limits.run.filter(|_| self.run_limit_due().is_some_and(|due| due <= now))
         {
@@ -163,6 +180,7 @@ impl Attempts {
                 cause: None,
                 is_closing: false,
                 is_forgotten: false,
+                warned_of: None,
             };
             self.running.insert(attempt, running);
         }
@@ -291,7 +309,12 @@ impl Attempts {
                 running.clock.1.is_some()
                     && running.ladder.is_none_or(|(next, ..)| next != Rung::KillAgain)
             });
-            [running.run_limit_due(), running.ladder.map(|(_, due, _)| due), lease]
+            [
+                running.warning_due(),
+                running.run_limit_due(),
+                running.ladder.map(|(_, due, _)| due),
+                lease,
+            ]
         });
         deadlines.flatten().min()
     }
@@ -316,6 +339,7 @@ mod tests {
             terminate_interval: s(10),
             run_limit_grace: s(300),
             signals_as_slurm: false,
+            warning: None,
         };
         assert!(attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
         assert!(!attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
@@ -346,6 +370,17 @@ mod tests {
         attempts.emptied(JOB, ResourceUse::default(), s(380));
         let outcome = attempts.outcome(JOB, s(390)).unwrap();
         assert_eq!((outcome.cause, outcome.ago), (Some(EndCause::RunLimit(s(60))), s(10)));
+    }
+
+    #[test]
+    fn a_jobs_own_warning_comes_once_for_each_limit() {
+        let limits = |seconds| Limits { run: Some(s(seconds)), ..Limits::default() };
+        let (mut attempts, recipients) = (launched(limits(60)), Recipients::Tasks);
+        let warning = Some(Warning { signal: 10, before: s(90), recipients });
+        attempts.running.values_mut().for_each(|running| running.terms.warning = warning);
+        assert_eq!(effects(&mut attempts, 0, 50), [(30, Warn(10, recipients))]);
+        attempts.steer(JOB, Steering { limits: limits(300), ..Steering::default() }, s(50));
+        assert_eq!(effects(&mut attempts, 50, 299), [(210, Warn(10, recipients))]);
     }
 
     #[test]

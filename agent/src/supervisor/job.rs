@@ -1,23 +1,29 @@
 //! What an attempt has on this host: its container, its processes and their streams.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{OpenOptionsExt, PermissionsExt, fchown},
+    },
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use capstan_api::{millis, v1};
-use capstan_model::{Attempt, Command, EndCause, Exit, Limits, Payload, ResourceUse, Size};
+use capstan_model::{
+    Attempt, Command, EndCause, Exit, Limits, Payload, Recipients, ResourceUse, Size,
+};
 use nix::{poll::PollFd, unistd::Pid};
 
 use super::{
-    container::{Confinement, Container, Containers, Processors},
-    process::Spawner,
+    container::{Confinement, Container, Containers, Processors, first_child},
+    process::{Spawner, signal_group},
     program::Program,
-    task::Task,
+    sys,
+    task::{Asked, Task},
 };
 
 /// Each holds some of the descriptors that all of a host's jobs depend on.
@@ -62,10 +68,11 @@ pub(super) struct Job {
     container: Container,
     /// Its children of the supervisor that have not been reaped.
     children: Vec<Pid>,
-    /// The tasks whose commands have not ended.
-    running: BTreeSet<u64>,
+    /// The child of each task whose command has not ended.
+    running: BTreeMap<u64, Pid>,
     tasks: BTreeMap<u64, Task>,
-    scripts: Vec<PathBuf>,
+    /// Its scripts, and the other files that were made for it.
+    files: Vec<PathBuf>,
     /// The memory that the kernel allows it, and the limit which that stands for.
     kernel_limit: Option<(Size, Size)>,
     used: ResourceUse,
@@ -85,9 +92,9 @@ impl Job {
             launch,
             container: Container::default(),
             children: Vec::new(),
-            running: BTreeSet::new(),
+            running: BTreeMap::new(),
             tasks: BTreeMap::new(),
-            scripts: Vec::new(),
+            files: Vec::new(),
             kernel_limit: None,
             used: ResourceUse::default(),
         }
@@ -164,6 +171,7 @@ impl Job {
             )));
         }
         let window = start.as_ref().map(|start| start.window);
+        let mut variables = self.variables(start.as_ref().map_or(&[], |start| &start.gpus));
         let payload = if task == 0 {
             self.launch.payload.take()
         } else {
@@ -175,17 +183,20 @@ impl Job {
             .join(format!("{}.{}.{task}", self.attempt.job.id, self.attempt.job.index.unwrap_or(0)))
             .with_added_extension(self.attempt.number.to_string());
         if let Command::Script(text) = &payload.command {
-            self.scripts.push(script.clone());
-            self.write_script(&script, text).map_err(|error| {
-                io::Error::other(format!("cannot write {}: {error}", script.display()))
-            })?;
+            self.make_file(&script, text)?;
+        }
+        let files = (task == 0).then(|| std::mem::take(&mut self.launch.files));
+        for (name, bytes) in files.into_iter().flatten() {
+            let path = script.with_added_extension(name.to_lowercase());
+            self.make_file(&path, &bytes)?;
+            variables.push([name.as_bytes(), path.as_os_str().as_bytes()].join(&b'='));
         }
         let held = window.and_then(|_| self.tasks.get_mut(&task));
         let streams =
             held.map(|held| held.open_streams(window.flatten(), self.launch.uid)).transpose()?;
         let program = Program {
-            job: self.attempt.job,
             launch: &self.launch,
+            variables,
             payload,
             script: &script,
             cgroup_files: self.container.entrances(),
@@ -193,8 +204,8 @@ impl Job {
         };
         let pid = host.spawner.spawn(&program, program.cgroup_files.is_empty())?;
         self.children.push(pid);
-        self.running.insert(task);
-        self.tasks.get_mut(&task).into_iter().for_each(|held| held.started(pid, &host.name));
+        self.running.insert(task, pid);
+        self.tasks.get_mut(&task).into_iter().for_each(|held| held.started(&host.name));
         Ok(pid)
     }
 
@@ -203,10 +214,30 @@ impl Job {
         self.launch.payload.is_some() && !self.launch.interactive
     }
 
-    fn write_script(&self, path: &Path, text: &[u8]) -> io::Result<()> {
-        let mut file = File::options().write(true).create_new(true).mode(0o700).open(path)?;
-        file.write_all(text)?;
-        fchown(&file, Some(self.launch.uid), None)
+    /// The launch's, for a task that is shown only the GPUs in these places, if there are any.
+    fn variables(&self, gpus: &[u32]) -> Vec<Vec<u8>> {
+        const VISIBLE: &[u8] = b"CUDA_VISIBLE_DEVICES=";
+        let narrowed = |variable: &Vec<u8>| match variable.strip_prefix(VISIBLE) {
+            Some(all) if !gpus.is_empty() => {
+                let own =
+                    all.split(|byte| *byte == b',').zip(0..).filter(|(_, nth)| gpus.contains(nth));
+                [VISIBLE, &own.map(|(device, _)| device).collect::<Vec<_>>().join(&b',')].concat()
+            }
+            _ => variable.clone(),
+        };
+        self.launch.variables.iter().map(narrowed).collect()
+    }
+
+    /// Makes a file that is its owner's alone, and lasts as long as it does.
+    fn make_file(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.files.push(path.into());
+        let write = || {
+            let mut file = File::options().write(true).create_new(true).mode(0o700).open(path)?;
+            file.write_all(bytes)?;
+            fchown(&file, Some(self.launch.uid), None)
+        };
+        write()
+            .map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))
     }
 
     pub(super) fn receive(
@@ -215,7 +246,17 @@ impl Job {
         frame: v1::Frame,
         now: Duration,
     ) -> Option<v1::Start> {
-        self.tasks.entry(task).or_default().receive(frame, now)
+        match self.tasks.entry(task).or_default().receive(frame, now)? {
+            Asked::Start(start) => return Some(*start),
+            Asked::Signal(signal) => signal_group(self.command(task)?, signal),
+        }
+        None
+    }
+
+    /// The first process of a task that is running. Without cgroups it is the child of a shepherd.
+    fn command(&self, task: u64) -> Option<Pid> {
+        let child = *self.running.get(&task)?;
+        self.container.entrances().is_empty().then(|| first_child(child)).flatten().or(Some(child))
     }
 
     pub(super) fn refuse(&mut self, task: u64, why: &str) {
@@ -239,7 +280,7 @@ impl Job {
 
     /// Says whether this is the first word of the task's end.
     pub(super) fn note_exit(&mut self, task: u64, exit: Exit) -> bool {
-        let is_news = self.running.remove(&task);
+        let is_news = self.running.remove(&task).is_some();
         self.tasks
             .get_mut(&task)
             .filter(|_| is_news)
@@ -256,8 +297,17 @@ impl Job {
         };
     }
 
-    pub(super) fn signal(&self, signal: i32) {
-        self.container.signal(&self.children, signal);
+    pub(super) fn signal(&self, signal: i32, recipients: Recipients) {
+        match recipients {
+            Recipients::All => self.container.signal(&self.children, signal),
+            Recipients::Command => {
+                self.command(0).into_iter().for_each(|pid| sys::kill(pid, signal))
+            }
+            Recipients::Tasks => {
+                let leaders = self.running.range(1..).filter_map(|(task, _)| self.command(*task));
+                leaders.for_each(|leader| signal_group(leader, signal));
+            }
+        }
     }
 
     /// A suspended job's processors are free for others, so it takes the least used when it resumes.
@@ -321,7 +371,7 @@ impl Job {
     pub(super) fn close(self, host: &mut Host) -> ResourceUse {
         let cpu = self.container.cpu(&[]).max(self.used.cpu);
         host.processors.release(self.attempt);
-        self.scripts.iter().for_each(|script| _ = fs::remove_file(script));
+        self.files.iter().for_each(|file| _ = fs::remove_file(file));
         // A process's own peak counts the supervisor's pages that it had before `exec`.
         let peak_memory = self.used.peak_memory.min(self.container.memory_bound());
         self.container.remove();

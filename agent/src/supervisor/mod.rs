@@ -26,7 +26,7 @@ use capstan_api::{
     millis, socket,
     v1::{self, order::Order, report::Report},
 };
-use capstan_model::{Attempt, EndCause, Steering};
+use capstan_model::{Attempt, EndCause, Recipients, Steering};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     time::ClockId,
@@ -177,7 +177,9 @@ impl Supervisor {
                     .for_each(|job| job.limit_memory(steering.limits, &mut self.host));
             }
             Order::Signal(signal) => {
-                self.apply(read(signal.attempt), Effect::Signal(signal.number))
+                let job = self.jobs.get(&read(signal.attempt));
+                job.into_iter()
+                    .for_each(|job| job.signal(signal.number, signal.recipients().into()));
             }
             Order::Forget(attempt) => self.attempts.forget(read(Some(attempt)), now),
             Order::Renewal(renewal) => {
@@ -215,6 +217,7 @@ impl Supervisor {
             terminate_interval: ms(launch.terminate_interval_ms),
             run_limit_grace: ms(launch.run_limit_grace_ms),
             signals_as_slurm: launch.signals_as_slurm,
+            warning: launch.warning.map(Into::into),
         };
         if !self.attempts.launch(attempt, terms, launch.steering.unwrap_or_default().into(), now) {
             return;
@@ -279,7 +282,8 @@ impl Supervisor {
     fn apply(&mut self, attempt: Attempt, effect: Effect) {
         let Some(job) = self.jobs.get_mut(&attempt) else { return };
         match effect {
-            Effect::Signal(signal) => job.signal(signal),
+            Effect::Signal(signal) => job.signal(signal, Recipients::All),
+            Effect::Warn(signal, recipients) => job.signal(signal, recipients),
             Effect::Freeze(is_frozen) => job.freeze(is_frozen, &mut self.host),
         }
         if effect == Effect::Freeze(false) && job.has_command_to_start() {

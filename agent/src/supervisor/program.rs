@@ -15,7 +15,7 @@ use std::{
 };
 
 use capstan_api::v1;
-use capstan_model::{Command, EndCause, JobRef, Output, Payload};
+use capstan_model::{Command, EndCause, Output, Payload};
 use nix::{
     sys::{
         signal::SigSet,
@@ -36,8 +36,9 @@ pub(super) struct Streams {
 }
 
 pub(super) struct Program<'a> {
-    pub(super) job: JobRef,
     pub(super) launch: &'a v1::Launch,
+    /// Capstan's own, as `NAME=value`.
+    pub(super) variables: Vec<Vec<u8>>,
     pub(super) payload: Payload,
     /// Where the payload's script has been written.
     pub(super) script: &'a Path,
@@ -173,8 +174,8 @@ impl Program<'_> {
     fn open_files(&self) -> Result<(), EndCause> {
         let Payload { stdin, stdout, stderr, .. } = &self.payload;
         let open = |output: &Output| {
-            let name = output.path_for(self.job);
-            let file = File::options().create(true).append(true).open(path(&name));
+            let name = &output.path;
+            let file = File::options().create(true).append(true).open(path(name));
             // Appending even after emptying lets two streams share one file.
             let emptied = file.and_then(|file| {
                 if output.overwrite && file.metadata()?.is_file() {
@@ -183,7 +184,7 @@ impl Program<'_> {
                     Ok(file)
                 }
             });
-            emptied.map_err(|error| cannot("open the output file", &name, error))
+            emptied.map_err(|error| cannot("open the output file", name, error))
         };
         let redirect = |result: nix::Result<()>| {
             result.map_err(|error| EndCause::HostFailed(error.to_string()))
@@ -196,11 +197,10 @@ impl Program<'_> {
                 .map(|stderr| redirect(unistd::dup2_stderr(open(stderr)?)))
                 .transpose()?;
         }
-        if let Some(stdin) = stdin {
-            let name = Output { path: stdin.clone(), overwrite: false }.path_for(self.job);
+        if let Some(name) = stdin {
             redirect(unistd::dup2_stdin(
-                File::open(path(&name))
-                    .map_err(|error| cannot("open the input file", &name, error))?,
+                File::open(path(name))
+                    .map_err(|error| cannot("open the input file", name, error))?,
             ))?;
         }
         Ok(())
@@ -208,7 +208,11 @@ impl Program<'_> {
 
     /// The submitter's variables in their order, less those that Capstan's own replace.
     fn environment(&self) -> Vec<Vec<u8>> {
-        let mut own = self.launch.variables.clone();
+        let mut own = self.variables.clone();
+        if !self.payload.environment.iter().any(|variable| name_of(variable) == b"PATH") {
+            let bin = own.iter().find_map(|variable| variable.strip_prefix(b"CB_BINDIR="));
+            own.extend(bin.map(|bin| [b"PATH=", bin, b":", DEFAULT_PATH].concat()));
+        }
         let identity = |dir: &Path| fs::metadata(dir).map(|found| (found.dev(), found.ino())).ok();
         let given =
             self.payload.environment.iter().find_map(|variable| variable.strip_prefix(b"PWD="));
@@ -232,9 +236,12 @@ impl Program<'_> {
             Command::Shell(line) => vec![SHELL.to_vec(), b"-c".to_vec(), line.clone()],
             Command::Argv(words) => words.clone(),
             // The script is not executed itself, so the spool may be on a `noexec` file system.
-            Command::Script(text) => {
-                [interpreter(text), vec![self.script.as_os_str().as_bytes().to_vec()]].concat()
-            }
+            Command::Script(text) => [
+                interpreter(text),
+                vec![self.script.as_os_str().as_bytes().to_vec()],
+                self.payload.arguments.clone(),
+            ]
+            .concat(),
         };
         let Some(shell) = &self.payload.login_shell else { return (words[0].clone(), words) };
         let command = words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(&b' ');

@@ -1,4 +1,4 @@
-//! A process whose standard streams a command holds: an interactive job's, or one from `claunch`.
+//! A process whose standard streams a command holds: an interactive job's, or one from `claunch` or `srun`.
 
 use std::{
     collections::VecDeque,
@@ -14,25 +14,28 @@ use capstan_api::{
 };
 use nix::{
     fcntl::{FcntlArg, FdFlag, OFlag, fcntl},
-    libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM},
     poll::{PollFd, PollFlags},
     pty::{Winsize, openpty},
-    unistd::{Pid, Uid, fchown, pipe2},
+    unistd::{Uid, fchown, pipe2},
 };
 
-use super::{process::signal_group, program::Streams, sys};
+use super::{program::Streams, sys};
 
 /// A command that has been silent for this long is not waited for. One that is there speaks every few seconds.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Ctrl-D.
 const END_OF_INPUT: u8 = 4;
 
+/// What a frame asks of the task's job.
+pub(super) enum Asked {
+    Start(Box<v1::Start>),
+    Signal(i32),
+}
+
 #[derive(Default)]
 pub(super) struct Task {
     window: Window,
     outbox: Vec<v1::Frame>,
-    /// While it runs.
-    pid: Option<Pid>,
     is_terminal: bool,
     stdin: Option<File>,
     /// The input of each frame that has not been written yet. An empty one is the end of input.
@@ -59,8 +62,8 @@ fn nonblocking(fd: OwnedFd) -> io::Result<Option<File>> {
 }
 
 impl Task {
-    /// Takes a frame. Gives what to start, if it is the first.
-    pub(super) fn receive(&mut self, frame: v1::Frame, now: Duration) -> Option<v1::Start> {
+    /// Takes a frame.
+    pub(super) fn receive(&mut self, frame: v1::Frame, now: Duration) -> Option<Asked> {
         let number = frame.number;
         self.heard = now;
         let is_oversized =
@@ -70,14 +73,12 @@ impl Task {
             return None;
         }
         match self.window.receive(frame)? {
-            Body::Start(start) if number == 1 => return Some(start),
+            Body::Start(start) if number == 1 => return Some(Asked::Start(start.into())),
             Body::Attach(_) => {
                 self.outbox.extend(self.window.replay().chain([self.window.note(None)]))
             }
             Body::Input(bytes) if number > 1 => self.input.push_back(bytes),
-            Body::Signal(signal @ (SIGHUP | SIGINT | SIGQUIT | SIGTERM)) => {
-                self.pid.into_iter().for_each(|pid| signal_group(pid, signal))
-            }
+            Body::Signal(signal) => return Some(Asked::Signal(signal)),
             Body::Window(window) => self
                 .stdout
                 .iter()
@@ -111,8 +112,7 @@ impl Task {
         Ok(Streams { fds, is_terminal: self.is_terminal })
     }
 
-    pub(super) fn started(&mut self, pid: Pid, host: &str) {
-        self.pid = Some(pid);
+    pub(super) fn started(&mut self, host: &str) {
         self.window.acknowledge(self.input.len());
         self.send(Body::Started(host.into()));
     }
@@ -123,7 +123,7 @@ impl Task {
     }
 
     pub(super) fn exited(&mut self, code: i32) {
-        (self.pid, self.stdin, self.exit_code) = (None, None, Some(code));
+        (self.stdin, self.exit_code) = (None, Some(code));
     }
 
     fn send(&mut self, body: Body) {

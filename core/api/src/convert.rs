@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_model::{
-    Attempt, Command, EndCause, Exit, Hardware, JobId, JobRef, Limits, Load, LoadIndex, Outcome,
-    Output, Payload, ResourceUse, Sample, Size, Steering, Timestamp,
+    Attempt, Command, Dialect, EndCause, Exit, Hardware, Indices, JobId, JobRef, Limits, Load,
+    LoadIndex, Numbering, Outcome, Output, Payload, Placeholders, Recipients, ResourceUse, Sample,
+    Size, Steering, Timestamp, Warning,
 };
 
 use crate::v1::{self, ended, payload};
@@ -57,6 +58,7 @@ impl From<Payload> for v1::Payload {
     fn from(payload: Payload) -> Self {
         let Payload {
             command,
+            arguments,
             environment,
             cwd,
             umask,
@@ -73,7 +75,18 @@ impl From<Payload> for v1::Payload {
             Command::Script(text) => payload::Command::Script(text),
         });
         let (stdout, stderr) = (Some(file(stdout)), stderr.map(file));
-        Self { command, environment, cwd, umask, stdout, stderr, stdin, pre_exec, login_shell }
+        Self {
+            command,
+            arguments,
+            environment,
+            cwd,
+            umask,
+            stdout,
+            stderr,
+            stdin,
+            pre_exec,
+            login_shell,
+        }
     }
 }
 
@@ -90,6 +103,7 @@ impl TryFrom<v1::Payload> for Payload {
         }
         let v1::Payload {
             command,
+            arguments,
             environment,
             cwd,
             umask,
@@ -118,7 +132,7 @@ impl TryFrom<v1::Payload> for Payload {
         let words = match &command {
             Command::Shell(line) => std::slice::from_ref(line),
             Command::Argv(words) => words,
-            Command::Script(_) => &[],
+            Command::Script(_) => &arguments,
         };
         let paths = [&cwd, &stdout.path]
             .into_iter()
@@ -138,6 +152,7 @@ impl TryFrom<v1::Payload> for Payload {
         }
         Ok(Self {
             command,
+            arguments,
             environment,
             cwd,
             umask: umask & 0o777,
@@ -147,6 +162,73 @@ impl TryFrom<v1::Payload> for Payload {
             pre_exec,
             login_shell,
         })
+    }
+}
+
+impl v1::JobInfo {
+    /// Which job it is.
+    pub fn reference(&self) -> JobRef {
+        JobRef { id: JobId(self.id), index: self.index }
+    }
+
+    /// One for each of the elements that it stands for.
+    pub fn unfolded(mut self) -> impl Iterator<Item = Self> {
+        let parse = |text: &str| text.parse::<Indices>().unwrap_or_default();
+        let more: Vec<_> =
+            parse(&std::mem::take(&mut self.more_indices)).iter().map(Some).collect();
+        let all = if more.is_empty() { Indices::default() } else { parse(self.array()) };
+        let dialect = if self.dialect == "slurm" { Dialect::Slurm } else { Dialect::Native };
+        let rest = more.into_iter();
+        std::iter::once(self.clone()).chain(rest.map(move |index| Self {
+            index,
+            number: Numbering::new(JobId(self.id), dialect, &all).of(index),
+            ..self.clone()
+        }))
+    }
+}
+
+impl<'a> From<&'a v1::JobInfo> for Placeholders<'a> {
+    fn from(job: &'a v1::JobInfo) -> Self {
+        Self {
+            job: job.reference(),
+            number: job.number,
+            host: job.hosts.first().map(String::as_str),
+        }
+    }
+}
+
+impl From<v1::Dialect> for Dialect {
+    fn from(dialect: v1::Dialect) -> Self {
+        [Self::Native, Self::Lsf, Self::Slurm][dialect as usize]
+    }
+}
+
+impl From<v1::Recipients> for Recipients {
+    fn from(recipients: v1::Recipients) -> Self {
+        [Self::All, Self::Command, Self::Tasks][recipients as usize]
+    }
+}
+
+impl From<Recipients> for v1::Recipients {
+    fn from(recipients: Recipients) -> Self {
+        [Self::All, Self::Command, Self::Tasks][recipients as usize]
+    }
+}
+
+impl From<v1::Warning> for Warning {
+    fn from(warning: v1::Warning) -> Self {
+        let before = Duration::from_millis(warning.before_ms);
+        Self { signal: warning.signal, before, recipients: warning.recipients().into() }
+    }
+}
+
+impl From<Warning> for v1::Warning {
+    fn from(Warning { signal, before, recipients }: Warning) -> Self {
+        Self {
+            signal,
+            before_ms: millis(before),
+            recipients: v1::Recipients::from(recipients).into(),
+        }
     }
 }
 

@@ -57,6 +57,21 @@ impl ClusterDir {
         self.0.join("bin")
     }
 
+    /// The files in which clients of LSF look for settings: `$LSF_ENVDIR`.
+    pub fn lsf(&self) -> PathBuf {
+        self.0.join("lsf")
+    }
+
+    /// The variables by which programs find the cluster.
+    pub fn variables(&self) -> [(&'static str, PathBuf); 4] {
+        [
+            (Self::VARIABLE, self.0.clone()),
+            ("CB_BINDIR", self.bin()),
+            ("LSF_BINDIR", self.bin()),
+            ("LSF_ENVDIR", self.lsf()),
+        ]
+    }
+
     /// The socket that commands speak to: the controller's, or a joined agent's.
     pub fn socket(&self) -> PathBuf {
         self.0.join("capstan.sock")

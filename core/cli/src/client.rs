@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use capstan_api::{
     ClusterDir, MAX_MESSAGE_BYTES, socket,
-    v1::{self, scheduler_client::SchedulerClient},
+    v1::{self, control_request::Action, scheduler_client::SchedulerClient},
 };
 use tonic::{Code, Response, Status, transport::Channel};
 
@@ -58,6 +58,57 @@ impl Client {
             all.not_found.extend(part.not_found);
         }
         Ok(all)
+    }
+
+    /// The jobs that selectors name, whatever their state and age.
+    pub(crate) async fn jobs_named(
+        &self,
+        selectors: Vec<String>,
+        details: bool,
+    ) -> Result<v1::ListJobsReply> {
+        let filter = Some(v1::JobFilter { selectors, ..Default::default() });
+        self.jobs(v1::ListJobsRequest { filter, details, ..Default::default() }).await
+    }
+
+    /// The queues that the caller may see. Of the default ones, only that which is tried first is marked.
+    pub(crate) async fn queues(&self) -> Result<Vec<v1::QueueInfo>> {
+        let mut queues =
+            self.check(self.api().list_queues(v1::ListQueuesRequest::default()).await)?.queues;
+        let mut defaults = self.cluster().await?.default_queues.into_iter();
+        let first = defaults.find(|name| queues.iter().any(|queue| queue.name == *name));
+        queues.iter_mut().for_each(|queue| queue.is_default = Some(&queue.name) == first.as_ref());
+        Ok(queues)
+    }
+
+    /// `names` are hosts, ranges and groups, or none for all.
+    pub(crate) async fn hosts(&self, names: Vec<String>) -> Result<Vec<v1::HostInfo>> {
+        Ok(self.check(self.api().list_hosts(v1::ListHostsRequest { names }).await)?.hosts)
+    }
+
+    pub(crate) async fn resources(&self) -> Result<Vec<v1::ResourceInfo>> {
+        Ok(self.check(self.api().list_resources(v1::ListResourcesRequest {}).await)?.resources)
+    }
+
+    pub(crate) async fn cluster(&self) -> Result<v1::ClusterInfo> {
+        self.check(self.api().describe_cluster(v1::DescribeClusterRequest {}).await)
+    }
+
+    pub(crate) async fn submit(&self, jobs: Vec<v1::NewJob>) -> Result<Vec<v1::Submitted>> {
+        Ok(self.check(self.api().submit(v1::SubmitRequest { jobs }).await)?.results)
+    }
+
+    /// Acts on the jobs that selectors name, and with no selector on none.
+    pub(crate) async fn control(
+        &self,
+        selectors: Vec<String>,
+        action: Action,
+    ) -> Result<Vec<v1::Controlled>> {
+        if selectors.is_empty() {
+            return Ok(Vec::new());
+        }
+        let filter = Some(v1::JobFilter { selectors, ..Default::default() });
+        let request = v1::ControlRequest { filter, action: Some(action), newest_only: false };
+        Ok(self.check(self.api().control(request).await)?.results)
     }
 
     /// Waits for a submission to end, through any restarts of the controller. Gives its exit code.

@@ -17,7 +17,7 @@ pub(crate) struct Jobs {
     filters: Filters,
 }
 
-/// Has an action done, and reports on each job. `done` completes "Job <n> ...".
+/// Has an action done, and reports on each job. `done` has `{}` for the job.
 pub(crate) async fn act(
     client: &Client,
     filter: v1::JobFilter,
@@ -32,8 +32,13 @@ pub(crate) async fn act(
     }
     let (accepted, refused): (Vec<_>, Vec<_>) =
         results.iter().partition(|result| result.refusal.is_none());
-    refused.iter().for_each(|result| output::complain(result.refusal()));
-    output::say_all(accepted.iter().map(|result| format!("Job <{}> {done}", result.selector)))?;
+    // Clients of LSF know these words for a job that is gone.
+    let worded = |result: &&v1::Controlled| match result.refusal().ends_with("> is not found") {
+        true => format!("{}: No matching job found", result.refusal()),
+        false => result.refusal().into(),
+    };
+    refused.iter().map(worded).for_each(output::complain);
+    output::say_all(accepted.iter().map(|result| done.replacen("{}", &result.selector, 1)))?;
     Ok(if refused.is_empty() { 0 } else { FAILED })
 }
 
@@ -50,7 +55,14 @@ impl Jobs {
             }
             jobs => jobs.to_vec(),
         };
-        act(&client, self.filters.with(selectors), newest_only, action, done).await
+        act(
+            &client,
+            self.filters.with(selectors),
+            newest_only,
+            action,
+            &format!("Job <{{}}> {done}"),
+        )
+        .await
     }
 
     pub(crate) async fn stop(self, client: Client, stop: bool) -> Result<u8> {
@@ -72,6 +84,12 @@ pub(crate) struct Ckill {
     /// Kill at once, and free the job's resources without waiting to hear from its hosts
     #[arg(short, conflicts_with = "signal")]
     remove: bool,
+    /// Count a job that was running as DONE, and not as EXIT
+    #[arg(short, conflicts_with_all = ["signal", "remove"])]
+    done: bool,
+    /// Accepted for LSF's sake: many jobs are killed at once in any case
+    #[arg(short)]
+    bulk: bool,
     /// List the names of signals
     #[arg(short, exclusive = true)]
     list: bool,
@@ -79,7 +97,7 @@ pub(crate) struct Ckill {
     jobs: Jobs,
 }
 
-fn signal_number(text: &str) -> Result<i32> {
+pub(crate) fn signal_number(text: &str) -> Result<i32> {
     let name = text.to_ascii_uppercase();
     let named =
         || format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse::<Signal>().ok();
@@ -96,7 +114,8 @@ impl Ckill {
                 Signal::iterator().map(|signal| &signal.as_str()["SIG".len()..]).collect();
             return output::say(names.join(" ")).map(|()| 0);
         }
-        let kill = |hurried| Action::Kill(v1::Kill { hurried, remove: self.remove });
+        let kill =
+            |hurried| Action::Kill(v1::Kill { hurried, remove: self.remove, as_done: self.done });
         match self.signal.as_deref().map(signal_number).transpose()? {
             None => self.jobs.act(client, kill(false), "is being terminated").await,
             Some(nix::libc::SIGKILL) => {
@@ -106,7 +125,13 @@ impl Ckill {
                 self.jobs.stop(client, signal == nix::libc::SIGSTOP).await
             }
             Some(signal) => {
-                self.jobs.act(client, Action::Signal(signal), "is being signaled").await
+                self.jobs
+                    .act(
+                        client,
+                        Action::Signal(v1::Signalling { number: signal, ..Default::default() }),
+                        "is being signaled",
+                    )
+                    .await
             }
         }
     }
@@ -167,7 +192,7 @@ pub(crate) struct Move {
 impl Move {
     pub(crate) async fn run(self, client: Client, from_top: bool) -> Result<u8> {
         let done = format!(
-            "has been moved to position {} from {}.",
+            "Job <{{}}> has been moved to position {} from {}.",
             self.position,
             if from_top { "top" } else { "bottom" }
         );

@@ -5,6 +5,9 @@ mod client;
 mod control;
 mod daemon;
 mod listing;
+mod lsf;
+#[cfg(test)]
+mod manual;
 mod output;
 mod policy;
 mod sim;
@@ -12,6 +15,7 @@ mod slurm;
 mod submit;
 mod task;
 mod terminal;
+mod tools;
 
 use std::{
     ffi::OsString,
@@ -20,10 +24,9 @@ use std::{
 };
 
 use anyhow::Result;
-use capstan_api::ClusterDir;
-use clap::{FromArgMatches, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use client::Client;
+use tools::Tool;
 
 /// The status of a command that failed, as in LSF. Lower ones are left to the jobs that it waits for.
 const FAILED: u8 = 255;
@@ -47,92 +50,7 @@ enum Capstan {
         dir: PathBuf,
     },
     #[command(flatten)]
-    Tool(Tool),
-}
-
-/// The commands that have a link of their own in `DIR/bin`.
-#[derive(Subcommand)]
-enum Tool {
-    /// Submit a job
-    Csub(submit::Words),
-    /// Change what a job asked for
-    Cmod(submit::Words),
-    Cjobs(listing::Cjobs),
-    Chist(listing::Chist),
-    Cview(task::Cview),
-    Ckill(control::Ckill),
-    /// Hold waiting jobs, and suspend running ones
-    Cstop(control::Jobs),
-    /// Release held jobs, and resume suspended ones
-    Cresume(control::Jobs),
-    Crequeue(control::Crequeue),
-    Cswitch(control::Cswitch),
-    /// Move a waiting job before your others; an administrator moves it before everyone's
-    Ctop(control::Move),
-    /// Move a waiting job after your others; an administrator moves it after everyone's
-    Cbot(control::Move),
-    Claunch(task::Claunch),
-    Cqueues(listing::Cqueues),
-    Chosts(listing::Chosts),
-    Cinfo(listing::Cinfo),
-    #[command(subcommand)]
-    Csadmin(admin::Csadmin),
-    Sacctmgr(slurm::Sacctmgr),
-    Sprio(slurm::Sprio),
-    Sshare(slurm::Sshare),
-}
-
-impl Tool {
-    fn all() -> clap::Command {
-        let all = Self::augment_subcommands(
-            clap::Command::new("capstan").multicall(true).max_term_width(100),
-        );
-        all.mut_subcommands(|tool| tool.version(env!("CARGO_PKG_VERSION")))
-    }
-
-    fn names() -> Vec<String> {
-        Self::all().get_subcommands().map(|command| command.get_name().into()).collect()
-    }
-
-    /// `words` start with the command's name.
-    fn parse(name: &str, words: &[OsString]) -> Self {
-        // LSF spells this option with one dash.
-        let spelt = |word: &OsString| {
-            if word == "-noheader" && name != "claunch" {
-                "--noheader".into()
-            } else {
-                word.clone()
-            }
-        };
-        Self::from_arg_matches(&Self::all().get_matches_from(words.iter().map(spelt)))
-            .unwrap_or_else(|error| error.exit())
-    }
-
-    async fn run(self) -> Result<u8> {
-        let client = Client::new(ClusterDir::find(None)?);
-        match self {
-            Self::Csub(words) => submit::csub(client, words).await,
-            Self::Cmod(words) => submit::cmod(client, words).await,
-            Self::Cjobs(command) => command.run(client).await,
-            Self::Chist(command) => command.run(client).await,
-            Self::Cview(command) => command.run(client).await,
-            Self::Ckill(command) => command.run(client).await,
-            Self::Cstop(jobs) => jobs.stop(client, true).await,
-            Self::Cresume(jobs) => jobs.stop(client, false).await,
-            Self::Crequeue(command) => command.run(client).await,
-            Self::Cswitch(command) => command.run(client).await,
-            Self::Ctop(command) => command.run(client, true).await,
-            Self::Cbot(command) => command.run(client, false).await,
-            Self::Claunch(command) => command.run(client).await,
-            Self::Cqueues(command) => command.run(client).await,
-            Self::Chosts(command) => command.run(client).await,
-            Self::Cinfo(command) => command.run(client).await,
-            Self::Csadmin(command) => command.run(client).await,
-            Self::Sacctmgr(command) => command.run(client).await,
-            Self::Sprio(command) => command.run(client).await,
-            Self::Sshare(command) => command.run(client).await,
-        }
-    }
+    Tool(Box<Tool>),
 }
 
 impl Capstan {
@@ -147,13 +65,9 @@ impl Capstan {
             words.splice(..1, ["capstan", called].map(OsString::from));
         }
         let name = words.get(1).and_then(|name| name.to_str()).unwrap_or_default().to_owned();
-        let rest = || submit::Words { words: words[2..].to_vec() };
-        let command = match &*name {
-            // Their options have several letters after one dash, and are read by a table of their own.
-            "csub" => Self::Tool(Tool::Csub(rest())),
-            "cmod" => Self::Tool(Tool::Cmod(rest())),
-            _ if is_tool(&name) => Self::Tool(Tool::parse(&name, &words[1..])),
-            _ => Self::parse_from(&words),
+        let command = match is_tool(&name) {
+            true => Self::Tool(Tool::parse(&name, &words[1..]).into()),
+            false => Self::parse_from(&words),
         };
         (if is_tool(&name) { name } else { format!("capstan {name}") }, command)
     }
@@ -189,12 +103,14 @@ fn block_on(
 fn main() -> ExitCode {
     let (name, command) = Capstan::from_arguments(std::env::args_os().collect());
     ExitCode::from(command.run().unwrap_or_else(|error| {
+        let (label, code) =
+            if Tool::is_slurms(&name) { ("error: ", slurm::FAILED) } else { ("", FAILED) };
         if !output::is_broken_pipe(&error) {
             format!("{error:#}")
                 .lines()
-                .for_each(|line| output::complain(format!("{name}: {line}")));
+                .for_each(|line| output::complain(format!("{name}: {label}{line}")));
         }
-        FAILED
+        code
     }))
 }
 

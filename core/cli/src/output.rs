@@ -12,8 +12,13 @@ use unicode_width::UnicodeWidthStr;
 
 /// Writes lines to standard output.
 pub(crate) fn say_all(lines: impl IntoIterator<Item: Display>) -> Result<()> {
+    say_as_is(lines.into_iter().map(|line| printable(&line.to_string()).into_owned()))
+}
+
+/// The same for lines in a format of the reader's own, whose values have been made safe already.
+pub(crate) fn say_as_is(lines: impl IntoIterator<Item = String>) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
-    lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(&line.to_string())))?;
+    lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?;
     Ok(out.flush()?)
 }
 
@@ -79,6 +84,28 @@ pub(crate) fn span(seconds: f64) -> String {
         Duration::try_from_secs_f64(if seconds < 60.0 { seconds } else { seconds.round() })
             .unwrap_or_default(),
     )
+}
+
+/// A value made safe, and cut or padded to a width if it has one.
+pub(crate) fn cell(value: &str, width: Option<usize>, is_right: bool) -> String {
+    match (printable(value), width) {
+        (value, None) => value.into(),
+        (value, Some(width)) if is_right => format!("{value:>width$.width$}"),
+        (value, Some(width)) => format!("{value:<width$.width$}"),
+    }
+}
+
+/// Reads the width of a column.
+pub(crate) fn width(digits: &str) -> Result<Option<usize>> {
+    const MOST: usize = 10_000;
+    let width = if digits.is_empty() {
+        Some(0)
+    } else {
+        digits.parse().ok().filter(|width| *width <= MOST)
+    };
+    let width =
+        width.ok_or_else(|| anyhow::anyhow!("`{digits}` is not a width of up to {MOST}"))?;
+    Ok(Some(width).filter(|width| *width > 0))
 }
 
 /// One column of a table of `T`. A heading that starts with a space is set to the right.

@@ -10,7 +10,7 @@ use capstan_model::{
 use crate::{
     Engine,
     schedule::{Obstacle, Shortage, SlotLimit, describe, most_slots, seat},
-    state::{Demand, Gate, Holding, HostId, Live},
+    state::{Demand, Gate, GpuDemand, Holding, HostId, Live},
 };
 
 /// How many hosts or jobs a reason names before it only counts them.
@@ -75,6 +75,26 @@ fn some_of(names: &[impl ToString]) -> String {
 
 fn slots(count: u64) -> String {
     format!("{count} slot{}", if count == 1 { "" } else { "s" })
+}
+
+impl Reason {
+    /// Its kind, in a word for programs. `None` for a job that has started.
+    pub fn code(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Held => "held",
+            Self::Impossible(_) => "impossible",
+            Self::Begin(_) => "begin",
+            Self::Dependency(_, false) => "dependency",
+            Self::Dependency(_, true) => "dependency-lost",
+            Self::ArrayLimit(_) => "array-limit",
+            Self::QueueInactive(..) => "queue-inactive",
+            Self::SlotLimit { .. } => "slot-limit",
+            Self::Limit(_) => "limit",
+            Self::PoolBooked(_) | Self::Pool(..) => "licences",
+            Self::Leavers(_) | Self::NoRoom { .. } => "room",
+            Self::Interrupted(_) => return None,
+        })
+    }
 }
 
 impl fmt::Display for Reason {
@@ -283,7 +303,7 @@ impl Engine {
             }
             None => {}
         }
-        let tile = demand.tiles().map_or(1, |[large, _]| large.0);
+        let tile = demand.tiles().map_or(demand.block(), |[large, _]| large.0);
         let is_vetoed =
             self.waiting.class(demand.class).is_some_and(|class| class.vetoed.contains(&id));
         Err(match seat(demand, room, tile) {
@@ -305,7 +325,9 @@ impl Engine {
             Err(Shortage::Memory(size)) => format!("less than {size} of memory unreserved"),
             Err(Shortage::Gpus) => {
                 let parts = u128::from(demand.total_gpus()) * u128::from(tile) / u128::from(needed);
-                format!("less than {} GPU free", Gpus(parts as u64))
+                let parts =
+                    if let GpuDemand::PerHost(own) = demand.gpus { own } else { parts as u64 };
+                format!("less than {} GPU free", Gpus(parts))
             }
             Err(Shortage::Resource(name, amount)) => format!("less than {amount} of {name} free"),
         })

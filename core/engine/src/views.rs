@@ -25,6 +25,8 @@ pub struct JobView {
     pub run_limit: Option<Duration>,
     /// Whether it is waiting with nothing but room, limits or its turn in the way.
     pub is_eligible: bool,
+    /// Whether no such job of its queue comes before it.
+    pub is_first: bool,
     /// When room is booked for it, if any is.
     pub expected_start: Option<Timestamp>,
     /// Its memory and processor time at the last report.
@@ -164,7 +166,9 @@ impl Engine {
                 .map(|queue| self.queues[queue].config.priority);
             (job.run().is_none(), Reverse(tier), rank)
         });
-        let mut class_reasons = BTreeMap::new();
+        let (mut class_reasons, mut firsts) = (BTreeMap::new(), BTreeMap::new());
+        let first_of =
+            |queue| self.waiting.lines(queue).iter().filter_map(|(_, line)| line.first()).min();
         let view = |live @ Live { job, demand, is_queued }: &Live| JobView {
             job: job.clone(),
             state: if self.silent_host(job).is_some() { JobState::Unkwn } else { job.state() },
@@ -179,6 +183,12 @@ impl Engine {
             run_limit: job.run().map_or(demand.run_limit, |run| run.limits.run),
             sampled: self.sampled(job),
             is_eligible: *is_queued,
+            is_first: demand.queue.filter(|_| *is_queued).is_some_and(|queue| {
+                firsts
+                    .entry(queue)
+                    .or_insert_with(|| first_of(queue))
+                    .is_some_and(|rank| rank.job == job.reference)
+            }),
             expected_start: self.plan.promised_start(job.reference, now),
         };
         found.into_iter().map(view).collect()
@@ -234,6 +244,12 @@ impl Engine {
     /// The settings and number of GPUs of a host that is configured, or kept for its running jobs.
     pub fn host(&self, name: &str) -> Option<(&HostConfig, u32)> {
         self.hosts.named(name).map(|host| (&host.config, host.gpus().unwrap_or(0)))
+    }
+
+    /// The slots that a job may use on the host of one of its seats: all, if it is exclusive.
+    pub fn usable_slots(&self, job: &Job, seat: &capstan_model::Seat) -> u32 {
+        let whole = || self.hosts.named(&seat.host)?.max_slots();
+        job.request.exclusive.then(whole).flatten().unwrap_or(0).max(seat.slots)
     }
 
     /// The record of a job that has not ended, unless it is folded into another.

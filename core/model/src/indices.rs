@@ -52,6 +52,24 @@ impl Indices {
         stride.is_some_and(|s| s.first <= index && (index - s.first).is_multiple_of(s.step))
     }
 
+    /// The largest.
+    pub fn last(&self) -> Option<u32> {
+        self.0.last().map(|stride| stride.last)
+    }
+
+    /// The gap between them, if that is regular, and otherwise 1.
+    pub fn step(&self) -> u32 {
+        if let [only] = self.0[..] { only.step } else { 1 }
+    }
+
+    /// How many are smaller than `index`.
+    pub fn count_below(&self, index: u32) -> u64 {
+        let below = |stride: &Stride| {
+            stride.len().min(index.saturating_sub(stride.first).div_ceil(stride.step).into())
+        };
+        self.0.iter().map(below).sum()
+    }
+
     /// Takes out the smallest.
     pub fn pop_first(&mut self) -> Option<u32> {
         let Stride { first, last, step } = *self.0.first()?;

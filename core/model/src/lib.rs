@@ -21,10 +21,11 @@ pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};
 pub use indices::{Indices, JobSelector};
 pub use job::{
-    End, EndCause, Exit, Job, JobSpec, JobState, Limits, Outcome, Owner, Phase, Place, Request,
-    ResourceUse, Run, Sample, Seat, Steering, StopCause, Suspension,
+    Dialect, End, EndCause, Exit, Job, JobSpec, JobState, Limits, Numbering, Outcome, Owner, Phase,
+    Place, Recipients, Request, ResourceUse, Run, Sample, Seat, Steering, StopCause, Suspension,
+    Tasks, Warning,
 };
-pub use payload::{Command, Output, Payload};
+pub use payload::{Command, Output, Payload, Placeholders};
 pub use policy::PolicyKind;
 pub use record::{Event, Record, Saved, Switch, Usage};
 pub use requirement::Requirement;

@@ -54,6 +54,40 @@ pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
     Ok(names)
 }
 
+/// Writes names in their order, as briefly as [`split_list`] and [`expand_range`] can read them back.
+pub fn fold_ranges<S: AsRef<str>>(names: &[S]) -> String {
+    fn parts(name: &str) -> (&str, &str, Option<u32>) {
+        let (stem, digits) =
+            name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        (stem, digits, digits.parse().ok())
+    }
+    let all: Vec<_> = names.iter().map(|name| parts(name.as_ref())).collect();
+    let stems = all.chunk_by(|a, b| a.0 == b.0 && a.2.is_some() && a.2 < b.2);
+    let fold = |alike: &[(&str, &str, Option<u32>)]| {
+        let runs = alike.chunk_by(|a, b| {
+            a.2.is_some_and(|n| b.1 == format!("{:01$}", u64::from(n) + 1, a.1.len()))
+        });
+        let run = |run: &[(&str, &str, _)]| match run {
+            [first, .., last] => format!("{}-{}", first.1, last.1),
+            _ => run[0].1.into(),
+        };
+        match alike {
+            [(stem, digits, _)] => format!("{stem}{digits}"),
+            _ => format!("{}[{}]", alike[0].0, runs.map(run).collect::<Vec<_>>().join(",")),
+        }
+    };
+    stems.map(fold).collect::<Vec<_>>().join(",")
+}
+
+/// Counts as Slurm's variables have them: `4(x2),3`.
+pub fn fold_counts(counts: &[u32]) -> String {
+    let run = |run: &[u32]| match run.len() {
+        1 => run[0].to_string(),
+        times => format!("{}(x{times})", run[0]),
+    };
+    counts.chunk_by(|a, b| a == b).map(run).collect::<Vec<_>>().join(",")
+}
+
 /// How to mend a name that [`is_plain`] refuses.
 pub const PLAIN_HINT: &str =
     "use letters, digits, `-`, `_` and `.`, and begin with a letter or digit";
@@ -114,6 +148,16 @@ mod tests {
         assert_eq!(expand_range("c[08-10,3]").unwrap(), ["c08", "c09", "c10", "c3"]);
         assert_eq!(expand_range("r[1-2]n[1-2]x").unwrap(), ["r1n1x", "r1n2x", "r2n1x", "r2n2x"]);
         assert_eq!(expand_range("login.example").unwrap(), ["login.example"]);
+    }
+
+    #[test]
+    fn folded_names_keep_their_order_and_padding() {
+        for text in ["c[08-10,12],login,c3", "n[9-11],n2", "n[1,02-03]", "a,a"] {
+            let names: Vec<_> =
+                split_list(text).flat_map(|word| expand_range(word).unwrap()).collect();
+            assert_eq!(fold_ranges(&names), text);
+        }
+        assert_eq!(fold_counts(&[4, 4, 3]), "4(x2),3");
     }
 
     #[test]

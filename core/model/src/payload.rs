@@ -7,6 +7,8 @@
 pub struct Payload {
     /// What to run.
     pub command: Command,
+    /// The arguments of a script.
+    pub arguments: Vec<Vec<u8>>,
     /// `NAME=value` entries, in the submitter's order.
     pub environment: Vec<Vec<u8>>,
     /// The working directory.
@@ -17,7 +19,7 @@ pub struct Payload {
     pub stdout: Output,
     /// Where standard error goes, if not with standard output.
     pub stderr: Option<Output>,
-    /// The file on standard input, with `%J` and `%I` as in an [`Output`].
+    /// The file on standard input, with [`Placeholders`].
     pub stdin: Option<Vec<u8>>,
     /// A shell line that must succeed before the command runs.
     pub pre_exec: Option<Vec<u8>>,
@@ -57,33 +59,70 @@ impl Command {
 /// A file that takes a job's output.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Output {
-    /// Its path from the working directory, in which `%J` is the job's id and `%I` its index.
+    /// Its path from the working directory, with [`Placeholders`].
     pub path: Vec<u8>,
     /// Whether to empty it first, rather than append.
     pub overwrite: bool,
 }
 
-impl Output {
-    /// The path for one job.
-    pub fn path_for(&self, job: crate::JobRef) -> Vec<u8> {
-        let mut path = Vec::new();
-        let mut rest = &self.path[..];
-        loop {
-            rest = match rest {
-                [b'%', b'J', tail @ ..] => {
-                    path.extend(job.id.to_string().bytes());
-                    tail
-                }
-                [b'%', b'I', tail @ ..] => {
-                    path.extend(job.index.unwrap_or(0).to_string().bytes());
-                    tail
-                }
-                [byte, tail @ ..] => {
-                    path.push(*byte);
-                    tail
-                }
-                [] => return path,
-            };
-        }
+/// What the marks in the path of a job's file stand for. A number after `%` pads with zeros, and
+/// `%%` is `%`.
+#[derive(Debug, Clone, Copy)]
+pub struct Placeholders<'a> {
+    /// `%J` is its id, and `%I` its index or 0.
+    pub job: crate::JobRef,
+    /// `%E` is its [number](crate::Numbering).
+    pub number: u64,
+    /// `%H` is its first host, once it has one.
+    pub host: Option<&'a str>,
+}
+
+impl Placeholders<'_> {
+    /// Text that stands for itself.
+    pub fn literal(text: &[u8]) -> Vec<u8> {
+        text.split(|byte| *byte == b'%').collect::<Vec<_>>().join(&b"%%"[..])
     }
+
+    /// Replaces each `%`, width and letter for which `meaning` has something. The rest stays as it is.
+    pub fn replace(pattern: &[u8], meaning: impl Fn(u8, usize) -> Option<Vec<u8>>) -> Vec<u8> {
+        const MAX_WIDTH: usize = 10;
+        let (mut path, mut rest) = (Vec::new(), pattern);
+        while let Some((&byte, tail)) = rest.split_first() {
+            let digits = || tail.iter().take_while(|byte| byte.is_ascii_digit());
+            let mark = (byte == b'%').then(|| {
+                let widen = |width: usize, digit: &u8| {
+                    (width * 10 + usize::from(digit - b'0')).min(MAX_WIDTH)
+                };
+                let (letter, after) = tail[digits().count()..].split_first()?;
+                Some((meaning(*letter, digits().fold(0, widen))?, after))
+            });
+            let (text, after) = mark.flatten().unwrap_or((vec![byte], tail));
+            path.extend(text);
+            rest = after;
+        }
+        path
+    }
+
+    /// The path for one job.
+    pub fn fill(&self, pattern: &[u8]) -> Vec<u8> {
+        Self::replace(pattern, |letter, width| {
+            let number = match letter {
+                b'J' => self.job.id.0,
+                b'I' => self.job.index.unwrap_or(0).into(),
+                b'E' => self.number,
+                b'H' => return self.host.map(Vec::from),
+                b'%' => return Some(b"%".into()),
+                _ => return None,
+            };
+            Some(format!("{number:0width$}").into())
+        })
+    }
+}
+
+#[test]
+fn marks_are_filled_in_and_other_text_is_kept() {
+    let job = crate::JobRef { id: crate::JobId(5), index: Some(3) };
+    let marks = Placeholders { job, number: 7, host: Some("n1") };
+    assert_eq!(marks.fill(b"%J.%3I.%E.%H.%%J.50%x%"), b"5.003.7.n1.%J.50%x%");
+    assert_eq!(marks.fill(&Placeholders::literal(b"%J%%")), b"%J%%");
 }

@@ -15,6 +15,7 @@ queues:
 - name: normal
   description: The default queue
   priority: 3
+  exclusive: yes             # jobs may ask for whole hosts
   # runlimit: 60 1440        # default and maximum, in minutes
   # fairshare: "[default, 1]"
   policies:

@@ -5,10 +5,9 @@ use capstan_api::{
     v1::{self, order::Order as Message},
 };
 use capstan_engine::{Engine, Order};
-use capstan_model::{Job, Payload, Run};
+use capstan_model::{Dialect, Job, Payload, Placeholders};
 
-/// The kernel refuses a variable over 128 KiB. A job that wide has `CB_MCPU_HOSTS` instead.
-const MAX_HOST_LIST_BYTES: usize = 100_000;
+use crate::variables;
 
 /// `payload` is that of the job, for a launch.
 pub(crate) fn message(
@@ -25,8 +24,9 @@ pub(crate) fn message(
             attempt: v1::Attempt::of(attempt),
             steering: Some(steering.into()),
         }),
-        Order::Signal(attempt, number) => {
-            Message::Signal(v1::Signal { attempt: v1::Attempt::of(attempt), number })
+        Order::Signal(attempt, number, recipients) => {
+            let recipients = v1::Recipients::from(recipients).into();
+            Message::Signal(v1::Signal { attempt: v1::Attempt::of(attempt), number, recipients })
         }
         Order::Forget(attempt) => Message::Forget(attempt.into()),
     }
@@ -36,18 +36,20 @@ fn launch(engine: &Engine, host: &str, job: &Job, payload: Option<Payload>) -> O
     let (run, payload, general) = (job.run()?, payload?, &engine.config().general);
     let (seat, (settings, host_gpus)) =
         (run.seats.iter().find(|seat| *seat.host == *host)?, engine.host(host)?);
-    let owner = &job.request.owner;
+    let (owner, is_first) = (&job.request.owner, *run.seats[0].host == *host);
     Some(v1::Launch {
         attempt: v1::Attempt::of(job.attempt()),
         user: owner.name.to_string(),
         uid: owner.uid,
         gid: owner.gid,
         groups: Vec::new(),
-        variables: variables(job, run, &payload),
-        payload: (*run.seats[0].host == *host).then(|| payload.into()),
+        variables: variables::for_all(job, run, &payload),
+        files: if is_first { variables::files(job, run) } else { Default::default() },
+        payload: is_first.then(|| filled_in(engine, job, host, payload).into()),
+        warning: job.spec.warning.map(Into::into),
         interactive: job.spec.interactive,
-        slots: seat.slots,
-        signals_as_slurm: general.signals_as_slurm,
+        slots: engine.usable_slots(job, seat),
+        signals_as_slurm: general.signals_as_slurm || job.spec.dialect == Dialect::Slurm,
         slot_is_thread: settings.counts_threads,
         gpus: seat.gpus.iter().map(|(device, _)| *device).collect(),
         host_gpus,
@@ -61,34 +63,21 @@ fn launch(engine: &Engine, host: &str, job: &Job, payload: Option<Payload>) -> O
     })
 }
 
-/// What a job is told of itself, under AIP's names and LSF's.
-fn variables(job: &Job, run: &Run, payload: &Payload) -> Vec<Vec<u8>> {
-    let list_bytes: usize =
-        run.seats.iter().map(|seat| (seat.host.len() + 1) * seat.slots as usize).sum();
-    let by_slot =
-        run.seats.iter().flat_map(|seat| std::iter::repeat_n(&*seat.host, seat.slots as usize));
-    let by_slot = if list_bytes <= MAX_HOST_LIST_BYTES { by_slot.collect() } else { Vec::new() };
-    let counted: Vec<_> =
-        run.seats.iter().map(|seat| format!("{} {}", seat.host, seat.slots)).collect();
-    let values = [
-        ("JOBID", job.reference.id.to_string()),
-        ("JOBINDEX", job.reference.index.unwrap_or(0).to_string()),
-        ("BATCH_JID", job.reference.to_string()),
-        ("JOBNAME", job.display_name()),
-        ("QUEUE", job.request.queue.to_string()),
-        ("PROJECT_NAME", job.request.project.to_string()),
-        ("SUB_HOST", job.spec.from_host.to_string()),
-        ("DJOB_NUMPROC", job.request.slots.to_string()),
-        ("HOSTS", by_slot.join(" ")),
-        ("MCPU_HOSTS", counted.join(" ")),
-    ];
-    let named = values.iter().flat_map(|(name, value)| {
-        ["CB", "LSB"].map(|family| format!("{family}_{name}={value}").into_bytes())
-    });
-    named
-        .chain([
-            format!("CB_ATTEMPT={}", job.attempts).into_bytes(),
-            [b"LS_SUBCWD=", &payload.cwd[..]].concat(),
-        ])
-        .collect()
+/// The payload of a submission, for one of its jobs.
+fn filled_in(engine: &Engine, job: &Job, host: &str, mut payload: Payload) -> Payload {
+    let number = job.numbering().of(job.reference.index);
+    let marks = Placeholders { job: job.reference, number, host: Some(host) };
+    let outputs = [&mut payload.stdout].into_iter().chain(&mut payload.stderr);
+    for path in outputs.map(|output| &mut output.path).chain(&mut payload.stdin) {
+        *path = marks.fill(path);
+    }
+    if job.spec.dialect == Dialect::Slurm {
+        // The command alone gets these, since `srun` gives each task its own.
+        for (name, value) in variables::slurm(engine, job, true) {
+            let start = format!("{name}=").into_bytes();
+            payload.environment.retain(|given| !given.starts_with(&start));
+            payload.environment.push([start, value.into()].concat());
+        }
+    }
+    payload
 }

@@ -14,6 +14,7 @@ mod requests;
 mod service;
 mod setup;
 mod tasks;
+mod variables;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 

@@ -19,7 +19,7 @@ use crate::{
     history,
     listener::Listener,
     reconfigure::blocking,
-    requests::{Client, refused},
+    requests::{Client, cluster_info, refused},
 };
 
 const JOBS_PER_MESSAGE: usize = 500;
@@ -158,6 +158,13 @@ impl Scheduler for Service {
         request: Request<v1::ListHostsRequest>,
     ) -> Answer<v1::ListHostsReply> {
         self.ask(request, |controller, _, question| controller.list_hosts(&question)).await
+    }
+
+    async fn describe_cluster(
+        &self,
+        request: Request<v1::DescribeClusterRequest>,
+    ) -> Answer<v1::ClusterInfo> {
+        self.ask(request, |controller, _, _| Ok(cluster_info(controller.engine.config()))).await
     }
 
     async fn list_resources(

@@ -22,6 +22,7 @@ fn outline(row: &Row<'_>) -> Result<Payload> {
             "script" => Command::Script(text),
             _ => Command::Argv(split(&text)),
         },
+        arguments: split(&row.get::<_, Vec<u8>>("arguments")?),
         environment: Vec::new(),
         cwd: row.get("cwd")?,
         umask: row.get("umask")?,
@@ -39,6 +40,7 @@ impl Store {
         let (base, difference) = self.split_environment(uid, &payload.environment)?;
         let Payload {
             command,
+            arguments,
             cwd,
             umask,
             stdout,
@@ -57,6 +59,7 @@ impl Store {
             id.0,
             form,
             text,
+            join(arguments),
             base,
             difference,
             cwd,
@@ -69,7 +72,7 @@ impl Store {
             pre_exec,
             login_shell,
         ];
-        self.write("INSERT INTO payloads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self.write("INSERT INTO payloads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
             .map(drop)
     }
 

@@ -40,7 +40,7 @@ impl Store {
                 self.write("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", row)?;
                 self.write(
                     "UPDATE cluster SET last_job_id = ?1 WHERE last_job_id < ?1",
-                    [job.reference.id.0],
+                    [job.numbering().last().0],
                 )
             }
             Record::Event(Event { job, at, text }) => self.write(
@@ -122,6 +122,12 @@ impl Store {
             [key(id)],
             |row| json(row, 0),
         )
+    }
+
+    /// A job of the latest submission whose id is not over `id`.
+    pub fn job_at_or_before(&self, id: JobId) -> Result<Option<Job>> {
+        let sql = "SELECT record FROM jobs WHERE id <= ? ORDER BY id DESC LIMIT 1";
+        self.read_one(sql, [key(id)], |row| json(row, 0))
     }
 
     /// The `wanted` jobs that ended at or after `since`, by id.

@@ -30,6 +30,7 @@ fn job(id: u64, after: Option<&str>) -> Job {
 
 fn payload(environment: Vec<Vec<u8>>) -> Payload {
     Payload {
+        arguments: vec![b"one".into(), Vec::new()],
         command: Command::Argv(vec![b"\xff".to_vec(), Vec::new()]),
         environment,
         cwd: b"/caf\xe9".to_vec(),

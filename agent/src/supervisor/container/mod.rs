@@ -25,7 +25,7 @@ use nix::{
 };
 
 pub(super) use processors::Processors;
-pub(super) use tree::descendants;
+pub(super) use tree::{descendants, first_child};
 
 use super::sys;
 

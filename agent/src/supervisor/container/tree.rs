@@ -22,6 +22,13 @@ pub(in crate::supervisor) fn descendants(roots: &[Pid]) -> Vec<Pid> {
     found
 }
 
+/// The child that a process has had longest.
+pub(in crate::supervisor) fn first_child(parent: Pid) -> Option<Pid> {
+    let stats = all_processes().ok()?.flatten().filter_map(|process| process.stat().ok());
+    let children = stats.filter(|stat| stat.ppid == parent.as_raw());
+    children.min_by_key(|stat| stat.starttime).map(|stat| Pid::from_raw(stat.pid))
+}
+
 /// Proportional sizes, so that a page that several of them share counts once.
 pub(super) fn memory(processes: &[Pid]) -> Size {
     let kb_of = |pid: &Pid| {

@@ -38,7 +38,7 @@ pub(super) fn fill(dir: &ClusterDir) -> Result<()> {
                 fs::hard_link(&own, new).or_else(|_| fs::copy(&own, new).map(drop))
             })?;
         }
-        crate::Tool::names()
+        crate::tools::Tool::names()
             .iter()
             .try_for_each(|name| replace(&bin.join(name), |new| symlink(EXECUTABLE, new)))
     };

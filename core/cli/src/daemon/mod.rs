@@ -160,6 +160,7 @@ impl Server {
         prepare(LevelFilter::INFO)?;
         let (dir, mut stop) = (ClusterDir::find(self.place.dir)?, Stop::catch()?);
         let server = lock_controller(&dir)?.start(Mode::Server).await?;
+        crate::lsf::keep_files(&dir, Some(server.configs())).await;
         tracing::info!("the controller is serving {}", dir.path().display());
         tokio::select! {
             error = server.failure() => Err(error.into()),
@@ -192,6 +193,7 @@ impl Agent {
         );
         if credentials.is_some() {
             links::fill(&dir)?;
+            crate::lsf::keep_files(&dir, None).await;
         }
         let mut agent = capstan_agent::Agent::new(dir, host, credentials, Probe::start())?;
         let result = tokio::select! {

@@ -152,6 +152,7 @@ impl Up {
             self.config.as_deref().map_or(Ok(()), |file| install(file, &dir))
         })?;
         let server = locked.start(Mode::Up).await?;
+        crate::lsf::keep_files(&dir, Some(server.configs())).await;
         let (started, running, closing) = (BTreeSet::new(), JoinSet::new(), watch::Sender::new(()));
         let mut agents = Agents {
             dir: dir.clone(),
@@ -209,11 +210,7 @@ fn command_in(dir: &ClusterDir, words: &[OsString]) -> Result<Option<Command>> {
         );
     }
     let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .env(ClusterDir::VARIABLE, dir.path())
-        .env("PATH", path)
-        .kill_on_drop(true);
+    command.args(arguments).envs(dir.variables()).env("PATH", path).kill_on_drop(true);
     capstan_api::open_files::restore_for(command.as_std_mut());
     Ok(Some(command))
 }
@@ -224,7 +221,7 @@ async fn attend(dir: &ClusterDir, command: Option<Command>, stop: &mut Stop) -> 
         let quoted = shlex::try_quote(&dir.path().to_string_lossy())?.into_owned();
         output::say_all([
             "Capstan is up. In another shell:".into(),
-            format!("  export CB_ENVDIR={quoted} PATH={quoted}/bin:$PATH"),
+            format!("  export CB_ENVDIR={quoted} LSF_ENVDIR={quoted}/lsf PATH={quoted}/bin:$PATH"),
         ])?;
         stop.next().await;
         return Ok(0);

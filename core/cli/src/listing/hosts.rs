@@ -1,7 +1,7 @@
 //! `chosts`.
 
 use anyhow::Result;
-use capstan_api::v1::{self, HostInfo, ResourceInfo};
+use capstan_api::v1::{HostInfo, ResourceInfo};
 use capstan_model::LoadIndex;
 use clap::Args;
 
@@ -84,16 +84,12 @@ fn details(host: &HostInfo) -> Vec<String> {
 impl Chosts {
     pub(crate) async fn run(mut self, client: Client) -> Result<u8> {
         if self.shared {
-            let mut resources = client
-                .check(client.api().list_resources(v1::ListResourcesRequest {}).await)?
-                .resources;
+            let mut resources = client.resources().await?;
             resources.retain(|resource| resource.scope != "tag");
             self.format.long = false;
             return self.format.print(&resources, &SHARED_COLUMNS, |_| Vec::new());
         }
-        let hosts = client
-            .check(client.api().list_hosts(v1::ListHostsRequest { names: self.names }).await)?
-            .hosts;
+        let hosts = client.hosts(self.names).await?;
         self.format.print(&hosts, &COLUMNS, details)
     }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capstan_api::v1::{self, JobInfo};
-use capstan_model::{Indices, Size, TimeUnit, parse_duration};
+use capstan_model::{Size, TimeUnit, parse_duration};
 use clap::Args;
 
-use super::{Filters, Format, job_details::details, why};
+use super::{Filters, Format, job_details::details, job_fields::FIELDS, why};
 use crate::{
     FAILED,
     client::Client,
@@ -56,17 +56,29 @@ pub(crate) struct Chist {
     /// How far back to go for jobs that have ended; a bare number is minutes
     #[arg(long, default_value = "7d", value_parser = |text: &str| parse_duration(text, TimeUnit::Minutes))]
     since: Duration,
+    /// Go all the way back. The number, which counts LSF's log files, makes no difference
+    #[arg(short = 'n', value_name = "N")]
+    log_files: Option<u32>,
+    /// Jobs in every state, as without it
+    #[arg(short)]
+    all: bool,
+    /// Only those that have ended
+    #[arg(short)]
+    done: bool,
+    /// Only those that have failed
+    #[arg(short)]
+    exited: bool,
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
     format: Format,
 }
 
-fn name(job: &JobInfo) -> String {
+pub(super) fn name(job: &JobInfo) -> String {
     job.index.map_or(job.name.clone(), |index| format!("{}[{index}]", job.name))
 }
 
-fn hosts(job: &JobInfo) -> String {
+pub(super) fn hosts(job: &JobInfo) -> String {
     let seat = |seat: &v1::SeatInfo| {
         if seat.slots == 1 { seat.host.clone() } else { format!("{}*{}", seat.slots, seat.host) }
     };
@@ -86,6 +98,10 @@ fn shorten(job: &mut JobInfo) {
             ..Default::default()
         });
     }
+}
+
+pub(super) fn waited_s(job: &JobInfo) -> f64 {
+    job.start_time.or(job.end_time).unwrap_or(capstan_api::now().as_secs_f64()) - job.submit_time
 }
 
 fn seconds(time: Option<f64>) -> String {
@@ -108,12 +124,7 @@ const HISTORY_COLUMNS: [Column<JobInfo>; 10] = [
     Column("USER", |job| job.user.clone()),
     Column("JOB_NAME", name),
     Column("STAT", |job| job.state.clone()),
-    Column(" PEND", |job| {
-        seconds(Some(
-            job.start_time.or(job.end_time).unwrap_or(capstan_api::now().as_secs_f64())
-                - job.submit_time,
-        ))
-    }),
+    Column(" PEND", |job| seconds(Some(waited_s(job)))),
     Column(" RUN", |job| seconds(job.run_time_s)),
     Column(" SUSP", |job| seconds(job.suspended_time_s)),
     Column(" CPU_TIME", |job| or_dash(job.cpu_time_s.map(|seconds| format!("{seconds:.2}")))),
@@ -123,15 +134,7 @@ const HISTORY_COLUMNS: [Column<JobInfo>; 10] = [
 
 /// A row for each element of the arrays that came folded.
 fn unfold(jobs: Vec<JobInfo>) -> impl Iterator<Item = JobInfo> {
-    jobs.into_iter().flat_map(|mut job| {
-        let more: Vec<_> = std::mem::take(&mut job.more_indices)
-            .parse::<Indices>()
-            .unwrap_or_default()
-            .iter()
-            .map(Some)
-            .collect();
-        std::iter::once(job.index).chain(more).map(move |index| JobInfo { index, ..job.clone() })
-    })
+    jobs.into_iter().flat_map(JobInfo::unfolded)
 }
 
 /// `if_none` is the message for an empty listing.
@@ -142,12 +145,19 @@ fn print(
     with_reasons: bool,
     if_none: &str,
 ) -> Result<u8> {
+    if format.records {
+        let jobs: Vec<_> = unfold(reply.jobs).collect();
+        return format.print_chosen(&jobs, columns, FIELDS, &reply.not_found).map(|()| 0);
+    }
     reply
         .not_found
         .iter()
         .for_each(|selector| output::complain(format!("Job <{selector}> is not found")));
     if format.json {
         output::json(unfold(reply.jobs))?;
+    } else if format.is_chosen() {
+        (reply.jobs.is_empty() && reply.not_found.is_empty()).then(|| output::complain(if_none));
+        format.print_chosen(&unfold(reply.jobs).collect::<Vec<_>>(), columns, FIELDS, &[])?;
     } else if reply.jobs.is_empty() {
         reply.not_found.is_empty().then(|| output::complain(if_none));
     } else if format.long {
@@ -170,7 +180,9 @@ fn print(
 }
 
 impl Cjobs {
-    pub(crate) async fn run(self, client: Client) -> Result<u8> {
+    /// `bjobs` succeeds if it finds any of the jobs that it was asked for.
+    pub(crate) async fn run(mut self, client: Client, is_lsf: bool) -> Result<u8> {
+        self.jobs.retain(|job| job != "0");
         let asked = [
             (self.pending, &["PEND", "PSUSP"][..], "No pending job found"),
             (self.running, &["RUN"], "No running job found"),
@@ -202,20 +214,28 @@ impl Cjobs {
             let each = reply.jobs.iter().map(|job| why::lines(job, self.format.wide));
             return output::say_all(each.collect::<Vec<_>>().join(&String::new())).map(|()| 0);
         }
-        print(reply, &self.format, &JOB_COLUMNS, self.pending || self.suspended, if_none)
+        let is_enough = is_lsf && !reply.jobs.is_empty();
+        let code =
+            print(reply, &self.format, &JOB_COLUMNS, self.pending || self.suspended, if_none)?;
+        Ok(if is_enough { 0 } else { code })
     }
 }
 
 impl Chist {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
-        let ended_since =
-            Some((capstan_api::now().as_secs_f64() - self.since.as_secs_f64()).max(0.0));
+        let since = if self.log_files.is_some() { Duration::MAX } else { self.since };
+        let ended_since = Some((capstan_api::now().as_secs_f64() - since.as_secs_f64()).max(0.0));
+        let states = [("DONE", self.done), ("EXIT", self.done || self.exited)];
+        let states = states
+            .iter()
+            .filter(|(_, is_asked)| *is_asked && !self.all)
+            .map(|(state, _)| state.to_string());
         let (filter, details) =
             (Some(self.filters.with(self.jobs)), self.format.long || self.format.json);
         let mut reply = client
             .jobs(v1::ListJobsRequest {
                 filter,
-                states: Vec::new(),
+                states: states.collect(),
                 ended: true,
                 ended_since,
                 details,

@@ -1,7 +1,9 @@
 //! The commands that show the cluster.
 
+mod chosen;
 mod hosts;
 mod job_details;
+mod job_fields;
 mod jobs;
 mod queues;
 mod resources;
@@ -63,6 +65,12 @@ struct Format {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Only these fields, as in "jobid stat job_name:20 delimiter=','"; :-8 sets one to the right
+    #[arg(short = 'o', value_name = "FIELDS", conflicts_with_all = ["long", "json"])]
+    fields: Option<String>,
+    /// Print those fields as LSF's JSON. The b commands spell this -json
+    #[arg(long, conflicts_with_all = ["long", "json"])]
+    records: bool,
 }
 
 impl Format {
@@ -74,6 +82,8 @@ impl Format {
     ) -> Result<u8> {
         if self.json {
             output::json(rows)?;
+        } else if self.is_chosen() {
+            self.print_chosen(rows, columns, &[], &[])?;
         } else if self.long {
             output::say_all(rows.iter().map(details).collect::<Vec<_>>().join(&String::new()))?;
         } else {

@@ -106,7 +106,7 @@ impl Resource {
 
 impl Cinfo {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
-        let site = client.check(client.api().list_resources(v1::ListResourcesRequest {}).await)?;
+        let (site, cluster) = (client.resources().await?, client.cluster().await?);
         let built_in = BUILT_IN.map(|(name, description)| {
             let resource = Resource::new(
                 name.into(),
@@ -114,12 +114,12 @@ impl Cinfo {
                 description.into(),
             );
             Resource {
-                per_slot: resource.per_slot || (name == "mem" && site.memory_per_slot),
+                per_slot: resource.per_slot || (name == "mem" && cluster.memory_per_slot),
                 ..resource
             }
         });
         let mut all: Vec<_> =
-            built_in.into_iter().chain(site.resources.into_iter().map(Resource::of_site)).collect();
+            built_in.into_iter().chain(site.into_iter().map(Resource::of_site)).collect();
         if let Some(unknown) =
             self.names.iter().find(|name| !all.iter().any(|resource| resource.name == **name))
         {

@@ -121,7 +121,7 @@ impl Importer {
         host.set("name", Some(&*name.value));
         host.set("maxslots", Some(cpus));
         host.set("memory", count("RealMemory")?.map(|mb| format!("{mb}M")));
-        let mut counted = BTreeMap::<String, u64>::new();
+        let (mut counted, mut tags) = (BTreeMap::<String, u64>::new(), Vec::new());
         if let Some(gres) = items.take("Gres") {
             for one in gres.words() {
                 let parts: Vec<_> = one.split('(').next().unwrap_or_default().split(':').collect();
@@ -138,8 +138,13 @@ impl Importer {
                         amount.map_or(Ok(1), |amount| {
                             amount.parse::<u32>().map_err(|why| gres.invalid(why))
                         })? as u64;
-                    (parts.len() > 1 + usize::from(amount.is_some()))
-                        .then(|| self.leave(&gres, "its count is kept, and not its type"));
+                    match parts[1..parts.len() - usize::from(amount.is_some())] {
+                        [] => {}
+                        [kind] if parts[0] == "gpu" && tags.is_empty() && self.is_tag(kind) => {
+                            tags.push(kind.to_owned())
+                        }
+                        _ => self.leave(&gres, "its count is kept, and not its type"),
+                    }
                 } else {
                     self.leave(&Item { value: one, ..gres.clone() }, "");
                 }
@@ -150,8 +155,8 @@ impl Importer {
         if let Some(features) =
             ["Feature", "Features"].map(|key| items.take(key)).into_iter().flatten().last()
         {
-            let (tags, odd): (Vec<_>, Vec<_>) = names::split_list(&features.value)
-                .partition(|tag| is_free_name(tag) && !self.counted.contains(&tag.to_lowercase()));
+            let (plain, odd): (Vec<_>, Vec<_>) =
+                names::split_list(&features.value).partition(|tag| self.is_tag(tag));
             names::split_list(&features.value).for_each(|feature| {
                 self.features.entry(feature.into()).or_default().push(name.value.clone())
             });
@@ -161,8 +166,10 @@ impl Importer {
                     "it cannot name a tag",
                 )
             });
-            host.set("tags", (!tags.is_empty()).then(|| tags.join(" ")));
+            tags.retain(|kind| !plain.contains(&&**kind));
+            tags.extend(plain.into_iter().map(String::from));
         }
+        host.set("tags", (!tags.is_empty()).then(|| tags.join(" ")));
         items
             .take("State")
             .filter(|state| !["unknown", "idle"].contains(&&*state.value.to_ascii_lowercase()))
@@ -170,6 +177,10 @@ impl Importer {
             .for_each(|state| self.leave(&state, "use `csadmin hclose`"));
         self.leave_rest(items);
         Ok(host.0.into())
+    }
+
+    fn is_tag(&self, name: &str) -> bool {
+        is_free_name(name) && !self.counted.contains(&name.to_lowercase())
     }
 
     fn host_group(&mut self, (name, mut items): (Item, Items)) -> Value {
@@ -185,7 +196,7 @@ impl Importer {
     fn default_memory(items: &mut Items) -> Result<Option<Option<String>>> {
         let per = |item: &Item| match &*item.key.to_ascii_lowercase() {
             "defmempercpu" => Some("slot"),
-            "defmempernode" => Some("job"),
+            "defmempernode" => Some("host"),
             _ => None,
         };
         let Some(item) = items.0.extract_if(.., |item| per(item).is_some()).last() else {

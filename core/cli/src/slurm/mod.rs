@@ -1,20 +1,46 @@
-//! Slurm's commands for accounts and priorities, and the import of its configuration.
+//! Slurm's commands, and the import of its configuration.
 
+mod choice;
 mod conf;
 mod dump;
+mod format;
 mod import;
+mod job;
+mod node;
+mod sacct;
 mod sacctmgr;
+mod scancel;
+mod scontrol;
 mod shares;
+mod sinfo;
+mod squeue;
+mod srun;
+mod submit;
+mod time;
 
 use anyhow::Result;
 use clap::Args;
 
 pub(crate) use dump::{fetch_accounts, read_accounts};
 pub(crate) use import::Import;
+pub(crate) use sacct::Sacct;
 pub(crate) use sacctmgr::Sacctmgr;
+pub(crate) use scancel::Scancel;
+pub(crate) use scontrol::Scontrol;
 pub(crate) use shares::{Sprio, Sshare};
+pub(crate) use sinfo::Sinfo;
+pub(crate) use squeue::Squeue;
+pub(crate) use srun::srun;
+#[cfg(test)]
+pub(crate) use submit::{SALLOC, SBATCH, SRUN};
+pub(crate) use submit::{salloc, sbatch};
 
 use crate::output;
+
+/// The release of Slurm that these commands follow. Launchers read it to choose their options.
+pub(crate) const RELEASE: &str = "22.05.8";
+/// The status of one that failed.
+pub(crate) const FAILED: u8 = 1;
 
 /// The options that choose how a table looks.
 #[derive(Args, Default)]

@@ -1,13 +1,13 @@
-//! A job's environment: the submitter's, as `-env` and `-L` change it.
+//! A job's environment: the submitter's, as `-env`, `--export` and `-L` change it.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use anyhow::{Result, ensure};
 
 /// What a job keeps when it is to start afresh.
 const ESSENTIAL: [&[u8]; 4] = [b"HOME", b"USER", b"LOGNAME", b"TERM"];
 
-pub(super) fn current() -> Vec<Vec<u8>> {
+pub(crate) fn current() -> Vec<Vec<u8>> {
     std::env::vars_os()
         .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='))
         .collect()
@@ -15,6 +15,22 @@ pub(super) fn current() -> Vec<Vec<u8>> {
 
 fn name_of(variable: &[u8]) -> &[u8] {
     variable.split(|byte| *byte == b'=').next().unwrap_or_default()
+}
+
+/// Leaves out what describes the job that this process is part of, which would be false of a new one.
+pub(super) fn without_job(mut own: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    let has = |name: &str| own.iter().any(|variable| name_of(variable) == name.as_bytes());
+    let mut stale = vec!["CB_STEPS=", "CB_JOBINDEX_"];
+    stale.extend(has("SLURM_JOB_ID").then_some(["SLURM_", "SLURMD_"]).into_iter().flatten());
+    stale.extend(has("LSB_JOBID").then_some("LSB_"));
+    own.retain(|variable| !stale.iter().any(|start| variable.starts_with(start.as_bytes())));
+    own
+}
+
+/// Adds a variable, in place of any of that name.
+pub(crate) fn set(all: &mut Vec<Vec<u8>>, name: &str, value: impl AsRef<[u8]>) {
+    all.retain(|variable| name_of(variable) != name.as_bytes());
+    all.push([name.as_bytes(), value.as_ref()].join(&b'='));
 }
 
 /// Splits at commas that are not in quotes, and drops the quotes.
@@ -29,18 +45,19 @@ fn items(list: &[u8]) -> Result<Vec<Vec<u8>>> {
             _ => item.push(byte),
         }
     }
-    ensure!(quote.is_none(), "-env: a quote is not closed");
+    ensure!(quote.is_none(), "a quote in its list of variables is not closed");
     Ok(items.into_iter().chain([item]).filter(|item| !item.is_empty()).collect())
 }
 
-/// It starts from all of `own`, unless the list says `none` or names variables to keep, or a login
+/// It starts from all of `own`, unless a list says `none` or names variables to keep, or a login
 /// shell is to make the rest.
-pub(super) fn for_job(
+pub(crate) fn changed(
     own: Vec<Vec<u8>>,
-    list: Option<&OsStr>,
+    lists: &[OsString],
     has_login_shell: bool,
 ) -> Result<Vec<Vec<u8>>> {
-    let items = items(list.unwrap_or_default().as_bytes())?;
+    let items =
+        lists.iter().map(|list| items(list.as_bytes())).collect::<Result<Vec<_>>>()?.concat();
     let (settings, words): (Vec<_>, Vec<_>) =
         items.into_iter().partition(|item| item.contains(&b'='));
     let (dropped, kept): (Vec<_>, Vec<_>) =
@@ -55,7 +72,7 @@ pub(super) fn for_job(
         .chain(dropped.iter().map(|word| &word[1..]));
     ensure!(
         named.all(is_name),
-        "-env: write none, all, NAME, NAME=VALUE or ~NAME, with commas between them"
+        "for its variables write none, all, NAME, NAME=VALUE or ~NAME, with commas between them"
     );
     let keeps_all = kept.iter().any(|word| word.eq_ignore_ascii_case(b"all"))
         || (kept.is_empty() && !has_login_shell);
@@ -72,7 +89,7 @@ pub(super) fn for_job(
 fn a_list_keeps_drops_and_sets() {
     let result = |list: &str| {
         let own = ["A=1", "HOME=/h", "B=2"].map(Vec::from).to_vec();
-        for_job(own, Some(OsStr::new(list)), false)
+        changed(own, &[list.into()], false)
             .map(|all| String::from_utf8(all.join(&b' ')).unwrap())
             .ok()
     };

@@ -1,4 +1,4 @@
-//! Job scripts and their `#CSUB` lines, as people save them.
+//! Job scripts and their directives, as people save them.
 
 use std::{
     ffi::OsString,
@@ -10,40 +10,55 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::options::{Draft, Use};
-use crate::output;
+use super::{
+    Draft,
+    table::{Style, Syntax},
+};
 
 const MAX_BYTES: u64 = 8 << 20;
-const PREFIXES: [&[u8]; 2] = [b"#CSUB", b"#BSUB"];
+const CURLY_QUOTES: [&str; 5] = ["\u{2018}", "\u{2019}", "\u{201c}", "\u{201d}", "\u{201e}"];
+const HARD_SPACE: &str = "\u{a0}";
 
-pub(super) struct Script {
+pub(crate) struct Script {
     /// What messages call it.
     name: String,
     text: Vec<u8>,
 }
 
-/// What follows the prefix of a directive.
-fn directive(line: &[u8]) -> Option<&[u8]> {
-    let (prefix, rest) = line.trim_ascii_start().split_at_checked(PREFIXES[0].len())?;
-    let is_word = !rest.first().is_some_and(u8::is_ascii_alphanumeric);
-    (PREFIXES.iter().any(|known| known.eq_ignore_ascii_case(prefix)) && is_word).then_some(rest)
+/// The dialect of a directive, and what follows its prefix.
+fn directive(line: &[u8]) -> Option<(&'static str, &[u8])> {
+    ["#CSUB", "#BSUB", "#SBATCH", "#PBS"].into_iter().find_map(|known| {
+        let (prefix, rest) = line.trim_ascii_start().split_at_checked(known.len())?;
+        let is_word = !rest.first().is_some_and(u8::is_ascii_alphanumeric);
+        (known.as_bytes().eq_ignore_ascii_case(prefix) && is_word).then_some((known, rest))
+    })
 }
 
-/// Splits a line as a shell would, with no expansion.
-fn words(line: &[u8]) -> Result<Vec<OsString>> {
-    let words = shlex::bytes::split(line).context("a quote is not closed")?;
-    let words: Vec<_> = words.into_iter().map(OsString::from_vec).collect();
-    let is_typographic = |word: &&OsString| {
-        let word = word.to_string_lossy();
-        word.starts_with(['\u{2018}', '\u{201c}', '\u{a0}'])
-            || (word.starts_with('-') && word.contains('\u{a0}'))
-    };
-    match words.iter().find(is_typographic) {
-        Some(word) => {
-            bail!("`{}` has a typographic quote or space; write a plain one", word.display())
+/// Splits a directive at spaces that are not in quotes, up to a comment. Slurm lets that begin within a word.
+fn words(mut line: &[u8], style: Style) -> Result<Vec<OsString>> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    while let [byte, rest @ ..] = line {
+        let is_typographic =
+            CURLY_QUOTES.iter().chain([&HARD_SPACE]).any(|mark| line.starts_with(mark.as_bytes()));
+        line = rest;
+        match (quote, byte) {
+            (None, _) if is_typographic => {
+                bail!("it has a typographic quote or space; write a plain one")
+            }
+            (None, b'#') if word.is_none() || style == Style::Gnu => break,
+            (None, b'"' | b'\'') => (quote, word) = (Some(*byte), Some(word.unwrap_or_default())),
+            (None, b' ' | b'\t') => words.extend(word.take()),
+            (Some(open), _) if open == *byte => quote = None,
+            (None | Some(b'"'), b'\\')
+                if quote.is_none() || rest.first().is_some_and(|next| b"\"\\$`".contains(next)) =>
+            {
+                word.get_or_insert_default().extend(line.split_off_first());
+            }
+            _ => word.get_or_insert_default().push(*byte),
         }
-        None => Ok(words),
     }
+    ensure!(quote.is_none(), "a quote is not closed");
+    Ok(words.into_iter().chain(word).map(OsString::from_vec).collect())
 }
 
 /// Ends lines as a shell expects. A script with binary data in it, such as an installer, is left alone.
@@ -74,7 +89,7 @@ impl Script {
         Ok(Self { name, text: with_line_feeds(text) })
     }
 
-    pub(super) fn from_stdin() -> Result<Self> {
+    pub(crate) fn from_stdin() -> Result<Self> {
         let script = Self::new("standard input".into(), io::stdin())?;
         ensure!(
             !script.text.trim_ascii().is_empty(),
@@ -83,7 +98,7 @@ impl Script {
         Ok(script)
     }
 
-    pub(super) fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         Self::new(
             path.display().to_string(),
             File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
@@ -92,7 +107,7 @@ impl Script {
 
     /// The script in the file that an operand names: one with directives, or one that the shell
     /// could not run by that name. Anything else is a command.
-    pub(super) fn named_by(path: &Path) -> Result<Option<Self>> {
+    pub(crate) fn named_by(path: &Path) -> Result<Option<Self>> {
         let Some(found) =
             fs::metadata(path).ok().filter(|found| found.is_file() && found.len() <= MAX_BYTES)
         else {
@@ -125,43 +140,65 @@ impl Script {
             .map(|(line, number)| (format!("{}, line {number}", self.name), line))
     }
 
-    pub(super) fn has_directives(&self) -> bool {
+    pub(crate) fn has_directives(&self) -> bool {
         self.text.split(|byte| *byte == b'\n').any(|line| directive(line).is_some())
     }
 
     /// Each line that is not blank or a comment, with its place.
-    pub(super) fn lines_of_words(&self) -> impl Iterator<Item = (String, Result<Vec<OsString>>)> {
+    pub(crate) fn lines_of_words(&self) -> impl Iterator<Item = (String, Result<Vec<OsString>>)> {
+        let words = |line| {
+            let words = shlex::bytes::split(line).context("a quote is not closed")?;
+            Ok(words.into_iter().map(OsString::from_vec).collect::<Vec<_>>())
+        };
         self.lines()
-            .map(|(place, line)| (place, words(line)))
-            .filter(|(_, words)| !words.as_ref().is_ok_and(Vec::is_empty))
+            .map(move |(place, line)| (place, words(line)))
+            .filter(|(_, words): &(_, Result<_>)| !words.as_ref().is_ok_and(Vec::is_empty))
     }
 
     /// Directives end at the first command, since a later one may be in a here-document.
-    pub(super) fn apply_directives(&self, draft: &mut Draft) -> Result<()> {
+    pub(crate) fn apply_directives<D: AsMut<Draft>>(
+        &self,
+        syntax: &Syntax<D>,
+        into: &mut D,
+    ) -> Result<()> {
+        let own = if syntax.style == Style::Gnu { &["#SBATCH"][..] } else { &["#CSUB", "#BSUB"] };
+        let is_own = |line: &[u8]| directive(line).is_some_and(|(prefix, _)| own.contains(&prefix));
         let mut lines = self.lines();
-        for (place, line) in lines
+        let header = lines
             .by_ref()
-            .take_while(|(_, line)| line.trim_ascii().first().is_none_or(|first| *first == b'#'))
-        {
-            let Some(options) = directive(line) else { continue };
-            let apply = |words: Vec<OsString>| match draft.read(&words, Use::Submit)? {
+            .take_while(|(_, line)| line.trim_ascii().first().is_none_or(|first| *first == b'#'));
+        let (ours, others): (Vec<_>, Vec<_>) = header.partition(|(_, line)| is_own(line));
+        for (place, line) in &ours {
+            let (prefix, options) = directive(line).unwrap_or_default();
+            if syntax.style == Style::Gnu && !line.starts_with(prefix.as_bytes()) {
+                into.as_mut().warn(format!(
+                    "{place}: as in Slurm, it is not read unless it starts with {prefix}"
+                ));
+                continue;
+            }
+            let apply = |words: Vec<OsString>| match syntax.read(into, &words)? {
                 [] => Ok(()),
                 [word, ..] => {
                     bail!("`{}` is not an option; quote a value that has spaces", word.display())
                 }
             };
-            words(options).and_then(apply).map_err(|error| anyhow!("{place}: {error}"))?;
-            ensure!(draft.pack.is_none(), "{place}: -pack cannot be a directive");
+            words(options, syntax.style)
+                .and_then(apply)
+                .map_err(|error| anyhow!("{place}: {error}"))?;
+            ensure!(into.as_mut().pack.is_none(), "{place}: -pack cannot be a directive");
         }
-        if let Some((place, _)) = lines.find(|(_, line)| directive(line).is_some()) {
-            output::complain(format!(
-                "csub: warning: {place}: directives after the first command are not read"
-            ));
+        // A script that has directives for several schedulers means each to read its own.
+        let foreign = others.iter().find_map(|(place, line)| Some((place, directive(line)?.0)));
+        if let Some((place, prefix)) = foreign.filter(|_| ours.is_empty()) {
+            into.as_mut().warn(format!("{place}: {} does not read {prefix} lines", syntax.name));
+        }
+        if let Some((place, _)) = lines.find(|(_, line)| is_own(line)) {
+            into.as_mut().warn(format!("{place}: directives after the first command are not read"));
         }
         Ok(())
     }
 
-    pub(super) fn into_text(self) -> Vec<u8> {
+    pub(crate) fn into_text(self) -> Vec<u8> {
         self.text
     }
 }
@@ -173,7 +210,9 @@ mod tests {
     fn read(text: &str) -> Result<(Draft, Vec<u8>)> {
         let (script, mut draft) =
             (Script::new("job.sh".into(), text.as_bytes())?, Draft::default());
-        script.apply_directives(&mut draft).map(|()| (draft, script.into_text()))
+        script
+            .apply_directives(&crate::submit::options::CSUB, &mut draft)
+            .map(|()| (draft, script.into_text()))
     }
 
     #[test]
@@ -199,7 +238,9 @@ mod tests {
             ("-J a b", "`b` is not an option"),
             ("-J 'a", "not closed"),
             ("-J “a”", "typographic"),
+            ("-P=‘a’", "typographic"),
             ("–n 2", "typographic"),
+            ("--no–requeue", "typographic"),
         ] {
             let error = read(&format!("#!/bin/sh\n#CSUB {line}\n")).err().unwrap().to_string();
             assert!(error.starts_with("job.sh, line 2: ") && error.contains(message), "{error}");

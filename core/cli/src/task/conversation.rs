@@ -1,6 +1,9 @@
 //! The command's end of a task's streams. It connects again for as long as the job lasts.
 
-use std::{io, time::Duration};
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
 
 use anyhow::Result;
 use capstan_api::{
@@ -8,18 +11,15 @@ use capstan_api::{
     v1::{self, control_request::Action, frame::Body},
 };
 use capstan_model::JobRef;
-use nix::libc::{SIGHUP, SIGINT, SIGTERM};
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    sync::mpsc,
-};
+use nix::libc::{SIGHUP, SIGINT, SIGWINCH};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
+use super::Wiring;
 use crate::{
     client::{Client, RETRY, is_passing},
-    output,
-    terminal::{self, Piece, RawMode},
+    terminal::{self, RawMode},
 };
 
 /// The task's host takes a longer silence to mean that nobody is waiting for its output.
@@ -32,42 +32,16 @@ pub(crate) struct Conversation {
     window: Window,
     /// The present connection, or one that leads nowhere.
     outgoing: mpsc::UnboundedSender<v1::Frame>,
-    output: std::sync::mpsc::Sender<Piece>,
-    written: mpsc::UnboundedReceiver<io::Result<()>>,
+    wiring: Wiring,
     /// Frames that have been received and not yet dealt with.
     unwritten: usize,
-    /// Taken when the task starts; input that is read before then could not be given back.
-    input_sender: Option<mpsc::Sender<Vec<u8>>>,
-    input: mpsc::Receiver<Vec<u8>>,
+    has_started: bool,
+    has_ended_input: bool,
     raw_mode: Option<RawMode>,
     exit_code: Option<u8>,
 }
 
-pub(super) struct Signals([Signal; 4]);
-
-impl Signals {
-    pub(super) fn catch() -> io::Result<Self> {
-        let kinds = [
-            SignalKind::interrupt(),
-            SignalKind::terminate(),
-            SignalKind::hangup(),
-            SignalKind::window_change(),
-        ];
-        let [a, b, c, d] = kinds.map(signal);
-        Ok(Self([a?, b?, c?, d?]))
-    }
-
-    /// `None` for a change in the terminal's size.
-    pub(super) async fn next(&mut self) -> Option<i32> {
-        let [interrupt, terminate, hangup, resize] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => Some(SIGINT),
-            _ = terminate.recv() => Some(SIGTERM),
-            _ = hangup.recv() => Some(SIGHUP),
-            _ = resize.recv() => None,
-        }
-    }
-}
+type Signals = mpsc::UnboundedReceiver<i32>;
 
 /// Why a connection was left.
 enum Parting {
@@ -77,35 +51,50 @@ enum Parting {
 }
 
 impl Conversation {
-    pub(crate) fn new(client: Client, attach: v1::Attach, start: v1::Start) -> Self {
-        let ((output, written), (input_sender, input)) =
-            (terminal::write_output(), mpsc::channel(1));
+    /// With the command of an interactive job, which has a terminal if it is given a size.
+    pub(crate) fn of_job(
+        client: &Client,
+        id: u64,
+        window: Option<v1::Window>,
+        wiring: Wiring,
+    ) -> Self {
+        let attach = v1::Attach { job: Some(v1::JobRef { id, index: None }), ..Default::default() };
+        Self::new(client, attach, v1::Start { window, ..Default::default() }, wiring)
+    }
+
+    /// With a new task on one of a job's hosts, or on its first if `host` is empty.
+    pub(crate) fn of_task(
+        client: &Client,
+        job: JobRef,
+        host: &str,
+        start: v1::Start,
+        wiring: Wiring,
+    ) -> Self {
+        let task = RandomState::new().hash_one(std::process::id()).max(1);
+        Self::new(
+            client,
+            v1::Attach { job: Some(job.into()), task, host: host.into() },
+            start,
+            wiring,
+        )
+    }
+
+    fn new(client: &Client, attach: v1::Attach, start: v1::Start, wiring: Wiring) -> Self {
         let (has_terminal, mut window) = (start.window.is_some(), Window::default());
         window.send(Body::Start(start));
-        let (outgoing, input_sender) = (mpsc::unbounded_channel().0, Some(input_sender));
         Self {
-            client,
+            client: client.clone(),
             attach,
             has_terminal,
             window,
-            outgoing,
-            output,
-            written,
+            outgoing: mpsc::unbounded_channel().0,
+            wiring,
             unwritten: 0,
-            input_sender,
-            input,
+            has_started: false,
+            has_ended_input: false,
             raw_mode: None,
             exit_code: None,
         }
-    }
-
-    /// Sends the task's output here in place of this process's own streams.
-    pub(super) fn divert(
-        &mut self,
-        output: std::sync::mpsc::Sender<Piece>,
-        written: mpsc::UnboundedReceiver<io::Result<()>>,
-    ) {
-        (self.output, self.written) = (output, written);
     }
 
     fn job(&self) -> JobRef {
@@ -118,13 +107,15 @@ impl Conversation {
 
     /// Holds the task's streams until it ends, or for an interactive job until that does. Gives the
     /// task's exit code, unless the job ended first.
-    pub(crate) async fn hold(mut self, reads_input: bool) -> Result<Option<u8>> {
-        let mut signals = Signals::catch()?;
+    pub(crate) async fn hold(mut self) -> Result<Option<u8>> {
+        let mut signals = self.wiring.take_signals()?;
         loop {
-            match self.connect(&mut signals, reads_input).await {
+            match self.connect(&mut signals).await {
                 Parting::Broken(status) if is_passing(&status) => tokio::select! {
                     () = tokio::time::sleep(RETRY) => {}
-                    Some(_) = signals.next() => return Err(self.client.explain(&status)),
+                    Some(signal) = signals.recv() => if signal != SIGWINCH {
+                        return Err(self.client.explain(&status));
+                    },
                 },
                 Parting::Broken(status) if status.code() != Code::NotFound => {
                     return Err(self.client.explain(&status));
@@ -134,12 +125,12 @@ impl Conversation {
             }
         }
         for _ in 0..self.unwritten {
-            self.written.recv().await.transpose()?;
+            self.wiring.written.recv().await.transpose()?;
         }
         Ok(self.exit_code)
     }
 
-    async fn connect(&mut self, signals: &mut Signals, reads_input: bool) -> Parting {
+    async fn connect(&mut self, signals: &mut Signals) -> Parting {
         let (outgoing, frames) = mpsc::unbounded_channel();
         self.outgoing = outgoing;
         self.note(Some(Body::Attach(self.attach.clone())));
@@ -150,14 +141,15 @@ impl Conversation {
             };
         let mut keepalive = tokio::time::interval(KEEPALIVE);
         while self.is_whole_job() || self.exit_code.is_none() {
+            let takes_input = self.has_started && !self.has_ended_input && !self.window.is_full();
             tokio::select! {
                 frame = incoming.message() => match frame {
-                    Ok(Some(frame)) => self.receive(frame, reads_input),
+                    Ok(Some(frame)) => self.receive(frame),
                     Ok(None) => return Parting::Broken(Status::unavailable("the connection was closed")),
                     Err(status) => return Parting::Broken(status),
                 },
-                Some(bytes) = self.input.recv(), if !self.window.is_full() => self.send_input(bytes),
-                Some(result) = self.written.recv() => {
+                bytes = self.wiring.input.recv(), if takes_input => self.send_input(bytes.unwrap_or_default()),
+                Some(result) = self.wiring.written.recv() => {
                     self.unwritten -= 1;
                     self.acknowledge();
                     if let Err(error) = result {
@@ -165,9 +157,9 @@ impl Conversation {
                         return Parting::Failed(error.into());
                     }
                 }
-                signal = signals.next() => match signal {
-                    Some(signal) => self.pass_on(signal).await,
-                    None => self.note(self.has_terminal.then(|| Body::Window(terminal::size()))),
+                Some(signal) = signals.recv() => match signal {
+                    SIGWINCH => self.note(self.has_terminal.then(|| Body::Window(terminal::size()))),
+                    signal => self.pass_on(signal).await,
                 },
                 _ = keepalive.tick() => self.note(None),
             }
@@ -180,6 +172,7 @@ impl Conversation {
     }
 
     fn send_input(&mut self, bytes: Vec<u8>) {
+        self.has_ended_input = bytes.is_empty();
         _ = self.outgoing.send(self.window.send(Body::Input(bytes)));
     }
 
@@ -189,17 +182,17 @@ impl Conversation {
         _ = self.outgoing.send(self.window.acknowledge(waiting));
     }
 
-    fn receive(&mut self, frame: v1::Frame, reads_input: bool) {
+    fn receive(&mut self, frame: v1::Frame) {
         match self.window.receive(frame) {
             Some(Body::Attach(_)) => {
                 self.window.replay().for_each(|frame| _ = self.outgoing.send(frame))
             }
-            Some(Body::Started(host)) => self.begin(&host, reads_input),
+            Some(Body::Started(host)) => self.begin(&host),
             Some(Body::Stdout(bytes)) => {
-                self.unwritten += usize::from(self.output.send((false, bytes)).is_ok())
+                self.unwritten += usize::from((self.wiring.output)((false, bytes)))
             }
             Some(Body::Stderr(bytes)) => {
-                self.unwritten += usize::from(self.output.send((true, bytes)).is_ok())
+                self.unwritten += usize::from((self.wiring.output)((true, bytes)))
             }
             Some(Body::ExitCode(code)) => self.exit_code = Some(code as u8),
             _ => return,
@@ -207,39 +200,25 @@ impl Conversation {
         self.acknowledge();
     }
 
-    fn begin(&mut self, host: &str, reads_input: bool) {
-        if self.is_whole_job() {
-            output::complain(format!("Job {} has started on host {host}.", self.job()));
-        }
+    fn begin(&mut self, host: &str) {
+        self.has_started = true;
+        self.wiring.on_start.drain(..).for_each(|tell| tell(host));
         if self.has_terminal {
             self.raw_mode = RawMode::enter();
             self.note(Some(Body::Window(terminal::size())));
-        }
-        match self.input_sender.take() {
-            Some(sender) if reads_input => terminal::read_input(sender),
-            _ => self.send_input(Vec::new()),
         }
     }
 
     /// An interrupt goes to the running command. Any other signal ends an interactive job.
     async fn pass_on(&mut self, signal: i32) {
-        let is_running = self.input_sender.is_none() && self.exit_code.is_none();
+        let is_running = self.has_started && self.exit_code.is_none();
         if !self.is_whole_job() || is_running {
             self.note(Some(Body::Signal(signal)));
         }
         if self.is_whole_job() && (signal != SIGINT || !is_running) {
-            let filter = Some(v1::JobFilter {
-                selectors: vec![self.job().to_string()],
-                ..Default::default()
-            });
             _ = self
                 .client
-                .api()
-                .control(v1::ControlRequest {
-                    filter,
-                    action: Some(Action::Kill(v1::Kill::default())),
-                    newest_only: false,
-                })
+                .control(vec![self.job().to_string()], Action::Kill(v1::Kill::default()))
                 .await;
         }
     }

@@ -6,16 +6,21 @@ use std::{
     io::{self, Seek, SeekFrom, Write},
     os::unix::ffi::OsStrExt,
     path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use capstan_api::v1;
-use capstan_model::{JobRef, Output};
+use capstan_model::{JobRef, Placeholders};
 use clap::Args;
+use nix::libc::{SIGHUP, SIGINT, SIGTERM};
 
-use super::conversation::Signals;
-use crate::{client::Client, listing::Filters, submit, terminal::Piece};
+use super::{Conversation, Wiring, catch};
+use crate::{client::Client, listing::Filters, output, submit};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -25,8 +30,10 @@ const POLL: Duration = Duration::from_millis(250);
 /// it is read on the job's first host.
 #[derive(Args)]
 pub(crate) struct Cview {
-    /// A job, such as 12 or "12[3]"
-    job: JobRef,
+    /// A job, such as 12 or "12[3]"; by default the newest that the options find
+    job: Option<JobRef>,
+    #[command(flatten)]
+    filters: Filters,
     /// Wait for the job to start, and go on printing until it ends
     #[arg(short)]
     follow: bool,
@@ -36,23 +43,40 @@ pub(crate) struct Cview {
 }
 
 impl Cview {
-    pub(crate) async fn run(self, client: Client) -> Result<u8> {
+    /// `has_heading` is for `bpeek`, which says what it prints.
+    pub(crate) async fn run(mut self, client: Client, has_heading: bool) -> Result<u8> {
+        let job = match self.job {
+            Some(job) => job,
+            None => {
+                let filter = Some(std::mem::take(&mut self.filters).with(Vec::new()));
+                let jobs =
+                    client.jobs(v1::ListJobsRequest { filter, ..Default::default() }).await?.jobs;
+                let newest = jobs.iter().max_by_key(|job| (job.start_time.is_some(), job.id));
+                newest.context("No matching job found")?.reference()
+            }
+        };
+        if has_heading && look_up(&client, job).await?.start_time.is_some() {
+            output::say(format!(
+                "<< output from {} >>",
+                if self.errors { "stderr" } else { "stdout" }
+            ))?;
+        }
         // Once a task has caught these signals, they no longer end the process by themselves.
-        let mut signals = Signals::catch()?;
+        let mut signals = catch(&[SIGINT, SIGTERM, SIGHUP])?;
         tokio::select! {
-            result = self.print(client) => result,
-            signal = async { loop { if let Some(signal) = signals.next().await { break signal } } } => Ok(128 + signal as u8),
+            result = self.print(client, job) => result,
+            Some(signal) = signals.recv() => Ok(128 + signal as u8),
         }
     }
 
-    async fn print(self, client: Client) -> Result<u8> {
-        let (job, mut printed, mut was_found) = (self.job, 0, false);
+    async fn print(self, client: Client, job: JobRef) -> Result<u8> {
+        let (mut printed, mut was_found) = (0, false);
         loop {
-            let info = self.look_up(&client).await?;
+            let info = look_up(&client, job).await?;
             let pattern =
                 info.error_pattern.clone().filter(|_| self.errors).or(info.output_pattern.clone());
             let path = match pattern {
-                Some(path) => Output { path, overwrite: false }.path_for(job),
+                Some(path) => Placeholders::from(&info).fill(&path),
                 None if info.interactive => {
                     bail!("Job <{job}> is interactive, and has no output file")
                 }
@@ -61,7 +85,9 @@ impl Cview {
             let (has_started, has_ended) = (info.start_time.is_some(), info.end_time.is_some());
             if has_started {
                 let read = match copy_local(Path::new(OsStr::from_bytes(&path)), printed)? {
-                    None if !has_ended => copy_remote(&client, job, &path, printed).await?,
+                    None if !has_ended => {
+                        copy_remote(&client, info.reference(), &path, printed).await?
+                    }
                     read => read,
                 };
                 was_found |= read.is_some();
@@ -75,25 +101,15 @@ impl Cview {
             }
         }
     }
+}
 
-    async fn look_up(&self, client: &Client) -> Result<v1::JobInfo> {
-        let filter = Some(Filters::default().with(vec![self.job.to_string()]));
-        let found = client
-            .jobs(v1::ListJobsRequest { filter, ..Default::default() })
-            .await?
-            .jobs
-            .into_iter()
-            .next();
-        let info = found.with_context(|| format!("Job <{}> is not found", self.job))?;
-        if info.index != self.job.index {
-            bail!(
-                "Job <{}> is an array; name an element, as in \"{0}[{}]\"",
-                self.job,
-                info.index()
-            );
-        }
-        Ok(info)
+async fn look_up(client: &Client, job: JobRef) -> Result<v1::JobInfo> {
+    let found = client.jobs_named(vec![job.to_string()], false).await?.jobs.into_iter().next();
+    let info = found.with_context(|| format!("Job <{job}> is not found"))?;
+    if info.id == job.id.0 && info.index != job.index {
+        bail!("Job <{job}> is an array; name an element, as in \"{job}[{}]\"", info.index());
     }
+    Ok(info)
 }
 
 /// Prints a file from `offset` on. Gives how much that was, or `None` if there is no such file.
@@ -123,18 +139,14 @@ async fn copy_remote(
         cwd: b"/".into(),
         ..Default::default()
     };
-    let ((output, pieces), (done, written)) =
-        (std::sync::mpsc::channel::<Piece>(), tokio::sync::mpsc::unbounded_channel());
-    let counter = tokio::task::spawn_blocking(move || {
-        let print = |(is_error, bytes): Piece| {
-            let bytes = if is_error { &[][..] } else { &bytes };
-            _ = done.send(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()));
-            bytes.len() as u64
-        };
-        pieces.into_iter().map(print).sum::<u64>()
+    let (mut wiring, count) = (Wiring::here(false), Arc::new(AtomicU64::new(0)));
+    let (print, counter) = (wiring.output, count.clone());
+    wiring.output = Box::new(move |(is_error, bytes)| {
+        let bytes = if is_error { Vec::new() } else { bytes };
+        counter.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        print((false, bytes))
     });
-    let mut task = super::new_task(client, job, "", payload);
-    task.divert(output, written);
-    let code = task.hold(false).await?;
-    Ok(Some(counter.await?).filter(|count| code == Some(0) || *count > 0))
+    let start = v1::Start { payload: Some(payload), ..Default::default() };
+    let code = Conversation::of_task(client, job, "", start, wiring).hold().await?;
+    Ok(Some(count.load(Ordering::Relaxed)).filter(|count| code == Some(0) || *count > 0))
 }

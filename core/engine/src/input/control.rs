@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, StopCause, Timestamp};
+use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Recipients, StopCause, Timestamp};
 
 use super::{Caller, Changes, Refusal};
 use crate::{Engine, Order};
@@ -15,16 +15,22 @@ pub enum Action {
         /// Whether to skip INT and TERM.
         hurried: bool,
     },
+    /// End them likewise, and count those that were running as done.
+    Dismiss,
     /// Kill them, and free their resources without waiting to hear from their hosts.
     Remove,
     /// End interactive jobs whose terminal has gone.
     HangUp,
     /// Send them this signal.
-    Signal(i32),
+    Signal(i32, Recipients),
     /// Hold them, or suspend them if they run.
     Stop,
     /// Undo that.
     Resume,
+    /// Hold them, or with `false` release them. It is refused for those that run.
+    Hold(bool),
+    /// Suspend them, or with `false` resume them. It is refused for those that do not run.
+    Suspend(bool),
     /// End their run and put them back in their queue.
     Requeue {
         /// Whether they go back held.
@@ -98,14 +104,17 @@ impl Engine {
         now: Timestamp,
     ) -> Result<Option<Job>, String> {
         let (user, attempt) = (&caller.user.name, job.attempt());
-        let killed = if matches!(action, Action::HangUp) {
-            StopCause::HungUp
-        } else {
-            StopCause::Killed(user.clone())
+        let killed = match action {
+            Action::HangUp => StopCause::HungUp,
+            Action::Dismiss if job.run().is_some() => StopCause::Dismissed(user.clone()),
+            _ => StopCause::Killed(user.clone()),
         };
         let mut event = None;
         match (action, &mut job.phase) {
-            (Action::Kill { .. } | Action::Remove | Action::HangUp, Phase::Running(run)) => {
+            (
+                Action::Kill { .. } | Action::Dismiss | Action::Remove | Action::HangUp,
+                Phase::Running(run),
+            ) => {
                 if run.stopping.as_ref().is_none_or(StopCause::requeues) {
                     run.stopping = Some(killed);
                 }
@@ -116,10 +125,10 @@ impl Engine {
                     self.outbox.order(&seat.host, Order::Forget(attempt));
                 }
             }
-            (Action::Kill { .. } | Action::Remove | Action::HangUp, _) => {
+            (Action::Kill { .. } | Action::Dismiss | Action::Remove | Action::HangUp, _) => {
                 job.end_unstarted(EndCause::Stopped(killed), now)
             }
-            (Action::Signal(signal), Phase::Running(run)) => {
+            (Action::Signal(signal, recipients), Phase::Running(run)) => {
                 let hosts = run.seats.iter().filter(|seat| !seat.vacated).map(|seat| &seat.host);
                 if let Some(down) = hosts
                     .clone()
@@ -127,26 +136,31 @@ impl Engine {
                 {
                     return Err(format!("its host {down} is unavailable"));
                 }
-                hosts.for_each(|host| self.outbox.order(host, Order::Signal(attempt, *signal)));
+                hosts.for_each(|host| {
+                    self.outbox.order(host, Order::Signal(attempt, *signal, *recipients))
+                });
                 self.outbox.event(job.reference, now, format!("Sent signal {signal} by {user}"));
                 return Ok(None);
             }
-            (Action::Stop | Action::Resume, Phase::Running(run)) => {
-                let stop = matches!(action, Action::Stop);
+            (Action::Stop | Action::Resume | Action::Suspend(_), Phase::Running(run)) => {
+                let stop = matches!(action, Action::Stop | Action::Suspend(true));
                 if run.suspension.by_user == stop {
                     return Ok(None);
                 }
                 run.suspend(now, |why| why.by_user = stop);
                 event = Some(if stop { "Suspended" } else { "Resumed" }.into());
             }
-            (Action::Stop, Phase::Waiting) => {
+            (Action::Stop | Action::Hold(true), Phase::Waiting) => {
                 (job.phase, event) = (Phase::Held, Some("Held".into()))
             }
-            (Action::Resume, Phase::Held) => {
+            (Action::Resume | Action::Hold(false), Phase::Held) => {
                 (job.phase, job.eligible_since, event) =
                     (Phase::Waiting, now, Some("Released".into()));
             }
-            (Action::Stop | Action::Resume, _) => return Ok(None),
+            (Action::Hold(true) | Action::Move { .. }, Phase::Running(_)) => {
+                return Err("it has already started".into());
+            }
+            (Action::Stop | Action::Resume | Action::Hold(_), _) => return Ok(None),
             (Action::Requeue { .. }, _) if job.spec.interactive => {
                 return Err("an interactive job cannot be requeued".into());
             }
@@ -155,10 +169,9 @@ impl Engine {
                 _ => run.stopping = Some(StopCause::Requeued(user.clone(), *held)),
             },
             (Action::Requeue { .. }, _) if attempt.number > 0 => return Ok(None),
-            (Action::Signal(_) | Action::Requeue { .. }, _) => {
+            (Action::Signal(..) | Action::Suspend(_) | Action::Requeue { .. }, _) => {
                 return Err("it has not started".into());
             }
-            (Action::Move { .. }, Phase::Running(_)) => return Err("it has already started".into()),
             (Action::Move { from_top, position }, _) => {
                 job.place = self.place_for(caller, &job, *from_top, *position, now).or(job.place);
                 event = Some(format!(

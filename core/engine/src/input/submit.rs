@@ -57,12 +57,13 @@ impl Engine {
             reference: JobRef { id: accepted.id, index: None },
             rest: Indices::default(),
             request,
-            spec: Arc::new(JobSpec { submitted: now, ..spec }),
+            spec: Arc::new(JobSpec { submitted: now, array: indices.clone(), ..spec }),
             attempts: 0,
             eligible_since: now,
             place: None,
             phase: if is_held { Phase::Held } else { Phase::Waiting },
         };
+        self.last_id = job.numbering().last();
         self.watch(history);
         self.put(job.with_indices(indices).unwrap_or(job), now);
         Ok(accepted)

@@ -5,7 +5,7 @@ use std::{borrow::Borrow, collections::BTreeMap};
 use capstan_config::Resource;
 use capstan_model::{
     Gpus, LoadIndex, Name, Seat, Size,
-    requirement::{Attribute, HostValues, Select},
+    requirement::{Attribute, HostValues, Reserved, Select},
 };
 
 use crate::{
@@ -127,12 +127,21 @@ fn share(demand: &Demand, total: u64, slots: u32) -> u64 {
     (u128::from(total) * u128::from(slots)).div_ceil(demand.request.slots.into()) as u64
 }
 
+/// The same for memory or a site resource, of which each host may have to give the same.
+fn share_of(demand: &Demand, is_it: impl Fn(&Reserved) -> bool, total: u64, slots: u32) -> u64 {
+    match demand.even.iter().any(is_it) {
+        true => total / u64::from(demand.fewest_hosts()),
+        false => share(demand, total, slots),
+    }
+}
+
 /// Devices for `slots` of a job's slots, out of the `free` part of each. A fraction never straddles
 /// two devices, and goes where it leaves the most devices whole.
 fn choose_gpus(demand: &Demand, slots: u32, free: &[u64]) -> Option<Vec<(u32, Gpus)>> {
     let (unit, mut count) = match demand.gpus {
         GpuDemand::PerSlot(0) => return Some(Vec::new()),
         GpuDemand::PerSlot(parts) => (parts, u64::from(slots)),
+        GpuDemand::PerHost(parts) => (parts, 1),
         GpuDemand::PerJob(parts) if parts % Gpus::WHOLE == 0 => {
             (share(demand, parts, slots).next_multiple_of(Gpus::WHOLE), 1)
         }
@@ -173,7 +182,7 @@ pub(crate) enum Shortage {
 
 /// A seat of exactly `slots` slots in `room`. Its host and supervisor are left to the caller.
 pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, Shortage> {
-    let memory = Size(share(demand, demand.memory, slots));
+    let memory = Size(share_of(demand, |what| *what == Reserved::Memory, demand.memory, slots));
     if room.slots < slots.into() {
         return Err(Shortage::Slots);
     } else if demand.request.exclusive && room.jobs > 0 {
@@ -181,7 +190,12 @@ pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, 
     } else if room.memory < memory.0 {
         return Err(Shortage::Memory(memory));
     }
-    let resource = |(name, total): (&Name, &u64)| match share(demand, *total, slots) {
+    let resource = |(name, total): (&Name, &u64)| match share_of(
+        demand,
+        |what| matches!(what, Reserved::Site(own) if own == name),
+        *total,
+        slots,
+    ) {
         amount if amount <= room.resource(name) => Ok((name.clone(), amount)),
         amount => Err(Shortage::Resource(name.clone(), amount)),
     };
@@ -190,7 +204,7 @@ pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, 
     Ok(Seat { slots, memory, gpus, resources, ..Seat::default() })
 }
 
-/// The most of a job's slots, up to `wanted`, that fit in `room`.
+/// The most of a job's slots, up to `wanted`, that fit in `room`: all of those, or whole blocks.
 pub(crate) fn most_slots(demand: &Demand, room: &Amounts, wanted: u32) -> u32 {
     let (mut fits, mut at_most) = (0, room.slots.min(wanted.into()) as u32);
     let mut guess = at_most;
@@ -202,7 +216,7 @@ pub(crate) fn most_slots(demand: &Demand, room: &Amounts, wanted: u32) -> u32 {
         }
         guess = fits + (at_most - fits).div_ceil(2);
     }
-    fits
+    if fits < wanted { fits - fits % demand.block() } else { fits }
 }
 
 /// Lays a job's slots on the first of these rooms that will do. Pooled resources are not checked.

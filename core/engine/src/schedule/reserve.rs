@@ -94,6 +94,7 @@ impl Engine {
                     &books(id).total,
                     books(id).free().slots.min(left.into()) as u32,
                 );
+                let slots = if slots < left { slots - slots % demand.block() } else { slots };
                 left -= slots;
                 Some((id, seat(demand, &books(id).total, slots).ok().filter(|_| slots > 0)?))
             };

@@ -1,7 +1,9 @@
 //! Turns a placement into a running job.
 
 use capstan_config::MemoryLimit;
-use capstan_model::{Job, JobRef, Limits, Phase, Run, Seat, Size, Timestamp};
+use capstan_model::{
+    Dialect, Job, JobRef, Limits, Phase, Run, Seat, Size, Timestamp, requirement::Reserved,
+};
 
 use super::Placement;
 use crate::{Engine, state::Demand};
@@ -59,9 +61,17 @@ impl Engine {
             .spec
             .rerunnable
             .unwrap_or(job.spec.requeue != Some(false) && queue.is_some_and(|queue| queue.reruns));
+        // In Slurm's commands, the memory that a job asks for is also its limit.
+        let is_held_to_seats = job.spec.dialect == Dialect::Slurm
+            && job.request.requirement.rusage.contains_key(&Reserved::Memory);
+        let reserved = seats
+            .iter()
+            .map(|seat| seat.memory)
+            .max()
+            .filter(|size| is_held_to_seats && size.0 > 0);
         Limits {
             run: demand.run_limit,
-            memory: job.spec.memory_limit,
+            memory: job.spec.memory_limit.or(reserved),
             total_memory,
             lease: (is_rerunnable && !job.spec.interactive)
                 .then_some(self.config.general.host_timeout),

@@ -6,7 +6,7 @@ use capstan_config::{Config, Resource};
 use capstan_model::{
     Name, Request, Requirement,
     accounting::{Accounting, QosFlag},
-    requirement::{Attribute, OrderKey, Reserved, Span},
+    requirement::{Attribute, OrderKey, Per, Reserved, Span},
 };
 
 use super::{HostList, Hosts, Queue, QueueId, Quota};
@@ -23,6 +23,7 @@ pub(crate) fn member(user: &Name, account: &str) -> Name {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum GpuDemand {
     PerSlot(u64),
+    PerHost(u64),
     PerJob(u64),
 }
 
@@ -50,6 +51,8 @@ pub(crate) struct Demand {
     pub(crate) per_host: BTreeMap<Name, u64>,
     pub(crate) pooled: BTreeMap<Name, u64>,
     pub(crate) gpus: GpuDemand,
+    /// Those of which each host gives the same instead. They are counted for its fewest hosts.
+    pub(crate) even: Vec<Reserved>,
 }
 
 impl Demand {
@@ -92,7 +95,9 @@ impl Demand {
             queue: id,
             problem: allowed.clone().err().or(config.cluster.check_names(&requirement).err()).or(
                 match requirement.span {
-                    Some(Span::Hosts(hosts)) if hosts > request.slots => {
+                    Some(Span::Hosts(hosts))
+                        if hosts > request.slots.div_ceil(requirement.block.unwrap_or(1)) =>
+                    {
                         Some(format!("it has too few slots for span[hosts={hosts}]"))
                     }
                     _ => None,
@@ -118,6 +123,7 @@ impl Demand {
             per_host: BTreeMap::new(),
             pooled: BTreeMap::new(),
             gpus: GpuDemand::PerSlot(0),
+            even: Vec::new(),
             requirement,
             request,
         };
@@ -128,22 +134,30 @@ impl Demand {
     fn add_up_rusage(&mut self, config: &Config) {
         for (what, amount) in self.requirement.rusage.iter().filter(|(_, amount)| amount.value > 0)
         {
-            let total =
-                |per_slot_by_default: bool| match amount.per_slot.unwrap_or(per_slot_by_default) {
-                    true => amount.value.saturating_mul(self.request.slots.into()),
-                    false => amount.value,
-                };
+            let (slots, hosts) = (self.request.slots, self.fewest_hosts());
+            let total = |usual: Per| {
+                amount
+                    .value
+                    .saturating_mul([slots, hosts, 1][amount.per.unwrap_or(usual) as usize].into())
+            };
+            self.even.extend((amount.per == Some(Per::Host)).then(|| what.clone()));
             match what {
-                Reserved::Memory => self.memory = total(config.general.memory_per_slot),
-                Reserved::Gpus if amount.per_slot == Some(false) => {
-                    self.gpus = GpuDemand::PerJob(amount.value)
+                Reserved::Memory if config.general.memory_per_slot => {
+                    self.memory = total(Per::Slot)
                 }
-                Reserved::Gpus => self.gpus = GpuDemand::PerSlot(amount.value),
+                Reserved::Memory => self.memory = total(Per::Job),
+                Reserved::Gpus => {
+                    self.gpus = match amount.per {
+                        None | Some(Per::Slot) => GpuDemand::PerSlot(amount.value),
+                        Some(Per::Host) => GpuDemand::PerHost(amount.value),
+                        Some(Per::Job) => GpuDemand::PerJob(amount.value),
+                    }
+                }
                 Reserved::Site(name) => {
                     let is_pooled =
                         matches!(config.cluster.resources.get(name), Some(Resource::Pool(_)));
                     let amounts = if is_pooled { &mut self.pooled } else { &mut self.per_host };
-                    amounts.insert(name.clone(), total(false));
+                    amounts.insert(name.clone(), total(Per::Job));
                 }
             }
         }
@@ -152,6 +166,7 @@ impl Demand {
     pub(crate) fn total_gpus(&self) -> u64 {
         match self.gpus {
             GpuDemand::PerSlot(parts) => parts.saturating_mul(self.request.slots.into()),
+            GpuDemand::PerHost(parts) => parts.saturating_mul(self.fewest_hosts().into()),
             GpuDemand::PerJob(parts) => parts,
         }
     }
@@ -160,15 +175,23 @@ impl Demand {
         self.requirement.span.unwrap_or(Span::Free)
     }
 
+    /// The slots that must stay together.
+    pub(crate) fn block(&self) -> u32 {
+        self.requirement.block.unwrap_or(1).min(self.request.slots).max(1)
+    }
+
     /// The slots on each host and the number of such hosts: for the larger seats, and for the smaller.
     /// `None` if they may lie in any way.
     pub(crate) fn tiles(&self) -> Option<[(u32, u32); 2]> {
         let slots = self.request.slots;
+        let block = Some(self.block()).filter(|block| slots.is_multiple_of(*block)).unwrap_or(1);
+        let blocks = slots / block;
         Some(match self.span() {
             Span::Free => return None,
-            Span::Hosts(hosts) if slots.is_multiple_of(hosts) => [(slots / hosts, hosts), (0, 0)],
+            Span::Hosts(hosts) if blocks.is_multiple_of(hosts) => [(slots / hosts, hosts), (0, 0)],
             Span::Hosts(hosts) => {
-                [(slots / hosts + 1, slots % hosts), (slots / hosts, hosts - slots % hosts)]
+                let (smaller, larger_ones) = (blocks / hosts * block, blocks % hosts);
+                [(smaller + block, larger_ones), (smaller, hosts - larger_ones)]
             }
             Span::PerHost(tile) if tile >= slots => [(slots, 1), (0, 0)],
             Span::PerHost(tile) => [(tile, slots / tile), (slots % tile, (slots % tile).min(1))],

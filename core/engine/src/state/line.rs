@@ -63,7 +63,7 @@ impl Line {
         }
     }
 
-    pub(super) fn first(&self) -> Option<Rank> {
+    pub(crate) fn first(&self) -> Option<Rank> {
         self.order.first().copied()
     }
 

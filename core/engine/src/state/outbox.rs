@@ -14,7 +14,7 @@ pub enum Order {
     /// Bring an attempt into this state.
     Steer(Attempt, Steering),
     /// Send this signal to an attempt's processes.
-    Signal(Attempt, i32),
+    Signal(Attempt, i32, capstan_model::Recipients),
     /// The controller has no more use for an attempt: kill whatever is left, and forget it.
     Forget(Attempt),
 }

@@ -46,11 +46,7 @@ impl Parser<'_> {
 
     fn target(&mut self) -> Result<(String, Target), String> {
         let (word, is_quoted) = self.0.word("a job id or name", "-_.*[]/:+@")?;
-        if word.ends_with("[*]") {
-            return Err(format!(
-                "`{word}` pairs the elements of two arrays, which is not supported"
-            ));
-        }
+        let word = word.strip_suffix("[*]").unwrap_or(word);
         let job = word.parse().ok().filter(|_| !is_quoted);
         Ok((word.into(), job.map_or(Target::Named(word.into()), Target::Job)))
     }

@@ -92,9 +92,10 @@ pub struct End {
 }
 
 impl End {
-    /// Whether the job ran to its own end and exited with 0.
+    /// Whether the job ran to its own end and exited with 0, or is to count as if it had.
     pub fn is_success(&self) -> bool {
-        self.cause == EndCause::Finished && self.exit == Some(Exit::Code(0))
+        (self.cause == EndCause::Finished && self.exit == Some(Exit::Code(0)))
+            || matches!(self.cause, EndCause::Stopped(StopCause::Dismissed(_)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A job: what was asked for, and how far it has come.
 
+mod dialect;
 mod end;
 mod run;
 
@@ -7,6 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+pub use dialect::{Dialect, Numbering, Recipients, Tasks, Warning};
 pub use end::{End, EndCause, Exit, Outcome, ResourceUse};
 pub use run::{Limits, Run, Sample, Seat, Steering, StopCause, Suspension};
 
@@ -81,6 +83,14 @@ pub struct JobSpec {
     pub site_factor: i32,
     /// Whether it is tied to its submitter's terminal, and so can run only once.
     pub interactive: bool,
+    /// The commands that it came from.
+    pub dialect: Dialect,
+    /// Every index of its array; empty if it is not in one.
+    pub array: Indices,
+    /// How its slots make up tasks.
+    pub tasks: Tasks,
+    /// The signal that it wants before its run limit.
+    pub warning: Option<Warning>,
 }
 
 /// A job and its present state.
@@ -119,6 +129,11 @@ impl Job {
     /// Its latest attempt.
     pub fn attempt(&self) -> Attempt {
         Attempt { job: self.reference, number: self.attempts }
+    }
+
+    /// The numbers that its submission's jobs go by.
+    pub fn numbering(&self) -> Numbering<'_> {
+        Numbering::new(self.reference.id, self.spec.dialect, &self.spec.array)
     }
 
     /// Its name, with its index if it has one.

@@ -182,6 +182,8 @@ pub struct Limits {
 pub enum StopCause {
     /// Someone killed the job.
     Killed(Name),
+    /// Someone killed it, and it counts as having ended well.
+    Dismissed(Name),
     /// Someone put it back in its queue, held if so marked.
     Requeued(Name, bool),
     /// Another job needs its room, and it ends.
@@ -207,6 +209,7 @@ impl fmt::Display for StopCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Killed(user) => write!(f, "Killed by {user}"),
+            Self::Dismissed(user) => write!(f, "Killed by {user}, and counted as done"),
             Self::Requeued(user, _) => write!(f, "Requeued by {user}"),
             Self::Preempted(job) | Self::Displaced(job) => write!(f, "Preempted by job {job}"),
             Self::MemoryLimit(limit) => write!(f, "Killed at its queue's memory limit of {limit}"),

@@ -29,6 +29,8 @@ pub struct Requirement {
     pub rusage: BTreeMap<Reserved, Amount>,
     /// How to spread the slots over hosts.
     pub span: Option<Span>,
+    /// The slots that must stay together on a host, as those of one task do: `span[block=N]`.
+    pub block: Option<u32>,
 }
 
 impl Requirement {
@@ -42,6 +44,7 @@ impl Requirement {
             order: if self.order.is_empty() { &defaults.order } else { &self.order }.clone(),
             rusage,
             span: self.span.or(defaults.span),
+            block: self.block.or(defaults.block.filter(|_| self.span.is_none())),
         }
     }
 
@@ -120,8 +123,19 @@ impl fmt::Display for Reserved {
 pub struct Amount {
     /// The number, in the unit of its [`Reserved`].
     pub value: u64,
-    /// Whether it is for each slot or for the job; `None` leaves that to the site.
-    pub per_slot: Option<bool>,
+    /// What it is for; `None` leaves that to the site.
+    pub per: Option<Per>,
+}
+
+/// What an amount is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Per {
+    /// Each of a job's slots.
+    Slot,
+    /// Each of its hosts.
+    Host,
+    /// All of it.
+    Job,
 }
 
 /// How a job's slots lie on hosts.
@@ -151,7 +165,8 @@ impl fmt::Display for Requirement {
             Span::PerHost(slots) => format!("ptile={slots}"),
             Span::Free => "hosts=-1".into(),
         });
-        section("span", span.into_iter().collect());
+        let block = self.block.map(|slots| format!("block={slots}"));
+        section("span", span.into_iter().chain(block).collect());
         f.write_str(&sections.join(" "))
     }
 }
@@ -165,7 +180,7 @@ fn item(what: &Reserved, amount: Amount) -> String {
             _ => format!("{}B", amount.value),
         };
     }
-    let per = amount.per_slot.map_or("", |per_slot| if per_slot { "/slot" } else { "/job" });
+    let per = amount.per.map_or("", |per| ["/slot", "/host", "/job"][per as usize]);
     format!("{what}={number}{per}")
 }
 

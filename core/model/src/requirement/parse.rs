@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Amount, Attribute, MAX_ORDER_KEYS, OrderKey, Requirement, Reserved, Span};
+use super::{Amount, Attribute, MAX_ORDER_KEYS, OrderKey, Per, Requirement, Reserved, Span};
 use crate::{Gpus, LoadIndex, ParseError, Size, names};
 
 const SECTIONS: [&str; 4] = ["select", "order", "rusage", "span"];
@@ -34,7 +34,7 @@ impl FromStr for Requirement {
                         .rusage
                         .extend(items(body).map(rusage).collect::<Result<Vec<_>, _>>()?);
                 }
-                "span" => requirement.span = Some(span(body)?),
+                "span" => body.split([':', ',']).try_for_each(|item| requirement.add_span(item))?,
                 _ => {
                     let known = SECTIONS.join("[], ");
                     let near = names::did_you_mean(name, SECTIONS);
@@ -52,6 +52,27 @@ impl Requirement {
     fn add_select(&mut self, text: &str) -> Result<(), ParseError> {
         if !text.trim().is_empty() {
             self.select.push(text.parse()?);
+        }
+        Ok(())
+    }
+
+    fn add_span(&mut self, item: &str) -> Result<(), ParseError> {
+        let setting =
+            item.split_once('=').map(|(key, value)| (key.trim(), value.trim().parse::<i32>()));
+        match setting {
+            Some(("hosts", Ok(count @ 1..))) => self.span = Some(Span::Hosts(count.unsigned_abs())),
+            Some(("hosts", Ok(-1))) => self.span = Some(Span::Free),
+            Some(("ptile", Ok(slots @ 1..))) => {
+                self.span = Some(Span::PerHost(slots.unsigned_abs()))
+            }
+            Some(("block", Ok(slots @ 1..))) => self.block = Some(slots.unsigned_abs()),
+            _ => {
+                return Err(ParseError::new(
+                    item,
+                    "a span",
+                    "write hosts=N or ptile=N, or block=N",
+                ));
+            }
         }
         Ok(())
     }
@@ -76,11 +97,12 @@ fn order(body: &str) -> Result<Vec<OrderKey>, ParseError> {
 fn rusage(item: &str) -> Result<(Reserved, Amount), ParseError> {
     let invalid = |hint: &str| ParseError::new(item, "a reservation", hint);
     let (name, amount) = item.split_once('=').ok_or_else(|| invalid("write name=amount"))?;
-    let (number, per_slot) = match amount.split_once('/').map(|(n, per)| (n, per.trim())) {
+    let (number, per) = match amount.split_once('/').map(|(n, per)| (n, per.trim())) {
         None => (amount, None),
-        Some((number, "slot" | "task")) => (number, Some(true)),
-        Some((number, "job")) => (number, Some(false)),
-        Some(_) => return Err(invalid("an amount is per /slot or per /job")),
+        Some((number, "slot" | "task")) => (number, Some(Per::Slot)),
+        Some((number, "host")) => (number, Some(Per::Host)),
+        Some((number, "job")) => (number, Some(Per::Job)),
+        Some(_) => return Err(invalid("an amount is per /slot, /host or /job")),
     };
     let (what, value) = match name.trim().parse()? {
         Attribute::Load(LoadIndex::Mem) => (Reserved::Memory, number.parse::<Size>()?.0),
@@ -92,18 +114,7 @@ fn rusage(item: &str) -> Result<(Reserved, Amount), ParseError> {
         }
         _ => return Err(invalid("only mem, gpu and the site's resources can be reserved")),
     };
-    Ok((what, Amount { value, per_slot }))
-}
-
-fn span(body: &str) -> Result<Span, ParseError> {
-    let setting =
-        body.split_once('=').map(|(key, value)| (key.trim(), value.trim().parse::<i32>()));
-    match setting {
-        Some(("hosts", Ok(count @ 1..))) => Ok(Span::Hosts(count.unsigned_abs())),
-        Some(("hosts", Ok(-1))) => Ok(Span::Free),
-        Some(("ptile", Ok(slots @ 1..))) => Ok(Span::PerHost(slots.unsigned_abs())),
-        _ => Err(ParseError::new(body, "a span", "write hosts=N or ptile=N")),
-    }
+    Ok((what, Amount { value, per }))
 }
 
 #[cfg(test)]
@@ -121,6 +132,10 @@ mod tests {
             "select[fpga] order[-slots:r1m] rusage[mem=4G/slot:gpu=0.25:vcs=1] span[ptile=2]"
         );
         assert_eq!(canonical("rusage[mem=1500]"), "rusage[mem=1500M]");
+        assert_eq!(
+            canonical("span[block=2,hosts=3] rusage[gpu=1/host]"),
+            "rusage[gpu=1/host] span[hosts=3:block=2]"
+        );
         assert_eq!(canonical(" "), "");
     }
 

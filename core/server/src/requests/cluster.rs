@@ -75,6 +75,7 @@ fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
         slot_reserve_time_s: config.reserve_for.map(|time| time.as_secs_f64()),
         qos: config.qos.as_deref().map(String::from),
         backfill: config.backfill,
+        job_factor: config.job_factor,
         oversubscribe: config.oversubscribe,
         exclusive: config.allows_exclusive,
         rerun_on_host_fail: config.reruns,
@@ -83,6 +84,34 @@ fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
             .map(|kind| (kind.key().into(), config.policy(kind).module.to_string()))
             .into(),
         ..v1::QueueInfo::default()
+    }
+}
+
+pub(crate) fn cluster_info(config: &capstan_config::Config) -> v1::ClusterInfo {
+    let (general, enforces) = (&config.general, config.general.enforces);
+    let enforced = [
+        ("associations", enforces.associations),
+        ("limits", enforces.limits),
+        ("qos", enforces.qos),
+    ];
+    v1::ClusterInfo {
+        name: config.cluster.name.to_string(),
+        controller_host: capstan_api::host_name(),
+        default_queues: strings(&general.default_queues),
+        memory_per_slot: general.memory_per_slot,
+        keep_finished_s: general.keep_finished.as_secs_f64(),
+        terminate_interval_s: general.terminate_interval.as_secs_f64(),
+        usage_half_life_s: general.usage_half_life.as_secs_f64(),
+        time_slice_s: general.time_slice.as_secs_f64(),
+        preempt_type: format!("{:?}", general.preempt_type).to_lowercase(),
+        preempt_mode: format!("{:?}", general.preempt_mode).to_lowercase(),
+        job_requeue: general.job_requeue,
+        refuses_over_queue_limits: general.refuses_over_queue_limits,
+        accounting_enforce: enforced
+            .iter()
+            .filter(|(_, is_on)| *is_on)
+            .map(|(name, _)| name.to_string())
+            .collect(),
     }
 }
 
@@ -255,7 +284,6 @@ impl Controller {
             }
         };
         v1::ListResourcesReply {
-            memory_per_slot: self.engine.config().general.memory_per_slot,
             resources: self.engine.config().cluster.resources.iter().map(info).collect(),
         }
     }

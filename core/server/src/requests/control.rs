@@ -6,11 +6,8 @@ use capstan_model::{EndCause, Exit, Job, JobId, JobSelector, Record};
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::{Client, filter::Filter, invalid, refused};
+use super::{Client, filter::Filter, invalid, known_signal, refused};
 use crate::controller::Controller;
-
-/// The highest real-time signal of Linux.
-const LAST_SIGNAL: i32 = 64;
 
 impl Controller {
     pub(crate) fn control(
@@ -20,9 +17,13 @@ impl Controller {
     ) -> Result<v1::ControlReply, Status> {
         let action = match request.action.ok_or_else(|| invalid("no action was given"))? {
             Asked::Kill(v1::Kill { remove: true, .. }) => Action::Remove,
+            Asked::Kill(v1::Kill { as_done: true, .. }) => Action::Dismiss,
             Asked::Kill(v1::Kill { hurried, .. }) => Action::Kill { hurried },
-            Asked::Signal(signal @ 1..=LAST_SIGNAL) => Action::Signal(signal),
-            Asked::Signal(signal) => return Err(invalid(format!("there is no signal {signal}"))),
+            Asked::Signal(signal) => {
+                Action::Signal(known_signal(signal.number)?, signal.recipients().into())
+            }
+            Asked::Hold(hold) => Action::Hold(hold),
+            Asked::Suspend(suspend) => Action::Suspend(suspend),
             Asked::Stop(stop) => {
                 if stop {
                     Action::Stop

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capstan_api::v1;
 use capstan_config::{Config, HostSet};
 use capstan_engine::Caller;
-use capstan_model::{Job, JobSelector, names};
+use capstan_model::{Job, JobId, JobRef, JobSelector, names};
 use tonic::Status;
 
 use super::invalid;
@@ -20,8 +20,17 @@ pub(super) struct Filter {
 }
 
 impl Controller {
+    /// The element of an array that goes by this number, if it is not the id of a submission.
+    pub(super) fn element_numbered(&mut self, number: JobId) -> Result<Option<JobRef>, Status> {
+        if self.engine.live_jobs(Some(number)).next().is_some() {
+            return Ok(None);
+        }
+        let nearest = self.store(|store| store.job_at_or_before(number))?;
+        Ok(nearest.and_then(|job| job.numbering().element(number)))
+    }
+
     pub(super) fn filter(
-        &self,
+        &mut self,
         caller: &Caller,
         given: Option<v1::JobFilter>,
     ) -> Result<Filter, Status> {
@@ -35,9 +44,13 @@ impl Controller {
             selectors: given
                 .selectors
                 .iter()
-                .map(|text| text.parse())
-                .collect::<Result<_, _>>()
-                .map_err(invalid)?,
+                .map(|text| {
+                    let given: JobSelector = text.parse().map_err(invalid)?;
+                    let element =
+                        self.element_numbered(given.id)?.filter(|_| given.indices.is_none());
+                    Ok(element.map_or(given, Into::into))
+                })
+                .collect::<Result<_, Status>>()?,
             hosts: (!given.host.is_empty())
                 .then(|| self.hosts_named(std::slice::from_ref(&given.host)))
                 .transpose()?,

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_api::v1;
-use capstan_engine::{Caller, JobView};
-use capstan_model::{Exit, Job, JobId, JobSelector, Output, PolicyKind, Seat, Timestamp};
+use capstan_engine::{Caller, Engine, JobView};
+use capstan_model::{
+    EndCause, Exit, Job, JobId, JobSelector, Placeholders, PolicyKind, Seat, StopCause, Timestamp,
+};
 use capstan_store::Outline;
 use tonic::Status;
 
@@ -27,26 +29,59 @@ fn ended_view(job: Job) -> JobView {
         run_limit,
         sampled: None,
         is_eligible: false,
+        is_first: false,
         expected_start: None,
         job,
     }
 }
 
-fn seat_info(seat: &Seat) -> v1::SeatInfo {
+/// The kind of its reason.
+fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str> {
+    if let Some(run) = job.run() {
+        let requeues = run.stopping.as_ref().is_some_and(StopCause::requeues);
+        return run.is_draining().then_some(if requeues { "requeueing" } else { "ending" });
+    }
+    Some(match job.end().map(|end| &end.cause) {
+        None => reason
+            .as_ref()?
+            .code()
+            .map(|code| if code == "room" && !is_first { "turn" } else { code })?,
+        Some(EndCause::Finished) => "finished",
+        Some(EndCause::RunLimit(_)) => "run-limit",
+        Some(EndCause::MemoryLimit(_) | EndCause::Stopped(StopCause::MemoryLimit(_))) => {
+            "memory-limit"
+        }
+        Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
+        Some(EndCause::Stopped(_)) => "killed",
+        Some(EndCause::NotStarted(_) | EndCause::PreExecFailed(_)) => "not-started",
+        Some(EndCause::HostFailed(_) | EndCause::Lost(_)) => "lost",
+    })
+}
+
+fn seat_info(seat: &Seat, usable_slots: u32) -> v1::SeatInfo {
     let gpus = seat.gpus.iter().map(|(device, part)| (*device, part.as_f64())).collect();
     v1::SeatInfo {
         host: seat.host.to_string(),
         slots: seat.slots,
         memory_bytes: seat.memory.0,
         gpus,
+        usable_slots,
     }
 }
 
 /// What anyone who sees a job may know of it.
-fn public_info(
-    JobView { job, state, reason, requirement, run_limit, sampled, is_eligible, expected_start }: &JobView,
-    now: Timestamp,
-) -> v1::JobInfo {
+fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1::JobInfo {
+    let JobView {
+        job,
+        state,
+        reason,
+        requirement,
+        run_limit,
+        sampled,
+        is_eligible,
+        expected_start,
+        ..
+    } = view;
     let (request, spec, run, end) = (&job.request, &job.spec, job.latest_run(), job.end());
     let (seats, until) = (run.map_or(&[][..], |run| &run.seats), end.map_or(now, |end| end.at));
     let (exit, used) =
@@ -67,7 +102,10 @@ fn public_info(
         signal: exit
             .and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
         reason: end.map(ToString::to_string).or(reason.as_ref().map(ToString::to_string)),
-        allocation: seats.iter().map(seat_info).collect(),
+        allocation: seats
+            .iter()
+            .map(|seat| seat_info(seat, engine.usable_slots(job, seat)))
+            .collect(),
         from_host: spec.from_host.to_string(),
         submit_time: spec.submitted.as_secs_f64(),
         start_time: run.map(|run| run.started.as_secs_f64()),
@@ -81,7 +119,9 @@ fn public_info(
         memory_bytes: sampled.map(|(memory, _)| memory.0),
         peak_memory_bytes: used.map(|used| used.peak_memory.0),
         run_limit_s: run_limit.map(seconds),
-        memory_limit_bytes: spec.memory_limit.map(|size| size.0),
+        memory_limit_bytes: run
+            .map_or(spec.memory_limit, |run| run.limits.memory)
+            .map(|size| size.0),
         total_memory_limit_bytes: run.and_then(|run| run.limits.total_memory).map(|size| size.0),
         requirement: request.requirement.to_string(),
         effective_requirement: requirement.clone(),
@@ -99,19 +139,39 @@ fn public_info(
         eligible: *is_eligible,
         eligible_time: job.eligible_since.as_secs_f64(),
         expected_start_time: expected_start.map(Timestamp::as_secs_f64),
+        cause: cause(view).map(String::from),
+        killed_by: end.and_then(|end| match &end.cause {
+            EndCause::Stopped(StopCause::Killed(user) | StopCause::Dismissed(user)) => {
+                Some(user.to_string())
+            }
+            _ => None,
+        }),
+        uid: request.owner.uid,
+        gid: request.owner.gid,
+        dialect: ["native", "lsf", "slurm"][spec.dialect as usize].into(),
+        array: job.reference.index.map(|_| spec.array.to_string()),
+        number: job.numbering().of(job.reference.index),
+        tasks: Some(v1::Tasks {
+            counted: spec.tasks.are_counted,
+            slots_each: spec.tasks.slots_each,
+        }),
         ..v1::JobInfo::default()
     }
 }
 
 fn add_outline(info: &mut v1::JobInfo, Outline(payload): &Outline) {
-    let absolute = |Output { path, .. }: &Output| {
-        if path.starts_with(b"/") { path.clone() } else { [&payload.cwd[..], b"/", path].concat() }
+    let absolute = |path: &Vec<u8>| match path.starts_with(b"/") {
+        true => path.clone(),
+        false => [&Placeholders::literal(&payload.cwd)[..], b"/", path].concat(),
     };
+    info.input_pattern = payload.stdin.as_ref().map(absolute);
     info.command = Some(payload.command.summary());
     info.cwd = Some(String::from_utf8_lossy(&payload.cwd).into());
     if !info.interactive {
-        (info.output_pattern, info.error_pattern) =
-            (Some(absolute(&payload.stdout)), payload.stderr.as_ref().map(absolute));
+        (info.output_pattern, info.error_pattern) = (
+            Some(absolute(&payload.stdout.path)),
+            payload.stderr.as_ref().map(|file| absolute(&file.path)),
+        );
     }
 }
 
@@ -212,7 +272,7 @@ impl Controller {
         details: bool,
         outlines: &mut BTreeMap<JobId, Option<Outline>>,
     ) -> Result<v1::JobInfo, Status> {
-        let (mut info, job) = (public_info(view, self.now), view.job.reference);
+        let (mut info, job) = (public_info(&self.engine, view, self.now), view.job.reference);
         if let Some((score, terms)) =
             details.then(|| self.engine.explain_priority(job, self.now)).flatten()
         {
@@ -223,10 +283,8 @@ impl Controller {
         }
         if !caller.may_control(self.engine.config(), &view.job.request.owner) {
             // The reason for a failed start names a path.
-            let is_private = view
-                .job
-                .end()
-                .is_some_and(|end| matches!(end.cause, capstan_model::EndCause::NotStarted(_)));
+            let is_private =
+                view.job.end().is_some_and(|end| matches!(end.cause, EndCause::NotStarted(_)));
             return Ok(v1::JobInfo {
                 reason: if is_private { Some("Could not start".into()) } else { info.reason },
                 ..info
@@ -244,6 +302,7 @@ impl Controller {
         }
         outlines[&job.id].iter().for_each(|outline| add_outline(&mut info, outline));
         if details {
+            info.slurm_variables = crate::variables::slurm(&self.engine, &view.job, false);
             let event = |at: Timestamp, text| v1::JobEvent { time: at.as_secs_f64(), text };
             let stored = self
                 .store(|store| store.events(job))?

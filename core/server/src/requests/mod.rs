@@ -11,6 +11,7 @@ use capstan_api::peer::Peer;
 use capstan_config::HostSet;
 use capstan_engine::{Caller, Refusal};
 use capstan_model::{Name, Owner};
+pub(crate) use cluster::cluster_info;
 use nix::unistd::{User, geteuid};
 use tonic::Status;
 
@@ -77,4 +78,13 @@ impl Controller {
             words.iter().flat_map(|word| capstan_model::names::split_list(word)).collect();
         self.engine.config().host_set(&words).map_err(Status::not_found)
     }
+}
+
+fn known_signal(number: i32) -> Result<i32, Status> {
+    /// The highest real-time signal of Linux.
+    const LAST: i32 = 64;
+    (1..=LAST)
+        .contains(&number)
+        .then_some(number)
+        .ok_or_else(|| invalid(format!("there is no signal {number}")))
 }

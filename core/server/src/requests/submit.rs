@@ -5,12 +5,12 @@ use std::time::Duration;
 use capstan_api::v1;
 use capstan_engine::{Caller, Changes, History, Submission};
 use capstan_model::{
-    Dependency, Indices, Job, JobRef, JobSpec, Name, Payload, Request, Size, Target, Timestamp,
-    names,
+    Dependency, Indices, Job, JobRef, JobSpec, Name, Payload, Request, Size, Target, Tasks,
+    Timestamp, names,
 };
 use tonic::Status;
 
-use super::{Client, invalid, refused};
+use super::{Client, invalid, known_signal, refused};
 use crate::controller::Controller;
 
 const MAX_NAME_BYTES: usize = 4096;
@@ -32,7 +32,7 @@ fn label((key, value): (String, String)) -> Result<(Name, Name), Status> {
     if !names::is_plain(&key) {
         return Err(invalid(format!("`{key:.80}` cannot name a label: {}", names::PLAIN_HINT)));
     }
-    Ok((key.into(), text("label", value, MAX_WORD_BYTES)?.into()))
+    Ok((key.as_str().into(), text(&format!("label `{key}`"), value, MAX_NAME_BYTES)?.into()))
 }
 
 impl Controller {
@@ -57,6 +57,8 @@ impl Controller {
         Client { caller, host, .. }: &Client,
         job: v1::NewJob,
     ) -> Result<v1::Submitted, Status> {
+        let (dialect, tasks) = (job.dialect().into(), job.tasks.unwrap_or_default());
+        job.warning.map(|warning| known_signal(warning.signal)).transpose()?;
         let payload = Payload::try_from(job.payload.unwrap_or_default()).map_err(invalid)?;
         let indices: Indices = if job.indices.is_empty() {
             Indices::default()
@@ -99,6 +101,13 @@ impl Controller {
                 nice: asked.nice.unwrap_or(0),
                 site_factor: asked.site_factor.unwrap_or(0),
                 interactive: job.interactive,
+                dialect,
+                array: Indices::default(),
+                tasks: Tasks {
+                    are_counted: tasks.counted,
+                    slots_each: tasks.slots_each.filter(|slots| *slots > 0),
+                },
+                warning: job.warning.map(Into::into),
             },
             indices,
             is_held: job.held,
@@ -202,6 +211,8 @@ impl Controller {
         let unknown = |what: String| Status::not_found(format!("it depends on {what}"));
         match target {
             Target::Job(job) => {
+                let job =
+                    &self.element_numbered(job.id)?.filter(|_| job.index.is_none()).unwrap_or(*job);
                 let config = self.engine.config().clone();
                 let is_it = |other: &Job| {
                     other.covers(*job) && caller.may_see(&config, &other.request.owner)

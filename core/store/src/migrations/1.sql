@@ -27,6 +27,7 @@ CREATE TABLE payloads (
     id INTEGER PRIMARY KEY,
     form TEXT NOT NULL CHECK (form IN ('shell', 'argv', 'script')),
     command BLOB NOT NULL,
+    arguments BLOB NOT NULL,
     environment INTEGER NOT NULL REFERENCES environments,
     environment_difference BLOB NOT NULL,
     cwd BLOB NOT NULL,

@@ -1,0 +1,94 @@
+//! `DIR/lsf`: the `lsf.conf` and `lsb.params` that clients read. Capstan only writes them.
+
+use std::{fs, io::Write, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use capstan_api::{ClusterDir, v1::ClusterInfo};
+use capstan_config::Config;
+use capstan_model::Indices;
+use tokio::sync::watch;
+
+use crate::client::{Client, RETRY};
+
+/// How often a joined host asks, since it does not hear of a reconfig.
+const INTERVAL: Duration = Duration::from_secs(60);
+const HEADING: &str =
+    "# Written by Capstan from cb.yaml, for clients of LSF. A change here has no effect.\n";
+
+pub(super) fn settings(dir: &ClusterDir, cluster: &ClusterInfo) -> Vec<(&'static str, String)> {
+    let own = dir.lsf().display().to_string();
+    vec![
+        ("LSB_CONFDIR", format!("{own}/lsbatch")),
+        ("LSB_JOB_MEMLIMIT", "Y".into()),
+        ("LSB_SHAREDIR", own.clone()),
+        ("LSF_BINDIR", dir.bin().display().to_string()),
+        ("LSF_CONFDIR", own.clone()),
+        ("LSF_ENVDIR", own),
+        ("LSF_MASTER_LIST", cluster.controller_host.clone()),
+        ("LSF_UNIT_FOR_LIMITS", "MB".into()),
+        ("RESOURCE_RESERVE_PER_TASK", if cluster.memory_per_slot { "Y" } else { "N" }.into()),
+    ]
+}
+
+/// Replaces a file all at once, and lets everyone read it.
+fn publish(top: &Path, path: &str, text: &str) -> std::io::Result<()> {
+    let (path, text) = (top.join(path), format!("{HEADING}{text}"));
+    if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    let folder = path.parent().unwrap_or(top);
+    fs::create_dir_all(folder)?;
+    let mut folders = folder.ancestors().take_while(|folder| folder.starts_with(top));
+    folders.try_for_each(|folder| fs::set_permissions(folder, PermissionsExt::from_mode(0o755)))?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+fn write(dir: &ClusterDir, cluster: &ClusterInfo) -> Result<()> {
+    let conf: String =
+        settings(dir, cluster).iter().map(|(key, value)| format!("{key}={value}\n")).collect();
+    let params = format!(
+        "Begin Parameters\nDEFAULT_QUEUE = {}\nCLEAN_PERIOD = {:.0}\nMAX_JOB_ARRAY_SIZE = {}\nEnd Parameters\n",
+        // Snakemake passes this to -q without quotes.
+        cluster.default_queues.join(","),
+        cluster.keep_finished_s,
+        Indices::MAX
+    );
+    let (top, name) = (dir.lsf(), &cluster.name);
+    publish(&top, "lsf.conf", &conf)
+        .and_then(|()| publish(&top, &format!("lsbatch/{name}/configdir/lsb.params"), &params))
+        .with_context(|| format!("cannot write in {}", top.display()))
+}
+
+/// Says whether the controller answered.
+async fn renew(client: &Client) -> bool {
+    let cluster = client.cluster().await;
+    if let Ok(Err(error)) = cluster.as_ref().map(|cluster| write(&client.dir, cluster)) {
+        tracing::warn!("{error:#}");
+    }
+    cluster.is_ok()
+}
+
+/// Keeps the files current for as long as this process runs. A controller gives its `configs`, and
+/// has the files when this returns.
+pub(crate) async fn keep_files(dir: &ClusterDir, configs: Option<watch::Receiver<Arc<Config>>>) {
+    let client = Client::new(dir.clone());
+    if let Some(mut configs) = configs {
+        renew(&client).await;
+        tokio::spawn(async move {
+            while configs.changed().await.is_ok() {
+                renew(&client).await;
+            }
+        });
+    } else {
+        tokio::spawn(async move {
+            let mut pause = RETRY;
+            loop {
+                tokio::time::sleep(pause).await;
+                pause = if renew(&client).await { INTERVAL } else { INTERVAL.min(pause * 2) };
+            }
+        });
+    }
+}

@@ -1,0 +1,130 @@
+//! The formats of `squeue` and `sinfo`: `-o "%.8i %j"` and `-O jobid:.8,name`.
+
+use std::cmp::Ordering;
+
+use anyhow::{Context, Result};
+use capstan_model::names;
+
+use crate::output::{self, cell};
+
+/// The width of a field of `-O` that gives none.
+const USUAL_WIDTH: usize = 20;
+
+/// A field's letter, or a space if it has none; its names; its heading; and its value.
+pub(super) struct Field<T>(
+    pub(super) char,
+    pub(super) &'static str,
+    pub(super) &'static str,
+    pub(super) fn(&T) -> String,
+);
+
+struct Part<T: 'static> {
+    field: &'static Field<T>,
+    width: Option<usize>,
+    is_right: bool,
+    suffix: String,
+}
+
+pub(super) struct Format<T: 'static> {
+    prefix: String,
+    parts: Vec<Part<T>>,
+}
+
+/// `.8` and the like, and what follows it.
+fn size(text: &str) -> (bool, &str, &str) {
+    let rest = text.trim_start_matches(['.', '-', '#']);
+    let (digits, rest) =
+        rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    (text.starts_with('.'), digits, rest)
+}
+
+fn lettered<T>(known: &'static [Field<T>], letter: Option<char>) -> Result<&'static Field<T>> {
+    let field = known.iter().find(|field| Some(field.0) == letter && field.0 != ' ');
+    field.with_context(|| format!("Invalid format specification: %{}", letter.unwrap_or(' ')))
+}
+
+impl<T> Format<T> {
+    pub(super) fn of_letters(text: &str, known: &'static [Field<T>]) -> Result<Self> {
+        anyhow::ensure!(text != "%all", "%all is not supported; name the fields");
+        let mut pieces = text.split('%');
+        let prefix = pieces.next().unwrap_or_default().into();
+        let part = |piece| {
+            let (is_right, digits, rest) = size(piece);
+            let mut letters = rest.chars();
+            let field = lettered(known, letters.next())?;
+            Ok(Part { field, width: output::width(digits)?, is_right, suffix: letters.collect() })
+        };
+        Ok(Self { prefix, parts: pieces.map(part).collect::<Result<_>>()? })
+    }
+
+    pub(super) fn of_names(text: &str, known: &'static [Field<T>]) -> Result<Self> {
+        let part = |word: &str| {
+            let (name, sized) =
+                word.split_once(':').map_or((word, None), |(name, rest)| (name, Some(size(rest))));
+            let field = known
+                .iter()
+                .find(|field| field.1.split(' ').any(|own| own.eq_ignore_ascii_case(name.trim())));
+            let near =
+                || names::did_you_mean(name, known.iter().flat_map(|field| field.1.split(' ')));
+            let field =
+                field.with_context(|| format!("Invalid format specification: {name}{}", near()))?;
+            let width =
+                sized.map_or(Ok(Some(USUAL_WIDTH)), |(_, digits, _)| output::width(digits))?;
+            let (is_right, _, suffix) = sized.unwrap_or_default();
+            Ok(Part { field, width, is_right, suffix: suffix.into() })
+        };
+        Ok(Self {
+            prefix: String::new(),
+            parts: text
+                .split(',')
+                .filter(|word| !word.is_empty())
+                .map(part)
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = &'static Field<T>> {
+        self.parts.iter().map(|part| part.field)
+    }
+
+    fn line(&self, value: impl Fn(&Field<T>) -> String) -> String {
+        let cells = self
+            .parts
+            .iter()
+            .map(|part| cell(&value(part.field), part.width, part.is_right) + &part.suffix);
+        self.prefix.clone() + &cells.collect::<String>()
+    }
+
+    /// `is_dated` puts the time above the heading, as a long listing has it.
+    pub(super) fn print(&self, rows: &[T], has_heading: bool, is_dated: bool) -> Result<u8> {
+        let date = is_dated
+            .then(|| output::local_time(capstan_api::now().as_secs_f64(), "%a %b %d %H:%M:%S %Y"));
+        let heading =
+            date.into_iter().chain([self.line(|field| field.2.into())]).filter(|_| has_heading);
+        output::say_as_is(heading.chain(rows.iter().map(|row| self.line(|field| field.3(row)))))
+            .map(|()| 0)
+    }
+}
+
+/// Sorts by letters, as in `P,-t`. The numbers in a value are compared as numbers.
+pub(super) fn sort<T>(rows: &mut [T], order: &str, known: &'static [Field<T>]) -> Result<()> {
+    let compare = |a: &str, b: &str| {
+        let pieces = |text: &str| {
+            let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+            runs.map(|run| {
+                (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.to_vec())
+            })
+            .collect::<Vec<_>>()
+        };
+        // Of two durations, the one with more fields is the longer.
+        let fields =
+            |text: &str| if text.contains(':') { text.matches([':', '-']).count() } else { 0 };
+        (fields(a), pieces(a)).cmp(&(fields(b), pieces(b)))
+    };
+    for key in order.rsplit(',').filter(|key| !key.is_empty()) {
+        let field = lettered(known, key.trim_start_matches(['+', '-', '#']).chars().next())?;
+        let signed = if key.starts_with('-') { Ordering::reverse } else { std::convert::identity };
+        rows.sort_by(|a, b| signed(compare(&field.3(a), &field.3(b))));
+    }
+    Ok(())
+}

@@ -1,0 +1,373 @@
+//! A job in Slurm's words.
+
+use anyhow::{Context, Result, bail};
+use capstan_api::v1::JobInfo;
+use capstan_model::{
+    Gpus, JobSelector, Placeholders, Requirement, Size, names,
+    requirement::{Per, Reserved, Span},
+};
+
+/// Each state's name and code. Those at the end are only ever asked for.
+const STATES: [(&str, &str); 18] = [
+    ("PENDING", "PD"),
+    ("RUNNING", "R"),
+    ("SUSPENDED", "S"),
+    ("COMPLETING", "CG"),
+    ("COMPLETED", "CD"),
+    ("CANCELLED", "CA"),
+    ("FAILED", "F"),
+    ("TIMEOUT", "TO"),
+    ("NODE_FAIL", "NF"),
+    ("PREEMPTED", "PR"),
+    ("OUT_OF_MEMORY", "OOM"),
+    ("BOOT_FAIL", "BF"),
+    ("CONFIGURING", "CF"),
+    ("DEADLINE", "DL"),
+    ("REQUEUED", "RQ"),
+    ("RESIZING", "RS"),
+    ("REVOKED", "RV"),
+    ("STOPPED", "ST"),
+];
+
+/// The names of the states that were asked for, in which `all` stands for every one.
+pub(super) fn states_named(words: &[String]) -> Result<Vec<&'static str>> {
+    let named = |word: &String| {
+        let fits = |(name, code): &&(&str, &str)| {
+            [*name, *code, "all"].iter().any(|own| own.eq_ignore_ascii_case(word))
+        };
+        let found: Vec<_> = STATES.iter().filter(fits).map(|(name, _)| *name).collect();
+        Some(found)
+            .filter(|found| !found.is_empty())
+            .with_context(|| format!("Invalid job state specified: {word}"))
+    };
+    Ok(words.iter().map(named).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// `12`, `12_3` or `12_[1-5]` as a selector.
+pub(super) fn selector(text: &str) -> Result<String> {
+    let native = match text.split_once('_') {
+        None if text.contains('.') => {
+            bail!("{text} names a step, and only whole jobs can be named")
+        }
+        None => text.into(),
+        Some((id, "*")) => id.into(),
+        Some((id, indices)) => format!(
+            "{id}[{}]",
+            indices.trim_matches(['[', ']']).split('%').next().unwrap_or_default()
+        ),
+    };
+    native
+        .parse::<JobSelector>()
+        .ok()
+        .with_context(|| format!("Invalid job id {text}"))
+        .map(|_| native)
+}
+
+/// Megabytes in the largest unit that leaves a whole number.
+pub(super) fn megabytes(bytes: u64) -> String {
+    let mb = bytes.div_ceil(Size::MB);
+    let unit = [(20, 'T'), (10, 'G')].into_iter().find(|(shift, _)| mb.is_multiple_of(1 << shift));
+    match unit {
+        _ if mb == 0 => "0".into(),
+        Some((shift, unit)) => format!("{}{unit}", mb >> shift),
+        None => format!("{mb}M"),
+    }
+}
+
+pub(super) fn or_null(text: impl Into<String>) -> String {
+    Some(text.into()).filter(|text| !text.is_empty()).unwrap_or("(null)".into())
+}
+
+/// What a listing has for a job, or for a run of an array's elements.
+pub(super) struct Job {
+    pub(super) info: JobInfo,
+    pub(super) requirement: Requirement,
+}
+
+impl From<JobInfo> for Job {
+    fn from(info: JobInfo) -> Self {
+        let written = info.effective_requirement.as_ref().unwrap_or(&info.requirement);
+        Self { requirement: written.parse().unwrap_or_default(), info }
+    }
+}
+
+impl Job {
+    pub(super) fn is_pending(&self) -> bool {
+        self.state() == "PENDING"
+    }
+
+    /// Its indices, and while it waits its array's limit.
+    pub(super) fn indices(&self) -> Option<String> {
+        let (info, first) = (&self.info, self.info.index?);
+        let all = format!("{first},{}", info.more_indices)
+            .trim_end_matches(',')
+            .parse::<capstan_model::Indices>()
+            .ok()?;
+        let limit = info.array_limit.filter(|_| {
+            self.is_pending()
+                && info.attempts == 0
+                && (all.len() > 1 || info.array() == first.to_string())
+        });
+        Some(format!("{all}{}", limit.map(|limit| format!("%{limit}")).unwrap_or_default()))
+    }
+
+    pub(super) fn id(&self) -> String {
+        match self.indices() {
+            None => self.info.id.to_string(),
+            Some(one) if one.parse::<u32>().is_ok() => format!("{}_{one}", self.info.id),
+            Some(several) => format!("{}_[{several}]", self.info.id),
+        }
+    }
+
+    /// A run of elements goes by its array's.
+    pub(super) fn number(&self) -> u64 {
+        if self.info.more_indices.is_empty() { self.info.number } else { self.info.id }
+    }
+
+    /// The selector for just what it stands for.
+    pub(super) fn selector(&self) -> String {
+        selector(&self.id()).unwrap_or_default()
+    }
+
+    pub(super) fn state(&self) -> &'static str {
+        match (&*self.info.state, self.info.cause()) {
+            ("PEND" | "PSUSP", _) => "PENDING",
+            (_, "ending" | "requeueing") => "COMPLETING",
+            ("USUSP" | "SSUSP", _) => "SUSPENDED",
+            ("RUN" | "UNKWN", _) => "RUNNING",
+            (_, "killed") => "CANCELLED",
+            ("DONE", _) => "COMPLETED",
+            (_, "run-limit") => "TIMEOUT",
+            (_, "memory-limit") => "OUT_OF_MEMORY",
+            (_, "preempted") => "PREEMPTED",
+            (_, "lost") => "NODE_FAIL",
+            _ => "FAILED",
+        }
+    }
+
+    pub(super) fn state_code(&self) -> &'static str {
+        STATES.iter().find(|(name, _)| *name == self.state()).map_or("", |(_, code)| code)
+    }
+
+    pub(super) fn reason(&self) -> &str {
+        match self.info.cause() {
+            "held" => "JobHeldUser",
+            "begin" => "BeginTime",
+            "dependency" => "Dependency",
+            "dependency-lost" => "DependencyNeverSatisfied",
+            "array-limit" => "JobArrayTaskLimit",
+            "queue-inactive" => "PartitionDown",
+            "slot-limit" => "QOSMaxCpuPerUserLimit",
+            "limit" => self.info.reason().split(':').next().unwrap_or_default(),
+            "licences" => "Licenses",
+            "impossible" => "PartitionConfig",
+            "room" => "Resources",
+            "turn" => "Priority",
+            "run-limit" => "TimeLimit",
+            "not-started" => "JobLaunchFailure",
+            "lost" => "NodeDown",
+            // The state says more. With Slurm's OutOfMemory or None here, PSI/J stops polling.
+            "finished" | "memory-limit" | "preempted" if self.info.state == "EXIT" => {
+                "NonZeroExitCode"
+            }
+            _ => "None",
+        }
+    }
+
+    pub(super) fn exit_code(&self) -> String {
+        self.info
+            .signal
+            .map_or(format!("{}:0", self.info.exit_code()), |signal| format!("0:{signal}"))
+    }
+
+    pub(super) fn node_list(&self) -> String {
+        names::fold_ranges(&self.info.hosts)
+    }
+
+    /// Those that it has, or the fewest that it could have.
+    pub(super) fn nodes(&self) -> u64 {
+        match (self.info.hosts.len(), self.requirement.span) {
+            (0, Some(Span::Hosts(hosts))) => hosts.into(),
+            (0, Some(Span::PerHost(tile))) => self.info.slots.div_ceil(tile).into(),
+            (hosts, _) => hosts.max(1) as u64,
+        }
+    }
+
+    pub(super) fn cpus(&self) -> u32 {
+        self.info.allocation.iter().map(|seat| seat.usable_slots).sum::<u32>().max(self.info.slots)
+    }
+
+    pub(super) fn cpus_per_task(&self) -> u32 {
+        self.info.tasks.and_then(|tasks| tasks.slots_each).unwrap_or(1)
+    }
+
+    pub(super) fn tasks(&self) -> u32 {
+        self.info.slots.div_ceil(self.cpus_per_task())
+    }
+
+    /// All that it asks for of something, in that thing's unit.
+    fn total(&self, what: &Reserved) -> u64 {
+        let usual = if *what == Reserved::Gpus { Per::Slot } else { Per::Job };
+        self.requirement.rusage.get(what).map_or(0, |amount| {
+            amount.value.saturating_mul(
+                [self.info.slots.into(), self.nodes(), 1][amount.per.unwrap_or(usual) as usize],
+            )
+        })
+    }
+
+    pub(super) fn memory(&self) -> u64 {
+        let reserved =
+            self.info.allocation.iter().map(|seat| seat.memory_bytes).reduce(u64::saturating_add);
+        reserved.unwrap_or(self.total(&Reserved::Memory))
+    }
+
+    /// Its memory for each CPU or node, and which of the two.
+    pub(super) fn least_memory(&self) -> (String, &'static str) {
+        match self.requirement.rusage.get(&Reserved::Memory) {
+            Some(amount) if amount.per == Some(Per::Slot) => (megabytes(amount.value), "CPU"),
+            _ => (megabytes(self.total(&Reserved::Memory) / self.nodes()), "Node"),
+        }
+    }
+
+    pub(super) fn gpus_per_node(&self) -> String {
+        let parts = self.total(&Reserved::Gpus).div_ceil(self.nodes());
+        if parts == 0 { "N/A".into() } else { format!("gres:gpu:{}", Gpus(parts)) }
+    }
+
+    pub(super) fn tres(&self) -> Vec<String> {
+        let (memory, gpus) = (self.memory(), self.total(&Reserved::Gpus));
+        let all = [
+            Some(format!("cpu={}", self.cpus())),
+            (memory > 0).then(|| format!("mem={}", megabytes(memory))),
+            Some(format!("node={}", self.nodes())),
+            Some(format!("billing={}", self.cpus())),
+            (gpus > 0).then(|| format!("gres/gpu={}", Gpus(gpus))),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    pub(super) fn features(&self) -> String {
+        let each = self
+            .requirement
+            .select
+            .iter()
+            .map(|select| select.to_string().replace("&&", "&").replace("||", "|"));
+        or_null(each.collect::<Vec<_>>().join("&"))
+    }
+
+    pub(super) fn licences(&self) -> String {
+        let counted = self.requirement.rusage.iter().filter(|(what, amount)| {
+            matches!(what, Reserved::Site(_)) && amount.per != Some(Per::Host)
+        });
+        or_null(
+            counted
+                .map(|(name, amount)| format!("{name}:{}", amount.value))
+                .collect::<Vec<_>>()
+                .join(","),
+        )
+    }
+
+    /// Those that it asked for, or those that it ruled out.
+    pub(super) fn named_nodes(&self, are_excluded: bool) -> String {
+        let named = self
+            .info
+            .requested_hosts
+            .iter()
+            .filter(|word| *word != "all" && word.starts_with('~') == are_excluded);
+        names::fold_ranges(&named.map(|word| word.trim_start_matches('~')).collect::<Vec<_>>())
+    }
+
+    pub(super) fn dependency(&self) -> String {
+        let Some(native) =
+            self.info.dependency.as_ref().filter(|_| {
+                self.info.cause().starts_with("dependency") || self.info.state == "PSUSP"
+            })
+        else {
+            return or_null("");
+        };
+        let verdict =
+            if self.info.cause() == "dependency-lost" { "(failed)" } else { "(unfulfilled)" };
+        let words = [
+            ("done(", "afterok:"),
+            ("ended(", "afterany:"),
+            ("exit(", "afternotok:"),
+            ("started(", "after:"),
+            (")", verdict),
+            (" && ", ","),
+            (" || ", "?"),
+            ("[", "_"),
+            ("]", ""),
+        ];
+        let translated =
+            words.iter().fold(native.clone(), |text, (ours, theirs)| text.replace(ours, theirs));
+        // What Slurm has no words for stays in Capstan's.
+        if native.contains(['!', ','])
+            || native.contains("num")
+            || native.contains("))")
+            || native.starts_with('(')
+        {
+            native.replace(' ', "")
+        } else {
+            translated
+        }
+    }
+
+    pub(super) fn label(&self, key: &str) -> String {
+        self.info.labels.get(key).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn command(&self) -> String {
+        or_null(if self.info.dialect == "slurm" {
+            self.label("command")
+        } else {
+            self.info.command().into()
+        })
+    }
+
+    pub(super) fn path(&self, pattern: Option<&Vec<u8>>) -> String {
+        pattern
+            .map(|pattern| {
+                String::from_utf8_lossy(&Placeholders::from(&self.info).fill(pattern)).into()
+            })
+            .unwrap_or_default()
+    }
+
+    pub(super) fn stdout(&self) -> String {
+        self.path(self.info.output_pattern.as_ref())
+    }
+
+    pub(super) fn stderr(&self) -> String {
+        self.path(self.info.error_pattern.as_ref().or(self.info.output_pattern.as_ref()))
+    }
+
+    pub(super) fn qos(&self) -> String {
+        self.info.qos.clone().unwrap_or("normal".into())
+    }
+
+    pub(super) fn group(&self) -> String {
+        let group = nix::unistd::Group::from_gid(self.info.gid.into()).ok().flatten();
+        group.map_or(self.info.gid.to_string(), |group| group.name)
+    }
+
+    /// Its policy's score while it waits, where Slurm's range has that.
+    pub(super) fn priority(&self) -> u32 {
+        if self.info.state == "PSUSP" { 0 } else { (self.info.score() as u32).max(1) }
+    }
+
+    pub(super) fn restarts(&self) -> u32 {
+        self.info.attempts.saturating_sub(self.info.start_time.is_some().into())
+    }
+
+    /// When it started, or is expected to.
+    pub(super) fn start_time(&self) -> Option<f64> {
+        let begin = self.info.begin_time.filter(|_| self.info.cause() == "begin");
+        self.info.start_time.or(self.info.expected_start_time).or(begin)
+    }
+
+    /// When it ended, or will have to.
+    pub(super) fn end_time(&self) -> Option<f64> {
+        self.info.end_time.or_else(|| {
+            Some(self.start_time()? + self.info.run_limit_s? + self.info.suspended_time_s())
+        })
+    }
+}

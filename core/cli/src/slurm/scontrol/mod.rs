@@ -1,0 +1,142 @@
+//! `scontrol`.
+
+mod show;
+mod update;
+
+use anyhow::{Context, Result, bail, ensure};
+use capstan_api::v1::{self, control_request::Action};
+use clap::Args;
+
+use super::{
+    FAILED, RELEASE,
+    choice::{Choice, check_clusters, me, selectors},
+    job::Job,
+};
+use crate::{client::Client, output};
+
+/// Show and change jobs, nodes and partitions, as in Slurm
+#[derive(Args)]
+#[command(after_help = "Commands:
+  show job|node|partition|licenses [NAME], show config, show hostnames|hostlist [LIST]
+  hold|release|suspend|resume|requeue|requeuehold|top IDS
+  update JobId=ID KEY=VALUE..., with TimeLimit=[+|-]TIME, JobName, Partition, Account, QOS, Nice, SiteFactor,
+    Comment, WCKey, Dependency, StartTime, Requeue, ArrayTaskThrottle, NumTasks, NumCPUs, NumNodes,
+    MinMemoryNode, MinMemoryCPU, Features, Licenses, ReqNodeList, ExcNodeList
+  update NodeName=NODES State=DRAIN|RESUME [Reason=TEXT]
+  update PartitionName=NAME State=UP|DOWN|DRAIN|INACTIVE
+  reconfigure, ping, version")]
+pub(crate) struct Scontrol {
+    /// Print each record on one line
+    #[arg(short, long)]
+    oneliner: bool,
+    /// This cluster's name, or `all`
+    #[arg(short = 'M', long, value_name = "NAMES")]
+    clusters: Option<String>,
+    /// As without it: nothing is hidden or left out
+    #[arg(short, long, visible_short_aliases = ['d', 'Q'], visible_aliases = ["details", "quiet", "local"])]
+    all: bool,
+    /// A command, and what it takes
+    #[arg(required = true, value_name = "WORD")]
+    words: Vec<String>,
+}
+
+/// The first of `known` that a word is the start of, in any case.
+fn keyword(word: &str, known: &[&'static str]) -> Result<&'static str> {
+    let lower = word.to_lowercase();
+    let found =
+        known.iter().find(|own| **own == lower || (lower.len() > 2 && own.starts_with(&lower)));
+    found
+        .copied()
+        .with_context(|| format!("invalid keyword: {word}; there are {}", known.join(", ")))
+}
+
+/// Says what was refused.
+async fn act(client: &Client, jobs: Vec<String>, action: Action) -> Result<u8> {
+    let mut code = 0;
+    for v1::Controlled { selector, refusal } in client.control(jobs, action).await? {
+        let Some(why) = refusal else { continue };
+        let why = if why.ends_with("is not found") {
+            "Invalid job id specified"
+        } else {
+            why.split_once(">: ").map_or(&*why, |(_, why)| why)
+        };
+        output::complain(format!("{why} for job {selector}"));
+        code = FAILED;
+    }
+    Ok(code)
+}
+
+/// Those that operands such as `12,13`, `JobId=12` or `JobName=x` name.
+async fn named_jobs(client: &Client, operands: &[String]) -> Result<Vec<String>> {
+    let mut jobs = Vec::new();
+    for operand in operands {
+        match operand.split_once('=').map(|(key, value)| (key.to_lowercase(), value)) {
+            Some((key, name)) if key.ends_with("name") => {
+                let choice = Choice { names: vec![name.into()], users: me(), ..Choice::default() };
+                jobs.extend(
+                    choice
+                        .jobs(client, v1::ListJobsRequest::default())
+                        .await?
+                        .0
+                        .iter()
+                        .map(Job::selector),
+                );
+            }
+            Some((_, ids)) => jobs.extend(selectors(&[ids.into()])?),
+            None if operand.eq_ignore_ascii_case("job") => {}
+            None => jobs.extend(selectors(std::slice::from_ref(operand))?),
+        }
+    }
+    ensure!(!jobs.is_empty(), "no job is named");
+    Ok(jobs)
+}
+
+async fn reconfigure(client: &Client) -> Result<u8> {
+    let reply = client.check(client.api().reconfigure(v1::ReconfigureRequest::default()).await)?;
+    reply
+        .warnings
+        .iter()
+        .for_each(|warning| output::complain(format!("scontrol: warning: {warning}")));
+    ensure!(reply.errors.is_empty(), "{}\nNothing was changed.", reply.errors.join("\n"));
+    Ok(0)
+}
+
+impl Scontrol {
+    pub(crate) async fn run(self, client: Client) -> Result<u8> {
+        check_clusters(&client, self.clusters.as_deref()).await?;
+        let known = [
+            "show",
+            "hold",
+            "uhold",
+            "release",
+            "suspend",
+            "resume",
+            "requeue",
+            "requeuehold",
+            "top",
+            "update",
+            "reconfigure",
+            "ping",
+            "version",
+        ];
+        let (command, operands) = (keyword(&self.words[0], &known)?, &self.words[1..]);
+        let action = match command {
+            "show" => return show::show(&client, operands, self.oneliner).await.map(|()| 0),
+            "update" => return update::update(&client, operands).await,
+            "hold" | "uhold" | "release" => Action::Hold(command != "release"),
+            "suspend" | "resume" => Action::Suspend(command == "suspend"),
+            "requeue" | "requeuehold" => {
+                Action::Requeue(v1::Requeue { held: command != "requeue" })
+            }
+            "top" => Action::Move(v1::Move { from_top: true, position: 1 }),
+            _ if !operands.is_empty() => bail!("too many arguments for keyword: {command}"),
+            "reconfigure" => return reconfigure(&client).await,
+            "ping" => {
+                let host = client.cluster().await?.controller_host;
+                return output::say(format!("Slurmctld(primary) at {host} is UP")).map(|()| 0);
+            }
+            _ => return output::say(format!("slurm {RELEASE}")).map(|()| 0),
+        };
+        act(&client, named_jobs(&client, operands).await?, action).await
+    }
+}

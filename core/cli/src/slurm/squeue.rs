@@ -1,0 +1,207 @@
+//! `squeue`.
+
+use anyhow::{Result, bail};
+use capstan_api::v1;
+use clap::{ArgAction, Args};
+
+use super::{
+    choice::{Choice, me},
+    format::{self, Field, Format},
+    job::{Job, or_null, states_named},
+    time::{instant, short},
+};
+use crate::client::Client;
+
+/// List jobs, as in Slurm
+#[derive(Args)]
+#[command(
+    disable_help_flag = true,
+    after_help = "Examples:
+  squeue --me -t pending --start
+  squeue -h -o '%i %T %r' -j 12,13_4
+  squeue -O jobid:10,username,state,reason,tres-alloc:40"
+)]
+pub(crate) struct Squeue {
+    /// Only these jobs
+    #[arg(short, long, value_name = "IDS", num_args = 0..=1)]
+    jobs: Vec<String>,
+    /// The same
+    #[arg(value_name = "IDS")]
+    more_jobs: Vec<String>,
+    /// Only those of these users
+    #[arg(short, long, visible_alias = "users", value_name = "USERS", value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only yours
+    #[arg(long)]
+    me: bool,
+    /// Only those in these states, or `all`
+    #[arg(short = 't', long, value_name = "STATES", value_delimiter = ',')]
+    states: Vec<String>,
+    /// Only those of these names
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    name: Vec<String>,
+    /// Only those in these partitions
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    partition: Vec<String>,
+    /// Only those of these accounts
+    #[arg(short = 'A', long, value_name = "NAMES", value_delimiter = ',')]
+    account: Vec<String>,
+    /// Only those with these QOS
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    qos: Vec<String>,
+    /// Only those on these nodes
+    #[arg(short = 'w', long, value_name = "NODES")]
+    nodelist: Option<String>,
+    /// This cluster's name, or `all`
+    #[arg(short = 'M', long, value_name = "NAMES")]
+    clusters: Option<String>,
+    /// These fields, by letter
+    #[arg(short = 'o', long, value_name = "FORMAT", env = "SQUEUE_FORMAT", hide_env_values = true)]
+    format: Option<String>,
+    /// These fields, by name
+    #[arg(short = 'O', long = "Format", value_name = "NAMES")]
+    named_format: Option<String>,
+    /// Sort by these letters; - reverses one
+    #[arg(short = 'S', long, value_name = "LETTERS", allow_hyphen_values = true)]
+    sort: Option<String>,
+    /// Add the whole state and the time limit
+    #[arg(short, long)]
+    long: bool,
+    /// Waiting jobs, with their expected starts
+    #[arg(long)]
+    start: bool,
+    /// Only ids and states
+    #[arg(long)]
+    only_job_state: bool,
+    /// A line for each element of an array
+    #[arg(short = 'r', long)]
+    array: bool,
+    /// Leave out the heading
+    #[arg(short = 'h', long)]
+    noheader: bool,
+    /// Every partition of this cluster, as without it
+    #[arg(short, long, visible_aliases = ["local", "hide"])]
+    all: bool,
+    #[arg(long, action = ArgAction::Help, hide = true)]
+    help: (),
+}
+
+fn place(job: &Job) -> String {
+    let has_failed = job.info.end_time.is_some() && job.reason() != "None";
+    if job.is_pending() || has_failed { format!("({})", job.reason()) } else { job.node_list() }
+}
+
+fn limit(job: &Job, used_s: f64) -> String {
+    job.info.run_limit_s.map_or("UNLIMITED".into(), |limit| short(limit - used_s.floor()))
+}
+
+#[rustfmt::skip]
+const FIELDS: &[Field<Job>] = &[
+    Field('i', "JobArrayID", "JOBID", Job::id),
+    Field('A', "JobID", "JOBID", |job| job.number().to_string()),
+    Field('F', "ArrayJobID", "ARRAY_JOB_ID", |job| job.info.id.to_string()),
+    Field('K', "ArrayTaskID", "ARRAY_TASK_ID", |job| job.indices().unwrap_or("N/A".into())),
+    Field('j', "Name", "NAME", |job| job.info.name.clone()),
+    Field('u', "UserName", "USER", |job| job.info.user.clone()),
+    Field('U', "UserID", "UID", |job| job.info.uid.to_string()),
+    Field('g', "GroupName", "GROUP", Job::group),
+    Field('G', "GroupID", "GROUP", |job| job.info.gid.to_string()),
+    Field('a', "Account", "ACCOUNT", |job| or_null(job.info.account())),
+    Field('q', "QOS", "QOS", Job::qos),
+    Field('P', "Partition", "PARTITION", |job| job.info.queue.clone()),
+    Field('t', "StateCompact", "ST", |job| job.state_code().into()),
+    Field('T', "State", "STATE", |job| job.state().into()),
+    Field('r', "Reason", "REASON", |job| job.reason().into()),
+    Field('R', "ReasonList", "NODELIST(REASON)", place),
+    Field('Q', "PriorityLong", "PRIORITY", |job| job.priority().to_string()),
+    Field('p', "Priority", "PRIORITY", |job| format!("{:.14}", f64::from(job.priority()) / f64::from(u32::MAX))),
+    Field('y', "Nice", "NICE", |job| job.info.nice.to_string()),
+    Field('C', "NumCPUs", "CPUS", |job| job.cpus().to_string()),
+    Field('c', "MinCpus", "MIN_CPUS", |job| job.cpus_per_task().to_string()),
+    Field(' ', "cpus-per-task", "CPUS_PER_TASK", |job| job.cpus_per_task().to_string()),
+    Field(' ', "NumTasks", "TASKS", |job| job.tasks().to_string()),
+    Field('D', "NumNodes", "NODES", |job| job.nodes().to_string()),
+    Field('m', "MinMemory", "MIN_MEMORY", |job| job.least_memory().0),
+    Field('b', "tres-per-node gres", "TRES_PER_NODE", Job::gpus_per_node),
+    Field(' ', "tres-alloc tres", "TRES_ALLOC", |job| job.tres().join(",")),
+    Field('f', "Feature", "FEATURES", Job::features),
+    Field('W', "Licenses", "LICENSES", Job::licences),
+    Field('h', "OverSubscribe", "OVER_SUBSCRIBE", |job| if job.info.exclusive { "NO" } else { "OK" }.into()),
+    Field('l', "TimeLimit", "TIME_LIMIT", |job| limit(job, 0.0)),
+    Field('L', "TimeLeft", "TIME_LEFT", |job| limit(job, job.info.run_time_s())),
+    Field('M', "TimeUsed", "TIME", |job| short(job.info.run_time_s())),
+    Field('V', "SubmitTime", "SUBMIT_TIME", |job| instant(Some(job.info.submit_time), "")),
+    Field(' ', "EligibleTime", "ELIGIBLE_TIME", |job| instant(Some(job.info.eligible_time), "")),
+    Field('S', "StartTime", "START_TIME", |job| instant(job.start_time(), "N/A")),
+    Field('e', "EndTime", "END_TIME", |job| instant(job.end_time(), "N/A")),
+    Field('E', "Dependency", "DEPENDENCY", Job::dependency),
+    Field('N', "NodeList", "NODELIST", Job::node_list),
+    Field('n', "ReqNodes", "REQ_NODES", |job| job.named_nodes(false)),
+    Field('x', "ExcNodes", "EXC_NODES", |job| job.named_nodes(true)),
+    Field('B', "BatchHost", "EXEC_HOST", |job| job.info.hosts.first().cloned().unwrap_or("n/a".into())),
+    Field('Y', "SchedNodes", "SCHEDNODES", |_| or_null("")),
+    Field('v', "Reservation", "RESERVATION", |_| or_null("")),
+    Field('Z', "WorkDir", "WORK_DIR", |job| job.info.cwd().into()),
+    Field('o', "Command", "COMMAND", Job::command),
+    Field('k', "Comment", "COMMENT", |job| or_null(job.label("comment"))),
+    Field('w', "WCKey", "WCKEY", |job| or_null(job.label("wckey"))),
+    Field(' ', "StdOut", "STDOUT", Job::stdout),
+    Field(' ', "StdErr", "STDERR", Job::stderr),
+    Field(' ', "exit_code", "EXIT_CODE", |job| job.info.signal.unwrap_or(job.info.exit_code() << 8).to_string()),
+    Field(' ', "RestartCnt", "RESTART_COUNT", |job| job.restarts().to_string()),
+];
+
+impl Squeue {
+    fn format(&self) -> Result<Format<Job>> {
+        let letters = match (&self.named_format, &self.format) {
+            (Some(names), _) => return Format::of_names(names, FIELDS),
+            (_, Some(letters)) => letters,
+            _ if self.only_job_state => "%.18i %.2t",
+            _ if self.start => "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
+            _ if self.long => "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
+            _ => "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R",
+        };
+        Format::of_letters(letters, FIELDS)
+    }
+
+    pub(crate) async fn run(self, client: Client) -> Result<u8> {
+        let (format, ended) = (self.format()?, !self.states.is_empty());
+        let usual = if self.start {
+            &["PENDING"][..]
+        } else {
+            &["PENDING", "RUNNING", "SUSPENDED", "COMPLETING"]
+        };
+        let choice = Choice {
+            ids: [self.jobs, self.more_jobs].concat(),
+            users: if self.me { me() } else { self.user },
+            names: self.name,
+            partitions: self.partition,
+            accounts: self.account,
+            qos: self.qos,
+            nodes: self.nodelist,
+            states: if ended { states_named(&self.states)? } else { usual.into() },
+            clusters: self.clusters,
+        };
+        let order = self.sort.unwrap_or(if self.start { "S" } else { "" }.into());
+        let details =
+            format.fields().any(|field| field.2 == "PRIORITY") || order.contains(['p', 'Q']);
+        let (mut jobs, not_found) = choice
+            .jobs(&client, v1::ListJobsRequest { ended, details, ..Default::default() })
+            .await?;
+        if not_found.len() == 1 && super::choice::selectors(&choice.ids)?.len() == 1 {
+            bail!("Invalid job id specified");
+        } else if self.array {
+            jobs = jobs.into_iter().flat_map(|job| job.info.unfolded()).map(Job::from).collect();
+        }
+        jobs.sort_by_cached_key(|job| {
+            (
+                job.info.queue.clone(),
+                job.info.end_time.is_some(),
+                !job.is_pending(),
+                !job.info.eligible,
+            )
+        });
+        format::sort(&mut jobs, &order, FIELDS)?;
+        format.print(&jobs, !self.noheader, self.long)
+    }
+}

@@ -1,0 +1,175 @@
+//! Which of a job's hosts the tasks of one `srun` go on.
+
+use anyhow::{Result, bail, ensure};
+use capstan_api::v1::SeatInfo;
+
+use super::StepOptions;
+use crate::slurm::{job::Job, submit::Shape};
+
+/// What is free on one of the job's hosts.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    pub(super) slots: u32,
+    pub(super) gpus: u32,
+}
+
+impl From<&SeatInfo> for Room {
+    fn from(seat: &SeatInfo) -> Self {
+        Self { slots: seat.usable_slots, gpus: seat.gpus.len() as u32 }
+    }
+}
+
+/// What a step wants. Its hosts are known by their places among the job's.
+pub(super) struct Want {
+    hosts: Vec<usize>,
+    /// The fewest and the most of those to use.
+    nodes: (usize, usize),
+    tasks: u32,
+    most_per_node: u32,
+    /// 0 if its tasks need none.
+    pub(super) slots_each: u32,
+    pub(super) gpus_each: u32,
+    pub(super) gpus_per_node: u32,
+}
+
+/// Hosts, each with its number of tasks.
+pub(super) type Layout = Vec<(usize, u32)>;
+
+impl Want {
+    /// What the options leave open is as in the job. It fails if the job has too little.
+    pub(super) fn new(
+        job: &Job,
+        shape: &Shape,
+        step: &StepOptions,
+        inherited_gpus: Option<u32>,
+    ) -> Result<Self> {
+        let (names, rooms): (_, Vec<Room>) =
+            (&job.info.hosts, job.info.allocation.iter().map(Room::from).collect());
+        let place = |name: &String| names.iter().position(|own| own == name);
+        let mut hosts = match shape.wanted_nodes.iter().map(place).collect::<Option<Vec<_>>>() {
+            Some(listed) if listed.is_empty() => {
+                (step.first_host.unwrap_or(0)..names.len()).collect()
+            }
+            Some(listed) => listed,
+            None => bail!(
+                "Requested node configuration is not available: the job has only {}",
+                job.node_list()
+            ),
+        };
+        hosts.retain(|host| !shape.excluded_nodes.contains(&names[*host]));
+        let (least, most) = shape
+            .nodes
+            .map_or((hosts.len(), hosts.len()), |(least, most)| (least as usize, most as usize));
+        ensure!(
+            least.max(1) <= hosts.len(),
+            "Only allocated {} nodes asked for {}",
+            hosts.len(),
+            least.max(1)
+        );
+        let nodes = most.min(hosts.len());
+        let is_counted =
+            job.info.dialect != "slurm" || job.info.tasks.is_some_and(|tasks| tasks.counted);
+        let each = shape.cpus_per_task.unwrap_or(job.cpus_per_task());
+        let as_in_job = |host: &usize| match is_counted {
+            true => (job.info.allocation[*host].slots / each.max(job.cpus_per_task())).max(1),
+            false => 1,
+        };
+        let tasks =
+            shape.tasks.or(shape.tasks_per_node.map(|many| many.saturating_mul(nodes as u32)));
+        let tasks = tasks.unwrap_or(hosts[..nodes].iter().map(as_in_job).sum());
+        let nodes = nodes.min(tasks as usize);
+        let mut want = Self {
+            nodes: (nodes, if shape.nodes.is_some() { nodes } else { hosts.len() }),
+            hosts,
+            tasks,
+            most_per_node: shape.tasks_per_node.unwrap_or(u32::MAX),
+            slots_each: if step.overcommits { 0 } else { each },
+            gpus_each: shape.gpus_per_task.or(inherited_gpus).unwrap_or(0),
+            gpus_per_node: shape.gpus_per_node.or(shape.gpus.filter(|_| nodes == 1)).unwrap_or(0),
+        };
+        // What was only inherited gives way to what was asked for.
+        if want.lay_out(&rooms).is_none() {
+            want.slots_each = want.slots_each.min(shape.cpus_per_task.unwrap_or(1));
+            want.gpus_each = shape.gpus_per_task.unwrap_or(0);
+        }
+        let what = if want.gpus_each + want.gpus_per_node > 0 {
+            "processors or GPUs"
+        } else {
+            "processors"
+        };
+        ensure!(want.lay_out(&rooms).is_some(), "More {what} requested than permitted");
+        Ok(want)
+    }
+
+    fn capacity(&self, room: Room) -> u32 {
+        let bounds =
+            [room.slots.checked_div(self.slots_each), room.gpus.checked_div(self.gpus_each)];
+        if room.gpus < self.gpus_per_node {
+            0
+        } else {
+            bounds.into_iter().flatten().fold(self.most_per_node, u32::min)
+        }
+    }
+
+    /// Its tasks as evenly as can be on the first hosts that have room, or else on the roomiest.
+    pub(super) fn lay_out(&self, rooms: &[Room]) -> Option<Layout> {
+        let usable: Vec<_> = self
+            .hosts
+            .iter()
+            .map(|host| (*host, self.capacity(rooms[*host])))
+            .filter(|(_, tasks)| *tasks > 0)
+            .collect();
+        let mut roomiest = usable.clone();
+        roomiest.sort_by_key(|(_, tasks)| std::cmp::Reverse(*tasks));
+        let holds_all = |hosts: &&[(usize, u32)]| {
+            hosts.iter().map(|(_, tasks)| u64::from(*tasks)).sum::<u64>() >= self.tasks.into()
+        };
+        let choices = (self.nodes.0..=self.nodes.1)
+            .flat_map(|count| [usable.get(..count), roomiest.get(..count)]);
+        let chosen = choices.flatten().find(holds_all)?;
+        // The hosts with least room take their share first, and what they cannot take goes to the others.
+        let mut by_room: Vec<_> = (0..chosen.len()).rev().collect();
+        by_room.sort_by_key(|nth| chosen[*nth].1);
+        let (mut layout, mut left) = (chosen.to_vec(), self.tasks);
+        for (done, nth) in by_room.into_iter().enumerate() {
+            layout[nth].1 = chosen[nth].1.min(left / (chosen.len() - done) as u32);
+            left -= layout[nth].1;
+        }
+        Some(layout)
+    }
+}
+
+/// For each task in order, the place of its host in the layout, and its own place on that host.
+pub(super) fn number(layout: &Layout, is_cyclic: bool) -> Vec<(usize, u32)> {
+    let each = layout
+        .iter()
+        .enumerate()
+        .flat_map(|(node, (_, tasks))| (0..*tasks).map(move |local| (node, local)));
+    let mut tasks: Vec<_> = each.collect();
+    is_cyclic.then(|| tasks.sort_by_key(|(node, local)| (*local, *node)));
+    tasks
+}
+
+#[test]
+fn tasks_are_spread_evenly_as_far_as_room_allows() {
+    let lay_out = |tasks, nodes, slots: [u32; 3]| {
+        let want = Want {
+            hosts: vec![0, 1, 2],
+            nodes,
+            tasks,
+            most_per_node: 9,
+            slots_each: 2,
+            gpus_each: 0,
+            gpus_per_node: 0,
+        };
+        want.lay_out(&slots.map(|slots| Room { slots, gpus: 0 }))
+    };
+    assert_eq!(lay_out(5, (3, 3), [8, 8, 8]).unwrap(), [(0, 2), (1, 2), (2, 1)]);
+    assert_eq!(lay_out(7, (3, 3), [2, 8, 5]).unwrap(), [(0, 1), (1, 4), (2, 2)]);
+    assert_eq!(lay_out(1, (1, 3), [1, 2, 8]).unwrap(), [(1, 1)]);
+    assert_eq!(
+        [lay_out(3, (1, 1), [2, 2, 6]), lay_out(4, (1, 1), [2, 2, 6])],
+        [Some(vec![(2, 3)]), None]
+    );
+    assert_eq!(number(&vec![(0, 2), (2, 1)], true), [(0, 0), (1, 0), (0, 1)]);
+}

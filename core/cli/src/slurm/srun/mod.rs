@@ -1,0 +1,217 @@
+//! `srun`. The tasks that one starts are a step of its job.
+
+mod claims;
+mod layout;
+mod step;
+mod streams;
+
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use capstan_api::v1::{self, payload::Command};
+use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use tokio::sync::mpsc;
+
+use super::{
+    job::Job,
+    submit::{Allocation, Asked, SRUN},
+};
+use crate::{
+    client::Client,
+    output,
+    submit::{self, Words, environment},
+    task::catch,
+};
+use layout::{Room, Want};
+use step::Step;
+
+/// The shortest and the longest pause between looks at what other steps hold.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
+
+/// The options that only a step has.
+#[derive(Default)]
+pub(crate) struct StepOptions {
+    pub(super) job: Option<String>,
+    pub(super) labels_lines: bool,
+    pub(super) is_unbuffered: bool,
+    pub(super) has_terminal: bool,
+    pub(super) ends_on_failure: bool,
+    pub(super) stragglers_s: Option<u32>,
+    pub(super) is_cyclic: bool,
+    pub(super) first_host: Option<usize>,
+    pub(super) overlaps: bool,
+    pub(super) overcommits: bool,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The job that this is part of, if there is one, and whether that is the one that the variables describe.
+fn enclosing_job(options: &StepOptions) -> Option<(String, bool)> {
+    let (number, exact) =
+        (variable("SLURM_JOB_ID").or(variable("SLURM_JOBID")), variable("CB_BATCH_JID"));
+    match &options.job {
+        Some(given) if Some(given) != number.as_ref() => Some((given.clone(), false)),
+        // The last element of an array has the number of the whole.
+        _ => exact.or(number).map(|job| (job, true)),
+    }
+}
+
+/// A program that is not on the PATH is looked for in the working directory, as Slurm does.
+fn payload(asked: &Asked, words: &[OsString]) -> Result<v1::Payload> {
+    let mut payload = submit::payload_here(Command::Argv(v1::Argv::default()))?;
+    let cwd = PathBuf::from(OsString::from_vec(payload.cwd))
+        .join(asked.draft.cwd.as_deref().unwrap_or(Path::new("")));
+    let is_on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|dir| dir.join(&words[0]).is_file());
+    let program = if !is_on_path && cwd.join(&words[0]).is_file() {
+        Path::new(".").join(&words[0]).into()
+    } else {
+        words[0].clone()
+    };
+    let words =
+        [program].into_iter().chain(words[1..].iter().cloned()).map(OsString::into_vec).collect();
+    // An srun among the tasks would wait for ever for the slots that they hold.
+    payload.environment.retain(|variable| !variable.starts_with(b"CB_STEPS="));
+    Ok(v1::Payload {
+        command: Some(Command::Argv(v1::Argv { words })),
+        environment: environment::changed(payload.environment, &asked.draft.environment, false)?,
+        cwd: cwd.components().collect::<PathBuf>().into_os_string().into_vec(),
+        ..payload
+    })
+}
+
+/// Waits until the job's other steps leave room. `None` if a signal came first.
+async fn claim(
+    want: &Want,
+    job: &Job,
+    asked: &Asked,
+    file: Option<&Path>,
+    signals: &mut mpsc::UnboundedReceiver<i32>,
+) -> Result<Option<claims::Claim>> {
+    let (rooms, began): (Vec<_>, _) =
+        (job.info.allocation.iter().map(Room::from).collect(), Instant::now());
+    let (mut pause, number) = (PAUSES.0, job.number());
+    loop {
+        if let Some(claim) = claims::claim(file, want, &rooms, asked.step.overlaps)
+            .context("cannot lock the job's file of steps")?
+        {
+            return Ok(Some(claim));
+        } else if asked
+            .patience_s
+            .is_some_and(|seconds| began.elapsed().as_secs() >= seconds.into())
+        {
+            bail!("Unable to create step for job {number}: Requested nodes are busy");
+        } else if pause == PAUSES.0 && !asked.is_quiet {
+            output::complain(format!(
+                "srun: Job {number} step creation temporarily disabled, retrying (Requested nodes are busy)"
+            ));
+        }
+        if let Ok(Some(SIGINT | SIGTERM | SIGHUP | SIGQUIT)) =
+            tokio::time::timeout(pause, signals.recv()).await
+        {
+            return Ok(None);
+        }
+        pause = PAUSES.1.min(pause * 3 / 2);
+    }
+}
+
+async fn run_in(
+    client: &Client,
+    selector: &str,
+    is_own: bool,
+    mut asked: Asked,
+    words: &[OsString],
+    signals: &mut mpsc::UnboundedReceiver<i32>,
+) -> Result<u8> {
+    let mut found = client.jobs_named(vec![selector.into()], true).await?.jobs;
+    found.retain(|job| {
+        job.index.is_none() || selector.contains('[') || job.number.to_string() == selector
+    });
+    let job = Job::from(found.pop().with_context(|| {
+        format!("Unable to confirm allocation for job {selector}: Invalid job id specified")
+    })?);
+    ensure!(
+        job.info.start_time.is_some() && job.info.end_time.is_none(),
+        "Unable to create step for job {selector}: it is {}",
+        job.state().to_lowercase()
+    );
+    let inherited = |name| variable(name).filter(|_| is_own);
+    let count = |name| inherited(name)?.parse::<u32>().ok().filter(|count| *count > 0);
+    asked.shape.cpus_per_task = asked.shape.cpus_per_task.or(count("SRUN_CPUS_PER_TASK"));
+    asked.step.is_cyclic |=
+        inherited("SLURM_DISTRIBUTION").is_some_and(|how| how.starts_with("cyclic"));
+    asked.step.overlaps |= count("SLURM_OVERLAP").is_some();
+    asked.draft.print_warnings(SRUN.name);
+    let want = Want::new(&job, &asked.shape, &asked.step, count("SLURM_GPUS_PER_TASK"));
+    let want = want.with_context(|| format!("Unable to create step for job {}", job.number()))?;
+    let (file, payload) = (inherited("CB_STEPS").map(PathBuf::from), payload(&asked, words)?);
+    let claim = claim(&want, &job, &asked, file.as_deref(), signals)
+        .await?
+        .context("Cancelled pending job step")?;
+    let limit = asked.draft.options.run_limit_ms.filter(|ms| *ms > 0).map(Duration::from_millis);
+    Step { client, job: &job, asked: &asked, claim, gpus_each: want.gpus_each, limit }
+        .run(payload, signals)
+        .await
+}
+
+async fn run_alone(
+    client: &Client,
+    mut asked: Asked,
+    words: &[OsString],
+    signals: &mut mpsc::UnboundedReceiver<i32>,
+) -> Result<u8> {
+    ensure!(!asked.step.overcommits, "--overcommit works only inside a job");
+    let program = Path::new(&words[0]).file_name().unwrap_or(&words[0]).to_string_lossy();
+    asked.draft.options.name.get_or_insert(program.into());
+    let mut payload = payload(&asked, words)?;
+    asked
+        .variables()?
+        .into_iter()
+        .for_each(|(name, value)| environment::set(&mut payload.environment, name, value));
+    let allocation = Allocation::obtain(
+        client,
+        SRUN.name,
+        &mut asked,
+        words,
+        &mut catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?,
+    )
+    .await?;
+    while signals.try_recv().is_ok() {}
+    let job = Job::from(allocation.job.clone());
+    let run = async {
+        let want = Want::new(&job, &asked.shape.within_own_job(), &asked.step, None)?;
+        let claim =
+            claim(&want, &job, &asked, None, signals).await?.context("its job has no room")?;
+        Step { client, job: &job, asked: &asked, claim, gpus_each: want.gpus_each, limit: None }
+            .run(payload, signals)
+            .await
+    };
+    let result = run.await;
+    let of_job = allocation.release(*result.as_ref().unwrap_or(&1)).await?;
+    result.map(|code| if code == 0 { of_job } else { code })
+}
+
+pub(crate) async fn srun(client: Client, Words { words }: Words) -> Result<u8> {
+    let mut asked = Asked::default();
+    let operands = match SRUN.read_all(&mut asked, &words) {
+        Ok(operands) => operands,
+        Err(error) => return SRUN.misused(&error),
+    };
+    if let Some(result) = SRUN.inform(&asked) {
+        return result;
+    }
+    ensure!(!operands.is_empty(), "No command given to execute.");
+    capstan_api::open_files::raise_limit();
+    let mut signals = catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH])?;
+    match enclosing_job(&asked.step) {
+        Some((job, is_own)) => run_in(&client, &job, is_own, asked, operands, &mut signals).await,
+        None => run_alone(&client, asked, operands, &mut signals).await,
+    }
+}

@@ -1,0 +1,149 @@
+//! The standard streams of all the tasks of one `srun`.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Read, Write},
+    path::PathBuf,
+    sync::{Arc, mpsc},
+    thread,
+};
+
+use anyhow::{Context, Result};
+use capstan_api::Window;
+use tokio::sync::mpsc as channel;
+
+use crate::task::Wiring;
+
+/// A line that grows past this is written before it ends.
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+/// Where one stream of a task goes.
+#[derive(Clone)]
+pub(super) enum Sink {
+    Stdout,
+    Stderr,
+    File(Arc<File>),
+}
+
+/// The files that have been opened, so that tasks can share them.
+#[derive(Default)]
+pub(super) struct Files(BTreeMap<PathBuf, Arc<File>>);
+
+impl Files {
+    pub(super) fn open(&mut self, path: PathBuf, appends: bool) -> Result<Sink> {
+        if !self.0.contains_key(&path) {
+            let file = File::options().create(true).append(true).open(&path).and_then(|file| {
+                (!appends && file.metadata()?.is_file())
+                    .then(|| file.set_len(0))
+                    .transpose()
+                    .map(|_| file)
+            });
+            self.0.insert(
+                path.clone(),
+                file.with_context(|| format!("cannot open {}", path.display()))?.into(),
+            );
+        }
+        Ok(Sink::File(self.0[&path].clone()))
+    }
+}
+
+/// One stream of a task, and the line that it has not ended.
+pub(super) struct Stream {
+    sink: Sink,
+    /// What starts each line; `None` if output is not held back until a line has ended.
+    label: Option<String>,
+    unended: Vec<u8>,
+}
+
+impl Stream {
+    pub(super) fn new(sink: Sink, label: Option<String>) -> Self {
+        Self { sink, label, unended: Vec::new() }
+    }
+
+    /// `None` for its end.
+    fn write(&mut self, bytes: Option<&[u8]>) -> io::Result<()> {
+        self.unended.extend(bytes.unwrap_or_default());
+        let is_held_back =
+            self.label.is_some() && bytes.is_some() && self.unended.len() < MAX_LINE_BYTES;
+        let last_line_end =
+            || self.unended.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let rest =
+            self.unended.split_off(if is_held_back { last_line_end() } else { self.unended.len() });
+        let mut ready = std::mem::replace(&mut self.unended, rest);
+        if let Some(label) = self.label.as_ref().filter(|label| !label.is_empty()) {
+            let lines = ready.split_inclusive(|byte| *byte == b'\n');
+            ready = lines
+                .flat_map(|line| {
+                    [label.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat()
+                })
+                .collect();
+        }
+        match &self.sink {
+            Sink::Stdout => io::stdout().write_all(&ready).and_then(|()| io::stdout().flush()),
+            Sink::Stderr => io::stderr().write_all(&ready),
+            Sink::File(file) => (&**file).write_all(&ready),
+        }
+    }
+}
+
+type Work = Box<dyn FnOnce(&mut Vec<[Stream; 2]>) + Send>;
+
+/// The thread that writes for every task, so that their lines do not mingle.
+pub(super) struct Printer(mpsc::Sender<Work>);
+
+impl Printer {
+    /// `streams` are the output and the errors of each task.
+    pub(super) fn new(mut streams: Vec<[Stream; 2]>) -> Self {
+        let (sender, inbox) = mpsc::channel::<Work>();
+        thread::spawn(move || inbox.into_iter().for_each(|work| work(&mut streams)));
+        Self(sender)
+    }
+
+    /// A task's wiring, and where to send its input and its signals.
+    pub(super) fn wiring(
+        &self,
+        task: usize,
+    ) -> (Wiring, channel::Sender<Vec<u8>>, channel::UnboundedSender<i32>) {
+        let ((feed, input), (steer, signals), (done, written)) =
+            (channel::channel(1), channel::unbounded_channel(), channel::unbounded_channel());
+        let printer = self.0.clone();
+        let output = Box::new(move |(is_error, bytes): (bool, Vec<u8>)| {
+            let done = done.clone();
+            printer
+                .send(Box::new(move |streams| {
+                    _ = done.send(streams[task][usize::from(is_error)].write(Some(&bytes)))
+                }))
+                .is_ok()
+        });
+        (
+            Wiring { input, output, written, signals: Some(signals), on_start: Vec::new() },
+            feed,
+            steer,
+        )
+    }
+
+    /// Writes what a task that has ended left unwritten.
+    pub(super) async fn finish(&self, task: usize) -> Result<()> {
+        let (done, result) = tokio::sync::oneshot::channel();
+        _ = self.0.send(Box::new(move |streams| {
+            _ = done.send(streams[task].iter_mut().try_for_each(|stream| stream.write(None)))
+        }));
+        Ok(result.await??)
+    }
+}
+
+/// Gives all of a source to each task that still runs, as fast as the slowest takes it.
+pub(super) fn broadcast(
+    mut source: impl Read + Send + 'static,
+    mut tasks: Vec<channel::Sender<Vec<u8>>>,
+) {
+    thread::spawn(move || {
+        let mut buffer = vec![0; Window::CHUNK_BYTES];
+        while !tasks.is_empty()
+            && let Ok(length @ 1..) = source.read(&mut buffer)
+        {
+            tasks.retain(|task| task.blocking_send(buffer[..length].to_vec()).is_ok());
+        }
+    });
+}

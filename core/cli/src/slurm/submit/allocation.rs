@@ -1,0 +1,162 @@
+//! The job that `salloc`, or an `srun` outside any job, holds while it runs.
+//!
+//! It is an interactive job whose command only waits to be told its exit code. It therefore ends as
+//! its tasks did, and ends too if its submitter dies.
+
+use std::{
+    ffi::{OsStr, OsString},
+    os::unix::{ffi::OsStrExt, process::ExitStatusExt},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use capstan_api::v1::{self, JobInfo, control_request::Action};
+use nix::{
+    libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM},
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+    time::sleep,
+};
+
+use super::{Asked, SALLOC};
+use crate::{
+    client::Client,
+    output,
+    submit::{self, Interactive, Words},
+    task::{Conversation, Wiring, catch},
+};
+
+const HOLDER: &str = "trap '' USR1 USR2; read code; exit $code";
+/// A job that starts sooner than this is not said to have waited.
+const MOMENT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Allocation {
+    /// With its details.
+    pub(crate) job: JobInfo,
+    client: Client,
+    input: mpsc::Sender<Vec<u8>>,
+    holder: JoinHandle<Result<Option<u8>>>,
+}
+
+impl Allocation {
+    /// Submits a job for these words, and waits until it has started. Any of the `signals` gives it up.
+    pub(crate) async fn obtain(
+        client: &Client,
+        by: &str,
+        asked: &mut Asked,
+        words: &[OsString],
+        signals: &mut mpsc::UnboundedReceiver<i32>,
+    ) -> Result<Self> {
+        let command = submit::command_of(
+            ["/bin/sh", "-c", HOLDER].map(OsString::from).iter().chain(words).cloned().collect(),
+        );
+        asked.draft.interactive = Some(Interactive::Pipes);
+        asked.draft.options.labels.insert(
+            "command".into(),
+            format!("{:.1000}", words.join(" ".as_ref()).to_string_lossy()),
+        );
+        let id = asked
+            .submit(client, by, command)
+            .await?
+            .map_err(|why| anyhow!("Unable to allocate resources: {why}"))?;
+        let ((input, inbox), (has_started, mut started)) = (mpsc::channel(1), oneshot::channel());
+        let wiring = Wiring {
+            input: inbox,
+            signals: Some(mpsc::unbounded_channel().1),
+            ..Wiring::here(false)
+        };
+        let holder = tokio::spawn(
+            Conversation::of_job(client, id, None, wiring.then(|_| _ = has_started.send(())))
+                .hold(),
+        );
+        let say = |text: &str| {
+            (!asked.is_quiet).then(|| output::complain(format!("{by}: job {id} {text}")))
+        };
+        let patience =
+            asked.patience_s.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
+        let (mut has_waited, mut deadline) = (false, std::pin::pin!(sleep(patience)));
+        let why = loop {
+            tokio::select! {
+                result = &mut started => match result {
+                    Ok(()) => {
+                        has_waited.then(|| say("has been allocated resources"));
+                        let job = client.jobs_named(vec![id.to_string()], true).await?.jobs.pop().unwrap_or_default();
+                        return Ok(Self { job, client: client.clone(), input, holder });
+                    }
+                    Err(_) => break holder.await?.map(|_| "its job has ended")?,
+                },
+                () = sleep(MOMENT), if !has_waited => {
+                    has_waited = true;
+                    say("queued and waiting for resources");
+                }
+                () = &mut deadline => break "Requested nodes are busy",
+                _ = signals.recv() => break "it was interrupted",
+            }
+        };
+        client.control(vec![id.to_string()], Action::Kill(v1::Kill::default())).await?;
+        client.wait(id).await?;
+        bail!("Unable to allocate resources: {why}")
+    }
+
+    /// Ends the job with this code, unless it has ended, and gives the code that it has.
+    pub(crate) async fn release(self, code: u8) -> Result<u8> {
+        _ = self.input.send(format!("{code}\n").into()).await;
+        self.client.wait(self.job.id).await
+    }
+}
+
+pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8> {
+    let mut asked = Asked::default();
+    let mut operands = match SALLOC.read_all(&mut asked, &words) {
+        Ok(operands) => operands.to_vec(),
+        Err(error) => return SALLOC.misused(&error),
+    };
+    if let Some(result) = SALLOC.inform(&asked) {
+        return result;
+    }
+    operands
+        .is_empty()
+        .then(|| operands.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into())));
+    asked.draft.options.name.get_or_insert("interactive".into());
+    let (steps, mut signals) =
+        (tempfile::NamedTempFile::new()?, catch(&[SIGINT, SIGQUIT, SIGTERM, SIGHUP])?);
+    let mut allocation =
+        Allocation::obtain(&client, SALLOC.name, &mut asked, &operands, &mut signals).await?;
+    let id = allocation.job.id;
+    let say = |text: String| (!asked.is_quiet).then(|| output::complain(format!("salloc: {text}")));
+    say(format!("Granted job allocation {id}"));
+    let mut command = tokio::process::Command::new(&operands[0]);
+    command
+        .args(&operands[1..])
+        .envs(&allocation.job.slurm_variables)
+        .env("CB_BATCH_JID", id.to_string())
+        .env("CB_STEPS", steps.path());
+    command.envs(asked.variables()?.iter().map(|(name, value)| (name, OsStr::from_bytes(value))));
+    asked.draft.cwd.iter().for_each(|dir| _ = command.current_dir(dir));
+    let run = async {
+        let mut child =
+            command.spawn().with_context(|| format!("cannot run {}", operands[0].display()))?;
+        let mut is_held = true;
+        loop {
+            tokio::select! {
+                status = child.wait() => break anyhow::Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)?),
+                _ = &mut allocation.holder, if is_held => {
+                    is_held = false;
+                    say(format!("Job allocation {id} has been revoked."));
+                }
+                // The terminal has given the command its own INT and QUIT.
+                Some(signal) = signals.recv() => if [SIGTERM, SIGHUP].contains(&signal) {
+                    child.id().map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGHUP));
+                },
+            }
+        }
+    };
+    let result = run.await;
+    say(format!("Relinquishing job allocation {id}"));
+    allocation.release(*result.as_ref().unwrap_or(&1)).await?;
+    result
+}

@@ -1,0 +1,115 @@
+//! `sbatch`.
+
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use capstan_api::v1::{JobInfo, payload::Command};
+
+use super::{Asked, SBATCH, file_pattern};
+use crate::{
+    client::Client,
+    output,
+    submit::{Script, Words},
+};
+
+/// That of a job which did not exit by itself is 1.
+fn exit_code(job: &JobInfo) -> u8 {
+    let own = job.exit_code.filter(|code| *code != 0 && job.signal.is_none());
+    if job.state == "DONE" { 0 } else { own.unwrap_or(1) as u8 }
+}
+
+impl Asked {
+    fn name_files(&mut self, name: &str) {
+        let is_array = !self.draft.indices.is_empty();
+        let path = |pattern: &OsString| {
+            OsString::from_vec(file_pattern(pattern, name, is_array, |_, _| None))
+        };
+        let file = |pattern: &OsString| {
+            (
+                if pattern == "none" { "/dev/null".into() } else { path(pattern).into() },
+                !self.appends,
+            )
+        };
+        let usual = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into();
+        self.draft.stdout = Some(file(self.output.as_ref().unwrap_or(&usual)));
+        (self.draft.stderr, self.draft.stdin) = (
+            self.error.as_ref().map(file),
+            self.input.as_ref().filter(|path| *path != "none").map(path),
+        );
+    }
+}
+
+pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8> {
+    let mut asked = Asked::default();
+    let operands = match SBATCH.read_all(&mut asked, &words) {
+        Ok(operands) => operands,
+        Err(error) => return SBATCH.misused(&error),
+    };
+    if let Some(result) = SBATCH.inform(&asked) {
+        return result;
+    }
+    let (name, text) = match (asked.wrap.take(), operands.first().map(Path::new)) {
+        (Some(line), None) => ("wrap".into(), [b"#!/bin/sh\n", line.as_bytes(), b"\n"].concat()),
+        (Some(_), Some(_)) => bail!("--wrap takes the place of a script and its arguments"),
+        (None, None) if io::stdin().is_terminal() => {
+            bail!("give a script, as a file or on standard input, or --wrap")
+        }
+        (None, path) => {
+            let script = path.map_or_else(Script::from_stdin, Script::read)?;
+            asked = Asked::default();
+            if let Err(error) = script
+                .apply_directives(&SBATCH, &mut asked)
+                .and_then(|()| SBATCH.read_all(&mut asked, &words))
+            {
+                return SBATCH.misused(&error);
+            }
+            ensure!(asked.wrap.is_none(), "--wrap cannot be a directive");
+            let full = path.map(std::path::absolute).transpose()?;
+            asked
+                .draft
+                .options
+                .labels
+                .extend(full.map(|path| ("command".into(), path.display().to_string())));
+            (
+                path.and_then(Path::file_name)
+                    .map_or("sbatch".into(), |name| name.to_string_lossy()),
+                script.into_text(),
+            )
+        }
+    };
+    ensure!(!text.trim_ascii().is_empty(), "Batch script is empty!");
+    ensure!(
+        text.starts_with(b"#!"),
+        "This does not look like a batch script. Its first line must start with #!, as in #!/bin/sh"
+    );
+    let name = asked.draft.options.name.get_or_insert(name.into()).clone();
+    asked.name_files(&name);
+    asked.draft.arguments = operands.iter().skip(1).cloned().collect();
+    if asked.reads_login_files {
+        asked.draft.login_shell = Some(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+        asked.draft.environment.is_empty().then(|| asked.draft.environment.push("all".into()));
+    }
+    let id = asked
+        .submit(&client, SBATCH.name, Command::Script(text))
+        .await?
+        .map_err(|why| anyhow!("Batch job submission failed: {why}"))?;
+    let announcement =
+        if asked.draft.is_parsable { id.to_string() } else { format!("Submitted batch job {id}") };
+    output::say_all(Some(announcement).filter(|_| !asked.is_quiet || asked.draft.is_parsable))
+        .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
+    if !asked.draft.waits || client.wait(id).await? == 0 {
+        return Ok(0);
+    }
+    Ok(client
+        .jobs_named(vec![id.to_string()], false)
+        .await?
+        .jobs
+        .iter()
+        .map(exit_code)
+        .fold(1, u8::max))
+}

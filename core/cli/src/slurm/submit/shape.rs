@@ -1,0 +1,330 @@
+//! Nodes, tasks, CPUs, memory and GPUs as Slurm's options ask for them, and the slots and requirement that they come to.
+
+use anyhow::{Context, Result, bail, ensure};
+use capstan_api::v1;
+use capstan_model::{
+    Gpus, Requirement, Size,
+    requirement::{Amount, Per, Reserved, Span},
+};
+
+use crate::{
+    slurm::choice::expand_nodes,
+    submit::{Draft, values::count},
+};
+
+/// What a size of memory is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Of {
+    Node,
+    Cpu,
+    Gpu,
+}
+
+#[derive(Default)]
+pub(crate) struct Shape {
+    /// The fewest and the most.
+    pub(crate) nodes: Option<(u32, u32)>,
+    pub(crate) tasks: Option<u32>,
+    pub(crate) tasks_per_node: Option<u32>,
+    pub(crate) tasks_per_gpu: Option<u32>,
+    pub(crate) cpus_per_task: Option<u32>,
+    pub(crate) cpus_per_gpu: Option<u32>,
+    pub(crate) memory: Option<(Size, Of)>,
+    pub(crate) gpus: Option<u32>,
+    pub(crate) gpus_per_node: Option<u32>,
+    pub(crate) gpus_per_task: Option<u32>,
+    /// A tag that its hosts must have.
+    gpu_type: Option<String>,
+    gres: Vec<(String, u32)>,
+    pub(crate) licences: Vec<(String, u32)>,
+    pub(crate) constraint: Option<String>,
+    pub(crate) tmp: Option<Size>,
+    pub(crate) wanted_nodes: Vec<String>,
+    pub(crate) excluded_nodes: Vec<String>,
+}
+
+/// `name`, `name:2` or `name:type:2`, as its words and its number.
+fn counted(item: &str) -> (Vec<&str>, u32) {
+    let mut words: Vec<_> = item.trim().split([':', '*']).collect();
+    let number = words.last().and_then(|last| last.parse().ok());
+    words.truncate(words.len() - usize::from(number.is_some()));
+    (words, number.unwrap_or(1))
+}
+
+pub(crate) fn licences(list: &str) -> Result<Vec<(String, u32)>> {
+    let licence = |item| match counted(item) {
+        (words, number) if words.len() == 1 => Ok((words[0].into(), number)),
+        _ => bail!("write NAME or NAME:COUNT, and not `{item}`"),
+    };
+    list.split(',').map(licence).collect()
+}
+
+/// A list, or the name of a file that has one.
+pub(crate) fn node_list(text: &str) -> Result<Vec<String>> {
+    let read = || std::fs::read_to_string(text).with_context(|| format!("cannot read {text}"));
+    let mut nodes = expand_nodes(&if text.contains('/') { read()? } else { text.into() })?;
+    let mut seen = std::collections::BTreeSet::new();
+    nodes.retain(|node| seen.insert(node.clone()));
+    Ok(nodes)
+}
+
+/// Features, as a condition on tags.
+pub(crate) fn constraint(text: &str) -> Result<String> {
+    ensure!(
+        !text.contains(['[', '*']),
+        "counts and brackets are not supported; join features with &, | and parentheses"
+    );
+    Ok(text
+        .replace("&&", "&")
+        .replace("||", "|")
+        .replace(',', "&")
+        .replace('&', "&&")
+        .replace('|', "||"))
+}
+
+impl Shape {
+    pub(super) fn set_nodes(&mut self, text: &str) -> Result<()> {
+        let (least, most) = text.split_once('-').unwrap_or((text, text));
+        let (least, most) = (count(least, "nodes")?, count(most, "nodes")?);
+        ensure!(least <= most, "the smaller number comes first");
+        self.nodes = Some((least, most));
+        Ok(())
+    }
+
+    pub(super) fn set_memory(&mut self, text: &str, of: Of) -> Result<()> {
+        ensure!(
+            self.memory.is_none_or(|(_, earlier)| earlier == of),
+            "--mem, --mem-per-cpu and --mem-per-gpu are mutually exclusive"
+        );
+        self.memory = Some((Size(text.parse::<Size>()?.0.next_multiple_of(Size::MB)), of));
+        Ok(())
+    }
+
+    /// Reads `[type:]number`, and gives the number.
+    pub(super) fn read_gpus(&mut self, text: &str) -> Result<Option<u32>> {
+        let (words, number) = counted(text);
+        ensure!(
+            words.len() <= 1 && !text.contains(','),
+            "write a number of GPUs, or one TYPE:NUMBER"
+        );
+        self.gpu_type = words.first().map(ToString::to_string).or(self.gpu_type.take());
+        Ok(Some(number).filter(|number| *number > 0))
+    }
+
+    pub(super) fn set_gres(&mut self, list: &str) -> Result<()> {
+        (self.gres, self.gpus_per_node) = (Vec::new(), None);
+        for item in
+            list.split(',').map(|item| item.trim_start_matches("gres:").trim_start_matches("gres/"))
+        {
+            match (item.strip_prefix("gpu:"), counted(item)) {
+                _ if item.eq_ignore_ascii_case("none") => {}
+                _ if self.gpus_per_node.is_some() && item.starts_with("gpu") => {
+                    bail!("a job has GPUs of one type")
+                }
+                (Some(gpus), _) => self.gpus_per_node = self.read_gpus(gpus)?,
+                _ if item == "gpu" => self.gpus_per_node = Some(1),
+                (_, (words, number)) if words.len() == 1 => {
+                    self.gres.push((words[0].into(), number))
+                }
+                _ => bail!("only GPUs have types; write NAME:COUNT, and not `{item}`"),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn hosts(&self) -> Option<v1::Names> {
+        let wanted =
+            if self.wanted_nodes.is_empty() { &["all".to_owned()][..] } else { &self.wanted_nodes };
+        let names = wanted
+            .iter()
+            .cloned()
+            .chain(self.excluded_nodes.iter().map(|node| format!("~{node}")))
+            .collect();
+        (!self.wanted_nodes.is_empty() || !self.excluded_nodes.is_empty())
+            .then_some(v1::Names { names })
+    }
+
+    /// 0 if it has none, or one that follows from its slots on a host.
+    pub(crate) fn memory_limit(&self) -> u64 {
+        self.memory.filter(|(_, of)| *of == Of::Node).map_or(0, |(size, _)| size.0)
+    }
+
+    /// Its GPUs, and what that number is for.
+    fn gpu_amount(&self, tasks: u32) -> Option<(u64, Per)> {
+        let in_all = self
+            .gpus
+            .map(u64::from)
+            .or(self.gpus_per_task.map(|each| u64::from(each) * u64::from(tasks)));
+        let by_ratio = self.tasks_per_gpu.map(|each| tasks.div_ceil(each).into());
+        self.gpus_per_node
+            .map(|each| (each.into(), Per::Host))
+            .or(in_all.or(by_ratio).map(|all| (all, Per::Job)))
+    }
+
+    /// What so many tasks select and reserve.
+    pub(crate) fn resources(&self, tasks: u32) -> Result<Requirement> {
+        let tmp = self
+            .tmp
+            .filter(|size| size.0 > 0)
+            .map(|size| format!("maxtmp>={}", size.0.div_ceil(Size::MB)));
+        let conditions = [&self.constraint, &self.gpu_type, &tmp].into_iter().flatten();
+        let mut requirement = Requirement {
+            select: conditions.map(|text| text.parse()).collect::<Result<_, _>>()?,
+            ..Requirement::default()
+        };
+        let mut reserve =
+            |what, (value, per)| requirement.rusage.insert(what, Amount { value, per: Some(per) });
+        let gpus = self.gpu_amount(tasks);
+        gpus.map(|(number, per)| {
+            reserve(Reserved::Gpus, (number.saturating_mul(Gpus::WHOLE), per))
+        });
+        if let Some((Size(bytes), of)) = self.memory {
+            let of_gpus = || {
+                gpus.map(|(number, per)| (bytes.saturating_mul(number), per))
+                    .context("--mem-per-gpu needs GPUs")
+            };
+            reserve(
+                Reserved::Memory,
+                if of == Of::Gpu {
+                    of_gpus()?
+                } else {
+                    (bytes, if of == Of::Cpu { Per::Slot } else { Per::Host })
+                },
+            );
+        }
+        for (list, per) in [(&self.gres, Per::Host), (&self.licences, Per::Job)] {
+            for (name, number) in list {
+                let is_plain =
+                    capstan_model::names::is_plain(name) && !["mem", "gpu"].contains(&&**name);
+                ensure!(is_plain, "`{name}` cannot name a licence or a generic resource");
+                reserve(Reserved::Site(name.as_str().into()), ((*number).into(), per));
+            }
+        }
+        Ok(requirement)
+    }
+
+    /// The number of nodes, if that is fixed, and of tasks.
+    fn counts(&self, draft: &mut Draft) -> Result<(Option<u32>, u32)> {
+        let listed = u32::try_from(self.wanted_nodes.len()).ok().filter(|nodes| *nodes > 0);
+        let by_gpus = self.gpus.zip(self.gpus_per_node).map(|(all, each)| all.div_ceil(each));
+        let mut nodes = self.nodes.map(|(least, _)| least).or(listed).or(by_gpus);
+        ensure!(
+            listed.is_none() || nodes <= listed,
+            "--nodelist names fewer nodes than --nodes asks for, and no others are added"
+        );
+        if let Some((least, most)) = self.nodes.filter(|(least, most)| least < most) {
+            let needed =
+                self.tasks.zip(self.tasks_per_node).map_or(0, |(tasks, each)| tasks.div_ceil(each));
+            nodes = Some(needed.clamp(least, most));
+            draft.warn(format!(
+                "--nodes={least}-{most}: a job has a fixed number of nodes, so it gets {}",
+                needed.clamp(least, most)
+            ));
+        }
+        let gpus =
+            self.gpus.or(self.gpus_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1))));
+        let tasks = self
+            .tasks
+            .or(self.tasks_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1))))
+            .or(self.tasks_per_gpu.zip(gpus).map(|(each, gpus)| each.saturating_mul(gpus)))
+            .or(self
+                .gpus_per_task
+                .zip(gpus)
+                .map(|(each, gpus)| (gpus / each).max(nodes.unwrap_or(1))))
+            .unwrap_or(nodes.unwrap_or(1));
+        if let Some(many) = nodes.filter(|nodes| *nodes > tasks) {
+            draft.warn(format!("{tasks} tasks cannot be on {many} nodes, so it gets {tasks}"));
+        }
+        if nodes
+            .zip(self.tasks_per_node)
+            .is_some_and(|(nodes, each)| nodes.saturating_mul(each) < tasks)
+        {
+            draft.warn(
+                "--ntasks-per-node is too small for --ntasks and --nodes, and gives way".into(),
+            );
+        }
+        Ok((nodes.map(|nodes| nodes.min(tasks)), tasks))
+    }
+
+    pub(super) fn apply(&self, draft: &mut Draft) -> Result<()> {
+        let (nodes, tasks) = self.counts(draft)?;
+        let gpus = self.gpu_amount(tasks).map(|(number, per)| {
+            if per == Per::Host { number * u64::from(nodes.unwrap_or(1)) } else { number }
+        });
+        ensure!(self.cpus_per_gpu.is_none() || gpus.is_some(), "--cpus-per-gpu needs GPUs");
+        let by_gpus = self
+            .cpus_per_gpu
+            .zip(gpus)
+            .map(|(each, gpus)| gpus.saturating_mul(each.into()).div_ceil(tasks.into()));
+        let each = self.cpus_per_task.or(by_gpus.map(|cpus| cpus.try_into().unwrap_or(u32::MAX)));
+        let slots = tasks
+            .checked_mul(each.unwrap_or(1))
+            .filter(|slots| i32::try_from(*slots).is_ok())
+            .context("it asks for too many CPUs")?;
+        let tile =
+            self.tasks_per_node.map(|many| Span::PerHost(many.min(tasks) * each.unwrap_or(1)));
+        let span = nodes.or((tasks == 1 && slots > 1).then_some(1)).map(Span::Hosts).or(tile);
+        let block = each.filter(|each| *each > 1 && tasks > 1);
+        draft.options.requirement =
+            Some(Requirement { span, block, ..self.resources(tasks)? }.to_string());
+        (draft.options.slots, draft.options.hosts) = (Some(slots), self.hosts());
+        draft.options.memory_limit_bytes = Some(self.memory_limit());
+        draft.tasks = v1::Tasks {
+            counted: tasks != nodes.unwrap_or(1) || self.tasks.or(self.tasks_per_node).is_some(),
+            slots_each: each,
+        };
+        if self.memory == Some((Size(0), Of::Node)) {
+            draft.whole_hosts = Some(("--mem=0", "the job has no memory reserved, and no limit"));
+        }
+        Ok(())
+    }
+
+    /// What is left for a step to ask, once a job has been made to this shape.
+    pub(crate) fn within_own_job(&self) -> Self {
+        Self { gpus_per_task: self.gpus_per_task, ..Self::default() }
+    }
+
+    /// The variables that repeat what was asked for.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let of_gpu = self
+            .memory
+            .filter(|(_, of)| *of == Of::Gpu)
+            .map(|(size, _)| (size.0 / Size::MB) as u32);
+        let all = [
+            ("SLURM_NTASKS_PER_NODE", self.tasks_per_node),
+            ("SLURM_NTASKS_PER_GPU", self.tasks_per_gpu),
+            ("SLURM_CPUS_PER_GPU", self.cpus_per_gpu),
+            ("SLURM_MEM_PER_GPU", of_gpu),
+            ("SLURM_GPUS", self.gpus),
+            ("SLURM_GPUS_PER_NODE", self.gpus_per_node),
+            ("SLURM_GPUS_PER_TASK", self.gpus_per_task),
+        ];
+        all.into_iter().filter_map(|(name, number)| Some((name, number?.to_string())))
+    }
+}
+
+#[test]
+fn a_shape_comes_to_slots_and_a_requirement() {
+    for (line, expected) in [
+        ("-c4 --mem=1000K", "4 rusage[mem=1M/host] span[hosts=1]"),
+        ("-n3 -c2 --mem-per-cpu=1G", "6 rusage[mem=1G/slot] span[block=2]"),
+        ("-N2 -n5 -c2 -L a:2,b", "10 rusage[a=2/job:b=1/job] span[hosts=2:block=2]"),
+        ("-n5 --ntasks-per-node=2 -C a,b|c", "5 select[a&&b||c] span[ptile=2]"),
+        (
+            "-N2 --gres=gpu:v100:2,fpga --cpus-per-gpu=3 --mem-per-gpu=1G",
+            "12 select[v100] rusage[mem=2G/host:gpu=2/host:fpga=1/host] span[hosts=2:block=6]",
+        ),
+        ("-n4 --gpus-per-task=2", "4 rusage[gpu=8/job]"),
+        ("--gpus=8 --gpus-per-node=4 --ntasks-per-gpu=2", "16 rusage[gpu=4/host] span[hosts=2]"),
+        ("-w n[1-3] --gres=gpu:0", "3 span[hosts=3]"),
+    ] {
+        let (words, mut asked): (Vec<_>, _) =
+            (line.split(' ').map(Into::into).collect(), super::Asked::default());
+        super::SBATCH.read(&mut asked, &words).unwrap();
+        asked.shape.apply(&mut asked.draft).unwrap();
+        assert_eq!(
+            format!("{} {}", asked.draft.options.slots(), asked.draft.options.requirement()),
+            expected
+        );
+    }
+}

@@ -1,0 +1,141 @@
+//! The values of Slurm's options, other than those of a job's shape.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use anyhow::{Context, Result, bail, ensure};
+use capstan_api::v1::{self, Recipients};
+use capstan_model::{Indices, Placeholders};
+
+use super::Asked;
+use crate::{
+    control::signal_number,
+    slurm::job::selector,
+    submit::{table::put, values::array_limit},
+};
+
+/// What `%a` is outside an array.
+const NO_INDEX: &str = "4294967294";
+
+pub(super) fn array(asked: &mut Asked, text: &str) -> Result<()> {
+    let (list, limit) =
+        text.split_once('%').map_or((text, None), |(list, limit)| (list, Some(limit)));
+    let limit = limit.map(|limit| limit.trim_end_matches(']')).filter(|limit| *limit != "0");
+    asked.draft.indices = list.trim_matches(['[', ']']).parse::<Indices>()?.to_string();
+    asked.draft.options.array_limit = limit.map(array_limit).transpose()?;
+    Ok(())
+}
+
+/// `[B:]SIGNAL[@SECONDS]`.
+pub(super) fn warning(asked: &mut Asked, text: &str) -> Result<()> {
+    let (flags, rest) = text.split_once(':').unwrap_or(("", text));
+    let (signal, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
+    ensure!(flags.chars().all(|flag| "BbRr".contains(flag)), "write [B:]SIGNAL[@SECONDS]");
+    let seconds: u16 = seconds
+        .trim()
+        .parse()
+        .ok()
+        .with_context(|| format!("`{seconds}` is not a number of seconds"))?;
+    let recipients =
+        if flags.contains(['B', 'b']) { Recipients::Command } else { Recipients::Tasks };
+    put(
+        &mut asked.draft.warning,
+        v1::Warning {
+            signal: signal_number(signal)?,
+            before_ms: u64::from(seconds) * 1000,
+            recipients: recipients.into(),
+        },
+    )
+}
+
+/// A dependency in Capstan's language, in which `singleton` still stands for itself.
+pub(super) fn dependency(asked: &mut Asked, text: &str) -> Result<()> {
+    ensure!(
+        !(text.contains(',') && text.contains('?')),
+        "join its parts with , or with ?, and not with both"
+    );
+    let mut tests = Vec::new();
+    for part in text.split([',', '?']).map(str::trim).filter(|part| !part.is_empty()) {
+        let (kind, ids) = part.split_once(':').unwrap_or(("afterany", part));
+        let (test, suffix) = match &*kind.to_lowercase() {
+            _ if part.eq_ignore_ascii_case(SINGLETON) => {
+                tests.push(SINGLETON.into());
+                continue;
+            }
+            _ if ids.contains('+') => bail!("a delay after another job's start is not supported"),
+            "afterok" => ("done", ""),
+            "afterany" => ("ended", ""),
+            "afternotok" => ("exit", ""),
+            "after" => ("started", ""),
+            "aftercorr" => ("done", "[*]"),
+            _ => bail!(
+                "`{kind}` is not one of after, afterok, afterany, afternotok, aftercorr, singleton"
+            ),
+        };
+        for id in ids.split(':') {
+            tests.push(format!("{test}({}{suffix})", selector(id)?));
+        }
+    }
+    asked.dependency = Some((tests, if text.contains('?') { " || " } else { " && " }));
+    Ok(())
+}
+
+pub(super) const SINGLETON: &str = "singleton";
+
+/// `--export`, as a list of `-env`: one that does not say ALL keeps only what it names.
+pub(super) fn export(asked: &mut Asked, list: std::ffi::OsString) {
+    let list = if list.eq_ignore_ascii_case("NIL") { "none".into() } else { list };
+    asked.draft.environment = vec!["none".into(), list];
+}
+
+pub(super) fn one_of(text: &str, known: &[&str]) -> Result<usize> {
+    let found = known.iter().position(|own| own.eq_ignore_ascii_case(text));
+    found.with_context(|| {
+        format!("`{text}` is not supported, only {}", known.join(" or ").trim_start_matches(" or "))
+    })
+}
+
+/// A path with Slurm's marks, in the marks of [`Placeholders`]. `more` gives what a task's own stand for.
+pub(crate) fn file_pattern(
+    pattern: &OsStr,
+    name: &str,
+    is_array: bool,
+    more: impl Fn(u8, usize) -> Option<String>,
+) -> Vec<u8> {
+    if pattern.as_bytes().contains(&b'\\') {
+        return Placeholders::literal(
+            &pattern.as_bytes().iter().copied().filter(|byte| *byte != b'\\').collect::<Vec<_>>(),
+        );
+    }
+    Placeholders::replace(pattern.as_bytes(), |letter, width| {
+        let mark = |letter: char| {
+            if width > 0 { format!("%{width}{letter}") } else { format!("%{letter}") }
+        };
+        let user = || {
+            nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.name)
+        };
+        let text = match letter {
+            _ if more(letter, width).is_some() => more(letter, width)?,
+            b'A' => mark('J'),
+            b'a' if is_array => mark('I'),
+            b'a' => NO_INDEX.into(),
+            b'j' | b'J' => mark('E'),
+            b'N' => mark('H'),
+            b'n' | b't' => "0".repeat(width.max(1)),
+            b's' => "batch".into(),
+            b'u' => user().unwrap_or(nix::unistd::getuid().to_string()),
+            b'x' => name.replace('%', "%%"),
+            b'%' => "%%".into(),
+            other => return Some(vec![b'%', b'%', other]),
+        };
+        Some(text.into())
+    })
+}
+
+#[test]
+fn slurms_marks_become_capstans() {
+    let pattern = |text: &str, is_array| {
+        String::from_utf8(file_pattern(text.as_ref(), "5%J", is_array, |_, _| None)).unwrap()
+    };
+    assert_eq!(pattern("%x-%A_%3a.%j.%J.%N.%2t.%%.%I", true), "5%%J-%J_%3I.%E.%E.%H.00.%%.%%I");
+    assert_eq!([pattern("%a", false), pattern("\\%j", false)], [NO_INDEX, "%%j"]);
+}

@@ -1,0 +1,226 @@
+//! `csub` and `cmod`, and `bsub` and `bmod`, which differ in their wording and in how they take a command.
+
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use capstan_api::v1::{self, control_request::Action, payload::Command};
+
+use super::{
+    Draft, Interactive, Script, Words, command_of, joined,
+    table::{Style, Syntax},
+};
+use crate::{
+    FAILED,
+    client::Client,
+    control,
+    listing::Filters,
+    output,
+    task::{Conversation, Wiring},
+    terminal,
+};
+
+const JOBS_PER_REQUEST: usize = 1000;
+
+impl Syntax<Draft> {
+    fn is_lsf(&self) -> bool {
+        self.style == Style::Lsf
+    }
+
+    /// The help or the version, if one was asked for.
+    fn information(&self, draft: &Draft) -> Option<String> {
+        let version =
+            draft.wants_version.then(|| format!("{} {}", self.name, env!("CARGO_PKG_VERSION")));
+        draft.wants_help.then(|| self.help()).or(version)
+    }
+
+    /// The job, with the options of its script beneath those of `words`.
+    fn draft(&self, words: &[OsString], may_read_stdin: bool) -> Result<(Draft, Command)> {
+        let mut given = Draft::default();
+        let mut operands = self.read(&mut given, words)?.to_vec();
+        if operands.is_empty() && given.interactive == Some(Interactive::Shell) {
+            operands.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+        }
+        let script = match &operands[..] {
+            [] if may_read_stdin && !io::stdin().is_terminal() => Script::from_stdin()?,
+            [] => bail!("give a command, or a script as a file or on standard input"),
+            [first, rest @ ..] => match Script::named_by(Path::new(first))? {
+                Some(script) if rest.is_empty() => script,
+                script => {
+                    if script.is_some_and(|script| script.has_directives()) {
+                        given.warn(format!(
+                            "{} is given arguments, so its directives are not read",
+                            first.display()
+                        ));
+                    }
+                    return Ok((
+                        given,
+                        if self.is_lsf() { joined(&operands) } else { command_of(operands) },
+                    ));
+                }
+            },
+        };
+        let mut draft = Draft::default();
+        script.apply_directives(self, &mut draft)?;
+        // An -R on the command line takes the place of the script's, where several would add up.
+        if words[..words.len() - operands.len().min(words.len())]
+            .iter()
+            .any(|word| word.as_encoded_bytes().starts_with(b"-R"))
+        {
+            draft.options.requirement = None;
+        }
+        self.read(&mut draft, words)?;
+        if let [file] = &operands[..] {
+            draft.options.name.get_or_insert_with(|| {
+                Path::new(file).file_name().unwrap_or(file).to_string_lossy().into()
+            });
+        }
+        Ok((draft, Command::Script(script.into_text())))
+    }
+
+    async fn job(
+        &self,
+        client: &Client,
+        words: &[OsString],
+        may_read_stdin: bool,
+    ) -> Result<(Draft, v1::NewJob)> {
+        let (mut draft, command) = self.draft(words, may_read_stdin)?;
+        draft.consult(client).await?;
+        draft.print_warnings(self.name);
+        let job = draft
+            .job(command, if self.is_lsf() { v1::Dialect::Lsf } else { v1::Dialect::Native })?;
+        Ok((draft, job))
+    }
+
+    fn announcement(
+        &self,
+        draft: &Draft,
+        v1::Submitted { id, queue, .. }: &v1::Submitted,
+    ) -> String {
+        let default = if draft.options.queues.is_empty() { "default " } else { "" };
+        match (draft.is_parsable, self.is_lsf()) {
+            (true, _) => id.to_string(),
+            (_, true) => format!("Job <{id}> is submitted to {default}queue <{queue}>."),
+            (_, false) => format!("Job {id} has been submitted to the {default}queue [{queue}]."),
+        }
+    }
+}
+
+pub(crate) async fn submit(
+    syntax: &Syntax<Draft>,
+    client: Client,
+    Words { words }: Words,
+) -> Result<u8> {
+    let mut given = Draft::default();
+    let operands = syntax.read(&mut given, &words)?;
+    if let Some(text) = syntax.information(&given) {
+        return output::say_all(text.lines()).map(|()| 0);
+    } else if let Some(file) = &given.pack {
+        ensure!(operands.is_empty(), "-pack takes its commands from its file");
+        return pack(syntax, &client, file, &words).await;
+    }
+    let (draft, job) = syntax.job(&client, &words, true).await?;
+    let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
+    if let Some(refusal) = &submitted.refusal {
+        bail!("{refusal}. Job not submitted.");
+    }
+    let (id, is_lsf) = (submitted.id, syntax.is_lsf());
+    output::say(syntax.announcement(&draft, &submitted))
+        .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
+    if !draft.waits && draft.interactive.is_none() {
+        return Ok(0);
+    } else if is_lsf {
+        output::complain("<<Waiting for dispatch ...>>");
+    }
+    if let Some(mode) = draft.interactive {
+        (!is_lsf).then(|| output::complain(format!("Job {id} is waiting to be started...")));
+        let wiring = Wiring::here(draft.stdin.is_none()).then(move |host| match is_lsf {
+            true => output::complain(format!("<<Starting on {host}>>")),
+            false => output::complain(format!("Job {id} has started on host {host}.")),
+        });
+        Conversation::of_job(
+            &client,
+            id,
+            (mode != Interactive::Pipes).then(terminal::size),
+            wiring,
+        )
+        .hold()
+        .await?;
+    }
+    let code = client.wait(id).await?;
+    (is_lsf && draft.interactive.is_none()).then(|| output::complain("<<Job is finished>>"));
+    Ok(code)
+}
+
+/// Submits a job for each line of a file. A line that cannot be read stops them all.
+async fn pack(
+    syntax: &Syntax<Draft>,
+    client: &Client,
+    file: &Path,
+    shared: &[OsString],
+) -> Result<u8> {
+    let mut jobs = Vec::new();
+    for (place, words) in Script::read(file)?.lines_of_words() {
+        let read = async {
+            let (draft, job) = syntax.job(client, &[shared, &words?].concat(), false).await?;
+            ensure!(draft.interactive.is_none(), "a pack cannot have an interactive job");
+            Ok((job, draft, place.clone()))
+        };
+        jobs.push(
+            read.await.map_err(|error| anyhow!("{place}: {error:#}. No job was submitted."))?,
+        );
+    }
+    ensure!(!jobs.is_empty(), "{} lists no job", file.display());
+    let (mut code, mut awaited) = (0, Vec::new());
+    for batch in jobs.chunks(JOBS_PER_REQUEST) {
+        let results = client.submit(batch.iter().map(|(job, ..)| job.clone()).collect()).await?;
+        let mut announcements = Vec::new();
+        for (submitted, (_, draft, place)) in results.iter().zip(batch) {
+            if let Some(refusal) = &submitted.refusal {
+                output::complain(format!(
+                    "{}: {place}: {refusal}. Job not submitted.",
+                    syntax.name
+                ));
+                code = FAILED;
+            } else {
+                announcements.push(syntax.announcement(draft, submitted));
+                awaited.extend(draft.waits.then_some(submitted.id));
+            }
+        }
+        output::say_all(announcements)?;
+    }
+    for id in awaited {
+        code = code.max(client.wait(id).await?);
+    }
+    Ok(code)
+}
+
+pub(crate) async fn modify(
+    syntax: &Syntax<Draft>,
+    client: Client,
+    Words { words }: Words,
+) -> Result<u8> {
+    let (mut draft, mut jobs, mut rest) = (Draft::default(), Vec::new(), &words[..]);
+    while let [job, after @ ..] = syntax.read(&mut draft, rest)? {
+        jobs.push(job.to_string_lossy().into_owned());
+        rest = after;
+    }
+    if let Some(text) = syntax.information(&draft) {
+        return output::say_all(text.lines()).map(|()| 0);
+    } else if jobs.is_empty() || draft.options == v1::JobOptions::default() {
+        bail!("give what to change and a job, as in `{} -W 2h 12`", syntax.name);
+    } else if !draft.indices.is_empty() || draft.options.queues.len() > 1 {
+        bail!("an array's indices cannot be changed, and a job moves to one queue");
+    }
+    draft.print_warnings(syntax.name);
+    let done = if syntax.is_lsf() {
+        "Parameters of job <{}> are being changed"
+    } else {
+        "Job <{}> has its parameters changed"
+    };
+    control::act(&client, Filters::default().with(jobs), false, Action::Modify(draft.options), done)
+        .await
+}

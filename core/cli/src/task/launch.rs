@@ -1,0 +1,94 @@
+//! `claunch` and `blaunch`.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use anyhow::{Context, Result, bail};
+use capstan_api::v1;
+use capstan_model::{JobRef, names};
+use clap::Args;
+
+use super::{Conversation, Wiring};
+use crate::{client::Client, submit};
+
+/// Run a command on other hosts of the job that this is part of
+///
+/// It runs inside the job: in its cgroups, under its limits, and no longer than it does. Standard
+/// input, output and the exit code are passed through, as with ssh. blaunch joins its words into a
+/// line for the shell, and with no host runs that once for each of the job's slots.
+#[derive(Args)]
+pub(crate) struct Claunch {
+    /// Run it on each of these at once, with no input. The exit code is the largest
+    #[arg(short = 'z', value_name = "HOSTS")]
+    hosts: Option<String>,
+    /// The same for the hosts in this file
+    #[arg(short = 'u', value_name = "FILE", conflicts_with = "hosts")]
+    host_file: Option<PathBuf>,
+    /// Do not read standard input
+    #[arg(short)]
+    no_input: bool,
+    /// One of your running jobs, if not the one that this is part of
+    #[arg(long, env = "CB_BATCH_JID", hide_env_values = true)]
+    job: Option<JobRef>,
+    /// The host unless an option gives some, and then a shell line, or a program and its arguments
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        allow_hyphen_values = true,
+        value_name = "WORD"
+    )]
+    words: Vec<OsString>,
+}
+
+impl Claunch {
+    pub(crate) async fn run(mut self, client: Client, is_lsf: bool) -> Result<u8> {
+        let job = self.job.context("this is not part of a job; name one with --job")?;
+        let read = |path: &PathBuf| {
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let mut list = self.host_file.as_ref().map(read).transpose()?.or(self.hosts);
+        if is_lsf && list.is_none() {
+            let found = client.jobs_named(vec![job.to_string()], false).await?.jobs;
+            let seats = found.first().map_or(&[][..], |job| &job.allocation);
+            let by_slot = || {
+                seats
+                    .iter()
+                    .map(|seat| format!("{} ", seat.host).repeat(seat.slots as usize))
+                    .collect()
+            };
+            list = (!seats.is_empty() && seats.iter().all(|seat| self.words[0] != *seat.host))
+                .then(by_slot);
+        }
+        let reads_input = !self.no_input && list.is_none();
+        let list = list.unwrap_or_else(|| self.words.remove(0).to_string_lossy().into());
+        let hosts = names::split_list(&list)
+            .map(names::expand_range)
+            .collect::<Result<Vec<_>, _>>()?
+            .concat();
+        if self.words.is_empty() || hosts.is_empty() {
+            bail!("give a host, and a command to run there");
+        }
+        let payload = submit::payload_here(if is_lsf {
+            submit::joined(&self.words)
+        } else {
+            submit::command_of(self.words)
+        })?;
+        let (mut tasks, reads_input) =
+            (tokio::task::JoinSet::new(), reads_input && hosts.len() == 1);
+        for (host, number) in hosts.into_iter().zip(1u32..) {
+            let mut payload = payload.clone();
+            is_lsf.then(|| {
+                submit::environment::set(
+                    &mut payload.environment,
+                    "LSF_PM_TASKID",
+                    number.to_string(),
+                )
+            });
+            let start = v1::Start { payload: Some(payload), ..Default::default() };
+            let task = Conversation::of_task(&client, job, &host, start, Wiring::here(reads_input));
+            tasks.spawn(async move {
+                task.hold().await?.with_context(|| format!("job {job} is not running on {host}"))
+            });
+        }
+        tasks.join_all().await.into_iter().try_fold(0, |worst, code| Ok(worst.max(code?)))
+    }
+}

@@ -1,0 +1,192 @@
+//! The commands of the three dialects, each of which has a link of its own in `DIR/bin`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use capstan_api::ClusterDir;
+use clap::{FromArgMatches, Subcommand};
+
+use crate::{
+    FAILED, admin,
+    client::Client,
+    control, listing, lsf, slurm,
+    submit::{self, Words, options},
+    task,
+};
+
+/// A `b` command whose options are those of its `c` command shares its type.
+#[derive(Subcommand)]
+pub(crate) enum Tool {
+    /// Submit a job
+    Csub(Words),
+    /// Change what a job asked for
+    Cmod(Words),
+    Cjobs(listing::Cjobs),
+    Chist(listing::Chist),
+    Cview(task::Cview),
+    Ckill(control::Ckill),
+    /// Hold waiting jobs, and suspend running ones
+    Cstop(control::Jobs),
+    /// Release held jobs, and resume suspended ones
+    Cresume(control::Jobs),
+    Crequeue(control::Crequeue),
+    Cswitch(control::Cswitch),
+    /// Move a waiting job before your others; an administrator moves it before everyone's
+    Ctop(control::Move),
+    /// Move a waiting job after your others; an administrator moves it after everyone's
+    Cbot(control::Move),
+    Claunch(task::Claunch),
+    Cqueues(listing::Cqueues),
+    Chosts(listing::Chosts),
+    Cinfo(listing::Cinfo),
+    #[command(subcommand)]
+    Csadmin(admin::Csadmin),
+
+    /// Submit a job, as in LSF
+    Bsub(Words),
+    /// Change what a job asked for
+    Bmod(Words),
+    Bjobs(listing::Cjobs),
+    Bhist(listing::Chist),
+    Bpeek(task::Cview),
+    Bkill(control::Ckill),
+    /// Hold waiting jobs, and suspend running ones
+    Bstop(control::Jobs),
+    /// Release held jobs, and resume suspended ones
+    Bresume(control::Jobs),
+    Brequeue(control::Crequeue),
+    Bswitch(control::Cswitch),
+    /// Move a waiting job before your others
+    Btop(control::Move),
+    /// Move a waiting job after your others
+    Bbot(control::Move),
+    Blaunch(task::Claunch),
+    Bqueues(listing::Cqueues),
+    Bhosts(listing::Chosts),
+    #[command(subcommand)]
+    Badmin(lsf::Badmin),
+    Lsclusters(lsf::Lsclusters),
+    /// Print the names of the cluster and its controller
+    Lsid,
+
+    /// Submit a script, as in Slurm
+    Sbatch(Words),
+    /// Run tasks in a job, or in a new one
+    Srun(Words),
+    /// Run a shell or a command here, with a job for its sruns
+    Salloc(Words),
+    Squeue(slurm::Squeue),
+    Scancel(slurm::Scancel),
+    Sinfo(slurm::Sinfo),
+    Sacct(slurm::Sacct),
+    Scontrol(slurm::Scontrol),
+    Sacctmgr(slurm::Sacctmgr),
+    Sprio(slurm::Sprio),
+    Sshare(slurm::Sshare),
+}
+
+impl Tool {
+    pub(crate) fn all() -> clap::Command {
+        let all = Self::augment_subcommands(
+            clap::Command::new("capstan").multicall(true).max_term_width(100),
+        );
+        all.mut_subcommands(|tool| {
+            match Self::is_slurms(tool.get_name()) {
+                true => tool.display_name("slurm").version(slurm::RELEASE).infer_long_args(true),
+                false => tool.version(env!("CARGO_PKG_VERSION")),
+            }
+            .args_override_self(true)
+        })
+    }
+
+    pub(crate) fn names() -> Vec<String> {
+        Self::all().get_subcommands().map(|command| command.get_name().into()).collect()
+    }
+
+    pub(crate) fn is_slurms(name: &str) -> bool {
+        name.starts_with('s')
+    }
+
+    /// `words` start with the command's name.
+    pub(crate) fn parse(name: &str, words: &[OsString]) -> Self {
+        // These have tables of their own, since a script may give their options too.
+        let by_table = match name {
+            "csub" => Self::Csub,
+            "cmod" => Self::Cmod,
+            "bsub" => Self::Bsub,
+            "bmod" => Self::Bmod,
+            "sbatch" => Self::Sbatch,
+            "srun" => Self::Srun,
+            "salloc" => Self::Salloc,
+            _ => return Self::parse_declared(name, words),
+        };
+        by_table(Words { words: words[1..].to_vec() })
+    }
+
+    fn parse_declared(name: &str, words: &[OsString]) -> Self {
+        // LSF spells long options with one dash.
+        let spelt = |word: &OsString| match word.to_str().filter(|_| !name.ends_with("launch")) {
+            Some("-noheader") => "--noheader".into(),
+            Some("-json") => "--records".into(),
+            Some("-UF") => "-l".into(),
+            Some("-X") if !Self::is_slurms(name) => "-w".into(),
+            _ => word.clone(),
+        };
+        let matches = Self::all().try_get_matches_from(words.iter().map(spelt));
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).unwrap_or_else(|error| {
+            _ = error.print();
+            std::process::exit(match (error.exit_code(), &name[..1]) {
+                (code @ 0, _) | (code, "c") => code,
+                (_, "s") => slurm::FAILED.into(),
+                _ => FAILED.into(),
+            })
+        })
+    }
+
+    pub(crate) async fn run(self) -> Result<u8> {
+        let client = Client::new(ClusterDir::find(None)?);
+        match self {
+            Self::Csub(words) => submit::submit(&options::CSUB, client, words).await,
+            Self::Bsub(words) => submit::submit(&options::BSUB, client, words).await,
+            Self::Cmod(words) => submit::modify(&options::CMOD, client, words).await,
+            Self::Bmod(words) => submit::modify(&options::BMOD, client, words).await,
+            Self::Cjobs(command) => command.run(client, false).await,
+            Self::Bjobs(command) => command.run(client, true).await,
+            Self::Chist(command) | Self::Bhist(command) => command.run(client).await,
+            Self::Cview(command) => command.run(client, false).await,
+            Self::Bpeek(command) => command.run(client, true).await,
+            Self::Ckill(command) | Self::Bkill(command) => command.run(client).await,
+            Self::Cstop(jobs) | Self::Bstop(jobs) => jobs.stop(client, true).await,
+            Self::Cresume(jobs) | Self::Bresume(jobs) => jobs.stop(client, false).await,
+            Self::Crequeue(command) | Self::Brequeue(command) => command.run(client).await,
+            Self::Cswitch(command) | Self::Bswitch(command) => command.run(client).await,
+            Self::Ctop(command) | Self::Btop(command) => command.run(client, true).await,
+            Self::Cbot(command) | Self::Bbot(command) => command.run(client, false).await,
+            Self::Claunch(command) => command.run(client, false).await,
+            Self::Blaunch(command) => command.run(client, true).await,
+            Self::Cqueues(command) | Self::Bqueues(command) => command.run(client).await,
+            Self::Chosts(command) | Self::Bhosts(command) => command.run(client).await,
+            Self::Cinfo(command) => command.run(client).await,
+            Self::Csadmin(command) => command.run(client).await,
+            Self::Badmin(command) => command.run(client).await,
+            Self::Lsclusters(command) => command.run(client).await,
+            Self::Lsid => lsf::lsid(client).await,
+            Self::Sbatch(words) => slurm::sbatch(client, words).await,
+            Self::Srun(words) => slurm::srun(client, words).await,
+            Self::Salloc(words) => slurm::salloc(client, words).await,
+            Self::Squeue(command) => command.run(client).await,
+            Self::Scancel(command) => command.run(client).await,
+            Self::Sinfo(command) => command.run(client).await,
+            Self::Sacct(command) => command.run(client).await,
+            Self::Scontrol(command) => command.run(client).await,
+            Self::Sacctmgr(command) => command.run(client).await,
+            Self::Sprio(command) => command.run(client).await,
+            Self::Sshare(command) => command.run(client).await,
+        }
+    }
+}
+
+#[test]
+fn the_tools_are_declared_consistently() {
+    Tool::all().debug_assert();
+}

@@ -1,0 +1,101 @@
+//! Script headers, and what real Slurm reported of each. `record_headers.py` renews the answers.
+
+use capstan_model::Indices;
+
+use crate::{
+    harness::Cluster,
+    site::{entries, items, own_folder, read, text},
+};
+
+const COMPARED: [&str; 8] = [
+    "JobName",
+    "TimeLimit",
+    "NumCPUs",
+    "NumTasks",
+    "CPUs/Task",
+    "MinMemoryNode",
+    "MinMemoryCPU",
+    "ArrayTaskId",
+];
+
+/// What a script has that makes Capstan answer otherwise, and part of that answer.
+const DIFFERENCES: [(&str, &str); 21] = [
+    // Slurm lets a job that is larger than the cluster wait.
+    ("--mem=100g", "cannot be laid out"),
+    ("--mem=1T", "of memory"),
+    ("-N 5", "cannot be laid out"),
+    ("-c 17", "cannot be laid out"),
+    ("-n 65", "asks for 65 slots"),
+    ("-n 17", "cannot be laid out"),
+    ("gpu:5", "cannot be laid out"),
+    ("--gpus=20", "asks for 20 GPUs"),
+    ("l40s", "l40s"),
+    // One task is on one host.
+    ("--gpus=12", "cannot be laid out"),
+    ("--mincpus", "--mincpus is not supported"),
+    // Slurm counts these CPUs and this memory only once the job has started.
+    ("--cpus-per-gpu=4", "NumCPUs=8"),
+    ("--mem-per-gpu=8G", "MinMemoryNode=16G"),
+    // Slurm refuses these, and their meaning is plain.
+    ("back\\ slash", "JobName=back slash"),
+    ("-t 1h", "TimeLimit=01:00:00"),
+    ("--mem=1.5G", "MinMemoryNode=1536M"),
+    ("--mem=4GiB", "MinMemoryNode=4G"),
+    ("--array=0-200000", "ArrayTaskId=0-200000"),
+    ("#SBATCH --gpus-per-task=1\n", "TresPerNode=gres:gpu:1"),
+    ("\r\n", "NumCPUs=2"),
+    ("\u{feff}", "NumCPUs=2"),
+];
+
+/// Slurm writes a short run with a step as a list.
+fn canonical(key: &str, value: &str) -> String {
+    let (list, limit) = value.split_once('%').unwrap_or((value, ""));
+    if key == "ArrayTaskId" {
+        format!("{} {limit}", list.parse::<Indices>().unwrap())
+    } else {
+        value.into()
+    }
+}
+
+#[test]
+fn every_header_comes_to_the_job_that_slurm_made_of_it() {
+    let (recording, place) = (read(own_folder().join("headers.json")), Cluster::empty());
+    place.write(
+        "slurm.conf",
+        items(&recording["slurm_conf"]).iter().map(|line| text(line) + "\n").collect::<String>(),
+    );
+    place.ok("capstan import slurm.conf > dir/cb.yaml");
+    let mut cluster = place;
+    cluster.start_server();
+    let (mut wrong, mut equal) = (Vec::new(), 0);
+    for case in items(&recording["cases"]) {
+        let (script, arguments) = (
+            text(&case["script"]),
+            items(&case["arguments"]).iter().map(text).collect::<Vec<_>>().join(" "),
+        );
+        cluster.write("job.sh", &script);
+        let ran = cluster.run(&format!(
+            "id=$(sbatch -H --parsable {arguments} job.sh) && scontrol show job $id"
+        ));
+        let said = format!("{}{}", ran.stdout, ran.stderr);
+        let reported = |key: &str| {
+            let rest = said.split_once(&format!(" {key}="))?.1.lines().next()?;
+            Some(canonical(key, if key == "JobName" { rest } else { rest.split(' ').next()? }))
+        };
+        let mut compared =
+            entries(&case["reported"]).filter(|(key, _)| COMPARED.contains(&key.as_str()));
+        let is_equal = (ran.code == Some(0)) == case["accepted"]
+            && compared.all(|(key, value)| reported(key) == Some(canonical(key, &text(value))));
+        let is_right = match DIFFERENCES.iter().find(|(part, _)| script.contains(part)) {
+            Some((_, answer)) => !is_equal && said.contains(answer),
+            None => is_equal,
+        };
+        equal += usize::from(is_equal);
+        wrong.extend((!is_right).then(|| format!("{case}\n{said}")));
+    }
+    assert!(
+        wrong.is_empty() && equal > 150,
+        "{equal} are equal, and these are wrong:\n{}",
+        wrong.join("\n")
+    );
+}
