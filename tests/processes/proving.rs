@@ -36,6 +36,9 @@ fn a_check_finds_each_way_to_break_the_contract() {
         ("priority", "empty", "empty input", "failed", "wrong length"),
         ("priority", "unlimited", "extreme inputs", "failed", "when `run-limit` is inf"),
         ("fairshare", "large", "growth", "failed", "256 rows"),
+        ("priority", "crowded", "growth", "failed", "3 among 1024 rows, and 0 among 16"),
+        ("fairshare", "late", "steady memory", "failed", "changed after many calls"),
+        ("priority", "clock", "clock", "warning", "the fact `now`"),
         ("priority", "leak", "steady memory", "warning", "it grew"),
     ] {
         let ran = place.run(&format!(
@@ -48,9 +51,13 @@ fn a_check_finds_each_way_to_break_the_contract() {
             "{fault}: {wrong:#?}"
         );
         assert!(wrong[0]["detail"].as_str().unwrap().contains(detail), "{fault}: {wrong:#?}");
-        assert_eq!(ran.code == Some(0), fault == "leak" && wrong.len() == 1, "{fault}: {wrong:#?}");
+        assert_eq!(
+            ran.code == Some(0),
+            verdict == "warning" && wrong.len() == 1,
+            "{fault}: {wrong:#?}"
+        );
     }
-    place.run("capstan policy check faulty.wasm").refused("Give it params with --param");
+    place.run("capstan policy check faulty.wasm").refused("give that with --param");
     place.run("capstan policy check fifo --kind preemption").refused("configure");
     place.run("capstan policy check absent.wasm").refused("absent.wasm: it cannot be read");
     place

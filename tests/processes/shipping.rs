@@ -74,8 +74,8 @@ queues: [{name: q, hosts: 'h[1-3]', backfill: 1, policies: {priority: {module: m
     for part in [
         "Place 1 of 6 in queue q Score 30, from multifactor",
         "jobsize: 30",
-        "Hosts ruled out 1 host closed: h3 2 no free slot: h1, h2 1 not a host of queue q: other",
-        "Jobs in its way 1 Expected start",
+        "Hosts ruled out host closed (1): h3 no free slot (2): h1, h2 not a host of queue q (1): other",
+        "In its way job 1 Expected start",
     ] {
         assert!(said.contains(part), "{said}");
     }

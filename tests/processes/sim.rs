@@ -183,6 +183,22 @@ fn a_whole_configuration_preempts_and_its_lost_work_is_counted() {
 }
 
 #[test]
+fn gains_and_losses_are_of_the_jobs_that_ended_under_both() {
+    let place = with_trace(&[[0, 100, 4, 100, 1], [0, 10, 2, 10, 1], [0, 10, 2, 10, 1]].map(job));
+    for slots in [4, 2] {
+        place.write(
+            &slots.to_string(),
+            format!("cluster: {{hosts: [{{name: h, maxslots: {slots}}}]}}\nqueues: [{{name: q}}]"),
+        );
+    }
+    let said = place.ok("capstan sim t.swf --config 4 --config 2 | xargs");
+    assert!(
+        said.contains("slots 4 2 jobs 3 2") && said.ends_with("u1 2 1m40s 5s -1m35s 2 0\n"),
+        "{said}"
+    );
+}
+
+#[test]
 fn time_slices_and_reservations_go_on_between_events() {
     let place = with_trace(&[[0, 100, 2, 200, 1], [0, 10, 2, 200, 1], [1, 10, 1, 200, 1]].map(job));
     let longest_wait = |queue: &str, slots: u32, user: usize| {
@@ -205,6 +221,11 @@ fn a_clusters_own_history_is_played_on_its_own_hosts_and_accounts() {
     );
     assert!(own["max_wait_s"].as_f64() >= Some(0.2), "{own:#}");
     assert_eq!(sim(&cluster, "--history --slots 9")["max_wait_s"], 0.0);
+    let group = cluster.ok("id -gn");
+    cluster.write("limited.yaml", format!(
+        "cluster: {{hosts: [{{name: h1, maxslots: 9}}]}}\nqueues: [{{name: q, users: {0}}}]\nusergroups: [{{name: {0}, members: '@system', usermaxslots: 1}}]", group.trim()
+    ));
+    assert!(sim(&cluster, "--history --config limited.yaml")["max_wait_s"].as_f64() >= Some(0.6));
     cluster.ok("sacctmgr modify qos normal set GrpJobs=1");
     assert!(sim(&cluster, "--history --slots 9")["max_wait_s"].as_f64() >= Some(0.6));
 }
@@ -213,12 +234,21 @@ fn a_clusters_own_history_is_played_on_its_own_hosts_and_accounts() {
 fn what_cannot_be_played_or_trusted_is_said() {
     let place = with_trace(&[[0, 9, 4, 9, 1]].map(job));
     place.write("faulty.wasm", fixture("faulty.wasm"));
+    place.write("long.swf", with_trace(&busy_trace()).read("t.swf"));
+    place.write("cb.yaml", "cluster: {hosts: [{name: h, maxslots: 4}]}\nqueues: [{name: q}]");
     for (options, message) in [
         ("t.swf", "give --slots"),
         ("t.swf --slots 0", "--slots"),
         ("t.swf --slots 2", "1 with more processors than the machine"),
         ("absent.swf --slots 4", "cannot read absent.swf"),
         ("faulty.wasm --slots 4", "line 1: it is not plain text"),
+        ("t.swf --slots 4 --html t.swf", "which is an input"),
+        ("t.swf --slots 4 --html no/r.html", "cannot write no/r.html"),
+        ("t.swf --config cb.yaml --queue 1=typo", "has no queue `typo`"),
+        (
+            "long.swf --slots 32 --priority faulty.wasm,fault=trap",
+            "failed 10 times, so the simulation was stopped",
+        ),
         ("t.swf --slots 4 --priority fiffo", "did you mean `fifo`"),
         ("t.swf --slots 4 --priority responsive,gaurd=1", "unknown param `gaurd`"),
         ("t.swf --slots 4 --priority faulty.wasm,fault=nan", "is NaN; the fallback decided"),

@@ -2,7 +2,8 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
+    sync::mpsc,
     time::Duration,
 };
 
@@ -29,6 +30,17 @@ pub(crate) fn say(line: impl Display) -> Result<()> {
 /// Writes a line to standard error, if that can be written to.
 pub(crate) fn complain(line: impl Display) {
     _ = io::stderr().write_all(format!("{}\n", printable(&line.to_string())).as_bytes());
+}
+
+/// Tells a terminal what is going on, unless what this gives is dropped within a moment.
+pub(crate) fn notice_if_slow(line: String) -> mpsc::Sender<()> {
+    let (guard, dropped) = mpsc::channel();
+    std::thread::spawn(move || {
+        let is_slow =
+            dropped.recv_timeout(Duration::from_secs(2)) == Err(mpsc::RecvTimeoutError::Timeout);
+        (is_slow && io::stderr().is_terminal()).then(|| complain(line));
+    });
+    guard
 }
 
 /// Whether the error is only that the reader of a pipe has seen enough.

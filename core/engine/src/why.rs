@@ -80,7 +80,10 @@ impl Engine {
         let in_higher_queues =
             higher.map(|other| self.ledger.queue_counts(&other.config.name).pending_jobs).sum();
         let factors = self.queues[queue].has_shares().then(|| self.factors(queue, now));
-        let (in_the_way, room_at) = self.in_the_way(own, &demand, now);
+        // Room is not what a held or gated job waits for.
+        let wants_room = at.is_some() || self.vacancies.claim(own).is_some();
+        let (in_the_way, room_at) =
+            if wants_room { self.in_the_way(own, &demand, now) } else { Default::default() };
         let limits = self.slot_limit_reason(&demand).map(|reason| reason.to_string());
         Some(Why {
             place: at.map(|at| line[at].1 + before).zip(all),

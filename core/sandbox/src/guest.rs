@@ -1,6 +1,13 @@
 //! All that an instance can reach, and the bounds that it runs within.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
 
 use capstan_model::{Name, Size, format_duration};
 use nix::time::ClockId;
@@ -44,6 +51,7 @@ pub(crate) struct Guest {
     wasi: WasiCtx,
     resources: ResourceTable,
     monitor: Arc<Monitor>,
+    clock: StoppedClock,
     pub(crate) memory_used: u64,
     /// The processor time at which the present call began, and how much it may take.
     deadline: (Duration, Duration),
@@ -56,7 +64,9 @@ pub(crate) fn thread_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
 }
 
-struct StoppedClock;
+/// It notes that it was asked for the time of day.
+#[derive(Default, Clone)]
+struct StoppedClock(Arc<AtomicBool>);
 
 impl HostWallClock for StoppedClock {
     fn resolution(&self) -> Duration {
@@ -64,6 +74,7 @@ impl HostWallClock for StoppedClock {
     }
 
     fn now(&self) -> Duration {
+        self.0.store(true, Ordering::Relaxed);
         Duration::from_secs(1)
     }
 }
@@ -82,9 +93,9 @@ impl HostMonotonicClock for StoppedClock {
 impl Guest {
     pub(crate) fn store(engine: &Engine, monitor: Arc<Monitor>) -> Store<Self> {
         let fixed_bytes = || Deterministic::new((1..=251).collect());
-        let mut wasi = WasiCtx::builder();
-        wasi.wall_clock(StoppedClock)
-            .monotonic_clock(StoppedClock)
+        let (mut wasi, clock) = (WasiCtx::builder(), StoppedClock::default());
+        wasi.wall_clock(clock.clone())
+            .monotonic_clock(clock.clone())
             .allow_tcp(false)
             .allow_udp(false);
         wasi.secure_random(fixed_bytes()).insecure_random(fixed_bytes()).insecure_random_seed(1);
@@ -92,6 +103,7 @@ impl Guest {
             wasi: wasi.max_random_size(MAX_RANDOM_BYTES).build(),
             resources: ResourceTable::new(),
             monitor,
+            clock,
             memory_used: 0,
             deadline: Default::default(),
             symbols: None,
@@ -112,7 +124,13 @@ impl Guest {
     pub(crate) fn allow(store: &mut Store<Self>, deadlines: u32) {
         let time = store.data().monitor.bounds.time.saturating_mul(deadlines);
         store.data_mut().deadline = (thread_time(), time);
+        store.data().clock.0.store(false, Ordering::Relaxed);
         store.set_epoch_deadline(1);
+    }
+
+    /// Whether the latest call asked for the time of day.
+    pub(crate) fn has_read_clock(&self) -> bool {
+        self.clock.0.load(Ordering::Relaxed)
     }
 
     /// A component may have many memories and tables, so the cap is on their sum.
@@ -163,8 +181,10 @@ pub(crate) fn linker() -> Result<Linker<Guest>> {
     wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
     // A sleeping guest is in host code, where no deadline reaches it.
     let mut clock = linker.allow_shadowing(true).instance("wasi:clocks/monotonic-clock@0.2.12")?;
-    clock.func_wrap("now", |_, ()| Ok((HostMonotonicClock::now(&StoppedClock),)))?;
-    clock.func_wrap("resolution", |_, ()| Ok((HostMonotonicClock::resolution(&StoppedClock),)))?;
+    clock.func_wrap("now", |_, ()| Ok((HostMonotonicClock::now(&StoppedClock::default()),)))?;
+    clock.func_wrap("resolution", |_, ()| {
+        Ok((HostMonotonicClock::resolution(&StoppedClock::default()),))
+    })?;
     for name in ["subscribe-duration", "subscribe-instant"] {
         clock.func_wrap(name, |_, (_,): (u64,)| -> Result<(Resource<DynPollable>,)> {
             bail!("it tried to sleep")

@@ -206,6 +206,10 @@ impl Instance {
             .collect())
     }
 
+    pub(crate) fn has_read_clock(&self) -> bool {
+        self.store.data().has_read_clock()
+    }
+
     /// All its memories and tables.
     pub(crate) fn memory(&self) -> Size {
         Size(self.store.data().memory_used)

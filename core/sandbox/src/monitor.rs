@@ -139,6 +139,11 @@ impl Monitor {
         self.lock().clone()
     }
 
+    /// How many of its calls have failed.
+    pub fn faults(&self) -> u64 {
+        self.lock().faults
+    }
+
     pub(crate) fn can_stand_for(&self, other: &Self) -> bool {
         (&self.queue, self.kind, &self.choice, &self.digest)
             == (&other.queue, other.kind, &other.choice, &other.digest)

@@ -171,6 +171,11 @@ impl Trial {
         self.instance = None;
     }
 
+    /// Whether the latest call asked for the time of day.
+    pub(crate) fn has_read_clock(&self) -> bool {
+        self.instance.as_ref().is_some_and(Instance::has_read_clock)
+    }
+
     pub(crate) fn memory(&self) -> Size {
         self.instance.as_ref().map(Instance::memory).unwrap_or_default()
     }

@@ -29,7 +29,7 @@ use controller::{Controller, Handle};
 use listener::Listener;
 use service::Service;
 use setup::Setup;
-pub use setup::{Findings, check_file, read_files, read_module};
+pub use setup::{Findings, check_file, look_up_groups, read_files, read_module};
 
 /// Why a controller could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]

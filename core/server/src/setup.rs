@@ -101,7 +101,7 @@ pub fn check_file(path: &Path) -> Findings {
 }
 
 /// Fills in the members of `@system` groups. Gives the groups that the system does not have.
-pub(crate) fn look_up_groups(config: &mut Config) -> io::Result<Vec<Name>> {
+pub fn look_up_groups(config: &mut Config) -> io::Result<Vec<Name>> {
     let mut missing = Vec::new();
     for group in config.user_groups.values_mut() {
         (group.system_members, group.system_gids) = Default::default();
@@ -199,6 +199,12 @@ impl Setup {
             }
             None => {
                 if fs::symlink_metadata(&path).is_err() {
+                    if store.config_serial()? > 0 {
+                        tracing::warn!(
+                            "{} is gone, so the default is written there; `csadmin rollback` brings back what was in force",
+                            path.display()
+                        );
+                    }
                     let host = Some(capstan_api::host_name()).filter(|name| names::is_plain(name));
                     let text = include_str!("default.yaml")
                         .replace("{host}", host.as_deref().unwrap_or("localhost"));

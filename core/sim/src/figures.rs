@@ -54,7 +54,11 @@ pub struct Shift {
     pub gain: u64,
     /// Those that wait more.
     pub lose: u64,
-    /// The change in their mean wait.
+    /// How many they are.
+    pub jobs_in_both: u64,
+    /// Their mean wait in the baseline.
+    pub mean_wait_was_s: f64,
+    /// The change in that.
     pub mean_wait_change_s: f64,
 }
 
@@ -93,6 +97,12 @@ impl Group {
             Shift {
                 gain: changes().filter(|change| *change <= -NOTICEABLE_S).count() as u64,
                 lose: changes().filter(|change| *change >= NOTICEABLE_S).count() as u64,
+                jobs_in_both: changes().count() as u64,
+                mean_wait_was_s: mean(
+                    members
+                        .iter()
+                        .filter_map(|nth| Some(own[*nth].and(baseline.served[*nth])?.wait_s)),
+                ),
                 mean_wait_change_s: mean(changes()),
             }
         };
@@ -247,7 +257,11 @@ impl Figures {
         };
         let lines =
             LINES.into_iter().map(line).filter(|line| line[1..].iter().any(|cell| cell != "0"));
-        [line(("", |it| it.all.name.clone()))].into_iter().chain(lines).collect()
+        let slots = all
+            .iter()
+            .any(|it| it.slots != all[0].slots)
+            .then(|| line(("slots", |it| it.slots.to_string())));
+        [line(("", |it| it.all.name.clone()))].into_iter().chain(slots).chain(lines).collect()
     }
 
     /// The users whose jobs' waits, added up, change most: so many who gain, and then so many who lose.
@@ -263,19 +277,20 @@ impl Figures {
     }
 
     /// Tables of who gains and loses beside the baseline: by size, and for so many users of each sort.
-    pub fn gains_and_losses(&self, baseline: &Self, most_users: usize) -> [Vec<Vec<String>>; 2] {
-        let line = |(own, base): (&Group, &Group)| {
-            let Shift { gain, lose, mean_wait_change_s } = own.shift.clone().unwrap_or_default();
+    pub fn gains_and_losses(&self, most_users: usize) -> [Vec<Vec<String>>; 2] {
+        let line = |own: &Group| {
+            let Shift { gain, lose, jobs_in_both, mean_wait_was_s, mean_wait_change_s } =
+                own.shift.clone().unwrap_or_default();
             let change = format!(
                 "{}{}",
-                if mean_wait_change_s > 0.0 { "+" } else { "" },
+                if mean_wait_change_s >= 0.05 { "+" } else { "" },
                 span(mean_wait_change_s)
             );
             vec![
                 own.name.clone(),
-                own.jobs.to_string(),
-                span(base.mean_wait_s),
-                span(own.mean_wait_s),
+                jobs_in_both.to_string(),
+                span(mean_wait_was_s),
+                span(mean_wait_was_s + mean_wait_change_s),
                 change,
                 gain.to_string(),
                 lose.to_string(),
@@ -286,12 +301,9 @@ impl Figures {
                 [first, "jobs", "mean wait was", "mean wait", "change", "jobs gain", "jobs lose"];
             [vec![heading.map(String::from).to_vec()], lines].concat()
         };
-        let users = self
-            .most_affected(most_users)
-            .into_iter()
-            .map(|nth| (&self.by_user[nth], &baseline.by_user[nth]));
+        let users = self.most_affected(most_users).into_iter().map(|nth| &self.by_user[nth]);
         [
-            table("slots", self.by_size.iter().zip(&baseline.by_size).map(line).collect()),
+            table("slots", self.by_size.iter().map(line).collect()),
             table("user", users.map(line).collect()),
         ]
     }

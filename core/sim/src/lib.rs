@@ -39,7 +39,7 @@ pub enum Error {
     /// A line of it, counted from 1, is not a job.
     #[error("line {0}: {1}")]
     Line(usize, String),
-    /// Policies could not be loaded.
+    /// Policies could not be loaded, or kept failing.
     #[error("{}", .0.join("\n"))]
     Policies(Vec<String>),
     /// A host has a slot for each processor, and nothing says how many it has.

@@ -22,6 +22,9 @@ use crate::{Arrival, Error};
 /// What a host has if nothing says: enough that memory holds up no job.
 const PLENTY: Size = Size(1 << 50);
 
+/// A policy that loops takes a whole deadline for each fault, and the bench passes in virtual time.
+const MOST_FAULTS: u64 = 10;
+
 /// A cluster to play a workload on.
 #[derive(Clone)]
 pub struct Site {
@@ -223,7 +226,8 @@ impl Simulation<'_> {
         }
     }
 
-    fn run(&mut self, mut now: Timestamp, progress: impl Fn(u64)) {
+    /// `goes_on` is told how many jobs have met their fates.
+    fn run(&mut self, mut now: Timestamp, mut goes_on: impl FnMut(u64) -> bool) {
         let mut coming = (0..self.arrivals.len()).peekable();
         loop {
             let events = [
@@ -242,7 +246,9 @@ impl Simulation<'_> {
                 self.submit(nth);
             }
             self.pass(now);
-            progress(self.settled);
+            if !goes_on(self.settled) {
+                return;
+            }
         }
     }
 }
@@ -284,7 +290,19 @@ pub fn simulate(
     let (accepted, running, ends) = Default::default();
     let mut simulation =
         Simulation { engine, arrivals, accepted, running, ends, played, settled: 0 };
-    simulation.run(start, progress);
+    let mut broken = None;
+    simulation.run(start, |settled| {
+        progress(settled);
+        broken = loaded.monitors.iter().find(|monitor| monitor.faults() >= MOST_FAULTS);
+        broken.is_none()
+    });
+    if let Some((monitor, (_, why))) =
+        broken.and_then(|monitor| Some((monitor, monitor.health().last_fault?)))
+    {
+        return Err(Error::Policies(vec![format!(
+            "{monitor} failed {MOST_FAULTS} times, so the simulation was stopped: {why}"
+        )]));
+    }
 
     let Simulation { engine, mut played, .. } = simulation;
     let stuck = engine

@@ -33,7 +33,7 @@ impl Line {
     fn parse(text: &str) -> Result<Self, String> {
         let number = |word: &str| {
             let value = word.parse().ok().filter(|value: &f64| value.abs() <= MAX_VALUE);
-            value.ok_or_else(|| format!("`{word:.30}` is not a number; a job is {FIELDS} numbers with spaces between them"))
+            value.ok_or_else(|| format!("`{word:.30}` is not a number up to 10^12; a job is {FIELDS} numbers with spaces between them"))
         };
         let fields =
             text.split_whitespace().take(FIELDS).map(number).collect::<Result<Vec<_>, _>>()?;

@@ -83,7 +83,11 @@ impl Apply {
             rollback: rollback.is_some(),
             serial: rollback.flatten(),
         };
+        let notice = output::notice_if_slow(
+            "Compiling and trying the policies; jobs go on meanwhile...".into(),
+        );
         let reply = client.check(client.api().reconfigure(request).await)?;
+        drop(notice);
         self.json.then(|| output::json_object(&reply)).transpose()?;
         if complain(&reply, "Nothing was changed.") {
             return Ok(FAILED);

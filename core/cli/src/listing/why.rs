@@ -49,21 +49,21 @@ pub(super) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
     };
     add("Place", vec![place(job, why)]);
     let score = job.score.map_or(
-        "none; the policy has failed, so it stands in order of arrival".into(),
-        output::number,
+        format!("none; {} has failed, so it stands in order of arrival", why.policy),
+        |score| format!("{}, from {}", output::number(score), why.policy),
     );
     let terms =
         job.priority.iter().map(|term| format!("  {}: {}", term.name, output::number(term.value)));
-    add("Score", [format!("{score}, from {}", why.policy)].into_iter().chain(terms).collect());
+    add("Score", [score].into_iter().chain(terms).collect());
     add("Limits", why.limits.clone());
     let cause = |out: &capstan_api::v1::RuledOut| {
-        format!("{} {}: {}", out.hosts.len(), out.cause, some_of(&out.hosts, is_wide))
+        format!("{} ({}): {}", out.cause, out.hosts.len(), some_of(&out.hosts, is_wide))
     };
     add("Hosts ruled out", why.ruled_out.iter().map(cause).collect());
     add(
-        "Jobs in its way",
+        "In its way",
         (!why.in_the_way.is_empty())
-            .then(|| some_of(&why.in_the_way, is_wide))
+            .then(|| format!("job {}", some_of(&why.in_the_way, is_wide)))
             .into_iter()
             .collect(),
     );

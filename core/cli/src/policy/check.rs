@@ -62,7 +62,7 @@ impl Check {
         }?;
         let failed: Vec<_> = findings.iter().filter(|it| it.verdict == Verdict::Failed).collect();
         if failed.iter().any(|it| it.detail.contains("refused its params")) {
-            output::complain("Give it params with --param KEY=VALUE.");
+            output::complain("If it lacks a param, give that with --param KEY=VALUE.");
         }
         if !failed.is_empty() {
             let checks: Vec<_> = failed.iter().map(|it| it.check).collect();

@@ -66,6 +66,7 @@ fn compile(sandbox: &Sandbox, module: &Path) -> Result<Arc<Compiled>> {
         _ => capstan_server::read_module(module)
             .map_err(|error| format!("it cannot be read: {error}")),
     };
+    let _notice = output::notice_if_slow(format!("Compiling {name}, which is done once..."));
     bytes.and_then(|bytes| sandbox.compile(&bytes)).map_err(|why| anyhow!("{name}: {why}"))
 }
 

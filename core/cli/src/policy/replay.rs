@@ -20,6 +20,9 @@ pub(crate) struct Replay {
     /// Give the input to this component instead, such as a mended one
     #[arg(long, value_name = "FILE")]
     module: Option<PathBuf>,
+    /// Its params, in place of those that were saved
+    #[arg(short, long = "param", value_name = "KEY=VALUE", value_parser = super::param)]
+    params: Vec<(String, String)>,
     /// Show every row of the input, and not only the first 20
     #[arg(long)]
     all: bool,
@@ -51,8 +54,11 @@ impl Replay {
         let name = self.file.display();
         let bytes = capstan_server::read_module(&self.file)
             .with_context(|| format!("cannot read {name}"))?;
-        let call = SavedCall::parse(&bytes)
+        let mut call = SavedCall::parse(&bytes)
             .map_err(|why| anyhow!("{name} is not a saved fault: {why}"))?;
+        if !self.params.is_empty() {
+            call.choice.params.clone_from(&self.params);
+        }
         let (sandbox, input) = (Sandbox::for_user()?, &call.input);
         let compiled = match &self.module {
             Some(module) => super::compile(&sandbox, module)?,

@@ -29,7 +29,7 @@ fn arrival(job: JobInfo) -> Option<Arrival> {
     let seconds = |seconds: f64| Duration::try_from_secs_f64(seconds).ok();
     let request = Request {
         queue: job.queue.as_str().into(),
-        owner: Owner { name: job.user.as_str().into(), ..Owner::default() },
+        owner: Owner { name: job.user.as_str().into(), uid: job.uid, gid: job.gid },
         project: job.project.as_str().into(),
         account: job.account().into(),
         qos: job.qos().into(),
@@ -75,7 +75,7 @@ pub(super) async fn fetch(client: &Client, since: Duration) -> Result<(Site, Vec
         accounting,
         ..super::site(&files.text, files.modules)?
     };
-    // The controller admitted these jobs, and knew the system's groups.
+    // The controller admitted these jobs, whoever may use their queues now.
     site.config.queues.iter_mut().for_each(|queue| queue.users.clear());
     let request = v1::ListJobsRequest {
         filter: Some(v1::JobFilter { user: "all".into(), ..Default::default() }),

@@ -155,6 +155,8 @@ impl Sim {
             let mut sites = self.sites(|| Ok(own.clone()))?;
             for (_, site) in &mut sites {
                 (site.hardware, site.accounting) = (own.hardware.clone(), own.accounting.clone());
+                capstan_server::look_up_groups(&mut site.config)
+                    .context("cannot look up the system's groups")?;
             }
             arrivals.iter_mut().filter(|_| self.slots.is_some()).for_each(history::keep_to_slots);
             return self.complete(&mut sites).map(|_| (sites, arrivals, BTreeMap::new()));
@@ -163,6 +165,11 @@ impl Sim {
         let mut sites = self.sites(|| {
             machine(trace.slots.context("the trace has no MaxProcs; give --slots or --config")?)
         })?;
+        for ((_, name), (file, site)) in
+            self.queues.iter().flat_map(|queue| sites.iter().map(move |site| (queue, site)))
+        {
+            ensure!(site.config.queue(name).is_some(), "--queue: {file} has no queue `{name}`");
+        }
         let (arrivals, dropped) =
             trace.arrivals(self.complete(&mut sites)?, &self.queues.iter().cloned().collect());
         Ok((sites, arrivals, dropped))
@@ -201,7 +208,21 @@ impl Sim {
             .collect::<Result<_, _>>()?)
     }
 
+    /// A mistake here must not cost the simulation, or its input.
+    fn check_report_path(&self) -> Result<()> {
+        let Some(path) = &self.html else { return Ok(()) };
+        let mut inputs = self.trace.iter().chain(&self.configs).chain(&self.accounts);
+        let is_input = path.canonicalize().is_ok_and(|own| {
+            inputs.any(|input| input.canonicalize().is_ok_and(|input| input == own))
+        });
+        ensure!(!is_input, "--html would overwrite {}, which is an input", path.display());
+        let has_folder = std::path::absolute(path)?.parent().is_some_and(Path::is_dir);
+        ensure!(has_folder && !path.is_dir(), "--html: cannot write {}", path.display());
+        Ok(())
+    }
+
     pub(crate) async fn run(self) -> Result<u8> {
+        self.check_report_path()?;
         let (sites, arrivals, dropped) = self.workload().await?;
         let source = self.trace.as_ref().map_or("The cluster's history".into(), |path| {
             path.file_name().unwrap_or_default().display().to_string()
@@ -239,15 +260,15 @@ impl Sim {
             all.push(figures);
         }
         let title = format!("{source}: {} jobs on {} slots", arrivals.len(), all[0].slots);
+        if let Some(path) = &self.html {
+            std::fs::write(path, capstan_sim::html(&title, &all))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
         if self.json {
             print_json(&all, dropped.values().sum())
         } else {
             print(&format!("{title}{defects}"), &all)
         }?;
-        if let Some(path) = &self.html {
-            std::fs::write(path, capstan_sim::html(&title, &all))
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
         Ok(if has_faults { FAILED } else { 0 })
     }
 }
@@ -266,8 +287,7 @@ fn print(title: &str, all: &[Figures]) -> Result<()> {
             String::new(),
             format!("Who gains and loses under {}, beside {}:", own.all.name, all[0].all.name),
         ])?;
-        let tables =
-            own.gains_and_losses(&all[0], LISTED_USERS).into_iter().filter(|lines| lines.len() > 1);
+        let tables = own.gains_and_losses(LISTED_USERS).into_iter().filter(|lines| lines.len() > 1);
         output::say_all(tables.flat_map(table))
     })
 }

@@ -105,6 +105,7 @@ impl Checker {
         let is_sound = usual.is_ok();
         note("usual input", usual);
         if is_sound {
+            note("clock", self.clock());
             note("same answers", self.repeatable());
             if self.0.kind().is_divisible() {
                 note("independent rows", self.independent());
@@ -136,6 +137,30 @@ impl Checker {
             "it explains itself with: {}",
             listed(&terms.iter().map(|(name, _)| name).collect::<Vec<_>>())
         ))
+    }
+
+    fn clock(&mut self) -> Outcome {
+        self.answers(&self.input(ROWS, 0))?;
+        match self.0.has_read_clock() {
+            true => Err((
+                Verdict::Warning,
+                "it reads the clock, which stands still here; the time is the fact `now`".into(),
+            )),
+            false => Ok("it does not read it".into()),
+        }
+    }
+
+    /// Says so if the last rows of a large input get other answers without those before them.
+    fn same_apart(&mut self, input: &Input) -> Result<(), (Verdict, String)> {
+        let (whole, from) = (self.answers(input)?, input.rows - ROWS);
+        let apart = self.answers(&input.select(&(from..input.rows).collect::<Vec<_>>()))?;
+        match (from..).zip(apart).find(|(row, own)| whole[*row] != *own) {
+            Some((row, own)) => Err(failed(format!(
+                "row {row} has {} among {} rows, and {own} among {ROWS}; Capstan divides rows as it likes",
+                whole[row], input.rows
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn repeatable(&mut self) -> Outcome {
@@ -212,6 +237,7 @@ impl Checker {
                 }
                 least = least.min(self.0.took);
             }
+            is_divisible.then(|| self.same_apart(&input)).transpose()?;
             seen.push(format!(
                 "{rows} rows: {:.1?} a row, {}",
                 least / rows as u32,
@@ -228,10 +254,15 @@ impl Checker {
     fn steady(&mut self) -> Outcome {
         let (input, mut sizes) = (self.input(ROWS, 5), Vec::new());
         self.0.restart();
+        let first = self.answers(&input)?;
         for _ in 0..3 {
             let mut spent = Duration::ZERO;
             for _ in 0..REPEATS {
-                self.answers(&input)?;
+                if self.answers(&input)? != first {
+                    return Err(failed(
+                        "its answers to one input changed after many calls; a policy must keep no state",
+                    ));
+                }
                 spent += self.0.took;
                 if spent > self.0.deadline() {
                     break;

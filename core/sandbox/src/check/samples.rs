@@ -65,6 +65,7 @@ fn usual(kind: PolicyKind, name: &str, row: usize, seed: u64) -> f64 {
         "is-user" => (place > Some(0)).into(),
         "inherits" => (place == Some(3)).into(),
         "id" => (row + 1) as f64,
+        "now" => NOW + 60.0 * seed as f64,
         _ => {
             let (mut hasher, (least, most)) = (DefaultHasher::new(), values(kind, name).0);
             (name, row, seed).hash(&mut hasher);

@@ -174,7 +174,7 @@ pub fn html(title: &str, all: &[Figures]) -> String {
         .map(|(nth, it)| format!("<li class='s{nth}'>{}</li>", escaped(&it.all.name)))
         .collect();
     let shift = |own: &Figures| {
-        let [sizes, users] = own.gains_and_losses(baseline, USERS).map(|lines| table(&lines));
+        let [sizes, users] = own.gains_and_losses(USERS).map(|lines| table(&lines));
         let (own, baseline) = (escaped(&own.all.name), escaped(&baseline.all.name));
         format!(
             "<h2>Who gains and loses under {own}, beside {baseline}</h2>\n<div class='pairs'>{sizes}{users}</div>\n"

@@ -15,11 +15,18 @@ mod system {
     wit_bindgen::generate!({
         inline: "
             package capstan:faulty;
-            world sleeper { import wasi:clocks/monotonic-clock@0.2.0; }
+            world sleeper {
+                import wasi:clocks/monotonic-clock@0.2.0;
+                import wasi:clocks/wall-clock@0.2.0;
+            }
             package wasi:io@0.2.0 {
                 interface poll { resource pollable { block: func(); } }
             }
             package wasi:clocks@0.2.0 {
+                interface wall-clock {
+                    record datetime { seconds: u64, nanoseconds: u32 }
+                    now: func() -> datetime;
+                }
                 interface monotonic-clock {
                     use wasi:io/poll@0.2.0.{pollable};
                     subscribe-duration: func(when: u64) -> pollable;
@@ -74,6 +81,9 @@ impl Faulty {
             "nan" => vec![f64::NAN; rows],
             "length" => vec![0.0; rows + 1],
             "count" => vec![CALLS.fetch_add(1, Ordering::Relaxed).into(); rows],
+            "late" => vec![(CALLS.fetch_add(1, Ordering::Relaxed) / 80).into(); rows],
+            "crowded" => vec![(rows / 300) as f64; rows],
+            "clock" => vec![system::wasi::clocks::wall_clock::now().seconds as f64; rows],
             "relative" => vec![rows as f64; rows],
             "empty" if rows == 0 => vec![0.0],
             "large" if rows > 100 => return Err("too many".into()),
