@@ -106,6 +106,10 @@ impl Client {
         if selectors.is_empty() {
             return Ok(Vec::new());
         }
+        if std::env::var_os("CB_JOBID").is_some() {
+            // A job that requeues itself must hear that this has worked, though its TERM may come before the answer.
+            crate::task::catch(&[nix::libc::SIGTERM])?;
+        }
         let filter = Some(v1::JobFilter { selectors, ..Default::default() });
         let request = v1::ControlRequest { filter, action: Some(action), newest_only: false };
         Ok(self.check(self.api().control(request).await)?.results)
