@@ -325,8 +325,7 @@ impl Engine {
             Err(Shortage::Memory(size)) => format!("less than {size} of memory unreserved"),
             Err(Shortage::Gpus) => {
                 let parts = u128::from(demand.total_gpus()) * u128::from(tile) / u128::from(needed);
-                let parts =
-                    if let GpuDemand::PerHost(own) = demand.gpus { own } else { parts as u64 };
+                let parts = if let GpuDemand::Host(own) = demand.gpus { own } else { parts as u64 };
                 format!("less than {} GPU free", Gpus(parts))
             }
             Err(Shortage::Resource(name, amount)) => format!("less than {amount} of {name} free"),

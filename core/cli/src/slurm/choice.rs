@@ -4,7 +4,9 @@ use anyhow::Result;
 use capstan_api::v1;
 use capstan_model::names;
 
-use super::job::{Job, selector};
+use clap::Args;
+
+use super::job::{Job, selector, states_named};
 use crate::client::Client;
 
 /// An empty list rules out nothing.
@@ -20,6 +22,51 @@ pub(super) struct Choice {
     pub(super) nodes: Option<String>,
     pub(super) states: Vec<&'static str>,
     pub(super) clusters: Option<String>,
+}
+
+/// The options that `squeue` and `scancel` have in common.
+#[derive(Args)]
+pub(super) struct Narrowing {
+    /// Only those of these users
+    #[arg(short, long, visible_alias = "users", value_name = "USERS", value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only yours
+    #[arg(long)]
+    me: bool,
+    /// Only those in these states, or `all`
+    #[arg(short = 't', long, value_name = "STATES", value_delimiter = ',')]
+    states: Vec<String>,
+    /// Only those in these partitions
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    partition: Vec<String>,
+    /// Only those of these accounts
+    #[arg(short = 'A', long, value_name = "NAMES", value_delimiter = ',')]
+    account: Vec<String>,
+    /// Only those with these QOS
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    qos: Vec<String>,
+    /// Only those on these nodes
+    #[arg(short = 'w', long, value_name = "NODES")]
+    nodelist: Option<String>,
+    /// This cluster's name, or `all`
+    #[arg(short = 'M', long, value_name = "NAMES")]
+    clusters: Option<String>,
+}
+
+impl Narrowing {
+    pub(super) fn with(self, ids: Vec<String>, names: Vec<String>) -> Result<Choice> {
+        Ok(Choice {
+            ids,
+            users: if self.me { me() } else { self.user },
+            names,
+            partitions: self.partition,
+            accounts: self.account,
+            qos: self.qos,
+            nodes: self.nodelist,
+            states: states_named(&self.states)?,
+            clusters: self.clusters,
+        })
+    }
 }
 
 pub(super) fn me() -> Vec<String> {
@@ -47,6 +94,12 @@ pub(super) async fn check_clusters(client: &Client, list: Option<&str>) -> Resul
 }
 
 impl Choice {
+    /// Whether it goes by anything but ids.
+    pub(super) fn has_filter(&self) -> bool {
+        let lists = [&self.users, &self.names, &self.partitions, &self.accounts, &self.qos];
+        self.nodes.is_some() || !self.states.is_empty() || lists.iter().any(|list| !list.is_empty())
+    }
+
     /// The jobs, and the ids that found nothing. `request` says which have ended lately, and in what detail.
     pub(super) async fn jobs(
         &self,

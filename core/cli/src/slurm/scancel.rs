@@ -7,8 +7,8 @@ use nix::libc::SIGKILL;
 
 use super::{
     FAILED,
-    choice::{Choice, check_clusters, me, selectors},
-    job::{Job, states_named},
+    choice::{Narrowing, check_clusters, me, selectors},
+    job::Job,
 };
 use crate::{client::Client, control::signal_number, output};
 
@@ -31,33 +31,11 @@ pub(crate) struct Scancel {
     /// Send it to every process
     #[arg(short, long)]
     full: bool,
-    /// Only those of these users
-    #[arg(short, long, value_name = "USERS", value_delimiter = ',')]
-    user: Vec<String>,
-    /// Only yours
-    #[arg(long)]
-    me: bool,
-    /// Only those in these states
-    #[arg(short = 't', long, value_name = "STATES", value_delimiter = ',')]
-    state: Vec<String>,
+    #[command(flatten)]
+    narrowing: Narrowing,
     /// Only those of this name
     #[arg(short, long, visible_alias = "jobname", value_name = "NAME")]
     name: Vec<String>,
-    /// Only those in these partitions
-    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
-    partition: Vec<String>,
-    /// Only those of these accounts
-    #[arg(short = 'A', long, value_name = "NAMES", value_delimiter = ',')]
-    account: Vec<String>,
-    /// Only those with these QOS
-    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
-    qos: Vec<String>,
-    /// Only those on these nodes
-    #[arg(short = 'w', long, value_name = "NODES")]
-    nodelist: Option<String>,
-    /// This cluster's name, or `all`
-    #[arg(short = 'M', long, value_name = "NAMES")]
-    clusters: Option<String>,
     /// Say nothing of jobs that are not found
     #[arg(short = 'Q', long)]
     quiet: bool,
@@ -86,35 +64,21 @@ impl Scancel {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         let action = self.action()?;
         let is_kill = matches!(action, Action::Kill(_));
-        let lists =
-            [&self.user, &self.state, &self.name, &self.partition, &self.account, &self.qos];
-        let has_filter =
-            self.me || self.nodelist.is_some() || lists.iter().any(|list| !list.is_empty());
-        ensure!(has_filter || !self.jobs.is_empty(), "No job identification provided");
-        let chosen = if has_filter {
-            let is_everyones = !self.me
-                && (!self.user.is_empty()
-                    || !self.jobs.is_empty()
-                    || nix::unistd::getuid().is_root());
-            let choice = Choice {
-                ids: self.jobs,
-                users: if is_everyones { self.user } else { me() },
-                names: self.name,
-                partitions: self.partition,
-                accounts: self.account,
-                qos: self.qos,
-                nodes: self.nodelist,
-                states: states_named(&self.state)?,
-                clusters: self.clusters,
-            };
+        let mut choice = self.narrowing.with(self.jobs, self.name)?;
+        ensure!(choice.has_filter() || !choice.ids.is_empty(), "No job identification provided");
+        let chosen = if choice.has_filter() {
+            if choice.users.is_empty() && choice.ids.is_empty() && !nix::unistd::getuid().is_root()
+            {
+                choice.users = me();
+            }
             let jobs = choice.jobs(&client, v1::ListJobsRequest::default()).await?.0;
             jobs.iter()
                 .filter(|job| job.info.end_time.is_none() && (is_kill || !job.is_pending()))
                 .map(Job::selector)
                 .collect()
         } else {
-            check_clusters(&client, self.clusters.as_deref()).await?;
-            selectors(&self.jobs)?
+            check_clusters(&client, choice.clusters.as_deref()).await?;
+            selectors(&choice.ids)?
         };
         let mut code = 0;
         for v1::Controlled { selector, refusal } in client.control(chosen, action).await? {

@@ -5,9 +5,9 @@ use capstan_api::v1;
 use clap::{ArgAction, Args};
 
 use super::{
-    choice::{Choice, me},
+    choice::{Narrowing, selectors},
     format::{self, Field, Format},
-    job::{Job, or_null, states_named},
+    job::{Job, or_null},
     time::{instant, short},
 };
 use crate::client::Client;
@@ -28,33 +28,11 @@ pub(crate) struct Squeue {
     /// The same
     #[arg(value_name = "IDS")]
     more_jobs: Vec<String>,
-    /// Only those of these users
-    #[arg(short, long, visible_alias = "users", value_name = "USERS", value_delimiter = ',')]
-    user: Vec<String>,
-    /// Only yours
-    #[arg(long)]
-    me: bool,
-    /// Only those in these states, or `all`
-    #[arg(short = 't', long, value_name = "STATES", value_delimiter = ',')]
-    states: Vec<String>,
+    #[command(flatten)]
+    narrowing: Narrowing,
     /// Only those of these names
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     name: Vec<String>,
-    /// Only those in these partitions
-    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
-    partition: Vec<String>,
-    /// Only those of these accounts
-    #[arg(short = 'A', long, value_name = "NAMES", value_delimiter = ',')]
-    account: Vec<String>,
-    /// Only those with these QOS
-    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
-    qos: Vec<String>,
-    /// Only those on these nodes
-    #[arg(short = 'w', long, value_name = "NODES")]
-    nodelist: Option<String>,
-    /// This cluster's name, or `all`
-    #[arg(short = 'M', long, value_name = "NAMES")]
-    clusters: Option<String>,
     /// These fields, by letter
     #[arg(short = 'o', long, value_name = "FORMAT", env = "SQUEUE_FORMAT", hide_env_values = true)]
     format: Option<String>,
@@ -165,30 +143,22 @@ impl Squeue {
     }
 
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
-        let (format, ended) = (self.format()?, !self.states.is_empty());
+        let format = self.format()?;
         let usual = if self.start {
             &["PENDING"][..]
         } else {
             &["PENDING", "RUNNING", "SUSPENDED", "COMPLETING"]
         };
-        let choice = Choice {
-            ids: [self.jobs, self.more_jobs].concat(),
-            users: if self.me { me() } else { self.user },
-            names: self.name,
-            partitions: self.partition,
-            accounts: self.account,
-            qos: self.qos,
-            nodes: self.nodelist,
-            states: if ended { states_named(&self.states)? } else { usual.into() },
-            clusters: self.clusters,
-        };
+        let mut choice = self.narrowing.with([self.jobs, self.more_jobs].concat(), self.name)?;
+        let ended = !choice.states.is_empty();
+        choice.states.extend(usual.iter().filter(|_| !ended));
         let order = self.sort.unwrap_or(if self.start { "S" } else { "" }.into());
         let details =
             format.fields().any(|field| field.2 == "PRIORITY") || order.contains(['p', 'Q']);
         let (mut jobs, not_found) = choice
             .jobs(&client, v1::ListJobsRequest { ended, details, ..Default::default() })
             .await?;
-        if not_found.len() == 1 && super::choice::selectors(&choice.ids)?.len() == 1 {
+        if not_found.len() == 1 && selectors(&choice.ids)?.len() == 1 {
             bail!("Invalid job id specified");
         } else if self.array {
             jobs = jobs.into_iter().flat_map(|job| job.info.unfolded()).map(Job::from).collect();

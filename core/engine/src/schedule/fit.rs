@@ -139,13 +139,13 @@ fn share_of(demand: &Demand, is_it: impl Fn(&Reserved) -> bool, total: u64, slot
 /// two devices, and goes where it leaves the most devices whole.
 fn choose_gpus(demand: &Demand, slots: u32, free: &[u64]) -> Option<Vec<(u32, Gpus)>> {
     let (unit, mut count) = match demand.gpus {
-        GpuDemand::PerSlot(0) => return Some(Vec::new()),
-        GpuDemand::PerSlot(parts) => (parts, u64::from(slots)),
-        GpuDemand::PerHost(parts) => (parts, 1),
-        GpuDemand::PerJob(parts) if parts % Gpus::WHOLE == 0 => {
+        GpuDemand::Slot(0) => return Some(Vec::new()),
+        GpuDemand::Slot(parts) => (parts, u64::from(slots)),
+        GpuDemand::Host(parts) => (parts, 1),
+        GpuDemand::Job(parts) if parts % Gpus::WHOLE == 0 => {
             (share(demand, parts, slots).next_multiple_of(Gpus::WHOLE), 1)
         }
-        GpuDemand::PerJob(parts) => (share(demand, parts, slots), 1),
+        GpuDemand::Job(parts) => (share(demand, parts, slots), 1),
     };
     let (wholes, piece) = (unit / Gpus::WHOLE * count, unit % Gpus::WHOLE);
     let mut left: Vec<_> = free.iter().copied().zip(0u32..).collect();

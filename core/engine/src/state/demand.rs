@@ -19,12 +19,12 @@ pub(crate) fn member(user: &Name, account: &str) -> Name {
     if account.is_empty() { user.clone() } else { format!("{user} {account}").into() }
 }
 
-/// GPUs as they were asked for, in the parts of [`capstan_model::Gpus`].
+/// GPUs for each slot, each host or the job, as they were asked for, in the parts of [`capstan_model::Gpus`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum GpuDemand {
-    PerSlot(u64),
-    PerHost(u64),
-    PerJob(u64),
+    Slot(u64),
+    Host(u64),
+    Job(u64),
 }
 
 /// A request with its queue's defaults filled in and its names looked up.
@@ -122,7 +122,7 @@ impl Demand {
             memory: 0,
             per_host: BTreeMap::new(),
             pooled: BTreeMap::new(),
-            gpus: GpuDemand::PerSlot(0),
+            gpus: GpuDemand::Slot(0),
             even: Vec::new(),
             requirement,
             request,
@@ -148,9 +148,9 @@ impl Demand {
                 Reserved::Memory => self.memory = total(Per::Job),
                 Reserved::Gpus => {
                     self.gpus = match amount.per {
-                        None | Some(Per::Slot) => GpuDemand::PerSlot(amount.value),
-                        Some(Per::Host) => GpuDemand::PerHost(amount.value),
-                        Some(Per::Job) => GpuDemand::PerJob(amount.value),
+                        None | Some(Per::Slot) => GpuDemand::Slot(amount.value),
+                        Some(Per::Host) => GpuDemand::Host(amount.value),
+                        Some(Per::Job) => GpuDemand::Job(amount.value),
                     }
                 }
                 Reserved::Site(name) => {
@@ -165,9 +165,9 @@ impl Demand {
 
     pub(crate) fn total_gpus(&self) -> u64 {
         match self.gpus {
-            GpuDemand::PerSlot(parts) => parts.saturating_mul(self.request.slots.into()),
-            GpuDemand::PerHost(parts) => parts.saturating_mul(self.fewest_hosts().into()),
-            GpuDemand::PerJob(parts) => parts,
+            GpuDemand::Slot(parts) => parts.saturating_mul(self.request.slots.into()),
+            GpuDemand::Host(parts) => parts.saturating_mul(self.fewest_hosts().into()),
+            GpuDemand::Job(parts) => parts,
         }
     }
 

@@ -158,7 +158,8 @@ impl Asked {
     ) -> Result<Result<u64, String>> {
         check_clusters(client, self.clusters.as_deref()).await?;
         self.shape.apply(&mut self.draft)?;
-        self.settle_dependency(client, &self.draft.options.name().to_owned()).await?;
+        let name = self.draft.options.name().to_owned();
+        self.settle_dependency(client, &name).await?;
         self.draft.consult(client).await?;
         self.draft.print_warnings(by);
         let mut job = self.draft.job(command, v1::Dialect::Slurm)?;
