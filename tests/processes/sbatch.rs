@@ -169,6 +169,14 @@ fn memory_for_each_cpu_is_a_limit_and_an_exclusive_job_has_every_cpu() {
 }
 
 #[test]
+fn a_job_gets_as_many_nodes_as_its_tasks_or_gpus_need() {
+    let cluster = Cluster::pair(4);
+    cluster.ok("SBATCH_MEM_PER_CPU=100 sbatch -H -N1-3 -n8 --mem=1G --wrap true; SBATCH_MEM_PER_CPU=100 sbatch -H --gpus=4 --wrap true");
+    assert_eq!(cluster.ok("squeue -h -S i -o '%D %C %m %b'"), "2 8 1G N/A\n2 2 100M gres:gpu:2\n");
+    cluster.run("sbatch --gres=gpu:1 --gpus-per-task=2 --wrap true").refused("needs more GPUs");
+}
+
+#[test]
 fn a_mistake_is_named_and_has_slurms_exit_code() {
     let cluster = Cluster::pair(1);
     cluster.write("dash.sh", "#!/bin/sh\n\n#SBATCH –J x\n");

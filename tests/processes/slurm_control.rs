@@ -127,6 +127,32 @@ fn scontrol_changes_a_job_only_in_the_states_where_that_makes_sense() {
 }
 
 #[test]
+fn an_unset_variable_stands_for_no_job() {
+    let cluster = busy();
+    let before = cluster.ok("squeue -h -o '%i %t'");
+    for line in [
+        "scancel -w ''",
+        "scancel --me ''",
+        "scancel -t PD ,",
+        "bkill -J ''",
+        "bkill -m ' ' 0",
+        "cstop -u '' 0",
+        "scontrol hold ''",
+        "sacct -j ''",
+    ] {
+        cluster.run(line).refused("empty");
+    }
+    assert_eq!(
+        cluster.ok("scancel -u ''; scancel -n ''; scancel -p ''; squeue -h -o '%i %t'"),
+        before
+    );
+    cluster.run("bjobs -sum").refused("bjobs: error: `--sum` is not supported");
+    assert_eq!(cluster.ok("sacct -nP -o jobid -j 1.0; sacct -nP -o jobid -j 1.batch"), "1.batch\n");
+    cluster.ok("sbatch -H -x n1 --wrap true; scontrol update job=16 ReqNodeList='n[1-2]'");
+    assert_eq!(cluster.ok("squeue -h -j 16 -o '%n %x'"), "n[1-2] n1\n");
+}
+
+#[test]
 fn what_snakemake_asks_of_accounts_is_answered() {
     let cluster = Cluster::pair(1);
     cluster.ok("sacctmgr -i add account lab; sacctmgr -i add user $(id -un) account=lab");

@@ -71,6 +71,12 @@ fn steps_share_out_the_jobs_slots_and_gpus_and_wait_for_each_other() {
         "srun -l printenv CUDA_VISIBLE_DEVICES | sort",
     );
     assert_eq!(each, "0: 0\n1: 1\n");
+    let steps = "for ask in --gpus=2 --gres=none --gpus=20; do srun $ask printenv CUDA_VISIBLE_DEVICES; done; true";
+    let said = in_job(&cluster, "-N2 --gres=gpu:2", steps);
+    assert!(
+        said.starts_with("0\n0\n\n\n") && said.contains("GPUs requested than permitted"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -100,6 +106,20 @@ fn on_its_own_it_makes_a_job_that_ends_as_its_tasks_did() {
     assert_eq!(cluster.run("srun -t 1s sleep 600").code, Some(143));
     assert!(cluster.ok("srun --pty tty < /dev/null").starts_with("/dev/pts/"));
     cluster.run("srun --mpi=pmix true").refused("`pmix` is not supported");
+}
+
+#[test]
+fn input_holds_up_neither_other_tasks_nor_an_srun_in_the_background() {
+    let cluster = Cluster::pair(2);
+    cluster.write(
+        "task",
+        format!("[ $SLURM_PROCID = 0 ] || {{ {}; }}; wc -l; touch read", until_exists("read")),
+    );
+    assert_eq!(cluster.ok("seq 500000 | srun -n2 sh task"), "500000\n".repeat(2));
+    // The outer srun lends a terminal, on which a line is waiting, to a shell with job control.
+    let said =
+        cluster.ok("echo typed | srun --pty bash -mc 'srun sleep 1 & wait $!; echo ended $?'");
+    assert!(said.contains("ended 0"), "{said}");
 }
 
 #[test]

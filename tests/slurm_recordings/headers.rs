@@ -30,10 +30,9 @@ const DIFFERENCES: [(&str, &str); 21] = [
     ("gpu:5", "cannot be laid out"),
     ("--gpus=20", "asks for 20 GPUs"),
     ("l40s", "l40s"),
-    // One task is on one host.
-    ("--gpus=12", "cannot be laid out"),
     ("--mincpus", "--mincpus is not supported"),
     // Slurm counts these CPUs and this memory only once the job has started.
+    ("--gpus=12", "NumNodes=3 NumCPUs=3"),
     ("--cpus-per-gpu=4", "NumCPUs=8"),
     ("--mem-per-gpu=8G", "MinMemoryNode=16G"),
     // Slurm refuses these, and their meaning is plain.

@@ -2,13 +2,18 @@
 
 use std::{
     io::{self, Read, Write},
+    os::fd::AsFd,
     thread,
+    time::Duration,
 };
 
 use capstan_api::{Window, v1};
 use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
     pty::Winsize,
     sys::termios::{self, SetArg, Termios},
+    unistd::{getpgrp, tcgetpgrp},
 };
 use tokio::sync::mpsc;
 
@@ -40,12 +45,32 @@ impl Drop for RawMode {
     }
 }
 
-/// Reads standard input as fast as it is taken. The last piece is empty.
-pub(crate) fn read_input(pieces: mpsc::Sender<Vec<u8>>) {
+/// Standard input. A read from a terminal waits until this process is in the foreground, where it
+/// would otherwise be stopped.
+pub(crate) struct Input;
+
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        const PAUSE: Duration = Duration::from_millis(200);
+        let stdin = io::stdin();
+        loop {
+            match poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
+                Err(Errno::EINTR) => {}
+                _ if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
+                    thread::sleep(PAUSE)
+                }
+                _ => return Ok(nix::unistd::read(&stdin, buffer)?),
+            }
+        }
+    }
+}
+
+/// Reads a source as fast as it is taken. The last piece is empty.
+pub(crate) fn read_input(mut source: impl Read + Send + 'static, pieces: mpsc::Sender<Vec<u8>>) {
     thread::spawn(move || {
         let mut buffer = vec![0; Window::CHUNK_BYTES];
         loop {
-            let length = io::stdin().read(&mut buffer).unwrap_or(0);
+            let length = source.read(&mut buffer).unwrap_or(0);
             if pieces.blocking_send(buffer[..length].to_vec()).is_err() || length == 0 {
                 return;
             }

@@ -4,12 +4,15 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use capstan_api::ClusterDir;
-use clap::{FromArgMatches, Subcommand};
+use clap::{
+    FromArgMatches, Subcommand,
+    error::{ContextKind, ErrorKind},
+};
 
 use crate::{
     FAILED, admin,
     client::Client,
-    control, listing, lsf, slurm,
+    control, listing, lsf, output, slurm,
     submit::{self, Words, options},
     task,
 };
@@ -128,13 +131,22 @@ impl Tool {
         let spelt = |word: &OsString| match word.to_str().filter(|_| !name.ends_with("launch")) {
             Some("-noheader") => "--noheader".into(),
             Some("-json") => "--records".into(),
+            Some("-sum") => "--sum".into(),
             Some("-UF") => "-l".into(),
             Some("-X") if !Self::is_slurms(name) => "-w".into(),
             _ => word.clone(),
         };
         let matches = Self::all().try_get_matches_from(words.iter().map(spelt));
         matches.and_then(|matches| Self::from_arg_matches(&matches)).unwrap_or_else(|error| {
-            _ = error.print();
+            match error
+                .get(ContextKind::InvalidArg)
+                .filter(|_| error.kind() == ErrorKind::UnknownArgument)
+            {
+                Some(word) => output::complain(format!(
+                    "{name}: error: `{word}` is not supported; --help lists its options"
+                )),
+                None => _ = error.print(),
+            }
             std::process::exit(match (error.exit_code(), &name[..1]) {
                 (code @ 0, _) | (code, "c") => code,
                 (_, "s") => slurm::FAILED.into(),

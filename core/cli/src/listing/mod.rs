@@ -25,20 +25,25 @@ use crate::output::{self, Column, or_dash};
 #[derive(Args, Default, PartialEq)]
 pub(crate) struct Filters {
     /// The jobs of this user or user group, or of `all`, and not yours
-    #[arg(short)]
+    #[arg(short, value_parser = not_blank)]
     user: Option<String>,
     /// Only those in this queue
-    #[arg(short)]
+    #[arg(short, value_parser = not_blank)]
     queue: Option<String>,
     /// Only those on this host, range or group
-    #[arg(short = 'm')]
+    #[arg(short = 'm', value_parser = not_blank)]
     host: Option<String>,
     /// Only those of this name, in which * stands for anything
-    #[arg(short = 'J')]
+    #[arg(short = 'J', value_parser = not_blank)]
     name: Option<String>,
     /// Only those of this project
-    #[arg(short = 'P')]
+    #[arg(short = 'P', value_parser = not_blank)]
     project: Option<String>,
+}
+
+/// An unset variable in a script must not turn a filter into none.
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    capstan_model::names::split_list(text).next().map(|_| text.into()).ok_or("it is empty")
 }
 
 impl Filters {

@@ -74,11 +74,17 @@ pub(super) fn me() -> Vec<String> {
 }
 
 pub(super) fn expand_nodes(list: &str) -> Result<Vec<String>> {
+    anyhow::ensure!(names::split_list(list).next().is_some(), "the list of nodes is empty");
     Ok(names::split_list(list).map(names::expand_range).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 /// Splits lists of ids at the commas that are not in brackets.
 pub(super) fn selectors(lists: &[String]) -> Result<Vec<String>> {
+    // An unset variable in a script must not stand for every job.
+    anyhow::ensure!(
+        lists.iter().all(|list| names::split_list(list).next().is_some()),
+        "Invalid job id: it is empty"
+    );
     lists.iter().flat_map(|list| names::split_list(list)).map(selector).collect()
 }
 
@@ -107,7 +113,7 @@ impl Choice {
         request: v1::ListJobsRequest,
     ) -> Result<(Vec<Job>, Vec<String>)> {
         check_clusters(client, self.clusters.as_deref()).await?;
-        let nodes = expand_nodes(self.nodes.as_deref().unwrap_or_default())?;
+        let nodes = self.nodes.as_deref().map(expand_nodes).transpose()?.unwrap_or_default();
         // What the controller can rule out need not be sent.
         let user = match &self.users[..] {
             only if only == me() && self.ids.is_empty() => "",

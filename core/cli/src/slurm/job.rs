@@ -268,13 +268,17 @@ impl Job {
     }
 
     /// Those that it asked for, or those that it ruled out.
-    pub(super) fn named_nodes(&self, are_excluded: bool) -> String {
+    pub(super) fn listed_nodes(&self, are_excluded: bool) -> Vec<&str> {
         let named = self
             .info
             .requested_hosts
             .iter()
             .filter(|word| *word != "all" && word.starts_with('~') == are_excluded);
-        names::fold_ranges(&named.map(|word| word.trim_start_matches('~')).collect::<Vec<_>>())
+        named.map(|word| word.trim_start_matches('~')).collect()
+    }
+
+    pub(super) fn named_nodes(&self, are_excluded: bool) -> String {
+        names::fold_ranges(&self.listed_nodes(are_excluded))
     }
 
     pub(super) fn dependency(&self) -> String {

@@ -295,10 +295,12 @@ impl Sacct {
             .jobs
             .iter()
             .flat_map(|list| names::split_list(list))
-            .map(|id| id.split_once('.').unwrap_or((id, "batch")))
+            .map(|id| id.split_once('.').unwrap_or((id, "")))
             .collect();
-        let has_steps =
-            !self.allocations && (ids.is_empty() || ids.iter().any(|(_, step)| *step == "batch"));
+        anyhow::ensure!(ids.is_empty() == self.jobs.is_empty(), "Invalid job id: it is empty");
+        let names_step = |name: &str| ids.is_empty() || ids.iter().any(|(_, step)| *step == name);
+        let (has_jobs, has_steps) =
+            (names_step(""), !self.allocations && (names_step("") || names_step("batch")));
         let is_everyones = self.allusers || !ids.is_empty() || nix::unistd::getuid().is_root();
         let choice = Choice {
             ids: ids.iter().map(|(id, _)| id.to_string()).collect(),
@@ -328,12 +330,10 @@ impl Sacct {
         };
         let rows = jobs.iter().flat_map(|job| {
             let has_step = has_steps && job.info.start_time.is_some() && !job.info.interactive;
-            [Some(false), has_step.then_some(true)].into_iter().flatten().map(|is_step| Row {
-                job,
-                is_step,
-                cluster: &cluster,
-                unit: self.units.as_deref(),
-            })
+            [has_jobs.then_some(false), has_step.then_some(true)]
+                .into_iter()
+                .flatten()
+                .map(|is_step| Row { job, is_step, cluster: &cluster, unit: self.units.as_deref() })
         });
         let line = |value: &dyn Fn(&Field, isize) -> String| {
             self.line(fields.iter().map(|(field, width)| (value(field, *width), *width)))

@@ -125,7 +125,7 @@ pub(crate) async fn submit(
     let (draft, job) = syntax.job(&client, &words, true).await?;
     let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
     if let Some(refusal) = &submitted.refusal {
-        bail!("{refusal}. Job not submitted.");
+        bail!("{refusal}{} Job not submitted.", if refusal.ends_with('?') { "" } else { "." });
     }
     let (id, is_lsf) = (submitted.id, syntax.is_lsf());
     output::say(syntax.announcement(&draft, &submitted))

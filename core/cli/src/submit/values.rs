@@ -81,6 +81,12 @@ fn reservation(draft: &mut Draft, item: &str) -> String {
             ));
             format!("select[{name}>={amount}]")
         }
+        Some((name @ ("duration" | "decay"), _)) => {
+            draft.warn(format!(
+                "rusage[{name}] has no effect: a job keeps what it reserves until it ends"
+            ));
+            String::new()
+        }
         _ => format!("rusage[{item}]"),
     }
 }
@@ -96,6 +102,9 @@ pub(super) fn requirement(draft: &mut Draft, text: &str) -> Result<()> {
     }
     let (earlier, later): (Requirement, Requirement) =
         (draft.options.requirement().parse()?, (translated + rest).parse()?);
+    if draft.whole_hosts.is_some() && earlier.span.zip(later.span).is_some_and(|(a, b)| a != b) {
+        draft.warn("-nnodes and span[] disagree, and the later one holds".into());
+    }
     let both = Requirement { block: later.block.or(earlier.block), ..later.over(&earlier) };
     put(&mut draft.options.requirement, both.to_string())
 }

@@ -46,7 +46,11 @@ impl Wiring {
         let output = Box::new(move |piece| pieces.send(piece).is_ok());
         let wiring = Self { input, output, written, signals: None, on_start: Vec::new() };
         // Input that was read before the start could not be given back.
-        if reads_input { wiring.then(|_| terminal::read_input(sender)) } else { wiring }
+        if reads_input {
+            wiring.then(|_| terminal::read_input(terminal::Input, sender))
+        } else {
+            wiring
+        }
     }
 
     pub(crate) fn then(mut self, on_start: impl FnOnce(&str) + Send + Sync + 'static) -> Self {

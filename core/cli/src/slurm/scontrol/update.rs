@@ -57,6 +57,9 @@ async fn changes(
 ) -> Result<v1::JobOptions> {
     let (mut asked, old) = (Asked::default(), job.info.requirement.parse::<Requirement>()?);
     let mut requirement = old.clone();
+    let listed =
+        |are_excluded| job.listed_nodes(are_excluded).into_iter().map(String::from).collect();
+    (asked.shape.wanted_nodes, asked.shape.excluded_nodes) = (listed(false), listed(true));
     for (key, value) in settings {
         let options = &mut asked.draft.options;
         // Slurm also takes `TimeLimit+=10`.
@@ -78,7 +81,8 @@ async fn changes(
             }
             ("numnodes", _) => requirement.span = Some(Span::Hosts(count(value, "nodes")?)),
             ("dependency", "" | "0") => options.dependency = Some(String::new()),
-            ("reqnodelist" | "excnodelist", "") => options.hosts = Some(v1::Names::default()),
+            ("reqnodelist", "") => asked.shape.wanted_nodes.clear(),
+            ("excnodelist", "") => asked.shape.excluded_nodes.clear(),
             ("features", "") => {}
             _ => {
                 let option = OPTIONS.iter().find(|(own, _)| *own == key);
@@ -94,13 +98,15 @@ async fn changes(
     let (requirement, mut options) =
         (asked.shape.resources(job.tasks())?.over(&requirement), asked.draft.options);
     options.requirement = (requirement != old).then(|| requirement.to_string());
-    options.hosts = asked.shape.hosts().or(options.hosts);
+    let names_nodes = settings.iter().any(|(key, _)| key.ends_with("nodelist"));
+    options.hosts = names_nodes.then(|| asked.shape.hosts().unwrap_or_default());
     options.memory_limit_bytes = asked.shape.memory.map(|_| asked.shape.memory_limit());
     Ok(options)
 }
 
 async fn switch(client: &Client, kind: Kind, names: &str, on: bool, comment: &str) -> Result<u8> {
-    let names = names::split_list(names).map(String::from).collect();
+    let names: Vec<_> = names::split_list(names).map(String::from).collect();
+    ensure!(!names.is_empty(), "nothing is named");
     let request = v1::SwitchRequest { kind: kind.into(), names, on, comment: comment.into() };
     client.check(client.api().switch(request).await).map(|_| 0)
 }

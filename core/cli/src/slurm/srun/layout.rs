@@ -84,8 +84,14 @@ impl Want {
             tasks,
             most_per_node: shape.tasks_per_node.unwrap_or(u32::MAX),
             slots_each: if step.overcommits { 0 } else { each },
-            gpus_each: shape.gpus_per_task.or(inherited_gpus).unwrap_or(0),
-            gpus_per_node: shape.gpus_per_node.or(shape.gpus.filter(|_| nodes == 1)).unwrap_or(0),
+            gpus_each: shape
+                .gpus_per_task
+                .or(inherited_gpus.filter(|_| !shape.wants_no_gpus))
+                .unwrap_or(0),
+            gpus_per_node: shape
+                .gpus_per_node
+                .or(shape.gpus.map(|all| all.div_ceil(nodes as u32)))
+                .unwrap_or(0),
         };
         // What was only inherited gives way to what was asked for.
         if want.lay_out(&rooms).is_none() {

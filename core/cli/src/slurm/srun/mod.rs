@@ -1,6 +1,7 @@
 //! `srun`. The tasks that one starts are a step of its job.
 
 mod claims;
+mod input;
 mod layout;
 mod step;
 mod streams;
@@ -148,6 +149,9 @@ async fn run_in(
     asked.step.is_cyclic |=
         inherited("SLURM_DISTRIBUTION").is_some_and(|how| how.starts_with("cyclic"));
     asked.step.overlaps |= count("SLURM_OVERLAP").is_some();
+    if asked.shape.tasks_per_gpu.or(asked.shape.cpus_per_gpu).is_some() {
+        asked.draft.warn("--ntasks-per-gpu and --cpus-per-gpu have no effect inside a job; use -n, -c and --gpus-per-task".into());
+    }
     asked.draft.print_warnings(SRUN.name);
     let want = Want::new(&job, &asked.shape, &asked.step, count("SLURM_GPUS_PER_TASK"));
     let want = want.with_context(|| format!("Unable to create step for job {}", job.number()))?;

@@ -1,6 +1,6 @@
 //! The tasks of one `srun`: what each is given, and watching them until they have ended.
 
-use std::{ffi::OsString, fs::File, io, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
+use std::{ffi::OsString, fs::File, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use capstan_api::v1;
@@ -14,8 +14,9 @@ use tokio::{
 
 use super::{
     claims::Claim,
+    input::broadcast,
     layout,
-    streams::{Files, Printer, Sink, Stream, broadcast},
+    streams::{Files, Printer, Sink, Stream},
 };
 use crate::{
     client::Client,
@@ -103,6 +104,8 @@ impl Step<'_> {
             .chain(gpus_here)
             .for_each(|(name, value)| environment::set(&mut payload.environment, name, value));
         let gpus = match self.gpus_each as usize {
+            // No GPU has this place.
+            0 if self.asked.shape.wants_no_gpus => vec![u32::MAX],
             0 => self.claim.gpus[node].clone(),
             each => self.claim.gpus[node][each * local as usize..][..each].into(),
         };
@@ -164,9 +167,9 @@ impl Step<'_> {
         let source = self.asked.input.as_ref().unwrap_or(&usual);
         match source.to_str().map(|word| (word, word.parse::<usize>())) {
             Some(("none", _)) => {}
-            Some(("all", _)) => broadcast(io::stdin(), feeds),
+            Some(("all", _)) => broadcast(terminal::Input, feeds),
             Some((_, Ok(task))) if task < feeds.len() => {
-                broadcast(io::stdin(), vec![feeds.swap_remove(task)])
+                broadcast(terminal::Input, vec![feeds.swap_remove(task)])
             }
             _ => {
                 let mut readers = std::collections::BTreeMap::<_, Vec<_>>::new();

@@ -1,16 +1,15 @@
-//! The standard streams of all the tasks of one `srun`.
+//! The output of all the tasks of one `srun`.
 
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     path::PathBuf,
     sync::{Arc, mpsc},
     thread,
 };
 
 use anyhow::{Context, Result};
-use capstan_api::Window;
 use tokio::sync::mpsc as channel;
 
 use crate::task::Wiring;
@@ -131,19 +130,4 @@ impl Printer {
         }));
         Ok(result.await??)
     }
-}
-
-/// Gives all of a source to each task that still runs, as fast as the slowest takes it.
-pub(super) fn broadcast(
-    mut source: impl Read + Send + 'static,
-    mut tasks: Vec<channel::Sender<Vec<u8>>>,
-) {
-    thread::spawn(move || {
-        let mut buffer = vec![0; Window::CHUNK_BYTES];
-        while !tasks.is_empty()
-            && let Ok(length @ 1..) = source.read(&mut buffer)
-        {
-            tasks.retain(|task| task.blocking_send(buffer[..length].to_vec()).is_ok());
-        }
-    });
 }

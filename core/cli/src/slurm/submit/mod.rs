@@ -21,6 +21,7 @@ pub(super) use values::file_pattern;
 use super::{
     RELEASE,
     choice::{Choice, check_clusters, me},
+    node::Node,
     srun::StepOptions,
 };
 use crate::{
@@ -89,6 +90,8 @@ impl Syntax<Asked> {
         asked: &mut Asked,
         words: &'w [OsString],
     ) -> Result<&'w [OsString]> {
+        // Two kinds of memory conflict, except that a variable's gives way to the command line's.
+        let of_script = asked.shape.memory.take();
         let family = if self.name == "srun" { "SLURM".into() } else { self.name.to_uppercase() };
         for (end, option) in
             VARIABLES.iter().chain(BATCH_VARIABLES.iter().filter(|_| self.name == "sbatch"))
@@ -99,7 +102,11 @@ impl Syntax<Asked> {
                     .map_err(|error| anyhow!("{name}: {error}"))?;
             }
         }
-        self.read(asked, words)
+        let of_variables = asked.shape.memory.take();
+        asked.shape.memory = of_script.filter(|_| of_variables.is_none());
+        let operands = self.read(asked, words)?;
+        asked.shape.memory = asked.shape.memory.or(of_variables);
+        Ok(operands)
     }
 
     /// Prints the help or the version, if one was asked for.
@@ -157,6 +164,18 @@ impl Asked {
         command: Command,
     ) -> Result<Result<u64, String>> {
         check_clusters(client, self.clusters.as_deref()).await?;
+        if self.shape.depends_on_hosts() {
+            let nodes = Node::list(client, None).await?;
+            let most = |amount: fn(&Node) -> u64| {
+                nodes
+                    .iter()
+                    .map(amount)
+                    .max()
+                    .filter(|most| *most > 0)
+                    .map_or(u32::MAX, |most| most as u32)
+            };
+            self.shape.largest_host = Some((most(Node::cpus), most(|node| node.amounts("gpu").0)));
+        }
         self.shape.apply(&mut self.draft)?;
         let name = self.draft.options.name().to_owned();
         self.settle_dependency(client, &name).await?;

@@ -40,7 +40,7 @@ const HONOURED: &[Opt<Asked>] = &[
     Opt("--mem-per-gpu", "SIZE", ALL, "The same for each GPU", Text(|it, text| it.shape.set_memory(text, Of::Gpu))),
     Opt("--gres", "LIST", ALL, "gpu:[TYPE:]N or NAME:N on each host. A type is a host's tag", Text(|it, text| it.shape.set_gres(text))),
     Opt("-G, --gpus", "TYPE:N", ALL, "GPUs in all; the type may be left out", Text(|it, text| it.shape.read_gpus(text).map(|gpus| it.shape.gpus = gpus))),
-    Opt("--gpus-per-node", "TYPE:N", ALL, "GPUs on each host", Text(|it, text| it.shape.read_gpus(text).map(|gpus| it.shape.gpus_per_node = gpus))),
+    Opt("--gpus-per-node", "TYPE:N", ALL, "GPUs on each host", Text(|it, text| it.shape.set_gpus_per_node(text))),
     Opt("--gpus-per-task", "TYPE:N", ALL, "GPUs for each task, which is shown only its own", Text(|it, text| it.shape.read_gpus(text).map(|gpus| it.shape.gpus_per_task = gpus))),
     Opt("-C, --constraint", "TAGS", ALL, "Hosts with these tags, joined by &, | and parentheses", Text(|it, text| put(&mut it.shape.constraint, constraint(text)?))),
     Opt("-L, --licenses", "LIST", ALL, "NAME[:N] of the cluster's resources", Text(|it, text| licences(text).map(|all| it.shape.licences = all))),

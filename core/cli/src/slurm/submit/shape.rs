@@ -33,6 +33,12 @@ pub(crate) struct Shape {
     pub(crate) gpus: Option<u32>,
     pub(crate) gpus_per_node: Option<u32>,
     pub(crate) gpus_per_task: Option<u32>,
+    /// Whether `gpus_per_node` is from `--gres`, so that a later one of those replaces it.
+    has_gpus_by_gres: bool,
+    /// Whether it said so, which a step must if it is to be shown none.
+    pub(crate) wants_no_gpus: bool,
+    /// The most slots and GPUs that a host has, where the number of nodes depends on that.
+    pub(super) largest_host: Option<(u32, u32)>,
     /// A tag that its hosts must have.
     gpu_type: Option<String>,
     gres: Vec<(String, u32)>,
@@ -108,28 +114,40 @@ impl Shape {
             "write a number of GPUs, or one TYPE:NUMBER"
         );
         self.gpu_type = words.first().map(ToString::to_string).or(self.gpu_type.take());
+        self.wants_no_gpus = number == 0;
         Ok(Some(number).filter(|number| *number > 0))
     }
 
     pub(super) fn set_gres(&mut self, list: &str) -> Result<()> {
-        (self.gres, self.gpus_per_node) = (Vec::new(), None);
+        let (earlier, mut gpus) = (self.gpus_per_node.filter(|_| !self.has_gpus_by_gres), None);
+        self.gres.clear();
         for item in
             list.split(',').map(|item| item.trim_start_matches("gres:").trim_start_matches("gres/"))
         {
             match (item.strip_prefix("gpu:"), counted(item)) {
-                _ if item.eq_ignore_ascii_case("none") => {}
-                _ if self.gpus_per_node.is_some() && item.starts_with("gpu") => {
+                _ if item.eq_ignore_ascii_case("none") => self.wants_no_gpus = true,
+                _ if gpus.is_some() && item.starts_with("gpu") => {
                     bail!("a job has GPUs of one type")
                 }
-                (Some(gpus), _) => self.gpus_per_node = self.read_gpus(gpus)?,
-                _ if item == "gpu" => self.gpus_per_node = Some(1),
+                (Some(text), _) => gpus = self.read_gpus(text)?,
+                _ if item == "gpu" => gpus = Some(1),
                 (_, (words, number)) if words.len() == 1 => {
                     self.gres.push((words[0].into(), number))
                 }
                 _ => bail!("only GPUs have types; write NAME:COUNT, and not `{item}`"),
             }
         }
+        (self.gpus_per_node, self.has_gpus_by_gres) = (gpus.or(earlier), gpus.is_some());
         Ok(())
+    }
+
+    pub(super) fn set_gpus_per_node(&mut self, text: &str) -> Result<()> {
+        (self.gpus_per_node, self.has_gpus_by_gres) = (self.read_gpus(text)?, false);
+        Ok(())
+    }
+
+    pub(super) fn depends_on_hosts(&self) -> bool {
+        self.nodes.map_or(self.gpus > Some(1), |(least, most)| least < most)
     }
 
     pub(crate) fn hosts(&self) -> Option<v1::Names> {
@@ -206,15 +224,24 @@ impl Shape {
     /// The number of nodes, if that is fixed, and of tasks.
     fn counts(&self, draft: &mut Draft) -> Result<(Option<u32>, u32)> {
         let listed = u32::try_from(self.wanted_nodes.len()).ok().filter(|nodes| *nodes > 0);
-        let by_gpus = self.gpus.zip(self.gpus_per_node).map(|(all, each)| all.div_ceil(each));
+        let (most_slots, most_gpus) = self.largest_host.unwrap_or((u32::MAX, u32::MAX));
+        let for_gpus =
+            self.gpus.map_or(1, |all| all.div_ceil(self.gpus_per_node.unwrap_or(most_gpus).max(1)));
+        // Tasks that were counted spread their GPUs by themselves.
+        let by_gpus = Some(for_gpus)
+            .filter(|nodes| *nodes > 1 && (self.gpus_per_node.is_some() || self.tasks.is_none()));
         let mut nodes = self.nodes.map(|(least, _)| least).or(listed).or(by_gpus);
         ensure!(
             listed.is_none() || nodes <= listed,
             "--nodelist names fewer nodes than --nodes asks for, and no others are added"
         );
         if let Some((least, most)) = self.nodes.filter(|(least, most)| least < most) {
-            let needed =
-                self.tasks.zip(self.tasks_per_node).map_or(0, |(tasks, each)| tasks.div_ceil(each));
+            let fitting = (most_slots / self.cpus_per_task.unwrap_or(1)).max(1);
+            let needed = self
+                .tasks
+                .unwrap_or(1)
+                .div_ceil(self.tasks_per_node.unwrap_or(fitting))
+                .max(for_gpus);
             nodes = Some(needed.clamp(least, most));
             draft.warn(format!(
                 "--nodes={least}-{most}: a job has a fixed number of nodes, so it gets {}",
@@ -243,7 +270,18 @@ impl Shape {
                 "--ntasks-per-node is too small for --ntasks and --nodes, and gives way".into(),
             );
         }
-        Ok((nodes.map(|nodes| nodes.min(tasks)), tasks))
+        let nodes = nodes.map(|nodes| nodes.min(tasks));
+        if let Some((all, nodes)) = self.gpus.zip(nodes).filter(|(all, nodes)| all % nodes > 0) {
+            draft.warn(format!("{all} GPUs do not divide among {nodes} nodes, so it may get more"));
+        }
+        let most_on_a_node =
+            nodes.map(|nodes| tasks.div_ceil(nodes)).or(self.tasks_per_node).unwrap_or(1);
+        let for_tasks = self.gpus_per_task.map(|each| each.saturating_mul(most_on_a_node));
+        ensure!(
+            self.gpus_per_node.is_none_or(|each| Some(each) >= for_tasks),
+            "--gpus-per-task needs more GPUs than it asks for on each node"
+        );
+        Ok((nodes, tasks))
     }
 
     pub(super) fn apply(&self, draft: &mut Draft) -> Result<()> {
@@ -314,6 +352,8 @@ fn a_shape_comes_to_slots_and_a_requirement() {
             "-N2 --gres=gpu:v100:2,fpga --cpus-per-gpu=3 --mem-per-gpu=1G",
             "12 select[v100] rusage[mem=2G/host:gpu=2/host:fpga=1/host] span[hosts=2:block=6]",
         ),
+        ("--gpus-per-node=2 --gres=a --gres=b", "1 rusage[gpu=2/host:b=1/host]"),
+        ("--gres=gpu:2 --gres=b", "1 rusage[b=1/host]"),
         ("-n4 --gpus-per-task=2", "4 rusage[gpu=8/job]"),
         ("--gpus=8 --gpus-per-node=4 --ntasks-per-gpu=2", "16 rusage[gpu=4/host] span[hosts=2]"),
         ("-w n[1-3] --gres=gpu:0", "3 span[hosts=3]"),
