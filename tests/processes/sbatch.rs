@@ -133,7 +133,7 @@ fn a_signal_goes_to_the_tasks_or_to_the_shell_alone() {
 #[test]
 fn a_job_that_requeues_itself_appends_or_truncates() {
     let cluster = Cluster::pair(1);
-    let body = "echo run ${SLURM_RESTART_COUNT-0}; [ $SLURM_RESTART_COUNT ] || { trap : TERM; scontrol requeue $SLURM_JOB_ID || echo cut short; }";
+    let body = "echo run ${SLURM_RESTART_COUNT-0}; srun -o step.%j echo step; [ $SLURM_RESTART_COUNT ] || { trap : TERM; scontrol requeue $SLURM_JOB_ID || echo cut short; }";
     for options in ["-W -e /dev/null --open-mode=append", "-W -e /dev/null"] {
         sbatch(&cluster, options, body);
     }
@@ -141,6 +141,7 @@ fn a_job_that_requeues_itself_appends_or_truncates() {
         [cluster.read("slurm-1.out"), cluster.read("slurm-2.out")],
         ["run 0\nrun 1\n", "run 1\n"]
     );
+    assert_eq!([cluster.read("step.1"), cluster.read("step.2")], ["step\nstep\n", "step\n"]);
 }
 
 #[test]

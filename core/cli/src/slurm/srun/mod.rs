@@ -148,6 +148,8 @@ async fn run_in(
     asked.shape.cpus_per_task = asked.shape.cpus_per_task.or(count("SRUN_CPUS_PER_TASK"));
     asked.step.is_cyclic |=
         inherited("SLURM_DISTRIBUTION").is_some_and(|how| how.starts_with("cyclic"));
+    asked.appends =
+        asked.appends.or(inherited("SLURM_OPEN_MODE").map(|mode| mode.starts_with(['a', 'A'])));
     asked.step.overlaps |= count("SLURM_OVERLAP").is_some();
     if asked.shape.tasks_per_gpu.or(asked.shape.cpus_per_gpu).is_some() {
         asked.draft.warn("--ntasks-per-gpu and --cpus-per-gpu have no effect inside a job; use -n, -c and --gpus-per-task".into());

@@ -143,7 +143,7 @@ impl Step<'_> {
             let mut sink = |pattern: Option<&OsString>, usual| match pattern {
                 Some(pattern) if pattern == "none" => files.open("/dev/null".into(), true),
                 Some(pattern) if pattern != "all" => {
-                    files.open(self.path(pattern, *task), *appends)
+                    files.open(self.path(pattern, *task), *appends == Some(true))
                 }
                 _ => Ok(usual),
             };

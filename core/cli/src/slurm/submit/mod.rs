@@ -66,7 +66,7 @@ pub(crate) struct Asked {
     pub(super) output: Option<OsString>,
     pub(super) error: Option<OsString>,
     pub(super) input: Option<OsString>,
-    pub(super) appends: bool,
+    pub(super) appends: Option<bool>,
     pub(super) is_quiet: bool,
     /// How long to wait for room.
     pub(super) patience_s: Option<u32>,
@@ -146,8 +146,15 @@ impl Asked {
     /// The variables that tell a job what was asked for, and from where.
     pub(super) fn variables(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
         let cyclic = self.step.is_cyclic.then(|| ("SLURM_DISTRIBUTION", "cyclic".to_owned()));
-        let asked =
-            self.shape.variables().chain(cyclic).map(|(name, value)| (name, value.into_bytes()));
+        let mode = self
+            .appends
+            .map(|appends| ("SLURM_OPEN_MODE", if appends { "a" } else { "t" }.to_owned()));
+        let asked = self
+            .shape
+            .variables()
+            .chain(cyclic)
+            .chain(mode)
+            .map(|(name, value)| (name, value.into_bytes()));
         Ok(asked
             .chain([(
                 "SLURM_SUBMIT_DIR",

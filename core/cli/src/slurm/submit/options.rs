@@ -65,7 +65,7 @@ const HONOURED: &[Opt<Asked>] = &[
     Opt("-o, --output", "FILE", FILES, "Write output here, with %j %A %a %x %u %N, and for srun %t %n %s filled in", Bytes(|it, path| it.output = Some(path))),
     Opt("-e, --error", "FILE", FILES, "Write standard error here, and not with the output", Bytes(|it, path| it.error = Some(path))),
     Opt("-i, --input", "FILE", FILES, "Read standard input from here; for srun also all, none or a task's number", Bytes(|it, path| it.input = Some(path))),
-    Opt("--open-mode", "MODE", FILES, "truncate or append", Text(|it, text| one_of(text, &["truncate", "append"]).map(|mode| it.appends = mode == 1))),
+    Opt("--open-mode", "MODE", FILES, "truncate or append. An srun does as its job does", Text(|it, text| one_of(text, &["truncate", "append"]).map(|mode| it.appends = Some(mode == 1)))),
     Opt("--export", "LIST", FILES, "ALL, NONE, NAME and NAME=VALUE. Without ALL, only these and HOME, USER, LOGNAME and TERM", Bytes(export)),
     Opt("-I, --immediate", "[=SECONDS]", "srun salloc", "Give up if it cannot start within that time [1]", Text(|it, text| put(&mut it.patience_s, if text.is_empty() { 1 } else { count(text, "seconds")? }))),
     Opt("--jobid", "ID", RUN, "Run in this job of yours", Text(|it, text| put(&mut it.step.job, crate::slurm::job::selector(text)?))),

@@ -32,7 +32,7 @@ impl Asked {
         let file = |pattern: &OsString| {
             (
                 if pattern == "none" { "/dev/null".into() } else { path(pattern).into() },
-                !self.appends,
+                self.appends != Some(true),
             )
         };
         let usual = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into();
