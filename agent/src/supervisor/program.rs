@@ -15,7 +15,7 @@ use std::{
 };
 
 use capstan_api::v1;
-use capstan_model::{Command, EndCause, Output, Payload};
+use capstan_model::{Command, EndCause, Output, Payload, variable_name};
 use nix::{
     sys::{
         signal::SigSet,
@@ -50,10 +50,6 @@ pub(super) struct Program<'a> {
 
 fn path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
-}
-
-fn name_of(variable: &[u8]) -> &[u8] {
-    variable.split(|byte| *byte == b'=').next().unwrap_or_default()
 }
 
 fn cannot(verb: &str, what: &[u8], error: impl Into<io::Error>) -> EndCause {
@@ -137,7 +133,7 @@ impl Program<'_> {
         let environment = self.environment();
         if let Some(line) = pre_exec {
             let pairs = environment.iter().filter_map(|variable| {
-                Some((name_of(variable), variable.get(name_of(variable).len() + 1..)?))
+                Some((variable_name(variable), variable.get(variable_name(variable).len() + 1..)?))
             });
             let mut shell = std::process::Command::new(path(SHELL));
             shell
@@ -209,7 +205,7 @@ impl Program<'_> {
     /// The submitter's variables in their order, less those that Capstan's own replace.
     fn environment(&self) -> Vec<Vec<u8>> {
         let mut own = self.variables.clone();
-        if !self.payload.environment.iter().any(|variable| name_of(variable) == b"PATH") {
+        if !self.payload.environment.iter().any(|variable| variable_name(variable) == b"PATH") {
             let bin = own.iter().find_map(|variable| variable.strip_prefix(b"CB_BINDIR="));
             own.extend(bin.map(|bin| [b"PATH=", bin, b":", DEFAULT_PATH].concat()));
         }
@@ -220,7 +216,7 @@ impl Program<'_> {
             own.push([b"PWD=", &self.payload.cwd[..]].concat());
         }
         let is_replaced =
-            |variable: &[u8]| own.iter().any(|ours| name_of(ours) == name_of(variable));
+            |variable: &[u8]| own.iter().any(|ours| variable_name(ours) == variable_name(variable));
         self.payload
             .environment
             .iter()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use capstan_api::{
     ClusterDir, MAX_MESSAGE_BYTES, socket,
-    v1::{self, control_request::Action, scheduler_client::SchedulerClient},
+    v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
 use tonic::{Code, Response, Status, transport::Channel};
 
@@ -91,6 +91,18 @@ impl Client {
 
     pub(crate) async fn cluster(&self) -> Result<v1::ClusterInfo> {
         self.check(self.api().describe_cluster(v1::DescribeClusterRequest {}).await)
+    }
+
+    /// Gives the queues or hosts that `names` stood for.
+    pub(crate) async fn switch(
+        &self,
+        kind: Kind,
+        names: Vec<String>,
+        on: bool,
+        comment: String,
+    ) -> Result<Vec<String>> {
+        let request = v1::SwitchRequest { kind: kind.into(), names, on, comment };
+        Ok(self.check(self.api().switch(request).await)?.names)
     }
 
     pub(crate) async fn submit(&self, jobs: Vec<v1::NewJob>) -> Result<Vec<v1::Submitted>> {

@@ -22,7 +22,7 @@ pub struct Cluster {
     pub name: Name,
     /// Users and user groups that may reconfigure it and control any job.
     pub administrators: Vec<Name>,
-    /// Where the controller listens for other hosts, as `address:port`; `None` for nowhere.
+    /// Where the controller listens for other hosts, as `address:port`; `None` if it does not.
     pub listen: Option<SocketAddr>,
     /// Its tags and counted resources, declared or found on a host.
     pub resources: BTreeMap<Name, Resource>,

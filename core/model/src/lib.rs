@@ -25,7 +25,7 @@ pub use job::{
     Place, Recipients, Request, ResourceUse, Run, Sample, Seat, Steering, StopCause, Suspension,
     Tasks, Warning,
 };
-pub use payload::{Command, Output, Payload, Placeholders};
+pub use payload::{Command, Output, Payload, Placeholders, set_variable, variable_name};
 pub use policy::PolicyKind;
 pub use record::{Event, Record, Saved, Switch, Usage};
 pub use requirement::Requirement;

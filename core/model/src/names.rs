@@ -54,7 +54,12 @@ pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
     Ok(names)
 }
 
-/// Writes names in their order, as briefly as [`split_list`] and [`expand_range`] can read them back.
+/// Every name that a list of names and ranges stands for, in its order.
+pub fn expand_list(text: &str) -> Result<Vec<String>, ParseError> {
+    Ok(split_list(text).map(expand_range).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Writes names in their order, as briefly as [`expand_list`] can read them back.
 pub fn fold_ranges<S: AsRef<str>>(names: &[S]) -> String {
     fn parts(name: &str) -> (&str, &str, Option<u32>) {
         let (stem, digits) =

@@ -27,6 +27,17 @@ pub struct Payload {
     pub login_shell: Option<Vec<u8>>,
 }
 
+/// What stands before the `=` of an entry of an environment.
+pub fn variable_name(variable: &[u8]) -> &[u8] {
+    variable.split(|byte| *byte == b'=').next().unwrap_or_default()
+}
+
+/// Adds a variable to an environment, in place of any of that name.
+pub fn set_variable(all: &mut Vec<Vec<u8>>, name: &str, value: impl AsRef<[u8]>) {
+    all.retain(|variable| variable_name(variable) != name.as_bytes());
+    all.push([name.as_bytes(), value.as_ref()].join(&b'='));
+}
+
 /// The three ways to say what a job runs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {

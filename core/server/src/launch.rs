@@ -5,7 +5,7 @@ use capstan_api::{
     v1::{self, order::Order as Message},
 };
 use capstan_engine::{Engine, Order};
-use capstan_model::{Dialect, Job, Payload, Placeholders};
+use capstan_model::{Dialect, Job, Payload, Placeholders, set_variable};
 
 use crate::variables;
 
@@ -74,9 +74,7 @@ fn filled_in(engine: &Engine, job: &Job, host: &str, mut payload: Payload) -> Pa
     if job.spec.dialect == Dialect::Slurm {
         // The command alone gets these, since `srun` gives each task its own.
         for (name, value) in variables::slurm(engine, job, true) {
-            let start = format!("{name}=").into_bytes();
-            payload.environment.retain(|given| !given.starts_with(&start));
-            payload.environment.push([start, value.into()].concat());
+            set_variable(&mut payload.environment, &name, value);
         }
     }
     payload

@@ -85,9 +85,7 @@ pub(crate) struct Invite {
 
 impl Switched {
     async fn turn(self, client: Client, kind: Kind, on: bool, done: &str) -> Result<u8> {
-        let request =
-            v1::SwitchRequest { kind: kind.into(), names: self.names, on, comment: self.comment };
-        let names = client.check(client.api().switch(request).await)?.names;
+        let names = client.switch(kind, self.names, on, self.comment).await?;
         let what = if kind == Kind::HostClosed { "Host" } else { "Queue" };
         output::say_all(names.iter().map(|name| format!("{what} <{name}> is {done}"))).map(|()| 0)
     }

@@ -67,7 +67,7 @@ pub(super) fn keep_to_slots(Arrival { request, .. }: &mut Arrival) {
 pub(super) async fn fetch(client: &Client, since: Duration) -> Result<(Site, Vec<Arrival>)> {
     let files = client
         .check(client.api().get_configuration(v1::GetConfigurationRequest::default()).await)?;
-    let hosts = client.check(client.api().list_hosts(v1::ListHostsRequest::default()).await)?.hosts;
+    let hosts = client.hosts(Vec::new()).await?;
     let accounting =
         Some(slurm::fetch_accounts(client).await?).filter(|all| *all != Accounting::default());
     let mut site = Site {

@@ -75,7 +75,7 @@ pub(super) fn me() -> Vec<String> {
 
 pub(super) fn expand_nodes(list: &str) -> Result<Vec<String>> {
     anyhow::ensure!(names::split_list(list).next().is_some(), "the list of nodes is empty");
-    Ok(names::split_list(list).map(names::expand_range).collect::<Result<Vec<_>, _>>()?.concat())
+    Ok(names::expand_list(list)?)
 }
 
 /// Splits lists of ids at the commas that are not in brackets.

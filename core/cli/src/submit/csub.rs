@@ -30,19 +30,12 @@ impl Syntax<Draft> {
         self.style == Style::Lsf
     }
 
-    /// The help or the version, if one was asked for.
-    fn information(&self, draft: &Draft) -> Option<String> {
-        let version =
-            draft.wants_version.then(|| format!("{} {}", self.name, env!("CARGO_PKG_VERSION")));
-        draft.wants_help.then(|| self.help()).or(version)
-    }
-
     /// The job, with the options of its script beneath those of `words`.
     fn draft(&self, words: &[OsString], may_read_stdin: bool) -> Result<(Draft, Command)> {
         let mut given = Draft::default();
         let mut operands = self.read(&mut given, words)?.to_vec();
         if operands.is_empty() && given.interactive == Some(Interactive::Shell) {
-            operands.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+            operands.push(super::user_shell());
         }
         let script = match &operands[..] {
             [] if may_read_stdin && !io::stdin().is_terminal() => Script::from_stdin()?,
@@ -116,8 +109,8 @@ pub(crate) async fn submit(
 ) -> Result<u8> {
     let mut given = Draft::default();
     let operands = syntax.read(&mut given, &words)?;
-    if let Some(text) = syntax.information(&given) {
-        return output::say_all(text.lines()).map(|()| 0);
+    if let Some(result) = syntax.inform(&given) {
+        return result;
     } else if let Some(file) = &given.pack {
         ensure!(operands.is_empty(), "-pack takes its commands from its file");
         return pack(syntax, &client, file, &words).await;
@@ -208,8 +201,8 @@ pub(crate) async fn modify(
         jobs.push(job.to_string_lossy().into_owned());
         rest = after;
     }
-    if let Some(text) = syntax.information(&draft) {
-        return output::say_all(text.lines()).map(|()| 0);
+    if let Some(result) = syntax.inform(&draft) {
+        return result;
     } else if jobs.is_empty() || draft.options == v1::JobOptions::default() {
         bail!("give what to change and a job, as in `{} -W 2h 12`", syntax.name);
     } else if !draft.indices.is_empty() || draft.options.queues.len() > 1 {

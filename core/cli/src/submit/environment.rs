@@ -3,34 +3,25 @@
 use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use anyhow::{Result, ensure};
+use capstan_model::variable_name;
 
 /// What a job keeps when it is to start afresh.
 const ESSENTIAL: [&[u8]; 4] = [b"HOME", b"USER", b"LOGNAME", b"TERM"];
 
-pub(crate) fn current() -> Vec<Vec<u8>> {
+pub(super) fn current() -> Vec<Vec<u8>> {
     std::env::vars_os()
         .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='))
         .collect()
 }
 
-fn name_of(variable: &[u8]) -> &[u8] {
-    variable.split(|byte| *byte == b'=').next().unwrap_or_default()
-}
-
 /// Leaves out what describes the job that this process is part of, which would be false of a new one.
 pub(super) fn without_job(mut own: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-    let has = |name: &str| own.iter().any(|variable| name_of(variable) == name.as_bytes());
+    let has = |name: &str| own.iter().any(|variable| variable_name(variable) == name.as_bytes());
     let mut stale = vec!["CB_STEPS=", "CB_JOBINDEX_"];
     stale.extend(has("SLURM_JOB_ID").then_some(["SLURM_", "SLURMD_"]).into_iter().flatten());
     stale.extend(has("LSB_JOBID").then_some("LSB_"));
     own.retain(|variable| !stale.iter().any(|start| variable.starts_with(start.as_bytes())));
     own
-}
-
-/// Adds a variable, in place of any of that name.
-pub(crate) fn set(all: &mut Vec<Vec<u8>>, name: &str, value: impl AsRef<[u8]>) {
-    all.retain(|variable| name_of(variable) != name.as_bytes());
-    all.push([name.as_bytes(), value.as_ref()].join(&b'='));
 }
 
 /// Splits at commas that are not in quotes, and drops the quotes.
@@ -67,7 +58,7 @@ pub(crate) fn changed(
     };
     let mut named = settings
         .iter()
-        .map(|setting| name_of(setting))
+        .map(|setting| variable_name(setting))
         .chain(kept.iter().copied())
         .chain(dropped.iter().map(|word| &word[1..]));
     ensure!(
@@ -77,10 +68,10 @@ pub(crate) fn changed(
     let keeps_all = kept.iter().any(|word| word.eq_ignore_ascii_case(b"all"))
         || (kept.is_empty() && !has_login_shell);
     let is_kept = |variable: &Vec<u8>| {
-        let name = name_of(variable);
+        let name = variable_name(variable);
         (keeps_all || kept.contains(&name) || ESSENTIAL.contains(&name))
             && !dropped.iter().any(|word| word[1..] == *name)
-            && !settings.iter().any(|setting| name_of(setting) == name)
+            && !settings.iter().any(|setting| variable_name(setting) == name)
     };
     Ok(own.into_iter().filter(is_kept).chain(settings.iter().cloned()).collect())
 }

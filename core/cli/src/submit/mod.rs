@@ -33,6 +33,10 @@ pub(crate) struct Words {
     pub(crate) words: Vec<OsString>,
 }
 
+pub(crate) fn user_shell() -> OsString {
+    std::env::var_os("SHELL").unwrap_or("/bin/sh".into())
+}
+
 /// Words as LSF takes them: joined into a line for the shell.
 pub(crate) fn joined(words: &[OsString]) -> Command {
     Command::Shell(words.join(" ".as_ref()).into_vec())

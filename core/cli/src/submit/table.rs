@@ -155,7 +155,18 @@ impl<D: AsMut<Draft>> Syntax<D> {
         Ok(())
     }
 
-    pub(crate) fn help(&self) -> String {
+    /// Prints the help or the version, if one was asked for.
+    pub(crate) fn inform(&self, draft: &Draft) -> Option<Result<u8>> {
+        let version = match self.style {
+            Style::Gnu => format!("slurm {}", crate::slurm::RELEASE),
+            _ => format!("{} {}", self.name, env!("CARGO_PKG_VERSION")),
+        };
+        let text =
+            draft.wants_help.then(|| self.help()).or(draft.wants_version.then_some(version))?;
+        Some(crate::output::say_all(text.lines()).map(|()| 0))
+    }
+
+    fn help(&self) -> String {
         let section = |(status, heading): (&str, &str)| {
             let line = |Opt(names, value, _, help, _): &Opt<D>| {
                 format!("\n  {:<27} {help}", format!("{names} {value}"))

@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use capstan_api::v1;
-use capstan_model::{JobRef, names};
+use capstan_model::{JobRef, names, set_variable};
 use clap::Args;
 
 use super::{Conversation, Wiring};
@@ -60,10 +60,7 @@ impl Claunch {
         }
         let reads_input = !self.no_input && list.is_none();
         let list = list.unwrap_or_else(|| self.words.remove(0).to_string_lossy().into());
-        let hosts = names::split_list(&list)
-            .map(names::expand_range)
-            .collect::<Result<Vec<_>, _>>()?
-            .concat();
+        let hosts = names::expand_list(&list)?;
         if self.words.is_empty() || hosts.is_empty() {
             bail!("give a host, and a command to run there");
         }
@@ -77,11 +74,7 @@ impl Claunch {
         for (host, number) in hosts.into_iter().zip(1u32..) {
             let mut payload = payload.clone();
             is_lsf.then(|| {
-                submit::environment::set(
-                    &mut payload.environment,
-                    "LSF_PM_TASKID",
-                    number.to_string(),
-                )
+                set_variable(&mut payload.environment, "LSF_PM_TASKID", number.to_string())
             });
             let start = v1::Start { payload: Some(payload), ..Default::default() };
             let task = Conversation::of_task(&client, job, &host, start, Wiring::here(reads_input));

@@ -107,8 +107,7 @@ async fn changes(
 async fn switch(client: &Client, kind: Kind, names: &str, on: bool, comment: &str) -> Result<u8> {
     let names: Vec<_> = names::split_list(names).map(String::from).collect();
     ensure!(!names.is_empty(), "nothing is named");
-    let request = v1::SwitchRequest { kind: kind.into(), names, on, comment: comment.into() };
-    client.check(client.api().switch(request).await).map(|_| 0)
+    client.switch(kind, names, on, comment.into()).await.map(|_| 0)
 }
 
 pub(super) async fn update(client: &Client, operands: &[String]) -> Result<u8> {

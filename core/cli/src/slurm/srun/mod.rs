@@ -15,6 +15,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{self, payload::Command};
+use capstan_model::set_variable;
 use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use tokio::sync::mpsc;
 
@@ -180,7 +181,7 @@ async fn run_alone(
     asked
         .variables()?
         .into_iter()
-        .for_each(|(name, value)| environment::set(&mut payload.environment, name, value));
+        .for_each(|(name, value)| set_variable(&mut payload.environment, name, value));
     let allocation = Allocation::obtain(
         client,
         SRUN.name,
@@ -210,7 +211,7 @@ pub(crate) async fn srun(client: Client, Words { words }: Words) -> Result<u8> {
         Ok(operands) => operands,
         Err(error) => return SRUN.misused(&error),
     };
-    if let Some(result) = SRUN.inform(&asked) {
+    if let Some(result) = SRUN.inform(&asked.draft) {
         return result;
     }
     ensure!(!operands.is_empty(), "No command given to execute.");

@@ -4,7 +4,7 @@ use std::{ffi::OsString, fs::File, os::unix::ffi::OsStringExt, path::PathBuf, ti
 
 use anyhow::{Context, Result};
 use capstan_api::v1;
-use capstan_model::{Placeholders, names};
+use capstan_model::{Placeholders, names, set_variable};
 use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGWINCH};
 use tokio::{
     sync::mpsc,
@@ -25,7 +25,6 @@ use crate::{
         job::Job,
         submit::{Asked, file_pattern},
     },
-    submit::environment,
     task::Conversation,
     terminal,
 };
@@ -63,7 +62,7 @@ impl Step<'_> {
             .info
             .slurm_variables
             .iter()
-            .for_each(|(name, value)| environment::set(variables, name, value));
+            .for_each(|(name, value)| set_variable(variables, name, value));
         let own = [
             ("STEP_ID STEPID", step.to_string()),
             ("NTASKS NPROCS STEP_NUM_TASKS", tasks.to_string()),
@@ -77,7 +76,7 @@ impl Step<'_> {
         {
             names
                 .split(' ')
-                .for_each(|name| environment::set(variables, &format!("SLURM_{name}"), &value));
+                .for_each(|name| set_variable(variables, &format!("SLURM_{name}"), &value));
         }
     }
 
@@ -102,7 +101,7 @@ impl Step<'_> {
             (!seat.gpus.is_empty()).then(|| ("SLURM_GPUS_ON_NODE", seat.gpus.len().to_string()));
         own.into_iter()
             .chain(gpus_here)
-            .for_each(|(name, value)| environment::set(&mut payload.environment, name, value));
+            .for_each(|(name, value)| set_variable(&mut payload.environment, name, value));
         let gpus = match self.gpus_each as usize {
             // No GPU has this place.
             0 if self.asked.shape.wants_no_gpus => vec![u32::MAX],

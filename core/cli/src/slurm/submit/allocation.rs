@@ -115,12 +115,10 @@ pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8>
         Ok(operands) => operands.to_vec(),
         Err(error) => return SALLOC.misused(&error),
     };
-    if let Some(result) = SALLOC.inform(&asked) {
+    if let Some(result) = SALLOC.inform(&asked.draft) {
         return result;
     }
-    operands
-        .is_empty()
-        .then(|| operands.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into())));
+    operands.is_empty().then(|| operands.push(submit::user_shell()));
     asked.draft.options.name.get_or_insert("interactive".into());
     let (steps, mut signals) =
         (tempfile::NamedTempFile::new()?, catch(&[SIGINT, SIGQUIT, SIGTERM, SIGHUP])?);

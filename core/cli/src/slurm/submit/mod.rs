@@ -10,6 +10,7 @@ use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use anyhow::{Result, anyhow};
 use capstan_api::v1::{self, payload::Command};
+use capstan_model::set_variable;
 
 pub(super) use allocation::Allocation;
 pub(crate) use allocation::salloc;
@@ -19,7 +20,6 @@ pub(super) use shape::Shape;
 pub(super) use values::file_pattern;
 
 use super::{
-    RELEASE,
     choice::{Choice, check_clusters, me},
     node::Node,
     srun::StepOptions,
@@ -27,7 +27,7 @@ use super::{
 use crate::{
     client::Client,
     output,
-    submit::{self, Draft, environment, table::Syntax},
+    submit::{self, Draft, table::Syntax},
 };
 
 /// The ends of the variables that stand for options, as in `SBATCH_PARTITION`.
@@ -109,15 +109,6 @@ impl Syntax<Asked> {
         Ok(operands)
     }
 
-    /// Prints the help or the version, if one was asked for.
-    pub(super) fn inform(&self, Asked { draft, .. }: &Asked) -> Option<Result<u8>> {
-        let text = draft
-            .wants_help
-            .then(|| self.help())
-            .or(draft.wants_version.then(|| format!("slurm {RELEASE}")))?;
-        Some(output::say_all(text.lines()).map(|()| 0))
-    }
-
     /// Says what is wrong with an option, for which Slurm has an exit code apart.
     pub(super) fn misused(&self, error: &anyhow::Error) -> Result<u8> {
         output::complain(format!("{}: error: {error:#}", self.name));
@@ -192,7 +183,7 @@ impl Asked {
         let variables = &mut job.payload.get_or_insert_default().environment;
         self.variables()?
             .into_iter()
-            .for_each(|(name, value)| environment::set(variables, name, value));
+            .for_each(|(name, value)| set_variable(variables, name, value));
         let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
         Ok(submitted.refusal.map_or(Ok(submitted.id), Err))
     }

@@ -14,7 +14,7 @@ use super::{Asked, SBATCH, file_pattern};
 use crate::{
     client::Client,
     output,
-    submit::{Script, Words},
+    submit::{Script, Words, user_shell},
 };
 
 /// That of a job which did not exit by itself is 1.
@@ -50,7 +50,7 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
         Ok(operands) => operands,
         Err(error) => return SBATCH.misused(&error),
     };
-    if let Some(result) = SBATCH.inform(&asked) {
+    if let Some(result) = SBATCH.inform(&asked.draft) {
         return result;
     }
     let (name, text) = match (asked.wrap.take(), operands.first().map(Path::new)) {
@@ -91,7 +91,7 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
     asked.name_files(&name);
     asked.draft.arguments = operands.iter().skip(1).cloned().collect();
     if asked.reads_login_files {
-        asked.draft.login_shell = Some(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+        asked.draft.login_shell = Some(user_shell());
         asked.draft.environment.is_empty().then(|| asked.draft.environment.push("all".into()));
     }
     let id = asked
