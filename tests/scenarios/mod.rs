@@ -3,6 +3,7 @@
 mod checks;
 mod random;
 mod script;
+mod work;
 mod world;
 
 macro_rules! scenarios {

@@ -148,7 +148,7 @@ impl World {
     fn deliver(&mut self, host: &str, order: Order) {
         let Some(agent) = self.agents.get_mut(host).filter(|agent| !agent.is_down) else { return };
         match order {
-            Order::Launch(job) => {
+            Order::Launch(job, _) => {
                 _ = agent.attempts.insert(job.attempt(), (job.run().unwrap().steering(), Size(0)))
             }
             Order::Steer(attempt, steering) => {

@@ -53,6 +53,16 @@ impl Config {
         self.queues.iter().find(|queue| *queue.name == *name)
     }
 
+    /// Whether its queues' policies and shadows are all that could tell it from another.
+    pub fn differs_only_in_policies(&self, other: &Self) -> bool {
+        let mut same = self.clone();
+        same.queues
+            .iter_mut()
+            .zip(&other.queues)
+            .for_each(|(own, other)| own.policies = other.policies.clone());
+        same == *other
+    }
+
     /// Whether `name`, from a list of users, is this user or one of their groups.
     pub fn names_user(&self, name: &str, user: &Owner) -> bool {
         self.user_groups.get(name).map_or(*user.name == *name, |group| group.contains(user))

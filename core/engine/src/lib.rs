@@ -14,6 +14,7 @@ mod preview;
 mod reasons;
 mod schedule;
 mod state;
+mod swap;
 mod views;
 mod why;
 
@@ -27,15 +28,25 @@ pub use preview::Change;
 pub use reasons::Reason;
 pub use schedule::{Refresh, Refreshed};
 pub use state::{Order, Output, SlotCounts};
+pub use swap::Swap;
 pub use views::{HostStatus, HostView, JobView, QueueView, ResourceView, ShareView};
 pub use why::Why;
 
 use policy::Policies;
-use schedule::{Plan, Refresher, Vacancies};
+use schedule::{Plan, Rankings, Refresher, Vacancies};
 use state::{Gates, Hosts, Ledger, Live, Meters, Outbox, Queue, Waiting};
 
 /// The longest gap between two rounds of routine work.
 const TICK: Duration = Duration::from_secs(1);
+
+/// What an engine's passes have looked at so far. It tells their cost with no clock.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Work {
+    /// The classes that were tried.
+    pub tries: u64,
+    /// The hosts that were visited to find room.
+    pub hosts: u64,
+}
 
 /// One cluster's scheduler, under one configuration.
 pub struct Engine {
@@ -54,6 +65,7 @@ pub struct Engine {
     meters: Meters,
     vacancies: Vacancies,
     plan: Plan,
+    rankings: Rankings,
     refresher: Refresher,
     outbox: Outbox,
     /// Those of hosts and queues that have left the configuration too, in case they come back.
@@ -61,6 +73,7 @@ pub struct Engine {
     last_id: JobId,
     last_tick: Timestamp,
     minds_silence: bool,
+    work: Work,
 }
 
 impl Engine {
@@ -79,6 +92,7 @@ impl Engine {
             accounting,
             meters: Meters::default(),
             plan: Plan::default(),
+            rankings: Rankings::default(),
             vacancies: Vacancies::default(),
             refresher: Refresher::new(now, config.general.priority_interval),
             outbox: Outbox::default(),
@@ -86,6 +100,7 @@ impl Engine {
             last_id: saved.last_id,
             last_tick: now,
             minds_silence: true,
+            work: Work::default(),
             config,
         };
         for ((switch, name), comment) in saved.switches {
@@ -142,6 +157,11 @@ impl Engine {
     /// The configuration in force.
     pub fn config(&self) -> &Arc<Config> {
         &self.config
+    }
+
+    /// The work of its passes.
+    pub fn work(&self) -> Work {
+        self.work
     }
 
     /// Does whatever the inputs so far, and the time, call for.

@@ -61,6 +61,8 @@ pub enum Reason {
         /// The hosts that have none for it, by cause.
         hosts: BTreeMap<String, Vec<String>>,
     },
+    /// The same in a long listing: the slots that it needs, and those that the cluster has free.
+    Crowded(u32, u64),
     /// It is running, but is suspended or being ended, or its host is silent.
     Interrupted(String),
 }
@@ -91,7 +93,7 @@ impl Reason {
             Self::SlotLimit { .. } => "slot-limit",
             Self::Limit(_) => "limit",
             Self::PoolBooked(_) | Self::Pool(..) => "licences",
-            Self::Leavers(_) | Self::NoRoom { .. } => "room",
+            Self::Leavers(_) | Self::NoRoom { .. } | Self::Crowded(..) => "room",
             Self::Interrupted(_) => return None,
         })
     }
@@ -136,6 +138,11 @@ impl fmt::Display for Reason {
                     .iter()
                     .try_for_each(|(cause, hosts)| write!(f, "; {cause} ({})", some_of(hosts)))
             }
+            Self::Crowded(needed, free) => write!(
+                f,
+                "Needs {}, and cannot have that of the {free} free; `cjobs --why` says what each host lacks",
+                slots((*needed).into())
+            ),
             Self::Limit(why) | Self::Interrupted(why) => f.write_str(why),
             Self::PoolBooked(job) => {
                 write!(f, "Its licences are booked for job {job} before it would end")
@@ -193,7 +200,12 @@ impl Engine {
         })
     }
 
-    pub(crate) fn class_reason(&self, demand: &Demand, now: Timestamp) -> Option<Reason> {
+    pub(crate) fn class_reason(
+        &self,
+        demand: &Demand,
+        names_hosts: bool,
+        now: Timestamp,
+    ) -> Option<Reason> {
         let (queue, pool) = (&self.queues[demand.queue?], self.hosts.pool.free());
         let short_pool = demand.pooled.iter().find(|(name, needed)| **needed > pool.resource(name));
         Some(if let Some(comment) = &queue.inactive {
@@ -210,8 +222,10 @@ impl Engine {
             self.booked_on(demand, None, now).filter(|_| !self.pool_allows(demand, now))
         {
             Reason::PoolBooked(job)
-        } else {
+        } else if names_hosts {
             self.no_room(demand, now)
+        } else {
+            Reason::Crowded(demand.request.slots, self.hosts.open_slots())
         })
     }
 

@@ -1,14 +1,18 @@
 //! The engine's state, for listings.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use capstan_config::{HostConfig, QueueConfig};
 use capstan_model::{Gpus, Hardware, Job, JobId, JobRef, JobState, Load, Name, Size, Timestamp};
 
 use crate::{
     Engine, Reason, SlotCounts,
-    state::{Holding, Host, Live},
+    state::{Demand, Holding, Host, Live},
 };
+
+/// To say what each host lacks for a class costs a look at each. Past so many looks, a listing
+/// says of the later classes only that they have no room.
+const MOST_HOSTS_SEEN: usize = 50_000;
 
 /// A job that has not ended, or a run of array elements that are alike.
 #[derive(Debug, Clone)]
@@ -18,9 +22,9 @@ pub struct JobView {
     /// Its state.
     pub state: JobState,
     /// Why it is not simply running.
-    pub reason: Option<Reason>,
+    pub reason: Option<Arc<Reason>>,
     /// Its requirement together with its queue's, until it has ended.
-    pub requirement: Option<String>,
+    pub requirement: Option<Name>,
     /// Its run limit, or its queue's.
     pub run_limit: Option<Duration>,
     /// Whether it is waiting with nothing but room, limits or its turn in the way.
@@ -141,11 +145,11 @@ fn site_resources(books: &crate::state::Books) -> impl Iterator<Item = ResourceV
 
 impl Engine {
     /// The records of one submission's jobs that have not ended, or of all.
-    pub fn live_jobs(&self, id: Option<JobId>) -> impl Iterator<Item = &Job> {
+    pub fn live_jobs(&self, id: Option<JobId>) -> impl DoubleEndedIterator<Item = &Job> {
         self.live(id).map(|live| &live.job)
     }
 
-    fn live(&self, id: Option<JobId>) -> impl Iterator<Item = &Live> {
+    fn live(&self, id: Option<JobId>) -> impl DoubleEndedIterator<Item = &Live> {
         let (first, last) = id.map_or((JobId(0), JobId(u64::MAX)), |id| (id, id));
         self.jobs.range(*first.all().start()..=*last.all().end()).map(|(_, live)| live)
     }
@@ -158,28 +162,38 @@ impl Engine {
         now: Timestamp,
     ) -> Vec<JobView> {
         let mut found: Vec<_> = self.live(id).filter(|live| wanted(&live.job)).collect();
-        found.sort_by_cached_key(|Live { job, demand, .. }| {
-            let rank = self.waiting.find(demand.class, job.reference);
+        found.sort_by_cached_key(|Live { job, demand, is_queued, .. }| {
+            let rank = is_queued.then(|| self.waiting.find(demand.class, job.reference)).flatten();
             let tier = demand
                 .queue
                 .filter(|_| rank.is_some())
                 .map(|queue| self.queues[queue].config.priority);
             (job.run().is_none(), Reverse(tier), rank)
         });
-        let (mut class_reasons, mut firsts) = (BTreeMap::new(), BTreeMap::new());
-        let first_of =
-            |queue| self.waiting.lines(queue).iter().filter_map(|(_, line)| line.first()).min();
-        let view = |live @ Live { job, demand, is_queued }: &Live| JobView {
+        let (mut reasons, mut requirements, mut firsts) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let first_of = |queue| self.waiting.lines(queue).filter_map(|(_, line)| line.first()).min();
+        let mut hosts_seen = 0;
+        let mut class_reason = |demand: &Demand| {
+            let names_hosts = hosts_seen < MOST_HOSTS_SEEN;
+            let reason = self.class_reason(demand, names_hosts, now);
+            if matches!(reason, Some(Reason::NoRoom { .. })) {
+                hosts_seen += demand.hosts.ids().len();
+            }
+            reason.map(Arc::new)
+        };
+        let view = |live @ Live { job, demand, is_queued, .. }: &Live| JobView {
             job: job.clone(),
             state: if self.silent_host(job).is_some() { JobState::Unkwn } else { job.state() },
             reason: match is_queued {
-                true => class_reasons
-                    .entry(demand.class)
-                    .or_insert_with(|| self.class_reason(demand, now))
-                    .clone(),
-                false => self.own_reason(live, now),
+                true => reasons.entry(demand.class).or_insert_with(|| class_reason(demand)).clone(),
+                false => self.own_reason(live, now).map(Arc::new),
             },
-            requirement: Some(demand.requirement.to_string()),
+            requirement: Some(Name::clone(
+                requirements
+                    .entry(demand.class)
+                    .or_insert_with(|| demand.requirement.to_string().into()),
+            )),
             run_limit: job.run().map_or(demand.run_limit, |run| run.limits.run),
             sampled: self.sampled(job),
             is_eligible: *is_queued,
@@ -231,6 +245,13 @@ impl Engine {
         listed.map(|host| self.host_view(host)).collect()
     }
 
+    /// The names of those removed ones.
+    pub fn retired_hosts(&self) -> impl Iterator<Item = &Name> {
+        let retired =
+            self.hosts.iter().filter(|(_, host)| host.is_retired && !host.jobs.is_empty());
+        retired.map(|(_, host)| host.name())
+    }
+
     /// The cluster-wide resources.
     pub fn pools(&self) -> Vec<ResourceView> {
         site_resources(&self.hosts.pool).collect()
@@ -264,11 +285,8 @@ impl Engine {
 
     fn host_view(&self, host: &Host) -> HostView {
         let mut counts = SlotCounts::default();
-        for job in host.jobs.iter().filter_map(|job| Some(&self.jobs.get(job)?.job)) {
-            let seats = job.run().into_iter().flat_map(|run| &run.seats);
-            seats
-                .filter(|seat| seat.host == *host.name())
-                .for_each(|seat| counts.count(job, seat.slots, true));
+        for (job, nth) in host.jobs.iter().filter_map(|(job, nth)| Some((self.job(*job)?, *nth))) {
+            job.run().into_iter().for_each(|run| counts.count(job, run.seats[nth].slots, true));
         }
         let (books, used) = (&host.books, host.books.held(Holding::Used));
         let is_busy =

@@ -41,13 +41,10 @@ impl Engine {
             BTreeMap::new()
         };
         let mut ranks = Vec::new();
-        for (class, line) in self.waiting.lines(queue) {
-            let factor =
-                self.waiting.class(class).and_then(|class| factors.get(&class.demand.member));
+        for (demand, line) in self.waiting.lines(queue) {
+            let factor = factors.get(&demand.member);
             ranks.extend(
-                line.entries()
-                    .iter()
-                    .map(|entry| (sort_key(-factor.unwrap_or(&1.0)), entry.rank())),
+                line.entries().map(|entry| (sort_key(-factor.unwrap_or(&1.0)), entry.rank())),
             );
         }
         ranks.sort_unstable();

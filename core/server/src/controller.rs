@@ -4,7 +4,7 @@
 //! commits once, and only then answers them and sends orders to agents.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
@@ -12,25 +12,49 @@ use std::{
 
 use capstan_api::v1;
 use capstan_config::Config;
-use capstan_engine::{Engine, Order};
+use capstan_engine::Engine;
 use capstan_model::{Job, JobId, Name, Phase, Record, Timestamp};
 use capstan_sandbox::{Monitor, Sandbox};
 use capstan_store::Store;
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
-use crate::{Error, Mode, agents::Links, mail::Mailer, setup::Setup, tasks::Tasks};
+use crate::{
+    Error, Mode, agents::Links, launch::Messages, mail::Mailer, pace::Pace, setup::Setup,
+    tasks::Tasks,
+};
 
 /// How long commands may go on joining a batch.
 const LONGEST_BATCH: Duration = Duration::from_millis(20);
 /// The pause after a failed commit, so that a full disk does not make the controller spin.
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
 
+/// It wakes this often, in case the clock has been stepped.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
 type Command = Box<dyn FnOnce(&mut Controller) + Send>;
 type Reply = Box<dyn FnOnce(Result<(), Status>) + Send>;
 type Condition = Box<dyn Fn(&Engine) -> bool + Send>;
 /// A controller's handle, its configurations, and the error that it stops with.
 type Spawned = (Handle, watch::Receiver<Arc<Config>>, oneshot::Receiver<Error>);
+
+/// Drops something large, away from the controller's thread if it can.
+pub(crate) fn discard(large: impl Send + 'static) {
+    _ = thread::Builder::new().spawn(|| drop(large));
+}
+
+/// A command that keeps its result for the commit, and the way to hear of that.
+fn answering<T: Send + 'static>(
+    command: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+) -> (impl FnOnce(&mut Controller) + Send, impl Future<Output = Result<T, Status>>) {
+    let (sender, receiver) = oneshot::channel();
+    let run = |controller: &mut Controller| {
+        let result = command(controller);
+        controller.batch.replies.push(Box::new(|committed| _ = sender.send(committed.and(result))));
+    };
+    let stopped = |_| Err(Status::unavailable(Error::Stopped.to_string()));
+    (run, async move { receiver.await.unwrap_or_else(stopped) })
+}
 
 /// The way to the controller's thread.
 #[derive(Clone)]
@@ -47,15 +71,19 @@ impl Handle {
         &self,
         command: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        let (sender, receiver) = oneshot::channel();
-        self.post(|controller| {
-            let result = command(controller);
-            controller
-                .batch
-                .replies
-                .push(Box::new(|committed| _ = sender.send(committed.and(result))));
-        });
-        receiver.await.unwrap_or_else(|_| Err(Status::unavailable(Error::Stopped.to_string())))
+        let (command, answer) = answering(command);
+        self.post(command);
+        answer.await
+    }
+
+    /// The same for a step of a listing. It runs after a pass, at the [`Pace`] that other work allows.
+    pub(crate) async fn list<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (step, answer) = answering(step);
+        self.post(|controller| controller.listings.push_back(Box::new(step)));
+        answer.await
     }
 
     pub(crate) async fn until(
@@ -94,6 +122,8 @@ pub(crate) struct Controller {
     configs: watch::Sender<Arc<Config>>,
     mailer: Mailer,
     batch: Batch,
+    listings: VecDeque<Command>,
+    pace: Pace,
     handle: Handle,
 }
 
@@ -123,6 +153,8 @@ impl Controller {
             configs,
             mailer: Mailer::spawn(),
             batch: Batch::default(),
+            listings: VecDeque::new(),
+            pace: Pace::new(Instant::now()),
             handle: Handle(commands.clone()),
         };
         let thread = thread::Builder::new()
@@ -133,9 +165,10 @@ impl Controller {
 
     fn run(mut self, inbox: &mpsc::Receiver<Command>) -> Error {
         loop {
-            let first = inbox.recv_timeout(
-                self.engine.next_deadline().since(capstan_api::now()).min(Duration::from_secs(1)),
-            );
+            let idle = self.engine.next_deadline().since(capstan_api::now());
+            let rest =
+                self.listings.front().map_or(LONGEST_SLEEP, |_| self.pace.wait(Instant::now()));
+            let first = inbox.recv_timeout(idle.min(rest));
             let began = Instant::now();
             let more = std::iter::from_fn(|| {
                 (began.elapsed() < LONGEST_BATCH).then(|| inbox.try_recv().ok())?
@@ -151,7 +184,25 @@ impl Controller {
                 return error;
             }
             self.refresh_scores();
+            self.pace.note_work(began, Instant::now());
+            if let Err(error) = self.serve_listings() {
+                return error;
+            }
         }
+    }
+
+    fn serve_listings(&mut self) -> Result<(), Error> {
+        let (first, mut began) = (Instant::now(), Instant::now());
+        while began - first < LONGEST_BATCH / 4
+            && let Some(step) = self.listings.pop_front_if(|_| self.pace.wait(began).is_zero())
+        {
+            self.now = capstan_api::now();
+            step(self);
+            self.commit()?;
+            let now = Instant::now();
+            self.pace.note_step(std::mem::replace(&mut began, now), now);
+        }
+        Ok(())
     }
 
     /// The store, with all that the engine has decided so far written to it.
@@ -187,13 +238,9 @@ impl Controller {
                 self.batch.ended.push(job);
             }
         }
+        let mut messages = Messages::new(&self.engine, &self.store);
         for (host, order) in output.orders {
-            let payload = match &order {
-                Order::Launch(job) => Some(self.store.payload(job.reference.id)?),
-                _ => None,
-            };
-            let message = crate::launch::message(&self.engine, &host, order, payload);
-            self.batch.orders.push((host, message));
+            self.batch.orders.push((host, messages.of(order)?));
         }
         Ok(())
     }
@@ -205,8 +252,8 @@ impl Controller {
     }
 
     /// Puts another engine in this one's place.
-    pub(crate) fn adopt(&mut self, engine: Engine, monitors: Vec<Arc<Monitor>>) {
-        (self.engine, self.monitors) = (engine, monitors);
+    pub(crate) fn adopt(&mut self, engine: Engine) {
+        discard(std::mem::replace(&mut self.engine, engine));
         self.links.retain(|host| self.engine.host(host).is_some());
     }
 
@@ -252,24 +299,23 @@ impl Controller {
             &self.monitors,
         )
         .map_err(Error::Config)?;
-        self.adopt(
-            Engine::new(setup.config, setup.policies, self.store.saved()?, capstan_api::now()),
-            setup.monitors,
-        );
+        self.adopt(Engine::new(
+            setup.config,
+            setup.policies,
+            self.store.saved()?,
+            capstan_api::now(),
+        ));
+        self.monitors = setup.monitors;
         Ok(())
     }
 
     /// Builds the next generation of scores on a thread of its own, if one is due.
     fn refresh_scores(&mut self) {
-        let Some(mut refresh) = self.engine.begin_refresh(self.now) else { return };
+        let Some(refresh) = self.engine.begin_refresh(self.now) else { return };
         let handle = self.handle.clone();
         thread::spawn(move || {
-            refresh.score();
-            let (refreshed, (sender, old_order)) = (refresh.sort(), mpsc::channel());
-            handle.post(move |controller| {
-                _ = sender.send(controller.engine.install(refreshed, controller.now))
-            });
-            drop(old_order.recv());
+            let refreshed = refresh.finish();
+            handle.post(|controller| discard(controller.engine.install(refreshed, controller.now)));
         });
     }
 }

@@ -9,6 +9,7 @@ mod history;
 mod launch;
 mod listener;
 mod mail;
+mod pace;
 mod reconfigure;
 mod requests;
 mod service;

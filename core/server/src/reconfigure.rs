@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use capstan_api::v1;
-use capstan_engine::{Change, Engine};
+use capstan_engine::{Change, Engine, Refreshed, Swap, policy::Policies};
 use capstan_model::{JobRef, Name};
 use capstan_sandbox::Monitor;
 use tonic::Status;
 
 use crate::{
     Findings,
-    controller::Controller,
+    controller::{Controller, discard},
     history,
     listener::Listener,
     service::Service,
@@ -52,59 +52,86 @@ fn strays(engine: &Engine) -> impl Iterator<Item = String> {
     let queues = engine.queues().into_iter().filter(|queue| queue.config.is_none()).map(|queue| {
         format!("queue `{}` is gone but has jobs: those that run will finish, and the rest wait until it is back or `cswitch` moves them", queue.name)
     });
-    let hosts = engine.hosts().into_iter().filter(|host| host.is_retired);
-    queues.chain(hosts.map(|host| {
-        format!("host `{}` is gone but has running jobs, which will finish", host.config.name)
-    }))
+    queues.chain(
+        engine
+            .retired_hosts()
+            .map(|host| format!("host `{host}` is gone but has running jobs, which will finish")),
+    )
 }
 
 /// Who applies a configuration, and how; `None` for a dry run.
 type Applier = Option<(Name, String)>;
 
+/// What takes the engine to a new configuration.
+enum Step {
+    /// Another engine is made, which stops all other work for as long as there are jobs.
+    Rebuild(Vec<Policies>),
+    /// Only policies change, and the jobs have been scored under them meanwhile.
+    Swap(Swap, Refreshed),
+}
+
 impl Controller {
-    /// Tries a configuration on the jobs in hand, and puts it in force if no new policy fails.
-    fn apply(&mut self, setup: Setup, applier: Applier) -> Result<v1::ReconfigureReply, Status> {
-        let Setup { files, config, policies, monitors, findings } = setup;
-        let (mut reply, now) = (v1::ReconfigureReply::from(findings), self.now);
-        self.engine.advance(now);
-        reply.serial = self.store(|store| store.config_serial())?;
-        let next = self.engine.reconfigured(config, policies, now);
-        reply.warnings.extend(strays(&next).chain(next.missing_names()));
-        let next = match applier {
-            Some(applier) => Some((next, applier)),
-            None => {
-                for decision in self.engine.preview(next, now).into_iter().map(decision) {
-                    let count = reply.decision_counts.entry(decision.change.clone()).or_default();
-                    *count += 1;
-                    reply.decisions.extend((*count <= DECISIONS_OF_EACH).then_some(decision));
-                }
-                None
-            }
-        };
+    /// Why the policies among these that are new have failed, if any has.
+    fn trial_faults(&self, monitors: &[Arc<Monitor>]) -> Vec<String> {
         let is_new = |new: &&Arc<Monitor>| {
             !new.is_shadow() && !self.monitors.iter().any(|old| Arc::ptr_eq(old, new))
         };
-        for (new, health) in monitors.iter().filter(is_new).map(|new| (new, new.health())) {
+        let fault = |new: &Arc<Monitor>| {
+            let health = new.health();
+            let (_, why) = health.last_fault.filter(|_| !health.is_broken)?;
             let saved = health
                 .fault_file
                 .map(|path| format!("; `capstan policy replay {}` shows it", path.display()));
-            let fault = health.last_fault.filter(|_| !health.is_broken);
-            reply.errors.extend(fault.map(|(_, why)| {
-                format!(
-                    "{new} failed when it was tried on the waiting jobs: {why}{}",
-                    saved.unwrap_or_default()
-                )
-            }));
+            Some(format!(
+                "{new} failed when it was tried on the waiting jobs: {why}{}",
+                saved.unwrap_or_default()
+            ))
+        };
+        monitors.iter().filter(is_new).filter_map(fault).collect()
+    }
+
+    /// Tries a configuration on the jobs in hand, and puts it in force if no new policy fails.
+    fn apply(
+        &mut self,
+        setup: Setup,
+        step: Step,
+        applier: Applier,
+    ) -> Result<v1::ReconfigureReply, Status> {
+        let Setup { files, config, monitors, findings, .. } = setup;
+        let (mut reply, now) = (v1::ReconfigureReply::from(findings), self.now);
+        self.engine.advance(now);
+        reply.serial = self.store(|store| store.config_serial())?;
+        let (swap, policies) = match step {
+            Step::Swap(swap, scores) if self.engine.awaits(&scores) => (Some((swap, scores)), None),
+            // The engine that began it has been replaced.
+            Step::Swap(swap, _) => (None, Some(swap.policies())),
+            Step::Rebuild(policies) => (None, Some(policies)),
+        };
+        let mut next = policies.map(|policies| self.engine.reconfigured(config, policies, now));
+        let judged = next.as_ref().unwrap_or(&self.engine);
+        reply.warnings.extend(strays(judged).chain(judged.missing_names()));
+        if let Some(next) = next.take_if(|_| applier.is_none()) {
+            for decision in self.engine.preview(next, now).into_iter().map(decision) {
+                let count = reply.decision_counts.entry(decision.change.clone()).or_default();
+                *count += 1;
+                reply.decisions.extend((*count <= DECISIONS_OF_EACH).then_some(decision));
+            }
         }
+        reply.errors.extend(self.trial_faults(&monitors));
         if !reply.errors.is_empty() {
+            swap.iter().for_each(|_| self.engine.abandon_refresh(now));
+            discard((swap, next));
             return Ok(Findings { errors: reply.errors, warnings: reply.warnings }.into());
         }
         reply.changes =
             history::swaps(&history::applied(&self.monitors), &history::applied(&monitors));
-        if let Some((next, (user, action))) = next {
+        if let Some((user, action)) = applier {
             let provenance = history::provenance(user, action, &monitors, now);
             reply.serial = self.store(|store| store.put_config(&files, &provenance))?;
-            self.adopt(next, monitors);
+            swap.into_iter()
+                .for_each(|(swap, scores)| discard(self.engine.finish_swap(swap, scores, now)));
+            next.into_iter().for_each(|next| self.adopt(next));
+            self.monitors = monitors;
         }
         Ok(reply)
     }
@@ -164,7 +191,7 @@ impl Service {
             Err(error) => return Ok(Findings::error(error).into()),
         };
         let applier = (!request.dry_run).then_some((user, action));
-        let mut reply = self.handle.call(|controller| controller.apply(setup, applier)).await?;
+        let mut reply = self.put_in_force(setup, applier).await?;
         if reply.errors.is_empty() {
             reply.settings = settings;
             (!request.dry_run)
@@ -174,6 +201,26 @@ impl Service {
             }
         }
         Ok(reply)
+    }
+
+    async fn put_in_force(
+        &self,
+        mut setup: Setup,
+        applier: Applier,
+    ) -> Result<v1::ReconfigureReply, Status> {
+        let (policies, config) = (std::mem::take(&mut setup.policies), setup.config.clone());
+        let present = self.configs.borrow().clone();
+        let step = if applier.is_some() && config.differs_only_in_policies(&present) {
+            let begin = |controller: &mut Controller| {
+                controller.engine.advance(controller.now);
+                Ok(controller.engine.begin_swap(config, policies, controller.now))
+            };
+            let (swap, refresh) = self.handle.call(begin).await?;
+            Step::Swap(swap, blocking(|| refresh.finish()).await?)
+        } else {
+            Step::Rebuild(policies)
+        };
+        self.handle.call(|controller| controller.apply(setup, step, applier)).await
     }
 
     /// Looks up the members of `@system` groups whenever no reconfig has for a while.
@@ -213,9 +260,6 @@ impl Service {
         let Some(mut setup) = changed.await?? else { return Ok(()) };
         setup.findings = Findings::default();
         // The files are the same, so the history gains no entry.
-        self.handle
-            .call(|controller| controller.apply(setup, Some(Default::default())))
-            .await
-            .map(drop)
+        self.put_in_force(setup, Some(Default::default())).await.map(drop)
     }
 }

@@ -22,7 +22,6 @@ use crate::{
     requests::{Client, cluster_info, refused},
 };
 
-const JOBS_PER_MESSAGE: usize = 500;
 const INVITATION_LIFETIME: Duration = Duration::from_secs(900);
 
 #[derive(Clone)]
@@ -67,7 +66,7 @@ fn must_be_administrator(controller: &Controller, client: &Client) -> Result<(),
 
 #[tonic::async_trait]
 impl Scheduler for Service {
-    type ListJobsStream = tokio_stream::Iter<std::vec::IntoIter<Result<v1::ListJobsReply, Status>>>;
+    type ListJobsStream = ReceiverStream<Result<v1::ListJobsReply, Status>>;
     type ConverseStream = ReceiverStream<Result<v1::Frame, Status>>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitReply> {
@@ -126,16 +125,29 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::ListJobsRequest>,
     ) -> Answer<Self::ListJobsStream> {
-        let mut last = self.ask(request, Controller::list_jobs).await?.into_inner();
-        let (mut jobs, mut parts) = (std::mem::take(&mut last.jobs).into_iter(), Vec::new());
-        while jobs.len() > 0 {
-            parts.push(Ok(v1::ListJobsReply {
-                jobs: jobs.by_ref().take(JOBS_PER_MESSAGE).collect(),
-                not_found: Vec::new(),
-            }));
-        }
-        parts.push(Ok(last));
-        Ok(Response::new(tokio_stream::iter(parts)))
+        let (peer, question) = (Peer::of(&request).await?, request.into_inner());
+        let begin = |controller: &mut Controller| {
+            let client = controller.identify(peer)?;
+            let mut listing = controller.begin_listing(&client, question)?;
+            Ok((controller.list_more(&mut listing)?, listing))
+        };
+        let (mut step, handle) = (Ok(self.handle.list(begin).await?), self.handle.clone());
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::spawn(async move {
+            loop {
+                let (part, mut listing) = match step {
+                    Ok(step) => step,
+                    Err(status) => return drop(sender.send(Err(status)).await),
+                };
+                if sender.send(Ok(part)).await.is_err() || listing.is_over() {
+                    return;
+                }
+                step = handle
+                    .list(|controller| Ok((controller.list_more(&mut listing)?, listing)))
+                    .await;
+            }
+        });
+        Ok(Response::new(receiver.into()))
     }
 
     async fn list_queues(

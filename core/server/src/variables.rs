@@ -9,9 +9,11 @@ use capstan_model::{
     requirement::{Per, Reserved},
 };
 
-/// The kernel refuses a variable over 128 KiB. A job that wide has `CB_MCPU_HOSTS` instead.
+/// The kernel refuses a variable over 128 KiB. A longer list is left empty, for a shorter one or the file.
 const MAX_HOST_LIST_BYTES: usize = 100_000;
-/// The same for the file that has a line for each slot.
+/// The other hosts of a wider job are not sent the lists. Its tasks inherit them from their launcher.
+const MOST_HOSTS_TOLD: usize = 64;
+/// The most in the file that has a line for each slot.
 const MAX_HOST_FILE_BYTES: usize = 8 << 20;
 
 /// The host of each slot, followed by `end`; nothing if that is over `max_bytes`.
@@ -23,9 +25,21 @@ fn by_slot(run: &Run, end: char, max_bytes: usize) -> String {
 }
 
 /// Those of every process. A job from Slurm's commands has none of LSF's, lest a launcher take it for LSF's.
-pub(crate) fn for_all(job: &Job, run: &Run, payload: &Payload) -> Vec<Vec<u8>> {
-    let counted: Vec<_> =
-        run.seats.iter().map(|seat| format!("{} {}", seat.host, seat.slots)).collect();
+pub(crate) fn for_all(
+    job: &Job,
+    run: &Run,
+    payload: &Payload,
+    is_first_host: bool,
+) -> Vec<Vec<u8>> {
+    let lists = (is_first_host || run.seats.len() <= MOST_HOSTS_TOLD).then(|| {
+        let counted: Vec<_> =
+            run.seats.iter().map(|seat| format!("{} {}", seat.host, seat.slots)).collect();
+        let counted = Some(counted.join(" ")).filter(|list| list.len() <= MAX_HOST_LIST_BYTES);
+        [
+            ("HOSTS", by_slot(run, ' ', MAX_HOST_LIST_BYTES).trim_end().into()),
+            ("MCPU_HOSTS", counted.unwrap_or_default()),
+        ]
+    });
     let values = [
         ("JOBID", job.reference.id.to_string()),
         ("JOBINDEX", job.reference.index.unwrap_or(0).to_string()),
@@ -36,16 +50,15 @@ pub(crate) fn for_all(job: &Job, run: &Run, payload: &Payload) -> Vec<Vec<u8>> {
         ("SUB_HOST", job.spec.from_host.to_string()),
         ("DJOB_NUMPROC", job.request.slots.to_string()),
         ("MAX_NUM_PROCESSORS", job.request.slots.to_string()),
-        ("HOSTS", by_slot(run, ' ', MAX_HOST_LIST_BYTES).trim_end().into()),
-        ("MCPU_HOSTS", counted.join(" ")),
     ];
     let array = job.spec.array.last().map(|last| {
         [("JOBINDEX_END", last.to_string()), ("JOBINDEX_STEP", job.spec.array.step().to_string())]
     });
     let families = if job.spec.dialect == Dialect::Slurm { &["CB"][..] } else { &["CB", "LSB"] };
-    let named = values.iter().chain(array.iter().flatten()).flat_map(|(name, value)| {
-        families.iter().map(move |family| format!("{family}_{name}={value}").into_bytes())
-    });
+    let named =
+        values.iter().chain(lists.iter().chain(&array).flatten()).flat_map(|(name, value)| {
+            families.iter().map(move |family| format!("{family}_{name}={value}").into_bytes())
+        });
     let rest = [
         format!("CB_ATTEMPT={}", job.attempts).into_bytes(),
         [b"LS_SUBCWD=", &payload.cwd[..]].concat(),

@@ -219,7 +219,7 @@ impl Simulation<'_> {
         self.engine.advance(now);
         for (_, order) in self.engine.take_output().orders {
             match order {
-                Order::Launch(job) => self.launch(&job, now),
+                Order::Launch(job, _) => self.launch(&job, now),
                 Order::Steer(attempt, steering) => self.steer(attempt, steering, now),
                 Order::Signal(..) | Order::Forget(_) => {}
             }

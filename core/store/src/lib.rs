@@ -6,6 +6,7 @@
 mod certificates;
 mod configurations;
 mod environment;
+mod job_record;
 mod payloads;
 mod records;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use capstan_model::JobId;
 use rusqlite::{Connection, Params, Row};
 
 pub use certificates::Certificate;
@@ -69,6 +71,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Store {
     db: Connection,
     bases: environment::Bases,
+    /// The largest id among the jobs that have been written since the last commit.
+    last_id: Option<JobId>,
     _lock: File,
 }
 
@@ -96,11 +100,14 @@ impl Store {
         {
             db.execute_batch(&format!("BEGIN; {script} PRAGMA user_version = {next}; COMMIT"))?;
         }
-        Ok(Self { db, bases: environment::Bases::default(), _lock: lock })
+        Ok(Self { db, bases: environment::Bases::default(), last_id: None, _lock: lock })
     }
 
     /// Makes every write so far durable. After an error, call [`Self::roll_back`].
     pub fn commit(&mut self) -> Result<()> {
+        if let Some(id) = self.last_id.take() {
+            self.write("UPDATE cluster SET last_job_id = ?1 WHERE last_job_id < ?1", [id.0])?;
+        }
         if !self.db.is_autocommit() {
             self.db.prepare_cached("COMMIT")?.execute([])?;
         }
@@ -109,7 +116,7 @@ impl Store {
 
     /// Forgets every write since the last commit.
     pub fn roll_back(&mut self) -> Result<()> {
-        self.bases = environment::Bases::default();
+        (self.bases, self.last_id) = Default::default();
         if !self.db.is_autocommit() {
             self.db.execute_batch("ROLLBACK")?;
         }

@@ -1,12 +1,17 @@
 //! The engine's records.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use capstan_model::{Event, Job, JobId, JobRef, Name, Phase, Record, Saved, Tally, Timestamp};
+use capstan_model::{
+    Event, Job, JobId, JobRef, Name, Phase, Record, Request, Saved, Tally, Timestamp,
+};
 use rusqlite::{Row, params};
 use serde::de::DeserializeOwned;
 
-use crate::{Result, Store};
+use crate::{Result, Store, job_record::JobRecord};
 
 pub(crate) fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     Ok(serde_json::from_str(row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?)?)
@@ -18,6 +23,26 @@ pub(crate) fn name(row: &Row<'_>, column: usize) -> Result<Name> {
 
 fn element(job: JobRef) -> i64 {
     job.index.map_or(-1, i64::from)
+}
+
+fn reference(row: &Row<'_>) -> Result<JobRef> {
+    Ok(JobRef { id: JobId(row.get(0)?), index: row.get::<_, i64>(1)?.try_into().ok() })
+}
+
+/// The requests that one query has read, by their text. Most jobs share theirs with many others.
+#[derive(Default)]
+struct Requests(HashMap<String, Arc<Request>>);
+
+impl Requests {
+    /// The job in a row that has its request and its record.
+    fn job(&mut self, row: &Row<'_>) -> Result<Job> {
+        let text = row.get_ref(0)?.as_str().map_err(rusqlite::Error::from)?;
+        let request = match self.0.get(text) {
+            Some(known) => known.clone(),
+            None => self.0.entry(text.into()).or_insert(json(row, 0)?).clone(),
+        };
+        Ok(json::<JobRecord<'_>>(row, 1)?.into_job(request))
+    }
 }
 
 /// SQLite's integers are signed. No job has a larger id, so a query for one finds nothing.
@@ -35,13 +60,11 @@ impl Store {
                     job.reference.id.0,
                     element(job.reference),
                     ended,
-                    serde_json::to_string(job)?
+                    serde_json::to_string(&job.request)?,
+                    serde_json::to_string(&JobRecord::of(job))?
                 ];
-                self.write("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", row)?;
-                self.write(
-                    "UPDATE cluster SET last_job_id = ?1 WHERE last_job_id < ?1",
-                    [job.numbering().last().0],
-                )
+                self.last_id = self.last_id.max(Some(job.numbering().last()));
+                self.write("INSERT INTO jobs VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET ended_ms = excluded.ended_ms, request = excluded.request, record = excluded.record", row)
             }
             Record::Event(Event { job, at, text }) => self.write(
                 "INSERT INTO events VALUES (?, ?, ?, ?)",
@@ -79,16 +102,16 @@ impl Store {
 
     /// All that the engine starts from.
     pub fn saved(&self) -> Result<Saved> {
-        let jobs: Vec<Job> = self.read(
-            "SELECT record FROM jobs WHERE ended_ms IS NULL ORDER BY id, element",
-            [],
-            |row| json(row, 0),
-        )?;
+        let (sql, mut requests) = (
+            "SELECT request, record FROM jobs WHERE ended_ms IS NULL ORDER BY id, element",
+            Requests::default(),
+        );
+        let jobs: Vec<Job> = self.read(sql, [], |row| requests.job(row))?;
         let dependencies = jobs.iter().filter_map(|job| job.spec.after.as_ref());
         let last_id =
             self.read_one("SELECT last_job_id FROM cluster", [], |row| Ok(JobId(row.get(0)?)))?;
         Ok(Saved {
-            last_id: last_id.unwrap_or_default(),
+            last_id: last_id.max(self.last_id).unwrap_or_default(),
             history: self.history(dependencies.flat_map(|after| after.targets()).copied())?,
             jobs,
             accounting: self.read_one("SELECT record FROM accounting", [], |row| json(row, 0))?,
@@ -117,30 +140,52 @@ impl Store {
 
     /// The jobs of one submission that have ended.
     pub fn ended_of(&self, id: JobId) -> Result<Vec<Job>> {
+        let mut requests = Requests::default();
         self.read(
-            "SELECT record FROM jobs WHERE id = ? AND +ended_ms IS NOT NULL ORDER BY element",
+            "SELECT request, record FROM jobs WHERE id = ? AND +ended_ms IS NOT NULL ORDER BY element",
             [key(id)],
-            |row| json(row, 0),
+            |row| requests.job(row),
         )
     }
 
     /// A job of the latest submission whose id is not over `id`.
     pub fn job_at_or_before(&self, id: JobId) -> Result<Option<Job>> {
-        let sql = "SELECT record FROM jobs WHERE id <= ? ORDER BY id DESC LIMIT 1";
-        self.read_one(sql, [key(id)], |row| json(row, 0))
+        let sql = "SELECT request, record FROM jobs WHERE id <= ? ORDER BY id DESC LIMIT 1";
+        self.read_one(sql, [key(id)], |row| Requests::default().job(row))
     }
 
-    /// The `wanted` jobs that ended at or after `since`, by id.
-    pub fn ended_since(&self, since: Timestamp, wanted: impl Fn(&Job) -> bool) -> Result<Vec<Job>> {
-        let mut jobs = Vec::new();
-        let keep = |row: &Row<'_>| json(row, 0).map(|job| jobs.extend(Some(job).filter(&wanted)));
-        self.read::<(), ()>(
-            "SELECT record FROM jobs WHERE ended_ms >= ?",
-            [since.0.min(i64::MAX as u64)],
-            keep,
-        )?;
-        jobs.sort_by_key(|job: &Job| job.reference);
+    /// The jobs that ended at or after `since`, in order.
+    pub fn ended_since(&self, since: Timestamp) -> Result<Vec<JobRef>> {
+        let sql = "SELECT id, element FROM jobs WHERE ended_ms >= ?";
+        let mut jobs: Vec<_> = self.read(sql, [since.0.min(i64::MAX as u64)], reference)?;
+        jobs.sort_unstable();
         Ok(jobs)
+    }
+
+    /// The record of one of those, unless it has been requeued.
+    pub fn ended(&self, job: JobRef) -> Result<Option<Job>> {
+        let sql = "SELECT request, record FROM jobs WHERE id = ? AND element = ? AND +ended_ms IS NOT NULL";
+        self.read_one(sql, [key(job.id), element(job)], |row| Requests::default().job(row))
+    }
+
+    /// The `most` newest of those that are `wanted` and whose ids are over `after`.
+    pub fn latest_ended(
+        &self,
+        after: JobId,
+        since: Timestamp,
+        wanted: impl Fn(&Job) -> bool,
+        most: usize,
+    ) -> Result<Vec<Job>> {
+        // With no lower bound on ids, the recent jobs are far fewer than all.
+        let sql = match after {
+            JobId(0) => {
+                "SELECT id, element FROM jobs INDEXED BY jobs_by_end WHERE id > ? AND ended_ms >= ? ORDER BY id DESC"
+            }
+            _ => "SELECT id, element FROM jobs WHERE id > ? AND +ended_ms >= ? ORDER BY id DESC",
+        };
+        let jobs: Vec<_> = self.read(sql, params![key(after), since.0], reference)?;
+        let records = jobs.into_iter().filter_map(|job| self.ended(job).transpose());
+        records.filter(|job| job.as_ref().map_or(true, &wanted)).take(most).collect()
     }
 
     /// A job's events, in the order in which they were recorded.

@@ -62,8 +62,8 @@ fn what_was_committed_comes_back_and_nothing_else() {
     assert_eq!((saved.jobs, saved.last_id), (vec![waiting], ended.reference.id));
     assert_eq!(saved.history[&ended.reference].exited, 1);
     assert_eq!(saved.switches[&(Switch::HostClosed, "c1".into())], "fan");
-    assert_eq!(store.ended_since(Timestamp(9), |_| true).unwrap(), [ended]);
-    assert_eq!(store.ended_since(Timestamp(10), |_| true).unwrap(), []);
+    assert_eq!(store.ended_since(Timestamp(9)).unwrap(), [ended.reference]);
+    assert_eq!(store.ended_since(Timestamp(10)).unwrap(), []);
     assert_eq!(store.ended_of(JobId(u64::MAX)).unwrap(), []);
 }
 

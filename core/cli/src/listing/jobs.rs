@@ -208,6 +208,7 @@ impl Cjobs {
                 ended_since: None,
                 details: self.format.long,
                 why: self.why,
+                without_commands: false,
             })
             .await?;
         if self.why && !self.format.json && reply.not_found.is_empty() {
@@ -240,6 +241,7 @@ impl Chist {
                 ended_since,
                 details,
                 why: false,
+                without_commands: false,
             })
             .await?;
         reply.jobs.sort_by_key(|job| (job.id, job.index));

@@ -155,8 +155,14 @@ impl Squeue {
         let order = self.sort.unwrap_or(if self.start { "S" } else { "" }.into());
         let details =
             format.fields().any(|field| field.2 == "PRIORITY") || order.contains(['p', 'Q']);
+        let of_command = ["WORK_DIR", "COMMAND", "STDOUT", "STDERR"];
+        let without_commands = !format.fields().any(|field| of_command.contains(&field.2))
+            && !order.contains(['Z', 'o']);
         let (mut jobs, not_found) = choice
-            .jobs(&client, v1::ListJobsRequest { ended, details, ..Default::default() })
+            .jobs(
+                &client,
+                v1::ListJobsRequest { ended, details, without_commands, ..Default::default() },
+            )
             .await?;
         if not_found.len() == 1 && selectors(&choice.ids)?.len() == 1 {
             bail!("Invalid job id specified");

@@ -10,7 +10,7 @@ use capstan_model::{
 };
 
 use super::{Caller, Refusal};
-use crate::{Engine, policy::Policies, state::Queue};
+use crate::{Engine, policy::Policies};
 
 impl Engine {
     /// The accounts and QOS, or those of a new cluster if they have never been changed.
@@ -38,7 +38,8 @@ impl Engine {
         next.check()
             .and_then(|()| self.check_jobs_keep(&next))
             .map_err(|why| (None, Refusal::Invalid(why)))?;
-        let policies: Vec<Policies> = self.queues.iter().map(Queue::forked_policies).collect();
+        let policies: Vec<Policies> =
+            self.queues.iter().map(|queue| queue.deciders.fork()).collect();
         *self = self.rebuilt(self.config.clone(), policies, Some(next.clone()), now);
         self.outbox.record(Record::Accounting(Box::new(next)));
         // Usage factors may have changed, so what has accrued under the old ones is stored.

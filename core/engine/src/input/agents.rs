@@ -23,6 +23,9 @@ pub struct Greeting {
     pub attempts: BTreeSet<Attempt>,
 }
 
+/// Policing a job reads all its hosts, so the reports of only so many of them set it off.
+const POLICING_HOSTS: usize = 16;
+
 /// How long after its lease a job may be started elsewhere. It covers the time that freezing takes,
 /// and clocks that run at different rates.
 fn margin(lease: Duration) -> Duration {
@@ -49,16 +52,17 @@ impl Engine {
             self.outbox.record(Record::Hardware(host.clone(), hardware));
         }
         self.hosts.edit(id, |host| {
-            (host.link.supervisor, host.link.silent_for, host.link.load) =
-                (Some(supervisor), Duration::ZERO, Some(load));
+            host.link.supervisor = Some(supervisor);
+            host.hear(load);
         });
         self.hosts.mark_freed(id);
         attempts.iter().for_each(|attempt| _ = self.forget_if_stale(id, *attempt));
-        for (attempt, sent_to) in self.present_on(id) {
+        for (attempt, nth) in self.present_on(id) {
+            let Some((_, run)) = self.running(attempt.job) else { continue };
             if attempts.contains(&attempt) {
-                self.outbox.steer(attempt.job);
-            } else if sent_to == supervisor {
-                self.outbox.launch(&host, attempt);
+                self.outbox.order(&host, Order::Steer(attempt, run.steering()));
+            } else if run.seats[nth].supervisor == supervisor {
+                self.outbox.launch(attempt, nth..nth + 1);
             } else {
                 self.attempt_ended(name, attempt, Outcome::of(EndCause::Lost(host.clone())), now);
             }
@@ -97,12 +101,15 @@ impl Engine {
             self.hosts.mark_freed(id);
         }
         self.hosts.edit(id, |host| {
-            (host.link.silent_for, host.link.load) = (Duration::ZERO, Some(load));
+            host.hear(load);
             host.link.samples =
                 samples.into_iter().map(|sample| (sample.attempt.job, sample)).collect();
         });
-        for job in self.hosts[id].jobs.clone() {
-            self.police(job, now);
+        for (job, nth) in self.hosts[id].jobs.clone() {
+            let seats = self.running(job).map_or(0, |(_, run)| run.seats.len());
+            if nth.is_multiple_of(seats.div_ceil(POLICING_HOSTS)) {
+                self.police(job, now);
+            }
         }
     }
 
@@ -111,24 +118,21 @@ impl Engine {
         Some((job, job.run()?))
     }
 
-    /// The attempts that have not left a host, each with the supervisor that it was sent to.
-    fn present_on(&self, id: HostId) -> Vec<(Attempt, u64)> {
-        let present = |(job, run): (&Job, &Run)| {
-            let seat = run
-                .seats
-                .iter()
-                .find(|seat| seat.host == *self.hosts[id].name() && !seat.vacated)?;
-            Some((job.attempt(), seat.supervisor))
-        };
-        self.hosts[id].jobs.iter().filter_map(|job| present(self.running(*job)?)).collect()
+    /// A job's current attempt and the number of its seat on a host, unless it has left that.
+    pub(super) fn seat_on(&self, job: JobRef, id: HostId) -> Option<(Attempt, usize)> {
+        let nth = *self.hosts[id].jobs.get(&job)?;
+        let (job, run) = self.running(job)?;
+        (!run.seats[nth].vacated).then_some((job.attempt(), nth))
+    }
+
+    fn present_on(&self, id: HostId) -> Vec<(Attempt, usize)> {
+        self.hosts[id].jobs.keys().filter_map(|job| self.seat_on(*job, id)).collect()
     }
 
     /// Whether `attempt` is a job's current one, and has yet to leave this host.
     pub fn is_present(&self, attempt: Attempt, host: &str) -> bool {
-        self.running(attempt.job).is_some_and(|(job, run)| {
-            job.attempt() == attempt
-                && run.seats.iter().any(|seat| *seat.host == *host && !seat.vacated)
-        })
+        let seat = self.hosts.id(host).and_then(|id| self.seat_on(attempt.job, id));
+        seat.is_some_and(|(current, _)| current == attempt)
     }
 
     fn forget_if_stale(&mut self, id: HostId, attempt: Attempt) -> bool {
@@ -190,13 +194,9 @@ impl Engine {
 
     /// Adds to every host's silence, and gives up on the attempts that have outlasted their lease.
     pub(crate) fn count_silence(&mut self, listened: Duration, now: Timestamp) {
-        for id in 0..self.hosts.iter().count() {
-            self.hosts.edit(id, |host| host.link.silent_for += listened);
+        for id in self.hosts.add_silence(listened) {
             let (host, silent_for) =
                 (self.hosts[id].name().clone(), self.hosts[id].link.silent_for);
-            if !self.hosts[id].is_silent() {
-                continue;
-            }
             for (attempt, _) in self.present_on(id) {
                 // A job whose command has ended has nothing left to lose, rerunnable or not.
                 let patience = self.running(attempt.job).and_then(|(_, run)| {

@@ -1,6 +1,6 @@
 //! Killing, suspending, resuming, requeueing and moving jobs. Doing any of these twice is harmless.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Recipients, StopCause, Timestamp};
 
@@ -235,8 +235,8 @@ impl Engine {
     /// Ends every running job, and starts no more. Waiting jobs stay stored as they are.
     pub fn wind_down(&mut self, hurried: bool, now: Timestamp) {
         self.queues.iter_mut().for_each(|queue| _ = queue.inactive.get_or_insert_default());
-        let running = self.hosts.iter().flat_map(|(_, host)| host.jobs.iter().copied());
-        for job in running.collect::<Vec<_>>() {
+        let running = self.hosts.iter().flat_map(|(_, host)| host.jobs.keys().copied());
+        for job in running.collect::<BTreeSet<_>>() {
             self.steer(job, now, |run| {
                 run.stopping.get_or_insert(StopCause::Shutdown);
                 run.hurried |= hurried;

@@ -6,10 +6,20 @@ use capstan_model::{
     Attempt, End, EndCause, Job, JobRef, Outcome, Phase, Run, Size, StopCause, Switch, Timestamp,
 };
 
-use crate::{Engine, Order};
+use crate::{Engine, Order, state::Live};
 
 /// A job whose `-E` command has failed is tried again after a wait, until it has had this many starts.
 const PRE_EXEC_STARTS: u32 = 5;
+
+fn vacate(run: &mut Run, nth: usize, outcome: &Outcome) {
+    run.seats[nth].vacated = true;
+    if nth == 0 {
+        run.exit = outcome.exit;
+    }
+    run.cause = run.cause.take().or_else(|| outcome.cause.clone());
+    run.used.cpu = run.used.cpu.saturating_add(outcome.used.cpu);
+    run.used.peak_memory = Size(run.used.peak_memory.0.saturating_add(outcome.used.peak_memory.0));
+}
 
 impl Engine {
     /// An attempt's last process on one host is gone. A report of any other attempt is ignored.
@@ -20,11 +30,14 @@ impl Engine {
         outcome: Outcome,
         now: Timestamp,
     ) {
-        let Some(name) = self.hosts.named(host).map(|host| host.name().clone()) else { return };
+        let Some(id) = self.hosts.id(host) else { return };
+        let name = self.hosts[id].name().clone();
         self.outbox.order(&name, Order::Forget(attempt));
-        let current = self.is_present(attempt, host).then(|| self.take(attempt.job, now));
-        let Some(Some(mut job)) = current else { return };
-        let Phase::Running(run) = &mut job.phase else { return self.put(job, now) };
+        let Some((_, nth)) =
+            self.seat_on(attempt.job, id).filter(|(current, _)| *current == attempt)
+        else {
+            return;
+        };
         if let Some(EndCause::HostFailed(why)) = &outcome.cause {
             self.turn(
                 Switch::HostClosed,
@@ -32,14 +45,21 @@ impl Engine {
                 Some(format!("job {} could not start: {why}", attempt.job)),
             );
         }
-        run.seats.iter_mut().filter(|seat| seat.host == name).for_each(|seat| seat.vacated = true);
-        if run.seats[0].host == name {
-            run.exit = outcome.exit;
+        // Between its first host and its last, a job's leaving changes nothing that is indexed.
+        if let Some(Live { job, vacated, .. }) = self.jobs.get_mut(&attempt.job)
+            && let Phase::Running(run) = &mut job.phase
+            && (1..run.seats.len() - 1).contains(&(*vacated as usize))
+        {
+            if run.cause.is_none() && outcome.cause.is_some() {
+                self.outbox.steer(attempt.job);
+            }
+            vacate(run, nth, &outcome);
+            *vacated += 1;
+            return self.outbox.store(job);
         }
-        run.cause = run.cause.take().or(outcome.cause);
-        run.used.cpu = run.used.cpu.saturating_add(outcome.used.cpu);
-        run.used.peak_memory =
-            Size(run.used.peak_memory.0.saturating_add(outcome.used.peak_memory.0));
+        let Some(mut job) = self.take(attempt.job, now) else { return };
+        let Phase::Running(run) = &mut job.phase else { return self.put(job, now) };
+        vacate(run, nth, &outcome);
         if run.seats.iter().all(|seat| seat.vacated) {
             let ago = outcome.ago.min(now.since(run.started));
             self.conclude(job, Timestamp(now.0 - ago.as_millis() as u64), now);

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A job or an array, as it was asked for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Submission {
     /// The queues to try, in order; empty for the default ones.
     pub queues: Vec<Name>,
@@ -165,17 +165,25 @@ impl Engine {
             )
         } else if let Some(limits) = describe(self.refusing_breaches(&demand, jobs, leaving)) {
             limits
-        } else if !is_strict && request.hosts.is_empty() {
-            let anywhere = Demand { hosts: self.hosts.list(None), ..(*demand).clone() };
-            let why = self.impossibility(&anywhere).and_then(|_| self.impossibility(&demand));
-            return why.map_or(Ok(()), |why| Err(Refusal::Invalid(why)));
+        } else if let Some(why) = self.impossibility(&demand) {
+            let anywhere = || Demand { hosts: self.hosts.list(None), ..(*demand).clone() };
+            if !is_strict && request.hosts.is_empty() && self.shortfall(&anywhere()).is_none() {
+                return Ok(());
+            }
+            why
         } else {
-            return self.impossibility(&demand).map_or(Ok(()), |why| Err(Refusal::Invalid(why)));
+            self.waiting.set_possible(demand.class, self.hosts.revision);
+            return Ok(());
         }))
     }
 
     /// Why no state of the configured hosts would let a job start, if that is so.
     pub(crate) fn impossibility(&self, demand: &Demand) -> Option<String> {
+        let found = self.waiting.class(demand.class).and_then(|class| class.possible_on);
+        (found != Some(self.hosts.revision)).then(|| self.shortfall(demand))?
+    }
+
+    fn shortfall(&self, demand: &Demand) -> Option<String> {
         let pool = &self.hosts.pool.total;
         if let Some((name, amount)) =
             demand.pooled.iter().find(|(name, amount)| **amount > pool.resource(name))

@@ -47,7 +47,7 @@ impl Engine {
             (Switch::QueueClosed, _, Ok(id)) => self.queues[id].closed = comment,
             (Switch::QueueInactive, _, Ok(id)) => {
                 self.queues[id].inactive = comment;
-                self.waiting.retry_limited(None);
+                self.waiting.retry_limited();
             }
             _ => {}
         }

@@ -33,8 +33,8 @@ pub(crate) struct Plan {
     pub(super) bookings: BTreeMap<HostId, Vec<Booking>>,
     /// For each of those hosts, the room that is left at the start of each booking.
     dips: BTreeMap<HostId, Vec<(Timestamp, Amounts)>>,
-    /// How many of the pass's changes to hosts those have caught up with.
-    changes_seen: usize,
+    /// How many changes to hosts those have caught up with.
+    changes_seen: u64,
     /// The queue and start of each job that is booked.
     pub(super) starts: BTreeMap<JobRef, (QueueId, Timestamp)>,
     counts: BTreeMap<QueueId, u32>,
@@ -79,7 +79,11 @@ impl Engine {
 
     /// Brings the plan's dips up to date with what the pass has done to hosts, and with these.
     pub(super) fn renew_dips(&mut self, more: &[HostId], now: Timestamp) {
-        let changed = &self.hosts.changed()[self.plan.changes_seen..];
+        let seen = std::mem::replace(&mut self.plan.changes_seen, self.hosts.change_count());
+        if self.plan.bookings.is_empty() {
+            return;
+        }
+        let changed = self.hosts.changes_since(seen).unwrap_or_default();
         let changed = changed.iter().chain(changed.first().map(|_| &POOL)).chain(more);
         for id in changed
             .copied()
@@ -88,7 +92,6 @@ impl Engine {
         {
             self.plan.dips.insert(id, self.future(id, now).dips().collect());
         }
-        self.plan.changes_seen = self.hosts.changed().len();
     }
 
     /// Whether it may have the cluster-wide resources that it needs.
@@ -214,7 +217,8 @@ impl Engine {
     /// Drops the last pass's plan, and has the jobs that it may have held back looked at again.
     pub(super) fn drop_plan(&mut self, pass: &mut Pass) -> Plan {
         let old = std::mem::take(&mut self.plan);
-        pass.freed.extend(old.bookings.keys().filter(|id| **id != POOL));
+        self.plan.changes_seen = self.hosts.change_count();
+        pass.freed.ids.extend(old.bookings.keys().filter(|id| **id != POOL));
         if !old.starts.is_empty() {
             self.waiting.retry_far_sighted();
         }

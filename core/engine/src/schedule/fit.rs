@@ -122,19 +122,6 @@ impl Engine {
     }
 }
 
-/// The part of a job's `total` that goes with `slots` of its slots.
-fn share(demand: &Demand, total: u64, slots: u32) -> u64 {
-    (u128::from(total) * u128::from(slots)).div_ceil(demand.request.slots.into()) as u64
-}
-
-/// The same for memory or a site resource, of which each host may have to give the same.
-fn share_of(demand: &Demand, is_it: impl Fn(&Reserved) -> bool, total: u64, slots: u32) -> u64 {
-    match demand.even.iter().any(is_it) {
-        true => total / u64::from(demand.fewest_hosts()),
-        false => share(demand, total, slots),
-    }
-}
-
 /// Devices for `slots` of a job's slots, out of the `free` part of each. A fraction never straddles
 /// two devices, and goes where it leaves the most devices whole.
 fn choose_gpus(demand: &Demand, slots: u32, free: &[u64]) -> Option<Vec<(u32, Gpus)>> {
@@ -143,9 +130,9 @@ fn choose_gpus(demand: &Demand, slots: u32, free: &[u64]) -> Option<Vec<(u32, Gp
         GpuDemand::Slot(parts) => (parts, u64::from(slots)),
         GpuDemand::Host(parts) => (parts, 1),
         GpuDemand::Job(parts) if parts % Gpus::WHOLE == 0 => {
-            (share(demand, parts, slots).next_multiple_of(Gpus::WHOLE), 1)
+            (demand.share(parts, slots).next_multiple_of(Gpus::WHOLE), 1)
         }
-        GpuDemand::Job(parts) => (share(demand, parts, slots), 1),
+        GpuDemand::Job(parts) => (demand.share(parts, slots), 1),
     };
     let (wholes, piece) = (unit / Gpus::WHOLE * count, unit % Gpus::WHOLE);
     let mut left: Vec<_> = free.iter().copied().zip(0u32..).collect();
@@ -182,7 +169,7 @@ pub(crate) enum Shortage {
 
 /// A seat of exactly `slots` slots in `room`. Its host and supervisor are left to the caller.
 pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, Shortage> {
-    let memory = Size(share_of(demand, |what| *what == Reserved::Memory, demand.memory, slots));
+    let memory = Size(demand.seat_memory(slots));
     if room.slots < slots.into() {
         return Err(Shortage::Slots);
     } else if demand.request.exclusive && room.jobs > 0 {
@@ -190,8 +177,7 @@ pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, 
     } else if room.memory < memory.0 {
         return Err(Shortage::Memory(memory));
     }
-    let resource = |(name, total): (&Name, &u64)| match share_of(
-        demand,
+    let resource = |(name, total): (&Name, &u64)| match demand.share_of(
         |what| matches!(what, Reserved::Site(own) if own == name),
         *total,
         slots,

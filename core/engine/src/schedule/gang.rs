@@ -15,7 +15,11 @@ impl Engine {
     /// A host's room for a queue whose jobs share their slots.
     fn shared_room(&self, queue: QueueId, id: HostId) -> Amounts {
         let (host, queue) = (&self.hosts[id], &self.queues[queue]);
-        let runs = host.jobs.intersection(&queue.running).filter_map(|job| self.job(*job)?.run());
+        let runs = host
+            .jobs
+            .keys()
+            .filter(|job| queue.running.contains(job))
+            .filter_map(|job| self.job(*job)?.run());
         let seats = runs
             .filter(|run| run.suspension.by_job.is_none())
             .flat_map(|run| &run.seats)
@@ -120,7 +124,8 @@ impl Engine {
         let seats = self.job(job).and_then(Job::run).into_iter().flat_map(|run| &run.seats);
         let beside = seats
             .filter_map(|seat| self.hosts.named(&seat.host))
-            .flat_map(|host| host.jobs.intersection(&self.queues[queue].running));
+            .flat_map(|host| host.jobs.keys())
+            .filter(|other| self.queues[queue].running.contains(other));
         let holders = beside
             .filter_map(|other| Some((self.job(*other)?.run()?, *other)))
             .filter(|(run, _)| !run.is_draining() && !run.suspension.gives_up_slots());

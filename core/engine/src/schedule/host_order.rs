@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capstan_model::{
-    Name, Timestamp,
+    Name, PolicyKind, Timestamp,
     requirement::{Attribute, HostValues, OrderKey},
 };
 
-use super::{Candidate, Pass, Placement, place};
+use super::{
+    Candidate, Placement,
+    openings::{Keys, Openings},
+    place,
+};
 use crate::{
     Engine,
-    policy::{Fact, HostColumn, JobRow, MAX_HOST_KEYS, Value, sort_key},
-    state::{ClassId, Demand, HostId, QueueId},
+    policy::{Fact, HostColumn, JobRow, Value, sort_key},
+    state::{ClassId, Demand, HostId, Hosts, QueueId},
 };
 
-type Keys = [u64; MAX_HOST_KEYS];
+/// Users can make up any number of orders.
+const MOST_RANKINGS: usize = 64;
 
 /// All that a ranking depends on beside the hosts. Classes that agree in it share one.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -29,88 +34,147 @@ struct Question {
 /// The open hosts of one list, in order.
 #[derive(Default)]
 struct Ranked {
-    sorted: BTreeSet<(Keys, HostId)>,
-    /// `None` for a vetoed host.
-    keys: BTreeMap<HostId, Option<Keys>>,
-    /// How many of the pass's changes to hosts it has caught up with.
-    changes_seen: usize,
+    sorted: Openings,
+    vetoed: BTreeSet<HostId>,
+    /// The revision of each host that the policy has seen, and its keys unless it was vetoed.
+    answers: BTreeMap<HostId, (u64, Option<Keys>)>,
+    /// How many changes to hosts it has caught up with.
+    changes_seen: Option<u64>,
+    /// Whether the policy reads something that a placement changes.
+    follows_placements: bool,
+    /// Whether its answers hold only for this pass.
+    is_fleeting: bool,
 }
 
 impl Ranked {
-    fn remove(&mut self, id: HostId) {
-        self.keys.remove(&id).flatten().map(|keys| self.sorted.remove(&(keys, id)));
+    /// Follows a change to a host. Says whether the policy has to be asked about it.
+    fn follow(&mut self, id: HostId, hosts: &Hosts) -> bool {
+        match self.answers.get(&id).copied() {
+            Some((revision, keys))
+                if revision == hosts[id].revision && !self.follows_placements =>
+            {
+                self.put(id, keys, hosts);
+                return false;
+            }
+            Some((_, keys)) => {
+                keys.into_iter().for_each(|keys| self.sorted.remove(keys, id));
+                self.vetoed.remove(&id);
+                self.answers.remove(&id);
+            }
+            None => {}
+        }
+        hosts[id].is_open()
+    }
+
+    fn put(&mut self, id: HostId, keys: Option<Keys>, hosts: &Hosts) {
+        match keys {
+            Some(keys) => self.sorted.put(keys, id, hosts),
+            None if hosts[id].is_open() => _ = self.vetoed.insert(id),
+            None => _ = self.vetoed.remove(&id),
+        }
     }
 }
 
-/// The rankings that a pass has made.
+/// A policy is pure, so its answer about a host holds until something that it reads has changed.
 #[derive(Default)]
-pub(super) struct Rankings(BTreeMap<Question, Ranked>);
+pub(crate) struct Rankings(BTreeMap<Question, Box<Ranked>>);
+
+impl Rankings {
+    /// Drops those that the next pass cannot use.
+    pub(super) fn keep_lasting(&mut self, hosts: &Hosts) {
+        let can_catch_up = |ranked: &Ranked| {
+            ranked.changes_seen.and_then(|seen| hosts.changes_since(seen)).is_some()
+        };
+        self.0.retain(|_, ranked| !ranked.is_fleeting && can_catch_up(ranked));
+        if self.0.len() > MOST_RANKINGS {
+            self.0.clear();
+        }
+    }
+}
 
 impl Engine {
     /// Seats for a job in room that nobody holds.
-    pub(super) fn find_room(
-        &mut self,
-        candidate: &Candidate,
-        pass: &mut Pass,
-    ) -> Option<Placement> {
+    pub(super) fn find_room(&mut self, candidate: &Candidate, now: Timestamp) -> Option<Placement> {
         let demand = &*candidate.demand;
-        if self.hosts.open().is_empty() || !self.pool_allows(demand, pass.now) {
+        if self.hosts.open().is_empty() || !self.pool_allows(demand, now) {
             return None;
         }
-        let now = pass.now;
-        let ranked = self.ranked(candidate, pass);
-        let usable = ranked
-            .sorted
-            .iter()
-            .map(|(_, id)| *id)
-            .filter(|id| self.obstacle(demand, *id).is_none());
-        let seats = place(demand, usable.map(|id| (id, self.room_now(demand, id, now))));
+        let question = self.question(candidate);
+        let mut ranked = self.rankings.0.remove(&question).unwrap_or_default();
+        self.catch_up(&mut ranked, candidate, now);
+        let mut visited = 0;
+        let suiting = ranked.sorted.suiting(&demand.want).inspect(|_| visited += 1);
+        let usable = suiting.filter(|id| self.obstacle(demand, *id).is_none());
+        let seats = (self.hosts.open_slots() >= demand.request.slots.into())
+            .then(|| place(demand, usable.map(|id| (id, self.room_now(demand, id, now)))))
+            .flatten();
+        self.work.hosts += visited;
         if seats.is_none() {
-            let vetoed = ranked.keys.iter().filter(|(_, keys)| keys.is_none());
-            self.waiting.set_vetoed(demand.class, vetoed.map(|(id, _)| *id).collect());
+            self.waiting.set_vetoed(demand.class, ranked.vetoed.clone());
         }
+        self.rankings.0.insert(question, ranked);
         seats
     }
 
-    /// The policy sees each open host once in a pass, and again after a placement there only if it
-    /// reads something that a placement changes. So `r15s:mem` fills a host before the next, and
-    /// `order[slots]` spreads.
-    fn ranked<'p>(&mut self, candidate: &Candidate, pass: &'p mut Pass) -> &'p Ranked {
-        let (demand, needs) = (&*candidate.demand, &self.queues[candidate.queue].host_order.needs);
-        let question = Question {
-            queue: candidate.queue,
+    fn question(&self, Candidate { queue, demand, .. }: &Candidate) -> Question {
+        let facts = &self.queues[*queue].deciders.host_order.needs.facts;
+        Question {
+            queue: *queue,
             hosts: demand.request.hosts.clone(),
             order: demand.order.clone(),
-            class: needs
-                .facts
-                .iter()
-                .any(|fact| matches!(fact, Fact::Job(_)))
-                .then_some(demand.class),
+            class: facts.iter().any(|fact| matches!(fact, Fact::Job(_))).then_some(demand.class),
+        }
+    }
+
+    /// An empty ranking. After a placement the policy sees that host again only if it reads something
+    /// that a placement changes. So `r15s:mem` fills a host before the next, and `order[slots]` spreads.
+    fn begin_ranking(&self, Candidate { queue, demand, .. }: &Candidate) -> Ranked {
+        let queue = &self.queues[*queue];
+        let needs = &queue.deciders.host_order.needs;
+        let key = |column: &HostColumn| match column {
+            HostColumn::Order(nth) => demand.order.get(*nth).map(|key| &key.attribute),
+            _ => None,
         };
-        let is_new = !pass.rankings.0.contains_key(&question);
-        let ranked = pass.rankings.0.entry(question).or_default();
-        let follows_placements = needs.columns.iter().any(|column| match column {
-            HostColumn::Free(_) => true,
-            HostColumn::Order(nth) => demand.order.get(*nth).is_some_and(|key| {
-                matches!(key.attribute, Attribute::Slots | Attribute::Gpu | Attribute::Site(_))
-            }),
-            _ => false,
-        });
-        let changed = self.hosts.changed()[ranked.changes_seen..].iter().copied().collect();
-        ranked.changes_seen = self.hosts.changed().len();
-        let mut to_ask = Vec::new();
-        for &id in if is_new { self.hosts.open() } else { &changed } {
-            let is_open = self.hosts.open().contains(&id) && demand.hosts.level(id).is_some();
-            if follows_placements || !is_open {
-                ranked.remove(id);
-            }
-            to_ask.extend((is_open && !ranked.keys.contains_key(&id)).then_some(id));
+        let keys = || needs.columns.iter().filter_map(key);
+        let reads_site = keys().any(|key| matches!(key, Attribute::Site(_)));
+        Ranked {
+            follows_placements: reads_site
+                || keys().any(|key| matches!(key, Attribute::Slots | Attribute::Gpu))
+                || needs.columns.iter().any(|column| matches!(column, HostColumn::Free(_))),
+            // A site's resource may be the cluster's, and a shadow needs whole rankings to compare.
+            is_fleeting: reads_site
+                || needs.facts.iter().any(Fact::varies)
+                || queue.config.shadow(PolicyKind::HostOrder).is_some(),
+            ..Ranked::default()
         }
-        for (keys, id) in self.host_keys(candidate, &to_ask, pass.now).into_iter().zip(to_ask) {
-            ranked.keys.insert(id, keys);
-            ranked.sorted.extend(keys.map(|keys| (keys, id)));
+    }
+
+    fn catch_up(&mut self, ranked: &mut Ranked, candidate: &Candidate, now: Timestamp) {
+        let (listed, open) = (&candidate.demand.hosts, self.hosts.open());
+        let mut hosts: Vec<_> =
+            match ranked.changes_seen.and_then(|seen| self.hosts.changes_since(seen)) {
+                Some(changed) => changed.to_vec(),
+                None => {
+                    *ranked = self.begin_ranking(candidate);
+                    if listed.ids().len() < open.len() {
+                        listed.ids().collect()
+                    } else {
+                        open.iter().copied().collect()
+                    }
+                }
+            };
+        ranked.changes_seen = Some(self.hosts.change_count());
+        hosts.sort_unstable();
+        hosts.dedup();
+        self.work.hosts += hosts.len() as u64;
+        hosts.retain(|id| listed.level(*id).is_some() && ranked.follow(*id, &self.hosts));
+        let answers = self.host_keys(candidate, &hosts, now);
+        ranked.is_fleeting |= answers.is_none();
+        for (nth, id) in hosts.into_iter().enumerate() {
+            let keys = answers.as_ref().map_or(Some(Keys::default()), |all| all[nth]);
+            ranked.answers.insert(id, (self.hosts[id].revision, keys));
+            ranked.put(id, keys, &self.hosts);
         }
-        ranked
     }
 
     /// These hosts in the policy's order, less those that it vetoes.
@@ -120,25 +184,29 @@ impl Engine {
         hosts: &[HostId],
         now: Timestamp,
     ) -> Vec<HostId> {
-        let keys = self.host_keys(candidate, hosts, now).into_iter().zip(hosts);
+        let Some(keys) = self.host_keys(candidate, hosts, now) else { return hosts.to_vec() };
+        let keys = keys.into_iter().zip(hosts);
         let sorted: BTreeSet<_> = keys.filter_map(|(keys, id)| Some((keys?, *id))).collect();
         sorted.into_iter().map(|(_, id)| id).collect()
     }
 
-    /// Each host's keys, or `None` for a veto. After a fault all keys are equal.
+    /// Each host's keys, or `None` for a veto. After a fault there is no answer, and all hosts are equal.
     fn host_keys(
         &mut self,
         candidate: &Candidate,
         hosts: &[HostId],
         now: Timestamp,
-    ) -> Vec<Option<Keys>> {
+    ) -> Option<Vec<Option<Keys>>> {
         let Candidate { job, queue, demand, .. } = candidate;
         let mut all = Vec::with_capacity(hosts.len());
-        let Some(live) = self.jobs.get(job).filter(|_| !hosts.is_empty()) else { return all };
-        let needs = self.queues[*queue].host_order.needs.clone();
+        if hosts.is_empty() {
+            return Some(all);
+        }
+        let live = self.jobs.get(job)?;
+        let needs = self.queues[*queue].deciders.host_order.needs.clone();
         let facts =
             self.facts(&needs.facts, *queue, Some(&JobRow::new(&live.job, demand.clone())), now);
-        for batch in hosts.chunks(self.queues[*queue].host_order.rows_per_call()) {
+        for batch in hosts.chunks(self.queues[*queue].deciders.host_order.rows_per_call()) {
             let rows: Vec<_> = batch.iter().map(|id| self.host_row(demand, *id)).collect();
             let cell = |column: &HostColumn, row: &HostRow| {
                 let host = &self.hosts[row.id];
@@ -155,11 +223,8 @@ impl Engine {
                     HostColumn::Order(nth) => row.order[*nth],
                 })
             };
-            let Some(ranking) =
-                self.queues[*queue].host_order.gather(&facts, &rows, cell).decide(now)
-            else {
-                return vec![Some(Keys::default()); hosts.len()];
-            };
+            let ranking =
+                self.queues[*queue].deciders.host_order.gather(&facts, &rows, cell).decide(now)?;
             let first = all.len();
             let key = |nth: usize, row: usize| {
                 ranking.keys.get(nth).map_or(0, |keys| sort_key(keys[row]))
@@ -167,7 +232,7 @@ impl Engine {
             all.extend((0..rows.len()).map(|row| Some(std::array::from_fn(|nth| key(nth, row)))));
             ranking.vetoed.iter().for_each(|row| all[first + *row as usize] = None);
         }
-        all
+        Some(all)
     }
 
     fn host_row(&self, demand: &Demand, id: HostId) -> HostRow {

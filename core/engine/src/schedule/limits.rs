@@ -10,7 +10,7 @@ use capstan_model::{
 
 use crate::{
     Engine,
-    state::{Bound, Demand, Meter, unit},
+    state::{Barrier, Bound, Demand, Holder, MeterId, QueueId, Status, unit},
 };
 
 /// A `usermaxslots`, and how much of it is taken.
@@ -60,7 +60,7 @@ pub(crate) struct Breach {
     /// It starts with Slurm's name for the reason.
     pub(crate) text: String,
     /// The jobs that it waits on; `None` if it could not start even with no other.
-    pub(crate) meter: Option<Meter>,
+    pub(crate) meter: Option<MeterId>,
 }
 
 impl Bound {
@@ -93,12 +93,17 @@ impl Bound {
         }
     }
 
-    /// `held` and `needed` are in the engine's units.
+    /// This, and the amounts that the next two take, are in the engine's units.
+    fn allowance(&self) -> u64 {
+        self.most.saturating_mul(unit(&self.measure))
+    }
+
+    fn is_broken(&self, held: u64, needed: u64) -> bool {
+        needed > self.allowance().saturating_sub(held)
+    }
+
     fn breach(&self, held: u64, needed: u64) -> Option<Breach> {
-        let most = self.most.saturating_mul(unit(&self.measure));
-        if needed == 0 || held.saturating_add(needed) <= most {
-            return None;
-        }
+        let most = self.is_broken(held, needed).then(|| self.allowance())?;
         let show = |amount: u64| match &*self.measure {
             measure::WALL => format_duration(Duration::from_millis(amount)),
             measure::MEMORY => Size(amount).to_string(),
@@ -119,7 +124,7 @@ impl Bound {
             show(most),
             show(needed)
         );
-        Some(Breach { text, meter: self.meter.clone().filter(|_| needed <= most) })
+        Some(Breach { text, meter: self.meter.filter(|_| needed <= most) })
     }
 }
 
@@ -129,6 +134,48 @@ pub(crate) fn describe(breaches: impl Iterator<Item = Breach>) -> Option<String>
 }
 
 impl Engine {
+    fn held_under(&self, bound: &Bound) -> u64 {
+        bound.meter.map_or(0, |meter| self.meters.held(meter, bound.column))
+    }
+
+    /// How a class is to be filed if its queue, or any limit, keeps its next job from starting.
+    pub(super) fn barred(&self, demand: &Demand, queue: QueueId) -> Option<Status> {
+        let behind = |holder, part, most, need| {
+            Status::Limited(Barrier { holder, part, most, queue, lane: demand.lane.clone() }, need)
+        };
+        let is_too_long = demand.queue_time_limit.is_some_and(|most| demand.run_limit > Some(most));
+        if is_too_long || self.queues[queue].inactive.is_some() {
+            return Some(behind(Holder::Nobody, 0, 0, 1));
+        } else if let Some(SlotLimit { level, most, .. }) = self.slot_limit(&demand.request) {
+            let (user, slots) = (demand.request.owner.name.clone(), demand.request.slots);
+            return Some(behind(
+                Holder::User(user),
+                (level == "queue").into(),
+                most.into(),
+                slots.into(),
+            ));
+        }
+        let mut needs = demand.quota.bounds.iter().map(|bound| (bound, demand.need_under(bound)));
+        let (bound, need) =
+            needs.find(|(bound, need)| bound.is_broken(self.held_under(bound), *need))?;
+        let holder = bound.meter.map_or(Holder::Nobody, Holder::Meter);
+        Some(behind(holder, bound.column, bound.allowance(), need))
+    }
+
+    /// Has the next class tried behind each limit that jobs have left.
+    pub(super) fn admit_limited(&mut self) {
+        self.waiting.admit(|Barrier { holder, part, most, queue, .. }| {
+            most.saturating_sub(match holder {
+                Holder::Nobody => *most,
+                Holder::User(user) => {
+                    let queue = (*part == 1).then_some(&*self.queues[*queue].config.name);
+                    self.ledger.limited_slots(user, queue)
+                }
+                Holder::Meter(meter) => self.meters.held(*meter, *part),
+            })
+        });
+    }
+
     /// The limits that one more started job of this class would break.
     pub(crate) fn breaches<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = Breach> {
         let over_queue =
@@ -140,11 +187,8 @@ impl Engine {
                 format!("PartitionTimeLimit: runlimit of queue {queue} is {most}; it needs {own}");
             Breach { text, meter: None }
         });
-        let of_bound = |bound: &Bound| {
-            let held =
-                bound.meter.as_ref().map_or(0, |meter| self.meters.held(meter, &bound.measure));
-            bound.breach(held, demand.need_of(&bound.measure))
-        };
+        let of_bound =
+            |bound: &Bound| bound.breach(self.held_under(bound), demand.need_under(bound));
         over_queue.into_iter().chain(demand.quota.bounds.iter().filter_map(of_bound))
     }
 
@@ -167,9 +211,9 @@ impl Engine {
             let Some(meter) = &bound.meter else { return true };
             let counted = others.iter().filter(|other| other.quota.is_counted_by(meter));
             let held = counted
-                .map(|other| other.need_of(&bound.measure))
-                .fold(self.meters.held(meter, &bound.measure), u64::saturating_add);
-            bound.breach(held, demand.need_of(&bound.measure)).is_none()
+                .map(|other| other.need_under(bound))
+                .fold(self.held_under(bound), u64::saturating_add);
+            !bound.is_broken(held, demand.need_under(bound))
         };
         self.slot_limits(request).all(keeps_slots) && demand.quota.bounds.iter().all(keeps)
     }
@@ -182,27 +226,16 @@ impl Engine {
         leaving: Option<&'a Demand>,
     ) -> impl Iterator<Item = Breach> {
         let is_new_to =
-            move |meter: &&Meter| leaving.is_none_or(|old| !old.quota.is_counted_by(meter));
+            move |meter: &&MeterId| leaving.is_none_or(|old| !old.quota.is_counted_by(meter));
         let denies = demand.quota.flags.contains(&QosFlag::DenyOnLimit);
         demand.quota.bounds.iter().filter_map(move |bound| match &*bound.measure {
             measure::SUBMITTED => {
-                let meter = bound.meter.as_ref().filter(is_new_to)?;
-                bound.breach(self.meters.held(meter, measure::SUBMITTED), jobs)
+                bound.meter.as_ref().filter(is_new_to)?;
+                bound.breach(self.held_under(bound), jobs)
             }
             // A limit of no jobs at all is a pause.
             measure::JOBS => None,
-            other => bound.breach(0, demand.need_of(other)).filter(|_| denies),
+            _ => denies.then(|| bound.breach(0, demand.need_under(bound)))?,
         })
-    }
-}
-
-impl Demand {
-    fn need_of(&self, measure: &str) -> u64 {
-        match measure {
-            measure::WALL => self.run_limit.map_or(0, |limit| limit.as_millis() as u64),
-            _ => {
-                self.measures().find(|(name, _)| **name == *measure).map_or(0, |(_, amount)| amount)
-            }
-        }
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! Promised room is handed over first. Then each tier of queues has its turn, the highest first: its
 //! classes are tried in order, and one that does not fit may preempt, share slots, or have room
-//! booked or kept for it. A class that did
-//! not fit before is looked at again only while a host that has gained room still has some.
+//! booked or kept for it. A class that did not fit before is looked at again only while a host that
+//! has gained room may suit it, and one that was at a limit only while that has enough left.
 
 mod backfill;
 mod fit;
 mod gang;
 mod host_order;
 mod limits;
+mod openings;
 mod outlook;
 mod preempt;
 mod reserve;
@@ -34,27 +35,19 @@ pub(crate) use vacancies::Vacancies;
 
 use crate::{
     Engine,
-    state::{ClassId, Demand, HostId, Hosts, QueueId, Status},
+    state::{ClassId, Demand, HostId, Look, QueueId, Status},
 };
-use host_order::Rankings;
+pub(crate) use host_order::Rankings;
+use openings::Freed;
 use turns::Turns;
 
 /// What a pass remembers while it lasts.
 #[derive(Default)]
 pub(crate) struct Pass {
     now: Timestamp,
-    /// Hosts that have gained room. The last is open, unless there are none.
-    freed: Vec<HostId>,
-    rankings: Rankings,
+    freed: Freed,
     /// The reservations that stood when the pass began, less those that had run out.
     released: BTreeMap<QueueId, Reservation>,
-}
-
-impl Pass {
-    fn has_room(&mut self, hosts: &Hosts) -> bool {
-        while self.freed.pop_if(|id| !hosts.open().contains(id)).is_some() {}
-        !self.freed.is_empty()
-    }
 }
 
 /// A class whose turn it is.
@@ -63,16 +56,17 @@ struct Candidate {
     job: JobRef,
     queue: QueueId,
     demand: Arc<Demand>,
-    status: Status,
+    /// Whether it did not fit at its last try.
+    had_no_room: bool,
 }
 
 impl Engine {
     pub(crate) fn pass(&mut self, now: Timestamp) {
         let mut pass = Pass { now, ..Pass::default() };
-        self.hosts.forget_changes();
+        self.hosts.forget_old_changes();
         self.hand_over_vacancies(now);
-        pass.freed = self.hosts.take_freed().into_iter().collect();
-        if !pass.freed.is_empty() {
+        pass.freed.ids = self.hosts.take_freed().into_iter().collect();
+        if !pass.freed.ids.is_empty() {
             self.waiting.retry_far_sighted();
         } else if !self.waiting.has_news()
             && !self.has_lapsed_reservation(&pass)
@@ -103,45 +97,62 @@ impl Engine {
             .chunk_by(|a, b| self.queues[*a].config.priority == self.queues[*b].config.priority)
             .collect();
         for tier in tiers {
+            self.admit_limited();
             let mut groups = Turns::of_tier(self, tier, &mut pass);
             while !groups.is_empty() {
                 groups.retain_mut(|group| group.start_one(self, &mut pass));
             }
+        }
+        self.rankings.keep_lasting(&self.hosts);
+    }
+
+    /// One that had no room is worth a look if it may have some now, or its queue can book or keep some.
+    fn look(&self, queue: QueueId, pass: &mut Pass) -> Look {
+        if !self.waiting.lacks_room(queue) {
+            return Look::None;
+        }
+        match pass.freed.offer(&self.hosts) {
+            _ if self.may_book(queue) => Look::All,
+            Some(_) if self.may_reserve(queue) => Look::All,
+            Some(offer) => Look::Suited(offer, self.hosts.open_slots()),
+            None => Look::None,
         }
     }
 
     fn candidate(&self, class: ClassId) -> Option<Candidate> {
         let class = self.waiting.class(class)?;
         let (job, queue) = (class.first()?.job, class.demand.queue?);
-        Some(Candidate { job, queue, demand: class.demand.clone(), status: class.status })
+        Some(Candidate {
+            job,
+            queue,
+            demand: class.demand.clone(),
+            had_no_room: class.status == Status::NoRoom,
+        })
     }
 
     /// Tries the first job of a class. Says whether it started, or was promised room.
     fn try_class(&mut self, class: ClassId, pass: &mut Pass) -> bool {
         let Some(candidate) = self.candidate(class) else { return false };
-        let Candidate { job, queue, ref demand, status } = candidate;
-        if self.queues[queue].inactive.is_some() || self.slot_limit(&demand.request).is_some() {
-            self.waiting.set_status(class, Status::Limited);
+        let Candidate { job, queue, ref demand, had_no_room } = candidate;
+        self.work.tries += 1;
+        if let Some(limited) = self.barred(demand, queue) {
+            self.waiting.set_status(class, limited);
             return false;
         }
-        let breach = self.breaches(demand).next();
-        if let Some(breach) = breach {
-            self.waiting.set_status(class, Status::Limited);
-            breach.meter.into_iter().for_each(|meter| self.meters.block(meter, class));
-            return false;
-        }
-        let gains = |id: &HostId| {
-            most_slots(demand, self.hosts[*id].books.free(), 1) > 0
-                && self.obstacle(demand, *id).is_none()
+        let gains = |id: HostId| {
+            seat(demand, self.hosts[id].books.free(), demand.least_slots()).is_ok()
+                && self.obstacle(demand, id).is_none()
         };
-        if status == Status::Untried || pass.freed.iter().rev().any(gains) {
+        if !had_no_room || pass.freed.suiting(&demand.want, &self.hosts).any(gains) {
             let placed =
-                self.find_room(&candidate, pass).map(|seats| self.start(job, seats, pass.now));
+                self.find_room(&candidate, pass.now).map(|seats| self.start(job, seats, pass.now));
             if placed.is_some()
                 || self.preempt(&candidate, pass.now)
                 || self.share_slots(&candidate, pass.now)
             {
-                self.waiting.set_status(class, Status::Untried);
+                if had_no_room {
+                    self.waiting.set_status(class, Status::Untried);
+                }
                 self.queues[queue].last_turn =
                     self.queues.iter().map(|queue| queue.last_turn).max().unwrap_or(0) + 1;
                 self.renew_dips(&[], pass.now);
@@ -175,15 +186,20 @@ impl Engine {
     /// Asks each policy of a queue with waiting jobs one real question, and acts on no answer.
     pub(crate) fn rehearse(&mut self, now: Timestamp) {
         for queue in 0..self.queues.len() {
-            let first =
-                self.waiting.lines(queue).first().and_then(|(class, _)| self.candidate(*class));
+            let first = self
+                .waiting
+                .lines(queue)
+                .next()
+                .and_then(|(demand, _)| self.candidate(demand.class));
             let Some(candidate) = first else { continue };
             self.factors(queue, now);
             let hosts: Vec<_> =
                 candidate.demand.hosts.ids().filter(|id| self.hosts[*id].takes_jobs()).collect();
             self.rank_hosts(&candidate, &hosts, now);
-            let victims = self.possible_victims(&candidate, &hosts, now);
-            self.order_victims(&candidate, &victims, now);
+            if self.preempts(&candidate.demand) {
+                let victims = self.possible_victims(&candidate, &hosts, now);
+                self.order_victims(&candidate, &victims, now);
+            }
         }
     }
 }

@@ -185,16 +185,22 @@ impl Engine {
             return Vec::new();
         };
         let row = JobRow::new(&live.job, demand.clone());
-        let facts =
-            self.facts(&self.queues[*queue].preemption.needs.facts, *queue, Some(&row), now);
+        let facts = self.facts(
+            &self.queues[*queue].deciders.preemption.needs.facts,
+            *queue,
+            Some(&row),
+            now,
+        );
         let decider =
-            self.queues[*queue].preemption.gather(&facts, victims, |column, victim| match column {
-                VictimColumn::Job(column) => job_value(column, &victim.row),
-                VictimColumn::RunTime => Value::Number(victim.run.run_time(now).as_secs_f64()),
-                VictimColumn::Tier => Value::Number(victim.tier.into()),
-                VictimColumn::Action => Value::Number((victim.fate as u8).into()),
-                VictimColumn::FirstHost => Value::Text(&victim.run.seats[0].host),
-                VictimColumn::UsableSlots => Value::Number(victim.usable_slots.into()),
+            self.queues[*queue].deciders.preemption.gather(&facts, victims, |column, victim| {
+                match column {
+                    VictimColumn::Job(column) => job_value(column, &victim.row),
+                    VictimColumn::RunTime => Value::Number(victim.run.run_time(now).as_secs_f64()),
+                    VictimColumn::Tier => Value::Number(victim.tier.into()),
+                    VictimColumn::Action => Value::Number((victim.fate as u8).into()),
+                    VictimColumn::FirstHost => Value::Text(&victim.run.seats[0].host),
+                    VictimColumn::UsableSlots => Value::Number(victim.usable_slots.into()),
+                }
             });
         decider.decide(now).into_iter().flatten().map(|row| &victims[row as usize]).collect()
     }

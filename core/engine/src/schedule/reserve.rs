@@ -11,7 +11,7 @@ use capstan_model::{Alarm, JobRef, Seat, requirement::Span};
 use super::{Candidate, Pass, most_slots, place, seat};
 use crate::{
     Engine,
-    state::{Amounts, ClassId, Holding, HostId, Status},
+    state::{Amounts, ClassId, Holding, HostId, QueueId, Status},
 };
 
 pub(crate) struct Reservation {
@@ -46,6 +46,10 @@ fn free_part(seat: &Seat, free: &Amounts, is_exclusive: bool) -> Amounts {
 }
 
 impl Engine {
+    pub(super) fn may_reserve(&self, queue: QueueId) -> bool {
+        self.queues[queue].config.reserve_for.is_some() && self.queues[queue].reservation.is_none()
+    }
+
     /// Keeps room for a class that did not fit, if it is of the kind and its queue has no other.
     pub(super) fn reserve(&mut self, candidate: &Candidate, pass: &Pass) {
         let Candidate { job, queue, ref demand, .. } = *candidate;
@@ -122,7 +126,7 @@ impl Engine {
             let Some(kept) = self.queues[queue].reservation.take() else { continue };
             for (id, amounts) in &kept.held {
                 self.hosts.book(*id, Holding::Kept, amounts, false);
-                pass.freed.push(*id);
+                pass.freed.ids.push(*id);
             }
             self.waiting.set_status(kept.class, Status::Untried);
             if kept.ends.has_rung(pass.now) {

@@ -4,7 +4,7 @@
 //! `now` and one snapshot of facts and factors, and arrivals are scored against it. The next
 //! generation is built away from the engine by a [`Refresh`], and swapped in whole.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, sync::Arc, time::Duration};
 
 use capstan_model::{Alarm, JobRef, Name, Timestamp};
 
@@ -14,7 +14,7 @@ use crate::{
         Decider, Fact, FactValue, JobRow, Needs, Priority, PriorityColumn, Term, Value, job_value,
         sort_key,
     },
-    state::{ClassId, Entry, Line, Queue, QueueId, RECENT_RUNS},
+    state::{ClassId, Deciders, Demand, Entry, Line, Queue, QueueId, RECENT_RUNS},
 };
 
 /// What a priority policy can read of a job's user.
@@ -31,7 +31,7 @@ pub(crate) struct Generation {
     /// Empty unless the policy reads any. A user who is new is added as they then stand.
     users: BTreeMap<Name, Standing>,
     /// Whether a fault has left jobs without a score of this generation.
-    has_gaps: bool,
+    pub(crate) has_gaps: bool,
 }
 
 fn reads_users(needs: &Needs<Priority>) -> bool {
@@ -44,7 +44,16 @@ impl Generation {
         decider: &'d mut Decider<Priority>,
         rows: &[&JobRow],
     ) -> &'d mut Decider<Priority> {
-        let standing = |row: &JobRow| self.users.get(&row.demand.member);
+        // Neighbouring rows are mostly of one class.
+        let last = Cell::new(None);
+        let standing = |row: &JobRow| match last.get() {
+            Some((class, standing)) if class == row.demand.class => standing,
+            _ => {
+                let standing = self.users.get(&row.demand.member);
+                last.set(Some((row.demand.class, standing)));
+                standing
+            }
+        };
         decider.gather(&self.facts, rows, |column, row| match column {
             PriorityColumn::Job(column) => job_value(column, row),
             PriorityColumn::FairShare => {
@@ -99,7 +108,7 @@ struct Part {
     queue: QueueId,
     decider: Decider<Priority>,
     generation: Generation,
-    lines: Vec<(ClassId, Arc<Line>)>,
+    lines: Vec<(Arc<Demand>, Arc<Line>)>,
     keys: Vec<u64>,
 }
 
@@ -107,32 +116,39 @@ struct Part {
 pub struct Refreshed {
     origin: Arc<()>,
     generations: Vec<(QueueId, Generation, Decider<Priority>)>,
-    lines: Vec<(ClassId, Line)>,
+    lines: BTreeMap<ClassId, Arc<Line>>,
 }
 
 impl Refresh {
     /// Gathers every job's row and has it scored. Gives the number of scores.
     pub fn score(&mut self) -> usize {
         for Part { decider, generation, lines, keys, .. } in &mut self.parts {
-            let rows =
-                lines.iter().flat_map(|(_, line)| line.entries().iter().map(|entry| &entry.row));
+            let rows = lines.iter().flat_map(|(_, line)| line.entries().map(|entry| &entry.row));
             *keys = generation.keys(decider, rows, self.now);
         }
         self.parts.iter().map(|part| part.keys.len()).sum()
     }
 
+    /// Both [`Self::score`] and [`Self::sort`].
+    pub fn finish(mut self) -> Refreshed {
+        self.score();
+        self.sort()
+    }
+
     /// Puts the jobs in order. A queue that [`Self::score`] could not finish keeps its generation.
     pub fn sort(self) -> Refreshed {
         let mut refreshed =
-            Refreshed { origin: self.origin, generations: Vec::new(), lines: Vec::new() };
+            Refreshed { origin: self.origin, generations: Vec::new(), lines: BTreeMap::new() };
         for Part { queue, decider, generation, lines, keys } in self.parts {
-            if keys.len() < lines.iter().map(|(_, line)| line.entries().len()).sum() {
+            if keys.len() < lines.iter().map(|(_, line)| line.len()).sum() {
                 continue;
             }
             let mut keys = keys.into_iter();
-            refreshed
-                .lines
-                .extend(lines.iter().map(|(class, line)| (*class, line.rescored(keys.by_ref()))));
+            refreshed.lines.extend(
+                lines
+                    .iter()
+                    .map(|(demand, line)| (demand.class, line.rescored(keys.by_ref()).into())),
+            );
             refreshed.generations.push((queue, generation, decider));
         }
         refreshed
@@ -148,7 +164,7 @@ impl Engine {
     }
 
     fn snapshot(&self, queue: QueueId, now: Timestamp) -> Generation {
-        let facts = self.facts(&self.queues[queue].priority.needs.facts, queue, None, now);
+        let facts = self.facts(&self.queues[queue].deciders.priority.needs.facts, queue, None, now);
         Generation { facts, ..Generation::default() }
     }
 
@@ -160,7 +176,7 @@ impl Engine {
         users: impl Iterator<Item = &'u Name>,
         now: Timestamp,
     ) -> BTreeMap<Name, Standing> {
-        let columns = &self.queues[queue].priority.needs.columns;
+        let columns = &self.queues[queue].deciders.priority.needs.columns;
         let factors = match columns.iter().any(|column| matches!(column, PriorityColumn::FairShare))
         {
             true => self.factors(queue, now),
@@ -177,10 +193,13 @@ impl Engine {
     pub(crate) fn score_arrivals(&mut self, now: Timestamp) {
         for id in 0..self.queues.len() {
             let arrivals = self.waiting.take_arrivals(id);
+            if arrivals.is_empty() {
+                continue;
+            }
             let rows = || arrivals.values().map(|(_, entry)| &entry.row);
             self.meet_users(id, rows(), now);
             let queue = &mut self.queues[id];
-            let keys = queue.generation.keys(&mut queue.priority, rows(), now);
+            let keys = queue.generation.keys(&mut queue.deciders.priority, rows(), now);
             queue.generation.has_gaps |= keys.len() < arrivals.len();
             let mut keys = keys.into_iter();
             for (class, entry) in arrivals.into_values() {
@@ -200,8 +219,11 @@ impl Engine {
         let mut entries: Vec<_> = jobs.into_iter().filter_map(|job| self.entry(job)).collect();
         self.meet_users(queue, entries.iter().map(|entry| &entry.row), now);
         let queue = &mut self.queues[queue];
-        let keys =
-            queue.generation.keys(&mut queue.priority, entries.iter().map(|entry| &entry.row), now);
+        let keys = queue.generation.keys(
+            &mut queue.deciders.priority,
+            entries.iter().map(|entry| &entry.row),
+            now,
+        );
         entries.iter_mut().zip(keys).for_each(|(entry, key)| entry.key = key);
         entries.sort_by_key(Entry::rank);
         entries.into_iter().map(|entry| entry.job).collect()
@@ -213,7 +235,8 @@ impl Engine {
         self.refresher.alarm.filter(|alarm| alarm.has_rung(now))?;
         self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
         let could_differ = |queue: &QueueId| {
-            let Queue { generation, priority, .. } = &self.queues[*queue];
+            let Queue { generation, deciders: Deciders { priority, .. }, .. } =
+                &self.queues[*queue];
             generation.has_gaps
                 || reads_users(&priority.needs)
                 || priority.needs.facts.iter().any(Fact::varies)
@@ -229,34 +252,45 @@ impl Engine {
 
     fn refresh(&mut self, queues: Vec<QueueId>, now: Timestamp) -> Refresh {
         self.refresher = Refresher { alarm: None, origin: Arc::default() };
-        self.waiting.open_journal();
+        self.waiting.keep_journal(true);
         let part = |queue: QueueId| {
-            let (mut generation, lines) = (self.snapshot(queue, now), self.waiting.lines(queue));
-            if reads_users(&self.queues[queue].priority.needs) {
-                let demands: Vec<_> = lines
-                    .iter()
-                    .filter_map(|(class, _)| Some(self.waiting.class(*class)?.demand.clone()))
-                    .collect();
+            let mut generation = self.snapshot(queue, now);
+            let lines =
+                self.waiting.lines(queue).map(|(demand, line)| (demand.clone(), line.clone()));
+            let lines: Vec<_> = lines.collect();
+            if reads_users(&self.queues[queue].deciders.priority.needs) {
                 generation.users =
-                    self.standings(queue, demands.iter().map(|demand| &demand.member), now);
+                    self.standings(queue, lines.iter().map(|(demand, _)| &demand.member), now);
             }
             let own = &mut self.queues[queue];
-            let decider = own.refresher.take().unwrap_or_else(|| own.priority.fork());
+            let decider =
+                own.deciders.refresher.take().unwrap_or_else(|| own.deciders.priority.fork());
             Part { queue, decider, generation, lines, keys: Vec::new() }
         };
         let parts = queues.into_iter().map(part).collect();
         Refresh { origin: self.refresher.origin.clone(), now, parts }
     }
 
+    /// Whether these are the scores of the refresh that this engine began last.
+    pub fn awaits(&self, refreshed: &Refreshed) -> bool {
+        Arc::ptr_eq(&refreshed.origin, &self.refresher.origin)
+    }
+
+    /// Gives up on the refresh that is under way.
+    pub fn abandon_refresh(&mut self, now: Timestamp) {
+        self.refresher = Refresher::new(now, self.config.general.priority_interval);
+        self.waiting.keep_journal(false);
+    }
+
     /// Puts a generation in force. Gives back the old order, which may be slow to drop.
     pub fn install(&mut self, refreshed: Refreshed, now: Timestamp) -> impl Send + use<> {
-        if !Arc::ptr_eq(&refreshed.origin, &self.refresher.origin) {
+        if !self.awaits(&refreshed) {
             return Vec::new();
         }
         self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
         let queues: Vec<_> = refreshed.generations.iter().map(|(queue, ..)| *queue).collect();
         for (queue, generation, decider) in refreshed.generations {
-            (self.queues[queue].generation, self.queues[queue].refresher) =
+            (self.queues[queue].generation, self.queues[queue].deciders.refresher) =
                 (generation, Some(decider));
         }
         self.plan.is_outdated = true;
@@ -277,7 +311,7 @@ impl Engine {
         }
         self.meet_users(id, [&row].into_iter(), now);
         let queue = &mut self.queues[id];
-        let decider = queue.generation.gather(&mut queue.priority, &[&row]);
+        let decider = queue.generation.gather(&mut queue.deciders.priority, &[&row]);
         Some((decider.decide(now)?[0], decider.explain(0, now)?))
     }
 
@@ -289,8 +323,9 @@ impl Engine {
         now: Timestamp,
     ) {
         let queue = &self.queues[id];
-        let members =
-            rows.map(|row| &row.demand.member).take_while(|_| reads_users(&queue.priority.needs));
+        let members = rows
+            .map(|row| &row.demand.member)
+            .take_while(|_| reads_users(&queue.deciders.priority.needs));
         let strangers: Vec<_> =
             members.filter(|user| !queue.generation.users.contains_key(*user)).collect();
         if !strangers.is_empty() {

@@ -144,15 +144,18 @@ impl Engine {
         tree: &Tree,
         now: Timestamp,
     ) -> &mut Decider<FairShare> {
-        let facts = self.facts(&self.queues[queue].fair_share.needs.facts, queue, None, now);
-        self.queues[queue].fair_share.gather(&facts, &tree.nodes, |column, node| match column {
-            ShareColumn::Parent => Value::Number(node.parent.map_or(-1.0, |row| row as f64)),
-            ShareColumn::IsUser => node.is_user.into(),
-            ShareColumn::Name => Value::Text(&node.name),
-            ShareColumn::Shares => Value::Number(node.shares.unwrap_or(0).into()),
-            ShareColumn::Inherits => node.shares.is_none().into(),
-            ShareColumn::Usage => Value::Number(node.slot_seconds),
-            ShareColumn::RunningSlots => Value::Number(node.counts.running as f64),
+        let facts =
+            self.facts(&self.queues[queue].deciders.fair_share.needs.facts, queue, None, now);
+        self.queues[queue].deciders.fair_share.gather(&facts, &tree.nodes, |column, node| {
+            match column {
+                ShareColumn::Parent => Value::Number(node.parent.map_or(-1.0, |row| row as f64)),
+                ShareColumn::IsUser => node.is_user.into(),
+                ShareColumn::Name => Value::Text(&node.name),
+                ShareColumn::Shares => Value::Number(node.shares.unwrap_or(0).into()),
+                ShareColumn::Inherits => node.shares.is_none().into(),
+                ShareColumn::Usage => Value::Number(node.slot_seconds),
+                ShareColumn::RunningSlots => Value::Number(node.counts.running as f64),
+            }
         })
     }
 

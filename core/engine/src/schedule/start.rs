@@ -33,7 +33,7 @@ impl Engine {
         };
         let seats: Vec<_> = placement.into_iter().map(on_host).collect();
         job.attempts += 1;
-        seats.iter().for_each(|seat| self.outbox.launch(&seat.host, job.attempt()));
+        self.outbox.launch(job.attempt(), 0..seats.len());
         if let Some(queue) = demand.queue {
             self.queues[queue].note_start(now.since(job.eligible_since), demand.run_limit, now);
         }

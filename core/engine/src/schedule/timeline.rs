@@ -93,7 +93,7 @@ impl Engine {
             .filter(|_| run.suspension.gives_up_slots())
             .filter_map(|seat| self.hosts.named(&seat.host));
         let others = hosts
-            .flat_map(|host| &host.jobs)
+            .flat_map(|host| host.jobs.keys())
             .filter(|other| **other != job.reference)
             .filter_map(|other| self.job(*other));
         now + (left(job) + others.map(left).max().unwrap_or_default()).max(MOMENT)

@@ -14,7 +14,7 @@ use crate::{
 /// Factors are asked for again after one start for every so many users.
 const USERS_PER_START: usize = 64;
 
-/// A user's lane in a queue. The smallest has the next turn.
+/// A lane of a queue. The smallest has the next turn.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Contender {
     /// Its starts since factors were last asked for; always 0 in a queue without shares.
@@ -22,7 +22,7 @@ struct Contender {
     factor_key: u64,
     next: Rank,
     queue: QueueId,
-    user: Name,
+    name: Name,
     /// How far this pass has come in the lane.
     reached: Option<Rank>,
 }
@@ -38,15 +38,14 @@ pub(super) struct Turns {
 impl Turns {
     /// Groups the queues of a tier, keeping their order.
     pub(super) fn of_tier(engine: &mut Engine, tier: &[QueueId], pass: &mut Pass) -> Vec<Self> {
-        let has_room = pass.has_room(&engine.hosts);
         let mut groups: Vec<Self> = Vec::new();
         for &id in tier {
-            let (queue, has_room) = (&engine.queues[id], has_room || engine.may_book(id));
+            let (queue, look) = (&engine.queues[id], engine.look(id, pass));
             let merges = |group: &Self| {
                 let first = &engine.queues[group.queues[0]];
                 !queue.has_shares()
                     && !first.has_shares()
-                    && first.priority.identity() == queue.priority.identity()
+                    && first.deciders.priority.identity() == queue.deciders.priority.identity()
             };
             let at = groups.iter().position(merges).unwrap_or_else(|| {
                 let starts_left = queue.has_shares().then_some(0);
@@ -57,21 +56,21 @@ impl Turns {
                 });
                 groups.len() - 1
             });
-            let contender = |user: Name| {
-                let (next, _) = engine.waiting.next_in_lane(id, &user, has_room, None)?;
+            let contender = |name: Name| {
+                let (next, _) = engine.waiting.next_in_lane(id, &name, &look, None)?;
                 Some(Reverse(Contender {
                     starts: 0,
                     factor_key: 0,
                     next,
                     queue: id,
-                    user,
+                    name,
                     reached: None,
                 }))
             };
             groups[at].queues.push(id);
             groups[at]
                 .contenders
-                .extend(engine.waiting.users(id, has_room).into_iter().filter_map(contender));
+                .extend(engine.waiting.lanes(id, &look).into_iter().filter_map(contender));
         }
         groups
     }
@@ -82,10 +81,10 @@ impl Turns {
             self.ask_for_factors(engine, pass);
         }
         while let Some(Reverse(mut lane)) = self.contenders.pop() {
-            // A blocked class is worth a look, room or none, while its queue can book for more.
-            let has_room = pass.has_room(&engine.hosts) || engine.may_book(lane.queue);
+            engine.admit_limited();
+            let look = engine.look(lane.queue, pass);
             let Some((next, class)) =
-                engine.waiting.next_in_lane(lane.queue, &lane.user, has_room, lane.reached)
+                engine.waiting.next_in_lane(lane.queue, &lane.name, &look, lane.reached)
             else {
                 continue;
             };
@@ -112,7 +111,7 @@ impl Turns {
     fn ask_for_factors(&mut self, engine: &mut Engine, pass: &Pass) {
         let factors = engine.factors(self.queues[0], pass.now);
         let reweighed = |Reverse(lane): Reverse<Contender>| {
-            let factor_key = sort_key(-factors.get(&lane.user).unwrap_or(&1.0));
+            let factor_key = sort_key(-factors.get(&lane.name).unwrap_or(&1.0));
             Reverse(Contender { starts: 0, factor_key, ..lane })
         };
         self.contenders = self.contenders.drain().map(reweighed).collect();

@@ -77,10 +77,10 @@ impl Engine {
         }
         self.hosts.pool.book(Holding::Claimed, &Amounts::pooled(&demand.pooled), is_in);
         self.ledger.count_claim(&demand.request, is_in);
-        self.waiting.retry(self.meters.count_started(demand, is_in));
+        self.meters.count_started(demand, is_in);
         self.gates.count_running(job, is_in);
         if !is_in {
-            self.waiting.retry_limited(Some(&demand.request.owner.name));
+            self.waiting.release(demand);
         }
     }
 
@@ -126,7 +126,7 @@ impl Engine {
             self.jobs.get(job).into_iter().flat_map(|live| live.demand.pooled.keys())
         };
         let is_in_the_way = move |leaver: &JobRef| {
-            seats.clone().any(|(id, _)| self.hosts[*id].jobs.contains(leaver))
+            seats.clone().any(|(id, _)| self.hosts[*id].jobs.contains_key(leaver))
                 || pooled(&job).any(|wanted| pooled(leaver).any(|held| held == wanted))
         };
         self.leaving().filter(is_in_the_way)

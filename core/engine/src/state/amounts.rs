@@ -132,8 +132,7 @@ pub(crate) enum Holding {
 /// What there is, and who has it. Only what is [`Holding::Used`] must stay within the total.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Books {
-    /// What each running job holds, under the time at which it reaches its run limit. Those that are
-    /// suspended or leaving are under [`HALTED`].
+    /// What each running job holds, under its [`Tenancy`].
     tenants: BTreeMap<(Timestamp, JobRef), Amounts>,
     pub(crate) total: Amounts,
     held: [Amounts; 3],
@@ -144,11 +143,21 @@ const HALTED: Timestamp = Timestamp(u64::MAX);
 /// How long a job with no run limit is taken to run.
 pub(crate) const UNLIMITED: Duration = Duration::from_secs(366 * 86_400);
 
+/// When a running job reaches its run limit, and the job. One that is suspended or leaving has [`HALTED`].
+#[derive(Clone, Copy)]
+pub(super) struct Tenancy(Timestamp, JobRef);
+
+impl Tenancy {
+    pub(super) fn of(job: JobRef, run: &Run) -> Self {
+        let end = run.started + run.paused_for + run.setup + run.limits.run.unwrap_or(UNLIMITED);
+        Self(if run.paused_since.is_some() || run.is_draining() { HALTED } else { end }, job)
+    }
+}
+
 impl Books {
     /// Notes all that a running job holds here, or with `None` that it has gone.
-    pub(crate) fn note_tenant(&mut self, job: JobRef, run: &Run, amounts: Option<Amounts>) {
-        let end = run.started + run.paused_for + run.setup + run.limits.run.unwrap_or(UNLIMITED);
-        let key = (if run.paused_since.is_some() || run.is_draining() { HALTED } else { end }, job);
+    pub(super) fn note_tenant(&mut self, Tenancy(end, job): Tenancy, amounts: Option<Amounts>) {
+        let key = (end, job);
         match amounts {
             Some(amounts) => self.tenants.insert(key, amounts),
             None => self.tenants.remove(&key),

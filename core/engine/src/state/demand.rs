@@ -9,7 +9,7 @@ use capstan_model::{
     requirement::{Attribute, OrderKey, Per, Reserved, Span},
 };
 
-use super::{HostList, Hosts, Queue, QueueId, Quota};
+use super::{HostList, Hosts, Meters, Queue, QueueId, Quota, Want};
 
 /// The number of a class of equal requests. It is not used again while the engine lives.
 pub(crate) type ClassId = u64;
@@ -46,6 +46,9 @@ pub(crate) struct Demand {
     pub(crate) quota: Quota,
     /// Its owner's key in its queue's share tree.
     pub(crate) member: Name,
+    /// Its owner, in a queue whose users take turns; otherwise empty.
+    pub(crate) lane: Name,
+    pub(crate) want: Want,
     /// This and the next two are for the whole job. Each host gives its slots' part.
     pub(crate) memory: u64,
     pub(crate) per_host: BTreeMap<Name, u64>,
@@ -63,6 +66,7 @@ impl Demand {
         accounting: Option<&Accounting>,
         queues: &[Queue],
         hosts: &Hosts,
+        meters: &mut Meters,
     ) -> Self {
         let id = queues.iter().position(|queue| queue.config.name == request.queue);
         let queue = id.map(|id| &queues[id]);
@@ -83,6 +87,7 @@ impl Demand {
                 &request,
                 queue.and_then(|queue| queue.config.qos.as_ref()),
                 config.general.enforces.limits,
+                meters,
             )
         };
         let quota = accounting.map(of_accounts).unwrap_or_default();
@@ -119,6 +124,8 @@ impl Demand {
             queue_priority: queue.map_or(0, |queue| queue.config.job_factor),
             quota,
             member: member(&request.owner.name, if is_listed { "" } else { &request.account }),
+            lane: if is_listed { request.owner.name.clone() } else { Name::default() },
+            want: Want::default(),
             memory: 0,
             per_host: BTreeMap::new(),
             pooled: BTreeMap::new(),
@@ -128,6 +135,13 @@ impl Demand {
             request,
         };
         demand.add_up_rusage(config);
+        demand.quota.takes = demand.takes(meters);
+        if demand.problem.is_none() && demand.request.slots > 0 {
+            let (Request { slots, exclusive, .. }, width) =
+                (&*demand.request, demand.least_slots());
+            let seat = (width, demand.seat_memory(width));
+            demand.want = Want::new(*slots, seat, demand.total_gpus() > 0, *exclusive);
+        }
         demand
     }
 
@@ -196,6 +210,39 @@ impl Demand {
             Span::PerHost(tile) if tile >= slots => [(slots, 1), (0, 0)],
             Span::PerHost(tile) => [(tile, slots / tile), (slots % tile, (slots % tile).min(1))],
         })
+    }
+
+    /// The fewest slots that it can have on one host.
+    pub(crate) fn least_slots(&self) -> u32 {
+        let odd = Some(self.request.slots % self.block()).filter(|odd| *odd > 0);
+        let tiles =
+            self.tiles().into_iter().flatten().filter(|(slots, hosts)| *slots > 0 && *hosts > 0);
+        tiles.map(|(slots, _)| slots).min().or(odd).unwrap_or(self.block())
+    }
+
+    /// The part of a job's `total` that goes with `slots` of its slots.
+    pub(crate) fn share(&self, total: u64, slots: u32) -> u64 {
+        if slots == self.request.slots {
+            return total;
+        }
+        (u128::from(total) * u128::from(slots)).div_ceil(self.request.slots.into()) as u64
+    }
+
+    /// The same for memory or a site resource, of which each host may have to give the same.
+    pub(crate) fn share_of(
+        &self,
+        is_it: impl Fn(&Reserved) -> bool,
+        total: u64,
+        slots: u32,
+    ) -> u64 {
+        match self.even.iter().any(is_it) {
+            true => total / u64::from(self.fewest_hosts()),
+            false => self.share(total, slots),
+        }
+    }
+
+    pub(crate) fn seat_memory(&self, slots: u32) -> u64 {
+        self.share_of(|what| *what == Reserved::Memory, self.memory, slots)
     }
 
     pub(crate) fn fewest_hosts(&self) -> u32 {

@@ -17,6 +17,8 @@ pub(crate) enum Gate {
 struct Watch {
     tally: Tally,
     dependents: BTreeSet<JobRef>,
+    /// Those of them that any change may concern. The others wait for a milestone.
+    counting: BTreeSet<JobRef>,
 }
 
 /// An array, in case it has a limit.
@@ -33,6 +35,8 @@ pub(crate) struct Gates {
     idle: Vec<JobRef>,
     throttles: BTreeMap<JobId, Throttle>,
     begins: BTreeSet<(Timestamp, JobRef)>,
+    /// Targets whose tallies have changed, each with the tally that its dependents were judged by.
+    moved: BTreeMap<JobRef, Tally>,
     /// Jobs whose gates may have opened or shut.
     stirred: BTreeSet<JobRef>,
 }
@@ -80,21 +84,28 @@ impl Gates {
     /// Notes that a job has entered its present state, or is about to leave it.
     pub(crate) fn count(&mut self, job: &Job, is_in: bool, now: Timestamp) {
         let this = job.reference;
-        for (target, watch) in self.watches.range_mut(this.id.all()) {
-            if is_in {
-                watch.tally.add(job, *target)
-            } else {
-                watch.tally.remove(job, *target)
+        let whole = JobRef { index: None, ..this };
+        let elements = JobRef { index: this.index.or(Some(0)), ..this }..=JobRef {
+            index: job.rest.last().or(this.index).or(Some(0)),
+            ..this
+        };
+        for targets in [whole..=whole, elements] {
+            for (target, watch) in self.watches.range_mut(targets) {
+                self.moved.entry(*target).or_insert(watch.tally);
+                if is_in { watch.tally.add(job, *target) } else { watch.tally.remove(job, *target) }
             }
-            self.stirred.extend(&watch.dependents);
         }
         match job.phase {
             Phase::Running(_) => return self.count_running(this, is_in),
             Phase::Ended(_) => return,
             Phase::Held | Phase::Waiting => {}
         }
+        let counts = dependency(job).is_some_and(Dependency::counts);
         for target in dependency(job).into_iter().flat_map(Dependency::targets) {
-            set(&mut self.watches.entry(*target).or_default().dependents, this, is_in);
+            let watch = self.watches.entry(*target).or_default();
+            set(&mut watch.dependents, this, is_in);
+            set(&mut watch.counting, this, is_in && counts);
+            self.stirred.extend(self.moved.contains_key(target).then_some(this));
             self.idle.push(*target);
         }
         if let Some(begin) = job.spec.begin {
@@ -126,12 +137,22 @@ impl Gates {
     }
 
     pub(crate) fn is_stirred(&self) -> bool {
-        !self.stirred.is_empty()
+        !self.stirred.is_empty() || !self.moved.is_empty()
     }
 
     pub(crate) fn take_stirred(&mut self, now: Timestamp) -> BTreeSet<JobRef> {
         while self.next_opening().is_some_and(|begin| begin <= now) {
             self.stirred.extend(self.begins.pop_first().map(|(_, job)| job));
+        }
+        for (target, judged) in std::mem::take(&mut self.moved) {
+            let Some(Watch { tally, dependents, counting }) = self.watches.get(&target) else {
+                continue;
+            };
+            self.stirred.extend(if tally.milestones() == judged.milestones() {
+                counting
+            } else {
+                dependents
+            });
         }
         std::mem::take(&mut self.stirred)
     }

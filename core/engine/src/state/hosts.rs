@@ -3,41 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Index,
-    sync::Arc,
     time::Duration,
 };
 
 use capstan_config::{Config, HostConfig, HostSet, MaxSlots, Resource};
 use capstan_model::{Gpus, Hardware, JobRef, Load, Name, Sample, Size};
 
-use super::{Amounts, Books, Holding};
+use super::{Amounts, Books, Holding, HostList};
 
 /// A host's place in the configuration. Retired hosts follow.
 pub(crate) type HostId = usize;
-
-/// Some of the hosts, each with its level of preference.
-#[derive(Clone, Default)]
-pub(crate) struct HostList(Arc<[Option<u32>]>);
-
-impl HostList {
-    /// `None` if the host is not on the list.
-    pub(crate) fn level(&self, host: HostId) -> Option<u32> {
-        *self.0.get(host)?
-    }
-
-    pub(crate) fn ids(&self) -> impl Iterator<Item = HostId> {
-        (0..self.0.len()).filter(|id| self.0[*id].is_some())
-    }
-
-    /// The hosts that are also in `outer`. Its preferences hold unless this list has its own.
-    pub(crate) fn within(&self, outer: &Self) -> Self {
-        let has_own = self.0.iter().any(|level| *level > Some(0));
-        let level = |(own, outer): (&Option<u32>, &Option<u32>)| {
-            own.zip(*outer).map(|(own, outer)| if has_own { own } else { outer })
-        };
-        Self(self.0.iter().zip(&*outer.0).map(level).collect())
-    }
-}
 
 /// What is known of a host through its agent.
 #[derive(Clone, Default)]
@@ -59,7 +34,10 @@ pub(crate) struct Host {
     pub(crate) closed: Option<String>,
     pub(crate) link: Link,
     pub(crate) books: Books,
-    pub(crate) jobs: BTreeSet<JobRef>,
+    /// Each with the number of its seat here.
+    pub(crate) jobs: BTreeMap<JobRef, usize>,
+    /// It rises whenever its hardware or load is told anew.
+    pub(crate) revision: u64,
     patience: Duration,
 }
 
@@ -79,6 +57,20 @@ impl Host {
 
     pub(crate) fn takes_jobs(&self) -> bool {
         self.is_up() && self.closed.is_none() && !self.is_retired
+    }
+
+    /// The slots that it could give a new job.
+    fn open_slots(&self) -> u64 {
+        if self.takes_jobs() { self.books.free().slots } else { 0 }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.open_slots() > 0
+    }
+
+    pub(crate) fn hear(&mut self, load: Load) {
+        self.revision += u64::from(self.link.load != Some(load));
+        (self.link.silent_for, self.link.load) = (Duration::ZERO, Some(load));
     }
 
     pub(crate) fn cpus(&self) -> Option<u32> {
@@ -121,10 +113,14 @@ pub(crate) struct Hosts {
     pub(crate) pool: Books,
     /// Those that take jobs and have a free slot.
     open: BTreeSet<HostId>,
+    /// Their free slots.
+    open_slots: u64,
     /// Those that may have gained room since the last pass began.
     freed: BTreeSet<HostId>,
-    /// Those whose books have changed since then, in order.
-    changed: Vec<HostId>,
+    /// The host of each of the latest changes, and how many changes there were before those.
+    changed: (Vec<HostId>, u64),
+    /// It rises whenever a host's hardware is told anew.
+    pub(crate) revision: u64,
     patience: Duration,
 }
 
@@ -144,7 +140,9 @@ impl Hosts {
             pool: Books::default(),
             open: BTreeSet::new(),
             freed: BTreeSet::new(),
-            changed: Vec::new(),
+            open_slots: 0,
+            changed: Default::default(),
+            revision: 0,
             patience: config.general.patience(),
         };
         config.cluster.hosts.iter().for_each(|host| _ = hosts.push(host.clone(), false));
@@ -166,7 +164,8 @@ impl Hosts {
             closed: None,
             link: Link::default(),
             books: Books::default(),
-            jobs: BTreeSet::new(),
+            jobs: BTreeMap::new(),
+            revision: 0,
             patience: self.patience,
         });
         self.edit(id, |host| host.books.set_total(host.capacity(false)));
@@ -185,7 +184,9 @@ impl Hosts {
 
     pub(crate) fn describe(&mut self, name: &str, hardware: Hardware) {
         let Some(id) = self.id(name) else { return };
+        self.revision += 1;
         self.edit(id, |host| {
+            host.revision += 1;
             host.hardware = Some(hardware);
             host.books.set_total(host.capacity(false));
         });
@@ -210,31 +211,55 @@ impl Hosts {
 
     /// The hosts of a set, or all of them, less those that run no jobs.
     pub(crate) fn list(&self, set: Option<&HostSet>) -> HostList {
-        let level = |host: &Host| set.map_or(Some(0), |set| set.get(host.name()).copied());
-        HostList(
-            self.all.iter().map(|host| level(host).filter(|_| host.config.has_slots())).collect(),
-        )
+        let runs_jobs = |(id, _): &(HostId, u32)| self.all[*id].config.has_slots();
+        match set {
+            None => (0..self.all.len()).map(|id| (id, 0)).filter(runs_jobs).collect(),
+            Some(set) => {
+                let named = set.iter().filter_map(|(name, level)| Some((self.id(name)?, *level)));
+                named.filter(runs_jobs).collect()
+            }
+        }
     }
 
     /// The only way to change a host.
     pub(crate) fn edit(&mut self, id: HostId, change: impl FnOnce(&mut Host)) {
         let host = &mut self.all[id];
-        let took_jobs = host.takes_jobs();
+        let (took_jobs, had) = (host.takes_jobs(), host.open_slots());
         change(host);
         if host.takes_jobs() && !took_jobs {
             self.freed.insert(id);
         }
-        if host.takes_jobs() && host.books.free().slots > 0 {
-            self.open.insert(id);
-        } else {
-            self.open.remove(&id);
+        let has = host.open_slots();
+        self.open_slots = self.open_slots - had + has;
+        match (had, has) {
+            (0, 1..) => _ = self.open.insert(id),
+            (1.., 0) => _ = self.open.remove(&id),
+            _ => {}
         }
+        self.changed.0.push(id);
+    }
+
+    /// Adds to every host's silence. Gives those that are silent and have jobs.
+    pub(crate) fn add_silence(&mut self, listened: Duration) -> Vec<HostId> {
+        let mut silent = Vec::new();
+        for id in 0..self.all.len() {
+            let host = &mut self.all[id];
+            let silent_for = host.link.silent_for + listened;
+            if !host.is_silent() && silent_for >= self.patience {
+                self.edit(id, |host| host.link.silent_for = silent_for);
+            } else {
+                host.link.silent_for = silent_for;
+            }
+            silent.extend(
+                (silent_for >= self.patience && !self.all[id].jobs.is_empty()).then_some(id),
+            );
+        }
+        silent
     }
 
     /// Takes resources or gives them back. Whoever gives back for good also calls `mark_freed`.
     pub(crate) fn book(&mut self, id: HostId, holding: Holding, amounts: &Amounts, is_taken: bool) {
         self.edit(id, |host| host.books.book(holding, amounts, is_taken));
-        self.changed.push(id);
     }
 
     pub(crate) fn mark_freed(&mut self, id: HostId) {
@@ -253,11 +278,25 @@ impl Hosts {
         &self.open
     }
 
-    pub(crate) fn changed(&self) -> &[HostId] {
-        &self.changed
+    pub(crate) fn open_slots(&self) -> u64 {
+        self.open_slots
     }
 
-    pub(crate) fn forget_changes(&mut self) {
-        self.changed.clear();
+    /// How many changes to hosts there have been.
+    pub(crate) fn change_count(&self) -> u64 {
+        self.changed.1 + self.changed.0.len() as u64
+    }
+
+    /// The host of each change after the first so many, unless some of those have been forgotten.
+    pub(crate) fn changes_since(&self, count: u64) -> Option<&[HostId]> {
+        self.changed.0.get(count.checked_sub(self.changed.1)? as usize..)
+    }
+
+    /// Keeps only as many as there are hosts: to catch up with more is no quicker than to start afresh.
+    pub(crate) fn forget_old_changes(&mut self) {
+        if self.changed.0.len() > 2 * self.all.len() {
+            self.changed.1 +=
+                self.changed.0.drain(..self.changed.0.len() - self.all.len()).len() as u64;
+        }
     }
 }

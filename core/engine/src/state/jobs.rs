@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use capstan_model::{Job, JobRef, Phase, Request, Run, Tally, Timestamp};
 
-use super::{Amounts, Demand, Entry, Holding};
+use super::{Amounts, Demand, Entry, Holding, Host, amounts::Tenancy};
 use crate::{Engine, policy::JobRow};
 
 /// A job that has not ended.
@@ -13,6 +13,8 @@ pub(crate) struct Live {
     pub(crate) demand: Arc<Demand>,
     /// Whether it is waiting with every gate open and no claim, and so is in its queue's order.
     pub(crate) is_queued: bool,
+    /// How many of its hosts it has left.
+    pub(crate) vacated: u32,
 }
 
 impl Engine {
@@ -25,6 +27,7 @@ impl Engine {
                 self.accounting.as_deref(),
                 &self.queues,
                 &self.hosts,
+                &mut self.meters,
             )
         };
         self.waiting.demand(request, resolve)
@@ -43,17 +46,19 @@ impl Engine {
     /// Takes a job out, giving up all that it holds or has been promised. It must be put back.
     pub(crate) fn take(&mut self, job: JobRef, now: Timestamp) -> Option<Job> {
         self.drop_claim(job);
-        self.dequeue(job);
-        let Live { job, demand, .. } = self.jobs.remove(&job)?;
+        let Live { job, demand, is_queued, .. } = self.jobs.remove(&job)?;
+        if let Some(queue) = demand.queue.filter(|_| is_queued) {
+            self.waiting.leave(queue, demand.class, job.reference);
+        }
         if let Some(run) = job.run() {
             self.ledger.settle(&job.request, now);
             self.book(&job, run, &demand, false);
-            self.waiting.retry_limited(Some(&job.request.owner.name));
+            self.waiting.release(&demand);
         }
         self.ledger.count(&job, false);
         self.meters.count_submitted(&job, &demand, false);
         self.gates.count(&job, false, now);
-        self.waiting.count_member(demand.class, false);
+        self.waiting.count_member(&demand, false);
         Some(job)
     }
 
@@ -92,56 +97,54 @@ impl Engine {
         }
         let demand = self.demand(&job.request);
         job.request = demand.request.clone();
-        self.waiting.count_member(demand.class, true);
+        self.waiting.count_member(&demand, true);
         self.ledger.count(&job, true);
         self.meters.count_submitted(&job, &demand, true);
         if let Some(run) = job.run() {
             self.book(&job, run, &demand, true);
         }
         let (reference, is_free) = (job.reference, self.is_free_to_start(&job, &demand, now));
-        self.jobs.insert(reference, Live { job, demand, is_queued: false });
+        let seats = job.run().into_iter().flat_map(|run| &run.seats);
+        let vacated = seats.filter(|seat| seat.vacated).count() as u32;
+        self.jobs.insert(reference, Live { job, demand, is_queued: false, vacated });
         if is_free {
             self.enqueue(reference);
         }
     }
 
     fn book(&mut self, job: &Job, run: &Run, demand: &Demand, is_in: bool) {
-        let is_parked = run.suspension.gives_up_slots();
-        for seat in &run.seats {
-            let id = self.hosts.id_or_retired(&seat.host);
-            let slots = Amounts::slots(seat.slots.into(), job.request.exclusive);
-            self.hosts.book(
-                id,
-                if is_parked { Holding::Kept } else { Holding::Used },
-                &slots,
-                is_in,
-            );
-            self.hosts.book(id, Holding::Used, &Amounts::beside_slots(seat), is_in);
-            self.hosts.edit(id, |host| {
-                host.books.note_tenant(
-                    job.reference,
-                    run,
-                    is_in.then(|| Amounts::seat(seat, job.request.exclusive)),
-                );
-                if is_in {
-                    host.jobs.insert(job.reference)
+        let (tenancy, is_exclusive) = (Tenancy::of(job.reference, run), job.request.exclusive);
+        for (nth, seat) in run.seats.iter().enumerate() {
+            let (id, amounts) =
+                (self.hosts.id_or_retired(&seat.host), Amounts::seat(seat, is_exclusive));
+            self.hosts.edit(id, |Host { books, jobs, .. }| {
+                if run.suspension.gives_up_slots() {
+                    books.book(
+                        Holding::Kept,
+                        &Amounts::slots(seat.slots.into(), is_exclusive),
+                        is_in,
+                    );
+                    books.book(Holding::Used, &Amounts::beside_slots(seat), is_in);
                 } else {
-                    host.jobs.remove(&job.reference)
+                    books.book(Holding::Used, &amounts, is_in);
+                }
+                books.note_tenant(tenancy, is_in.then_some(amounts));
+                _ = if is_in {
+                    jobs.insert(job.reference, nth)
+                } else {
+                    jobs.remove(&job.reference)
                 };
             });
             if !is_in {
                 self.hosts.mark_freed(id);
             }
         }
-        self.hosts.pool.book(Holding::Used, &Amounts::pooled(&run.pooled), is_in);
         if !run.pooled.is_empty() {
-            self.hosts.pool.note_tenant(
-                job.reference,
-                run,
-                is_in.then(|| Amounts::pooled(&run.pooled)),
-            );
+            let amounts = Amounts::pooled(&run.pooled);
+            self.hosts.pool.book(Holding::Used, &amounts, is_in);
+            self.hosts.pool.note_tenant(tenancy, is_in.then_some(amounts));
         }
-        self.waiting.retry(self.meters.count_started(demand, is_in));
+        self.meters.count_started(demand, is_in);
         self.vacancies.count(job.reference, run, is_in);
         if let Some(queue) = demand.queue {
             let running = &mut self.queues[queue].running;

@@ -1,9 +1,8 @@
 //! The waiting jobs of one class.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use capstan_model::JobRef;
 
+use super::{Item, Shelf};
 use crate::policy::JobRow;
 
 /// A job's place in the order; the smallest goes first.
@@ -35,32 +34,53 @@ impl Entry {
     }
 }
 
+impl Item for Entry {
+    type Key = JobRef;
+    type Summary = ();
+    const RUN: usize = 128;
+
+    fn key(&self) -> JobRef {
+        self.job
+    }
+}
+
+impl Item for Rank {
+    type Key = Self;
+    type Summary = ();
+    const RUN: usize = 128;
+
+    fn key(&self) -> Self {
+        *self
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Line {
-    /// In no order, but side by side in memory, since scoring them is bound by reading them.
-    entries: Vec<Entry>,
-    positions: BTreeMap<JobRef, usize>,
-    order: BTreeSet<Rank>,
+    entries: Shelf<Entry>,
+    order: Shelf<Rank>,
 }
 
 impl Line {
-    pub(crate) fn entries(&self) -> &[Entry] {
-        &self.entries
+    /// By job, which is mostly how they and what they point to lie in memory.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
     }
 
     /// The same jobs, with the next of these keys for each of its entries.
     pub(crate) fn rescored(&self, keys: impl Iterator<Item = u64>) -> Self {
-        let entries: Vec<_> = self
-            .entries
-            .iter()
-            .zip(keys)
-            .map(|(entry, key)| Entry { key, ..entry.clone() })
-            .collect();
-        Self {
-            order: entries.iter().map(Entry::rank).collect(),
-            positions: self.positions.clone(),
-            entries,
-        }
+        let rescored = self.entries().zip(keys).map(|(entry, key)| Entry { key, ..entry.clone() });
+        let entries = Shelf::from_sorted(rescored);
+        let mut order: Vec<_> = entries.iter().map(Entry::rank).collect();
+        order.sort_unstable();
+        Self { entries, order: Shelf::from_sorted(order) }
     }
 
     pub(crate) fn first(&self) -> Option<Rank> {
@@ -68,25 +88,19 @@ impl Line {
     }
 
     pub(super) fn after(&self, rank: Rank) -> Option<Rank> {
-        self.order.range(rank..).find(|other| **other != rank).copied()
+        self.order.search(Some(rank), |()| true).next().copied()
     }
 
     pub(super) fn get(&self, job: JobRef) -> Option<&Entry> {
-        self.positions.get(&job).map(|position| &self.entries[*position])
+        self.entries.get(job)
     }
 
     pub(super) fn insert(&mut self, entry: Entry) {
         self.order.insert(entry.rank());
-        self.positions.insert(entry.job, self.entries.len());
-        self.entries.push(entry);
+        self.entries.insert(entry);
     }
 
     pub(super) fn remove(&mut self, job: JobRef) {
-        let Some(position) = self.positions.remove(&job) else { return };
-        self.order.remove(&self.entries.swap_remove(position).rank());
-        self.positions.extend(self.entries.get(position).map(|moved| (moved.job, position)));
-        if self.entries.len() < self.entries.capacity() / 8 {
-            self.entries.shrink_to(2 * self.entries.len());
-        }
+        self.entries.remove(job).and_then(|entry| self.order.remove(entry.rank()));
     }
 }

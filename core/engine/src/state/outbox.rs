@@ -1,6 +1,10 @@
 //! What the engine has decided and not yet handed over.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use capstan_model::{Attempt, Event, Job, JobRef, Name, Record, Steering, Timestamp, Usage};
 
@@ -9,8 +13,8 @@ use super::Live;
 /// Something for a host's agent to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Order {
-    /// Take up this running job's seat on the host, and run its command if that is its first.
-    Launch(Job),
+    /// Take up the seat of this number of a running job, and run its command if that is the first.
+    Launch(Arc<Job>, usize),
     /// Bring an attempt into this state.
     Steer(Attempt, Steering),
     /// Send this signal to an attempt's processes.
@@ -32,16 +36,17 @@ pub struct Output {
 /// A job that changes many times between two outputs is stored, and steered, once.
 #[derive(Default)]
 pub(crate) struct Outbox {
-    jobs: BTreeMap<JobRef, Job>,
+    /// The latest record of each, or `None` if that is still among the live jobs.
+    jobs: BTreeMap<JobRef, Option<Box<Job>>>,
     records: Vec<Record>,
     steered: BTreeSet<JobRef>,
-    launches: Vec<(Name, Attempt)>,
+    launches: Vec<(Attempt, Range<usize>)>,
     orders: Vec<(Name, Order)>,
 }
 
 impl Outbox {
     pub(crate) fn store(&mut self, job: &Job) {
-        self.jobs.insert(job.reference, job.clone());
+        self.jobs.insert(job.reference, job.end().map(|_| Box::new(job.clone())));
     }
 
     pub(crate) fn record(&mut self, record: Record) {
@@ -56,8 +61,8 @@ impl Outbox {
         self.steered.insert(job);
     }
 
-    pub(crate) fn launch(&mut self, host: &Name, attempt: Attempt) {
-        self.launches.push((host.clone(), attempt));
+    pub(crate) fn launch(&mut self, attempt: Attempt, seats: Range<usize>) {
+        self.launches.push((attempt, seats));
     }
 
     pub(crate) fn order(&mut self, host: &Name, order: Order) {
@@ -75,12 +80,21 @@ impl Outbox {
             let seats = run.seats.iter().filter(|seat| !seat.vacated);
             orders.extend(seats.map(|seat| (seat.host.clone(), order.clone())));
         }
-        for (host, attempt) in self.launches {
-            let current = running(attempt.job).filter(|(job, _)| job.attempt() == attempt);
-            orders.extend(current.map(|(job, _)| (host, Order::Launch(job.clone()))));
+        for (attempt, seats) in self.launches {
+            if let Some((job, run)) =
+                running(attempt.job).filter(|(job, _)| job.attempt() == attempt)
+            {
+                let job = Arc::new(job.clone());
+                orders.extend(
+                    seats.map(|nth| (run.seats[nth].host.clone(), Order::Launch(job.clone(), nth))),
+                );
+            }
         }
         orders.extend(signals);
-        let jobs = self.jobs.into_values().map(Record::Job);
+        let latest = |(job, ended): (JobRef, Option<Box<Job>>)| {
+            ended.map(|job| *job).or_else(|| Some(live.get(&job)?.job.clone()))
+        };
+        let jobs = self.jobs.into_iter().filter_map(latest).map(Record::Job);
         Output {
             records: jobs.chain(usage.into_iter().map(Record::Usage)).chain(self.records).collect(),
             orders,

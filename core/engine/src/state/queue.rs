@@ -21,17 +21,43 @@ const RECORD_HALF_LIFE: Duration = Duration::from_secs(90 * 86_400);
 /// A queue's place in the configuration.
 pub(crate) type QueueId = usize;
 
-pub(crate) struct Queue {
-    pub(crate) config: QueueConfig,
-    pub(crate) hosts: HostList,
-    /// The hosts on which it may preempt.
-    pub(crate) owned: HostList,
+/// A queue's policies.
+pub(crate) struct Deciders {
     pub(crate) priority: Decider<Priority>,
     /// The instance that built the last generation, and can build the next.
     pub(crate) refresher: Option<Decider<Priority>>,
     pub(crate) fair_share: Decider<FairShare>,
     pub(crate) preemption: Decider<Preemption>,
     pub(crate) host_order: Decider<HostOrder>,
+}
+
+impl Deciders {
+    pub(crate) fn new(policies: Policies) -> Self {
+        Self {
+            priority: Decider::new(policies.priority),
+            refresher: None,
+            fair_share: Decider::new(policies.fair_share),
+            preemption: Decider::new(policies.preemption),
+            host_order: Decider::new(policies.host_order),
+        }
+    }
+
+    pub(crate) fn fork(&self) -> Policies {
+        Policies {
+            priority: self.priority.fork_policy(),
+            fair_share: self.fair_share.fork_policy(),
+            preemption: self.preemption.fork_policy(),
+            host_order: self.host_order.fork_policy(),
+        }
+    }
+}
+
+pub(crate) struct Queue {
+    pub(crate) config: QueueConfig,
+    pub(crate) hosts: HostList,
+    /// The hosts on which it may preempt.
+    pub(crate) owned: HostList,
+    pub(crate) deciders: Deciders,
     pub(crate) generation: Generation,
     pub(crate) reservation: Option<Reservation>,
     /// Whether its reservation has run out since the last tick. Its slots go to others before the next round.
@@ -57,14 +83,10 @@ impl Queue {
             config: config.clone(),
             hosts: hosts.list(config.hosts.as_ref()),
             owned: hosts.list(config.owned_hosts.as_ref()),
-            priority: Decider::new(policies.priority),
-            fair_share: Decider::new(policies.fair_share),
-            preemption: Decider::new(policies.preemption),
-            host_order: Decider::new(policies.host_order),
+            deciders: Deciders::new(policies),
             generation: Generation::default(),
             reservation: None,
             is_resting: false,
-            refresher: None,
             next_slice: None,
             running: BTreeSet::new(),
             closed: None,
@@ -79,15 +101,6 @@ impl Queue {
     pub(crate) fn inherit(&mut self, old: &Self) {
         (self.recent_starts, self.record) = (old.recent_starts.clone(), old.record);
         (self.last_turn, self.next_slice) = (old.last_turn, old.next_slice);
-    }
-
-    pub(crate) fn forked_policies(&self) -> Policies {
-        Policies {
-            priority: self.priority.fork_policy(),
-            fair_share: self.fair_share.fork_policy(),
-            preemption: self.preemption.fork_policy(),
-            host_order: self.host_order.fork_policy(),
-        }
     }
 
     pub(crate) fn longest_wait(&self, now: Timestamp) -> Duration {

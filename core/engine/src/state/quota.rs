@@ -10,11 +10,14 @@ use capstan_model::{
     accounting::{Accounting, Caps, Qos, QosFlag, Scope, measure},
 };
 
-use super::{ClassId, Demand};
+use super::Demand;
+
+/// A meter's number in [`Meters`].
+pub(crate) type MeterId = usize;
 
 /// Jobs that are counted together.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Meter {
+enum Meter {
     /// Those of a QOS: all, or a user's or an account's.
     Qos(Name, Scope, Name),
     /// A user's in an account.
@@ -28,13 +31,15 @@ pub(crate) enum Meter {
 pub(crate) struct Bound {
     pub(crate) scope: Scope,
     pub(crate) measure: Name,
+    /// The measure's number in [`Meters`].
+    pub(crate) column: usize,
     /// In the measure's units.
     pub(crate) most: u64,
     /// Where it is set, such as "QOS high".
     pub(crate) level: String,
     pub(crate) is_of_qos: bool,
     /// `None` for a limit on each job.
-    pub(crate) meter: Option<Meter>,
+    pub(crate) meter: Option<MeterId>,
 }
 
 /// How many of the engine's units make one of a measure's.
@@ -55,7 +60,9 @@ pub(crate) struct Quota {
     pub(crate) flags: BTreeSet<QosFlag>,
     pub(crate) bounds: Vec<Bound>,
     /// All that count it, whether or not their limits bind it.
-    meters: Vec<Meter>,
+    pub(super) meters: Vec<MeterId>,
+    /// What one of its jobs takes once it has started, by column, in the engine's units.
+    pub(super) takes: Vec<(usize, u64)>,
 }
 
 impl Quota {
@@ -66,6 +73,7 @@ impl Quota {
         request: &Request,
         queue_qos: Option<&Name>,
         is_enforced: bool,
+        meters: &mut Meters,
     ) -> Self {
         let (user, account) = (&request.owner.name, &request.account);
         let own = accounting.qos.get(&request.qos).cloned().unwrap_or_default();
@@ -95,28 +103,41 @@ impl Quota {
                 };
                 Meter::Qos(name.clone(), scope, whose)
             };
-            quota.meters.extend([Scope::User, Scope::Account, Scope::Group].map(meter));
-            quota.add(&qos.caps, format!("QOS {name}"), true, meter);
+            quota.meters.extend(
+                [Scope::User, Scope::Account, Scope::Group].map(|scope| meters.id(meter(scope))),
+            );
+            quota.add(&qos.caps, format!("QOS {name}"), true, meters, meter);
         }
         let association = Meter::Association(user.clone(), account.clone());
         if let Some(own) = accounting.association(user, account) {
-            quota.add(&own.caps, format!("user {user} in account {account}"), false, |_| {
-                association.clone()
-            });
+            quota.add(
+                &own.caps,
+                format!("user {user} in account {account}"),
+                false,
+                meters,
+                |_| association.clone(),
+            );
         }
         for (name, above) in accounting.lineage(account) {
             let whole = Meter::Account(name.clone());
-            quota.add(&above.own.caps, format!("account {name}"), false, |scope| {
+            quota.add(&above.own.caps, format!("account {name}"), false, meters, |scope| {
                 if scope == Scope::Group { &whole } else { &association }.clone()
             });
-            quota.meters.push(whole);
+            quota.meters.push(meters.id(whole));
         }
-        quota.meters.push(association);
+        quota.meters.push(meters.id(association));
         quota.bounds.retain(|_| is_enforced);
         quota
     }
 
-    fn add(&mut self, caps: &Caps, level: String, is_of_qos: bool, meter: impl Fn(Scope) -> Meter) {
+    fn add(
+        &mut self,
+        caps: &Caps,
+        level: String,
+        is_of_qos: bool,
+        meters: &mut Meters,
+        meter: impl Fn(Scope) -> Meter,
+    ) {
         for (&scope, (measure, &most)) in
             caps.iter().flat_map(|(scope, limits)| limits.iter().map(move |limit| (scope, limit)))
         {
@@ -131,10 +152,11 @@ impl Quota {
                     && (earlier.is_of_qos || scope != Scope::Group)
             };
             if !self.bounds.iter().any(overrides) {
-                let meter = (scope != Scope::Job).then(|| meter(scope));
+                let meter = (scope != Scope::Job).then(|| meters.id(meter(scope)));
                 self.bounds.push(Bound {
                     scope,
                     measure: measure.clone(),
+                    column: meters.column(measure),
                     most,
                     level: level.clone(),
                     is_of_qos,
@@ -144,7 +166,7 @@ impl Quota {
         }
     }
 
-    pub(crate) fn is_counted_by(&self, meter: &Meter) -> bool {
+    pub(crate) fn is_counted_by(&self, meter: &MeterId) -> bool {
         self.meters.contains(meter)
     }
 
@@ -157,8 +179,7 @@ impl Quota {
 }
 
 impl Demand {
-    /// What one of its jobs takes of each measure once it has started, in the engine's units.
-    pub(crate) fn measures(&self) -> impl Iterator<Item = (Name, u64)> {
+    pub(super) fn takes(&self, meters: &mut Meters) -> Vec<(usize, u64)> {
         let own = [
             (measure::JOBS, 1),
             (measure::CPU, self.request.slots.into()),
@@ -167,32 +188,64 @@ impl Demand {
         ];
         let site = [("gres", &self.per_host), ("license", &self.pooled)].into_iter();
         let site = site.flat_map(|(family, amounts)| {
-            amounts.iter().map(move |(name, amount)| {
-                (format!("{family}/{name}").to_lowercase().into(), *amount)
-            })
+            amounts
+                .iter()
+                .map(move |(name, amount)| (format!("{family}/{name}").to_lowercase(), *amount))
         });
-        own.into_iter().map(|(name, amount)| (name.into(), amount)).chain(site)
+        let all = own.into_iter().map(|(name, amount)| (name.to_owned(), amount)).chain(site);
+        let counted = all.filter(|(_, amount)| *amount > 0 && !self.quota.meters.is_empty());
+        counted.map(|(name, amount)| (meters.column(&name), amount)).collect()
+    }
+
+    /// What one of its jobs counts for under a limit, in the engine's units.
+    pub(crate) fn need_under(&self, bound: &Bound) -> u64 {
+        match &*bound.measure {
+            measure::WALL => self.run_limit.map_or(0, |limit| limit.as_millis() as u64),
+            _ => self.quota.takes.iter().find(|it| it.0 == bound.column).map_or(0, |it| it.1),
+        }
     }
 }
 
-/// What the jobs of each meter hold.
-#[derive(Default)]
+/// What the jobs of each meter hold of each measure. Both are numbered as they are met.
 pub(crate) struct Meters {
-    held: BTreeMap<Meter, BTreeMap<Name, u64>>,
-    /// The classes that wait for each to fall.
-    blocked: BTreeMap<Meter, BTreeSet<ClassId>>,
+    ids: BTreeMap<Meter, MeterId>,
+    columns: BTreeMap<Name, usize>,
+    held: Vec<Vec<u64>>,
+}
+
+/// The column of submitted jobs.
+const SUBMITTED: usize = 0;
+
+impl Default for Meters {
+    fn default() -> Self {
+        let columns = [(measure::SUBMITTED.into(), SUBMITTED)].into();
+        Self { ids: BTreeMap::new(), columns, held: Vec::new() }
+    }
 }
 
 impl Meters {
-    pub(crate) fn held(&self, meter: &Meter, measure: &str) -> u64 {
-        self.held.get(meter).and_then(|held| held.get(measure)).copied().unwrap_or(0)
+    fn id(&mut self, meter: Meter) -> MeterId {
+        *self.ids.entry(meter).or_insert_with(|| {
+            self.held.push(Vec::new());
+            self.held.len() - 1
+        })
     }
 
-    fn change(&mut self, demand: &Demand, amounts: impl Iterator<Item = (Name, u64)>, is_in: bool) {
-        for (measure, amount) in amounts.take_while(|_| !demand.quota.meters.is_empty()) {
-            for meter in &demand.quota.meters {
-                let held =
-                    self.held.entry(meter.clone()).or_default().entry(measure.clone()).or_default();
+    fn column(&mut self, measure: &str) -> usize {
+        let next = self.columns.len();
+        *self.columns.entry(measure.into()).or_insert(next)
+    }
+
+    pub(crate) fn held(&self, meter: MeterId, column: usize) -> u64 {
+        self.held[meter].get(column).copied().unwrap_or(0)
+    }
+
+    fn change(&mut self, demand: &Demand, amounts: &[(usize, u64)], is_in: bool) {
+        for meter in &demand.quota.meters {
+            let row = &mut self.held[*meter];
+            row.resize(self.columns.len(), 0);
+            for &(column, amount) in amounts {
+                let held = &mut row[column];
                 *held =
                     if is_in { held.saturating_add(amount) } else { held.saturating_sub(amount) };
             }
@@ -200,27 +253,11 @@ impl Meters {
     }
 
     pub(crate) fn count_submitted(&mut self, job: &Job, demand: &Demand, is_in: bool) {
-        self.change(
-            demand,
-            std::iter::once_with(|| (measure::SUBMITTED.into(), job.count())),
-            is_in,
-        );
+        self.change(demand, &[(SUBMITTED, job.count())], is_in);
     }
 
-    /// Counts a job that has started or been promised room. Gives the classes that may now go on.
-    pub(crate) fn count_started(&mut self, demand: &Demand, is_in: bool) -> Vec<ClassId> {
-        self.change(demand, demand.measures(), is_in);
-        demand
-            .quota
-            .meters
-            .iter()
-            .filter(|_| !is_in)
-            .filter_map(|meter| self.blocked.remove(meter))
-            .flatten()
-            .collect()
-    }
-
-    pub(crate) fn block(&mut self, meter: Meter, class: ClassId) {
-        self.blocked.entry(meter).or_default().insert(class);
+    /// Counts a job that has started or been promised room.
+    pub(crate) fn count_started(&mut self, demand: &Demand, is_in: bool) {
+        self.change(demand, &demand.quota.takes, is_in);
     }
 }

@@ -1,39 +1,31 @@
 //! The jobs that are free to start, in order.
 //!
-//! Equal requests form a *class*, and only a class's first job is ever tried. A user's classes in a
-//! queue form a *lane*, in which they are filed by what came of the last try. A pass therefore looks
-//! at the classes that something has happened to, and not at the jobs.
+//! Equal requests form a *class*, and only a class's first job is ever tried. A pass therefore costs
+//! what the classes cost that `filing` finds for it, and not what the jobs do.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Bound,
     sync::Arc,
 };
 
 use capstan_model::{JobRef, Name, Request};
 
-use super::{ClassId, Demand, Entry, HostId, Line, QueueId, Rank};
-
-/// What came of the last try of a class.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Status {
-    /// It started, or something has changed since.
-    Untried,
-    /// It did not fit, and cannot until a host gains room.
-    NoRoom,
-    /// Its user or queue may start no more.
-    Limited,
-}
+use super::{
+    Barrier, ClassId, Demand, Entry, Holder, HostId, Line, Look, QueueId, Rank, Status,
+    filing::Filing,
+};
 
 pub(crate) struct Class {
     pub(crate) demand: Arc<Demand>,
-    /// A refresh of the scores shares this, so it is copied if it changes while one is under way.
+    /// A refresh of the scores shares this, so the part that changes meanwhile is copied.
     line: Arc<Line>,
     pub(crate) status: Status,
     /// Its jobs in any state.
     members: u64,
     /// The hosts that the policy vetoed at the last try.
     pub(crate) vetoed: BTreeSet<HostId>,
+    /// The revision of the hosts' hardware on which it was last found that it could start some day.
+    pub(crate) possible_on: Option<u64>,
 }
 
 impl Class {
@@ -46,38 +38,41 @@ impl Class {
     }
 }
 
-/// The first job of each class that has one, for each [`Status`].
-#[derive(Default)]
-struct Lane([BTreeMap<Rank, ClassId>; 3]);
+type Arrivals = BTreeMap<JobRef, (ClassId, Entry)>;
 
-#[derive(Default)]
-struct Backlog {
-    lanes: BTreeMap<Name, Lane>,
-    /// The users whose lanes have an untried class.
-    untried: BTreeSet<Name>,
-    /// Jobs that have yet to be scored, and so are in no line.
-    arrivals: BTreeMap<JobRef, (ClassId, Entry)>,
-}
-
-#[derive(Default)]
 pub(crate) struct Waiting {
-    classes: BTreeMap<ClassId, Class>,
+    classes: BTreeMap<ClassId, Box<Class>>,
     by_request: BTreeMap<Arc<Request>, ClassId>,
+    /// The class that a job last left or asked for. It is nearly always the next that is asked for.
+    latest: Option<Arc<Demand>>,
     last_class: ClassId,
     /// Classes that may have no members.
     idle: Vec<ClassId>,
-    backlogs: Vec<Backlog>,
+    filing: Filing,
+    /// For each queue, the jobs that have yet to be scored, and so are in no line.
+    arrivals: Vec<Arrivals>,
     /// Classes that could come to fit with no job ending.
     volatile: BTreeSet<ClassId>,
     /// Classes that could gain from a job's end on any host, even one that stays full.
     far_sighted: BTreeSet<ClassId>,
     /// While a refresh is under way, the jobs that have joined or left a line since it began.
-    journal: Option<BTreeSet<(ClassId, JobRef)>>,
+    journal: Option<Vec<(ClassId, JobRef)>>,
 }
 
 impl Waiting {
     pub(crate) fn new(queues: usize) -> Self {
-        Self { backlogs: (0..queues).map(|_| Backlog::default()).collect(), ..Self::default() }
+        Self {
+            classes: BTreeMap::new(),
+            by_request: BTreeMap::new(),
+            latest: None,
+            last_class: 0,
+            idle: Vec::new(),
+            filing: Filing::new(queues),
+            arrivals: vec![Arrivals::new(); queues],
+            volatile: BTreeSet::new(),
+            far_sighted: BTreeSet::new(),
+            journal: None,
+        }
     }
 
     /// The demand of the request's class. `resolve` makes it if the class is new.
@@ -86,33 +81,40 @@ impl Waiting {
         request: &Arc<Request>,
         resolve: impl FnOnce(ClassId) -> Demand,
     ) -> Arc<Demand> {
-        if let Some(id) = self.by_request.get(request) {
-            return self.classes[id].demand.clone();
+        if let Some(latest) = self.latest.as_ref().filter(|latest| latest.request == *request) {
+            return latest.clone();
+        } else if let Some(id) = self.by_request.get(request) {
+            return self.latest.insert(self.classes[id].demand.clone()).clone();
         }
         self.last_class += 1;
         let demand = Arc::new(resolve(self.last_class));
-        let (line, status, vetoed) = (Arc::default(), Status::Untried, BTreeSet::new());
-        self.classes.insert(
-            demand.class,
-            Class { demand: demand.clone(), line, status, members: 0, vetoed },
-        );
+        let class = Class {
+            demand: demand.clone(),
+            line: Arc::default(),
+            status: Status::Untried,
+            members: 0,
+            vetoed: BTreeSet::new(),
+            possible_on: None,
+        };
+        self.classes.insert(demand.class, Box::new(class));
         self.by_request.insert(request.clone(), demand.class);
         self.idle.push(demand.class);
-        demand
+        self.latest.insert(demand).clone()
     }
 
     pub(crate) fn class(&self, id: ClassId) -> Option<&Class> {
-        self.classes.get(&id)
+        self.classes.get(&id).map(Box::as_ref)
     }
 
-    pub(crate) fn count_member(&mut self, id: ClassId, is_in: bool) {
-        let Some(class) = self.classes.get_mut(&id) else { return };
+    pub(crate) fn count_member(&mut self, demand: &Arc<Demand>, is_in: bool) {
+        let Some(class) = self.classes.get_mut(&demand.class) else { return };
         if is_in {
-            class.members += 1
+            class.members += 1;
         } else {
-            class.members -= 1
+            class.members -= 1;
+            self.latest = Some(demand.clone());
         }
-        self.idle.extend((class.members == 0).then_some(id));
+        self.idle.extend((class.members == 0).then_some(demand.class));
     }
 
     pub(crate) fn sweep(&mut self) {
@@ -120,50 +122,48 @@ impl Waiting {
             if let Some(class) = self.classes.get(&id).filter(|class| class.members == 0) {
                 self.by_request.remove(&class.demand.request);
                 self.classes.remove(&id);
+                self.latest = None;
             }
         }
     }
 
-    /// The only way to change a class's line or status; it keeps the class filed in its lane.
+    /// The only way to change a class's line or status; it keeps the class filed.
     fn edit<T>(&mut self, id: ClassId, change: impl FnOnce(&mut Class) -> T) -> Option<T> {
         let class = self.classes.get_mut(&id)?;
-        let backlog = &mut self.backlogs[class.demand.queue?];
-        let user = class.demand.request.owner.name.clone();
-        let Lane(filed) = backlog.lanes.entry(user.clone()).or_default();
-        class.first().and_then(|first| filed[class.status as usize].remove(&first));
-        let result = change(class);
-        match class.first() {
-            Some(first) => _ = filed[class.status as usize].insert(first, id),
-            None => class.status = Status::Untried,
+        let (old_first, old_status) = (class.first(), class.status.clone());
+        if let Status::Admitted(barrier) = &old_status {
+            self.filing.loosen(barrier.clone());
+            class.status = Status::Untried;
         }
-        if !filed[Status::Untried as usize].is_empty() {
-            backlog.untried.insert(user);
-        } else {
-            backlog.untried.remove(&user);
-            if filed.iter().all(BTreeMap::is_empty) {
-                backlog.lanes.remove(&user);
+        let result = change(class);
+        let first = class.first();
+        if (first, &class.status) != (old_first, &old_status) {
+            old_first.inspect(|rank| self.filing.file(&class.demand, *rank, &old_status, false));
+            match first {
+                Some(rank) => self.filing.file(&class.demand, rank, &class.status, true),
+                None => class.status = Status::Untried,
             }
         }
         Some(result)
     }
 
     pub(crate) fn arrive(&mut self, queue: QueueId, class: ClassId, entry: Entry) {
-        self.backlogs[queue].arrivals.insert(entry.job, (class, entry));
+        self.arrivals[queue].insert(entry.job, (class, entry));
     }
 
-    pub(crate) fn take_arrivals(&mut self, queue: QueueId) -> BTreeMap<JobRef, (ClassId, Entry)> {
-        std::mem::take(&mut self.backlogs[queue].arrivals)
+    pub(crate) fn take_arrivals(&mut self, queue: QueueId) -> Arrivals {
+        std::mem::take(&mut self.arrivals[queue])
     }
 
     /// Puts an arrival in its line.
     pub(crate) fn line_up(&mut self, class: ClassId, entry: Entry) {
-        self.journal.iter_mut().for_each(|journal| _ = journal.insert((class, entry.job)));
+        self.journal.iter_mut().for_each(|journal| journal.push((class, entry.job)));
         self.edit(class, |class| Arc::make_mut(&mut class.line).insert(entry));
     }
 
     pub(crate) fn leave(&mut self, queue: QueueId, class: ClassId, job: JobRef) {
-        if self.backlogs[queue].arrivals.remove(&job).is_none() {
-            self.journal.iter_mut().for_each(|journal| _ = journal.insert((class, job)));
+        if self.arrivals[queue].remove(&job).is_none() {
+            self.journal.iter_mut().for_each(|journal| journal.push((class, job)));
             self.edit(class, |class| Arc::make_mut(&mut class.line).remove(job));
         }
     }
@@ -174,17 +174,19 @@ impl Waiting {
     }
 
     pub(crate) fn set_status(&mut self, class: ClassId, status: Status) {
-        if self.classes.get(&class).is_some_and(|class| class.status != status) {
-            self.edit(class, |class| class.status = status);
-        }
+        self.edit(class, |class| class.status = status);
     }
 
     pub(crate) fn set_vetoed(&mut self, class: ClassId, hosts: BTreeSet<HostId>) {
-        self.classes
-            .get_mut(&class)
-            .into_iter()
-            .zip([hosts])
-            .for_each(|(class, hosts)| class.vetoed = hosts);
+        if let Some(class) = self.classes.get_mut(&class) {
+            class.vetoed = hosts;
+        }
+    }
+
+    pub(crate) fn set_possible(&mut self, class: ClassId, revision: u64) {
+        if let Some(class) = self.classes.get_mut(&class) {
+            class.possible_on = Some(revision);
+        }
     }
 
     pub(crate) fn retry_at_next_tick(&mut self, class: ClassId) {
@@ -195,7 +197,7 @@ impl Waiting {
         self.far_sighted.insert(class);
     }
 
-    pub(crate) fn retry(&mut self, classes: impl IntoIterator<Item = ClassId>) {
+    fn retry(&mut self, classes: impl IntoIterator<Item = ClassId>) {
         classes.into_iter().for_each(|class| self.set_status(class, Status::Untried));
     }
 
@@ -209,62 +211,60 @@ impl Waiting {
         self.retry(classes);
     }
 
-    /// Has the limited classes of one user, or of all, tried again.
-    pub(crate) fn retry_limited(&mut self, user: Option<&Name>) {
-        let users = user.map_or((Bound::Unbounded, Bound::Unbounded), |user| {
-            (Bound::Included(user), Bound::Included(user))
-        });
-        let lanes = self.backlogs.iter().flat_map(|backlog| backlog.lanes.range::<Name, _>(users));
-        let limited =
-            lanes.flat_map(|(_, lane)| lane.0[Status::Limited as usize].values().copied());
-        self.retry(limited.collect::<Vec<_>>());
+    pub(crate) fn retry_limited(&mut self) {
+        self.retry(self.filing.limited());
+    }
+
+    /// Notes that a job of this class no longer counts towards its limits.
+    pub(crate) fn release(&mut self, demand: &Demand) {
+        self.filing.release(Holder::User(demand.request.owner.name.clone()));
+        demand.quota.meters.iter().for_each(|meter| self.filing.release(Holder::Meter(*meter)));
+    }
+
+    /// Lets one class through each barrier that has been loosened, if that has so much `left`.
+    pub(crate) fn admit(&mut self, left: impl Fn(&Barrier) -> u64) {
+        while let Some(barrier) = self.filing.next_loosened() {
+            if let Some(class) = self.filing.first_within(&barrier, left(&barrier)) {
+                self.set_status(class, Status::Admitted(barrier));
+            }
+        }
     }
 
     pub(crate) fn has_news(&self) -> bool {
-        self.backlogs
-            .iter()
-            .any(|backlog| !backlog.untried.is_empty() || !backlog.arrivals.is_empty())
+        self.filing.has_news() || self.arrivals.iter().any(|arrivals| !arrivals.is_empty())
     }
 
     /// Whether a job of a queue waits for room.
     pub(crate) fn lacks_room(&self, queue: QueueId) -> bool {
-        self.backlogs[queue].lanes.values().any(|lane| !lane.0[Status::NoRoom as usize].is_empty())
+        self.filing.lacks_room(queue)
     }
 
-    /// The users who have a class worth trying in a queue.
-    pub(crate) fn users(&self, queue: QueueId, has_room: bool) -> Vec<Name> {
-        let backlog = &self.backlogs[queue];
-        if has_room {
-            backlog.lanes.keys().cloned().collect()
-        } else {
-            backlog.untried.iter().cloned().collect()
-        }
+    /// The lanes of a queue that may have a class worth trying.
+    pub(crate) fn lanes(&self, queue: QueueId, look: &Look) -> Vec<Name> {
+        self.filing.lanes(queue, look)
     }
 
-    /// The next class to try in a lane: an untried one or, if hosts have gained room, one that had
-    /// none and comes after those that this pass has been through.
+    /// The next class to try in a lane: an untried one, or one that had no room, is worth a `look`,
+    /// and comes after those that this pass has been through.
     pub(crate) fn next_in_lane(
         &self,
         queue: QueueId,
-        user: &str,
-        has_room: bool,
+        lane: &str,
+        look: &Look,
         after: Option<Rank>,
     ) -> Option<(Rank, ClassId)> {
-        let Lane(filed) = self.backlogs[queue].lanes.get(user)?;
-        let later = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let cramped = filed[Status::NoRoom as usize].range(later).next().filter(|_| has_room);
-        let untried = filed[Status::Untried as usize].first_key_value();
-        untried.into_iter().chain(cramped).min().map(|(rank, class)| (*rank, *class))
+        self.filing.next_in_lane(queue, lane, look, after)
     }
 
     /// The lines of a queue that have jobs.
-    pub(crate) fn lines(&self, queue: QueueId) -> Vec<(ClassId, Arc<Line>)> {
-        let filed = self.backlogs[queue].lanes.values().flat_map(|lane| &lane.0);
-        filed.flat_map(BTreeMap::values).map(|id| (*id, self.classes[id].line.clone())).collect()
+    pub(crate) fn lines(&self, queue: QueueId) -> impl Iterator<Item = (&Arc<Demand>, &Arc<Line>)> {
+        let own = self.classes.values().filter(move |class| class.demand.queue == Some(queue));
+        own.filter(|class| !class.line.is_empty()).map(|class| (&class.demand, &class.line))
     }
 
-    pub(crate) fn open_journal(&mut self) {
-        self.journal = Some(BTreeSet::new());
+    /// Starts to keep a journal afresh, or stops.
+    pub(crate) fn keep_journal(&mut self, keeps: bool) {
+        self.journal = keeps.then(Vec::new);
     }
 
     /// Swaps in the re-scored lines of some queues. Jobs that joined those queues since the journal
@@ -272,7 +272,7 @@ impl Waiting {
     pub(crate) fn swap_lines(
         &mut self,
         queues: &[QueueId],
-        lines: Vec<(ClassId, Line)>,
+        mut lines: BTreeMap<ClassId, Arc<Line>>,
     ) -> Vec<Arc<Line>> {
         let mut touched = Vec::new();
         for (id, job) in self.journal.take().unwrap_or_default() {
@@ -281,16 +281,14 @@ impl Waiting {
             touched.extend(queue.map(|queue| (queue, id, job, class.line.get(job).cloned())));
         }
         // A job may have changed class, so every line loses its stale jobs before any is filed.
-        let mut lines: BTreeMap<_, _> = lines.into_iter().collect();
         for (queue, id, job, entry) in touched {
             match lines.get_mut(&id) {
-                Some(line) => line.remove(job),
+                Some(line) => Arc::make_mut(line).remove(job),
                 None => _ = self.edit(id, |class| Arc::make_mut(&mut class.line).remove(job)),
             }
             entry.into_iter().for_each(|entry| self.arrive(queue, id, entry));
         }
-        let swap =
-            |(id, line)| self.edit(id, |class| std::mem::replace(&mut class.line, Arc::new(line)));
+        let swap = |(id, line)| self.edit(id, |class| std::mem::replace(&mut class.line, line));
         lines.into_iter().filter_map(swap).collect()
     }
 }

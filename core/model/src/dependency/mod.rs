@@ -133,6 +133,12 @@ impl Tally {
         self.pending + self.held + self.running
     }
 
+    /// All that a dependency can tell of it, unless that [counts](Dependency::counts).
+    pub fn milestones(&self) -> (bool, bool, Option<Option<i32>>) {
+        let have_all_started = self.pending + self.held == 0;
+        (have_all_started, self.exited > 0, (self.live() == 0).then_some(self.exit_code))
+    }
+
     fn share(job: &Job, target: JobRef) -> u64 {
         u64::from(job.covers(target)) * if target.index.is_some() { 1 } else { job.count() }
     }
@@ -154,6 +160,16 @@ impl<T> Node<T> {
             Self::Any(parts) | Self::All(parts) => parts.iter().for_each(|p| p.targets(found)),
             Self::Not(inner) => inner.targets(found),
             Self::Test(_, target, _) => found.push(target),
+        }
+    }
+
+    fn counts(&self) -> bool {
+        match self {
+            Self::Any(parts) | Self::All(parts) => parts.iter().any(Self::counts),
+            Self::Not(inner) => inner.counts(),
+            Self::Test(Test::Done | Test::Exit, ..) => false,
+            Self::Test(Test::Ended | Test::Started, _, bound) => bound.is_some(),
+            Self::Test(..) => true,
         }
     }
 
@@ -227,6 +243,11 @@ impl<T> Dependency<T> {
         let mut found = Vec::new();
         self.0.targets(&mut found);
         found
+    }
+
+    /// Whether it goes by how many of an array's elements are in some state.
+    pub fn counts(&self) -> bool {
+        self.0.counts()
     }
 
     /// Replaces each target by the jobs that `find` gives for it, all of which must pass its test.

@@ -4,39 +4,52 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{EndCause, Exit, ResourceUse};
+use super::{EndCause, Exit, ResourceUse, is_default};
 use crate::{Attempt, Gpus, JobRef, Name, Size, Timestamp};
 
 /// One attempt's hold on the cluster.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Run {
     /// When it was dispatched.
     pub started: Timestamp,
     /// What it holds on each host. The command runs on the first.
     pub seats: Vec<Seat>,
     /// What it holds of cluster-wide resources.
+    #[serde(skip_serializing_if = "is_default")]
     pub pooled: BTreeMap<Name, u64>,
     /// The limits in force.
+    #[serde(skip_serializing_if = "is_default")]
     pub limits: Limits,
     /// Why it is suspended, if it is.
+    #[serde(skip_serializing_if = "is_default")]
     pub suspension: Suspension,
     /// When its present suspension began.
+    #[serde(skip_serializing_if = "is_default")]
     pub paused_since: Option<Timestamp>,
     /// The length of its earlier suspensions.
+    #[serde(skip_serializing_if = "is_default")]
     pub paused_for: Duration,
     /// How long its pre-execution command took.
+    #[serde(skip_serializing_if = "is_default")]
     pub setup: Duration,
     /// Why the controller is ending it, if it is.
+    #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<StopCause>,
     /// How long it has between a warning and the signals that end it.
+    #[serde(skip_serializing_if = "is_default")]
     pub grace: Duration,
     /// Whether it is to be killed at once, with no INT or TERM first.
+    #[serde(skip_serializing_if = "is_default")]
     pub hurried: bool,
     /// How its first process ended, once it has.
+    #[serde(skip_serializing_if = "is_default")]
     pub exit: Option<Exit>,
     /// The cause given by the first of its hosts to give one.
+    #[serde(skip_serializing_if = "is_default")]
     pub cause: Option<EndCause>,
     /// What it consumed on the hosts that it has left.
+    #[serde(skip_serializing_if = "is_default")]
     pub used: ResourceUse,
 }
 
@@ -133,21 +146,27 @@ impl Suspension {
 
 /// What a job holds on one host.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Seat {
     /// The host.
     pub host: Name,
     /// Its slots there.
     pub slots: u32,
     /// The memory reserved there.
+    #[serde(skip_serializing_if = "is_default")]
     pub memory: Size,
     /// The part it has of each GPU, by device number.
+    #[serde(skip_serializing_if = "is_default")]
     pub gpus: Vec<(u32, Gpus)>,
     /// The host's site resources that it holds.
+    #[serde(skip_serializing_if = "is_default")]
     pub resources: BTreeMap<Name, u64>,
     /// The supervisor that it was sent to. If that one has never heard of it, the launch was lost
     /// on the way and is safe to repeat; if another has taken its place, nobody can tell.
+    #[serde(skip_serializing_if = "is_default")]
     pub supervisor: u64,
     /// Whether its last process there is gone.
+    #[serde(skip_serializing_if = "is_default")]
     pub vacated: bool,
 }
 

@@ -1,11 +1,12 @@
 //! Listings of jobs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use capstan_api::v1;
 use capstan_engine::{Caller, Engine, JobView};
 use capstan_model::{
-    EndCause, Exit, Job, JobId, JobSelector, Placeholders, PolicyKind, Seat, StopCause, Timestamp,
+    EndCause, Exit, Job, JobId, JobRef, JobSelector, JobState, Placeholders, PolicyKind, Seat,
+    StopCause, Timestamp,
 };
 use capstan_store::Outline;
 use tonic::Status;
@@ -15,6 +16,7 @@ use crate::controller::Controller;
 
 /// Each costs a sort of its queue.
 const MOST_WHYS: usize = 64;
+const JOBS_PER_MESSAGE: usize = 500;
 
 fn seconds(span: Duration) -> f64 {
     span.as_secs_f64()
@@ -101,7 +103,7 @@ fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1::JobInfo {
         exit_code: exit.map(Exit::code),
         signal: exit
             .and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
-        reason: end.map(ToString::to_string).or(reason.as_ref().map(ToString::to_string)),
+        reason: end.map(ToString::to_string).or_else(|| reason.as_ref().map(ToString::to_string)),
         allocation: seats
             .iter()
             .map(|seat| seat_info(seat, engine.usable_slots(job, seat)))
@@ -124,7 +126,7 @@ fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1::JobInfo {
             .map(|size| size.0),
         total_memory_limit_bytes: run.and_then(|run| run.limits.total_memory).map(|size| size.0),
         requirement: request.requirement.to_string(),
-        effective_requirement: requirement.clone(),
+        effective_requirement: requirement.as_deref().map(String::from),
         requested_hosts: request.hosts.iter().map(ToString::to_string).collect(),
         dependency: spec.after.as_ref().map(ToString::to_string),
         array_limit: spec.array_limit,
@@ -175,47 +177,75 @@ fn add_outline(info: &mut v1::JobInfo, Outline(payload): &Outline) {
     }
 }
 
+/// A listing under way. Which jobs it has, and the state of those that have not ended, are of one moment.
+pub(crate) struct Listing {
+    caller: Caller,
+    filter: Filter,
+    request: v1::ListJobsRequest,
+    views: std::vec::IntoIter<JobView>,
+    /// Those that have ended, whose records are read as their turn comes.
+    ended: std::vec::IntoIter<JobRef>,
+    not_found: Vec<String>,
+    whys_left: usize,
+}
+
+impl Listing {
+    pub(crate) fn is_over(&self) -> bool {
+        self.views.len() + self.ended.len() == 0
+    }
+}
+
+fn is_among(states: &[String], state: JobState) -> bool {
+    states.is_empty() || states.iter().any(|name| name == state.name())
+}
+
 impl Controller {
-    pub(crate) fn list_jobs(
+    pub(crate) fn begin_listing(
         &mut self,
         Client { caller, .. }: &Client,
-        request: v1::ListJobsRequest,
-    ) -> Result<v1::ListJobsReply, Status> {
+        mut request: v1::ListJobsRequest,
+    ) -> Result<Listing, Status> {
         // A reason is true only of a job that has had its pass.
         self.engine.advance(self.now);
-        let (filter, mut reply) =
-            (self.filter(caller, request.filter)?, v1::ListJobsReply::default());
-        let mut views = Vec::new();
+        let filter = self.filter(caller, request.filter.take())?;
+        let (mut views, mut ended, mut not_found) = (Vec::new(), Vec::new(), Vec::new());
         for selector in &filter.selectors {
             let found = self.selected_views(selector, &filter)?;
-            reply.not_found.extend(found.is_empty().then(|| selector.to_string()));
+            not_found.extend(found.is_empty().then(|| selector.to_string()));
             views.extend(found);
         }
         if filter.selectors.is_empty() {
-            views = self.engine.jobs(None, |job| filter.admits(job), self.now);
+            let may_be_wanted =
+                |job: &Job| job.run().is_some() || is_among(&request.states, job.state());
+            views =
+                self.engine.jobs(None, |job| may_be_wanted(job) && filter.admits(job), self.now);
             if request.ended {
                 let since = request.ended_since.map_or(self.recently(), capstan_api::from_seconds);
-                views.extend(
-                    self.store(|store| store.ended_since(since, |job| filter.admits(job)))?
-                        .into_iter()
-                        .map(ended_view),
-                );
+                ended = self.store(|store| store.ended_since(since))?;
             }
         }
-        views.retain(|view| {
-            request.states.is_empty()
-                || request.states.iter().any(|state| state == view.state.name())
-        });
-        let mut outlines = BTreeMap::new();
-        for view in &views {
-            let mut info =
-                self.info(caller, view, request.details || request.why, &mut outlines)?;
-            if request.why && reply.jobs.len() < MOST_WHYS {
+        let (caller, views, ended) = (caller.clone(), views.into_iter(), ended.into_iter());
+        Ok(Listing { caller, filter, request, views, ended, not_found, whys_left: MOST_WHYS })
+    }
+
+    /// The next message of a listing.
+    pub(crate) fn list_more(&mut self, listing: &mut Listing) -> Result<v1::ListJobsReply, Status> {
+        let (caller, filter, request) = (&listing.caller, &listing.filter, &listing.request);
+        let mut views: Vec<_> = listing.views.by_ref().take(JOBS_PER_MESSAGE).collect();
+        for job in listing.ended.by_ref().take(JOBS_PER_MESSAGE - views.len()) {
+            let record = self.store_only(|store| store.ended(job))?;
+            views.extend(record.filter(|job| filter.admits(job)).map(ended_view));
+        }
+        let (mut jobs, mut outline) = (Vec::with_capacity(views.len()), None);
+        for view in views.iter().filter(|view| is_among(&request.states, view.state)) {
+            let mut info = self.info(caller, view, request, &mut outline)?;
+            if request.why && listing.whys_left > 0 {
+                listing.whys_left -= 1;
                 self.add_why(&mut info, &view.job);
             }
-            reply.jobs.push(info);
+            jobs.push(info);
         }
-        Ok(reply)
+        Ok(v1::ListJobsReply { jobs, not_found: std::mem::take(&mut listing.not_found) })
     }
 
     fn add_why(&mut self, info: &mut v1::JobInfo, job: &Job) {
@@ -269,9 +299,10 @@ impl Controller {
         &mut self,
         caller: &Caller,
         view: &JobView,
-        details: bool,
-        outlines: &mut BTreeMap<JobId, Option<Outline>>,
+        request: &v1::ListJobsRequest,
+        outline: &mut Option<(JobId, Option<Outline>)>,
     ) -> Result<v1::JobInfo, Status> {
+        let details = request.details || request.why;
         let (mut info, job) = (public_info(&self.engine, view, self.now), view.job.reference);
         if let Some((score, terms)) =
             details.then(|| self.engine.explain_priority(job, self.now)).flatten()
@@ -297,10 +328,13 @@ impl Controller {
             .iter()
             .map(|(key, value)| (key.to_string(), value.to_string()))
             .collect();
-        if !outlines.contains_key(&job.id) {
-            *outlines = [(job.id, self.store_only(|store| store.outline(job.id))?)].into();
+        if !request.without_commands && outline.as_ref().is_none_or(|(id, _)| *id != job.id) {
+            *outline = Some((job.id, self.store_only(|store| store.outline(job.id))?));
         }
-        outlines[&job.id].iter().for_each(|outline| add_outline(&mut info, outline));
+        outline
+            .iter()
+            .flat_map(|(_, outline)| outline)
+            .for_each(|outline| add_outline(&mut info, outline));
         if details {
             info.slurm_variables = crate::variables::slurm(&self.engine, &view.job, false);
             let event = |at: Timestamp, text| v1::JobEvent { time: at.as_secs_f64(), text };

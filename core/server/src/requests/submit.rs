@@ -230,15 +230,22 @@ impl Controller {
                     job.request.owner.uid == caller.user.uid
                         && names::matches(pattern, &job.spec.name)
                 };
-                let since = self.recently();
-                let ended = self.store(|store| store.ended_since(since, fits))?;
-                let found = self.engine.live_jobs(None).filter(|job| fits(job)).chain(&ended);
-                let ids: std::collections::BTreeSet<_> =
-                    found.map(|job| JobRef { id: job.reference.id, index: None }).collect();
-                let latest = *ids.last().ok_or_else(|| {
+                let (since, whole) =
+                    (self.recently(), |job: &Job| JobRef { index: None, ..job.reference });
+                // The newest come first, so the search for one name ends as soon as it can.
+                let most = if pattern.contains('*') { usize::MAX } else { 1 };
+                let live = self.engine.live_jobs(None).rev().filter(|job| fits(job));
+                let mut found: Vec<_> = live.take(most).map(whole).collect();
+                let after =
+                    found.first().filter(|_| most == 1).map(|job| job.id).unwrap_or_default();
+                let ended = self.store(|store| store.latest_ended(after, since, fits, most))?;
+                found.extend(ended.iter().map(whole));
+                found.sort_unstable();
+                found.dedup();
+                found.drain(..found.len().saturating_sub(most));
+                (!found.is_empty()).then_some(found).ok_or_else(|| {
                     unknown(format!("`{pattern:.80}`, and no recent job of yours has that name"))
-                })?;
-                Ok(if pattern.contains('*') { ids.into_iter().collect() } else { vec![latest] })
+                })
             }
         }
     }

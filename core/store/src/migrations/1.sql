@@ -3,11 +3,12 @@ CREATE TABLE cluster (last_job_id INTEGER NOT NULL, authority TEXT) STRICT;
 INSERT INTO cluster (last_job_id) VALUES (0);
 
 -- A job, or a run of array elements that are alike. `element` is the first index, or -1.
--- `record` is the job as JSON; the other columns repeat what queries select by.
+-- `request` and `record` are JSON, and together the whole job. The columns before them repeat what queries select by.
 CREATE TABLE jobs (
     id INTEGER NOT NULL,
     element INTEGER NOT NULL,
     ended_ms INTEGER,
+    request TEXT NOT NULL,
     record TEXT NOT NULL,
     PRIMARY KEY (id, element)
 ) STRICT, WITHOUT ROWID;

@@ -18,6 +18,16 @@ impl<P> Trial<P> {
         Ok(Self { policy, needs })
     }
 
+    /// The names of the columns and of the facts that it reads.
+    pub fn names(&self) -> (&[String], &[String]) {
+        (&self.needs.columns, &self.needs.facts)
+    }
+
+    /// A table of their values, in that order.
+    pub fn table_in_order(&self, columns: Vec<Vec<f64>>, facts: Vec<Vec<f64>>) -> Table {
+        Table(types::Table { rows: columns.first().map_or(0, Vec::len) as u32, columns, facts })
+    }
+
     /// A table made of named columns and facts, in any order.
     ///
     /// # Panics
@@ -27,9 +37,8 @@ impl<P> Trial<P> {
             Some((_, values)) => values.to_vec(),
             None => panic!("the policy reads `{name}`, which the test does not give"),
         };
-        let columns: Vec<_> = self.needs.columns.iter().map(find).collect();
-        let rows = columns.first().map_or(0, Vec::len) as u32;
-        Table(types::Table { rows, columns, facts: self.needs.facts.iter().map(find).collect() })
+        let (columns, facts) = self.names();
+        self.table_in_order(columns.iter().map(find).collect(), facts.iter().map(find).collect())
     }
 }
 

@@ -1,0 +1,89 @@
+//! Hosts that have room, in some order, such that those too small for a job are passed over unseen.
+
+use crate::{
+    policy::MAX_HOST_KEYS,
+    state::{HostId, Hosts, Item, Offer, Shelf, Want},
+};
+
+pub(super) type Keys = [u64; MAX_HOST_KEYS];
+
+#[derive(Clone)]
+struct Opening(Keys, HostId, Offer);
+
+impl Item for Opening {
+    type Key = (Keys, HostId);
+    type Summary = Offer;
+    const RUN: usize = 64;
+
+    fn key(&self) -> Self::Key {
+        (self.0, self.1)
+    }
+
+    fn add_to(&self, most: &mut Offer) {
+        most.add(&self.2);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Openings(Shelf<Opening>);
+
+impl Openings {
+    /// Notes what a host has free, or takes it out if it is not open.
+    pub(super) fn put(&mut self, keys: Keys, id: HostId, hosts: &Hosts) {
+        match hosts[id].is_open() {
+            true => self.0.insert(Opening(keys, id, Offer::of(hosts[id].books.free()))),
+            false => self.remove(keys, id),
+        }
+    }
+
+    pub(super) fn remove(&mut self, keys: Keys, id: HostId) {
+        self.0.remove((keys, id));
+    }
+
+    /// The hosts that may have a seat for this, in order.
+    pub(super) fn suiting(&self, want: &Want) -> impl Iterator<Item = HostId> {
+        self.0.search(None, |offer| offer.may_meet(want)).map(|opening| opening.1)
+    }
+}
+
+/// The hosts that have gained room since the last pass. A class that did not fit then needs one of them.
+#[derive(Default)]
+pub(super) struct Freed {
+    /// In order, and fixed once the turns have begun.
+    pub(super) ids: Vec<HostId>,
+    open: Openings,
+    offer: Option<Offer>,
+    /// How far it has caught up with the changes to hosts.
+    seen: Option<u64>,
+}
+
+impl Freed {
+    /// The most that they have free now, if they have anything.
+    pub(super) fn offer(&mut self, hosts: &Hosts) -> Option<Offer> {
+        let changed = match self
+            .seen
+            .replace(hosts.change_count())
+            .and_then(|seen| hosts.changes_since(seen))
+        {
+            Some([]) => return self.offer,
+            Some(changed) => changed,
+            None => {
+                self.ids.sort_unstable();
+                &self.ids
+            }
+        };
+        for id in changed.iter().filter(|id| self.ids.binary_search(id).is_ok()) {
+            self.open.put(Keys::default(), *id, hosts);
+        }
+        self.offer = self.open.0.summaries().copied().reduce(|mut most, offer| {
+            most.add(&offer);
+            most
+        });
+        self.offer
+    }
+
+    pub(super) fn suiting(&mut self, want: &Want, hosts: &Hosts) -> impl Iterator<Item = HostId> {
+        self.offer(hosts);
+        self.open.suiting(want)
+    }
+}

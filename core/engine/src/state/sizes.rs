@@ -1,0 +1,73 @@
+//! Rough sizes of rooms and of requests, by which many of either are ruled out at once.
+//!
+//! There is a cell for each width of seat (1, 2, 4, 8, and 16 slots or more) of each kind (plain,
+//! with GPUs, exclusive), and it holds memory in MB. A match is only a reason to look closer.
+
+use capstan_model::Size;
+
+use super::Amounts;
+
+const WIDTHS: usize = 5;
+const CELLS: usize = 3 * WIDTHS;
+
+fn megabytes(bytes: u64) -> u32 {
+    (bytes / Size::MB).min(u64::from(u32::MAX - 1)) as u32
+}
+
+/// The most that any of some hosts has free: in each cell 1 more than its memory, or 0 for no such seat.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Offer([u32; CELLS]);
+
+/// The least that any of some classes needs on one host.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Want {
+    cells: [u32; CELLS],
+    /// On all its hosts together.
+    pub(crate) slots: u32,
+}
+
+impl Offer {
+    pub(crate) fn of(room: &Amounts) -> Self {
+        let kinds = [true, room.gpus.iter().any(|part| *part > 0), room.jobs == 0];
+        let has = |cell: usize| kinds[cell / WIDTHS] && room.slots >= 1 << (cell % WIDTHS);
+        Self(std::array::from_fn(|cell| u32::from(has(cell)) * (megabytes(room.memory) + 1)))
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = other.max(*own));
+    }
+
+    pub(crate) fn may_meet(&self, want: &Want) -> bool {
+        self.0
+            .iter()
+            .zip(want.cells)
+            .fold(false, |any, (offered, wanted)| any | (*offered > wanted))
+    }
+}
+
+impl Default for Want {
+    fn default() -> Self {
+        Self { cells: [u32::MAX; CELLS], slots: u32::MAX }
+    }
+}
+
+impl Want {
+    /// That of a job of `slots` slots, whose smallest seat is this wide and has this memory.
+    pub(crate) fn new(
+        slots: u32,
+        (width, memory): (u32, u64),
+        has_gpus: bool,
+        is_exclusive: bool,
+    ) -> Self {
+        let kind = if is_exclusive { 2 } else { has_gpus.into() };
+        let mut want = Self { slots, ..Self::default() };
+        want.cells[kind * WIDTHS + (width.max(1).ilog2() as usize).min(WIDTHS - 1)] =
+            megabytes(memory);
+        want
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.cells.iter_mut().zip(other.cells).for_each(|(own, other)| *own = other.min(*own));
+        self.slots = self.slots.min(other.slots);
+    }
+}
