@@ -1,0 +1,150 @@
+//! A real Capstan, and the ways to speak to it.
+
+use std::{process::Command, sync::LazyLock};
+
+use anyhow::{Result, bail, ensure};
+use capstan_api::{
+    MAX_MESSAGE_BYTES, socket,
+    v1::{self, scheduler_client::SchedulerClient},
+};
+use tokio::{runtime::Runtime, task::JoinSet};
+use tonic::transport::Channel;
+
+use crate::measure::{Daemon, run, scratch, shell, until};
+
+pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
+pub(crate) const JOBS_PER_REQUEST: usize = 500;
+
+/// One thread, so that the benchmark's own side can take no more than one core.
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    runtime.expect("tokio starts")
+});
+
+pub(crate) struct Cluster {
+    pub(crate) controller: Daemon,
+    pub(crate) dir: tempfile::TempDir,
+}
+
+/// A job whose environment is 4 KB, and differs from any other's in one variable.
+pub(crate) fn job(number: usize, options: v1::JobOptions) -> v1::NewJob {
+    static SHARED: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+        (0..63).map(|nth| format!("VARIABLE_{nth:02}={:-<51}", "").into()).collect()
+    });
+    let mut environment = SHARED.clone();
+    environment.insert(31, format!("SAMPLE={number:056}").into());
+    let payload = v1::Payload {
+        command: Some(v1::payload::Command::Shell(b"true".into())),
+        environment,
+        cwd: b"/".into(),
+        stdout: Some(v1::OutputFile { path: b"/dev/null".into(), overwrite: false }),
+        ..Default::default()
+    };
+    v1::NewJob { options: Some(options), payload: Some(payload), ..Default::default() }
+}
+
+/// Sends requests in order, two at a time. Every job must be taken.
+pub(crate) fn submit_all(
+    channel: &Channel,
+    requests: impl Iterator<Item = tonic::Request<v1::SubmitRequest>>,
+) -> Result<()> {
+    RUNTIME.block_on(async {
+        let (mut requests, mut sent) = (requests.fuse(), JoinSet::new());
+        loop {
+            for request in requests.by_ref().take(2 - sent.len()) {
+                let mut api = SchedulerClient::new(channel.clone());
+                sent.spawn(async move { api.submit(request).await });
+            }
+            let Some(reply) = sent.join_next().await else { return Ok(()) };
+            if let Some(why) =
+                reply??.into_inner().results.into_iter().find_map(|result| result.refusal)
+            {
+                bail!("a job was refused: {why}");
+            }
+        }
+    })
+}
+
+impl Cluster {
+    /// `how` is `up` or `server`.
+    pub(crate) fn start(how: &str, yaml: &str) -> Result<Self> {
+        let dir = scratch()?;
+        std::fs::write(dir.path().join("cb.yaml"), yaml)?;
+        let mut cluster = Self { controller: Self::launch(how, &dir)?, dir };
+        cluster.await_answer()?;
+        Ok(cluster)
+    }
+
+    /// One real agent with two slots.
+    pub(crate) fn local() -> Result<Self> {
+        let cluster =
+            Self::start("up", "cluster: {hosts: [{name: h, maxslots: 2}]}\nqueues: [{name: q}]")?;
+        cluster.run("csub -K -o /dev/null true")?;
+        Ok(cluster)
+    }
+
+    fn launch(how: &str, dir: &tempfile::TempDir) -> Result<Daemon> {
+        let mut command = shell(&format!("exec \"$0\" {how}"));
+        Daemon::start(command.arg(CAPSTAN).env("CB_ENVDIR", dir.path()).env("CAPSTAN_LOG", "warn"))
+    }
+
+    fn await_answer(&mut self) -> Result<()> {
+        until("the controller", || {
+            ensure!(self.controller.is_running(), "the controller has stopped");
+            Ok(RUNTIME.block_on(self.api().describe_cluster(v1::DescribeClusterRequest {})).is_ok())
+        })
+    }
+
+    /// Starts another `server` in place of one that has crashed.
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        self.controller = Self::launch("server", &self.dir)?;
+        self.await_answer()
+    }
+
+    pub(crate) fn shell(&self, line: &str) -> Command {
+        let (mut command, path) = (shell(line), std::env::var("PATH").unwrap_or_default());
+        command.env("CB_ENVDIR", self.dir.path()).current_dir(self.dir.path());
+        command.env("PATH", format!("{}/bin:{path}", self.dir.path().display()));
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Result<(f64, String)> {
+        run(&mut self.shell(line))
+    }
+
+    pub(crate) fn channel(&self) -> Channel {
+        let _inside = RUNTIME.enter();
+        socket::channel(self.dir.path().join("capstan.sock"))
+    }
+
+    pub(crate) fn api(&self) -> SchedulerClient<Channel> {
+        SchedulerClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// Submits so many separate jobs as this account.
+    pub(crate) fn submit(
+        &self,
+        count: usize,
+        options: impl Fn(usize) -> v1::JobOptions,
+    ) -> Result<()> {
+        let request = |first: usize| {
+            let jobs =
+                (first..count.min(first + JOBS_PER_REQUEST)).map(|nth| job(nth, options(nth)));
+            tonic::Request::new(v1::SubmitRequest { jobs: jobs.collect() })
+        };
+        submit_all(&self.channel(), (0..count).step_by(JOBS_PER_REQUEST).map(request))
+    }
+
+    /// The slots of the jobs that wait, and of those that run.
+    pub(crate) fn slots(&self) -> Result<(u64, u64)> {
+        let queues = RUNTIME.block_on(self.api().list_queues(v1::ListQueuesRequest::default()))?;
+        let counts = queues.into_inner().queues.into_iter().filter_map(|queue| queue.slots);
+        Ok(counts
+            .fold((0, 0), |(waiting, running), own| (waiting + own.pending, running + own.running)))
+    }
+
+    pub(crate) fn await_empty(&self) -> Result<()> {
+        until("the jobs to end", || Ok(self.slots()? == (0, 0)))
+    }
+}

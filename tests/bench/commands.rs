@@ -1,0 +1,141 @@
+//! Real commands and real jobs, beside Slurm and the bare machine.
+
+use std::{process::Command, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    cluster::Cluster,
+    measure::{median, run, shell, timed, until},
+    slurm::Slurm,
+};
+
+/// They take turns, so that a change in the machine's speed hits all.
+fn medians<const N: usize>(
+    rounds: usize,
+    mut round: impl FnMut() -> Result<[f64; N]>,
+) -> Result<[f64; N]> {
+    let all = (0..rounds).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|nth| median(&all.iter().map(|round| round[nth]).collect::<Vec<_>>())))
+}
+
+pub(crate) fn short_jobs() -> Result<()> {
+    let cluster = Cluster::local()?;
+    let [capstan, floor] = medians(9, || {
+        let floor = run(&mut shell("seq 1000 | xargs -P2 -n1 sh -c true"))?.0;
+        Ok([cluster.run("csub -K -o /dev/null -J 'short[1-1000]' true")?.0, floor])
+    })?;
+    println!(
+        "  1,000 jobs on 2 slots: {capstan:.2} s, {:.2} times xargs ({floor:.2} s)",
+        capstan / floor
+    );
+    if let Some(slurm) = Slurm::start()? {
+        // `sbatch --wait` polls ever more slowly, and would add up to half a minute.
+        let line = "sbatch -o /dev/null --array=1-1000 --wrap true && while squeue -h | grep -q .; do sleep 0.2; done";
+        let time = slurm.run(line)?.0;
+        println!(
+            "  Slurm: {time:.1} s, {:.0} times xargs and {:.0} times Capstan",
+            time / floor,
+            time / capstan
+        );
+    }
+    Ok(())
+}
+
+/// From the start of the submitting command to the first thing that the job does.
+fn time_to_start(shell: impl Fn(&str) -> Command, submit: &str) -> Result<f64> {
+    let pipe = run(&mut shell("mkfifo pipe && printf %s $PWD/pipe"))?.1;
+    let mut pauses = (0..).map(|nth| Duration::from_millis(500 + nth * 370 % 1000));
+    let [time] = medians(15, || {
+        // Slurm has a tick of one second, so the pauses are spread over that.
+        std::thread::sleep(pauses.next().unwrap_or_default());
+        let mut command = shell(&format!("exec {submit} 'echo > pipe' >/dev/null"));
+        let (time, mut child) = timed(|| Ok((command.spawn()?, std::fs::read(&pipe)?).0))?;
+        ensure!(child.wait()?.success(), "{submit} failed");
+        Ok([time])
+    })?;
+    Ok(time * 1e3)
+}
+
+pub(crate) fn latency() -> Result<()> {
+    let cluster = Cluster::local()?;
+    let capstan = time_to_start(|line| cluster.shell(line), "csub -o /dev/null")?;
+    println!("  submit to start: {capstan:.1} ms");
+    if let Some(slurm) = Slurm::start()? {
+        let time = time_to_start(|line| slurm.shell(line), "sbatch -o /dev/null --wrap")?;
+        println!("  Slurm: {time:.0} ms, {:.0} times Capstan", time / capstan);
+    }
+    Ok(())
+}
+
+/// The jobs are held, so that running them takes nothing from the loop.
+pub(crate) fn shell_loop() -> Result<()> {
+    const JOBS: f64 = 500.0;
+    let line =
+        |submit: &str| format!("for n in $(seq {JOBS}); do {submit} true >/dev/null || exit; done");
+    let (cluster, slurm) = (Cluster::local()?, Slurm::start()?);
+    let [capstan, peer, floor] = medians(5, || {
+        let peer = slurm
+            .as_ref()
+            .map(|slurm| slurm.run(&line("sbatch -H -o /dev/null --wrap")))
+            .transpose()?;
+        let floor = run(&mut shell(&line("/bin/true")))?.0;
+        Ok([
+            cluster.run(&line("csub -H -o /dev/null"))?.0,
+            peer.map_or(0.0, |(time, _)| time),
+            floor,
+        ])
+    })?;
+    println!("  csub in a loop: {:.0} a second; /bin/true: {:.0}", JOBS / capstan, JOBS / floor);
+    if slurm.is_some() {
+        println!(
+            "  Slurm: {:.0} a second, so Capstan has {:.1} times its rate",
+            JOBS / peer,
+            peer / capstan
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn pack() -> Result<()> {
+    const JOBS: u64 = 200_000;
+    let cluster = Cluster::local()?;
+    cluster.run(&format!("seq -f '-H -o /dev/null echo %.0f' {JOBS} > jobs"))?;
+    let (time, _) = cluster.run("csub -pack jobs > /dev/null")?;
+    ensure!(cluster.slots()? == (JOBS, 0), "not every job was taken");
+    println!("  csub -pack, {JOBS} jobs: {:.0} a second", JOBS as f64 / time);
+    Ok(())
+}
+
+pub(crate) fn endurance() -> Result<()> {
+    const PART: usize = 10_000;
+    let (cluster, mut parts) = (Cluster::local()?, Vec::new());
+    let floor =
+        || Ok::<_, anyhow::Error>(run(&mut shell("seq 5000 | xargs -P2 -n1 sh -c true"))?.0 * 2.0);
+    let floor_before = floor()?;
+    for _ in 0..20 {
+        let (time, ()) = timed(|| {
+            cluster.submit(PART, |_| Default::default())?;
+            until("the jobs", || Ok(cluster.slots()? == (0, 0)))
+        })?;
+        parts.push((time, cluster.controller.memory("VmRSS")? / 1e6));
+    }
+    let floor_after = floor()?;
+    let done = cluster.run("cjobs -a -noheader -o stat | grep -c DONE")?.1;
+    ensure!(done.trim().parse::<usize>()? > 20 * PART, "only {done} jobs are done");
+    let (first, last) = parts.first().zip(parts.last()).context("nothing ran")?;
+    println!(
+        "  200,000 real jobs: the first 10,000 take {:.1} s and the last {:.1} s, {:.2} times",
+        first.0,
+        last.0,
+        last.0 / first.0
+    );
+    println!(
+        "  xargs takes {floor_before:.1} s for 10,000 before them, and {floor_after:.1} s after"
+    );
+    println!(
+        "  memory after 10,000, 100,000 and 200,000: {:.0}, {:.0} and {:.0} MB",
+        first.1, parts[9].1, last.1
+    );
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! A real controller with a million jobs, or with thousands of agents.
+
+use std::{
+    net::TcpListener,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+use capstan_api::v1;
+
+use crate::{
+    cluster::{self, Cluster, RUNTIME},
+    fleet::{self, Fleet},
+    measure::{median, quantile, timed},
+    site,
+};
+
+const MILLION: usize = 1_000_000;
+
+fn listening() -> Result<String> {
+    Ok(format!(", listen: '{}'", TcpListener::bind("127.0.0.1:0")?.local_addr()?))
+}
+
+pub(crate) fn submissions() -> Result<()> {
+    let cluster = Cluster::start(
+        "server",
+        "cluster: {hosts: [h]}\ngeneral: {rootcanrun: yes}\nqueues: [{name: q}]",
+    )?;
+    let empty = cluster.controller.memory("VmRSS")?;
+    let (time, ()) = timed(|| cluster.submit(MILLION, |_| Default::default()))?;
+    ensure!(cluster.slots()? == (MILLION as u64, 0), "not every job waits");
+    println!("  1,000,000 jobs over the API: {:.0} a second", MILLION as f64 / time);
+    println!(
+        "  memory: {:.0} bytes a job",
+        (cluster.controller.memory("VmRSS")? - empty) / MILLION as f64
+    );
+    Ok(())
+}
+
+/// Runs `work` while so many threads each repeat `ask`. Gives its result, and the seconds of each ask.
+fn meanwhile<T>(
+    threads: usize,
+    ask: impl Fn() -> Result<f64> + Sync,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<(T, Vec<f64>)> {
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let repeat = || {
+            std::iter::from_fn(|| (!is_over.load(Relaxed)).then(&ask)).collect::<Result<Vec<_>>>()
+        };
+        let askers: Vec<_> = (0..threads).map(|_| scope.spawn(repeat)).collect();
+        let (result, mut times) = (work(), Vec::new());
+        is_over.store(true, Relaxed);
+        for asker in askers {
+            times.extend(asker.join().map_err(|_| anyhow!("a client has panicked"))??);
+        }
+        Ok((result?, times))
+    })
+}
+
+/// The site's users submit from a joined host, which vouches for them.
+fn fill_site(cluster: &Cluster) -> Result<()> {
+    const TURN: usize = 20;
+    let commands =
+        site::accounts().into_iter().map(|words| v1::AccountingCommand { words }).collect();
+    let edited =
+        RUNTIME.block_on(cluster.api().edit_accounting(v1::EditAccountingRequest { commands }))?;
+    ensure!(edited.get_ref().refusal.is_none(), "{edited:?}");
+    let request = |turn: usize| {
+        let user = turn % site::USERS;
+        let job = |nth: usize| {
+            let (slots, requirement, limit) = site::request(user, nth);
+            let (slots, run_limit_ms) = (Some(slots), Some(capstan_api::millis(limit)));
+            let options = v1::JobOptions {
+                slots,
+                requirement: Some(requirement.into()),
+                run_limit_ms,
+                ..Default::default()
+            };
+            cluster::job(turn * TURN + nth, options)
+        };
+        let mut request =
+            tonic::Request::new(v1::SubmitRequest { jobs: (0..TURN).map(job).collect() });
+        capstan_api::peer::vouch(request.metadata_mut(), &site::user(user));
+        request
+    };
+    cluster::submit_all(
+        &fleet::enrol(cluster, 1)?[0],
+        (0..(MILLION + site::RUNNING) / TURN).map(request),
+    )
+}
+
+pub(crate) fn site() -> Result<()> {
+    let listen = listening()?;
+    let mut cluster = Cluster::start("server", &site::yaml(site::MULTIFACTOR, &listen))?;
+    fill_site(&cluster)?;
+    let fleet = Fleet::local(&cluster, site::HOSTS, false)?;
+    thread::sleep(Duration::from_secs(10));
+    let (slots, launches) = (cluster.slots()?, fleet.launches());
+    ensure!(slots.1 > site::HOSTS as u64 * 12, "only {} slots were filled", slots.1);
+    println!(
+        "  memory with every host connected, at its peak: {:.0} MB",
+        cluster.controller.memory("VmHWM")? / 1e6
+    );
+
+    let submit = || {
+        thread::sleep(Duration::from_millis(2));
+        let held = v1::NewJob { held: true, ..cluster::job(0, Default::default()) };
+        let request = tonic::Request::new(v1::SubmitRequest { jobs: vec![held] });
+        Ok(timed(|| cluster::submit_all(&cluster.channel(), [request].into_iter()))?.0)
+    };
+    let report = |what: &str, line: &str| {
+        let ((time, said), waits) = meanwhile(1, submit, || cluster.run(line))?;
+        println!(
+            "  {what}: {time:.2} s; the slowest of {} submissions meanwhile: {:.0} ms",
+            waits.len(),
+            quantile(&waits, 1.0) * 1e3
+        );
+        Ok::<_, anyhow::Error>(said)
+    };
+    for (name, priority) in
+        [("shortest-first", "shortest-first"), ("multifactor", site::MULTIFACTOR)]
+    {
+        std::fs::write(cluster.dir.path().join("cb.yaml"), site::yaml(priority, &listen))?;
+        let said = report(&format!("swapping in {name}"), "csadmin reconfig")?;
+        ensure!(said.contains(&format!("-> {name}")), "{said}");
+    }
+    report(
+        "a reconfig of more than policies",
+        "sed -i 's/name: q,/name: q, description: new,/' cb.yaml && csadmin reconfig",
+    )?;
+    report("one user's squeue", "squeue -u user2")?;
+
+    cluster.controller.crash()?;
+    let (serving, ()) = timed(|| cluster.restart())?;
+    let (joined, ()) = timed(|| fleet.await_connections(2))?;
+    ensure!(
+        cluster.slots()?.1 == slots.1 && fleet.launches() == launches,
+        "the restart changed what runs"
+    );
+    println!(
+        "  after SIGKILL: serving in {serving:.1} s, and every agent is back {joined:.1} s later"
+    );
+    Ok(())
+}
+
+/// Every job ends as soon as it is launched, so the controller sets the rate.
+pub(crate) fn polls() -> Result<()> {
+    const AGENTS: usize = 2_000;
+    const SPAN: Duration = Duration::from_secs(15);
+    let yaml = format!(
+        "cluster: {{hosts: [{{name: 'n[1-{AGENTS}]', maxslots: 1}}]{}}}\ngeneral: {{rootcanrun: yes}}\nqueues: [{{name: q}}]",
+        listening()?
+    );
+    let cluster = Cluster::start("server", &yaml)?;
+    let fleet = Fleet::on(fleet::enrol(&cluster, AGENTS)?, true)?;
+    cluster.run("csub -o /dev/null -J 'flow[1-4000000]' true")?;
+    cluster.submit(3_000, |_| Default::default())?;
+    let rate = || {
+        let before = fleet.launches();
+        thread::sleep(SPAN);
+        Ok((fleet.launches() - before) as f64 / SPAN.as_secs_f64())
+    };
+    let poll = || {
+        let (time, lines) = cluster.run("squeue")?;
+        ensure!(lines.lines().count() > 3_000, "squeue left jobs out");
+        Ok(time)
+    };
+    let (before, (polled, polls), after) = (rate()?, meanwhile(20, poll, rate)?, rate()?);
+    println!(
+        "  2,000 agents over TLS: {before:.0} starts a second before the polls, and {after:.0} after"
+    );
+    println!(
+        "  with 20 loops of squeue: {polled:.0}, {:.2} of that; a squeue of 5,000 jobs takes {:.1} s",
+        2.0 * polled / (before + after),
+        median(&polls)
+    );
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The engine alone at the large site, with its policies in the sandbox and linked natively.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use capstan_engine::{Caller, Engine, Greeting, Order, Output, Submission};
+use capstan_model::{
+    Attempt, EndCause, Exit, Load, LoadIndex, Name, Outcome, Request, Saved, Timestamp,
+    accounting::Command,
+};
+use capstan_sandbox::Sandbox;
+
+use crate::{
+    fleet,
+    measure::{median, quantile, timed},
+    native, site,
+};
+
+const START: Timestamp = Timestamp(1_800_000_000_000);
+/// The time between two jobs' ends.
+const STEP: Duration = Duration::from_millis(2);
+/// So many hosts report in each step, which makes it once in 5 s for each.
+const REPORTS: usize = 4;
+
+struct Site {
+    engine: Engine,
+    submitted: usize,
+    running: Vec<(Attempt, Vec<Name>)>,
+}
+
+fn load(seed: usize) -> Load {
+    let mut load = Load::default();
+    load[LoadIndex::R15s] = (seed * 7919 % 1000) as f64 / 100.0;
+    load
+}
+
+impl Site {
+    /// Its jobs are scored, and no host is up yet.
+    fn new(sandbox: &Sandbox, jobs: usize, is_native: bool) -> Result<Self> {
+        let parsed = capstan_config::parse(site::yaml(site::MULTIFACTOR, "").as_bytes());
+        let (config, _) = parsed.map_err(|mistakes| anyhow!("{mistakes:?}"))?;
+        let mut loaded = sandbox.load(&config, &Default::default(), &[]);
+        ensure!(loaded.errors.is_empty(), "{:?}", loaded.errors);
+        if is_native {
+            native::replace(&mut loaded.policies[0], &config.queues[0])?;
+        }
+        let mut engine = Engine::new(Arc::new(config), loaded.policies, Saved::default(), START);
+        let commands: Result<Vec<_>, _> =
+            site::accounts().iter().map(|words| Command::parse(words)).collect();
+        let root = Caller { user: Default::default(), is_operator: true, started_cluster: false };
+        engine
+            .edit_accounting(&root, &commands.map_err(|why| anyhow!(why))?, START)
+            .map_err(|(_, why)| why)?;
+        let mut site = Self { engine, submitted: 0, running: Vec::new() };
+        while site.submitted < jobs {
+            site.submit(site::USERS, START)?;
+        }
+        Ok(site)
+    }
+
+    fn submit(&mut self, count: usize, now: Timestamp) -> Result<()> {
+        for nth in self.submitted..self.submitted + count {
+            let (slots, requirement, limit) = site::request(nth % site::USERS, nth / site::USERS);
+            let request = Request {
+                slots,
+                requirement: requirement.parse()?,
+                run_limit: Some(limit),
+                ..Request::default()
+            };
+            let submission = Submission { request, ..Submission::default() };
+            let caller = Caller {
+                user: site::user(nth % site::USERS),
+                is_operator: false,
+                started_cluster: false,
+            };
+            self.engine.submit(&caller, submission, now)?;
+        }
+        self.submitted += count;
+        let output = self.pass(now);
+        self.note(output);
+        Ok(())
+    }
+
+    fn pass(&mut self, now: Timestamp) -> Output {
+        self.engine.advance(now);
+        self.engine.take_output()
+    }
+
+    fn note(&mut self, output: Output) {
+        for (_, order) in output.orders {
+            if let Order::Launch(job, 0) = order {
+                let seats = job.run().into_iter().flat_map(|run| &run.seats);
+                self.running.push((job.attempt(), seats.map(|seat| seat.host.clone()).collect()));
+            }
+        }
+    }
+
+    /// Brings every host up. Gives the seconds of the pass that fills them, with its records and orders.
+    fn fill(&mut self) -> Result<f64> {
+        for nth in 1..=site::HOSTS {
+            let greeting = Greeting {
+                hardware: fleet::hardware().into(),
+                load: load(nth),
+                supervisor: 1,
+                attempts: Default::default(),
+            };
+            self.engine.host_joined(&format!("n{nth}"), greeting, START)?;
+        }
+        let (time, output) = timed(|| Ok(self.pass(START)))?;
+        self.note(output);
+        let held: u64 = self.engine.queues().iter().map(|queue| queue.counts.running).sum();
+        ensure!(held > site::HOSTS as u64 * 12, "only {held} slots were filled");
+        Ok(time)
+    }
+
+    /// The seconds of each pass, in real time, until three refreshes are in force. One that begins or
+    /// installs a refresh is charged with that. A job is submitted for each that ends.
+    fn churn(&mut self) -> Result<Vec<f64>> {
+        let finished = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
+        let (began, mut times, mut refreshes) = (Instant::now(), Vec::new(), 0);
+        let (mut scoring, started_before) = (None::<thread::JoinHandle<_>>, self.running.len());
+        while refreshes < 3 {
+            thread::sleep(STEP);
+            let (now, step) = (START + began.elapsed(), times.len());
+            for nth in step * REPORTS..(step + 1) * REPORTS {
+                self.engine.host_reported(
+                    &format!("n{}", 1 + nth % site::HOSTS),
+                    load(nth),
+                    Vec::new(),
+                    now,
+                );
+            }
+            let (attempt, hosts) = self.running.swap_remove(step * 7919 % self.running.len());
+            let scored =
+                scoring.take_if(|thread| thread.is_finished()).map(thread::JoinHandle::join);
+            let scored = scored.map(|scores| scores.ok().context("scoring failed")).transpose()?;
+            let (time, (old, output, refresh)) = timed(|| {
+                let old = scored.map(|scores| self.engine.install(scores, now));
+                hosts.iter().for_each(|host| {
+                    self.engine.attempt_ended(host, attempt, finished.clone(), now)
+                });
+                Ok((old, self.pass(now), self.engine.begin_refresh(now)))
+            })?;
+            times.push(time);
+            refreshes += old.map(|old| thread::spawn(|| drop(old))).iter().count();
+            scoring = scoring.or(refresh.map(|refresh| thread::spawn(|| refresh.finish())));
+            self.note(output);
+            self.submit(1, now)?;
+        }
+        let started = self.running.len() + times.len() - started_before;
+        ensure!(started > times.len() / 2, "only {started} jobs started");
+        Ok(times)
+    }
+}
+
+pub(crate) fn passes() -> Result<()> {
+    let sandbox = Sandbox::new(None)?;
+    let measure = |name: &str, waiting: usize, is_native: bool| {
+        let mut site = Site::new(&sandbox, waiting + site::RUNNING, is_native)?;
+        site.fill()?;
+        ensure!(site.running.len() <= site::RUNNING, "too few jobs are left waiting");
+        let times = site.churn()?;
+        let [middle, high, longest] = [0.5, 0.99, 1.0].map(|part| quantile(&times, part) * 1e3);
+        println!(
+            "  {name}: {} passes; median {middle:.3} ms, p99 {high:.3} ms, longest {longest:.1} ms",
+            times.len()
+        );
+        Ok::<_, anyhow::Error>([middle, high])
+    };
+    let large = measure("1,000,000 waiting", 1_000_000, false)?;
+    let others = [
+        ("100,000", measure("100,000 waiting", 100_000, false)?),
+        ("native", measure("1,000,000, native", 1_000_000, true)?),
+    ];
+    for (name, [middle, high]) in others {
+        println!(
+            "  against {name}: median {:.2} times, p99 {:.2} times",
+            large[0] / middle,
+            large[1] / high
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn fills() -> Result<()> {
+    let (sandbox, mut times, mut starts) =
+        (Sandbox::new(None)?, [Vec::new(), Vec::new()], Vec::new());
+    for is_native in [false, true].repeat(3) {
+        let mut site = Site::new(&sandbox, 1_000_000 + site::RUNNING, is_native)?;
+        times[usize::from(is_native)].push(site.fill()?);
+        starts.push(site.running);
+    }
+    ensure!(
+        starts.iter().all(|own| *own == starts[0]),
+        "the two kinds of policy started different jobs"
+    );
+    let ([time, native], starts) = (times.map(|times| median(&times)), starts[0].len());
+    println!(
+        "  {starts} starts in {time:.2} s: {:.0} a second, in {:.2} times the time of native",
+        starts as f64 / time,
+        time / native
+    );
+    Ok(())
+}

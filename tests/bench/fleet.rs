@@ -1,0 +1,167 @@
+//! Agents that speak the real protocol, and run nothing.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use capstan_api::{
+    MAX_MESSAGE_BYTES,
+    tls::{self, Credentials},
+    v1::{self, agents_client::AgentsClient, order::Order, report::Report},
+};
+use capstan_model::{Attempt, EndCause, Exit, Outcome};
+use tokio::{sync::mpsc, task::JoinSet, time::sleep};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::Channel;
+
+use crate::{
+    cluster::{Cluster, RUNTIME},
+    measure::until,
+};
+
+/// As a real agent's, at its longest.
+const RETRY: Duration = Duration::from_secs(1);
+const HOSTS_PER_SOCKET: usize = 100;
+
+pub(crate) fn hardware() -> v1::Hardware {
+    v1::Hardware { cores: 16, threads: 16, memory_bytes: 64 << 30, ..Default::default() }
+}
+
+#[derive(Default)]
+struct Counts {
+    connected: AtomicUsize,
+    launches: AtomicUsize,
+    /// Whether a command ends as soon as it is launched, rather than when it is told to.
+    is_quick: bool,
+}
+
+/// The hosts `n1` and up. They leave when this is dropped.
+pub(crate) struct Fleet {
+    counts: Arc<Counts>,
+    agents: JoinSet<()>,
+}
+
+/// Joins these hosts as `capstan agent --join` does. Each gets a TLS channel of its own.
+pub(crate) fn enrol(cluster: &Cluster, hosts: usize) -> Result<Vec<Channel>> {
+    let request = v1::InviteRequest { hosts: vec![format!("n[1-{hosts}]")], ..Default::default() };
+    RUNTIME.block_on(async {
+        let (tokens, mut channels) =
+            (cluster.api().invite(request).await?.into_inner().tokens, Vec::new());
+        for nth in 1..=hosts {
+            let (invitation, (key, public_key)) =
+                (Credentials::from_token(&tokens[&format!("n{nth}")])?, tls::new_key()?);
+            let reply = AgentsClient::new(invitation.channel()?)
+                .enrol(v1::EnrolRequest { public_key })
+                .await?;
+            channels.push(
+                Credentials { certificate: reply.into_inner().certificate, key, ..invitation }
+                    .channel()?,
+            );
+        }
+        Ok(channels)
+    })
+}
+
+impl Fleet {
+    /// Agents of the controller's own machine.
+    pub(crate) fn local(cluster: &Cluster, hosts: usize, is_quick: bool) -> Result<Self> {
+        let sockets = std::iter::repeat_with(|| vec![cluster.channel(); HOSTS_PER_SOCKET]);
+        Self::on(sockets.flatten().take(hosts), is_quick)
+    }
+
+    pub(crate) fn on(channels: impl IntoIterator<Item = Channel>, is_quick: bool) -> Result<Self> {
+        let counts = Arc::new(Counts { is_quick, ..Counts::default() });
+        let mut agents = JoinSet::new();
+        for (channel, nth) in channels.into_iter().zip(1..) {
+            let mut agent =
+                Agent { nth, channel, attempts: BTreeSet::new(), counts: counts.clone() };
+            let serve = async move {
+                loop {
+                    _ = agent.converse().await;
+                    sleep(RETRY).await;
+                }
+            };
+            agents.spawn_on(serve, RUNTIME.handle());
+        }
+        let fleet = Self { counts, agents };
+        fleet.await_connections(1).map(|()| fleet)
+    }
+
+    /// Waits until the agents have been welcomed so many times each.
+    pub(crate) fn await_connections(&self, times: usize) -> Result<()> {
+        until("the agents", || Ok(self.counts.connected.load(Relaxed) >= times * self.agents.len()))
+    }
+
+    pub(crate) fn launches(&self) -> usize {
+        self.counts.launches.load(Relaxed)
+    }
+}
+
+struct Agent {
+    nth: u64,
+    channel: Channel,
+    attempts: BTreeSet<Attempt>,
+    counts: Arc<Counts>,
+}
+
+impl Agent {
+    fn status(&self) -> v1::Status {
+        let sample = |attempt: &Attempt| v1::Sample {
+            attempt: v1::Attempt::of(*attempt),
+            ..Default::default()
+        };
+        v1::Status { samples: self.attempts.iter().map(sample).collect(), ..Default::default() }
+    }
+
+    async fn converse(&mut self) -> Result<()> {
+        let (sender, reports) = mpsc::unbounded_channel();
+        let send = |report| _ = sender.send(v1::Report { report: Some(report) });
+        send(Report::Hello(v1::Hello {
+            host: format!("n{}", self.nth),
+            hardware: Some(hardware()),
+            supervisor: 1,
+            attempts: self.attempts.iter().copied().map(Into::into).collect(),
+            status: Some(self.status()),
+        }));
+        let mut client =
+            AgentsClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut orders = client.serve(UnboundedReceiverStream::new(reports)).await?.into_inner();
+        self.counts.connected.fetch_add(1, Relaxed);
+        let end = |attempt| {
+            let outcome = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
+            send(Report::Ended(v1::Ended::of(attempt, outcome)));
+        };
+        // Real hosts do not report in step.
+        let mut report = std::pin::pin!(sleep(Duration::from_millis(self.nth * 37 % 5000)));
+        loop {
+            let order = tokio::select! {
+                order = orders.message() => order?.context("the controller hung up")?.order,
+                () = &mut report => {
+                    report.set(sleep(Duration::from_secs(5)));
+                    send(Report::Status(self.status()));
+                    continue;
+                }
+            };
+            match order {
+                Some(Order::Launch(launch)) => {
+                    let attempt = v1::Attempt::read(launch.attempt);
+                    self.counts.launches.fetch_add(self.attempts.insert(attempt).into(), Relaxed);
+                    (launch.payload.is_some() && self.counts.is_quick).then(|| end(attempt));
+                }
+                Some(Order::Steer(steer)) if steer.steering.is_some_and(|it| it.stop) => {
+                    end(v1::Attempt::read(steer.attempt))
+                }
+                Some(Order::Forget(attempt)) => {
+                    _ = self.attempts.remove(&v1::Attempt::read(Some(attempt)))
+                }
+                _ => {}
+            }
+        }
+    }
+}

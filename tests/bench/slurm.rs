@@ -1,0 +1,131 @@
+//! A private Slurm with one node of two CPUs, on loopback, tuned for throughput.
+//!
+//! It has the settings of Slurm's high-throughput guide, with the two scheduling delays at 0. Its
+//! epilog does nothing, but with one a job's end starts a pass at once. It makes no cgroups.
+
+use std::{fs, net::TcpListener, process::Command};
+
+use anyhow::Result;
+
+use crate::measure::{Daemon, run, shell, until};
+
+const PROGRAMS: [&str; 5] = ["munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd"];
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub(crate) struct Slurm {
+    /// The last to start is the first, and so the first to be ended.
+    daemons: Vec<Daemon>,
+    /// Munge wants every directory above its socket to be open to all.
+    dir: tempfile::TempDir,
+}
+
+impl Slurm {
+    /// `None`, with a word of why, if it cannot run here.
+    pub(crate) fn start() -> Result<Option<Self>> {
+        let has = |name: &&str| run(shell(&format!("command -v {name}")).env("PATH", PATH)).is_ok();
+        if !nix::unistd::geteuid().is_root() || !PROGRAMS.iter().all(has) {
+            println!(
+                "  Slurm is left out: it needs root, and Debian's slurm-wlm, slurmdbd, munge and mariadb-server"
+            );
+            return Ok(None);
+        }
+        let mut slurm = Self { daemons: Vec::new(), dir: tempfile::tempdir_in("/var/tmp")? };
+        let listeners = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0"));
+        let mut ports = Vec::new();
+        for listener in listeners {
+            ports.push(listener?.local_addr()?.port());
+        }
+        slurm.write_files(&ports)?;
+        let database = "--no-defaults --user=root --datadir=$PWD/db --innodb-buffer-pool-size=512M";
+        slurm.run(&format!(
+            "chmod 755 . && chmod 600 slurmdbd.conf init.sql && mkdir state spool && (umask 77; head -c 128 /dev/urandom >key) \
+             && mariadb-install-db {database} --skip-test-db"
+        ))?;
+        let munge = "munged -F --socket=$PWD/munge --key-file=key --pid-file=$PWD/munge.pid --seed-file=$PWD/seed --num-threads=10";
+        let mariadb = format!(
+            "mariadbd {database} --bind-address=127.0.0.1 --port={} --socket=$PWD/db.sock --init-file=$PWD/init.sql --skip-name-resolve",
+            ports[0]
+        );
+        for (daemon, is_ready) in [
+            (munge, "test -S munge"),
+            (&mariadb, "mariadb-admin --no-defaults -S db.sock ping"),
+            ("slurmdbd -D", "sacctmgr -i add cluster peer"),
+            ("slurmctld -D -i", "scontrol ping | grep UP"),
+            ("slurmd -D -N n1", "sinfo -h -o %t | grep -x idle"),
+        ] {
+            let mut started =
+                Daemon::start(&mut slurm.shell(&format!("exec {daemon} >>log 2>&1")))?;
+            until(daemon, || {
+                anyhow::ensure!(started.is_running(), "{}", slurm.run("tail log")?.1);
+                Ok(slurm.run(is_ready).is_ok())
+            })?;
+            slurm.daemons.insert(0, started);
+        }
+        println!("  beside {}", slurm.run("sinfo --version")?.1.trim());
+        Ok(Some(slurm))
+    }
+
+    fn write_files(&self, ports: &[u16]) -> Result<()> {
+        let (dir, name) = (self.dir.path().display(), capstan_api::host_name());
+        let (host, password) = (
+            name.split('.').next().unwrap_or_default(),
+            self.run("od -An -N12 -tx /dev/urandom | tr -d ' \\n'")?.1,
+        );
+        let common = format!("AuthType=auth/munge AuthInfo=socket={dir}/munge SlurmUser=root");
+        let database = format!(
+            "{common} CommunicationParameters=NoInAddrAny DbdHost={host} DbdAddr=127.0.0.1 DbdPort={} PidFile={dir}/dbd.pid \
+             StorageType=accounting_storage/mysql StorageHost=127.0.0.1 StoragePort={} StorageUser=slurm StoragePass={password} CommitDelay=1",
+            ports[1], ports[0]
+        );
+        let settings = format!(
+            "{common} ClusterName=peer SlurmctldHost={host}(127.0.0.1) SlurmctldPort={} SlurmdPort={} \
+             CommunicationParameters=NoInAddrAny,NoCtldInAddrAny StateSaveLocation={dir}/state SlurmdSpoolDir={dir}/spool \
+             SlurmctldPidFile={dir}/ctld.pid SlurmdPidFile={dir}/d.pid MailProg=/bin/true MpiDefault=none \
+             ProctrackType=proctrack/pgid TaskPlugin=task/none JobAcctGatherType=jobacct_gather/none JobCompType=jobcomp/none \
+             SlurmdParameters=config_overrides SelectType=select/cons_tres SelectTypeParameters=CR_CPU \
+             PriorityType=priority/multifactor AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=127.0.0.1 \
+             AccountingStoragePort={} AccountingStoragePass={dir}/munge MaxJobCount=300000 MaxArraySize=100001 MinJobAge=5 \
+             MessageTimeout=60 SlurmctldDebug=error SlurmdDebug=error Epilog=/bin/true \
+             SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_max_job_start=200,partition_job_depth=500,\
+             bf_continue,bf_interval=300,bf_min_age_reserve=10800,bf_resolution=600,bf_yield_interval=1000000",
+            ports[2], ports[3], ports[1]
+        );
+        let nodes = format!(
+            "\nNodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=64000\nPartitionName=main Nodes=n1 Default=YES\n"
+        );
+        let user = "slurm@'127.0.0.1'";
+        for (file, text) in [
+            ("slurmdbd.conf", database.replace(' ', "\n")),
+            ("slurm.conf", settings.replace(' ', "\n") + &nodes),
+            // The plug-in for v2 makes a cgroup as it loads, and this one does not.
+            (
+                "cgroup.conf",
+                format!(
+                    "CgroupPlugin=cgroup/v1\nCgroupAutomount=no\nCgroupMountpoint={dir}/spool\n"
+                ),
+            ),
+            (
+                "init.sql",
+                format!(
+                    "CREATE USER {user} IDENTIFIED BY '{password}';\nGRANT ALL ON slurm_acct_db.* TO {user};\n"
+                ),
+            ),
+        ] {
+            fs::write(self.dir.path().join(file), text)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn shell(&self, line: &str) -> Command {
+        let mut command = shell(line);
+        command
+            .env("SLURM_CONF", self.dir.path().join("slurm.conf"))
+            .env("PATH", PATH)
+            .current_dir(self.dir.path());
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Result<(f64, String)> {
+        run(&mut self.shell(line))
+    }
+}
