@@ -31,6 +31,7 @@ const STARTING_TIME: Duration = Duration::from_secs(30);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 /// How long the controller has to answer a hello. After that it sets the pace itself.
 const WELCOME_TIME: Duration = Duration::from_secs(30);
+const MOST_UNSENT: usize = 1 << 16;
 const GROUPS_KEPT: Duration = Duration::from_secs(30);
 
 /// Which side a connection broke on.
@@ -50,6 +51,7 @@ pub(crate) struct Link {
     host: String,
     dir: ClusterDir,
     orders: OwnedWriteHalf,
+    unsent: Vec<u8>,
     reports: mpsc::UnboundedReceiver<Report>,
     /// Each user's groups, and when they were looked up.
     groups: BTreeMap<(u32, u32), (Instant, Vec<u32>)>,
@@ -117,7 +119,14 @@ impl Link {
                 }
             }
         });
-        Ok(Self { host: host.into(), dir: dir.clone(), orders, reports, groups: BTreeMap::new() })
+        Ok(Self {
+            host: host.into(),
+            dir: dir.clone(),
+            orders,
+            unsent: Vec::new(),
+            reports,
+            groups: BTreeMap::new(),
+        })
     }
 
     pub(crate) async fn close(mut self) {
@@ -125,17 +134,23 @@ impl Link {
         _ = timeout(CLOSING_TIME, async { while self.reports.recv().await.is_some() {} }).await;
     }
 
-    async fn order(&mut self, order: Order) -> Result<(), Break> {
-        let mut bytes = Vec::new();
-        wire::encode(&v1::Order { order: Some(order) }, &mut bytes);
-        self.orders.write_all(&bytes).await.map_err(|_| Break::Supervisor)
+    /// Orders that come together are written together, so that the supervisor wakes once.
+    fn order(&mut self, order: Order) {
+        wire::encode(&v1::Order { order: Some(order) }, &mut self.unsent);
+    }
+
+    async fn flush(&mut self) -> Result<(), Break> {
+        self.orders
+            .write_all(&std::mem::take(&mut self.unsent))
+            .await
+            .map_err(|_| Break::Supervisor)
     }
 
     /// Serves one connection to the controller. Says whether that took the host in, and why it ended.
     pub(crate) async fn serve(&mut self, controller: Channel, probe: &Probe) -> (bool, Break) {
         let mut was_welcomed = false;
         let Err(why) = self.converse(controller, probe, &mut was_welcomed).await;
-        (was_welcomed, why)
+        (was_welcomed, self.flush().await.err().unwrap_or(why))
     }
 
     async fn converse(
@@ -154,7 +169,8 @@ impl Link {
             _ = sender.send(v1::Report { report: Some(report) });
         };
         // Whatever the supervisor said before its hello, it says again after.
-        self.order(Order::Poll(true)).await?;
+        self.order(Order::Poll(true));
+        self.flush().await?;
         let hello = loop {
             if let Report::Hello(hello) = self.reports.recv().await.ok_or(Break::Supervisor)? {
                 break hello;
@@ -174,7 +190,9 @@ impl Link {
         let (mut give_up, mut next_report) = (Instant::now() + WELCOME_TIME, None);
         loop {
             tokio::select! {
-                order = orders.message() => {
+                biased;
+                report = self.reports.recv() => send(report.ok_or(Break::Supervisor)?),
+                order = orders.message(), if self.unsent.len() < MOST_UNSENT => {
                     let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
                     match &mut order {
                         Order::Launch(launch) => self.complete(launch, probe).await,
@@ -187,13 +205,13 @@ impl Link {
                         }
                         _ => {}
                     }
-                    self.order(order).await?;
+                    self.order(order);
                 }
-                report = self.reports.recv() => send(report.ok_or(Break::Supervisor)?),
                 () = sleep_until(next_report.unwrap_or(give_up).into()) => match next_report.take() {
-                    Some(_) => self.order(Order::Poll(false)).await?,
+                    Some(_) => self.order(Order::Poll(false)),
                     None => return Err(silent().into()),
                 },
+                () = std::future::ready(()), if !self.unsent.is_empty() => self.flush().await?,
             }
         }
     }

@@ -298,3 +298,23 @@ fn a_pre_execution_command_uses_none_of_the_run_limit_on_any_host() {
         cluster.once(cluster.submit("-n 2 -W 6s -E 'sleep 5'", "claunch h2 sleep 1.5"), "DONE");
     assert!(job["run_time_s"].as_f64() < Some(6.0), "{job:#}");
 }
+
+#[test]
+fn a_job_that_follows_another_at_once_has_nothing_of_its_cgroup() {
+    if !has_cgroups() {
+        return;
+    }
+    let cluster = Cluster::simple(1);
+    cluster.ok("csadmin qinact q");
+    cluster.submit("", "n=0; while [ $((n += 1)) -lt 400000 ]; do :; done");
+    cluster.submit("", "cat /proc/self/cgroup > second");
+    cluster.submit("-M 20", "true");
+    cluster.submit("", "head -c 60m /dev/zero | tail > /dev/null");
+    cluster.ok("csadmin qact q");
+    cluster.once(4, "DONE");
+    let cpu = |id| cluster.job(id)["cpu_time_s"].as_f64().unwrap();
+    assert!(cpu(2) < cpu(1) / 2.0, "{} after {}", cpu(2), cpu(1));
+    assert!(
+        cluster.read("second").contains("/2.1\n") && !cluster.read("second").contains("/1.1\n")
+    );
+}

@@ -178,3 +178,28 @@ fn each_end_is_mailed_unless_mail_is_off() {
         "{mail}"
     );
 }
+
+#[test]
+fn each_line_of_a_pack_has_its_own_environment_though_most_share_one() {
+    let cluster = Cluster::simple(1);
+    let line = |options: &str| format!("{options} 'echo $CB_JOBID $SHADE >> shades'\n");
+    cluster.write(
+        "pack",
+        ["-q nowhere", "", "-env 'all,SHADE=red'", "-env 'all,SHADE=red'", ""].map(line).concat(),
+    );
+    cluster.run("SHADE=grey csub -K -pack pack").refused("no queue is called");
+    assert_eq!(cluster.read("shades"), "1 grey\n2 red\n3 red\n4 grey\n");
+}
+
+#[test]
+fn a_name_in_a_dependency_is_the_newest_job_that_has_it_whether_that_has_ended_or_not() {
+    let cluster = Cluster::simple(1);
+    cluster.ok("csub -H -J step true && csub -K -J step true && csub -H -J other true");
+    assert_eq!(cluster.job(cluster.submit("-H -w step", "true"))["dependency"], "done(2)");
+    cluster.submit("-H -J step", "true");
+    assert_eq!(cluster.job(cluster.submit("-H -w step", "true"))["dependency"], "done(5)");
+    assert_eq!(
+        cluster.job(cluster.submit("-H -w 'st*'", "true"))["dependency"],
+        "done(1) && done(2) && done(5)"
+    );
+}

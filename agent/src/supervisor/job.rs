@@ -373,8 +373,8 @@ impl Job {
         host.processors.release(self.attempt);
         self.files.iter().for_each(|file| _ = fs::remove_file(file));
         // A process's own peak counts the supervisor's pages that it had before `exec`.
-        let peak_memory = self.used.peak_memory.min(self.container.memory_bound());
-        self.container.remove();
-        ResourceUse { cpu, peak_memory }
+        let bound = self.container.memory_bound();
+        host.containers.give_back(self.container);
+        ResourceUse { cpu, peak_memory: self.used.peak_memory.min(bound) }
     }
 }

@@ -59,7 +59,7 @@ struct Supervisor {
     listener: UnixListener,
     agent: Option<Connection>,
     attempts: Attempts,
-    jobs: BTreeMap<Attempt, Job>,
+    jobs: BTreeMap<Attempt, Box<Job>>,
     /// The attempt and task of each child.
     children: BTreeMap<Pid, (Attempt, u64)>,
     host: Host,
@@ -87,7 +87,9 @@ pub fn run(dir: &Path) -> io::Result<()> {
     };
     let mut expects_agent_until = clock() + FIRST_AGENT_TIME;
     loop {
-        supervisor.wait()?;
+        if supervisor.wait()? {
+            supervisor.agent = Connection::accept(&supervisor.listener).or(supervisor.agent);
+        }
         supervisor.work(clock());
         if supervisor.agent.is_some() {
             expects_agent_until = Duration::ZERO;
@@ -104,32 +106,32 @@ pub fn run(dir: &Path) -> io::Result<()> {
 }
 
 impl Supervisor {
-    fn wait(&self) -> io::Result<()> {
+    /// Says whether an agent is calling.
+    fn wait(&self) -> io::Result<bool> {
         let readable = [self.listener.as_fd()].into_iter().chain(self.host.spawner.fds());
         let mut fds: Vec<_> = readable.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         fds.extend(
             self.agent
                 .iter()
                 .map(Connection::interest)
-                .chain(self.jobs.values().flat_map(Job::interests)),
+                .chain(self.jobs.values().flat_map(|job| job.interests())),
         );
-        let routine =
-            if self.attempts.closing().next().is_some() { CLOSING_POLL } else { IDLE_POLL };
+        let has_chores =
+            self.attempts.closing().next().is_some() || self.host.containers.has_spares();
+        let routine = if has_chores { CLOSING_POLL } else { IDLE_POLL };
         let timeout = self
             .attempts
             .next_deadline()
             .map_or(routine, |due| due.saturating_sub(clock()).min(routine));
         let timeout =
             PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
-        poll(&mut fds, timeout)
-            .map(drop)
-            .or_else(|errno| if errno == nix::Error::EINTR { Ok(()) } else { Err(errno.into()) })
+        match poll(&mut fds, timeout) {
+            Ok(_) | Err(nix::Error::EINTR) => Ok(fds[0].any() == Some(true)),
+            Err(errno) => Err(errno.into()),
+        }
     }
 
     fn work(&mut self, now: Duration) {
-        if let Some(agent) = Connection::accept(&self.listener) {
-            self.agent = Some(agent);
-        }
         self.host.spawner.news().into_iter().for_each(|(pid, news)| self.hear(pid, news, now));
         self.close_emptied(now);
         for order in self.agent.as_mut().map(Connection::receive).unwrap_or_default() {
@@ -145,6 +147,7 @@ impl Supervisor {
         if let Err(error) = self.spool.keep(&self.attempts, now) {
             self.host.warnings.push(format!("exit statuses cannot be kept on disk: {error}"));
         }
+        self.host.containers.remove_old_spares();
         self.tell_warnings();
         self.agent.iter_mut().for_each(Connection::flush);
     }
@@ -227,7 +230,7 @@ impl Supervisor {
         let mut job = Job::new(attempt, launch);
         let prepared = job.prepare(&mut self.host);
         let starts_now = job.has_command_to_start() && !is_paused;
-        self.jobs.insert(attempt, job);
+        self.jobs.insert(attempt, Box::new(job));
         match prepared {
             Ok(()) if starts_now => self.start(attempt, 0, None, now),
             // It is frozen before any later order is read, so that there is a thaw to start it.

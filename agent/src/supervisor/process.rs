@@ -20,6 +20,7 @@ use nix::{
         resource::{Resource, getrlimit, setrlimit},
         signal::{SigSet, Signal},
         signalfd::{SfdFlags, SignalFd},
+        socket::{MsgFlags, recv},
     },
     unistd::{Pid, getpid, getppid, setsid},
 };
@@ -81,10 +82,13 @@ impl Spawner {
     pub(super) fn news(&self) -> Vec<(Pid, News)> {
         while let Ok(Some(_)) = self.child_signals.read_signal() {}
         let reaped: Vec<_> = std::iter::from_fn(|| sys::reap().ok()?).collect();
-        let (mut news, mut buffer) = (Vec::new(), [0; 8192]);
-        while let Ok(length) = self.inbox.recv(&mut buffer) {
+        let mut news = Vec::new();
+        let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
+        while let Ok(length) = recv(self.inbox.as_raw_fd(), &mut [], flags) {
+            let mut buffer = vec![0; length];
+            _ = self.inbox.recv(&mut buffer);
             let (sender, Outcome { exit, cause, .. }) =
-                v1::Ended::decode(&buffer[..length]).unwrap_or_default().read();
+                v1::Ended::decode(&*buffer).unwrap_or_default().read();
             let told = cause.map(News::Failed).or(exit.map(News::Exited)).unwrap_or(News::SetUp);
             news.push((Pid::from_raw(sender.number as i32), told));
         }

@@ -4,7 +4,7 @@
 
 use std::{
     convert::Infallible,
-    ffi::{CString, OsStr},
+    ffi::{CStr, CString, OsStr},
     fs::{self, File},
     io::{self, Write},
     os::{
@@ -130,9 +130,10 @@ impl Program<'_> {
         unistd::chdir(path(cwd))
             .map_err(|error| cannot("enter the working directory", cwd, error))?;
         self.open_files()?;
-        let environment = self.environment();
+        let own = self.own_variables();
+        let environment = self.environment(&own);
         if let Some(line) = pre_exec {
-            let pairs = environment.iter().filter_map(|variable| {
+            let pairs = environment.iter().filter_map(|&variable| {
                 Some((variable_name(variable), variable.get(variable_name(variable).len() + 1..)?))
             });
             let mut shell = std::process::Command::new(path(SHELL));
@@ -155,14 +156,13 @@ impl Program<'_> {
         let search = environment.iter().find_map(|variable| variable.strip_prefix(b"PATH="));
         sys::search_in(OsStr::from_bytes(search.unwrap_or(DEFAULT_PATH)));
         let (program, words) = self.command_line();
-        let c_strings =
-            |list: Vec<Vec<u8>>| list.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
+        // After a fork each page that is written costs a fault, so the variables are copied once, side by side.
+        let block = [environment.join(&0), vec![0]].concat();
         let exec = || {
-            Ok::<_, io::Error>(unistd::execvpe(
-                &CString::new(&*program)?,
-                &c_strings(words)?,
-                &c_strings(environment)?,
-            )?)
+            let words = words.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
+            let variables = block.split_inclusive(|byte| *byte == 0).map(CStr::from_bytes_with_nul);
+            let variables: Vec<_> = variables.flatten().collect();
+            Ok::<_, io::Error>(unistd::execvpe(&CString::new(&*program)?, &words, &variables)?)
         };
         exec().map_err(|error| cannot("run", &program, error))
     }
@@ -202,11 +202,12 @@ impl Program<'_> {
         Ok(())
     }
 
-    /// The submitter's variables in their order, less those that Capstan's own replace.
-    fn environment(&self) -> Vec<Vec<u8>> {
-        let mut own = self.variables.clone();
+    /// Those that depend on the submitter's.
+    fn own_variables(&self) -> Vec<Vec<u8>> {
+        let mut own = Vec::new();
         if !self.payload.environment.iter().any(|variable| variable_name(variable) == b"PATH") {
-            let bin = own.iter().find_map(|variable| variable.strip_prefix(b"CB_BINDIR="));
+            let bin =
+                self.variables.iter().find_map(|variable| variable.strip_prefix(b"CB_BINDIR="));
             own.extend(bin.map(|bin| [b"PATH=", bin, b":", DEFAULT_PATH].concat()));
         }
         let identity = |dir: &Path| fs::metadata(dir).map(|found| (found.dev(), found.ino())).ok();
@@ -215,15 +216,15 @@ impl Program<'_> {
         if given.is_some_and(|given| identity(path(given)) != identity(Path::new("."))) {
             own.push([b"PWD=", &self.payload.cwd[..]].concat());
         }
-        let is_replaced =
-            |variable: &[u8]| own.iter().any(|ours| variable_name(ours) == variable_name(variable));
-        self.payload
-            .environment
-            .iter()
-            .filter(|variable| !is_replaced(variable))
-            .chain(&own)
-            .cloned()
-            .collect()
+        own
+    }
+
+    /// The submitter's variables in their order, less those that Capstan's own replace.
+    fn environment<'a>(&'a self, more: &'a [Vec<u8>]) -> Vec<&'a [u8]> {
+        let own = self.variables.iter().chain(more);
+        let names: Vec<_> = own.clone().map(|ours| variable_name(ours)).collect();
+        let kept = self.payload.environment.iter().filter(|it| !names.contains(&variable_name(it)));
+        kept.chain(own).map(Vec::as_slice).collect()
     }
 
     /// The program to run, and its arguments from the zeroth.

@@ -90,6 +90,11 @@ impl From<Payload> for v1::Payload {
     }
 }
 
+/// With no early exit this is vectorised, and for short texts far quicker than a search.
+fn has_zero(bytes: &[u8]) -> bool {
+    bytes.iter().fold(false, |found, byte| found | (*byte == 0))
+}
+
 impl TryFrom<v1::Payload> for Payload {
     type Error = String;
 
@@ -144,7 +149,7 @@ impl TryFrom<v1::Payload> for Payload {
             .chain(words)
             .chain(&environment)
             .chain(&pre_exec)
-            .any(|bytes| bytes.contains(&0))
+            .any(|bytes| has_zero(bytes))
         {
             return Err("a path, argument or variable holds a zero byte".into());
         } else if { paths }.any(Vec::is_empty) || !cwd.starts_with(b"/") {

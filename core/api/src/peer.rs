@@ -1,6 +1,12 @@
 //! Who is at the other end of a request. It never comes from a message.
 
-use capstan_model::Owner;
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use capstan_model::{Name, Owner};
 use nix::unistd::{Uid, User};
 use tonic::{
     Request, Status,
@@ -10,6 +16,7 @@ use tonic::{
 
 /// The header in which an agent names the user whose call it relays: `uid:gid:name`.
 const VOUCHER: &str = "capstan-caller-bin";
+const NAMES_KEPT: Duration = Duration::from_secs(5);
 
 /// The other end of a connection.
 #[derive(Debug, Clone)]
@@ -43,11 +50,17 @@ impl Peer {
     }
 }
 
-/// The user with these ids. Looking up a name may wait on a directory server.
+/// The user with these ids. Looking up a name may wait on a directory server, so one that is found is kept for a while.
 pub async fn user(uid: u32, gid: u32) -> Owner {
+    static NAMES: Mutex<BTreeMap<u32, (Instant, Name)>> = Mutex::new(BTreeMap::new());
+    let names = || NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, name)) = names().get(&uid).filter(|(found, _)| found.elapsed() < NAMES_KEPT) {
+        return Owner { name: name.clone(), uid, gid };
+    }
     let found = tokio::task::spawn_blocking(move || User::from_uid(Uid::from_raw(uid))).await;
-    let name = found.ok().and_then(Result::ok).flatten().map_or(uid.to_string(), |user| user.name);
-    Owner { name: name.into(), uid, gid }
+    let name = found.ok().and_then(Result::ok).flatten().map(|user| Name::from(user.name));
+    names().extend(name.clone().map(|name| (uid, (Instant::now(), name))));
+    Owner { name: name.unwrap_or_else(|| uid.to_string().into()), uid, gid }
 }
 
 /// Names the caller of a relayed request, in place of anything that the caller said.

@@ -30,6 +30,7 @@ use tools::Tool;
 
 /// The status of a command that failed, as in LSF. Lower ones are left to the jobs that it waits for.
 const FAILED: u8 = 255;
+const MOST_WORKERS: usize = 8;
 
 /// A batch scheduler whose policies are sandboxed WebAssembly components.
 ///
@@ -73,7 +74,13 @@ impl Capstan {
     }
 
     fn run(self) -> Result<u8> {
-        let threads = tokio::runtime::Builder::new_multi_thread;
+        // The engine has a thread of its own, and more workers than the other cores only wake each other.
+        let threads = || {
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            runtime.worker_threads((cores - 1).clamp(1, MOST_WORKERS));
+            runtime
+        };
         match self {
             Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
             Self::Import(command) => command.run(),
@@ -83,7 +90,9 @@ impl Capstan {
             }
             Self::Up(command) => block_on(threads(), command.run()),
             Self::Server(command) => block_on(threads(), command.run()),
-            Self::Agent(command) => block_on(threads(), command.run()),
+            Self::Agent(command) => {
+                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
+            }
             Self::Tool(tool) => block_on(tokio::runtime::Builder::new_current_thread(), tool.run()),
         }
     }

@@ -107,7 +107,7 @@ impl Engine {
             engine.apply_switch(switch, &name, Some(comment));
         }
         engine.watch(saved.history);
-        saved.jobs.into_iter().for_each(|job| engine.index(job, now));
+        engine.load(saved.jobs, now);
         engine.open_generations(now);
         engine
     }

@@ -13,7 +13,7 @@ use std::{
 use capstan_api::v1;
 use capstan_config::Config;
 use capstan_engine::Engine;
-use capstan_model::{Job, JobId, Name, Phase, Record, Timestamp};
+use capstan_model::{Job, JobId, Name, Payload, Phase, Record, Timestamp};
 use capstan_sandbox::{Monitor, Sandbox};
 use capstan_store::Store;
 use tokio::sync::{oneshot, watch};
@@ -122,6 +122,7 @@ pub(crate) struct Controller {
     configs: watch::Sender<Arc<Config>>,
     mailer: Mailer,
     batch: Batch,
+    last_payload: Option<(JobId, Payload)>,
     listings: VecDeque<Command>,
     pace: Pace,
     handle: Handle,
@@ -153,6 +154,7 @@ impl Controller {
             configs,
             mailer: Mailer::spawn(),
             batch: Batch::default(),
+            last_payload: None,
             listings: VecDeque::new(),
             pace: Pace::new(Instant::now()),
             handle: Handle(commands.clone()),
@@ -238,7 +240,7 @@ impl Controller {
                 self.batch.ended.push(job);
             }
         }
-        let mut messages = Messages::new(&self.engine, &self.store);
+        let mut messages = Messages::new(&self.engine, &self.store, &mut self.last_payload);
         for (host, order) in output.orders {
             self.batch.orders.push((host, messages.of(order)?));
         }
@@ -291,6 +293,7 @@ impl Controller {
     /// Drops all that was not committed. Agents connect again, and repeat what they had reported.
     fn reload(&mut self) -> Result<(), Error> {
         self.store.roll_back()?;
+        self.last_payload = None;
         self.links.retain(|_| false);
         thread::sleep(AFTER_FAILURE);
         let setup = Setup::from_store(

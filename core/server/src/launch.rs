@@ -14,20 +14,25 @@ use crate::variables;
 pub(crate) struct Messages<'a> {
     engine: &'a Engine,
     store: &'a Store,
-    payload: Option<(JobId, Payload)>,
+    payload: &'a mut Option<(JobId, Payload)>,
     steering: Option<(Attempt, Steering)>,
 }
 
 impl<'a> Messages<'a> {
-    pub(crate) fn new(engine: &'a Engine, store: &'a Store) -> Self {
-        Self { engine, store, payload: None, steering: None }
+    /// `payload` keeps the last that was read.
+    pub(crate) fn new(
+        engine: &'a Engine,
+        store: &'a Store,
+        payload: &'a mut Option<(JobId, Payload)>,
+    ) -> Self {
+        Self { engine, store, payload, steering: None }
     }
 
     pub(crate) fn of(&mut self, order: Order) -> capstan_store::Result<Message> {
         Ok(match order {
             Order::Launch(job, nth) => {
                 let (id, attempt) = (job.reference.id, job.attempt());
-                let payload = match &mut self.payload {
+                let payload = match &mut *self.payload {
                     Some((known, payload)) if *known == id => payload,
                     other => &other.insert((id, self.store.payload(id)?)).1,
                 };

@@ -10,7 +10,7 @@ const WINDOW: Duration = Duration::from_millis(250);
 /// Rests that add up to less than this are not taken, so an occasional listing never waits.
 const CREDIT: Duration = Duration::from_millis(100);
 /// The rest after a step, in lengths of that step, when other work takes all of the time.
-const LONGEST_REST: f64 = 24.0;
+const LONGEST_REST: f64 = 4.0;
 /// One slow step does not hold up other people's listings for longer than this.
 const MOST_DEBT: Duration = Duration::from_secs(1);
 
@@ -55,6 +55,6 @@ fn listings_rest_only_while_there_is_other_work() {
     pace.note_work(at(200), at(400));
     pace.note_step(at(400), at(405));
     assert_eq!(pace.wait(at(405)), Duration::ZERO, "a short one is on credit");
-    pace.note_step(at(405), at(425));
-    assert_eq!(pace.wait(at(425)).as_millis(), 180);
+    pace.note_step(at(405), at(505));
+    assert_eq!(pace.wait(at(505)).as_millis(), 100);
 }

@@ -19,7 +19,7 @@ use crate::{
     history,
     listener::Listener,
     reconfigure::blocking,
-    requests::{Client, cluster_info, refused},
+    requests::{Client, cluster_info, prepare, refused},
 };
 
 const INVITATION_LIFETIME: Duration = Duration::from_secs(900);
@@ -70,7 +70,7 @@ impl Scheduler for Service {
     type ConverseStream = ReceiverStream<Result<v1::Frame, Status>>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitReply> {
-        self.ask(request, Controller::submit).await
+        self.ask(request.map(prepare), Controller::submit).await
     }
 
     async fn wait(&self, request: Request<v1::WaitRequest>) -> Answer<v1::WaitReply> {

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 
 /// Joins a list. No item holds a zero byte.
 pub(crate) fn join(items: &[Vec<u8>]) -> Vec<u8> {
-    items.iter().flat_map(|item| item.iter().copied().chain([0])).collect()
+    let mut list = items.join(&0);
+    list.extend(items.first().map(|_| 0));
+    list
 }
 
 pub(crate) fn split(list: &[u8]) -> Vec<Vec<u8>> {
@@ -17,6 +19,7 @@ pub(crate) fn split(list: &[u8]) -> Vec<Vec<u8>> {
 /// A stored environment, with the place of each variable in it.
 pub(crate) struct Base {
     pub(crate) id: i64,
+    variables: Vec<Vec<u8>>,
     places: HashMap<Vec<u8>, usize>,
 }
 
@@ -24,19 +27,26 @@ pub(crate) struct Base {
 pub(crate) type Bases = HashMap<u32, Base>;
 
 impl Base {
-    pub(crate) fn new(id: i64, variables: &[Vec<u8>]) -> Self {
-        Self { id, places: variables.iter().cloned().zip(0..).collect() }
+    /// This and [`Self::difference`] take a joined list.
+    pub(crate) fn new(id: i64, list: &[u8]) -> Self {
+        let variables: Vec<_> = list.split_inclusive(|byte| *byte == 0).map(Vec::from).collect();
+        Self { id, places: variables.iter().cloned().zip(0..).collect(), variables }
     }
 
-    pub(crate) fn difference(&self, variables: &[Vec<u8>]) -> Vec<u8> {
-        let placed: Vec<_> =
-            variables.iter().map(|variable| (self.places.get(variable), variable)).collect();
-        let runs = placed.chunk_by(|(a, _), (b, _)| a.is_some_and(|a| *b == Some(&(a + 1))));
-        let item = |run: &[(Option<&usize>, &Vec<u8>)]| match run[0] {
-            (Some(first), _) => format!("={first},{}", run.len()).into_bytes(),
-            (None, variable) => [b"+", &variable[..]].concat(),
-        };
-        join(&runs.map(item).collect::<Vec<_>>())
+    pub(crate) fn difference(&self, mut list: &[u8]) -> Vec<u8> {
+        let mut difference = Vec::new();
+        while let Some(variable) = list.split_inclusive(|byte| *byte == 0).next() {
+            let Some(&first) = self.places.get(variable) else {
+                difference.extend([b"+", variable].concat());
+                list = &list[variable.len()..];
+                continue;
+            };
+            let mut follows =
+                |own: &&Vec<u8>| list.strip_prefix(&own[..]).map(|rest| list = rest).is_some();
+            let count = self.variables[first..].iter().take_while(&mut follows).count();
+            difference.extend(format!("={first},{count}\0").bytes());
+        }
+        difference
     }
 }
 
@@ -62,7 +72,7 @@ proptest::proptest! {
         base in proptest::collection::vec(proptest::collection::vec(253u8.., 0..3), 0..12),
         variables in proptest::collection::vec(proptest::collection::vec(252u8.., 0..3), 0..12),
     ) {
-        let difference = Base::new(1, &base).difference(&variables);
+        let difference = Base::new(1, &join(&base)).difference(&join(&variables));
         assert_eq!(apply(&split(&join(&base)), &difference), Some(variables));
     }
 }

@@ -24,7 +24,7 @@ use rusqlite::{Connection, Params, Row};
 
 pub use certificates::Certificate;
 pub use configurations::{AppliedPolicy, Provenance, StoredConfig};
-pub use payloads::Outline;
+pub use payloads::{Environment, Outline};
 
 /// The script at index N takes the schema from version N to N + 1. A released one never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
@@ -71,8 +71,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Store {
     db: Connection,
     bases: environment::Bases,
-    /// The largest id among the jobs that have been written since the last commit.
+    /// The largest id among the jobs that have been written, and among those that have been committed.
     last_id: Option<JobId>,
+    committed_id: Option<JobId>,
     _lock: File,
 }
 
@@ -100,23 +101,30 @@ impl Store {
         {
             db.execute_batch(&format!("BEGIN; {script} PRAGMA user_version = {next}; COMMIT"))?;
         }
-        Ok(Self { db, bases: environment::Bases::default(), last_id: None, _lock: lock })
+        Ok(Self {
+            db,
+            bases: environment::Bases::default(),
+            last_id: None,
+            committed_id: None,
+            _lock: lock,
+        })
     }
 
     /// Makes every write so far durable. After an error, call [`Self::roll_back`].
     pub fn commit(&mut self) -> Result<()> {
-        if let Some(id) = self.last_id.take() {
+        if let Some(id) = self.last_id.filter(|_| self.last_id != self.committed_id) {
             self.write("UPDATE cluster SET last_job_id = ?1 WHERE last_job_id < ?1", [id.0])?;
         }
         if !self.db.is_autocommit() {
             self.db.prepare_cached("COMMIT")?.execute([])?;
         }
+        self.committed_id = self.last_id;
         Ok(())
     }
 
     /// Forgets every write since the last commit.
     pub fn roll_back(&mut self) -> Result<()> {
-        (self.bases, self.last_id) = Default::default();
+        (self.bases, self.last_id) = (Default::default(), self.committed_id);
         if !self.db.is_autocommit() {
             self.db.execute_batch("ROLLBACK")?;
         }

@@ -1,5 +1,7 @@
 //! What jobs run.
 
+use std::sync::Arc;
+
 use capstan_model::{Command, JobId, Output, Payload};
 use rusqlite::{Row, params};
 
@@ -9,7 +11,20 @@ use crate::{
     records::key,
 };
 
-/// A payload whose environment was left out, for listings.
+/// An environment as it is stored. Making one is work that need not wait for the store.
+#[derive(Debug, Clone, Default)]
+pub struct Environment(Arc<[u8]>);
+
+impl Environment {
+    /// `None` if a variable holds a zero byte.
+    pub fn new(variables: &[Vec<u8>]) -> Option<Self> {
+        let list = join(variables);
+        (list.iter().filter(|byte| **byte == 0).count() == variables.len())
+            .then(|| Self(list.into()))
+    }
+}
+
+/// A payload whose environment was left out.
 #[derive(Debug, Clone)]
 pub struct Outline(pub Payload);
 
@@ -36,8 +51,14 @@ fn outline(row: &Row<'_>) -> Result<Payload> {
 
 impl Store {
     /// Stores what a submission of the user `uid` runs.
-    pub fn put_payload(&mut self, id: JobId, uid: u32, payload: &Payload) -> Result<()> {
-        let (base, difference) = self.split_environment(uid, &payload.environment)?;
+    pub fn put_payload(
+        &mut self,
+        id: JobId,
+        uid: u32,
+        Outline(payload): &Outline,
+        environment: &Environment,
+    ) -> Result<()> {
+        let (base, difference) = self.split_environment(uid, &environment.0)?;
         let Payload {
             command,
             arguments,
@@ -77,14 +98,14 @@ impl Store {
     }
 
     /// Uses the user's last base while that saves at least half.
-    fn split_environment(&mut self, uid: u32, variables: &[Vec<u8>]) -> Result<(i64, Vec<u8>)> {
-        let whole = variables.iter().map(|variable| variable.len() + 1).sum::<usize>();
+    fn split_environment(&mut self, uid: u32, variables: &[u8]) -> Result<(i64, Vec<u8>)> {
         let from_last = self.bases.get(&uid).map(|base| (base.id, base.difference(variables)));
-        if let Some(found) = from_last.filter(|(_, difference)| difference.len() <= whole / 2 + 16)
+        if let Some(found) =
+            from_last.filter(|(_, difference)| difference.len() <= variables.len() / 2 + 16)
         {
             return Ok(found);
         }
-        self.write("INSERT INTO environments (variables) VALUES (?)", [join(variables)])?;
+        self.write("INSERT INTO environments (variables) VALUES (?)", [variables])?;
         let base = Base::new(self.db.last_insert_rowid(), variables);
         let found = (base.id, base.difference(variables));
         self.bases.insert(uid, base);

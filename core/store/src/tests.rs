@@ -71,14 +71,18 @@ fn what_was_committed_comes_back_and_nothing_else() {
 fn similar_environments_share_a_base_even_after_a_rollback() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path()).unwrap();
-    let environment = |n: u64| {
+    let environment = |n: u64| -> Vec<Vec<u8>> {
         (0..50)
             .map(|i| format!("VARIABLE_{i}={}", if i == 9 { n } else { 0 }).into_bytes())
             .collect()
     };
-    store.put_payload(JobId(1), 7, &payload(environment(1))).unwrap();
+    let put = |store: &mut Store, n| {
+        let variables = Environment::new(&environment(n)).unwrap();
+        store.put_payload(JobId(n), 7, &Outline(payload(Vec::new())), &variables).unwrap();
+    };
+    put(&mut store, 1);
     store.roll_back().unwrap();
-    (1..=20).for_each(|n| store.put_payload(JobId(n), 7, &payload(environment(n))).unwrap());
+    (1..=20).for_each(|n| put(&mut store, n));
     (1..=20).for_each(|n| assert_eq!(store.payload(JobId(n)).unwrap(), payload(environment(n))));
     assert_eq!(
         store.db.query_row("SELECT count(*) FROM environments", [], |row| row.get(0)),

@@ -9,13 +9,14 @@ mod v1;
 mod v2;
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Read},
     os::unix::{
         ffi::OsStrExt,
         fs::{FileTypeExt, MetadataExt},
     },
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use capstan_model::Size;
@@ -31,6 +32,8 @@ use super::sys;
 
 /// How long a new supervisor tries to kill what an earlier one left.
 const SWEEP_ROUNDS: u32 = 200;
+/// How long the cgroup of a job that has ended waits for another.
+const SPARE_TIME: Duration = Duration::from_millis(200);
 
 /// What the kernel is to hold a job to.
 #[derive(Default)]
@@ -82,20 +85,33 @@ trait Cgroup {
     fn peak(&self) -> Option<Size>;
     fn cpu(&self) -> Option<Duration>;
     fn oom_kills(&self) -> Option<u64>;
+    /// Readies an empty one for another job, if that would be unable to tell it from a new one.
+    fn renew(&mut self) -> bool {
+        false
+    }
+    fn rename(&mut self, _name: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// Removes it, if it is empty.
     fn remove(&self);
 }
 
+/// A cgroup's file has no size, so this does not ask for it.
+fn read(file: &Path) -> io::Result<String> {
+    let mut text = String::with_capacity(2048);
+    fs::File::open(file)?.take(u64::MAX).read_to_string(&mut text).map(|_| text)
+}
+
 /// The sum of these keys in a file of `key value` lines.
 fn sum_of(file: &Path, keys: &[&str]) -> Option<u64> {
-    let text = fs::read_to_string(file).ok()?;
+    let text = read(file).ok()?;
     let pairs =
         text.lines().filter_map(|line| line.split_once(' ')).filter(|(key, _)| keys.contains(key));
     Some(pairs.filter_map(|(_, value)| value.parse::<u64>().ok()).sum())
 }
 
 fn number_in(file: &Path) -> Option<u64> {
-    fs::read_to_string(file).ok()?.trim().parse().ok()
+    read(file).ok()?.trim().parse().ok()
 }
 
 fn make_dir(dir: &Path) -> io::Result<()> {
@@ -122,7 +138,7 @@ fn remove_tree(dir: &Path) {
 
 /// The processes in a cgroup and beneath it.
 fn members(dir: &Path) -> Vec<Pid> {
-    let listed = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
+    let listed = read(&dir.join("cgroup.procs")).unwrap_or_default();
     // A process of another pid namespace is listed as 0, which `kill` would take for our own group.
     let own = listed
         .lines()
@@ -141,7 +157,11 @@ fn members(dir: &Path) -> Vec<Pid> {
 }
 
 /// Makes containers.
-pub(super) struct Containers(Option<Box<dyn Cgroup>>);
+pub(super) struct Containers {
+    parent: Option<Box<dyn Cgroup>>,
+    /// To make and remove a job's cgroups can cost half as much as to run a short command.
+    spares: Vec<(Instant, Box<dyn Cgroup>)>,
+}
 
 impl Containers {
     /// Kills whatever is left in the agent's cgroups. Also gives a warning if there can be none.
@@ -164,15 +184,36 @@ impl Containers {
             left.remove();
         }
         let warning = parent.is_none().then(|| warning.into());
-        (Self(parent), warning)
+        (Self { parent, spares: Vec::new() }, warning)
     }
 
-    pub(super) fn make(&self, name: &str) -> io::Result<Container> {
-        self.0.as_ref().map(|parent| parent.child(name)).transpose().map(Container)
+    pub(super) fn make(&mut self, name: &str) -> io::Result<Container> {
+        if let Some((_, mut spare)) = self.spares.pop() {
+            match spare.rename(name) {
+                Ok(()) => return Ok(Container(Some(spare))),
+                Err(_) => spare.remove(),
+            }
+        }
+        self.parent.as_ref().map(|parent| parent.child(name)).transpose().map(Container)
+    }
+
+    /// Takes back one that is empty.
+    pub(super) fn give_back(&mut self, Container(cgroup): Container) {
+        let Some(mut cgroup) = cgroup else { return };
+        if cgroup.renew() { self.spares.push((Instant::now(), cgroup)) } else { cgroup.remove() }
+    }
+
+    pub(super) fn has_spares(&self) -> bool {
+        !self.spares.is_empty()
+    }
+
+    pub(super) fn remove_old_spares(&mut self) {
+        let old = self.spares.extract_if(.., |(since, _)| since.elapsed() > SPARE_TIME);
+        old.for_each(|(_, spare)| spare.remove());
     }
 
     pub(super) fn close(&self) {
-        self.0.iter().for_each(|parent| parent.remove());
+        self.parent.iter().for_each(|parent| parent.remove());
     }
 }
 
@@ -280,7 +321,7 @@ impl Container {
         self.0.as_ref().and_then(|cgroup| cgroup.oom_kills()) > Some(0)
     }
 
-    pub(super) fn remove(&self) {
+    fn remove(&self) {
         self.0.iter().for_each(|cgroup| cgroup.remove());
     }
 }

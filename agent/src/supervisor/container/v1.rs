@@ -1,7 +1,9 @@
 //! cgroup v1, which hybrid hosts use too. A job is in a cgroup of each hierarchy that it needs.
 
 use std::{
+    cell::Cell,
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -35,7 +37,19 @@ enum Of {
     Devices,
 }
 
-struct V1([Option<Branch>; 5]);
+#[derive(Default)]
+struct V1 {
+    branches: [Option<Branch>; 5],
+    /// Whether it has been limited or frozen, and so is not fit for another job.
+    is_marked: Cell<bool>,
+    /// Its processor time when it was last read, and when its present job began.
+    cpu_ns: (Cell<u64>, u64),
+    /// The processes that the kernel had killed in it before it had a limit.
+    earlier_kills: u64,
+}
+
+/// With no more than this charged to it, a job has left nothing behind but the kernel's own caches.
+const LEFT_OVER_BYTES: u64 = 2 << 20;
 
 /// The parent of this agent's jobs, if the freezer is there to be used.
 pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
@@ -48,7 +62,8 @@ pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
         is_writable.then_some(Branch { dir, is_made: true })
     };
     use Controllers::*;
-    let started_in = V1([Freezer, Mem, CpuAcct, CpuSet, Devices].map(branch));
+    let started_in =
+        V1 { branches: [Freezer, Mem, CpuAcct, CpuSet, Devices].map(branch), ..V1::default() };
     started_in.dir(Of::Freezer).and_then(|_| started_in.child(name).ok())
 }
 
@@ -66,11 +81,11 @@ fn make_cpuset(dir: &Path) -> io::Result<()> {
 
 impl V1 {
     fn dir(&self, of: Of) -> Option<&PathBuf> {
-        self.0[of as usize].as_ref().map(|branch| &branch.dir)
+        self.branches[of as usize].as_ref().map(|branch| &branch.dir)
     }
 
     fn make(&mut self, of: Of, make: fn(&Path) -> io::Result<()>) -> Option<io::Result<PathBuf>> {
-        let branch = self.0[of as usize].as_mut()?;
+        let branch = self.branches[of as usize].as_mut()?;
         let made =
             if std::mem::replace(&mut branch.is_made, true) { Ok(()) } else { make(&branch.dir) };
         Some(made.map(|()| branch.dir.clone()))
@@ -80,7 +95,10 @@ impl V1 {
 impl Cgroup for V1 {
     fn child(&self, name: &str) -> io::Result<Box<dyn Cgroup>> {
         let below = |branch: &Branch| Branch { dir: branch.dir.join(name), is_made: false };
-        let mut child = Self(self.0.each_ref().map(|branch| branch.as_ref().map(below)));
+        let mut child = Self {
+            branches: self.branches.each_ref().map(|branch| branch.as_ref().map(below)),
+            ..Self::default()
+        };
         let made = [Of::Freezer, Of::Memory, Of::CpuAcct]
             .into_iter()
             .filter_map(|of| child.make(of, make_dir))
@@ -90,7 +108,12 @@ impl Cgroup for V1 {
     }
 
     fn dirs(&self) -> Vec<&Path> {
-        self.0.iter().flatten().filter(|branch| branch.is_made).map(|branch| &*branch.dir).collect()
+        self.branches
+            .iter()
+            .flatten()
+            .filter(|branch| branch.is_made)
+            .map(|branch| &*branch.dir)
+            .collect()
     }
 
     /// Moving a thread through `tasks` avoids a lock that is global to the kernel, and can take milliseconds.
@@ -99,6 +122,9 @@ impl Cgroup for V1 {
     }
 
     fn limit_memory(&mut self, limit: Size) -> Option<io::Result<()>> {
+        if !self.is_marked.replace(true) {
+            self.earlier_kills = self.oom_kills()?;
+        }
         let (memory, bytes) = (
             MemController::new(self.dir(Of::Memory)?.clone(), PathBuf::new(), false),
             limit.0.min(i64::MAX as u64) as i64,
@@ -140,6 +166,7 @@ impl Cgroup for V1 {
     }
 
     fn freeze(&self, is_frozen: bool) -> io::Result<()> {
+        self.is_marked.set(true);
         let freezer = FreezerController::new(self.dirs()[0].into(), PathBuf::new(), false);
         if is_frozen { freezer.freeze() } else { freezer.thaw() }.map_err(io::Error::other)
     }
@@ -164,14 +191,45 @@ impl Cgroup for V1 {
     }
 
     fn cpu(&self) -> Option<Duration> {
-        number_in(&self.dir(Of::CpuAcct)?.join("cpuacct.usage")).map(Duration::from_nanos)
+        self.cpu_ns.0.set(number_in(&self.dir(Of::CpuAcct)?.join("cpuacct.usage"))?);
+        Some(Duration::from_nanos(self.cpu_ns.0.get().saturating_sub(self.cpu_ns.1)))
     }
 
     fn oom_kills(&self) -> Option<u64> {
-        sum_of(&self.dir(Of::Memory)?.join("memory.oom_control"), &["oom_kill"])
+        let kills = sum_of(&self.dir(Of::Memory)?.join("memory.oom_control"), &["oom_kill"])?;
+        Some(kills.saturating_sub(self.earlier_kills))
+    }
+
+    /// Its processor time has been read since its last process went.
+    fn renew(&mut self) -> bool {
+        let has_no_children = |dir: &&Path| fs::metadata(dir).is_ok_and(|found| found.nlink() == 2);
+        let is_plain = !self.is_marked.get()
+            && self.branches[Of::CpuSet as usize..].iter().flatten().all(|branch| !branch.is_made)
+            && self.dirs().iter().all(has_no_children);
+        let Some(memory) = self.dir(Of::Memory).filter(|_| is_plain) else { return false };
+        let is_clear = number_in(&memory.join("memory.usage_in_bytes")) <= Some(LEFT_OVER_BYTES);
+        let reset = |file| fs::write(memory.join(file), "0");
+        let is_renewed = is_clear
+            && reset("memory.memsw.max_usage_in_bytes")
+                .or_else(|_| reset("memory.max_usage_in_bytes"))
+                .is_ok();
+        self.cpu_ns.1 = self.cpu_ns.0.get();
+        is_renewed
+    }
+
+    fn rename(&mut self, name: &str) -> io::Result<()> {
+        for Branch { dir, is_made } in self.branches.iter_mut().flatten() {
+            let new = dir.with_file_name(name);
+            // Controllers that are mounted together have one directory, which has moved already.
+            match is_made.then(|| fs::rename(&dir, &new)) {
+                Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => *dir = new,
+            }
+        }
+        Ok(())
     }
 
     fn remove(&self) {
-        self.0.iter().flatten().for_each(|branch| remove_tree(&branch.dir));
+        self.branches.iter().flatten().for_each(|branch| remove_tree(&branch.dir));
     }
 }

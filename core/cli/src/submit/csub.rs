@@ -88,13 +88,11 @@ impl Syntax<Draft> {
         Ok((draft, job))
     }
 
-    fn announcement(
-        &self,
-        draft: &Draft,
-        v1::Submitted { id, queue, .. }: &v1::Submitted,
-    ) -> String {
+    /// What says that the job of a draft was taken.
+    fn announcer(&self, draft: &Draft) -> impl Fn(&v1::Submitted) -> String + use<> {
         let default = if draft.options.queues.is_empty() { "default " } else { "" };
-        match (draft.is_parsable, self.is_lsf()) {
+        let manner = (draft.is_parsable, self.is_lsf());
+        move |v1::Submitted { id, queue, .. }| match manner {
             (true, _) => id.to_string(),
             (_, true) => format!("Job <{id}> is submitted to {default}queue <{queue}>."),
             (_, false) => format!("Job {id} has been submitted to the {default}queue [{queue}]."),
@@ -121,7 +119,7 @@ pub(crate) async fn submit(
         bail!("{refusal}{} Job not submitted.", if refusal.ends_with('?') { "" } else { "." });
     }
     let (id, is_lsf) = (submitted.id, syntax.is_lsf());
-    output::say(syntax.announcement(&draft, &submitted))
+    output::say(syntax.announcer(&draft)(&submitted))
         .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
     if !draft.waits && draft.interactive.is_none() {
         return Ok(0);
@@ -155,23 +153,28 @@ async fn pack(
     file: &Path,
     shared: &[OsString],
 ) -> Result<u8> {
-    let mut jobs = Vec::new();
+    let (mut jobs, mut last_environment) = (Vec::new(), Vec::new());
     for (place, words) in Script::read(file)?.lines_of_words() {
         let read = async {
-            let (draft, job) = syntax.job(client, &[shared, &words?].concat(), false).await?;
+            let (draft, mut job) = syntax.job(client, &[shared, &words?].concat(), false).await?;
             ensure!(draft.interactive.is_none(), "a pack cannot have an interactive job");
-            Ok((job, draft, place.clone()))
+            let own = &mut job.payload.get_or_insert_default().environment;
+            job.same_environment = *own == last_environment && jobs.len() % JOBS_PER_REQUEST > 0;
+            last_environment = if job.same_environment { std::mem::take(own) } else { own.clone() };
+            Ok((job, (syntax.announcer(&draft), draft.waits, place.clone())))
         };
-        jobs.push(
-            read.await.map_err(|error| anyhow!("{place}: {error:#}. No job was submitted."))?,
-        );
+        let job =
+            read.await.map_err(|error| anyhow!("{place}: {error:#}. No job was submitted."))?;
+        jobs.push(job);
     }
     ensure!(!jobs.is_empty(), "{} lists no job", file.display());
     let (mut code, mut awaited) = (0, Vec::new());
-    for batch in jobs.chunks(JOBS_PER_REQUEST) {
-        let results = client.submit(batch.iter().map(|(job, ..)| job.clone()).collect()).await?;
+    let mut jobs = jobs.into_iter();
+    while jobs.len() > 0 {
+        let (batch, notes): (_, Vec<_>) = jobs.by_ref().take(JOBS_PER_REQUEST).unzip();
+        let results = client.submit(batch).await?;
         let mut announcements = Vec::new();
-        for (submitted, (_, draft, place)) in results.iter().zip(batch) {
+        for (submitted, (announce, waits, place)) in results.iter().zip(notes) {
             if let Some(refusal) = &submitted.refusal {
                 output::complain(format!(
                     "{}: {place}: {refusal}. Job not submitted.",
@@ -179,8 +182,8 @@ async fn pack(
                 ));
                 code = FAILED;
             } else {
-                announcements.push(syntax.announcement(draft, submitted));
-                awaited.extend(draft.waits.then_some(submitted.id));
+                announcements.push(announce(submitted));
+                awaited.extend(waits.then_some(submitted.id));
             }
         }
         output::say_all(announcements)?;

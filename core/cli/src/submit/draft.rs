@@ -115,6 +115,7 @@ impl Draft {
             ..here
         };
         Ok(v1::NewJob {
+            same_environment: false,
             options: Some(self.options.clone()),
             payload: Some(payload),
             indices: self.indices.clone(),

@@ -85,13 +85,10 @@ impl Engine {
             ) => EndCause::Stopped(stop.clone()),
             (cause, _) => cause.clone().unwrap_or(EndCause::Finished),
         };
+        let demand = self.demand(&job.request);
         let never_ran = matches!(run.cause, Some(EndCause::HostFailed(_)));
         if run.paused_since.is_none() {
-            self.ledger.refund(
-                &job.request,
-                now.since(if never_ran { run.started } else { at }),
-                now,
-            );
+            self.ledger.refund(&demand, now.since(if never_ran { run.started } else { at }), now);
         }
         let runs_again = match &cause {
             EndCause::Stopped(stop) => stop.requeues(),
@@ -104,9 +101,7 @@ impl Engine {
         if runs_again && !job.spec.interactive {
             self.requeue(&mut job, &end, now);
         } else {
-            end.run
-                .iter()
-                .for_each(|run| self.ledger.note_run(&job.request, run.run_time(at), now));
+            end.run.iter().for_each(|run| self.ledger.note_run(&demand, run.run_time(at), now));
             job.phase = Phase::Ended(Box::new(end));
         }
         self.put(job, now);

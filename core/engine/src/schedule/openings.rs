@@ -13,7 +13,7 @@ struct Opening(Keys, HostId, Offer);
 impl Item for Opening {
     type Key = (Keys, HostId);
     type Summary = Offer;
-    const RUN: usize = 64;
+    const RUN: usize = 32;
 
     fn key(&self) -> Self::Key {
         (self.0, self.1)

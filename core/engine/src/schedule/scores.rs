@@ -192,17 +192,19 @@ impl Engine {
 
     pub(crate) fn score_arrivals(&mut self, now: Timestamp) {
         for id in 0..self.queues.len() {
-            let arrivals = self.waiting.take_arrivals(id);
+            let mut arrivals: Vec<_> = self.waiting.take_arrivals(id).into_values().collect();
             if arrivals.is_empty() {
                 continue;
             }
-            let rows = || arrivals.values().map(|(_, entry)| &entry.row);
+            // Those of one class are scored and lined up together, while what they share is in the cache.
+            arrivals.sort_by_cached_key(|(class, _)| *class);
+            let rows = || arrivals.iter().map(|(_, entry)| &entry.row);
             self.meet_users(id, rows(), now);
             let queue = &mut self.queues[id];
             let keys = queue.generation.keys(&mut queue.deciders.priority, rows(), now);
             queue.generation.has_gaps |= keys.len() < arrivals.len();
             let mut keys = keys.into_iter();
-            for (class, entry) in arrivals.into_values() {
+            for (class, entry) in arrivals {
                 self.waiting
                     .line_up(class, Entry { key: keys.next().unwrap_or(entry.key), ..entry });
             }

@@ -76,7 +76,7 @@ impl Engine {
             );
         }
         self.hosts.pool.book(Holding::Claimed, &Amounts::pooled(&demand.pooled), is_in);
-        self.ledger.count_claim(&demand.request, is_in);
+        self.ledger.count_claim(demand, is_in);
         self.meters.count_started(demand, is_in);
         self.gates.count_running(job, is_in);
         if !is_in {

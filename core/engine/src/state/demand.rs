@@ -1,6 +1,10 @@
 //! A request as it stands under one configuration.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use capstan_config::{Config, Resource};
 use capstan_model::{
@@ -49,6 +53,8 @@ pub(crate) struct Demand {
     /// Its owner, in a queue whose users take turns; otherwise empty.
     pub(crate) lane: Name,
     pub(crate) want: Want,
+    /// Its account in the ledger, which has none for a class that is only refused.
+    pub(crate) ledger_number: OnceLock<usize>,
     /// This and the next two are for the whole job. Each host gives its slots' part.
     pub(crate) memory: u64,
     pub(crate) per_host: BTreeMap<Name, u64>,
@@ -126,6 +132,7 @@ impl Demand {
             member: member(&request.owner.name, if is_listed { "" } else { &request.account }),
             lane: if is_listed { request.owner.name.clone() } else { Name::default() },
             want: Want::default(),
+            ledger_number: OnceLock::new(),
             memory: 0,
             per_host: BTreeMap::new(),
             pooled: BTreeMap::new(),

@@ -51,11 +51,11 @@ impl Engine {
             self.waiting.leave(queue, demand.class, job.reference);
         }
         if let Some(run) = job.run() {
-            self.ledger.settle(&job.request, now);
+            self.ledger.settle(&demand, now);
             self.book(&job, run, &demand, false);
             self.waiting.release(&demand);
         }
-        self.ledger.count(&job, false);
+        self.ledger.count(&job, &demand, false);
         self.meters.count_submitted(&job, &demand, false);
         self.gates.count(&job, false, now);
         self.waiting.count_member(&demand, false);
@@ -72,11 +72,12 @@ impl Engine {
 
     /// Stores a job that is new or was taken out, and lets it have what its state calls for.
     pub(crate) fn put(&mut self, job: Job, now: Timestamp) {
+        let demand = self.demand(&job.request);
         if job.run().is_some() {
-            self.ledger.settle(&job.request, now);
+            self.ledger.settle(&demand, now);
         }
         self.outbox.store(&job);
-        self.index(job, now);
+        self.index(job, demand, now);
     }
 
     /// Changes a running job, and tells its hosts.
@@ -89,27 +90,37 @@ impl Engine {
         self.put(job, now);
     }
 
-    /// The part of `put` that is needed for a job that was loaded from the store.
-    pub(crate) fn index(&mut self, mut job: Job, now: Timestamp) {
+    /// Takes in stored jobs. Those that share one copy of their request have it looked up once.
+    pub(crate) fn load(&mut self, jobs: Vec<Job>, now: Timestamp) {
+        let mut known = BTreeMap::new();
+        for job in jobs {
+            let entry = known.entry(Arc::as_ptr(&job.request));
+            let (_, demand) =
+                entry.or_insert_with(|| (job.request.clone(), self.demand(&job.request)));
+            self.index(job, demand.clone(), now);
+        }
+    }
+
+    fn index(&mut self, mut job: Job, demand: Arc<Demand>, now: Timestamp) {
         self.gates.count(&job, true, now);
         if matches!(job.phase, Phase::Ended(_)) {
             return;
         }
-        let demand = self.demand(&job.request);
         job.request = demand.request.clone();
         self.waiting.count_member(&demand, true);
-        self.ledger.count(&job, true);
+        self.ledger.count(&job, &demand, true);
         self.meters.count_submitted(&job, &demand, true);
         if let Some(run) = job.run() {
             self.book(&job, run, &demand, true);
         }
-        let (reference, is_free) = (job.reference, self.is_free_to_start(&job, &demand, now));
+        let queue = demand.queue.filter(|_| self.is_free_to_start(&job, &demand, now));
+        if let Some(queue) = queue {
+            let entry = self.entry_of(&job, demand.clone());
+            self.waiting.arrive(queue, demand.class, entry);
+        }
         let seats = job.run().into_iter().flat_map(|run| &run.seats);
         let vacated = seats.filter(|seat| seat.vacated).count() as u32;
-        self.jobs.insert(reference, Live { job, demand, is_queued: false, vacated });
-        if is_free {
-            self.enqueue(reference);
-        }
+        self.jobs.insert(job.reference, Live { job, demand, is_queued: queue.is_some(), vacated });
     }
 
     fn book(&mut self, job: &Job, run: &Run, demand: &Demand, is_in: bool) {
@@ -165,13 +176,17 @@ impl Engine {
     /// A job that has not started, ready to be scored.
     pub(crate) fn entry(&mut self, job: JobRef) -> Option<Entry> {
         let live = self.jobs.get(&job)?;
-        let (row, offset) = match live.job.place.clone() {
+        Some(self.entry_of(&live.job.clone(), live.demand.clone()))
+    }
+
+    fn entry_of(&mut self, job: &Job, demand: Arc<Demand>) -> Entry {
+        let (row, offset) = match &job.place {
             Some(place) => {
                 (JobRow::new(&place.beside, self.demand(&place.beside.request)), place.offset)
             }
-            None => (JobRow::new(&live.job, live.demand.clone()), 0),
+            None => (JobRow::new(job, demand), 0),
         };
-        Some(Entry { job, row, offset, key: Entry::UNSCORED })
+        Entry { job: job.reference, row, offset, key: Entry::UNSCORED }
     }
 
     pub(crate) fn enqueue(&mut self, job: JobRef) {

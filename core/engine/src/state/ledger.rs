@@ -16,6 +16,8 @@ use capstan_model::{
     Job, JobState, Name, Owner, Request, Timestamp, Usage, accounting::Accounting,
 };
 
+use super::Demand;
+
 /// How many of a user's latest run times a policy can read.
 pub(crate) const RECENT_RUNS: usize = 4;
 
@@ -117,8 +119,9 @@ pub(crate) struct Ledger {
     config: Arc<Config>,
     accounting: Option<Arc<Accounting>>,
     /// By queue. Queues that have been removed are here too, and usage that was set by hand has no queue.
-    accounts: BTreeMap<Name, BTreeMap<Key, Account>>,
-    changed: BTreeSet<(Name, Key)>,
+    numbers: BTreeMap<Name, BTreeMap<Key, usize>>,
+    accounts: Vec<Account>,
+    changed: BTreeSet<usize>,
 }
 
 impl Ledger {
@@ -127,35 +130,42 @@ impl Ledger {
         accounting: Option<Arc<Accounting>>,
         saved: Vec<Usage>,
     ) -> Self {
-        let mut ledger =
-            Self { config, accounting, accounts: BTreeMap::new(), changed: BTreeSet::new() };
+        let mut ledger = Self {
+            config,
+            accounting,
+            numbers: BTreeMap::new(),
+            accounts: Vec::new(),
+            changed: BTreeSet::new(),
+        };
         for usage in saved {
             let Usage { queue, user: owner, account, qos, .. } = usage.clone();
-            ledger.account(&Request { queue, owner, account, qos, ..Request::default() }).usage =
-                usage;
+            let number =
+                ledger.number(&Request { queue, owner, account, qos, ..Request::default() });
+            ledger.accounts[number].usage = usage;
         }
         ledger
     }
 
-    fn account(&mut self, request: &Request) -> &mut Account {
-        self.accounts.entry(request.queue.clone()).or_default().entry(key(request)).or_insert_with(
-            || {
-                let Request { queue, owner: user, account, qos, .. } = request.clone();
-                let of_qos =
-                    self.accounting.as_ref().and_then(|all| all.qos.get(&qos)?.usage_factor);
-                Account {
-                    charge_factor: self
-                        .config
-                        .queue(&queue)
-                        .map_or(1.0, |queue| queue.charge_factor)
-                        * of_qos.unwrap_or(1.0),
-                    usage: Usage { queue, user, account, qos, ..Usage::default() },
-                    counts: SlotCounts::default(),
-                    claimed: 0,
-                    half_life: self.config.general.usage_half_life,
-                }
-            },
-        )
+    /// The number of a request's account, which is opened if need be.
+    fn number(&mut self, request: &Request) -> usize {
+        let of_queue = self.numbers.entry(request.queue.clone()).or_default();
+        *of_queue.entry(key(request)).or_insert_with(|| {
+            let Request { queue, owner: user, account, qos, .. } = request.clone();
+            let of_qos = self.accounting.as_ref().and_then(|all| all.qos.get(&qos)?.usage_factor);
+            let of_queue = self.config.queue(&queue).map_or(1.0, |queue| queue.charge_factor);
+            self.accounts.push(Account {
+                charge_factor: of_queue * of_qos.unwrap_or(1.0),
+                usage: Usage { queue, user, account, qos, ..Usage::default() },
+                counts: SlotCounts::default(),
+                claimed: 0,
+                half_life: self.config.general.usage_half_life,
+            });
+            self.accounts.len() - 1
+        })
+    }
+
+    fn number_of(&mut self, demand: &Demand) -> usize {
+        *demand.ledger_number.get_or_init(|| self.number(&demand.request))
     }
 
     /// Replaces the usage of one user in an account, or of all.
@@ -166,12 +176,12 @@ impl Ledger {
         slot_seconds: f64,
         now: Timestamp,
     ) {
-        for (queue, accounts) in &mut self.accounts {
-            for (key, own) in accounts.iter_mut().filter(|(key, _)| {
-                key.1 == *account && user.as_ref().is_none_or(|user| key.0 == *user)
-            }) {
-                (own.usage.slot_seconds, own.usage.at) = (0.0, now);
-                self.changed.insert((queue.clone(), key.clone()));
+        for (number, Account { usage, .. }) in self.accounts.iter_mut().enumerate() {
+            if usage.account == *account
+                && user.as_ref().is_none_or(|user| usage.user.name == *user)
+            {
+                (usage.slot_seconds, usage.at) = (0.0, now);
+                self.changed.insert(number);
             }
         }
         if let Some(name) = user {
@@ -180,62 +190,67 @@ impl Ledger {
                 account: account.clone(),
                 ..Request::default()
             };
-            self.settle(&request, now).usage.slot_seconds = slot_seconds;
+            let number = self.number(&request);
+            self.settle_number(number, now).usage.slot_seconds = slot_seconds;
         }
     }
 
     /// Has the usage of all who are running stored with the next output.
     pub(crate) fn store_all(&mut self) {
-        let all = self.accounts.iter().flat_map(|(queue, accounts)| {
-            accounts.iter().map(move |(key, account)| (queue, key, account))
-        });
+        let all = self.accounts.iter().enumerate();
         self.changed.extend(
-            all.filter(|(.., account)| account.counts.running > 0)
-                .map(|(queue, key, _)| (queue.clone(), key.clone())),
+            all.filter(|(_, account)| account.counts.running > 0).map(|(number, _)| number),
         );
     }
 
-    pub(crate) fn count(&mut self, job: &Job, is_in: bool) {
-        self.account(&job.request).counts.count(job, job.request.slots, is_in);
+    pub(crate) fn count(&mut self, job: &Job, demand: &Demand, is_in: bool) {
+        let number = self.number_of(demand);
+        self.accounts[number].counts.count(job, job.request.slots, is_in);
     }
 
-    pub(crate) fn count_claim(&mut self, request: &Request, is_in: bool) {
-        let claimed = &mut self.account(request).claimed;
-        let slots = u64::from(request.slots);
+    pub(crate) fn count_claim(&mut self, demand: &Demand, is_in: bool) {
+        let (number, slots) = (self.number_of(demand), u64::from(demand.request.slots));
+        let claimed = &mut self.accounts[number].claimed;
         if is_in { *claimed += slots } else { *claimed -= slots }
     }
 
     /// Brings usage up to date. This must come before any change in the running slots.
-    pub(crate) fn settle(&mut self, request: &Request, now: Timestamp) -> &mut Account {
-        self.changed.insert((request.queue.clone(), key(request)));
-        let account = self.account(request);
-        account.usage.slot_seconds = account.slot_seconds(now);
-        (account.usage.at, account.usage.user) = (now, request.owner.clone());
+    pub(crate) fn settle(&mut self, demand: &Demand, now: Timestamp) -> &mut Account {
+        let number = self.number_of(demand);
+        let account = self.settle_number(number, now);
+        account.usage.user.clone_from(&demand.request.owner);
+        account
+    }
+
+    fn settle_number(&mut self, number: usize, now: Timestamp) -> &mut Account {
+        self.changed.insert(number);
+        let account = &mut self.accounts[number];
+        (account.usage.slot_seconds, account.usage.at) = (account.slot_seconds(now), now);
         account
     }
 
     /// Takes back the charge for the last `span`, in which a job turns out not to have run.
-    pub(crate) fn refund(&mut self, request: &Request, span: Duration, now: Timestamp) {
-        let account = self.settle(request, now);
-        let charged = f64::from(request.slots) * account.accrual(span);
+    pub(crate) fn refund(&mut self, demand: &Demand, span: Duration, now: Timestamp) {
+        let account = self.settle(demand, now);
+        let charged = f64::from(demand.request.slots) * account.accrual(span);
         account.usage.slot_seconds = (account.usage.slot_seconds - charged).max(0.0);
     }
 
-    pub(crate) fn note_run(&mut self, request: &Request, run_time: Duration, now: Timestamp) {
-        let runs = &mut self.settle(request, now).usage.recent_runs;
+    pub(crate) fn note_run(&mut self, demand: &Demand, run_time: Duration, now: Timestamp) {
+        let runs = &mut self.settle(demand, now).usage.recent_runs;
         runs.push_front((now, run_time));
         runs.truncate(RECENT_RUNS);
     }
 
     pub(crate) fn queue_names(&self) -> impl Iterator<Item = &Name> {
-        self.accounts.keys()
+        self.numbers.keys()
     }
 
     /// The accounts in one queue, or in all.
     pub(crate) fn accounts(&self, queue: Option<&str>) -> impl Iterator<Item = &Account> {
         let queues =
-            self.accounts.iter().filter(move |(name, _)| queue.is_none_or(|only| only == &***name));
-        queues.flat_map(|(_, users)| users.values())
+            self.numbers.iter().filter(move |(name, _)| queue.is_none_or(|only| only == &***name));
+        queues.flat_map(|(_, users)| users.values()).map(|number| &self.accounts[*number])
     }
 
     /// A user's accounts in one queue, or in all.
@@ -245,12 +260,12 @@ impl Ledger {
         queue: Option<&'a str>,
     ) -> impl Iterator<Item = &'a Account> {
         let queues =
-            self.accounts.iter().filter(move |(name, _)| queue.is_none_or(|only| only == &***name));
+            self.numbers.iter().filter(move |(name, _)| queue.is_none_or(|only| only == &***name));
         let from = (user.clone(), Name::default(), Name::default());
         let own = queues.flat_map(move |(_, accounts)| {
             accounts.range(from.clone()..).take_while(move |(key, _)| key.0 == *user)
         });
-        own.map(|(_, account)| account)
+        own.map(|(_, number)| &self.accounts[*number])
     }
 
     pub(crate) fn queue_counts(&self, queue: &str) -> SlotCounts {
@@ -281,6 +296,6 @@ impl Ledger {
 
     pub(crate) fn take_changed(&mut self) -> Vec<Usage> {
         let changed = std::mem::take(&mut self.changed).into_iter();
-        changed.map(|(queue, user)| self.accounts[&queue][&user].usage.clone()).collect()
+        changed.map(|number| self.accounts[number].usage.clone()).collect()
     }
 }

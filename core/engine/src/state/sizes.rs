@@ -1,42 +1,50 @@
 //! Rough sizes of rooms and of requests, by which many of either are ruled out at once.
 //!
 //! There is a cell for each width of seat (1, 2, 4, 8, and 16 slots or more) of each kind (plain,
-//! with GPUs, exclusive), and it holds memory in MB. A match is only a reason to look closer.
+//! with GPUs, exclusive), and it holds memory in MB. Every x86 can compare four floats at once, and
+//! not four unsigned numbers. A match is only a reason to look closer.
 
 use capstan_model::Size;
 
 use super::Amounts;
 
 const WIDTHS: usize = 5;
-const CELLS: usize = 3 * WIDTHS;
+/// The last is not used.
+const CELLS: usize = 3 * WIDTHS + 1;
 
-fn megabytes(bytes: u64) -> u32 {
-    (bytes / Size::MB).min(u64::from(u32::MAX - 1)) as u32
+/// Up to where a float is exact.
+fn megabytes(bytes: u64) -> f32 {
+    (bytes / Size::MB).min((1 << f32::MANTISSA_DIGITS) - 1) as f32
 }
 
 /// The most that any of some hosts has free: in each cell 1 more than its memory, or 0 for no such seat.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Offer([u32; CELLS]);
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Offer([f32; CELLS]);
 
 /// The least that any of some classes needs on one host.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Want {
-    cells: [u32; CELLS],
+    cells: [f32; CELLS],
     /// On all its hosts together.
     pub(crate) slots: u32,
 }
 
 impl Offer {
     pub(crate) fn of(room: &Amounts) -> Self {
-        let kinds = [true, room.gpus.iter().any(|part| *part > 0), room.jobs == 0];
+        let kinds = [true, room.gpus.iter().any(|part| *part > 0), room.jobs == 0, false];
         let has = |cell: usize| kinds[cell / WIDTHS] && room.slots >= 1 << (cell % WIDTHS);
-        Self(std::array::from_fn(|cell| u32::from(has(cell)) * (megabytes(room.memory) + 1)))
+        Self(std::array::from_fn(|cell| if has(cell) { megabytes(room.memory) + 1.0 } else { 0.0 }))
     }
 
+    #[inline]
     pub(crate) fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = other.max(*own));
+        self.0
+            .iter_mut()
+            .zip(other.0)
+            .for_each(|(own, other)| *own = if *own > other { *own } else { other });
     }
 
+    #[inline]
     pub(crate) fn may_meet(&self, want: &Want) -> bool {
         self.0
             .iter()
@@ -47,7 +55,7 @@ impl Offer {
 
 impl Default for Want {
     fn default() -> Self {
-        Self { cells: [u32::MAX; CELLS], slots: u32::MAX }
+        Self { cells: [f32::INFINITY; CELLS], slots: u32::MAX }
     }
 }
 
@@ -66,8 +74,12 @@ impl Want {
         want
     }
 
+    #[inline]
     pub(crate) fn add(&mut self, other: &Self) {
-        self.cells.iter_mut().zip(other.cells).for_each(|(own, other)| *own = other.min(*own));
+        self.cells
+            .iter_mut()
+            .zip(other.cells)
+            .for_each(|(own, other)| *own = if *own < other { *own } else { other });
         self.slots = self.slots.min(other.slots);
     }
 }

@@ -13,6 +13,7 @@ use capstan_engine::{Caller, Refusal};
 use capstan_model::{Name, Owner};
 pub(crate) use cluster::cluster_info;
 use nix::unistd::{User, geteuid};
+pub(crate) use submit::prepare;
 use tonic::Status;
 
 use crate::{Mode, controller::Controller};

@@ -8,6 +8,7 @@ use capstan_model::{
     Dependency, Indices, Job, JobRef, JobSpec, Name, Payload, Request, Size, Target, Tasks,
     Timestamp, names,
 };
+use capstan_store::{Environment, Outline};
 use tonic::Status;
 
 use super::{Client, invalid, known_signal, refused};
@@ -35,31 +36,50 @@ fn label((key, value): (String, String)) -> Result<(Name, Name), Status> {
     Ok((key.as_str().into(), text(&format!("label `{key}`"), value, MAX_NAME_BYTES)?.into()))
 }
 
+/// A new job whose payload has been checked and packed, which needs nothing of the controller.
+pub(crate) struct Prepared(v1::NewJob, Outline, Environment);
+
+pub(crate) fn prepare(request: v1::SubmitRequest) -> Vec<Result<Prepared, Status>> {
+    let mut last = None;
+    let prepare = |mut job: v1::NewJob| {
+        let payload = job.payload.take().unwrap_or_default();
+        if !job.same_environment {
+            last = Environment::new(&payload.environment);
+        }
+        let payload = Payload::try_from(payload).map_err(invalid)?;
+        let environment =
+            last.clone().filter(|_| !job.same_environment || payload.environment.is_empty());
+        let environment = environment.ok_or_else(|| {
+            invalid("it is to have the environment of the job before it, but has its own, or that has none")
+        })?;
+        Ok(Prepared(job, Outline(Payload { environment: Vec::new(), ..payload }), environment))
+    };
+    request.jobs.into_iter().map(prepare).collect()
+}
+
 impl Controller {
     pub(crate) fn submit(
         &mut self,
         client: &Client,
-        request: v1::SubmitRequest,
+        jobs: Vec<Result<Prepared, Status>>,
     ) -> Result<v1::SubmitReply, Status> {
         let refusal = |status: Status| v1::Submitted {
             refusal: Some(status.message().into()),
             ..v1::Submitted::default()
         };
-        let results = request
-            .jobs
+        let results = jobs
             .into_iter()
-            .map(|job| self.submit_one(client, job).unwrap_or_else(refusal));
+            .map(|job| job.and_then(|job| self.submit_one(client, job)).unwrap_or_else(refusal));
         Ok(v1::SubmitReply { results: results.collect() })
     }
 
     fn submit_one(
         &mut self,
         Client { caller, host, .. }: &Client,
-        job: v1::NewJob,
+        Prepared(job, outline, environment): Prepared,
     ) -> Result<v1::Submitted, Status> {
         let (dialect, tasks) = (job.dialect().into(), job.tasks.unwrap_or_default());
         job.warning.map(|warning| known_signal(warning.signal)).transpose()?;
-        let payload = Payload::try_from(job.payload.unwrap_or_default()).map_err(invalid)?;
         let indices: Indices = if job.indices.is_empty() {
             Indices::default()
         } else {
@@ -88,7 +108,7 @@ impl Controller {
                 exclusive: asked.exclusive.unwrap_or(false),
             },
             spec: JobSpec {
-                name: asked.name.unwrap_or_else(|| payload.command.summary().replace('\0', "")),
+                name: asked.name.unwrap_or_else(|| outline.0.command.summary().replace('\0', "")),
                 submitted: self.now,
                 from_host: host.clone(),
                 memory_limit: asked.memory_limit.flatten(),
@@ -114,7 +134,9 @@ impl Controller {
             history: asked.history,
         };
         let accepted = self.engine.submit(caller, submission, self.now).map_err(refused)?;
-        self.store_only(|store| store.put_payload(accepted.id, caller.user.uid, &payload))?;
+        self.store_only(|store| {
+            store.put_payload(accepted.id, caller.user.uid, &outline, &environment)
+        })?;
         if job.interactive {
             self.tasks.expect_command(JobRef { id: accepted.id, index: None });
         }
