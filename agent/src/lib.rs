@@ -6,7 +6,6 @@
 
 mod link;
 mod probe;
-mod relay;
 pub mod supervisor;
 mod wire;
 
@@ -18,8 +17,8 @@ use std::{
 };
 
 use capstan_api::{
-    ClusterDir, socket,
-    tls::{self, Credentials},
+    ClusterDir, relay, socket,
+    tls::{self, Addresses, Credentials},
     v1::{self, agents_client::AgentsClient},
 };
 use tonic::{Code, transport::Channel};
@@ -95,11 +94,34 @@ fn lock(path: PathBuf, host: &str) -> Result<File, Error> {
     })
 }
 
+/// Keeps where the master candidates are. The address that it joined by stays first, since the
+/// others may not be the ones that work from here.
+fn learn(
+    dir: &ClusterDir,
+    (credentials, addresses): &mut (Credentials, Addresses),
+    candidates: &str,
+) {
+    let first = credentials.address.split(',').next().unwrap_or_default();
+    let others = candidates.split(',').filter(|address| *address != first);
+    let all = [first].into_iter().chain(others).collect::<Vec<_>>().join(",");
+    if !candidates.is_empty() && all != credentials.address {
+        addresses.set(&all);
+        credentials.address = all;
+        if let Err(error) =
+            capstan_api::write_private(&dir.credentials(), credentials.to_token().as_bytes())
+        {
+            tracing::warn!("cannot keep the addresses of the master candidates: {error}");
+        }
+    }
+}
+
 /// One host's agent.
 pub struct Agent {
     host: String,
     dir: ClusterDir,
     controller: Channel,
+    /// Its credentials and where its channel dials, if it has joined a controller elsewhere.
+    joined: Option<(Credentials, Addresses)>,
     probe: Probe,
     link: Option<Link>,
     _locks: Vec<File>,
@@ -119,21 +141,22 @@ impl Agent {
             ClusterDir::make_public(path).map_err(|error| Error::File(path.into(), error))?;
         }
         let mut locks = vec![lock(own.join(AGENT_LOCK), &host)?];
-        let controller = match credentials {
-            None => socket::channel(dir.socket()),
+        let (controller, joined) = match credentials {
+            None => (socket::channel(dir.socket()), None),
             Some(credentials) => {
                 locks.push(lock(dir.path().join(AGENT_LOCK), &host)?);
                 let listener = socket::listen(&dir.socket(), 0o666)
                     .and_then(tokio::net::UnixListener::from_std);
-                let controller = credentials.channel()?;
+                let (controller, addresses) = credentials.dial()?;
                 tokio::spawn(relay::serve(
                     listener.map_err(|error| Error::File(dir.socket(), error))?,
                     controller.clone(),
+                    false,
                 ));
-                controller
+                (controller, Some((credentials, addresses)))
             }
         };
-        Ok(Self { host, dir, controller, probe, link: None, _locks: locks })
+        Ok(Self { host, dir, controller, joined, probe, link: None, _locks: locks })
     }
 
     /// Serves until something is wrong that waiting cannot mend. A refusal is that only at the first
@@ -148,7 +171,10 @@ impl Agent {
                     Err(error) => return Error::Supervisor(error),
                 },
             };
-            let (was_welcomed, why) = link.serve(self.controller.clone(), &self.probe).await;
+            let learn = |candidates: &str| {
+                self.joined.iter_mut().for_each(|joined| learn(&self.dir, joined, candidates))
+            };
+            let (was_welcomed, why) = link.serve(self.controller.clone(), &self.probe, learn).await;
             if was_welcomed {
                 (retry, has_served, last_complaint) = (FIRST_RETRY, true, None);
             }

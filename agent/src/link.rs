@@ -1,7 +1,7 @@
 //! The agent's two connections, and the traffic between them.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet},
     ffi::CString,
     fs::File,
     io,
@@ -147,9 +147,14 @@ impl Link {
     }
 
     /// Serves one connection to the controller. Says whether that took the host in, and why it ended.
-    pub(crate) async fn serve(&mut self, controller: Channel, probe: &Probe) -> (bool, Break) {
+    pub(crate) async fn serve(
+        &mut self,
+        controller: Channel,
+        probe: &Probe,
+        learn: impl FnMut(&str),
+    ) -> (bool, Break) {
         let mut was_welcomed = false;
-        let Err(why) = self.converse(controller, probe, &mut was_welcomed).await;
+        let Err(why) = self.converse(controller, probe, learn, &mut was_welcomed).await;
         (was_welcomed, self.flush().await.err().unwrap_or(why))
     }
 
@@ -157,6 +162,7 @@ impl Link {
         &mut self,
         controller: Channel,
         probe: &Probe,
+        mut learn: impl FnMut(&str),
         was_welcomed: &mut bool,
     ) -> Result<std::convert::Infallible, Break> {
         let (sender, upstream) = mpsc::unbounded_channel();
@@ -164,7 +170,8 @@ impl Link {
             if let Report::Status(status) | Report::Hello(v1::Hello { status: Some(status), .. }) =
                 &mut report
             {
-                status.load = v1::Status::load_of(probe.load());
+                (status.load, status.time_ms) =
+                    (v1::Status::load_of(probe.load()), capstan_api::now().0);
             }
             _ = sender.send(v1::Report { report: Some(report) });
         };
@@ -195,8 +202,9 @@ impl Link {
                 order = orders.message(), if self.unsent.len() < MOST_UNSENT => {
                     let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
                     match &mut order {
-                        Order::Launch(launch) => self.complete(launch, probe).await,
+                        Order::Launch(launch) => self.complete(launch, probe).await?,
                         Order::Renewal(renewal) => {
+                            learn(&std::mem::take(&mut renewal.candidates));
                             next_report = Some(Instant::now() + Duration::from_millis(renewal.report_interval_ms));
                             give_up = Instant::now() + Duration::from_millis(renewal.patience_ms);
                             if !std::mem::replace(was_welcomed, true) {
@@ -217,18 +225,16 @@ impl Link {
     }
 
     /// Adds what only this host knows, and what the supervisor must not wait for.
-    async fn complete(&mut self, launch: &mut v1::Launch, probe: &Probe) {
+    async fn complete(&mut self, launch: &mut v1::Launch, probe: &Probe) -> Result<(), Break> {
         let (uid, gid) = (launch.uid, launch.gid);
         self.groups.retain(|_, (found, _)| found.elapsed() < GROUPS_KEPT);
-        launch.groups = match self.groups.entry((uid, gid)) {
-            Entry::Occupied(known) => known.get().1.clone(),
-            Entry::Vacant(unknown) => {
-                let groups = tokio::task::spawn_blocking(move || look_up_groups(uid, gid))
-                    .await
-                    .unwrap_or(vec![gid]);
-                unknown.insert((Instant::now(), groups)).1.clone()
-            }
-        };
+        if !self.groups.contains_key(&(uid, gid)) {
+            // Earlier orders must not wait for a directory server.
+            self.flush().await?;
+            let groups = tokio::task::spawn_blocking(move || look_up_groups(uid, gid)).await;
+            self.groups.insert((uid, gid), (Instant::now(), groups.unwrap_or(vec![gid])));
+        }
+        launch.groups = self.groups[&(uid, gid)].1.clone();
         if launch.gpu_devices.is_empty() {
             launch.gpu_devices = probe.gpu_devices(launch.host_gpus);
         }
@@ -236,5 +242,6 @@ impl Link {
             [name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat()
         };
         launch.variables.extend(self.dir.variables().map(variable));
+        Ok(())
     }
 }

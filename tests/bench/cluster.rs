@@ -80,7 +80,9 @@ impl Cluster {
     pub(crate) fn local() -> Result<Self> {
         let cluster =
             Self::start("up", "cluster: {hosts: [{name: h, maxslots: 2}]}\nqueues: [{name: q}]")?;
-        cluster.run("csub -K -o /dev/null true")?;
+        if cluster.run("csub -K -o /dev/null 'grep /capstan- /proc/self/cgroup'").is_err() {
+            println!("  jobs have no cgroups here, which makes them quicker");
+        }
         Ok(cluster)
     }
 

@@ -33,6 +33,9 @@ pub(crate) fn short_jobs() -> Result<()> {
         // `sbatch --wait` polls ever more slowly, and would add up to half a minute.
         let line = "sbatch -o /dev/null --array=1-1000 --wrap true && while squeue -h | grep -q .; do sleep 0.2; done";
         let time = slurm.run(line)?.0;
+        until("Slurm's accounts to show 1,000 jobs done", || {
+            Ok(slurm.run("sacct -nXP -o state")?.1.matches("COMPLETED").count() == 1000)
+        })?;
         println!(
             "  Slurm: {time:.1} s, {:.0} times xargs and {:.0} times Capstan",
             time / floor,
@@ -100,7 +103,7 @@ pub(crate) fn shell_loop() -> Result<()> {
 pub(crate) fn pack() -> Result<()> {
     const JOBS: u64 = 200_000;
     let cluster = Cluster::local()?;
-    cluster.run(&format!("seq -f '-H -o /dev/null echo %.0f' {JOBS} > jobs"))?;
+    cluster.run(&format!("csadmin qinact q && seq -f '-o /dev/null echo %.0f' {JOBS} > jobs"))?;
     let (time, _) = cluster.run("csub -pack jobs > /dev/null")?;
     ensure!(cluster.slots()? == (JOBS, 0), "not every job was taken");
     println!("  csub -pack, {JOBS} jobs: {:.0} a second", JOBS as f64 / time);

@@ -34,7 +34,7 @@ struct Site {
 
 fn load(seed: usize) -> Load {
     let mut load = Load::default();
-    load[LoadIndex::R15s] = (seed * 7919 % 1000) as f64 / 100.0;
+    load[LoadIndex::R15s] = (seed * 7919 % 1009) as f64 / 100.0;
     load
 }
 
@@ -58,6 +58,7 @@ impl Site {
         let mut site = Self { engine, submitted: 0, running: Vec::new() };
         while site.submitted < jobs {
             site.submit(site::USERS, START)?;
+            site.pass(START);
         }
         Ok(site)
     }
@@ -80,8 +81,6 @@ impl Site {
             self.engine.submit(&caller, submission, now)?;
         }
         self.submitted += count;
-        let output = self.pass(now);
-        self.note(output);
         Ok(())
     }
 
@@ -118,7 +117,7 @@ impl Site {
     }
 
     /// The seconds of each pass, in real time, until three refreshes are in force. One that begins or
-    /// installs a refresh is charged with that. A job is submitted for each that ends.
+    /// installs a refresh is charged with that. Each also scores a job that has just been submitted.
     fn churn(&mut self) -> Result<Vec<f64>> {
         let finished = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
         let (began, mut times, mut refreshes) = (Instant::now(), Vec::new(), 0);
@@ -138,6 +137,7 @@ impl Site {
             let scored =
                 scoring.take_if(|thread| thread.is_finished()).map(thread::JoinHandle::join);
             let scored = scored.map(|scores| scores.ok().context("scoring failed")).transpose()?;
+            self.submit(1, now)?;
             let (time, (old, output, refresh)) = timed(|| {
                 let old = scored.map(|scores| self.engine.install(scores, now));
                 hosts.iter().for_each(|host| {
@@ -149,7 +149,6 @@ impl Site {
             refreshes += old.map(|old| thread::spawn(|| drop(old))).iter().count();
             scoring = scoring.or(refresh.map(|refresh| thread::spawn(|| refresh.finish())));
             self.note(output);
-            self.submit(1, now)?;
         }
         let started = self.running.len() + times.len() - started_before;
         ensure!(started > times.len() / 2, "only {started} jobs started");
@@ -189,9 +188,14 @@ pub(crate) fn passes() -> Result<()> {
 pub(crate) fn fills() -> Result<()> {
     let (sandbox, mut times, mut starts) =
         (Sandbox::new(None)?, [Vec::new(), Vec::new()], Vec::new());
+    let mut scoring = times.clone();
     for is_native in [false, true].repeat(3) {
         let mut site = Site::new(&sandbox, 1_000_000 + site::RUNNING, is_native)?;
         times[usize::from(is_native)].push(site.fill()?);
+        let mut refresh = site.engine.refresh_all(START);
+        let (time, scores) = timed(|| Ok(refresh.score()))?;
+        ensure!(scores >= 1_000_000, "only {scores} jobs were scored");
+        scoring[usize::from(is_native)].push(time * 1e9 / scores as f64);
         starts.push(site.running);
     }
     ensure!(
@@ -202,6 +206,11 @@ pub(crate) fn fills() -> Result<()> {
     println!(
         "  {starts} starts in {time:.2} s: {:.0} a second, in {:.2} times the time of native",
         starts as f64 / time,
+        time / native
+    );
+    let [time, native] = scoring.map(|times| median(&times));
+    println!(
+        "  scoring every job anew, which neither a pass nor that includes: {time:.0} ns a job, {:.2} times native",
         time / native
     );
     Ok(())

@@ -116,7 +116,13 @@ impl Agent {
             attempt: v1::Attempt::of(*attempt),
             ..Default::default()
         };
-        v1::Status { samples: self.attempts.iter().map(sample).collect(), ..Default::default() }
+        let load =
+            [("r15s".into(), ((self.nth + capstan_api::now().0) % 1009) as f64 / 100.0)].into();
+        v1::Status {
+            load,
+            samples: self.attempts.iter().map(sample).collect(),
+            ..Default::default()
+        }
     }
 
     async fn converse(&mut self) -> Result<()> {
@@ -128,6 +134,7 @@ impl Agent {
             supervisor: 1,
             attempts: self.attempts.iter().copied().map(Into::into).collect(),
             status: Some(self.status()),
+            epoch: 0,
         }));
         let mut client =
             AgentsClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);

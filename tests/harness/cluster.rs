@@ -33,6 +33,11 @@ impl Cluster {
         let top = tempfile::tempdir().unwrap();
         fs::set_permissions(&top, PermissionsExt::from_mode(0o1777)).unwrap();
         fs::create_dir(top.path().join("dir")).unwrap();
+        // Under emulation, to compile the built-ins takes longer than any test.
+        if let Some(shared) = std::env::var_os("CAPSTAN_TEST_COMPILED") {
+            fs::create_dir(top.path().join("dir/state")).unwrap();
+            std::os::unix::fs::symlink(shared, top.path().join("dir/state/compiled")).unwrap();
+        }
         Self { top, mounts: None, wrapper: Vec::new(), server: None, agents: BTreeMap::new() }
     }
 
@@ -87,7 +92,11 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     pub(crate) fn daemon(&self, arguments: &[&str]) -> Daemon {
         let mounts = self.mounts.as_ref().map(|line| format!("{line} && exec \"$@\""));
         let private = mounts.iter().flat_map(|line| ["unshare", "-m", "sh", "-c", line, "sh"]);
+        let delegate = std::env::var("CAPSTAN_TEST_DELEGATE").ok().map(|parent| {
+            format!("mkdir {parent}/unit$$ && echo 0 > {parent}/unit$$/cgroup.procs && exec \"$@\"")
+        });
         let words: Vec<_> = private
+            .chain(delegate.iter().flat_map(|line| ["sh", "-c", line, "sh"]))
             .chain(self.wrapper.iter().map(String::as_str))
             .chain([CAPSTAN])
             .chain(arguments.iter().copied())
@@ -101,7 +110,8 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     }
 
     pub(crate) fn start_server(&mut self) {
-        let server = self.daemon(&["server", "--dir", "dir"]);
+        // The name matters only on PostgreSQL.
+        let server = self.daemon(&["server", "--dir", "dir", "--name", "h1"]);
         let server = self.server.insert(server);
         wait_for("the controller", || {
             assert_eq!(server.child.try_wait().unwrap(), None);
@@ -229,7 +239,7 @@ impl Drop for Cluster {
     /// Jobs would outlive the daemons, so they go first. Each supervisor then leaves with its agent.
     fn drop(&mut self) {
         if self.server.is_some() {
-            self.run("csadmin qinact all; ckill -r -u all 0");
+            self.run("export CB_PATIENCE=0; csadmin qinact all; ckill -r -u all 0");
         }
         for (_, mut agent) in
             std::mem::take(&mut self.agents).into_iter().filter(|_| !std::thread::panicking())

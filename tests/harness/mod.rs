@@ -1,6 +1,8 @@
 //! What tests need to run the real executable.
 
 mod cluster;
+mod network;
+mod postgres;
 mod process;
 
 use std::{
@@ -10,6 +12,8 @@ use std::{
 };
 
 pub(crate) use cluster::{Cluster, until_exists};
+pub(crate) use network::Network;
+pub(crate) use postgres::{Postgres, has_postgres};
 pub(crate) use process::{Daemon, Ran, Run};
 
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");

@@ -1,14 +1,12 @@
 //! Hosts that join over TLS.
 
-use std::process::Command;
-
 use capstan_api::{
     tls::{Authority, Credentials},
     v1::{self, agents_client::AgentsClient, scheduler_client::SchedulerClient},
 };
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
-use crate::harness::{Cluster, Daemon, Run, has_namespaces, is_alive, until_exists, wait_for};
+use crate::harness::{Cluster, Network, has_namespaces, is_alive, until_exists, wait_for};
 
 fn yaml(listen: &str) -> String {
     let hosts = "[{name: 'n[1-2]', maxslots: 2}, {name: desk, attr: client}]";
@@ -39,66 +37,39 @@ fn join(cluster: &mut Cluster, host: &str, options: &str) {
     cluster.add_agent(host, agent);
 }
 
-/// A controller and three hosts, each in a network namespace of its own and cabled to the controller's.
-struct Network {
+/// A controller on machine 0, and three hosts on the others.
+struct Site {
     cluster: Cluster,
-    namespaces: Vec<Daemon>,
+    network: Network,
 }
 
-impl Network {
+impl Site {
     fn new() -> Self {
-        let own = std::fs::read_link("/proc/self/ns/net").unwrap();
-        let namespaces: Vec<_> =
-            (0..4).map(|_| Command::new("unshare").args(["-n", "sleep", "600"]).start()).collect();
-        wait_for("the namespaces", || {
-            namespaces.iter().all(|holder| {
-                std::fs::read_link(format!("/proc/{}/ns/net", holder.child.id())).unwrap() != own
-            })
-        });
-        let mut network = Self { cluster: Cluster::empty(), namespaces };
-        network.cluster.configure(&yaml("16324"));
-        network.start_server();
+        let mut site = Self { cluster: Cluster::empty(), network: Network::new(3) };
+        site.cluster.configure(&yaml("16324"));
+        site.start_server();
         for (host, nth) in ["n1", "n2", "desk"].into_iter().zip(1..) {
-            let far = network.namespaces[nth].child.id();
-            network.ip(0, &format!("link add to{nth} type veth peer name wire netns {far}; addr add 10.9.{nth}.1/24 dev to{nth}; link set to{nth} up"));
-            network.ip(nth, &format!("addr add 10.9.{nth}.2/24 dev wire; link set wire up"));
-            network.enter(nth);
-            join(&mut network.cluster, host, &format!("--address 10.9.{nth}.1"));
+            site.cluster.wrapper = site.network.enter(nth);
+            join(&mut site.cluster, host, "--address 10.9.0.1");
         }
-        network
-    }
-
-    /// Daemons start in this namespace from now on.
-    fn enter(&mut self, nth: usize) {
-        self.cluster.wrapper = vec![
-            "nsenter".into(),
-            format!("--net=/proc/{}/ns/net", self.namespaces[nth].child.id()),
-        ];
+        site
     }
 
     fn start_server(&mut self) {
-        self.enter(0);
+        self.cluster.wrapper = self.network.enter(0);
         self.cluster.start_server();
     }
 
-    fn ip(&self, nth: usize, commands: &str) {
-        commands.split("; ").for_each(|command| {
-            _ = self
-                .cluster
-                .ok(&format!("nsenter -n -t {} ip {command}", self.namespaces[nth].child.id()))
-        });
-    }
-
     fn namespace(&self, nth: usize) -> String {
-        self.cluster.ok(&format!("readlink /proc/{}/ns/net", self.namespaces[nth].child.id()))
+        self.network.run(nth, "readlink /proc/self/ns/net")
     }
 }
 
 #[test]
 fn a_job_from_a_submit_only_host_spans_two_others() {
     if has_namespaces() {
-        let network = Network::new();
-        let cluster = &network.cluster;
+        let site = Site::new();
+        let cluster = &site.cluster;
         let tasks = "echo $CB_MCPU_HOSTS; readlink /proc/self/ns/net; echo in | claunch n2 'cat; id -u; readlink /proc/self/ns/net; exit 3'";
         cluster.write("job.sh", format!("{tasks}; echo $?; claunch n2 grep -c capstan- /proc/self/cgroup > in-cgroup; claunch desk true"));
         assert_eq!(
@@ -109,7 +80,7 @@ fn a_job_from_a_submit_only_host_spans_two_others() {
         );
         assert_eq!(
             cluster.read("out"),
-            format!("n1 2 n2 1\n{}in\n4001\n{}3\n", network.namespace(1), network.namespace(2))
+            format!("n1 2 n2 1\n{}in\n4001\n{}3\n", site.namespace(1), site.namespace(2))
         );
         assert!(
             cluster.read("err").contains("has no slots on host desk")
@@ -132,17 +103,17 @@ fn a_job_from_a_submit_only_host_spans_two_others() {
 #[test]
 fn a_partitioned_job_is_frozen_before_it_runs_elsewhere_and_killed_when_its_host_returns() {
     if has_namespaces() {
-        let network = Network::new();
-        let cluster = &network.cluster;
+        let site = Site::new();
+        let cluster = &site.cluster;
         let rerun = cluster.submit("-r", "echo $$ > pid.$CB_ATTEMPT; for n in $(seq 9000); do echo $CB_ATTEMPT >> beats; sleep 0.02; done");
         let plain = cluster.submit("", &format!("echo > started; {}; exit 6", until_exists("go")));
         let (pid, _) = (cluster.line_in("pid.1"), cluster.line_in("started"));
-        network.ip(0, "link set to1 down");
+        site.network.plug(1, false);
         cluster.once(plain, "UNKWN");
         wait_for("the second attempt", || cluster.read("beats").ends_with(&"2\n".repeat(5)));
         assert!(is_alive(&pid) && cluster.job(rerun)["hosts"][0] == "n2");
         cluster.write("go", "");
-        network.ip(0, "link set to1 up");
+        site.network.plug(1, true);
         assert_eq!(cluster.once(plain, "EXIT")["exit_code"], 6);
         wait_for("the first attempt to be killed", || !is_alive(&pid));
         assert_eq!(cluster.ok("uniq beats"), "1\n2\n");
@@ -152,22 +123,21 @@ fn a_partitioned_job_is_frozen_before_it_runs_elsewhere_and_killed_when_its_host
 #[test]
 fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
     if has_namespaces() {
-        let mut network = Network::new();
+        let mut site = Site::new();
         let beats = "echo > started; for n in $(seq 9000); do [ -e go ] && break; echo >> beats; sleep 0.02; done; echo done";
-        let id = network.cluster.submit("-r -n 4 -o out", &format!("claunch n2 '{beats}'"));
-        network.cluster.line_in("started");
-        network.cluster.server = None;
+        let id = site.cluster.submit("-r -n 4 -o out", &format!("claunch n2 '{beats}'"));
+        site.cluster.line_in("started");
+        site.cluster.server = None;
         wait_for("the lease to run out", || {
-            network
-                .cluster
+            site.cluster
                 .run("before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)")
                 .code
                 == Some(0)
         });
-        network.cluster.write("go", "");
-        network.start_server();
+        site.cluster.write("go", "");
+        site.start_server();
         assert_eq!(
-            (network.cluster.once(id, "DONE")["attempts"].clone(), network.cluster.read("out")),
+            (site.cluster.once(id, "DONE")["attempts"].clone(), site.cluster.read("out")),
             (1.into(), "done\n".into())
         );
     }

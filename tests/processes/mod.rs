@@ -1,7 +1,10 @@
 //! The real executable, with real jobs.
 
+mod backups;
+mod boundaries;
 mod commands;
 mod enforcement;
+mod failover;
 mod hosts;
 mod interactive;
 mod languages;

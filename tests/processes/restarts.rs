@@ -65,17 +65,77 @@ fn an_exit_code_waits_on_disk_when_everything_is_gone() {
 }
 
 #[test]
-fn every_acknowledged_job_is_found_after_a_kill_in_mid_stream() {
+fn commands_ride_out_kills_of_the_controller_and_submit_each_job_once() {
     let mut cluster = Cluster::simple(2);
-    let stream = cluster.start("for n in $(seq 500); do csub --parsable -o /dev/null 'echo $CB_JOBID >> ran' || break; done");
-    wait_for("some jobs", || stream.so_far().stdout.lines().count() >= 20);
-    cluster.server = None;
-    let acknowledged = stream.finish().stdout;
-    cluster.start_server();
+    let stream = cluster.start(
+        "for n in $(seq 5000); do [ -e stop ] && break; id=$(csub --parsable -o /dev/null 'echo $CB_JOBID >> ran') || exit; echo $id; done",
+    );
+    for kills in 1..=25 {
+        wait_for("some jobs", || stream.so_far().stdout.lines().count() >= 4 * kills);
+        cluster.server = None;
+        cluster.start_server();
+    }
+    cluster.write("stop", "");
+    let acknowledged = stream.finish().ok();
     wait_for("them all to end", || cluster.json("cjobs").is_empty());
-    acknowledged.lines().for_each(|id| {
-        assert_eq!(cluster.read("ran").lines().filter(|line| *line == id).count(), 1, "job {id}")
-    });
+    assert_eq!(cluster.ok("sort -n ran"), acknowledged);
+    cluster.server = None;
+    cluster.run("CB_PATIENCE=2 cjobs").refused("trying for up to 2s");
+}
+
+#[test]
+fn ids_never_repeat_and_pass_two_to_the_32nd_in_every_command() {
+    let mut cluster = Cluster::simple(2);
+    cluster.ok("csadmin backup copy");
+    cluster.server = None;
+    cluster.ok("rm -r dir/state && csadmin restore --last-id 4294967294 copy");
+    cluster.start_server();
+    assert_eq!(
+        [cluster.submit("-H", "true"), cluster.submit("-H", "echo $CB_JOBID $LSB_JOBID > seen")],
+        [4_294_967_295, 1 << 32]
+    );
+    cluster.ok("bsub -w 'done(4294967296)' true && sbatch -d afterok:4294967297 --array 1-2 --wrap 'echo $SLURM_JOB_ID >> seen'");
+    for line in ["cjobs", "bjobs -l", "chist", "squeue -j", "sacct -P -j", "scontrol show job"] {
+        assert!(cluster.ok(&format!("{line} 4294967296")).contains("4294967296"), "{line}");
+    }
+    cluster.ok("ctop 4294967296 && bmod -W 5 4294967296 && scancel 4294967295 && scontrol release 4294967296");
+    wait_for("them all to end", || cluster.json("cjobs").is_empty());
+    assert_eq!(
+        cluster.ok("sort seen"),
+        "4294967296 4294967296
+4294967298
+4294967299
+"
+    );
+    for _ in 0..2 {
+        cluster.server = None;
+        cluster.start_server();
+    }
+    assert_eq!(cluster.submit("", "true"), 4_294_967_300);
+}
+
+#[test]
+fn a_host_whose_clock_is_off_runs_jobs_and_is_reported() {
+    if can("libfaketime", "ls /usr/lib/*/faketime/libfaketimeMT.so.1") {
+        let mut cluster = Cluster::simple(1);
+        assert!(cluster.json("chosts")[0]["clock_skew_s"].is_null());
+        let library = format!(
+            "LD_PRELOAD={}",
+            cluster.ok("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim()
+        );
+        cluster.wrapper = ["env", &library, "FAKETIME=-2h", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+            .map(String::from)
+            .into();
+        cluster.agents.clear();
+        cluster.start_agent("h1");
+        cluster.ok("csub -K -W 1 true");
+        assert!(
+            (cluster.json("chosts")[0]["clock_skew_s"].as_f64().unwrap() + 7200.0).abs() < 60.0
+        );
+        assert!(
+            cluster.server.as_ref().unwrap().so_far().stderr.contains("s behind the controller's")
+        );
+    }
 }
 
 #[test]

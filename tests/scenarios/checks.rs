@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use capstan_engine::Engine;
 use capstan_model::{Gpus, JobState};
 
 use super::world::World;
 
 pub(super) fn all(world: &World) {
-    no_host_is_overcommitted(world);
-    no_limit_is_exceeded(world);
+    no_host_is_overcommitted(&world.engine);
+    no_limit_is_exceeded(&world.engine);
     every_job_is_stored_and_says_why_it_waits(world);
 }
 
-fn no_host_is_overcommitted(world: &World) {
-    for host in world.engine.hosts().iter().filter(|host| !host.is_retired) {
-        let runs = world.engine.live_jobs(None).filter_map(|job| Some((job, job.run()?)));
+pub(super) fn no_host_is_overcommitted(engine: &Engine) {
+    for host in engine.hosts().iter().filter(|host| !host.is_retired) {
+        let runs = engine.live_jobs(None).filter_map(|job| Some((job, job.run()?)));
         let here = runs.flat_map(|(job, run)| {
             run.seats
                 .iter()
@@ -55,21 +56,20 @@ fn no_host_is_overcommitted(world: &World) {
             );
         }
     }
-    for pool in world.engine.pools() {
-        let held = world.engine.live_jobs(None).filter_map(|job| job.run()?.pooled.get(&pool.name));
+    for pool in engine.pools() {
+        let held = engine.live_jobs(None).filter_map(|job| job.run()?.pooled.get(&pool.name));
         assert!(held.sum::<u64>() as f64 <= pool.total, "pool {}", pool.name);
     }
 }
 
-fn no_limit_is_exceeded(world: &World) {
-    let running: Vec<_> = world.engine.live_jobs(None).filter(|job| job.run().is_some()).collect();
+pub(super) fn no_limit_is_exceeded(engine: &Engine) {
+    let running: Vec<_> = engine.live_jobs(None).filter(|job| job.run().is_some()).collect();
     for job in &running {
         let request = &job.request;
         let own = running.iter().filter(|other| {
             (&other.request.queue, &other.request.owner) == (&request.queue, &request.owner)
         });
-        let limit =
-            world.engine.config().queue(&request.queue).and_then(|queue| queue.user_max_slots);
+        let limit = engine.config().queue(&request.queue).and_then(|queue| queue.user_max_slots);
         assert!(
             own.map(|other| other.request.slots).sum::<u32>() <= limit.unwrap_or(u32::MAX),
             "usermaxslots of {}",

@@ -1,6 +1,7 @@
 //! The scheduling rules, in virtual time. `script` says how to read a `.scenario` file.
 
 mod checks;
+mod faults;
 mod random;
 mod script;
 mod work;

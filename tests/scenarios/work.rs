@@ -85,7 +85,7 @@ fn launches(output: &Output) -> Vec<(Name, Attempt)> {
 
 #[test]
 fn one_end_costs_a_few_tries_whether_classes_wait_for_memory_or_at_a_limit() {
-    for (queue, running) in [("", 200), ("usermaxslots: 50", 50)] {
+    for (queue, running) in [("", 200), ("slotreservetime: 60", 200), ("usermaxslots: 50", 50)] {
         let mut site = Site::new(200, queue);
         (0..3000).for_each(|nth| site.submit(1, &format!("rusage[mem={}]", 9000 + nth), 60));
         let (output, work, rows) = site.pass();

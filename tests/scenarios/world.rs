@@ -2,19 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
 use capstan_engine::{Engine, Greeting, JobView, Order};
 use capstan_model::*;
-use capstan_sandbox::{ModuleFiles, Monitor, Sandbox};
+use capstan_sandbox::{Compiled, ModuleFiles, Monitor, Sandbox};
 use capstan_store::Store;
 
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| Sandbox::new(None).unwrap());
-/// Policies that are kept loaded, so that each is compiled once for all scenarios.
-static WARM: std::sync::Mutex<Vec<capstan_engine::policy::Policies>> =
-    std::sync::Mutex::new(Vec::new());
+/// Components that are kept, so that each is compiled once for all scenarios.
+static WARM: Mutex<BTreeMap<String, Arc<Compiled>>> = Mutex::new(BTreeMap::new());
 
 /// Each has 4 cores, 8 threads and 16G.
 #[derive(Default)]
@@ -32,7 +31,6 @@ pub(crate) struct World {
     pub(crate) agents: BTreeMap<Name, Agent>,
     pub(crate) monitors: Vec<Arc<Monitor>>,
     pub(crate) yaml: String,
-    _dir: tempfile::TempDir,
 }
 
 pub(crate) fn load(
@@ -45,14 +43,17 @@ pub(crate) fn load(
         .into_iter()
         .map(|name| (name.into(), crate::harness::fixture(name)))
         .collect();
-    WARM.lock().unwrap().extend(SANDBOX.load(&config, &files, &[]).policies.into_iter().map(
-        |policies| capstan_engine::policy::Policies {
-            priority: policies.priority.fork(),
-            fair_share: policies.fair_share.fork(),
-            preemption: policies.preemption.fork(),
-            host_order: policies.host_order.fork(),
-        },
-    ));
+    for module in config
+        .queues
+        .iter()
+        .flat_map(|queue| PolicyKind::ALL.map(|kind| &queue.policy(kind).module))
+    {
+        let name = module.to_string();
+        let bytes = files
+            .get(&name)
+            .map_or_else(|| capstan_sandbox::built_in(&name).unwrap(), Vec::as_slice);
+        WARM.lock().unwrap().entry(name).or_insert_with(|| SANDBOX.compile(bytes).unwrap());
+    }
     let loaded = SANDBOX.load(&config, &files, earlier);
     assert_eq!((warnings, &loaded.errors), (Vec::new(), &Vec::new()));
     (Arc::new(config), loaded)
@@ -60,10 +61,9 @@ pub(crate) fn load(
 
 impl World {
     pub(crate) fn new(yaml: &str) -> Self {
-        let (dir, now, (config, loaded)) =
-            (tempfile::tempdir().unwrap(), Timestamp(1_800_000_000_000), load(yaml, &[]));
+        let (now, (config, loaded)) = (Timestamp(1_800_000_000_000), load(yaml, &[]));
         let (store, engine) = (
-            Store::open(dir.path()).unwrap(),
+            Store::in_memory().unwrap(),
             Engine::new(config, loaded.policies, Saved::default(), now),
         );
         let mut world = Self {
@@ -73,7 +73,6 @@ impl World {
             agents: BTreeMap::new(),
             monitors: loaded.monitors,
             yaml: yaml.into(),
-            _dir: dir,
         };
         world.connect_all();
         world

@@ -2,6 +2,7 @@
 //!
 //! Times are on a clock that never steps. The shell carries out the [`Effect`]s, and tells of what
 //! the processes do.
+#![allow(missing_docs, reason = "it is public only for the simulation of faults")]
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,7 +16,7 @@ const KILL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Something to do to an attempt's processes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Effect {
+pub enum Effect {
     Signal(i32),
     Warn(i32, Recipients),
     Freeze(bool),
@@ -23,14 +24,14 @@ pub(super) enum Effect {
 
 /// What is fixed at an attempt's launch.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Terms {
+pub struct Terms {
     /// Whether its command runs here. On its other hosts it lasts until it is told to stop.
-    pub(super) is_first_host: bool,
-    pub(super) terminate_interval: Duration,
-    pub(super) run_limit_grace: Duration,
+    pub is_first_host: bool,
+    pub terminate_interval: Duration,
+    pub run_limit_grace: Duration,
     /// Whether it gets TERM where others get INT, and no warning at its run limit.
-    pub(super) signals_as_slurm: bool,
-    pub(super) warning: Option<Warning>,
+    pub signals_as_slurm: bool,
+    pub warning: Option<Warning>,
 }
 
 /// The next signal of an ending.
@@ -151,7 +152,7 @@ impl Running {
 }
 
 #[derive(Default)]
-pub(super) struct Attempts {
+pub struct Attempts {
     running: BTreeMap<Attempt, Running>,
     /// How each ended and when, until the controller has it.
     ended: BTreeMap<Attempt, (Outcome, Duration)>,
@@ -161,7 +162,7 @@ pub(super) struct Attempts {
 
 impl Attempts {
     /// Says whether the attempt is new. A launch may be repeated.
-    pub(super) fn launch(
+    pub fn launch(
         &mut self,
         attempt: Attempt,
         terms: Terms,
@@ -188,7 +189,7 @@ impl Attempts {
         is_new
     }
 
-    pub(super) fn steer(&mut self, attempt: Attempt, steering: Steering, now: Duration) {
+    pub fn steer(&mut self, attempt: Attempt, steering: Steering, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt).filter(|running| !running.is_forgotten)
         else {
             return;
@@ -214,18 +215,18 @@ impl Attempts {
         }
     }
 
-    pub(super) fn forget(&mut self, attempt: Attempt, now: Duration) {
+    pub fn forget(&mut self, attempt: Attempt, now: Duration) {
         self.steer(attempt, Steering { stop: true, hurried: true, ..Steering::default() }, now);
         self.running.get_mut(&attempt).into_iter().for_each(|running| running.is_forgotten = true);
         self.ended.remove(&attempt);
     }
 
-    pub(super) fn renew(&mut self, reported: Duration) {
+    pub fn renew(&mut self, reported: Duration) {
         self.renewed = self.renewed.max(reported);
     }
 
     /// Its command has ended. If that was of its own accord, what it left behind is ended too.
-    pub(super) fn exited(&mut self, attempt: Attempt, exit: Exit, now: Duration) {
+    pub fn exited(&mut self, attempt: Attempt, exit: Exit, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.blame(EndCause::Finished);
         (running.exit, running.is_closing) = (Some(exit), true);
@@ -233,7 +234,7 @@ impl Attempts {
     }
 
     /// It could not start, or it has passed a memory limit, for which what is left of it is killed.
-    pub(super) fn failed(&mut self, attempt: Attempt, cause: EndCause, now: Duration) {
+    pub fn failed(&mut self, attempt: Attempt, cause: EndCause, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.cause.take_if(|known| *known == EndCause::Finished);
         if matches!(cause, EndCause::MemoryLimit(_)) {
@@ -244,7 +245,7 @@ impl Attempts {
     }
 
     /// The attempts that are over once they have no processes, and whether each was told to stop.
-    pub(super) fn closing(&self) -> impl Iterator<Item = (Attempt, bool)> {
+    pub fn closing(&self) -> impl Iterator<Item = (Attempt, bool)> {
         self.running
             .iter()
             .filter(|(_, running)| running.is_closing)
@@ -252,26 +253,26 @@ impl Attempts {
     }
 
     /// Whether it may start another process.
-    pub(super) fn is_open(&self, attempt: Attempt) -> bool {
+    pub fn is_open(&self, attempt: Attempt) -> bool {
         self.running.get(&attempt).is_some_and(|running| {
             !running.is_closing && running.ladder.is_none_or(|(next, ..)| next == Rung::Int)
         })
     }
 
     /// Its pre-execution command has succeeded, and its run limit counts from here.
-    pub(super) fn set_up(&mut self, attempt: Attempt, now: Duration) {
+    pub fn set_up(&mut self, attempt: Attempt, now: Duration) {
         self.running
             .get_mut(&attempt)
             .into_iter()
             .for_each(|running| running.steering.setup = running.run_time(now));
     }
 
-    pub(super) fn steering(&self, attempt: Attempt) -> Steering {
+    pub fn steering(&self, attempt: Attempt) -> Steering {
         self.running.get(&attempt).map(|running| running.steering).unwrap_or_default()
     }
 
     /// Its last process is gone.
-    pub(super) fn emptied(&mut self, attempt: Attempt, used: ResourceUse, now: Duration) {
+    pub fn emptied(&mut self, attempt: Attempt, used: ResourceUse, now: Duration) {
         let Some(Running { exit, cause, .. }) =
             self.running.remove(&attempt).filter(|running| !running.is_forgotten)
         else {
@@ -280,21 +281,21 @@ impl Attempts {
         self.remember(attempt, Outcome { exit, cause, used, ago: Duration::ZERO }, now);
     }
 
-    pub(super) fn remember(&mut self, attempt: Attempt, outcome: Outcome, now: Duration) {
+    pub fn remember(&mut self, attempt: Attempt, outcome: Outcome, now: Duration) {
         self.ended.insert(attempt, (outcome, now));
     }
 
-    pub(super) fn outcome(&self, attempt: Attempt, now: Duration) -> Option<Outcome> {
+    pub fn outcome(&self, attempt: Attempt, now: Duration) -> Option<Outcome> {
         let (outcome, at) = self.ended.get(&attempt)?;
         Some(Outcome { ago: outcome.ago + now.saturating_sub(*at), ..outcome.clone() })
     }
 
-    pub(super) fn ended(&self) -> impl Iterator<Item = Attempt> {
+    pub fn ended(&self) -> impl Iterator<Item = Attempt> {
         self.ended.keys().copied()
     }
 
     /// Does what is due.
-    pub(super) fn advance(&mut self, now: Duration) -> Vec<(Attempt, Effect)> {
+    pub fn advance(&mut self, now: Duration) -> Vec<(Attempt, Effect)> {
         let mut effects = Vec::new();
         for (attempt, running) in &mut self.running {
             running.advance(now, self.renewed, |effect| effects.push((*attempt, effect)));
@@ -303,7 +304,7 @@ impl Attempts {
     }
 
     /// When [`Self::advance`] is next due.
-    pub(super) fn next_deadline(&self) -> Option<Duration> {
+    pub fn next_deadline(&self) -> Option<Duration> {
         let deadlines = self.running.values().flat_map(|running| {
             let lease = running.lease_due(self.renewed).filter(|_| {
                 running.clock.1.is_some()

@@ -3,7 +3,7 @@
 //! It has one thread, so that it can fork safely, and never waits on anything that a job or a user
 //! controls. It outlives its agent for as long as any job runs.
 
-mod attempts;
+pub mod attempts;
 mod connection;
 mod container;
 mod job;
@@ -65,6 +65,8 @@ struct Supervisor {
     host: Host,
     spool: Spool,
     warned: BTreeSet<String>,
+    /// That of the latest controller that it has obeyed.
+    epoch: u64,
 }
 
 /// Supervises the jobs of the agent whose directory this is, until there are neither.
@@ -84,6 +86,7 @@ pub fn run(dir: &Path) -> io::Result<()> {
         children: BTreeMap::new(),
         host,
         warned: BTreeSet::new(),
+        epoch: 0,
     };
     let mut expects_agent_until = clock() + FIRST_AGENT_TIME;
     loop {
@@ -186,6 +189,7 @@ impl Supervisor {
             }
             Order::Forget(attempt) => self.attempts.forget(read(Some(attempt)), now),
             Order::Renewal(renewal) => {
+                self.epoch = self.epoch.max(renewal.epoch);
                 self.attempts.renew(Duration::from_millis(renewal.clock_ms).min(now))
             }
             Order::Frame(v1::TaskFrame { attempt, task, frame }) => {
@@ -206,6 +210,7 @@ impl Supervisor {
                     supervisor,
                     attempts,
                     status,
+                    epoch: self.epoch,
                     ..v1::Hello::default()
                 }));
                 ended.into_iter().for_each(|attempt| self.report_end(attempt, now));
@@ -317,7 +322,7 @@ impl Supervisor {
         let attempts: Vec<_> = self.jobs.keys().copied().collect();
         let samples =
             attempts.into_iter().filter_map(|attempt| self.police(attempt, true, now)).collect();
-        v1::Status { clock_ms: millis(now), samples, load: BTreeMap::new() }
+        v1::Status { clock_ms: millis(now), samples, ..v1::Status::default() }
     }
 
     fn close_emptied(&mut self, now: Duration) {

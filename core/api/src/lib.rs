@@ -1,9 +1,13 @@
 //! The gRPC API, and the ways to reach it: a cluster's directory, its socket, and mutual TLS.
 
 mod convert;
+mod dial;
 mod dir;
+pub mod door;
 pub mod open_files;
+pub mod patient;
 pub mod peer;
+pub mod relay;
 pub mod socket;
 pub mod tls;
 mod window;
@@ -24,6 +28,11 @@ pub mod v1 {
 
 /// The largest message that either side reads.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// The largest request that a user may make.
+pub const MAX_REQUEST_BYTES: usize = 64 << 20;
+/// The most jobs in one.
+pub const MAX_JOBS_PER_REQUEST: usize = 10_000;
 
 /// The wall clock.
 pub fn now() -> Timestamp {

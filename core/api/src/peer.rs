@@ -50,6 +50,19 @@ impl Peer {
     }
 }
 
+/// Whether this is root or this process's own account, either of which could change its files.
+pub fn is_operator(uid: u32) -> bool {
+    uid == 0 || uid == nix::unistd::geteuid().as_raw()
+}
+
+/// Whom a request is counted against. One that the kernel does not name is not yet known to be genuine.
+pub(crate) fn uid_of<T>(request: &tonic::codegen::http::Request<T>) -> Option<u32> {
+    match request.extensions().get::<UdsConnectInfo>() {
+        Some(socket) => socket.peer_cred.map(|process| process.uid()),
+        None => vouched(&MetadataMap::from_headers(request.headers().clone())).map(|user| user.uid),
+    }
+}
+
 /// The user with these ids. Looking up a name may wait on a directory server, so one that is found is kept for a while.
 pub async fn user(uid: u32, gid: u32) -> Owner {
     static NAMES: Mutex<BTreeMap<u32, (Instant, Name)>> = Mutex::new(BTreeMap::new());

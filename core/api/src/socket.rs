@@ -30,11 +30,12 @@ fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> i
 
 /// Listens at `path`, in place of whatever did. The caller holds the lock that makes it theirs.
 pub fn listen(path: &Path, mode: u32) -> io::Result<UnixListener> {
-    fs::remove_file(path).or_else(|error| {
-        if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
-    })?;
-    let listener = by_short_path(path, |path| UnixListener::bind(path))?;
-    fs::set_permissions(path, PermissionsExt::from_mode(mode))?;
+    // A command that comes meanwhile must find a socket, or it would take there to be no cluster.
+    let new = path.with_added_extension("new");
+    _ = fs::remove_file(&new);
+    let listener = by_short_path(&new, |path| UnixListener::bind(path))?;
+    fs::set_permissions(&new, PermissionsExt::from_mode(mode))?;
+    fs::rename(&new, path)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }

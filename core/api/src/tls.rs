@@ -20,10 +20,14 @@ use tonic::transport::{
     Certificate, Channel, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig,
 };
 
+pub use crate::dial::Addresses;
+
 /// The name in the controller's certificate, whatever its address.
 const CONTROLLER: &str = "controller.capstan.invalid";
 const TOKEN_PREFIX: &str = "capstan1.";
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A quiet controller is pinged after this long, and given up as much later. A standby is in charge by then.
+const QUIET_TIME: Duration = Duration::from_secs(3);
 
 /// Why keys or certificates could not be made or used.
 #[derive(Debug, thiserror::Error)]
@@ -141,7 +145,7 @@ impl Authority {
 /// All that a host needs to reach its controller. Its text form is both a token and a file.
 #[derive(Clone, Message)]
 pub struct Credentials {
-    /// The controller's name or address, and port.
+    /// The name or address, and port, of each master candidate, with commas between.
     #[prost(string, tag = "1")]
     pub address: String,
     /// The host that they speak for.
@@ -176,18 +180,24 @@ impl Credentials {
 
     /// A channel to the controller. It connects when it is used, and again after a failure.
     pub fn channel(&self) -> Result<Channel, Error> {
+        self.dial().map(|(channel, _)| channel)
+    }
+
+    /// The same, with the way to tell it of other addresses.
+    pub fn dial(&self) -> Result<(Channel, Addresses), Error> {
         let authority = Certificate::from_pem(pem("CERTIFICATE", &self.authority));
-        let tls = ClientTlsConfig::new()
-            .domain_name(CONTROLLER)
-            .ca_certificate(authority)
-            .timeout(HANDSHAKE_TIME);
-        let endpoint = Endpoint::from_shared(format!("https://{}", self.address))?
-            .connect_timeout(HANDSHAKE_TIME / 3);
-        let endpoint = endpoint
-            .http2_keep_alive_interval(HANDSHAKE_TIME / 2)
-            .keep_alive_timeout(HANDSHAKE_TIME);
-        Ok(endpoint
-            .tls_config(tls.identity(identity(&self.certificate, &self.key)))?
-            .connect_lazy())
+        let tls = ClientTlsConfig::new().ca_certificate(authority).timeout(QUIET_TIME);
+        let endpoint = Endpoint::from_shared(format!("https://{CONTROLLER}"))?
+            .http2_keep_alive_interval(QUIET_TIME)
+            .keep_alive_timeout(QUIET_TIME)
+            .tls_config(tls.identity(identity(&self.certificate, &self.key)))?;
+        let addresses = Addresses::default();
+        addresses.set(&self.address);
+        let dialled = addresses.clone();
+        Ok((
+            endpoint
+                .connect_with_connector_lazy(tower::service_fn(move |_| dialled.clone().connect())),
+            addresses,
+        ))
     }
 }

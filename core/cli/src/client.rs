@@ -4,18 +4,22 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use capstan_api::{
-    ClusterDir, MAX_MESSAGE_BYTES, socket,
+    ClusterDir, MAX_MESSAGE_BYTES,
+    patient::{MOST_PATIENCE, Patient},
+    socket,
     v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
-use tonic::{Code, Response, Status, transport::Channel};
+use capstan_model::{TimeUnit, format_duration, parse_duration};
+use tonic::{Code, Response, Status};
 
 /// The pause between tries, for a command that outlasts a restart of the controller.
 pub(crate) const RETRY: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Client {
     pub(crate) dir: ClusterDir,
-    channel: Channel,
+    channel: Patient,
 }
 
 /// Whether the connection failed, rather than the request.
@@ -24,11 +28,25 @@ pub(crate) fn is_passing(status: &Status) -> bool {
 }
 
 impl Client {
-    pub(crate) fn new(dir: ClusterDir) -> Self {
-        Self { channel: socket::channel(dir.socket()), dir }
+    /// One that waits for a controller that is away, for as long as CB_PATIENCE says.
+    pub(crate) fn new(dir: ClusterDir) -> Result<Self> {
+        let given = std::env::var("CB_PATIENCE").ok().filter(|text| !text.is_empty());
+        let patience = given.map(|text| parse_duration(&text, TimeUnit::Seconds)).transpose();
+        let patience = patience.map_err(|error| anyhow!("CB_PATIENCE: {error}"))?;
+        Ok(Self::with_patience(dir, patience.unwrap_or(PATIENCE).min(MOST_PATIENCE)))
     }
 
-    pub(crate) fn api(&self) -> SchedulerClient<Channel> {
+    pub(crate) fn with_patience(dir: ClusterDir, patience: Duration) -> Self {
+        let notice = |patience| {
+            crate::output::complain(format!(
+                "The controller does not answer; trying for up to {}.",
+                format_duration(patience)
+            ))
+        };
+        Self { channel: Patient { channel: socket::channel(dir.socket()), patience, notice }, dir }
+    }
+
+    pub(crate) fn api(&self) -> SchedulerClient<Patient> {
         SchedulerClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 

@@ -74,13 +74,6 @@ impl Capstan {
     }
 
     fn run(self) -> Result<u8> {
-        // The engine has a thread of its own, and more workers than the other cores only wake each other.
-        let threads = || {
-            let mut runtime = tokio::runtime::Builder::new_multi_thread();
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            runtime.worker_threads((cores - 1).clamp(1, MOST_WORKERS));
-            runtime
-        };
         match self {
             Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
             Self::Import(command) => command.run(),
@@ -88,14 +81,22 @@ impl Capstan {
             Self::Sim(command) => {
                 block_on(tokio::runtime::Builder::new_current_thread(), command.run())
             }
-            Self::Up(command) => block_on(threads(), command.run()),
-            Self::Server(command) => block_on(threads(), command.run()),
+            Self::Up(command) => block_on(workers(), command.run()),
+            Self::Server(command) => command.run(),
             Self::Agent(command) => {
                 block_on(tokio::runtime::Builder::new_current_thread(), command.run())
             }
             Self::Tool(tool) => block_on(tokio::runtime::Builder::new_current_thread(), tool.run()),
         }
     }
+}
+
+/// The engine has a thread of its own, and more workers than the other cores only wake each other.
+fn workers() -> tokio::runtime::Builder {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    runtime.worker_threads((cores - 1).clamp(1, MOST_WORKERS));
+    runtime
 }
 
 fn block_on(

@@ -48,9 +48,32 @@ pub(crate) fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// Escapes the control characters that JSON allows in a string. Each write is of whole characters.
+struct Inert<W>(W);
+
+impl<W: Write> Write for Inert<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for piece in
+            String::from_utf8_lossy(bytes).split_inclusive(|c: char| c > '~' && c.is_control())
+        {
+            match piece.char_indices().next_back().filter(|(_, c)| *c > '~' && c.is_control()) {
+                Some((at, control)) => {
+                    write!(self.0, "{}\\u{:04x}", &piece[..at], u32::from(control))?
+                }
+                None => self.0.write_all(piece.as_bytes())?,
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 /// Writes an array, an item at a time.
 pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
+    let mut out = Inert(io::BufWriter::new(io::stdout().lock()));
     serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), items)
         .map_err(io::Error::from)?;
     writeln!(out)?;
@@ -59,7 +82,7 @@ pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<(
 
 /// Writes one value.
 pub(crate) fn json_object(object: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(object)?)?)
+    Ok(writeln!(Inert(io::stdout()), "{}", serde_json::to_string_pretty(object)?)?)
 }
 
 /// A number, to six significant digits or to its units.

@@ -156,7 +156,7 @@ impl Tool {
     }
 
     pub(crate) async fn run(self) -> Result<u8> {
-        let client = Client::new(ClusterDir::find(None)?);
+        let client = Client::new(ClusterDir::find(None)?)?;
         match self {
             Self::Csub(words) => submit::submit(&options::CSUB, client, words).await,
             Self::Bsub(words) => submit::submit(&options::BSUB, client, words).await,

@@ -24,6 +24,8 @@ pub struct Cluster {
     pub administrators: Vec<Name>,
     /// Where the controller listens for other hosts, as `address:port`; `None` if it does not.
     pub listen: Option<SocketAddr>,
+    /// The URL of its PostgreSQL database, if it has one. A controller goes by its own file for this.
+    pub store: Option<String>,
     /// Its tags and counted resources, declared or found on a host.
     pub resources: BTreeMap<Name, Resource>,
     /// What the file says of those that it declares.
@@ -103,6 +105,18 @@ impl HostConfig {
 }
 
 impl Cluster {
+    /// The entry of a machine: that of its very name, or else of the same up to a dot.
+    pub fn host_of_machine(&self, machine: &str) -> Option<&HostConfig> {
+        let short = |name: &str| name.split('.').next().unwrap_or(name).to_lowercase();
+        let exact = self.hosts.iter().find(|host| *host.name == *machine);
+        exact.or_else(|| self.hosts.iter().find(|host| short(&host.name) == short(machine)))
+    }
+
+    /// The hosts on which a controller may run, if the store is PostgreSQL.
+    pub fn candidates(&self) -> impl Iterator<Item = &Name> {
+        self.hosts.iter().take(3).map(|host| &host.name)
+    }
+
     /// Checks that a requirement names only resources that exist, and reserves only counted ones.
     pub fn check_names(&self, requirement: &Requirement) -> Result<(), String> {
         let reserved = requirement.rusage.keys().filter_map(|what| match what {
@@ -146,12 +160,23 @@ pub(crate) fn read(field: &Field<'_>) -> Cluster {
         name: section.get("name").text().unwrap_or("capstan").into(),
         administrators: section.get("administrators").words().into_iter().map(Name::from).collect(),
         listen: listen(&section.get("listen")),
+        store: store(&section.get("store")),
         resources,
         descriptions,
         hosts,
     };
     section.finish(&["clients", "additional_ports", "allow_docker_run_change_user"]);
     cluster
+}
+
+fn store(field: &Field<'_>) -> Option<String> {
+    let url = field.text()?;
+    let is_url = ["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme));
+    field.check(
+        is_url
+            .then(|| url.into())
+            .ok_or("write postgres://USER@HOST/DATABASE, or leave it out for SQLite"),
+    )
 }
 
 /// A port alone stands for that port on every address.

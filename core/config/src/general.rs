@@ -1,6 +1,6 @@
 //! The `general` section.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use capstan_model::{
     Name, Size,
@@ -66,6 +66,10 @@ pub struct General {
     pub policy_deadline: Duration,
     /// The memory that one instance of a policy may have.
     pub policy_memory: Size,
+    /// The requests that one user may make in a second.
+    pub user_request_rate: u32,
+    /// The connections that one user may have open.
+    pub user_connections: u32,
 }
 
 /// What decides who may displace whom.
@@ -184,6 +188,8 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
             .period(Seconds)
             .unwrap_or(Duration::from_millis(250)),
         policy_memory: section.get("policy_memory").parse().unwrap_or(Size(256 * Size::MB)),
+        user_request_rate: section.get("user_request_rate").number().map_or(2000, NonZeroU32::get),
+        user_connections: section.get("user_connections").number().map_or(4096, NonZeroU32::get),
     };
     let policies = crate::policies::read(&mut section, &crate::policies::built_in());
     section.finish(&[]);

@@ -52,7 +52,8 @@ fn host_set(
     groups: &BTreeMap<Name, HostSet>,
 ) -> Result<HostSet, String> {
     let all: BTreeSet<&Name> = cluster.hosts.iter().map(|host| &host.name).collect();
-    let resolve = |word: &str| -> Result<Vec<Name>, String> {
+    let mut count = 0;
+    let mut resolve = |word: &str| -> Result<Vec<Name>, String> {
         let mut hosts = Vec::new();
         for name in names::expand_range(word).map_err(|error| error.to_string())? {
             let name = Name::from(name);
@@ -66,7 +67,11 @@ fn host_set(
                     return Err(format!("no host or host group is called `{name}`{near}"));
                 }
             }
+            if count + hosts.len() > names::MAX_LIST {
+                return Err(format!("the list of hosts stands for more than {}", names::MAX_LIST));
+            }
         }
+        count += hosts.len();
         Ok(hosts)
     };
 

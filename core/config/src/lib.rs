@@ -118,6 +118,18 @@ pub fn parse(bytes: &[u8]) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>>
     }
 }
 
+/// What a file has for `store`, whatever else is wrong with it or missing.
+pub fn store_url(bytes: &[u8]) -> Option<String> {
+    let (document, report) = (yaml::Document::parse(bytes).ok()?, Report::default());
+    Field::root(&document.root, &report)
+        .section()
+        .get("cluster")
+        .section()
+        .get("store")
+        .text()
+        .map(String::from)
+}
+
 /// Sections are read in the order in which they refer to each other, whatever the file's order.
 fn read(root: &Field<'_>) -> Config {
     let mut top = root.section();

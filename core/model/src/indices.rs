@@ -118,6 +118,13 @@ impl FromStr for Indices {
             if indices.len() as u64 + stride.len() > Self::MAX {
                 return Err(invalid(&format!("an array has at most {} elements", Self::MAX)));
             }
+            // The usual array is one range, which need not be spelt out.
+            if part == text && stride.len() > 1 {
+                return Ok(Self(vec![Stride {
+                    last: stride.first + (stride.len() as u32 - 1) * stride.step,
+                    ..stride
+                }]));
+            }
             indices.extend(stride.iter());
         }
         Ok(indices.into())

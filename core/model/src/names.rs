@@ -6,6 +6,9 @@ use crate::ParseError;
 
 /// The most hosts that one range may stand for.
 pub const MAX_RANGE: usize = 100_000;
+/// The most that a list may stand for, counting a name as often as it comes.
+pub const MAX_LIST: usize = 1_000_000;
+const MAX_NAME_BYTES: usize = 200;
 
 /// Splits a list of names at spaces and commas, except inside the brackets of a range.
 pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
@@ -36,7 +39,9 @@ pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
             if low > high {
                 return Err(invalid("the smaller number comes first"));
             }
-            if (numbers.len() + (high - low) as usize + 1) * names.len() > MAX_RANGE {
+            if names[0].len() + prefix.len() + width > MAX_NAME_BYTES {
+                return Err(invalid("a name is too long"));
+            } else if (numbers.len() + (high - low) as usize + 1) * names.len() > MAX_RANGE {
                 return Err(too_many());
             }
             numbers.extend((low..=high).map(|n| format!("{n:0width$}")));
@@ -47,6 +52,9 @@ pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
             .collect();
         rest = tail;
     }
+    if rest.len() > MAX_NAME_BYTES {
+        return Err(invalid("a name is too long"));
+    }
     names.iter_mut().for_each(|name| name.push_str(rest));
     if !names.iter().all(|name| is_plain(name)) {
         return Err(invalid(PLAIN_HINT));
@@ -56,7 +64,18 @@ pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
 
 /// Every name that a list of names and ranges stands for, in its order.
 pub fn expand_list(text: &str) -> Result<Vec<String>, ParseError> {
-    Ok(split_list(text).map(expand_range).collect::<Result<Vec<_>, _>>()?.concat())
+    let mut names = Vec::new();
+    for word in split_list(text) {
+        names.extend(expand_range(word)?);
+        if names.len() > MAX_LIST {
+            return Err(ParseError::new(
+                text,
+                "a list of hosts",
+                format!("it stands for more than {MAX_LIST}"),
+            ));
+        }
+    }
+    Ok(names)
 }
 
 /// Writes names in their order, as briefly as [`expand_list`] can read them back.
@@ -99,7 +118,7 @@ pub const PLAIN_HINT: &str =
 
 /// Whether a name is safe as a word in a list and as a part of a path.
 pub fn is_plain(name: &str) -> bool {
-    name.len() <= 200
+    name.len() <= MAX_NAME_BYTES
         && name.starts_with(|c: char| c.is_alphanumeric() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
 }

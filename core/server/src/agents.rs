@@ -4,25 +4,24 @@ use std::{collections::BTreeMap, time::Duration};
 
 use capstan_api::{
     millis,
-    peer::Peer,
+    peer::{Peer, is_operator},
     tls::{self, Authority},
     v1::{self, agents_server::Agents, order::Order, report::Report},
 };
 use capstan_engine::Greeting;
 use capstan_model::{Name, format_duration, names::printable};
-use capstan_store::Certificate;
+use capstan_store::{Certificate, Store};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{
-    controller::Controller,
-    requests::{is_operator, refused},
-    service::Service,
-};
+use crate::{Error, controller::Controller, requests::refused, service::Service};
 
 /// How long a new stream may take to say who it is.
 const HELLO_TIME: Duration = Duration::from_secs(30);
+
+/// A report may take a few seconds to be heard.
+const MOST_SKEW_S: f64 = 10.0;
 
 type Sender = mpsc::UnboundedSender<Result<v1::Order, Status>>;
 
@@ -32,9 +31,15 @@ type Sender = mpsc::UnboundedSender<Result<v1::Order, Status>>;
 pub(crate) struct Links {
     by_host: BTreeMap<Name, (u64, Sender)>,
     last_number: u64,
+    /// How far ahead the clocks are that are off.
+    skews_s: BTreeMap<Name, f64>,
 }
 
 impl Links {
+    pub(crate) fn skew_s(&self, host: &str) -> Option<f64> {
+        self.skews_s.get(host).copied()
+    }
+
     pub(crate) fn number(&self, host: &str) -> Option<u64> {
         self.by_host.get(host).map(|(number, _)| *number)
     }
@@ -55,22 +60,25 @@ fn failed(error: tls::Error) -> Status {
     Status::internal(error.to_string())
 }
 
+/// The cluster's, which is made when it is first needed.
+pub(crate) fn authority(store: &mut Store) -> Result<Authority, Error> {
+    if store.authority()?.is_none() {
+        store.put_authority(&Authority::generate()?)?;
+    }
+    Ok(Authority::new(&store.authority()?.unwrap_or_default())?)
+}
+
 impl Controller {
     pub(crate) fn authority(&mut self) -> Result<Authority, Status> {
-        let key = match self.store(|store| store.authority())? {
-            Some(key) => key,
-            None => {
-                let key = Authority::generate().map_err(failed)?;
-                self.store(|store| store.put_authority(&key))?;
-                key
-            }
-        };
-        Authority::new(&key).map_err(failed)
+        match self.store(|store| Ok(authority(store)))? {
+            Err(Error::Store(error)) => self.store_only(|_| Err(error)),
+            found => found.map_err(|error| Status::internal(error.to_string())),
+        }
     }
 
     /// The host that a lasting certificate speaks for.
     pub(crate) fn certified_host(&mut self, fingerprint: &str) -> Result<Name, Status> {
-        match self.store(|store| store.certificate(fingerprint))? {
+        match self.store_only(|store| store.certificate(fingerprint))? {
             Some(Certificate { host, expires: None }) if self.engine.host(&host).is_some() => {
                 Ok(host)
             }
@@ -148,6 +156,11 @@ impl Controller {
                 }
             },
         }
+        if hello.epoch > self.epoch() {
+            return Err(Status::unavailable(format!(
+                "host `{host}` has had orders from a later controller than this"
+            )));
+        }
         if self.engine.supervisor(&host).is_some_and(|other| other != hello.supervisor) {
             return Err(Status::unavailable(format!(
                 "another agent is connected as host `{host}`"
@@ -168,15 +181,30 @@ impl Controller {
         self.links.last_number += 1;
         self.links.by_host.insert(host.clone(), (self.links.last_number, sender));
         tracing::info!("host {host} has connected");
-        self.renew(host, status.clock_ms);
+        self.renew(host, &status);
         Ok(self.links.last_number)
     }
 
-    fn renew(&mut self, host: Name, clock_ms: u64) {
+    fn renew(&mut self, host: Name, status: &v1::Status) {
+        let skew_s = (status.time_ms as f64 - capstan_api::now().0 as f64) / 1e3;
+        if status.time_ms == 0 || skew_s.abs() <= MOST_SKEW_S {
+            self.links.skews_s.remove(&host);
+        } else if self.links.skews_s.insert(host.clone(), skew_s).is_none() {
+            let way = if skew_s > 0.0 { "ahead of" } else { "behind" };
+            tracing::warn!(
+                "the clock of host {host} is {:.0} s {way} the controller's; its jobs are not affected",
+                skew_s.abs()
+            );
+        }
         let general = &self.engine.config().general;
-        let (report_interval_ms, patience_ms) =
-            (millis(general.report_interval()), millis(general.patience()));
-        self.order(host, Order::Renewal(v1::Renewal { clock_ms, report_interval_ms, patience_ms }));
+        let renewal = v1::Renewal {
+            clock_ms: status.clock_ms,
+            report_interval_ms: millis(general.report_interval()),
+            patience_ms: millis(general.patience()),
+            epoch: self.epoch(),
+            candidates: self.candidates(),
+        };
+        self.order(host, Order::Renewal(renewal));
     }
 
     /// Takes a report from a connection, or its end.
@@ -186,7 +214,7 @@ impl Controller {
             Some(Report::Status(status)) => {
                 let samples = status.samples.iter().copied().map(Into::into).collect();
                 self.engine.host_reported(&host, status.read_load(), samples, self.now);
-                self.renew(host, status.clock_ms);
+                self.renew(host, &status);
             }
             Some(Report::Ended(ended)) => {
                 let (attempt, outcome) = ended.read();

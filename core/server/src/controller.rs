@@ -10,18 +10,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use capstan_api::v1;
+use capstan_api::{patient::MOST_PATIENCE, v1};
 use capstan_config::Config;
 use capstan_engine::Engine;
 use capstan_model::{Job, JobId, Name, Payload, Phase, Record, Timestamp};
 use capstan_sandbox::{Monitor, Sandbox};
-use capstan_store::Store;
+use capstan_store::{Store, Term};
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
 use crate::{
-    Error, Mode, agents::Links, launch::Messages, mail::Mailer, pace::Pace, setup::Setup,
-    tasks::Tasks,
+    Error, Mode, agents::Links, launch::Messages, mail::Mailer, pace::Pace, requests::JobNames,
+    setup::Setup, tasks::Tasks,
 };
 
 /// How long commands may go on joining a batch.
@@ -102,7 +102,7 @@ struct Batch {
     replies: Vec<Reply>,
     orders: Vec<(Name, v1::order::Order)>,
     ended: Vec<Job>,
-    /// The first error from the store. SQLite may have rolled back by itself after any of them.
+    /// The first error from the store. The database may have rolled back by itself after any of them.
     failure: Option<capstan_store::Error>,
 }
 
@@ -112,6 +112,11 @@ pub(crate) struct Controller {
     sandbox: Arc<Sandbox>,
     pub(crate) monitors: Vec<Arc<Monitor>>,
     pub(crate) mode: Mode,
+    /// The host that it runs on.
+    pub(crate) host: Name,
+    pub(crate) names: JobNames,
+    /// When old replies were last forgotten.
+    tidied: Option<Instant>,
     /// The time of the present command.
     pub(crate) now: Timestamp,
     pub(crate) links: Links,
@@ -134,6 +139,7 @@ impl Controller {
         sandbox: Arc<Sandbox>,
         setup: Setup,
         mode: Mode,
+        host: Name,
     ) -> Result<Spawned, Error> {
         let now = capstan_api::now();
         let engine = Engine::new(setup.config.clone(), setup.policies, store.saved()?, now);
@@ -147,6 +153,9 @@ impl Controller {
             sandbox,
             monitors: setup.monitors,
             mode,
+            host,
+            names: JobNames::default(),
+            tidied: None,
             now,
             links: Links::default(),
             waiters: BTreeMap::new(),
@@ -161,11 +170,16 @@ impl Controller {
         };
         let thread = thread::Builder::new()
             .name("engine".into())
-            .spawn(move || _ = stop.send(controller.run(&inbox)));
+            .spawn(move || controller.run(&inbox, stop));
         thread.map(|_| (Handle(commands), config_changes, stopped)).map_err(|_| Error::Stopped)
     }
 
-    fn run(mut self, inbox: &mpsc::Receiver<Command>) -> Error {
+    /// It says why it has stopped before it lets go of the store.
+    fn run(mut self, inbox: &mpsc::Receiver<Command>, stop: oneshot::Sender<Error>) {
+        _ = stop.send(self.work(inbox));
+    }
+
+    fn work(&mut self, inbox: &mpsc::Receiver<Command>) -> Error {
         loop {
             let idle = self.engine.next_deadline().since(capstan_api::now());
             let rest =
@@ -177,10 +191,11 @@ impl Controller {
             });
             for command in first.into_iter().chain(more) {
                 self.now = capstan_api::now();
-                command(&mut self);
+                command(self);
             }
             self.now = capstan_api::now();
             self.hang_up_abandoned();
+            self.forget_old_replies();
             self.engine.advance(self.now);
             if let Err(error) = self.commit() {
                 return error;
@@ -191,6 +206,26 @@ impl Controller {
                 return error;
             }
         }
+    }
+
+    fn forget_old_replies(&mut self) {
+        if self.tidied.get_or_insert_with(Instant::now).elapsed() > MOST_PATIENCE / 4 {
+            let before =
+                Timestamp(self.now.0.saturating_sub(capstan_api::millis(2 * MOST_PATIENCE)));
+            self.tidied = None;
+            _ = self.store_only(|store| store.forget_replies(before));
+        }
+    }
+
+    pub(crate) fn epoch(&self) -> u64 {
+        self.store.epoch()
+    }
+
+    /// Where the master candidates are, with commas between; nothing on SQLite.
+    pub(crate) fn candidates(&self) -> String {
+        let addresses =
+            |term: &Arc<Term>| crate::standby::addresses(self.engine.config(), &term.addresses());
+        self.store.term().map(addresses).unwrap_or_default()
     }
 
     fn serve_listings(&mut self) -> Result<(), Error> {
@@ -225,7 +260,7 @@ impl Controller {
     ) -> Result<T, Status> {
         action(&mut self.store).map_err(|error| {
             let status = Status::internal(error.to_string());
-            if matches!(error, capstan_store::Error::Sqlite(_)) {
+            if !matches!(error, capstan_store::Error::Damaged(_)) {
                 self.batch.failure.get_or_insert(error);
             }
             status
@@ -263,6 +298,14 @@ impl Controller {
         let flushed = self.flush();
         let Batch { replies, orders, ended, failure } = std::mem::take(&mut self.batch);
         if let Err(error) = failure.map_or(flushed, Err).and_then(|()| self.store.commit()) {
+            if self.store.term().is_some() {
+                // The commit may have been made, and another controller may be in charge.
+                let stepped_down = Error::SteppedDown(error);
+                replies
+                    .into_iter()
+                    .for_each(|reply| reply(Err(Status::unavailable(stepped_down.to_string()))));
+                return Err(stepped_down);
+            }
             tracing::error!("{error}; going back to the last commit");
             let status = Status::internal(format!("nothing was changed, because {error}"));
             replies.into_iter().for_each(|reply| reply(Err(status.clone())));
@@ -293,7 +336,7 @@ impl Controller {
     /// Drops all that was not committed. Agents connect again, and repeat what they had reported.
     fn reload(&mut self) -> Result<(), Error> {
         self.store.roll_back()?;
-        self.last_payload = None;
+        (self.last_payload, self.names) = Default::default();
         self.links.retain(|_| false);
         thread::sleep(AFTER_FAILURE);
         let setup = Setup::from_store(

@@ -8,29 +8,36 @@ mod controller;
 mod history;
 mod launch;
 mod listener;
+mod location;
 mod mail;
 mod pace;
 mod reconfigure;
 mod requests;
 mod service;
 mod setup;
+mod standby;
 mod tasks;
 mod variables;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use capstan_api::{ClusterDir, socket};
+use capstan_api::{
+    ClusterDir,
+    door::{Door, Limits},
+    socket,
+};
 use capstan_config::Config;
 use capstan_model::Name;
 use capstan_sandbox::Sandbox;
-use capstan_store::Store;
+use capstan_store::{Lock, Store, Term};
 use tokio::sync::{Mutex, oneshot, watch};
 
 use controller::{Controller, Handle};
 use listener::Listener;
+pub use location::database_of;
 use service::Service;
 use setup::Setup;
-pub use setup::{Findings, check_file, look_up_groups, read_files, read_module};
+pub use setup::{Findings, check_file, look_up_groups, read_files, read_module, write_files};
 
 /// Why a controller could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +57,20 @@ pub enum Error {
     /// Other hosts cannot be listened for.
     #[error("{0}")]
     Listen(String),
+    /// Its keys or certificates cannot be made.
+    #[error(transparent)]
+    Tls(#[from] capstan_api::tls::Error),
+    /// The host is not one of the first three, which are listed.
+    #[error(
+        "host `{0}` is not a master candidate; give --name with one of the first three hosts of cb.yaml: {1}"
+    )]
+    NoCandidate(Name, String),
+    /// The directory has a SQLite store, and names an empty PostgreSQL database.
+    #[error("the cluster of {0} is still in SQLite; `csadmin migrate` moves it to PostgreSQL")]
+    NotMigrated(PathBuf),
+    /// It is no longer in charge of its PostgreSQL database, and may stand by again.
+    #[error("this controller has stepped down, because {0}")]
+    SteppedDown(capstan_store::Error),
     /// The controller's thread could not start, or has gone.
     #[error("the controller has stopped")]
     Stopped,
@@ -64,31 +85,81 @@ pub enum Mode {
     Server,
 }
 
-/// A cluster's directory, whose controller has not started yet. No other can while this is held.
+/// Who a controller is among the master candidates.
+#[derive(Debug, Clone, Default)]
+pub struct Seat {
+    /// Its host; by default this machine's entry.
+    pub host: Option<Name>,
+    /// How others reach it, if not by that name.
+    pub address: Option<String>,
+}
+
+impl Seat {
+    fn candidate(&self, config: &Config, mode: Mode) -> Result<Name, Error> {
+        let own = capstan_api::host_name();
+        let entry = || config.cluster.host_of_machine(&own).map(|host| host.name.clone());
+        let host = self.host.clone().or_else(entry).unwrap_or(own.as_str().into());
+        let all: Vec<_> = config.cluster.candidates().cloned().collect();
+        if mode == Mode::Up || all.contains(&host) {
+            Ok(host)
+        } else {
+            Err(Error::NoCandidate(host, all.join(", ")))
+        }
+    }
+}
+
+/// A cluster's directory. No other controller can use it while this is held.
 pub struct Locked {
     dir: ClusterDir,
-    store: Store,
+    lock: Lock,
 }
 
 /// A running controller.
 pub struct Server {
     service: Service,
+    term: Option<Arc<Term>>,
     stopped: Mutex<oneshot::Receiver<Error>>,
 }
 
+fn listen_in(dir: &ClusterDir) -> Result<tokio::net::UnixListener, Error> {
+    let listener =
+        socket::listen(&dir.socket(), 0o666).and_then(tokio::net::UnixListener::from_std);
+    listener.map_err(|error| Error::File(dir.socket(), error))
+}
+
 impl Locked {
-    /// Makes the directory if need be, and opens its store.
+    /// Makes the directory if need be.
     pub fn open(dir: ClusterDir) -> Result<Self, Error> {
         ClusterDir::make_public(dir.path())
             .map_err(|error| Error::File(dir.path().into(), error))?;
-        Ok(Self { store: Store::open(&dir.state())?, dir })
+        Ok(Self { lock: Lock::take(&dir.state())?, dir })
     }
 
-    /// Starts the controller, and serves its socket on the current tokio runtime.
-    pub async fn start(self, mode: Mode) -> Result<Server, Error> {
-        let Self { dir, mut store } = self;
+    /// Starts the controller, and serves its socket on the current tokio runtime. On PostgreSQL it
+    /// first stands by until it has the lease.
+    pub async fn start(&self, mode: Mode, seat: &Seat) -> Result<Server, Error> {
+        let dir = &self.dir;
         let sandbox =
             Arc::new(Sandbox::new(Some(dir.state().join("compiled")))?.saving_faults(dir.faults()));
+        let (store, host) = match database_of(dir)? {
+            Some(url) => standby::Waiter::new(dir, &sandbox, seat, mode).take_over(&url).await?,
+            None => (Store::open(&self.lock, capstan_api::now())?, capstan_api::host_name().into()),
+        };
+        let term = store.term().cloned();
+        self.serve(store, sandbox, mode, host).await.map_err(|error| match (error, term) {
+            (Error::Store(error), Some(_)) if error.is_passing() => Error::SteppedDown(error),
+            (error, _) => error,
+        })
+    }
+
+    async fn serve(
+        &self,
+        mut store: Store,
+        sandbox: Arc<Sandbox>,
+        mode: Mode,
+        host: Name,
+    ) -> Result<Server, Error> {
+        let (dir, term) = (self.dir.clone(), store.term().cloned());
         let setup = tokio::task::block_in_place(|| Setup::at_start(&dir, &store, &sandbox, mode))?;
         let tcp = Listener::bind(setup.config.cluster.listen).map_err(Error::Listen)?;
         let user = capstan_api::peer::user(nix::unistd::geteuid().as_raw(), 0).await.name;
@@ -99,23 +170,27 @@ impl Locked {
                 &history::provenance(user, "start".into(), &setup.monitors, capstan_api::now()),
             )?;
         }
+        let authority = tcp.as_ref().map(|_| agents::authority(&mut store)).transpose()?;
         store.commit()?;
-        let (handle, configs, stopped) = Controller::spawn(store, sandbox.clone(), setup, mode)?;
-
-        let unix =
-            socket::listen(&dir.socket(), 0o666).and_then(tokio::net::UnixListener::from_std);
-        let unix = unix.map_err(|error| Error::File(dir.socket(), error))?;
-        let service = Service {
-            handle,
-            dir,
-            sandbox,
-            configs,
-            listener: Arc::new(Mutex::new(Listener::default())),
-        };
-        service.listener.lock().await.serve(tcp, &service).await.map_err(Error::Listen)?;
+        let (handle, configs, stopped) =
+            Controller::spawn(store, sandbox.clone(), setup, mode, host)?;
+        let in_force = configs.clone();
+        let door = Door::new(move || {
+            let general = &in_force.borrow().general;
+            Limits { requests: general.user_request_rate, connections: general.user_connections }
+        });
+        let (unix, listener) = (listen_in(&dir)?, Arc::default());
+        let service = Service { handle, dir, sandbox, configs, listener, door };
+        service.listener.lock().await.serve(tcp.zip(authority), &service).map_err(Error::Listen)?;
         tokio::spawn(listener::serve_socket(unix, service.clone()));
         tokio::spawn(service.clone().follow_system_groups());
-        Ok(Server { service, stopped: Mutex::new(stopped) })
+        Ok(Server { service, term, stopped: Mutex::new(stopped) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.term.iter().for_each(|term| term.resign());
     }
 }
 
@@ -176,6 +251,17 @@ impl Server {
 
     /// Waits until the controller can go on no longer.
     pub async fn failure(&self) -> Error {
-        (&mut *self.stopped.lock().await).await.unwrap_or(Error::Stopped)
+        // The controller's thread may be stuck on a database that it can no longer reach.
+        let deposed = async {
+            while self.term.as_ref().is_some_and(|term| term.is_held()) {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let mut stopped = self.stopped.lock().await;
+        tokio::select! {
+            biased;
+            error = &mut *stopped => error.unwrap_or(Error::Stopped),
+            () = deposed, if self.term.is_some() => Error::SteppedDown(capstan_store::Error::Deposed),
+        }
     }
 }

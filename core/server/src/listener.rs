@@ -3,12 +3,12 @@
 use std::{net::SocketAddr, time::Duration};
 
 use capstan_api::{
-    MAX_MESSAGE_BYTES,
+    MAX_REQUEST_BYTES,
     open_files::patient,
+    tls::Authority,
     v1::{agents_server::AgentsServer, scheduler_server::SchedulerServer},
 };
 use tokio::{net::UnixListener, task::JoinHandle};
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::{
     Server,
     server::{Router, TcpIncoming},
@@ -19,17 +19,26 @@ use crate::service::Service;
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 fn routes(mut server: Server, service: Service) -> Router {
-    let agents = AgentsServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    server
-        .add_service(agents)
-        .add_service(SchedulerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    let agents = AgentsServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let users = SchedulerServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
+    server.add_service(service.door.guard(agents)).add_service(service.door.guard(users))
+}
+
+/// How other hosts reach a listener on `host`. What is `given` may lack a port, or be empty.
+pub(crate) fn advertised(given: &str, own: SocketAddr, host: &str) -> String {
+    match given {
+        _ if given.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => {
+            given.into()
+        }
+        "" if own.ip().is_unspecified() => format!("{host}:{}", own.port()),
+        "" => own.to_string(),
+        _ => format!("{given}:{}", own.port()),
+    }
 }
 
 pub(crate) async fn serve_socket(socket: UnixListener, service: Service) {
-    if let Err(error) = routes(Server::builder(), service)
-        .serve_with_incoming(patient(UnixListenerStream::new(socket)))
-        .await
-    {
+    let incoming = service.door.admit(socket);
+    if let Err(error) = routes(Server::builder(), service).serve_with_incoming(incoming).await {
         tracing::error!("the cluster's socket has failed: {error}");
     }
 }
@@ -54,19 +63,14 @@ impl Listener {
     }
 
     /// Accepts connections from `incoming` alone. Those that are open stay so.
-    pub(crate) async fn serve(
+    pub(crate) fn serve(
         &mut self,
-        incoming: Option<TcpIncoming>,
+        incoming: Option<(TcpIncoming, Authority)>,
         service: &Service,
     ) -> Result<(), String> {
         self.0.take().into_iter().for_each(|(_, task)| task.abort());
-        let Some(incoming) = incoming else { return Ok(()) };
+        let Some((incoming, authority)) = incoming else { return Ok(()) };
         let address = incoming.local_addr().map_err(|error| error.to_string())?;
-        let authority = service
-            .handle
-            .call(|controller| controller.authority())
-            .await
-            .map_err(|status| status.message().to_owned())?;
         let tls = authority.server().map_err(|error| error.to_string())?;
         let server = Server::builder()
             .http2_keepalive_interval(Some(KEEPALIVE))

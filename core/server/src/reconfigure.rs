@@ -180,10 +180,13 @@ impl Service {
                 setup,
             ))
         };
-        let (settings, setup) = match blocking(prepare).await? {
+        let (settings, mut setup) = match blocking(prepare).await? {
             Ok(prepared) => prepared,
             Err(findings) => return Ok(findings.into()),
         };
+        if setup.config.cluster.store != self.configs.borrow().cluster.store {
+            setup.findings.warnings.push("`store` is read only when a controller starts; `csadmin migrate` moves a cluster to PostgreSQL".into());
+        }
         let address = Some(setup.config.cluster.listen)
             .filter(|new| !request.dry_run && *new != self.configs.borrow().cluster.listen);
         let incoming = match address.map(Listener::bind).transpose() {
@@ -197,7 +200,8 @@ impl Service {
             (!request.dry_run)
                 .then(|| tracing::info!("configuration {} is in force", reply.serial));
             if let Some(incoming) = incoming {
-                reply.warnings.extend(listener.serve(incoming, &self).await.err());
+                let authority = self.handle.call(Controller::authority).await?;
+                reply.warnings.extend(listener.serve(incoming.zip(Some(authority)), &self).err());
             }
         }
         Ok(reply)

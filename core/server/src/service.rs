@@ -3,13 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_api::{
-    ClusterDir, Window,
+    ClusterDir, MAX_JOBS_PER_REQUEST, Window,
+    door::Door,
+    patient::REQUEST_ID,
     peer::Peer,
     v1::{self, frame::Body, scheduler_server::Scheduler},
 };
 use capstan_config::Config;
 use capstan_model::JobId;
 use capstan_sandbox::Sandbox;
+use prost::Message;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -17,11 +20,14 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::{
     controller::{Controller, Handle},
     history,
-    listener::Listener,
+    listener::{Listener, advertised},
     reconfigure::blocking,
     requests::{Client, cluster_info, prepare, refused},
 };
 
+const MAX_ID_CHARS: usize = 64;
+/// A listing that is not read holds its jobs in memory for no longer than this.
+const READING_TIME: Duration = Duration::from_secs(300);
 const INVITATION_LIFETIME: Duration = Duration::from_secs(900);
 
 #[derive(Clone)]
@@ -31,6 +37,7 @@ pub(crate) struct Service {
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) configs: watch::Receiver<Arc<Config>>,
     pub(crate) listener: Arc<Mutex<Listener>>,
+    pub(crate) door: Door,
 }
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -58,6 +65,40 @@ impl Service {
             .await
             .map(Response::new)
     }
+
+    /// The same for a request that changes something. If it has an id, its answer is committed with what
+    /// it did, and is all that the caller gets for that id from then on.
+    async fn ask_once<Q: Send + 'static, T: Message + Default + 'static>(
+        &self,
+        method: &'static str,
+        request: Request<Q>,
+        answer: impl FnOnce(&mut Controller, &Client, Q) -> Result<T, Status> + Send + 'static,
+    ) -> Answer<T> {
+        let id = request.metadata().get(REQUEST_ID).map(|id| {
+            let id = id
+                .to_str()
+                .ok()
+                .filter(|id| (1..=MAX_ID_CHARS).contains(&id.len()))
+                .map(String::from);
+            id.ok_or_else(|| {
+                Status::invalid_argument(format!(
+                    "{REQUEST_ID} has 1 to {MAX_ID_CHARS} ASCII characters"
+                ))
+            })
+        });
+        let Some(id) = id.transpose()? else { return self.ask(request, answer).await };
+        let once = move |controller: &mut Controller, client: &Client, question| {
+            let (key, now) = (format!("{id} {} {method}", client.caller.user.uid), controller.now);
+            if let Some(earlier) = controller.store_only(|store| store.reply(&key))? {
+                return T::decode(&*earlier).map_err(|error| Status::internal(error.to_string()));
+            }
+            let reply = answer(controller, client, question)?;
+            controller
+                .store_only(|store| store.put_reply(&key, now, &reply.encode_to_vec()))
+                .map(|()| reply)
+        };
+        self.ask(request, once).await
+    }
 }
 
 fn must_be_administrator(controller: &Controller, client: &Client) -> Result<(), Status> {
@@ -70,7 +111,16 @@ impl Scheduler for Service {
     type ConverseStream = ReceiverStream<Result<v1::Frame, Status>>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitReply> {
-        self.ask(request.map(prepare), Controller::submit).await
+        if request.get_ref().jobs.len() > MAX_JOBS_PER_REQUEST {
+            return Err(Status::invalid_argument(format!(
+                "a request has at most {MAX_JOBS_PER_REQUEST} jobs"
+            )));
+        }
+        let request = request.map(prepare);
+        // Were the controller's thread to free these, it would put its own lasting data into the
+        // holes, which doubles the memory of a waiting job.
+        let _freed_here = request.get_ref().clone();
+        self.ask_once("submit", request, Controller::submit).await
     }
 
     async fn wait(&self, request: Request<v1::WaitRequest>) -> Answer<v1::WaitReply> {
@@ -87,7 +137,7 @@ impl Scheduler for Service {
     }
 
     async fn control(&self, request: Request<v1::ControlRequest>) -> Answer<v1::ControlReply> {
-        self.ask(request, Controller::control).await
+        self.ask_once("control", request, Controller::control).await
     }
 
     async fn converse(
@@ -139,8 +189,13 @@ impl Scheduler for Service {
                     Ok(step) => step,
                     Err(status) => return drop(sender.send(Err(status)).await),
                 };
-                if sender.send(Ok(part)).await.is_err() || listing.is_over() {
-                    return;
+                match tokio::time::timeout(READING_TIME, sender.send(Ok(part))).await {
+                    Ok(Ok(())) if !listing.is_over() => {}
+                    Ok(_) => return,
+                    Err(_) => {
+                        step = Err(Status::deadline_exceeded("the listing was left unread"));
+                        continue;
+                    }
                 }
                 step = handle
                     .list(|controller| Ok((controller.list_more(&mut listing)?, listing)))
@@ -176,7 +231,10 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::DescribeClusterRequest>,
     ) -> Answer<v1::ClusterInfo> {
-        self.ask(request, |controller, _, _| Ok(cluster_info(controller.engine.config()))).await
+        self.ask(request, |controller, _, _| {
+            Ok(cluster_info(controller.engine.config(), &controller.host))
+        })
+        .await
     }
 
     async fn list_resources(
@@ -211,7 +269,7 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::EditAccountingRequest>,
     ) -> Answer<v1::EditAccountingReply> {
-        self.ask(request, Controller::edit_accounting).await
+        self.ask_once("accounting", request, Controller::edit_accounting).await
     }
 
     async fn reconfigure(
@@ -273,20 +331,10 @@ impl Scheduler for Service {
             }
             let closed = "the controller listens for no hosts; add `listen: 16324` under `cluster:` in cb.yaml, and run `csadmin reconfig`";
             let own = listening.ok_or_else(|| Status::failed_precondition(closed))?;
-            let address = match question.address {
-                given
-                    if given
-                        .rsplit_once(':')
-                        .is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
-                {
-                    given
-                }
-                given if !given.is_empty() => format!("{given}:{}", own.port()),
-                _ if own.ip().is_unspecified() => {
-                    format!("{}:{}", capstan_api::host_name(), own.port())
-                }
-                _ => own.to_string(),
-            };
+            let address = Some(controller.candidates())
+                .filter(|all| !all.is_empty() && question.address.is_empty());
+            let address =
+                address.unwrap_or_else(|| advertised(&question.address, own, &controller.host));
             let lifetime =
                 Some(Duration::from_millis(question.lifetime_ms)).filter(|time| !time.is_zero());
             let hosts: Vec<_> = controller.hosts_named(&question.hosts)?.into_keys().collect();

@@ -2,8 +2,8 @@
 
 use std::{
     fs,
-    io::{self, Read},
-    path::Path,
+    io::{self, Read, Write},
+    path::{Component, Path},
     sync::Arc,
 };
 
@@ -90,6 +90,35 @@ pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
         }
     }
     if findings.errors.is_empty() { Ok(files) } else { Err(findings) }
+}
+
+/// Puts a configuration and its modules into a directory. A file that is replaced is kept beside the
+/// new, and a module whose path leads out of the directory is left alone.
+pub fn write_files(files: &StoredConfig, dir: &ClusterDir) -> Result<(), Error> {
+    let is_inside = |path: &&String| {
+        Path::new(path)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    };
+    let modules = files.modules.iter().filter(|(path, _)| is_inside(path));
+    let all = modules
+        .map(|(path, bytes)| (dir.path().join(path), bytes))
+        .chain([(dir.config(), &files.text)]);
+    for (path, bytes) in all.filter(|(path, bytes)| fs::read(path).ok().as_ref() != Some(bytes)) {
+        let write = || {
+            // It may hold a password, and so be private.
+            let old = fs::metadata(&path).ok().map(|found| found.permissions());
+            old.as_ref()
+                .map(|_| fs::rename(&path, path.with_added_extension("previous")))
+                .transpose()?;
+            path.parent().map(fs::create_dir_all).transpose()?;
+            let mut file = fs::File::create(&path)?;
+            old.map(|permissions| file.set_permissions(permissions)).transpose()?;
+            file.write_all(bytes)
+        };
+        write().map_err(|error| Error::File(path.clone(), error))?;
+    }
+    Ok(())
 }
 
 /// Checks a cb.yaml as a reconfig would, short of trying its policies on waiting jobs.

@@ -1,9 +1,8 @@
 //! The certificates of hosts.
 
 use capstan_model::{Name, Timestamp};
-use rusqlite::params;
 
-use crate::{Result, Store, records::name};
+use crate::{Result, Store, values};
 
 /// A certificate that the controller honours.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,26 +16,25 @@ pub struct Certificate {
 impl Store {
     /// The key and certificate that sign the cluster's certificates, once there are any.
     pub fn authority(&self) -> Result<Option<String>> {
-        Ok(self.read_one("SELECT authority FROM cluster", [], |row| Ok(row.get(0)?))?.flatten())
+        Ok(self
+            .read_one("SELECT authority FROM cluster", &[], |row| {
+                Ok(row.text(0).ok().map(String::from))
+            })?
+            .flatten())
     }
 
     /// Stores them.
     pub fn put_authority(&mut self, authority: &str) -> Result<()> {
-        self.write("UPDATE cluster SET authority = ?", [authority]).map(drop)
+        self.db.write("UPDATE cluster SET authority = ?1", values![authority])
     }
 
     /// What the certificate with this fingerprint stands for, if it is honoured.
     pub fn certificate(&self, fingerprint: &str) -> Result<Option<Certificate>> {
-        self.read_one(
-            "SELECT host, expires_ms FROM certificates WHERE fingerprint = ?",
-            [fingerprint],
-            |row| {
-                Ok(Certificate {
-                    host: name(row, 0)?,
-                    expires: row.get::<_, Option<_>>(1)?.map(Timestamp),
-                })
-            },
-        )
+        let sql = "SELECT host, expires_ms FROM certificates WHERE fingerprint = ?1 \
+            UNION ALL SELECT host, NULL FROM candidates WHERE fingerprint = ?1";
+        self.read_one(sql, values![fingerprint], |row| {
+            Ok(Certificate { host: row.text(0)?.into(), expires: row.count(1).ok().map(Timestamp) })
+        })
     }
 
     /// Honours a certificate. An invitation replaces the host's earlier invitations, and a
@@ -46,15 +44,14 @@ impl Store {
         fingerprint: &str,
         Certificate { host, expires }: &Certificate,
     ) -> Result<()> {
-        let expires = expires.map(|at| at.0.min(i64::MAX as u64));
-        self.write(
-            "DELETE FROM certificates WHERE host = ? AND (expires_ms IS NOT NULL OR ? IS NULL)",
-            params![&**host, expires],
-        )?;
-        self.write(
-            "INSERT INTO certificates VALUES (?, ?, ?)",
-            params![fingerprint, &**host, expires],
+        let replaced = match expires {
+            Some(_) => "DELETE FROM certificates WHERE host = ?1 AND expires_ms IS NOT NULL",
+            None => "DELETE FROM certificates WHERE host = ?1",
+        };
+        self.db.write(replaced, values![&**host])?;
+        self.db.write(
+            "INSERT INTO certificates VALUES (?1, ?2, ?3)",
+            values![fingerprint, &**host, expires.map(|at| at.0)],
         )
-        .map(drop)
     }
 }

@@ -3,13 +3,9 @@
 use std::collections::BTreeMap;
 
 use capstan_model::{Name, Timestamp};
-use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Result, Store,
-    records::{json, name},
-};
+use crate::{Result, Store, values};
 
 /// A configuration with all that it refers to, so that it depends on no file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -56,32 +52,31 @@ impl Store {
 
     /// Its number. They count from 1.
     pub fn config_serial(&self) -> Result<u64> {
-        let last =
-            self.read_one("SELECT max(serial) FROM configurations", [], |row| Ok(row.get(0)?))?;
-        Ok(last.flatten().unwrap_or(0))
+        let sql = "SELECT coalesce(max(serial), 0) FROM configurations";
+        Ok(self.read_one(sql, &[], |row| row.count(0))?.unwrap_or(0))
     }
 
     /// The configuration of this number, if there is one.
     pub fn numbered_config(&self, serial: u64) -> Result<Option<StoredConfig>> {
-        let serial = serial.min(i64::MAX as u64);
-        let modules = "SELECT path, bytes FROM configuration_modules JOIN modules USING (digest) WHERE serial = ?";
-        self.read_one("SELECT text FROM configurations WHERE serial = ?", [serial], |row| {
-            let modules = self.read(modules, [serial], |row| Ok((row.get(0)?, row.get(1)?)))?;
-            Ok(StoredConfig { text: row.get(0)?, modules })
-        })
+        let sql = "SELECT path, bytes FROM configuration_modules JOIN modules USING (digest) WHERE serial = ?1";
+        let modules =
+            self.read(sql, values![serial], |row| Ok((row.text(0)?.into(), row.bytes(1)?.into())))?;
+        let sql = "SELECT text FROM configurations WHERE serial = ?1";
+        let text = self.read_one(sql, values![serial], |row| Ok(row.bytes(0)?.into()))?;
+        Ok(text.map(|text| StoredConfig { text, modules: modules.into_iter().collect() }))
     }
 
     /// The number, provenance and text of the last so many configurations, the oldest first.
     pub fn config_history(&self, most: u32) -> Result<Vec<(u64, Provenance, Vec<u8>)>> {
-        let sql = "SELECT * FROM (SELECT serial, at_ms, user, action, policies, text FROM configurations ORDER BY serial DESC LIMIT ?) ORDER BY serial";
-        self.read(sql, [most], |row| {
+        let sql = "SELECT * FROM (SELECT * FROM configurations ORDER BY serial DESC LIMIT ?1) AS latest ORDER BY serial";
+        self.read(sql, values![u64::from(most)], |row| {
             let provenance = Provenance {
-                at: Timestamp(row.get(1)?),
-                user: name(row, 2)?,
-                action: row.get(3)?,
-                policies: json(row, 4)?,
+                at: Timestamp(row.count(1)?),
+                user: row.text(2)?.into(),
+                action: row.text(3)?.into(),
+                policies: row.json(4)?,
             };
-            Ok((row.get(0)?, provenance, row.get(5)?))
+            Ok((row.count(0)?, provenance, row.bytes(5)?.into()))
         })
     }
 
@@ -98,20 +93,30 @@ impl Store {
         {
             return Ok(serial);
         }
-        self.write(
-            "INSERT INTO configurations (at_ms, user, action, policies, text) VALUES (?, ?, ?, ?, ?)",
-            params![at.0, &**user, action, serde_json::to_string(policies)?, config.text],
+        let serial = self.config_serial()? + 1;
+        self.db.write(
+            "INSERT INTO configurations VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+            values![
+                serial,
+                at.0,
+                &**user,
+                &**action,
+                &*serde_json::to_string(policies)?,
+                &config.text[..]
+            ],
         )?;
-        let serial = self.db.last_insert_rowid();
         for (path, bytes) in &config.modules {
             let digest =
-                policies.iter().find(|policy| policy.module == *path).map(|policy| &policy.digest);
-            self.write("INSERT OR IGNORE INTO modules VALUES (?, ?)", params![digest, bytes])?;
-            self.write(
-                "INSERT INTO configuration_modules VALUES (?, ?, ?)",
-                params![serial, path, digest],
+                policies.iter().find(|policy| policy.module == *path).map(|policy| &*policy.digest);
+            self.db.write(
+                "INSERT INTO modules VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+                values![digest, &bytes[..]],
+            )?;
+            self.db.write(
+                "INSERT INTO configuration_modules VALUES (?1, ?2, ?3)",
+                values![serial, &**path, digest],
             )?;
         }
-        Ok(serial as u64)
+        Ok(serial)
     }
 }

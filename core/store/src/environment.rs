@@ -18,7 +18,7 @@ pub(crate) fn split(list: &[u8]) -> Vec<Vec<u8>> {
 
 /// A stored environment, with the place of each variable in it.
 pub(crate) struct Base {
-    pub(crate) id: i64,
+    pub(crate) id: u64,
     variables: Vec<Vec<u8>>,
     places: HashMap<Vec<u8>, usize>,
 }
@@ -28,7 +28,7 @@ pub(crate) type Bases = HashMap<u32, Base>;
 
 impl Base {
     /// This and [`Self::difference`] take a joined list.
-    pub(crate) fn new(id: i64, list: &[u8]) -> Self {
+    pub(crate) fn new(id: u64, list: &[u8]) -> Self {
         let variables: Vec<_> = list.split_inclusive(|byte| *byte == 0).map(Vec::from).collect();
         Self { id, places: variables.iter().cloned().zip(0..).collect(), variables }
     }

@@ -1,60 +1,80 @@
-//! The cluster's durable state, in SQLite.
+//! The cluster's durable state, in SQLite or PostgreSQL.
 //!
 //! Writes join one open transaction, and reads see them. Nothing is durable, and so nothing may be
 //! acknowledged or dispatched, until [`Store::commit`] returns.
 
 mod certificates;
 mod configurations;
+mod copy;
+mod database;
 mod environment;
 mod job_record;
+mod lease;
 mod payloads;
 mod records;
-#[cfg(test)]
-mod tests;
+mod replies;
 
 use std::{
     fs::{self, File, TryLockError},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use capstan_model::JobId;
-use rusqlite::{Connection, Params, Row};
+use capstan_model::{JobId, Timestamp};
 
 pub use certificates::Certificate;
 pub use configurations::{AppliedPolicy, Provenance, StoredConfig};
+pub use database::Url;
+use database::{Database, MIGRATIONS, Row, Sqlite, Value, values};
+pub use lease::{Standby, Term};
 pub use payloads::{Environment, Outline};
-
-/// The script at index N takes the schema from version N to N + 1. A released one never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 
 /// Why the store could not be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Its directory could not be made or opened.
-    #[error("cannot use the state directory {0}: {1}")]
-    Directory(PathBuf, io::Error),
-    /// Its file is not a database that can be opened.
+    /// A directory or file could not be made.
+    #[error("cannot use {0}: {1}")]
+    File(PathBuf, io::Error),
+    /// A file is not one that can be opened.
     #[error("cannot open {0}: {1}")]
-    Unreadable(PathBuf, rusqlite::Error),
+    Unreadable(PathBuf, String),
+    /// Its directory is on a network file system of this type.
+    #[error(
+        "{0} is on a network file system ({1}), where SQLite could lose jobs; give --dir on a local disk, or use PostgreSQL"
+    )]
+    Remote(PathBuf, String),
     /// Another controller has it.
     #[error("another controller is already running on {0}")]
     Locked(PathBuf),
     /// A later release wrote it.
     #[error("the store has format {0}, and this release reads up to {known}; run a later one", known = MIGRATIONS.len())]
     TooNew(usize),
-    /// SQLite failed.
+    /// It was to be filled, and is in use.
+    #[error("the store already holds a cluster")]
+    NotEmpty,
+    /// The URL of a database is not one.
+    #[error("the URL of `store` cannot be used: {0}")]
+    Url(String),
+    /// PostgreSQL and this controller do not accept each other, which waiting will not mend.
+    #[error("cannot use PostgreSQL: {0}")]
+    Refused(String),
+    /// The database failed, or cannot be reached.
     #[error("the store failed: {0}")]
-    Sqlite(rusqlite::Error),
+    Database(String),
+    /// Another controller is in charge, or may be.
+    #[error("this controller has lost its lease")]
+    Deposed,
     /// A record could not be read.
     #[error("the store holds a damaged record: {0}")]
     Damaged(String),
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
+impl Error {
+    /// Whether the open transaction is lost with it, and another try may do better.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Database(_) | Self::Deposed)
     }
 }
 
@@ -67,57 +87,96 @@ impl From<serde_json::Error> for Error {
 /// The result of using the store.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// An open store. No other process can open it while this one lives.
+/// A state directory, which no other process can have while this lives.
+pub struct Lock {
+    dir: PathBuf,
+    _file: File,
+}
+
+impl Lock {
+    /// Makes the directory if need be, and keeps others out of it.
+    pub fn take(dir: &Path) -> Result<Self> {
+        let unusable = |error| Error::File(dir.into(), error);
+        fs::create_dir_all(dir)
+            .and_then(|()| fs::set_permissions(dir, PermissionsExt::from_mode(0o700)))
+            .map_err(unusable)?;
+        let file = File::create(dir.join("lock")).map_err(unusable)?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Locked(dir.into()),
+            TryLockError::Error(error) => unusable(error),
+        })?;
+        Ok(Self { dir: dir.into(), _file: file })
+    }
+}
+
+/// The SQLite file of a state directory.
+pub fn file_in(dir: &Path) -> PathBuf {
+    dir.join("capstan.db")
+}
+
+/// It is no less than the time, so that it rises even when a store is restored or begun afresh.
+fn epoch_after(last: u64, now: Timestamp) -> u64 {
+    (last + 1).max(now.0)
+}
+
+/// An open store.
 pub struct Store {
-    db: Connection,
+    db: Box<dyn Database>,
+    epoch: u64,
+    term: Option<Arc<Term>>,
     bases: environment::Bases,
     /// The largest id among the jobs that have been written, and among those that have been committed.
     last_id: Option<JobId>,
     committed_id: Option<JobId>,
-    _lock: File,
 }
 
 impl Store {
-    /// Opens the store in `dir`, making it or bringing its format up to date as needed.
-    pub fn open(dir: &Path) -> Result<Self> {
-        let unusable = |error| Error::Directory(dir.into(), error);
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(unusable)?;
-        let lock = File::create(dir.join("lock")).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked(dir.into()),
-            TryLockError::Error(error) => unusable(error),
-        })?;
-        let path = dir.join("capstan.db");
-        let unreadable = |error| Error::Unreadable(path.clone(), error);
-        let db = Connection::open(&path).map_err(unreadable)?;
-        db.set_prepared_statement_cache_capacity(64);
-        db.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
-        )
-        .map_err(unreadable)?;
-        let version: usize = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        for (script, next) in
-            MIGRATIONS.get(version..).ok_or(Error::TooNew(version))?.iter().zip(version + 1..)
-        {
-            db.execute_batch(&format!("BEGIN; {script} PRAGMA user_version = {next}; COMMIT"))?;
-        }
-        Ok(Self {
-            db,
-            bases: environment::Bases::default(),
+    fn on(db: impl Database + 'static) -> Self {
+        Self {
+            db: Box::new(db),
+            epoch: 0,
+            term: None,
+            bases: Default::default(),
             last_id: None,
             committed_id: None,
-            _lock: lock,
-        })
+        }
     }
 
-    /// Makes every write so far durable. After an error, call [`Self::roll_back`].
+    /// Opens a directory's SQLite store for a new epoch, making it or bringing its format up to date as needed.
+    pub fn open(Lock { dir, .. }: &Lock, now: Timestamp) -> Result<Self> {
+        Sqlite::check_place(dir)?;
+        let mut store = Self::on(Sqlite::open(&file_in(dir), true)?);
+        let last = store.read_one("SELECT epoch FROM lease", &[], |row| row.count(0))?;
+        store.epoch = epoch_after(last.unwrap_or(0), now);
+        store.db.write("UPDATE lease SET epoch = ?1", values![store.epoch])?;
+        store.commit().map(|()| store)
+    }
+
+    /// One that lasts only as long as this value, for simulations.
+    pub fn in_memory() -> Result<Self> {
+        Sqlite::in_memory().map(Self::on)
+    }
+
+    /// It is larger than that of every controller before.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The lease by which it is written, if it is in PostgreSQL.
+    pub fn term(&self) -> Option<&Arc<Term>> {
+        self.term.as_ref()
+    }
+
+    /// Makes every write so far durable. After an error, call [`Self::roll_back`]; though with a
+    /// [`Term`], the writes may then have been made.
     pub fn commit(&mut self) -> Result<()> {
         if let Some(id) = self.last_id.filter(|_| self.last_id != self.committed_id) {
-            self.write("UPDATE cluster SET last_job_id = ?1 WHERE last_job_id < ?1", [id.0])?;
+            self.db.write(
+                "UPDATE cluster SET last_job_id = ?1 WHERE last_job_id < ?1",
+                values![id.0],
+            )?;
         }
-        if !self.db.is_autocommit() {
-            self.db.prepare_cached("COMMIT")?.execute([])?;
-        }
+        self.db.commit()?;
         self.committed_id = self.last_id;
         Ok(())
     }
@@ -125,34 +184,31 @@ impl Store {
     /// Forgets every write since the last commit.
     pub fn roll_back(&mut self) -> Result<()> {
         (self.bases, self.last_id) = (Default::default(), self.committed_id);
-        if !self.db.is_autocommit() {
-            self.db.execute_batch("ROLLBACK")?;
-        }
-        Ok(())
+        self.db.roll_back()
     }
 
-    fn write(&self, sql: &str, params: impl Params) -> Result<usize> {
-        if self.db.is_autocommit() {
-            self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        }
-        Ok(self.db.prepare_cached(sql)?.execute(params)?)
-    }
-
-    fn read<T, C: FromIterator<T>>(
+    fn read<T>(
         &self,
         sql: &str,
-        params: impl Params,
-        item: impl FnMut(&Row<'_>) -> Result<T>,
-    ) -> Result<C> {
-        self.db.prepare_cached(sql)?.query_and_then(params, item)?.collect()
+        values: &[Value<'_>],
+        mut item: impl FnMut(Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.db.read(sql, values, &mut |row| item(row).map(|item| items.push(item))).map(|()| items)
     }
 
     fn read_one<T>(
         &self,
         sql: &str,
-        params: impl Params,
-        item: impl FnMut(&Row<'_>) -> Result<T>,
+        values: &[Value<'_>],
+        item: impl FnMut(Row<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
-        Ok(self.read::<T, Vec<T>>(sql, params, item)?.pop())
+        Ok(self.read(sql, values, item)?.pop())
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.term.iter().for_each(|term| term.resign());
     }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use capstan_model::{Command, JobId, Output, Payload};
-use rusqlite::{Row, params};
 
 use crate::{
     Error, Result, Store,
+    database::Row,
     environment::{Base, apply, join, split},
-    records::key,
+    values,
 };
 
 /// An environment as it is stored. Making one is work that need not wait for the store.
@@ -28,24 +28,26 @@ impl Environment {
 #[derive(Debug, Clone)]
 pub struct Outline(pub Payload);
 
-fn outline(row: &Row<'_>) -> Result<Payload> {
-    let text: Vec<u8> = row.get("command")?;
-    let overwrite = row.get("overwrites_stderr")?;
+/// `row` starts with the columns of `payloads`.
+fn outline(row: Row<'_>) -> Result<Payload> {
+    let (bytes, optional) =
+        (|nth| row.bytes(nth).map(Vec::from), |nth| row.bytes(nth).ok().map(Vec::from));
+    let overwrite = row.count(11)? == 1;
     Ok(Payload {
-        command: match &*row.get::<_, String>("form")? {
-            "shell" => Command::Shell(text),
-            "script" => Command::Script(text),
-            _ => Command::Argv(split(&text)),
+        command: match row.text(1)? {
+            "shell" => Command::Shell(bytes(2)?),
+            "script" => Command::Script(bytes(2)?),
+            _ => Command::Argv(split(row.bytes(2)?)),
         },
-        arguments: split(&row.get::<_, Vec<u8>>("arguments")?),
+        arguments: split(row.bytes(3)?),
         environment: Vec::new(),
-        cwd: row.get("cwd")?,
-        umask: row.get("umask")?,
-        stdout: Output { path: row.get("stdout")?, overwrite: row.get("overwrites_stdout")? },
-        stderr: row.get::<_, Option<_>>("stderr")?.map(|path| Output { path, overwrite }),
-        stdin: row.get("stdin")?,
-        pre_exec: row.get("pre_exec")?,
-        login_shell: row.get("login_shell")?,
+        cwd: bytes(6)?,
+        umask: row.count(7)? as u32,
+        stdout: Output { path: bytes(8)?, overwrite: row.count(9)? == 1 },
+        stderr: optional(10).map(|path| Output { path, overwrite }),
+        stdin: optional(12),
+        pre_exec: optional(13),
+        login_shell: optional(14),
     })
 }
 
@@ -58,7 +60,7 @@ impl Store {
         Outline(payload): &Outline,
         environment: &Environment,
     ) -> Result<()> {
-        let (base, difference) = self.split_environment(uid, &environment.0)?;
+        let (base, difference) = self.split_environment(id, uid, &environment.0)?;
         let Payload {
             command,
             arguments,
@@ -76,37 +78,43 @@ impl Store {
             Command::Script(text) => ("script", text),
             Command::Argv(words) => ("argv", &join(words)),
         };
-        let row = params![
-            id.0,
-            form,
-            text,
-            join(arguments),
-            base,
-            difference,
-            cwd,
-            umask,
-            stdout.path,
-            stdout.overwrite,
-            stderr.as_ref().map(|file| &file.path),
-            stderr.as_ref().is_some_and(|file| file.overwrite),
-            stdin,
-            pre_exec,
-            login_shell,
-        ];
-        self.write("INSERT INTO payloads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-            .map(drop)
+        self.db.write(
+            "INSERT INTO payloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
+            values![
+                id.0,
+                form,
+                &text[..],
+                &join(arguments)[..],
+                base,
+                &difference[..],
+                &cwd[..],
+                u64::from(*umask),
+                &stdout.path[..],
+                u64::from(stdout.overwrite),
+                stderr.as_ref().map(|file| &file.path[..]),
+                u64::from(stderr.as_ref().is_some_and(|file| file.overwrite)),
+                stdin.as_deref(),
+                pre_exec.as_deref(),
+                login_shell.as_deref(),
+            ],
+        )
     }
 
     /// Uses the user's last base while that saves at least half.
-    fn split_environment(&mut self, uid: u32, variables: &[u8]) -> Result<(i64, Vec<u8>)> {
+    fn split_environment(
+        &mut self,
+        id: JobId,
+        uid: u32,
+        variables: &[u8],
+    ) -> Result<(u64, Vec<u8>)> {
         let from_last = self.bases.get(&uid).map(|base| (base.id, base.difference(variables)));
         if let Some(found) =
             from_last.filter(|(_, difference)| difference.len() <= variables.len() / 2 + 16)
         {
             return Ok(found);
         }
-        self.write("INSERT INTO environments (variables) VALUES (?)", [variables])?;
-        let base = Base::new(self.db.last_insert_rowid(), variables);
+        self.db.write("INSERT INTO environments VALUES (?1, ?2)", values![id.0, variables])?;
+        let base = Base::new(id.0, variables);
         let found = (base.id, base.difference(variables));
         self.bases.insert(uid, base);
         Ok(found)
@@ -115,12 +123,10 @@ impl Store {
     /// What a submission runs.
     pub fn payload(&self, id: JobId) -> Result<Payload> {
         let damaged = || Error::Damaged(format!("the command of job {id} is missing"));
-        let sql = "SELECT payloads.*, variables FROM payloads JOIN environments ON environments.id = environment WHERE payloads.id = ?";
-        let payload = self.read_one(sql, [key(id)], |row| {
-            let (base, difference): (Vec<u8>, Vec<u8>) =
-                (row.get("variables")?, row.get("environment_difference")?);
+        let sql = "SELECT payloads.*, variables FROM payloads JOIN environments ON environments.id = environment WHERE payloads.id = ?1";
+        let payload = self.read_one(sql, values![id.0], |row| {
             Ok(Payload {
-                environment: apply(&split(&base), &difference).ok_or_else(damaged)?,
+                environment: apply(&split(row.bytes(15)?), row.bytes(5)?).ok_or_else(damaged)?,
                 ..outline(row)?
             })
         });
@@ -129,7 +135,7 @@ impl Store {
 
     /// The same, less its environment.
     pub fn outline(&self, id: JobId) -> Result<Option<Outline>> {
-        self.read_one("SELECT * FROM payloads WHERE id = ?", [key(id)], |row| {
+        self.read_one("SELECT * FROM payloads WHERE id = ?1", values![id.0], |row| {
             outline(row).map(Outline)
         })
     }

@@ -5,28 +5,17 @@ use std::{
     sync::Arc,
 };
 
-use capstan_model::{
-    Event, Job, JobId, JobRef, Name, Phase, Record, Request, Saved, Tally, Timestamp,
-};
-use rusqlite::{Row, params};
-use serde::de::DeserializeOwned;
+use capstan_model::{Event, Job, JobId, JobRef, Record, Request, Saved, Tally, Timestamp};
+use serde_json::to_string;
 
-use crate::{Result, Store, job_record::JobRecord};
-
-pub(crate) fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
-    Ok(serde_json::from_str(row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?)?)
-}
-
-pub(crate) fn name(row: &Row<'_>, column: usize) -> Result<Name> {
-    Ok(row.get::<_, String>(column)?.into())
-}
+use crate::{Result, Store, database::Row, job_record::JobRecord, values};
 
 fn element(job: JobRef) -> i64 {
     job.index.map_or(-1, i64::from)
 }
 
-fn reference(row: &Row<'_>) -> Result<JobRef> {
-    Ok(JobRef { id: JobId(row.get(0)?), index: row.get::<_, i64>(1)?.try_into().ok() })
+fn reference(row: Row<'_>) -> Result<JobRef> {
+    Ok(JobRef { id: JobId(row.count(0)?), index: row.integer(1)?.try_into().ok() })
 }
 
 /// The requests that one query has read, by their text. Most jobs share theirs with many others.
@@ -35,19 +24,13 @@ struct Requests(HashMap<String, Arc<Request>>);
 
 impl Requests {
     /// The job in a row that has its request and its record.
-    fn job(&mut self, row: &Row<'_>) -> Result<Job> {
-        let text = row.get_ref(0)?.as_str().map_err(rusqlite::Error::from)?;
-        let request = match self.0.get(text) {
+    fn job(&mut self, row: Row<'_>) -> Result<Job> {
+        let request = match self.0.get(row.text(0)?) {
             Some(known) => known.clone(),
-            None => self.0.entry(text.into()).or_insert(json(row, 0)?).clone(),
+            None => self.0.entry(row.text(0)?.into()).or_insert(row.json(0)?).clone(),
         };
-        Ok(json::<JobRecord<'_>>(row, 1)?.into_job(request))
+        Ok(row.json::<JobRecord<'_>>(1)?.into_job(request))
     }
-}
-
-/// SQLite's integers are signed. No job has a larger id, so a query for one finds nothing.
-pub(crate) fn key(id: JobId) -> i64 {
-    id.0.try_into().unwrap_or(-1)
 }
 
 impl Store {
@@ -55,73 +38,70 @@ impl Store {
     pub fn put(&mut self, record: &Record) -> Result<()> {
         match record {
             Record::Job(job) => {
-                let ended = if let Phase::Ended(end) = &job.phase { Some(end.at.0) } else { None };
-                let row = params![
-                    job.reference.id.0,
-                    element(job.reference),
-                    ended,
-                    serde_json::to_string(&job.request)?,
-                    serde_json::to_string(&JobRecord::of(job))?
-                ];
                 self.last_id = self.last_id.max(Some(job.numbering().last()));
-                self.write("INSERT INTO jobs VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET ended_ms = excluded.ended_ms, request = excluded.request, record = excluded.record", row)
+                let (request, record) = (to_string(&job.request)?, to_string(&JobRecord::of(job))?);
+                self.db.write(
+                    "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id, element) \
+                     DO UPDATE SET ended_ms = ?3, request = ?4, record = ?5",
+                    values![job.reference.id.0, element(job.reference), job.end().map(|end| end.at.0), &*request, &*record],
+                )
             }
-            Record::Event(Event { job, at, text }) => self.write(
-                "INSERT INTO events VALUES (?, ?, ?, ?)",
-                params![job.id.0, element(*job), at.0, text],
+            Record::Event(Event { job, at, text }) => self.db.write(
+                "INSERT INTO events VALUES (?1, ?2, \
+                 (SELECT coalesce(max(nth), 0) + 1 FROM events WHERE id = ?1 AND element = ?2), ?3, ?4)",
+                values![job.id.0, element(*job), at.0, &**text],
             ),
-            Record::Usage(usage) => {
-                let row = [
-                    &*usage.queue,
-                    &*usage.user.name,
-                    &*usage.account,
-                    &*usage.qos,
-                    &serde_json::to_string(usage)?,
-                ];
-                self.write("INSERT OR REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", row)
-            }
-            Record::Accounting(all) => self.write(
-                "INSERT OR REPLACE INTO accounting VALUES (1, ?)",
-                [serde_json::to_string(all)?],
+            Record::Usage(usage) => self.db.write(
+                "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (queue, user_name, account, qos) \
+                 DO UPDATE SET record = ?5",
+                values![&*usage.queue, &*usage.user.name, &*usage.account, &*usage.qos, &*to_string(usage)?],
             ),
-            Record::Hardware(host, hardware) => self.write(
-                "INSERT OR REPLACE INTO hardware VALUES (?, ?)",
-                [&**host, &serde_json::to_string(hardware)?],
+            Record::Accounting(all) => self.db.write(
+                "INSERT INTO accounting VALUES (1, ?1) ON CONFLICT (id) DO UPDATE SET record = ?1",
+                values![&*to_string(all)?],
             ),
-            Record::Switch(switch, name, Some(comment)) => self.write(
-                "INSERT OR REPLACE INTO switches VALUES (?, ?, ?)",
-                [&serde_json::to_string(switch)?, &**name, comment],
+            Record::Hardware(host, hardware) => self.db.write(
+                "INSERT INTO hardware VALUES (?1, ?2) ON CONFLICT (host) DO UPDATE SET record = ?2",
+                values![&**host, &*to_string(hardware)?],
             ),
-            Record::Switch(switch, name, None) => self.write(
-                "DELETE FROM switches WHERE switch = ? AND name = ?",
-                [&serde_json::to_string(switch)?, &**name],
+            Record::Switch(switch, name, Some(comment)) => self.db.write(
+                "INSERT INTO switches VALUES (?1, ?2, ?3) ON CONFLICT (switch, name) DO UPDATE SET comment = ?3",
+                values![&*to_string(switch)?, &**name, &**comment],
+            ),
+            Record::Switch(switch, name, None) => self.db.write(
+                "DELETE FROM switches WHERE switch = ?1 AND name = ?2",
+                values![&*to_string(switch)?, &**name],
             ),
         }
-        .map(drop)
+    }
+
+    /// The largest id that has been given.
+    pub fn last_id(&self) -> Result<JobId> {
+        let stored =
+            self.read_one("SELECT last_job_id FROM cluster", &[], |row| row.count(0).map(JobId))?;
+        Ok(stored.max(self.last_id).unwrap_or_default())
     }
 
     /// All that the engine starts from.
     pub fn saved(&self) -> Result<Saved> {
-        let (sql, mut requests) = (
-            "SELECT request, record FROM jobs WHERE ended_ms IS NULL ORDER BY id, element",
-            Requests::default(),
-        );
-        let jobs: Vec<Job> = self.read(sql, [], |row| requests.job(row))?;
+        let mut requests = Requests::default();
+        let sql = "SELECT request, record FROM jobs WHERE ended_ms IS NULL ORDER BY id, element";
+        let jobs = self.read(sql, &[], |row| requests.job(row))?;
         let dependencies = jobs.iter().filter_map(|job| job.spec.after.as_ref());
-        let last_id =
-            self.read_one("SELECT last_job_id FROM cluster", [], |row| Ok(JobId(row.get(0)?)))?;
+        let switch = |row: Row<'_>| Ok(((row.json(0)?, row.text(1)?.into()), row.text(2)?.into()));
         Ok(Saved {
-            last_id: last_id.max(self.last_id).unwrap_or_default(),
+            last_id: self.last_id()?,
             history: self.history(dependencies.flat_map(|after| after.targets()).copied())?,
             jobs,
-            accounting: self.read_one("SELECT record FROM accounting", [], |row| json(row, 0))?,
-            usage: self.read("SELECT record FROM usage", [], |row| json(row, 0))?,
-            hardware: self.read("SELECT host, record FROM hardware", [], |row| {
-                Ok((name(row, 0)?, json(row, 1)?))
+            accounting: self.read_one("SELECT record FROM accounting", &[], |row| row.json(0))?,
+            usage: self.read("SELECT record FROM usage", &[], |row| row.json(0))?,
+            hardware: self.read("SELECT host, record FROM hardware", &[], |row| {
+                Ok((row.text(0)?.into(), row.json(1)?))
             })?,
-            switches: self.read("SELECT switch, name, comment FROM switches", [], |row| {
-                Ok(((json(row, 0)?, name(row, 1)?), row.get(2)?))
-            })?,
+            switches: self
+                .read("SELECT switch, name, comment FROM switches", &[], switch)?
+                .into_iter()
+                .collect(),
         })
     }
 
@@ -141,31 +121,31 @@ impl Store {
     /// The jobs of one submission that have ended.
     pub fn ended_of(&self, id: JobId) -> Result<Vec<Job>> {
         let mut requests = Requests::default();
-        self.read(
-            "SELECT request, record FROM jobs WHERE id = ? AND +ended_ms IS NOT NULL ORDER BY element",
-            [key(id)],
-            |row| requests.job(row),
-        )
+        let sql = "SELECT request, record FROM jobs WHERE id = ?1 AND +ended_ms IS NOT NULL ORDER BY element";
+        self.read(sql, values![id.0], |row| requests.job(row))
     }
 
     /// A job of the latest submission whose id is not over `id`.
     pub fn job_at_or_before(&self, id: JobId) -> Result<Option<Job>> {
-        let sql = "SELECT request, record FROM jobs WHERE id <= ? ORDER BY id DESC LIMIT 1";
-        self.read_one(sql, [key(id)], |row| Requests::default().job(row))
+        let sql = "SELECT request, record FROM jobs WHERE id <= ?1 ORDER BY id DESC LIMIT 1";
+        self.read_one(sql, values![id.0], |row| Requests::default().job(row))
     }
 
     /// The jobs that ended at or after `since`, in order.
     pub fn ended_since(&self, since: Timestamp) -> Result<Vec<JobRef>> {
-        let sql = "SELECT id, element FROM jobs WHERE ended_ms >= ?";
-        let mut jobs: Vec<_> = self.read(sql, [since.0.min(i64::MAX as u64)], reference)?;
+        let mut jobs = self.read(
+            "SELECT id, element FROM jobs WHERE ended_ms >= ?1",
+            values![since.0],
+            reference,
+        )?;
         jobs.sort_unstable();
         Ok(jobs)
     }
 
     /// The record of one of those, unless it has been requeued.
     pub fn ended(&self, job: JobRef) -> Result<Option<Job>> {
-        let sql = "SELECT request, record FROM jobs WHERE id = ? AND element = ? AND +ended_ms IS NOT NULL";
-        self.read_one(sql, [key(job.id), element(job)], |row| Requests::default().job(row))
+        let sql = "SELECT request, record FROM jobs WHERE id = ?1 AND element = ?2 AND +ended_ms IS NOT NULL";
+        self.read_one(sql, values![job.id.0, element(job)], |row| Requests::default().job(row))
     }
 
     /// The `most` newest of those that are `wanted` and whose ids are over `after`.
@@ -176,26 +156,22 @@ impl Store {
         wanted: impl Fn(&Job) -> bool,
         most: usize,
     ) -> Result<Vec<Job>> {
+        let sql = "SELECT id, element FROM jobs WHERE id > ?1 AND +ended_ms >= ?2 ORDER BY id";
         // With no lower bound on ids, the recent jobs are far fewer than all.
-        let sql = match after {
-            JobId(0) => {
-                "SELECT id, element FROM jobs INDEXED BY jobs_by_end WHERE id > ? AND ended_ms >= ? ORDER BY id DESC"
-            }
-            _ => "SELECT id, element FROM jobs WHERE id > ? AND +ended_ms >= ? ORDER BY id DESC",
+        let jobs = match after {
+            JobId(0) => self.ended_since(since)?,
+            _ => self.read(sql, values![after.0, since.0], reference)?,
         };
-        let jobs: Vec<_> = self.read(sql, params![key(after), since.0], reference)?;
-        let records = jobs.into_iter().filter_map(|job| self.ended(job).transpose());
+        let records = jobs.into_iter().rev().filter_map(|job| self.ended(job).transpose());
         records.filter(|job| job.as_ref().map_or(true, &wanted)).take(most).collect()
     }
 
     /// A job's events, in the order in which they were recorded.
     pub fn events(&self, job: JobRef) -> Result<Vec<Event>> {
-        let event =
-            |row: &Row<'_>| Ok(Event { job, at: Timestamp(row.get(0)?), text: row.get(1)? });
-        self.read(
-            "SELECT at_ms, text FROM events WHERE id = ? AND element = ? ORDER BY rowid",
-            [key(job.id), element(job)],
-            event,
-        )
+        let event = |row: Row<'_>| {
+            Ok(Event { job, at: Timestamp(row.count(0)?), text: row.text(1)?.into() })
+        };
+        let sql = "SELECT at_ms, text FROM events WHERE id = ?1 AND element = ?2 ORDER BY nth";
+        self.read(sql, values![job.id.0, element(job)], event)
     }
 }

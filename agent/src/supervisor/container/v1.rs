@@ -48,9 +48,6 @@ struct V1 {
     earlier_kills: u64,
 }
 
-/// With no more than this charged to it, a job has left nothing behind but the kernel's own caches.
-const LEFT_OVER_BYTES: u64 = 2 << 20;
-
 /// The parent of this agent's jobs, if the freezer is there to be used.
 pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
     let (mounts, own) = (hierarchies::V1::new(), get_cgroups_relative_paths().ok()?);
@@ -207,7 +204,8 @@ impl Cgroup for V1 {
             && self.branches[Of::CpuSet as usize..].iter().flatten().all(|branch| !branch.is_made)
             && self.dirs().iter().all(has_no_children);
         let Some(memory) = self.dir(Of::Memory).filter(|_| is_plain) else { return false };
-        let is_clear = number_in(&memory.join("memory.usage_in_bytes")) <= Some(LEFT_OVER_BYTES);
+        // Its file cache may stay, but what it has left in a tmpfs would count as the next job's.
+        let is_clear = self.memory() == Some(Size(0));
         let reset = |file| fs::write(memory.join(file), "0");
         let is_renewed = is_clear
             && reset("memory.memsw.max_usage_in_bytes")

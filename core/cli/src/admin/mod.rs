@@ -2,6 +2,7 @@
 
 mod configuration;
 mod policies;
+mod store;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use capstan_api::v1::{self, switch_request::Kind};
 use capstan_model::{TimeUnit, parse_duration};
 use clap::{Args, Subcommand};
+use tokio::task::spawn_blocking;
 
 use crate::{client::Client, output};
 
@@ -55,6 +57,15 @@ pub(crate) enum Csadmin {
     /// The token in it works once, for that host alone. The controller must have `listen:` under
     /// `cluster:` in cb.yaml.
     Invite(Invite),
+    /// Copy the cluster's whole state, as of one moment, to a new file. The controller may be running
+    Backup {
+        /// Where to. Only its owner can read it
+        file: PathBuf,
+    },
+    /// Fill a new DIR, or an empty PostgreSQL database, from a backup
+    Restore(store::Restore),
+    /// Move a stopped controller's state from SQLite to the PostgreSQL database that cb.yaml names
+    Migrate,
 }
 
 #[derive(Args)]
@@ -98,6 +109,11 @@ impl Csadmin {
             Self::Ckconfig { file } => {
                 configuration::check(file.unwrap_or(client.dir.config())).await
             }
+            Self::Backup { file } => {
+                spawn_blocking(move || store::back_up(&client.dir, &file)).await?
+            }
+            Self::Restore(restore) => spawn_blocking(move || restore.run(&client.dir)).await?,
+            Self::Migrate => spawn_blocking(move || store::migrate(&client.dir)).await?,
             Self::History(history) => history.run(client).await,
             Self::Rollback { serial, apply } => apply.run(client, Some(serial)).await,
             Self::Policies { json } => policies::list(client, json).await,

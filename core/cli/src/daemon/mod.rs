@@ -6,6 +6,7 @@ mod up;
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -13,7 +14,7 @@ use capstan_agent::Probe;
 use capstan_api::ClusterDir;
 use capstan_config::Config;
 use capstan_model::{Name, names};
-use capstan_server::{Locked, Mode};
+use capstan_server::{Error, Locked, Mode, Seat};
 use clap::Args;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
@@ -32,11 +33,18 @@ struct Place {
 /// Run the controller in the foreground
 ///
 /// It applies DIR/cb.yaml on its first start, and afterwards resumes the configuration that it last
-/// accepted. Jobs run on while it is stopped. CAPSTAN_LOG sets the level of its log.
+/// accepted. Jobs run on while it is stopped. With a PostgreSQL `store`, it stands by while
+/// another is in charge. CAPSTAN_LOG sets the level of its log.
 #[derive(Args)]
 pub(crate) struct Server {
     #[command(flatten)]
     place: Place,
+    /// With PostgreSQL: which of the first three hosts of cb.yaml this is [default: this machine's entry]
+    #[arg(long, value_name = "HOST")]
+    name: Option<String>,
+    /// With PostgreSQL: how other hosts reach this one, if not by that name
+    #[arg(long, value_name = "HOST[:PORT]")]
+    address: Option<String>,
 }
 
 /// Run this host's agent in the foreground
@@ -116,12 +124,9 @@ impl Stop {
 /// This machine's entry, or else the first host that has slots.
 fn local_host(config: &Config) -> Name {
     let (own, hosts) = (capstan_api::host_name(), &config.cluster.hosts);
-    let short = |name: &str| name.split('.').next().unwrap_or(name).to_lowercase();
-    let entry = hosts
-        .iter()
-        .find(|host| *host.name == own)
-        .or_else(|| hosts.iter().find(|host| short(&host.name) == short(&own)));
-    entry
+    config
+        .cluster
+        .host_of_machine(&own)
         .or_else(|| hosts.iter().find(|host| host.has_slots()))
         .or(hosts.first())
         .map_or(own.into(), |host| host.name.clone())
@@ -156,15 +161,36 @@ fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
 }
 
 impl Server {
-    pub(crate) async fn run(self) -> Result<u8> {
+    /// Each term has a runtime of its own, which takes every listener and connection with it.
+    pub(crate) fn run(self) -> Result<u8> {
         prepare(LevelFilter::INFO)?;
-        let (dir, mut stop) = (ClusterDir::find(self.place.dir)?, Stop::catch()?);
-        let server = lock_controller(&dir)?.start(Mode::Server).await?;
-        crate::lsf::keep_files(&dir, Some(server.configs())).await;
-        tracing::info!("the controller is serving {}", dir.path().display());
-        tokio::select! {
-            error = server.failure() => Err(error.into()),
-            _ = stop.next() => Ok(0),
+        let (dir, seat) = (
+            ClusterDir::find(self.place.dir)?,
+            Seat { host: self.name.map(Name::from), address: self.address },
+        );
+        let locked = lock_controller(&dir)?;
+        let term = async || {
+            let mut stop = Stop::catch()?;
+            let serve = async {
+                let server = locked.start(Mode::Server, &seat).await?;
+                crate::lsf::keep_files(&dir, Some(server.configs())).await;
+                tracing::info!("the controller is serving {}", dir.path().display());
+                Err(server.failure().await.into())
+            };
+            tokio::select! {
+                failure = serve => failure,
+                _ = stop.next() => Ok(0),
+            }
+        };
+        loop {
+            match crate::block_on(crate::workers(), term()) {
+                Err(error) if matches!(error.downcast_ref(), Some(Error::SteppedDown(_))) => {
+                    tracing::warn!("{error}")
+                }
+                result => return result,
+            }
+            // If the fault is this host's own, another candidate gets there first.
+            std::thread::sleep(Duration::from_millis(500));
         }
     }
 }

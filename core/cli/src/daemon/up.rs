@@ -14,7 +14,7 @@ use capstan_agent::{Agent, Probe};
 use capstan_api::ClusterDir;
 use capstan_config::Config;
 use capstan_model::Name;
-use capstan_server::{Error, Mode, Server};
+use capstan_server::{Error, Mode, Seat, Server};
 use clap::Args;
 use nix::{
     sys::signal::{Signal, kill},
@@ -72,18 +72,7 @@ fn install(file: &Path, dir: &ClusterDir) -> Result<()> {
             return Err(Error::Config(findings).into());
         }
     }
-    for (to, _, bytes) in copies {
-        let keep = || {
-            if to.exists() { fs::rename(&to, to.with_added_extension("previous")) } else { Ok(()) }
-        };
-        let copied = to
-            .parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| keep())
-            .and_then(|()| fs::write(&to, bytes));
-        copied.with_context(|| format!("cannot write {}", to.display()))?;
-    }
-    Ok(())
+    Ok(capstan_server::write_files(&files, dir)?)
 }
 
 /// The agents of this process.
@@ -151,7 +140,7 @@ impl Up {
         tokio::task::block_in_place(|| {
             self.config.as_deref().map_or(Ok(()), |file| install(file, &dir))
         })?;
-        let server = locked.start(Mode::Up).await?;
+        let server = locked.start(Mode::Up, &Seat::default()).await?;
         crate::lsf::keep_files(&dir, Some(server.configs())).await;
         let (started, running, closing) = (BTreeSet::new(), JoinSet::new(), watch::Sender::new(()));
         let mut agents = Agents {

@@ -74,7 +74,7 @@ async fn renew(client: &Client) -> bool {
 /// Keeps the files current for as long as this process runs. A controller gives its `configs`, and
 /// has the files when this returns.
 pub(crate) async fn keep_files(dir: &ClusterDir, configs: Option<watch::Receiver<Arc<Config>>>) {
-    let client = Client::new(dir.clone());
+    let client = Client::with_patience(dir.clone(), Duration::ZERO);
     if let Some(mut configs) = configs {
         renew(&client).await;
         tokio::spawn(async move {

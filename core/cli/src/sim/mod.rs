@@ -151,7 +151,7 @@ impl Sim {
     ) -> Result<(Vec<(String, Site)>, Vec<Arrival>, BTreeMap<&'static str, u64>)> {
         let Some(path) = &self.trace else {
             let (own, mut arrivals) =
-                history::fetch(&Client::new(ClusterDir::find(None)?), self.since).await?;
+                history::fetch(&Client::new(ClusterDir::find(None)?)?, self.since).await?;
             let mut sites = self.sites(|| Ok(own.clone()))?;
             for (_, site) in &mut sites {
                 (site.hardware, site.accounting) = (own.hardware.clone(), own.accounting.clone());

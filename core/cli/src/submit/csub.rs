@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use capstan_api::MAX_REQUEST_BYTES;
 use capstan_api::v1::{self, control_request::Action, payload::Command};
+use prost::Message;
 
 use super::{
     Draft, Interactive, Script, Words, command_of, joined,
@@ -154,14 +156,19 @@ async fn pack(
     shared: &[OsString],
 ) -> Result<u8> {
     let (mut jobs, mut last_environment) = (Vec::new(), Vec::new());
+    // The jobs and bytes of the last request.
+    let mut filled = (0, 0);
     for (place, words) in Script::read(file)?.lines_of_words() {
         let read = async {
             let (draft, mut job) = syntax.job(client, &[shared, &words?].concat(), false).await?;
             ensure!(draft.interactive.is_none(), "a pack cannot have an interactive job");
+            let begins_request = filled.0 == JOBS_PER_REQUEST || filled.1 > MAX_REQUEST_BYTES / 2;
             let own = &mut job.payload.get_or_insert_default().environment;
-            job.same_environment = *own == last_environment && jobs.len() % JOBS_PER_REQUEST > 0;
+            job.same_environment = *own == last_environment && filled.0 > 0 && !begins_request;
             last_environment = if job.same_environment { std::mem::take(own) } else { own.clone() };
-            Ok((job, (syntax.announcer(&draft), draft.waits, place.clone())))
+            filled = if begins_request { (0, 0) } else { filled };
+            filled = (filled.0 + 1, filled.1 + job.encoded_len());
+            Ok((job, (syntax.announcer(&draft), draft.waits, place.clone(), begins_request)))
         };
         let job =
             read.await.map_err(|error| anyhow!("{place}: {error:#}. No job was submitted."))?;
@@ -169,12 +176,13 @@ async fn pack(
     }
     ensure!(!jobs.is_empty(), "{} lists no job", file.display());
     let (mut code, mut awaited) = (0, Vec::new());
-    let mut jobs = jobs.into_iter();
-    while jobs.len() > 0 {
-        let (batch, notes): (_, Vec<_>) = jobs.by_ref().take(JOBS_PER_REQUEST).unzip();
+    let mut jobs = jobs.into_iter().peekable();
+    while let Some(first) = jobs.next() {
+        let more = std::iter::from_fn(|| jobs.next_if(|(_, (.., begins_request))| !begins_request));
+        let (batch, notes): (_, Vec<_>) = [first].into_iter().chain(more).unzip();
         let results = client.submit(batch).await?;
         let mut announcements = Vec::new();
-        for (submitted, (announce, waits, place)) in results.iter().zip(notes) {
+        for (submitted, (announce, waits, place, _)) in results.iter().zip(notes) {
             if let Some(refusal) = &submitted.refusal {
                 output::complain(format!(
                     "{}: {place}: {refusal}. Job not submitted.",

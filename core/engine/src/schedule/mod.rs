@@ -113,7 +113,9 @@ impl Engine {
         }
         match pass.freed.offer(&self.hosts) {
             _ if self.may_book(queue) => Look::All,
-            Some(_) if self.may_reserve(queue) => Look::All,
+            Some(offer) if self.may_reserve(queue) => {
+                Look::Suited(offer.or_reservation(), u64::MAX)
+            }
             Some(offer) => Look::Suited(offer, self.hosts.open_slots()),
             None => Look::None,
         }

@@ -9,7 +9,7 @@ use capstan_model::Size;
 use super::Amounts;
 
 const WIDTHS: usize = 5;
-/// The last is not used.
+/// The last is for classes that could have room kept for them.
 const CELLS: usize = 3 * WIDTHS + 1;
 
 /// Up to where a float is exact.
@@ -44,6 +44,12 @@ impl Offer {
             .for_each(|(own, other)| *own = if *own > other { *own } else { other });
     }
 
+    /// The same, which also meets every class that is wide or exclusive.
+    pub(crate) fn or_reservation(mut self) -> Self {
+        self.0[CELLS - 1] = 1.0;
+        self
+    }
+
     #[inline]
     pub(crate) fn may_meet(&self, want: &Want) -> bool {
         self.0
@@ -71,6 +77,9 @@ impl Want {
         let mut want = Self { slots, ..Self::default() };
         want.cells[kind * WIDTHS + (width.max(1).ilog2() as usize).min(WIDTHS - 1)] =
             megabytes(memory);
+        if slots > 1 || is_exclusive {
+            want.cells[CELLS - 1] = 0.0;
+        }
         want
     }
 

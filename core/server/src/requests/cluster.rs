@@ -87,7 +87,7 @@ fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
     }
 }
 
-pub(crate) fn cluster_info(config: &capstan_config::Config) -> v1::ClusterInfo {
+pub(crate) fn cluster_info(config: &capstan_config::Config, host: &str) -> v1::ClusterInfo {
     let (general, enforces) = (&config.general, config.general.enforces);
     let enforced = [
         ("associations", enforces.associations),
@@ -96,7 +96,7 @@ pub(crate) fn cluster_info(config: &capstan_config::Config) -> v1::ClusterInfo {
     ];
     v1::ClusterInfo {
         name: config.cluster.name.to_string(),
-        controller_host: capstan_api::host_name(),
+        controller_host: host.into(),
         default_queues: strings(&general.default_queues),
         memory_per_slot: general.memory_per_slot,
         keep_finished_s: general.keep_finished.as_secs_f64(),
@@ -117,6 +117,7 @@ pub(crate) fn cluster_info(config: &capstan_config::Config) -> v1::ClusterInfo {
 
 fn host_info(view: HostView) -> v1::HostInfo {
     v1::HostInfo {
+        clock_skew_s: None,
         name: view.config.name.to_string(),
         status: view.status.name().into(),
         comment: view.comment.filter(|comment| !comment.is_empty()),
@@ -254,8 +255,12 @@ impl Controller {
         let is_wanted = |view: &HostView| {
             named.as_ref().is_none_or(|hosts| hosts.contains_key(&view.config.name))
         };
+        let info = |view: HostView| v1::HostInfo {
+            clock_skew_s: self.links.skew_s(&view.config.name),
+            ..host_info(view)
+        };
         Ok(v1::ListHostsReply {
-            hosts: self.engine.hosts().into_iter().filter(is_wanted).map(host_info).collect(),
+            hosts: self.engine.hosts().into_iter().filter(is_wanted).map(info).collect(),
         })
     }
 

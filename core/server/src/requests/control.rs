@@ -37,6 +37,9 @@ impl Controller {
             }
             Asked::Modify(options) => Action::Modify(Box::new(self.changes(caller, options)?)),
         };
+        if matches!(&action, Action::Modify(changes) if changes.name.is_some()) {
+            self.names = Default::default();
+        }
         let filter = self.filter(caller, request.filter)?;
         let mut selectors = filter.selectors.clone();
         if selectors.is_empty() {

@@ -5,13 +5,15 @@ mod cluster;
 mod control;
 mod filter;
 mod jobs;
+mod names;
 mod submit;
 
-use capstan_api::peer::Peer;
+use capstan_api::peer::{Peer, is_operator};
 use capstan_config::HostSet;
 use capstan_engine::{Caller, Refusal};
 use capstan_model::{Name, Owner};
 pub(crate) use cluster::cluster_info;
+pub(crate) use names::JobNames;
 use nix::unistd::{User, geteuid};
 pub(crate) use submit::prepare;
 use tonic::Status;
@@ -24,11 +26,6 @@ pub(crate) struct Client {
     host: Name,
     /// Whether the kernel of this machine named them, rather than another host.
     pub(crate) is_local: bool,
-}
-
-/// Whether this is root or the controller's own account, either of which could change its store.
-pub(crate) fn is_operator(uid: u32) -> bool {
-    uid == 0 || uid == geteuid().as_raw()
 }
 
 /// The user of this name, with no ids if the system does not know them. It may wait on a directory server.
@@ -55,7 +52,7 @@ fn invalid(why: impl ToString) -> Status {
 impl Controller {
     pub(crate) fn identify(&mut self, peer: Peer) -> Result<Client, Status> {
         let (user, host, is_local) = match peer {
-            Peer::Local(user) => (user, capstan_api::host_name().into(), true),
+            Peer::Local(user) => (user, self.host.clone(), true),
             Peer::Remote { fingerprint, user } => {
                 let host = self.certified_host(&fingerprint)?;
                 (

@@ -1,6 +1,6 @@
 //! New jobs, and the options that they share with `cmod`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capstan_api::v1;
 use capstan_engine::{Caller, Changes, History, Submission};
@@ -39,7 +39,7 @@ fn label((key, value): (String, String)) -> Result<(Name, Name), Status> {
 /// A new job whose payload has been checked and packed, which needs nothing of the controller.
 pub(crate) struct Prepared(v1::NewJob, Outline, Environment);
 
-pub(crate) fn prepare(request: v1::SubmitRequest) -> Vec<Result<Prepared, Status>> {
+pub(crate) fn prepare(request: v1::SubmitRequest) -> Arc<[Result<Prepared, Status>]> {
     let mut last = None;
     let prepare = |mut job: v1::NewJob| {
         let payload = job.payload.take().unwrap_or_default();
@@ -61,22 +61,25 @@ impl Controller {
     pub(crate) fn submit(
         &mut self,
         client: &Client,
-        jobs: Vec<Result<Prepared, Status>>,
+        jobs: Arc<[Result<Prepared, Status>]>,
     ) -> Result<v1::SubmitReply, Status> {
         let refusal = |status: Status| v1::Submitted {
             refusal: Some(status.message().into()),
             ..v1::Submitted::default()
         };
-        let results = jobs
-            .into_iter()
-            .map(|job| job.and_then(|job| self.submit_one(client, job)).unwrap_or_else(refusal));
+        let results = jobs.iter().map(|job| {
+            job.as_ref()
+                .map_err(Status::clone)
+                .and_then(|job| self.submit_one(client, job))
+                .unwrap_or_else(refusal)
+        });
         Ok(v1::SubmitReply { results: results.collect() })
     }
 
     fn submit_one(
         &mut self,
         Client { caller, host, .. }: &Client,
-        Prepared(job, outline, environment): Prepared,
+        Prepared(job, outline, environment): &Prepared,
     ) -> Result<v1::Submitted, Status> {
         let (dialect, tasks) = (job.dialect().into(), job.tasks.unwrap_or_default());
         job.warning.map(|warning| known_signal(warning.signal)).transpose()?;
@@ -85,7 +88,7 @@ impl Controller {
         } else {
             job.indices.parse().map_err(invalid)?
         };
-        let options = job.options.unwrap_or_default();
+        let options = job.options.clone().unwrap_or_default();
         let queues = options.queues.iter().map(|queue| Name::from(&**queue)).collect();
         let asked = self.changes(caller, options)?;
         if indices.is_empty() && asked.array_limit.flatten().is_some() {
@@ -133,9 +136,11 @@ impl Controller {
             is_held: job.held,
             history: asked.history,
         };
+        let name = submission.spec.name.clone();
         let accepted = self.engine.submit(caller, submission, self.now).map_err(refused)?;
+        self.names.note(caller.user.uid, name, accepted.id);
         self.store_only(|store| {
-            store.put_payload(accepted.id, caller.user.uid, &outline, &environment)
+            store.put_payload(accepted.id, caller.user.uid, outline, environment)
         })?;
         if job.interactive {
             self.tasks.expect_command(JobRef { id: accepted.id, index: None });
@@ -247,28 +252,11 @@ impl Controller {
                     Err(unknown(format!("job {job}, which is not found")))
                 }
             }
-            Target::Named(pattern) => {
-                let fits = |job: &Job| {
-                    job.request.owner.uid == caller.user.uid
-                        && names::matches(pattern, &job.spec.name)
-                };
-                let (since, whole) =
-                    (self.recently(), |job: &Job| JobRef { index: None, ..job.reference });
-                // The newest come first, so the search for one name ends as soon as it can.
-                let most = if pattern.contains('*') { usize::MAX } else { 1 };
-                let live = self.engine.live_jobs(None).rev().filter(|job| fits(job));
-                let mut found: Vec<_> = live.take(most).map(whole).collect();
-                let after =
-                    found.first().filter(|_| most == 1).map(|job| job.id).unwrap_or_default();
-                let ended = self.store(|store| store.latest_ended(after, since, fits, most))?;
-                found.extend(ended.iter().map(whole));
-                found.sort_unstable();
-                found.dedup();
-                found.drain(..found.len().saturating_sub(most));
-                (!found.is_empty()).then_some(found).ok_or_else(|| {
+            Target::Named(pattern) => Some(self.jobs_named(caller.user.uid, pattern)?)
+                .filter(|found| !found.is_empty())
+                .ok_or_else(|| {
                     unknown(format!("`{pattern:.80}`, and no recent job of yours has that name"))
-                })
-            }
+                }),
         }
     }
 }

@@ -1,3 +1,15 @@
+-- This is SQLite's dialect. For PostgreSQL its types are renamed, and its table options left out.
+
+-- One row: the controller in charge. Its epoch rises with each start, and it adds to `beats` while it lives.
+CREATE TABLE lease (epoch INTEGER PRIMARY KEY, holder TEXT, beats INTEGER NOT NULL) STRICT;
+INSERT INTO lease VALUES (0, NULL, 0);
+
+-- Where each master candidate is reached, and the certificate with which it relays as a standby.
+CREATE TABLE candidates (host TEXT PRIMARY KEY, address TEXT NOT NULL, fingerprint TEXT NOT NULL) STRICT;
+
+-- The recent answers to requests that may be sent again.
+CREATE TABLE replies (request TEXT PRIMARY KEY, at_ms INTEGER NOT NULL, reply BLOB NOT NULL) STRICT, WITHOUT ROWID;
+
 -- One row: what is known of the cluster as a whole.
 CREATE TABLE cluster (last_job_id INTEGER NOT NULL, authority TEXT) STRICT;
 INSERT INTO cluster (last_job_id) VALUES (0);
@@ -17,12 +29,13 @@ CREATE INDEX jobs_by_end ON jobs (ended_ms);
 CREATE TABLE events (
     id INTEGER NOT NULL,
     element INTEGER NOT NULL,
+    nth INTEGER NOT NULL,
     at_ms INTEGER NOT NULL,
-    text TEXT NOT NULL
-) STRICT;
-CREATE INDEX events_by_job ON events (id, element);
+    text TEXT NOT NULL,
+    PRIMARY KEY (id, element, nth)
+) STRICT, WITHOUT ROWID;
 
--- In these two tables a list is its items, each followed by a zero byte.
+-- In these two tables a list is its items, each followed by a zero byte. An environment has the id of the first job to use it.
 CREATE TABLE environments (id INTEGER PRIMARY KEY, variables BLOB NOT NULL) STRICT;
 CREATE TABLE payloads (
     id INTEGER PRIMARY KEY,
@@ -33,22 +46,22 @@ CREATE TABLE payloads (
     environment_difference BLOB NOT NULL,
     cwd BLOB NOT NULL,
     umask INTEGER NOT NULL,
-    stdout BLOB NOT NULL,
-    overwrites_stdout INTEGER NOT NULL,
-    stderr BLOB,
-    overwrites_stderr INTEGER NOT NULL,
-    stdin BLOB,
+    output BLOB NOT NULL,
+    overwrites_output INTEGER NOT NULL,
+    errors BLOB,
+    overwrites_errors INTEGER NOT NULL,
+    input BLOB,
     pre_exec BLOB,
     login_shell BLOB
 ) STRICT;
 
 CREATE TABLE usage (
     queue TEXT NOT NULL,
-    user TEXT NOT NULL,
+    user_name TEXT NOT NULL,
     account TEXT NOT NULL,
     qos TEXT NOT NULL,
     record TEXT NOT NULL,
-    PRIMARY KEY (queue, user, account, qos)
+    PRIMARY KEY (queue, user_name, account, qos)
 ) STRICT, WITHOUT ROWID;
 
 -- All accounts, associations and QOS, as JSON. It has no row until they are first changed.
@@ -68,7 +81,7 @@ CREATE TABLE switches (
 CREATE TABLE configurations (
     serial INTEGER PRIMARY KEY,
     at_ms INTEGER NOT NULL,
-    user TEXT NOT NULL,
+    user_name TEXT NOT NULL,
     action TEXT NOT NULL,
     policies TEXT NOT NULL,
     text BLOB NOT NULL

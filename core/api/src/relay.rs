@@ -2,9 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use capstan_api::{open_files::patient, peer, v1::scheduler_server::SERVICE_NAME};
 use tokio::net::UnixListener;
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{
     Status,
     body::Body,
@@ -14,12 +12,23 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
-#[derive(Clone)]
-struct Relay(Channel);
+use crate::{
+    door::{Door, Limits},
+    peer,
+    v1::scheduler_server::SERVICE_NAME,
+};
 
-pub(crate) async fn serve(socket: UnixListener, controller: Channel) {
+/// The controller holds users to the cluster's own limits. These only keep this process alive.
+const LIMITS: Limits = Limits { requests: u32::MAX, connections: u32::MAX };
+
+#[derive(Clone)]
+struct Relay(Channel, bool);
+
+/// Serves a socket for ever. A standby `passes_agents` on too, if its own account runs them.
+pub async fn serve(socket: UnixListener, controller: Channel, passes_agents: bool) {
+    let door = Door::new(|| LIMITS);
     if let Err(error) = Server::builder()
-        .serve_with_incoming(Relay(controller), patient(UnixListenerStream::new(socket)))
+        .serve_with_incoming(door.guard(Relay(controller, passes_agents)), door.admit(socket))
         .await
     {
         tracing::error!("the socket for commands has failed: {error}");
@@ -27,7 +36,7 @@ pub(crate) async fn serve(socket: UnixListener, controller: Channel) {
 }
 
 async fn forward(
-    controller: Channel,
+    Relay(controller, passes_agents): Relay,
     request: http::Request<Body>,
 ) -> Result<http::Response<Body>, Status> {
     // The agents' service would take any caller for this host.
@@ -36,7 +45,8 @@ async fn forward(
         .path()
         .strip_prefix('/')
         .and_then(|path| path.strip_prefix(SERVICE_NAME)?.strip_prefix('/'));
-    if !method.is_some_and(|name| name.chars().all(char::is_alphanumeric)) {
+    let is_own_agent = passes_agents && peer::uid_of(&request).is_some_and(peer::is_operator);
+    if !is_own_agent && !method.is_some_and(|name| name.chars().all(char::is_alphanumeric)) {
         return Err(Status::permission_denied("an agent relays only users' commands"));
     }
     let (mut head, body) = request.into_parts();
@@ -47,8 +57,8 @@ async fn forward(
     head.headers = metadata.into_headers();
     let unreachable = |error| {
         Status::unavailable(format!(
-            "this host's agent cannot reach the controller: {}",
-            capstan_api::describe(&error)
+            "this host cannot reach the controller: {}",
+            crate::describe(&error)
         ))
     };
     controller.oneshot(http::Request::from_parts(head, body)).await.map_err(unreachable)
@@ -64,9 +74,7 @@ impl Service<http::Request<Body>> for Relay {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let controller = self.0.clone();
-        Box::pin(
-            async move { Ok(forward(controller, request).await.unwrap_or_else(Status::into_http)) },
-        )
+        let relay = self.clone();
+        Box::pin(async move { Ok(forward(relay, request).await.unwrap_or_else(Status::into_http)) })
     }
 }

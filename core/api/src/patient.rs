@@ -1,0 +1,110 @@
+//! A channel for commands, which sends a request again until a controller answers it.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    io,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use http_body_util::{BodyExt, Full};
+use tonic::{
+    Code, Status,
+    body::Body,
+    codegen::{BoxFuture, StdError, http},
+    transport::Channel,
+};
+use tower::{Service, ServiceExt};
+
+/// The header by which the controller knows a request that it has carried out already.
+pub const REQUEST_ID: &str = "capstan-request-id";
+/// The controller keeps its answers for longer than this.
+pub const MOST_PATIENCE: Duration = Duration::from_secs(1800);
+const QUIET_FOR: Duration = Duration::from_secs(1);
+
+/// See the module.
+#[derive(Clone)]
+pub struct Patient {
+    /// What it sends on.
+    pub channel: Channel,
+    /// How long it goes on trying.
+    pub patience: Duration,
+    /// Called once, if a request has waited long enough for a person to wonder.
+    pub notice: fn(Duration),
+}
+
+type Answer = Result<http::Response<Body>, StdError>;
+
+fn cause<T: std::error::Error + 'static>(answer: &Answer) -> Option<&T> {
+    let first: &dyn std::error::Error = &**answer.as_ref().err()?;
+    std::iter::successors(Some(first), |error| error.source())
+        .find_map(|error| error.downcast_ref())
+}
+
+impl Patient {
+    async fn send(self, request: http::Request<Body>) -> Answer {
+        let method = request.uri().path().rsplit('/').next().unwrap_or_default().to_owned();
+        // These last as long as a job, and their callers try for as long as that takes.
+        if ["Wait", "Converse"].contains(&&*method) {
+            return Ok(self.channel.oneshot(request).await?);
+        }
+        let (mut head, body) = request.into_parts();
+        let (body, began) = (body.collect().await?.to_bytes(), Instant::now());
+        let id = format!(
+            "{:x}-{:016x}",
+            crate::now().0,
+            RandomState::new().hash_one(std::process::id())
+        );
+        head.headers.insert(REQUEST_ID, id.try_into()?);
+        let (mut pause, mut notice) = (Duration::ZERO, Some(self.notice));
+        loop {
+            let request =
+                http::Request::from_parts(head.clone(), Body::new(Full::new(body.clone())));
+            let whole = async {
+                let (head, body) = self.channel.clone().oneshot(request).await?.into_parts();
+                Ok(http::Response::from_parts(head, Body::new(body.collect().await?)))
+            };
+            let answer: Answer = whole.await;
+            let is_lost = answer.as_ref().map_or(true, |response| {
+                Status::from_header_map(response.headers())
+                    .is_some_and(|it| it.code() == Code::Unavailable)
+            });
+            let kind = cause::<io::Error>(&answer).map(io::Error::kind);
+            let has_no_cluster = pause.is_zero()
+                && matches!(
+                    kind,
+                    Some(
+                        io::ErrorKind::NotFound
+                            | io::ErrorKind::PermissionDenied
+                            | io::ErrorKind::NotADirectory
+                    )
+                );
+            // A second rollback would undo the first.
+            let may_repeat =
+                method != "Reconfigure" || cause::<tonic::ConnectError>(&answer).is_some();
+            if !is_lost || has_no_cluster || !may_repeat || began.elapsed() >= self.patience {
+                return answer;
+            }
+            notice
+                .take_if(|_| began.elapsed() > QUIET_FOR)
+                .into_iter()
+                .for_each(|notice| notice(self.patience));
+            pause = (2 * pause).clamp(Duration::from_millis(20), Duration::from_millis(400));
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+impl Service<http::Request<Body>> for Patient {
+    type Response = http::Response<Body>;
+    type Error = StdError;
+    type Future = BoxFuture<Self::Response, Self::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        Box::pin(self.clone().send(request))
+    }
+}

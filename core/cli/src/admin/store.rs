@@ -1,0 +1,100 @@
+//! `csadmin backup`, `restore` and `migrate`. They open the store themselves, so they are for the
+//! controller's own account, and ask nothing of the controller.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use capstan_api::ClusterDir;
+use capstan_model::JobId;
+use capstan_server::database_of;
+use capstan_store::{Lock, Standby, Store, Url, file_in};
+use clap::Args;
+
+use crate::output;
+
+/// How many ids a restored cluster passes over, for the jobs that came after the backup.
+const SKIPPED_IDS: u64 = 10_000_000;
+
+#[derive(Args)]
+pub(crate) struct Restore {
+    /// What `csadmin backup` wrote
+    file: PathBuf,
+    /// The highest job id that the cluster ever gave [default: ten million over the backup's]
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u64).range(..1 << 62))]
+    last_id: Option<u64>,
+}
+
+pub(super) fn back_up(dir: &ClusterDir, file: &Path) -> Result<u8> {
+    ensure!(file.symlink_metadata().is_err(), "{} exists; give a new name", file.display());
+    let snapshot = match database_of(dir)? {
+        Some(url) => Store::snapshot_of_database(&url),
+        None => Store::snapshot_of_file(&file_in(&dir.state())),
+    };
+    snapshot
+        .context("a backup is taken on a controller, by its own account or root")?
+        .back_up(file)?;
+    output::say(format!(
+        "The cluster is saved in {}, with its keys and its users' scripts.",
+        file.display()
+    ))
+    .map(|()| 0)
+}
+
+/// A database in which no cluster has run.
+fn take_empty(url: &Url) -> Result<Store> {
+    let mut standby = Standby::connect(url)?;
+    loop {
+        ensure!(standby.store.is_empty()?, "{url} already holds a cluster; give an empty one");
+        if let Some(store) = standby.try_to_take_over("csadmin", capstan_api::now())? {
+            return Ok(store);
+        }
+        std::thread::sleep(crate::client::RETRY);
+    }
+}
+
+impl Restore {
+    pub(super) fn run(self, dir: &ClusterDir) -> Result<u8> {
+        let (backup, now) = (Store::snapshot_of_file(&self.file)?, capstan_api::now());
+        let (lock, last) = (Lock::take(&dir.state())?, backup.last_id()?);
+        let mut store = database_of(dir)?
+            .map_or_else(|| Ok(Store::open(&lock, now)?), |url| take_empty(&url))?;
+        ensure!(
+            store.is_empty()?,
+            "{} already holds a cluster; move it away first",
+            dir.state().display()
+        );
+        let last = self.last_id.map_or(JobId(last.0 + SKIPPED_IDS), JobId).max(last);
+        let held = store.restore(&backup, last, now)?;
+        if !dir.config().exists() {
+            capstan_server::write_files(&backup.config()?.unwrap_or_default(), dir)?;
+        }
+        output::say_all([
+            format!("The cluster is restored, and its next job is {}.", last.0 + 1),
+            format!("Waiting jobs that are held, since they may have run after the backup: {held}. `cresume` releases them."),
+        ])
+        .map(|()| 0)
+    }
+}
+
+pub(super) fn migrate(dir: &ClusterDir) -> Result<u8> {
+    let Some(url) = database_of(dir)? else {
+        bail!(
+            "first add `store: postgres://USER@HOST/DATABASE` under `cluster:` in {}",
+            dir.config().display()
+        );
+    };
+    let file = file_in(&dir.state());
+    ensure!(file.exists(), "{} has no SQLite store to move", dir.path().display());
+    let lock = Lock::take(&dir.state()).context("stop the controller first; its jobs run on")?;
+    let (old, mut new) = (Store::open(&lock, capstan_api::now())?, take_empty(&url)?);
+    new.copy_from(&old)?;
+    new.commit()?;
+    drop(old);
+    let kept = file.with_added_extension("migrated");
+    std::fs::rename(&file, &kept)?;
+    output::say(format!(
+        "The cluster is now in {url}. Its old store is kept as {}.",
+        kept.display()
+    ))
+    .map(|()| 0)
+}

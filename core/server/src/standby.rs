@@ -1,0 +1,147 @@
+//! A master candidate that waits for the lease.
+//!
+//! Meanwhile it relays this machine's commands and agent to the controller in charge, and keeps that
+//! one's configuration in its own directory, compiled.
+
+use std::time::Duration;
+
+use capstan_api::{
+    ClusterDir, relay,
+    tls::{self, Addresses, Authority},
+};
+use capstan_config::Config;
+use capstan_model::Name;
+use capstan_sandbox::Sandbox;
+use capstan_store::{Standby, Store, Url};
+use tokio::task::{JoinSet, block_in_place};
+
+use crate::{
+    Error, Mode, Seat, location,
+    setup::{self, Setup},
+};
+
+const POLL: Duration = Duration::from_millis(200);
+
+/// Where the master candidates may be found, given the addresses that some have registered.
+pub(crate) fn addresses(
+    config: &Config,
+    registered: &std::collections::BTreeMap<Name, String>,
+) -> String {
+    let by_name = |host: &Name| Some(format!("{host}:{}", config.cluster.listen?.port()));
+    let all = config
+        .cluster
+        .candidates()
+        .filter_map(|host| registered.get(host).cloned().or_else(|| by_name(host)));
+    all.collect::<Vec<_>>().join(",")
+}
+
+pub(crate) struct Waiter<'a> {
+    dir: &'a ClusterDir,
+    sandbox: &'a Sandbox,
+    seat: &'a Seat,
+    mode: Mode,
+    /// The configuration in force, its number, and whether its files are in the directory.
+    config: Option<(std::sync::Arc<Config>, u64, bool)>,
+    relay: Option<(Addresses, JoinSet<()>)>,
+    said: String,
+}
+
+impl<'a> Waiter<'a> {
+    pub(crate) fn new(
+        dir: &'a ClusterDir,
+        sandbox: &'a Sandbox,
+        seat: &'a Seat,
+        mode: Mode,
+    ) -> Self {
+        Self { dir, sandbox, seat, mode, config: None, relay: None, said: String::new() }
+    }
+
+    fn say(&mut self, news: String) {
+        if news != self.said {
+            tracing::warn!("{news}");
+            self.said = news;
+        }
+    }
+
+    /// Waits, through any outage of the database, until it is in charge. Gives its host's name too.
+    pub(crate) async fn take_over(mut self, url: &Url) -> Result<(Store, Name), Error> {
+        let mut standby = None;
+        loop {
+            let turn = block_in_place(|| {
+                let mut connected = standby.take().map_or_else(|| Standby::connect(url), Ok)?;
+                let taken = self.turn(&mut connected)?;
+                standby = Some(connected);
+                Ok(taken)
+            });
+            match turn {
+                Ok(Some(taken)) => return Ok(taken),
+                Ok(None) => {}
+                Err(Error::Store(error)) if error.is_passing() => {
+                    self.say(format!("waiting for {url}: {error}"))
+                }
+                // Another candidate may yet bring the first configuration.
+                Err(error @ Error::Config(_)) if self.mode == Mode::Server => {
+                    self.say(format!(
+                        "waiting for a first configuration, since this one has mistakes: {error}"
+                    ));
+                }
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    fn turn(&mut self, standby: &mut Standby) -> Result<Option<(Store, Name)>, Error> {
+        let serial = standby.store.config_serial()?;
+        if serial == 0 && capstan_store::file_in(&self.dir.state()).exists() {
+            return Err(Error::NotMigrated(self.dir.path().into()));
+        }
+        if self.config.as_ref().is_none_or(|(_, known, _)| *known != serial) {
+            location::remember(self.dir)?;
+            let setup = match standby.store.numbered_config(serial)? {
+                Some(files) => Setup::from_store(files, self.sandbox, &[]),
+                None => Setup::from_file(&self.dir.config(), self.sandbox, &[]),
+            };
+            (self.config, self.relay) =
+                (Some((setup.map_err(Error::Config)?.config, serial, false)), None);
+        }
+        let Some((config, _, is_copied)) = self.config.clone() else { return Ok(None) };
+        let host = self.seat.candidate(&config, self.mode)?;
+        if self.relay.is_none() {
+            self.register(standby, &config, &host)?;
+        }
+        if let Some((known, _)) = &self.relay {
+            known.set(&addresses(&config, &standby.addresses()?));
+        }
+        if let Some(store) = standby.try_to_take_over(&host, capstan_api::now())? {
+            return Ok(Some((store, host)));
+        }
+        let Some(holder) = standby.holder.clone() else { return Ok(None) };
+        if holder != host && !is_copied && serial > 0 {
+            let files = standby.store.numbered_config(serial)?.unwrap_or_default();
+            setup::write_files(&files, self.dir).unwrap_or_else(|error| tracing::warn!("{error}"));
+            self.config = Some((config, serial, true));
+        }
+        self.say(format!("standing by, while the lease is with {holder}"));
+        Ok(None)
+    }
+
+    /// Makes its address known and, once the cluster has an authority, starts to relay.
+    fn register(&mut self, standby: &Standby, config: &Config, host: &Name) -> Result<(), Error> {
+        let Some(listen) = config.cluster.listen else { return Ok(()) };
+        let address = crate::listener::advertised(
+            self.seat.address.as_deref().unwrap_or_default(),
+            listen,
+            host,
+        );
+        let Some(key) = standby.store.authority()? else {
+            return Ok(standby.register(host, &address, "")?);
+        };
+        let credentials = Authority::new(&key)?.invite(host, &address)?;
+        standby.register(host, &address, &tls::fingerprint(&credentials.certificate))?;
+        let ((channel, known), mut task) = (credentials.dial()?, JoinSet::new());
+        task.spawn(relay::serve(crate::listen_in(self.dir)?, channel, true));
+        self.relay = Some((known, task));
+        Ok(())
+    }
+}

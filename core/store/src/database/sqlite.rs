@@ -1,0 +1,158 @@
+//! SQLite, in WAL mode, with every commit synced.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+};
+
+use rusqlite::{
+    Connection, OpenFlags, ToSql, params_from_iter,
+    types::{Assign, ValueRef},
+};
+
+use super::{Database, MIGRATIONS, Row, Value, migrations_after};
+use crate::{Error, Result};
+
+/// WAL mode needs memory that all users of the file share, and locks that hold.
+const NETWORK_FILE_SYSTEMS: &str = "9p afs beegfs ceph cifs davfs gfs2 glusterfs gpfs lustre nfs nfs4 ocfs2 panfs smb3 smbfs sshfs wekafs";
+
+pub(crate) struct Sqlite(Connection);
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        let value = match self {
+            Self::Null => ValueRef::Null,
+            Self::Integer(number) => ValueRef::Integer(*number),
+            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+            Self::Bytes(bytes) => ValueRef::Blob(bytes),
+        };
+        value.to_sql(to)
+    }
+}
+
+fn version(db: &Connection) -> rusqlite::Result<usize> {
+    db.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+impl Sqlite {
+    /// Refuses a directory on a network file system.
+    pub(crate) fn check_place(dir: &Path) -> Result<()> {
+        let device = fs::metadata(dir).map_err(|error| Error::File(dir.into(), error))?.dev();
+        let device =
+            format!("{}:{}", (device >> 8) & 0xfff, (device & 0xff) | ((device >> 12) & 0xf_ff00));
+        let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+        let kind = mounts
+            .into_iter()
+            .flatten()
+            .find(|mount| mount.majmin == device)
+            .map(|mount| mount.fs_type);
+        let is_remote = |kind: &String| {
+            NETWORK_FILE_SYSTEMS.split(' ').any(|it| it == kind.trim_start_matches("fuse."))
+        };
+        kind.filter(is_remote).map_or(Ok(()), |kind| Err(Error::Remote(dir.into(), kind)))
+    }
+
+    /// Makes the file if need be, for its owner alone, and brings its format up to date. A file that
+    /// is not `live` is left whole at each commit, with no log beside it.
+    pub(crate) fn open(path: &Path, is_live: bool) -> Result<Self> {
+        if !path.exists() {
+            let made = File::options().write(true).create_new(true).mode(0o600).open(path);
+            made.map_err(|error| Error::File(path.into(), error))?;
+        }
+        // Even to close a file that was opened for writing may change it.
+        let unreadable = |error: rusqlite::Error| Error::Unreadable(path.into(), error.to_string());
+        let found = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+            .and_then(|db| version(&db));
+        drop(migrations_after(found.map_err(unreadable)?)?);
+        let db = Connection::open(path).map_err(unreadable)?;
+        let journal = if is_live { "WAL" } else { "DELETE" };
+        db.execute_batch(&format!("PRAGMA journal_mode = {journal}; PRAGMA synchronous = FULL"))
+            .map_err(unreadable)?;
+        Self::migrated(db)
+    }
+
+    pub(crate) fn in_memory() -> Result<Self> {
+        Self::migrated(Connection::open_in_memory()?)
+    }
+
+    fn migrated(db: Connection) -> Result<Self> {
+        db.set_prepared_statement_cache_capacity(64);
+        db.execute_batch("PRAGMA foreign_keys = ON")?;
+        for (script, next) in migrations_after(version(&db)?)? {
+            db.execute_batch(&format!("BEGIN; {script} PRAGMA user_version = {next}; COMMIT"))?;
+        }
+        Ok(Self(db))
+    }
+
+    /// The file as it is at this moment, whatever is written to it later.
+    pub(crate) fn snapshot(path: &Path) -> Result<Self> {
+        let unreadable = |why: String| Error::Unreadable(path.into(), why);
+        File::open(path).map_err(|error| unreadable(error.to_string()))?;
+        let open = || {
+            let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            db.execute_batch("BEGIN")?;
+            Ok((version(&db)?, db))
+        };
+        match open().map_err(|error: rusqlite::Error| unreadable(error.to_string()))? {
+            (0, _) => Err(unreadable("it is not a store of Capstan's".into())),
+            (version, _) if version > MIGRATIONS.len() => Err(Error::TooNew(version)),
+            (_, db) => Ok(Self(db)),
+        }
+    }
+
+    fn end(&self, how: &str) -> Result<()> {
+        if !self.0.is_autocommit() {
+            self.0.prepare_cached(how)?.execute([])?;
+        }
+        Ok(())
+    }
+}
+
+impl Database for Sqlite {
+    fn write(&self, sql: &str, values: &[Value<'_>]) -> Result<()> {
+        if self.0.is_autocommit() {
+            self.0.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        }
+        Ok(self.0.prepare_cached(sql)?.execute(params_from_iter(values)).map(drop)?)
+    }
+
+    fn read(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        each: &mut dyn FnMut(Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        let (columns, mut rows) =
+            (statement.column_count(), statement.query(params_from_iter(values))?);
+        while let Some(row) = rows.next()? {
+            let value = |nth| {
+                Ok(match row.get_ref(nth)? {
+                    ValueRef::Null | ValueRef::Real(_) => Value::Null,
+                    ValueRef::Integer(number) => Value::Integer(number),
+                    text @ ValueRef::Text(_) => {
+                        Value::Text(text.as_str().map_err(rusqlite::Error::from)?.into())
+                    }
+                    ValueRef::Blob(bytes) => Value::Bytes(bytes.into()),
+                })
+            };
+            each(Row(&(0..columns).map(value).collect::<Result<Vec<_>>>()?))?;
+        }
+        Ok(())
+    }
+
+    fn commit(&self) -> Result<()> {
+        self.end("COMMIT")
+    }
+
+    fn roll_back(&self) -> Result<()> {
+        self.end("ROLLBACK")
+    }
+}

@@ -1,0 +1,176 @@
+//! Every parser written here, on text that is strung together from its own words and from hostile ones.
+//! None may panic or hang, and what one prints it must read back. `PROPTEST_CASES` makes this a fuzzer.
+
+use capstan_model::*;
+use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
+use crate::harness::{Cluster, Run};
+
+const HOSTILE: &str = "0 1 7 -1 1.5 1e999 nan 4294967295 4294967296 18446744073709551615 99999999999999999999 é \u{feff} \0 \\ ' \" \r \n \t";
+
+fn soup(words: &'static str, most: usize) -> impl Strategy<Value = String> {
+    let all = |words: &'static str| select(words.split(' ').collect::<Vec<_>>());
+    let word = prop_oneof![8 => all(words), 1 => all(HOSTILE), 1 => Just(" ")];
+    vec(word, 0..most).prop_map(|words| words.concat())
+}
+
+/// Lines of one key and a value.
+fn settings(
+    keys: &'static str,
+    values: &'static str,
+    between: &'static str,
+) -> impl Strategy<Value = String> {
+    let line = (select(keys.split('|').collect::<Vec<_>>()), soup(values, 4));
+    vec(line.prop_map(|(key, value)| format!("{key}{value}")), 0..4)
+        .prop_map(move |lines| lines.join(between))
+}
+
+/// The same cases every time, unless `PROPTEST_RNG_SEED` says otherwise. There are fewer where each is a process.
+fn config(divisor: u32) -> ProptestConfig {
+    let given = ProptestConfig::default();
+    let rng_seed =
+        if given.rng_seed == RngSeed::Random { RngSeed::Fixed(8) } else { given.rng_seed };
+    ProptestConfig {
+        cases: 8 * given.cases / divisor,
+        rng_seed,
+        failure_persistence: None,
+        ..given
+    }
+}
+
+fn check<S: Strategy>(divisor: u32, strategy: S, test: impl Fn(S::Value)) {
+    let run = |value| {
+        test(value);
+        Ok(())
+    };
+    proptest::test_runner::TestRunner::new(config(divisor))
+        .run(&strategy, run)
+        .unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn host_ranges() {
+    check(1, soup("c n-1 .x [ ] [1-3] [01-10] [9,11] [098-101] - , 5 00", 8), |text| {
+        if let Ok(names) = names::expand_list(&text) {
+            assert!(names.iter().all(|name| names::is_plain(name)));
+            assert_eq!(names::expand_list(&names::fold_ranges(&names)).unwrap(), names);
+        }
+    });
+}
+
+#[test]
+fn requirements() {
+    let inner = "mem ut r15s gpu lic hname type == != < >= && || ! ( ) = : , - + * / 2 4G 0.5 /slot /host hosts=1 ptile=2 block=2 mem=1G";
+    let section = (select(&["select", "rusage", "span", "order", ""][..]), soup(inner, 7));
+    check(
+        1,
+        vec(section.prop_map(|(name, inner)| format!("{name}[{inner}] ")), 0..3),
+        |sections| {
+            if let Ok(requirement) = sections.concat().parse::<Requirement>() {
+                assert_eq!(requirement.to_string().parse::<Requirement>().unwrap(), requirement);
+            }
+        },
+    );
+}
+
+#[test]
+fn dependencies() {
+    let words = "done(1) exit(2,>3) numdone(4,*) ended(5[6]) && || ! ( ) done( exit( numrun( 12 [ ] * , >= name \"a*\"";
+    let resolved = |text: &str| {
+        let find = |target: &Target| {
+            Ok::<_, ()>(vec![if let Target::Job(job) = target { *job } else { JobRef::plain(9) }])
+        };
+        text.parse::<Dependency<Target>>().ok()?.resolve(find).ok()
+    };
+    check(1, soup(words, 7), |text| {
+        if let Some(dependency) = resolved(&text) {
+            let again = resolved(&dependency.to_string()).unwrap();
+            let tally = |job: JobRef| Tally {
+                done: job.id.0 % 2,
+                exited: 1 - job.id.0 % 2,
+                ..Tally::default()
+            };
+            assert_eq!(
+                (again.to_string(), again.verdict(tally)),
+                (dependency.to_string(), dependency.verdict(tally))
+            );
+        }
+    });
+}
+
+#[test]
+fn traces() {
+    let field = prop_oneof![6 => select(&["1", "2", "60", "-1", "0"][..]).prop_map(String::from), 1 => soup("1 e . - ;", 3)];
+    let line = prop_oneof![5 => vec(field, 17..20).prop_map(|fields| fields.join(" ")), 1 => soup("; MaxProcs: UnixStartTime: 8", 5)];
+    check(4, vec(line, 0..4), |lines| {
+        if let Ok(trace) = capstan_sim::Trace::read(lines.join("\n").as_bytes()) {
+            let (jobs, dropped) = trace.arrivals(64, &Default::default());
+            assert!(
+                jobs.len() as u64 + dropped.values().sum::<u64>()
+                    <= lines.join("\n").lines().count() as u64
+            );
+        }
+    });
+}
+
+/// It succeeds or says why not.
+fn run(cluster: &Cluster, text: &str, arguments: &[&str]) -> Option<String> {
+    cluster.write("file", text);
+    let ran = cluster.command("capstan").args(arguments).env("CB_PATIENCE", "0").run();
+    assert!(
+        ran.code == Some(0) || (matches!(ran.code, Some(1 | 255)) && !ran.stderr.is_empty()),
+        "{ran:#?}"
+    );
+    (ran.code == Some(0)).then_some(ran.stdout)
+}
+
+#[test]
+fn directives() {
+    let mut cluster = Cluster::empty();
+    cluster.configure(
+        "cluster: {hosts: [{name: 'n[1-4]', maxslots: 8, gpus: 2}]}\nqueues: [{name: q}]",
+    );
+    cluster.start_server();
+    let slurm = "-n |-N |-c |-t |--mem=|--mem-per-cpu=|--array=|--gres=gpu:|--gpus=|--ntasks-per-node=|--ntasks-per-gpu=|--begin=now+|-d afterok:|--signal=|--nice=|-w n|-o %|--";
+    let lsf =
+        "-n |-W |-M |-J a[|-b |-R rusage[mem=|-R span[ptile=|-gpu num=|-w |-m n|-wt |-env |-o %|-";
+    let values = "1 2 4 : - , % ] G T days @ B:USR1 [1-2]";
+    check(
+        20,
+        (settings(slurm, values, "\n#SBATCH "), settings(lsf, values, "\n#BSUB ")),
+        |(slurm, lsf)| {
+            run(&cluster, &format!("#!/bin/sh\n#SBATCH {slurm}\ntrue\n"), &["sbatch", "file"]);
+            run(&cluster, &format!("#!/bin/sh\n#BSUB {lsf}\ntrue\n"), &["bsub", "file"]);
+        },
+    );
+    cluster.ok("cjobs -l && squeue -l && scontrol show job && sacct");
+}
+
+#[test]
+fn slurm_conf() {
+    let cluster = Cluster::empty();
+    let values = "1 2 8 : - , = # [1-2] n gpu: UNLIMITED YES requeue gang";
+    let nodes = settings(
+        "CPUs=|Sockets=|CoresPerSocket=|ThreadsPerCore=|RealMemory=|MemSpecLimit=|Gres=|Feature=|Weight=",
+        values,
+        " ",
+    );
+    let partitions = settings(
+        "Nodes=|MaxTime=|DefaultTime=|PriorityTier=|OverSubscribe=FORCE:|DefMemPerCPU=|GraceTime=|PreemptMode=",
+        values,
+        " ",
+    );
+    let general = settings(
+        "Licenses=a:|KillWait=|PriorityDecayHalfLife=|PriorityWeightAge=|PriorityWeightTRES=cpu=|SchedulerTimeSlice=|NodeName=|Include ",
+        values,
+        "\n",
+    );
+    check(10, (nodes, partitions, general), |(nodes, partitions, general)| {
+        let text = format!(
+            "PriorityType=priority/multifactor\n{general}\nNodeName=n[1-2] {nodes}\nPartitionName=p Nodes=ALL {partitions}\n"
+        );
+        if let Some(yaml) = run(&cluster, &text, &["import", "file"]) {
+            capstan_config::parse(yaml.as_bytes()).unwrap();
+        }
+    });
+}

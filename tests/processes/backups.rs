@@ -1,0 +1,136 @@
+//! Backups, the move to PostgreSQL, and stores that are refused.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::harness::{Cluster, Postgres, has_namespaces, has_postgres, until_exists, wait_for};
+
+fn yaml(store: Option<&str>) -> String {
+    let store = store.map(|url| format!("store: '{url}', ")).unwrap_or_default();
+    format!("cluster: {{{store}hosts: [{{name: h1, maxslots: 1}}]}}\nqueues: [{{name: q}}]")
+}
+
+/// Job 1 is done, 2 runs and 3 waits, and there is a QOS.
+fn busy(store: Option<&str>) -> Cluster {
+    let cluster = Cluster::new(&yaml(store));
+    cluster.ok("sacctmgr -i add qos high priority=7 && csub -K true");
+    cluster.submit("", &format!("echo >> runs; {}; exit 7", until_exists("go")));
+    cluster.line_in("runs");
+    cluster.ok("SHADE=red csub 'echo $SHADE >> shades'");
+    cluster
+}
+
+fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
+    let mut cluster = busy(from);
+    let stream = cluster.start("for n in $(seq 30); do csub -H true || exit; done");
+    cluster.ok("csadmin backup copy");
+    assert_eq!(
+        std::fs::metadata(cluster.path("copy")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    cluster.run("csadmin backup copy").refused("copy exists");
+    cluster.run("csadmin restore copy").refused("another controller");
+    stream.finish().ok();
+    cluster.write("go", "");
+    cluster.once(3, "DONE");
+    let last = cluster.submit("-H", "true");
+
+    cluster.server = None;
+    cluster.run("csadmin restore copy").refused("already holds a cluster");
+    cluster.run("csadmin restore dir/cb.yaml").refused("not a database");
+    cluster.ok("rm -r dir/state");
+    cluster.configure(&yaml(to));
+    assert!(cluster.ok("csadmin restore copy").contains("after the backup: 1."));
+    cluster.start_server();
+    // It ended after the backup, so nobody knows how.
+    assert_eq!(cluster.once(2, "EXIT")["cause"], "lost");
+    assert_eq!([1, 3].map(|id| cluster.job(id)["state"].clone()), ["DONE", "PSUSP"]);
+    assert!(cluster.submit("", "true") > last && cluster.ok("sacctmgr show qos").contains("high"));
+    assert_eq!([cluster.read("runs"), cluster.read("shades")], ["\n", "red\n"]);
+    cluster.ok("cresume 3");
+    cluster.once(3, "DONE");
+    assert_eq!(cluster.read("shades"), "red\nred\n");
+}
+
+#[test]
+fn a_restored_backup_repeats_no_job_and_no_id() {
+    a_backup_is_restored(None, None);
+}
+
+#[test]
+fn a_backup_of_postgresql_is_restored_into_another_database() {
+    if has_postgres() {
+        let postgres = Postgres::on_loopback();
+        a_backup_is_restored(Some(&postgres.database()), Some(&postgres.database()));
+    }
+}
+
+#[test]
+fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
+    if !has_postgres() {
+        return;
+    }
+    let (postgres, mut cluster) = (Postgres::on_loopback(), busy(None));
+    let url = postgres.database();
+    cluster.run("csadmin migrate").refused("first add `store:");
+    cluster.configure(&yaml(Some(&url)));
+    cluster.run("csadmin migrate").refused("stop the controller first");
+    cluster.server = None;
+    cluster.run("capstan server --name h1").refused("`csadmin migrate` moves it");
+    for (wrong, said) in [
+        (url.replace("hush", "guess"), "password authentication failed"),
+        (url.split('?').next().unwrap().into(), "no encryption"),
+        (url.split('&').next().unwrap().into(), "invalid peer certificate"),
+        (url.replace("verify-full", "prefer"), "its sslmode must be"),
+    ] {
+        cluster.configure(&yaml(Some(&wrong)));
+        let ran = cluster.run("csadmin migrate");
+        assert!(!ran.stderr.contains("hush"), "{ran:?}");
+        ran.refused(said);
+    }
+    cluster.configure(&yaml(Some(&url)));
+    cluster.ok("csadmin migrate");
+    cluster.start_server();
+    cluster.write("go", "");
+    assert_eq!(cluster.once(2, "EXIT")["exit_code"], 7);
+    cluster.once(3, "DONE");
+    assert_eq!([cluster.read("runs"), cluster.read("shades")], ["\n", "red\n"]);
+
+    // A file that has lost the setting must not begin a second cluster.
+    cluster.server = None;
+    cluster.write("dir/cb.yaml", "\t");
+    cluster.start_server();
+    assert_eq!(cluster.submit("", "true"), 4);
+    wait_for("its row", || {
+        postgres.sql("db1", "SELECT count(*) FROM jobs WHERE ended_ms > 0") == "4\n"
+    });
+}
+
+#[test]
+fn a_store_of_a_later_release_is_refused_and_left_as_it_is() {
+    let mut cluster = Cluster::simple(1);
+    cluster.ok("csadmin backup copy");
+    cluster.server = None;
+    // The format is the number at byte 60 of a SQLite file.
+    let mut bytes = std::fs::read(cluster.path("copy")).unwrap();
+    bytes[63] = 99;
+    cluster.write("copy", &bytes);
+    cluster.ok("rm dir/state/capstan.db* && cp copy dir/state/capstan.db");
+    for line in ["capstan server", "csadmin backup again", "CB_ENVDIR=new csadmin restore copy"] {
+        cluster.run(line).refused("the store has format 99");
+    }
+    assert_eq!(
+        cluster.ok("cmp copy dir/state/capstan.db && ls dir/state/capstan.db*"),
+        "dir/state/capstan.db\n"
+    );
+}
+
+#[test]
+fn sqlite_is_refused_on_a_network_file_system() {
+    if has_namespaces() {
+        let pretend = "mount -t tmpfs tmpfs dir && sed \"s/ - tmpfs / - nfs4 /\" /proc/self/mountinfo > mounts \
+            && mount --bind mounts /proc/$$/mountinfo && exec capstan server";
+        Cluster::empty()
+            .run(&format!("unshare -m sh -c '{pretend}'"))
+            .refused("is on a network file system (nfs4)");
+    }
+}

@@ -1,0 +1,162 @@
+//! A supervisor's own state machine, over make-believe processes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capstan_agent::supervisor::attempts::{Attempts, Effect, Terms};
+use capstan_engine::{Greeting, Order};
+use capstan_model::*;
+use nix::libc::SIGKILL;
+
+use super::{Random, STEP, oracle::Oracle};
+
+#[derive(Clone)]
+pub(super) enum Up {
+    Hello(Box<Greeting>, Duration),
+    Status(Vec<Sample>, Duration),
+    Ended(Attempt, Outcome),
+}
+
+#[derive(Clone)]
+pub(super) enum Down {
+    Order(Order),
+    Renewal(Duration),
+}
+
+/// What an attempt has on a host.
+pub(super) struct Tenant {
+    pub(super) slots: u32,
+    /// How long its command has left to run, while there is one here.
+    pub(super) work: Option<Duration>,
+    pub(super) is_frozen: bool,
+    /// The signal that will end it, once it is not frozen.
+    pub(super) doom: Option<i32>,
+    pub(super) is_signalled: bool,
+    minds_only_kill: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Host {
+    attempts: Attempts,
+    pub(super) tenants: BTreeMap<Attempt, Tenant>,
+    reboots: u64,
+}
+
+impl Host {
+    pub(super) fn reboot(&mut self) {
+        *self = Self { reboots: self.reboots + 1, ..Self::default() };
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.tenants.is_empty() && self.attempts.ended().next().is_none()
+    }
+
+    pub(super) fn hello(&self, now: Duration) -> Vec<Up> {
+        let hardware = Hardware { memory: "16G".parse().unwrap(), ..Hardware::default() };
+        let attempts = self.tenants.keys().copied().chain(self.attempts.ended()).collect();
+        let greeting =
+            Greeting { hardware, load: Load::default(), supervisor: 1 + self.reboots, attempts };
+        let ended = self
+            .attempts
+            .ended()
+            .map(|attempt| Up::Ended(attempt, self.attempts.outcome(attempt, now).unwrap()));
+        [Up::Hello(greeting.into(), now)].into_iter().chain(ended).collect()
+    }
+
+    pub(super) fn status(&self, now: Duration) -> Up {
+        let sample = |&attempt| Sample {
+            attempt,
+            memory: Size(0),
+            cpu: Duration::ZERO,
+            setup: Duration::ZERO,
+        };
+        Up::Status(self.tenants.keys().map(sample).collect(), now)
+    }
+
+    pub(super) fn obey(
+        &mut self,
+        message: Down,
+        now: Duration,
+        random: &mut Random,
+        oracle: &mut Oracle,
+    ) {
+        match message {
+            Down::Renewal(clock) => self.attempts.renew(clock),
+            Down::Order(Order::Launch(job, nth)) => {
+                let (run, second) = (job.run().unwrap(), Duration::from_secs(1));
+                let terms = Terms {
+                    is_first_host: nth == 0,
+                    terminate_interval: second,
+                    run_limit_grace: second,
+                    signals_as_slurm: false,
+                    warning: None,
+                };
+                if self.attempts.launch(job.attempt(), terms, run.steering(), now) {
+                    let work = (nth == 0).then(|| STEP * (1 + random.below(48) as u32));
+                    work.inspect(|_| oracle.note_start(&job));
+                    let (slots, minds_only_kill) = (run.seats[nth].slots, random.one_in(3));
+                    let tenant = Tenant {
+                        slots,
+                        work,
+                        is_frozen: false,
+                        doom: None,
+                        is_signalled: false,
+                        minds_only_kill,
+                    };
+                    self.tenants.insert(job.attempt(), tenant);
+                }
+            }
+            Down::Order(Order::Steer(attempt, steering)) => {
+                self.attempts.steer(attempt, steering, now)
+            }
+            Down::Order(Order::Forget(attempt)) => self.attempts.forget(attempt, now),
+            Down::Order(Order::Signal(..)) => {}
+        }
+        self.apply(now);
+    }
+
+    fn apply(&mut self, now: Duration) {
+        for (attempt, effect) in self.attempts.advance(now) {
+            let tenant = self.tenants.get_mut(&attempt).unwrap();
+            match effect {
+                Effect::Freeze(is_frozen) => tenant.is_frozen = is_frozen,
+                Effect::Signal(signal) | Effect::Warn(signal, _) => {
+                    tenant.is_signalled = true;
+                    tenant.doom = tenant
+                        .doom
+                        .or((signal == SIGKILL || !tenant.minds_only_kill).then_some(signal));
+                }
+            }
+        }
+    }
+
+    /// One step of its processes and timers. Gives the ends to report.
+    pub(super) fn work(
+        &mut self,
+        now: Duration,
+        random: &mut Random,
+        oracle: &mut Oracle,
+    ) -> Vec<Up> {
+        for (attempt, tenant) in self.tenants.iter_mut().filter(|(_, tenant)| !tenant.is_frozen) {
+            tenant.work = tenant.work.map(|left| left.saturating_sub(STEP));
+            if tenant.work.take_if(|left| left.is_zero() || tenant.doom.is_some()).is_some() {
+                let exit =
+                    tenant.doom.map_or_else(|| Exit::Code(random.below(3) as i32), Exit::Signal);
+                oracle.exits.insert(*attempt, exit);
+                self.attempts.exited(*attempt, exit, now);
+            }
+        }
+        let is_empty = |attempt: &Attempt| self.tenants[attempt].work.is_none();
+        let emptied: Vec<_> =
+            self.attempts.closing().map(|(attempt, _)| attempt).filter(is_empty).collect();
+        let mut reports = Vec::new();
+        for attempt in emptied {
+            self.tenants.remove(&attempt);
+            self.attempts.emptied(attempt, ResourceUse::default(), now);
+            reports.extend(
+                self.attempts.outcome(attempt, now).map(|outcome| Up::Ended(attempt, outcome)),
+            );
+        }
+        self.apply(now);
+        reports
+    }
+}

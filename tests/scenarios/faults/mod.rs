@@ -1,0 +1,308 @@
+//! The real engine, store, sandbox and agents' state machine, under faults that a seed decides.
+//!
+//! `CAPSTAN_TEST_SEEDS=FIRST..END` runs others than the usual few. A seed always gives the same run.
+
+mod controller;
+mod host;
+mod oracle;
+
+use std::{collections::VecDeque, time::Duration};
+
+use capstan_engine::{Action, Caller, Submission};
+use capstan_model::*;
+
+use controller::Controller;
+use host::{Down, Host, Up};
+use oracle::Oracle;
+
+const HOSTS: [&str; 3] = ["c1", "c2", "c3"];
+const SLOTS: u32 = 4;
+const STEP: Duration = Duration::from_millis(250);
+const FAULTY_STEPS: usize = 240;
+
+/// SplitMix64.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, end: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ (mixed >> 31)) % end
+    }
+
+    fn one_in(&mut self, odds: u64) -> bool {
+        self.below(odds) == 0
+    }
+
+    fn pick<T: Copy>(&mut self, all: &[T]) -> T {
+        all[self.below(all.len() as u64) as usize]
+    }
+}
+
+/// One way of a connection. Like TCP it keeps the order, and loses only all that follows some point.
+struct Wire<T>(VecDeque<(Duration, T)>);
+
+impl<T: Clone> Wire<T> {
+    /// Under faults a message may be late, or come twice.
+    fn send(&mut self, message: T, now: Duration, faults: Option<&mut Random>) {
+        let (steps, times) = faults.map_or((0, 1), |random| {
+            (
+                if random.one_in(12) { random.below(24) as u32 } else { 0 },
+                1 + usize::from(random.one_in(10)),
+            )
+        });
+        self.0.extend(std::iter::repeat_n((now + STEP * steps, message), times));
+    }
+
+    fn receive(&mut self, now: Duration) -> Option<T> {
+        self.0.pop_front_if(|(due, _)| *due <= now).map(|(_, message)| message)
+    }
+}
+
+struct Link {
+    up: Wire<Up>,
+    down: Wire<Down>,
+    is_welcomed: bool,
+}
+
+struct Simulation {
+    random: Random,
+    is_faulty: bool,
+    /// True time, which is also that of the supervisors' clocks.
+    now: Duration,
+    controller: Controller,
+    hosts: [Host; 3],
+    links: [Option<Link>; 3],
+    /// When the controller, and each host, can be reached again.
+    away_until: [Duration; 4],
+    oracle: Oracle,
+}
+
+fn caller(name: &str) -> Caller {
+    let user = Owner { name: name.into(), uid: u32::from(name.as_bytes()[1]), gid: 1 };
+    Caller { user, is_operator: name == "admin", started_cluster: false }
+}
+
+impl Simulation {
+    /// Commits what the engine has decided, and only then sends its orders. Says whether that worked.
+    fn commit(&mut self) -> bool {
+        let crashes = self.is_faulty && self.random.one_in(250);
+        let output = self.controller.write(self.now);
+        // A crash comes before the commit, or between that and the orders.
+        if !crashes || self.random.one_in(2) {
+            self.controller.store.commit().unwrap();
+            self.oracle.note(&output.records);
+        }
+        if crashes {
+            self.crash();
+            return false;
+        }
+        for (host, order) in output.orders {
+            self.send_down(
+                HOSTS.iter().position(|name| **name == *host).unwrap(),
+                Down::Order(order),
+            );
+        }
+        true
+    }
+
+    fn send_down(&mut self, nth: usize, message: Down) {
+        if let Some(link) = self.links[nth].as_mut().filter(|link| link.is_welcomed) {
+            link.down.send(message, self.now, self.is_faulty.then_some(&mut self.random));
+        }
+    }
+
+    fn crash(&mut self) {
+        self.links = Default::default();
+        self.away_until[3] = self.now + STEP * self.random.pick(&[0, 2, 8, 60]);
+        self.controller.restart(self.away_until[3]);
+    }
+
+    fn cut(&mut self, nth: usize) {
+        self.links[nth] = None;
+        self.away_until[nth] = self.now + STEP * self.random.pick(&[0, 1, 10, 50]);
+        self.controller.engine.host_left(HOSTS[nth]);
+    }
+
+    fn submit(&mut self) {
+        let (random, now) = (&mut self.random, self.controller.clock(self.now));
+        let requirement = random.pick(&[
+            "",
+            "",
+            "rusage[mem=9G]",
+            "rusage[lic=1]",
+            "span[ptile=1]",
+            "rusage[gpu=0.5]",
+        ]);
+        let request = Request {
+            slots: random.pick(&[1, 1, 1, 2, 3, 5]),
+            requirement: requirement.parse().unwrap(),
+            run_limit: random.one_in(2).then(|| Duration::from_secs(2 + random.below(8))),
+            ..Request::default()
+        };
+        let submission = Submission {
+            queues: vec![random.pick(&["low", "low", "high"]).into()],
+            request,
+            spec: JobSpec {
+                rerunnable: Some(random.one_in(2)),
+                requeue: Some(random.one_in(2)),
+                ..JobSpec::default()
+            },
+            indices: if random.one_in(6) { "1-3".parse().unwrap() } else { Indices::default() },
+            ..Submission::default()
+        };
+        let (count, user) = (submission.indices.len().max(1), caller(random.pick(&["ann", "bob"])));
+        let accepted = self.controller.engine.submit(&user, submission, now);
+        if let (Ok(accepted), true) = (accepted, self.commit()) {
+            self.oracle.acknowledged.insert(accepted.id, count);
+        }
+    }
+
+    fn control(&mut self, id: u64, action: &Action) {
+        let (selector, now) = (JobRef::plain(id).into(), self.controller.clock(self.now));
+        _ = self.controller.engine.control(&caller("admin"), &selector, action, now);
+        self.commit();
+    }
+
+    fn disturb(&mut self) {
+        let (nth, id) = (
+            self.random.below(3) as usize,
+            1 + self.random.below(self.oracle.acknowledged.len() as u64 + 1),
+        );
+        match self.random.below(240) {
+            0..4 => self.cut(nth),
+            4 => {
+                self.cut(nth);
+                self.hosts[nth].reboot();
+            }
+            _ if self.now < self.away_until[3] => {}
+            5 => self.crash(),
+            6 if self.oracle.has_clock_steps => {
+                self.controller.offset_ms +=
+                    self.random.pick(&[-3_600_000, -3000, 3000, 86_400_000])
+            }
+            7..11 => {
+                self.commit().then(|| self.controller.reconfigure(&mut self.random, self.now));
+            }
+            11..13 => self.control(id, &Action::Kill { hurried: false }),
+            13..15 => self.control(id, &Action::Stop),
+            15..19 => self.control(id, &Action::Resume),
+            19..21 => self.control(id, &Action::Requeue { held: false }),
+            21..50 => self.submit(),
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, nth: usize, message: Up) {
+        let (now, name) = (self.controller.clock(self.now), HOSTS[nth]);
+        let (engine, link) = (&mut self.controller.engine, self.links[nth].as_mut().unwrap());
+        let renewal = match message {
+            Up::Hello(..) if link.is_welcomed => None,
+            Up::Hello(greeting, clock) => {
+                link.is_welcomed = true;
+                engine.host_joined(name, *greeting, now).map(|()| clock).ok()
+            }
+            Up::Status(samples, clock) => {
+                engine.host_reported(name, Load::default(), samples, now);
+                Some(clock)
+            }
+            Up::Ended(attempt, outcome) => {
+                engine.attempt_ended(name, attempt, outcome, now);
+                None
+            }
+        };
+        if let (true, Some(clock)) = (self.commit(), renewal) {
+            self.send_down(nth, Down::Renewal(clock));
+        }
+    }
+
+    fn step(&mut self) {
+        self.now += STEP;
+        let (now, is_serving) = (self.now, self.now >= self.away_until[3]);
+        for nth in 0..HOSTS.len() {
+            let connects = self.links[nth].is_none() && is_serving && now >= self.away_until[nth];
+            let mut reports = if connects { self.hosts[nth].hello(now) } else { Vec::new() };
+            if connects {
+                self.links[nth] = Some(Link {
+                    up: Wire(VecDeque::new()),
+                    down: Wire(VecDeque::new()),
+                    is_welcomed: false,
+                });
+            }
+            // As in a real supervisor, a lease that has run out takes effect before any order is read.
+            reports.extend(self.hosts[nth].work(now, &mut self.random, &mut self.oracle));
+            while let Some(message) =
+                self.links[nth].as_mut().and_then(|link| link.down.receive(now))
+            {
+                self.hosts[nth].obey(message, now, &mut self.random, &mut self.oracle);
+            }
+            reports
+                .extend(now.as_millis().is_multiple_of(1000).then(|| self.hosts[nth].status(now)));
+            if let Some(link) = &mut self.links[nth] {
+                reports.into_iter().for_each(|report| {
+                    link.up.send(report, now, self.is_faulty.then_some(&mut self.random))
+                });
+            }
+            while let Some(message) = self.links[nth].as_mut().and_then(|link| link.up.receive(now))
+            {
+                self.hear(nth, message);
+            }
+        }
+        if self.now >= self.away_until[3] {
+            self.commit();
+        }
+        oracle::check_hosts(&self.hosts);
+        super::checks::no_host_is_overcommitted(&self.controller.engine);
+        super::checks::no_limit_is_exceeded(&self.controller.engine);
+    }
+}
+
+fn run(seed: u64) {
+    let mut random = Random(seed);
+    let mut simulation = Simulation {
+        controller: Controller::new(&mut random),
+        is_faulty: true,
+        now: Duration::ZERO,
+        hosts: Default::default(),
+        links: Default::default(),
+        away_until: Default::default(),
+        oracle: Oracle::new(seed.is_multiple_of(3)),
+        random,
+    };
+    for _ in 0..FAULTY_STEPS {
+        simulation.disturb();
+        simulation.step();
+    }
+    // With the faults over and nothing held, every job must come to its end.
+    simulation.is_faulty = false;
+    while simulation.now < simulation.away_until[3] {
+        simulation.step();
+    }
+    let ids: Vec<_> =
+        simulation.controller.engine.live_jobs(None).map(|job| job.reference.id.0).collect();
+    ids.into_iter().for_each(|id| simulation.control(id, &Action::Resume));
+    for step in 0.. {
+        let engine = &simulation.controller.engine;
+        if engine.live_jobs(None).next().is_none() && simulation.hosts.iter().all(Host::is_idle) {
+            break;
+        }
+        assert!(
+            step < 4000,
+            "jobs are stuck: {:#?}",
+            engine.jobs(None, |_| true, simulation.controller.clock(simulation.now))
+        );
+        simulation.step();
+    }
+    simulation.oracle.check_store(&simulation.controller.store);
+}
+
+#[test]
+fn no_job_is_lost_and_none_runs_twice() {
+    let seeds = std::env::var("CAPSTAN_TEST_SEEDS").unwrap_or("0..40".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let failed: Vec<u64> =
+        seeds.filter(|seed| std::panic::catch_unwind(|| run(*seed)).is_err()).take(5).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+}

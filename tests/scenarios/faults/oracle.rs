@@ -1,0 +1,109 @@
+//! What must hold, judged by what the hosts really did and by the records that were committed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capstan_model::*;
+use capstan_store::Store;
+
+use super::{SLOTS, host::Host};
+
+#[derive(Default)]
+pub(super) struct Oracle {
+    pub(super) has_clock_steps: bool,
+    /// How many jobs each submission has whose submitter was answered.
+    pub(super) acknowledged: BTreeMap<JobId, u64>,
+    pub(super) exits: BTreeMap<Attempt, Exit>,
+    starts: BTreeSet<Attempt>,
+    /// The slots and the last committed run of each job that runs.
+    runs: BTreeMap<JobRef, (u32, u32, Run)>,
+    /// The jobs that a person or a preemptor has sent back to their queue.
+    sent_back: BTreeSet<JobRef>,
+    slot_seconds: f64,
+}
+
+/// No job makes progress in two places, and no host runs more than it has slots for.
+pub(super) fn check_hosts(hosts: &[Host]) {
+    let mut live = BTreeMap::new();
+    for host in hosts {
+        let awake =
+            || host.tenants.iter().filter(|(_, tenant)| !tenant.is_frozen && tenant.doom.is_none());
+        for (attempt, _) in awake().filter(|(_, tenant)| tenant.work.is_some()) {
+            assert_eq!(live.insert(attempt.job, *attempt), None, "{attempt} is not alone");
+        }
+        // A victim is thawed to take its signals.
+        let busy = awake().filter(|(_, tenant)| tenant.work.is_some() && !tenant.is_signalled);
+        assert!(
+            busy.map(|(_, tenant)| tenant.slots).sum::<u32>() <= SLOTS,
+            "a host is overcommitted"
+        );
+    }
+}
+
+impl Oracle {
+    pub(super) fn new(has_clock_steps: bool) -> Self {
+        Self { has_clock_steps, ..Self::default() }
+    }
+
+    pub(super) fn note_start(&mut self, job: &Job) {
+        assert!(self.starts.insert(job.attempt()), "{} was started twice", job.attempt());
+        let may_run_again =
+            job.spec.rerunnable == Some(true) || self.sent_back.contains(&job.reference);
+        assert!(job.attempts == 1 || may_run_again, "{} may run only once", job.reference);
+    }
+
+    /// Adds up what each run that is over has used.
+    pub(super) fn note(&mut self, records: &[Record]) {
+        let jobs = records
+            .iter()
+            .filter_map(|record| if let Record::Job(job) = record { Some(job) } else { None });
+        for job in jobs {
+            let requeued_at = |record: &Record| match record {
+                Record::Event(event)
+                    if event.job == job.reference && event.text.ends_with("back in its queue") =>
+                {
+                    Some(event.at)
+                }
+                _ => None,
+            };
+            let until = records.iter().find_map(requeued_at).or(job.end().map(|end| end.at));
+            if let Some((slots, attempts, run)) = self.runs.remove(&job.reference) {
+                let is_over = job.run().is_none() || job.attempts > attempts;
+                self.slot_seconds += if is_over {
+                    f64::from(slots) * run.run_time(until.unwrap()).as_secs_f64()
+                } else {
+                    0.0
+                };
+            }
+            if let Some(run) = job.run() {
+                self.sent_back.extend(
+                    run.stopping.as_ref().filter(|cause| cause.requeues()).map(|_| job.reference),
+                );
+                self.runs.insert(job.reference, (job.request.slots, job.attempts, run.clone()));
+            }
+        }
+    }
+
+    /// When all is over.
+    pub(super) fn check_store(&self, store: &Store) {
+        for (id, count) in &self.acknowledged {
+            let ended = store.ended_of(*id).unwrap();
+            assert_eq!(ended.iter().map(Job::count).sum::<u64>(), *count, "job {id} is lost");
+            for (job, end) in ended.iter().map(|job| (job, job.end().unwrap())) {
+                let is_own_end = end.cause == EndCause::Finished;
+                assert!(
+                    !is_own_end || end.exit == self.exits.get(&job.attempt()).copied(),
+                    "{job:#?} ended otherwise"
+                );
+            }
+        }
+        let saved = store.saved().unwrap();
+        let used: f64 = saved.usage.iter().map(|usage| usage.slot_seconds).sum();
+        assert!(saved.jobs.is_empty() && used >= 0.0);
+        // Usage follows the wall clock.
+        assert!(
+            self.has_clock_steps || (used - self.slot_seconds).abs() < 0.01,
+            "{used} was charged for {}",
+            self.slot_seconds
+        );
+    }
+}

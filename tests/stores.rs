@@ -1,0 +1,256 @@
+//! One suite for both stores.
+
+use std::sync::Arc;
+
+use capstan_model::{Command, *};
+
+use capstan_store::*;
+
+use crate::harness::{Postgres, has_postgres, wait_for};
+
+fn job(id: u64, after: Option<&str>) -> Job {
+    let resolve =
+        |target: &Target| if let Target::Job(job) = target { Ok(vec![*job]) } else { Err(()) };
+    let after =
+        after.map(|text| text.parse::<Dependency<Target>>().unwrap().resolve(resolve).unwrap());
+    Job {
+        reference: JobRef::plain(id),
+        rest: Indices::default(),
+        request: Arc::new(Request {
+            queue: "q".into(),
+            owner: Owner { name: "ann".into(), uid: 7, gid: 8 },
+            project: "p".into(),
+            slots: 2,
+            requirement: "select[ut<0.5] rusage[mem=1G]".parse().unwrap(),
+            ..Request::default()
+        }),
+        spec: Arc::new(JobSpec { after, ..JobSpec::default() }),
+        attempts: 0,
+        eligible_since: Timestamp(1),
+        place: None,
+        phase: Phase::Waiting,
+    }
+}
+
+fn payload(environment: Vec<Vec<u8>>) -> Payload {
+    Payload {
+        arguments: vec![b"one".into(), Vec::new()],
+        command: Command::Argv(vec![b"\xff".to_vec(), Vec::new()]),
+        environment,
+        cwd: b"/caf\xe9".to_vec(),
+        umask: 0o27,
+        stdout: Output { path: b"out".to_vec(), overwrite: false },
+        stderr: Some(Output { path: b"err".to_vec(), overwrite: true }),
+        stdin: None,
+        pre_exec: Some(b"true".to_vec()),
+        login_shell: None,
+    }
+}
+
+const NOW: Timestamp = Timestamp(1_800_000_000_000);
+
+/// A store that can be opened again and again.
+enum Place {
+    File(Lock, #[allow(dead_code, reason = "it is kept for its drop")] tempfile::TempDir),
+    Database(Url, Postgres),
+}
+
+impl Place {
+    fn file() -> Option<Self> {
+        let dir = tempfile::tempdir().unwrap();
+        Some(Self::File(Lock::take(dir.path()).unwrap(), dir))
+    }
+
+    fn database() -> Option<Self> {
+        let postgres = has_postgres().then(Postgres::on_loopback)?;
+        Some(Self::Database(postgres.database().parse().unwrap(), postgres))
+    }
+
+    fn open(&self) -> Store {
+        match self {
+            Self::File(lock, _) => Store::open(lock, NOW).unwrap(),
+            Self::Database(url, _) => {
+                Standby::connect(url).unwrap().try_to_take_over("a", NOW).unwrap().unwrap()
+            }
+        }
+    }
+}
+
+fn what_was_committed_comes_back_and_nothing_else(place: &Place) {
+    let mut store = place.open();
+    let (waiting, mut ended) = (job(5, Some("done(4294967297)")), job(4_294_967_297, None));
+    let usage = Usage { queue: "q".into(), slot_seconds: 1.5, ..Usage::default() };
+    store.put(&Record::Job(ended.clone())).unwrap();
+    ended.end_unstarted(EndCause::Stopped(StopCause::Shutdown), Timestamp(9));
+    let event = |text: &str| Event { job: waiting.reference, at: Timestamp(3), text: text.into() };
+    for record in [
+        Record::Job(waiting.clone()),
+        Record::Job(ended.clone()),
+        Record::Usage(Usage { slot_seconds: 0.5, ..usage.clone() }),
+        Record::Usage(usage.clone()),
+        Record::Accounting(Box::default()),
+        Record::Hardware("c1".into(), Hardware::default()),
+        Record::Switch(Switch::HostClosed, "c1".into(), Some("fan\0'?1".into())),
+        Record::Switch(Switch::HostClosed, "c2".into(), Some("disk".into())),
+        Record::Switch(Switch::HostClosed, "c2".into(), None),
+        Record::Event(event("z")),
+        Record::Event(event("a")),
+    ] {
+        store.put(&record).unwrap();
+    }
+    store.commit().unwrap();
+    store.put(&Record::Job(job(1 << 40, None))).unwrap();
+    assert_eq!(store.saved().unwrap().jobs.len(), 2, "a read sees what is not committed");
+    let first_epoch = store.epoch();
+    drop(store);
+
+    let store = place.open();
+    let saved = store.saved().unwrap();
+    assert!(store.epoch() > first_epoch && saved.accounting.is_some() && saved.hardware.len() == 1);
+    assert_eq!(store.events(waiting.reference).unwrap(), [event("z"), event("a")]);
+    assert_eq!(store.job_at_or_before(JobId(6)).unwrap().as_ref(), Some(&waiting));
+    assert_eq!(
+        (saved.jobs, saved.last_id, saved.usage),
+        (vec![waiting], ended.reference.id, vec![usage])
+    );
+    assert_eq!(saved.history[&ended.reference].exited, 1);
+    assert_eq!(saved.switches.into_values().collect::<Vec<_>>(), ["fan\u{fffd}'?1"]);
+    assert_eq!(
+        [9, 10].map(|since| store.ended_since(Timestamp(since)).unwrap()),
+        [vec![ended.reference], vec![]]
+    );
+    for after in [0, 5] {
+        assert_eq!(
+            store.latest_ended(JobId(after), Timestamp(0), |_| true, 1).unwrap(),
+            [ended.clone()]
+        );
+    }
+    assert_eq!(store.ended_of(JobId(u64::MAX)).unwrap(), []);
+}
+
+fn payloads_come_back_byte_for_byte_after_a_roll_back(place: &Place) {
+    let mut store = place.open();
+    let environment = |n: u64| -> Vec<Vec<u8>> {
+        (0..50)
+            .map(|i| format!("VARIABLE_{i}={}", if i == 9 { n } else { 0 }).into_bytes())
+            .collect()
+    };
+    let put = |store: &mut Store, n| {
+        let variables = Environment::new(&environment(n)).unwrap();
+        store.put_payload(JobId(n), 7, &Outline(payload(Vec::new())), &variables).unwrap();
+    };
+    put(&mut store, 1);
+    store.roll_back().unwrap();
+    assert!(store.outline(JobId(1)).unwrap().is_none());
+    (1..=1200).for_each(|n| put(&mut store, n));
+    store.commit().unwrap();
+    [1, 2, 1200]
+        .into_iter()
+        .for_each(|n| assert_eq!(store.payload(JobId(n)).unwrap(), payload(environment(n))));
+    let backup = tempfile::tempdir().unwrap();
+    store.back_up(&backup.path().join("copy")).unwrap();
+    assert!(
+        std::fs::metadata(backup.path().join("copy")).unwrap().len() < 1200 * 400,
+        "they share one environment"
+    );
+    assert_eq!(
+        Store::snapshot_of_file(&backup.path().join("copy")).unwrap().payload(JobId(77)).unwrap(),
+        payload(environment(77))
+    );
+}
+
+fn configurations_certificates_and_replies_are_kept(place: &Place) {
+    let mut store = place.open();
+    assert!(store.is_empty().unwrap() && store.authority().unwrap().is_none());
+    let files = |text: &str| StoredConfig {
+        text: text.into(),
+        modules: [("p.wasm".into(), vec![0, 255])].into(),
+    };
+    let policy = AppliedPolicy {
+        queue: "q".into(),
+        kind: "priority".into(),
+        is_shadow: false,
+        module: "p.wasm".into(),
+        digest: "d".into(),
+    };
+    let provenance = Provenance { policies: vec![policy], ..Provenance::default() };
+    assert_eq!(
+        ["a", "a", "b"].map(|text| store.put_config(&files(text), &provenance).unwrap()),
+        [1, 1, 2]
+    );
+    assert_eq!(
+        (store.config().unwrap(), store.numbered_config(1).unwrap()),
+        (Some(files("b")), Some(files("a")))
+    );
+    assert_eq!(store.config_history(1).unwrap(), [(2, provenance, b"b".into())]);
+    assert!(matches!(store.copy_from(&Store::in_memory().unwrap()), Err(Error::NotEmpty)));
+
+    let certificate = |expires| Certificate { host: "c1".into(), expires };
+    for (fingerprint, expires) in
+        [("old", None), ("new", None), ("first", Some(NOW)), ("second", Some(NOW))]
+    {
+        store.put_certificate(fingerprint, &certificate(expires)).unwrap();
+    }
+    let honoured = ["old", "new", "first", "second"].map(|it| store.certificate(it).unwrap());
+    assert_eq!(honoured, [None, Some(certificate(None)), None, Some(certificate(Some(NOW)))]);
+    store.put_authority("key").unwrap();
+    assert_eq!(store.authority().unwrap().unwrap(), "key");
+
+    store.put_reply("early", Timestamp(1), b"").unwrap();
+    store.put_reply("late", Timestamp(5), b"\0").unwrap();
+    store.forget_replies(Timestamp(5)).unwrap();
+    assert_eq!(
+        ["early", "late"].map(|request| store.reply(request).unwrap()),
+        [None, Some(vec![0])]
+    );
+}
+
+macro_rules! on_both {
+    ($($test:ident),*) => {$(
+        mod $test {
+            #[test]
+            fn sqlite() {
+                super::Place::file().iter().for_each(super::$test);
+            }
+
+            #[test]
+            fn postgresql() {
+                super::Place::database().iter().for_each(super::$test);
+            }
+        }
+    )*};
+}
+
+on_both!(
+    what_was_committed_comes_back_and_nothing_else,
+    payloads_come_back_byte_for_byte_after_a_roll_back,
+    configurations_certificates_and_replies_are_kept
+);
+
+#[test]
+fn a_directory_admits_one_controller() {
+    let dir = tempfile::tempdir().unwrap();
+    let _first = Lock::take(dir.path()).unwrap();
+    assert!(matches!(Lock::take(dir.path()), Err(Error::Locked(_))));
+}
+
+#[test]
+fn a_controller_that_has_been_replaced_commits_nothing_though_it_does_not_know() {
+    let Some(place @ Place::Database(url, postgres)) = &Place::database() else { return };
+    let (mut old, mut standby) = (place.open(), Standby::connect(url).unwrap());
+    assert!(standby.try_to_take_over("b", NOW).unwrap().is_none());
+    assert!(matches!(standby.store.commit(), Err(Error::Deposed)));
+    old.put(&Record::Job(job(1, None))).unwrap();
+    // Its next beat would tell it, and the commit mostly comes before that.
+    postgres.sql("db1", "UPDATE lease SET epoch = epoch + 1");
+    assert!(matches!(old.commit(), Err(Error::Deposed)));
+
+    let mut new = None;
+    wait_for("the lease to run out", || {
+        new = standby.try_to_take_over("b", NOW).unwrap();
+        new.is_some()
+    });
+    assert_eq!(new.unwrap().saved().unwrap().jobs, []);
+    postgres.sql("db1", "UPDATE format SET version = 99");
+    assert!(matches!(Standby::connect(url), Err(Error::TooNew(99))));
+}
