@@ -254,3 +254,15 @@ fn a_controller_that_has_been_replaced_commits_nothing_though_it_does_not_know()
     postgres.sql("db1", "UPDATE format SET version = 99");
     assert!(matches!(Standby::connect(url), Err(Error::TooNew(99))));
 }
+
+#[test]
+fn a_handshake_that_breaks_off_is_worth_another_try() {
+    use std::io::{Read, Write};
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://a@{}/b?sslmode=require", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.read_exact(&mut [0; 8]).and_then(|()| stream.write_all(b"S")).unwrap();
+    });
+    assert!(Standby::connect(&url.parse().unwrap()).is_err_and(|error| error.is_passing()));
+}

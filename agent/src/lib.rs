@@ -6,25 +6,27 @@
 
 mod link;
 mod probe;
+mod remote;
 pub mod supervisor;
 mod wire;
 
 use std::{
     fs::{self, File, TryLockError},
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use capstan_api::{
-    ClusterDir, relay, socket,
-    tls::{self, Addresses, Credentials},
+    ClusterDir, socket,
+    tls::{self, Credentials},
     v1::{self, agents_client::AgentsClient},
 };
-use tonic::{Code, transport::Channel};
+use tonic::Code;
 
 use link::{Break, Link};
 pub use probe::Probe;
+use remote::Remote;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -74,8 +76,12 @@ pub async fn join(dir: &ClusterDir, token: &str) -> Result<(), Error> {
 
 /// The credentials in `dir`, if its host has joined a controller elsewhere.
 pub fn credentials(dir: &ClusterDir) -> Result<Option<Credentials>, Error> {
-    let unusable = |error| Error::File(dir.credentials(), error);
-    match fs::read_to_string(dir.credentials()) {
+    read_credentials(&dir.credentials())
+}
+
+fn read_credentials(path: &Path) -> Result<Option<Credentials>, Error> {
+    let unusable = |error| Error::File(path.into(), error);
+    match fs::read_to_string(path) {
         Ok(text) => Credentials::from_token(&text)
             .map(Some)
             .map_err(|error| unusable(io::Error::other(error))),
@@ -94,34 +100,13 @@ fn lock(path: PathBuf, host: &str) -> Result<File, Error> {
     })
 }
 
-/// Keeps where the master candidates are. The address that it joined by stays first, since the
-/// others may not be the ones that work from here.
-fn learn(
-    dir: &ClusterDir,
-    (credentials, addresses): &mut (Credentials, Addresses),
-    candidates: &str,
-) {
-    let first = credentials.address.split(',').next().unwrap_or_default();
-    let others = candidates.split(',').filter(|address| *address != first);
-    let all = [first].into_iter().chain(others).collect::<Vec<_>>().join(",");
-    if !candidates.is_empty() && all != credentials.address {
-        addresses.set(&all);
-        credentials.address = all;
-        if let Err(error) =
-            capstan_api::write_private(&dir.credentials(), credentials.to_token().as_bytes())
-        {
-            tracing::warn!("cannot keep the addresses of the master candidates: {error}");
-        }
-    }
-}
-
 /// One host's agent.
 pub struct Agent {
     host: String,
     dir: ClusterDir,
-    controller: Channel,
-    /// Its credentials and where its channel dials, if it has joined a controller elsewhere.
-    joined: Option<(Credentials, Addresses)>,
+    /// One that has not joined uses the socket in its directory. On a master candidate it has this too, and tries them in turn.
+    remote: Option<Remote>,
+    has_joined: bool,
     probe: Probe,
     link: Option<Link>,
     _locks: Vec<File>,
@@ -141,29 +126,26 @@ impl Agent {
             ClusterDir::make_public(path).map_err(|error| Error::File(path.into(), error))?;
         }
         let mut locks = vec![lock(own.join(AGENT_LOCK), &host)?];
-        let (controller, joined) = match credentials {
-            None => (socket::channel(dir.socket()), None),
-            Some(credentials) => {
-                locks.push(lock(dir.path().join(AGENT_LOCK), &host)?);
-                let listener = socket::listen(&dir.socket(), 0o666)
-                    .and_then(tokio::net::UnixListener::from_std);
-                let (controller, addresses) = credentials.dial()?;
-                tokio::spawn(relay::serve(
-                    listener.map_err(|error| Error::File(dir.socket(), error))?,
-                    controller.clone(),
-                    false,
-                ));
-                (controller, Some((credentials, addresses)))
-            }
-        };
-        Ok(Self { host, dir, controller, joined, probe, link: None, _locks: locks })
+        let has_joined = credentials.is_some();
+        if has_joined {
+            locks.push(lock(dir.path().join(AGENT_LOCK), &host)?);
+        }
+        let remote =
+            credentials.map(|own| Remote::new(dir.credentials(), own, dir.socket())).transpose()?;
+        Ok(Self { host, dir, remote, has_joined, probe, link: None, _locks: locks })
     }
 
     /// Serves until something is wrong that waiting cannot mend. A refusal is that only at the first
     /// connection: later it may be a reconfig that is about to be undone.
     pub async fn run(&mut self) -> Error {
         let (mut retry, mut has_served, mut last_complaint) = (FIRST_RETRY, false, None);
+        let mut prefers_remote = true;
         loop {
+            self.remote =
+                self.remote.take().or_else(|| Remote::of_candidate(&self.dir, &self.host));
+            let remote = self.remote.as_ref().map(|remote| &remote.channel);
+            let controller = remote.filter(|_| prefers_remote || self.has_joined).cloned();
+            let controller = controller.unwrap_or_else(|| socket::channel(self.dir.socket()));
             let link = match &mut self.link {
                 Some(link) => link,
                 empty => match Link::open(&self.dir, &self.host).await {
@@ -172,9 +154,10 @@ impl Agent {
                 },
             };
             let learn = |candidates: &str| {
-                self.joined.iter_mut().for_each(|joined| learn(&self.dir, joined, candidates))
+                self.remote.iter_mut().for_each(|remote| remote.learn(candidates))
             };
-            let (was_welcomed, why) = link.serve(self.controller.clone(), &self.probe, learn).await;
+            let (was_welcomed, why) = link.serve(controller, &self.probe, learn).await;
+            prefers_remote = was_welcomed || !prefers_remote;
             if was_welcomed {
                 (retry, has_served, last_complaint) = (FIRST_RETRY, true, None);
             }

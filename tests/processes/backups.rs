@@ -13,7 +13,7 @@ fn yaml(store: Option<&str>) -> String {
 fn busy(store: Option<&str>) -> Cluster {
     let cluster = Cluster::new(&yaml(store));
     cluster.ok("sacctmgr -i add qos high priority=7 && csub -K true");
-    cluster.submit("", &format!("echo >> runs; {}; exit 7", until_exists("go")));
+    cluster.submit("-r", &format!("echo >> runs; {}; exit 7", until_exists("go")));
     cluster.line_in("runs");
     cluster.ok("SHADE=red csub 'echo $SHADE >> shades'");
     cluster
@@ -38,6 +38,11 @@ fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
     cluster.run("csadmin restore copy").refused("already holds a cluster");
     cluster.run("csadmin restore dir/cb.yaml").refused("not a database");
     cluster.ok("rm -r dir/state");
+    if from.is_some() {
+        cluster
+            .run("CB_ENVDIR=new csadmin restore copy")
+            .refused("of a cluster on PostgreSQL; first write");
+    }
     cluster.configure(&yaml(to));
     assert!(cluster.ok("csadmin restore copy").contains("after the backup: 1."));
     cluster.start_server();
@@ -78,6 +83,7 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
     cluster.run("capstan server --name h1").refused("`csadmin migrate` moves it");
     for (wrong, said) in [
         (url.replace("hush", "guess"), "password authentication failed"),
+        (url.replace(":hush", ""), "give it in PGPASSWORD"),
         (url.split('?').next().unwrap().into(), "no encryption"),
         (url.split('&').next().unwrap().into(), "invalid peer certificate"),
         (url.replace("verify-full", "prefer"), "its sslmode must be"),
@@ -89,13 +95,24 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
     }
     cluster.configure(&yaml(Some(&url)));
     cluster.ok("csadmin migrate");
+    // No mistake in the file may begin a second cluster.
+    cluster.configure(&yaml(Some(&postgres.database())));
+    cluster.run("capstan server --name h1").refused("this host's cluster is elsewhere");
+    cluster.configure(&yaml(Some(&url)).replace("store:", "stor:"));
     cluster.start_server();
+    cluster.configure(&yaml(Some(&url)));
+    let said = cluster.run("csadmin reconfig --dry-run");
+    assert!(
+        said.stdout.contains("capstan:*@")
+            && !format!("{said:?}").contains("hush")
+            && said.stderr.is_empty(),
+        "{said:?}"
+    );
     cluster.write("go", "");
     assert_eq!(cluster.once(2, "EXIT")["exit_code"], 7);
     cluster.once(3, "DONE");
     assert_eq!([cluster.read("runs"), cluster.read("shades")], ["\n", "red\n"]);
 
-    // A file that has lost the setting must not begin a second cluster.
     cluster.server = None;
     cluster.write("dir/cb.yaml", "\t");
     cluster.start_server();

@@ -40,6 +40,8 @@ impl Site {
 general: {{host_timeout: 4s}}
 queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: contrary.wasm, params: {{by: fairshare}}}}}}}}]"
         ));
+        // The standbys have a URL of their own, which no copy of the configuration may replace.
+        let store = store.replace("?", "?connect_timeout=9&");
         cluster.ok(&format!("mv dir c1 && mkdir c2 c3 && ln -s w dir && echo \"cluster: {{{store}}}\" | tee c2/cb.yaml > c3/cb.yaml"));
         let mut site = Self { cluster, servers: BTreeMap::new(), postgres, network };
         site.start_server("c1");
@@ -141,7 +143,10 @@ fn a_standby_takes_over_with_the_jobs_and_the_policies() {
         site.cluster.start(&format!("csub -K -w 'ended({id})' 'exit 5'")),
     );
     wait_for("its id", || waiter.so_far().stdout.contains("submitted"));
-    site.cluster.ok("CB_ENVDIR=c2 csub -K true && cmp c1/cb.yaml c2/cb.yaml && cmp c1/contrary.wasm c2/contrary.wasm");
+    site.cluster.ok("CB_ENVDIR=c2 csub -K true && sed 's/connect_timeout=9&//' c2/cb.yaml | cmp c1/cb.yaml && grep -q timeout=9 c2/cb.yaml && test $(stat -c %a c2/cb.yaml) = 600 && cmp c1/contrary.wasm c2/contrary.wasm");
+    site.cluster
+        .run("sed -i 's/listen: 16324,//' c1/cb.yaml; csadmin reconfig")
+        .refused("which standbys need");
     site.cluster.ok("rm c[1-3]/contrary.wasm");
     site.cluster.run("mkdir extra; cp c1/cb.yaml extra; nsenter -n -t $0 capstan server --dir extra --name w".replace("$0", &site.network.pid(4).to_string()).as_str()).refused("not a master candidate");
     site.depose("killed", |site, host| drop(site.servers.remove(host)));
@@ -149,10 +154,11 @@ fn a_standby_takes_over_with_the_jobs_and_the_policies() {
     wait_for("the job to exit", || !is_alive(&pid));
     assert_eq!(site.cluster.policy("q", "priority")["faults"], 0);
 
-    // Its agent is reached through its own candidate.
-    site.start_server("c1");
+    // Its own controller is still dead.
+    site.cluster.ok("CB_ENVDIR=c1 csub -K -m c1 true");
     assert_eq!(site.cluster.once(id, "EXIT")["exit_code"], 7);
     assert_eq!((waiter.finish().code, site.cluster.read("runs").lines().count()), (Some(5), 1));
+    site.start_server("c1");
     site.depose("stopped", |site, host| site.servers[host].signal(Signal::SIGTERM));
 }
 
@@ -230,14 +236,9 @@ fn two_hundred_kills_of_controllers_and_agents_lose_no_job_and_repeat_none() {
         for nth in 1..=200 {
             random = (random * 1103 + 12_345) % 65_537;
             let host = ["c1", "c2", "c3", "w"][random % 4];
-            if nth % 25 == 0 {
-                site.depose("killed among others", |site, host| {
-                    site.servers.remove(host);
-                    site.start_server(host);
-                    // Either it or a standby may win, so the others are given the start.
-                    site.servers[host].signal(Signal::SIGSTOP);
-                });
-                site.servers[active].signal(Signal::SIGCONT);
+            if nth % 16 == 0 {
+                site.servers.remove(active);
+                site.start_server(active);
                 active = site.in_charge();
             } else if random % 3 == 0 && ![active, "w"].contains(&host) {
                 site.servers.remove(host);

@@ -92,6 +92,16 @@ impl ClusterDir {
         self.0.join("credentials")
     }
 
+    /// Those with which a master candidate, and its agent, reach whichever candidate is in charge.
+    pub fn candidate_credentials(&self) -> PathBuf {
+        self.state().join("credentials")
+    }
+
+    /// The socket on which that agent serves commands while its own controller is not running.
+    pub fn spare_socket(&self) -> PathBuf {
+        self.0.join("agent.sock")
+    }
+
     /// The parent of every agent's own directory.
     pub fn agents(&self) -> PathBuf {
         self.0.join("agents")

@@ -49,8 +49,15 @@ pub fn connect(path: &Path) -> io::Result<tokio::net::UnixStream> {
 
 /// A gRPC channel to the socket at `path`. It connects when it is used, and again after a failure.
 pub fn channel(path: PathBuf) -> Channel {
-    let connector =
-        tower::service_fn(move |_| std::future::ready(connect(&path).map(TokioIo::new)));
+    channel_with_spare(path, None)
+}
+
+/// The same, with another socket for when nothing listens at the first.
+pub fn channel_with_spare(path: PathBuf, spare: Option<PathBuf>) -> Channel {
+    let connector = tower::service_fn(move |_| {
+        let other = |error| spare.as_deref().and_then(|spare| connect(spare).ok()).ok_or(error);
+        std::future::ready(connect(&path).or_else(other).map(TokioIo::new))
+    });
     Endpoint::from_static("http://capstan").connect_with_connector_lazy(connector)
 }
 

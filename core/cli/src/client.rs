@@ -43,7 +43,14 @@ impl Client {
                 format_duration(patience)
             ))
         };
-        Self { channel: Patient { channel: socket::channel(dir.socket()), patience, notice }, dir }
+        Self {
+            channel: Patient {
+                channel: socket::channel_with_spare(dir.socket(), Some(dir.spare_socket())),
+                patience,
+                notice,
+            },
+            dir,
+        }
     }
 
     pub(crate) fn api(&self) -> SchedulerClient<Patient> {
@@ -60,7 +67,7 @@ impl Client {
         match (std::error::Error::source(status), status.code()) {
             (None, _) => anyhow!("{cause}"),
             (_, Code::Unavailable) => anyhow!(
-                "no cluster answers in {dir} ({cause}); start one with `capstan up`, or set CB_ENVDIR to its directory"
+                "no cluster answers in {dir} ({cause}); start its daemon, or a new one with `capstan up`, or set CB_ENVDIR to its directory"
             ),
             _ => {
                 anyhow!("the connection to the cluster in {dir} broke before it answered ({cause})")

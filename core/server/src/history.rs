@@ -67,7 +67,13 @@ pub(crate) fn swaps(old: &[AppliedPolicy], new: &[AppliedPolicy]) -> Vec<String>
 }
 
 pub(crate) fn settings(old: &[u8], new: &[u8]) -> Vec<String> {
-    capstan_config::differences(old, new).iter().map(ToString::to_string).collect()
+    let urls: Vec<_> = [old, new].into_iter().filter_map(capstan_config::store_url).collect();
+    let hide =
+        |line: String, url: &String| line.replace(url, &capstan_config::without_password(url));
+    capstan_config::differences(old, new)
+        .iter()
+        .map(|change| urls.iter().fold(change.to_string(), hide))
+        .collect()
 }
 
 /// Works on what [`capstan_store::Store::config_history`] gave. It parses every file, so it is not for the engine's thread.

@@ -19,7 +19,12 @@ mod standby;
 mod tasks;
 mod variables;
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    io,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use capstan_api::{
     ClusterDir,
@@ -34,7 +39,7 @@ use tokio::sync::{Mutex, oneshot, watch};
 
 use controller::{Controller, Handle};
 use listener::Listener;
-pub use location::database_of;
+pub use location::Location;
 use service::Service;
 use setup::Setup;
 pub use setup::{Findings, check_file, look_up_groups, read_files, read_module, write_files};
@@ -68,6 +73,11 @@ pub enum Error {
     /// The directory has a SQLite store, and names an empty PostgreSQL database.
     #[error("the cluster of {0} is still in SQLite; `csadmin migrate` moves it to PostgreSQL")]
     NotMigrated(PathBuf),
+    /// The database is empty, and the state directory has been part of a cluster.
+    #[error(
+        "{0} is empty, and this host's cluster is elsewhere; mend `store`, or run `csadmin restore`, or remove {1} to begin a new one"
+    )]
+    Strayed(String, PathBuf),
     /// It is no longer in charge of its PostgreSQL database, and may stand by again.
     #[error("this controller has stepped down, because {0}")]
     SteppedDown(capstan_store::Error),
@@ -112,6 +122,8 @@ impl Seat {
 pub struct Locked {
     dir: ClusterDir,
     lock: Lock,
+    /// As it was at the first start.
+    location: OnceLock<Option<Location>>,
 }
 
 /// A running controller.
@@ -132,7 +144,7 @@ impl Locked {
     pub fn open(dir: ClusterDir) -> Result<Self, Error> {
         ClusterDir::make_public(dir.path())
             .map_err(|error| Error::File(dir.path().into(), error))?;
-        Ok(Self { lock: Lock::take(&dir.state())?, dir })
+        Ok(Self { lock: Lock::take(&dir.state())?, location: OnceLock::new(), dir })
     }
 
     /// Starts the controller, and serves its socket on the current tokio runtime. On PostgreSQL it
@@ -141,8 +153,11 @@ impl Locked {
         let dir = &self.dir;
         let sandbox =
             Arc::new(Sandbox::new(Some(dir.state().join("compiled")))?.saving_faults(dir.faults()));
-        let (store, host) = match database_of(dir)? {
-            Some(url) => standby::Waiter::new(dir, &sandbox, seat, mode).take_over(&url).await?,
+        if self.location.get().is_none() {
+            _ = self.location.set(Location::of(dir)?);
+        }
+        let (store, host) = match self.location() {
+            Some(at) => standby::Waiter::new(dir, at, &sandbox, seat, mode).take_over().await?,
             None => (Store::open(&self.lock, capstan_api::now())?, capstan_api::host_name().into()),
         };
         let term = store.term().cloned();
@@ -150,6 +165,10 @@ impl Locked {
             (Error::Store(error), Some(_)) if error.is_passing() => Error::SteppedDown(error),
             (error, _) => error,
         })
+    }
+
+    fn location(&self) -> Option<&Location> {
+        self.location.get()?.as_ref()
     }
 
     async fn serve(
@@ -172,6 +191,7 @@ impl Locked {
         }
         let authority = tcp.as_ref().map(|_| agents::authority(&mut store)).transpose()?;
         store.commit()?;
+        self.location().map(|at| at.remember(&dir)).transpose()?;
         let (handle, configs, stopped) =
             Controller::spawn(store, sandbox.clone(), setup, mode, host)?;
         let in_force = configs.clone();
@@ -180,7 +200,8 @@ impl Locked {
             Limits { requests: general.user_request_rate, connections: general.user_connections }
         });
         let (unix, listener) = (listen_in(&dir)?, Arc::default());
-        let service = Service { handle, dir, sandbox, configs, listener, door };
+        let store_url = self.location().map(|at| at.text.as_str().into());
+        let service = Service { handle, dir, sandbox, configs, listener, door, store_url };
         service.listener.lock().await.serve(tcp.zip(authority), &service).map_err(Error::Listen)?;
         tokio::spawn(listener::serve_socket(unix, service.clone()));
         tokio::spawn(service.clone().follow_system_groups());

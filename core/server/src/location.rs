@@ -7,22 +7,48 @@ use capstan_store::Url;
 
 use crate::Error;
 
-/// The URL that was last used, in the state directory. A mistake in cb.yaml must not start a second cluster.
+/// The URL at which the directory's cluster was last found. A mistake in cb.yaml must not start a second one.
 const REMEMBERED: &str = "store-url";
 
-fn text(dir: &ClusterDir) -> Option<String> {
-    let written = fs::read(dir.config()).ok().and_then(|text| capstan_config::store_url(&text));
-    written.or_else(|| fs::read_to_string(dir.state().join(REMEMBERED)).ok())
+/// A directory's PostgreSQL database.
+#[derive(Clone)]
+pub struct Location {
+    /// Its URL.
+    pub url: Url,
+    /// The same as it was written.
+    pub(crate) text: String,
 }
 
-/// The PostgreSQL database of a directory, or `None` if it uses SQLite.
-pub fn database_of(dir: &ClusterDir) -> Result<Option<Url>, Error> {
-    Ok(text(dir).map(|text| text.parse()).transpose()?)
-}
+impl Location {
+    /// `None` if the directory uses SQLite.
+    pub fn of(dir: &ClusterDir) -> Result<Option<Self>, Error> {
+        let written = fs::read(dir.config()).ok().and_then(|text| capstan_config::store_url(&text));
+        let text = written.or_else(|| fs::read_to_string(dir.state().join(REMEMBERED)).ok());
+        text.map(|text| Ok(Self { url: text.parse()?, text })).transpose()
+    }
 
-pub(crate) fn remember(dir: &ClusterDir) -> Result<(), Error> {
-    let path = dir.state().join(REMEMBERED);
-    let written =
-        text(dir).map_or(Ok(()), |text| capstan_api::write_private(&path, text.as_bytes()));
-    written.map_err(|error| Error::File(path, error))
+    /// Notes that the directory's cluster is there.
+    pub fn remember(&self, dir: &ClusterDir) -> Result<(), Error> {
+        let path = dir.state().join(REMEMBERED);
+        capstan_api::write_private(&path, self.text.as_bytes())
+            .map_err(|error| Error::File(path, error))
+    }
+
+    /// Refuses to begin a cluster there, if the directory has one elsewhere.
+    pub(crate) fn check_first_start(&self, dir: &ClusterDir) -> Result<(), Error> {
+        if dir.state().join(REMEMBERED).exists() {
+            Err(Error::Strayed(self.url.to_string(), dir.state()))
+        } else if capstan_store::file_in(&dir.state()).exists() {
+            Err(Error::NotMigrated(dir.path().into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Another candidate's cb.yaml, with this URL in place of its own. `None` if that cannot be done.
+    pub(crate) fn put_into(&self, yaml: &[u8]) -> Option<Vec<u8>> {
+        let Some(other) = capstan_config::store_url(yaml) else { return Some(yaml.into()) };
+        let own = str::from_utf8(yaml).ok()?.replace(&other, &self.text).into_bytes();
+        (capstan_config::store_url(&own)? == self.text).then_some(own)
+    }
 }

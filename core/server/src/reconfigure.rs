@@ -184,8 +184,16 @@ impl Service {
             Ok(prepared) => prepared,
             Err(findings) => return Ok(findings.into()),
         };
-        if setup.config.cluster.store != self.configs.borrow().cluster.store {
-            setup.findings.warnings.push("`store` is read only when a controller starts; `csadmin migrate` moves a cluster to PostgreSQL".into());
+        let cluster = &setup.config.cluster;
+        if self.store_url.is_some() && cluster.listen.is_none() && listener.address().is_some() {
+            let why = "the configuration has no `listen`, which standbys need; add it to cb.yaml, and run `csadmin reconfig`";
+            return Ok(Findings::error(why.into()).into());
+        } else if !request.rollback
+            && cluster.store.is_some()
+            && cluster.store.as_deref() != self.store_url.as_deref()
+        {
+            let why = "`store` is not the one in use, and is read only when a controller starts; `csadmin migrate` moves a cluster from SQLite";
+            setup.findings.warnings.push(why.into());
         }
         let address = Some(setup.config.cluster.listen)
             .filter(|new| !request.dry_run && *new != self.configs.borrow().cluster.listen);

@@ -38,6 +38,8 @@ pub(crate) struct Service {
     pub(crate) configs: watch::Receiver<Arc<Config>>,
     pub(crate) listener: Arc<Mutex<Listener>>,
     pub(crate) door: Door,
+    /// That of the database in use, if it is not SQLite.
+    pub(crate) store_url: Option<Arc<str>>,
 }
 
 type Answer<T> = Result<Response<T>, Status>;

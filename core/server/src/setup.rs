@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Component, Path},
     sync::Arc,
 };
@@ -106,14 +107,23 @@ pub fn write_files(files: &StoredConfig, dir: &ClusterDir) -> Result<(), Error> 
         .chain([(dir.config(), &files.text)]);
     for (path, bytes) in all.filter(|(path, bytes)| fs::read(path).ok().as_ref() != Some(bytes)) {
         let write = || {
-            // It may hold a password, and so be private.
             let old = fs::metadata(&path).ok().map(|found| found.permissions());
             old.as_ref()
                 .map(|_| fs::rename(&path, path.with_added_extension("previous")))
                 .transpose()?;
             path.parent().map(fs::create_dir_all).transpose()?;
-            let mut file = fs::File::create(&path)?;
-            old.map(|permissions| file.set_permissions(permissions)).transpose()?;
+            let has_password = path == dir.config()
+                && capstan_config::store_url(bytes)
+                    .is_some_and(|url| capstan_config::without_password(&url) != url);
+            let mut file = fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(if has_password { 0o600 } else { 0o666 })
+                .open(&path)?;
+            old.filter(|_| !has_password)
+                .map(|permissions| file.set_permissions(permissions))
+                .transpose()?;
             file.write_all(bytes)
         };
         write().map_err(|error| Error::File(path.clone(), error))?;

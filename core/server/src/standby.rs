@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use capstan_api::{
     ClusterDir, relay,
-    tls::{self, Addresses, Authority},
+    tls::{self, Addresses, Authority, Credentials},
 };
 use capstan_config::Config;
 use capstan_model::Name;
 use capstan_sandbox::Sandbox;
-use capstan_store::{Standby, Store, Url};
+use capstan_store::{Standby, Store, StoredConfig};
 use tokio::task::{JoinSet, block_in_place};
 
 use crate::{
-    Error, Mode, Seat, location,
+    Error, Location, Mode, Seat,
     setup::{self, Setup},
 };
 
@@ -37,6 +37,7 @@ pub(crate) fn addresses(
 
 pub(crate) struct Waiter<'a> {
     dir: &'a ClusterDir,
+    location: &'a Location,
     sandbox: &'a Sandbox,
     seat: &'a Seat,
     mode: Mode,
@@ -49,11 +50,12 @@ pub(crate) struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     pub(crate) fn new(
         dir: &'a ClusterDir,
+        location: &'a Location,
         sandbox: &'a Sandbox,
         seat: &'a Seat,
         mode: Mode,
     ) -> Self {
-        Self { dir, sandbox, seat, mode, config: None, relay: None, said: String::new() }
+        Self { dir, location, sandbox, seat, mode, config: None, relay: None, said: String::new() }
     }
 
     fn say(&mut self, news: String) {
@@ -64,8 +66,8 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits, through any outage of the database, until it is in charge. Gives its host's name too.
-    pub(crate) async fn take_over(mut self, url: &Url) -> Result<(Store, Name), Error> {
-        let mut standby = None;
+    pub(crate) async fn take_over(mut self) -> Result<(Store, Name), Error> {
+        let (mut standby, url) = (None, &self.location.url);
         loop {
             let turn = block_in_place(|| {
                 let mut connected = standby.take().map_or_else(|| Standby::connect(url), Ok)?;
@@ -93,11 +95,11 @@ impl<'a> Waiter<'a> {
 
     fn turn(&mut self, standby: &mut Standby) -> Result<Option<(Store, Name)>, Error> {
         let serial = standby.store.config_serial()?;
-        if serial == 0 && capstan_store::file_in(&self.dir.state()).exists() {
-            return Err(Error::NotMigrated(self.dir.path().into()));
+        if serial == 0 {
+            self.location.check_first_start(self.dir)?;
         }
         if self.config.as_ref().is_none_or(|(_, known, _)| *known != serial) {
-            location::remember(self.dir)?;
+            (serial > 0).then(|| self.location.remember(self.dir)).transpose()?;
             let setup = match standby.store.numbered_config(serial)? {
                 Some(files) => Setup::from_store(files, self.sandbox, &[]),
                 None => Setup::from_file(&self.dir.config(), self.sandbox, &[]),
@@ -113,13 +115,26 @@ impl<'a> Waiter<'a> {
         if let Some((known, _)) = &self.relay {
             known.set(&addresses(&config, &standby.addresses()?));
         }
-        if let Some(store) = standby.try_to_take_over(&host, capstan_api::now())? {
+        if let Some(mut store) = standby.try_to_take_over(&host, capstan_api::now())? {
+            if self.relay.is_none() && config.cluster.listen.is_some() {
+                crate::agents::authority(&mut store)?;
+                store.commit()?;
+                self.register(standby, &config, &host)?;
+            }
             return Ok(Some((store, host)));
         }
         let Some(holder) = standby.holder.clone() else { return Ok(None) };
         if holder != host && !is_copied && serial > 0 {
             let files = standby.store.numbered_config(serial)?.unwrap_or_default();
-            setup::write_files(&files, self.dir).unwrap_or_else(|error| tracing::warn!("{error}"));
+            let own =
+                self.location.put_into(&files.text).map(|text| StoredConfig { text, ..files });
+            match own.map(|files| setup::write_files(&files, self.dir)) {
+                Some(Ok(())) => {}
+                Some(Err(error)) => tracing::warn!("{error}"),
+                None => tracing::warn!(
+                    "cb.yaml is not copied here, since its `store` is not written plainly"
+                ),
+            }
             self.config = Some((config, serial, true));
         }
         self.say(format!("standing by, while the lease is with {holder}"));
@@ -137,8 +152,19 @@ impl<'a> Waiter<'a> {
         let Some(key) = standby.store.authority()? else {
             return Ok(standby.register(host, &address, "")?);
         };
-        let credentials = Authority::new(&key)?.invite(host, &address)?;
+        let fresh = Authority::new(&key)?.invite(host, &address)?;
+        // This host's agent has them too, so they last from one start to the next.
+        let path = self.dir.candidate_credentials();
+        let kept = std::fs::read_to_string(&path)
+            .ok()
+            .and_then(|text| Credentials::from_token(&text).ok());
+        let kept =
+            kept.filter(|kept| (&kept.host, &kept.authority) == (&fresh.host, &fresh.authority));
+        let all = format!("{address},{}", addresses(config, &standby.addresses()?));
+        let credentials = Credentials { address: all, ..kept.unwrap_or(fresh) };
         standby.register(host, &address, &tls::fingerprint(&credentials.certificate))?;
+        capstan_api::write_private(&path, credentials.to_token().as_bytes())
+            .map_err(|error| Error::File(path, error))?;
         let ((channel, known), mut task) = (credentials.dial()?, JoinSet::new());
         task.spawn(relay::serve(crate::listen_in(self.dir)?, channel, true));
         self.relay = Some((known, task));

@@ -66,7 +66,7 @@ impl Store {
     }
 
     /// Fills this store from a backup. Whatever that shows as waiting may have run since, so it is held;
-    /// no launch is repeated; and the next id is over `last_id`. Gives the number of jobs that it held.
+    /// nothing that ran is launched again; and the next id is over `last_id`. Gives the number of jobs that it held.
     pub fn restore(&mut self, backup: &Self, last_id: JobId, now: Timestamp) -> Result<u64> {
         self.copy_from(backup)?;
         self.last_id = Some(last_id);
@@ -78,7 +78,10 @@ impl Store {
                     let text = "Held when a backup was restored, since it may have run".into();
                     self.put(&Record::Event(Event { job: job.reference, at: now, text }))?;
                 }
-                Phase::Running(run) => run.seats.iter_mut().for_each(|seat| seat.supervisor = 0),
+                Phase::Running(run) => {
+                    run.limits.lease = None;
+                    run.seats.iter_mut().for_each(|seat| seat.supervisor = 0);
+                }
                 Phase::Held | Phase::Ended(_) => continue,
             }
             self.put(&Record::Job(job))?;

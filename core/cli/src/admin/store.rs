@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::ClusterDir;
 use capstan_model::JobId;
-use capstan_server::database_of;
+use capstan_server::Location;
 use capstan_store::{Lock, Standby, Store, Url, file_in};
 use clap::Args;
 
@@ -26,13 +26,12 @@ pub(crate) struct Restore {
 
 pub(super) fn back_up(dir: &ClusterDir, file: &Path) -> Result<u8> {
     ensure!(file.symlink_metadata().is_err(), "{} exists; give a new name", file.display());
-    let snapshot = match database_of(dir)? {
-        Some(url) => Store::snapshot_of_database(&url),
-        None => Store::snapshot_of_file(&file_in(&dir.state())),
+    let snapshot = match Location::of(dir)? {
+        Some(Location { url, .. }) => Store::snapshot_of_database(&url)?,
+        None => Store::snapshot_of_file(&file_in(&dir.state()))
+            .context("a backup is taken on a controller, by its own account or root")?,
     };
-    snapshot
-        .context("a backup is taken on a controller, by its own account or root")?
-        .back_up(file)?;
+    snapshot.back_up(file)?;
     output::say(format!(
         "The cluster is saved in {}, with its keys and its users' scripts.",
         file.display()
@@ -56,8 +55,15 @@ impl Restore {
     pub(super) fn run(self, dir: &ClusterDir) -> Result<u8> {
         let (backup, now) = (Store::snapshot_of_file(&self.file)?, capstan_api::now());
         let (lock, last) = (Lock::take(&dir.state())?, backup.last_id()?);
-        let mut store = database_of(dir)?
-            .map_or_else(|| Ok(Store::open(&lock, now)?), |url| take_empty(&url))?;
+        let (files, location) = (backup.config()?.unwrap_or_default(), Location::of(dir)?);
+        ensure!(
+            dir.config().exists() || capstan_config::store_url(&files.text).is_none(),
+            "the backup is of a cluster on PostgreSQL; first write {}, with a `store` that names an empty database, or with none for SQLite",
+            dir.config().display()
+        );
+        let mut store = location
+            .as_ref()
+            .map_or_else(|| Ok(Store::open(&lock, now)?), |at| take_empty(&at.url))?;
         ensure!(
             store.is_empty()?,
             "{} already holds a cluster; move it away first",
@@ -65,8 +71,9 @@ impl Restore {
         );
         let last = self.last_id.map_or(JobId(last.0 + SKIPPED_IDS), JobId).max(last);
         let held = store.restore(&backup, last, now)?;
+        location.map(|at| at.remember(dir)).transpose()?;
         if !dir.config().exists() {
-            capstan_server::write_files(&backup.config()?.unwrap_or_default(), dir)?;
+            capstan_server::write_files(&files, dir)?;
         }
         output::say_all([
             format!("The cluster is restored, and its next job is {}.", last.0 + 1),
@@ -77,18 +84,19 @@ impl Restore {
 }
 
 pub(super) fn migrate(dir: &ClusterDir) -> Result<u8> {
-    let Some(url) = database_of(dir)? else {
+    let Some(location) = Location::of(dir)? else {
         bail!(
             "first add `store: postgres://USER@HOST/DATABASE` under `cluster:` in {}",
             dir.config().display()
         );
     };
-    let file = file_in(&dir.state());
+    let (url, file) = (&location.url, file_in(&dir.state()));
     ensure!(file.exists(), "{} has no SQLite store to move", dir.path().display());
     let lock = Lock::take(&dir.state()).context("stop the controller first; its jobs run on")?;
-    let (old, mut new) = (Store::open(&lock, capstan_api::now())?, take_empty(&url)?);
+    let (old, mut new) = (Store::open(&lock, capstan_api::now())?, take_empty(url)?);
     new.copy_from(&old)?;
     new.commit()?;
+    location.remember(dir)?;
     drop(old);
     let kept = file.with_added_extension("migrated");
     std::fs::rename(&file, &kept)?;

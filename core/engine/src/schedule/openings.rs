@@ -5,6 +5,8 @@ use crate::{
     state::{HostId, Hosts, Item, Offer, Shelf, Want},
 };
 
+const MANY: usize = 64;
+
 pub(super) type Keys = [u64; MAX_HOST_KEYS];
 
 #[derive(Clone)]
@@ -58,8 +60,13 @@ pub(super) struct Freed {
 }
 
 impl Freed {
-    /// The most that they have free now, if they have anything.
+    /// No less than the most that they have free, if they have anything. Of many hosts it is brought
+    /// up to date only when it has misled, by the search that then finds nothing.
     pub(super) fn offer(&mut self, hosts: &Hosts) -> Option<Offer> {
+        if self.seen.is_some() && self.ids.len() > MANY { self.offer } else { self.catch_up(hosts) }
+    }
+
+    fn catch_up(&mut self, hosts: &Hosts) -> Option<Offer> {
         let changed = match self
             .seen
             .replace(hosts.change_count())
@@ -72,8 +79,11 @@ impl Freed {
                 &self.ids
             }
         };
-        for id in changed.iter().filter(|id| self.ids.binary_search(id).is_ok()) {
-            self.open.put(Keys::default(), *id, hosts);
+        let mut changed = changed.to_vec();
+        changed.sort_unstable();
+        changed.dedup();
+        for id in changed.into_iter().filter(|id| self.ids.binary_search(id).is_ok()) {
+            self.open.put(Keys::default(), id, hosts);
         }
         self.offer = self.open.0.summaries().copied().reduce(|mut most, offer| {
             most.add(&offer);
@@ -83,7 +93,7 @@ impl Freed {
     }
 
     pub(super) fn suiting(&mut self, want: &Want, hosts: &Hosts) -> impl Iterator<Item = HostId> {
-        self.offer(hosts);
+        self.catch_up(hosts);
         self.open.suiting(want)
     }
 }

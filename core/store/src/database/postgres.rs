@@ -50,12 +50,19 @@ impl From<tokio_postgres::Error> for Error {
         let is_lasting = |code: &SqlState| {
             ["28", "3D"].contains(&&code.code()[..2]) || *code == SqlState::INSUFFICIENT_PRIVILEGE
         };
-        let is_tls = error.to_string().contains("TLS");
+        // These have no code. A handshake that only breaks off is as passing as any other connection.
+        let why = describe(&error);
+        let is_mistake = ["certificate", "does not support TLS", "password missing"]
+            .iter()
+            .any(|words| why.contains(words));
         match error.code() {
             // See `commit`.
             Some(&SqlState::DIVISION_BY_ZERO) => Self::Deposed,
-            code if is_tls || code.is_some_and(is_lasting) => Self::Refused(describe(&error)),
-            _ => Self::Database(describe(&error)),
+            code if !code.map_or(is_mistake, is_lasting) => Self::Database(why),
+            _ if why.contains("password") => {
+                Self::Refused(format!("{why}; give it in PGPASSWORD, or in the URL"))
+            }
+            _ => Self::Refused(why),
         }
     }
 }
