@@ -167,9 +167,10 @@ impl Engine {
     /// Does whatever the inputs so far, and the time, call for.
     pub fn advance(&mut self, now: Timestamp) {
         if self.tick().has_rung(now) {
-            // A longer gap means that the clock was stepped, or that the controller was not
-            // listening. Neither is a host's silence.
-            let listened = now.since(self.last_tick).min(2 * self.tick_period());
+            // A long gap means that the clock was stepped, or that the controller was not listening.
+            // Neither is a host's silence, and to count too much of that could run a job in two places.
+            let gap = Some(now.since(self.last_tick)).filter(|gap| *gap <= 2 * TICK);
+            let listened = gap.unwrap_or_default().min(self.tick_period());
             self.last_tick = now;
             if self.minds_silence {
                 self.count_silence(listened, now);

@@ -19,6 +19,8 @@ const HOSTS: [&str; 3] = ["c1", "c2", "c3"];
 const SLOTS: u32 = 4;
 const STEP: Duration = Duration::from_millis(250);
 const FAULTY_STEPS: usize = 240;
+/// Rare ones: a job that ends unheard before it is suspended and resumed, and steps of the clock during a lease.
+const TELLING_SEEDS: [u64; 4] = [3047, 5065, 7509, 9819];
 
 /// SplitMix64.
 struct Random(u64);
@@ -301,7 +303,7 @@ fn run(seed: u64) {
 fn no_job_is_lost_and_none_runs_twice() {
     let seeds = std::env::var("CAPSTAN_TEST_SEEDS").unwrap_or("0..40".into());
     let (first, end) = seeds.split_once("..").unwrap();
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let seeds = (first.parse().unwrap()..end.parse().unwrap()).chain(TELLING_SEEDS);
     let failed: Vec<u64> =
         seeds.filter(|seed| std::panic::catch_unwind(|| run(*seed)).is_err()).take(5).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");

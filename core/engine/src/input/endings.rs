@@ -88,7 +88,9 @@ impl Engine {
         let demand = self.demand(&job.request);
         let never_ran = matches!(run.cause, Some(EndCause::HostFailed(_)));
         if run.paused_since.is_none() {
-            self.ledger.refund(&demand, now.since(if never_ran { run.started } else { at }), now);
+            // It may have ended before a suspension, for which it was never charged.
+            let unused = now.since(if never_ran { run.started } else { at });
+            self.ledger.refund(&demand, unused.min(run.run_time(now) + run.setup), now);
         }
         let runs_again = match &cause {
             EndCause::Stopped(stop) => stop.requeues(),
