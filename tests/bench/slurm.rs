@@ -129,3 +129,10 @@ impl Slurm {
         run(&mut self.shell(line))
     }
 }
+
+impl Drop for Slurm {
+    /// The step daemon of a job that is still ending would outlive the others.
+    fn drop(&mut self) {
+        _ = self.run("timeout 20 sh -c 'while squeue -h -t R,CG | grep -q .; do sleep 0.2; done'");
+    }
+}
