@@ -25,9 +25,9 @@ impl Remote {
         credentials: Credentials,
         socket: PathBuf,
     ) -> Result<Self, Error> {
-        let listener = socket::listen(&socket, 0o666).and_then(tokio::net::UnixListener::from_std);
-        let (listener, (channel, addresses)) =
-            (listener.map_err(|error| Error::File(socket, error))?, credentials.dial()?);
+        let listener =
+            socket::listen_to_all(&socket).map_err(|error| Error::File(socket, error))?;
+        let (channel, addresses) = credentials.dial()?;
         tokio::spawn(relay::serve(listener, channel.clone(), false));
         Ok(Self { path, credentials, channel, addresses })
     }

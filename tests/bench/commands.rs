@@ -119,7 +119,7 @@ pub(crate) fn endurance() -> Result<()> {
     for _ in 0..20 {
         let (time, ()) = timed(|| {
             cluster.submit(PART, |_| Default::default())?;
-            until("the jobs", || Ok(cluster.slots()? == (0, 0)))
+            cluster.await_empty()
         })?;
         parts.push((time, cluster.controller.memory("VmRSS")? / 1e6));
     }

@@ -114,15 +114,18 @@ fn ids_never_repeat_and_pass_two_to_the_32nd_in_every_command() {
     assert_eq!(cluster.submit("", "true"), 4_294_967_300);
 }
 
+const FIND_FAKETIME: &str = "ls /usr/lib/*/faketime/libfaketimeMT.so.1";
+
+fn preload_faketime(cluster: &Cluster) -> String {
+    format!("LD_PRELOAD={}", cluster.ok(FIND_FAKETIME).trim())
+}
+
 #[test]
 fn a_host_whose_clock_is_off_runs_jobs_and_is_reported() {
-    if can("libfaketime", "ls /usr/lib/*/faketime/libfaketimeMT.so.1") {
+    if can("libfaketime", FIND_FAKETIME) {
         let mut cluster = Cluster::simple(1);
         assert!(cluster.json("chosts")[0]["clock_skew_s"].is_null());
-        let library = format!(
-            "LD_PRELOAD={}",
-            cluster.ok("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim()
-        );
+        let library = preload_faketime(&cluster);
         cluster.wrapper = ["env", &library, "FAKETIME=-2h", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
             .map(String::from)
             .into();
@@ -171,16 +174,13 @@ fn a_run_limit_fires_while_agent_and_controller_are_away() {
 
 #[test]
 fn steps_of_the_wall_clock_kill_nothing() {
-    if can("libfaketime", "ls /usr/lib/*/faketime/libfaketimeMT.so.1") {
+    if can("libfaketime", FIND_FAKETIME) {
         let mut cluster = Cluster::empty();
         let step = |cluster: &Cluster, offset: &str| {
             cluster.ok(&format!("echo {offset} > next && mv next offset"))
         };
         step(&cluster, "+0");
-        let library = format!(
-            "LD_PRELOAD={}",
-            cluster.ok("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim()
-        );
+        let library = preload_faketime(&cluster);
         let file = format!("FAKETIME_TIMESTAMP_FILE={}", cluster.path("offset").display());
         cluster.wrapper =
             ["env", &library, &file, "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"]

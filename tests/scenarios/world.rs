@@ -129,9 +129,8 @@ impl World {
     pub(crate) fn settle(&mut self) {
         for round in 0.. {
             assert!(round < 1000, "the engine does not come to rest");
-            if let Some(mut refresh) = self.engine.begin_refresh(self.now) {
-                refresh.score();
-                self.engine.install(refresh.sort(), self.now);
+            if let Some(refresh) = self.engine.begin_refresh(self.now) {
+                self.engine.install(refresh.finish(), self.now);
             }
             self.engine.advance(self.now);
             let output = self.engine.take_output();

@@ -138,7 +138,7 @@ impl Door {
                 return Err(format!("you are making more than {rate} requests a second; slow down, or use an array or `csub -pack`"));
             }
             debt.0 += 1.0;
-            let lasts = ["Wait", "Converse"].contains(&method);
+            let lasts = crate::lasts_as_long_as_a_job(method);
             Ok((!lasts).then(|| turns[usize::from(method.starts_with("List"))].clone()))
         });
         Ok((ticket, turns.map_err(Status::resource_exhausted)?))
@@ -172,7 +172,7 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+        let method = crate::method_of(&request);
         let uid = peer::uid_of(&request).filter(|uid| !peer::is_operator(*uid));
         let (checked, service) =
             (uid.map(|uid| self.0.check(uid, method)).transpose(), self.1.clone());

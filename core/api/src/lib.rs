@@ -15,6 +15,7 @@ mod window;
 use std::time::{Duration, SystemTime};
 
 use capstan_model::Timestamp;
+use tonic::codegen::http;
 
 pub use convert::{from_seconds, millis};
 pub use dir::{ClusterDir, write_private};
@@ -43,6 +44,15 @@ pub fn now() -> Timestamp {
 pub fn host_name() -> String {
     nix::unistd::gethostname()
         .map_or("localhost".into(), |name| name.to_string_lossy().into_owned())
+}
+
+/// The name of the method that a request calls, without its service.
+fn method_of<B>(request: &http::Request<B>) -> &str {
+    request.uri().path().rsplit('/').next().unwrap_or_default()
+}
+
+fn lasts_as_long_as_a_job(method: &str) -> bool {
+    ["Wait", "Converse"].contains(&method)
 }
 
 /// An error with its causes, which for a connection say more than the error itself.

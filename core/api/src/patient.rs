@@ -43,9 +43,9 @@ fn cause<T: std::error::Error + 'static>(answer: &Answer) -> Option<&T> {
 
 impl Patient {
     async fn send(self, request: http::Request<Body>) -> Answer {
-        let method = request.uri().path().rsplit('/').next().unwrap_or_default().to_owned();
-        // These last as long as a job, and their callers try for as long as that takes.
-        if ["Wait", "Converse"].contains(&&*method) {
+        let method = crate::method_of(&request).to_owned();
+        // The callers of these try for as long as the job takes.
+        if crate::lasts_as_long_as_a_job(&method) {
             return Ok(self.channel.oneshot(request).await?);
         }
         let (mut head, body) = request.into_parts();

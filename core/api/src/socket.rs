@@ -40,6 +40,11 @@ pub fn listen(path: &Path, mode: u32) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
+/// Listens at `path` for every user's commands, for use with tokio.
+pub fn listen_to_all(path: &Path) -> io::Result<tokio::net::UnixListener> {
+    tokio::net::UnixListener::from_std(listen(path, 0o666)?)
+}
+
 /// Connects to the socket at `path`, for use with tokio.
 pub fn connect(path: &Path) -> io::Result<tokio::net::UnixStream> {
     let stream = by_short_path(path, |path| UnixStream::connect(path))?;

@@ -134,9 +134,7 @@ pub struct Server {
 }
 
 fn listen_in(dir: &ClusterDir) -> Result<tokio::net::UnixListener, Error> {
-    let listener =
-        socket::listen(&dir.socket(), 0o666).and_then(tokio::net::UnixListener::from_std);
-    listener.map_err(|error| Error::File(dir.socket(), error))
+    socket::listen_to_all(&dir.socket()).map_err(|error| Error::File(dir.socket(), error))
 }
 
 impl Locked {

@@ -212,9 +212,8 @@ impl Simulation<'_> {
     }
 
     fn pass(&mut self, now: Timestamp) {
-        if let Some(mut refresh) = self.engine.begin_refresh(now) {
-            refresh.score();
-            self.engine.install(refresh.sort(), now);
+        if let Some(refresh) = self.engine.begin_refresh(now) {
+            self.engine.install(refresh.finish(), now);
         }
         self.engine.advance(now);
         for (_, order) in self.engine.take_output().orders {
