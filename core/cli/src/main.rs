@@ -4,6 +4,7 @@ mod admin;
 mod client;
 mod control;
 mod daemon;
+mod doctor;
 mod listing;
 mod lsf;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod submit;
 mod task;
 mod terminal;
 mod tools;
+mod top;
 
 use std::{
     ffi::OsString,
@@ -42,6 +44,8 @@ enum Capstan {
     Up(daemon::Up),
     Server(daemon::Server),
     Agent(daemon::Agent),
+    Doctor(doctor::Doctor),
+    Top(top::Top),
     Import(slurm::Import),
     #[command(subcommand)]
     Policy(policy::Policy),
@@ -76,6 +80,12 @@ impl Capstan {
     fn run(self) -> Result<u8> {
         match self {
             Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
+            Self::Doctor(command) => {
+                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
+            }
+            Self::Top(command) => {
+                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
+            }
             Self::Import(command) => command.run(),
             Self::Policy(command) => command.run(),
             Self::Sim(command) => {

@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
+    time::Duration,
 };
 
 use capstan_model::{
-    Hardware, Name, Requirement, Size, Threshold, names,
+    Hardware, Name, Requirement, Size, Threshold, TimeUnit, names,
     requirement::{Attribute, Reserved},
 };
 
@@ -24,6 +25,10 @@ pub struct Cluster {
     pub administrators: Vec<Name>,
     /// Where the controller listens for other hosts, as `address:port`; `None` if it does not.
     pub listen: Option<SocketAddr>,
+    /// Where it serves metrics, if it does.
+    pub metrics: Option<SocketAddr>,
+    /// How long a host's certificate lasts if it is not renewed.
+    pub certificate_lifetime: Duration,
     /// The URL of its PostgreSQL database, if it has one. A controller goes by its own file for this.
     pub store: Option<String>,
     /// Its tags and counted resources, declared or found on a host.
@@ -160,6 +165,11 @@ pub(crate) fn read(field: &Field<'_>) -> Cluster {
         name: section.get("name").text().unwrap_or("capstan").into(),
         administrators: section.get("administrators").words().into_iter().map(Name::from).collect(),
         listen: listen(&section.get("listen")),
+        metrics: listen(&section.get("metrics")),
+        certificate_lifetime: section
+            .get("certificate_lifetime")
+            .period(TimeUnit::Days)
+            .unwrap_or(Duration::from_hours(365 * 24)),
         store: store(&section.get("store")),
         resources,
         descriptions,

@@ -4,7 +4,7 @@ use std::{num::NonZeroU32, time::Duration};
 
 use capstan_model::{
     Name, Size,
-    TimeUnit::{Minutes, Seconds},
+    TimeUnit::{Days, Minutes, Seconds},
     accounting::PreemptMode,
 };
 
@@ -34,6 +34,8 @@ pub struct General {
     pub runaway_grace: Duration,
     /// How long a finished job stays in `cjobs -a`.
     pub keep_finished: Duration,
+    /// How long it stays in the store; `None` for ever.
+    pub history_retention: Option<Duration>,
     /// How often agents report their load.
     pub load_interval: Duration,
     /// Whether a bare `rusage[mem]` is for each slot, rather than for the job.
@@ -154,6 +156,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
             .duration(Seconds)
             .unwrap_or(secs(300)),
         keep_finished: section.get("memperiod").duration(Seconds).unwrap_or(secs(3600)),
+        history_retention: retention(&section.get("history_retention")),
         load_interval: section.get("load_interval").period(Seconds).unwrap_or(secs(5)),
         memory_per_slot: section.get("rusage_mem").choice(&[("job", false), ("slot", true)])
             == Some(true),
@@ -194,6 +197,10 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
     let policies = crate::policies::read(&mut section, &crate::policies::built_in());
     section.finish(&[]);
     (general, policies)
+}
+
+fn retention(field: &Field<'_>) -> Option<Duration> {
+    if field.text()?.eq_ignore_ascii_case("unlimited") { None } else { field.period(Days) }
 }
 
 fn cgroup(field: &Field<'_>) -> CgroupControls {

@@ -62,6 +62,18 @@ pub enum TimeUnit {
     Seconds,
     /// Minutes.
     Minutes,
+    /// Days.
+    Days,
+}
+
+impl TimeUnit {
+    fn name_and_seconds(self) -> (&'static str, f64) {
+        match self {
+            Self::Seconds => ("seconds", 1.0),
+            Self::Minutes => ("minutes", 60.0),
+            Self::Days => ("days", 86_400.0),
+        }
+    }
 }
 
 const CENTURY_S: f64 = 100.0 * 366.0 * 86_400.0;
@@ -77,7 +89,7 @@ pub fn parse_duration(text: &str, bare: TimeUnit) -> Result<Duration, ParseError
         }
         Some(_) => Err(ParseError::new(text, "a duration", "it is over a century")),
         None => {
-            let unit = if bare == TimeUnit::Minutes { "minutes" } else { "seconds" };
+            let (unit, _) = bare.name_and_seconds();
             let hint = format!("write {unit}, hours:minutes, or a unit as in 30s, 90m, 2h or 7d");
             Err(ParseError::new(text, "a duration", hint))
         }
@@ -95,7 +107,7 @@ fn clock_seconds(text: &str) -> Option<f64> {
 
 fn unit_seconds(text: &str, bare: TimeUnit) -> Option<f64> {
     if let (number, "") = split_number(text)? {
-        return Some(if bare == TimeUnit::Minutes { number * 60.0 } else { number });
+        return Some(number * bare.name_and_seconds().1);
     }
     let (mut rest, mut total) = (text, 0.0);
     while !rest.is_empty() {
