@@ -161,7 +161,7 @@ fn payloads_come_back_byte_for_byte_after_a_roll_back(place: &Place) {
 
 fn configurations_certificates_and_replies_are_kept(place: &Place) {
     let mut store = place.open();
-    assert!(store.is_empty().unwrap() && store.authority().unwrap().is_none());
+    assert!(store.is_empty().unwrap() && store.secret(Secret::Authority).unwrap().is_none());
     let files = |text: &str| StoredConfig {
         text: text.into(),
         modules: [("p.wasm".into(), vec![0, 255])].into(),
@@ -185,16 +185,33 @@ fn configurations_certificates_and_replies_are_kept(place: &Place) {
     assert_eq!(store.config_history(1).unwrap(), [(2, provenance, b"b".into())]);
     assert!(matches!(store.copy_from(&Store::in_memory().unwrap()), Err(Error::NotEmpty)));
 
-    let certificate = |expires| Certificate { host: "c1".into(), expires };
-    for (fingerprint, expires) in
-        [("old", None), ("new", None), ("first", Some(NOW)), ("second", Some(NOW))]
-    {
-        store.put_certificate(fingerprint, &certificate(expires)).unwrap();
+    let valid = Validity { issued: Timestamp(1), expires: NOW };
+    let honoured = |store: &Store| {
+        let mut all: Vec<_> =
+            store.certificates().unwrap().into_iter().map(|it| it.fingerprint).collect();
+        all.sort();
+        all.join(" ")
+    };
+    store.put_certificate("other", "c2", valid, None).unwrap();
+    store.put_certificate("a", "c1", valid, None).unwrap();
+    ["i", "j"].iter().for_each(|it| store.put_invitation(it, "c1", valid).unwrap());
+    assert_eq!(store.certificate("j").unwrap().unwrap().standing, Standing::Invitation(valid));
+    for (new, renews, left) in [
+        ("b", Some("a"), "a b j other"),
+        ("c", Some("a"), "a c j other"),
+        ("d", Some("c"), "c d j other"),
+        ("e", None, "e other"),
+    ] {
+        store.put_certificate(new, "c1", valid, renews).unwrap();
+        assert_eq!(honoured(&store), left);
     }
-    let honoured = ["old", "new", "first", "second"].map(|it| store.certificate(it).unwrap());
-    assert_eq!(honoured, [None, Some(certificate(None)), None, Some(certificate(Some(NOW)))]);
-    store.put_authority("key").unwrap();
-    assert_eq!(store.authority().unwrap().unwrap(), "key");
+    store.revoke("c1").unwrap();
+    assert_eq!(honoured(&store), "other");
+    ["old", "key"].iter().for_each(|key| store.put_secret(Secret::Authority, key).unwrap());
+    assert_eq!(
+        [Secret::Authority, Secret::MetricsToken].map(|it| store.secret(it).unwrap()),
+        [Some("key".into()), None]
+    );
 
     store.put_reply("early", Timestamp(1), b"").unwrap();
     store.put_reply("late", Timestamp(5), b"\0").unwrap();
@@ -203,6 +220,48 @@ fn configurations_certificates_and_replies_are_kept(place: &Place) {
         ["early", "late"].map(|request| store.reply(request).unwrap()),
         [None, Some(vec![0])]
     );
+}
+
+fn a_purge_takes_whole_submissions_that_are_old_and_not_needed(place: &Place) {
+    let mut store = place.open();
+    let variables = || vec![b"SHARED=1".to_vec()];
+    let put = |store: &mut Store, id, index, ended: Option<u64>| {
+        let mut job = Job { reference: JobRef { id: JobId(id), index }, ..job(id, None) };
+        ended.into_iter().for_each(|at| {
+            job.end_unstarted(EndCause::Stopped(StopCause::Shutdown), Timestamp(at))
+        });
+        store.put(&Record::Event(Event { job: job.reference, at: NOW, text: "e".into() })).unwrap();
+        store.put(&Record::Job(job)).unwrap();
+        if index.is_none_or(|index| index == 1) {
+            let environment = Environment::new(&variables()).unwrap();
+            store.put_payload(JobId(id), 7, &Outline(payload(Vec::new())), &environment).unwrap();
+        }
+    };
+    // Job 1 has the environment that the rest build on, and jobs 10 and up end at one moment.
+    put(&mut store, 1, None, Some(5));
+    put(&mut store, 2, None, Some(100));
+    put(&mut store, 3, None, Some(5));
+    (1..=300).for_each(|index| put(&mut store, 4, Some(index), (index < 300).then_some(5)));
+    (10..=500).for_each(|id| put(&mut store, id, None, Some(7)));
+    store.commit().unwrap();
+    let purge = |store: &mut Store, before, needed| {
+        let mut purge = Purge::new(Timestamp(before));
+        while store.purge(&mut purge, |id| id == JobId(needed)).unwrap() {}
+        store.commit().unwrap();
+        purge.purged
+    };
+    assert_eq!(purge(&mut store, 100, 3), 492);
+    let left = [1, 2, 3, 4, 500].map(|id| store.ended_of(JobId(id)).unwrap().len());
+    assert_eq!(left, [0, 1, 1, 299, 0]);
+    assert_eq!(store.payload(JobId(2)).unwrap(), payload(variables()));
+    assert!(store.outline(JobId(1)).unwrap().is_none());
+    assert_eq!(store.events(JobRef::plain(1)).unwrap(), []);
+
+    put(&mut store, 4, Some(300), Some(6));
+    assert_eq!((purge(&mut store, 101, 0), store.last_id().unwrap()), (3, JobId(500)));
+    put(&mut store, 501, None, None);
+    store.commit().unwrap();
+    assert_eq!(store.payload(JobId(501)).unwrap(), payload(variables()));
 }
 
 macro_rules! on_both {
@@ -224,7 +283,8 @@ macro_rules! on_both {
 on_both!(
     what_was_committed_comes_back_and_nothing_else,
     payloads_come_back_byte_for_byte_after_a_roll_back,
-    configurations_certificates_and_replies_are_kept
+    configurations_certificates_and_replies_are_kept,
+    a_purge_takes_whole_submissions_that_are_old_and_not_needed
 );
 
 #[test]

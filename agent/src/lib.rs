@@ -20,13 +20,13 @@ use std::{
 use capstan_api::{
     ClusterDir, socket,
     tls::{self, Credentials},
-    v1::{self, agents_client::AgentsClient},
 };
 use tonic::Code;
 
 use link::{Break, Link};
-pub use probe::Probe;
+pub use probe::{Probe, find_gpus};
 use remote::Remote;
+pub use supervisor::foresee;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -43,9 +43,9 @@ pub enum Error {
     /// Its token or credentials are unusable.
     #[error(transparent)]
     Credentials(#[from] tls::Error),
-    /// The controller could not be reached for joining.
-    #[error("cannot join the controller at {0}: {1}")]
-    Join(String, String),
+    /// The controller could not be reached for a certificate, or would give none.
+    #[error("cannot get a certificate from the controller at {0}: {1}")]
+    Enrol(String, String),
     /// The controller will not have it.
     #[error("the controller refused this agent: {0}")]
     Refused(String),
@@ -57,21 +57,11 @@ pub enum Error {
 /// Trades a token for this host's own credentials, and keeps them in `dir`.
 pub async fn join(dir: &ClusterDir, token: &str) -> Result<(), Error> {
     let invitation = Credentials::from_token(token)?;
-    let unwritable = |error| Error::File(dir.credentials(), error);
     // The token can be used once, so first make sure that what it buys can be kept.
     ClusterDir::make_public(dir.path())
         .and_then(|()| File::create(dir.path().join(AGENT_LOCK)))
-        .map_err(unwritable)?;
-    let (key, public_key) = tls::new_key()?;
-    let reply =
-        AgentsClient::new(invitation.channel()?).enrol(v1::EnrolRequest { public_key }).await;
-    let reply = reply.map_err(|status| {
-        Error::Join(invitation.address.clone(), capstan_api::describe(&status))
-    })?;
-    let credentials =
-        Credentials { certificate: reply.into_inner().certificate, key, ..invitation };
-    capstan_api::write_private(&dir.credentials(), credentials.to_token().as_bytes())
-        .map_err(unwritable)
+        .map_err(|error| Error::File(dir.credentials(), error))?;
+    remote::keep(&remote::enrol(&invitation, invitation.channel()?).await?, &dir.credentials())
 }
 
 /// The credentials in `dir`, if its host has joined a controller elsewhere.
@@ -143,9 +133,9 @@ impl Agent {
         loop {
             self.remote =
                 self.remote.take().or_else(|| Remote::of_candidate(&self.dir, &self.host));
-            let remote = self.remote.as_ref().map(|remote| &remote.channel);
-            let controller = remote.filter(|_| prefers_remote || self.has_joined).cloned();
-            let controller = controller.unwrap_or_else(|| socket::channel(self.dir.socket()));
+            let remote = self.remote.as_ref().filter(|_| prefers_remote || self.has_joined);
+            let controller =
+                remote.map_or_else(|| socket::channel(self.dir.socket()), Remote::channel);
             let link = match &mut self.link {
                 Some(link) => link,
                 empty => match Link::open(&self.dir, &self.host).await {
@@ -153,10 +143,7 @@ impl Agent {
                     Err(error) => return Error::Supervisor(error),
                 },
             };
-            let learn = |candidates: &str| {
-                self.remote.iter_mut().for_each(|remote| remote.learn(candidates))
-            };
-            let (was_welcomed, why) = link.serve(controller, &self.probe, learn).await;
+            let (was_welcomed, why) = link.serve(controller, &self.probe, &mut self.remote).await;
             prefers_remote = was_welcomed || !prefers_remote;
             if was_welcomed {
                 (retry, has_served, last_complaint) = (FIRST_RETRY, true, None);
@@ -171,19 +158,22 @@ impl Agent {
                 }
                 Break::Controller(status) => {
                     let why = capstan_api::describe(&status);
-                    if !has_served
-                        && matches!(
-                            status.code(),
-                            Code::NotFound | Code::PermissionDenied | Code::Unauthenticated
-                        )
-                    {
-                        return Error::Refused(why);
-                    } else if last_complaint.replace(why.clone()) != Some(why.clone()) {
-                        tracing::info!(
-                            "host {}: no connection to the controller ({why}); trying again",
-                            self.host
-                        );
+                    let is_refusal = matches!(
+                        status.code(),
+                        Code::NotFound | Code::PermissionDenied | Code::Unauthenticated
+                    );
+                    let (host, is_news) = (&self.host, last_complaint.as_ref() != Some(&why));
+                    match (is_refusal, is_news) {
+                        (true, _) if !has_served => return Error::Refused(why),
+                        (true, true) => {
+                            tracing::warn!("host {host}: {}", Error::Refused(why.clone()))
+                        }
+                        (false, true) => tracing::info!(
+                            "host {host}: no connection to the controller ({why}); trying again"
+                        ),
+                        (_, false) => {}
                     }
+                    last_complaint = Some(why);
                 }
             }
             tokio::time::sleep(retry).await;

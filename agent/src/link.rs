@@ -25,7 +25,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, transport::Channel};
 
-use crate::{Probe, supervisor, wire};
+use crate::{Probe, Remote, supervisor, wire};
 
 const STARTING_TIME: Duration = Duration::from_secs(30);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
@@ -151,10 +151,10 @@ impl Link {
         &mut self,
         controller: Channel,
         probe: &Probe,
-        learn: impl FnMut(&str),
+        remote: &mut Option<Remote>,
     ) -> (bool, Break) {
         let mut was_welcomed = false;
-        let Err(why) = self.converse(controller, probe, learn, &mut was_welcomed).await;
+        let Err(why) = self.converse(controller, probe, remote, &mut was_welcomed).await;
         (was_welcomed, self.flush().await.err().unwrap_or(why))
     }
 
@@ -162,7 +162,7 @@ impl Link {
         &mut self,
         controller: Channel,
         probe: &Probe,
-        mut learn: impl FnMut(&str),
+        remote: &mut Option<Remote>,
         was_welcomed: &mut bool,
     ) -> Result<std::convert::Infallible, Break> {
         let (sender, upstream) = mpsc::unbounded_channel();
@@ -183,11 +183,13 @@ impl Link {
                 break hello;
             }
         };
-        send(Report::Hello(v1::Hello {
-            host: self.host.clone(),
-            hardware: Some(probe.hardware()),
-            ..hello
-        }));
+        let (host, hardware) = (self.host.clone(), probe.hardware());
+        let agent = Some(v1::AgentInfo {
+            version: env!("CARGO_PKG_VERSION").into(),
+            gpus: hardware.gpus,
+            ..hello.agent.clone().unwrap_or_default()
+        });
+        send(Report::Hello(v1::Hello { host, hardware: Some(hardware), agent, ..hello }));
 
         let silent = || Status::deadline_exceeded("it has stopped answering");
         let mut client = AgentsClient::new(controller).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -204,7 +206,9 @@ impl Link {
                     match &mut order {
                         Order::Launch(launch) => self.complete(launch, probe).await?,
                         Order::Renewal(renewal) => {
-                            learn(&std::mem::take(&mut renewal.candidates));
+                            if let Some(remote) = remote {
+                                self.tend(remote, renewal).await.into_iter().for_each(send);
+                            }
                             next_report = Some(Instant::now() + Duration::from_millis(renewal.report_interval_ms));
                             give_up = Instant::now() + Duration::from_millis(renewal.patience_ms);
                             if !std::mem::replace(was_welcomed, true) {
@@ -222,6 +226,20 @@ impl Link {
                 () = std::future::ready(()), if !self.unsent.is_empty() => self.flush().await?,
             }
         }
+    }
+
+    /// Does what a renewal asks of the host's credentials. Gives the report of a new certificate.
+    async fn tend(&self, remote: &mut Remote, renewal: &mut v1::Renewal) -> Option<Report> {
+        remote.learn(&std::mem::take(&mut renewal.candidates));
+        if !renewal.certificate_is_due {
+            return None;
+        }
+        let renewed = remote.renew().await;
+        match &renewed {
+            Ok(_) => tracing::info!("host {}: its certificate is renewed", self.host),
+            Err(error) => warn_once(&self.host, format!("its certificate is not renewed: {error}")),
+        }
+        renewed.ok().map(Report::Renewed)
     }
 
     /// Adds what only this host knows, and what the supervisor must not wait for.

@@ -1,20 +1,42 @@
 //! The way to a controller over TLS, for the agent and for this machine's commands.
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use capstan_api::{
     ClusterDir, relay, socket,
-    tls::{Addresses, Credentials},
+    tls::{self, Addresses, Credentials},
+    v1::{self, agents_client::AgentsClient},
 };
+use tokio::{sync::watch, time::timeout};
 use tonic::transport::Channel;
 
 use crate::{Error, read_credentials};
+
+const ENROLLING_TIME: Duration = Duration::from_secs(30);
+
+/// Trades credentials for ones on a new key, which has never left this host.
+pub(crate) async fn enrol(old: &Credentials, channel: Channel) -> Result<Credentials, Error> {
+    let ((key, public_key), mut controller) = (tls::new_key()?, AgentsClient::new(channel));
+    let failed = |why| Error::Enrol(old.address.clone(), why);
+    let reply = timeout(ENROLLING_TIME, controller.enrol(v1::EnrolRequest { public_key })).await;
+    let reply = reply.map_err(|_| failed("it does not answer".into()))?;
+    let reply = reply.map_err(|status| failed(capstan_api::describe(&status)))?;
+    Ok(Credentials { certificate: reply.into_inner().certificate, key, ..old.clone() })
+}
+
+pub(crate) fn keep(credentials: &Credentials, path: &Path) -> Result<(), Error> {
+    capstan_api::write_private(path, credentials.to_token().as_bytes())
+        .map_err(|error| Error::File(path.into(), error))
+}
 
 pub(crate) struct Remote {
     /// Where its credentials are kept.
     path: PathBuf,
     credentials: Credentials,
-    pub(crate) channel: Channel,
+    channel: watch::Sender<Channel>,
     addresses: Addresses,
 }
 
@@ -28,7 +50,8 @@ impl Remote {
         let listener =
             socket::listen_to_all(&socket).map_err(|error| Error::File(socket, error))?;
         let (channel, addresses) = credentials.dial()?;
-        tokio::spawn(relay::serve(listener, channel.clone(), false));
+        let channel = watch::Sender::new(channel);
+        tokio::spawn(relay::serve(listener, channel.subscribe(), false));
         Ok(Self { path, credentials, channel, addresses })
     }
 
@@ -37,6 +60,20 @@ impl Remote {
         let credentials =
             read_credentials(&dir.candidate_credentials()).ok()?.filter(|it| it.host == host)?;
         Self::new(dir.candidate_credentials(), credentials, dir.spare_socket()).ok()
+    }
+
+    pub(crate) fn channel(&self) -> Channel {
+        self.channel.borrow().clone()
+    }
+
+    /// Gets a new certificate for all later connections, and gives its fingerprint once it is on disk.
+    pub(crate) async fn renew(&mut self) -> Result<String, Error> {
+        let renewed = enrol(&self.credentials, self.channel()).await?;
+        let (channel, addresses) = renewed.dial()?;
+        keep(&renewed, &self.path)?;
+        self.channel.send_replace(channel);
+        (self.credentials, self.addresses) = (renewed, addresses);
+        Ok(tls::fingerprint(&self.credentials.certificate))
     }
 
     /// Keeps where the master candidates are. The address that it joined by stays first, since the
@@ -48,9 +85,7 @@ impl Remote {
         if !candidates.is_empty() && all != self.credentials.address {
             self.addresses.set(&all);
             self.credentials.address = all;
-            if let Err(error) =
-                capstan_api::write_private(&self.path, self.credentials.to_token().as_bytes())
-            {
+            if let Err(error) = keep(&self.credentials, &self.path) {
                 tracing::warn!("cannot keep the addresses of the master candidates: {error}");
             }
         }

@@ -1,7 +1,9 @@
 //! Generates the gRPC code, with no need for `protoc`.
 
 /// Listings are printed as JSON under the names of their fields.
-const LISTED: [&str; 20] = [
+const LISTED: [&str; 22] = [
+    "AgentInfo",
+    "CertificateInfo",
     "Tasks",
     "WhyInfo",
     "RuledOut",
@@ -12,7 +14,7 @@ const LISTED: [&str; 20] = [
     "AppliedPolicy",
     "AccountShare",
     "JobInfo",
-    "JobEvent",
+    "Event",
     "Term",
     "QueueInfo",
     "ShareInfo",

@@ -132,6 +132,7 @@ impl Agent {
             host: format!("n{}", self.nth),
             hardware: Some(hardware()),
             supervisor: 1,
+            agent: None,
             attempts: self.attempts.iter().copied().map(Into::into).collect(),
             status: Some(self.status()),
             epoch: 0,

@@ -123,6 +123,19 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.add_agent(host, self.daemon(&["agent", "--dir", "dir", "--name", host]));
     }
 
+    /// Has a host join over TLS, in a DIR of its name. `options` are for `csadmin invite`.
+    pub(crate) fn join(&mut self, host: &str, options: &str) {
+        let token = self.ok(&format!("csadmin invite --parsable {host} {options}"));
+        self.add_agent(host, self.daemon(&["agent", "--dir", host, "--join", token.trim()]));
+    }
+
+    /// What gives a command a clock of its own, once it has a variable such as `FAKETIME=-2h`.
+    pub(crate) fn with_faketime(&self, variables: &[&str]) -> Vec<String> {
+        let library = format!("LD_PRELOAD={}", self.ok(super::FIND_FAKETIME).trim());
+        let words = ["env", &library, "FAKETIME_DONT_FAKE_MONOTONIC=1"];
+        words.iter().chain(variables).map(|word| word.to_string()).collect()
+    }
+
     pub(crate) fn add_agent(&mut self, host: &str, mut agent: Daemon) {
         wait_for("an agent", || {
             assert_eq!(agent.child.try_wait().unwrap(), None);

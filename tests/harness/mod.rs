@@ -73,6 +73,12 @@ pub(crate) fn is_root() -> bool {
     can("root", "test $(id -u) = 0 && setpriv --reuid 4001 true")
 }
 
+const FIND_FAKETIME: &str = "ls /usr/lib/*/faketime/libfaketimeMT.so.1";
+
+pub(crate) fn has_faketime() -> bool {
+    can("libfaketime", FIND_FAKETIME)
+}
+
 pub(crate) fn has_namespaces() -> bool {
     can(
         "root, and mount and network namespaces",

@@ -138,6 +138,12 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
             api.switch(by(user, request)).await.map(|_| true)
         }
         "Invite" => plain!(invite),
+        "Revoke" => {
+            api.revoke(by(user, v1::RevokeRequest { hosts: vec!["h1".into()] })).await.map(|_| true)
+        }
+        "ListCertificates" => plain!(list_certificates),
+        "GetMetrics" => plain!(get_metrics),
+        "GetMetricsToken" => plain!(get_metrics_token),
         "Serve" => {
             let hello =
                 v1::report::Report::Hello(v1::Hello { host: "h1".into(), ..Default::default() });
@@ -178,7 +184,8 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
         ("Wait Control ListJobs", "who who no yes yes"),
         ("Converse", "who who no no yes"),
         (
-            "EditAccounting Reconfigure ListConfigurations GetConfiguration Switch Invite",
+            "EditAccounting Reconfigure ListConfigurations GetConfiguration Switch Invite Revoke \
+             ListCertificates GetMetrics GetMetricsToken",
             "who who no no no",
         ),
         ("Serve", "who no no no no"),
@@ -333,7 +340,10 @@ async fn what_is_past_a_limit_is_refused_by_name() {
     };
     assert!(
         api.submit(with_environment(17)).await.unwrap().into_inner().results[0]
-            .refusal()
+            .refusal
+            .as_ref()
+            .unwrap()
+            .message
             .contains("more than 16")
     );
     assert_eq!(api.submit(with_environment(65)).await.unwrap_err().code(), Code::OutOfRange);
@@ -379,14 +389,7 @@ fn state_and_keys_are_private_and_a_link_gives_a_job_nothing() {
     cluster.configure(SITE);
     cluster.start_server();
     cluster.start_agent("h1");
-    let agent = cluster.daemon(&[
-        "agent",
-        "--dir",
-        "desk",
-        "--join",
-        cluster.ok("csadmin invite --parsable desk").trim(),
-    ]);
-    cluster.add_agent("desk", agent);
+    cluster.join("desk", "");
     cluster
         .run_as(4001, "echo 'echo $0 > script; sleep 99 # secret' | KEY=secret csub -J job")
         .ok();

@@ -26,17 +26,6 @@ fn token(cluster: &Cluster, arguments: &str) -> String {
     cluster.ok(&format!("csadmin invite --parsable {arguments}")).trim().into()
 }
 
-fn join(cluster: &mut Cluster, host: &str, options: &str) {
-    let agent = cluster.daemon(&[
-        "agent",
-        "--dir",
-        host,
-        "--join",
-        &token(cluster, &format!("{host} {options}")),
-    ]);
-    cluster.add_agent(host, agent);
-}
-
 /// A controller on machine 0, and three hosts on the others.
 struct Site {
     cluster: Cluster,
@@ -50,7 +39,7 @@ impl Site {
         site.start_server();
         for (host, nth) in ["n1", "n2", "desk"].into_iter().zip(1..) {
             site.cluster.wrapper = site.network.enter(nth);
-            join(&mut site.cluster, host, "--address 10.9.0.1");
+            site.cluster.join(host, "--address 10.9.0.1");
         }
         site
     }
@@ -146,7 +135,7 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
 #[test]
 fn a_run_limit_and_a_jobs_end_reach_its_other_hosts() {
     let mut cluster = on_loopback();
-    ["n1", "n2"].iter().for_each(|host| join(&mut cluster, host, ""));
+    ["n1", "n2"].iter().for_each(|host| cluster.join(host, ""));
     cluster.write("far.sh", format!("for s in USR2 INT TERM; do trap \"echo $s >> signals\" $s; done; echo $$ > pid; {} 2> /dev/null", until_exists("never")));
     cluster.once(
         cluster.submit(
@@ -177,7 +166,7 @@ fn cview_reads_output_that_is_only_on_the_jobs_host() {
     if has_namespaces() {
         let mut cluster = on_loopback();
         cluster.mounts = Some("mkdir scratch && mount -t tmpfs tmpfs scratch".into());
-        join(&mut cluster, "n1", "");
+        cluster.join("n1", "");
         cluster.submit("-o scratch/out", "echo local; echo > started; sleep 99");
         cluster.line_in("started");
         assert_eq!([cluster.read("scratch/out"), cluster.ok("cview 1")], ["", "local\n"]);
@@ -216,7 +205,7 @@ fn a_token_works_once_for_a_while_and_a_certificate_for_one_host() {
 #[tokio::test]
 async fn no_call_is_answered_without_a_certificate_of_the_cluster() {
     let mut cluster = on_loopback();
-    join(&mut cluster, "desk", "");
+    cluster.join("desk", "");
     let genuine = Credentials::from_token(&token(&cluster, "n1")).unwrap();
     let foreign = Authority::new(&Authority::generate().unwrap())
         .unwrap()

@@ -2,7 +2,9 @@
 
 mod backups;
 mod boundaries;
+mod certificates;
 mod commands;
+mod doctor;
 mod enforcement;
 mod failover;
 mod help;
@@ -10,10 +12,12 @@ mod hosts;
 mod interactive;
 mod languages;
 mod lsf;
+mod monitoring;
 mod package;
 mod policies;
 mod proving;
 mod restarts;
+mod retention;
 mod saved_files;
 mod sbatch;
 mod shipping;

@@ -7,7 +7,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::harness::{Cluster, can, has_namespaces, is_alive, until_exists, wait_for};
+use crate::harness::{Cluster, has_faketime, has_namespaces, is_alive, until_exists, wait_for};
 
 /// A job that counts its starts in `NAME.runs`, and exits with `code` once `NAME` exists.
 fn gated(cluster: &Cluster, name: &str, code: i32) -> (u64, String) {
@@ -114,21 +114,12 @@ fn ids_never_repeat_and_pass_two_to_the_32nd_in_every_command() {
     assert_eq!(cluster.submit("", "true"), 4_294_967_300);
 }
 
-const FIND_FAKETIME: &str = "ls /usr/lib/*/faketime/libfaketimeMT.so.1";
-
-fn preload_faketime(cluster: &Cluster) -> String {
-    format!("LD_PRELOAD={}", cluster.ok(FIND_FAKETIME).trim())
-}
-
 #[test]
 fn a_host_whose_clock_is_off_runs_jobs_and_is_reported() {
-    if can("libfaketime", FIND_FAKETIME) {
+    if has_faketime() {
         let mut cluster = Cluster::simple(1);
         assert!(cluster.json("chosts")[0]["clock_skew_s"].is_null());
-        let library = preload_faketime(&cluster);
-        cluster.wrapper = ["env", &library, "FAKETIME=-2h", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
-            .map(String::from)
-            .into();
+        cluster.wrapper = cluster.with_faketime(&["FAKETIME=-2h"]);
         cluster.agents.clear();
         cluster.start_agent("h1");
         cluster.ok("csub -K -W 1 true");
@@ -174,18 +165,14 @@ fn a_run_limit_fires_while_agent_and_controller_are_away() {
 
 #[test]
 fn steps_of_the_wall_clock_kill_nothing() {
-    if can("libfaketime", FIND_FAKETIME) {
+    if has_faketime() {
         let mut cluster = Cluster::empty();
         let step = |cluster: &Cluster, offset: &str| {
             cluster.ok(&format!("echo {offset} > next && mv next offset"))
         };
         step(&cluster, "+0");
-        let library = preload_faketime(&cluster);
         let file = format!("FAKETIME_TIMESTAMP_FILE={}", cluster.path("offset").display());
-        cluster.wrapper =
-            ["env", &library, &file, "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
-                .map(String::from)
-                .into();
+        cluster.wrapper = cluster.with_faketime(&[&file, "FAKETIME_NO_CACHE=1"]);
         let mut cluster =
             cluster.started("cluster: {hosts: [{name: h1, maxslots: 2}]}\nqueues: [{name: q}]");
         let id = cluster.submit("-r -W 10", &until_exists("go"));

@@ -21,21 +21,25 @@ pub struct Probe {
     load: watch::Receiver<Load>,
 }
 
-/// NVIDIA's library is loaded at run time, so a host without it simply has no GPUs.
-fn find_gpus() -> Result<Vec<String>, NvmlError> {
-    let nvml = Nvml::init()?;
-    (0..nvml.device_count()?)
-        .map(|index| Ok(format!("/dev/nvidia{}", nvml.device_by_index(index)?.minor_number()?)))
-        .collect()
+/// The device node of each GPU. NVIDIA's library is loaded at run time, so a host without it simply has none.
+pub fn find_gpus() -> Result<Vec<String>, String> {
+    let find = || {
+        let nvml = Nvml::init()?;
+        let node =
+            |index| Ok(format!("/dev/nvidia{}", nvml.device_by_index(index)?.minor_number()?));
+        (0..nvml.device_count()?).map(node).collect()
+    };
+    match find() {
+        Err(NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound) => Ok(Vec::new()),
+        found => found.map_err(|error| error.to_string()),
+    }
 }
 
 impl Probe {
     /// Finds the GPUs, and samples the load on the current tokio runtime from now on.
     pub fn start() -> Self {
         let gpus = find_gpus().unwrap_or_else(|error| {
-            if !matches!(error, NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound) {
-                tracing::warn!("no GPUs were found: {error}");
-            }
+            tracing::warn!("no GPUs were found: {error}");
             Vec::new()
         });
         let mut meter = load::Meter::default();

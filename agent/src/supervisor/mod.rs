@@ -36,6 +36,7 @@ use nix::{
 use attempts::{Attempts, Effect, Terms};
 use connection::Connection;
 use container::Containers;
+pub use container::foresee;
 use job::{Host, Job};
 use process::{News, Spawner};
 use spool::Spool;
@@ -211,6 +212,7 @@ impl Supervisor {
                     attempts,
                     status,
                     epoch: self.epoch,
+                    agent: Some(self.host.containers.describe()),
                     ..v1::Hello::default()
                 }));
                 ended.into_iter().for_each(|attempt| self.report_end(attempt, now));

@@ -372,3 +372,9 @@ impl v1::Ended {
         (v1::Attempt::read(self.attempt), outcome)
     }
 }
+
+impl std::fmt::Display for v1::Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -35,6 +35,9 @@ pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 /// The most jobs in one.
 pub const MAX_JOBS_PER_REQUEST: usize = 10_000;
 
+/// How far two clocks may differ unremarked. A report may take a few seconds to be heard.
+pub const MOST_SKEW_S: f64 = 10.0;
+
 /// The wall clock.
 pub fn now() -> Timestamp {
     Timestamp(millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)))

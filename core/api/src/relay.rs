@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use tokio::net::UnixListener;
+use tokio::{net::UnixListener, sync::watch};
 use tonic::{
     Status,
     body::Body,
@@ -22,10 +22,14 @@ use crate::{
 const LIMITS: Limits = Limits { requests: u32::MAX, connections: u32::MAX };
 
 #[derive(Clone)]
-struct Relay(Channel, bool);
+struct Relay(watch::Receiver<Channel>, bool);
 
-/// Serves a socket for ever. A standby `passes_agents` on too, if its own account runs them.
-pub async fn serve(socket: UnixListener, controller: Channel, passes_agents: bool) {
+/// Serves a socket for ever, by the latest channel. A standby `passes_agents` on too, if its own account runs them.
+pub async fn serve(
+    socket: UnixListener,
+    controller: watch::Receiver<Channel>,
+    passes_agents: bool,
+) {
     let door = Door::new(|| LIMITS);
     if let Err(error) = Server::builder()
         .serve_with_incoming(door.guard(Relay(controller, passes_agents)), door.admit(socket))
@@ -61,6 +65,7 @@ async fn forward(
             crate::describe(&error)
         ))
     };
+    let controller = controller.borrow().clone();
     controller.oneshot(http::Request::from_parts(head, body)).await.map_err(unreachable)
 }
 

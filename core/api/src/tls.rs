@@ -4,7 +4,7 @@
 //! a certificate of its own signing, so even an invitation is one: the token is a throwaway key and
 //! certificate, which a host trades, once, for a certificate on a key that never leaves it. A
 //! certificate means only what the controller's store says of its fingerprint. That is also what
-//! expires it, so the hosts' clocks play no part.
+//! expires or revokes it, so the hosts' clocks play no part.
 
 use std::time::Duration;
 

@@ -30,16 +30,14 @@ pub(crate) async fn act(
     if results.is_empty() {
         bail!("No matching job found");
     }
-    let (accepted, refused): (Vec<_>, Vec<_>) =
-        results.iter().partition(|result| result.refusal.is_none());
-    // Clients of LSF know these words for a job that is gone.
-    let worded = |result: &&v1::Controlled| match result.refusal().ends_with("> is not found") {
-        true => format!("{}: No matching job found", result.refusal()),
-        false => result.refusal().into(),
-    };
-    refused.iter().map(worded).for_each(output::complain);
+    let accepted: Vec<_> = results.iter().filter(|result| result.refusal.is_none()).collect();
+    for v1::Refusal { message, .. } in results.iter().flat_map(|result| &result.refusal) {
+        // Clients of LSF know these words for a job that is gone.
+        let gone = if message.ends_with("> is not found") { ": No matching job found" } else { "" };
+        output::complain(format!("{message}{gone}"));
+    }
     output::say_all(accepted.iter().map(|result| done.replacen("{}", &result.selector, 1)))?;
-    Ok(if refused.is_empty() { 0 } else { FAILED })
+    Ok(if accepted.len() == results.len() { 0 } else { FAILED })
 }
 
 impl Jobs {

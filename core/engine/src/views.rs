@@ -93,6 +93,10 @@ pub enum HostStatus {
 }
 
 impl HostStatus {
+    /// Every one.
+    pub const ALL: [Self; 6] =
+        [Self::Ok, Self::Unavailable, Self::Closed, Self::Exclusive, Self::Full, Self::Busy];
+
     /// The name in listings.
     pub fn name(self) -> &'static str {
         ["ok", "unavail", "closed_Adm", "closed_Excl", "closed_Full", "closed_Busy"][self as usize]
@@ -206,6 +210,27 @@ impl Engine {
             expected_start: self.plan.promised_start(job.reference, now),
         };
         found.into_iter().map(view).collect()
+    }
+
+    /// Whether a job that has yet to start depends on this submission.
+    pub fn is_depended_on(&self, id: JobId) -> bool {
+        self.gates.watches(id)
+    }
+
+    /// Raises each queue's longest wait by `most` jobs from `first` on. Gives the job that is next.
+    pub fn longest_waits(
+        &self,
+        waits: &mut BTreeMap<Name, Duration>,
+        first: JobRef,
+        most: usize,
+        now: Timestamp,
+    ) -> Option<JobRef> {
+        let mut jobs = self.jobs.range(first..);
+        for (_, Live { job, .. }) in jobs.by_ref().take(most).filter(|(_, live)| live.is_queued) {
+            let longest = waits.entry(job.request.queue.clone()).or_default();
+            *longest = now.since(job.eligible_since).max(*longest);
+        }
+        jobs.next().map(|(job, _)| *job)
     }
 
     /// The queues, the highest priority first, and then removed ones that still have jobs.

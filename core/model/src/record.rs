@@ -47,7 +47,7 @@ pub struct Saved {
 }
 
 /// A restriction that an administrator can put on a host or a queue.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Switch {
     /// The host takes no new jobs.
     HostClosed,

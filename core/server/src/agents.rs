@@ -1,52 +1,61 @@
-//! The agents' service: their connections, and how hosts come to have certificates.
+//! The agents' service: their connections, and what they report.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_api::{
-    millis,
+    MOST_SKEW_S, millis,
     peer::{Peer, is_operator},
-    tls::{self, Authority},
     v1::{self, agents_server::Agents, order::Order, report::Report},
 };
 use capstan_engine::Greeting;
-use capstan_model::{Name, format_duration, names::printable};
-use capstan_store::{Certificate, Store};
+use capstan_model::{Name, names::printable};
+use capstan_store::{Certificate, Standing};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Error, controller::Controller, requests::refused, service::Service};
+use crate::{controller::Controller, requests::refused, service::Service};
 
 /// How long a new stream may take to say who it is.
 const HELLO_TIME: Duration = Duration::from_secs(30);
 
-/// A report may take a few seconds to be heard.
-const MOST_SKEW_S: f64 = 10.0;
-
 type Sender = mpsc::UnboundedSender<Result<v1::Order, Status>>;
 
-/// The connected agents. Each connection has a number, so that a late word from one that has been
-/// replaced is not taken for its successor's.
+/// One agent's connection.
+struct Link {
+    /// Each has its own, so that a late word from one that has been replaced is not taken for its successor's.
+    number: u64,
+    orders: Sender,
+    agent: v1::AgentInfo,
+    /// That of its certificate. One in the controller's directory has none.
+    standing: Option<Standing>,
+    /// How far ahead its clock is, if that is off.
+    skew_s: Option<f64>,
+}
+
+/// The connected agents.
 #[derive(Default)]
 pub(crate) struct Links {
-    by_host: BTreeMap<Name, (u64, Sender)>,
+    by_host: BTreeMap<Name, Link>,
     last_number: u64,
-    /// How far ahead the clocks are that are off.
-    skews_s: BTreeMap<Name, f64>,
 }
 
 impl Links {
     pub(crate) fn skew_s(&self, host: &str) -> Option<f64> {
-        self.skews_s.get(host).copied()
+        self.by_host.get(host)?.skew_s
+    }
+
+    pub(crate) fn agent(&self, host: &str) -> Option<&v1::AgentInfo> {
+        self.by_host.get(host).map(|link| &link.agent)
     }
 
     pub(crate) fn number(&self, host: &str) -> Option<u64> {
-        self.by_host.get(host).map(|(number, _)| *number)
+        self.by_host.get(host).map(|link| link.number)
     }
 
     pub(crate) fn send(&self, host: &str, order: Order) {
-        if let Some((_, sender)) = self.by_host.get(host) {
-            _ = sender.send(Ok(v1::Order { order: Some(order) }));
+        if let Some(link) = self.by_host.get(host) {
+            _ = link.orders.send(Ok(v1::Order { order: Some(order) }));
         }
     }
 
@@ -56,106 +65,31 @@ impl Links {
     }
 }
 
-fn failed(error: tls::Error) -> Status {
-    Status::internal(error.to_string())
-}
-
-/// The cluster's, which is made when it is first needed.
-pub(crate) fn authority(store: &mut Store) -> Result<Authority, Error> {
-    if store.authority()?.is_none() {
-        store.put_authority(&Authority::generate()?)?;
-    }
-    Ok(Authority::new(&store.authority()?.unwrap_or_default())?)
-}
-
 impl Controller {
-    pub(crate) fn authority(&mut self) -> Result<Authority, Status> {
-        match self.store(|store| Ok(authority(store)))? {
-            Err(Error::Store(error)) => self.store_only(|_| Err(error)),
-            found => found.map_err(|error| Status::internal(error.to_string())),
-        }
-    }
-
-    /// The host that a lasting certificate speaks for.
-    pub(crate) fn certified_host(&mut self, fingerprint: &str) -> Result<Name, Status> {
-        match self.store_only(|store| store.certificate(fingerprint))? {
-            Some(Certificate { host, expires: None }) if self.engine.host(&host).is_some() => {
-                Ok(host)
-            }
-            Some(Certificate { host, expires: None }) => {
-                Err(Status::not_found(format!("host `{host}` is not in cb.yaml")))
-            }
-            _ => Err(Status::unauthenticated(
-                "this host's certificate is not honoured; join again with `csadmin invite`",
-            )),
-        }
-    }
-
-    /// Tokens with which these hosts can join.
-    pub(crate) fn invite(
-        &mut self,
-        hosts: &[Name],
-        address: &str,
-        lifetime: Duration,
-    ) -> Result<BTreeMap<String, String>, Status> {
-        let (authority, expires) = (self.authority()?, Some(self.now + lifetime));
-        let invite = |host: &Name| {
-            let credentials = authority.invite(host, address).map_err(failed)?;
-            let invitation = Certificate { host: host.clone(), expires };
-            self.store(|store| {
-                store.put_certificate(&tls::fingerprint(&credentials.certificate), &invitation)
-            })?;
-            tracing::info!("host {host} is invited for {}", format_duration(lifetime));
-            Ok((host.to_string(), credentials.to_token()))
-        };
-        hosts.iter().map(invite).collect()
-    }
-
-    fn enrol(&mut self, fingerprint: &str, public_key: &[u8]) -> Result<Vec<u8>, Status> {
-        let invitation = self.store(|store| store.certificate(fingerprint))?;
-        let Some(Certificate { host, .. }) =
-            invitation.filter(|invitation| invitation.expires > Some(self.now))
-        else {
-            return Err(Status::unauthenticated(
-                "the token has expired, or has been used or replaced; make another with `csadmin invite`",
-            ));
-        };
-        let certificate = self.authority()?.certify(&host, public_key).map_err(failed)?;
-        self.store(|store| {
-            store.put_certificate(
-                &tls::fingerprint(&certificate),
-                &Certificate { host: host.clone(), expires: None },
-            )
-        })?;
-        // Whoever had the name before holds a certificate that is now void.
-        self.unlink(&host);
-        Ok(certificate)
-    }
-
-    fn unlink(&mut self, host: &str) {
-        self.links.retain(|other| other != host);
+    pub(crate) fn unlink(&mut self, host: &str) {
+        self.links.by_host.remove(host);
         self.engine.host_left(host);
     }
 
     fn greet(&mut self, peer: Peer, hello: v1::Hello, sender: Sender) -> Result<u64, Status> {
         let host = Name::from(&*printable(&hello.host));
-        match peer {
-            Peer::Local(user) if is_operator(user.uid) => {}
+        let standing = match peer {
+            Peer::Local(user) if is_operator(user.uid) => None,
             Peer::Local(user) => {
                 return Err(Status::permission_denied(format!(
                     "{} may not run an agent of this cluster",
                     user.name
                 )));
             }
-            Peer::Remote { fingerprint, .. } => match self.certified_host(&fingerprint)? {
-                own if own == host => {}
-                own => {
+            Peer::Remote { fingerprint, .. } => match self.honoured(&fingerprint)? {
+                own if own.host == host => Some(own.standing),
+                Certificate { host: own, .. } => {
                     return Err(Status::permission_denied(format!(
                         "the certificate of host `{own}` cannot speak for `{host}`"
                     )));
                 }
             },
-        }
+        };
         if hello.epoch > self.epoch() {
             return Err(Status::unavailable(format!(
                 "host `{host}` has had orders from a later controller than this"
@@ -179,22 +113,30 @@ impl Controller {
         };
         self.engine.host_joined(&host, greeting, self.now).map_err(refused)?;
         self.links.last_number += 1;
-        self.links.by_host.insert(host.clone(), (self.links.last_number, sender));
+        let (number, agent) = (self.links.last_number, hello.agent.unwrap_or_default());
+        let link = Link { number, orders: sender, agent, standing, skew_s: None };
+        self.links.by_host.insert(host.clone(), link);
         tracing::info!("host {host} has connected");
         self.renew(host, &status);
-        Ok(self.links.last_number)
+        Ok(number)
     }
 
     fn renew(&mut self, host: Name, status: &v1::Status) {
+        let Some(link) = self.links.by_host.get_mut(&host) else { return };
+        let standing = link.standing;
         let skew_s = (status.time_ms as f64 - capstan_api::now().0 as f64) / 1e3;
         if status.time_ms == 0 || skew_s.abs() <= MOST_SKEW_S {
-            self.links.skews_s.remove(&host);
-        } else if self.links.skews_s.insert(host.clone(), skew_s).is_none() {
+            link.skew_s = None;
+        } else if link.skew_s.replace(skew_s).is_none() {
             let way = if skew_s > 0.0 { "ahead of" } else { "behind" };
             tracing::warn!(
                 "the clock of host {host} is {:.0} s {way} the controller's; its jobs are not affected",
                 skew_s.abs()
             );
+        }
+        if standing.is_some_and(|standing| self.has_expired(standing)) {
+            tracing::warn!("the certificate of host {host} has expired, since it was not renewed");
+            return self.unlink(&host);
         }
         let general = &self.engine.config().general;
         let renewal = v1::Renewal {
@@ -203,6 +145,7 @@ impl Controller {
             patience_ms: millis(general.patience()),
             epoch: self.epoch(),
             candidates: self.candidates(),
+            certificate_is_due: standing.is_some_and(|it| self.is_due_for_renewal(it)),
         };
         self.order(host, Order::Renewal(renewal));
     }
@@ -221,6 +164,12 @@ impl Controller {
                 self.engine.attempt_ended(&host, attempt, outcome, self.now);
             }
             Some(Report::Frame(frame)) => self.tasks.pass_up(&host, frame),
+            Some(Report::Renewed(fingerprint)) => {
+                let renewed = self.honoured(&fingerprint).ok().filter(|it| it.host == host);
+                if let Some((link, renewed)) = self.links.by_host.get_mut(&host).zip(renewed) {
+                    link.standing = Some(renewed.standing);
+                }
+            }
             Some(Report::Hello(_) | Report::Warning(_)) => {}
             None => {
                 tracing::info!("host {host} has disconnected");

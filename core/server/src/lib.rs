@@ -4,15 +4,18 @@
 //! sends it work, and hears back once that work is durable.
 
 mod agents;
+mod certificates;
 mod controller;
 mod history;
 mod launch;
 mod listener;
 mod location;
 mod mail;
+mod metrics;
 mod pace;
 mod reconfigure;
 mod requests;
+mod retention;
 mod service;
 mod setup;
 mod standby;
@@ -38,7 +41,7 @@ use capstan_store::{Lock, Store, Term};
 use tokio::sync::{Mutex, oneshot, watch};
 
 use controller::{Controller, Handle};
-use listener::Listener;
+use listener::Bound;
 pub use location::Location;
 use service::Service;
 use setup::Setup;
@@ -59,7 +62,7 @@ pub enum Error {
     /// A file or socket cannot be made.
     #[error("cannot make {0}: {1}")]
     File(PathBuf, io::Error),
-    /// Other hosts cannot be listened for.
+    /// A port cannot be listened on.
     #[error("{0}")]
     Listen(String),
     /// Its keys or certificates cannot be made.
@@ -178,7 +181,7 @@ impl Locked {
     ) -> Result<Server, Error> {
         let (dir, term) = (self.dir.clone(), store.term().cloned());
         let setup = tokio::task::block_in_place(|| Setup::at_start(&dir, &store, &sandbox, mode))?;
-        let tcp = Listener::bind(setup.config.cluster.listen).map_err(Error::Listen)?;
+        let bound = Bound::take(&setup.config.cluster, None).map_err(Error::Listen)?;
         let user = capstan_api::peer::user(nix::unistd::geteuid().as_raw(), 0).await.name;
         // A module that no longer loads has no digest, and what was accepted must stay as it is.
         if setup.findings.errors.is_empty() {
@@ -187,7 +190,9 @@ impl Locked {
                 &history::provenance(user, "start".into(), &setup.monitors, capstan_api::now()),
             )?;
         }
-        let authority = tcp.as_ref().map(|_| agents::authority(&mut store)).transpose()?;
+        let authority =
+            bound.has_hosts().then(|| certificates::authority(&mut store)).transpose()?;
+        let token = metrics::Token::of(&mut store)?;
         store.commit()?;
         self.location().map(|at| at.remember(&dir)).transpose()?;
         let (handle, configs, stopped) =
@@ -197,12 +202,13 @@ impl Locked {
             let general = &in_force.borrow().general;
             Limits { requests: general.user_request_rate, connections: general.user_connections }
         });
-        let (unix, listener) = (listen_in(&dir)?, Arc::default());
+        let (unix, listeners) = (listen_in(&dir)?, Arc::default());
         let store_url = self.location().map(|at| at.text.as_str().into());
-        let service = Service { handle, dir, sandbox, configs, listener, door, store_url };
-        service.listener.lock().await.serve(tcp.zip(authority), &service).map_err(Error::Listen)?;
+        let service = Service { handle, dir, sandbox, configs, listeners, token, door, store_url };
+        service.listeners.lock().await.serve(bound, authority, &service).map_err(Error::Listen)?;
         tokio::spawn(listener::serve_socket(unix, service.clone()));
         tokio::spawn(service.clone().follow_system_groups());
+        tokio::spawn(service.clone().keep_history_short());
         Ok(Server { service, term, stopped: Mutex::new(stopped) })
     }
 }

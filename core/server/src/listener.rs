@@ -1,4 +1,4 @@
-//! Serves the API on the cluster's socket and, where cb.yaml asks for it, over mutual TLS.
+//! Serves the API on the cluster's socket and, where cb.yaml asks for them, over mutual TLS and as metrics.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -8,6 +8,7 @@ use capstan_api::{
     tls::Authority,
     v1::{agents_server::AgentsServer, scheduler_server::SchedulerServer},
 };
+use capstan_config::Cluster;
 use tokio::{net::UnixListener, task::JoinHandle};
 use tonic::transport::{
     Server,
@@ -43,51 +44,102 @@ pub(crate) async fn serve_socket(socket: UnixListener, service: Service) {
     }
 }
 
-/// The TCP listener, if there is one.
+/// Ports that are taken and not yet served, so that a reconfig can still fail cleanly. Each is
+/// `None` if it stays as it is, and has `None` if it is to be closed.
 #[derive(Default)]
-pub(crate) struct Listener(Option<(SocketAddr, JoinHandle<()>)>);
+pub(crate) struct Bound {
+    hosts: Option<Option<TcpIncoming>>,
+    metrics: Option<Option<TcpIncoming>>,
+}
 
-impl Listener {
-    /// Takes an address without serving it yet, so that a reconfig can still fail cleanly.
-    pub(crate) fn bind(address: Option<SocketAddr>) -> Result<Option<TcpIncoming>, String> {
-        let bind = |address| {
-            TcpIncoming::bind(address)
-                .map_err(|error| format!("cannot listen on {address}: {error}"))
+impl Bound {
+    /// Those of `new` that `old` does not have.
+    pub(crate) fn take(new: &Cluster, old: Option<&Cluster>) -> Result<Self, String> {
+        let take = |key: &str, of: fn(&Cluster) -> Option<SocketAddr>| {
+            let bind = |address| {
+                TcpIncoming::bind(address)
+                    .map_err(|error| format!("cluster.{key}: cannot listen on {address}: {error}"))
+            };
+            (of(new) != old.and_then(of)).then(|| of(new).map(bind).transpose()).transpose()
         };
-        address.map(bind).transpose()
+        Ok(Self {
+            hosts: take("listen", |it| it.listen)?,
+            metrics: take("metrics", |it| it.metrics)?,
+        })
     }
 
-    /// The address that it has, with the port that the system chose if it was asked to.
+    pub(crate) fn has_hosts(&self) -> bool {
+        matches!(self.hosts, Some(Some(_)))
+    }
+}
+
+/// A port that is served until this is dropped. Hosts that are connected stay so.
+struct Port(SocketAddr, JoinHandle<()>);
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.1.abort();
+    }
+}
+
+/// The TCP listeners.
+#[derive(Default)]
+pub(crate) struct Listeners {
+    hosts: Option<Port>,
+    metrics: Option<Port>,
+}
+
+impl Listeners {
+    /// The address for hosts, with the port that the system chose if it was asked to.
     pub(crate) fn address(&self) -> Option<SocketAddr> {
-        self.0.as_ref().map(|(address, _)| *address)
+        self.hosts.as_ref().map(|Port(address, _)| *address)
     }
 
-    /// Accepts connections from `incoming` alone. Those that are open stay so.
+    /// `authority` is needed if there is a new port for hosts.
     pub(crate) fn serve(
         &mut self,
-        incoming: Option<(TcpIncoming, Authority)>,
+        bound: Bound,
+        authority: Option<Authority>,
         service: &Service,
     ) -> Result<(), String> {
-        self.0.take().into_iter().for_each(|(_, task)| task.abort());
-        let Some((incoming, authority)) = incoming else { return Ok(()) };
-        let address = incoming.local_addr().map_err(|error| error.to_string())?;
-        let tls = authority.server().map_err(|error| error.to_string())?;
-        let server = Server::builder()
-            .http2_keepalive_interval(Some(KEEPALIVE))
-            .http2_keepalive_timeout(Some(KEEPALIVE));
-        let router = routes(
-            server.tls_config(tls).map_err(|error| capstan_api::describe(&error))?,
-            service.clone(),
-        );
-        let serving = tokio::spawn(async move {
-            if let Err(error) =
-                router.serve_with_incoming(patient(incoming.with_nodelay(Some(true)))).await
-            {
-                tracing::error!("the listener on {address} has failed: {error}");
-            }
-        });
-        tracing::info!("listening for hosts on {address}");
-        self.0 = Some((address, serving));
+        if let Some(incoming) = bound.metrics {
+            self.metrics = incoming.map(|it| serve_metrics(it, service)).transpose()?;
+        }
+        if let Some(incoming) = bound.hosts {
+            let serve = |(incoming, authority)| serve_hosts(incoming, &authority, service);
+            self.hosts = incoming.zip(authority).map(serve).transpose()?;
+        }
         Ok(())
     }
+}
+
+fn serve_metrics(incoming: TcpIncoming, service: &Service) -> Result<Port, String> {
+    let address = incoming.local_addr().map_err(|error| error.to_string())?;
+    tracing::info!("serving metrics at http://{address}/metrics");
+    Ok(Port(address, tokio::spawn(crate::metrics::serve(incoming, service.clone()))))
+}
+
+fn serve_hosts(
+    incoming: TcpIncoming,
+    authority: &Authority,
+    service: &Service,
+) -> Result<Port, String> {
+    let address = incoming.local_addr().map_err(|error| error.to_string())?;
+    let tls = authority.server().map_err(|error| error.to_string())?;
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE));
+    let router = routes(
+        server.tls_config(tls).map_err(|error| capstan_api::describe(&error))?,
+        service.clone(),
+    );
+    let serving = tokio::spawn(async move {
+        if let Err(error) =
+            router.serve_with_incoming(patient(incoming.with_nodelay(Some(true)))).await
+        {
+            tracing::error!("the listener on {address} has failed: {error}");
+        }
+    });
+    tracing::info!("listening for hosts on {address}");
+    Ok(Port(address, serving))
 }

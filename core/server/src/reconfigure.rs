@@ -12,7 +12,7 @@ use crate::{
     Findings,
     controller::{Controller, discard},
     history,
-    listener::Listener,
+    listener::Bound,
     service::Service,
     setup::{Setup, look_up_groups},
 };
@@ -150,8 +150,8 @@ impl Service {
         user: Name,
         request: v1::ReconfigureRequest,
     ) -> Result<v1::ReconfigureReply, Status> {
-        // Holding the listener also keeps to one change at a time.
-        let mut listener = self.listener.lock().await;
+        // Holding the listeners also keeps to one change at a time.
+        let mut listeners = self.listeners.lock().await;
         let stored = move |controller: &mut Controller| {
             let past =
                 request.rollback.then(|| controller.past_config(request.serial, 1)).transpose()?;
@@ -185,7 +185,7 @@ impl Service {
             Err(findings) => return Ok(findings.into()),
         };
         let cluster = &setup.config.cluster;
-        if self.store_url.is_some() && cluster.listen.is_none() && listener.address().is_some() {
+        if self.store_url.is_some() && cluster.listen.is_none() && listeners.address().is_some() {
             let why = "the configuration has no `listen`, which standbys need; add it to cb.yaml, and run `csadmin reconfig`";
             return Ok(Findings::error(why.into()).into());
         } else if !request.rollback
@@ -195,10 +195,9 @@ impl Service {
             let why = "`store` is not the one in use, and is read only when a controller starts; `csadmin migrate` moves a cluster from SQLite";
             setup.findings.warnings.push(why.into());
         }
-        let address = Some(setup.config.cluster.listen)
-            .filter(|new| !request.dry_run && *new != self.configs.borrow().cluster.listen);
-        let incoming = match address.map(Listener::bind).transpose() {
-            Ok(incoming) => incoming,
+        let bind = || Bound::take(&setup.config.cluster, Some(&self.configs.borrow().cluster));
+        let bound = match if request.dry_run { Ok(Bound::default()) } else { bind() } {
+            Ok(bound) => bound,
             Err(error) => return Ok(Findings::error(error).into()),
         };
         let applier = (!request.dry_run).then_some((user, action));
@@ -207,10 +206,11 @@ impl Service {
             reply.settings = settings;
             (!request.dry_run)
                 .then(|| tracing::info!("configuration {} is in force", reply.serial));
-            if let Some(incoming) = incoming {
-                let authority = self.handle.call(Controller::authority).await?;
-                reply.warnings.extend(listener.serve(incoming.zip(Some(authority)), &self).err());
-            }
+            let authority = match bound.has_hosts() {
+                true => Some(self.handle.call(Controller::authority).await?),
+                false => None,
+            };
+            reply.warnings.extend(listeners.serve(bound, authority, &self).err());
         }
         Ok(reply)
     }
@@ -254,7 +254,7 @@ impl Service {
     }
 
     async fn renew_system_groups(&self) -> Result<(), Status> {
-        let _one_at_a_time = self.listener.lock().await;
+        let _one_at_a_time = self.listeners.lock().await;
         let stored = |controller: &mut Controller| {
             Ok((controller.store(|store| store.config())?, controller.monitors.clone()))
         };

@@ -20,15 +20,15 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::{
     controller::{Controller, Handle},
     history,
-    listener::{Listener, advertised},
+    listener::Listeners,
+    metrics::Token,
     reconfigure::blocking,
-    requests::{Client, cluster_info, prepare, refused},
+    requests::{Client, prepare, refused},
 };
 
 const MAX_ID_CHARS: usize = 64;
 /// A listing that is not read holds its jobs in memory for no longer than this.
 const READING_TIME: Duration = Duration::from_secs(300);
-const INVITATION_LIFETIME: Duration = Duration::from_secs(900);
 
 #[derive(Clone)]
 pub(crate) struct Service {
@@ -36,7 +36,8 @@ pub(crate) struct Service {
     pub(crate) dir: ClusterDir,
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) configs: watch::Receiver<Arc<Config>>,
-    pub(crate) listener: Arc<Mutex<Listener>>,
+    pub(crate) listeners: Arc<Mutex<Listeners>>,
+    pub(crate) token: Token,
     pub(crate) door: Door,
     /// That of the database in use, if it is not SQLite.
     pub(crate) store_url: Option<Arc<str>>,
@@ -101,10 +102,19 @@ impl Service {
         };
         self.ask(request, once).await
     }
-}
 
-fn must_be_administrator(controller: &Controller, client: &Client) -> Result<(), Status> {
-    client.caller.must_be_administrator(controller.engine.config()).map_err(refused)
+    /// As [`Self::ask`], for administrators alone.
+    async fn administer<Q: Send + 'static, T: Send + 'static>(
+        &self,
+        request: Request<Q>,
+        answer: impl FnOnce(&mut Controller, &Client, Q) -> Result<T, Status> + Send + 'static,
+    ) -> Answer<T> {
+        let checked = |controller: &mut Controller, client: &Client, question| {
+            client.caller.must_be_administrator(controller.engine.config()).map_err(refused)?;
+            answer(controller, client, question)
+        };
+        self.ask(request, checked).await
+    }
 }
 
 #[tonic::async_trait]
@@ -127,11 +137,11 @@ impl Scheduler for Service {
 
     async fn wait(&self, request: Request<v1::WaitRequest>) -> Answer<v1::WaitReply> {
         let (peer, id) = (Peer::of(&request).await?, JobId(request.get_ref().id));
+        // The certificate that it came with may run out before the job does.
+        let client = self.handle.call(|controller| controller.identify(peer)).await?;
         loop {
-            match self
-                .as_client(peer.clone(), move |controller, client| controller.verdict(client, id))
-                .await?
-            {
+            let client = client.clone();
+            match self.handle.call(move |controller| controller.verdict(&client, id)).await? {
                 Ok(verdict) => return Ok(Response::new(verdict)),
                 Err(ended) => _ = ended.await,
             }
@@ -154,11 +164,13 @@ impl Scheduler for Service {
         let (sender, receiver) = mpsc::channel(8 * Window::FRAMES);
         let gone = sender.downgrade();
         let id = self
-            .as_client(peer, |controller, client| controller.attach(&client.caller, attach, sender))
+            .as_client(peer, |controller, client| controller.attach(client, attach, sender))
             .await?;
         let handle = self.handle.clone();
         tokio::spawn(async move {
-            while let Ok(Some(frame)) = frames.message().await {
+            while let Ok(Some(frame)) = frames.message().await
+                && gone.strong_count() > 0
+            {
                 // Waiting for each frame's turn keeps a flood from piling up in the controller.
                 let pass = move |controller: &mut Controller| {
                     controller.tasks.pass_down(id, frame, &controller.links);
@@ -233,10 +245,7 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::DescribeClusterRequest>,
     ) -> Answer<v1::ClusterInfo> {
-        self.ask(request, |controller, _, _| {
-            Ok(cluster_info(controller.engine.config(), &controller.host))
-        })
-        .await
+        self.ask(request, |controller, client, _| Ok(controller.describe(client))).await
     }
 
     async fn list_resources(
@@ -278,11 +287,10 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::ReconfigureRequest>,
     ) -> Answer<v1::ReconfigureReply> {
-        let asked = |controller: &mut Controller, client: &Client, question| {
-            must_be_administrator(controller, client)
-                .map(|()| (client.caller.user.name.clone(), question))
+        let asked = |_: &mut Controller, client: &Client, question| {
+            Ok((client.caller.user.name.clone(), question))
         };
-        let (user, question) = self.ask(request, asked).await?.into_inner();
+        let (user, question) = self.administer(request, asked).await?.into_inner();
         // On a task of its own it runs to its end, even if the caller hangs up.
         let applied = tokio::spawn(self.clone().apply(user, question)).await;
         applied.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
@@ -292,11 +300,10 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::ListConfigurationsRequest>,
     ) -> Answer<v1::ListConfigurationsReply> {
-        let stored = |controller: &mut Controller, client: &Client, _| {
-            must_be_administrator(controller, client)?;
+        let stored = |controller: &mut Controller, _: &Client, _| {
             controller.store(|store| store.config_history(u32::MAX))
         };
-        let all = self.ask(request, stored).await?.into_inner();
+        let all = self.administer(request, stored).await?.into_inner();
         Ok(Response::new(v1::ListConfigurationsReply {
             configurations: blocking(move || history::listing(&all)).await?,
         }))
@@ -306,14 +313,11 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::GetConfigurationRequest>,
     ) -> Answer<v1::GetConfigurationReply> {
-        let stored = |controller: &mut Controller,
-                      client: &Client,
-                      question: v1::GetConfigurationRequest| {
-            must_be_administrator(controller, client)?;
+        self.administer(request, |controller, _, question| {
             let (_, files) = controller.past_config(question.serial, 0)?;
             Ok(v1::GetConfigurationReply { text: files.text, modules: files.modules })
-        };
-        self.ask(request, stored).await
+        })
+        .await
     }
 
     async fn switch(&self, request: Request<v1::SwitchRequest>) -> Answer<v1::SwitchReply> {
@@ -321,33 +325,41 @@ impl Scheduler for Service {
     }
 
     async fn invite(&self, request: Request<v1::InviteRequest>) -> Answer<v1::InviteReply> {
-        let listening = self.listener.lock().await.address();
-        let invite = move |controller: &mut Controller,
-                           client: &Client,
-                           question: v1::InviteRequest| {
-            must_be_administrator(controller, client)?;
-            if !client.is_local {
-                return Err(Status::permission_denied(
-                    "only on the controller can hosts be invited, or one host could become another",
-                ));
-            }
-            let closed = "the controller listens for no hosts; add `listen: 16324` under `cluster:` in cb.yaml, and run `csadmin reconfig`";
-            let own = listening.ok_or_else(|| Status::failed_precondition(closed))?;
-            let address = Some(controller.candidates())
-                .filter(|all| !all.is_empty() && question.address.is_empty());
-            let address =
-                address.unwrap_or_else(|| advertised(&question.address, own, &controller.host));
-            let lifetime =
-                Some(Duration::from_millis(question.lifetime_ms)).filter(|time| !time.is_zero());
-            let hosts: Vec<_> = controller.hosts_named(&question.hosts)?.into_keys().collect();
-            Ok(v1::InviteReply {
-                tokens: controller.invite(
-                    &hosts,
-                    &address,
-                    lifetime.unwrap_or(INVITATION_LIFETIME),
-                )?,
-            })
-        };
-        self.ask(request, invite).await
+        let listening = self.listeners.lock().await.address();
+        self.administer(request, move |controller, client, question| {
+            controller.invite(client, &question, listening)
+        })
+        .await
+    }
+
+    async fn revoke(&self, request: Request<v1::RevokeRequest>) -> Answer<v1::RevokeReply> {
+        self.administer(request, |controller, _, question| controller.revoke(&question.hosts)).await
+    }
+
+    async fn list_certificates(
+        &self,
+        request: Request<v1::ListCertificatesRequest>,
+    ) -> Answer<v1::ListCertificatesReply> {
+        self.administer(request, |controller, _, _| controller.list_certificates()).await
+    }
+
+    async fn get_metrics(
+        &self,
+        request: Request<v1::GetMetricsRequest>,
+    ) -> Answer<v1::GetMetricsReply> {
+        self.administer(request, |_, _, _| Ok(())).await?;
+        Ok(Response::new(v1::GetMetricsReply { text: self.metrics().await? }))
+    }
+
+    async fn get_metrics_token(
+        &self,
+        request: Request<v1::GetMetricsTokenRequest>,
+    ) -> Answer<v1::GetMetricsTokenReply> {
+        let question = self.administer(request, |_, _, question| Ok(question)).await?.into_inner();
+        // On a task of its own it runs to its end, even if the caller hangs up.
+        let service = self.clone();
+        let token = tokio::spawn(async move { service.metrics_token(question.renew).await }).await;
+        let token = token.map_err(|error| Status::internal(error.to_string()))??;
+        Ok(Response::new(v1::GetMetricsTokenReply { token }))
     }
 }

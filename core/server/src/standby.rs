@@ -12,8 +12,11 @@ use capstan_api::{
 use capstan_config::Config;
 use capstan_model::Name;
 use capstan_sandbox::Sandbox;
-use capstan_store::{Standby, Store, StoredConfig};
-use tokio::task::{JoinSet, block_in_place};
+use capstan_store::{Secret, Standby, Store, StoredConfig};
+use tokio::{
+    sync::watch,
+    task::{JoinSet, block_in_place},
+};
 
 use crate::{
     Error, Location, Mode, Seat,
@@ -117,7 +120,7 @@ impl<'a> Waiter<'a> {
         }
         if let Some(mut store) = standby.try_to_take_over(&host, capstan_api::now())? {
             if self.relay.is_none() && config.cluster.listen.is_some() {
-                crate::agents::authority(&mut store)?;
+                crate::certificates::authority(&mut store)?;
                 store.commit()?;
                 self.register(standby, &config, &host)?;
             }
@@ -149,7 +152,7 @@ impl<'a> Waiter<'a> {
             listen,
             host,
         );
-        let Some(key) = standby.store.authority()? else {
+        let Some(key) = standby.store.secret(Secret::Authority)? else {
             return Ok(standby.register(host, &address, "")?);
         };
         let fresh = Authority::new(&key)?.invite(host, &address)?;
@@ -166,7 +169,7 @@ impl<'a> Waiter<'a> {
         capstan_api::write_private(&path, credentials.to_token().as_bytes())
             .map_err(|error| Error::File(path, error))?;
         let ((channel, known), mut task) = (credentials.dial()?, JoinSet::new());
-        task.spawn(relay::serve(crate::listen_in(self.dir)?, channel, true));
+        task.spawn(relay::serve(crate::listen_in(self.dir)?, watch::channel(channel).1, true));
         self.relay = Some((known, task));
         Ok(())
     }

@@ -12,7 +12,7 @@ use capstan_model::{Attempt, JobRef, Name};
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use crate::{agents::Links, controller::Controller};
+use crate::{agents::Links, controller::Controller, requests::Client};
 
 /// How long an interactive job outlives its command's connection, which may be coming back.
 const ABANDONED_AFTER: Duration = Duration::from_secs(15);
@@ -23,6 +23,8 @@ pub(crate) type TaskId = (JobRef, u64);
 
 struct Route {
     command: Sender,
+    /// The host that relays the command, if one does.
+    through: Option<Name>,
     /// The task's attempt and host, once its job has started.
     end: Option<(Attempt, Name)>,
     /// The agent's connection on which the task was last told to send its frames again.
@@ -58,6 +60,13 @@ impl Tasks {
             self.routes.remove(&id);
             self.unattended.extend((id.1 == 0).then_some((id.0, Instant::now())));
         }
+    }
+
+    /// Hangs up on the commands that a host relays.
+    pub(crate) fn cut_off(&mut self, host: &Name) {
+        let relayed = self.routes.extract_if(.., |_, route| route.through.as_ref() == Some(host));
+        let first = relayed.filter(|((_, task), _)| *task == 0);
+        self.unattended.extend(first.map(|((job, _), _)| (job, Instant::now())));
     }
 
     pub(crate) fn pass_down(&self, id: TaskId, frame: v1::Frame, links: &Links) {
@@ -110,7 +119,7 @@ impl Controller {
     /// A task runs as its job's owner, so nobody else may have one: not even an administrator.
     pub(crate) fn attach(
         &mut self,
-        caller: &Caller,
+        Client { caller, certificate, .. }: &Client,
         attach: v1::Attach,
         command: Sender,
     ) -> Result<TaskId, Status> {
@@ -148,7 +157,9 @@ impl Controller {
             }
         };
         self.tasks.unattended.retain(|job, _| (*job, 0) != (reference, attach.task));
-        self.tasks.routes.insert((reference, attach.task), Route { command, end, link: None });
+        let through = certificate.as_ref().map(|certificate| certificate.host.clone());
+        let route = Route { command, through, end, link: None };
+        self.tasks.routes.insert((reference, attach.task), route);
         Ok((reference, attach.task))
     }
 

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each comes after those that it refers to. Who is in charge, and where, is no part of a copy.
-const TABLES: &str = "cluster jobs events environments payloads usage accounting hardware switches \
+const TABLES: &str = "cluster secrets jobs events environments payloads usage accounting hardware switches \
     configurations modules configuration_modules certificates replies";
 
 impl Store {
@@ -35,6 +35,7 @@ impl Store {
             return Err(Error::NotEmpty);
         }
         self.db.write("DELETE FROM cluster", &[])?;
+        self.db.write("DELETE FROM secrets", &[])?;
         for table in TABLES.split_whitespace() {
             let mut insert = None;
             other.db.read(&format!("SELECT * FROM {table}"), &[], &mut |row| {

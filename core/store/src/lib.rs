@@ -7,29 +7,27 @@ mod certificates;
 mod configurations;
 mod copy;
 mod database;
+mod directory;
 mod environment;
 mod job_record;
 mod lease;
 mod payloads;
+mod purge;
 mod records;
 mod replies;
 
-use std::{
-    fs::{self, File, TryLockError},
-    io,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::PathBuf, sync::Arc};
 
 use capstan_model::{JobId, Timestamp};
 
-pub use certificates::Certificate;
+pub use certificates::{Certificate, Secret, Standing, Validity};
 pub use configurations::{AppliedPolicy, Provenance, StoredConfig};
 pub use database::Url;
 use database::{Database, MIGRATIONS, Row, Sqlite, Value, values};
+pub use directory::{Lock, check_place, file_in};
 pub use lease::{Standby, Term};
 pub use payloads::{Environment, Outline};
+pub use purge::Purge;
 
 /// Why the store could not be used.
 #[derive(Debug, thiserror::Error)]
@@ -87,33 +85,6 @@ impl From<serde_json::Error> for Error {
 /// The result of using the store.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A state directory, which no other process can have while this lives.
-pub struct Lock {
-    dir: PathBuf,
-    _file: File,
-}
-
-impl Lock {
-    /// Makes the directory if need be, and keeps others out of it.
-    pub fn take(dir: &Path) -> Result<Self> {
-        let unusable = |error| Error::File(dir.into(), error);
-        fs::create_dir_all(dir)
-            .and_then(|()| fs::set_permissions(dir, PermissionsExt::from_mode(0o700)))
-            .map_err(unusable)?;
-        let file = File::create(dir.join("lock")).map_err(unusable)?;
-        file.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked(dir.into()),
-            TryLockError::Error(error) => unusable(error),
-        })?;
-        Ok(Self { dir: dir.into(), _file: file })
-    }
-}
-
-/// The SQLite file of a state directory.
-pub fn file_in(dir: &Path) -> PathBuf {
-    dir.join("capstan.db")
-}
-
 /// It is no less than the time, so that it rises even when a store is restored or begun afresh.
 fn epoch_after(last: u64, now: Timestamp) -> u64 {
     (last + 1).max(now.0)
@@ -144,7 +115,7 @@ impl Store {
 
     /// Opens a directory's SQLite store for a new epoch, making it or bringing its format up to date as needed.
     pub fn open(Lock { dir, .. }: &Lock, now: Timestamp) -> Result<Self> {
-        Sqlite::check_place(dir)?;
+        check_place(dir)?;
         let mut store = Self::on(Sqlite::open(&file_in(dir), true)?);
         let last = store.read_one("SELECT epoch FROM lease", &[], |row| row.count(0))?;
         store.epoch = epoch_after(last.unwrap_or(0), now);
@@ -179,6 +150,11 @@ impl Store {
         self.db.commit()?;
         self.committed_id = self.last_id;
         Ok(())
+    }
+
+    /// Whether anything has been written since the last commit.
+    pub fn has_writes(&self) -> bool {
+        self.db.is_open()
     }
 
     /// Forgets every write since the last commit.

@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use capstan_model::{Event, Job, JobId, JobRef, Record, Request, Saved, Tally, Timestamp};
+use capstan_model::{Event, Job, JobId, JobRef, Record, Request, Saved, Switch, Tally, Timestamp};
 use serde_json::to_string;
 
-use crate::{Result, Store, database::Row, job_record::JobRecord, values};
+use crate::{Error, Result, Store, database::Row, job_record::JobRecord, values};
 
 fn element(job: JobRef) -> i64 {
     job.index.map_or(-1, i64::from)
@@ -16,6 +16,19 @@ fn element(job: JobRef) -> i64 {
 
 fn reference(row: Row<'_>) -> Result<JobRef> {
     Ok(JobRef { id: JobId(row.count(0)?), index: row.integer(1)?.try_into().ok() })
+}
+
+fn name_of(switch: Switch) -> &'static str {
+    match switch {
+        Switch::HostClosed => "host-closed",
+        Switch::QueueClosed => "queue-closed",
+        Switch::QueueInactive => "queue-inactive",
+    }
+}
+
+fn named(name: &str) -> Result<Switch> {
+    let mut all = [Switch::HostClosed, Switch::QueueClosed, Switch::QueueInactive].into_iter();
+    all.find(|it| name_of(*it) == name).ok_or_else(|| Error::Damaged(format!("the switch {name}")))
 }
 
 /// The requests that one query has read, by their text. Most jobs share theirs with many others.
@@ -66,11 +79,11 @@ impl Store {
             ),
             Record::Switch(switch, name, Some(comment)) => self.db.write(
                 "INSERT INTO switches VALUES (?1, ?2, ?3) ON CONFLICT (switch, name) DO UPDATE SET comment = ?3",
-                values![&*to_string(switch)?, &**name, &**comment],
+                values![name_of(*switch), &**name, &**comment],
             ),
             Record::Switch(switch, name, None) => self.db.write(
                 "DELETE FROM switches WHERE switch = ?1 AND name = ?2",
-                values![&*to_string(switch)?, &**name],
+                values![name_of(*switch), &**name],
             ),
         }
     }
@@ -88,7 +101,8 @@ impl Store {
         let sql = "SELECT request, record FROM jobs WHERE ended_ms IS NULL ORDER BY id, element";
         let jobs = self.read(sql, &[], |row| requests.job(row))?;
         let dependencies = jobs.iter().filter_map(|job| job.spec.after.as_ref());
-        let switch = |row: Row<'_>| Ok(((row.json(0)?, row.text(1)?.into()), row.text(2)?.into()));
+        let switch =
+            |row: Row<'_>| Ok(((named(row.text(0)?)?, row.text(1)?.into()), row.text(2)?.into()));
         Ok(Saved {
             last_id: self.last_id()?,
             history: self.history(dependencies.flat_map(|after| after.targets()).copied())?,

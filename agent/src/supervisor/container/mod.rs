@@ -1,8 +1,10 @@
 //! What holds a job's processes together: cgroups where they can be made, or else the process tree.
 //!
-//! Every cgroup is made beneath the one that the agent was started in, under a parent that is named
-//! for the agent's directory, so that several agents can share a machine.
+//! Every cgroup is made beneath the one that the agent was started in, or on v2 the one that it was
+//! given, under a parent that is named for the agent's directory, so that several agents can share
+//! a machine.
 
+mod powers;
 mod processors;
 mod tree;
 mod v1;
@@ -25,6 +27,8 @@ use nix::{
     unistd::Pid,
 };
 
+use powers::Powers;
+pub use powers::foresee;
 pub(super) use processors::Processors;
 pub(super) use tree::{descendants, first_child};
 
@@ -69,6 +73,8 @@ impl Device {
 trait Cgroup {
     /// One beneath it, which may exist already.
     fn child(&self, name: &str) -> io::Result<Box<dyn Cgroup>>;
+    /// What it can do for the jobs beneath it.
+    fn powers(&self) -> Powers;
     /// Its directories. The first has all of its processes.
     fn dirs(&self) -> Vec<&Path>;
     /// The files to which a process with one thread writes 0 to join it.
@@ -164,13 +170,14 @@ pub(super) struct Containers {
 }
 
 impl Containers {
-    /// Kills whatever is left in the agent's cgroups. Also gives a warning if there can be none.
+    /// Kills whatever is left in the agent's cgroups. Also gives a warning if they fall short.
     pub(super) fn open(agent_dir: &Path) -> (Self, Option<String>) {
         let dir = fs::canonicalize(agent_dir).unwrap_or(agent_dir.into());
         let name =
             format!("capstan-{:.12}", capstan_api::tls::fingerprint(dir.as_os_str().as_bytes()));
-        let parent = v1::open(&name).or_else(|| v2::open(&name));
-        let warning = "no cgroup can be made, so jobs are tracked by their process trees: memory limits are checked at \
+        let mut warning = None;
+        let parent = v1::open(&name).or_else(|| v2::open(&name, &mut warning));
+        let without = "no cgroup can be made, so jobs are tracked by their process trees: memory limits are checked at \
             each report rather than by the kernel, and processors and GPUs are not fenced";
         for left in parent.iter().flat_map(|parent| {
             subdirs(parent.dirs()[0]).filter_map(|dir| parent.child(dir.file_name().to_str()?).ok())
@@ -183,8 +190,12 @@ impl Containers {
             }
             left.remove();
         }
-        let warning = parent.is_none().then(|| warning.into());
+        let warning = parent.is_none().then(|| without.into()).or(warning);
         (Self { parent, spares: Vec::new() }, warning)
+    }
+
+    pub(super) fn describe(&self) -> capstan_api::v1::AgentInfo {
+        powers::describe(self.parent.as_ref().map(|parent| parent.powers()))
     }
 
     pub(super) fn make(&mut self, name: &str) -> io::Result<Container> {

@@ -19,7 +19,7 @@ use cgroups_rs::fs::{
     memory::MemController,
 };
 
-use super::{Cgroup, Device, make_dir, number_in, remove_tree, sum_of};
+use super::{Cgroup, Device, Powers, make_dir, number_in, remove_tree, sum_of};
 
 /// A cgroup in one hierarchy. It is made only when it is needed, since each adds to a job's start.
 struct Branch {
@@ -50,6 +50,14 @@ struct V1 {
 
 /// The parent of this agent's jobs, if the freezer is there to be used.
 pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
+    own_cgroup()?.child(name).ok()
+}
+
+pub(super) fn foresee() -> Option<Powers> {
+    own_cgroup().map(|own| own.powers())
+}
+
+fn own_cgroup() -> Option<V1> {
     let (mounts, own) = (hierarchies::V1::new(), get_cgroups_relative_paths().ok()?);
     let branch = |controller: Controllers| {
         let path = Path::new(own.get(&controller.to_string())?);
@@ -61,7 +69,7 @@ pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
     use Controllers::*;
     let started_in =
         V1 { branches: [Freezer, Mem, CpuAcct, CpuSet, Devices].map(branch), ..V1::default() };
-    started_in.dir(Of::Freezer).and_then(|_| started_in.child(name).ok())
+    started_in.dir(Of::Freezer).is_some().then_some(started_in)
 }
 
 /// A new cpuset takes no process until it has its parent's processors and memory nodes.
@@ -102,6 +110,12 @@ impl Cgroup for V1 {
             .collect::<io::Result<Vec<_>>>();
         made.inspect_err(|_| child.remove())?;
         Ok(Box::new(child))
+    }
+
+    fn powers(&self) -> Powers {
+        let [memory, cpus, devices] =
+            [Of::Memory, Of::CpuSet, Of::Devices].map(|of| self.dir(of).is_some());
+        Powers { version: 1, memory, cpus, devices }
     }
 
     fn dirs(&self) -> Vec<&Path> {

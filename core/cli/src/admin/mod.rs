@@ -1,14 +1,14 @@
 //! `csadmin`.
 
 mod configuration;
+mod hosts;
 mod policies;
 mod store;
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use capstan_api::v1::{self, switch_request::Kind};
-use capstan_model::{TimeUnit, parse_duration};
 use clap::{Args, Subcommand};
 use tokio::task::spawn_blocking;
 
@@ -56,7 +56,33 @@ pub(crate) enum Csadmin {
     ///
     /// The token in it works once, for that host alone. The controller must have `listen:` under
     /// `cluster:` in cb.yaml.
-    Invite(Invite),
+    Invite(hosts::Invite),
+    /// Void the certificates and invitations of hosts, and cut them off at once
+    ///
+    /// Their running jobs become UNKWN, as on any silent host. `csadmin invite` lets one back in.
+    Revoke {
+        /// Hosts, ranges or groups
+        #[arg(required = true, value_name = "HOST")]
+        hosts: Vec<String>,
+    },
+    /// List the hosts' certificates and invitations, and when they expire
+    Certificates {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the controller's Prometheus metrics
+    ///
+    /// With `metrics: PORT` under `cluster:` in cb.yaml, it also serves them at /metrics to whoever
+    /// shows the token.
+    Metrics {
+        /// Print the token instead
+        #[arg(long)]
+        token: bool,
+        /// Put a new token in its place, and print that
+        #[arg(long)]
+        new_token: bool,
+    },
     /// Copy the cluster's whole state, as of one moment, to a new file. The controller may be running
     Backup {
         /// Where to. Only its owner can read it
@@ -76,22 +102,6 @@ pub(crate) struct Switched {
     /// Why, for listings
     #[arg(short = 'C', default_value = "", hide_default_value = true)]
     comment: String,
-}
-
-#[derive(Args)]
-pub(crate) struct Invite {
-    /// Hosts, ranges or groups
-    #[arg(required = true, value_name = "HOST")]
-    hosts: Vec<String>,
-    /// How long the tokens last; a bare number is minutes
-    #[arg(long, default_value = "15m", value_parser = |text: &str| parse_duration(text, TimeUnit::Minutes))]
-    lifetime: Duration,
-    /// The name or address by which those hosts reach the controller, if not the one that it has
-    #[arg(long, value_name = "HOST[:PORT]")]
-    address: Option<String>,
-    /// Print each token alone
-    #[arg(long)]
-    parsable: bool,
 }
 
 impl Switched {
@@ -127,21 +137,17 @@ impl Csadmin {
             }
             Self::Hopen(hosts) => hosts.turn(client, Kind::HostClosed, false, "opened").await,
             Self::Hclose(hosts) => hosts.turn(client, Kind::HostClosed, true, "closed").await,
-            Self::Invite(Invite { hosts, lifetime, address, parsable }) => {
-                let request = v1::InviteRequest {
-                    hosts,
-                    lifetime_ms: capstan_api::millis(lifetime).max(1),
-                    address: address.unwrap_or_default(),
-                };
-                let tokens = client.check(client.api().invite(request).await)?.tokens;
-                let lines = |(host, token): (String, String)| match parsable {
-                    true => vec![token],
-                    false => vec![
-                        format!("# On {host}, as root:"),
-                        format!("capstan agent --dir /var/lib/capstan --join {token}"),
-                    ],
-                };
-                output::say_all(tokens.into_iter().flat_map(lines)).map(|()| 0)
+            Self::Invite(invite) => invite.run(client).await,
+            Self::Revoke { hosts } => hosts::revoke(client, hosts).await,
+            Self::Certificates { json } => hosts::list_certificates(client, json).await,
+            Self::Metrics { token: false, new_token: false } => {
+                let reply = client.api().get_metrics(v1::GetMetricsRequest {}).await;
+                output::say_all(client.check(reply)?.text.lines()).map(|()| 0)
+            }
+            Self::Metrics { new_token: renew, .. } => {
+                let reply =
+                    client.api().get_metrics_token(v1::GetMetricsTokenRequest { renew }).await;
+                output::say(client.check(reply)?.token).map(|()| 0)
             }
         }
     }

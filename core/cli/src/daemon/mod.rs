@@ -1,15 +1,12 @@
 //! The commands that run a cluster: `server`, `agent`, and `up`, which is both.
 
 mod links;
+mod log;
 mod up;
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{io, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use capstan_agent::Probe;
 use capstan_api::ClusterDir;
 use capstan_config::Config;
@@ -19,8 +16,8 @@ use clap::Args;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+pub(crate) use log::Log;
 pub(crate) use up::Up;
 
 #[derive(Args)]
@@ -28,13 +25,15 @@ struct Place {
     /// The directory of the configuration, state and socket [default: $CB_ENVDIR, or ~/.local/state/capstan]
     #[arg(long)]
     dir: Option<PathBuf>,
+    #[command(flatten)]
+    log: Log,
 }
 
 /// Run the controller in the foreground
 ///
 /// It applies DIR/cb.yaml on its first start, and afterwards resumes the configuration that it last
 /// accepted. Jobs run on while it is stopped. With a PostgreSQL `store`, it stands by while
-/// another is in charge. CAPSTAN_LOG sets the level of its log.
+/// another is in charge.
 #[derive(Args)]
 pub(crate) struct Server {
     #[command(flatten)]
@@ -63,31 +62,13 @@ pub(crate) struct Agent {
     join: Option<String>,
 }
 
-/// Readies this process to be a daemon.
-fn prepare(usual: LevelFilter) -> Result<()> {
-    capstan_api::open_files::raise_limit();
-    start_logging(usual)
-}
-
-/// Logs to standard error, at the level of CAPSTAN_LOG if that is set.
-pub(crate) fn start_logging(usual: LevelFilter) -> Result<()> {
-    let level = std::env::var("CAPSTAN_LOG")
-        .ok()
-        .filter(|level| !level.is_empty())
-        .map(|level| level.parse());
-    let level = level
-        .transpose()
-        .context("CAPSTAN_LOG is not one of off, error, warn, info or debug")?
-        .unwrap_or(usual);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal());
-    let ours = Targets::new().with_target("capstan", level);
-    Ok(tracing_subscriber::registry()
-        .with(lines.log_internal_errors(false))
-        .with(ours)
-        .try_init()?)
+impl Place {
+    /// Readies this process to be a daemon, and gives its directory.
+    fn prepare(&self, usual: LevelFilter) -> Result<ClusterDir> {
+        capstan_api::open_files::raise_limit();
+        self.log.start(usual)?;
+        Ok(ClusterDir::find(self.dir.clone())?)
+    }
 }
 
 /// The signals that ask a daemon to stop. They are caught from the moment that this is made.
@@ -161,13 +142,14 @@ fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
 }
 
 impl Server {
-    /// Each term has a runtime of its own, which takes every listener and connection with it.
     pub(crate) fn run(self) -> Result<u8> {
-        prepare(LevelFilter::INFO)?;
-        let (dir, seat) = (
-            ClusterDir::find(self.place.dir)?,
-            Seat { host: self.name.map(Name::from), address: self.address },
-        );
+        self.place.log.end(self.serve())
+    }
+
+    /// Each term has a runtime of its own, which takes every listener and connection with it.
+    fn serve(self) -> Result<u8> {
+        let dir = self.place.prepare(LevelFilter::INFO)?;
+        let seat = Seat { host: self.name.map(Name::from), address: self.address };
         let locked = lock_controller(&dir)?;
         let term = async || {
             let mut stop = Stop::catch()?;
@@ -197,8 +179,11 @@ impl Server {
 
 impl Agent {
     pub(crate) async fn run(self) -> Result<u8> {
-        prepare(LevelFilter::INFO)?;
-        let dir = ClusterDir::find(self.place.dir)?;
+        self.place.log.end(self.serve().await)
+    }
+
+    async fn serve(self) -> Result<u8> {
+        let dir = self.place.prepare(LevelFilter::INFO)?;
         if let Some(token) = self.join {
             if dir.state().exists() {
                 bail!(

@@ -23,7 +23,7 @@ use nix::{
 use tokio::{process::Command, sync::watch, task::JoinSet};
 use tracing::level_filters::LevelFilter;
 
-use super::{Place, Stop, local_host, lock_controller, prepare};
+use super::{Place, Stop, local_host, lock_controller};
 use crate::output;
 
 /// How long jobs have between INT and KILL when the cluster shuts down.
@@ -132,8 +132,12 @@ impl Agents {
 
 impl Up {
     pub(crate) async fn run(self) -> Result<u8> {
-        prepare(if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN })?;
-        let (dir, mut stop) = (ClusterDir::find(self.place.dir)?, Stop::catch()?);
+        self.place.log.end(self.serve().await)
+    }
+
+    async fn serve(self) -> Result<u8> {
+        let level = if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN };
+        let (dir, mut stop) = (self.place.prepare(level)?, Stop::catch()?);
         let locked = lock_controller(&dir)?;
         // Jobs that were left waiting start with the cluster, so a mistyped command must be found out first.
         let command = command_in(&dir, &self.command)?;

@@ -96,7 +96,7 @@ pub(super) fn details(job: &JobInfo) -> Vec<String> {
         (" STATUS", reason(&["RUN", "USUSP", "SSUSP", "UNKWN"])),
         (
             " PRIORITY",
-            job.priority
+            job.score_terms
                 .iter()
                 .map(|term| format!("{} {}", term.name, number(term.value)))
                 .collect::<Vec<_>>()

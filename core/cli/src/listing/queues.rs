@@ -51,7 +51,7 @@ const SHARE_COLUMNS: [Column<ShareInfo>; 8] = [
     Column(" RUN", |share| count(share.slots, |slots| slots.running)),
     Column(" USUSP", |share| count(share.slots, |slots| slots.user_suspended)),
     Column(" SSUSP", |share| count(share.slots, |slots| slots.system_suspended)),
-    Column(" RUNTIME", |share| format!("{:.3}", share.slot_hours)),
+    Column(" RUNTIME", |share| format!("{:.3}", share.slot_seconds / 3600.0)),
 ];
 
 fn details(queue: &QueueInfo) -> Vec<String> {
@@ -69,6 +69,8 @@ fn details(queue: &QueueInfo) -> Vec<String> {
                 .map_or("no maximum".into(), |max| format!("{} at most", span(max))),
         )
     });
+    let memory_limit = queue.memory_limit_bytes.map(|bytes| capstan_model::Size(bytes).to_string());
+    let per_core = queue.memory_limit_per_core.then(|| "percore".into());
     let mut lines = vec![
         format!("QUEUE: {}", queue.name),
         format!("  -- {description}"),
@@ -87,7 +89,7 @@ fn details(queue: &QueueInfo) -> Vec<String> {
                 .map(|(default, max)| format!("{} by default, {max}", span(default)))
                 .unwrap_or_default(),
         ),
-        ("MEMLIMIT", queue.memory_limit().into()),
+        ("MEMLIMIT", memory_limit.or(per_core).unwrap_or_default()),
         ("THRESHOLDS", thresholds(&queue.thresholds)),
         ("PREEMPTS", queue.preempts.join(" ")),
         ("OWNED HOSTS", queue.ownership_hosts.join(" ")),

@@ -52,8 +52,10 @@ pub(super) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
         format!("none; {} has failed, so it stands in order of arrival", why.policy),
         |score| format!("{}, from {}", output::number(score), why.policy),
     );
-    let terms =
-        job.priority.iter().map(|term| format!("  {}: {}", term.name, output::number(term.value)));
+    let terms = job
+        .score_terms
+        .iter()
+        .map(|term| format!("  {}: {}", term.name, output::number(term.value)));
     add("Score", [score].into_iter().chain(terms).collect());
     add("Limits", why.limits.clone());
     let cause = |out: &capstan_api::v1::RuledOut| {

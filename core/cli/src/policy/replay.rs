@@ -50,7 +50,7 @@ fn rows(input: &Input, most: usize, answers: Option<Vec<String>>) -> Vec<String>
 
 impl Replay {
     pub(crate) fn run(self) -> Result<u8> {
-        crate::daemon::start_logging(LevelFilter::INFO)?;
+        crate::daemon::Log::default().start(LevelFilter::INFO)?;
         let name = self.file.display();
         let bytes = capstan_server::read_module(&self.file)
             .with_context(|| format!("cannot read {name}"))?;

@@ -1,7 +1,7 @@
 //! `scancel`.
 
 use anyhow::{Result, ensure};
-use capstan_api::v1::{self, Recipients, control_request::Action};
+use capstan_api::v1::{self, Recipients, control_request::Action, refusal::Kind};
 use clap::Args;
 use nix::libc::SIGKILL;
 
@@ -89,17 +89,13 @@ impl Scancel {
                 ))
             });
             // A job that is gone is what was wanted, so as in Slurm that is no failure.
-            let (is_reported, has_failed, why) = match refusal {
-                None => continue,
-                Some(why) if why.ends_with("is not found") => {
-                    (!self.quiet, !is_kill, "Invalid job id specified".into())
+            let Some(refusal) = refusal else { continue };
+            let (is_reported, has_failed, why) = match refusal.kind() {
+                Kind::NotFound => (!self.quiet, !is_kill, "Invalid job id specified"),
+                Kind::Finished => {
+                    (self.verbose || !is_kill, !is_kill, "Job/step already completing or completed")
                 }
-                Some(why) if why.ends_with("already finished") => (
-                    self.verbose || !is_kill,
-                    !is_kill,
-                    "Job/step already completing or completed".into(),
-                ),
-                Some(why) => (true, true, why),
+                _ => (true, true, &*refusal.message),
             };
             is_reported.then(|| {
                 output::complain(format!(

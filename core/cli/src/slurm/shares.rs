@@ -74,7 +74,7 @@ impl Sprio {
         let mut names: Vec<&str> = Vec::new();
         for term in jobs
             .iter()
-            .flat_map(|job| &job.priority)
+            .flat_map(|job| &job.score_terms)
             .filter(|term| self.long || term.value != 0.0 || term.name == "site")
         {
             let name = term.name.strip_prefix("tres.").map_or(&*term.name, |_| "tres");
@@ -96,9 +96,9 @@ impl Sprio {
                         whole(Some(term.value))
                     ))
                 };
-                job.priority.iter().filter_map(resource).collect::<Vec<_>>().join(",")
+                job.score_terms.iter().filter_map(resource).collect::<Vec<_>>().join(",")
             }
-            _ => whole(term(&job.priority, name)),
+            _ => whole(term(&job.score_terms, name)),
         };
         let row = |job: &JobInfo| {
             let id = job.index.map_or(job.id.to_string(), |index| format!("{}_{index}", job.id));
@@ -168,7 +168,7 @@ impl Sshare {
         let users = if self.all && self.users.is_empty() { vec!["all".into()] } else { self.users };
         let mut shares =
             client.check(client.api().list_shares(v1::ListSharesRequest { users }).await)?.shares;
-        let all_usage = shares.first().map_or(0.0, |root| root.usage);
+        let all_usage = shares.first().map_or(0.0, |root| root.slot_seconds);
         shares.retain(|share| {
             has(&self.accounts, &share.account) && (share.user.is_some() || !self.users_only)
         });
@@ -203,10 +203,13 @@ impl Sshare {
             ("RawShares", _) => share.shares.map_or("parent".into(), |shares| shares.to_string()),
             // Usage decays from the moment that it is set, which must not turn a fresh 100 into 99.
             ("RawUsage", _) => {
-                format!("{:.0}", (share.usage * (1.0 + 1e-4)).min(share.usage.ceil()).floor())
+                format!(
+                    "{:.0}",
+                    (share.slot_seconds * (1.0 + 1e-4)).min(share.slot_seconds.ceil()).floor()
+                )
             }
             ("NormUsage", _) => {
-                decimal(Some(if all_usage > 0.0 { share.usage / all_usage } else { 0.0 }))
+                decimal(Some(if all_usage > 0.0 { share.slot_seconds / all_usage } else { 0.0 }))
             }
             ("FairShare", _) => decimal(share.factor),
             _ => decimal(term(&share.terms, field)),

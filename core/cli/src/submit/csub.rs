@@ -118,7 +118,10 @@ pub(crate) async fn submit(
     let (draft, job) = syntax.job(&client, &words, true).await?;
     let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
     if let Some(refusal) = &submitted.refusal {
-        bail!("{refusal}{} Job not submitted.", if refusal.ends_with('?') { "" } else { "." });
+        bail!(
+            "{refusal}{} Job not submitted.",
+            if refusal.message.ends_with('?') { "" } else { "." }
+        );
     }
     let (id, is_lsf) = (submitted.id, syntax.is_lsf());
     output::say(syntax.announcer(&draft)(&submitted))

@@ -34,8 +34,10 @@ impl Engine {
         let seats: Vec<_> = placement.into_iter().map(on_host).collect();
         job.attempts += 1;
         self.outbox.launch(job.attempt(), 0..seats.len());
+        let waited = now.since(job.eligible_since);
+        self.outbox.waits.push((job.request.queue.clone(), waited));
         if let Some(queue) = demand.queue {
-            self.queues[queue].note_start(now.since(job.eligible_since), demand.run_limit, now);
+            self.queues[queue].note_start(waited, demand.run_limit, now);
         }
         let limits = self.limits(&job, &demand, &seats);
         let mut run =

@@ -75,6 +75,10 @@ impl Gates {
         self.idle.push(target);
     }
 
+    pub(crate) fn watches(&self, id: JobId) -> bool {
+        self.watches.range(id.all()).next().is_some()
+    }
+
     /// The ended jobs of each target.
     pub(crate) fn history(&self) -> BTreeMap<JobRef, Tally> {
         let ended = |tally: Tally| Tally { pending: 0, held: 0, running: 0, ..tally };

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
     sync::Arc,
+    time::Duration,
 };
 
 use capstan_model::{Attempt, Event, Job, JobRef, Name, Record, Steering, Timestamp, Usage};
@@ -31,6 +32,8 @@ pub struct Output {
     /// What to send, and to which host. One that cannot be delivered may be dropped: the host's
     /// next greeting brings it up to date.
     pub orders: Vec<(Name, Order)>,
+    /// The queue of each job that has started, and how long it had been free to.
+    pub waits: Vec<(Name, Duration)>,
 }
 
 /// A job that changes many times between two outputs is stored, and steered, once.
@@ -42,6 +45,7 @@ pub(crate) struct Outbox {
     steered: BTreeSet<JobRef>,
     launches: Vec<(Attempt, Range<usize>)>,
     orders: Vec<(Name, Order)>,
+    pub(crate) waits: Vec<(Name, Duration)>,
 }
 
 impl Outbox {
@@ -98,6 +102,7 @@ impl Outbox {
         Output {
             records: jobs.chain(usage.into_iter().map(Record::Usage)).chain(self.records).collect(),
             orders,
+            waits: self.waits,
         }
     }
 }

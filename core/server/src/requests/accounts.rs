@@ -90,7 +90,7 @@ impl Controller {
             user: node.is_user.then(|| node.name.to_string()),
             depth: std::iter::successors(above(node), |node| above(node)).count() as u32,
             shares: node.shares,
-            usage: node.slot_seconds,
+            slot_seconds: node.slot_seconds,
             factor: node.is_user.then_some(node.factor),
             terms: node
                 .terms

@@ -68,10 +68,11 @@ fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
             .run_limit
             .filter(|limit| limit.max != RunLimit::NONE)
             .map(|limit| limit.max.as_secs_f64()),
-        memory_limit: config.memory_limit.map(|limit| match limit {
-            MemoryLimit::PerCore => "percore".into(),
-            MemoryLimit::Fixed(size) => size.to_string(),
-        }),
+        memory_limit_bytes: match config.memory_limit {
+            Some(MemoryLimit::Fixed(size)) => Some(size.0),
+            Some(MemoryLimit::PerCore) | None => None,
+        },
+        memory_limit_per_core: config.memory_limit == Some(MemoryLimit::PerCore),
         slot_reserve_time_s: config.reserve_for.map(|time| time.as_secs_f64()),
         qos: config.qos.as_deref().map(String::from),
         backfill: config.backfill,
@@ -87,37 +88,11 @@ fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
     }
 }
 
-pub(crate) fn cluster_info(config: &capstan_config::Config, host: &str) -> v1::ClusterInfo {
-    let (general, enforces) = (&config.general, config.general.enforces);
-    let enforced = [
-        ("associations", enforces.associations),
-        ("limits", enforces.limits),
-        ("qos", enforces.qos),
-    ];
-    v1::ClusterInfo {
-        name: config.cluster.name.to_string(),
-        controller_host: host.into(),
-        default_queues: strings(&general.default_queues),
-        memory_per_slot: general.memory_per_slot,
-        keep_finished_s: general.keep_finished.as_secs_f64(),
-        terminate_interval_s: general.terminate_interval.as_secs_f64(),
-        usage_half_life_s: general.usage_half_life.as_secs_f64(),
-        time_slice_s: general.time_slice.as_secs_f64(),
-        preempt_type: format!("{:?}", general.preempt_type).to_lowercase(),
-        preempt_mode: format!("{:?}", general.preempt_mode).to_lowercase(),
-        job_requeue: general.job_requeue,
-        refuses_over_queue_limits: general.refuses_over_queue_limits,
-        accounting_enforce: enforced
-            .iter()
-            .filter(|(_, is_on)| *is_on)
-            .map(|(name, _)| name.to_string())
-            .collect(),
-    }
-}
-
 fn host_info(view: HostView) -> v1::HostInfo {
     v1::HostInfo {
         clock_skew_s: None,
+        agent: None,
+        gpu_devices: view.config.gpu_devices.clone(),
         name: view.config.name.to_string(),
         status: view.status.name().into(),
         comment: view.comment.filter(|comment| !comment.is_empty()),
@@ -138,7 +113,7 @@ fn host_info(view: HostView) -> v1::HostInfo {
 
 fn shadow_info(monitor: &Monitor, now: Timestamp) -> v1::ShadowInfo {
     let Health { compared, disagreed, skipped, disagreements, .. } = monitor.health();
-    let event = |(at, text): (Timestamp, String)| v1::JobEvent { time: at.as_secs_f64(), text };
+    let event = |(at, text): (Timestamp, String)| v1::Event { time: at.as_secs_f64(), text };
     let policy = Some(Box::new(policy_info(monitor, true, now)));
     v1::ShadowInfo {
         policy,
@@ -224,7 +199,7 @@ impl Controller {
                 is_user,
                 shares,
                 factor,
-                slot_hours: slot_seconds / 3600.0,
+                slot_seconds,
                 slots: slot_counts(counts, 0),
             };
         let (open, active) = (
@@ -257,6 +232,7 @@ impl Controller {
         };
         let info = |view: HostView| v1::HostInfo {
             clock_skew_s: self.links.skew_s(&view.config.name),
+            agent: self.links.agent(&view.config.name).cloned(),
             ..host_info(view)
         };
         Ok(v1::ListHostsReply {

@@ -2,7 +2,7 @@
 
 use capstan_api::v1::{self, control_request::Action as Asked};
 use capstan_engine::{Action, Caller, Refusal};
-use capstan_model::{EndCause, Exit, Job, JobId, JobSelector, Record};
+use capstan_model::{EndCause, Exit, Job, JobId, JobRef, JobSelector, Record, Tally};
 use tokio::sync::oneshot;
 use tonic::Status;
 
@@ -24,13 +24,8 @@ impl Controller {
             }
             Asked::Hold(hold) => Action::Hold(hold),
             Asked::Suspend(suspend) => Action::Suspend(suspend),
-            Asked::Stop(stop) => {
-                if stop {
-                    Action::Stop
-                } else {
-                    Action::Resume
-                }
-            }
+            Asked::Stop(true) => Action::Stop,
+            Asked::Stop(false) => Action::Resume,
             Asked::Requeue(v1::Requeue { held }) => Action::Requeue { held },
             Asked::Move(v1::Move { from_top, position }) => {
                 Action::Move { from_top, position: position as usize }
@@ -51,7 +46,7 @@ impl Controller {
             let result = self.act(caller, &filter, &selector, &action);
             v1::Controlled {
                 selector: selector.to_string(),
-                refusal: result.err().map(|status| status.message().into()),
+                refusal: result.err().map(super::refusal),
             }
         };
         Ok(v1::ControlReply { results: selectors.into_iter().map(act).collect() })
@@ -111,10 +106,18 @@ impl Controller {
             Action::Requeue { held } => parts.into_iter().try_for_each(|(job, others)| {
                 let targets = job.spec.after.iter().flat_map(|after| after.targets()).copied();
                 let history = self.store(|store| store.history(targets))?;
+                let is_purged = |(target, ended): &(&JobRef, &Tally)| {
+                    **ended == Tally::default() && self.engine.live_jobs(Some(target.id)).next().is_none()
+                };
+                if let Some((target, _)) = history.iter().find(is_purged).filter(|_| job.attempts == 0) {
+                    return Err(invalid(format!(
+                        "Job <{selector}> depends on job {target}, which has left the history; submit it anew"
+                    )));
+                }
                 self.engine.revive(caller, job, *held, history, self.now).map_err(refused)?;
                 others.map_or(Ok(()), |others| self.store(|store| store.put(&Record::Job(others))))
             }),
-            _ => Err(invalid(format!("Job <{selector}>: Job has already finished"))),
+            _ => Err(Status::failed_precondition(format!("Job <{selector}>: Job has already finished"))),
         }
     }
 

@@ -206,7 +206,7 @@ impl Controller {
         mut request: v1::ListJobsRequest,
     ) -> Result<Listing, Status> {
         // A reason is true only of a job that has had its pass.
-        self.engine.advance(self.now);
+        self.advance();
         let filter = self.filter(caller, request.filter.take())?;
         let (mut views, mut ended, mut not_found) = (Vec::new(), Vec::new(), Vec::new());
         for selector in &filter.selectors {
@@ -307,7 +307,7 @@ impl Controller {
         if let Some((score, terms)) =
             details.then(|| self.engine.explain_priority(job, self.now)).flatten()
         {
-            (info.score, info.priority) = (
+            (info.score, info.score_terms) = (
                 Some(score),
                 terms.into_iter().map(|(name, value)| v1::Term { name, value }).collect(),
             );
@@ -337,7 +337,7 @@ impl Controller {
             .for_each(|outline| add_outline(&mut info, outline));
         if details {
             info.slurm_variables = crate::variables::slurm(&self.engine, &view.job, false);
-            let event = |at: Timestamp, text| v1::JobEvent { time: at.as_secs_f64(), text };
+            let event = |at: Timestamp, text| v1::Event { time: at.as_secs_f64(), text };
             let stored = self
                 .store(|store| store.events(job))?
                 .into_iter()

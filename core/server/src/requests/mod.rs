@@ -3,29 +3,41 @@
 mod accounts;
 mod cluster;
 mod control;
+mod description;
 mod filter;
 mod jobs;
 mod names;
 mod submit;
 
-use capstan_api::peer::{Peer, is_operator};
+use capstan_api::{
+    peer::{Peer, is_operator},
+    v1::{self, refusal::Kind},
+};
 use capstan_config::HostSet;
 use capstan_engine::{Caller, Refusal};
 use capstan_model::{Name, Owner};
-pub(crate) use cluster::cluster_info;
+use capstan_store::Certificate;
 pub(crate) use names::JobNames;
 use nix::unistd::{User, geteuid};
 pub(crate) use submit::prepare;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::{Mode, controller::Controller};
 
 /// A caller, and the host that they call from.
+#[derive(Clone)]
 pub(crate) struct Client {
     pub(crate) caller: Caller,
     host: Name,
+    /// That host's, unless it is this one.
+    pub(crate) certificate: Option<Certificate>,
+}
+
+impl Client {
     /// Whether the kernel of this machine named them, rather than another host.
-    pub(crate) is_local: bool,
+    pub(crate) fn is_local(&self) -> bool {
+        self.certificate.is_none()
+    }
 }
 
 /// The user of this name, with no ids if the system does not know them. It may wait on a directory server.
@@ -45,28 +57,39 @@ pub(crate) fn refused(refusal: Refusal) -> Status {
     }
 }
 
+/// The same for one job among several.
+fn refusal(status: Status) -> v1::Refusal {
+    let kind = match status.code() {
+        Code::NotFound => Kind::NotFound,
+        Code::PermissionDenied => Kind::Denied,
+        Code::FailedPrecondition => Kind::Finished,
+        Code::InvalidArgument => Kind::Invalid,
+        _ => Kind::Unspecified,
+    };
+    v1::Refusal { kind: kind.into(), message: status.message().into() }
+}
+
 fn invalid(why: impl ToString) -> Status {
     Status::invalid_argument(why.to_string())
 }
 
 impl Controller {
     pub(crate) fn identify(&mut self, peer: Peer) -> Result<Client, Status> {
-        let (user, host, is_local) = match peer {
-            Peer::Local(user) => (user, self.host.clone(), true),
+        let (user, certificate) = match peer {
+            Peer::Local(user) => (user, None),
             Peer::Remote { fingerprint, user } => {
-                let host = self.certified_host(&fingerprint)?;
-                (
-                    user.ok_or_else(|| Status::unauthenticated("the host named no user"))?,
-                    host,
-                    false,
-                )
+                let certificate = self.honoured(&fingerprint)?;
+                let nameless = || Status::unauthenticated("the host named no user");
+                (user.ok_or_else(nameless)?, Some(certificate))
             }
         };
-        let started_cluster = is_local && self.mode == Mode::Up && user.uid == geteuid().as_raw();
+        let host = certificate.as_ref().map_or(&self.host, |it| &it.host).clone();
+        let started_cluster =
+            certificate.is_none() && self.mode == Mode::Up && user.uid == geteuid().as_raw();
         Ok(Client {
             caller: Caller { is_operator: is_operator(user.uid), started_cluster, user },
             host,
-            is_local,
+            certificate,
         })
     }
 

@@ -64,7 +64,7 @@ impl Controller {
         jobs: Arc<[Result<Prepared, Status>]>,
     ) -> Result<v1::SubmitReply, Status> {
         let refusal = |status: Status| v1::Submitted {
-            refusal: Some(status.message().into()),
+            refusal: Some(super::refusal(status)),
             ..v1::Submitted::default()
         };
         let results = jobs.iter().map(|job| {

@@ -31,6 +31,7 @@ pub(crate) trait Database: Send {
         values: &[Value<'_>],
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()>;
+    fn is_open(&self) -> bool;
     fn commit(&self) -> Result<()>;
     fn roll_back(&self) -> Result<()>;
 }

@@ -223,6 +223,10 @@ impl Database for Postgres {
         Ok(())
     }
 
+    fn is_open(&self) -> bool {
+        self.is_open.get()
+    }
+
     /// The check of the epoch fails by dividing by zero, and locks out a change of it. It is in one
     /// message with the commit, so a controller that is paused cannot hold that lock.
     fn commit(&self) -> Result<()> {

@@ -1,10 +1,6 @@
 //! SQLite, in WAL mode, with every commit synced.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::Path,
-};
+use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
 
 use rusqlite::{
     Connection, OpenFlags, ToSql, params_from_iter,
@@ -13,9 +9,6 @@ use rusqlite::{
 
 use super::{Database, MIGRATIONS, Row, Value, migrations_after};
 use crate::{Error, Result};
-
-/// WAL mode needs memory that all users of the file share, and locks that hold.
-const NETWORK_FILE_SYSTEMS: &str = "9p afs beegfs ceph cifs davfs gfs2 glusterfs gpfs lustre nfs nfs4 ocfs2 panfs smb3 smbfs sshfs wekafs";
 
 pub(crate) struct Sqlite(Connection);
 
@@ -42,23 +35,6 @@ fn version(db: &Connection) -> rusqlite::Result<usize> {
 }
 
 impl Sqlite {
-    /// Refuses a directory on a network file system.
-    pub(crate) fn check_place(dir: &Path) -> Result<()> {
-        let device = fs::metadata(dir).map_err(|error| Error::File(dir.into(), error))?.dev();
-        let device =
-            format!("{}:{}", (device >> 8) & 0xfff, (device & 0xff) | ((device >> 12) & 0xf_ff00));
-        let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo());
-        let kind = mounts
-            .into_iter()
-            .flatten()
-            .find(|mount| mount.majmin == device)
-            .map(|mount| mount.fs_type);
-        let is_remote = |kind: &String| {
-            NETWORK_FILE_SYSTEMS.split(' ').any(|it| it == kind.trim_start_matches("fuse."))
-        };
-        kind.filter(is_remote).map_or(Ok(()), |kind| Err(Error::Remote(dir.into(), kind)))
-    }
-
     /// Makes the file if need be, for its owner alone, and brings its format up to date. A file that
     /// is not `live` is left whole at each commit, with no log beside it.
     pub(crate) fn open(path: &Path, is_live: bool) -> Result<Self> {
@@ -108,7 +84,7 @@ impl Sqlite {
     }
 
     fn end(&self, how: &str) -> Result<()> {
-        if !self.0.is_autocommit() {
+        if self.is_open() {
             self.0.prepare_cached(how)?.execute([])?;
         }
         Ok(())
@@ -117,7 +93,7 @@ impl Sqlite {
 
 impl Database for Sqlite {
     fn write(&self, sql: &str, values: &[Value<'_>]) -> Result<()> {
-        if self.0.is_autocommit() {
+        if !self.is_open() {
             self.0.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         }
         Ok(self.0.prepare_cached(sql)?.execute(params_from_iter(values)).map(drop)?)
@@ -146,6 +122,10 @@ impl Database for Sqlite {
             each(Row(&(0..columns).map(value).collect::<Result<Vec<_>>>()?))?;
         }
         Ok(())
+    }
+
+    fn is_open(&self) -> bool {
+        !self.0.is_autocommit()
     }
 
     fn commit(&self) -> Result<()> {

@@ -11,8 +11,11 @@ CREATE TABLE candidates (host TEXT PRIMARY KEY, address TEXT NOT NULL, fingerpri
 CREATE TABLE replies (request TEXT PRIMARY KEY, at_ms INTEGER NOT NULL, reply BLOB NOT NULL) STRICT, WITHOUT ROWID;
 
 -- One row: what is known of the cluster as a whole.
-CREATE TABLE cluster (last_job_id INTEGER NOT NULL, authority TEXT) STRICT;
-INSERT INTO cluster (last_job_id) VALUES (0);
+CREATE TABLE cluster (last_job_id INTEGER NOT NULL) STRICT;
+INSERT INTO cluster VALUES (0);
+
+-- The key that signs certificates, and the token for metrics.
+CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
 
 -- A job, or a run of array elements that are alike. `element` is the first index, or -1.
 -- `request` and `record` are JSON, and together the whole job. The columns before them repeat what queries select by.
@@ -24,7 +27,7 @@ CREATE TABLE jobs (
     record TEXT NOT NULL,
     PRIMARY KEY (id, element)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX jobs_by_end ON jobs (ended_ms);
+CREATE INDEX jobs_by_end ON jobs (ended_ms, id);
 
 CREATE TABLE events (
     id INTEGER NOT NULL,
@@ -54,6 +57,7 @@ CREATE TABLE payloads (
     pre_exec BLOB,
     login_shell BLOB
 ) STRICT;
+CREATE INDEX payloads_by_environment ON payloads (environment);
 
 CREATE TABLE usage (
     queue TEXT NOT NULL,
@@ -94,9 +98,11 @@ CREATE TABLE configuration_modules (
     PRIMARY KEY (serial, path)
 ) STRICT;
 
--- The certificates that are honoured. One with an expiry is an invitation, good only for joining.
+-- The certificates that were issued and not taken back. An invitation is good only for joining.
 CREATE TABLE certificates (
     fingerprint TEXT PRIMARY KEY,
     host TEXT NOT NULL,
-    expires_ms INTEGER
+    kind TEXT NOT NULL CHECK (kind IN ('invitation', 'host')),
+    issued_ms INTEGER NOT NULL,
+    expires_ms INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;

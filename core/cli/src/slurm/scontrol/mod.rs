@@ -54,11 +54,10 @@ fn keyword(word: &str, known: &[&'static str]) -> Result<&'static str> {
 async fn act(client: &Client, jobs: Vec<String>, action: Action) -> Result<u8> {
     let mut code = 0;
     for v1::Controlled { selector, refusal } in client.control(jobs, action).await? {
-        let Some(why) = refusal else { continue };
-        let why = if why.ends_with("is not found") {
-            "Invalid job id specified"
-        } else {
-            why.split_once(">: ").map_or(&*why, |(_, why)| why)
+        let Some(refusal) = refusal else { continue };
+        let why = match (refusal.kind(), &*refusal.message) {
+            (v1::refusal::Kind::NotFound, _) => "Invalid job id specified",
+            (_, why) => why.split_once(">: ").map_or(why, |(_, why)| why),
         };
         output::complain(format!("{why} for job {selector}"));
         code = FAILED;

@@ -185,6 +185,6 @@ impl Asked {
             .into_iter()
             .for_each(|(name, value)| set_variable(variables, name, value));
         let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
-        Ok(submitted.refusal.map_or(Ok(submitted.id), Err))
+        Ok(submitted.refusal.map_or(Ok(submitted.id), |refusal| Err(refusal.message)))
     }
 }

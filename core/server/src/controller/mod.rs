@@ -3,6 +3,8 @@
 //! It runs the commands that have queued up, lets the engine make one pass over their effects,
 //! commits once, and only then answers them and sends orders to agents.
 
+mod handle;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{Arc, mpsc},
@@ -19,9 +21,18 @@ use capstan_store::{Store, Term};
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
+pub(crate) use handle::Handle;
+
 use crate::{
-    Error, Mode, agents::Links, launch::Messages, mail::Mailer, pace::Pace, requests::JobNames,
-    setup::Setup, tasks::Tasks,
+    Error, Mode,
+    agents::Links,
+    launch::Messages,
+    mail::Mailer,
+    metrics::{Meters, timed},
+    pace::Pace,
+    requests::JobNames,
+    setup::Setup,
+    tasks::Tasks,
 };
 
 /// How long commands may go on joining a batch.
@@ -43,65 +54,13 @@ pub(crate) fn discard(large: impl Send + 'static) {
     _ = thread::Builder::new().spawn(|| drop(large));
 }
 
-/// A command that keeps its result for the commit, and the way to hear of that.
-fn answering<T: Send + 'static>(
-    command: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
-) -> (impl FnOnce(&mut Controller) + Send, impl Future<Output = Result<T, Status>>) {
-    let (sender, receiver) = oneshot::channel();
-    let run = |controller: &mut Controller| {
-        let result = command(controller);
-        controller.batch.replies.push(Box::new(|committed| _ = sender.send(committed.and(result))));
-    };
-    let stopped = |_| Err(Status::unavailable(Error::Stopped.to_string()));
-    (run, async move { receiver.await.unwrap_or_else(stopped) })
-}
-
-/// The way to the controller's thread.
-#[derive(Clone)]
-pub(crate) struct Handle(mpsc::Sender<Command>);
-
-impl Handle {
-    pub(crate) fn post(&self, command: impl FnOnce(&mut Controller) + Send + 'static) {
-        // If the thread has gone, the process is on its way out.
-        _ = self.0.send(Box::new(command));
-    }
-
-    /// Runs `command`, and gives its result once all that it did and saw is durable.
-    pub(crate) async fn call<T: Send + 'static>(
-        &self,
-        command: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
-        let (command, answer) = answering(command);
-        self.post(command);
-        answer.await
-    }
-
-    /// The same for a step of a listing. It runs after a pass, at the [`Pace`] that other work allows.
-    pub(crate) async fn list<T: Send + 'static>(
-        &self,
-        step: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
-        let (step, answer) = answering(step);
-        self.post(|controller| controller.listings.push_back(Box::new(step)));
-        answer.await
-    }
-
-    pub(crate) async fn until(
-        &self,
-        condition: impl Fn(&Engine) -> bool + Send + 'static,
-    ) -> Result<(), Error> {
-        let (sender, receiver) = oneshot::channel();
-        self.post(|controller| controller.conditions.push((Box::new(condition), sender)));
-        receiver.await.map_err(|_| Error::Stopped)
-    }
-}
-
 /// What waits on the next commit.
 #[derive(Default)]
 struct Batch {
     replies: Vec<Reply>,
     orders: Vec<(Name, v1::order::Order)>,
     ended: Vec<Job>,
+    waits: Vec<(Name, Duration)>,
     /// The first error from the store. The database may have rolled back by itself after any of them.
     failure: Option<capstan_store::Error>,
 }
@@ -111,6 +70,7 @@ pub(crate) struct Controller {
     store: Store,
     sandbox: Arc<Sandbox>,
     pub(crate) monitors: Vec<Arc<Monitor>>,
+    pub(crate) meters: Meters,
     pub(crate) mode: Mode,
     /// The host that it runs on.
     pub(crate) host: Name,
@@ -152,6 +112,7 @@ impl Controller {
             store,
             sandbox,
             monitors: setup.monitors,
+            meters: Meters::new(),
             mode,
             host,
             names: JobNames::default(),
@@ -196,7 +157,7 @@ impl Controller {
             self.now = capstan_api::now();
             self.hang_up_abandoned();
             self.forget_old_replies();
-            self.engine.advance(self.now);
+            self.advance();
             if let Err(error) = self.commit() {
                 return error;
             }
@@ -206,6 +167,11 @@ impl Controller {
                 return error;
             }
         }
+    }
+
+    /// Lets the engine make a pass.
+    pub(crate) fn advance(&mut self) {
+        timed(&self.meters.passes, || self.engine.advance(self.now));
     }
 
     fn forget_old_replies(&mut self) {
@@ -247,10 +213,19 @@ impl Controller {
         &mut self,
         action: impl FnOnce(&mut Store) -> capstan_store::Result<T>,
     ) -> Result<T, Status> {
+        self.store_beside_engine(|store, _| action(store))
+    }
+
+    /// The same, for something that must ask the engine meanwhile.
+    pub(crate) fn store_beside_engine<T>(
+        &mut self,
+        action: impl FnOnce(&mut Store, &Engine) -> capstan_store::Result<T>,
+    ) -> Result<T, Status> {
         if let Err(error) = self.flush() {
             self.batch.failure.get_or_insert(error);
         }
-        self.store_only(action)
+        let result = action(&mut self.store, &self.engine);
+        self.store_only(|_| result)
     }
 
     /// The store, for something that does not depend on the engine's latest records.
@@ -269,6 +244,7 @@ impl Controller {
 
     fn flush(&mut self) -> capstan_store::Result<()> {
         let output = self.engine.take_output();
+        self.batch.waits.extend(output.waits);
         for record in output.records {
             self.store.put(&record)?;
             if let Record::Job(job @ Job { phase: Phase::Ended(_), .. }) = record {
@@ -296,8 +272,13 @@ impl Controller {
 
     fn commit(&mut self) -> Result<(), Error> {
         let flushed = self.flush();
-        let Batch { replies, orders, ended, failure } = std::mem::take(&mut self.batch);
-        if let Err(error) = failure.map_or(flushed, Err).and_then(|()| self.store.commit()) {
+        let Batch { replies, orders, ended, waits, failure } = std::mem::take(&mut self.batch);
+        let commit = |()| match self.store.has_writes() {
+            true => timed(&self.meters.commits, || self.store.commit()),
+            false => self.store.commit(),
+        };
+        if let Err(error) = failure.map_or(flushed, Err).and_then(commit) {
+            self.meters.failed_commits.inc();
             if self.store.term().is_some() {
                 // The commit may have been made, and another controller may be in charge.
                 let stepped_down = Error::SteppedDown(error);
@@ -314,7 +295,9 @@ impl Controller {
         orders.into_iter().for_each(|(host, order)| self.links.send(&host, order));
         replies.into_iter().for_each(|reply| reply(Ok(())));
         self.tasks.reroute(&self.engine, &self.links);
+        waits.iter().for_each(|(queue, waited)| self.meters.note_start(queue, *waited));
         for job in &ended {
+            self.meters.note_end(job);
             if self.engine.live_jobs(Some(job.reference.id)).next().is_none() {
                 self.waiters
                     .remove(&job.reference.id)

@@ -1,0 +1,29 @@
+//! What the kernel will do for an agent's jobs.
+
+use capstan_api::v1::AgentInfo;
+use nix::unistd::geteuid;
+
+use super::{v1, v2};
+
+/// What a cgroup can enforce.
+pub(super) struct Powers {
+    pub(super) version: u8,
+    pub(super) memory: bool,
+    pub(super) cpus: bool,
+    pub(super) devices: bool,
+}
+
+pub(super) fn describe(powers: Option<Powers>) -> AgentInfo {
+    let uid = geteuid().as_raw();
+    let Some(Powers { version, memory, cpus, devices }) = powers else {
+        return AgentInfo { uid, tracking: "process-tree".into(), ..AgentInfo::default() };
+    };
+    let all = [("mem", memory), ("cpu", cpus), ("gpu", devices && uid == 0)];
+    let enforces = all.iter().filter(|(_, has)| *has).map(|(word, _)| word.to_string()).collect();
+    AgentInfo { uid, tracking: format!("cgroup-v{version}"), enforces, ..AgentInfo::default() }
+}
+
+/// What an agent would say of its cgroups if it were this process. It makes none.
+pub fn foresee() -> AgentInfo {
+    describe(v1::foresee().or_else(v2::foresee))
+}

@@ -1,0 +1,109 @@
+//! Certificates are renewed, expire, and are revoked.
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, has_faketime, until_exists, wait_for};
+
+fn yaml(hosts: &str, lifetime: &str) -> String {
+    format!(
+        "cluster: {{listen: '127.0.0.1:0', certificate_lifetime: {lifetime}, hosts: [{{name: '{hosts}', maxslots: 2}}]}}
+queues: [{{name: q}}]"
+    )
+}
+
+fn with_hosts(lifetime: &str) -> Cluster {
+    let mut cluster = Cluster::empty();
+    cluster.configure(&yaml("n[1-3]", lifetime));
+    cluster.start_server();
+    ["n1", "n2"].iter().for_each(|host| cluster.join(host, ""));
+    cluster
+}
+
+fn certificate(cluster: &Cluster, host: &str) -> Value {
+    let mut all = cluster.json("csadmin certificates").into_iter();
+    all.find(|it| it["host"] == host && it["kind"] == "host").unwrap_or_default()
+}
+
+#[test]
+fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
+    let mut cluster = with_hosts("1d");
+    let (first, id) = (certificate(&cluster, "n1"), cluster.submit("-m n1", &until_exists("go")));
+    cluster.once(id, "RUN");
+    cluster.ok("mkdir old && cp n1/credentials old");
+    // A shorter lifetime holds for those that are out already.
+    cluster.reconfigure(&yaml("n[1-3]", "8s")).ok();
+    let mut seen = vec![first["fingerprint"].clone()];
+    wait_for("two renewals", || {
+        cluster.ok("CB_ENVDIR=n1 cjobs");
+        seen.push(certificate(&cluster, "n1")["fingerprint"].clone());
+        seen.dedup();
+        seen.len() > 2
+    });
+    cluster.reconfigure(&yaml("n[1-3]", "1d")).ok();
+    wait_for("a lasting one", || {
+        let time = |field: &str| certificate(&cluster, "n1")[field].as_f64().unwrap();
+        time("expiry_time") - time("issue_time") > 80_000.0
+    });
+    cluster.run("capstan agent --dir old").refused("certificate is not honoured");
+    assert_eq!(cluster.agents["n1"].so_far().stderr.matches("connected to the").count(), 1);
+    cluster.ok("CB_ENVDIR=n1 csub -K -m n1 true");
+
+    cluster.agents.remove("n1");
+    cluster.add_agent("n1", cluster.daemon(&["agent", "--dir", "n1"]));
+    cluster.write("go", "");
+    assert_eq!(cluster.once(id, "DONE")["attempts"], 1);
+}
+
+#[test]
+fn a_host_that_was_away_past_its_certificate_must_join_again() {
+    if has_faketime() {
+        let mut cluster = Cluster::empty();
+        cluster.configure(&yaml("n1", "2"));
+        cluster.write("offset", "+0");
+        let file = format!("FAKETIME_TIMESTAMP_FILE={}", cluster.path("offset").display());
+        cluster.wrapper = cluster.with_faketime(&[&file, "FAKETIME_NO_CACHE=1"]);
+        cluster.start_server();
+        cluster.wrapper.clear();
+        cluster.join("n1", "");
+        cluster.agents.clear();
+        for (offset, status, said) in
+            [("+25h", "due", "due for renewal"), ("+49h", "expired", "expired")]
+        {
+            cluster.ok(&format!("echo {offset} > next && mv next offset"));
+            wait_for(status, || certificate(&cluster, "n1")["status"] == status);
+            let report = cluster.ok("capstan doctor");
+            assert!(report.lines().any(|it| it.contains("of n1") && it.contains(said)), "{report}");
+        }
+        cluster.run("capstan agent --dir n1").refused("has expired; join again");
+        cluster.join("n1", "");
+        cluster.ok("csub -K true");
+    }
+}
+
+#[test]
+fn a_revoked_host_is_cut_off_at_once_and_until_it_is_invited_again() {
+    let mut cluster = with_hosts("1");
+    let id = cluster.submit("-m n1", &format!("echo > started; {}; exit 5", until_exists("go")));
+    cluster.line_in("started");
+    let invitation = cluster.ok("csadmin invite --parsable n1");
+    cluster.run("csadmin revoke ''").refused("none of these hosts");
+    cluster.run("csadmin revoke n3").refused("none of these hosts");
+    cluster.run("csadmin revoke n1 n9").refused("n9");
+    assert_eq!(cluster.ok("csadmin revoke n1"), "Host <n1> is revoked\n");
+    assert_eq!([cluster.host_status("n1"), cluster.host_status("n2")], ["unavail", "ok"]);
+    cluster.once(id, "UNKWN");
+    wait_for("its agent to hear", || cluster.agents["n1"].so_far().stderr.contains("revoked"));
+    cluster.run("CB_ENVDIR=n1 cjobs").refused("may have been revoked");
+    cluster.agents.remove("n1");
+    cluster.run(&format!("capstan agent --dir n1 --join {invitation}")).refused("the token has");
+    cluster.run("capstan agent --dir n1").refused("may have been revoked");
+
+    cluster.join("n1", "");
+    cluster.write("go", "");
+    assert_eq!(cluster.once(id, "EXIT")["exit_code"], 5);
+
+    // One that has left cb.yaml would otherwise be honoured when it came back.
+    cluster.reconfigure(&yaml("n1", "1")).ok();
+    cluster.ok("csadmin revoke n2");
+    assert_eq!(cluster.json("csadmin certificates").len(), 1);
+}

@@ -1,0 +1,167 @@
+//! `capstan doctor` finds each fault, and its remedy mends it.
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, has_faketime, has_namespaces, is_root, wait_for};
+
+const SITE: &str =
+    "cluster: {listen: '127.0.0.1:0', hosts: [{name: 'h[1-2]', maxslots: 2}]}\nqueues: [{name: q}]";
+
+fn site() -> Cluster {
+    let mut cluster = Cluster::empty();
+    cluster.configure(SITE);
+    cluster.start_server();
+    cluster.start_agent("h1");
+    cluster.join("h2", "");
+    cluster
+}
+
+/// What a line that runs the doctor finds in one check.
+#[track_caller]
+fn findings(cluster: &Cluster, line: &str, check: &str) -> Vec<Value> {
+    let ran = cluster.run(&format!("{line} --json"));
+    let all: Vec<Value> = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
+    let is_fault = |it: &Value| it["status"] == "warning" || it["status"] == "error";
+    assert!(all.iter().all(|it| is_fault(it) == it["remedy"].is_string()), "{all:#?}");
+    assert_eq!(ran.code, Some(all.iter().any(|it| it["status"] == "error").into()));
+    all.into_iter().filter(|it| it["check"] == check).collect()
+}
+
+/// It must find this. Gives the remedy.
+#[track_caller]
+fn finds(cluster: &Cluster, line: &str, [check, status, text]: [&str; 3]) -> String {
+    let all = findings(cluster, line, check);
+    let found =
+        all.iter().find(|it| it["status"] == status && it["text"].as_str().unwrap().contains(text));
+    found.unwrap_or_else(|| panic!("{all:#?}"))["remedy"].as_str().unwrap_or_default().into()
+}
+
+const HERE: &str = "capstan doctor";
+const THERE: &str = "capstan doctor --dir h2";
+
+#[test]
+fn a_sound_cluster_has_no_errors_and_an_empty_directory_stays_empty() {
+    let cluster = site();
+    for line in [HERE, THERE] {
+        assert!(!cluster.ok(line).contains("ERROR"));
+        for check in ["controller", "certificates", "clock", "permissions", "policies"] {
+            finds(&cluster, line, [check, "ok", ""]);
+        }
+    }
+    let place = Cluster::empty();
+    assert!(finds(&place, HERE, ["controller", "warning", "no cluster"]).contains("capstan up"));
+    assert_eq!(place.ok("ls -A dir"), "");
+}
+
+#[test]
+fn the_remedies_for_permissions_work_as_they_are_printed() {
+    let cluster = site();
+    for (line, harm, text) in [
+        (HERE, "chmod o+rx dir/state", "the store"),
+        (HERE, "chmod o+w dir/cb.yaml", "take over the cluster"),
+        (HERE, "chmod o+w dir/bin", "take over the cluster"),
+        (THERE, "chmod g+r h2/credentials", "this host's key"),
+    ] {
+        cluster.ok(harm);
+        cluster.ok(&finds(&cluster, line, ["permissions", "error", text]));
+        finds(&cluster, line, ["permissions", "ok", ""]);
+    }
+    cluster.write("dir/cb.yaml", SITE.replace("maxslots: 2", "maxslots: many"));
+    finds(&cluster, HERE, ["cb.yaml", "error", "many"]);
+}
+
+#[test]
+fn it_tells_a_stopped_agent_from_a_revoked_host_and_from_a_stopped_controller() {
+    let mut cluster = site();
+    cluster.ok("csadmin hclose -C fan h1");
+    cluster.ok(&finds(&cluster, HERE, ["agent", "warning", "closed: fan"]));
+    assert_eq!(cluster.host_status("h1"), "ok");
+    cluster.agents.clear();
+    wait_for("the hosts to go", || {
+        cluster.json("chosts").iter().all(|it| it["status"] == "unavail")
+    });
+    finds(&cluster, HERE, ["agent", "error", "h1 is not connected"]);
+    assert!(
+        finds(&cluster, THERE, ["controller", "error", "nothing relays"]).contains("capstan agent")
+    );
+    cluster.ok("csadmin revoke h2");
+    assert!(finds(&cluster, THERE, ["controller", "error", "revoked"]).contains("csadmin invite"));
+    cluster.server = None;
+    finds(&cluster, THERE, ["controller", "error", "cannot be reached at 127.0.0.1:"]);
+    assert!(
+        finds(&cluster, HERE, ["controller", "error", "does not answer"])
+            .contains("capstan server")
+    );
+    cluster.write("h2/credentials", "torn");
+    finds(&cluster, THERE, ["certificates", "error", "cannot be used"]);
+}
+
+#[test]
+fn it_finds_a_clock_that_is_off_from_either_end() {
+    if has_faketime() {
+        let mut cluster = site();
+        cluster.wrapper = cluster.with_faketime(&["FAKETIME=-2h"]);
+        cluster.agents.remove("h2");
+        cluster.add_agent("h2", cluster.daemon(&["agent", "--dir", "h2"]));
+        finds(
+            &cluster,
+            &format!("{} {THERE}", cluster.wrapper.join(" ")),
+            ["clock", "warning", "behind"],
+        );
+        cluster.ok("csub -K -m h2 true");
+        finds(&cluster, HERE, ["clock", "warning", "of h2"]);
+    }
+}
+
+#[test]
+fn it_compares_the_gpus_that_are_there_with_those_that_are_offered() {
+    let cluster = Cluster::new("cluster: {hosts: [{name: h1, gpus: 64}]}\nqueues: [{name: q}]");
+    finds(&cluster, HERE, ["gpus", "warning", "offers jobs 64 GPUs"]);
+    cluster.write("nvml.c", include_str!("nvml.c"));
+    cluster.ok("cc -shared -fPIC -o libnvidia-ml.so.1 nvml.c");
+    let with_driver = format!("LD_LIBRARY_PATH=$PWD {HERE}");
+    assert!(
+        finds(&cluster, &with_driver, ["gpus", "warning", "there are now 3"]).contains("restart")
+    );
+    cluster
+        .reconfigure(
+            "cluster: {hosts: [{name: h1, gpu_devices: /dev/absent}]}\nqueues: [{name: q}]",
+        )
+        .ok();
+    finds(&cluster, HERE, ["gpus", "error", "/dev/absent"]);
+}
+
+#[test]
+fn it_says_what_cgroups_an_agent_has_or_would_have() {
+    if is_root() && has_namespaces() {
+        let hide = "mount -t tmpfs none /sys/fs/cgroup";
+        let mut cluster = Cluster::empty();
+        finds(
+            &cluster,
+            &format!("unshare -m sh -c '{hide} && {HERE} $0'"),
+            ["cgroups", "warning", "would have none"],
+        );
+        let says_none = |cluster: &Cluster| {
+            findings(cluster, HERE, "cgroups")[0]["text"].to_string().contains("none")
+        };
+        assert!(!says_none(&cluster));
+        cluster.mounts = Some(hide.into());
+        let cluster = cluster.started("cluster: {hosts: [h1]}\nqueues: [{name: q}]");
+        assert!(
+            finds(&cluster, HERE, ["cgroups", "warning", "the agent has none"])
+                .contains("Delegate=yes")
+        );
+        let with_cgroups = Cluster::simple(1);
+        assert!(!says_none(&with_cgroups));
+    }
+}
+
+#[test]
+fn it_reports_a_policy_that_has_faulted() {
+    let policy = "{host_order: {module: faulty.wasm, params: {fault: trap}}}";
+    let cluster = Cluster::new(&format!(
+        "cluster: {{hosts: [h1]}}\nqueues: [{{name: q, policies: {policy}}}]"
+    ));
+    cluster.ok("csub -K true");
+    finds(&cluster, HERE, ["policies", "warning", "host_order policy of queue q, faulty.wasm"]);
+}
