@@ -24,7 +24,7 @@ pub(crate) struct Chosts {
     format: Format,
 }
 
-const COLUMNS: [Column<HostInfo>; 10] = [
+pub(crate) const COLUMNS: [Column<HostInfo>; 10] = [
     Column("HOST_NAME", |host| host.name.clone()),
     Column("STATUS", |host| host.status.clone()),
     Column(" JL/U", |_| "-".into()),
@@ -50,7 +50,7 @@ fn free_gpus(host: &HostInfo) -> String {
     or_dash(gpus.map(|gpus| ((gpus.total - gpus.used) * 1e3).round() / 1e3))
 }
 
-fn details(host: &HostInfo) -> Vec<String> {
+pub(crate) fn details(host: &HostInfo) -> Vec<String> {
     let load = LoadIndex::ALL.iter().filter_map(|index| {
         Some(format!("{} {}", index.name(), index.show(*host.load.get(index.name())?)))
     });

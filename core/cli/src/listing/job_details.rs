@@ -36,7 +36,7 @@ fn seat(seat: &SeatInfo) -> String {
     format!("{}*{}{memory}{gpus}", seat.slots, seat.host)
 }
 
-pub(super) fn details(job: &JobInfo) -> Vec<String> {
+pub(crate) fn details(job: &JobInfo) -> Vec<String> {
     let more =
         if job.more_indices.is_empty() { String::new() } else { format!(",{}", job.more_indices) };
     let path = |bytes: &Option<Vec<u8>>| {

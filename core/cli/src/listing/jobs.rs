@@ -78,7 +78,7 @@ pub(super) fn name(job: &JobInfo) -> String {
     job.index.map_or(job.name.clone(), |index| format!("{}[{index}]", job.name))
 }
 
-pub(super) fn hosts(job: &JobInfo) -> String {
+pub(crate) fn hosts(job: &JobInfo) -> String {
     let seat = |seat: &v1::SeatInfo| {
         if seat.slots == 1 { seat.host.clone() } else { format!("{}*{}", seat.slots, seat.host) }
     };
@@ -86,7 +86,7 @@ pub(super) fn hosts(job: &JobInfo) -> String {
 }
 
 /// Cuts what would make a table too wide.
-fn shorten(job: &mut JobInfo) {
+pub(crate) fn shorten(job: &mut JobInfo) {
     if job.name.chars().count() > NAME_CHARS {
         job.name = format!("{:.*}...", NAME_CHARS - 3, job.name);
     }
@@ -100,7 +100,7 @@ fn shorten(job: &mut JobInfo) {
     }
 }
 
-pub(super) fn waited_s(job: &JobInfo) -> f64 {
+pub(crate) fn waited_s(job: &JobInfo) -> f64 {
     job.start_time.or(job.end_time).unwrap_or(capstan_api::now().as_secs_f64()) - job.submit_time
 }
 

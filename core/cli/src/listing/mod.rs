@@ -1,13 +1,13 @@
 //! The commands that show the cluster.
 
 mod chosen;
-mod hosts;
-mod job_details;
+pub(crate) mod hosts;
+pub(crate) mod job_details;
 mod job_fields;
-mod jobs;
-mod queues;
+pub(crate) mod jobs;
+pub(crate) mod queues;
 mod resources;
-mod why;
+pub(crate) mod why;
 
 use anyhow::Result;
 use capstan_api::v1::{self, SlotCounts, ThresholdInfo};
@@ -42,7 +42,7 @@ pub(crate) struct Filters {
 }
 
 /// An unset variable in a script must not turn a filter into none.
-fn not_blank(text: &str) -> Result<String, &'static str> {
+pub(crate) fn not_blank(text: &str) -> Result<String, &'static str> {
     capstan_model::names::split_list(text).next().map(|_| text.into()).ok_or("it is empty")
 }
 
@@ -109,7 +109,7 @@ fn count(counts: Option<SlotCounts>, which: fn(SlotCounts) -> u64) -> String {
 }
 
 /// A value of the load index of this name, as people write one.
-fn load_value(index: &str, value: f64) -> String {
+pub(crate) fn load_value(index: &str, value: f64) -> String {
     LoadIndex::from_name(index).map_or(value.to_string(), |index| index.show(value))
 }
 
@@ -125,7 +125,7 @@ fn thresholds(all: &[ThresholdInfo]) -> String {
 }
 
 /// `NAME: value` for each that has a value.
-fn fields<const N: usize>(all: [(&str, String); N]) -> impl Iterator<Item = String> {
+pub(crate) fn fields<const N: usize>(all: [(&str, String); N]) -> impl Iterator<Item = String> {
     all.into_iter()
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{name}: {value}"))

@@ -27,7 +27,7 @@ pub(crate) struct Cqueues {
 }
 
 /// Scripts find columns by position, so those of AIP's limits that Capstan does not have are kept.
-const COLUMNS: [Column<QueueInfo>; 11] = [
+pub(crate) const COLUMNS: [Column<QueueInfo>; 11] = [
     Column("QUEUE_NAME", |queue| queue.name.clone()),
     Column(" PRIO", |queue| queue.priority.to_string()),
     Column("STATUS", |queue| queue.status.clone()),
@@ -54,7 +54,7 @@ const SHARE_COLUMNS: [Column<ShareInfo>; 8] = [
     Column(" RUNTIME", |share| format!("{:.3}", share.slot_hours)),
 ];
 
-fn details(queue: &QueueInfo) -> Vec<String> {
+pub(crate) fn details(queue: &QueueInfo) -> Vec<String> {
     let or = |list: &[String], otherwise: &str| {
         if list.is_empty() { otherwise.into() } else { list.join(" ") }
     };

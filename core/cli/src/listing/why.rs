@@ -37,7 +37,7 @@ fn place(job: &JobInfo, why: &WhyInfo) -> String {
     )
 }
 
-pub(super) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
+pub(crate) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
     let id = job.index.map_or(job.id.to_string(), |index| format!("{}[{index}]", job.id));
     let reason = job.reason.iter().map(|reason| format!(": {reason}")).collect::<String>();
     let heading = format!("Job {id} is {}{reason}", job.state);

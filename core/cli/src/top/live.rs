@@ -1,0 +1,124 @@
+//! The loop that takes keys, signals and answers, and draws after each.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use ratatui::crossterm::event::Event;
+use tokio::time::{sleep_until, timeout};
+use tonic::Status;
+
+use super::{
+    draw,
+    schedule::Schedule,
+    screen::{self, Screen},
+    source::{Answer, Source, Topic},
+    state::{Command, State},
+    text::{Text, Tone, brief},
+};
+use crate::{client::is_passing, task::catch};
+
+/// The longest time between drawings, which keep the clock going and find a terminal that has gone.
+const TICK: Duration = Duration::from_millis(500);
+/// Nothing new is asked until the keys have rested this long: to scroll past a job costs nothing.
+const SETTLING: Duration = Duration::from_millis(80);
+/// From when an answer is said to be late, and when it is given up.
+const LATE: Duration = Duration::from_secs(2);
+const TOO_LATE: Duration = Duration::from_secs(120);
+
+async fn ask(source: &Source, topic: Topic) -> Result<Answer, String> {
+    let answer = timeout(TOO_LATE, source.ask(topic)).await;
+    answer.unwrap_or_else(|_| Err(Status::unavailable(""))).map_err(|status| {
+        match is_passing(&status) {
+            true => "The controller does not answer; still trying.".into(),
+            false => format!("The controller says: {}.", source.explain(&status)),
+        }
+    })
+}
+
+/// Says so if what is shown is not fresh. `waited` is how long the present question has been out.
+fn staleness(
+    schedule: &Schedule,
+    topics: &[Topic],
+    waited: Option<Duration>,
+    interval: Duration,
+) -> Option<Text> {
+    let oldest = schedule.oldest(topics, Instant::now());
+    let age = oldest.map(|(_, age)| format!(" This is {} old.", brief(age.as_secs_f64())));
+    let age = age.unwrap_or_default();
+    if let Some(trouble) = schedule.trouble(topics) {
+        return Some(Text(format!("{trouble}{age}"), Tone::Bad));
+    } else if waited.is_some_and(|waited| waited > LATE) {
+        return Some(Text(format!("The controller is slow to answer.{age}"), Tone::Odd));
+    }
+    let (topic, age) = oldest.filter(|(_, age)| *age > interval + LATE)?;
+    let what = match topic {
+        Topic::Cluster => "cluster's name",
+        Topic::Queues => "list of queues",
+        Topic::Hosts => "list of hosts",
+        Topic::Policies => "list of policies",
+        Topic::Accounts => "tree of accounts",
+        Topic::Jobs => "list of jobs",
+        Topic::Job(_) => "selected job",
+    };
+    let line = format!(
+        "The {what} is {} old, to spare the controller; r refreshes.",
+        brief(age.as_secs_f64())
+    );
+    // One that is old only because its view was not open is about to be asked for.
+    schedule.next(&[topic], Instant::now()).filter(|(_, due)| *due > Instant::now())?;
+    Some(Text(line, Tone::Plain))
+}
+
+pub(super) async fn run(source: &Source, mut state: State, interval: Duration) -> Result<u8> {
+    let mut signals = catch(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    let mut screen = Screen::open().context("cannot use the terminal; try --once")?;
+    let (mut events, mut schedule) = (screen::events(), Schedule::new(interval));
+    let (narrowing, mut settled) = (source.narrowing(), Instant::now());
+    let mut question = None;
+    loop {
+        let (topics, now) = (state.topics(), Instant::now());
+        let mut wake = now + TICK;
+        if let Some((topic, due)) = schedule.next(&topics, settled).filter(|_| question.is_none()) {
+            match due <= now {
+                true => question = Some((topic, now, Box::pin(ask(source, topic)))),
+                false => wake = wake.min(due),
+            }
+        }
+        // Keys that have piled up are all taken first.
+        if events.is_empty() {
+            let waited = question.as_ref().map(|(_, began, _)| now - *began);
+            let notice = staleness(&schedule, &topics, waited, interval);
+            screen.draw(|frame| draw::all(frame, &mut state, &narrowing, notice))?;
+        }
+        let answered = async {
+            let (topic, began, answer) = question.as_mut()?;
+            Some((*topic, *began, answer.await))
+        };
+        tokio::select! {
+            Some(signal) = signals.recv() => return Ok(128 + signal as u8),
+            event = events.recv() => {
+                let Event::Key(key) = event.context("cannot read the terminal")? else { continue };
+                settled = Instant::now() + SETTLING;
+                match state.press(key) {
+                    Some(Command::Quit) => return Ok(0),
+                    Some(Command::Refresh) => schedule.hurry(Instant::now()),
+                    Some(Command::Redraw) => screen.clear()?,
+                    Some(Command::Suspend) => screen.suspend()?,
+                    None => {}
+                }
+            }
+            Some((topic, began, answer)) = answered => {
+                question = None;
+                match answer {
+                    Ok(answer) => {
+                        schedule.note_answer(topic, began, Instant::now());
+                        state.take(topic, answer);
+                    }
+                    Err(trouble) => schedule.note_trouble(topic, trouble, Instant::now()),
+                }
+            }
+            () = sleep_until(wake.into()) => {}
+        }
+    }
+}

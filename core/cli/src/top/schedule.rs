@@ -1,0 +1,96 @@
+//! When to ask what. One question is out at a time, and a slow one is asked less often.
+
+use std::time::{Duration, Instant};
+
+use super::source::Topic;
+
+/// The rest after an answer, in lengths of the time that it took. A listing of jobs costs the
+/// controller as much as there are jobs, however few of them are read.
+const REST: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_secs(300);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+
+struct Asked {
+    topic: Topic,
+    due: Instant,
+    /// When it was last answered, and how long that took.
+    answered: Option<(Instant, Duration)>,
+    /// What went wrong, if it did the last time.
+    trouble: Option<String>,
+}
+
+pub(super) struct Schedule {
+    interval: Duration,
+    /// One of each kind.
+    asked: Vec<Asked>,
+}
+
+impl Schedule {
+    pub(super) fn new(interval: Duration) -> Self {
+        Self { interval, asked: Vec::new() }
+    }
+
+    fn find(&self, topic: Topic) -> Option<&Asked> {
+        self.asked.iter().find(|asked| asked.topic == topic)
+    }
+
+    fn put(&mut self, new: Asked) {
+        let kind = std::mem::discriminant;
+        self.asked.retain(|old| kind(&old.topic) != kind(&new.topic));
+        self.asked.push(new);
+    }
+
+    /// The one of these to ask next, and when. One that is new is due at `first`.
+    pub(super) fn next(&self, topics: &[Topic], first: Instant) -> Option<(Topic, Instant)> {
+        let due = |topic: &Topic| (*topic, self.find(*topic).map_or(first, |asked| asked.due));
+        topics.iter().map(due).min_by_key(|(_, due)| *due)
+    }
+
+    pub(super) fn note_answer(&mut self, topic: Topic, began: Instant, now: Instant) {
+        // One slow answer says more about the moment than about the question.
+        let (took, before) = (now - began, self.find(topic).and_then(|asked| asked.answered));
+        let usual = before.map_or(took, |(_, before)| before.min(took));
+        let due = now + (REST * usual).min(LONGEST_REST).max(self.interval);
+        self.put(Asked { topic, due, answered: Some((now, took)), trouble: None });
+    }
+
+    pub(super) fn note_trouble(&mut self, topic: Topic, trouble: String, now: Instant) {
+        let answered = self.find(topic).and_then(|asked| asked.answered);
+        let due = now + self.interval.min(LONGEST_RETRY);
+        self.put(Asked { topic, due, answered, trouble: Some(trouble) });
+    }
+
+    /// Makes everything due.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        self.asked.iter_mut().for_each(|asked| asked.due = asked.due.min(now));
+    }
+
+    pub(super) fn trouble(&self, topics: &[Topic]) -> Option<&str> {
+        topics.iter().find_map(|topic| self.find(*topic)?.trouble.as_deref())
+    }
+
+    /// The one of these whose answer is the oldest, and its age.
+    pub(super) fn oldest(&self, topics: &[Topic], now: Instant) -> Option<(Topic, Duration)> {
+        let age = |topic: &Topic| Some((*topic, now - self.find(*topic)?.answered?.0));
+        topics.iter().filter_map(age).max_by_key(|(_, age)| *age)
+    }
+}
+
+#[test]
+fn a_question_that_is_always_slow_is_asked_less_often() {
+    let zero = Instant::now();
+    let at = |ms| zero + Duration::from_millis(ms);
+    let mut schedule = Schedule::new(Duration::from_secs(2));
+    let both = [Topic::Jobs, Topic::Queues];
+    schedule.note_answer(Topic::Jobs, at(0), at(1000));
+    assert_eq!(schedule.next(&both, zero), Some((Topic::Queues, zero)));
+    schedule.note_answer(Topic::Queues, at(1000), at(1001));
+    assert_eq!(schedule.next(&both, zero), Some((Topic::Queues, at(3001))));
+    assert_eq!(schedule.next(&[Topic::Jobs], zero), Some((Topic::Jobs, at(21_000))));
+
+    schedule.note_answer(Topic::Queues, at(3001), at(9000));
+    assert_eq!(schedule.next(&both, zero), Some((Topic::Queues, at(11_000))), "slow only once");
+    assert_eq!(schedule.oldest(&both, at(9000)), Some((Topic::Jobs, Duration::from_secs(8))));
+    schedule.hurry(at(9500));
+    assert_eq!(schedule.next(&both, zero), Some((Topic::Jobs, at(9500))));
+}

@@ -1,0 +1,84 @@
+//! Jobs. The waiting elements of an array share a row.
+
+use capstan_api::v1::JobInfo;
+
+use super::{ASKING, Facts, Item, Key, Sheet, Text, Tone};
+use crate::{
+    listing::{job_details, jobs, why},
+    output::Column,
+    top::{
+        source::{MOST_JOBS, WAITING},
+        text::{brief, cut},
+    },
+};
+
+const NAME_CELLS: usize = 20;
+
+const COLUMNS: [Column<JobInfo>; 8] = [
+    Column("JOBID", id),
+    Column("USER", |job| job.user.clone()),
+    Column("STAT", |job| job.state.clone()),
+    Column("QUEUE", |job| job.queue.clone()),
+    Column(" SLOTS", |job| job.slots.to_string()),
+    Column(" TIME", |job| brief(job.run_time_s.unwrap_or_else(|| jobs::waited_s(job)))),
+    Column("JOB_NAME", |job| cut(&job.name, NAME_CELLS)),
+    Column("HOSTS OR REASON", |job| job.reason.clone().unwrap_or_else(|| hosts(job))),
+];
+
+fn id(job: &JobInfo) -> String {
+    match job.index.filter(|_| !job.more_indices.is_empty()) {
+        Some(first) => format!("{}[{first},{}]", job.id, cut(&job.more_indices, 12)),
+        None => job.reference().to_string(),
+    }
+}
+
+fn hosts(job: &JobInfo) -> String {
+    let mut job = job.clone();
+    jobs::shorten(&mut job);
+    jobs::hosts(&job)
+}
+
+impl Item for JobInfo {
+    fn key(&self) -> Key {
+        Key::Job(self.reference())
+    }
+
+    fn tone(&self) -> Tone {
+        match &*self.state {
+            "RUN" => Tone::Good,
+            "PSUSP" | "USUSP" | "SSUSP" => Tone::Odd,
+            "UNKWN" | "EXIT" => Tone::Bad,
+            _ => Tone::Plain,
+        }
+    }
+}
+
+pub(super) fn sheet(facts: &Facts) -> Sheet {
+    let jobs = facts.jobs.as_ref();
+    let cut = jobs.and_then(|jobs| match (jobs.has_more_started, jobs.has_more_waiting) {
+        (true, true) => Some(format!("started and {MOST_JOBS} waiting")),
+        (true, false) => Some("started".into()),
+        (false, true) => Some("waiting".into()),
+        (false, false) => None,
+    });
+    let notice = |which| {
+        Text(format!("Cut to the first {MOST_JOBS} {which} jobs; -u and -q narrow it."), Tone::Odd)
+    };
+    let rows = jobs.map(|jobs| &jobs.rows[..]);
+    let if_empty = "There is no unfinished job that you may see.";
+    Sheet { notice: cut.map(notice), ..Sheet::new(&COLUMNS, rows, if_empty) }
+}
+
+/// What `cjobs --why` says of one that waits, and `cjobs -l` of any other.
+pub(super) fn details(facts: &Facts, key: &Key) -> Vec<String> {
+    match facts.job.as_ref().filter(|(job, _)| Key::Job(*job) == *key) {
+        Some((_, Some(job))) if WAITING.contains(&&*job.state) => why::lines(job, false),
+        Some((_, Some(job))) => job_details::details(job),
+        Some((job, None)) => vec![format!("Job <{job}> is not found")],
+        None => {
+            let row = facts.listed_jobs().iter().find(|job| job.key() == *key);
+            let known = row.into_iter().flat_map(|job| why::lines(job, false).into_iter().take(1));
+            known.chain([format!("  {ASKING}")]).collect()
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What each view says, as plain lines: a table, and more about any of its rows.
+
+mod cluster;
+mod jobs;
+mod policies;
+mod shares;
+mod summary;
+
+use capstan_model::JobRef;
+
+pub(super) use summary::summary;
+
+use super::{
+    source::{Facts, Topic},
+    text::{Text, Tone},
+};
+use crate::output::{self, Column};
+
+const ASKING: &str = "Asking the controller...";
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum View {
+    Overview,
+    Jobs,
+    Queues,
+    Hosts,
+    Shares,
+    Policies,
+}
+
+/// What tells a row from the others, from one refresh to the next.
+#[derive(Clone, PartialEq)]
+pub(super) enum Key {
+    Job(JobRef),
+    Named(String),
+}
+
+pub(super) struct Sheet {
+    pub(super) heading: String,
+    pub(super) rows: Vec<(Key, Text)>,
+    pub(super) if_empty: &'static str,
+    /// What has been left out.
+    pub(super) notice: Option<Text>,
+}
+
+/// What a table can have a row for.
+trait Item {
+    fn key(&self) -> Key;
+    fn tone(&self) -> Tone;
+}
+
+impl Sheet {
+    /// `items` are `None` until the controller has answered.
+    fn new<T: Item>(columns: &[Column<T>], items: Option<&[T]>, if_empty: &'static str) -> Self {
+        let mut lines = output::table(columns, items.unwrap_or_default()).into_iter();
+        let row = |(item, line): (&T, String)| (item.key(), Text(line, item.tone()));
+        Self {
+            heading: lines.next().unwrap_or_default(),
+            rows: items.into_iter().flatten().zip(lines).map(row).collect(),
+            if_empty: items.map_or(ASKING, |_| if_empty),
+            notice: None,
+        }
+    }
+
+    fn into_lines(self) -> Vec<Text> {
+        let none = self.rows.is_empty().then(|| Text(self.if_empty.into(), Tone::Plain));
+        let rows = self.rows.into_iter().map(|(_, text)| text);
+        let heading = Text(self.heading, Tone::Heading);
+        [heading].into_iter().chain(rows).chain(none).chain(self.notice).collect()
+    }
+}
+
+fn about<T: Item>(items: Option<&[T]>, key: &Key, details: fn(&T) -> Vec<String>) -> Vec<String> {
+    items.into_iter().flatten().find(|item| item.key() == *key).map(details).unwrap_or_default()
+}
+
+impl View {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Overview, Self::Jobs, Self::Queues, Self::Hosts, Self::Shares, Self::Policies];
+
+    /// The view whose table it has.
+    pub(super) fn table(self) -> Self {
+        if self == Self::Overview { Self::Jobs } else { self }
+    }
+
+    pub(super) fn topics(self) -> &'static [Topic] {
+        match self {
+            Self::Overview => &[Topic::Queues, Topic::Policies, Topic::Hosts, Topic::Jobs],
+            Self::Jobs => &[Topic::Jobs],
+            Self::Queues => &[Topic::Queues],
+            Self::Hosts => &[Topic::Hosts],
+            Self::Shares => &[Topic::Queues, Topic::Accounts],
+            Self::Policies => &[Topic::Policies],
+        }
+    }
+
+    /// Whether an answer on this topic can change its table.
+    pub(super) fn is_made_from(self, topic: Topic) -> bool {
+        let topic = if let Topic::Job(_) = topic { Topic::Jobs } else { topic };
+        self.table().topics().contains(&topic)
+    }
+
+    pub(super) fn sheet(self, facts: &Facts) -> Sheet {
+        match self {
+            Self::Overview | Self::Jobs => jobs::sheet(facts),
+            Self::Queues => cluster::queues(facts),
+            Self::Hosts => cluster::hosts(facts),
+            Self::Shares => shares::sheet(facts),
+            Self::Policies => policies::sheet(facts),
+        }
+    }
+
+    pub(super) fn details(self, facts: &Facts, key: &Key) -> Vec<String> {
+        use crate::listing::{hosts, queues};
+        match self {
+            Self::Overview | Self::Jobs => jobs::details(facts, key),
+            Self::Queues => about(Some(&facts.queues), key, queues::details),
+            Self::Hosts => about(facts.hosts.as_deref(), key, hosts::details),
+            Self::Shares => about(Some(&shares::all(facts)), key, shares::details),
+            Self::Policies => about(facts.policies.as_deref(), key, policies::details),
+        }
+    }
+
+    /// All of it, for output that is not a screen.
+    pub(super) fn snapshot(self, facts: &Facts) -> Vec<String> {
+        let mut lines = Vec::new();
+        if self == Self::Overview {
+            let time = output::local_time(capstan_api::now().as_secs_f64(), "%a %b %e %T");
+            lines.push(Text(format!("Cluster   {}, {time}", facts.cluster.name), Tone::Plain));
+            lines.extend(summary(facts, usize::MAX));
+        }
+        lines.into_iter().chain(self.sheet(facts).into_lines()).map(|text| text.0).collect()
+    }
+}

@@ -1,0 +1,84 @@
+//! Policies, with their faults and shadows.
+
+use capstan_api::v1::{PolicyInfo, ShadowInfo};
+
+use super::{Facts, Item, Key, Sheet, Tone};
+use crate::{
+    listing::fields,
+    output::{Column, local_time, or_dash},
+};
+
+const COLUMNS: [Column<PolicyInfo>; 8] = [
+    Column("QUEUE", |it| it.queue.clone()),
+    Column("KIND", |it| it.kind.clone()),
+    Column("STATUS", |it| it.status.clone()),
+    Column(" FAULTS", |it| it.faults.to_string()),
+    Column(" CALLS", |it| it.calls.to_string()),
+    Column(" TIME", |it| time(it.time_s)),
+    Column("MODULE", |it| it.module.clone()),
+    Column("SHADOW", |it| or_dash(it.shadow.as_deref().map(shadow))),
+];
+
+fn time(seconds: f64) -> String {
+    match seconds {
+        ..1e-3 => format!("{:.0}us", seconds * 1e6),
+        ..1.0 => format!("{:.1}ms", seconds * 1e3),
+        _ => format!("{seconds:.1}s"),
+    }
+}
+
+fn shadow(shadow: &ShadowInfo) -> String {
+    let own = shadow.policy.as_deref().cloned().unwrap_or_default();
+    let faults = if own.faults > 0 { format!(", faults {}", own.faults) } else { String::new() };
+    format!("{}: differs in {} of {}{faults}", own.module, shadow.disagreed, shadow.compared)
+}
+
+impl Item for PolicyInfo {
+    fn key(&self) -> Key {
+        Key::Named(format!("{} {}", self.queue, self.kind))
+    }
+
+    fn tone(&self) -> Tone {
+        match (&*self.status, self.faults) {
+            ("ok", 0) => Tone::Plain,
+            ("ok", _) => Tone::Odd,
+            _ => Tone::Bad,
+        }
+    }
+}
+
+pub(super) fn sheet(facts: &Facts) -> Sheet {
+    Sheet::new(&COLUMNS, facts.policies.as_deref(), "There is no queue that you may use.")
+}
+
+fn health(policy: &PolicyInfo) -> impl Iterator<Item = String> {
+    let PolicyInfo { calls, rows, time_s, .. } = *policy;
+    let each = (calls > 0).then(|| format!(", {} each, {rows} rows", time(time_s / calls as f64)));
+    let replay = policy.fault_file.as_ref().map(|file| format!("capstan policy replay {file}"));
+    fields([
+        (
+            "  Benched until",
+            policy.benched_until.map(|it| local_time(it, "%T")).unwrap_or_default(),
+        ),
+        ("  Last fault", policy.last_fault().into()),
+        ("  To replay it", replay.unwrap_or_default()),
+        ("  Calls", format!("{calls}{}", each.unwrap_or_default())),
+        ("  Params", policy.params.join(" ")),
+        ("  Digest", format!("{:.12}", policy.digest)),
+    ])
+}
+
+pub(super) fn details(policy: &PolicyInfo) -> Vec<String> {
+    let PolicyInfo { queue, kind, module, status, .. } = policy;
+    let mut lines = vec![format!("The {kind} policy of queue {queue}, {module}, is {status}")];
+    lines.extend(health(policy));
+    if let Some(it) = policy.shadow.as_deref() {
+        lines.push(format!("Its shadow {}, and skipped {}", shadow(it), it.skipped));
+        let events = it.disagreements.iter();
+        lines.extend(
+            events.map(|event| format!("  {} {}", local_time(event.time, "%T"), event.text)),
+        );
+        lines.extend(it.policy.as_deref().into_iter().flat_map(health));
+    }
+    lines
+}

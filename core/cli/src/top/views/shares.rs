@@ -1,0 +1,92 @@
+//! Shares: each queue's own list, and then the tree of accounts.
+
+use capstan_api::v1::{AccountShare, QueueInfo, ShareInfo, Term};
+
+use super::{Facts, Item, Key, Sheet, Tone};
+use crate::output::{Column, number, or_dash};
+
+pub(super) struct Share {
+    /// `queue NAME`, or `accounts`.
+    tree: String,
+    /// The account of a user in the tree of accounts.
+    account: Option<String>,
+    depth: usize,
+    has_factor: bool,
+    info: ShareInfo,
+    terms: Vec<Term>,
+}
+
+const COLUMNS: [Column<Share>; 7] = [
+    Column("SHARES OF", |share| share.tree.clone()),
+    Column("USER/GROUP", |share| " ".repeat(share.depth) + &share.name()),
+    Column(" SHARES", |share| or_dash(share.info.shares)),
+    Column(" FACTOR", |it| or_dash(it.has_factor.then(|| format!("{:.3}", it.info.factor)))),
+    Column(" SLOT_HOURS", |share| format!("{:.3}", share.info.slot_hours)),
+    Column(" PEND", |share| or_dash(share.info.slots.map(|slots| slots.pending))),
+    Column(" RUN", |share| or_dash(share.info.slots.map(|slots| slots.running))),
+];
+
+impl Share {
+    fn of_queue(queue: &QueueInfo, info: &ShareInfo) -> Self {
+        let (tree, info) = (format!("queue {}", queue.name), info.clone());
+        Self { tree, account: None, depth: 0, has_factor: true, info, terms: Vec::new() }
+    }
+
+    fn of_account(share: &AccountShare) -> Self {
+        Self {
+            tree: "accounts".into(),
+            account: share.user.as_ref().map(|_| share.account.clone()),
+            depth: share.depth as usize,
+            has_factor: share.factor.is_some(),
+            info: ShareInfo {
+                name: share.user.as_ref().unwrap_or(&share.account).clone(),
+                is_user: share.user.is_some(),
+                shares: share.shares.filter(|_| share.depth > 0),
+                factor: share.factor(),
+                slot_hours: share.usage / 3600.0,
+                slots: None,
+            },
+            terms: share.terms.clone(),
+        }
+    }
+
+    fn name(&self) -> String {
+        self.info.name.clone() + if self.info.is_user { "" } else { "/" }
+    }
+
+    fn title(&self) -> String {
+        let account = self.account.as_ref().map(|account| format!("account {account}"));
+        format!("{} in {}", self.name(), account.as_ref().unwrap_or(&self.tree))
+    }
+}
+
+impl Item for Share {
+    fn key(&self) -> Key {
+        Key::Named(self.title())
+    }
+
+    fn tone(&self) -> Tone {
+        Tone::Plain
+    }
+}
+
+pub(super) fn all(facts: &Facts) -> Vec<Share> {
+    let of_queues = facts
+        .queues
+        .iter()
+        .flat_map(|queue| queue.shares.iter().map(move |share| Share::of_queue(queue, share)));
+    of_queues.chain(facts.accounts.iter().flatten().map(Share::of_account)).collect()
+}
+
+pub(super) fn sheet(facts: &Facts) -> Sheet {
+    let shares = facts.accounts.as_ref().map(|_| all(facts));
+    Sheet::new(&COLUMNS, shares.as_deref(), "No queue has shares, and there is no account.")
+}
+
+pub(super) fn details(share: &Share) -> Vec<String> {
+    let factor = share.has_factor.then_some(("Factor", share.info.factor));
+    let terms = share.terms.iter().map(|term| (&*term.name, term.value));
+    let values = [("Slot-hours, decayed", share.info.slot_hours)].into_iter().chain(factor);
+    let lines = values.chain(terms).map(|(name, value)| format!("  {name}: {}", number(value)));
+    [share.title()].into_iter().chain(lines).collect()
+}
