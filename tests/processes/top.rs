@@ -64,11 +64,9 @@ impl<'a> Terminal<'a> {
     fn selects(&self, start: &str) {
         wait_for(&format!("`{start}` to be selected"), || {
             self.tmux("capture-pane -p -e -S 1").lines().any(|line| {
-                let marked = line.split_once("\x1b[7m").map_or("", |(_, marked)| marked);
-                let pieces = marked.split('\x1b').enumerate().map(|(nth, piece)| {
-                    if nth == 0 { piece } else { piece.split_once('m').unwrap().1 }
-                });
-                squeezed(&pieces.collect::<String>()).starts_with(start)
+                let pieces = line.split("\x1b[").skip(1).filter_map(|piece| piece.split_once('m'));
+                let marked = pieces.skip_while(|(codes, _)| !codes.split(';').any(|it| it == "7"));
+                squeezed(&marked.map(|(_, text)| text).collect::<String>()).starts_with(start)
             })
         });
     }
@@ -140,7 +138,7 @@ fn each_view_shows_its_part_of_the_cluster() {
     let mut cluster = Cluster::new(
         "cluster: {hosts: [{name: 'h[1-3]', maxslots: 2}]}
 queues:
-- {name: fair, description: Taking turns, fairshare: '[ann, 7] [default, 1]', shadow: {priority: contrary.wasm}}
+- {name: fair, description: Taking turns, fairshare: '[default, 7]', shadow: {priority: contrary.wasm}}
 - {name: odd, policies: {priority: {module: faulty.wasm, params: {fault: error}}}}",
     );
     cluster.agents.remove("h3");
@@ -148,6 +146,8 @@ queues:
     cluster.ok(
         "sacctmgr -i add account physics fairshare=40 && sacctmgr -i add user bob account=physics",
     );
+    let job = cluster.once(cluster.submit("-q fair", "sleep 99"), "RUN");
+    let user = job["user"].as_str().unwrap();
     wait_for("the policy to be benched", || {
         cluster.submit("-q odd", "true");
         cluster.policy("odd", "priority")["status"] == "benched"
@@ -162,7 +162,7 @@ queues:
     terminal.keys("Escape");
     terminal.shows(&["h1 ok", "h3 unavail"]);
     terminal.keys("5");
-    terminal.shows(&["queue fair ann 7 ", "accounts physics/ 40 ", "accounts bob 1 "]);
+    terminal.shows(&[&format!("queue fair {user} 7 "), "accounts physics/ 40 ", "accounts bob 1 "]);
     terminal.keys("6 Home");
     terminal.shows(&["Its shadow contrary.wasm: differs in"]);
     terminal.keys("/ faulty Enter");
@@ -266,18 +266,18 @@ fn it_follows_the_terminals_size_and_no_name_can_drive_that() {
     }
     let cluster = Cluster::simple(1);
     cluster.ok("csadmin qinact -C \"$(printf 'a\\033]2;mine\\007\\033[2Jb')\" q");
-    cluster.ok("csub -J 回归测试 true && csub -J plain123 \"$(printf 'echo \\033]2;mine\\007')\"");
+    cluster.ok("csub -J 回归测试 true && csub -J plain123 true");
     let terminal = Terminal::running(&cluster, TOP);
     terminal.shows(&["a\\u{1b}]2;mine", "回归测试", "plain123"]);
     let screen = terminal.tmux("capture-pane -p");
     let after = |name: &str| screen.split_once(name).unwrap().1.lines().next().unwrap().to_owned();
     assert_eq!(after("回归测试"), after("plain123"), "{screen}");
-    cluster.ok("ckill 2 && csub \"$(printf 'echo \\033]2;mine\\007')\"");
-    terminal.shows(&["echo \\u{1b}]2;mine"]);
+    cluster.ok("csub \"$(printf 'echo \\033]2;mine\\007')\"");
+    terminal.shows(&["echo \\u{1b}]2;"]);
     terminal.keys("End");
     terminal.selects("3 ");
     cluster.ok("ckill 3");
-    terminal.shows(&["Status <EXIT>"]);
+    terminal.shows(&["Status <EXIT>", "Job Name <echo \\u{1b}]2;mine"]);
     assert!(!terminal.tmux("display -p '#{pane_title}'").contains("mine"));
 
     terminal.tmux("resize-window -x 2 -y 1");

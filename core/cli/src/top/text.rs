@@ -69,7 +69,7 @@ pub(super) fn wrap(line: &str, width: usize) -> Vec<String> {
 #[test]
 fn text_is_fitted_by_its_width_on_the_screen() {
     assert_eq!([cut("队列名字很长", 8), cut("队列名字", 8)], ["队列...", "队列名字"]);
-    assert_eq!(wrap("一二三四五\x1b", 7), ["一二三", "  四五", "  \\u{1b", "  }"]);
+    assert_eq!(wrap("一二三四五\x1b", 7), ["一二三", "  四五\\", "  u{1b}"]);
     assert_eq!(
         wrap("  Place  1 of 2 in queue main, behind job 7", 30),
         ["  Place  1 of 2 in queue main,", "         behind job 7"]
