@@ -11,7 +11,7 @@ use crate::{
     site::{entries, import, items, own_folder, read, sacctmgr, settings, submit_options, text},
 };
 
-/// Where Capstan means to differ: the difference's name in docs/slurm.md, a recording, a job, and its story here.
+/// Where Capstan means to differ: the difference's name in docs/moving.md, a recording, a job, and its story here.
 const DIFFERENCES: &[(&str, &str, &str, &str)] = &[
     ("Idle slots first", "preempt-partition-seed", "low_rq", "requeued, started"),
     ("The victim that loses least", "preempt-partition-victim-equal", "low1", "started"),
@@ -114,7 +114,7 @@ fn play(input: &Value) -> BTreeMap<String, String> {
 
 #[test]
 fn each_timeline_has_slurms_victims_and_ends_or_a_listed_difference() {
-    let manual = std::fs::read_to_string(repository().join("docs/slurm.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/moving.md")).unwrap();
     let files = ["", "quirks/"].into_iter().flat_map(|folder| {
         let files = std::fs::read_dir(own_folder().join(folder)).unwrap();
         let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());

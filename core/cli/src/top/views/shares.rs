@@ -21,7 +21,7 @@ const COLUMNS: [Column<Share>; 7] = [
     Column("USER/GROUP", |share| " ".repeat(share.depth) + &share.name()),
     Column(" SHARES", |share| or_dash(share.info.shares)),
     Column(" FACTOR", |it| or_dash(it.has_factor.then(|| format!("{:.3}", it.info.factor)))),
-    Column(" SLOT_HOURS", |share| format!("{:.3}", share.info.slot_hours)),
+    Column(" SLOT_HOURS", |share| format!("{:.3}", share.info.slot_seconds / 3600.0)),
     Column(" PEND", |share| or_dash(share.info.slots.map(|slots| slots.pending))),
     Column(" RUN", |share| or_dash(share.info.slots.map(|slots| slots.running))),
 ];
@@ -43,7 +43,7 @@ impl Share {
                 is_user: share.user.is_some(),
                 shares: share.shares.filter(|_| share.depth > 0),
                 factor: share.factor(),
-                slot_hours: share.usage / 3600.0,
+                slot_seconds: share.slot_seconds,
                 slots: None,
             },
             terms: share.terms.clone(),
@@ -86,7 +86,7 @@ pub(super) fn sheet(facts: &Facts) -> Sheet {
 pub(super) fn details(share: &Share) -> Vec<String> {
     let factor = share.has_factor.then_some(("Factor", share.info.factor));
     let terms = share.terms.iter().map(|term| (&*term.name, term.value));
-    let values = [("Slot-hours, decayed", share.info.slot_hours)].into_iter().chain(factor);
+    let values = [("Slot-hours, decayed", share.info.slot_seconds / 3600.0)].into_iter().chain(factor);
     let lines = values.chain(terms).map(|(name, value)| format!("  {name}: {}", number(value)));
     [share.title()].into_iter().chain(lines).collect()
 }
