@@ -11,6 +11,7 @@ use crate::{ParseError, Size, names};
 
 /// What a host has. It changes only when the machine does.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Hardware {
     /// Physical cores.
     pub cores: u32,
@@ -84,7 +85,7 @@ impl LoadIndex {
     }
 
     /// Whether the value is a size in MB.
-    pub fn is_size(self) -> bool {
+    pub(crate) fn is_size(self) -> bool {
         self >= Self::Tmp
     }
 

@@ -63,7 +63,7 @@ impl Indices {
     }
 
     /// How many are smaller than `index`.
-    pub fn count_below(&self, index: u32) -> u64 {
+    pub(crate) fn count_below(&self, index: u32) -> u64 {
         let below = |stride: &Stride| {
             stride.len().min(index.saturating_sub(stride.first).div_ceil(stride.step).into())
         };

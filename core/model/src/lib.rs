@@ -1,5 +1,7 @@
 //! The vocabulary that every other crate shares: ids, units, jobs, hosts and the requirement
 //! and dependency languages. Nothing here does I/O.
+//!
+//! What derives `Serialize` is stored, so the names of its fields and variants are the store's format.
 
 pub mod accounting;
 mod dependency;
@@ -21,9 +23,9 @@ pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};
 pub use indices::{Indices, JobSelector};
 pub use job::{
-    Dialect, End, EndCause, Exit, Job, JobSpec, JobState, Limits, Numbering, Outcome, Owner, Phase,
-    Place, Recipients, Request, ResourceUse, Run, Sample, Seat, Steering, StopCause, Suspension,
-    Tasks, Warning,
+    Dialect, End, EndCause, Exit, Job, JobSpec, JobState, Limits, Neighbour, Numbering, Outcome,
+    Owner, Phase, Place, Recipients, Request, ResourceUse, Run, Sample, Seat, Steering, StopCause,
+    Suspension, Tasks, Warning,
 };
 pub use payload::{Command, Output, Payload, Placeholders, set_variable, variable_name};
 pub use policy::PolicyKind;

@@ -70,6 +70,7 @@ pub struct Event {
 
 /// One user's history in one queue, account and QOS.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
     /// The queue.
     pub queue: Name,

@@ -1,13 +1,101 @@
-//! The tokens that the condition languages share.
+//! The tokens, comparisons and logic that the condition languages share.
+
+use std::cmp::Ordering;
+
+/// How deep a condition that a person writes may nest.
+pub(crate) const MAX_DEPTH: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Operator {
+    Equal,
+    Unequal,
+    AtLeast,
+    AtMost,
+    Above,
+    Below,
+}
+
+/// The first spelling of each is the one that is shown.
+const OPERATORS: [(&str, Operator); 7] = [
+    ("==", Operator::Equal),
+    ("!=", Operator::Unequal),
+    (">=", Operator::AtLeast),
+    ("<=", Operator::AtMost),
+    (">", Operator::Above),
+    ("<", Operator::Below),
+    ("=", Operator::Equal),
+];
+
+impl Operator {
+    pub(crate) fn holds(self, order: Ordering) -> bool {
+        match self {
+            Self::Equal => order.is_eq(),
+            Self::Unequal => order.is_ne(),
+            Self::AtLeast => order.is_ge(),
+            Self::AtMost => order.is_le(),
+            Self::Above => order.is_gt(),
+            Self::Below => order.is_lt(),
+        }
+    }
+
+    pub(crate) fn token(self) -> &'static str {
+        OPERATORS[self as usize].0
+    }
+}
+
+/// A language's own tests, joined by `||`, `&&`, `!` and parentheses.
+pub(crate) trait Condition: Sized {
+    fn any(choices: Vec<Self>) -> Self;
+    fn all(parts: Vec<Self>) -> Self;
+    fn not(inner: Self) -> Self;
+    fn test(scanner: &mut Scanner<'_>) -> Result<Self, String>;
+
+    /// Reads all of a text.
+    fn read(text: &str, most_depth: usize) -> Result<Self, String> {
+        let mut scanner = Scanner { rest: text, most_depth };
+        let root = scanner.choices(0)?;
+        if scanner.rest.trim().is_empty() { Ok(root) } else { Err(scanner.expected("&& or ||")) }
+    }
+}
 
 /// Text that is being read. Errors are hints for a [`ParseError`](crate::ParseError).
 pub(crate) struct Scanner<'a> {
     rest: &'a str,
+    most_depth: usize,
 }
 
 impl<'a> Scanner<'a> {
-    pub(crate) fn new(text: &'a str) -> Self {
-        Self { rest: text }
+    fn choices<C: Condition>(&mut self, depth: usize) -> Result<C, String> {
+        let mut choices = Vec::new();
+        while choices.is_empty() || self.eat("||") {
+            let mut parts = vec![self.term(depth)?];
+            while self.eat("&&") {
+                parts.push(self.term(depth)?);
+            }
+            choices.push(C::all(parts));
+        }
+        Ok(C::any(choices))
+    }
+
+    fn term<C: Condition>(&mut self, depth: usize) -> Result<C, String> {
+        if depth > self.most_depth {
+            Err(format!("it is nested more than {} deep", self.most_depth))
+        } else if self.eat("!") {
+            self.term(depth + 1).map(C::not)
+        } else if self.eat("(") {
+            let inner = self.choices(depth + 1)?;
+            self.close().map(|()| inner)
+        } else {
+            C::test(self)
+        }
+    }
+
+    pub(crate) fn close(&mut self) -> Result<(), String> {
+        if self.eat(")") { Ok(()) } else { Err(self.expected("`)`")) }
+    }
+
+    pub(crate) fn operator(&mut self) -> Option<Operator> {
+        OPERATORS.into_iter().find(|(token, _)| self.eat(token)).map(|(_, operator)| operator)
     }
 
     /// Takes `token` if it comes next.
@@ -15,7 +103,7 @@ impl<'a> Scanner<'a> {
         self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
     }
 
-    pub(crate) fn expected(&self, what: &str) -> String {
+    fn expected(&self, what: &str) -> String {
         match self.rest.trim().chars().take(20).collect::<String>().as_str() {
             "" => format!("expected {what} at the end"),
             rest => format!("expected {what} at `{rest}`"),
@@ -36,10 +124,5 @@ impl<'a> Scanner<'a> {
             return Err(self.expected(what));
         }
         Ok((word, quote.is_some()))
-    }
-
-    /// Checks that nothing follows a whole condition.
-    pub(crate) fn finish(&self) -> Result<(), String> {
-        if self.rest.trim().is_empty() { Ok(()) } else { Err(self.expected("&& or ||")) }
     }
 }

@@ -44,7 +44,7 @@ impl Site {
         let slots = self.config.cluster.hosts.iter().map(|host| {
             match (host.max_slots, self.hardware.get(&host.name)) {
                 (MaxSlots::Fixed(slots), _) => Ok(u64::from(slots)),
-                (MaxSlots::Cpus, Some(hardware)) => Ok(hardware.cores.into()),
+                (MaxSlots::Cpus, Some(hardware)) => Ok(host.cpus(hardware).into()),
                 (MaxSlots::Cpus, None) => Err(Error::UnknownSize(host.name.clone())),
             }
         });

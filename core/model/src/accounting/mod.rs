@@ -3,6 +3,7 @@
 mod command;
 mod edit;
 mod fields;
+mod rows;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use command::{Command, Entity, Verb};
 pub use edit::NewUsage;
-pub use fields::{Row, canonical_field};
+pub use fields::canonical_field;
+pub use rows::Row;
 
 use crate::Name;
 

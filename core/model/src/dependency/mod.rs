@@ -2,14 +2,14 @@
 
 mod parse;
 
-use std::{cmp::Ordering, fmt};
+use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use crate::{Job, JobRef, JobState, Phase};
+use crate::{Job, JobRef, JobState, Phase, scanner::Operator};
 
 /// A condition on other jobs. As written it may name them; as stored it has only their ids.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Dependency<T = JobRef>(Node<T>);
 
 /// Whom a condition is about, as written.
@@ -21,7 +21,7 @@ pub enum Target {
     Named(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 enum Node<T> {
     Any(Vec<Self>),
     All(Vec<Self>),
@@ -29,7 +29,7 @@ enum Node<T> {
     Test(Test, T, Option<(Operator, u64)>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Test {
     Done,
     Ended,
@@ -60,39 +60,6 @@ const TESTS: [(&str, Test); 13] = [
     ("post_done", Test::Done),
     ("post_err", Test::Exit),
 ];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Operator {
-    Equal,
-    Unequal,
-    AtLeast,
-    AtMost,
-    Above,
-    Below,
-}
-
-const OPERATORS: [(&str, Operator); 7] = [
-    ("==", Operator::Equal),
-    ("!=", Operator::Unequal),
-    (">=", Operator::AtLeast),
-    ("<=", Operator::AtMost),
-    (">", Operator::Above),
-    ("<", Operator::Below),
-    ("=", Operator::Equal),
-];
-
-impl Operator {
-    fn holds(self, order: Ordering) -> bool {
-        match self {
-            Self::Equal => order.is_eq(),
-            Self::Unequal => order.is_ne(),
-            Self::AtLeast => order.is_ge(),
-            Self::AtMost => order.is_le(),
-            Self::Above => order.is_gt(),
-            Self::Below => order.is_lt(),
-        }
-    }
-}
 
 /// How many of a target's jobs are in each state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -281,7 +248,7 @@ impl fmt::Display for Node<JobRef> {
             Self::Test(test, job, bound) => {
                 write!(f, "{}({job}", TESTS[*test as usize].0)?;
                 match bound {
-                    Some((operator, n)) => write!(f, ", {} {n})", OPERATORS[*operator as usize].0),
+                    Some((operator, n)) => write!(f, ", {} {n})", operator.token()),
                     None if *test as usize >= Test::NumDone as usize => f.write_str(", *)"),
                     None => f.write_str(")"),
                 }
@@ -293,6 +260,19 @@ impl fmt::Display for Node<JobRef> {
 impl fmt::Display for Dependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// It is stored as text, since as a tree it could nest deeper than JSON is read.
+impl Serialize for Dependency {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Dependency {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_stored(&String::deserialize(deserializer)?).map_err(D::Error::custom)
     }
 }
 
@@ -330,6 +310,19 @@ mod tests {
         }
         for text in ["2", "exit(1)", "exit(2, 4)", "3 && 2", "done('both*')", "!1"] {
             assert_eq!(verdict(text), Some(false), "{text}");
+        }
+    }
+
+    #[test]
+    fn whatever_is_accepted_is_read_back() {
+        let nested = |opening: &str, times| {
+            format!("{}both || both && both{}", opening.repeat(times), ")".repeat(times))
+        };
+        let tests = TESTS.map(|(name, _)| format!("{name}(7[2]) || {name}(both)")).join(" && ");
+        let bounds = "exit(1, 3) || numrun(1, <= 2) && numdone(1, *) || numpend(1, != 0)";
+        for text in [&nested("1 || 1 && (", 32), &nested("1 || 1 && !(", 16), &tests, bounds] {
+            let dependency = resolved(text);
+            assert_eq!(Dependency::from_stored(&dependency.to_string()), Ok(dependency));
         }
     }
 

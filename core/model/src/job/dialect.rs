@@ -20,6 +20,7 @@ pub enum Dialect {
 
 /// How a job's slots make up tasks, as far as its submitter said.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tasks {
     /// Whether their number was asked for, and does not only follow from that of its hosts.
     pub are_counted: bool,

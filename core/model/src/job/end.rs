@@ -49,6 +49,7 @@ pub enum EndCause {
 
 /// What a job consumed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ResourceUse {
     /// Processor time.
     pub cpu: Duration,

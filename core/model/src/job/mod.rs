@@ -2,6 +2,7 @@
 
 mod dialect;
 mod end;
+mod place;
 mod run;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use dialect::{Dialect, Numbering, Recipients, Tasks, Warning};
 pub use end::{End, EndCause, Exit, Outcome, ResourceUse};
+pub use place::{Neighbour, Place};
 pub use run::{Limits, Run, Sample, Seat, Steering, StopCause, Suspension};
 
 use crate::{
@@ -59,6 +61,7 @@ pub struct Request {
     #[serde(skip_serializing_if = "is_default")]
     pub run_limit: Option<Duration>,
     /// Its `-m` list of hosts, as written; empty for all of the queue's.
+    #[serde(skip_serializing_if = "is_default")]
     pub hosts: Vec<Name>,
     /// Whether it must have its hosts to itself.
     #[serde(skip_serializing_if = "is_default")]
@@ -121,7 +124,7 @@ pub struct JobSpec {
 }
 
 /// A job and its present state.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Job {
     /// Which job it is.
     pub reference: JobRef,
@@ -140,16 +143,6 @@ pub struct Job {
     pub place: Option<Box<Place>>,
     /// How far it has come.
     pub phase: Phase,
-}
-
-/// A place in a queue, beside another job. The moved job is scored as that job would be, so the
-/// place holds under any policy, and after the other job has gone.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    /// The other job, as it was.
-    pub beside: Job,
-    /// Below 0 to stand before it, above 0 to stand after it.
-    pub offset: i64,
 }
 
 impl Job {

@@ -121,6 +121,7 @@ pub struct Steering {
 
 /// The reasons for a suspension. The job runs again when the last of them is gone.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Suspension {
     /// Someone ran `cstop`.
     pub by_user: bool,
@@ -139,7 +140,7 @@ impl Suspension {
     }
 
     /// Whether there is any.
-    pub fn is_any(self) -> bool {
+    pub(crate) fn is_any(self) -> bool {
         self != Self::default()
     }
 }
@@ -185,6 +186,7 @@ pub struct Sample {
 
 /// What a run may not exceed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Limits {
     /// The longest it may run.
     pub run: Option<Duration>,

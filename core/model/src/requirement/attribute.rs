@@ -48,7 +48,7 @@ impl Attribute {
     }
 
     /// Whether its value is a size in MB, and so may be written with a unit.
-    pub fn is_size(&self) -> bool {
+    pub(crate) fn is_size(&self) -> bool {
         match self {
             Self::Load(index) => index.is_size(),
             other => matches!(other, Self::MaxMem | Self::MaxSwp | Self::MaxTmp),

@@ -11,8 +11,21 @@ const MAX_BYTES: usize = 16 * 1024;
 impl FromStr for Requirement {
     type Err = ParseError;
 
-    /// Text outside any section is a condition, so `-R fpga` means `select[fpga]`.
+    /// It is stored in its canonical form, so it is refused if that could not be read back.
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        let requirement = Self::read(text)?;
+        let canonical = requirement.to_string();
+        if canonical == text {
+            Ok(requirement)
+        } else {
+            Self::read(&canonical).and(Ok(requirement))
+        }
+    }
+}
+
+impl Requirement {
+    /// Text outside any section is a condition, so `-R fpga` means `select[fpga]`.
+    fn read(text: &str) -> Result<Self, ParseError> {
         let invalid = |hint: String| ParseError::new(text, "a requirement", hint);
         if text.len() > MAX_BYTES {
             return Err(invalid(format!("it is longer than {MAX_BYTES} bytes")));
@@ -176,5 +189,13 @@ mod tests {
                 assert_eq!(requirement.to_string().parse(), Ok(requirement));
             }
         }
+    }
+}
+
+#[test]
+fn what_could_not_be_read_back_is_refused() {
+    let longest = "a".repeat(MAX_BYTES);
+    for text in ["hname!='a]b'", &longest] {
+        assert!(text.parse::<Requirement>().is_err(), "{text:.20}");
     }
 }

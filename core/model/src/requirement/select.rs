@@ -3,9 +3,10 @@
 use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
 
 use super::Attribute;
-use crate::{ParseError, Size, scanner::Scanner};
-
-const MAX_DEPTH: usize = 32;
+use crate::{
+    ParseError, Size,
+    scanner::{Condition, MAX_DEPTH, Operator, Scanner},
+};
 
 /// A host, as a condition sees it. `None` stands for a value that is not known.
 pub trait HostValues {
@@ -33,25 +34,10 @@ enum Node {
     Any(Vec<Node>),
     All(Vec<Node>),
     Not(Box<Node>),
-    Compare(Attribute, Test, f64),
+    Compare(Attribute, Operator, f64),
     NameIs(String),
     TypeIs(String),
 }
-
-/// The results of a comparison that make it true.
-type Test = &'static [Ordering];
-
-const EQUAL: Test = &[Ordering::Equal];
-const UNEQUAL: Test = &[Ordering::Less, Ordering::Greater];
-const OPERATORS: [(&str, Test); 7] = [
-    ("==", EQUAL),
-    ("!=", UNEQUAL),
-    (">=", &[Ordering::Greater, Ordering::Equal]),
-    ("<=", &[Ordering::Less, Ordering::Equal]),
-    (">", &[Ordering::Greater]),
-    ("<", &[Ordering::Less]),
-    ("=", EQUAL),
-];
 
 impl Select {
     /// Whether the host meets the condition; `None` if that hangs on a value that is not known.
@@ -96,9 +82,8 @@ impl Node {
                 let value = host.number(attribute);
                 let (least, most) =
                     (value.unwrap_or(0.0), value.or_else(|| host.at_most(attribute))?);
-                let possible = [least, bound.max(least).min(most), most].map(|value| {
-                    test.contains(&value.partial_cmp(bound).unwrap_or(Ordering::Less))
-                });
+                let possible = [least, bound.max(least).min(most), most]
+                    .map(|value| test.holds(value.partial_cmp(bound).unwrap_or(Ordering::Less)));
                 possible.iter().all(|holds| *holds == possible[0]).then_some(possible[0])
             }
             Self::NameIs(name) => Some(host.name() == name),
@@ -108,70 +93,55 @@ impl Node {
     }
 }
 
-struct Parser<'a>(Scanner<'a>);
+fn word<'a>(scanner: &mut Scanner<'a>, what: &str) -> Result<&'a str, String> {
+    scanner.word(what, "-_.").map(|(word, _)| word)
+}
 
-impl<'a> Parser<'a> {
-    fn word(&mut self, what: &str) -> Result<&'a str, String> {
-        self.0.word(what, "-_.").map(|(word, _)| word)
+impl Condition for Node {
+    fn any(choices: Vec<Self>) -> Self {
+        Self::Any(choices)
     }
 
-    fn any(&mut self, depth: usize) -> Result<Node, String> {
-        let mut choices = Vec::new();
-        while choices.is_empty() || self.0.eat("||") {
-            let mut parts = vec![self.term(depth)?];
-            while self.0.eat("&&") {
-                parts.push(self.term(depth)?);
-            }
-            choices.push(Node::All(parts));
-        }
-        Ok(Node::Any(choices))
+    fn all(parts: Vec<Self>) -> Self {
+        Self::All(parts)
     }
 
-    fn term(&mut self, depth: usize) -> Result<Node, String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("it is nested more than {MAX_DEPTH} deep"));
-        }
-        if self.0.eat("!") {
-            return Ok(Node::Not(Box::new(self.term(depth + 1)?)));
-        }
-        if self.0.eat("(") {
-            let inner = self.any(depth + 1)?;
-            return if self.0.eat(")") { Ok(inner) } else { Err(self.0.expected("`)`")) };
-        }
-        let name = self.word("a resource name")?;
-        let test = OPERATORS.into_iter().find(|(token, _)| self.0.eat(token)).map(|(_, test)| test);
-        match name {
-            "hname" => self.text_test(name, test, Node::NameIs),
-            "type" => self.text_test(name, test, Node::TypeIs),
-            _ => self.number_test(name, test),
-        }
+    fn not(inner: Self) -> Self {
+        Self::Not(Box::new(inner))
     }
 
-    fn text_test(
-        &mut self,
-        name: &str,
-        test: Option<Test>,
-        is: fn(String) -> Node,
-    ) -> Result<Node, String> {
-        if test != Some(EQUAL) && test != Some(UNEQUAL) {
-            return Err(format!("`{name}` is compared with == or !="));
-        }
-        let node = is(self.word("a name")?.to_owned());
-        Ok(if test == Some(EQUAL) { node } else { Node::Not(Box::new(node)) })
-    }
-
-    fn number_test(&mut self, name: &str, test: Option<Test>) -> Result<Node, String> {
-        let attribute: Attribute = name.parse().map_err(|error: ParseError| error.to_string())?;
-        let Some(test) = test else { return Ok(Node::Compare(attribute, UNEQUAL, 0.0)) };
-        let word = self.word("a number")?;
-        let bound = if attribute.is_size() {
-            word.parse::<Size>().map_err(|error| error.to_string())?.as_mb()
-        } else {
-            let number = word.parse::<f64>().ok().filter(|number| number.is_finite());
-            number.ok_or_else(|| format!("`{name}` is compared with a number, not `{word}`"))?
+    fn test(scanner: &mut Scanner<'_>) -> Result<Self, String> {
+        let (name, operator) = (word(scanner, "a resource name")?, scanner.operator());
+        let is = match name {
+            "hname" => Self::NameIs,
+            "type" => Self::TypeIs,
+            _ => return number_test(scanner, name, operator),
         };
-        Ok(Node::Compare(attribute, test, bound))
+        match operator {
+            Some(Operator::Equal) => Ok(is(word(scanner, "a name")?.into())),
+            Some(Operator::Unequal) => Ok(Self::not(is(word(scanner, "a name")?.into()))),
+            _ => Err(format!("`{name}` is compared with == or !=")),
+        }
     }
+}
+
+fn number_test(
+    scanner: &mut Scanner<'_>,
+    name: &str,
+    operator: Option<Operator>,
+) -> Result<Node, String> {
+    let attribute: Attribute = name.parse().map_err(|error: ParseError| error.to_string())?;
+    let Some(operator) = operator else {
+        return Ok(Node::Compare(attribute, Operator::Unequal, 0.0));
+    };
+    let word = word(scanner, "a number")?;
+    let bound = if attribute.is_size() {
+        word.parse::<Size>().map_err(|error| error.to_string())?.as_mb()
+    } else {
+        let number = word.parse::<f64>().ok().filter(|number| number.is_finite());
+        number.ok_or_else(|| format!("`{name}` is compared with a number, not `{word}`"))?
+    };
+    Ok(Node::Compare(attribute, operator, bound))
 }
 
 impl FromStr for Select {
@@ -179,9 +149,7 @@ impl FromStr for Select {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let invalid = |hint| ParseError::new(text, "a condition", hint);
-        let mut parser = Parser(Scanner::new(text));
-        let root = parser.any(0).map_err(invalid)?;
-        parser.0.finish().map_err(invalid)?;
+        let root = Node::read(text, MAX_DEPTH).map_err(invalid)?;
         Ok(Self { text: text.trim().into(), root: Arc::new(root) })
     }
 }

@@ -1,6 +1,7 @@
 //! One page of HTML that needs no other file, and no script.
 
 mod chart;
+mod tables;
 
 use chart::{Axis, Chart};
 
