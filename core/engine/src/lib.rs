@@ -145,6 +145,7 @@ impl Engine {
             switches: self.switches.clone(),
         };
         let mut next = Self::new(config, policies, saved, now);
+        next.ledger.store_repriced(&self.ledger);
         next.hosts.inherit(&self.hosts);
         for queue in &mut next.queues {
             let old = self.queues.iter().find(|old| old.config.name == queue.config.name);

@@ -59,11 +59,7 @@ impl Engine {
 
     /// `None` for a job that has started, or whose queue is gone.
     pub fn why(&mut self, target: JobRef, now: Timestamp) -> Option<Why> {
-        let live = self
-            .jobs
-            .range(target.id.all())
-            .map(|(_, live)| live)
-            .find(|live| live.job.covers(target))?;
+        let live = self.covering(target)?;
         let Live { job, demand, .. } = Some(live).filter(|live| live.job.run().is_none())?;
         let (own, queue, demand) = (job.reference, demand.queue?, demand.clone());
         let before = job.references().position(|element| element == target).unwrap_or(0) as u64;
@@ -131,15 +127,13 @@ impl Engine {
             return self.awaited(job, demand, now);
         }
         let is_counted = |other: &Demand| {
-            let shares_slots = |level| {
-                other.request.owner == demand.request.owner
-                    && (level != "queue" || other.queue == demand.queue)
-            };
             breaches
                 .iter()
                 .flat_map(|breach| &breach.meter)
                 .any(|meter| other.quota.is_counted_by(meter))
-                || slot_limit.as_ref().is_some_and(|limit| shares_slots(limit.level))
+                || slot_limit
+                    .as_ref()
+                    .is_some_and(|limit| limit.counts(&demand.request, &other.request))
         };
         let running = self.queues.iter().flat_map(|queue| &queue.running).copied();
         (

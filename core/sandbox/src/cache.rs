@@ -87,8 +87,9 @@ pub(crate) fn add_file(path: &Path, most: usize, parts: &[&[u8]]) -> io::Result<
 #[test]
 fn code_is_read_back_only_if_it_is_whole() {
     let (dir, engine) = (tempfile::tempdir().unwrap(), Engine::default());
-    let (cache, fifo) = (Cache::new(Some(dir.path().join("cache")), &engine), crate::BUILT_IN[1].1);
-    cache.compile(&engine, "key", fifo).unwrap();
+    let (cache, module) =
+        (Cache::new(Some(dir.path().join("cache")), &engine), crate::BUILT_IN[1].1);
+    cache.compile(&engine, "key", module).unwrap();
     assert!(cache.compile(&engine, "key", b"not compiled again").is_ok());
 
     let path = fs::read_dir(dir.path().join("cache")).unwrap().next().unwrap().unwrap().path();
@@ -97,5 +98,5 @@ fn code_is_read_back_only_if_it_is_whole() {
     file[middle] ^= 1;
     fs::write(&path, file).unwrap();
     assert!(cache.compile(&engine, "key", b"compiled again").is_err());
-    assert!(cache.compile(&engine, "key", fifo).is_ok());
+    assert!(cache.compile(&engine, "key", module).is_ok());
 }

@@ -123,7 +123,7 @@ impl Store {
         store.commit().map(|()| store)
     }
 
-    /// One that lasts only as long as this value, for simulations.
+    /// One that lasts only as long as this value, for tests.
     pub fn in_memory() -> Result<Self> {
         Sqlite::in_memory().map(Self::on)
     }

@@ -91,6 +91,14 @@ impl Multifactor {
     }
 }
 
+/// A bare number is seconds.
+fn seconds(text: &str) -> Option<f64> {
+    let units = [("d", 86_400.0), ("h", 3600.0), ("m", 60.0), ("s", 1.0), ("", 1.0)];
+    let (number, unit) =
+        units.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
+    Some(number.parse::<f64>().ok()? * unit).filter(|seconds| *seconds > 0.0)
+}
+
 impl Priority for Multifactor {
     fn configure(setup: &mut Setup) -> Result<Self> {
         let raw: Vec<String> = setup.list("raw")?;
@@ -108,7 +116,7 @@ impl Priority for Multifactor {
         };
         let priorities = [
             priority("assoc", "association-priority", "max.association-priority")?,
-            priority("partition", "queue-priority", "max.queue-priority")?,
+            priority("partition", "job-factor", "max.job-factor")?,
             priority("qos", "qos-priority", "max.qos-priority")?,
         ];
         let mut resources = Vec::new();
@@ -135,26 +143,15 @@ impl Priority for Multifactor {
                 .position(|name| *name == ratio.name)
                 .map_or(3, |at| 2 - at)
         });
-        let favors_small = match setup
-            .param::<String>("favor_small")?
-            .unwrap_or("no".into())
-            .to_lowercase()
-            .as_str()
-        {
-            "yes" | "y" | "true" => true,
-            "no" | "n" | "false" => false,
-            other => return Err(format!("param `favor_small` is yes or no, and not `{other}`")),
-        };
         Ok(Self {
             weights: [
                 weight(setup, "weights.age")?,
                 weight(setup, "weights.fairshare")?,
                 weight(setup, "weights.jobsize")?,
             ],
-            max_age: Some(setup.param("max_age")?.unwrap_or(604_800.0))
-                .filter(|seconds: &f64| *seconds > 0.0)
-                .ok_or("param `max_age` must be more than 0")?,
-            favors_small,
+            max_age: seconds(&setup.param("max_age")?.unwrap_or("7d".to_owned()))
+                .ok_or("param `max_age` must be a time of more than 0, such as 3600, 12h or 7d")?,
+            favors_small: setup.flag("favor_small")?.unwrap_or(false),
             priorities,
             resources,
             columns: ["eligible-since", "fairshare", "hosts", "slots", "site-factor", "nice"]
@@ -188,3 +185,9 @@ impl Priority for Multifactor {
 }
 
 capstan_policy::export_priority!(Multifactor);
+
+#[test]
+fn an_age_may_have_a_unit() {
+    let read = ["90", "1.5h", "7d", "0", "NaN", "d"].map(seconds);
+    assert_eq!(read, [Some(90.0), Some(5400.0), Some(604_800.0), None, None, None]);
+}

@@ -64,7 +64,7 @@ impl Priority for Responsive {
         let guard =
             Some(setup.param("guard")?.unwrap_or(50.0)).filter(|guard| (1e-9..1e9).contains(guard));
         Ok(Self {
-            guard: guard.ok_or("param `guard` must be more than 0")?,
+            guard: guard.ok_or("param `guard` must be more than 0, and less than a billion")?,
             columns: ["eligible-since", "run-limit", "slots"].map(|name| setup.column(name)),
             past_runs: [1, 2, 3, 4].map(|nth| setup.column(&format!("user-run-time.{nth}"))),
             facts: ["now", "queue.longest-wait", "queue.slots"].map(|name| setup.fact(name)),

@@ -19,7 +19,7 @@ export class Job extends Row {
   get project() { return this.text("project"); }
   get account() { return this.text("account"); }
   get qos() { return this.text("qos"); }
-  get queuePriority() { return this.get("queue-priority"); }
+  get jobFactor() { return this.get("job-factor"); }
   get qosPriority() { return this.get("qos-priority"); }
   get associationPriority() { return this.get("association-priority"); }
   get nice() { return this.get("nice"); }

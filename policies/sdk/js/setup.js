@@ -46,6 +46,7 @@ export class Setup {
 
   /**
    * Configures a policy, and tells what it asked to read.
+   * @internal
    * @template P
    * @param {new (setup: Setup) => P} Kind
    * @param {Param[]} params

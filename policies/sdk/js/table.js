@@ -121,7 +121,10 @@ export class Table {
     return numbers.sort((a, b) => compareKeys(all[a], all[b]));
   }
 
-  /** A fact has one value, so the facts `job.COLUMN` make a table of one row. */
+  /**
+   * A fact has one value, so the facts `job.COLUMN` make a table of one row.
+   * @internal
+   */
   get jobFacts() {
     if (!this.#jobFacts) {
       const job = Object.entries(this.facts).filter(([name]) => name.startsWith("job."));

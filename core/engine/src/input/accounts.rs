@@ -42,8 +42,6 @@ impl Engine {
             self.queues.iter().map(|queue| queue.deciders.fork()).collect();
         *self = self.rebuilt(self.config.clone(), policies, Some(next.clone()), now);
         self.outbox.record(Record::Accounting(Box::new(next)));
-        // Usage factors may have changed, so what has accrued under the old ones is stored.
-        self.ledger.store_all();
         usage.into_iter().for_each(|(user, account, slot_seconds)| {
             self.ledger.set_usage(user, &account, slot_seconds, now)
         });

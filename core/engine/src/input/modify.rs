@@ -152,7 +152,7 @@ impl Engine {
         let is_outside =
             |host: &&Name| self.hosts.id(host).is_none_or(|id| new.hosts.level(id).is_none());
         let outside = run.seats.iter().map(|seat| &seat.host).find(is_outside);
-        let slot_limit = self.slot_limit(&job.request).filter(|limit| limit.level == "queue");
+        let slot_limit = self.slot_limit(&job.request).filter(|limit| limit.is_of_queue());
         let is_free_to_delay = caller.must_be_administrator(&self.config).is_ok();
         Err(if let Some(breach) = self.breaches(new).find(is_new) {
             breach.text

@@ -1,6 +1,6 @@
 //! `ctop` and `cbot`.
 
-use capstan_model::{Indices, Job, Place, Timestamp};
+use capstan_model::{Job, Neighbour, Place, Timestamp};
 
 use super::Caller;
 use crate::Engine;
@@ -9,7 +9,7 @@ use crate::Engine;
 const GAP: i64 = 1 << 32;
 
 fn place_of(job: &Job) -> Place {
-    let own = || Place { beside: Job { rest: Indices::default(), ..job.clone() }, offset: 0 };
+    let own = || Place { beside: Neighbour::of(job), offset: 0 };
     job.place.as_deref().cloned().unwrap_or_else(own)
 }
 

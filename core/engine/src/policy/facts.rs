@@ -60,14 +60,15 @@ pub(crate) fn job_value<'a>(column: &JobColumn, row: &'a JobRow) -> Value<'a> {
         JobColumn::Queue => return Value::Text(&demand.request.queue),
         JobColumn::Project => return Value::Text(&demand.request.project),
         JobColumn::Label(key) => {
-            row.spec.labels.get(key).and_then(|text| text.parse().ok()).unwrap_or(f64::NAN)
+            let number = row.spec.labels.get(key).and_then(|text| text.parse::<f64>().ok());
+            number.filter(|number| number.is_finite()).unwrap_or(f64::NAN)
         }
         JobColumn::LabelText(key) => {
             return row.spec.labels.get(key).map_or(Value::Number(0.0), Value::Text);
         }
         JobColumn::Account => return Value::Text(&demand.request.account),
         JobColumn::Qos => return Value::Text(&demand.request.qos),
-        JobColumn::QueuePriority => demand.queue_priority.into(),
+        JobColumn::JobFactor => demand.job_factor.into(),
         JobColumn::QosPriority => demand.quota.qos.priority.into(),
         JobColumn::AssociationPriority => demand.quota.association_priority.into(),
         JobColumn::Nice => row.spec.nice.into(),
@@ -96,8 +97,8 @@ impl Engine {
                 }
                 Fact::QueueName => return FactValue::Text(queue.config.name.clone()),
                 Fact::QueueTier => queue.config.priority.into(),
-                Fact::QueuePriority => queue.config.job_factor.into(),
-                Fact::MaxQueuePriority => self
+                Fact::JobFactor => queue.config.job_factor.into(),
+                Fact::MaxJobFactor => self
                     .config
                     .queues
                     .iter()

@@ -84,7 +84,7 @@ fn after(prefix: &str, name: &str) -> Option<Name> {
 
 /// The N of `prefixN`, from 1 to `most`, as an index.
 fn nth(prefix: &str, most: usize, name: &str) -> Option<usize> {
-    name.strip_prefix(prefix)?.parse::<usize>().ok()?.checked_sub(1).filter(|index| *index < most)
+    (0..most).find(|index| name.strip_prefix(prefix) == Some(&(index + 1).to_string()))
 }
 
 names! {
@@ -104,8 +104,8 @@ names! {
         "now" => Now,
         "queue.name" => QueueName,
         "queue.tier" => QueueTier,
-        "queue.priority" => QueuePriority,
-        "max.queue-priority" => MaxQueuePriority,
+        "queue.job-factor" => JobFactor,
+        "max.job-factor" => MaxJobFactor,
         "max.qos-priority" => MaxQosPriority,
         "max.association-priority" => MaxAssociationPriority,
         "queue.free-slots" => FreeSlots,
@@ -134,7 +134,7 @@ names! {
         "project" => Project,
         "account" => Account,
         "qos" => Qos,
-        "queue-priority" => QueuePriority,
+        "job-factor" => JobFactor,
         "qos-priority" => QosPriority,
         "association-priority" => AssociationPriority,
         "nice" => Nice,
@@ -192,7 +192,7 @@ names! {
     }
     Total(Capacity) = of_a_host;
     Free(Capacity) = |name| of_a_host(name.strip_prefix("free-")?);
-    Load(LoadIndex) = |name| LoadIndex::from_name(name.strip_prefix("load.")?);
+    Load(LoadIndex) = |name| LoadIndex::ALL.into_iter().find(|it| name.strip_prefix("load.") == Some(it.name()));
     Tag(Name) = |name| after("tag.", name);
     Order(usize) = |name| nth("order.", MAX_ORDER_KEYS, name);
 }
@@ -200,10 +200,7 @@ names! {
 impl Fact {
     /// Whether it can change while the configuration stays the same.
     pub(crate) fn varies(&self) -> bool {
-        !matches!(
-            self,
-            Self::QueueName | Self::QueueTier | Self::QueuePriority | Self::MaxQueuePriority
-        )
+        !matches!(self, Self::QueueName | Self::QueueTier | Self::JobFactor | Self::MaxJobFactor)
     }
 }
 
@@ -247,6 +244,9 @@ mod tests {
         assert!(Needs::<Priority>::parse(&["run-time".into()], &[]).is_err());
         assert!(Needs::<Priority>::parse(&[], &["job.slots".into()]).is_err());
         assert!(Needs::<HostOrder>::parse(&[], &["job.id".into()]).is_err());
+        for alias in ["load.cpu", "order.01", "order.+1", "order.4"] {
+            assert!(Needs::<HostOrder>::parse(&[alias.into()], &[]).is_err(), "{alias}");
+        }
         assert!(Needs::<HostOrder>::parse(&["order.3".into()], &["job.slots".into()]).is_ok());
     }
 }

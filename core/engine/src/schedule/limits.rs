@@ -23,6 +23,20 @@ pub(crate) struct SlotLimit {
     pub(crate) held: u64,
 }
 
+impl SlotLimit {
+    /// Whether it is a queue's, and so counts only the jobs of that.
+    pub(crate) fn is_of_queue(&self) -> bool {
+        self.level == OF_QUEUE
+    }
+
+    /// Whether `other` counts against it, where it is a limit on `request`.
+    pub(crate) fn counts(&self, request: &Request, other: &Request) -> bool {
+        other.owner == request.owner && (!self.is_of_queue() || other.queue == request.queue)
+    }
+}
+
+const OF_QUEUE: &str = "queue";
+
 impl Engine {
     /// Every limit that applies to a request: its queue's, and those of its owner's groups.
     pub(crate) fn slot_limits(&self, request: &Request) -> impl Iterator<Item = SlotLimit> {
@@ -36,8 +50,9 @@ impl Engine {
             })
         };
         let queue = self.config.queue(&request.queue);
-        let of_queue = queue
-            .and_then(|queue| limit("queue", &queue.name, queue.user_max_slots, Some(&queue.name)));
+        let of_queue = queue.and_then(|queue| {
+            limit(OF_QUEUE, &queue.name, queue.user_max_slots, Some(&queue.name))
+        });
         let groups =
             self.config.user_groups.iter().filter(|(_, group)| group.contains(&request.owner));
         of_queue.into_iter().chain(
@@ -146,12 +161,12 @@ impl Engine {
         let is_too_long = demand.queue_time_limit.is_some_and(|most| demand.run_limit > Some(most));
         if is_too_long || self.queues[queue].inactive.is_some() {
             return Some(behind(Holder::Nobody, 0, 0, 1));
-        } else if let Some(SlotLimit { level, most, .. }) = self.slot_limit(&demand.request) {
+        } else if let Some(limit) = self.slot_limit(&demand.request) {
             let (user, slots) = (demand.request.owner.name.clone(), demand.request.slots);
             return Some(behind(
                 Holder::User(user),
-                (level == "queue").into(),
-                most.into(),
+                limit.is_of_queue().into(),
+                limit.most.into(),
                 slots.into(),
             ));
         }
@@ -196,14 +211,10 @@ impl Engine {
     pub(super) fn is_within_limits_beside(&self, demand: &Demand, others: &[Arc<Demand>]) -> bool {
         let request = &demand.request;
         let keeps_slots = |limit: SlotLimit| {
-            let is_counted = |other: &&Request| {
-                other.owner == request.owner
-                    && (limit.level != "queue" || other.queue == request.queue)
-            };
             let slots = others
                 .iter()
                 .map(|other| &*other.request)
-                .filter(is_counted)
+                .filter(|other| limit.counts(request, other))
                 .map(|other| u64::from(other.slots));
             limit.held + slots.sum::<u64>() + u64::from(request.slots) <= limit.most.into()
         };

@@ -6,13 +6,16 @@
 //! has gained room may suit it, and one that was at a limit only while that has enough left.
 
 mod backfill;
+mod feasible;
 mod fit;
 mod gang;
 mod host_order;
 mod limits;
 mod openings;
 mod outlook;
+mod police;
 mod preempt;
+mod refresh;
 mod reserve;
 mod scores;
 mod shares;
@@ -28,9 +31,10 @@ use capstan_model::{JobRef, Timestamp};
 pub(crate) use backfill::Plan;
 pub(crate) use fit::{Obstacle, Placement, Shortage, most_slots, place, seat};
 pub(crate) use limits::{Breach, SlotLimit, describe};
+pub(crate) use refresh::Refresher;
+pub use refresh::{Refresh, Refreshed};
 pub(crate) use reserve::Reservation;
-pub(crate) use scores::{Generation, Refresher};
-pub use scores::{Refresh, Refreshed};
+pub(crate) use scores::Generation;
 pub(crate) use vacancies::Vacancies;
 
 use crate::{

@@ -20,7 +20,12 @@ pub(crate) type ClassId = u64;
 
 /// The key of a user in an account, or in none, in a share tree.
 pub(crate) fn member(user: &Name, account: &str) -> Name {
-    if account.is_empty() { user.clone() } else { format!("{user} {account}").into() }
+    if account.is_empty() { user.clone() } else { format!("{user}\0{account}").into() }
+}
+
+/// The user of a [`member`].
+pub(crate) fn user_of(member: &str) -> Name {
+    member.split('\0').next().unwrap_or_default().into()
 }
 
 /// GPUs for each slot, each host or the job, as they were asked for, in the parts of [`capstan_model::Gpus`].
@@ -46,7 +51,7 @@ pub(crate) struct Demand {
     pub(crate) run_limit: Option<Duration>,
     /// Its queue's maximum, unless its QOS lifts that.
     pub(crate) queue_time_limit: Option<Duration>,
-    pub(crate) queue_priority: u32,
+    pub(crate) job_factor: u32,
     pub(crate) quota: Quota,
     /// Its owner's key in its queue's share tree.
     pub(crate) member: Name,
@@ -127,7 +132,7 @@ impl Demand {
                 }
             },
             queue_time_limit,
-            queue_priority: queue.map_or(0, |queue| queue.config.job_factor),
+            job_factor: queue.map_or(0, |queue| queue.config.job_factor),
             quota,
             member: member(&request.owner.name, if is_listed { "" } else { &request.account }),
             lane: if is_listed { request.owner.name.clone() } else { Name::default() },

@@ -18,6 +18,12 @@ pub(crate) struct Live {
 }
 
 impl Engine {
+    /// The live job that is `target`, or stands for it.
+    pub(crate) fn covering(&self, target: JobRef) -> Option<&Live> {
+        let mut of_submission = self.jobs.range(target.id.all()).map(|(_, live)| live);
+        self.jobs.get(&target).or_else(|| of_submission.find(|live| live.job.covers(target)))
+    }
+
     pub(crate) fn demand(&mut self, request: &Arc<Request>) -> Arc<Demand> {
         let resolve = |class| {
             Demand::new(
@@ -182,7 +188,8 @@ impl Engine {
     fn entry_of(&mut self, job: &Job, demand: Arc<Demand>) -> Entry {
         let (row, offset) = match &job.place {
             Some(place) => {
-                (JobRow::new(&place.beside, self.demand(&place.beside.request)), place.offset)
+                let beside = place.beside.to_job();
+                (JobRow::new(&beside, self.demand(&beside.request)), place.offset)
             }
             None => (JobRow::new(job, demand), 0),
         };

@@ -195,12 +195,17 @@ impl Ledger {
         }
     }
 
-    /// Has the usage of all who are running stored with the next output.
-    pub(crate) fn store_all(&mut self) {
-        let all = self.accounts.iter().enumerate();
-        self.changed.extend(
-            all.filter(|(_, account)| account.counts.running > 0).map(|(number, _)| number),
-        );
+    /// Has all usage that `old` would have gone on to reckon otherwise stored with the next output.
+    pub(crate) fn store_repriced(&mut self, old: &Self) {
+        for (number, account) in self.accounts.iter().enumerate() {
+            let Usage { queue, user, account: name, qos, .. } = &account.usage;
+            let key = (user.name.clone(), name.clone(), qos.clone());
+            let was = old.numbers.get(queue).and_then(|all| all.get(&key));
+            let price = |it: &Account| (it.charge_factor, it.half_life);
+            if was.is_none_or(|was| price(&old.accounts[*was]) != price(account)) {
+                self.changed.insert(number);
+            }
+        }
     }
 
     pub(crate) fn count(&mut self, job: &Job, demand: &Demand, is_in: bool) {

@@ -17,7 +17,7 @@ mod sizes;
 mod waiting;
 
 pub(crate) use amounts::{Amounts, Books, Holding, UNLIMITED};
-pub(crate) use demand::{ClassId, Demand, GpuDemand, member};
+pub(crate) use demand::{ClassId, Demand, GpuDemand, member, user_of};
 pub(crate) use filing::{Barrier, Holder, Look, Status};
 pub(crate) use gates::{Gate, Gates};
 pub(crate) use host_list::HostList;

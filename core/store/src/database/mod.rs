@@ -14,6 +14,7 @@ pub use url::Url;
 use crate::{Error, Result};
 
 /// The script at index N takes the schema from version N to N + 1. A released one never changes.
+/// A snapshot is not migrated, so a second script needs that done to a copy of each older backup.
 pub(crate) const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
 
 /// The scripts that a schema of this version has yet to have, each with the version that it gives.

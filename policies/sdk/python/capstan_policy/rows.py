@@ -41,7 +41,7 @@ class Job(Row):
     project = _text("project")
     account = _text("account")
     qos = _text("qos")
-    queue_priority = _number("queue-priority")
+    job_factor = _number("job-factor")
     qos_priority = _number("qos-priority")
     association_priority = _number("association-priority")
     nice = _number("nice")

@@ -24,6 +24,10 @@ impl<const N: usize> From<[f64; N]> for Keys {
 }
 
 impl Keys {
+    pub(crate) fn has_nan(&self) -> bool {
+        self.0.iter().any(|key| key.is_nan())
+    }
+
     pub(crate) fn compare(&self, other: &Self) -> Ordering {
         // Adding zero turns -0 into 0, which `total_cmp` would tell apart.
         let each = self.0.iter().zip(other.0).map(|(a, b)| (a + 0.0).total_cmp(&(b + 0.0)));

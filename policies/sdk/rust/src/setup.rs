@@ -50,6 +50,16 @@ impl Setup {
         Ok(values.pop())
     }
 
+    /// One that is yes or no, as cb.yaml spells those.
+    pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
+        let read = |text: String| match &*text.to_lowercase() {
+            "yes" | "y" | "true" => Ok(true),
+            "no" | "n" | "false" => Ok(false),
+            _ => Err(format!("param `{key}` is `{text}`: expected yes or no")),
+        };
+        self.param(key)?.map(read).transpose()
+    }
+
     /// A param that must be given.
     pub fn required<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<T> {
         self.param(key)?.ok_or_else(|| format!("param `{key}` is missing"))

@@ -34,9 +34,13 @@ impl Table {
     }
 
     /// Row numbers by ascending keys, without the rows for which `keys` gives `None`.
+    ///
+    /// # Panics
+    /// If a key is NaN. In Capstan that is a fault, so nobody is displaced.
     pub fn sorted_by(&self, keys: impl Fn(Row<'_>) -> Option<Keys>) -> Vec<u32> {
         let keyed = self.rows().filter_map(|row| Some((keys(row)?, row.number as u32)));
         let mut keyed: Vec<_> = keyed.collect();
+        assert!(!keyed.iter().any(|(keys, _)| keys.has_nan()), "a sort key is NaN");
         keyed.sort_by(|(a, _), (b, _)| a.compare(b));
         keyed.into_iter().map(|(_, number)| number).collect()
     }

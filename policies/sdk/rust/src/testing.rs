@@ -19,11 +19,13 @@ impl<P> Trial<P> {
     }
 
     /// The names of the columns and of the facts that it reads.
+    #[doc(hidden)]
     pub fn names(&self) -> (&[String], &[String]) {
         (&self.needs.columns, &self.needs.facts)
     }
 
     /// A table of their values, in that order.
+    #[doc(hidden)]
     pub fn table_in_order(&self, columns: Vec<Vec<f64>>, facts: Vec<Vec<f64>>) -> Table {
         Table(types::Table { rows: columns.first().map_or(0, Vec::len) as u32, columns, facts })
     }
@@ -50,6 +52,14 @@ pub fn symbol(text: &str) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[should_panic = "a sort key is NaN"]
+    fn rows_are_not_sorted_by_nan() {
+        let trial = Trial::new(|setup| Ok(setup.column("label.n")), &[]).unwrap();
+        let jobs = trial.table(&[("label.n", &[1.0, f64::NAN])]);
+        jobs.sorted_by(|job| Some([-job[trial.policy]].into()));
+    }
 
     #[test]
     fn a_text_column_reads_back() {
