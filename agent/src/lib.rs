@@ -4,6 +4,7 @@
 //! remembers how they ended. The *agent* measures the host, and carries messages between the
 //! supervisor and the controller. It holds no state, so it can be restarted or upgraded under jobs.
 
+mod groups;
 mod link;
 mod probe;
 mod remote;
@@ -38,7 +39,7 @@ pub enum Error {
     #[error("cannot use {0}: {1}")]
     File(PathBuf, io::Error),
     /// Another agent has its directory.
-    #[error("an agent for host `{0}` is already running here")]
+    #[error("an agent for host `{0}` is already running here; stop it first")]
     Running(String),
     /// Its token or credentials are unusable.
     #[error(transparent)]
@@ -58,9 +59,8 @@ pub enum Error {
 pub async fn join(dir: &ClusterDir, token: &str) -> Result<(), Error> {
     let invitation = Credentials::from_token(token)?;
     // The token can be used once, so first make sure that what it buys can be kept.
-    ClusterDir::make_public(dir.path())
-        .and_then(|()| File::create(dir.path().join(AGENT_LOCK)))
-        .map_err(|error| Error::File(dir.credentials(), error))?;
+    ClusterDir::make_public(dir.path()).map_err(|error| Error::File(dir.credentials(), error))?;
+    let _lock = lock(dir.path().join(AGENT_LOCK), &invitation.host)?;
     remote::keep(&remote::enrol(&invitation, invitation.channel()?).await?, &dir.credentials())
 }
 

@@ -1,8 +1,7 @@
 //! The agent's two connections, and the traffic between them.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::CString,
+    collections::BTreeSet,
     fs::File,
     io,
     os::unix::ffi::OsStrExt,
@@ -15,7 +14,6 @@ use capstan_api::{
     ClusterDir, MAX_MESSAGE_BYTES, socket,
     v1::{self, agents_client::AgentsClient, order::Order, report::Report},
 };
-use nix::unistd::{Gid, Uid, User, getgrouplist};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::OwnedWriteHalf,
@@ -25,14 +23,13 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, transport::Channel};
 
-use crate::{Probe, Remote, supervisor, wire};
+use crate::{Probe, Remote, groups::Groups, supervisor, wire};
 
 const STARTING_TIME: Duration = Duration::from_secs(30);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 /// How long the controller has to answer a hello. After that it sets the pace itself.
 const WELCOME_TIME: Duration = Duration::from_secs(30);
 const MOST_UNSENT: usize = 1 << 16;
-const GROUPS_KEPT: Duration = Duration::from_secs(30);
 
 /// Which side a connection broke on.
 pub(crate) enum Break {
@@ -53,17 +50,7 @@ pub(crate) struct Link {
     orders: OwnedWriteHalf,
     unsent: Vec<u8>,
     reports: mpsc::UnboundedReceiver<Report>,
-    /// Each user's groups, and when they were looked up.
-    groups: BTreeMap<(u32, u32), (Instant, Vec<u32>)>,
-}
-
-fn look_up_groups(uid: u32, gid: u32) -> Vec<u32> {
-    let name = User::from_uid(Uid::from_raw(uid))
-        .ok()
-        .flatten()
-        .and_then(|user| CString::new(user.name).ok());
-    let groups = name.and_then(|name| getgrouplist(&name, Gid::from_raw(gid)).ok());
-    groups.map_or(vec![gid], |groups| groups.into_iter().map(Gid::as_raw).collect())
+    groups: Groups,
 }
 
 /// Agents in one process share a machine, and so its shortcomings.
@@ -125,7 +112,7 @@ impl Link {
             orders,
             unsent: Vec::new(),
             reports,
-            groups: BTreeMap::new(),
+            groups: Groups::default(),
         })
     }
 
@@ -154,6 +141,8 @@ impl Link {
         remote: &mut Option<Remote>,
     ) -> (bool, Break) {
         let mut was_welcomed = false;
+        // The controller repeats a launch that a hello does not show.
+        self.groups.drop_held();
         let Err(why) = self.converse(controller, probe, remote, &mut was_welcomed).await;
         (was_welcomed, self.flush().await.err().unwrap_or(why))
     }
@@ -204,7 +193,7 @@ impl Link {
                 order = orders.message(), if self.unsent.len() < MOST_UNSENT => {
                     let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
                     match &mut order {
-                        Order::Launch(launch) => self.complete(launch, probe).await?,
+                        Order::Launch(launch) => self.complete(launch, probe),
                         Order::Renewal(renewal) => {
                             if let Some(remote) = remote {
                                 self.tend(remote, renewal).await.into_iter().for_each(send);
@@ -217,8 +206,9 @@ impl Link {
                         }
                         _ => {}
                     }
-                    self.order(order);
+                    self.groups.pass(order).into_iter().for_each(|order| self.order(order));
                 }
+                orders = self.groups.released() => orders.into_iter().for_each(|order| self.order(order)),
                 () = sleep_until(next_report.unwrap_or(give_up).into()) => match next_report.take() {
                     Some(_) => self.order(Order::Poll(false)),
                     None => return Err(silent().into()),
@@ -242,17 +232,8 @@ impl Link {
         renewed.ok().map(Report::Renewed)
     }
 
-    /// Adds what only this host knows, and what the supervisor must not wait for.
-    async fn complete(&mut self, launch: &mut v1::Launch, probe: &Probe) -> Result<(), Break> {
-        let (uid, gid) = (launch.uid, launch.gid);
-        self.groups.retain(|_, (found, _)| found.elapsed() < GROUPS_KEPT);
-        if !self.groups.contains_key(&(uid, gid)) {
-            // Earlier orders must not wait for a directory server.
-            self.flush().await?;
-            let groups = tokio::task::spawn_blocking(move || look_up_groups(uid, gid)).await;
-            self.groups.insert((uid, gid), (Instant::now(), groups.unwrap_or(vec![gid])));
-        }
-        launch.groups = self.groups[&(uid, gid)].1.clone();
+    /// Adds what only this host knows.
+    fn complete(&self, launch: &mut v1::Launch, probe: &Probe) {
         if launch.gpu_devices.is_empty() {
             launch.gpu_devices = probe.gpu_devices(launch.host_gpus);
         }
@@ -260,6 +241,5 @@ impl Link {
             [name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat()
         };
         launch.variables.extend(self.dir.variables().map(variable));
-        Ok(())
     }
 }

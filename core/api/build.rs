@@ -1,12 +1,14 @@
 //! Generates the gRPC code, with no need for `protoc`.
 
 /// Listings are printed as JSON under the names of their fields.
-const LISTED: [&str; 22] = [
+const LISTED: [&str; 24] = [
     "AgentInfo",
     "CertificateInfo",
     "Tasks",
     "WhyInfo",
     "RuledOut",
+    "RuledOut.Host",
+    "Param",
     "ShadowInfo",
     "ReconfigureReply",
     "Decision",

@@ -81,8 +81,8 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
         "Control" => {
             let request = v1::ControlRequest {
                 filter,
-                action: Some(v1::control_request::Action::Hold(true)),
-                newest_only: false,
+                action: Some(v1::control_request::Action::Stop(Default::default())),
+                ..Default::default()
             };
             api.control(by(user, request))
                 .await
@@ -271,6 +271,24 @@ async fn a_controller_is_not_obeyed_by_a_host_that_has_known_a_later_one() {
     cluster.server = None;
     cluster.start_server();
     assert!(greet(&cluster, first).await.unwrap() > first);
+}
+
+#[tokio::test]
+async fn an_empty_list_stands_for_nothing_and_an_unknown_choice_is_refused() {
+    let cluster = Cluster::empty().started(&SITE.replace("}, {name: desk, attr: client}", "}"));
+    cluster.submit("-H", "true");
+    let mut api =
+        SchedulerClient::new(capstan_api::socket::channel(cluster.path("dir/capstan.sock")));
+    let kill = |reach, way| {
+        let action = Some(v1::control_request::Action::Kill(v1::Kill { way }));
+        v1::ControlRequest { filter: Some(Default::default()), reach, action }
+    };
+    assert_eq!(api.control(kill(0, 0)).await.unwrap().into_inner().results, []);
+    for unknown in [kill(9, 0), kill(1, 9)] {
+        assert_eq!(api.control(unknown).await.unwrap_err().code(), Code::InvalidArgument);
+    }
+    assert_eq!(cluster.job(1)["state"], "PSUSP");
+    cluster.run("csadmin invite ''").refused("name the hosts");
 }
 
 #[test]

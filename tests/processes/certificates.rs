@@ -55,6 +55,26 @@ fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
 }
 
 #[test]
+fn a_renewal_that_cannot_be_kept_stays_due() {
+    let cluster = with_hosts("1d");
+    cluster.ok("mv n1/credentials kept && mkdir n1/credentials");
+    let first = certificate(&cluster, "n1");
+    cluster.reconfigure(&yaml("n[1-3]", "2s")).ok();
+    wait_for("a try", || cluster.agents["n1"].so_far().stderr.contains("is not renewed"));
+    let listed = certificate(&cluster, "n1");
+    assert!(listed["fingerprint"] == first["fingerprint"] && listed["status"] == "due", "{listed}");
+}
+
+#[test]
+fn a_token_is_not_spent_beside_a_running_agent() {
+    let cluster = with_hosts("1d");
+    let token = cluster.ok("csadmin invite --parsable n1");
+    cluster.run(&format!("capstan agent --dir n1 --join {token}")).refused("stop it first");
+    cluster.ok("CB_ENVDIR=n1 csub -K -m n1 true");
+    assert!(cluster.json("csadmin certificates").iter().any(|it| it["kind"] == "invitation"));
+}
+
+#[test]
 fn a_host_that_was_away_past_its_certificate_must_join_again() {
     if has_faketime() {
         let mut cluster = Cluster::empty();

@@ -21,9 +21,9 @@ fn site() -> Cluster {
 fn findings(cluster: &Cluster, line: &str, check: &str) -> Vec<Value> {
     let ran = cluster.run(&format!("{line} --json"));
     let all: Vec<Value> = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
-    let is_fault = |it: &Value| it["status"] == "warning" || it["status"] == "error";
+    let is_fault = |it: &Value| it["verdict"] == "warning" || it["verdict"] == "failed";
     assert!(all.iter().all(|it| is_fault(it) == it["remedy"].is_string()), "{all:#?}");
-    assert_eq!(ran.code, Some(all.iter().any(|it| it["status"] == "error").into()));
+    assert_eq!(ran.code, Some(all.iter().any(|it| it["verdict"] == "failed").into()));
     all.into_iter().filter(|it| it["check"] == check).collect()
 }
 
@@ -31,8 +31,9 @@ fn findings(cluster: &Cluster, line: &str, check: &str) -> Vec<Value> {
 #[track_caller]
 fn finds(cluster: &Cluster, line: &str, [check, status, text]: [&str; 3]) -> String {
     let all = findings(cluster, line, check);
-    let found =
-        all.iter().find(|it| it["status"] == status && it["text"].as_str().unwrap().contains(text));
+    let found = all
+        .iter()
+        .find(|it| it["verdict"] == status && it["detail"].as_str().unwrap().contains(text));
     found.unwrap_or_else(|| panic!("{all:#?}"))["remedy"].as_str().unwrap_or_default().into()
 }
 
@@ -43,7 +44,7 @@ const THERE: &str = "capstan doctor --dir h2";
 fn a_sound_cluster_has_no_errors_and_an_empty_directory_stays_empty() {
     let cluster = site();
     for line in [HERE, THERE] {
-        assert!(!cluster.ok(line).contains("ERROR"));
+        assert!(!cluster.ok(line).contains("FAILED"));
         for check in ["controller", "certificates", "clock", "permissions", "policies"] {
             finds(&cluster, line, [check, "ok", ""]);
         }
@@ -63,11 +64,11 @@ fn the_remedies_for_permissions_work_as_they_are_printed() {
         (THERE, "chmod g+r h2/credentials", "this host's key"),
     ] {
         cluster.ok(harm);
-        cluster.ok(&finds(&cluster, line, ["permissions", "error", text]));
+        cluster.ok(&finds(&cluster, line, ["permissions", "failed", text]));
         finds(&cluster, line, ["permissions", "ok", ""]);
     }
     cluster.write("dir/cb.yaml", SITE.replace("maxslots: 2", "maxslots: many"));
-    finds(&cluster, HERE, ["cb.yaml", "error", "many"]);
+    finds(&cluster, HERE, ["cb.yaml", "failed", "many"]);
 }
 
 #[test]
@@ -76,24 +77,29 @@ fn it_tells_a_stopped_agent_from_a_revoked_host_and_from_a_stopped_controller() 
     cluster.ok("csadmin hclose -C fan h1");
     cluster.ok(&finds(&cluster, HERE, ["agent", "warning", "closed: fan"]));
     assert_eq!(cluster.host_status("h1"), "ok");
+    cluster.ok("mkdir dir/agents/h2");
+    cluster.agents.remove("h2");
+    wait_for("h2 to go", || cluster.host_status("h2") == "unavail");
+    finds(&cluster, HERE, ["agent", "warning", "h2 has run here too"]);
     cluster.agents.clear();
     wait_for("the hosts to go", || {
         cluster.json("chosts").iter().all(|it| it["status"] == "unavail")
     });
-    finds(&cluster, HERE, ["agent", "error", "h1 is not connected"]);
+    finds(&cluster, HERE, ["agent", "failed", "h1 is not connected"]);
     assert!(
-        finds(&cluster, THERE, ["controller", "error", "nothing relays"]).contains("capstan agent")
+        finds(&cluster, THERE, ["controller", "failed", "nothing relays"])
+            .contains("capstan agent")
     );
     cluster.ok("csadmin revoke h2");
-    assert!(finds(&cluster, THERE, ["controller", "error", "revoked"]).contains("csadmin invite"));
+    assert!(finds(&cluster, THERE, ["controller", "failed", "revoked"]).contains("csadmin invite"));
     cluster.server = None;
-    finds(&cluster, THERE, ["controller", "error", "cannot be reached at 127.0.0.1:"]);
+    finds(&cluster, THERE, ["controller", "failed", "cannot be reached at 127.0.0.1:"]);
     assert!(
-        finds(&cluster, HERE, ["controller", "error", "does not answer"])
+        finds(&cluster, HERE, ["controller", "failed", "does not answer"])
             .contains("capstan server")
     );
     cluster.write("h2/credentials", "torn");
-    finds(&cluster, THERE, ["certificates", "error", "cannot be used"]);
+    finds(&cluster, THERE, ["certificates", "failed", "cannot be used"]);
 }
 
 #[test]
@@ -128,7 +134,7 @@ fn it_compares_the_gpus_that_are_there_with_those_that_are_offered() {
             "cluster: {hosts: [{name: h1, gpu_devices: /dev/absent}]}\nqueues: [{name: q}]",
         )
         .ok();
-    finds(&cluster, HERE, ["gpus", "error", "/dev/absent"]);
+    finds(&cluster, HERE, ["gpus", "failed", "/dev/absent"]);
 }
 
 #[test]
@@ -142,7 +148,7 @@ fn it_says_what_cgroups_an_agent_has_or_would_have() {
             ["cgroups", "warning", "would have none"],
         );
         let says_none = |cluster: &Cluster| {
-            findings(cluster, HERE, "cgroups")[0]["text"].to_string().contains("none")
+            findings(cluster, HERE, "cgroups")[0]["detail"].to_string().contains("none")
         };
         assert!(!says_none(&cluster));
         cluster.mounts = Some(hide.into());

@@ -16,6 +16,18 @@ fn gated(cluster: &Cluster, name: &str, code: i32) -> (u64, String) {
     (id, cluster.line_in(&format!("{name}.runs")))
 }
 
+#[test]
+fn the_deepest_dependency_that_is_accepted_outlasts_a_restart() {
+    let mut cluster = Cluster::simple(1);
+    cluster.submit("-H", "true");
+    let deep = format!("-w '{}1 || 1 && 1{}'", "1 || 1 && (".repeat(32), ")".repeat(32));
+    let id = cluster.submit(&deep, "true");
+    cluster.server = None;
+    cluster.start_server();
+    cluster.ok("cresume 1");
+    cluster.once(id, "DONE");
+}
+
 /// Kills daemons with `crash`, lets one job end before `recover` brings them back, and another after.
 fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     let mut cluster = Cluster::simple(3);

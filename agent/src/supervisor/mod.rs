@@ -212,7 +212,10 @@ impl Supervisor {
                     attempts,
                     status,
                     epoch: self.epoch,
-                    agent: Some(self.host.containers.describe()),
+                    agent: Some(v1::AgentInfo {
+                        supervisor_version: env!("CARGO_PKG_VERSION").into(),
+                        ..self.host.containers.describe()
+                    }),
                     ..v1::Hello::default()
                 }));
                 ended.into_iter().for_each(|attempt| self.report_end(attempt, now));

@@ -77,6 +77,11 @@ impl ClusterDir {
         self.0.join("capstan.sock")
     }
 
+    /// The way that commands take: by its socket, or else by the spare one.
+    pub fn channel(&self) -> tonic::transport::Channel {
+        crate::socket::channel_with_spare(self.socket(), Some(self.spare_socket()))
+    }
+
     /// The controller's private state.
     pub fn state(&self) -> PathBuf {
         self.0.join("state")

@@ -58,7 +58,7 @@ pub fn channel(path: PathBuf) -> Channel {
 }
 
 /// The same, with another socket for when nothing listens at the first.
-pub fn channel_with_spare(path: PathBuf, spare: Option<PathBuf>) -> Channel {
+pub(crate) fn channel_with_spare(path: PathBuf, spare: Option<PathBuf>) -> Channel {
     let connector = tower::service_fn(move |_| {
         let other = |error| spare.as_deref().and_then(|spare| connect(spare).ok()).ok_or(error);
         std::future::ready(connect(&path).or_else(other).map(TokioIo::new))

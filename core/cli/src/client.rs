@@ -6,7 +6,6 @@ use anyhow::{Result, anyhow};
 use capstan_api::{
     ClusterDir, MAX_MESSAGE_BYTES,
     patient::{MOST_PATIENCE, Patient},
-    socket,
     v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
 use capstan_model::{TimeUnit, format_duration, parse_duration};
@@ -43,14 +42,7 @@ impl Client {
                 format_duration(patience)
             ))
         };
-        Self {
-            channel: Patient {
-                channel: socket::channel_with_spare(dir.socket(), Some(dir.spare_socket())),
-                patience,
-                notice,
-            },
-            dir,
-        }
+        Self { channel: Patient { channel: dir.channel(), patience, notice }, dir }
     }
 
     pub(crate) fn api(&self) -> SchedulerClient<Patient> {
@@ -140,15 +132,12 @@ impl Client {
         selectors: Vec<String>,
         action: Action,
     ) -> Result<Vec<v1::Controlled>> {
-        if selectors.is_empty() {
-            return Ok(Vec::new());
-        }
         if std::env::var_os("CB_JOBID").is_some() {
             // A job that requeues itself must hear that this has worked, though its TERM may come before the answer.
             crate::task::catch(&[nix::libc::SIGTERM])?;
         }
         let filter = Some(v1::JobFilter { selectors, ..Default::default() });
-        let request = v1::ControlRequest { filter, action: Some(action), newest_only: false };
+        let request = v1::ControlRequest { filter, action: Some(action), ..Default::default() };
         Ok(self.check(self.api().control(request).await)?.results)
     }
 

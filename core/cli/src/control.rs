@@ -1,7 +1,11 @@
 //! The commands that act on jobs.
 
 use anyhow::{Context, Result, bail};
-use capstan_api::v1::{self, control_request::Action};
+use capstan_api::v1::{
+    self,
+    control_request::{Action, Reach},
+    kill::Way,
+};
 use clap::Args;
 use nix::sys::signal::Signal;
 
@@ -21,11 +25,12 @@ pub(crate) struct Jobs {
 pub(crate) async fn act(
     client: &Client,
     filter: v1::JobFilter,
-    newest_only: bool,
+    reach: Reach,
     action: Action,
     done: &str,
 ) -> Result<u8> {
-    let request = v1::ControlRequest { filter: Some(filter), action: Some(action), newest_only };
+    let request =
+        v1::ControlRequest { filter: Some(filter), action: Some(action), reach: reach.into() };
     let results = client.check(client.api().control(request).await)?.results;
     if results.is_empty() {
         bail!("No matching job found");
@@ -42,8 +47,8 @@ pub(crate) async fn act(
 
 impl Jobs {
     async fn act(self, client: Client, action: Action, done: &str) -> Result<u8> {
-        let newest_only = self.jobs.is_empty();
-        if newest_only && self.filters == Filters::default() {
+        let reach = if self.jobs.is_empty() { Reach::Newest } else { Reach::All };
+        if self.jobs.is_empty() && self.filters == Filters::default() {
             bail!("name a job, or 0 for all of yours");
         }
         let selectors = match &self.jobs[..] {
@@ -53,20 +58,14 @@ impl Jobs {
             }
             jobs => jobs.to_vec(),
         };
-        act(
-            &client,
-            self.filters.with(selectors),
-            newest_only,
-            action,
-            &format!("Job <{{}}> {done}"),
-        )
-        .await
+        act(&client, self.filters.with(selectors), reach, action, &format!("Job <{{}}> {done}"))
+            .await
     }
 
     pub(crate) async fn stop(self, client: Client, stop: bool) -> Result<u8> {
         self.act(
             client,
-            Action::Stop(stop),
+            (if stop { Action::Stop } else { Action::Resume })(v1::Pausing::default()),
             if stop { "is being stopped" } else { "is being resumed" },
         )
         .await
@@ -112,12 +111,20 @@ impl Ckill {
                 Signal::iterator().map(|signal| &signal.as_str()["SIG".len()..]).collect();
             return output::say(names.join(" ")).map(|()| 0);
         }
-        let kill =
-            |hurried| Action::Kill(v1::Kill { hurried, remove: self.remove, as_done: self.done });
+        let kill = |way: Way| Action::Kill(v1::Kill { way: way.into() });
         match self.signal.as_deref().map(signal_number).transpose()? {
-            None => self.jobs.act(client, kill(false), "is being terminated").await,
+            None => {
+                let way = if self.remove {
+                    Way::Remove
+                } else if self.done {
+                    Way::AsDone
+                } else {
+                    Way::Usual
+                };
+                self.jobs.act(client, kill(way), "is being terminated").await
+            }
             Some(nix::libc::SIGKILL) => {
-                self.jobs.act(client, kill(true), "is being terminated").await
+                self.jobs.act(client, kill(Way::Hurried), "is being terminated").await
             }
             Some(signal @ (nix::libc::SIGSTOP | nix::libc::SIGCONT)) => {
                 self.jobs.stop(client, signal == nix::libc::SIGSTOP).await
@@ -195,6 +202,6 @@ impl Move {
             if from_top { "top" } else { "bottom" }
         );
         let action = Action::Move(v1::Move { from_top, position: self.position });
-        act(&client, Filters::default().with(vec![self.job]), false, action, &done).await
+        act(&client, Filters::default().with(vec![self.job]), Reach::Selected, action, &done).await
     }
 }

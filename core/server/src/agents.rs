@@ -49,6 +49,10 @@ impl Links {
         self.by_host.get(host).map(|link| &link.agent)
     }
 
+    pub(crate) fn standing(&self, host: &str) -> Option<Standing> {
+        self.by_host.get(host)?.standing
+    }
+
     pub(crate) fn number(&self, host: &str) -> Option<u64> {
         self.by_host.get(host).map(|link| link.number)
     }

@@ -96,11 +96,16 @@ impl Controller {
         }
     }
 
-    /// Of the two that a host has after a renewal, only the newer is listed.
+    /// Of the two that a host has after a renewal, only one is listed: the newer, unless its
+    /// agent has yet to say that it has kept that.
     pub(crate) fn list_certificates(&mut self) -> Result<v1::ListCertificatesReply, Status> {
         let all = self.store(|store| store.certificates())?;
+        let is_kept = |it: &&Certificate| match (it.standing, self.links.standing(&it.host)) {
+            (Standing::Host(valid), Some(Standing::Host(used))) => valid.issued <= used.issued,
+            _ => true,
+        };
         let newest: BTreeMap<_, _> =
-            all.iter().map(|it| ((&it.host, it.standing.name()), it)).collect();
+            all.iter().filter(is_kept).map(|it| ((&it.host, it.standing.name()), it)).collect();
         let certificates = newest.values().map(|it| self.certificate_info(it)).collect();
         Ok(v1::ListCertificatesReply { certificates })
     }
@@ -116,6 +121,9 @@ impl Controller {
             return Err(Status::permission_denied(
                 "only on the controller can hosts be invited, or one host could become another",
             ));
+        }
+        if request.hosts.iter().flat_map(|word| names::split_list(word)).next().is_none() {
+            return Err(Status::invalid_argument("name the hosts to invite, or `all`"));
         }
         let closed = "the controller listens for no hosts; add `listen: 16324` under `cluster:` in cb.yaml, and run `csadmin reconfig`";
         let own = listening.ok_or_else(|| Status::failed_precondition(closed))?;

@@ -6,6 +6,7 @@
 mod agents;
 mod certificates;
 mod controller;
+mod files;
 mod history;
 mod launch;
 mod listener;
@@ -19,6 +20,7 @@ mod retention;
 mod service;
 mod setup;
 mod standby;
+mod system_groups;
 mod tasks;
 mod variables;
 
@@ -41,11 +43,13 @@ use capstan_store::{Lock, Store, Term};
 use tokio::sync::{Mutex, oneshot, watch};
 
 use controller::{Controller, Handle};
+pub use files::{has_password, read_files, read_module, write_files};
 use listener::Bound;
 pub use location::Location;
 use service::Service;
 use setup::Setup;
-pub use setup::{Findings, check_file, look_up_groups, read_files, read_module, write_files};
+pub use setup::{Findings, check_file};
+pub use system_groups::look_up_groups;
 
 /// Why a controller could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]

@@ -56,9 +56,16 @@ impl Bound {
     /// Those of `new` that `old` does not have.
     pub(crate) fn take(new: &Cluster, old: Option<&Cluster>) -> Result<Self, String> {
         let take = |key: &str, of: fn(&Cluster) -> Option<SocketAddr>| {
-            let bind = |address| {
-                TcpIncoming::bind(address)
-                    .map_err(|error| format!("cluster.{key}: cannot listen on {address}: {error}"))
+            let bind = |address: SocketAddr| {
+                let is_own = old.and_then(of).is_some_and(|old| old.port() == address.port());
+                let hint = if is_own {
+                    "; the controller has that port, so first reconfig to another"
+                } else {
+                    ""
+                };
+                TcpIncoming::bind(address).map_err(|error| {
+                    format!("cluster.{key}: cannot listen on {address}: {error}{hint}")
+                })
             };
             (of(new) != old.and_then(of)).then(|| of(new).map(bind).transpose()).transpose()
         };

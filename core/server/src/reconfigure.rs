@@ -14,7 +14,7 @@ use crate::{
     history,
     listener::Bound,
     service::Service,
-    setup::{Setup, look_up_groups},
+    setup::Setup,
 };
 
 impl From<Findings> for v1::ReconfigureReply {
@@ -215,7 +215,7 @@ impl Service {
         Ok(reply)
     }
 
-    async fn put_in_force(
+    pub(crate) async fn put_in_force(
         &self,
         mut setup: Setup,
         applier: Applier,
@@ -233,45 +233,5 @@ impl Service {
             Step::Rebuild(policies)
         };
         self.handle.call(|controller| controller.apply(setup, step, applier)).await
-    }
-
-    /// Looks up the members of `@system` groups whenever no reconfig has for a while.
-    pub(crate) async fn follow_system_groups(mut self) {
-        loop {
-            let interval = self.configs.borrow_and_update().general.system_group_interval;
-            match tokio::time::timeout(interval, self.configs.changed()).await {
-                Ok(Ok(())) => continue,
-                Ok(Err(_)) => return,
-                Err(_) => {}
-            }
-            if let Err(status) = self.renew_system_groups().await {
-                tracing::warn!(
-                    "the members of @system groups stay as they were: {}",
-                    status.message()
-                );
-            }
-        }
-    }
-
-    async fn renew_system_groups(&self) -> Result<(), Status> {
-        let _one_at_a_time = self.listeners.lock().await;
-        let stored = |controller: &mut Controller| {
-            Ok((controller.store(|store| store.config())?, controller.monitors.clone()))
-        };
-        let ((files, earlier), sandbox) = (self.handle.call(stored).await?, self.sandbox.clone());
-        let config = self.configs.borrow().clone();
-        let changed = blocking(move || {
-            let mut now = (*config).clone();
-            look_up_groups(&mut now).map_err(|error| Status::unavailable(error.to_string()))?;
-            Ok::<_, Status>(
-                (now != *config)
-                    .then(|| Setup::whole(files?, "", &sandbox, &earlier).ok())
-                    .flatten(),
-            )
-        });
-        let Some(mut setup) = changed.await?? else { return Ok(()) };
-        setup.findings = Findings::default();
-        // The files are the same, so the history gains no entry.
-        self.put_in_force(setup, Some(Default::default())).await.map(drop)
     }
 }

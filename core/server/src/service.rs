@@ -313,9 +313,14 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::GetConfigurationRequest>,
     ) -> Answer<v1::GetConfigurationReply> {
-        self.administer(request, |controller, _, question| {
+        self.administer(request, |controller, client, question| {
             let (_, files) = controller.past_config(question.serial, 0)?;
-            Ok(v1::GetConfigurationReply { text: files.text, modules: files.modules })
+            // With the database's password, an administrator could read the cluster's keys.
+            let may_know =
+                client.is_local() && capstan_api::peer::is_operator(client.caller.user.uid);
+            let text =
+                if may_know { files.text } else { crate::files::without_password(files.text) };
+            Ok(v1::GetConfigurationReply { text, modules: files.modules })
         })
         .await
     }

@@ -1,24 +1,15 @@
 //! From cb.yaml to a configuration with its policies loaded.
 
-use std::{
-    fs,
-    io::{self, Read, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Component, Path},
-    sync::Arc,
-};
+use std::{fs, path::Path, sync::Arc};
 
 use capstan_api::ClusterDir;
 use capstan_config::{Config, Diagnostic};
 use capstan_engine::policy::Policies;
-use capstan_model::{Name, names};
+use capstan_model::names;
 use capstan_sandbox::{Monitor, Sandbox};
 use capstan_store::{Store, StoredConfig};
-use nix::unistd::Group;
 
-use crate::{Error, Mode};
-
-const MAX_MODULE_BYTES: usize = 256 << 20;
+use crate::{Error, Mode, look_up_groups, read_files};
 
 /// What is wrong with a configuration, each a line that names its file.
 #[derive(Debug, Default)]
@@ -34,7 +25,7 @@ impl Findings {
         Self { errors: vec![error], warnings: Vec::new() }
     }
 
-    fn of(origin: &str, diagnostics: Vec<Diagnostic>) -> Self {
+    pub(crate) fn of(origin: &str, diagnostics: Vec<Diagnostic>) -> Self {
         let lines = |errors: bool| {
             let chosen = diagnostics.iter().filter(|diagnostic| diagnostic.is_error == errors);
             chosen.map(|diagnostic| format!("{origin}: {diagnostic}")).collect()
@@ -53,109 +44,12 @@ pub(crate) struct Setup {
     pub(crate) findings: Findings,
 }
 
-/// Reads a regular file: a pipe or a device might never end.
-fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut bytes = Vec::new();
-    fs::File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > max_bytes {
-        Err(io::Error::other(format!("it is over {} MB", max_bytes >> 20)))
-    } else {
-        Ok(bytes)
-    }
-}
-
-/// Reads a policy module, or a file that has one in it.
-pub fn read_module(path: &Path) -> io::Result<Vec<u8>> {
-    read(path, MAX_MODULE_BYTES)
-}
-
-/// Reads a cb.yaml, and the modules that it names.
-pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
-    let origin = path.display().to_string();
-    let text = read(path, capstan_config::MAX_BYTES)
-        .map_err(|error| Findings::error(format!("cannot read {origin}: {error}")))?;
-    let (config, warnings) =
-        capstan_config::parse(&text).map_err(|diagnostics| Findings::of(&origin, diagnostics))?;
-    let (mut files, mut findings) =
-        (StoredConfig { text, ..StoredConfig::default() }, Findings::of(&origin, warnings));
-    for module in config.module_files() {
-        match read_module(&path.with_file_name(module)) {
-            Ok(bytes) => _ = files.modules.insert(module.into(), bytes),
-            Err(error) => findings.errors.push(format!(
-                "{origin}: cannot read the policy module `{}`: {error}",
-                names::printable(module)
-            )),
-        }
-    }
-    if findings.errors.is_empty() { Ok(files) } else { Err(findings) }
-}
-
-/// Puts a configuration and its modules into a directory. A file that is replaced is kept beside the
-/// new, and a module whose path leads out of the directory is left alone.
-pub fn write_files(files: &StoredConfig, dir: &ClusterDir) -> Result<(), Error> {
-    let is_inside = |path: &&String| {
-        Path::new(path)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    };
-    let modules = files.modules.iter().filter(|(path, _)| is_inside(path));
-    let all = modules
-        .map(|(path, bytes)| (dir.path().join(path), bytes))
-        .chain([(dir.config(), &files.text)]);
-    for (path, bytes) in all.filter(|(path, bytes)| fs::read(path).ok().as_ref() != Some(bytes)) {
-        let write = || {
-            let old = fs::metadata(&path).ok().map(|found| found.permissions());
-            old.as_ref()
-                .map(|_| fs::rename(&path, path.with_added_extension("previous")))
-                .transpose()?;
-            path.parent().map(fs::create_dir_all).transpose()?;
-            let has_password = path == dir.config()
-                && capstan_config::store_url(bytes)
-                    .is_some_and(|url| capstan_config::without_password(&url) != url);
-            let mut file = fs::File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(if has_password { 0o600 } else { 0o666 })
-                .open(&path)?;
-            old.filter(|_| !has_password)
-                .map(|permissions| file.set_permissions(permissions))
-                .transpose()?;
-            file.write_all(bytes)
-        };
-        write().map_err(|error| Error::File(path.clone(), error))?;
-    }
-    Ok(())
-}
-
 /// Checks a cb.yaml as a reconfig would, short of trying its policies on waiting jobs.
 pub fn check_file(path: &Path) -> Findings {
     let sandbox = Sandbox::for_user().map_err(|error| Findings::error(error.to_string()));
     sandbox
         .and_then(|sandbox| Setup::from_file(path, &sandbox, &[]))
         .map_or_else(|findings| findings, |setup| setup.findings)
-}
-
-/// Fills in the members of `@system` groups. Gives the groups that the system does not have.
-pub fn look_up_groups(config: &mut Config) -> io::Result<Vec<Name>> {
-    let mut missing = Vec::new();
-    for group in config.user_groups.values_mut() {
-        (group.system_members, group.system_gids) = Default::default();
-        for name in &group.system_groups {
-            match Group::from_name(name)? {
-                Some(found) => {
-                    group.system_gids.insert(found.gid.as_raw());
-                    group.system_members.extend(found.mem.into_iter().map(Name::from));
-                }
-                None if missing.contains(name) => {}
-                None => missing.push(name.clone()),
-            }
-        }
-    }
-    Ok(missing)
 }
 
 impl Setup {

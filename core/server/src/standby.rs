@@ -18,10 +18,7 @@ use tokio::{
     task::{JoinSet, block_in_place},
 };
 
-use crate::{
-    Error, Location, Mode, Seat,
-    setup::{self, Setup},
-};
+use crate::{Error, Location, Mode, Seat, setup::Setup};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -131,7 +128,7 @@ impl<'a> Waiter<'a> {
             let files = standby.store.numbered_config(serial)?.unwrap_or_default();
             let own =
                 self.location.put_into(&files.text).map(|text| StoredConfig { text, ..files });
-            match own.map(|files| setup::write_files(&files, self.dir)) {
+            match own.map(|files| crate::write_files(&files, self.dir)) {
                 Some(Ok(())) => {}
                 Some(Err(error)) => tracing::warn!("{error}"),
                 None => tracing::warn!(

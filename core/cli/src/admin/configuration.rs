@@ -194,8 +194,11 @@ async fn export(client: &Client, serial: Option<u64>, dir: &Path) -> Result<()> 
         let inside: PathBuf = parts().filter(|part| matches!(part, Component::Normal(_))).collect();
         let is_inside = parts().eq(inside.components());
         let path = dir.join(if is_inside { "" } else { "elsewhere" }).join(inside);
-        let written =
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, bytes));
+        let write = |()| match name == "cb.yaml" && capstan_server::has_password(&bytes) {
+            true => capstan_api::write_private(&path, &bytes),
+            false => fs::write(&path, &bytes),
+        };
+        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(write);
         written.with_context(|| format!("cannot write {}", path.display()))?;
         output::say(format!(
             "Wrote {}{}",

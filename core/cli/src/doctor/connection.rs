@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use capstan_api::{
-    ClusterDir, MAX_MESSAGE_BYTES, MOST_SKEW_S, peer, socket,
+    ClusterDir, MAX_MESSAGE_BYTES, MOST_SKEW_S, peer,
     tls::Credentials,
     v1::{self, scheduler_client::SchedulerClient},
 };
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tonic::{Code, Request, Status, transport::Channel};
 
 use super::{Check, Finding, files::quoted};
-use crate::output::{local_time, span};
+use crate::output::{local_time, some_of, span};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_NAMED: usize = 8;
@@ -74,7 +74,7 @@ async fn ask(dir: &ClusterDir, channel: Channel) -> Result<Cluster, Status> {
 /// stopped agent from a controller that is out of reach.
 pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
     let (mut check, place) = (Check::new("controller"), quoted(dir.path()));
-    let channel = socket::channel_with_spare(dir.socket(), Some(dir.spare_socket()));
+    let channel = dir.channel();
     let mut answer = ask(dir, channel).await;
     let credentials = capstan_agent::credentials(dir).ok().flatten();
     if let Some(Ok(channel)) =
@@ -100,7 +100,7 @@ pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
         Err(status) => status,
     };
     let why = capstan_api::describe(&status);
-    let rejoin = "run `csadmin invite HOST` on the controller, and here the command that it prints";
+    let rejoin = "run `csadmin invite HOST` on the controller; here, stop the agent and run the command that it prints";
     let at = credentials.map(|it| format!(" at {}", it.address)).unwrap_or_default();
     match status.code() {
         Code::Unauthenticated => check.fail(why, rejoin),
@@ -125,13 +125,8 @@ pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
     (check.1, None)
 }
 
-/// A few names, and how many more there are.
 fn some<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
-    let names: Vec<_> = names.map(String::as_str).collect();
-    let more = names.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
-    let listed = names[..names.len().min(MOST_NAMED)].join(" ");
-    (!names.is_empty())
-        .then(|| listed + &more.map(|n| format!(" and {n} more")).unwrap_or_default())
+    Some(some_of(names, MOST_NAMED)).filter(|listed| !listed.is_empty())
 }
 
 pub(super) fn certificates(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<Finding> {

@@ -88,10 +88,7 @@ pub(super) fn permissions(dir: &ClusterDir) -> Vec<Finding> {
             check.fail(text, format!("chmod o-w {}", quoted(&path)));
         }
     }
-    let has_password = fs::read(dir.config())
-        .ok()
-        .and_then(|text| capstan_config::store_url(&text))
-        .is_some_and(|url| capstan_config::without_password(&url) != url);
+    let has_password = fs::read(dir.config()).is_ok_and(|text| capstan_server::has_password(&text));
     if has_password && mode(&dir.config()).is_some_and(|mode| mode & 0o004 != 0) {
         let remedy = format!("chmod o= {}, or move it to PGPASSWORD", quoted(&dir.config()));
         check.fail("anyone can read the database's password in cb.yaml", remedy);

@@ -16,7 +16,16 @@ pub(super) fn agent(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<Finding>
     let start = format!("start it, or read its log: capstan agent --dir {}", quoted(dir.path()));
     for host @ v1::HostInfo { name, status, .. } in &cluster.own {
         let Some(agent) = host.agent.as_ref().filter(|_| status != "unavail") else {
-            check.fail(format!("that of host {name} is not connected"), &start);
+            match cluster.own.iter().any(|other| other.agent.is_some()) {
+                true => check.warn(
+                    format!("that of host {name} has run here too, and is not connected"),
+                    format!(
+                        "if it is not to run here again, remove {}",
+                        quoted(&dir.agents().join(name))
+                    ),
+                ),
+                false => check.fail(format!("that of host {name} is not connected"), &start),
+            }
             continue;
         };
         if status == "closed_Adm" {
@@ -35,6 +44,16 @@ pub(super) fn agent(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<Finding>
             check.warn(
                 text,
                 format!("install {}, as on the controller, and restart it", cluster.info.version),
+            );
+        }
+        if agent.supervisor_version != agent.version {
+            let text = format!(
+                "the jobs of host {name} have a supervisor of release {}",
+                agent.supervisor_version
+            );
+            check.warn(
+                text,
+                "restart the agent when no job runs here; `csadmin hclose` drains the host",
             );
         }
     }

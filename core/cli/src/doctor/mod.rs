@@ -17,7 +17,7 @@ use crate::output;
 ///
 /// It looks at DIR and its permissions, the way to the controller, certificates, the clock, the
 /// agent, cgroups, GPUs and policies, and changes nothing. Run it as the daemons' account to see the
-/// most. It exits with 1 if it finds an error, and with 0 if it finds only warnings.
+/// most. It exits with 1 if a check fails, and with 0 if there are only warnings.
 #[derive(Args)]
 pub(crate) struct Doctor {
     /// The cluster's directory [default: $CB_ENVDIR, or ~/.local/state/capstan]
@@ -30,18 +30,18 @@ pub(crate) struct Doctor {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Status {
+enum Verdict {
     Ok,
     Skipped,
     Warning,
-    Error,
+    Failed,
 }
 
 #[derive(Serialize)]
 struct Finding {
     check: &'static str,
-    status: Status,
-    text: String,
+    verdict: Verdict,
+    detail: String,
     remedy: Option<String>,
 }
 
@@ -53,42 +53,42 @@ impl Check {
         Self(name, Vec::new())
     }
 
-    fn add(&mut self, status: Status, text: String, remedy: Option<String>) {
-        self.1.push(Finding { check: self.0, status, text, remedy });
+    fn add(&mut self, verdict: Verdict, detail: String, remedy: Option<String>) {
+        self.1.push(Finding { check: self.0, verdict, detail, remedy });
     }
 
-    fn warn(&mut self, text: impl Into<String>, remedy: impl Into<String>) {
-        self.add(Status::Warning, text.into(), Some(remedy.into()));
+    fn warn(&mut self, detail: impl Into<String>, remedy: impl Into<String>) {
+        self.add(Verdict::Warning, detail.into(), Some(remedy.into()));
     }
 
-    fn fail(&mut self, text: impl Into<String>, remedy: impl Into<String>) {
-        self.add(Status::Error, text.into(), Some(remedy.into()));
+    fn fail(&mut self, detail: impl Into<String>, remedy: impl Into<String>) {
+        self.add(Verdict::Failed, detail.into(), Some(remedy.into()));
     }
 
     /// Ends it, with this word if it has found nothing wrong.
-    fn or_ok(self, text: impl Into<String>) -> Vec<Finding> {
-        self.or(Status::Ok, text.into())
+    fn or_ok(self, detail: impl Into<String>) -> Vec<Finding> {
+        self.or(Verdict::Ok, detail.into())
     }
 
     /// The same for one that could not look.
     fn or_skipped(self, why: impl Into<String>) -> Vec<Finding> {
-        self.or(Status::Skipped, why.into())
+        self.or(Verdict::Skipped, why.into())
     }
 
-    fn or(mut self, status: Status, text: String) -> Vec<Finding> {
+    fn or(mut self, verdict: Verdict, detail: String) -> Vec<Finding> {
         if self.1.is_empty() {
-            self.add(status, text, None);
+            self.add(verdict, detail, None);
         }
         self.1
     }
 }
 
 fn lines(findings: &[Finding]) -> Vec<String> {
-    let rows = findings.iter().flat_map(|Finding { check, status, text, remedy }| {
-        let status = ["ok", "skipped", "WARNING", "ERROR"][*status as usize];
+    let rows = findings.iter().flat_map(|Finding { check, verdict, detail, remedy }| {
+        let verdict = ["ok", "skipped", "WARNING", "FAILED"][*verdict as usize];
         let remedy =
             remedy.iter().map(|remedy| ["", "", &format!("-> {remedy}")].map(String::from));
-        [[status, check, text].map(String::from)].into_iter().chain(remedy).map(Vec::from)
+        [[verdict, check, detail].map(String::from)].into_iter().chain(remedy).map(Vec::from)
     });
     output::grid(rows.collect(), |_| false)
 }
@@ -112,6 +112,6 @@ impl Doctor {
         ];
         let findings: Vec<_> = checks.into_iter().flatten().collect();
         if self.json { output::json(&findings) } else { output::say_all(lines(&findings)) }?;
-        Ok(findings.iter().any(|finding| finding.status == Status::Error).into())
+        Ok(findings.iter().any(|finding| finding.verdict == Verdict::Failed).into())
     }
 }

@@ -69,6 +69,12 @@ pub(crate) fn details(queue: &QueueInfo) -> Vec<String> {
                 .map_or("no maximum".into(), |max| format!("{} at most", span(max))),
         )
     });
+    let with_level = |host: &String| match queue.host_preferences.get(host) {
+        None => host.clone(),
+        Some(1) => format!("{host}+"),
+        Some(level) => format!("{host}+{level}"),
+    };
+    let hosts: Vec<_> = queue.hosts.iter().map(with_level).collect();
     let memory_limit = queue.memory_limit_bytes.map(|bytes| capstan_model::Size(bytes).to_string());
     let per_core = queue.memory_limit_per_core.then(|| "percore".into());
     let mut lines = vec![
@@ -81,7 +87,7 @@ pub(crate) fn details(queue: &QueueInfo) -> Vec<String> {
         ("COMMENT", queue.comment().into()),
         ("DEFAULT QUEUE", yes(queue.is_default)),
         ("USERS", or(&queue.users, "all users")),
-        ("HOSTS", or(&queue.hosts, "all hosts")),
+        ("HOSTS", or(&hosts, if queue.has_all_hosts { "all hosts" } else { "none" })),
         ("RES_REQ", queue.requirement.clone()),
         (
             "RUNLIMIT",

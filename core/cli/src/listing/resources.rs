@@ -21,15 +21,19 @@ pub(crate) struct Cinfo {
 #[derive(serde::Serialize)]
 struct Resource {
     name: String,
-    /// Numeric, Tag or Text.
+    /// numeric, tag or text.
     r#type: &'static str,
-    /// Whether a number rises with load (Inc) or falls (Dec).
-    direction: &'static str,
+    /// Given for a number.
+    rises_with_load: Option<bool>,
     /// Whether a bare amount in `rusage[]` is for each slot.
     per_slot: bool,
     /// Whether jobs are given particular ones.
     assigned: bool,
-    description: String,
+    description: Option<String>,
+    /// These three are given for the site's own, as in the API's `ResourceInfo`.
+    scope: Option<String>,
+    total: Option<f64>,
+    used: Option<f64>,
 }
 
 const BUILT_IN: [(&str, &str); 21] = [
@@ -62,45 +66,40 @@ fn yes_or_no(yes: bool) -> String {
 
 const COLUMNS: [Column<Resource>; 6] = [
     Column("RESOURCE_NAME", |resource| resource.name.clone()),
-    Column("TYPE", |resource| resource.r#type.into()),
-    Column("DIR.", |resource| resource.direction.into()),
+    Column("TYPE", |resource| resource.r#type[..1].to_uppercase() + &resource.r#type[1..]),
+    Column("DIR.", |resource| {
+        resource.rises_with_load.map_or("N/A", |rises| if rises { "Inc" } else { "Dec" }).into()
+    }),
     Column("SLOT_RES", |resource| yes_or_no(resource.per_slot)),
     Column("ASSIGNED", |resource| yes_or_no(resource.assigned)),
-    Column("DESCRIPTION", |resource| resource.description.clone()),
+    Column("DESCRIPTION", Resource::described),
 ];
 
 impl Resource {
-    fn new(name: String, r#type: &'static str, description: String) -> Self {
+    fn new(name: String, r#type: &'static str, description: Option<String>) -> Self {
         let rises = LoadIndex::from_name(&name).is_some_and(LoadIndex::rises_with_load);
-        let direction = if r#type != "Numeric" {
-            "N/A"
-        } else if rises {
-            "Inc"
-        } else {
-            "Dec"
-        };
-        Self {
-            per_slot: name == "gpu",
-            assigned: name == "gpu",
-            name,
-            r#type,
-            direction,
-            description,
-        }
+        let (rises_with_load, is_gpu) = ((r#type == "numeric").then_some(rises), name == "gpu");
+        let (scope, total, used) = Default::default();
+        let (per_slot, assigned) = (is_gpu, is_gpu);
+        Self { name, r#type, rises_with_load, per_slot, assigned, description, scope, total, used }
     }
 
-    fn of_site(info: v1::ResourceInfo) -> Self {
-        let (r#type, amount) = match &*info.scope {
-            "tag" => ("Tag", format!("On {} of the hosts", info.total)),
-            "host" => ("Numeric", format!("{} over all hosts, {} reserved", info.total, info.used)),
-            _ => ("Numeric", format!("{} for the cluster, {} reserved", info.total, info.used)),
+    fn of_site(
+        v1::ResourceInfo { name, scope, total, used, description }: v1::ResourceInfo,
+    ) -> Self {
+        let own = Self::new(name, if scope == "tag" { "tag" } else { "numeric" }, description);
+        Self { scope: Some(scope), total: Some(total), used: Some(used), ..own }
+    }
+
+    fn described(&self) -> String {
+        let (total, used) = (self.total.unwrap_or(0.0), self.used.unwrap_or(0.0));
+        let amount = match self.scope.as_deref() {
+            None => return self.description.clone().unwrap_or_default(),
+            Some("tag") => format!("On {total} of the hosts"),
+            Some("host") => format!("{total} over all hosts, {used} reserved"),
+            Some(_) => format!("{total} for the cluster, {used} reserved"),
         };
-        Self::new(
-            info.name,
-            r#type,
-            info.description
-                .map_or(amount.clone(), |description| format!("{description} ({amount})")),
-        )
+        self.description.as_ref().map_or(amount.clone(), |words| format!("{words} ({amount})"))
     }
 }
 
@@ -110,8 +109,8 @@ impl Cinfo {
         let built_in = BUILT_IN.map(|(name, description)| {
             let resource = Resource::new(
                 name.into(),
-                if ["type", "hname"].contains(&name) { "Text" } else { "Numeric" },
-                description.into(),
+                if ["type", "hname"].contains(&name) { "text" } else { "numeric" },
+                Some(description.into()),
             );
             Resource {
                 per_slot: resource.per_slot || (name == "mem" && cluster.memory_per_slot),

@@ -2,16 +2,9 @@
 
 use capstan_api::v1::{JobInfo, WhyInfo};
 
-use crate::output::{self, local_time, span};
+use crate::output::{self, local_time, some_of, span};
 
 const NAMED: usize = 8;
-
-fn some_of(names: &[String], is_wide: bool) -> String {
-    match names.split_at_checked(NAMED).filter(|(_, more)| !is_wide && !more.is_empty()) {
-        Some((first, more)) => format!("{} and {} more", first.join(", "), more.len()),
-        None => names.join(", "),
-    }
-}
 
 fn when(time: f64) -> String {
     format!(
@@ -38,7 +31,7 @@ fn place(job: &JobInfo, why: &WhyInfo) -> String {
 }
 
 pub(crate) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
-    let id = job.index.map_or(job.id.to_string(), |index| format!("{}[{index}]", job.id));
+    let (id, most) = (job.reference(), if is_wide { usize::MAX } else { NAMED });
     let reason = job.reason.iter().map(|reason| format!(": {reason}")).collect::<String>();
     let heading = format!("Job {id} is {}{reason}", job.state);
     let Some(why) = &job.why else { return vec![heading] };
@@ -59,13 +52,15 @@ pub(crate) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
     add("Score", [score].into_iter().chain(terms).collect());
     add("Limits", why.limits.clone());
     let cause = |out: &capstan_api::v1::RuledOut| {
-        format!("{} ({}): {}", out.cause, out.hosts.len(), some_of(&out.hosts, is_wide))
+        let hosts =
+            out.hosts.iter().map(|it| format!("{} {}", it.name, it.detail).trim().to_owned());
+        format!("{} ({}): {}", out.reason, out.hosts.len(), some_of(hosts, most))
     };
     add("Hosts ruled out", why.ruled_out.iter().map(cause).collect());
     add(
         "In its way",
         (!why.in_the_way.is_empty())
-            .then(|| format!("job {}", some_of(&why.in_the_way, is_wide)))
+            .then(|| format!("job {}", some_of(&why.in_the_way, most)))
             .into_iter()
             .collect(),
     );

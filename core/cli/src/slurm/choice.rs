@@ -9,6 +9,11 @@ use clap::Args;
 use super::job::{Job, selector, states_named};
 use crate::client::Client;
 
+/// Whether a list lets a value pass.
+pub(super) fn has(list: &[String], value: &str) -> bool {
+    list.is_empty() || list.iter().any(|own| own == value)
+}
+
 /// An empty list rules out nothing.
 #[derive(Default)]
 pub(super) struct Choice {
@@ -128,8 +133,6 @@ impl Choice {
             ..Default::default()
         };
         let reply = client.jobs(v1::ListJobsRequest { filter: Some(filter), ..request }).await?;
-        let has =
-            |list: &[String], value: &str| list.is_empty() || list.iter().any(|own| own == value);
         let mut seen = std::collections::BTreeSet::new();
         let is_chosen = |job @ Job { info, .. }: &Job| {
             (has(&self.users, &info.user) || has(&self.users, &info.uid.to_string()))

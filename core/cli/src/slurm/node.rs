@@ -22,8 +22,7 @@ impl Node {
     }
 
     pub(super) fn is_in(&self, queue: &QueueInfo) -> bool {
-        queue.hosts.is_empty()
-            || queue.hosts.iter().any(|listed| listed.split('+').next() == Some(&self.0.name))
+        queue.has_all_hosts || queue.hosts.contains(&self.0.name)
     }
 
     pub(super) fn cpus(&self) -> u64 {
@@ -84,7 +83,7 @@ impl Node {
 
 /// A partition that is down starts no jobs, one that drains accepts none, and an inactive one does neither.
 pub(super) fn partition_state(queue: &QueueInfo) -> &'static str {
-    match (queue.status.starts_with("Open"), queue.status.ends_with("Active")) {
+    match (queue.is_open, queue.is_active) {
         (true, true) => "up",
         (true, false) => "down",
         (false, true) => "drain",

@@ -53,7 +53,9 @@ impl Scancel {
         };
         Ok(match self.signal.as_deref().map(signal_number).transpose()? {
             signal @ (None | Some(SIGKILL)) => {
-                Action::Kill(v1::Kill { hurried: signal.is_some(), ..Default::default() })
+                let way =
+                    if signal.is_some() { v1::kill::Way::Hurried } else { v1::kill::Way::Usual };
+                Action::Kill(v1::Kill { way: way.into() })
             }
             Some(number) => {
                 Action::Signal(v1::Signalling { number, recipients: recipients.into() })

@@ -5,14 +5,11 @@ use capstan_api::v1::{self, AccountShare, JobInfo, Term};
 use clap::Args;
 
 use super::Layout;
+use super::choice::has;
 use crate::{client::Client, output};
 
 fn term(terms: &[Term], name: &str) -> Option<f64> {
     terms.iter().find(|term| term.name == name).map(|term| term.value)
-}
-
-fn has(list: &[String], name: &str) -> bool {
-    list.is_empty() || list.iter().any(|listed| listed == name)
 }
 
 /// Show the priority of each job that is free to start, and the terms that make it up
@@ -63,7 +60,7 @@ impl Sprio {
             "Job <{}> is not found",
             reply.not_found.join(",")
         );
-        let mut jobs = reply.jobs;
+        let mut jobs: Vec<_> = reply.jobs.into_iter().flat_map(v1::JobInfo::unfolded).collect();
         jobs.retain(|job| {
             job.eligible && has(&self.users, &job.user) && has(&self.partitions, &job.queue)
         });

@@ -8,7 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use capstan_api::MAX_REQUEST_BYTES;
-use capstan_api::v1::{self, control_request::Action, payload::Command};
+use capstan_api::v1::{
+    self,
+    control_request::{Action, Reach},
+    payload::Command,
+};
 use prost::Message;
 
 use super::{
@@ -228,6 +232,12 @@ pub(crate) async fn modify(
     } else {
         "Job <{}> has its parameters changed"
     };
-    control::act(&client, Filters::default().with(jobs), false, Action::Modify(draft.options), done)
-        .await
+    control::act(
+        &client,
+        Filters::default().with(jobs),
+        Reach::Selected,
+        Action::Modify(draft.options),
+        done,
+    )
+    .await
 }

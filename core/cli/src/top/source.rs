@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use capstan_api::{
-    MAX_MESSAGE_BYTES, socket,
+    MAX_MESSAGE_BYTES,
     v1::{self, JobInfo, scheduler_client::SchedulerClient},
 };
 use capstan_model::{Indices, JobRef};
@@ -29,7 +29,7 @@ pub(super) enum Topic {
 }
 
 pub(super) enum Answer {
-    Cluster(v1::ClusterInfo),
+    Cluster(Box<v1::ClusterInfo>),
     Queues(Vec<v1::QueueInfo>),
     Hosts(Vec<v1::HostInfo>),
     Policies(Vec<v1::PolicyInfo>),
@@ -62,7 +62,7 @@ pub(super) struct Facts {
 impl Facts {
     pub(super) fn take(&mut self, answer: Answer) {
         match answer {
-            Answer::Cluster(cluster) => self.cluster = cluster,
+            Answer::Cluster(cluster) => self.cluster = *cluster,
             Answer::Queues(queues) => self.queues = queues,
             Answer::Hosts(hosts) => self.hosts = Some(hosts),
             Answer::Policies(policies) => self.policies = Some(policies),
@@ -88,8 +88,7 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn new(client: Client, user: String, queue: Option<String>) -> Self {
-        let channel =
-            socket::channel_with_spare(client.dir.socket(), Some(client.dir.spare_socket()));
+        let channel = client.dir.channel();
         let api = SchedulerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Self { client, api, user, queue }
     }
@@ -108,7 +107,7 @@ impl Source {
         let mut api = self.api.clone();
         Ok(match topic {
             Topic::Cluster => Answer::Cluster(
-                api.describe_cluster(v1::DescribeClusterRequest {}).await?.into_inner(),
+                api.describe_cluster(v1::DescribeClusterRequest {}).await?.into_inner().into(),
             ),
             Topic::Queues => {
                 let names = self.queue.iter().cloned().collect();

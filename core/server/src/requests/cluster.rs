@@ -41,26 +41,21 @@ fn resource_info(
     v1::ResourceInfo { name: name.to_string(), scope: scope.into(), total, used, description: None }
 }
 
-fn host_list(hosts: Option<&HostSet>) -> Vec<String> {
-    let word = |(host, level): (&Name, &u32)| match level {
-        0 => host.to_string(),
-        1 => format!("{host}+"),
-        level => format!("{host}+{level}"),
-    };
-    match hosts {
-        Some(hosts) if hosts.is_empty() => vec!["none".into()],
-        hosts => hosts.into_iter().flatten().map(word).collect(),
-    }
+fn host_names(hosts: Option<&HostSet>) -> Vec<String> {
+    hosts.into_iter().flatten().map(|(host, _)| host.to_string()).collect()
 }
 
 fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
+    let preferred = config.hosts.iter().flatten().filter(|(_, level)| **level > 0);
     v1::QueueInfo {
         description: config.description.clone(),
         priority: config.priority,
         user_max_slots: config.user_max_slots,
         users: strings(&config.users),
-        hosts: host_list(config.hosts.as_ref()),
-        ownership_hosts: host_list(config.owned_hosts.as_ref()),
+        hosts: host_names(config.hosts.as_ref()),
+        has_all_hosts: config.hosts.is_none(),
+        host_preferences: preferred.map(|(host, level)| (host.to_string(), *level)).collect(),
+        ownership_hosts: host_names(config.owned_hosts.as_ref()),
         preempts: strings(&config.preempts),
         requirement: config.requirement.to_string(),
         default_run_limit_s: config.run_limit.map(|limit| limit.default.as_secs_f64()),
@@ -133,7 +128,9 @@ fn policy_info(monitor: &Monitor, is_administrator: bool, now: Timestamp) -> v1:
         kind: monitor.kind.key().into(),
         module: monitor.choice.module.to_string(),
         digest: monitor.digest.clone(),
-        params: params.map(|(key, value)| format!("{key}={value}")).collect(),
+        params: params
+            .map(|(key, value)| v1::Param { key: key.clone(), value: value.clone() })
+            .collect(),
         calls: health.calls,
         rows: health.rows,
         time_s: health.time.as_secs_f64(),
@@ -141,7 +138,7 @@ fn policy_info(monitor: &Monitor, is_administrator: bool, now: Timestamp) -> v1:
         status: if health.is_broken { "broken" } else { benched_until.map_or("ok", |_| "benched") }
             .into(),
         last_fault: health.last_fault.map(|(_, why)| why),
-        benched_until,
+        benched_until_time: benched_until,
         fault_file: health
             .fault_file
             .filter(|_| is_administrator)
@@ -209,6 +206,8 @@ impl Controller {
         v1::QueueInfo {
             name: view.name.to_string(),
             status: format!("{open}:{active}"),
+            is_open: view.closed.is_none(),
+            is_active: view.inactive.is_none(),
             comment: [view.closed, view.inactive]
                 .into_iter()
                 .flatten()

@@ -1,6 +1,11 @@
 //! Acting on jobs, and waiting for them.
 
-use capstan_api::v1::{self, control_request::Action as Asked};
+use capstan_api::v1::{
+    self,
+    control_request::{Action as Asked, Reach},
+    kill::Way,
+    pausing::Only,
+};
 use capstan_engine::{Action, Caller, Refusal};
 use capstan_model::{EndCause, Exit, Job, JobId, JobRef, JobSelector, Record, Tally};
 use tokio::sync::oneshot;
@@ -9,6 +14,21 @@ use tonic::Status;
 use super::{Client, filter::Filter, invalid, known_signal, refused};
 use crate::controller::Controller;
 
+/// A value that a later release has added must not be taken for the default.
+fn known<T: TryFrom<i32>>(value: i32) -> Result<T, Status> {
+    T::try_from(value)
+        .map_err(|_| invalid(format!("this release does not know the choice {value}")))
+}
+
+fn pausing(v1::Pausing { only }: v1::Pausing, stops: bool) -> Result<Action, Status> {
+    Ok(match known(only)? {
+        Only::Any if stops => Action::Stop,
+        Only::Any => Action::Resume,
+        Only::Waiting => Action::Hold(stops),
+        Only::Started => Action::Suspend(stops),
+    })
+}
+
 impl Controller {
     pub(crate) fn control(
         &mut self,
@@ -16,16 +36,17 @@ impl Controller {
         request: v1::ControlRequest,
     ) -> Result<v1::ControlReply, Status> {
         let action = match request.action.ok_or_else(|| invalid("no action was given"))? {
-            Asked::Kill(v1::Kill { remove: true, .. }) => Action::Remove,
-            Asked::Kill(v1::Kill { as_done: true, .. }) => Action::Dismiss,
-            Asked::Kill(v1::Kill { hurried, .. }) => Action::Kill { hurried },
+            Asked::Kill(kill) => match known(kill.way)? {
+                Way::Usual => Action::Kill { hurried: false },
+                Way::Hurried => Action::Kill { hurried: true },
+                Way::Remove => Action::Remove,
+                Way::AsDone => Action::Dismiss,
+            },
             Asked::Signal(signal) => {
                 Action::Signal(known_signal(signal.number)?, signal.recipients().into())
             }
-            Asked::Hold(hold) => Action::Hold(hold),
-            Asked::Suspend(suspend) => Action::Suspend(suspend),
-            Asked::Stop(true) => Action::Stop,
-            Asked::Stop(false) => Action::Resume,
+            Asked::Stop(which) => pausing(which, true)?,
+            Asked::Resume(which) => pausing(which, false)?,
             Asked::Requeue(v1::Requeue { held }) => Action::Requeue { held },
             Asked::Move(v1::Move { from_top, position }) => {
                 Action::Move { from_top, position: position as usize }
@@ -36,11 +57,11 @@ impl Controller {
             self.names = Default::default();
         }
         let filter = self.filter(caller, request.filter)?;
-        let mut selectors = filter.selectors.clone();
-        if selectors.is_empty() {
+        let (mut selectors, reach) = (filter.selectors.clone(), known::<Reach>(request.reach)?);
+        if selectors.is_empty() && reach != Reach::Selected {
             selectors = self.matching(caller, &filter);
             let newest = selectors.last().map(|selector| selector.id);
-            selectors.retain(|selector| !request.newest_only || Some(selector.id) == newest);
+            selectors.retain(|selector| reach == Reach::All || Some(selector.id) == newest);
         }
         let act = |selector: JobSelector| {
             let result = self.act(caller, &filter, &selector, &action);

@@ -1,181 +1,21 @@
 //! Listings of jobs.
 
-use std::time::Duration;
-
 use capstan_api::v1;
-use capstan_engine::{Caller, Engine, JobView};
-use capstan_model::{
-    EndCause, Exit, Job, JobId, JobRef, JobSelector, JobState, Placeholders, PolicyKind, Seat,
-    StopCause, Timestamp,
-};
+use capstan_engine::{Caller, JobView};
+use capstan_model::{EndCause, Job, JobId, JobRef, JobSelector, JobState, PolicyKind, Timestamp};
 use capstan_store::Outline;
 use tonic::Status;
 
-use super::{Client, filter::Filter};
+use super::{
+    Client,
+    filter::Filter,
+    job_info::{add_outline, ended_view, public_info, ruled_out},
+};
 use crate::controller::Controller;
 
 /// Each costs a sort of its queue.
 const MOST_WHYS: usize = 64;
 const JOBS_PER_MESSAGE: usize = 500;
-
-fn seconds(span: Duration) -> f64 {
-    span.as_secs_f64()
-}
-
-fn ended_view(job: Job) -> JobView {
-    let run_limit = job.latest_run().map_or(job.request.run_limit, |run| run.limits.run);
-    JobView {
-        state: job.state(),
-        reason: None,
-        requirement: None,
-        run_limit,
-        sampled: None,
-        is_eligible: false,
-        is_first: false,
-        expected_start: None,
-        job,
-    }
-}
-
-/// The kind of its reason.
-fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str> {
-    if let Some(run) = job.run() {
-        let requeues = run.stopping.as_ref().is_some_and(StopCause::requeues);
-        return run.is_draining().then_some(if requeues { "requeueing" } else { "ending" });
-    }
-    Some(match job.end().map(|end| &end.cause) {
-        None => reason
-            .as_ref()?
-            .code()
-            .map(|code| if code == "room" && !is_first { "turn" } else { code })?,
-        Some(EndCause::Finished) => "finished",
-        Some(EndCause::RunLimit(_)) => "run-limit",
-        Some(EndCause::MemoryLimit(_) | EndCause::Stopped(StopCause::MemoryLimit(_))) => {
-            "memory-limit"
-        }
-        Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
-        Some(EndCause::Stopped(_)) => "killed",
-        Some(EndCause::NotStarted(_) | EndCause::PreExecFailed(_)) => "not-started",
-        Some(EndCause::HostFailed(_) | EndCause::Lost(_)) => "lost",
-    })
-}
-
-fn seat_info(seat: &Seat, usable_slots: u32) -> v1::SeatInfo {
-    let gpus = seat.gpus.iter().map(|(device, part)| (*device, part.as_f64())).collect();
-    v1::SeatInfo {
-        host: seat.host.to_string(),
-        slots: seat.slots,
-        memory_bytes: seat.memory.0,
-        gpus,
-        usable_slots,
-    }
-}
-
-/// What anyone who sees a job may know of it.
-fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1::JobInfo {
-    let JobView {
-        job,
-        state,
-        reason,
-        requirement,
-        run_limit,
-        sampled,
-        is_eligible,
-        expected_start,
-        ..
-    } = view;
-    let (request, spec, run, end) = (&job.request, &job.spec, job.latest_run(), job.end());
-    let (seats, until) = (run.map_or(&[][..], |run| &run.seats), end.map_or(now, |end| end.at));
-    let (exit, used) =
-        (end.and_then(|end| end.exit), end.filter(|_| run.is_some()).map(|end| end.used));
-    v1::JobInfo {
-        id: job.reference.id.0,
-        index: job.reference.index,
-        more_indices: job.rest.to_string(),
-        name: spec.name.clone(),
-        user: request.owner.name.to_string(),
-        queue: request.queue.to_string(),
-        project: request.project.to_string(),
-        state: state.name().into(),
-        hosts: seats.iter().map(|seat| seat.host.to_string()).collect(),
-        slots: request.slots,
-        attempts: job.attempts,
-        exit_code: exit.map(Exit::code),
-        signal: exit
-            .and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
-        reason: end.map(ToString::to_string).or_else(|| reason.as_ref().map(ToString::to_string)),
-        allocation: seats
-            .iter()
-            .map(|seat| seat_info(seat, engine.usable_slots(job, seat)))
-            .collect(),
-        from_host: spec.from_host.to_string(),
-        submit_time: spec.submitted.as_secs_f64(),
-        start_time: run.map(|run| run.started.as_secs_f64()),
-        end_time: end.map(|end| end.at.as_secs_f64()),
-        begin_time: spec.begin.map(Timestamp::as_secs_f64),
-        run_time_s: run.map(|run| seconds(run.run_time(until))),
-        suspended_time_s: run.map(|run| {
-            seconds(until.since(run.started).saturating_sub(run.run_time(until) + run.setup))
-        }),
-        cpu_time_s: used.map(|used| used.cpu).or(sampled.map(|(_, cpu)| cpu)).map(seconds),
-        memory_bytes: sampled.map(|(memory, _)| memory.0),
-        peak_memory_bytes: used.map(|used| used.peak_memory.0),
-        run_limit_s: run_limit.map(seconds),
-        memory_limit_bytes: run
-            .map_or(spec.memory_limit, |run| run.limits.memory)
-            .map(|size| size.0),
-        total_memory_limit_bytes: run.and_then(|run| run.limits.total_memory).map(|size| size.0),
-        requirement: request.requirement.to_string(),
-        effective_requirement: requirement.as_deref().map(String::from),
-        requested_hosts: request.hosts.iter().map(ToString::to_string).collect(),
-        dependency: spec.after.as_ref().map(ToString::to_string),
-        array_limit: spec.array_limit,
-        exclusive: request.exclusive,
-        interactive: spec.interactive,
-        rerunnable: run.map(|run| run.limits.lease.is_some()).or(spec.rerunnable),
-        account: (!request.account.is_empty()).then(|| request.account.to_string()),
-        qos: (!request.qos.is_empty()).then(|| request.qos.to_string()),
-        nice: spec.nice,
-        requeue: spec.requeue,
-        site_factor: spec.site_factor,
-        eligible: *is_eligible,
-        eligible_time: job.eligible_since.as_secs_f64(),
-        expected_start_time: expected_start.map(Timestamp::as_secs_f64),
-        cause: cause(view).map(String::from),
-        killed_by: end.and_then(|end| match &end.cause {
-            EndCause::Stopped(StopCause::Killed(user) | StopCause::Dismissed(user)) => {
-                Some(user.to_string())
-            }
-            _ => None,
-        }),
-        uid: request.owner.uid,
-        gid: request.owner.gid,
-        dialect: ["native", "lsf", "slurm"][spec.dialect as usize].into(),
-        array: job.reference.index.map(|_| spec.array.to_string()),
-        number: job.numbering().of(job.reference.index),
-        tasks: Some(v1::Tasks {
-            counted: spec.tasks.are_counted,
-            slots_each: spec.tasks.slots_each,
-        }),
-        ..v1::JobInfo::default()
-    }
-}
-
-fn add_outline(info: &mut v1::JobInfo, Outline(payload): &Outline) {
-    let absolute = |path: &Vec<u8>| match path.starts_with(b"/") {
-        true => path.clone(),
-        false => [&Placeholders::literal(&payload.cwd)[..], b"/", path].concat(),
-    };
-    info.input_pattern = payload.stdin.as_ref().map(absolute);
-    info.command = Some(payload.command.summary());
-    info.cwd = Some(String::from_utf8_lossy(&payload.cwd).into());
-    if !info.interactive {
-        (info.output_pattern, info.error_pattern) = (
-            Some(absolute(&payload.stdout.path)),
-            payload.stderr.as_ref().map(|file| absolute(&file.path)),
-        );
-    }
-}
 
 /// A listing under way. Which jobs it has, and the state of those that have not ended, are of one moment.
 pub(crate) struct Listing {
@@ -264,11 +104,7 @@ impl Controller {
                 .unwrap_or_default(),
             fairshare_factor: why.factor,
             limits: why.limits,
-            ruled_out: why
-                .hosts
-                .into_iter()
-                .map(|(cause, hosts)| v1::RuledOut { cause, hosts })
-                .collect(),
+            ruled_out: why.hosts.into_iter().map(ruled_out).collect(),
             in_the_way: why.in_the_way.iter().map(ToString::to_string).collect(),
             room_time,
         });

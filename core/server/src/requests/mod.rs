@@ -5,8 +5,10 @@ mod cluster;
 mod control;
 mod description;
 mod filter;
+mod job_info;
 mod jobs;
 mod names;
+mod options;
 mod submit;
 
 use capstan_api::{

@@ -4,7 +4,7 @@ mod show;
 mod update;
 
 use anyhow::{Context, Result, bail, ensure};
-use capstan_api::v1::{self, control_request::Action};
+use capstan_api::v1::{self, control_request::Action, pausing::Only};
 use clap::Args;
 
 use super::{
@@ -119,11 +119,14 @@ impl Scontrol {
             "version",
         ];
         let (command, operands) = (keyword(&self.words[0], &known)?, &self.words[1..]);
+        let only = |only: Only| v1::Pausing { only: only.into() };
         let action = match command {
             "show" => return show::show(&client, operands, self.oneliner).await.map(|()| 0),
             "update" => return update::update(&client, operands).await,
-            "hold" | "uhold" | "release" => Action::Hold(command != "release"),
-            "suspend" | "resume" => Action::Suspend(command == "suspend"),
+            "hold" | "uhold" => Action::Stop(only(Only::Waiting)),
+            "release" => Action::Resume(only(Only::Waiting)),
+            "suspend" => Action::Stop(only(Only::Started)),
+            "resume" => Action::Resume(only(Only::Started)),
             "requeue" | "requeuehold" => {
                 Action::Requeue(v1::Requeue { held: command != "requeue" })
             }

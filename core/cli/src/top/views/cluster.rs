@@ -14,7 +14,7 @@ impl Item for QueueInfo {
     }
 
     fn tone(&self) -> Tone {
-        if self.status == "Open:Active" { Tone::Plain } else { Tone::Odd }
+        if self.is_open && self.is_active { Tone::Plain } else { Tone::Odd }
     }
 }
 

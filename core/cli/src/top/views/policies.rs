@@ -58,12 +58,20 @@ fn health(policy: &PolicyInfo) -> impl Iterator<Item = String> {
     fields([
         (
             "  Benched until",
-            policy.benched_until.map(|it| local_time(it, "%T")).unwrap_or_default(),
+            policy.benched_until_time.map(|it| local_time(it, "%T")).unwrap_or_default(),
         ),
         ("  Last fault", policy.last_fault().into()),
         ("  To replay it", replay.unwrap_or_default()),
         ("  Calls", format!("{calls}{}", each.unwrap_or_default())),
-        ("  Params", policy.params.join(" ")),
+        (
+            "  Params",
+            policy
+                .params
+                .iter()
+                .map(|it| format!("{}={}", it.key, it.value))
+                .collect::<Vec<_>>()
+                .join(" "),
+        ),
         ("  Digest", format!("{:.12}", policy.digest)),
     ])
 }

@@ -86,7 +86,8 @@ pub(super) fn sheet(facts: &Facts) -> Sheet {
 pub(super) fn details(share: &Share) -> Vec<String> {
     let factor = share.has_factor.then_some(("Factor", share.info.factor));
     let terms = share.terms.iter().map(|term| (&*term.name, term.value));
-    let values = [("Slot-hours, decayed", share.info.slot_seconds / 3600.0)].into_iter().chain(factor);
+    let values =
+        [("Slot-hours, decayed", share.info.slot_seconds / 3600.0)].into_iter().chain(factor);
     let lines = values.chain(terms).map(|(name, value)| format!("  {name}: {}", number(value)));
     [share.title()].into_iter().chain(lines).collect()
 }

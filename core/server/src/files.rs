@@ -1,0 +1,120 @@
+//! A cb.yaml and its modules, on disk.
+
+use std::{
+    fs,
+    io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Component, Path},
+};
+
+use capstan_api::ClusterDir;
+use capstan_model::names;
+use capstan_store::StoredConfig;
+
+use crate::{Error, Findings};
+
+const MAX_MODULE_BYTES: usize = 256 << 20;
+
+/// Whether a cb.yaml has the password of its database in it.
+pub fn has_password(yaml: &[u8]) -> bool {
+    capstan_config::store_url(yaml).is_some_and(|url| capstan_config::without_password(&url) != url)
+}
+
+/// The file less that. If the URL is not there as it is read, nothing of the file is given.
+pub(crate) fn without_password(yaml: Vec<u8>) -> Vec<u8> {
+    let Some(url) = capstan_config::store_url(&yaml).filter(|_| has_password(&yaml)) else {
+        return yaml;
+    };
+    let text = String::from_utf8_lossy(&yaml);
+    match text.contains(&url) {
+        true => text.replace(&url, &capstan_config::without_password(&url)).into_bytes(),
+        false => b"# It has a password, so only root can export it, on the controller.\n".into(),
+    }
+}
+
+/// Reads a regular file: a pipe or a device might never end.
+fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > max_bytes {
+        Err(io::Error::other(format!("it is over {} MB", max_bytes >> 20)))
+    } else {
+        Ok(bytes)
+    }
+}
+
+/// Reads a policy module, or a file that has one in it.
+pub fn read_module(path: &Path) -> io::Result<Vec<u8>> {
+    read(path, MAX_MODULE_BYTES)
+}
+
+/// Reads a cb.yaml, and the modules that it names.
+pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
+    let origin = path.display().to_string();
+    let text = read(path, capstan_config::MAX_BYTES)
+        .map_err(|error| Findings::error(format!("cannot read {origin}: {error}")))?;
+    let (config, warnings) =
+        capstan_config::parse(&text).map_err(|diagnostics| Findings::of(&origin, diagnostics))?;
+    let (mut files, mut findings) =
+        (StoredConfig { text, ..StoredConfig::default() }, Findings::of(&origin, warnings));
+    for module in config.module_files() {
+        match read_module(&path.with_file_name(module)) {
+            Ok(bytes) => _ = files.modules.insert(module.into(), bytes),
+            Err(error) => findings.errors.push(format!(
+                "{origin}: cannot read the policy module `{}`: {error}",
+                names::printable(module)
+            )),
+        }
+    }
+    if findings.errors.is_empty() { Ok(files) } else { Err(findings) }
+}
+
+/// Puts a configuration and its modules into a directory. A file that is replaced is kept beside the
+/// new, and a module whose path leads out of the directory is left alone.
+pub fn write_files(files: &StoredConfig, dir: &ClusterDir) -> Result<(), Error> {
+    let is_inside = |path: &&String| {
+        Path::new(path)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    };
+    let modules = files.modules.iter().filter(|(path, _)| is_inside(path));
+    let all = modules
+        .map(|(path, bytes)| (dir.path().join(path), bytes))
+        .chain([(dir.config(), &files.text)]);
+    for (path, bytes) in all.filter(|(path, bytes)| fs::read(path).ok().as_ref() != Some(bytes)) {
+        let write = || {
+            let old = fs::metadata(&path).ok().map(|found| found.permissions());
+            old.as_ref()
+                .map(|_| fs::rename(&path, path.with_added_extension("previous")))
+                .transpose()?;
+            path.parent().map(fs::create_dir_all).transpose()?;
+            let is_secret = path == dir.config() && has_password(bytes);
+            let mut file = fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(if is_secret { 0o600 } else { 0o666 })
+                .open(&path)?;
+            old.filter(|_| !is_secret)
+                .map(|permissions| file.set_permissions(permissions))
+                .transpose()?;
+            file.write_all(bytes)
+        };
+        write().map_err(|error| Error::File(path.clone(), error))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_password_is_left_out_however_it_was_written() {
+    for url in ["postgres://a:hush@h/d", "\"postgres://a:hus\\x68@h/d\""] {
+        let yaml = format!("cluster:\n  store: {url}\n").into_bytes();
+        assert!(
+            has_password(&yaml)
+                && !String::from_utf8(without_password(yaml)).unwrap().contains("hus")
+        );
+    }
+}
