@@ -1,1 +1,211 @@
-//! Tests of help.
+//! Every command's help and examples, and its manners with no cluster and in a pipe.
+
+use std::{collections::BTreeSet, fs};
+
+use crate::harness::{Cluster, Ran, fixture, has_namespaces, until_exists};
+
+/// The examples that go on until they are stopped, or that need what other tests set up.
+const NOT_RUN: [&str; 16] = [
+    "capstan agent",
+    "capstan doctor",
+    "capstan policy build",
+    "capstan policy replay",
+    "capstan server",
+    "capstan top",
+    "capstan up -- bash",
+    "cview -f",
+    "bpeek -f",
+    "csadmin invite",
+    "badmin invite",
+    "csadmin migrate",
+    "badmin migrate",
+    "csadmin restore",
+    "badmin restore",
+    "srun --pty",
+];
+const SITE: &str = "cluster: {hosts: [{name: 'n[1-2]', maxslots: 8, memory: 8G}]}
+queues: [{name: normal}, {name: night}]";
+
+/// The words that call each command and subcommand.
+fn commands(place: &Cluster) -> BTreeSet<String> {
+    place.ok("capstan man pages --dialect native,lsf,slurm");
+    let path = |page: &str| page.trim_end_matches(".1").replace('-', " ");
+    place.ok("ls pages").lines().map(path).collect()
+}
+
+fn examples(place: &Cluster, command: &str) -> Vec<String> {
+    let help = place.ok(&format!("{} --help", through_capstan(command)));
+    let (_, section) = help.split_once("\nExamples:\n").expect(command);
+    let lines = section.lines().take_while(|line| !line.is_empty()).map(str::trim);
+    lines.filter(|line| !line.starts_with('#')).map(String::from).collect()
+}
+
+fn through_capstan(line: &str) -> String {
+    if line.starts_with("capstan") { line.into() } else { format!("capstan {line}") }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric())
+}
+
+/// The files that examples name.
+fn furnish(place: &Cluster) {
+    place.write("simulate", "#!/bin/sh\n");
+    place.write("job.sh", "#!/bin/sh\ntrue\n");
+    place.write("slurm.conf", "NodeName=n1 CPUs=2\nPartitionName=p Nodes=n1 Default=YES\n");
+    place.write("trace.swf", "1 0 0 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n");
+    place.write("tapeout.wasm", fixture("fifo.wasm"));
+    place.write("site.yaml", SITE);
+    place.write("proposed.yaml", SITE);
+    place.ok("chmod +x simulate job.sh");
+}
+
+/// The line, with the ids of new jobs in place of those that examples name.
+fn with_jobs(cluster: &Cluster, line: &str) -> String {
+    let running = || {
+        let line = format!("echo output; {}", until_exists("never"));
+        let id = cluster.submit("-J sweep -n 2 -R 'span[ptile=1]' -o log.%J", &line);
+        cluster.line_in(&format!("log.{id}"));
+        id
+    };
+    let piece = |piece: &str| {
+        let number = piece.trim_end_matches(|c: char| !c.is_ascii_digit());
+        let id = match number {
+            "12" => running(),
+            "13" => cluster.submit("-b +1h -H", "true"),
+            "14" => cluster.submit("-H -J 'a[1-3]'", "true"),
+            _ => return piece.to_owned(),
+        };
+        piece.replace(number, &id.to_string())
+    };
+    // These act on the job that they are in, or on every job.
+    let job = (line.contains("launch") || line.ends_with(" 0")).then(running);
+    let line: String = line.split_inclusive(|c: char| !c.is_ascii_digit()).map(piece).collect();
+    job.map_or(line.clone(), |id| format!("CB_BATCH_JID={id} {line}"))
+}
+
+/// Runs every example that can be run, with no standard input and after `before`.
+fn run_examples(before: &str, check: impl Fn(&Ran) -> bool) {
+    let cluster = Cluster::new(SITE);
+    furnish(&cluster);
+    // There is something to roll back, and some history.
+    cluster.reconfigure(&SITE.replace("8G", "9G")).ok();
+    cluster.ok("csub -K true");
+    let mut failures = Vec::new();
+    for command in commands(&cluster) {
+        for line in examples(&cluster, &command) {
+            if !NOT_RUN.iter().any(|start| line.starts_with(start)) {
+                let line = with_jobs(&cluster, &line);
+                let ran = cluster.run(&format!("export HOME=$PWD; exec <&-; {before} {line}"));
+                failures.extend((!check(&ran)).then(|| format!("{line}: {ran:?}")));
+            }
+        }
+        cluster.run("ckill -r 0; csadmin qopen all; csadmin qact all; csadmin hopen all");
+        cluster.ok("rm -rf friday.backup tapeout");
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn the_examples_work_and_write_no_escape_codes_to_a_file() {
+    run_examples("", |ran| {
+        ran.code == Some(0) && !ran.stdout.contains('\x1b') && !ran.stderr.contains('\x1b')
+    });
+}
+
+/// A command may give up when it cannot print, but does not say so.
+fn is_quiet_about_pipes(ran: &Ran) -> bool {
+    let said = ran.stderr.to_lowercase();
+    matches!(ran.code, Some(0 | 1 | 255)) && !said.contains("pipe") && !said.contains("panic")
+}
+
+/// Makes standard output a pipe whose reader has gone.
+const NO_READER: &str = "mkfifo p$$; exec 3<> p$$ > p$$ 3<&-;";
+
+#[test]
+fn the_examples_are_quiet_when_their_reader_has_gone() {
+    run_examples(NO_READER, is_quiet_about_pipes);
+}
+
+#[test]
+fn a_long_output_ends_quietly_when_its_reader_has_seen_enough() {
+    let cluster = Cluster::simple(8);
+    let job =
+        cluster.submit("-o long", &format!("seq 200000; echo > ready; {}", until_exists("x")));
+    cluster.line_in("ready");
+    cluster.submit("-H -J 'a[1-3000]'", "true");
+    for line in [
+        "cjobs --json",
+        "bjobs -o 'jobid:99'",
+        "squeue -r",
+        "sacct --array",
+        "capstan completions bash",
+        "csub -I seq 9999999",
+        "srun seq 9999999",
+        &format!("cview -f {job}"),
+        &format!("claunch --job {job} h1 seq 9999999"),
+    ] {
+        let ran = cluster.run(&format!("{line} | head -2"));
+        assert!(ran.stdout.lines().count() == 2 && is_quiet_about_pipes(&ran), "{line}: {ran:?}");
+    }
+    cluster.run("cjobs > /dev/full").refused("No space left");
+}
+
+#[test]
+fn help_needs_no_cluster_and_speaks_as_the_command_that_was_called() {
+    let place = Cluster::empty();
+    let commands = commands(&place);
+    for command in &commands {
+        let line = format!("{} --help", through_capstan(command));
+        let ran = place.run(&line);
+        assert!(ran.stderr.is_empty() && ran.stdout.contains(&format!("Usage: {command}")));
+        let help = ran.ok();
+        assert!(help.lines().all(|line| line.len() <= 100) && !help.contains('\x1b'), "{help}");
+        let is_native =
+            |word: &&str| word.starts_with('c') && *word != "capstan" && commands.contains(*word);
+        let twin = words(&help).find(is_native).filter(|_| command.starts_with(['b', 'l']));
+        assert_eq!(twin, None, "{help}");
+        let unread = place.run(&format!("{NO_READER} {line}"));
+        assert_eq!(unread.stderr, "", "{command}");
+    }
+    assert_eq!(place.ok("capstan help sbatch"), place.ok("capstan sbatch --help"));
+}
+
+#[test]
+fn with_no_cluster_every_tool_says_how_to_get_one() {
+    let place = Cluster::empty();
+    furnish(&place);
+    place.write("site.cfg", "Cluster - 'site'\n");
+    // These work on files alone.
+    let needs_none = |line: &str| {
+        (line.starts_with("capstan") && !line.contains("--history"))
+            || ["ckconfig proposed.yaml", "restore"].iter().any(|part| line.contains(part))
+    };
+    let mut failures = Vec::new();
+    for command in commands(&place) {
+        for line in examples(&place, &command).into_iter().filter(|line| !needs_none(line)) {
+            // A command that waited for a controller would outlast the test.
+            let ran =
+                place.run(&format!("CB_PATIENCE=30m CB_BATCH_JID=1 {}", through_capstan(&line)));
+            let says_how = ran.stderr.contains("`capstan up`") && ran.stdout.is_empty();
+            let is_right = says_how && matches!(ran.code, Some(1 | 255));
+            failures.extend((!is_right).then(|| format!("{line}: {ran:?}")));
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+    assert_eq!(fs::read_dir(place.path("dir")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_command_points_to_the_packaged_cluster_where_there_is_one() {
+    if has_namespaces() {
+        let place = Cluster::empty();
+        let run = |line: &str| {
+            place.run(&format!("unshare -m sh -c 'mount -t tmpfs none /var/lib && {line}'"))
+        };
+        run("capstan cjobs").refused("set CB_ENVDIR to its directory");
+        run("mkdir /var/lib/capstan && touch /var/lib/capstan/capstan.sock && capstan cjobs")
+            .refused("export CB_ENVDIR=/var/lib/capstan");
+        run("CB_ENVDIR=/var/lib/capstan capstan cjobs").refused("systemctl start capstan-server");
+    }
+}

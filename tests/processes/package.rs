@@ -1,1 +1,117 @@
-//! Tests of package.
+//! The Debian packages, and the links, man pages and completions that are in them.
+
+use std::collections::BTreeSet;
+
+use crate::harness::{CAPSTAN, Cluster, can, repository};
+
+const ALL: &str = "--dialect native,lsf,slurm";
+
+fn names(place: &Cluster, dir: &str) -> BTreeSet<String> {
+    place.ok(&format!("ls {dir}")).lines().map(String::from).collect()
+}
+
+#[test]
+fn the_packages_run_a_cluster_and_only_those_that_are_opted_for_have_foreign_names() {
+    if !can("dpkg-dev and systemd", "command -v dpkg-shlibdeps && command -v systemd-analyze") {
+        return;
+    }
+    let (place, build) = (Cluster::empty(), repository().join("core/cli/debian/build"));
+    place.ok(&format!("CAPSTAN_DEB_COMPRESSION=none {} debs {CAPSTAN}", build.display()));
+    for (package, initials) in [("capstan", "c"), ("capstan-lsf", "bl"), ("capstan-slurm", "s")] {
+        place.ok(&format!("dpkg-deb -x debs/{package}_*.deb {package}"));
+        let (commands, share) =
+            (names(&place, &format!("{package}/usr/bin")), format!("{package}/usr/share"));
+        assert!(commands.iter().all(|name| initials.contains(&name[..1])), "{commands:?}");
+        let each = |form: &str| commands.iter().map(|name| form.replace("{}", name)).collect();
+        assert_eq!(names(&place, &format!("{share}/bash-completion/completions")), commands);
+        assert_eq!(names(&place, &format!("{share}/zsh/vendor-completions")), each("_{}"));
+        assert_eq!(names(&place, &format!("{share}/fish/vendor_completions.d")), each("{}.fish"));
+        let mut pages = names(&place, &format!("{share}/man/man1"));
+        pages.retain(|page| !page.contains('-'));
+        assert_eq!(pages, each("{}.1.gz"));
+        place.ok(&format!("dpkg-deb -x debs/{package}_*.deb root"));
+    }
+    assert_eq!(place.ok("dpkg-deb -f debs/capstan-slurm_*.deb Conflicts"), "slurm-client\n");
+
+    let ran = place.ok("root/usr/bin/capstan up -- root/usr/bin/srun echo packaged");
+    assert_eq!((&*ran, names(&place, "dir/bin")), ("packaged\n", names(&place, "root/usr/bin")));
+
+    // It reports a mistyped setting, but does not fail for one.
+    let verified = place.run(
+        "cd root/usr/lib/systemd/system && sed -i \"s|=/usr/bin/|=$OLDPWD/root/usr/bin/|\" * && \
+         systemd-analyze verify --man=no ./*.service",
+    );
+    assert!(verified.code == Some(0) && !verified.stderr.contains("capstan"), "{verified:?}");
+}
+
+#[test]
+fn links_are_made_for_chosen_dialects_and_never_over_another_programs() {
+    let place = Cluster::empty();
+    place.ok("capstan links bin && capstan links bin");
+    assert!(place.ok("bin/csub --version").starts_with("csub "));
+    let native = names(&place, "bin");
+    assert!(native.iter().all(|name| name.starts_with('c')));
+
+    place.write("bin/squeue", "Slurm's own");
+    place.run("capstan links bin --dialect lsf,slurm").refused("another program's squeue");
+    assert_eq!(names(&place, "bin").len(), native.len() + 1);
+    assert_eq!(place.read("bin/squeue"), "Slurm's own");
+    place.ok("capstan links bin --dialect lsf && bin/bsub --version && bin/lsid --version");
+}
+
+#[test]
+fn man_pages_are_sound_and_have_options_subcommands_and_examples() {
+    if can("mandoc", "command -v mandoc") {
+        let place = Cluster::empty();
+        place.ok(&format!("capstan man pages {ALL} && mandoc -T lint -W error pages/*"));
+        assert_eq!(place.ok("grep -L '^.SH EXAMPLES' pages/*; true"), "");
+        for (page, text) in [
+            ("bsub", " -gpu <GPUS> num=N on each host"),
+            ("bsub", " -ENV <LIST> Change the environment: "),
+            ("srun", " -n, --ntasks <N> That many tasks [also: --tasks] "),
+            ("capstan", " capstan-up(1) Run a controller"),
+            ("capstan-policy-new", " SYNOPSIS capstan policy new [OPTIONS] <DIR> "),
+            ("badmin-qclose", " EXAMPLES badmin qclose -C 'to be retired' night "),
+        ] {
+            let line =
+                format!("mandoc -T ascii pages/{page}.1 | sed 's/.\\x08//g' | tr -s ' \\n' ' '");
+            let shown = place.ok(&line);
+            assert!(shown.contains(text), "{text}: {shown}");
+        }
+    }
+}
+
+#[test]
+fn each_shell_completes_subcommands_and_options() {
+    if !can("bash, zsh and fish", "command -v bash && command -v zsh && command -v fish") {
+        return;
+    }
+    let place = Cluster::empty();
+    place.write(
+        "bash",
+        r#"source <(capstan completions bash $ALL); COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+        _${COMP_WORDS[0]} ${COMP_WORDS[0]} ${COMP_WORDS[-1]} ${COMP_WORDS[-2]}; echo ${COMPREPLY[@]}"#,
+    );
+    place.write("fish", "eval capstan completions fish $ALL | source; complete -C $argv[1]");
+    // Only zsh's line editor completes, and that needs a terminal.
+    place.write(
+        "zsh",
+        r#"capstan completions zsh ${=ALL} --into functions; zmodload zsh/zpty; zpty shell zsh -f
+        zpty -w shell 'fpath+=$PWD/functions; autoload compinit; compinit -u -D; echo re""ady'
+        zpty -r shell seen '*ready*'
+        zpty -w shell "$1"$'\t\C-a''print -r -- >typed '$'\C-e''; exit'
+        while zpty -r shell seen; do :; done; cat typed"#,
+    );
+    for shell in ["bash", "fish", "zsh"] {
+        for (typed, completed) in [
+            ("bsub -Z", "-Zs"),
+            ("sbatch --job-n", "--job-name"),
+            ("csadmin reconfig --dr", "--dry-run"),
+            ("capstan csadmin qcl", "qclose"),
+            ("capstan policy che", "check"),
+        ] {
+            let offered = place.ok(&format!("HOME=$PWD ALL='{ALL}' {shell} ./{shell} '{typed}'"));
+            assert!(offered.split_whitespace().any(|it| it == completed), "{shell}: {offered}");
+        }
+    }
+}

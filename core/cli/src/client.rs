@@ -1,8 +1,8 @@
 //! The connection to a cluster.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use capstan_api::{
     ClusterDir, MAX_MESSAGE_BYTES,
     patient::{MOST_PATIENCE, Patient},
@@ -15,6 +15,8 @@ use tonic::{Code, Response, Status};
 /// The pause between tries, for a command that outlasts a restart of the controller.
 pub(crate) const RETRY: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The DIR of the Debian package's units.
+const PACKAGED: &str = "/var/lib/capstan";
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -66,12 +68,42 @@ impl Client {
         let (dir, cause) = (self.dir.path().display(), capstan_api::describe(status));
         match (std::error::Error::source(status), status.code()) {
             (None, _) => anyhow!("{cause}"),
-            (_, Code::Unavailable) => anyhow!(
-                "no cluster answers in {dir} ({cause}); start its daemon, or a new one with `capstan up`, or set CB_ENVDIR to its directory"
-            ),
+            (_, Code::Unavailable) => {
+                anyhow!("no cluster answers in {dir} ({cause}); {}", self.remedy())
+            }
             _ => {
                 anyhow!("the connection to the cluster in {dir} broke before it answered ({cause})")
             }
+        }
+    }
+
+    /// Whether a daemon has served in its directory, and so may be back.
+    pub(crate) fn has_socket(&self) -> bool {
+        self.dir.socket().exists() || self.dir.spare_socket().exists()
+    }
+
+    /// For a command that reads the cluster's files, and so would not find out by calling it.
+    pub(crate) fn expect_files(&self) -> Result<()> {
+        let places = [self.dir.config(), self.dir.state(), self.dir.socket()];
+        let is_empty = places.iter().all(|path| matches!(path.try_exists(), Ok(false)));
+        ensure!(
+            !is_empty,
+            "there is no cluster in {}; {}",
+            self.dir.path().display(),
+            self.remedy()
+        );
+        Ok(())
+    }
+
+    fn remedy(&self) -> String {
+        let is_packaged = ClusterDir::find(Some(PACKAGED.into()))
+            .is_ok_and(|packaged| packaged.socket().exists());
+        match (is_packaged, self.dir.path() == Path::new(PACKAGED)) {
+            (true, false) => format!(
+                "this machine has one in {PACKAGED}, so `export CB_ENVDIR={PACKAGED}`, or start your own with `capstan up`"
+            ),
+            (_, true) => "start its daemon, as by `systemctl start capstan-server` or `capstan-agent`".into(),
+            (false, false) => "start its daemon, or a new one with `capstan up`, or set CB_ENVDIR to its directory".into(),
         }
     }
 

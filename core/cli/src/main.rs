@@ -5,6 +5,7 @@ mod client;
 mod control;
 mod daemon;
 mod doctor;
+mod help;
 mod listing;
 mod lsf;
 #[cfg(test)]
@@ -36,8 +37,9 @@ const MOST_WORKERS: usize = 8;
 
 /// A batch scheduler whose policies are sandboxed WebAssembly components.
 ///
-/// `capstan up -- bash` starts a cluster on this machine, and a shell in which its commands work.
-/// Commands find their cluster through CB_ENVDIR, or else in ~/.local/state/capstan.
+/// Commands find their cluster through CB_ENVDIR, or else in ~/.local/state/capstan. Those from
+/// `csub` on also run under their own names, by the links in that directory's bin or those that
+/// `capstan links` makes.
 #[derive(Parser)]
 #[command(name = "capstan", version, propagate_version = true, max_term_width = 100)]
 enum Capstan {
@@ -50,6 +52,9 @@ enum Capstan {
     #[command(subcommand)]
     Policy(policy::Policy),
     Sim(Box<sim::Sim>),
+    Links(help::Links),
+    Man(help::Man),
+    Completions(help::Completions),
     #[command(name = capstan_agent::supervisor::COMMAND, hide = true)]
     Supervisor {
         dir: PathBuf,
@@ -68,11 +73,17 @@ impl Capstan {
         let is_tool = |name: &str| Tool::has_subcommand(name);
         if is_tool(called) {
             words.splice(..1, ["capstan", called].map(OsString::from));
+        } else if matches!(&words[..], [_, help, name, ..] if help == "help" && name.to_str().is_some_and(is_tool))
+        {
+            words.remove(1);
+            words.push("--help".into());
         }
         let name = words.get(1).and_then(|name| name.to_str()).unwrap_or_default().to_owned();
         let command = match is_tool(&name) {
             true => Self::Tool(Tool::parse(&name, &words[1..]).into()),
-            false => Self::parse_from(&words),
+            false => Self::try_parse_from(&words).unwrap_or_else(|error| {
+                help::capstan().try_get_matches_from(&words).err().unwrap_or(error).exit()
+            }),
         };
         (if is_tool(&name) { name } else { format!("capstan {name}") }, command)
     }
@@ -88,6 +99,9 @@ impl Capstan {
             }
             Self::Import(command) => command.run(),
             Self::Policy(command) => command.run(),
+            Self::Links(command) => command.run(),
+            Self::Man(command) => command.run(),
+            Self::Completions(command) => command.run(),
             Self::Sim(command) => {
                 block_on(tokio::runtime::Builder::new_current_thread(), command.run())
             }

@@ -5,17 +5,36 @@ use std::ffi::OsString;
 use anyhow::Result;
 use capstan_api::ClusterDir;
 use clap::{
-    FromArgMatches, Subcommand,
+    Error, FromArgMatches, Subcommand,
     error::{ContextKind, ErrorKind},
 };
 
 use crate::{
-    FAILED, admin,
+    FAILED,
+    admin::Csadmin,
     client::Client,
-    control, listing, lsf, output, slurm,
+    control, help, listing, lsf, output, slurm,
     submit::{self, Words, options},
     task,
 };
+
+/// Whose command a tool is.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Dialect {
+    Native,
+    Lsf,
+    Slurm,
+}
+
+impl Dialect {
+    pub(crate) fn of(name: &str) -> Self {
+        match name.as_bytes() {
+            [b'c', ..] => Self::Native,
+            [b's', ..] => Self::Slurm,
+            _ => Self::Lsf,
+        }
+    }
+}
 
 /// A `b` command whose options are those of its `c` command shares its type.
 #[derive(Subcommand)]
@@ -43,7 +62,7 @@ pub(crate) enum Tool {
     Chosts(listing::Chosts),
     Cinfo(listing::Cinfo),
     #[command(subcommand)]
-    Csadmin(admin::Csadmin),
+    Csadmin(Csadmin),
 
     /// Submit a job, as in LSF
     Bsub(Words),
@@ -107,7 +126,7 @@ impl Tool {
     }
 
     pub(crate) fn is_slurms(name: &str) -> bool {
-        name.starts_with('s')
+        Dialect::of(name) == Dialect::Slurm
     }
 
     /// `words` start with the command's name.
@@ -126,7 +145,8 @@ impl Tool {
         by_table(Words { words: words[1..].to_vec() })
     }
 
-    fn parse_declared(name: &str, words: &[OsString]) -> Self {
+    /// Reads the words of one that has no table, by the declarations in `all`.
+    pub(crate) fn read(all: clap::Command, name: &str, words: &[OsString]) -> Result<Self, Error> {
         // LSF spells long options with one dash.
         let spelt = |word: &OsString| match word.to_str().filter(|_| !name.ends_with("launch")) {
             Some("-noheader") => "--noheader".into(),
@@ -136,8 +156,12 @@ impl Tool {
             Some("-X") if !Self::is_slurms(name) => "-w".into(),
             _ => word.clone(),
         };
-        let matches = Self::all().try_get_matches_from(words.iter().map(spelt));
-        matches.and_then(|matches| Self::from_arg_matches(&matches)).unwrap_or_else(|error| {
+        Self::from_arg_matches(&all.try_get_matches_from(words.iter().map(spelt))?)
+    }
+
+    fn parse_declared(name: &str, words: &[OsString]) -> Self {
+        let read = |all| Self::read(all, name, words);
+        read(Self::all()).or_else(|_| read(help::tools())).unwrap_or_else(|error| {
             match error
                 .get(ContextKind::InvalidArg)
                 .filter(|_| error.kind() == ErrorKind::UnknownArgument)
@@ -147,16 +171,22 @@ impl Tool {
                 )),
                 None => _ = error.print(),
             }
-            std::process::exit(match (error.exit_code(), &name[..1]) {
-                (code @ 0, _) | (code, "c") => code,
-                (_, "s") => slurm::FAILED.into(),
-                _ => FAILED.into(),
+            std::process::exit(match (error.exit_code(), Dialect::of(name)) {
+                (code @ 0, _) | (code, Dialect::Native) => code,
+                (_, Dialect::Slurm) => slurm::FAILED.into(),
+                (_, Dialect::Lsf) => FAILED.into(),
             })
         })
     }
 
     pub(crate) async fn run(self) -> Result<u8> {
         let client = Client::new(ClusterDir::find(None)?)?;
+        if let Self::Csadmin(command) | Self::Badmin(lsf::Badmin::Native(command)) = &self
+            && let Csadmin::Backup { .. } | Csadmin::Migrate | Csadmin::Ckconfig { file: None } =
+                command
+        {
+            client.expect_files()?;
+        }
         match self {
             Self::Csub(words) => submit::submit(&options::CSUB, client, words).await,
             Self::Bsub(words) => submit::submit(&options::BSUB, client, words).await,

@@ -1,7 +1,8 @@
 //! What holds a job's processes together: cgroups where they can be made, or else the process tree.
 //!
-//! Every cgroup is made beneath the one that the agent was started in, under a parent that is named
-//! for the agent's directory, so that several agents can share a machine.
+//! Every cgroup is made beneath the one that the agent was started in, or on v2 the one that it was
+//! given, under a parent that is named for the agent's directory, so that several agents can share
+//! a machine.
 
 mod processors;
 mod tree;
@@ -164,13 +165,14 @@ pub(super) struct Containers {
 }
 
 impl Containers {
-    /// Kills whatever is left in the agent's cgroups. Also gives a warning if there can be none.
+    /// Kills whatever is left in the agent's cgroups. Also gives a warning if they fall short.
     pub(super) fn open(agent_dir: &Path) -> (Self, Option<String>) {
         let dir = fs::canonicalize(agent_dir).unwrap_or(agent_dir.into());
         let name =
             format!("capstan-{:.12}", capstan_api::tls::fingerprint(dir.as_os_str().as_bytes()));
-        let parent = v1::open(&name).or_else(|| v2::open(&name));
-        let warning = "no cgroup can be made, so jobs are tracked by their process trees: memory limits are checked at \
+        let mut warning = None;
+        let parent = v1::open(&name).or_else(|| v2::open(&name, &mut warning));
+        let without = "no cgroup can be made, so jobs are tracked by their process trees: memory limits are checked at \
             each report rather than by the kernel, and processors and GPUs are not fenced";
         for left in parent.iter().flat_map(|parent| {
             subdirs(parent.dirs()[0]).filter_map(|dir| parent.child(dir.file_name().to_str()?).ok())
@@ -183,7 +185,7 @@ impl Containers {
             }
             left.remove();
         }
-        let warning = parent.is_none().then(|| warning.into());
+        let warning = parent.is_none().then(|| without.into()).or(warning);
         (Self { parent, spares: Vec::new() }, warning)
     }
 

@@ -19,6 +19,12 @@ use super::{Cgroup, Device, make_dir, number_in, remove_tree, sum_of, sys};
 const DAEMONS: &str = "capstan-daemons";
 const CONTROLLERS: [&str; 2] = ["memory", "cpuset"];
 
+/// Names a delegated cgroup for the supervisor and its jobs, by its path from the agent's own.
+///
+/// systemd starts a unit's process in the unit's own cgroup, which the kernel refuses once that hands
+/// controllers down. So an agent could not be restarted in a unit that held running jobs.
+const JOBS_CGROUP: &str = "CAPSTAN_JOBS_CGROUP";
+
 struct V2(PathBuf);
 
 fn own_cgroup() -> Option<PathBuf> {
@@ -38,33 +44,65 @@ fn hand_down(dir: &Path) {
         .for_each(|name| _ = fs::write(dir.join("cgroup.subtree_control"), format!("+{name}")));
 }
 
-/// The parent of this agent's jobs. If other programs share the agent's cgroup it has no
-/// controllers, and can still track, freeze, kill and fence.
-pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
-    let own = own_cgroup()?;
-    let top = if own.ends_with(DAEMONS) { own.parent()? } else { &own };
-    access(&top.join("cgroup.procs"), AccessFlags::W_OK).ok()?;
-    let listed = fs::read_to_string(top.join("cgroup.procs")).ok()?;
-    let present: Vec<_> =
-        listed.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect();
+/// The processes in a cgroup itself.
+fn present_in(dir: &Path) -> io::Result<Vec<Pid>> {
+    let listed = fs::read_to_string(dir.join("cgroup.procs"))?;
+    Ok(listed.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect())
+}
+
+fn move_to_daemons(top: &Path, processes: &[Pid]) -> io::Result<()> {
+    make_dir(&top.join(DAEMONS))?;
+    let entrance = top.join(DAEMONS).join("cgroup.procs");
+    processes.iter().map(|pid| fs::write(&entrance, pid.to_string())).fold(Ok(()), Result::and)
+}
+
+/// Moves this process to a cgroup that was set aside for it, with whatever keeps that one open.
+fn enter(dir: &Path) -> io::Result<PathBuf> {
+    let dir = fs::canonicalize(dir)?;
+    if is_root(&dir) {
+        return Err(io::Error::other("it is not a cgroup beneath the root"));
+    }
+    move_to_daemons(&dir, &[present_in(&dir)?, vec![getpid()]].concat()).map(|()| dir)
+}
+
+fn is_root(dir: &Path) -> bool {
+    !dir.join("cgroup.type").exists()
+}
+
+/// Leaves the agent's cgroup empty, if only Capstan is in it.
+fn vacate(top: &Path) {
+    let present = present_in(top).unwrap_or_default();
     let is_ours =
         |pid: &Pid| [getpid(), getppid()].contains(pid) || parent_of(*pid) == Some(getppid());
-    let is_root = !top.join("cgroup.type").exists();
-    if !is_root
-        && !present.is_empty()
-        && present.iter().all(is_ours)
-        && make_dir(&top.join(DAEMONS)).is_ok()
-    {
-        present
-            .iter()
-            .for_each(|pid| _ = fs::write(top.join(DAEMONS).join("cgroup.procs"), pid.to_string()));
+    if !is_root(top) && !present.is_empty() && present.iter().all(is_ours) {
+        _ = move_to_daemons(top, &present);
     }
+}
+
+/// The parent of this agent's jobs. If other programs share the agent's cgroup it has no
+/// controllers, and can still track, freeze, kill and fence.
+pub(super) fn open(name: &str, warning: &mut Option<String>) -> Option<Box<dyn Cgroup>> {
+    let own = own_cgroup()?;
+    let own = if own.ends_with(DAEMONS) { own.parent()? } else { &own };
+    access(&own.join("cgroup.procs"), AccessFlags::W_OK).ok()?;
+    let top = match std::env::var_os(JOBS_CGROUP).filter(|path| !path.is_empty()) {
+        Some(path) => enter(&own.join(&path)).unwrap_or_else(|error| {
+            *warning = Some(format!(
+                "{JOBS_CGROUP}: cannot enter {} ({error}), so jobs stay in the agent's cgroup, without controllers",
+                own.join(path).display()
+            ));
+            own.into()
+        }),
+        None => {
+            vacate(own);
+            own.into()
+        }
+    };
     // A cgroup that has processes would accept `cpuset`, and then refuse any to its children.
-    let is_clear =
-        is_root || fs::read(top.join("cgroup.procs")).is_ok_and(|listed| listed.is_empty());
-    let parent = V2(top.into()).child(name).ok()?;
+    let is_clear = is_root(&top) || present_in(&top).is_ok_and(|present| present.is_empty());
+    let parent = V2(top.clone()).child(name).ok()?;
     if is_clear {
-        hand_down(top);
+        hand_down(&top);
         hand_down(parent.dirs()[0]);
     }
     parent.dirs()[0].join("cgroup.freeze").exists().then_some(parent)

@@ -138,7 +138,8 @@ pub(crate) const CMOD: Syntax<Draft> = Syntax {
 
 Usage: {name} OPTIONS JOB...
 
-A running job can change only its queue, name, project, labels, run limit and --requeue. -J %10 sets an array's limit.",
+A running job can change only its queue, name, project, labels, run limit and --requeue.
+-J %10 sets an array's limit.",
 };
 
 pub(crate) const BMOD: Syntax<Draft> = Syntax { name: "bmod", style: Style::Lsf, ..CMOD };

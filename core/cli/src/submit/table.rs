@@ -9,7 +9,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use capstan_model::names;
 
 use super::Draft;
+use crate::help;
 
+/// How the options that help lists have their statuses begin, and the heading of each.
+pub(crate) const SECTIONS: [(&str, &str); 2] =
+    [("honoured", "Options"), ("recorded", "Only recorded, as labels")];
+const HELP_COLUMN: usize = 30;
+const HELP_WIDTH: usize = 100;
 const DASHES: [char; 6] = ['\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2212}'];
 
 /// An option's names; its value's, which is empty for a flag and in brackets if it may be left out;
@@ -80,6 +86,13 @@ impl<D: AsMut<Draft>> Syntax<D> {
         let name = self.name;
         let all = self.tables.iter().flat_map(|table| table.iter());
         all.filter(move |option| option.2.split(' ').any(|taker| taker == name))
+    }
+
+    pub(crate) fn options_that_are(
+        &self,
+        status: &'static str,
+    ) -> impl Iterator<Item = &'static Opt<D>> + use<D> {
+        self.options().filter(move |option| option.status().starts_with(status))
     }
 
     fn exactly(&self, name: &[u8]) -> Option<&'static Opt<D>> {
@@ -166,20 +179,26 @@ impl<D: AsMut<Draft>> Syntax<D> {
         Some(crate::output::say_all(text.lines()).map(|()| 0))
     }
 
+    pub(crate) fn intro(&self) -> String {
+        self.intro.replace("{name}", self.name)
+    }
+
     fn help(&self) -> String {
-        let section = |(status, heading): (&str, &str)| {
-            let line = |Opt(names, value, _, help, _): &Opt<D>| {
-                format!("\n  {:<27} {help}", format!("{names} {value}"))
-            };
-            let lines: String = self
-                .options()
-                .filter(|option| option.status().starts_with(status))
-                .map(line)
-                .collect();
+        let line = |Opt(names, value, _, help, _): &Opt<D>| {
+            let gap = if value.starts_with('[') { "" } else { " " };
+            let usage = format!("  {names}{gap}{value}");
+            let help = help::wrap(help, HELP_COLUMN, HELP_WIDTH);
+            match usage.len() < HELP_COLUMN {
+                true => format!("\n{usage:HELP_COLUMN$}{help}"),
+                false => format!("\n{}\n{:HELP_COLUMN$}{help}", usage.trim_end(), ""),
+            }
+        };
+        let section = |(status, heading)| {
+            let lines: String = self.options_that_are(status).map(line).collect();
             if lines.is_empty() { lines } else { format!("\n\n{heading}:{lines}") }
         };
-        let sections = [("honoured", "Options"), ("recorded", "Only recorded, as labels")];
-        self.intro.replace("{name}", self.name) + &sections.map(section).concat()
+        let sections = SECTIONS.map(section).concat();
+        format!("{}{sections}\n\n{}", self.intro(), help::afterword(self.name))
     }
 }
 

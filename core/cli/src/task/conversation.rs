@@ -108,10 +108,10 @@ impl Conversation {
     /// Holds the task's streams until it ends, or for an interactive job until that does. Gives the
     /// task's exit code, unless the job ended first.
     pub(crate) async fn hold(mut self) -> Result<Option<u8>> {
-        let mut signals = self.wiring.take_signals()?;
+        let (mut signals, has_cluster) = (self.wiring.take_signals()?, self.client.has_socket());
         loop {
             match self.connect(&mut signals).await {
-                Parting::Broken(status) if is_passing(&status) => tokio::select! {
+                Parting::Broken(status) if has_cluster && is_passing(&status) => tokio::select! {
                     () = tokio::time::sleep(RETRY) => {}
                     Some(signal) = signals.recv() => if signal != SIGWINCH {
                         return Err(self.client.explain(&status));

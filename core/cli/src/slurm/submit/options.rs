@@ -8,6 +8,7 @@ use super::{
 use crate::{
     slurm::time::{limit_ms, parse_instant},
     submit::{
+        Words,
         table::{
             Effect::{Bytes, Flag, Recorded, Refused, Text, Warned},
             Opt, Style, Syntax, put,
@@ -134,8 +135,8 @@ Usage: sbatch [OPTIONS] SCRIPT [ARGUMENT...]
        sbatch [OPTIONS] < SCRIPT
        sbatch [OPTIONS] --wrap 'shell line'
 
-A script may give options in #SBATCH lines before its first command. Variables such as SBATCH_PARTITION
-override them, and the command line overrides both.",
+A script may give options in #SBATCH lines before its first command. Variables such as
+SBATCH_PARTITION override them, and the command line overrides both.",
 };
 
 pub(crate) const SRUN: Syntax<Asked> = Syntax {
@@ -144,7 +145,8 @@ pub(crate) const SRUN: Syntax<Asked> = Syntax {
 
 Usage: srun [OPTIONS] PROGRAM [ARGUMENT...]
 
-Inside a job it takes that job's slots, and waits if other sruns have them. Outside, it submits a job and waits for that.",
+Inside a job it takes that job's slots, and waits if other sruns have them. Outside, it submits a
+job and waits for that.",
     ..SBATCH
 };
 
@@ -157,3 +159,9 @@ Usage: salloc [OPTIONS] [PROGRAM [ARGUMENT...]]
 An srun in it runs on the job's hosts.",
     ..SBATCH
 };
+
+impl Words {
+    pub(crate) fn slurm_declarations() -> [clap::Command; 3] {
+        [&SBATCH, &SRUN, &SALLOC].map(Syntax::declaration)
+    }
+}

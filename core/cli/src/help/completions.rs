@@ -1,0 +1,63 @@
+//! `capstan completions`.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Command;
+use clap_complete::{Generator, Shell};
+
+use super::{Dialects, subcommands, tables};
+use crate::output;
+
+/// Print a shell's completions of the commands and their options
+#[derive(clap::Args)]
+pub(crate) struct Completions {
+    /// The shell
+    shell: Known,
+    /// Write a file for each command here instead
+    #[arg(long, value_name = "DIR")]
+    into: Option<PathBuf>,
+    #[command(flatten)]
+    dialects: Dialects,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Known {
+    Bash,
+    Zsh,
+    Fish,
+}
+
+/// Every tool can follow `capstan`, though its help does not list them all.
+fn with_tools(capstan: &Command) -> Command {
+    Command::new("capstan")
+        .version(env!("CARGO_PKG_VERSION"))
+        .disable_help_subcommand(true)
+        .subcommands(subcommands(capstan).chain(super::tools().get_subcommands()).cloned())
+}
+
+impl Completions {
+    pub(crate) fn run(self) -> Result<u8> {
+        let shell = match self.shell {
+            Known::Bash => Shell::Bash,
+            Known::Zsh => Shell::Zsh,
+            Known::Fish => Shell::Fish,
+        };
+        for command in self.dialects.commands() {
+            let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+            let mut command = if name == "capstan" { with_tools(&command) } else { command };
+            clap_complete::generate(shell, &mut command, &name, &mut script);
+            let script = tables::with_one_dash(&script);
+            match &self.into {
+                Some(dir) => {
+                    let file = if shell == Shell::Bash { name } else { shell.file_name(&name) };
+                    fs::create_dir_all(dir)
+                        .and_then(|()| fs::write(dir.join(file), script))
+                        .with_context(|| format!("cannot write in {}", dir.display()))?
+                }
+                None => output::say_as_is([script])?,
+            }
+        }
+        Ok(0)
+    }
+}

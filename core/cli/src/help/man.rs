@@ -1,0 +1,109 @@
+//! `capstan man`.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use clap::{Arg, Command};
+use clap_mangen::roff::{Roff, bold, roman};
+
+use super::{Dialects, subcommands, tables, text};
+
+/// Write the man pages
+#[derive(clap::Args)]
+pub(crate) struct Man {
+    /// Where to: a man1 directory that `manpath` leads to
+    dir: PathBuf,
+    #[command(flatten)]
+    dialects: Dialects,
+}
+
+impl Man {
+    pub(crate) fn run(self) -> Result<u8> {
+        let write = || {
+            fs::create_dir_all(&self.dir)?;
+            self.dialects.commands().try_for_each(|it| write_pages(&it, it.get_name(), &self.dir))
+        };
+        write().with_context(|| format!("cannot write in {}", self.dir.display())).map(|()| 0)
+    }
+}
+
+/// `path` is the words that call the command.
+fn write_pages(command: &Command, path: &str, dir: &Path) -> io::Result<()> {
+    fs::write(dir.join(format!("{}.1", title(path))), page(command, path)?)?;
+    subcommands(command)
+        .try_for_each(|inner| write_pages(inner, &format!("{path} {}", inner.get_name()), dir))
+}
+
+fn title(path: &str) -> String {
+    path.replace(' ', "-")
+}
+
+/// Says in an option's help what clap_mangen leaves out.
+fn with_aliases(arg: Arg) -> Arg {
+    let shorts = arg.get_visible_short_aliases().into_iter().flatten().map(|it| format!("-{it}"));
+    let longs = arg.get_visible_aliases().into_iter().flatten().map(|it| format!("--{it}"));
+    let (aliases, help): (Vec<_>, _) = (shorts.chain(longs).collect(), text(arg.get_help()));
+    match aliases.is_empty() {
+        true => arg,
+        false => arg.help(format!("{help} [also: {}]", aliases.join(", "))),
+    }
+}
+
+/// A package that is built twice gets the same pages, by the usual variable.
+fn date() -> String {
+    let given = std::env::var("SOURCE_DATE_EPOCH").ok().and_then(|text| text.parse().ok());
+    let time = given.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+    time.unwrap_or_else(jiff::Timestamp::now).strftime("%F").to_string()
+}
+
+fn page(command: &Command, path: &str) -> io::Result<String> {
+    let named = command.clone().bin_name(path).display_name(title(path));
+    let usage = named.clone().render_usage().to_string().replace("Usage: ", "");
+    let shown = named.override_usage(usage).mut_args(|arg| match arg.get_help() {
+        Some(_) => with_aliases(arg),
+        None => arg.hide(true),
+    });
+    let man = clap_mangen::Man::new(shown)
+        .title(title(path).to_uppercase())
+        .date(date())
+        .source(concat!("Capstan ", env!("CARGO_PKG_VERSION")))
+        .manual("Capstan Manual");
+    let mut page = Vec::new();
+    man.render_title(&mut page)?;
+    man.render_name_section(&mut page)?;
+    man.render_synopsis_section(&mut page)?;
+    man.render_description_section(&mut page)?;
+    man.render_options_section(&mut page)?;
+    last_sections(command, path).to_writer(&mut page)?;
+    Ok(tables::with_one_dash(&page))
+}
+
+fn last_sections(command: &Command, path: &str) -> Roff {
+    let mut roff = Roff::new();
+    let listed: Vec<_> = command.get_subcommands().filter(|inner| !inner.is_hide_set()).collect();
+    if !listed.is_empty() {
+        roff.control("SH", ["COMMANDS"]);
+    }
+    for inner in listed {
+        let (name, about) = (inner.get_name(), text(inner.get_about()));
+        let is_own = subcommands(command).any(|own| own.get_name() == name);
+        let page = if is_own { title(&format!("{path} {name}")) } else { name.into() };
+        roff.control("TP", []).text([bold(page), roman("(1)")]).text([roman(about)]);
+    }
+    let after = text(command.get_after_help());
+    for (heading, lines) in after.split("\n\n").filter_map(|section| section.split_once(":\n")) {
+        roff.control("SH", [&*heading.to_uppercase()]).control("nf", []);
+        for line in lines.lines() {
+            roff.text([roman(line.strip_prefix("  ").unwrap_or(line))]);
+        }
+        roff.control("fi", []);
+    }
+    if path != "capstan" {
+        let above = path.rsplit_once(' ').map_or("capstan", |(above, _)| above);
+        roff.control("SH", ["SEE ALSO"]).text([bold(title(above)), roman("(1)")]);
+    }
+    roff
+}

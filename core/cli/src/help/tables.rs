@@ -1,0 +1,71 @@
+//! The commands whose options are in tables, as clap would declare them.
+
+use clap::{Arg, ArgAction, Command, ValueHint};
+
+use crate::submit::{
+    Draft, Words,
+    options::{BMOD, BSUB, CMOD, CSUB},
+    table::{Opt, SECTIONS, Syntax},
+};
+
+/// Clap has no long names with one dash, such as `-gpu`. They are declared with this before them,
+/// and [`with_one_dash`] mends what is generated.
+const ONE_DASH: &str = "ONEDASH";
+
+pub(super) fn commands() -> Vec<Command> {
+    let own = [&CSUB, &CMOD, &BSUB, &BMOD].map(Syntax::declaration);
+    own.into_iter().chain(Words::slurm_declarations()).collect()
+}
+
+/// A long name is written `-l NAME` for fish, and with its dashes escaped for roff.
+pub(super) fn with_one_dash(generated: &[u8]) -> String {
+    let spellings = [("-l ", "-o "), ("\\-\\-", "\\-"), ("--", "-")];
+    spellings.iter().fold(String::from_utf8_lossy(generated).into(), |text, (long, short)| {
+        text.replace(&format!("{long}{ONE_DASH}"), short)
+    })
+}
+
+fn argument<D>(&Opt(names, value, _, help, _): &Opt<D>) -> Arg {
+    // The last of an option's long names is the usual one.
+    let named = names.rsplit(", ").fold(Arg::new(names).help(help), |arg, name| {
+        let long: &str = match (name.strip_prefix("--"), name.as_bytes()) {
+            (Some(long), _) => long,
+            (None, &[_, letter]) => return arg.short(char::from(letter)),
+            (None, _) => format!("{ONE_DASH}{}", &name[1..]).leak(),
+        };
+        if arg.get_long().is_some() { arg.visible_alias(long) } else { arg.long(long) }
+    });
+    if value.is_empty() {
+        return named.action(ArgAction::SetTrue);
+    }
+    let named = named.action(ArgAction::Append).value_hint(match value {
+        "FILE" => ValueHint::FilePath,
+        "DIR" => ValueHint::DirPath,
+        _ => ValueHint::Other,
+    });
+    match value.strip_prefix("[=").and_then(|value| value.strip_suffix(']')) {
+        Some(optional) => named.value_name(optional).num_args(0..=1).require_equals(true),
+        None => named.value_name(value),
+    }
+}
+
+impl<D: AsMut<Draft>> Syntax<D> {
+    /// It is for man pages and completions, and reads no command line.
+    pub(crate) fn declaration(&self) -> Command {
+        let intro = self.intro();
+        let (about, rest) = intro.split_once("\n\nUsage: ").unwrap_or((&intro, ""));
+        let (usage, details) = rest.split_once("\n\n").unwrap_or((rest, ""));
+        let options = SECTIONS.into_iter().flat_map(|(status, heading)| {
+            let heading = Some(heading).filter(|heading| *heading != "Options");
+            self.options_that_are(status).map(move |option| argument(option).help_heading(heading))
+        });
+        Command::new(self.name)
+            .about(about.to_owned())
+            .long_about(format!("{about}\n\n{details}"))
+            .override_usage(usage.to_owned())
+            .disable_help_flag(true)
+            .disable_version_flag(true)
+            .args(options)
+            .arg(Arg::new("words").num_args(0..).value_hint(ValueHint::AnyPath))
+    }
+}
