@@ -95,11 +95,11 @@ fn text(styled: Option<&StyledStr>) -> String {
 
 /// Gives it and its subcommands their examples. `path` is the words that call it.
 fn with_examples(command: Command, path: &str) -> Command {
-    let own = Some(text(command.get_after_help())).filter(|own| !own.starts_with("Examples:"));
+    let own = command.get_after_help().map(StyledStr::to_string);
     let examples = examples::of(path).map(|lines| {
         lines.lines().fold(String::from("Examples:"), |all, line| format!("{all}\n  {line}"))
     });
-    let sections: Vec<_> = own.into_iter().chain(examples).filter(|it| !it.is_empty()).collect();
+    let sections: Vec<_> = own.into_iter().chain(examples).collect();
     command.after_help(sections.join("\n\n")).mut_subcommands(|inner| {
         let path = format!("{path} {}", inner.get_name());
         with_examples(inner, &path)
@@ -169,6 +169,17 @@ fn each_rewording_still_has_its_words_to_replace() {
             assert!(words.contains(old), "{name} no longer says `{old}`");
         }
     }
+}
+
+#[test]
+fn every_argument_that_is_shown_is_explained() {
+    fn unexplained(command: &Command) -> Vec<String> {
+        let own = command.get_arguments().filter(|it| !it.is_hide_set() && it.get_help().is_none());
+        let own = own.map(clap::Arg::get_id).filter(|id| *id != tables::OPERANDS);
+        let own = own.map(|id| format!("{}: {id}", command.get_name()));
+        own.chain(subcommands(command).flat_map(unexplained)).collect()
+    }
+    assert_eq!(all().iter().flat_map(unexplained).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

@@ -11,6 +11,8 @@ use crate::submit::{
 /// Clap has no long names with one dash, such as `-gpu`. They are declared with this before them,
 /// and [`with_one_dash`] mends what is generated.
 const ONE_DASH: &str = "ONEDASH";
+/// Stands for what follows the options, so that shells complete paths there. The usage explains it.
+pub(super) const OPERANDS: &str = "words";
 
 pub(super) fn commands() -> Vec<Command> {
     let own = [&CSUB, &CMOD, &BSUB, &BMOD].map(Syntax::declaration);
@@ -66,6 +68,6 @@ impl<D: AsMut<Draft>> Syntax<D> {
             .disable_help_flag(true)
             .disable_version_flag(true)
             .args(options)
-            .arg(Arg::new("words").num_args(0..).value_hint(ValueHint::AnyPath))
+            .arg(Arg::new(OPERANDS).num_args(0..).value_hint(ValueHint::AnyPath))
     }
 }

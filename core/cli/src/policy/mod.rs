@@ -20,13 +20,10 @@ use crate::output;
 
 /// Write, build and vet a policy
 #[derive(Subcommand)]
-#[command(after_help = "Examples:
-  capstan policy new --lang python --kind priority tapeout
-  capstan policy build tapeout -o tapeout.wasm
-  capstan policy check tapeout.wasm")]
 pub(crate) enum Policy {
     /// Make a project that has a small policy and its unit test
     New {
+        /// The language to write it in
         #[arg(long, ignore_case = true, required_unless_present = "example")]
         lang: Option<Language>,
         /// priority, fairshare, preemption or host-order
@@ -35,10 +32,12 @@ pub(crate) enum Policy {
         /// Start from an example instead: tapeout, spare-nearly-done or keep-off-gpus
         #[arg(long, value_name = "NAME", conflicts_with_all = ["lang", "kind"])]
         example: Option<String>,
+        /// Where to make the project
         dir: PathBuf,
     },
     /// Build a project into a component, with the tools on PATH. RUSTC chooses Rust's compiler
     Build {
+        /// The project
         #[arg(default_value = ".")]
         dir: PathBuf,
         /// Where to write it [default: DIR/policy.wasm]

@@ -16,6 +16,7 @@ const SHOWN_ROWS: usize = 20;
 /// The file has the module too, so no cluster is needed. The command fails if the call does.
 #[derive(Args)]
 pub(crate) struct Replay {
+    /// The saved call
     file: PathBuf,
     /// Give the input to this component instead, such as a mended one
     #[arg(long, value_name = "FILE")]

@@ -30,10 +30,6 @@ const LISTED_USERS: usize = 5;
 ///
 /// With several modules of a kind, or several configurations, each is played and compared with the first.
 #[derive(Args)]
-#[command(after_help = "Examples:
-  capstan sim KTH.swf.gz --slots 100 --backfill 1 --priority fifo,responsive --html report.html
-  capstan sim --history --priority fifo,site/tapeout.wasm,lift_hours=48
-  capstan sim trace.swf --config cb.yaml --config proposed.yaml --json")]
 pub(crate) struct Sim {
     /// A trace in the Standard Workload Format, plain or gzip; - for standard input
     #[arg(required_unless_present = "history", conflicts_with = "history")]

@@ -15,9 +15,6 @@ use crate::{client::Client, output};
 
 /// List jobs past and present, as in Slurm: by default yours since midnight
 #[derive(Args)]
-#[command(after_help = "Examples:
-  sacct -j 12 -o jobid,state,exitcode,maxrss
-  sacct -X -P -S now-7days -s failed,timeout -o jobid,jobname%30,end")]
 pub(crate) struct Sacct {
     /// Only these jobs, whatever their age
     #[arg(short, long, value_name = "IDS")]

@@ -12,13 +12,6 @@ use crate::{client::Client, output};
 
 /// Show and change accounts, their users, and QOS, in Slurm's syntax
 #[derive(Args)]
-#[command(after_help = "Examples:
-  sacctmgr add qos high Priority=100 Preempt=normal MaxJobsPerUser=4
-  sacctmgr add account lab Fairshare=10
-  sacctmgr add user ann account=lab QOS+=high
-  sacctmgr modify user where name=ann set GrpTRES=cpu=64,mem=-1
-  sacctmgr -P show assoc format=account,user,share,grptres
-  sacctmgr dump file=site.cfg; sacctmgr load file=site.cfg")]
 pub(crate) struct Sacctmgr {
     /// Do not ask before a change. Without a terminal it never asks
     #[arg(short, long)]

@@ -14,10 +14,6 @@ use crate::{client::Client, control::signal_number, output};
 
 /// End jobs or signal them, as in Slurm
 #[derive(Args)]
-#[command(after_help = "Examples:
-  scancel 12 13_4 '14_[1-5]'
-  scancel --me --state=pending
-  scancel --batch --signal=USR1 12")]
 pub(crate) struct Scancel {
     /// Jobs, such as 12, 12_3 or 12_[1-5]
     #[arg(value_name = "IDS")]

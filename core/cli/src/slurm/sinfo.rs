@@ -17,12 +17,7 @@ use crate::client::Client;
 
 /// List partitions and nodes, as in Slurm. Nodes that are alike share a line
 #[derive(Args)]
-#[command(
-    disable_help_flag = true,
-    after_help = "Examples:
-  sinfo -N -l
-  sinfo -h -o '%P %C %G'"
-)]
+#[command(disable_help_flag = true)]
 pub(crate) struct Sinfo {
     /// Only these partitions
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]

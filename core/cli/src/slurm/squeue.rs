@@ -14,13 +14,7 @@ use crate::client::Client;
 
 /// List jobs, as in Slurm
 #[derive(Args)]
-#[command(
-    disable_help_flag = true,
-    after_help = "Examples:
-  squeue --me -t pending --start
-  squeue -h -o '%i %T %r' -j 12,13_4
-  squeue -O jobid:10,username,state,reason,tres-alloc:40"
-)]
+#[command(disable_help_flag = true)]
 pub(crate) struct Squeue {
     /// Only these jobs
     #[arg(short, long, value_name = "IDS", num_args = 0..=1)]
