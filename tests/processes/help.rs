@@ -7,11 +7,9 @@ use crate::harness::{Cluster, Ran, fixture, has_namespaces, until_exists};
 /// The examples that go on until they are stopped, or that need what other tests set up.
 const NOT_RUN: [&str; 16] = [
     "capstan agent",
-    "capstan doctor",
     "capstan policy build",
     "capstan policy replay",
     "capstan server",
-    "capstan top",
     "capstan up -- bash",
     "cview -f",
     "bpeek -f",
@@ -21,13 +19,15 @@ const NOT_RUN: [&str; 16] = [
     "badmin migrate",
     "csadmin restore",
     "badmin restore",
+    "csadmin revoke",
+    "badmin revoke",
     "srun --pty",
 ];
 const SITE: &str = "cluster: {hosts: [{name: 'n[1-2]', maxslots: 8, memory: 8G}]}
 queues: [{name: normal}, {name: night}]";
 
 /// The words that call each command and subcommand.
-fn commands(place: &Cluster) -> BTreeSet<String> {
+pub(crate) fn commands(place: &Cluster) -> BTreeSet<String> {
     place.ok("capstan man pages --dialect native,lsf,slurm");
     let path = |page: &str| page.trim_end_matches(".1").replace('-', " ");
     place.ok("ls pages").lines().map(path).collect()

@@ -7,7 +7,7 @@ mod commands;
 mod doctor;
 mod enforcement;
 mod failover;
-mod help;
+pub(crate) mod help;
 mod hosts;
 mod interactive;
 mod languages;
