@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::yaml::{Document, Node};
+use crate::{reader::bare_key, yaml::Node};
 
 /// One setting that is added, changed or removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,9 +48,9 @@ fn flatten(node: &Node, [compared, written]: [&str; 2], settings: &mut Settings)
         Node::Map(entries) if compared.contains(".params") => {
             entries.iter().for_each(|(key, value)| descend(value, key, key))
         }
-        Node::Map(entries) => entries.iter().for_each(|(key, value)| {
-            descend(value, key, &key.to_lowercase().replace(['-', '_'], ""))
-        }),
+        Node::Map(entries) => {
+            entries.iter().for_each(|(key, value)| descend(value, key, &bare_key(key)))
+        }
         Node::List(items) if items.iter().any(|item| text(item).is_none()) => {
             for (item, nth) in items.iter().zip(1..) {
                 let name =
@@ -70,7 +70,7 @@ fn flatten(node: &Node, [compared, written]: [&str; 2], settings: &mut Settings)
 pub fn differences(old: &[u8], new: &[u8]) -> Vec<Difference> {
     let [old, new] = [old, new].map(|bytes| {
         let mut settings = Settings::new();
-        Document::parse(bytes)
+        crate::document(bytes)
             .iter()
             .for_each(|document| flatten(&document.root, ["", ""], &mut settings));
         settings

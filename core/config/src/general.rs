@@ -99,14 +99,8 @@ pub struct Enforcement {
 }
 
 fn enforcement(field: &Field<'_>) -> Enforcement {
-    let words: Vec<_> = field.words().into_iter().map(str::to_ascii_lowercase).collect();
-    if let Some(odd) = words
-        .iter()
-        .find(|word| !["none", "associations", "limits", "qos"].contains(&word.as_str()))
-    {
-        field.error(format!("`{odd}` is not one of none, associations, limits, qos"));
-    }
-    let has = |word: &str| words.iter().any(|given| given == word);
+    let words = field.choices(&["none", "associations", "limits", "qos"].map(|word| (word, word)));
+    let has = |word| words.contains(&word);
     Enforcement {
         associations: has("associations"),
         limits: has("limits") || words.is_empty(),
@@ -174,11 +168,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
         refuses_over_queue_limits: section.get("enforce_queue_limits").flag().unwrap_or(true),
         signals_as_slurm: section.get("job_signals").choice(&[("aip", false), ("slurm", true)])
             == Some(true),
-        mail_program: section
-            .get("mailprog")
-            .text()
-            .filter(|p| ![":", ""].contains(p))
-            .map(String::from),
+        mail_program: section.get("mailprog").phrase().filter(|line| line != ":"),
         host_timeout: section.get("host_timeout").period(Minutes).unwrap_or(secs(300)),
         system_group_interval: section
             .get("system_group_interval")
@@ -204,15 +194,7 @@ fn retention(field: &Field<'_>) -> Option<Duration> {
 }
 
 fn cgroup(field: &Field<'_>) -> CgroupControls {
-    let mut controls = CgroupControls { memory: field.is_absent(), cpu: false, gpu: false };
-    for word in field.words() {
-        match word.to_ascii_lowercase().as_str() {
-            "acct" => {}
-            "mem" => controls.memory = true,
-            "cpu" => controls.cpu = true,
-            "gpu" => controls.gpu = true,
-            _ => field.error(format!("`{word}` is not one of acct, mem, cpu, gpu")),
-        }
-    }
-    controls
+    let words = field.choices(&["acct", "mem", "cpu", "gpu"].map(|word| (word, word)));
+    let has = |word| words.contains(&word);
+    CgroupControls { memory: has("mem") || field.is_absent(), cpu: has("cpu"), gpu: has("gpu") }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capstan_model::{Name, Owner, names};
+use capstan_model::{Name, Owner, names, text::MOST_MISTAKES};
 
 use crate::{Cluster, Config, reader::Field};
 
@@ -42,27 +42,45 @@ impl UserGroup {
 impl Config {
     /// Resolves a list of hosts, ranges, groups, `all`, `others`, `none`, `~name` and `name+N`.
     pub fn host_set(&self, words: &[&str]) -> Result<HostSet, String> {
-        host_set(words, &self.cluster, &self.host_groups)
+        host_set(words, &self.cluster, &self.host_groups, 1).map_err(|mut all| all.remove(0).1)
     }
 }
 
+/// The hosts that a field lists; `None` if it lists nothing.
+pub(crate) fn listed_hosts(
+    field: &Field<'_>,
+    cluster: &Cluster,
+    groups: &BTreeMap<Name, HostSet>,
+) -> Option<HostSet> {
+    let (items, words): (Vec<_>, Vec<_>) = field.placed_words().into_iter().unzip();
+    let set = (!words.is_empty()).then(|| host_set(&words, cluster, groups, MOST_MISTAKES))?;
+    set.map_err(|all| all.into_iter().for_each(|(nth, why)| items[nth].error(why))).ok()
+}
+
+/// Its errors are the position of each word that is wrong, and why.
 fn host_set(
     words: &[&str],
     cluster: &Cluster,
     groups: &BTreeMap<Name, HostSet>,
-) -> Result<HostSet, String> {
+    most_wrong: usize,
+) -> Result<HostSet, Vec<(usize, String)>> {
     let all: BTreeSet<&Name> = cluster.hosts.iter().map(|host| &host.name).collect();
+    // A keyword may be in any letter case, unless a host or a group is called just that.
+    let is_keyword = |word: &str, keyword: &str| {
+        let is_name = || groups.contains_key(word) || all.contains(&Name::from(word));
+        word.eq_ignore_ascii_case(keyword) && !is_name()
+    };
     let mut count = 0;
     let mut resolve = |word: &str| -> Result<Vec<Name>, String> {
         let mut hosts = Vec::new();
         for name in names::expand_range(word).map_err(|error| error.to_string())? {
             let name = Name::from(name);
-            match (&*name, groups.get(&name)) {
-                ("all", _) => hosts.extend(all.iter().copied().cloned()),
-                ("none", _) => {}
-                (_, Some(group)) => hosts.extend(group.keys().cloned()),
-                _ if all.contains(&name) => hosts.push(name),
-                _ => {
+            match groups.get(&name) {
+                Some(group) => hosts.extend(group.keys().cloned()),
+                None if all.contains(&name) => hosts.push(name),
+                None if is_keyword(&name, "all") => hosts.extend(all.iter().copied().cloned()),
+                None if is_keyword(&name, "none") => {}
+                None => {
                     let near = names::did_you_mean(&name, groups.keys().chain(all.iter().copied()));
                     return Err(format!("no host or host group is called `{name}`{near}"));
                 }
@@ -78,9 +96,9 @@ fn host_set(
     // A list that only takes away starts from the whole cluster.
     let mut others = words.iter().all(|word| word.starts_with('~')).then_some(0);
     let (mut set, mut removed) = (HostSet::new(), Vec::new());
-    for word in words {
+    let mut take = |word: &str| {
         let (word, level) = match word.rsplit_once('+') {
-            None => (*word, Ok(0)),
+            None => (word, Ok(0)),
             Some((word, "")) => (word, Ok(1)),
             Some((name, level)) => {
                 (name, level.parse().map_err(|_| format!("in `{word}`, `+` takes a whole number")))
@@ -89,13 +107,18 @@ fn host_set(
         let level = level?;
         match word.strip_prefix('~') {
             Some(word) => removed.extend(resolve(word)?),
-            None if word == "others" => others = Some(level),
+            None if is_keyword(word, "others") => others = Some(level),
             None => resolve(word)?.into_iter().for_each(|host| {
                 set.entry(host).and_modify(|old| *old = level.max(*old)).or_insert(level);
             }),
         }
-    }
-    if let Some(level) = others {
+        Ok(())
+    };
+    let wrong = words.iter().enumerate().filter_map(|(nth, word)| Some((nth, take(word).err()?)));
+    let wrong: Vec<_> = wrong.take(most_wrong).collect();
+    if !wrong.is_empty() {
+        return Err(wrong);
+    } else if let Some(level) = others {
         all.into_iter().for_each(|host| _ = set.entry(host.clone()).or_insert(level));
     }
     removed.iter().for_each(|host| _ = set.remove(host));
@@ -127,7 +150,7 @@ pub(crate) fn read_host_groups(field: &Field<'_>, cluster: &Cluster) -> BTreeMap
         let mut section = item.section();
         let name = section.name("host group", |name| listed.iter().any(|(n, ..)| **n == *name));
         let members = section.get("members");
-        section.get("description").text();
+        section.get("description").phrase();
         section.finish(&[]);
         let Some(name) = name else { continue };
         if KEYWORDS.contains(&&*name) || cluster.hosts.iter().any(|host| host.name == name) {
@@ -137,10 +160,8 @@ pub(crate) fn read_host_groups(field: &Field<'_>, cluster: &Cluster) -> BTreeMap
     }
     let mut groups = BTreeMap::new();
     for (name, members, ()) in dependencies_first(listed) {
-        let words = members.words();
-        let hosts =
-            if words.is_empty() { Ok(HostSet::new()) } else { host_set(&words, cluster, &groups) };
-        groups.insert(name, members.check(hosts).unwrap_or_default());
+        let hosts = listed_hosts(&members, cluster, &groups);
+        groups.insert(name, hosts.unwrap_or_default());
     }
     groups
 }
@@ -153,28 +174,25 @@ pub(crate) fn read_user_groups(field: &Field<'_>) -> BTreeMap<Name, UserGroup> {
         let members = section.get("members");
         let group = UserGroup {
             user_max_slots: section.get("usermaxslots").number(),
-            administrators: section
-                .get("administrator")
-                .words()
-                .into_iter()
-                .map(Name::from)
-                .collect(),
+            administrators: section.get("administrator").names(),
             ..UserGroup::default()
         };
-        section.get("description").text();
+        section.get("description").phrase();
         section.finish(&[]);
         listed.extend(name.map(|name| (name, members, group)));
     }
     let mut groups = BTreeMap::<Name, UserGroup>::new();
     for (name, members, mut group) in dependencies_first(listed) {
-        for word in members.words() {
-            if word == "@system" {
+        for (item, word) in members.placed_words() {
+            if word.eq_ignore_ascii_case("@system") {
                 group.system_groups.insert(name.clone());
             } else if word.starts_with(['@', '~']) {
-                members.error(format!("`{word}` is not a user, a user group or `@system`"));
+                item.error(format!("`{word}` is not a user, a user group or `@system`"));
             } else if let Some(inner) = groups.get(word) {
                 group.members.extend(inner.members.iter().cloned());
                 group.system_groups.extend(inner.system_groups.iter().cloned());
+            } else if word.eq_ignore_ascii_case("all") {
+                group.members.insert("all".into());
             } else {
                 group.members.insert(word.into());
             }

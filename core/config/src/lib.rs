@@ -6,6 +6,7 @@ mod cluster;
 mod difference;
 mod general;
 mod groups;
+mod hosts;
 mod policies;
 mod queues;
 mod reader;
@@ -18,10 +19,11 @@ use std::{collections::BTreeMap, fmt};
 
 use capstan_model::{Name, Owner};
 
-pub use cluster::{Cluster, HostConfig, MaxSlots, Resource};
+pub use cluster::{Cluster, Resource};
 pub use difference::{Difference, differences};
 pub use general::{CgroupControls, Enforcement, General, PreemptType};
 pub use groups::{HostSet, UserGroup};
+pub use hosts::{HostConfig, MaxSlots};
 pub use policies::{Module, PolicyChoice};
 pub use queues::{MemoryLimit, QueueConfig, RunLimit};
 pub use shares::{ShareEntry, ShareHolder};
@@ -94,6 +96,14 @@ pub struct Diagnostic {
     pub line: Option<usize>,
     /// The key, the cause and, where it helps, the remedy.
     pub message: String,
+    /// The keys and list positions that lead to it, as in `/queues/0/hosts`.
+    pub pointer: String,
+}
+
+impl Diagnostic {
+    fn error(line: Option<usize>, message: String) -> Self {
+        Self { is_error: true, line, message, pointer: String::new() }
+    }
 }
 
 impl fmt::Display for Diagnostic {
@@ -107,10 +117,16 @@ impl fmt::Display for Diagnostic {
 
 /// Reads a file's bytes. Gives the configuration and its warnings, or else its errors and warnings.
 pub fn parse(bytes: &[u8]) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
-    let document = yaml::Document::parse(bytes).map_err(|error| vec![error])?;
+    let doubts = |root: &yaml::Node| {
+        let report = Report::default();
+        read(&Field::root(root, &report));
+        report.len()
+    };
+    let (document, earlier) = yaml::syntax::read(bytes, doubts);
+    let Some(document) = document else { return Err(earlier) };
     let report = Report::default();
     let config = read(&Field::root(&document.root, &report));
-    let diagnostics = report.finish(&document);
+    let diagnostics = report.finish(&document, earlier);
     if diagnostics.iter().any(|d| d.is_error) {
         Err(diagnostics)
     } else {
@@ -118,9 +134,14 @@ pub fn parse(bytes: &[u8]) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>>
     }
 }
 
+/// A file's tree, for looking into one that may have mistakes.
+fn document(bytes: &[u8]) -> Option<yaml::Document> {
+    yaml::syntax::read(bytes, |_| 0).0
+}
+
 /// What a file has for `store`, whatever else is wrong with it or missing.
 pub fn store_url(bytes: &[u8]) -> Option<String> {
-    let (document, report) = (yaml::Document::parse(bytes).ok()?, Report::default());
+    let (document, report) = (document(bytes)?, Report::default());
     Field::root(&document.root, &report)
         .section()
         .get("cluster")
@@ -156,10 +177,10 @@ fn read(root: &Field<'_>) -> Config {
     let user_groups = groups::read_user_groups(&top.get("usergroups"));
     let queue_list = top.get("queues");
     let mut queue_sections = queues::named_sections(&queue_list);
-    let names: Vec<_> = queue_sections.iter().map(|(name, _)| name.clone()).collect();
+    let names: Vec<_> = queue_sections.iter().filter_map(|(name, _)| name.clone()).collect();
     let (general, default_policies) = general::read(&top.get("general"), &names);
     let mut config = Config { cluster, general, host_groups, user_groups, queues: Vec::new() };
-    config.queues = queues::read(&mut queue_sections, &config, &default_policies);
+    config.queues = queues::read(&mut queue_sections, &names, &config, &default_policies);
     top.finish(&["users", "limits", "apps", "power", "scale"]);
     config
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use capstan_model::PolicyKind;
+use capstan_model::{PolicyKind, names};
 
 use crate::{
     reader::{Field, Section},
@@ -79,7 +79,7 @@ pub(crate) fn read(outer: &mut Section<'_>, inherited: &Choices) -> Choices {
     let live = PolicyKind::ALL
         .map(|kind| choice(&policies.get(kind.key()), &inherited.live[kind as usize]));
     let shadows = PolicyKind::ALL.map(|kind| match shadow.get(kind.key()) {
-        field if field.is_absent() => inherited.shadows[kind as usize].clone(),
+        field if field.node().is_blank() => inherited.shadows[kind as usize].clone(),
         field => Some(choice(&field, &live[kind as usize]))
             .filter(|it| it.module != Module::named("none")),
     });
@@ -89,31 +89,49 @@ pub(crate) fn read(outer: &mut Section<'_>, inherited: &Choices) -> Choices {
 }
 
 fn choice(field: &Field<'_>, inherited: &PolicyChoice) -> PolicyChoice {
-    let (mut module, mut params) = (field.clone(), Vec::new());
-    match field.node() {
-        Node::Empty => return inherited.clone(),
-        Node::Map(_) => {
-            let mut section = field.section();
-            module = section.get("module");
-            for (key, value) in section.get("params").entries() {
-                flatten(key, value.node(), &mut params);
-            }
-            section.finish(&[]);
+    let (mut named, mut params) = (field.clone(), Vec::new());
+    if field.node().is_blank() {
+        return inherited.clone();
+    } else if let Node::Map(_) = field.node() {
+        let mut section = field.section();
+        named = section.get("module");
+        for (key, value) in section.get("params").entries() {
+            flatten(key, &value, &mut params);
         }
-        Node::Text(_) | Node::List(_) => {}
+        section.finish(&[]);
     }
-    PolicyChoice::new(module.text().map_or(inherited.module.clone(), Module::named), params)
+    match named.text().map_or(inherited.module.clone(), Module::named) {
+        Module::BuiltIn(name) => PolicyChoice::new(
+            Module::BuiltIn(name.to_ascii_lowercase()),
+            params.iter().flat_map(|(key, value)| built_in_param(key, value)).collect(),
+        ),
+        file => PolicyChoice::new(file, params),
+    }
 }
 
-fn flatten(key: &str, node: &Node, params: &mut Vec<(String, String)>) {
-    match node {
+/// The params of a built-in are read like the rest of the file: in any letter case, but for the name
+/// of a site's resource, and with a string for a list. A site's own module gets them as they are.
+fn built_in_param(key: &str, value: &str) -> impl Iterator<Item = (String, String)> {
+    let is_own = |nth: usize, part: &str| {
+        nth < 2 || ["cpu", "mem", "gpu"].iter().any(|own| own.eq_ignore_ascii_case(part))
+    };
+    let parts = key.splitn(3, '.').enumerate().map(|(nth, part)| match is_own(nth, part) {
+        true => part.to_ascii_lowercase().replace('-', "_"),
+        false => part.into(),
+    });
+    let key = parts.collect::<Vec<_>>().join(".");
+    names::split_list(value).map(move |word| (key.clone(), word.to_ascii_lowercase()))
+}
+
+fn flatten(key: &str, field: &Field<'_>, params: &mut Vec<(String, String)>) {
+    match field.node() {
         Node::Empty => params.push((key.into(), String::new())),
         Node::Text(text) => params.push((key.into(), text.clone())),
-        Node::List(items) => items.iter().for_each(|item| flatten(key, item, params)),
-        Node::Map(entries) => {
-            entries
-                .iter()
-                .for_each(|(inner, node)| flatten(&format!("{key}.{inner}"), node, params));
+        Node::List(_) => field.items().iter().for_each(|item| flatten(key, item, params)),
+        Node::Map(_) => {
+            for (inner, value) in field.entries() {
+                flatten(&format!("{key}.{inner}"), &value, params);
+            }
         }
     }
 }

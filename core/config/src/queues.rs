@@ -9,6 +9,8 @@ use capstan_model::{
 
 use crate::{
     Config, HostSet, PolicyChoice, PreemptType, ShareEntry,
+    groups::listed_hosts,
+    hosts,
     policies::{self, Choices},
     reader::{Field, Section},
     shares,
@@ -112,52 +114,55 @@ pub enum MemoryLimit {
 }
 
 /// The entries with their names, which other sections need before the queues can be read.
-pub(crate) fn named_sections<'a>(field: &Field<'a>) -> Vec<(Name, Section<'a>)> {
-    let mut sections: Vec<(Name, Section<'a>)> = Vec::new();
+pub(crate) fn named_sections<'a>(field: &Field<'a>) -> Vec<(Option<Name>, Section<'a>)> {
+    let mut sections: Vec<(Option<Name>, Section<'a>)> = Vec::new();
     if field.items().is_empty() {
         field.error("no queue is listed; add `queues:` with a `- name:` entry");
     }
     for item in field.items() {
         let mut section = item.section();
-        let name = section.name("queue", |name| sections.iter().any(|(n, _)| **n == *name));
-        sections.extend(name.map(|name| (name, section)));
+        let is_taken = |name: &str| sections.iter().any(|(own, _)| own.as_deref() == Some(name));
+        sections.push((section.name("queue", is_taken), section));
     }
     sections
 }
 
 /// The queues that a field lists, each of which must exist.
 pub(crate) fn known_names(field: &Field<'_>, queues: &[Name]) -> Vec<Name> {
-    let find = |word: &str| {
+    let find = |(item, word): (Field<'_>, &str)| {
         let unknown =
             || format!("no queue is called `{word}`{}", names::did_you_mean(word, queues));
-        field.check(queues.iter().find(|name| ***name == *word).cloned().ok_or_else(unknown))
+        item.check(queues.iter().find(|name| ***name == *word).cloned().ok_or_else(unknown))
     };
-    field.words().into_iter().filter_map(find).collect()
+    field.placed_words().into_iter().filter_map(find).collect()
 }
 
+/// An entry with no name of its own is read too, for its other mistakes.
 pub(crate) fn read(
-    sections: &mut [(Name, Section<'_>)],
+    sections: &mut [(Option<Name>, Section<'_>)],
+    names: &[Name],
     config: &Config,
     default_policies: &Choices,
 ) -> Vec<QueueConfig> {
-    let names: Vec<_> = sections.iter().map(|(name, _)| name.clone()).collect();
+    let hosts = |field: &Field<'_>| listed_hosts(field, &config.cluster, &config.host_groups);
+    let is_everyone =
+        |user: &Name| user.eq_ignore_ascii_case("all") && !config.user_groups.contains_key(user);
     let (mut queues, mut preemption_fields) = (Vec::new(), Vec::new());
     for (name, section) in sections {
         let preemption = section.get("preemption");
-        let users = section.get("users").words();
-        let users = if users.contains(&"all") { &[][..] } else { &users };
-        queues.push(QueueConfig {
-            name: name.clone(),
-            description: section.get("description").text().unwrap_or_default().into(),
+        let users = section.get("users").names();
+        let queue = QueueConfig {
+            name: name.clone().unwrap_or_default(),
+            description: section.get("description").phrase().unwrap_or_default(),
             priority: section.get("priority").number().unwrap_or(1),
             job_factor: section.get("job_factor").number().unwrap_or(1),
-            users: users.iter().copied().map(Name::from).collect(),
-            hosts: hosts(&section.get("hosts"), config),
+            users: if users.iter().any(is_everyone) { Vec::new() } else { users },
+            hosts: hosts(&section.get("hosts")),
             user_max_slots: section.get("usermaxslots").number(),
             requirement: requirement(&section.get("resspec"), config),
             run_limit: run_limit(&section.get("runlimit")),
             memory_limit: memory_limit(&section.get("memlimit")),
-            thresholds: crate::cluster::thresholds(&section.get("thresholds")),
+            thresholds: hosts::thresholds(&section.get("thresholds")),
             reserve_for: section
                 .get("slotreservetime")
                 .duration(TimeUnit::Minutes)
@@ -166,7 +171,7 @@ pub(crate) fn read(
             reruns: section.get("rerunonhostfail").flag().unwrap_or(false),
             charge_factor: charge_factor(&section.get("charge_factor")).unwrap_or(1.0),
             shares: shares::read(&section.get("fairshare"), config),
-            preempts: known_names(&preemption, &names),
+            preempts: known_names(&preemption, names),
             preempt_mode: section.get("preempt_mode").choice(&PreemptMode::NAMED),
             preempt_grace: section
                 .get("preempt_grace")
@@ -178,11 +183,14 @@ pub(crate) fn read(
                 .number::<NonZeroU16>()
                 .map_or(1, |count| count.get().into()),
             backfill: section.get("backfill").number().unwrap_or(0),
-            owned_hosts: hosts(&section.get("ownership_hosts"), config),
+            owned_hosts: hosts(&section.get("ownership_hosts")),
             policies: policies::read(section, default_policies),
-        });
+        };
         section.finish(&[]);
-        preemption_fields.push(preemption);
+        if name.is_some() {
+            queues.push(queue);
+            preemption_fields.push(preemption);
+        }
     }
     for (queue, field) in queues.iter().zip(preemption_fields) {
         let victims = queues.iter().filter(|victim| queue.preempts.contains(&victim.name));
@@ -201,14 +209,8 @@ pub(crate) fn read(
     queues
 }
 
-fn hosts(field: &Field<'_>, config: &Config) -> Option<HostSet> {
-    let words = field.words();
-    if words.is_empty() { None } else { field.check(config.host_set(&words)) }
-}
-
 fn requirement(field: &Field<'_>, config: &Config) -> Requirement {
-    let parts: Vec<_> = field.items().iter().filter_map(Field::text).collect();
-    let requirement = field.check(parts.join(" ").parse()).unwrap_or_default();
+    let requirement = field.check(field.phrase().unwrap_or_default().parse()).unwrap_or_default();
     field.check(config.cluster.check_names(&requirement));
     requirement
 }
@@ -221,8 +223,8 @@ fn run_limit(field: &Field<'_>) -> Option<RunLimit> {
             parse_duration(word, TimeUnit::Minutes)
         }
     };
-    let limits = field.words().into_iter().map(read);
-    field.check(match field.check(limits.collect::<Result<Vec<_>, _>>())?[..] {
+    let limits: Vec<_> = field.words().into_iter().map(|word| field.check(read(word))).collect();
+    field.check(match limits.into_iter().collect::<Option<Vec<_>>>()?[..] {
         [] | [RunLimit::NONE, ..] => return None,
         [first, ..] if first.is_zero() => Err("it must be more than 0; leave it out for no limit"),
         [max] => Ok(RunLimit { default: max, max }),

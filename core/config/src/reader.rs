@@ -1,38 +1,48 @@
 //! Typed access to the YAML tree. A getter that meets a mistake reports it and gives `None`, so that
 //! reading goes on and every mistake is found.
 
-use std::{cell::RefCell, fmt::Display, str::FromStr, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, fmt::Display, str::FromStr, time::Duration};
 
-use capstan_model::{Name, TimeUnit, names, parse_duration};
+use capstan_model::{Name, TimeUnit, names, parse_duration, text::MOST_MISTAKES};
 
 use crate::{
     Diagnostic,
     yaml::{Document, Node, Step},
 };
 
-/// Finding a line costs a parse of the file, so only this many diagnostics are shown.
-const MAX_DIAGNOSTICS: usize = 50;
-
 /// The diagnostics so far: whether each is an error, its place, and its text.
 #[derive(Default)]
 pub(crate) struct Report(RefCell<Vec<(bool, Vec<Step>, String)>>);
 
 impl Report {
-    pub(crate) fn finish(self, document: &Document<'_>) -> Vec<Diagnostic> {
+    pub(crate) fn len(&self) -> usize {
+        self.0.borrow().len()
+    }
+
+    /// Adds its own to `diagnostics`. Finding a line costs a parse of the file, so not all may be shown.
+    pub(crate) fn finish(
+        self,
+        document: &Document,
+        mut diagnostics: Vec<Diagnostic>,
+    ) -> Vec<Diagnostic> {
         let mut found = self.0.into_inner();
         found.sort_by_key(|(is_error, ..)| !is_error);
-        let left_out = found.len().saturating_sub(MAX_DIAGNOSTICS);
-        found.truncate(MAX_DIAGNOSTICS);
-        let locate = |(is_error, path, message): (bool, Vec<Step>, String)| Diagnostic {
+        let left_out = found.len().saturating_sub(MOST_MISTAKES);
+        found.truncate(MOST_MISTAKES);
+        let step = |step: &Step| match step {
+            Step::Key(key, _) => format!("/{key}"),
+            Step::Item(nth) => format!("/{nth}"),
+        };
+        diagnostics.extend(found.into_iter().map(|(is_error, path, message)| Diagnostic {
             is_error,
             line: document.line_of(&path),
             message,
-        };
-        let mut diagnostics: Vec<_> = found.into_iter().map(locate).collect();
+            pointer: path.iter().map(step).collect(),
+        }));
         diagnostics.sort_by_key(|diagnostic| diagnostic.line);
         if left_out > 0 {
-            let message = format!("{left_out} more are not shown");
-            diagnostics.push(Diagnostic { is_error: false, line: None, message });
+            let more = Diagnostic::error(None, format!("{left_out} more are not shown"));
+            diagnostics.push(Diagnostic { is_error: false, ..more });
         }
         diagnostics
     }
@@ -64,7 +74,7 @@ impl<'a> Field<'a> {
     }
 
     fn tell(&self, is_error: bool, message: impl Display) {
-        let key = |step: &Step| if let Step::Key(key) = step { Some(key.clone()) } else { None };
+        let key = |step: &Step| if let Step::Key(key, _) = step { Some(key.clone()) } else { None };
         let keys: Vec<_> = self.path.iter().filter_map(key).collect();
         let place = if keys.is_empty() { String::new() } else { keys.join(".") + ": " };
         self.report.0.borrow_mut().push((is_error, self.path.clone(), format!("{place}{message}")));
@@ -83,12 +93,20 @@ impl<'a> Field<'a> {
         result.map_err(|error| self.error(error)).ok()
     }
 
+    /// A single value, which may be written as a list of one.
     pub(crate) fn text(&self) -> Option<&'a str> {
         match self.node {
-            Node::Empty => None,
+            node if node.is_blank() => None,
             Node::Text(text) => Some(text.trim()),
-            Node::List(_) | Node::Map(_) => self.check(Err("expected a single value")),
+            Node::List(items) if items.len() == 1 => self.child(Step::Item(0), &items[0]).text(),
+            _ => self.check(Err("expected a single value")),
         }
+    }
+
+    /// Text with spaces in it, which may be written as a list of its parts.
+    pub(crate) fn phrase(&self) -> Option<String> {
+        let parts: Vec<_> = self.items().iter().filter_map(Self::text).collect();
+        (!parts.is_empty()).then(|| parts.join(" "))
     }
 
     pub(crate) fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
@@ -112,7 +130,15 @@ impl<'a> Field<'a> {
 
     /// The value beside one of several words, which may be in any letter case.
     pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
-        let text = self.text()?;
+        self.chosen(self.text()?, choices)
+    }
+
+    /// The same for each word of a list.
+    pub(crate) fn choices<T: Copy>(&self, choices: &[(&str, T)]) -> Vec<T> {
+        self.placed_words().iter().filter_map(|(item, word)| item.chosen(word, choices)).collect()
+    }
+
+    fn chosen<T: Copy>(&self, text: &str, choices: &[(&str, T)]) -> Option<T> {
         let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
         let unknown = || format!("`{text}` is not one of {}", words.join(", "));
@@ -128,15 +154,16 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// The items of a list. A lone value is a list of one.
+    /// The items of a list that say something. A lone value is a list of one.
     pub(crate) fn items(&self) -> Vec<Self> {
-        match self.node {
-            Node::Empty => Vec::new(),
+        let mut items = match self.node {
             Node::List(items) => {
                 items.iter().enumerate().map(|(i, item)| self.child(Step::Item(i), item)).collect()
             }
-            Node::Text(_) | Node::Map(_) => vec![self.clone()],
-        }
+            _ => vec![self.clone()],
+        };
+        items.retain(|item| !item.node.is_blank());
+        items
     }
 
     /// A list of names, written as a YAML list or in one string.
@@ -144,19 +171,30 @@ impl<'a> Field<'a> {
         self.items().iter().filter_map(Self::text).flat_map(names::split_list).collect()
     }
 
+    /// The same, each with the item that it is in.
+    pub(crate) fn placed_words(&self) -> Vec<(Self, &'a str)> {
+        let words = |item: Self| item.words().into_iter().map(move |word| (item.clone(), word));
+        self.items().into_iter().flat_map(words).collect()
+    }
+
+    pub(crate) fn names(&self) -> Vec<Name> {
+        self.words().into_iter().map(Name::from).collect()
+    }
+
     /// The entries of a map whose keys the site chooses.
     pub(crate) fn entries(&self) -> Vec<(&'a Name, Self)> {
-        match self.node {
-            Node::Empty => Vec::new(),
-            Node::Map(entries) => entries
-                .iter()
-                .map(|(key, node)| (key, self.child(Step::Key(key.clone()), node)))
-                .collect(),
-            Node::Text(_) | Node::List(_) => {
-                self.error("expected `key: value` lines");
-                Vec::new()
-            }
-        }
+        let Node::Map(entries) = self.node else {
+            (!self.node.is_blank()).then(|| self.error("expected `key: value` lines"));
+            return Vec::new();
+        };
+        let mut seen = BTreeMap::<&Name, usize>::new();
+        let entry = |(key, node): &'a (Name, Node)| {
+            let earlier = *seen.entry(key).and_modify(|count| *count += 1).or_default();
+            let field = self.child(Step::Key(key.clone(), earlier), node);
+            field.check(if earlier == 0 { Ok(()) } else { Err(given_twice(key)) })?;
+            Some((key, field))
+        };
+        entries.iter().filter_map(entry).collect()
     }
 
     /// A map whose keys Capstan knows.
@@ -173,9 +211,16 @@ pub(crate) struct Section<'a> {
 }
 
 /// Letter case, `-` and `_` make no difference to a key.
+pub(crate) fn bare_key(key: &str) -> String {
+    key.replace(['-', '_'], "").to_ascii_lowercase()
+}
+
 fn same_key(written: &str, key: &str) -> bool {
-    let letters = |text: &str| text.replace(['-', '_'], "").to_ascii_lowercase();
-    letters(written) == letters(key)
+    bare_key(written) == bare_key(key)
+}
+
+fn given_twice(key: &str) -> String {
+    format!("`{key}` is given twice")
 }
 
 impl<'a> Section<'a> {
@@ -183,14 +228,15 @@ impl<'a> Section<'a> {
         self.known.push(key);
         let mut found = self.unread.extract_if(.., |(written, _)| same_key(written, key));
         let first = found.next().map(|(_, field)| field);
-        found.for_each(|(_, again)| again.error(format!("`{key}` is given twice")));
-        first.unwrap_or_else(|| self.field.child(Step::Key(key.into()), &Node::Empty))
+        found.for_each(|(_, again)| again.error(given_twice(key)));
+        first.unwrap_or_else(|| self.field.child(Step::Key(key.into(), 0), &Node::Empty))
     }
 
     /// The entry's `name`, which must be plain and not among those `taken`.
     pub(crate) fn name(&mut self, what: &str, taken: impl Fn(&str) -> bool) -> Option<Name> {
         let field = self.get("name");
-        if field.is_absent() {
+        // An entry that is not a map has been told so.
+        if field.node.is_blank() && matches!(self.field.node, Node::Map(_)) {
             self.field.error(format!("a {what} has no `name`"));
         }
         let name = field.text()?;

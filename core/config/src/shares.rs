@@ -37,17 +37,17 @@ pub(crate) fn read(field: &Field<'_>, config: &Config) -> Vec<ShareEntry> {
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
 
     let mut entries: Vec<ShareEntry> = Vec::new();
-    for pair in words.chunks(2) {
-        let Some(shares) = pair.get(1).and_then(|shares| shares.parse().ok()) else {
-            field.error(format!(
-                "`{}` needs a whole number of shares, as in \"[default, 1]\"",
-                pair[0]
-            ));
-            break;
-        };
-        let Some(holder) = field.check(holder(pair[0], config)) else { continue };
+    let mut words = words.into_iter().peekable();
+    while let Some(who) = words.next() {
+        // A word with no number after it stands for a number, and is not the next holder.
+        let is_number = |word: &&str| !word.contains(char::is_alphabetic);
+        let is_stray = words.clone().nth(1).is_none_or(|next| !is_number(&next));
+        let shares = words.next_if(|word| is_number(word) || is_stray);
+        let needed = || format!("`{who}` needs a whole number of shares, as in \"[default, 1]\"");
+        let shares = field.check(shares.and_then(|it| it.parse().ok()).ok_or_else(needed));
+        let Some((holder, shares)) = field.check(holder(who, config)).zip(shares) else { continue };
         if entries.iter().any(|entry| entry.holder == holder) {
-            field.error(format!("`{}` is given shares twice", pair[0]));
+            field.error(format!("`{who}` is given shares twice"));
         }
         entries.push(ShareEntry { holder, shares });
     }
@@ -68,6 +68,8 @@ fn holder(word: &str, config: &Config) -> Result<ShareHolder, String> {
             return Err(format!("no user group is called `{group}`{near}"));
         }
         _ if groups.contains_key(word) => ShareHolder::Group(word.into()),
+        _ if word.eq_ignore_ascii_case("default") => ShareHolder::Default,
+        _ if word.eq_ignore_ascii_case("others") => ShareHolder::Others,
         _ => ShareHolder::User(word.into()),
     })
 }

@@ -106,7 +106,7 @@ fn run_limits_are_minutes_unless_they_say_otherwise() {
 
 #[test]
 fn a_misindented_line_is_named() {
-    let errors = errors(" enterprise: yes\n");
+    let errors = errors(" enterprise: yes\nqueues: {name: q}");
     assert!(errors[0].starts_with("line 9: `enterprise: yes` does not line up"), "{errors:?}");
 }
 
@@ -118,10 +118,10 @@ fn a_tab_and_another_encoding_are_named() {
     );
     assert!(
         errors("queues:\n- name:\u{a0}q\n  priority: 3")[0]
-            .contains("on line 10 has a no-break space")
+            .starts_with("line 10: `- name:\u{a0}q` has a no-break space")
     );
     let gbk = parse(b"queues:\n- description: \xb6\xd3\xc1\xd0").unwrap_err();
-    assert!(gbk[0].to_string().starts_with("line 2: the file is not UTF-8"));
+    assert!(gbk.iter().any(|it| it.to_string().starts_with("line 2: it is not UTF-8")), "{gbk:?}");
 }
 
 #[test]

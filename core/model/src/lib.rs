@@ -14,6 +14,7 @@ mod record;
 pub mod requirement;
 mod scanner;
 mod size;
+pub mod text;
 mod time;
 
 pub use dependency::{Dependency, Tally, Target};

@@ -1,0 +1,149 @@
+//! Names the lines that YAML cannot take. A parser stops at the first, so each is put right in a copy,
+//! and the rest of the file's mistakes are found in that.
+
+use std::cmp::Reverse;
+
+use capstan_model::text;
+
+use crate::{
+    Diagnostic, MAX_BYTES,
+    yaml::{Document, Failure, Node},
+};
+
+/// Each repair costs a dozen parses, so a large file gets fewer.
+const REPAIRED_BYTES: usize = 1 << 20;
+const MOST_REPAIRS: usize = 20;
+/// A cause that many lines share is named for so many of them.
+const MOST_ALIKE: usize = 10;
+
+/// A guess at what was meant, and the mistakes that it puts right.
+struct Repair {
+    text: String,
+    found: Vec<Diagnostic>,
+}
+
+/// Gives the mistakes in a file's encoding and syntax, and the tree that it would have without them.
+/// Of two guesses the one is taken whose tree has fewer `doubts`.
+pub(crate) fn read(
+    bytes: &[u8],
+    doubts: impl Fn(&Node) -> usize,
+) -> (Option<Document>, Vec<Diagnostic>) {
+    if bytes.len() > MAX_BYTES {
+        let message = format!("the file is larger than {} MB", MAX_BYTES >> 20);
+        return (None, vec![Diagnostic::error(None, message)]);
+    }
+    let mut text = match text::decode(bytes) {
+        Ok(text) => text,
+        Err(why) => return (None, vec![Diagnostic::error(Some(why.line), why.to_string())]),
+    };
+    let garbled = text.lines().zip(1..).filter(|(line, _)| text::is_garbled(line));
+    let garbled = garbled.filter(|_| str::from_utf8(bytes).is_err());
+    let mut found = alike(garbled.map(|(_, number)| (number, text::NOT_UTF8.into())));
+    let mut repairs_left = (REPAIRED_BYTES / text.len().max(1)).clamp(1, MOST_REPAIRS);
+    let mut parsed = Document::parse(&text);
+    loop {
+        let failure = match parsed {
+            Ok(document) => return (Some(document), found),
+            Err(_) if repairs_left == 0 => return (None, found),
+            Err(failure) => failure,
+        };
+        let tried = repairs(&text, &failure).into_iter().map(|it| (Document::parse(&it.text), it));
+        let best = tried.min_by_key(|(parsed, _)| match parsed {
+            Ok(document) => (Reverse(Some(usize::MAX)), doubts(&document.root)),
+            Err(next) => (Reverse(next.line), 0),
+        });
+        let gets_further = |(parsed, _): &(Result<Document, Failure>, Repair)| {
+            parsed.as_ref().err().is_none_or(|next| next.line > failure.line)
+        };
+        let Some((next, repair)) = best.filter(gets_further) else {
+            found.push(Diagnostic::error(failure.line, unrepaired(&text, &failure)));
+            return (None, found);
+        };
+        repairs_left -= usize::from(!repair.found.is_empty());
+        found.extend(repair.found);
+        (text, parsed) = (repair.text, next);
+    }
+}
+
+fn alike(mut lines: impl Iterator<Item = (usize, String)>) -> Vec<Diagnostic> {
+    let shown = lines.by_ref().take(MOST_ALIKE);
+    let mut found: Vec<_> = shown.map(|(line, why)| Diagnostic::error(Some(line), why)).collect();
+    if let (Some(last), more @ 1..) = (found.last_mut(), lines.count()) {
+        last.message += &format!(" (the same on {more} more)");
+    }
+    found
+}
+
+/// A line's indentation, dashes included, and the rest.
+fn split_lead(line: &str) -> (&str, &str) {
+    line.split_at(line.len() - line.trim_start_matches([' ', '\t', '-']).len())
+}
+
+const TAB: &str = "is indented with a tab; YAML takes only spaces";
+const PASTED: &str =
+    "has a no-break space, a wide colon or a code fence, as pasted text may; retype it";
+const UNQUOTED: &str = "has characters that mean something to YAML; put its value in quotes";
+const MISALIGNED: &str = "does not line up with the lines above it; check its indentation";
+
+fn quoting(line: &str, cause: &str) -> String {
+    format!("`{:.60}` {cause}", line.trim())
+}
+
+fn unrepaired(text: &str, failure: &Failure) -> String {
+    let line = failure.line.and_then(|line| text.lines().nth(line.checked_sub(1)?));
+    match line.filter(|line| split_lead(line).0.contains('\t')) {
+        Some(line) => quoting(line, TAB),
+        None => format!("not valid YAML: {}", failure.cause),
+    }
+}
+
+/// Changes each line for which `change` gives another. With no cause, that was no mistake.
+fn repair(
+    text: &str,
+    cause: Option<&str>,
+    change: impl Fn(&str, usize) -> Option<String>,
+) -> Option<Repair> {
+    let (mut repaired, mut changed) = (String::new(), Vec::new());
+    for (line, number) in text.lines().zip(1..) {
+        let new = change(line, number).filter(|new| new != line);
+        repaired.extend([new.as_deref().unwrap_or(line), "\n"]);
+        changed.extend(new.map(|_| (number, line)));
+    }
+    let found = changed.iter().filter_map(|(number, line)| Some((*number, quoting(line, cause?))));
+    (!changed.is_empty()).then(|| Repair { text: repaired, found: alike(found) })
+}
+
+/// What may have been meant, the likelier first.
+fn repairs(text: &str, failure: &Failure) -> Vec<Repair> {
+    let Some(failed) = failure.line else { return Vec::new() };
+    let says_nothing = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
+    let has_tab = |line: &str| split_lead(line).0.contains('\t');
+    let idle = repair(text, None, |line, _| {
+        (says_nothing(line) && has_tab(line)).then(|| line.replace('\t', " "))
+    });
+    let tabs = [2, 4, 8, 1].map(|width| {
+        repair(text, Some(TAB), |line, _| {
+            let (lead, rest) = split_lead(line);
+            let lead = lead.replace("-\t", "- ").replace('\t', &" ".repeat(width));
+            (!says_nothing(line)).then(|| lead + rest)
+        })
+    });
+    let pasted = repair(text, Some(PASTED), |line, number| {
+        let (key, rest) = line.split_at(line.find([':', '#']).unwrap_or(line.len()));
+        let key = key.replace('\u{a0}', " ").replacen('\u{ff1a}', ": ", 1);
+        let plain = key + &rest.replacen(":\u{a0}", ": ", 1);
+        (number <= failed).then(|| if line.starts_with("```") { String::new() } else { plain })
+    });
+    let unquoted = repair(text, Some(UNQUOTED), |line, number| {
+        let (key, value) = line.split_once(": ").filter(|_| number == failed)?;
+        let value = value.split(" #").next()?.trim();
+        (!value.starts_with(['"', '\''])).then(|| format!("{key}: '{}'", value.replace('\'', "''")))
+    });
+    let shifted = [1, -1, 2, -2, 3, -3, 4, -4].map(|shift| {
+        repair(text, Some(MISALIGNED), |line, number| {
+            let rest = Some(line.trim_start_matches(' ')).filter(|_| number == failed)?;
+            Some(" ".repeat((line.len() - rest.len()).checked_add_signed(shift)?) + rest)
+        })
+    });
+    [idle].into_iter().chain(tabs).chain([pasted, unquoted]).chain(shifted).flatten().collect()
+}
