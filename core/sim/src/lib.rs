@@ -36,9 +36,9 @@ pub enum Error {
     /// A trace could not be read.
     #[error(transparent)]
     Unreadable(#[from] std::io::Error),
-    /// A line of it, counted from 1, is not a job.
-    #[error("line {0}: {1}")]
-    Line(usize, String),
+    /// Some of its lines are not jobs.
+    #[error(transparent)]
+    Lines(#[from] capstan_model::text::Mistakes),
     /// Policies could not be loaded, or kept failing.
     #[error("{}", .0.join("\n"))]
     Policies(Vec<String>),

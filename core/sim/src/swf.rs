@@ -6,17 +6,25 @@ use std::{
     time::Duration,
 };
 
-use capstan_model::{JobSpec, Name, Owner, Request, Timestamp};
+use capstan_model::{
+    JobSpec, Name, Owner, Request, Timestamp,
+    text::{self, Mistakes, Place},
+};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::{Arrival, Error};
 
 const FIELDS: usize = 18;
-const MAX_LINE_BYTES: u64 = 1 << 16;
+const MAX_LINE_BYTES: usize = 1 << 16;
 /// No trace is near this, and below it no sum of times overflows.
 const MAX_VALUE: f64 = 1e12;
 /// The start of a trace that names none: 2001-09-09.
 const USUAL_START_S: f64 = 1e9;
+
+/// Drops what a spreadsheet puts around a value.
+fn bare(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || "\"',".contains(c))
+}
 
 /// The fields of one line that matter here.
 struct Line {
@@ -31,44 +39,35 @@ struct Line {
 
 impl Line {
     fn parse(text: &str) -> Result<Self, String> {
+        if text::is_garbled(text) {
+            return Err(text::NOT_UTF8.into());
+        }
         let number = |word: &str| {
-            let value = word.parse().ok().filter(|value: &f64| value.abs() <= MAX_VALUE);
+            let value = bare(word).parse().ok().filter(|value: &f64| value.abs() <= MAX_VALUE);
             value.ok_or_else(|| format!("`{word:.30}` is not a number up to 10^12; a job is {FIELDS} numbers with spaces between them"))
         };
-        let fields =
-            text.split_whitespace().take(FIELDS).map(number).collect::<Result<Vec<_>, _>>()?;
-        let [
-            _,
-            submit_s,
-            _,
-            run_s,
-            allocated,
-            _,
-            _,
-            requested,
-            limit_s,
-            _,
-            _,
-            user,
-            group,
-            _,
-            queue,
-            _,
-            _,
-            _,
-        ] = fields[..]
-        else {
-            return Err(format!("it has {} fields, and a job has {FIELDS}", fields.len()));
+        // A few commas could be decimal ones, so they part fields only if they part them all.
+        let words: Vec<_> = match text.split(',').count() {
+            FIELDS.. => text.split(',').collect(),
+            _ => text.split_whitespace().collect(),
         };
-        let slots = if requested > 0.0 { requested } else { allocated };
+        if words.len() >= 2 * FIELDS - 1 {
+            return Err(format!("it has {} fields, as if two jobs shared the line", words.len()));
+        }
+        let fields = words.into_iter().take(FIELDS).map(number).collect::<Result<Vec<_>, _>>()?;
+        if fields.len() < FIELDS {
+            return Err(format!("it has {} fields, and a job has {FIELDS}", fields.len()));
+        }
+        // The format numbers them from 1.
+        let field = |number: usize| fields[number - 1];
         Ok(Self {
-            submit_s,
-            run_s,
-            slots,
-            limit_s,
-            user: user as i64,
-            group: group as i64,
-            queue: queue as i64,
+            submit_s: field(2),
+            run_s: field(4),
+            slots: if field(8) > 0.0 { field(8) } else { field(5) },
+            limit_s: field(9),
+            user: field(12) as i64,
+            group: field(13) as i64,
+            queue: field(15) as i64,
         })
     }
 
@@ -93,7 +92,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Reads plain text, or gzip.
+    /// Reads plain text, or gzip. The error names every line that is not a job.
     pub fn read(source: impl Read) -> Result<Self, Error> {
         let mut source = BufReader::new(source);
         match source.fill_buf()? {
@@ -103,41 +102,33 @@ impl Trace {
     }
 
     fn read_text(mut source: impl BufRead) -> Result<Self, Error> {
-        let (mut trace, mut bytes) =
-            (Self { slots: None, start_s: USUAL_START_S, lines: Vec::new() }, Vec::new());
-        for number in 1.. {
-            bytes.clear();
-            match source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? as u64 {
-                0 => break,
-                _ if bytes.contains(&0) => {
-                    return Err(Error::Line(
-                        number,
-                        "it is not plain text or gzip; if it is UTF-16, save it as UTF-8".into(),
-                    ));
+        let mut trace = Self { slots: None, start_s: USUAL_START_S, lines: Vec::new() };
+        let (mut bytes, mut place, mut mistakes) =
+            (Vec::new(), Place::default(), Mistakes::default());
+        while !mistakes.is_full() {
+            let room = MAX_LINE_BYTES - bytes.len();
+            source.by_ref().take(room as u64).read_until(b'\n', &mut bytes)?;
+            // Where lines end in CR alone, a piece has many, and the start of one more.
+            let last_end = bytes.iter().rposition(|byte| b"\r\n".contains(byte));
+            let is_cut = bytes.len() == MAX_LINE_BYTES;
+            let end = last_end.filter(|_| is_cut).map_or(bytes.len(), |at| at + 1);
+            let piece = match text::decode(bytes.drain(..end).as_slice()) {
+                Ok(_) if end == 0 => break,
+                Ok(_) if is_cut && last_end.is_none() => Err("it is too long for a job".into()),
+                decoded => decoded.map_err(|why| why.to_string()),
+            };
+            let Some(piece) = mistakes.check(&place.at(place.line + 1), piece) else { break };
+            for line in piece.lines() {
+                place.line += 1;
+                let (code, comment) = line.split_once([';', '#']).unwrap_or((line, ""));
+                if !bare(code).is_empty() {
+                    trace.lines.extend(mistakes.check(&place, Line::parse(code)));
+                } else if let Some((key, value)) = comment.split_once(':') {
+                    trace.note_header(bare(key), bare(value));
                 }
-                _ if bytes.trim_ascii_end().contains(&b'\r') => {
-                    return Err(Error::Line(
-                        number,
-                        "its lines end in CR alone; save it with LF or CRLF".into(),
-                    ));
-                }
-                MAX_LINE_BYTES => {
-                    return Err(Error::Line(number, "it is too long for a job".into()));
-                }
-                _ => {}
-            }
-            let text = String::from_utf8_lossy(&bytes);
-            let text = text.trim_start_matches('\u{feff}');
-            let (code, comment) = text.split_once([';', '#']).unwrap_or((text, ""));
-            if code.trim().is_empty() {
-                comment
-                    .split_once(':')
-                    .into_iter()
-                    .for_each(|(key, value)| trace.note_header(key.trim(), value.trim()));
-            } else {
-                trace.lines.push(Line::parse(code).map_err(|why| Error::Line(number, why))?);
             }
         }
+        mistakes.into_result()?;
         trace.lines.sort_by(|a, b| a.submit_s.total_cmp(&b.submit_s));
         Ok(trace)
     }
@@ -195,6 +186,7 @@ mod tests {
 
     use super::*;
 
+    const JOB: &str = "1 0 0 5 1 -1 -1 1 60 -1 1 7 3 -1 2 -1 -1 -1";
     const TEXT: &str = "\u{feff}; MaxProcs: 8\r
 2 50 0 900 4 -1 -1 -1 600 -1 1 7 3 -1 2 -1 -1 -1\r
 
@@ -230,5 +222,15 @@ mod tests {
         assert_eq!(error(";\n1 2 3"), "line 2: it has 3 fields, and a job has 18");
         assert!(error("1,2,3").starts_with("line 1: `1,2,3` is not a number"));
         assert!(error("1 NaN").starts_with("line 1: `NaN` is not a number"));
+        assert!(error(&JOB.repeat(2)).contains("as if two jobs shared the line"));
+        assert_eq!(error(&"1 ".repeat(MAX_LINE_BYTES)), "line 1: it is too long for a job");
+    }
+
+    #[test]
+    fn lines_that_end_in_cr_alone_are_read_and_counted_across_pieces() {
+        let text = format!("{JOB}\r").repeat(5000);
+        assert_eq!(Trace::read(text.as_bytes()).unwrap().lines.len(), 5000);
+        let error = Trace::read(format!("{text}7\r").as_bytes()).err().unwrap().to_string();
+        assert_eq!(error, "line 5001: it has 1 fields, and a job has 18");
     }
 }
