@@ -1,11 +1,11 @@
 //! Slurm's commands, and the import of its configuration.
 
 mod choice;
-mod conf;
 mod dump;
 mod format;
 mod import;
 mod job;
+mod load;
 mod node;
 mod sacct;
 mod sacctmgr;
@@ -18,11 +18,12 @@ mod srun;
 mod submit;
 mod time;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
+use capstan_model::text::{self, Place};
 use clap::Args;
 
-pub(crate) use dump::{fetch_accounts, read_accounts};
 pub(crate) use import::Import;
+pub(crate) use load::{fetch_accounts, read_accounts};
 pub(crate) use sacct::Sacct;
 pub(crate) use sacctmgr::Sacctmgr;
 pub(crate) use scancel::Scancel;
@@ -99,7 +100,6 @@ impl Layout {
 
 /// A file's text, whatever an editor made of its start and its line ends.
 fn read_text(path: &std::path::Path) -> Result<String> {
-    use anyhow::Context;
     let unreadable = || format!("cannot read {}", path.display());
     anyhow::ensure!(
         std::fs::metadata(path).with_context(unreadable)?.is_file(),
@@ -107,15 +107,7 @@ fn read_text(path: &std::path::Path) -> Result<String> {
         path.display()
     );
     let bytes = std::fs::read(path).with_context(unreadable)?;
-    anyhow::ensure!(
-        !bytes.contains(&0),
-        "{} is not plain text; if it is UTF-16, save it as UTF-8",
-        path.display()
-    );
-    let text = String::from_utf8_lossy(&bytes);
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-        .replace('\u{a0}', " "))
+    let text = text::decode(&bytes)
+        .map_err(|why| anyhow!("{}: {why}", Place::file(path.display()).at(why.line)))?;
+    Ok(text.replace('\u{a0}', " "))
 }

@@ -7,7 +7,7 @@ use capstan_api::v1;
 use capstan_model::accounting::{Command, Entity, Row, Verb, canonical_field};
 use clap::Args;
 
-use super::{Layout, dump};
+use super::{Layout, dump, load::Dump};
 use crate::{client::Client, output};
 
 /// Show and change accounts, their users, and QOS, in Slurm's syntax
@@ -84,8 +84,10 @@ impl Sacctmgr {
     pub(crate) async fn run(mut self, client: Client) -> Result<u8> {
         let (places, commands, done) = match &*self.words[0].to_ascii_lowercase() {
             "dump" => return dump::write(&client, &self.words[1..]).await,
-            "load" => dump::read(&self.words[1..])
-                .map(|(places, commands)| (places, commands, "Loaded"))?,
+            "load" => {
+                let dump = Dump::for_load(&client, &self.words[1..]).await?;
+                (dump.places, dump.commands, "Loaded")
+            }
             _ => {
                 self.words.extend(self.associations.then(|| "withassoc".into()));
                 let done = match Command::parse(&self.words).map_err(|why| anyhow!(why))? {

@@ -6,9 +6,10 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use capstan_api::MAX_REQUEST_BYTES;
 use capstan_api::v1::{self, control_request::Action, payload::Command};
+use capstan_model::text::Mistakes;
 use prost::Message;
 
 use super::{
@@ -45,21 +46,13 @@ impl Syntax<Draft> {
             [first, rest @ ..] => match Script::named_by(Path::new(first))? {
                 Some(script) if rest.is_empty() => script,
                 script => {
-                    if script.is_some_and(|script| script.has_directives()) {
-                        given.warn(format!(
-                            "{} is given arguments, so its directives are not read",
-                            first.display()
-                        ));
-                    }
-                    return Ok((
-                        given,
-                        if self.is_lsf() { joined(&operands) } else { command_of(operands) },
-                    ));
+                    let command = self.command(operands, script, &mut given);
+                    return Ok((given, command));
                 }
             },
         };
         let mut draft = Draft::default();
-        script.apply_directives(self, &mut draft)?;
+        script.apply_directives(self, &mut draft);
         // An -R on the command line takes the place of the script's, where several would add up.
         if words[..words.len() - operands.len().min(words.len())]
             .iter()
@@ -76,6 +69,31 @@ impl Syntax<Draft> {
         Ok((draft, Command::Script(script.into_text())))
     }
 
+    /// The command of some operands. If the first is a script, the others are its arguments.
+    fn command(&self, words: Vec<OsString>, script: Option<Script>, draft: &mut Draft) -> Command {
+        let name = words[0].display();
+        if script.as_ref().is_some_and(Script::has_directives) {
+            draft.warn(format!("{name} is given arguments, so its directives are not read"));
+        }
+        let is_literal = |word: &OsString| {
+            let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.,:/=+@%".contains(byte);
+            !word.is_empty() && word.as_encoded_bytes().iter().all(is_plain)
+        };
+        match script.filter(|script| script.is_unfit_command) {
+            Some(script) if !self.is_lsf() || words.iter().all(is_literal) => {
+                script.warn_of_line_ends(draft);
+                draft.arguments = words[1..].to_vec();
+                draft.options.name.get_or_insert(words.join(" ".as_ref()).to_string_lossy().into());
+                return Command::Script(script.into_text());
+            }
+            Some(_) => draft.warn(format!(
+                "{name} has a byte order mark or CRLF, and a shell line runs it as it is; save it with neither"
+            )),
+            None => {}
+        }
+        if self.is_lsf() { joined(&words) } else { command_of(words) }
+    }
+
     async fn job(
         &self,
         client: &Client,
@@ -83,6 +101,7 @@ impl Syntax<Draft> {
         may_read_stdin: bool,
     ) -> Result<(Draft, v1::NewJob)> {
         let (mut draft, command) = self.draft(words, may_read_stdin)?;
+        draft.check_directives(client, self.name).await?;
         draft.consult(client).await?;
         draft.print_warnings(self.name);
         let job = draft
@@ -117,7 +136,7 @@ pub(crate) async fn submit(
     }
     let (draft, job) = syntax.job(&client, &words, true).await?;
     let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
-    if let Some(refusal) = &submitted.refusal {
+    if let Some(refusal) = submitted.refusal.as_ref().map(|why| draft.placed(why)) {
         bail!("{refusal}{} Job not submitted.", if refusal.ends_with('?') { "" } else { "." });
     }
     let (id, is_lsf) = (submitted.id, syntax.is_lsf());
@@ -158,6 +177,7 @@ async fn pack(
     let (mut jobs, mut last_environment) = (Vec::new(), Vec::new());
     // The jobs and bytes of the last request.
     let mut filled = (0, 0);
+    let mut mistakes = Mistakes::default();
     for (place, words) in Script::read(file)?.lines_of_words() {
         let read = async {
             let (draft, mut job) = syntax.job(client, &[shared, &words?].concat(), false).await?;
@@ -170,10 +190,13 @@ async fn pack(
             filled = (filled.0 + 1, filled.1 + job.encoded_len());
             Ok((job, (syntax.announcer(&draft), draft.waits, place.clone(), begins_request)))
         };
-        let job =
-            read.await.map_err(|error| anyhow!("{place}: {error:#}. No job was submitted."))?;
-        jobs.push(job);
+        match read.await.map_err(|error: anyhow::Error| format!("{error:#}")) {
+            Ok(job) => jobs.push(job),
+            Err(_) if mistakes.is_full() => break,
+            Err(why) => why.lines().for_each(|line| mistakes.add(&place, line)),
+        }
     }
+    ensure!(mistakes.is_empty(), "{mistakes}\nNo job was submitted.");
     ensure!(!jobs.is_empty(), "{} lists no job", file.display());
     let (mut code, mut awaited) = (0, Vec::new());
     let mut jobs = jobs.into_iter().peekable();

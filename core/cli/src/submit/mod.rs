@@ -2,8 +2,10 @@
 
 mod begin;
 mod csub;
+mod directives;
 mod draft;
 pub(crate) mod environment;
+mod line_ends;
 pub(crate) mod options;
 mod script;
 pub(crate) mod table;
@@ -35,6 +37,12 @@ pub(crate) struct Words {
 
 pub(crate) fn user_shell() -> OsString {
     std::env::var_os("SHELL").unwrap_or("/bin/sh".into())
+}
+
+/// The text of a file that lists hosts.
+pub(crate) fn read_host_file(path: &Path) -> Result<String> {
+    let read = || anyhow::Ok(capstan_model::text::decode(&fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Words as LSF takes them: joined into a line for the shell.

@@ -42,10 +42,8 @@ pub(crate) struct Claunch {
 impl Claunch {
     pub(crate) async fn run(mut self, client: Client, is_lsf: bool) -> Result<u8> {
         let job = self.job.context("this is not part of a job; name one with --job")?;
-        let read = |path: &PathBuf| {
-            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
-        };
-        let mut list = self.host_file.as_ref().map(read).transpose()?.or(self.hosts);
+        let mut list =
+            self.host_file.as_deref().map(submit::read_host_file).transpose()?.or(self.hosts);
         if is_lsf && list.is_none() {
             let found = client.jobs_named(vec![job.to_string()], false).await?.jobs;
             let seats = found.first().map_or(&[][..], |job| &job.allocation);

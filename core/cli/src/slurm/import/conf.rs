@@ -1,85 +1,28 @@
 //! The syntax of slurm.conf.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use capstan_model::parse_slurm_duration;
+use anyhow::{Result, ensure};
+use capstan_model::text::{self, Place};
 
-use super::read_text;
+use super::items::{Item, Items, Report};
+use crate::slurm::read_text;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-/// One `KEY=VALUE`.
-#[derive(Clone)]
-pub(super) struct Item {
-    pub(super) key: String,
-    pub(super) value: String,
-    pub(super) place: String,
-}
+/// A node, node set or partition: its name, and the values of `DEFAULT` lines before its own.
+pub(super) type Entry<'a> = (Item<'a>, Items<'a>);
 
-impl Item {
-    pub(super) fn invalid(&self, why: impl std::fmt::Display) -> anyhow::Error {
-        anyhow!("{}: {}: {why}", self.place, self.key)
-    }
-
-    pub(super) fn number(&self) -> Result<u64> {
-        self.value
-            .parse()
-            .map_err(|_| self.invalid(format!("`{}` is not a whole number", self.value)))
-    }
-
-    pub(super) fn is_unlimited(&self) -> bool {
-        ["infinite", "unlimited", "none", "-1"].contains(&&*self.value.to_ascii_lowercase())
-    }
-
-    /// Seconds, or `None` for no limit.
-    pub(super) fn time(&self) -> Result<Option<u64>> {
-        (!self.is_unlimited())
-            .then(|| {
-                parse_slurm_duration(&self.value)
-                    .map(|span| span.as_secs())
-                    .map_err(|why| self.invalid(why))
-            })
-            .transpose()
-    }
-
-    pub(super) fn is_yes(&self) -> bool {
-        ["yes", "y", "true", "1", "up", "all", "any"].contains(&&*self.value.to_ascii_lowercase())
-    }
-
-    /// Its value as a list, in lower case.
-    pub(super) fn words(&self) -> Vec<String> {
-        self.value
-            .split(',')
-            .map(|word| word.trim().to_ascii_lowercase())
-            .filter(|word| !word.is_empty())
-            .collect()
-    }
-}
-
-/// The items of one node, partition or the cluster. What is never taken is what the import leaves out.
-#[derive(Clone, Default)]
-pub(super) struct Items(pub(super) Vec<Item>);
-
-impl Items {
-    /// The last of a key, in any letter case.
-    pub(super) fn take(&mut self, key: &str) -> Option<Item> {
-        self.0.extract_if(.., |item| item.key.eq_ignore_ascii_case(key)).last()
-    }
-
-    pub(super) fn number(&mut self, key: &str) -> Result<Option<u64>> {
-        self.take(key).map(|item| item.number()).transpose()
-    }
-}
-
-/// A whole file. A node or partition has its name first, and the values of `DEFAULT` lines before its own.
+/// A whole file, with those that it includes.
 #[derive(Default)]
-pub(super) struct Conf {
-    pub(super) cluster: Items,
-    pub(super) nodes: Vec<(Item, Items)>,
-    pub(super) node_sets: Vec<(Item, Items)>,
-    pub(super) partitions: Vec<(Item, Items)>,
-    defaults: [Items; 2],
+pub(super) struct Conf<'a> {
+    pub(super) cluster: Vec<Item<'a>>,
+    pub(super) nodes: Vec<Entry<'a>>,
+    pub(super) node_sets: Vec<Entry<'a>>,
+    pub(super) partitions: Vec<Entry<'a>>,
+    defaults: [Vec<Item<'a>>; 2],
+    /// The files that are being read.
+    open: Vec<PathBuf>,
 }
 
 /// Lines with comments removed and continuations joined, each with the number that it starts at.
@@ -103,72 +46,127 @@ fn logical_lines(text: &str) -> Vec<(String, usize)> {
     lines
 }
 
-fn items(mut line: &str, place: &str) -> Result<Vec<Item>> {
-    let mut items = Vec::new();
-    while !line.trim().is_empty() {
-        let pair = line.split_once('=').filter(|(key, _)| key.split_whitespace().count() == 1);
-        let (key, rest) =
-            pair.with_context(|| format!("{place}: `{:.60}` is not KEY=VALUE", line.trim()))?;
-        let is_empty = rest.starts_with(char::is_whitespace)
-            && rest.split_whitespace().next().is_none_or(|word| word.contains('='));
-        let value;
-        (value, line) = match rest.trim_start().strip_prefix('"') {
-            _ if is_empty => ("", rest),
-            Some(quoted) => {
-                quoted.split_once('"').with_context(|| format!("{place}: a quote is not closed"))?
-            }
-            None => {
-                rest.trim_start().split_once(char::is_whitespace).unwrap_or((rest.trim_start(), ""))
-            }
-        };
-        items.push(Item { key: key.trim().into(), value: value.into(), place: place.into() });
-    }
-    Ok(items)
+fn first_word(text: &str) -> (&str, &str) {
+    let text = text.trim_start();
+    text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()))
 }
 
-impl Conf {
-    pub(super) fn read(&mut self, path: &Path, depth: usize) -> Result<()> {
-        ensure!(depth <= MAX_INCLUDE_DEPTH, "{} includes itself", path.display());
-        for (line, number) in logical_lines(&read_text(path)?) {
-            let place = format!("{}, line {number}", path.display());
-            if let Some((_, file)) = line
-                .trim()
-                .split_once(char::is_whitespace)
-                .filter(|(word, _)| word.eq_ignore_ascii_case("include"))
-            {
-                let cluster = self
-                    .cluster
-                    .clone()
-                    .take("ClusterName")
-                    .map(|item| item.value)
-                    .unwrap_or_default();
-                let named =
-                    path.with_file_name(file.trim().trim_matches('"').replace("%c", &cluster));
-                // A copy of a site's files still names them where they stood.
-                let beside = named
-                    .file_name()
-                    .map(|name| path.with_file_name(name))
-                    .filter(|beside| !named.exists() && beside.exists());
-                self.read(&beside.unwrap_or(named), depth + 1)
-                    .map_err(|error| if depth == 0 { error.context(place) } else { error })?;
-            } else if let [first, rest @ ..] = &items(&line, &place)?[..] {
-                self.add(first.clone(), rest.to_vec());
+/// The key that the text begins with, and what follows its `=`.
+fn key(text: &str) -> Option<(&str, &str)> {
+    let (key, rest) = text.split_once('=')?;
+    let key = key.trim();
+    (!key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_')).then_some((key, rest))
+}
+
+/// The value that the text begins with, and what follows it.
+fn value<'t>(of: &str, text: &'t str) -> Result<(String, &'t str), String> {
+    if let Some(quote) = text.trim_start().chars().next().filter(|c| ['"', '\''].contains(c)) {
+        let closed = text.trim_start()[1..].split_once(quote);
+        let (value, rest) = closed.ok_or(format!("{of}: a quote is not closed"))?;
+        return Ok((value.trim().into(), rest));
+    }
+    // Some lists are of pairs, which look like keys.
+    let has_pairs =
+        ["parameters", "tres", "weights"].iter().any(|end| of.to_lowercase().ends_with(end));
+    if text.starts_with(char::is_whitespace) && key(text).is_some() && !has_pairs {
+        return Ok((String::new(), text));
+    }
+    let (first, mut rest) = first_word(text);
+    let mut value = first.to_owned();
+    loop {
+        let (word, after) = first_word(rest);
+        let has_comma = value.ends_with(',') || word.starts_with(',');
+        // Any other word could be a key that lacks its `=`, but a node that is not defined will show.
+        let goes_on = match key(rest) {
+            Some(_) => has_comma && has_pairs,
+            None => has_comma || of.eq_ignore_ascii_case("nodes"),
+        };
+        if word.is_empty() || !goes_on {
+            return Ok((value, rest));
+        }
+        value.extend([if has_comma { "" } else { "," }, word]);
+        rest = after;
+    }
+}
+
+fn items<'a>(mut line: &str, place: &Place, report: &'a Report) -> Vec<Item<'a>> {
+    let mut items = Vec::new();
+    while !line.trim().is_empty() {
+        let Some((key, rest)) = key(line) else {
+            let start = line;
+            while !line.trim().is_empty() && key(line).is_none() {
+                line = first_word(line).1;
+            }
+            let stray = start[..start.len() - line.len()].trim();
+            let hint =
+                if items.is_empty() { "" } else { "; a list takes commas, and text takes quotes" };
+            match text::is_garbled(stray) {
+                true => report.mistake(place, text::NOT_UTF8),
+                false => report.mistake(place, format!("`{stray:.60}` is not KEY=VALUE{hint}")),
+            }
+            continue;
+        };
+        let Some((value, rest)) = report.mistakes.borrow_mut().check(place, value(key, rest))
+        else {
+            break;
+        };
+        items.push(Item { key: key.into(), value, place: place.clone(), report });
+        line = rest;
+    }
+    items
+}
+
+impl<'a> Conf<'a> {
+    /// Fails only if this very file cannot be read. The mistakes in it go to the report.
+    pub(super) fn read(&mut self, path: &Path, report: &'a Report) -> Result<()> {
+        let (text, real) = (read_text(path)?, path.canonicalize()?);
+        ensure!(!self.open.contains(&real), "{} includes itself", path.display());
+        ensure!(self.open.len() <= MAX_INCLUDE_DEPTH, "includes are over {MAX_INCLUDE_DEPTH} deep");
+        self.open.push(real);
+        let file = Place::file(path.display());
+        for (line, number) in logical_lines(&text) {
+            let place = file.at(number);
+            match first_word(&line) {
+                (word, name) if word.eq_ignore_ascii_case("include") => {
+                    if let Err(error) = self.read(&self.included(path, name), report) {
+                        report.mistake(&place, format!("{error:#}"));
+                    }
+                }
+                _ => self.add(items(&line, &place, report)),
             }
         }
+        self.open.pop();
         Ok(())
     }
 
-    fn add(&mut self, first: Item, rest: Vec<Item>) {
-        let (list, defaults) = match &*first.key.to_ascii_lowercase() {
-            "nodename" => (&mut self.nodes, &mut self.defaults[0]),
-            "partitionname" => (&mut self.partitions, &mut self.defaults[1]),
-            "nodeset" => return self.node_sets.push((first, Items(rest))),
-            _ => return self.cluster.0.extend([first].into_iter().chain(rest)),
+    fn included(&self, from: &Path, name: &str) -> PathBuf {
+        let cluster = self.cluster.iter().rfind(|item| item.is("ClusterName"));
+        let name = name.trim().trim_matches(['"', '\'']);
+        let named = from.with_file_name(name.replace("%c", cluster.map_or("", |it| &it.value)));
+        // A copy of a site's files still names them where they stood.
+        let beside = named.file_name().map(|name| from.with_file_name(name));
+        beside.filter(|beside| !named.exists() && beside.exists()).unwrap_or(named)
+    }
+
+    fn add(&mut self, mut items: Vec<Item<'a>>) {
+        let Some(first) = items.first().cloned() else { return };
+        let starts = |key: &&str| text::is_slip(&first.key, key);
+        let Some(kind) = ["NodeName", "PartitionName", "NodeSet"].into_iter().find(starts) else {
+            return self.cluster.extend(items);
         };
-        if first.value.eq_ignore_ascii_case("default") {
-            defaults.0.extend(rest)
+        if !first.is(kind) {
+            first.check::<()>(Err(format!("unknown key; did you mean `{kind}`?")));
+        }
+        items.remove(0);
+        let (list, defaults) = match kind {
+            "NodeName" => (&mut self.nodes, &mut self.defaults[0]),
+            "PartitionName" => (&mut self.partitions, &mut self.defaults[1]),
+            _ => return self.node_sets.push((first, Items::new(items))),
+        };
+        if first.says(&["default"]) {
+            defaults.extend(items)
         } else {
-            list.push((first, Items([defaults.0.clone(), rest].concat())))
+            list.push((first, Items::new([defaults.clone(), items].concat())))
         }
     }
 }

@@ -111,7 +111,8 @@ impl Syntax<Asked> {
 
     /// Says what is wrong with an option, for which Slurm has an exit code apart.
     pub(super) fn misused(&self, error: &anyhow::Error) -> Result<u8> {
-        output::complain(format!("{}: error: {error:#}", self.name));
+        let text = format!("{error:#}");
+        text.lines().for_each(|line| output::complain(format!("{}: error: {line}", self.name)));
         Ok(crate::FAILED)
     }
 }

@@ -62,10 +62,9 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
         (None, path) => {
             let script = path.map_or_else(Script::from_stdin, Script::read)?;
             asked = Asked::default();
-            if let Err(error) = script
-                .apply_directives(&SBATCH, &mut asked)
-                .and_then(|()| SBATCH.read_all(&mut asked, &words))
-            {
+            script.apply_directives(&SBATCH, &mut asked);
+            let read = SBATCH.read_all(&mut asked, &words);
+            if let Err(error) = asked.draft.check_directives(&client, SBATCH.name).await.and(read) {
                 return SBATCH.misused(&error);
             }
             ensure!(asked.wrap.is_none(), "--wrap cannot be a directive");
@@ -97,7 +96,7 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
     let id = asked
         .submit(&client, SBATCH.name, Command::Script(text))
         .await?
-        .map_err(|why| anyhow!("Batch job submission failed: {why}"))?;
+        .map_err(|why| anyhow!("Batch job submission failed: {}", asked.draft.placed(&why)))?;
     let announcement =
         if asked.draft.is_parsable { id.to_string() } else { format!("Submitted batch job {id}") };
     output::say_all(Some(announcement).filter(|_| !asked.is_quiet || asked.draft.is_parsable))

@@ -67,7 +67,7 @@ pub(crate) fn licences(list: &str) -> Result<Vec<(String, u32)>> {
 
 /// A list, or the name of a file that has one.
 pub(crate) fn node_list(text: &str) -> Result<Vec<String>> {
-    let read = || std::fs::read_to_string(text).with_context(|| format!("cannot read {text}"));
+    let read = || crate::submit::read_host_file(text.as_ref());
     let mut nodes = expand_nodes(&if text.contains('/') { read()? } else { text.into() })?;
     let mut seen = std::collections::BTreeSet::new();
     nodes.retain(|node| seen.insert(node.clone()));

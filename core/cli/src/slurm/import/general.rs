@@ -1,0 +1,153 @@
+//! The keys that concern the whole cluster, as the `general` section.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    items::{Item, Items},
+    nodes::is_free_name,
+    partitions::{QueueDefaults, default_memory, preempt_mode},
+    section::{Section, span},
+};
+
+/// Each booking is made anew in every pass, so Slurm's hundreds would cost more than they gain.
+const MOST_BOOKINGS: u64 = 20;
+const WEIGHTS: [(&str, &str); 6] = [
+    ("age", "PriorityWeightAge"),
+    ("assoc", "PriorityWeightAssoc"),
+    ("fairshare", "PriorityWeightFairshare"),
+    ("jobsize", "PriorityWeightJobSize"),
+    ("partition", "PriorityWeightPartition"),
+    ("qos", "PriorityWeightQOS"),
+];
+
+fn tres_weights(item: &Item<'_>) -> Option<Map<String, Value>> {
+    let mut weights = Map::new();
+    for pair in item.list() {
+        let (name, weight) = pair.split_once('=').unwrap_or((pair, ""));
+        let (family, own) = name.split_once('/').unwrap_or(("", name));
+        let known = ["cpu", "mem", "gpu"].into_iter().find(|it| it.eq_ignore_ascii_case(own));
+        let name = known.or(Some(own).filter(|own| !family.is_empty() && is_free_name(own)));
+        match name.zip(weight.parse().ok().filter(|weight: &f64| weight.is_finite())) {
+            Some((name, weight)) => _ = weights.insert(name.into(), weight.into()),
+            None => item.leave_part(pair, ""),
+        }
+    }
+    (!weights.is_empty()).then_some(weights)
+}
+
+fn priority(items: &mut Items<'_>) -> Value {
+    let is_weight = |item: &Item<'_>| item.key.to_ascii_lowercase().starts_with("priorityweight");
+    let is_multifactor = match items.take("PriorityType") {
+        Some(it) => {
+            it.plugin(&["priority/basic", "priority/multifactor"]) != Some("priority/basic")
+        }
+        None => items.unread.iter().any(is_weight),
+    };
+    if !is_multifactor {
+        return "fifo".into();
+    }
+    let (mut weights, mut params) = (Section::default(), Section::default());
+    WEIGHTS.into_iter().for_each(|(key, theirs)| weights.set(key, items.number(theirs)));
+    weights.set("tres", items.take("PriorityWeightTRES").as_ref().and_then(tres_weights));
+    params.nest("weights", weights);
+    params.set("max_age", items.take("PriorityMaxAge").and_then(|it| Some(it.time()?.max(1))));
+    params.set("favor_small", items.flag("PriorityFavorSmall"));
+    let flags =
+        items.words("PriorityFlags", |flag| flag == "fair_tree" || flag.starts_with("no_normal_"));
+    let is_raw = |name: &&str| {
+        let mut raw = flags.iter().filter_map(|flag| flag.strip_prefix("no_normal_"));
+        raw.any(|flag| flag == "all" || name.starts_with(flag))
+    };
+    let raw: Vec<_> = ["assoc", "partition", "qos", "tres"].into_iter().filter(is_raw).collect();
+    params.set("raw", (!raw.is_empty()).then_some(raw));
+    json!({"module": "multifactor", "params": params.values})
+}
+
+fn enforcement(items: &mut Items<'_>) -> String {
+    let given = items.words("AccountingStorageEnforce", |word| {
+        ["associations", "limits", "qos", "safe", "all", "none", "0"].contains(&word)
+    });
+    let has = |words: &[&str]| given.iter().any(|word| words.contains(&word.as_str()));
+    match (has(&["limits", "safe", "all"]), has(&["qos", "all"])) {
+        (true, true) => "associations limits qos",
+        (true, false) => "associations limits",
+        (false, true) => "associations qos",
+        _ if has(&["associations"]) => "associations",
+        _ => "none",
+    }
+    .into()
+}
+
+/// How many blocked jobs of each queue have room booked.
+fn backfill(items: &mut Items<'_>) -> u64 {
+    const TESTED: &str = "bf_max_job_test=";
+    let tuning = items.unread.iter().rfind(|item| item.is("SchedulerParameters")).cloned();
+    let words = items.words("SchedulerParameters", |word| {
+        word.starts_with(TESTED) || word == "preempt_youngest_first"
+    });
+    let tested = tuning.and_then(|item| {
+        let tested = item.count(words.iter().find_map(|word| word.strip_prefix(TESTED))?)?;
+        if tested > MOST_BOOKINGS {
+            let why = format!("{MOST_BOOKINGS} jobs of a queue are booked");
+            item.leave_part(&format!("{TESTED}{tested}"), &why);
+        }
+        Some(MOST_BOOKINGS.min(tested))
+    });
+    let is_strict =
+        |it: &Item<'_>| it.plugin(&["sched/backfill", "sched/builtin"]) == Some("sched/builtin");
+    let Some(strict) = items.take("SchedulerType").filter(is_strict) else {
+        return tested.unwrap_or(MOST_BOOKINGS);
+    };
+    strict.leave("a later job may start first if it does not delay the first that waits");
+    1
+}
+
+fn counts_memory(items: &mut Items<'_>) -> bool {
+    items.words("SelectType", |word| word.contains("cons_"));
+    let counted = items.words("SelectTypeParameters", |word| {
+        ["cr_core", "cr_cpu", "cr_memory"].iter().any(|known| word.starts_with(known))
+    });
+    counted.is_empty() || counted.iter().any(|word| word.contains("memory"))
+}
+
+pub(super) fn read<'a>(items: &mut Items<'a>) -> (Section<'a>, QueueDefaults) {
+    let mut general = Section::default();
+    general.put("policies", json!({"priority": priority(items), "fairshare": "fair-tree"}));
+    general.put("usage_half_life", span(7 * 86_400));
+    let half_life = items.take("PriorityDecayHalfLife");
+    general.set_from("usage_half_life", half_life, |it| Some(span(it.time().unwrap_or(0))));
+    let plugins = ["preempt/none", "preempt/partition_prio", "preempt/qos"];
+    let preempt_type = match items.take("PreemptType").and_then(|item| item.plugin(&plugins)) {
+        Some("preempt/qos") => "qos",
+        Some("preempt/partition_prio") => "tier",
+        _ => "none",
+    };
+    general.put("preempt_type", preempt_type);
+    let mode = items.take("PreemptMode");
+    general.put("preempt_mode", mode.as_ref().and_then(preempt_mode).unwrap_or("off".into()));
+    general.set_from("time_slice", items.take("SchedulerTimeSlice"), Item::number);
+    let requeues = items.flag("JobRequeue").unwrap_or(true);
+    general.put("job_requeue", requeues);
+    general.put("accounting_enforce", enforcement(items));
+    general.put("enforce_queue_limits", items.flag("EnforcePartLimits").unwrap_or(false));
+    general.put("job_signals", "slurm");
+    general.put("job_terminate_interval", 30);
+    general.set_from("job_terminate_interval", items.take("KillWait"), Item::number);
+    // 0 keeps them for ever.
+    let kept =
+        |item: &Item<'_>| item.number().map(|age| if age == 0 { 3650 * 86_400 } else { age });
+    general.set_from("memperiod", items.take("MinJobAge"), kept);
+    general.put("rootcanrun", items.flag("DisableRootJobs") != Some(true));
+    general.put("user_view_alljobs", items.words("PrivateData", |word| word == "jobs").is_empty());
+    // The nodes' and licences' own keys imply these.
+    items.take_any(&["GresTypes", "AccountingStorageTRES"]);
+    let defaults = QueueDefaults {
+        memory: default_memory(items).flatten(),
+        counts_memory: counts_memory(items),
+        backfill: backfill(items),
+        requeues,
+        has_gang: mode.is_some_and(|mode| mode.words().iter().any(|word| word == "gang")),
+        goes_by_tier: preempt_type == "tier",
+    };
+    (general, defaults)
+}

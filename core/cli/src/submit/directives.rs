@@ -1,0 +1,232 @@
+//! The `#CSUB`, `#BSUB` and `#SBATCH` lines of a script.
+
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use capstan_api::v1::JobOptions;
+use capstan_model::{
+    names,
+    text::{self, Mistakes, Place},
+};
+
+use super::{
+    Draft, Script,
+    table::{Style, Syntax},
+};
+use crate::client::Client;
+
+const PREFIXES: [&str; 4] = ["#CSUB", "#BSUB", "#SBATCH", "#PBS"];
+const CURLY_QUOTES: [&str; 5] = ["\u{2018}", "\u{2019}", "\u{201c}", "\u{201d}", "\u{201e}"];
+const HARD_SPACE: &str = "\u{a0}";
+/// A script that has mistakes anyway waits no longer than this for the cluster's list of queues.
+const QUEUES_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What reading a script's directives has shown, besides their options.
+#[derive(Default)]
+pub(crate) struct Findings {
+    mistakes: Mistakes,
+    /// The line that gave each of the [`cluster_names`].
+    origins: Vec<((&'static str, String), Place)>,
+}
+
+/// The names among a job's options that only the cluster can check, each after its kind.
+fn cluster_names(options: &JobOptions) -> Vec<(&'static str, String)> {
+    let queues = options.queues.iter().map(|name| ("queue", name));
+    let hosts = options.hosts.iter().flat_map(|hosts| &hosts.names).map(|name| ("host", name));
+    let account = options.account.iter().map(|name| ("account", name));
+    let qos = options.qos.iter().map(|name| ("QOS", name));
+    queues.chain(hosts).chain(account).chain(qos).map(|(kind, name)| (kind, name.clone())).collect()
+}
+
+/// The dialect of a directive, and what follows its prefix.
+pub(super) fn directive(line: &[u8]) -> Option<(&'static str, &[u8])> {
+    PREFIXES.into_iter().find_map(|known| {
+        let (prefix, rest) = line.trim_ascii_start().split_at_checked(known.len())?;
+        let is_word = !rest.first().is_some_and(u8::is_ascii_alphanumeric);
+        (known.as_bytes().eq_ignore_ascii_case(prefix) && is_word).then_some((known, rest))
+    })
+}
+
+/// Splits a directive at spaces that are not in quotes, up to a comment. Slurm lets that begin within a word.
+fn words(mut line: &[u8], style: Style) -> Result<Vec<OsString>> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    while let [byte, rest @ ..] = line {
+        let is_typographic =
+            CURLY_QUOTES.iter().chain([&HARD_SPACE]).any(|mark| line.starts_with(mark.as_bytes()));
+        line = rest;
+        match (quote, byte) {
+            (None, _) if is_typographic => {
+                bail!("it has a typographic quote or space; write a plain one")
+            }
+            (None, b'#') if word.is_none() || style == Style::Gnu => break,
+            (None, b'"' | b'\'') => (quote, word) = (Some(*byte), Some(word.unwrap_or_default())),
+            (None, b' ' | b'\t' | b'\r') => words.extend(word.take()),
+            (Some(open), _) if open == *byte => quote = None,
+            (None | Some(b'"'), b'\\')
+                if quote.is_none() || rest.first().is_some_and(|next| b"\"\\$`".contains(next)) =>
+            {
+                word.get_or_insert_default().extend(line.split_off_first());
+            }
+            _ => word.get_or_insert_default().push(*byte),
+        }
+    }
+    ensure!(quote.is_none(), "a quote is not closed");
+    Ok(words.into_iter().chain(word).map(OsString::from_vec).collect())
+}
+
+/// The prefix that a comment such as `#SBTACH -n 4` was meant to have.
+fn misspelt(line: &[u8], own: &[&'static str]) -> Option<&'static str> {
+    let mut words = str::from_utf8(line).ok()?.split_whitespace();
+    let (prefix, option) = (words.next()?, words.next()?);
+    let is_alike = option.starts_with('-') && prefix[1..].chars().all(char::is_alphabetic);
+    let near = own.iter().copied().find(|known| text::is_slip(prefix, known));
+    near.filter(|_| is_alike && directive(line).is_none())
+}
+
+fn apply<D: AsMut<Draft>>(
+    syntax: &Syntax<D>,
+    options: &[u8],
+    into: &mut D,
+    place: &Place,
+) -> Result<()> {
+    let words = words(options, syntax.style)?;
+    if words.iter().any(|word| word.to_str().is_none()) {
+        into.as_mut().warn(format!("{place}: {}", text::NOT_UTF8));
+    }
+    if let [word, ..] = syntax.read(into, &words)? {
+        bail!("`{}` is not an option; quote a value that has spaces", word.display());
+    }
+    ensure!(into.as_mut().pack.take().is_none(), "-pack cannot be a directive");
+    Ok(())
+}
+
+impl Script {
+    /// Directives end at the first command, since a later one may be in a here-document. Their
+    /// mistakes are kept for [`Draft::check_directives`].
+    pub(crate) fn apply_directives<D: AsMut<Draft>>(&self, syntax: &Syntax<D>, into: &mut D) {
+        let own = if syntax.style == Style::Gnu { &PREFIXES[2..3] } else { &PREFIXES[..2] };
+        let is_own = |line: &[u8]| directive(line).is_some_and(|(prefix, _)| own.contains(&prefix));
+        let mut lines = self.lines();
+        let header = lines
+            .by_ref()
+            .take_while(|(_, line)| line.trim_ascii().first().is_none_or(|first| *first == b'#'));
+        let (ours, others): (Vec<_>, Vec<_>) = header.partition(|(_, line)| is_own(line));
+        for (place, line) in &ours {
+            let (prefix, options) = directive(line).unwrap_or_default();
+            if syntax.style == Style::Gnu && !line.starts_with(prefix.as_bytes()) {
+                into.as_mut().warn(format!(
+                    "{place}: as in Slurm, it is not read unless it starts with {prefix}"
+                ));
+                continue;
+            }
+            let before = cluster_names(&into.as_mut().options);
+            let applied = apply(syntax, options, into, place);
+            let Draft { options, directives, .. } = into.as_mut();
+            directives.mistakes.check(place, applied);
+            let new = cluster_names(options).into_iter().filter(|name| !before.contains(name));
+            directives.origins.extend(new.map(|name| (name, place.clone())));
+        }
+        let draft = into.as_mut();
+        for (place, line) in &others {
+            if let Some(prefix) = misspelt(line.trim_ascii(), own) {
+                draft.warn(format!("{place}: it is read as a comment; did you mean `{prefix}`?"));
+            }
+        }
+        // A script that has directives for several schedulers means each to read its own.
+        let foreign = others.iter().find_map(|(place, line)| Some((place, directive(line)?.0)));
+        if let Some((place, prefix)) = foreign.filter(|_| ours.is_empty()) {
+            draft.warn(format!("{place}: {} does not read {prefix} lines", syntax.name));
+        }
+        if let Some((place, _)) = lines.find(|(_, line)| is_own(line)) {
+            draft.warn(format!("{place}: directives after the first command are not read"));
+        }
+        self.warn_of_line_ends(draft);
+    }
+}
+
+impl Draft {
+    /// The names that directives gave and that nothing has overridden, the last first.
+    fn names_of_directives(&self) -> impl Iterator<Item = &((&'static str, String), Place)> {
+        let current = cluster_names(&self.options);
+        self.directives.origins.iter().rev().filter(move |(name, _)| current.contains(name))
+    }
+
+    /// Fails with all the mistakes in the directives, if there are any. The job will not reach the
+    /// controller, so its queues are looked up here.
+    pub(crate) async fn check_directives(&mut self, client: &Client, command: &str) -> Result<()> {
+        let mut mistakes = std::mem::take(&mut self.directives.mistakes);
+        if mistakes.is_empty() {
+            return Ok(());
+        }
+        self.print_warnings(command);
+        let given: Vec<_> = self.names_of_directives().filter(|it| it.0.0 == "queue").collect();
+        let hasty = Client::with_patience(client.dir.clone(), Duration::ZERO);
+        if !given.is_empty()
+            && let Ok(Ok(queues)) = tokio::time::timeout(QUEUES_PATIENCE, hasty.queues()).await
+        {
+            for ((_, name), place) in given {
+                if queues.iter().all(|queue| queue.name != *name) {
+                    let near = names::did_you_mean(name, queues.iter().map(|queue| &queue.name));
+                    mistakes
+                        .add(place, format!("no queue that you may use is called `{name}`{near}"));
+                }
+            }
+        }
+        Err(mistakes.into())
+    }
+
+    /// The controller's refusal, after the place of the directive whose name it is about.
+    pub(crate) fn placed(&self, refusal: &str) -> String {
+        let (cause, subject) = refusal.split_once('`').unwrap_or_default();
+        let subject = subject.split('`').next().unwrap_or_default();
+        let is_about = |((kind, name), _): &&((&str, String), Place)| {
+            cause.contains(kind) && name.eq_ignore_ascii_case(subject)
+        };
+        let origin = self.names_of_directives().find(is_about);
+        origin.map_or(refusal.into(), |(_, place)| format!("{place}: {refusal}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<(Draft, Vec<u8>)> {
+        let (script, mut draft) = (Script::new("job.sh", text.as_bytes())?, Draft::default());
+        script.apply_directives(&crate::submit::options::CSUB, &mut draft);
+        draft.directives.mistakes.clone().into_result()?;
+        Ok((draft, script.into_text()))
+    }
+
+    #[test]
+    fn a_script_from_windows_reads_like_a_clean_one() {
+        let clean =
+            "#!/bin/sh\n\n#CSUB -J 'a b' # its name\n##CSUB -n 9\n  #csub -n 2\necho\n#CSUB -n 7\n";
+        for text in [
+            clean.into(),
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+            clean.replace('\n', "\r"),
+        ] {
+            let (draft, text) = read(&text).unwrap();
+            assert_eq!(
+                (draft.options.name(), draft.options.slots(), &text[..]),
+                ("a b", 2, clean.as_bytes())
+            );
+        }
+    }
+
+    #[test]
+    fn a_bad_directive_is_named_by_its_line() {
+        for (line, message) in [
+            ("-J a b", "`b` is not an option"),
+            ("-J 'a", "not closed"),
+            ("-J “a”", "typographic"),
+            ("-P=‘a’", "typographic"),
+            ("–n 2", "typographic"),
+            ("--no–requeue", "typographic"),
+        ] {
+            let error = read(&format!("#!/bin/sh\n#CSUB {line}\n")).err().unwrap().to_string();
+            assert!(error.starts_with("job.sh, line 2: ") && error.contains(message), "{error}");
+        }
+    }
+}
