@@ -113,6 +113,20 @@ fn traces() {
     });
 }
 
+#[test]
+fn cb_yaml() {
+    let sample = include_str!("../docs/examples/preemption.yaml");
+    let damage = soup(": - # [ ] { } , = @ &a *a <<: ! | --- ``` \u{a0} \u{ff1a} name n[1-2]", 4);
+    check(4, vec((0..sample.len(), damage), 1..4), |mut changes| {
+        let mut text = sample.to_owned();
+        changes.sort();
+        changes.iter().rev().for_each(|(at, damage)| text.insert_str(*at, damage));
+        if let Err(found) = capstan_config::parse(text.as_bytes()) {
+            assert!(found.iter().any(|diagnostic| diagnostic.is_error));
+        }
+    });
+}
+
 /// It succeeds or says why not.
 fn run(cluster: &Cluster, text: &str, arguments: &[&str]) -> Option<String> {
     cluster.write("file", text);

@@ -148,7 +148,10 @@ fn cview_follows_a_job_from_before_its_start_to_its_end() {
 fn bad_input_gets_one_message_and_changes_nothing() {
     let cluster = Cluster::simple(1);
     cluster.write("wide.sh", b"\xff\xfe#\0!\0");
-    cluster.write("indent.yaml", "cluster:\n  name: a\n  hosts:\n  - name: h1\n enterprise: yes\n");
+    cluster.write(
+        "indent.yaml",
+        "cluster:\n  name: a\n  hosts:\n  - name: h1\n enterprise: yes\nqueues: {name: q}",
+    );
     cluster.write(
         "twice.yaml",
         "cluster: {hosts: [h1]}\nqueues: [{name: q}]\nusergroups:\n- name: rd1\n- name: rd1\n",

@@ -91,6 +91,7 @@ fn every_mistake_in_a_configuration_is_named_whatever_its_syntax() {
             ("\"[default, 1]\"", "[default, 1] [cat, 2]"),
             ("priority: 10", "priority: 10\n  priority: 11"),
             ("users:", "usres:"),
+            ("preemption: regress", "policies: {priority: fofo, host_order: absent.wasm}"),
         ],
     );
     place.write("cb.yaml", with_gbk(&text));
@@ -103,6 +104,8 @@ fn every_mistake_in_a_configuration_is_named_whatever_its_syntax() {
             "line 20: `priority: 3` is indented with a tab",
             "line 22: `fairshare: [default, 1] [cat, 2]` has characters that mean something",
             "line 26: queues.priority: `priority` is given twice",
+            "line 29: queues.policies.priority: `fofo`: it is not a built-in",
+            "line 29: queues.policies.host_order: cannot read the policy module `absent.wasm`",
         ],
     );
 }
@@ -238,6 +241,7 @@ fn every_mistake_in_a_script_is_named() {
         assert_mistakes(cluster.run(&format!("{command} job")), &[refusal]);
         assert_mistakes(cluster.run(&format!("{command} {queue} other job")), &[]);
     }
+    cluster.run("echo > job; csub job").refused("job is empty");
     assert!(cluster.json("cjobs -a").is_empty());
 }
 

@@ -117,6 +117,17 @@ impl fmt::Display for Diagnostic {
 
 /// Reads a file's bytes. Gives the configuration and its warnings, or else its errors and warnings.
 pub fn parse(bytes: &[u8]) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
+    parse_finding(bytes, &|_| Ok(()))
+}
+
+/// Looks for a module, or says why it is not to be had.
+pub type FindModule<'a> = &'a dyn Fn(&Module) -> Result<(), String>;
+
+/// The same as [`parse`], where a module that cannot be found is one more error.
+pub fn parse_finding(
+    bytes: &[u8],
+    find_module: FindModule<'_>,
+) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
     let doubts = |root: &yaml::Node| {
         let report = Report::default();
         read(&Field::root(root, &report));
@@ -124,7 +135,7 @@ pub fn parse(bytes: &[u8]) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>>
     };
     let (document, earlier) = yaml::syntax::read(bytes, doubts);
     let Some(document) = document else { return Err(earlier) };
-    let report = Report::default();
+    let report = Report::new(find_module);
     let config = read(&Field::root(&document.root, &report));
     let diagnostics = report.finish(&document, earlier);
     if diagnostics.iter().any(|d| d.is_error) {

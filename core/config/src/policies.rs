@@ -77,18 +77,21 @@ pub(crate) fn read(outer: &mut Section<'_>, inherited: &Choices) -> Choices {
     let (mut policies, mut shadow) =
         (outer.get("policies").section(), outer.get("shadow").section());
     let live = PolicyKind::ALL
-        .map(|kind| choice(&policies.get(kind.key()), &inherited.live[kind as usize]));
+        .map(|kind| choice(&policies.get(kind.key()), &inherited.live[kind as usize], None));
+    let off = Module::named("none");
     let shadows = PolicyKind::ALL.map(|kind| match shadow.get(kind.key()) {
         field if field.node().is_blank() => inherited.shadows[kind as usize].clone(),
-        field => Some(choice(&field, &live[kind as usize]))
-            .filter(|it| it.module != Module::named("none")),
+        field => {
+            Some(choice(&field, &live[kind as usize], Some(&off))).filter(|it| it.module != off)
+        }
     });
     policies.finish(&[]);
     shadow.finish(&[]);
     Choices { live, shadows }
 }
 
-fn choice(field: &Field<'_>, inherited: &PolicyChoice) -> PolicyChoice {
+/// `off` is the name that stands for no module, if there is one.
+fn choice(field: &Field<'_>, inherited: &PolicyChoice, off: Option<&Module>) -> PolicyChoice {
     let (mut named, mut params) = (field.clone(), Vec::new());
     if field.node().is_blank() {
         return inherited.clone();
@@ -100,13 +103,16 @@ fn choice(field: &Field<'_>, inherited: &PolicyChoice) -> PolicyChoice {
         }
         section.finish(&[]);
     }
-    match named.text().map_or(inherited.module.clone(), Module::named) {
-        Module::BuiltIn(name) => PolicyChoice::new(
-            Module::BuiltIn(name.to_ascii_lowercase()),
-            params.iter().flat_map(|(key, value)| built_in_param(key, value)).collect(),
-        ),
-        file => PolicyChoice::new(file, params),
+    let module = named.text().map(|text| match Module::named(text) {
+        Module::BuiltIn(name) => Module::BuiltIn(name.to_ascii_lowercase()),
+        file => file,
+    });
+    module.iter().filter(|it| Some(*it) != off).for_each(|module| named.check_module(module));
+    let module = module.unwrap_or(inherited.module.clone());
+    if module.file().is_none() {
+        params = params.iter().flat_map(|(key, value)| built_in_param(key, value)).collect();
     }
+    PolicyChoice::new(module, params)
 }
 
 /// The params of a built-in are read like the rest of the file: in any letter case, but for the name

@@ -6,17 +6,25 @@ use std::{cell::RefCell, collections::BTreeMap, fmt::Display, str::FromStr, time
 use capstan_model::{Name, TimeUnit, names, parse_duration, text::MOST_MISTAKES};
 
 use crate::{
-    Diagnostic,
+    Diagnostic, FindModule, Module,
     yaml::{Document, Node, Step},
 };
 
-/// The diagnostics so far: whether each is an error, its place, and its text.
+/// The diagnostics so far.
 #[derive(Default)]
-pub(crate) struct Report(RefCell<Vec<(bool, Vec<Step>, String)>>);
+pub(crate) struct Report<'a> {
+    /// Whether each is an error, its place, and its text.
+    found: RefCell<Vec<(bool, Vec<Step>, String)>>,
+    find_module: Option<FindModule<'a>>,
+}
 
-impl Report {
+impl<'a> Report<'a> {
+    pub(crate) fn new(find_module: FindModule<'a>) -> Self {
+        Self { find_module: Some(find_module), ..Self::default() }
+    }
+
     pub(crate) fn len(&self) -> usize {
-        self.0.borrow().len()
+        self.found.borrow().len()
     }
 
     /// Adds its own to `diagnostics`. Finding a line costs a parse of the file, so not all may be shown.
@@ -25,7 +33,7 @@ impl Report {
         document: &Document,
         mut diagnostics: Vec<Diagnostic>,
     ) -> Vec<Diagnostic> {
-        let mut found = self.0.into_inner();
+        let mut found = self.found.into_inner();
         found.sort_by_key(|(is_error, ..)| !is_error);
         let left_out = found.len().saturating_sub(MOST_MISTAKES);
         found.truncate(MOST_MISTAKES);
@@ -53,11 +61,11 @@ impl Report {
 pub(crate) struct Field<'a> {
     node: &'a Node,
     path: Vec<Step>,
-    report: &'a Report,
+    report: &'a Report<'a>,
 }
 
 impl<'a> Field<'a> {
-    pub(crate) fn root(node: &'a Node, report: &'a Report) -> Self {
+    pub(crate) fn root(node: &'a Node, report: &'a Report<'a>) -> Self {
         Self { node, path: Vec::new(), report }
     }
 
@@ -77,7 +85,11 @@ impl<'a> Field<'a> {
         let key = |step: &Step| if let Step::Key(key, _) = step { Some(key.clone()) } else { None };
         let keys: Vec<_> = self.path.iter().filter_map(key).collect();
         let place = if keys.is_empty() { String::new() } else { keys.join(".") + ": " };
-        self.report.0.borrow_mut().push((is_error, self.path.clone(), format!("{place}{message}")));
+        self.report.found.borrow_mut().push((
+            is_error,
+            self.path.clone(),
+            format!("{place}{message}"),
+        ));
     }
 
     pub(crate) fn error(&self, message: impl Display) {
@@ -91,6 +103,11 @@ impl<'a> Field<'a> {
     /// The value of a result, or its error as this field's.
     pub(crate) fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
         result.map_err(|error| self.error(error)).ok()
+    }
+
+    /// Reports a module that this field names and that is not to be had.
+    pub(crate) fn check_module(&self, module: &Module) {
+        self.check(self.report.find_module.map_or(Ok(()), |find| find(module)));
     }
 
     /// A single value, which may be written as a list of one.

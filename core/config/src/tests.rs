@@ -111,6 +111,28 @@ fn a_misindented_line_is_named() {
 }
 
 #[test]
+fn a_line_that_is_not_yaml_is_named_and_hides_no_later_mistake() {
+    for (line, cause) in [
+        ("priority:3", "is not `key: value`"),
+        ("priority = 3", "is not `key: value`"),
+        ("hosts: [n[01-02], head]", "has a range within a list"),
+        ("users: @lab", "has characters that mean something"),
+    ] {
+        let errors = errors(&format!("queues:\n- name: q\n  {line}\n  backfill: x"));
+        assert!(errors[0].starts_with(&format!("line 11: `{line}` {cause}")), "{errors:?}");
+        assert_eq!(errors[1..], ["line 12: queues.backfill: `x` is not a whole number in range"]);
+    }
+    assert!(errors("queues:\n- name: 'q\n  backfill: 1")[0].starts_with("line 10: not valid YAML"));
+}
+
+#[test]
+fn numbers_in_params_are_kept_as_they_are_written() {
+    let text = "queues: {name: q, policies: {priority: {module: a.wasm, params: {v: 1.10}}}}";
+    let params = config(text).queues[0].policy(PolicyKind::Priority).params.clone();
+    assert_eq!(params, [("v".into(), "1.10".into())]);
+}
+
+#[test]
 fn a_tab_and_another_encoding_are_named() {
     assert!(
         errors("queues:\n\t- name: q")[0]

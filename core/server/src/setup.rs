@@ -1,6 +1,8 @@
 //! From cb.yaml to a configuration with its policies loaded.
 
 use std::{
+    cell::RefCell,
+    collections::BTreeMap,
     fs,
     io::{self, Read, Write},
     os::unix::fs::OpenOptionsExt,
@@ -9,7 +11,7 @@ use std::{
 };
 
 use capstan_api::ClusterDir;
-use capstan_config::{Config, Diagnostic};
+use capstan_config::{Config, Diagnostic, Module};
 use capstan_engine::policy::Policies;
 use capstan_model::{Name, names};
 use capstan_sandbox::{Monitor, Sandbox};
@@ -77,20 +79,21 @@ pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
     let origin = path.display().to_string();
     let text = read(path, capstan_config::MAX_BYTES)
         .map_err(|error| Findings::error(format!("cannot read {origin}: {error}")))?;
-    let (config, warnings) =
-        capstan_config::parse(&text).map_err(|diagnostics| Findings::of(&origin, diagnostics))?;
-    let (mut files, mut findings) =
-        (StoredConfig { text, ..StoredConfig::default() }, Findings::of(&origin, warnings));
-    for module in config.module_files() {
-        match read_module(&path.with_file_name(module)) {
-            Ok(bytes) => _ = files.modules.insert(module.into(), bytes),
-            Err(error) => findings.errors.push(format!(
-                "{origin}: cannot read the policy module `{}`: {error}",
-                names::printable(module)
-            )),
+    let modules = RefCell::new(BTreeMap::new());
+    let find = |module: &Module| match module {
+        Module::BuiltIn(name) => {
+            capstan_sandbox::built_in(name).map(drop).map_err(|why| format!("`{name}`: {why}"))
         }
-    }
-    if findings.errors.is_empty() { Ok(files) } else { Err(findings) }
+        Module::File(name) if modules.borrow().contains_key(name) => Ok(()),
+        Module::File(name) => read_module(&path.with_file_name(name))
+            .map(|bytes| _ = modules.borrow_mut().insert(name.clone(), bytes))
+            .map_err(|error| format!("cannot read the policy module `{name}`: {error}")),
+    };
+    let (config, _) = capstan_config::parse_finding(&text, &find)
+        .map_err(|diagnostics| Findings::of(&origin, diagnostics))?;
+    let (mut modules, used) = (modules.into_inner(), config.module_files());
+    modules.retain(|name, _| used.contains(&&**name));
+    Ok(StoredConfig { text, modules })
 }
 
 /// Puts a configuration and its modules into a directory. A file that is replaced is kept beside the

@@ -62,6 +62,7 @@ impl Syntax<Draft> {
         }
         self.read(&mut draft, words)?;
         if let [file] = &operands[..] {
+            ensure!(!script.is_blank(), "{} is empty", file.display());
             draft.options.name.get_or_insert_with(|| {
                 Path::new(file).file_name().unwrap_or(file).to_string_lossy().into()
             });

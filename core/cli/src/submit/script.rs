@@ -44,10 +44,7 @@ impl Script {
 
     pub(crate) fn from_stdin() -> Result<Self> {
         let script = Self::new("standard input", io::stdin())?;
-        ensure!(
-            !script.text.trim_ascii().is_empty(),
-            "give a command, or a script as a file or on standard input"
-        );
+        ensure!(!script.is_blank(), "give a command, or a script as a file or on standard input");
         Ok(script)
     }
 
@@ -82,6 +79,10 @@ impl Script {
     pub(super) fn lines(&self) -> impl Iterator<Item = (Place, &[u8])> {
         let lines = self.text.split(|byte| *byte == b'\n');
         lines.zip(1..).map(|(line, number)| (self.file.at(number), line))
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.text.trim_ascii().is_empty()
     }
 
     pub(crate) fn has_directives(&self) -> bool {

@@ -44,7 +44,12 @@ pub(crate) struct Failure {
 
 impl From<serde_yaml::Error> for Failure {
     fn from(error: serde_yaml::Error) -> Self {
-        Self { line: error.location().map(|at| at.line()), cause: error.to_string() }
+        // A key with no colon or a quote with no end is noticed only later, and its start is in the text.
+        let cause = error.to_string();
+        let start = ["a simple key at line ", "a quoted scalar at line "]
+            .into_iter()
+            .find_map(|it| cause.split_once(it)?.1.split(' ').next()?.parse().ok());
+        Self { line: start.or(error.location().map(|at| at.line())), cause }
     }
 }
 

@@ -83,6 +83,8 @@ const TAB: &str = "is indented with a tab; YAML takes only spaces";
 const PASTED: &str =
     "has a no-break space, a wide colon or a code fence, as pasted text may; retype it";
 const UNQUOTED: &str = "has characters that mean something to YAML; put its value in quotes";
+const RANGE_IN_LIST: &str = "has a range within a list; put the range in quotes";
+const NO_COLON: &str = "is not `key: value`, with a colon and then a space";
 const MISALIGNED: &str = "does not line up with the lines above it; check its indentation";
 
 fn quoting(line: &str, cause: &str) -> String {
@@ -134,6 +136,16 @@ fn repairs(text: &str, failure: &Failure) -> Vec<Repair> {
         let plain = key + &rest.replacen(":\u{a0}", ": ", 1);
         (number <= failed).then(|| if line.starts_with("```") { String::new() } else { plain })
     });
+    let range = repair(text, Some(RANGE_IN_LIST), |line, number| {
+        let (key, list) = line.split_once(": [").filter(|_| number == failed)?;
+        let (items, _) = list.rsplit_once(']')?;
+        let has_range = items.split_once('[')?.0.ends_with(char::is_alphanumeric);
+        has_range.then(|| format!("{key}: {items}"))
+    });
+    let no_colon = repair(text, Some(NO_COLON), |line, number| {
+        let (key, value) = line.split_once([':', '=']).filter(|_| number == failed)?;
+        (!line.contains(": ") && !value.is_empty()).then(|| format!("{key}: {value}"))
+    });
     let unquoted = repair(text, Some(UNQUOTED), |line, number| {
         let (key, value) = line.split_once(": ").filter(|_| number == failed)?;
         let value = value.split(" #").next()?.trim();
@@ -145,5 +157,11 @@ fn repairs(text: &str, failure: &Failure) -> Vec<Repair> {
             Some(" ".repeat((line.len() - rest.len()).checked_add_signed(shift)?) + rest)
         })
     });
-    [idle].into_iter().chain(tabs).chain([pasted, unquoted]).chain(shifted).flatten().collect()
+    [idle]
+        .into_iter()
+        .chain(tabs)
+        .chain([pasted, range, no_colon, unquoted])
+        .chain(shifted)
+        .flatten()
+        .collect()
 }

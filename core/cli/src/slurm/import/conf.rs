@@ -53,9 +53,9 @@ fn first_word(text: &str) -> (&str, &str) {
 
 /// The key that the text begins with, and what follows its `=`.
 fn key(text: &str) -> Option<(&str, &str)> {
-    let (key, rest) = text.split_once('=')?;
-    let key = key.trim();
-    (!key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_')).then_some((key, rest))
+    let text = text.trim_start();
+    let (key, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_')?);
+    Some((key, rest.trim_start().strip_prefix('=')?)).filter(|_| !key.is_empty())
 }
 
 /// The value that the text begins with, and what follows it.
