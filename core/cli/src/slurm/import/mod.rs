@@ -1,0 +1,90 @@
+//! `capstan import`: slurm.conf to cb.yaml.
+
+mod conf;
+mod general;
+mod items;
+mod nodes;
+mod partitions;
+mod section;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use capstan_model::text::Place;
+use clap::Args;
+
+use crate::output;
+use conf::Conf;
+use items::{Items, Report};
+use nodes::Nodes;
+use partitions::Partitions;
+use section::Section;
+
+/// Print the cb.yaml that matches a slurm.conf, and list on standard error what it leaves out
+///
+/// Accounts and QOS are not in that file: `sacctmgr dump` them from Slurm, and `sacctmgr load` them here.
+#[derive(Args)]
+pub(crate) struct Import {
+    /// The slurm.conf
+    file: PathBuf,
+}
+
+fn translate(conf: Conf<'_>) -> Section<'_> {
+    let (mut nodes, mut partitions) = (Nodes::new(&conf), Partitions::default());
+    let (mut top, mut cluster) = (Section::default(), Section::default());
+    let mut items = Items::new(conf.cluster);
+    cluster.set("name", items.take("ClusterName").map(|item| item.value));
+    cluster.set("administrators", items.take("SlurmUser").map(|item| item.value));
+    cluster.list("resources", items.take("Licenses").iter().flat_map(nodes::licences));
+    cluster.list("hosts", conf.nodes.into_iter().map(|node| nodes.host(node)));
+    top.nest("cluster", cluster);
+    top.list("hostgroups", conf.node_sets.into_iter().map(|set| nodes.host_group(set)));
+    let (mut general, defaults) = general::read(&mut items);
+    let queues: Vec<_> =
+        conf.partitions.into_iter().map(|entry| partitions.queue(entry, &defaults)).collect();
+    top.list("usergroups", partitions.user_groups.into_values());
+    general.set_from("default_queue", partitions.default, |name| Some(name.value.clone()));
+    top.nest("general", general);
+    top.list("queues", queues);
+    items.finish();
+    top
+}
+
+/// Gives the text of cb.yaml. What that would be refused for is a mistake in the item that it comes from.
+fn checked(top: &Section<'_>, file: &Place, report: &Report) -> String {
+    let yaml = capstan_config::to_yaml(&top.values);
+    let found = capstan_config::parse(yaml.as_bytes()).err().unwrap_or_default();
+    for mistake in found.iter().filter(|it| it.is_error) {
+        let cause = mistake.message.split_once(": ").map_or(&*mistake.message, |(_, cause)| cause);
+        match top.origin(&mistake.pointer) {
+            Some(item) => _ = item.check::<()>(Err(cause)),
+            None => report.mistake(file, &mistake.message),
+        }
+    }
+    yaml
+}
+
+impl Import {
+    pub(crate) fn run(self) -> Result<u8> {
+        let (report, file) = (Report::default(), Place::file(self.file.display()));
+        let mut conf = Conf::default();
+        conf.read(&self.file, &report)?;
+        let is_whole = !conf.nodes.is_empty() && !conf.partitions.is_empty();
+        let top = translate(conf);
+        let yaml = if is_whole {
+            checked(&top, &file, &report)
+        } else {
+            report.mistake(&file, "it needs at least one NodeName line and one PartitionName line");
+            String::new()
+        };
+        let slips = report.slips.take().to_string();
+        slips.lines().for_each(|slip| output::complain(format!("warning: {slip}")));
+        report.mistakes.take().into_result()?;
+        report
+            .left_out
+            .take()
+            .iter()
+            .for_each(|what| output::complain(format!("left out: {what}")));
+        output::say_all(yaml.lines()).map(|()| 0)
+    }
+}
