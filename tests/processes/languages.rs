@@ -162,6 +162,29 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
     );
 }
 
+/// The projects that each release scaffolded pass their tests on this SDK, and one of each language builds.
+#[test]
+fn the_projects_of_every_release_work_with_this_sdk() {
+    if !has("componentize-py python3 jco node zig make cc") || !has_rust() {
+        return;
+    }
+    for place in crate::frozen::releases().iter().map(|release| release.unpack("projects")) {
+        for (language, test) in [
+            ("rust", "env -u RUSTC cargo test -q"),
+            ("python", "python3 -m unittest"),
+            ("js", "node --test"),
+            ("c", "make test"),
+        ] {
+            let each =
+                format!("cp -r ../priority/.capstan . 2> /dev/null || [ -d .capstan ]; {test}");
+            let line = format!(
+                "cd projects/{language}; capstan policy build priority; for it in *; do (cd $it; {each}); done"
+            );
+            build(&place, &line).ok();
+        }
+    }
+}
+
 #[test]
 fn a_component_with_no_sdk_and_with_wasi_imports_schedules() {
     if has("componentize-py") {

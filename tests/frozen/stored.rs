@@ -1,0 +1,124 @@
+//! A release's directory, backup, credentials, components and fault files still work.
+
+use capstan_api::tls::Credentials;
+use serde_json::Value;
+
+use super::{Release, releases};
+use crate::harness::{Cluster, Postgres, has_postgres, is_root, wait_for};
+
+fn jobs(cluster: &Cluster, name: &str) -> Vec<Value> {
+    cluster.json(&format!("chist -u all -n 0 -J '{name}'"))
+}
+
+fn id(cluster: &Cluster, name: &str) -> u64 {
+    jobs(cluster, name)[0]["id"].as_u64().unwrap()
+}
+
+/// Its cluster, once the controller has found that no host is there.
+pub(super) fn open(release: &Release) -> Cluster {
+    let mut cluster = release.unpack("stored");
+    cluster.start_server();
+    ["running", "unreported"].iter().for_each(|name| _ = cluster.once(id(&cluster, name), "UNKWN"));
+    cluster
+}
+
+/// All of it is there, and its modules are in force.
+fn is_whole(cluster: &Cluster) {
+    let ends = ["done", "failed", "overdue", "unstarted", "killed"].map(|name| {
+        let job = jobs(cluster, name).remove(0);
+        format!("{} {}", job["cause"].as_str().unwrap(), job["exit_code"])
+    });
+    assert_eq!(
+        ends,
+        ["finished 0", "finished 3", "run-limit 140", "not-started 127", "killed null"]
+    );
+    assert_eq!(["tasks", "sweep", "*"].map(|name| jobs(cluster, name).len()), [3, 5, 28]);
+    assert_eq!(
+        cluster.ok("sacctmgr -nP show qos high format=priority,usagefactor"),
+        "100|2.000000\n"
+    );
+    let shares = cluster.json("sshare -a");
+    let used =
+        |user: &str| shares.iter().find(|it| it["user"] == user).unwrap()["slot_seconds"].as_f64();
+    assert!(used("ann") > Some(1.0) && used("bob") >= Some(864_000.0), "{shares:#?}");
+    assert_eq!(cluster.ok("csadmin metrics --token"), cluster.read("token"));
+    assert!(
+        cluster.json("csadmin policies").iter().all(|it| it["status"] == "ok" && it["faults"] == 0)
+    );
+}
+
+fn order(cluster: &Cluster, queue: &str) -> String {
+    let listed = cluster.json(&format!("cjobs -u all -q {queue}"));
+    let mut names: Vec<_> = listed.iter().map(|job| job["name"].as_str().unwrap()).collect();
+    names.dedup();
+    names.join(" ")
+}
+
+#[test]
+fn its_directory_opens_whole_and_its_hosts_return() {
+    for release in releases() {
+        let mut cluster = open(&release);
+        is_whole(&cluster);
+        assert_eq!(order(&cluster, "parked"), "script sweep waiting");
+        assert_eq!(order(&cluster, "plain"), "moved short10 short20 short30");
+        assert_eq!(cluster.run("csadmin ckconfig").stderr, "");
+
+        cluster.start_agent("h1");
+        assert_eq!(cluster.once(id(&cluster, "unreported"), "EXIT")["exit_code"], 7);
+        let log = cluster.server.as_ref().unwrap().so_far().stderr;
+        let address =
+            log.split("listening for hosts on ").nth(1).unwrap().lines().next().unwrap().into();
+        let credentials = Credentials::from_token(&cluster.read("h2/credentials")).unwrap();
+        cluster.write("h2/credentials", Credentials { address, ..credentials }.to_token());
+        cluster.ok("ckill -u all -J wide");
+        cluster.add_agent("h2", cluster.daemon(&["agent", "--dir", "h2"]));
+        assert_eq!(cluster.once(id(&cluster, "running"), "EXIT")["cause"], "lost");
+        assert_eq!(cluster.submit("-H", "true"), id(&cluster, "wide") + 1);
+
+        if is_root() {
+            cluster.ok("csadmin qact parked");
+            wait_for("its waiting jobs", || order(&cluster, "parked").is_empty());
+            let all = cluster.json("chist -u all -n 0 -q parked");
+            assert!(all.len() == 7 && all.iter().all(|job| job["exit_code"] == 42), "{all:#?}");
+        }
+        cluster.ok("csadmin rollback 1");
+        assert_eq!(cluster.json("cqueues normal")[0]["description"], "The first draft");
+    }
+}
+
+#[test]
+fn its_backup_is_restored() {
+    for release in releases() {
+        let mut cluster = release.unpack("stored");
+        cluster.ok("rm -r dir && capstan csadmin restore backup");
+        cluster.start_server();
+        is_whole(&cluster);
+    }
+}
+
+#[test]
+fn its_store_moves_to_postgresql() {
+    for release in releases().into_iter().filter(|_| has_postgres()) {
+        let (mut cluster, postgres) = (release.unpack("stored"), Postgres::on_loopback());
+        let store = format!("cluster:\n  store: '{}'\n", postgres.database());
+        cluster.write("dir/cb.yaml", cluster.read("dir/cb.yaml").replacen("cluster:\n", &store, 1));
+        cluster.ok("capstan csadmin migrate");
+        cluster.start_server();
+        is_whole(&cluster);
+    }
+}
+
+#[test]
+fn its_components_pass_the_check_and_its_fault_is_replayed() {
+    for release in releases() {
+        let place = release.unpack("stored");
+        let checked =
+            place.ok("capstan policy check dir/rust.wasm && capstan policy check dir/c.wasm");
+        assert!(
+            ["fairshare", "preemption", "host_order"].iter().all(|kind| checked.contains(kind)),
+            "{checked}"
+        );
+        let ran = place.run("capstan policy replay $(ls dir/faults/* | head -1)");
+        assert!(format!("{ran:?}").contains("told to refuse") && ran.code != Some(0), "{ran:?}");
+    }
+}
