@@ -61,7 +61,9 @@ pub async fn join(dir: &ClusterDir, token: &str) -> Result<(), Error> {
     // The token can be used once, so first make sure that what it buys can be kept.
     ClusterDir::make_public(dir.path()).map_err(|error| Error::File(dir.credentials(), error))?;
     let _lock = lock(dir.path().join(AGENT_LOCK), &invitation.host)?;
-    remote::keep(&remote::enrol(&invitation, invitation.channel()?).await?, &dir.credentials())
+    remote::keep(&remote::enrol(&invitation, invitation.channel()?).await?, &dir.credentials())?;
+    _ = fs::remove_file(remote::previous_beside(&dir.credentials()));
+    Ok(())
 }
 
 /// The credentials in `dir`, if its host has joined a controller elsewhere.
@@ -156,6 +158,9 @@ impl Agent {
                     );
                     self.link = None;
                 }
+                Break::Controller(status)
+                    if status.code() == Code::Unauthenticated
+                        && self.remote.as_mut().is_some_and(Remote::fall_back) => {}
                 Break::Controller(status) => {
                     let why = capstan_api::describe(&status);
                     let is_refusal = matches!(

@@ -32,10 +32,16 @@ pub(crate) fn keep(credentials: &Credentials, path: &Path) -> Result<(), Error> 
         .map_err(|error| Error::File(path.into(), error))
 }
 
+pub(crate) fn previous_beside(credentials: &Path) -> PathBuf {
+    credentials.with_added_extension("previous")
+}
+
 pub(crate) struct Remote {
     /// Where its credentials are kept.
     path: PathBuf,
     credentials: Credentials,
+    /// Those from before its last renewal, which are what a cluster knows if it is restored from a backup.
+    previous: Option<Credentials>,
     channel: watch::Sender<Channel>,
     addresses: Addresses,
 }
@@ -52,7 +58,8 @@ impl Remote {
         let (channel, addresses) = credentials.dial()?;
         let channel = watch::Sender::new(channel);
         tokio::spawn(relay::serve(listener, channel.subscribe(), false));
-        Ok(Self { path, credentials, channel, addresses })
+        let previous = read_credentials(&previous_beside(&path)).ok().flatten();
+        Ok(Self { path, credentials, previous, channel, addresses })
     }
 
     /// That of the master candidate whose directory this is, if it is one and is this host.
@@ -70,10 +77,22 @@ impl Remote {
     pub(crate) async fn renew(&mut self) -> Result<String, Error> {
         let renewed = enrol(&self.credentials, self.channel()).await?;
         let (channel, addresses) = renewed.dial()?;
+        keep(&self.credentials, &previous_beside(&self.path))?;
         keep(&renewed, &self.path)?;
         self.channel.send_replace(channel);
-        (self.credentials, self.addresses) = (renewed, addresses);
+        self.addresses = addresses;
+        self.previous = Some(std::mem::replace(&mut self.credentials, renewed));
         Ok(tls::fingerprint(&self.credentials.certificate))
+    }
+
+    /// Goes back to the certificate that it had before, and says whether there was one.
+    pub(crate) fn fall_back(&mut self) -> bool {
+        let Some(previous) = self.previous.take() else { return false };
+        let previous = Credentials { address: self.credentials.address.clone(), ..previous };
+        let Ok((channel, addresses)) = previous.dial() else { return false };
+        self.channel.send_replace(channel);
+        (self.credentials, self.addresses) = (previous, addresses);
+        true
     }
 
     /// Keeps where the master candidates are. The address that it joined by stays first, since the

@@ -54,11 +54,12 @@ fn files(place: &Cluster) -> Vec<String> {
     let script = r#"
         for file in wit/*/policy.wit; do
           echo "digest $file $(grep -v '^ *\(//.*\)\?$' $file | sha256sum)"
-          grep '^/// | `' $file | cut -d '|' -f 2 | grep -o '`[^`]*`' | sed "s|^|name $file |"
+          tac $file | awk -F '|' -v file=$file '/^interface/ { split($0, words, " ") }
+            /^... . `/ { n = split($2, names, "`"); for (i = 2; i < n; i += 2) print "name", file, words[2], names[i] }'
         done
         for file in core/store/src/migrations/*; do echo "digest $file $(sha256sum < $file)"; done"#;
     let text = place.ok(&format!("cd {} && {script}", repository().display()));
-    text.lines().map(|line| line.trim_end_matches([' ', '-']).replace('`', "")).collect()
+    text.lines().map(|line| line.trim_end_matches([' ', '-']).into()).collect()
 }
 
 fn options(place: &Cluster) -> Vec<String> {
@@ -77,11 +78,13 @@ fn options(place: &Cluster) -> Vec<String> {
     lines
 }
 
-/// Each series, with the names of its labels.
+/// Each series, less the labels of its release and its bucket.
 fn metrics(cluster: &Cluster) -> Vec<String> {
     let series = |line: &str| {
-        let names: String = line.rsplit_once(' ').unwrap().0.split('"').step_by(2).collect();
-        format!("metric {}", names.replace('=', ""))
+        let parts = line.rsplit_once(' ').unwrap().0.split(['{', ',', '}']);
+        let kept = parts
+            .filter(|it| !it.is_empty() && !it.starts_with("le=") && !it.starts_with("version="));
+        format!("metric {}", kept.collect::<Vec<_>>().join(" "))
     };
     cluster
         .ok("csadmin metrics")
@@ -91,11 +94,45 @@ fn metrics(cluster: &Cluster) -> Vec<String> {
         .collect()
 }
 
+/// Those that an element of an array is given in each dialect.
+fn variables(cluster: &Cluster) -> Vec<String> {
+    let lines = [
+        "csub -K -m h1 -n 2 -J 'a[1]' -oo env env",
+        "bsub -K -m h1 -n 2 -J 'a[1]' -oo env env",
+        "sbatch -W -w h1 -n 2 -c 1 -a 1 -t 5 --mem 100M -o env --wrap env",
+    ];
+    let given = |line: &str| {
+        cluster.ok(&format!("env -i PATH=$PATH CB_ENVDIR=$CB_ENVDIR {line}"));
+        let (text, command) = (cluster.read("env"), line.split(' ').next().unwrap());
+        let names = text.lines().filter_map(|line| Some(line.split_once('=')?.0));
+        let ours =
+            names.filter(|name| ["CB_", "LS", "SLURM"].iter().any(|it| name.starts_with(it)));
+        ours.map(|name| format!("variable {command} {name}")).collect::<Vec<_>>()
+    };
+    lines.into_iter().flat_map(given).collect()
+}
+
+/// The keys of a line of the log, which a second controller in the directory gives.
+fn log(cluster: &Cluster) -> Vec<String> {
+    let line = cluster.run("capstan server --log-format json").stderr;
+    let fields: serde_json::Map<_, _> = serde_json::from_str(&line).unwrap();
+    fields.keys().map(|key| format!("log {key}")).collect()
+}
+
 #[test]
 fn nothing_that_a_release_offered_has_gone_or_changed() {
     for release in releases() {
-        let cluster = open(&release);
-        let all = [api(), files(&cluster), options(&cluster), metrics(&cluster)].concat();
+        let mut cluster = open(&release);
+        cluster.start_agent("h1");
+        let all = [
+            api(),
+            files(&cluster),
+            options(&cluster),
+            metrics(&cluster),
+            variables(&cluster),
+            log(&cluster),
+        ]
+        .concat();
         let present: BTreeSet<_> = all.iter().map(String::as_str).collect();
         let text: String = present.iter().flat_map(|line| [line, "\n"]).collect();
         let frozen = release.snapshot("surface.txt", &text);

@@ -108,7 +108,7 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
             && said.stderr.is_empty(),
         "{said:?}"
     );
-    cluster.ok("csadmin reconfig && csadmin history --export copy.d && grep hush copy.d/cb.yaml");
+    cluster.ok("csadmin reconfig && csadmin history 2 --export copy.d && grep hush copy.d/cb.yaml");
     assert_eq!(cluster.ok("stat -c %a copy.d/cb.yaml"), "600\n");
     cluster.write("go", "");
     assert_eq!(cluster.once(2, "EXIT")["exit_code"], 7);

@@ -55,6 +55,33 @@ fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
 }
 
 #[test]
+fn a_host_that_has_renewed_since_a_backup_returns_to_the_restored_cluster() {
+    let mut cluster = with_hosts("1d");
+    let log = cluster.server.as_ref().unwrap().so_far().stderr;
+    let address = log.split("listening for hosts on ").nth(1).unwrap().lines().next().unwrap();
+    let first = certificate(&cluster, "n1");
+    cluster.agents.remove("n2");
+    cluster.ok("csadmin backup copy && csadmin revoke n2");
+    cluster.reconfigure(&yaml("n[1-3]", "20s")).ok();
+    wait_for("a renewal", || certificate(&cluster, "n1")["fingerprint"] != first["fingerprint"]);
+    cluster.server = None;
+    let said = cluster.ok("rm -r dir/state && csadmin restore copy");
+    assert!(said.contains("as they were then: n1, n2. Run `csadmin revoke` again"), "{said}");
+    cluster.start_server();
+    cluster.reconfigure(&yaml("n[1-3]", "1d").replace("127.0.0.1:0", address)).ok();
+    cluster.ok("csub -K -m n1 true && CB_ENVDIR=n1 cjobs");
+}
+
+#[test]
+fn a_host_can_join_and_leave_its_agent_to_be_started_later() {
+    let mut cluster = with_hosts("1d");
+    cluster.ok("capstan agent --dir n3 --join $(csadmin invite --parsable n3) --only-join");
+    assert!(!cluster.path("n3/agents").exists());
+    cluster.add_agent("n3", cluster.daemon(&["agent", "--dir", "n3"]));
+    cluster.ok("csub -K -m n3 true");
+}
+
+#[test]
 fn a_renewal_that_cannot_be_kept_stays_due() {
     let cluster = with_hosts("1d");
     cluster.ok("mv n1/credentials kept && mkdir n1/credentials");

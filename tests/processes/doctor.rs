@@ -67,8 +67,30 @@ fn the_remedies_for_permissions_work_as_they_are_printed() {
         cluster.ok(&finds(&cluster, line, ["permissions", "failed", text]));
         finds(&cluster, line, ["permissions", "ok", ""]);
     }
+    finds(&cluster, HERE, ["cb.yaml", "ok", ""]);
+    cluster.ok("echo '# later' >> dir/cb.yaml");
+    finds(&cluster, HERE, ["cb.yaml", "warning", "differs from the configuration in force"]);
     cluster.write("dir/cb.yaml", SITE.replace("maxslots: 2", "maxslots: many"));
     finds(&cluster, HERE, ["cb.yaml", "failed", "many"]);
+}
+
+#[test]
+fn it_minds_who_owns_a_file_and_who_is_shut_out() {
+    if is_root() {
+        let cluster = site();
+        for (line, path) in [(HERE, "dir/cb.yaml"), (THERE, "h2/credentials"), (HERE, "dir")] {
+            cluster.ok(&format!("chown 4001 {path}"));
+            cluster.ok(&finds(&cluster, line, ["permissions", "failed", "uid 4001 can change"]));
+            finds(&cluster, line, ["permissions", "ok", ""]);
+        }
+        cluster.ok("chgrp 4001 dir && chmod 770 dir");
+        finds(&cluster, HERE, ["permissions", "warning", "group 4001 can write"]);
+        finds(&cluster, HERE, ["permissions", "warning", "other users cannot enter"]);
+        let stranger = format!("setpriv --reuid 4002 --regid 4002 --clear-groups {HERE}");
+        finds(&cluster, &stranger, ["directory", "failed", "cannot enter"]);
+        finds(&cluster, &stranger, ["controller", "skipped", "cannot enter"]);
+        cluster.run_as(4002, "capstan cjobs").refused("you cannot enter that directory");
+    }
 }
 
 #[test]

@@ -115,3 +115,15 @@ fn each_shell_completes_subcommands_and_options() {
         }
     }
 }
+
+#[test]
+fn bash_is_left_to_complete_an_operand_as_a_file() {
+    if can("bash", "command -v bash") {
+        let place = Cluster::empty();
+        let ask = r#"source <(capstan completions bash); COMP_WORDS=($1 ""); COMP_CWORD=1
+            _$1 $1 "" $1; echo ${COMPREPLY[@]}"#;
+        place.write("ask", ask);
+        assert_eq!(place.ok("bash ask csub"), "\n");
+        assert!(place.ok("bash ask csadmin").starts_with("reconfig "));
+    }
+}

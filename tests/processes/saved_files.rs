@@ -246,6 +246,41 @@ fn every_mistake_in_a_script_is_named() {
 }
 
 #[test]
+fn every_name_in_a_script_that_the_cluster_lacks_is_named() {
+    let cluster = Cluster::simple(1);
+    cluster.ok("sacctmgr -i add account lab");
+    let lines = ["-q qq", "-m hh1", "--qos nromal", "--account lba", "-R rusage[mme=1]"];
+    cluster.write("job.sh", lines.map(|line| format!("#CSUB {line}\n")).concat() + "true\n");
+    let said = cluster.run("csub job.sh").stderr;
+    for (line, near) in (1..).zip(["q", "h1", "normal", "lab", "mem"]) {
+        let (place, near) = (format!("job.sh, line {line}: "), format!("did you mean `{near}`"));
+        assert!(said.lines().any(|it| it.contains(&place) && it.contains(&near)), "{said}");
+    }
+}
+
+#[test]
+fn a_mistyped_list_of_users_is_named_and_so_is_the_key_behind_an_error() {
+    let place = Cluster::empty();
+    let check = |queue: &str| {
+        let groups = "usergroups: [{name: team, members: ann}, {name: rd1, members: bob}]";
+        place.write("cb.yaml", format!("cluster: {{hosts: h1}}\n{groups}\nqueues: {queue}"));
+        place.run("capstan csadmin ckconfig cb.yaml")
+    };
+    for users in ["ann，bob", "ann;bob", "“ann bob”"] {
+        check(&format!("[{{name: q, users: {users}}}]")).refused("line 3: queues.users: `");
+    }
+    for key in ["users: TEAM", "fairshare: '[taem, 9]'"] {
+        let ran = check(&format!("[{{name: q, {key}}}]"));
+        assert!(ran.code == Some(0) && ran.stderr.contains("did you mean `team`"), "{ran:?}");
+    }
+    for queues in ["[{name: q, users: rd2 ann DOM\\eve jo@site}]", "[day, night]", "day night"] {
+        assert_eq!(check(queues).stderr, "");
+    }
+    place.write("dir/cb.yaml", "cluster: {hosts: h1}\nqueus: q");
+    place.run("capstan up -- true").refused("line 2: queus: unknown key");
+}
+
+#[test]
 fn a_pack_and_a_list_of_hosts_are_read_as_they_are_saved() {
     let cluster = Cluster::simple(2);
     for text in saved("-J a touch 'x y'\n\n# none\n-J b touch z\n") {

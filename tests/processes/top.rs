@@ -180,7 +180,7 @@ fn a_long_list_is_cut_and_says_so_while_the_totals_are_whole() {
     cluster.once(cluster.submit("", "sleep 99"), "RUN");
     cluster.ok("csub -J 'many[1-1000000]' true; yes true | head -n 600 > pack; csub -pack pack");
     let terminal = Terminal::running(&cluster, TOP);
-    terminal.shows(&["1000600 jobs", "2[1,2-1000000]", "Cut to the first 500 waiting", "501 rows"]);
+    terminal.shows(&["1000600 jobs", "2[1-1000000]", "Cut to the first 500 waiting", "501 rows"]);
     terminal.keys("2 End");
     terminal.shows(&["Job 501 is PEND", "behind job 500", " 501 of 501\n"]);
     terminal.keys("Home Down");

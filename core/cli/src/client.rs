@@ -88,6 +88,10 @@ impl Client {
     }
 
     fn remedy(&self) -> String {
+        if self.dir.socket().try_exists().is_err() {
+            return "you cannot enter that directory, which `capstan doctor` can show its owner"
+                .into();
+        }
         let is_packaged = ClusterDir::find(Some(PACKAGED.into()))
             .is_ok_and(|packaged| packaged.socket().exists());
         match (is_packaged, self.dir.path() == Path::new(PACKAGED)) {

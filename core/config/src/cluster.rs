@@ -6,10 +6,7 @@ use std::{
     time::Duration,
 };
 
-use capstan_model::{
-    Name, Requirement, TimeUnit, names,
-    requirement::{Attribute, Reserved},
-};
+use capstan_model::{Name, Requirement, TimeUnit, names, requirement::Attribute};
 
 use crate::{HostConfig, reader::Field};
 
@@ -62,11 +59,7 @@ impl Cluster {
 
     /// Checks that a requirement names only resources that exist, and reserves only counted ones.
     pub fn check_names(&self, requirement: &Requirement) -> Result<(), String> {
-        let reserved = requirement.rusage.keys().filter_map(|what| match what {
-            Reserved::Site(name) => Some(name),
-            _ => None,
-        });
-        for name in reserved.clone().chain(requirement.site_attributes()) {
+        for name in requirement.site_names() {
             if !self.resources.contains_key(name) {
                 let built_in = Attribute::built_in_names().map(Name::from);
                 let near =
@@ -74,7 +67,7 @@ impl Cluster {
                 return Err(format!("no resource or tag is called `{name}`{near}"));
             }
         }
-        match reserved.into_iter().find(|name| self.resources[*name] == Resource::Tag) {
+        match requirement.site_reserved().find(|name| self.resources[*name] == Resource::Tag) {
             Some(tag) => {
                 Err(format!("`{tag}` is a tag, which select[] can ask for but not rusage[]"))
             }
@@ -91,7 +84,10 @@ pub(crate) fn read(field: &Field<'_>) -> Cluster {
     section.get("enterprise").flag();
     let cluster = Cluster {
         name: section.get("name").text().unwrap_or("capstan").into(),
-        administrators: section.get("administrators").names(),
+        administrators: crate::groups::listed_users(
+            &section.get("administrators"),
+            &BTreeMap::new(),
+        ),
         listen: listen(&section.get("listen")),
         metrics: listen(&section.get("metrics")),
         certificate_lifetime: section

@@ -166,6 +166,31 @@ pub(crate) fn read_host_groups(field: &Field<'_>, cluster: &Cluster) -> BTreeMap
     groups
 }
 
+/// Any word could be a login, so one that was mistyped would lock someone out in silence.
+pub(crate) fn check_user(field: &Field<'_>, word: &str, groups: &BTreeMap<Name, UserGroup>) {
+    let is_stray = |c: &char| !c.is_alphanumeric() && (!c.is_ascii() || ";|'\"".contains(*c));
+    let is_member = groups.values().any(|group| group.members.contains(word));
+    if let Some(mark) = word.chars().find(is_stray) {
+        field.error(format!(
+            "`{word}` has a `{mark}` in it; put plain spaces or commas between names"
+        ));
+    } else if !groups.contains_key(word) && !is_member {
+        let digitless = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+        let alike = groups.keys().filter(|group| digitless(group) != digitless(word));
+        let near = names::did_you_mean(word, alike);
+        (!near.is_empty()).then(|| field.warn(format!("`{word}` is taken for a user{near}")));
+    }
+}
+
+/// The users and user groups that a field lists.
+pub(crate) fn listed_users(field: &Field<'_>, groups: &BTreeMap<Name, UserGroup>) -> Vec<Name> {
+    let checked = |(item, word): (Field<'_>, &str)| {
+        check_user(&item, word, groups);
+        word.into()
+    };
+    field.placed_words().into_iter().map(checked).collect()
+}
+
 pub(crate) fn read_user_groups(field: &Field<'_>) -> BTreeMap<Name, UserGroup> {
     let mut listed: Vec<(Name, Field<'_>, UserGroup)> = Vec::new();
     for item in field.items() {
@@ -174,7 +199,7 @@ pub(crate) fn read_user_groups(field: &Field<'_>) -> BTreeMap<Name, UserGroup> {
         let members = section.get("members");
         let group = UserGroup {
             user_max_slots: section.get("usermaxslots").number(),
-            administrators: section.get("administrator").names(),
+            administrators: listed_users(&section.get("administrator"), &BTreeMap::new()),
             ..UserGroup::default()
         };
         section.get("description").phrase();
@@ -194,6 +219,7 @@ pub(crate) fn read_user_groups(field: &Field<'_>) -> BTreeMap<Name, UserGroup> {
             } else if word.eq_ignore_ascii_case("all") {
                 group.members.insert("all".into());
             } else {
+                check_user(&item, word, &BTreeMap::new());
                 group.members.insert(word.into());
             }
         }

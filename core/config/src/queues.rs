@@ -9,11 +9,12 @@ use capstan_model::{
 
 use crate::{
     Config, HostSet, PolicyChoice, PreemptType, ShareEntry,
-    groups::listed_hosts,
+    groups::{listed_hosts, listed_users},
     hosts,
     policies::{self, Choices},
     reader::{Field, Section},
     shares,
+    yaml::Node,
 };
 
 /// One queue.
@@ -119,10 +120,19 @@ pub(crate) fn named_sections<'a>(field: &Field<'a>) -> Vec<(Option<Name>, Sectio
     if field.items().is_empty() {
         field.error("no queue is listed; add `queues:` with a `- name:` entry");
     }
+    let is_taken = |sections: &[(Option<Name>, _)], name: &str| {
+        sections.iter().any(|(own, _)| own.as_deref() == Some(name))
+    };
     for item in field.items() {
-        let mut section = item.section();
-        let is_taken = |name: &str| sections.iter().any(|(own, _)| own.as_deref() == Some(name));
-        sections.push((section.name("queue", is_taken), section));
+        if let Node::Text(_) = item.node() {
+            for word in item.words() {
+                let name = item.new_name(word, "queue", |name| is_taken(&sections, name));
+                sections.push((name, item.bare_section()));
+            }
+        } else {
+            let mut section = item.section();
+            sections.push((section.name("queue", |name| is_taken(&sections, name)), section));
+        }
     }
     sections
 }
@@ -150,7 +160,7 @@ pub(crate) fn read(
     let (mut queues, mut preemption_fields) = (Vec::new(), Vec::new());
     for (name, section) in sections {
         let preemption = section.get("preemption");
-        let users = section.get("users").names();
+        let users = listed_users(&section.get("users"), &config.user_groups);
         let queue = QueueConfig {
             name: name.clone().unwrap_or_default(),
             description: section.get("description").phrase().unwrap_or_default(),

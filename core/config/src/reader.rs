@@ -214,6 +214,27 @@ impl<'a> Field<'a> {
         entries.iter().filter_map(entry).collect()
     }
 
+    /// The name of an entry, which must be plain and not among those `taken`.
+    pub(crate) fn new_name(
+        &self,
+        name: &str,
+        what: &str,
+        taken: impl Fn(&str) -> bool,
+    ) -> Option<Name> {
+        self.check(if !names::is_plain(name) {
+            Err(format!("`{name}` cannot name a {what}: {}", names::PLAIN_HINT))
+        } else if taken(name) {
+            Err(format!("{what} `{name}` is defined twice"))
+        } else {
+            Ok(name.into())
+        })
+    }
+
+    /// That of an entry which is only a name.
+    pub(crate) fn bare_section(&self) -> Section<'a> {
+        Section { unread: Vec::new(), field: self.clone(), known: Vec::new() }
+    }
+
     /// A map whose keys Capstan knows.
     pub(crate) fn section(&self) -> Section<'a> {
         Section { unread: self.entries(), field: self.clone(), known: Vec::new() }
@@ -249,21 +270,14 @@ impl<'a> Section<'a> {
         first.unwrap_or_else(|| self.field.child(Step::Key(key.into(), 0), &Node::Empty))
     }
 
-    /// The entry's `name`, which must be plain and not among those `taken`.
+    /// The entry's `name`, as [`Field::new_name`] checks it.
     pub(crate) fn name(&mut self, what: &str, taken: impl Fn(&str) -> bool) -> Option<Name> {
         let field = self.get("name");
         // An entry that is not a map has been told so.
         if field.node.is_blank() && matches!(self.field.node, Node::Map(_)) {
             self.field.error(format!("a {what} has no `name`"));
         }
-        let name = field.text()?;
-        field.check(if !names::is_plain(name) {
-            Err(format!("`{name}` cannot name a {what}: {}", names::PLAIN_HINT))
-        } else if taken(name) {
-            Err(format!("{what} `{name}` is defined twice"))
-        } else {
-            Ok(name.into())
-        })
+        field.new_name(field.text()?, what, taken)
     }
 
     /// Warns of each unread key. Those `unsupported` mean something to AIP, and nothing here.

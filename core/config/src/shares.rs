@@ -2,7 +2,7 @@
 
 use capstan_model::{Name, names};
 
-use crate::{Config, reader::Field};
+use crate::{Config, groups::check_user, reader::Field};
 
 /// One `[who, shares]` entry.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,6 +46,9 @@ pub(crate) fn read(field: &Field<'_>, config: &Config) -> Vec<ShareEntry> {
         let needed = || format!("`{who}` needs a whole number of shares, as in \"[default, 1]\"");
         let shares = field.check(shares.and_then(|it| it.parse().ok()).ok_or_else(needed));
         let Some((holder, shares)) = field.check(holder(who, config)).zip(shares) else { continue };
+        if let ShareHolder::User(user) = &holder {
+            check_user(field, user, &config.user_groups);
+        }
         if entries.iter().any(|entry| entry.holder == holder) {
             field.error(format!("`{who}` is given shares twice"));
         }

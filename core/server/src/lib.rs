@@ -55,7 +55,7 @@ pub use system_groups::look_up_groups;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The configuration cannot be used.
-    #[error("{}", .0.errors.join("\n"))]
+    #[error("{0}")]
     Config(Findings),
     /// The store cannot be used.
     #[error(transparent)]

@@ -1,6 +1,6 @@
 //! From cb.yaml to a configuration with its policies loaded.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fmt, fs, path::Path, sync::Arc};
 
 use capstan_api::ClusterDir;
 use capstan_config::{Config, Diagnostic};
@@ -18,6 +18,14 @@ pub struct Findings {
     pub errors: Vec<String>,
     /// What does not.
     pub warnings: Vec<String>,
+}
+
+/// The warnings are there too, since a misspelt key is often the cause of an error.
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}"));
+        f.write_str(&warnings.chain(self.errors.iter().cloned()).collect::<Vec<_>>().join("\n"))
+    }
 }
 
 impl Findings {

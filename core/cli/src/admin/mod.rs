@@ -61,7 +61,7 @@ pub(crate) enum Csadmin {
     ///
     /// Their running jobs become UNKWN, as on any silent host. `csadmin invite` lets one back in.
     Revoke {
-        /// Hosts, ranges or groups
+        /// Hosts, ranges or groups, or `all`
         #[arg(required = true, value_name = "HOST")]
         hosts: Vec<String>,
     },

@@ -1,7 +1,10 @@
 //! `csadmin backup`, `restore` and `migrate`. They open the store themselves, so they are for the
 //! controller's own account, and ask nothing of the controller.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::ClusterDir;
@@ -75,10 +78,15 @@ impl Restore {
         if !dir.config().exists() {
             capstan_server::write_files(&files, dir)?;
         }
+        let hosts: BTreeSet<_> = store.certificates()?.into_iter().map(|it| it.host).collect();
+        let hosts = (!hosts.is_empty()).then(|| format!(
+            "These hosts are let in, as they were then: {}. Run `csadmin revoke` again for any that was revoked since, and `csadmin invite` for any that joined since.",
+            output::some_of(hosts, 100)
+        ));
         output::say_all([
             format!("The cluster is restored, and its next job is {}.", last.0 + 1),
             format!("Waiting jobs that are held, since they may have run after the backup: {held}. `cresume` releases them."),
-        ])
+        ].into_iter().chain(hosts))
         .map(|()| 0)
     }
 }

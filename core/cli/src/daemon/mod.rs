@@ -60,6 +60,9 @@ pub(crate) struct Agent {
     /// standard input. Later starts in the same DIR need none
     #[arg(long, value_name = "TOKEN")]
     join: Option<String>,
+    /// Exit once it has joined, for a host whose agent systemd is to start
+    #[arg(long, requires = "join")]
+    only_join: bool,
 }
 
 impl Place {
@@ -193,6 +196,10 @@ impl Agent {
             }
             let token = if token == "-" { io::read_to_string(io::stdin())? } else { token };
             capstan_agent::join(&dir, &token).await?;
+            if self.only_join {
+                tracing::info!("this host has joined, and its agent can be started");
+                return Ok(0);
+            }
         }
         let (credentials, mut stop) = (capstan_agent::credentials(&dir)?, Stop::catch()?);
         let certified = credentials.as_ref().map(|credentials| credentials.host.clone());

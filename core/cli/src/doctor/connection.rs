@@ -28,6 +28,8 @@ pub(super) struct Cluster {
     policies: Vec<v1::PolicyInfo>,
     /// Only an administrator is told these.
     certificates: Option<Vec<v1::CertificateInfo>>,
+    /// Likewise, the digest of the cb.yaml that is in force.
+    pub(super) in_force: Option<String>,
     /// How far this machine's clock is ahead of the controller's, at the least.
     skew_s: f64,
 }
@@ -56,6 +58,8 @@ async fn ask(dir: &ClusterDir, channel: Channel) -> Result<Cluster, Status> {
         let policies = api.list_policies(by(&user)).await?.into_inner().policies;
         let certificates = api.list_certificates(by(&user)).await.ok();
         let certificates = certificates.map(|reply| reply.into_inner().certificates);
+        let applied = api.get_configuration(by(&user)).await.ok();
+        let in_force = applied.map(|reply| capstan_sandbox::digest(&reply.into_inner().text));
         let certified = info.caller.iter().flat_map(|caller| &caller.certificate).next();
         let is_own = |host: &v1::HostInfo| match certified {
             Some(certificate) => certificate.host == host.name,
@@ -63,7 +67,7 @@ async fn ask(dir: &ClusterDir, channel: Channel) -> Result<Cluster, Status> {
         };
         let (own, others) = hosts.into_iter().partition(is_own);
         let skew_s = info.time.clamp(before, after) - info.time;
-        Ok(Cluster { info, own, others, policies, certificates, skew_s })
+        Ok(Cluster { info, own, others, policies, certificates, in_force, skew_s })
     };
     let silent =
         || Status::deadline_exceeded(format!("no answer in {}", span(PATIENCE.as_secs_f64())));
@@ -105,6 +109,9 @@ pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
     match status.code() {
         Code::Unauthenticated => check.fail(why, rejoin),
         Code::NotFound => check.fail(why, "add it on the controller, and run `csadmin reconfig`"),
+        _ if dir.socket().try_exists().is_err() => {
+            return (check.or_skipped("its socket is in a directory that you cannot enter"), None);
+        }
         _ if why.contains("certificate") => {
             check.fail(format!("what answers{at} is another cluster's ({why})"), rejoin)
         }

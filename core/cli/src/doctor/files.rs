@@ -10,7 +10,7 @@ use capstan_api::ClusterDir;
 use capstan_model::Size;
 use nix::sys::statvfs::statvfs;
 
-use super::{Check, Finding};
+use super::{Check, Finding, connection::Cluster};
 
 const LITTLE_ROOM: Size = Size(1 << 30);
 const NO_ROOM: Size = Size(16 << 20);
@@ -29,7 +29,7 @@ pub(super) fn directory(dir: &ClusterDir) -> Vec<Finding> {
             return check.or_skipped(format!("there is no {path}"));
         }
         Err(error) => {
-            let remedy = "give --dir a directory that you can enter";
+            let remedy = "its owner can let you in with `chmod o+x`, on it and on those above it";
             check.fail(format!("cannot enter {path}: {error}"), remedy);
             return check.1;
         }
@@ -71,21 +71,35 @@ pub(super) fn permissions(dir: &ClusterDir) -> Vec<Finding> {
         return check.or_skipped("there is no directory to look at");
     };
     let mode = |path: &Path| fs::metadata(path).ok().map(|found| found.mode());
-    for (path, what) in [(dir.state(), "the store"), (dir.credentials(), "this host's key")] {
-        if mode(&path).is_some_and(|mode| mode & 0o077 != 0) {
+    // The daemon made one of these, and so they are its account's.
+    let own = [dir.state(), dir.agents(), top.clone()].iter().find_map(|it| fs::metadata(it).ok());
+    let (uid, gid) = own.map_or((0, 0), |own| (own.uid(), own.gid()));
+    let secrets = [(dir.state(), "the store"), (dir.credentials(), "this host's key")];
+    for (path, what) in &secrets {
+        if mode(path).is_some_and(|mode| mode & 0o077 != 0) {
             let text = format!("other users can reach {what}, {}", path.display());
-            check.fail(text, format!("chmod go= {}", quoted(&path)));
+            check.fail(text, format!("chmod go= {}", quoted(path)));
         }
     }
     // Whoever can change one of these can put their own in the place of what the daemons and users run.
-    let trusted = [dir.config(), dir.bin(), dir.agents(), top.clone()].into_iter();
-    let above =
-        top.ancestors().skip(1).filter(|it| mode(it).is_some_and(|mode| mode & 0o1000 == 0));
-    for path in trusted.chain(above.map(PathBuf::from)) {
-        if mode(&path).is_some_and(|mode| mode & 0o002 != 0) {
-            let text =
-                format!("anyone can write to {}, and so take over the cluster", path.display());
-            check.fail(text, format!("chmod o-w {}", quoted(&path)));
+    let inside = [dir.config(), dir.bin(), dir.agents(), dir.state(), dir.credentials()];
+    let above = top.ancestors().map(PathBuf::from);
+    for path in inside.into_iter().chain(above) {
+        let Ok(found) = fs::metadata(&path) else { continue };
+        // In a sticky directory above it, others can only add their own.
+        let writers =
+            if found.mode() & 0o1000 != 0 && !path.starts_with(&top) { 0 } else { found.mode() };
+        let so = format!("{}, and so take over the cluster", path.display());
+        if ![0, uid].contains(&found.uid()) {
+            check.fail(
+                format!("uid {} can change {so}", found.uid()),
+                format!("chown {uid} {}", quoted(&path)),
+            );
+        } else if writers & 0o002 != 0 {
+            check.fail(format!("anyone can write to {so}"), format!("chmod o-w {}", quoted(&path)));
+        } else if writers & 0o020 != 0 && ![0, gid].contains(&found.gid()) {
+            let remedy = format!("unless they are its administrators, chmod g-w {}", quoted(&path));
+            check.warn(format!("the members of group {} can write to {so}", found.gid()), remedy);
         }
     }
     let has_password = fs::read(dir.config()).is_ok_and(|text| capstan_server::has_password(&text));
@@ -103,7 +117,7 @@ pub(super) fn permissions(dir: &ClusterDir) -> Vec<Finding> {
     check.or_ok("nothing is open to more users than it should be")
 }
 
-pub(super) fn configuration(dir: &ClusterDir) -> Vec<Finding> {
+pub(super) fn configuration(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<Finding> {
     let mut check = Check::new("cb.yaml");
     let text = match fs::read(dir.config()) {
         Ok(text) => text,
@@ -115,6 +129,14 @@ pub(super) fn configuration(dir: &ClusterDir) -> Vec<Finding> {
     for diagnostic in diagnostics {
         let add = if diagnostic.is_error { Check::fail } else { Check::warn };
         add(&mut check, diagnostic.to_string(), &remedy);
+    }
+    let in_force = cluster.and_then(|cluster| cluster.in_force.as_ref());
+    // On PostgreSQL each directory has a URL of its own in it.
+    if in_force.is_some_and(|digest| *digest != capstan_sandbox::digest(&text))
+        && capstan_config::store_url(&text).is_none()
+    {
+        let remedy = "`csadmin reconfig --dry-run` shows how, and `csadmin reconfig` applies it";
+        check.warn("it differs from the configuration in force", remedy);
     }
     check.or_ok("it has no mistakes; `csadmin ckconfig` tries its policies too")
 }

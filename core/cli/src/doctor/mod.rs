@@ -101,7 +101,7 @@ impl Doctor {
         let checks = [
             files::directory(&dir),
             files::permissions(&dir),
-            files::configuration(&dir),
+            files::configuration(&dir, cluster),
             reaching,
             connection::certificates(&dir, cluster),
             connection::clock(cluster),

@@ -9,6 +9,11 @@ use clap_complete::{Generator, Shell};
 use super::{Dialects, subcommands, tables};
 use crate::output;
 
+/// Before anything is typed, bash is offered no options, so that it goes on to the names of files.
+const BASH_OFFER: &str = r#"compgen -W "${opts}" --"#;
+const BASH_OFFER_NO_OPTIONS: &str =
+    r#"compgen -W "${opts}" -X "$([ -n "${cur}" ] || echo '-*')" --"#;
+
 /// Print a shell's completions of the commands and their options
 #[derive(clap::Args)]
 pub(crate) struct Completions {
@@ -47,7 +52,7 @@ impl Completions {
             let (name, mut script) = (command.get_name().to_owned(), Vec::new());
             let mut command = if name == "capstan" { with_tools(&command) } else { command };
             clap_complete::generate(shell, &mut command, &name, &mut script);
-            let script = tables::with_one_dash(&script);
+            let script = tables::with_one_dash(&script).replace(BASH_OFFER, BASH_OFFER_NO_OPTIONS);
             match &self.into {
                 Some(dir) => {
                     let file = if shell == Shell::Bash { name } else { shell.file_name(&name) };

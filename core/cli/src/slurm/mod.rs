@@ -25,7 +25,7 @@ use clap::Args;
 pub(crate) use import::Import;
 pub(crate) use load::{fetch_accounts, read_accounts};
 pub(crate) use sacct::Sacct;
-pub(crate) use sacctmgr::Sacctmgr;
+pub(crate) use sacctmgr::{Sacctmgr, rows};
 pub(crate) use scancel::Scancel;
 pub(crate) use scontrol::Scontrol;
 pub(crate) use shares::{Sprio, Sshare};

@@ -62,7 +62,7 @@ fn heading(field: &'static str, entity: Entity) -> &'static str {
 }
 
 /// The cluster's name, and the rows of a `show` command.
-pub(super) async fn rows(
+pub(crate) async fn rows(
     client: &Client,
     words: Vec<String>,
     own_only: bool,

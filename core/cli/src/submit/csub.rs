@@ -141,7 +141,8 @@ pub(crate) async fn submit(
     }
     let (draft, job) = syntax.job(&client, &words, true).await?;
     let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
-    if let Some(refusal) = submitted.refusal.as_ref().map(|why| draft.placed(&why.message)) {
+    if let Some(why) = &submitted.refusal {
+        let refusal = draft.placed(&client, &why.message).await;
         bail!("{refusal}{} Job not submitted.", if refusal.ends_with('?') { "" } else { "." });
     }
     let (id, is_lsf) = (submitted.id, syntax.is_lsf());

@@ -1,42 +1,19 @@
 //! The `#CSUB`, `#BSUB` and `#SBATCH` lines of a script.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, time::Duration};
+use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
 use anyhow::{Result, bail, ensure};
-use capstan_api::v1::JobOptions;
-use capstan_model::{
-    names,
-    text::{self, Mistakes, Place},
-};
+use capstan_model::text::{self, Place};
 
 use super::{
     Draft, Script,
+    findings::cluster_names,
     table::{Style, Syntax},
 };
-use crate::client::Client;
 
 const PREFIXES: [&str; 4] = ["#CSUB", "#BSUB", "#SBATCH", "#PBS"];
 const CURLY_QUOTES: [&str; 5] = ["\u{2018}", "\u{2019}", "\u{201c}", "\u{201d}", "\u{201e}"];
 const HARD_SPACE: &str = "\u{a0}";
-/// A script that has mistakes anyway waits no longer than this for the cluster's list of queues.
-const QUEUES_PATIENCE: Duration = Duration::from_secs(5);
-
-/// What reading a script's directives has shown, besides their options.
-#[derive(Default)]
-pub(crate) struct Findings {
-    mistakes: Mistakes,
-    /// The line that gave each of the [`cluster_names`].
-    origins: Vec<((&'static str, String), Place)>,
-}
-
-/// The names among a job's options that only the cluster can check, each after its kind.
-fn cluster_names(options: &JobOptions) -> Vec<(&'static str, String)> {
-    let queues = options.queues.iter().map(|name| ("queue", name));
-    let hosts = options.hosts.iter().flat_map(|hosts| &hosts.names).map(|name| ("host", name));
-    let account = options.account.iter().map(|name| ("account", name));
-    let qos = options.qos.iter().map(|name| ("QOS", name));
-    queues.chain(hosts).chain(account).chain(qos).map(|(kind, name)| (kind, name.clone())).collect()
-}
 
 /// The dialect of a directive, and what follows its prefix.
 pub(super) fn directive(line: &[u8]) -> Option<(&'static str, &[u8])> {
@@ -141,49 +118,6 @@ impl Script {
             draft.warn(format!("{place}: directives after the first command are not read"));
         }
         self.warn_of_line_ends(draft);
-    }
-}
-
-impl Draft {
-    /// The names that directives gave and that nothing has overridden, the last first.
-    fn names_of_directives(&self) -> impl Iterator<Item = &((&'static str, String), Place)> {
-        let current = cluster_names(&self.options);
-        self.directives.origins.iter().rev().filter(move |(name, _)| current.contains(name))
-    }
-
-    /// Fails with all the mistakes in the directives, if there are any. The job will not reach the
-    /// controller, so its queues are looked up here.
-    pub(crate) async fn check_directives(&mut self, client: &Client, command: &str) -> Result<()> {
-        let mut mistakes = std::mem::take(&mut self.directives.mistakes);
-        if mistakes.is_empty() {
-            return Ok(());
-        }
-        self.print_warnings(command);
-        let given: Vec<_> = self.names_of_directives().filter(|it| it.0.0 == "queue").collect();
-        let hasty = Client::with_patience(client.dir.clone(), Duration::ZERO);
-        if !given.is_empty()
-            && let Ok(Ok(queues)) = tokio::time::timeout(QUEUES_PATIENCE, hasty.queues()).await
-        {
-            for ((_, name), place) in given {
-                if queues.iter().all(|queue| queue.name != *name) {
-                    let near = names::did_you_mean(name, queues.iter().map(|queue| &queue.name));
-                    mistakes
-                        .add(place, format!("no queue that you may use is called `{name}`{near}"));
-                }
-            }
-        }
-        Err(mistakes.into())
-    }
-
-    /// The controller's refusal, after the place of the directive whose name it is about.
-    pub(crate) fn placed(&self, refusal: &str) -> String {
-        let (cause, subject) = refusal.split_once('`').unwrap_or_default();
-        let subject = subject.split('`').next().unwrap_or_default();
-        let is_about = |((kind, name), _): &&((&str, String), Place)| {
-            cause.contains(kind) && name.eq_ignore_ascii_case(subject)
-        };
-        let origin = self.names_of_directives().find(is_about);
-        origin.map_or(refusal.into(), |(_, place)| format!("{place}: {refusal}"))
     }
 }
 

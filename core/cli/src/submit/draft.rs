@@ -5,7 +5,7 @@ use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
 use anyhow::{Result, bail};
 use capstan_api::v1::{self, payload::Command};
 
-use super::{directives, environment, payload_here};
+use super::{environment, findings, payload_here};
 use crate::{client::Client, output};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub(crate) struct Draft {
     pub(crate) waits: bool,
     pub(crate) is_parsable: bool,
     pub(crate) pack: Option<PathBuf>,
-    pub(crate) directives: directives::Findings,
+    pub(crate) directives: findings::Findings,
     pub(crate) warnings: Vec<String>,
     pub(crate) wants_help: bool,
     pub(crate) wants_version: bool,

@@ -5,6 +5,7 @@ mod csub;
 mod directives;
 mod draft;
 pub(crate) mod environment;
+mod findings;
 mod line_ends;
 pub(crate) mod options;
 mod script;

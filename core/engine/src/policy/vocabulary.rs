@@ -212,30 +212,46 @@ mod tests {
     use crate::policy::{FairShare, HostOrder, Preemption, Priority};
 
     /// The names in the first column of the contract's tables, with an example for each pattern.
-    fn documented() -> BTreeSet<String> {
-        let rows = include_str!("../../../../wit/1.0.0/policy.wit").lines();
-        let cells = rows.filter_map(|row| row.strip_prefix("/// | ")?.split('|').next());
-        let names = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
-        names
-            .map(|name| name.replace("INDEX", "ut").replace("NAME", "x").replace(".N", ".1"))
-            .collect()
+    /// Each comes after its table's interface, or for those of `types` after `facts` or `jobs`.
+    fn documented() -> Vec<(&'static str, String)> {
+        let (mut found, mut table) = (Vec::new(), "");
+        for line in include_str!("../../../../wit/1.0.0/policy.wit").lines().rev() {
+            if let Some(rest) = line.strip_prefix("interface ") {
+                table = rest.trim_end_matches(" {").trim_start_matches("types");
+            } else if line.starts_with("/// # Job columns") {
+                table = "facts";
+            } else if let Some(cell) =
+                line.strip_prefix("/// | ").and_then(|it| it.split('|').next())
+            {
+                let example = |name: &str| {
+                    name.replace("INDEX", "ut").replace("NAME", "x").replace(".N", ".1")
+                };
+                let table = if table.is_empty() { "jobs" } else { table };
+                found.extend(cell.split('`').skip(1).step_by(2).map(|name| (table, example(name))));
+            }
+        }
+        found
     }
 
     #[test]
     fn the_contract_and_the_engine_have_the_same_names() {
         let documented = documented();
+        let names: BTreeSet<_> = documented.iter().map(|(_, name)| &**name).collect();
         let columns =
             [PriorityColumn::NAMES, ShareColumn::NAMES, VictimColumn::NAMES, HostColumn::NAMES];
         for name in [&columns.concat(), Fact::NAMES, JobColumn::NAMES, Capacity::NAMES].concat() {
-            assert!(documented.contains(name), "{name} is not in the contract");
+            assert!(names.contains(name), "{name} is not in the contract");
         }
-        for name in &documented {
-            let is_known = Fact::named(name).is_some()
-                || Priority::column(name).is_some()
-                || FairShare::column(name).is_some()
-                || Preemption::column(name).is_some()
-                || HostOrder::column(name).is_some();
-            assert!(is_known, "{name} is not in the engine");
+        for (table, name) in &documented {
+            let is_known = match *table {
+                "facts" => Fact::named(name).is_some(),
+                "jobs" => Priority::column(name).is_some() && Preemption::column(name).is_some(),
+                "priority" => Priority::column(name).is_some(),
+                "fair-share" => FairShare::column(name).is_some(),
+                "preemption" => Preemption::column(name).is_some(),
+                _ => HostOrder::column(name).is_some(),
+            };
+            assert!(is_known, "{name} of {table} is not in the engine");
         }
     }
 

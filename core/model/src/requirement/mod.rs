@@ -57,8 +57,21 @@ impl Requirement {
         }
     }
 
+    /// The site resources that it reserves.
+    pub fn site_reserved(&self) -> impl Iterator<Item = &Name> {
+        self.rusage.keys().filter_map(|what| match what {
+            Reserved::Site(name) => Some(name),
+            _ => None,
+        })
+    }
+
+    /// Every name in it that only the site can define.
+    pub fn site_names(&self) -> Vec<&Name> {
+        self.site_reserved().chain(self.site_attributes()).collect()
+    }
+
     /// The tags and site resources that it selects or sorts by.
-    pub fn site_attributes(&self) -> Vec<&Name> {
+    fn site_attributes(&self) -> Vec<&Name> {
         let sorted = self.order.iter().map(|key| &key.attribute);
         let all = self.select.iter().flat_map(Select::attributes).chain(sorted);
         all.filter_map(|attribute| match attribute {

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{JobInfo, payload::Command};
 
 use super::{Asked, SBATCH, file_pattern};
@@ -93,10 +93,13 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
         asked.draft.login_shell = Some(user_shell());
         asked.draft.environment.is_empty().then(|| asked.draft.environment.push("all".into()));
     }
-    let id = asked
-        .submit(&client, SBATCH.name, Command::Script(text))
-        .await?
-        .map_err(|why| anyhow!("Batch job submission failed: {}", asked.draft.placed(&why)))?;
+    let id = match asked.submit(&client, SBATCH.name, Command::Script(text)).await? {
+        Ok(id) => id,
+        Err(why) => anyhow::bail!(
+            "Batch job submission failed: {}",
+            asked.draft.placed(&client, &why).await
+        ),
+    };
     let announcement =
         if asked.draft.is_parsable { id.to_string() } else { format!("Submitted batch job {id}") };
     output::say_all(Some(announcement).filter(|_| !asked.is_quiet || asked.draft.is_parsable))

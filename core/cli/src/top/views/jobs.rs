@@ -27,7 +27,14 @@ const COLUMNS: [Column<JobInfo>; 8] = [
 
 fn id(job: &JobInfo) -> String {
     match job.index.filter(|_| !job.more_indices.is_empty()) {
-        Some(first) => format!("{}[{first},{}]", job.id, cut(&job.more_indices, 12)),
+        Some(first) => {
+            let joined = job.more_indices.strip_prefix(&format!("{}-", u64::from(first) + 1));
+            let all = match joined.filter(|rest| !rest.contains(':')) {
+                Some(rest) => format!("{first}-{rest}"),
+                None => format!("{first},{}", job.more_indices),
+            };
+            format!("{}[{}]", job.id, cut(&all, 14))
+        }
         None => job.reference().to_string(),
     }
 }

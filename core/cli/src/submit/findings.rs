@@ -1,0 +1,117 @@
+//! The mistakes in a script's directives, with those that only the cluster can find.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use capstan_api::v1::{self, JobOptions};
+use capstan_model::{
+    Requirement, names,
+    requirement::Attribute,
+    text::{Mistakes, Place},
+};
+use tonic::Code;
+
+use super::Draft;
+use crate::{client::Client, slurm};
+
+/// A script that has mistakes anyway waits no longer than this for its names to be looked up.
+const NAMES_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What reading a script's directives has shown, besides their options.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(super) mistakes: Mistakes,
+    /// The line that gave each of the [`cluster_names`].
+    pub(super) origins: Vec<((&'static str, String), Place)>,
+}
+
+/// The names among a job's options that only the cluster can check, each after its kind.
+pub(super) fn cluster_names(options: &JobOptions) -> Vec<(&'static str, String)> {
+    let queues = options.queues.iter().map(|name| ("queue", name));
+    let hosts = options.hosts.iter().flat_map(|hosts| &hosts.names).map(|name| ("host", name));
+    let account = options.account.iter().map(|name| ("account", name));
+    let qos = options.qos.iter().map(|name| ("QOS", name));
+    let requirement = options.requirement().parse::<Requirement>().unwrap_or_default();
+    let resources = requirement.site_names().into_iter().map(|name| ("resource", name.to_string()));
+    let named = queues.chain(hosts).chain(account).chain(qos);
+    named.map(|(kind, name)| (kind, name.clone())).chain(resources).collect()
+}
+
+/// Why the cluster has no such thing, if it says that it has none.
+async fn absence(client: &Client, kind: &str, name: &str) -> Option<String> {
+    let column = async |entity: &str, field: &str| {
+        let (_, rows) =
+            slurm::rows(client, vec!["show".into(), entity.into()], false).await.ok()?;
+        rows.into_iter().map(|mut row| row.remove(field)).collect::<Option<Vec<_>>>()
+    };
+    let (what, known) = match kind {
+        "host" => {
+            let request = v1::ListHostsRequest { names: vec![name.into()] };
+            let refusal = client.api().list_hosts(request).await.err()?;
+            return (refusal.code() == Code::NotFound).then(|| refusal.message().into());
+        }
+        "queue" => (
+            "queue that you may use",
+            client.queues().await.ok()?.into_iter().map(|it| it.name).collect(),
+        ),
+        "resource" => {
+            let site = client.resources().await.ok()?.into_iter().map(|it| it.name);
+            ("resource or tag", site.chain(Attribute::built_in_names().map(String::from)).collect())
+        }
+        "QOS" => (kind, column("qos", "Name").await?),
+        _ => (kind, column("account", "Account").await?),
+    };
+    let is_it = |own: &String| own == name || (what == kind && own.eq_ignore_ascii_case(name));
+    let near = names::did_you_mean(name, &known);
+    (!known.iter().any(is_it)).then(|| format!("no {what} is called `{name}`{near}"))
+}
+
+impl Draft {
+    /// The names that directives gave and that nothing has overridden, the last first.
+    fn names_of_directives(&self) -> impl Iterator<Item = &((&'static str, String), Place)> {
+        let current = cluster_names(&self.options);
+        self.directives.origins.iter().rev().filter(move |(name, _)| current.contains(name))
+    }
+
+    /// Fails with all the mistakes in the directives, if there are any. The job will not reach the
+    /// controller, so its names are looked up here.
+    pub(crate) async fn check_directives(&mut self, client: &Client, command: &str) -> Result<()> {
+        let mut mistakes = std::mem::take(&mut self.directives.mistakes);
+        if mistakes.is_empty() {
+            return Ok(());
+        }
+        self.print_warnings(command);
+        self.absences(client).await.iter().for_each(|(place, why)| mistakes.add(place, why));
+        Err(mistakes.into())
+    }
+
+    /// What the directives name and the cluster does not have, as far as it answers.
+    async fn absences(&self, client: &Client) -> Vec<(&Place, String)> {
+        let (hasty, mut found) =
+            (Client::with_patience(client.dir.clone(), Duration::ZERO), Vec::new());
+        let ask = async {
+            for ((kind, name), place) in self.names_of_directives() {
+                found.extend(absence(&hasty, kind, name).await.map(|why| (place, why)));
+            }
+        };
+        _ = tokio::time::timeout(NAMES_PATIENCE, ask).await;
+        found
+    }
+
+    /// The controller's refusal, after the place of the directive whose name it is about. That stops at
+    /// the first, so if the directives have several names that are wrong, all are given.
+    pub(crate) async fn placed(&self, client: &Client, refusal: &str) -> String {
+        if let all @ [_, _, ..] = &self.absences(client).await[..] {
+            let mut mistakes = Mistakes::default();
+            all.iter().for_each(|(place, why)| mistakes.add(place, why));
+            return mistakes.to_string();
+        }
+        let (cause, subject) = refusal.split_once('`').unwrap_or_default();
+        let subject = subject.split('`').next().unwrap_or_default();
+        let is_about = |((kind, name), _): &&((&str, String), Place)| {
+            cause.contains(kind) && name.eq_ignore_ascii_case(subject)
+        };
+        let origin = self.names_of_directives().find(is_about);
+        origin.map_or(refusal.into(), |(_, place)| format!("{place}: {refusal}"))
+    }
+}
