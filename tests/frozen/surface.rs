@@ -101,6 +101,7 @@ fn variables(cluster: &Cluster) -> Vec<String> {
         "bsub -K -m h1 -n 2 -J 'a[1]' -oo env env",
         "sbatch -W -w h1 -n 2 -c 1 -a 1 -t 5 --mem 100M -o env --wrap env",
     ];
+    cluster.ok("sacctmgr -i add user $(id -un 2> /dev/null) Account=lab");
     let given = |line: &str| {
         cluster.ok(&format!("env -i PATH=$PATH CB_ENVDIR=$CB_ENVDIR {line}"));
         let (text, command) = (cluster.read("env"), line.split(' ').next().unwrap());
