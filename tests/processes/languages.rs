@@ -78,8 +78,23 @@ fn decide(cluster: &Cluster, modules: [&str; 4]) {
     assert!(cluster.json("csadmin policies").iter().all(|policy| policy["faults"] == 0));
 }
 
+/// The projects that each release scaffolded pass their tests on this SDK, and one of them builds. This
+/// is part of each language's test, since two that shared its build directory could not run at once.
+fn released_projects(language: &str, test: &str) {
+    for place in crate::frozen::releases().iter().map(|release| release.unpack("projects")) {
+        let each = format!(
+            "[ -d .capstan ] || cp -r ../priority/.capstan .; find . -type f -exec touch {{}} +; {test}"
+        );
+        let line = format!(
+            "cd projects/{language}; capstan policy build priority; for it in *; do (cd $it; {each}); done"
+        );
+        build(&place, &line).ok();
+    }
+}
+
 /// Makes, tests, builds and checks a project of each kind, and the examples, and has the first decide.
 fn scaffolds(language: &str, test: &str, examples: &[&str]) -> Cluster {
+    released_projects(language, test);
     let cluster = cluster();
     let projects = KINDS.iter().map(|kind| (*kind, format!("--lang {language} --kind {kind}")));
     for (name, options) in
@@ -136,6 +151,7 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
     if !has("componentize-py python3") {
         return;
     }
+    released_projects("python", "python3 -m unittest");
     let cluster = cluster();
     for kind in KINDS {
         build(&cluster, &format!(
@@ -160,29 +176,6 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
             && waiting.is_sorted()
             && cluster.policy("low", "priority")["module"] == "fifo"
     );
-}
-
-/// The projects that each release scaffolded pass their tests on this SDK, and one of each language builds.
-#[test]
-fn the_projects_of_every_release_work_with_this_sdk() {
-    if !has("componentize-py python3 jco node zig make cc") || !has_rust() {
-        return;
-    }
-    for place in crate::frozen::releases().iter().map(|release| release.unpack("projects")) {
-        for (language, test) in [
-            ("rust", "env -u RUSTC cargo test -q"),
-            ("python", "python3 -m unittest"),
-            ("js", "node --test"),
-            ("c", "make test"),
-        ] {
-            let each =
-                format!("cp -r ../priority/.capstan . 2> /dev/null || [ -d .capstan ]; {test}");
-            let line = format!(
-                "cd projects/{language}; capstan policy build priority; for it in *; do (cd $it; {each}); done"
-            );
-            build(&place, &line).ok();
-        }
-    }
 }
 
 #[test]
