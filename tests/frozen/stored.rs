@@ -65,9 +65,7 @@ fn its_directory_opens_whole_and_its_hosts_return() {
 
         cluster.start_agent("h1");
         assert_eq!(cluster.once(id(&cluster, "unreported"), "EXIT")["exit_code"], 7);
-        let log = cluster.server.as_ref().unwrap().so_far().stderr;
-        let address =
-            log.split("listening for hosts on ").nth(1).unwrap().lines().next().unwrap().into();
+        let address = cluster.address_for_hosts();
         let credentials = Credentials::from_token(&cluster.read("h2/credentials")).unwrap();
         cluster.write("h2/credentials", Credentials { address, ..credentials }.to_token());
         cluster.ok("ckill -u all -J wide");

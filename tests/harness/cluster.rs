@@ -144,6 +144,12 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.agents.insert(host.into(), agent);
     }
 
+    /// Where the server first listened for hosts, which is known only then if its port is 0.
+    pub(crate) fn address_for_hosts(&self) -> String {
+        let log = self.server.as_ref().unwrap().so_far().stderr;
+        log.split("listening for hosts on ").nth(1).unwrap().lines().next().unwrap().into()
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.top.path().join(name)
     }

@@ -2,7 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Cluster, Postgres, has_namespaces, has_postgres, until_exists, wait_for};
+use crate::harness::{
+    Cluster, Postgres, has_namespaces, has_postgres, is_root, until_exists, wait_for,
+};
 
 fn yaml(store: Option<&str>) -> String {
     let store = store.map(|url| format!("store: '{url}', ")).unwrap_or_default();
@@ -110,6 +112,14 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
     );
     cluster.ok("csadmin reconfig && csadmin history 2 --export copy.d && grep hush copy.d/cb.yaml");
     assert_eq!(cluster.ok("stat -c %a copy.d/cb.yaml"), "600\n");
+    if is_root() {
+        let shared = yaml(Some(&url)).replace("hosts:", "administrators: [nobody], hosts:");
+        cluster.reconfigure(&shared).ok();
+        cluster.ok("mkdir -m 777 open");
+        cluster.run_as(65534, "csadmin history 2 --export open/copy").ok();
+        let masked = cluster.read("copy.d/cb.yaml").replace("hush", "*");
+        assert_eq!(cluster.read("open/copy/cb.yaml"), masked);
+    }
     cluster.write("go", "");
     assert_eq!(cluster.once(2, "EXIT")["exit_code"], 7);
     cluster.once(3, "DONE");

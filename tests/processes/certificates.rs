@@ -57,8 +57,7 @@ fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
 #[test]
 fn a_host_that_has_renewed_since_a_backup_returns_to_the_restored_cluster() {
     let mut cluster = with_hosts("1d");
-    let log = cluster.server.as_ref().unwrap().so_far().stderr;
-    let address = log.split("listening for hosts on ").nth(1).unwrap().lines().next().unwrap();
+    let address = cluster.address_for_hosts();
     let first = certificate(&cluster, "n1");
     cluster.agents.remove("n2");
     cluster.ok("csadmin backup copy && csadmin revoke n2");
@@ -68,7 +67,7 @@ fn a_host_that_has_renewed_since_a_backup_returns_to_the_restored_cluster() {
     let said = cluster.ok("rm -r dir/state && csadmin restore copy");
     assert!(said.contains("as they were then: n1, n2. Run `csadmin revoke` again"), "{said}");
     cluster.start_server();
-    cluster.reconfigure(&yaml("n[1-3]", "1d").replace("127.0.0.1:0", address)).ok();
+    cluster.reconfigure(&yaml("n[1-3]", "1d").replace("127.0.0.1:0", &address)).ok();
     cluster.ok("csub -K -m n1 true && CB_ENVDIR=n1 cjobs");
 }
 

@@ -85,16 +85,6 @@ pub(crate) fn json_object(object: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(Inert(io::stdout()), "{}", serde_json::to_string_pretty(object)?)?)
 }
 
-/// A list of at most so many, and how many more there are.
-pub(crate) fn some_of(names: impl IntoIterator<Item: ToString>, most: usize) -> String {
-    let mut names = names.into_iter();
-    let first: Vec<_> = names.by_ref().take(most).map(|name| name.to_string()).collect();
-    match names.count() {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
-    }
-}
-
 /// A number, to six significant digits or to its units.
 pub(crate) fn number(value: f64) -> String {
     match value.abs() {

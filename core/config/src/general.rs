@@ -87,6 +87,13 @@ pub enum PreemptType {
     Qos,
 }
 
+impl PreemptType {
+    /// Its name in cb.yaml.
+    pub fn name(self) -> &'static str {
+        PREEMPT_TYPES.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+    }
+}
+
 /// `accounting_enforce`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Enforcement {

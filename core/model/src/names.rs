@@ -20,6 +20,16 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(at_separator).filter(|word| !word.is_empty())
 }
 
+/// A list of at most so many, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item: ToString>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let first: Vec<_> = names.by_ref().take(most).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
 /// Expands `c[01-03,7]` or `r[1-2]n[1-4]`, keeping zero padding. A plain name stands for itself.
 pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
     let invalid = |hint: &str| ParseError::new(text, "a host name or range", hint);

@@ -17,14 +17,19 @@ use crate::{Error, Findings};
 
 const MAX_MODULE_BYTES: usize = 256 << 20;
 
+/// The URL of a cb.yaml's database, if there is a password in it.
+fn url_with_password(yaml: &[u8]) -> Option<String> {
+    capstan_config::store_url(yaml).filter(|url| capstan_config::without_password(url) != *url)
+}
+
 /// Whether a cb.yaml has the password of its database in it.
 pub fn has_password(yaml: &[u8]) -> bool {
-    capstan_config::store_url(yaml).is_some_and(|url| capstan_config::without_password(&url) != url)
+    url_with_password(yaml).is_some()
 }
 
 /// The file less that. If the URL is not there as it is read, nothing of the file is given.
 pub(crate) fn without_password(yaml: Vec<u8>) -> Vec<u8> {
-    let Some(url) = capstan_config::store_url(&yaml).filter(|_| has_password(&yaml)) else {
+    let Some(url) = url_with_password(&yaml) else {
         return yaml;
     };
     let text = String::from_utf8_lossy(&yaml);

@@ -313,16 +313,19 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::GetConfigurationRequest>,
     ) -> Answer<v1::GetConfigurationReply> {
-        self.administer(request, |controller, client, question| {
+        let stored = self.administer(request, |controller, client, question| {
             let (_, files) = controller.past_config(question.serial, 0)?;
             // With the database's password, an administrator could read the cluster's keys.
             let may_know =
                 client.is_local() && capstan_api::peer::is_operator(client.caller.user.uid);
-            let text =
-                if may_know { files.text } else { crate::files::without_password(files.text) };
-            Ok(v1::GetConfigurationReply { text, modules: files.modules })
-        })
-        .await
+            Ok((files, may_know))
+        });
+        let (files, may_know) = stored.await?.into_inner();
+        let text = match may_know {
+            true => files.text,
+            false => blocking(move || crate::files::without_password(files.text)).await?,
+        };
+        Ok(Response::new(v1::GetConfigurationReply { text, modules: files.modules }))
     }
 
     async fn switch(&self, request: Request<v1::SwitchRequest>) -> Answer<v1::SwitchReply> {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::ClusterDir;
-use capstan_model::JobId;
+use capstan_model::{JobId, names::some_of};
 use capstan_server::Location;
 use capstan_store::{Lock, Standby, Store, Url, file_in};
 use clap::Args;
@@ -81,7 +81,7 @@ impl Restore {
         let hosts: BTreeSet<_> = store.certificates()?.into_iter().map(|it| it.host).collect();
         let hosts = (!hosts.is_empty()).then(|| format!(
             "These hosts are let in, as they were then: {}. Run `csadmin revoke` again for any that was revoked since, and `csadmin invite` for any that joined since.",
-            output::some_of(hosts, 100)
+            some_of(hosts, 100)
         ));
         output::say_all([
             format!("The cluster is restored, and its next job is {}.", last.0 + 1),

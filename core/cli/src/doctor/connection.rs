@@ -7,17 +7,17 @@ use capstan_api::{
     tls::Credentials,
     v1::{self, scheduler_client::SchedulerClient},
 };
-use capstan_model::Owner;
+use capstan_model::{Owner, names::some_of};
 use nix::unistd::{getegid, geteuid};
 use tokio::time::timeout;
 use tonic::{Code, Request, Status, transport::Channel};
 
 use super::{Check, Finding, files::quoted};
-use crate::output::{local_time, some_of, span};
+use crate::output::{local_time, span};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_NAMED: usize = 8;
-const NO_CONTROLLER: &str = "it needs the controller";
+pub(super) const NO_CONTROLLER: &str = "it needs the controller";
 
 /// What the controller has said.
 pub(super) struct Cluster {

@@ -4,7 +4,11 @@ use std::{fs, path::Path};
 
 use capstan_api::{ClusterDir, v1};
 
-use super::{Check, Finding, connection::Cluster, files::quoted};
+use super::{
+    Check, Finding,
+    connection::{Cluster, NO_CONTROLLER},
+    files::quoted,
+};
 
 fn own_hosts(cluster: Option<&Cluster>) -> impl Iterator<Item = &v1::HostInfo> {
     cluster.into_iter().flat_map(|cluster| &cluster.own)
@@ -12,7 +16,7 @@ fn own_hosts(cluster: Option<&Cluster>) -> impl Iterator<Item = &v1::HostInfo> {
 
 pub(super) fn agent(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<Finding> {
     let mut check = Check::new("agent");
-    let Some(cluster) = cluster else { return check.or_skipped("it needs the controller") };
+    let Some(cluster) = cluster else { return check.or_skipped(NO_CONTROLLER) };
     let start = format!("start it, or read its log: capstan agent --dir {}", quoted(dir.path()));
     for host @ v1::HostInfo { name, status, .. } in &cluster.own {
         let Some(agent) = host.agent.as_ref().filter(|_| status != "unavail") else {

@@ -1,8 +1,9 @@
 //! `cjobs --why`.
 
 use capstan_api::v1::{JobInfo, WhyInfo};
+use capstan_model::names::some_of;
 
-use crate::output::{self, local_time, some_of, span};
+use crate::output::{self, local_time, span};
 
 const NAMED: usize = 8;
 

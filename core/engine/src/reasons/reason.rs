@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use capstan_model::{JobRef, Name, format_duration};
+use capstan_model::{JobRef, Name, format_duration, names::some_of};
 
 use super::NAMED;
 
@@ -57,14 +57,6 @@ pub enum Reason {
     Interrupted(String),
 }
 
-fn some_of(names: &[impl ToString]) -> String {
-    let mut text = names.iter().take(NAMED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    if names.len() > NAMED {
-        text += &format!(" and {} more", names.len() - NAMED);
-    }
-    text
-}
-
 fn slots(count: u64) -> String {
     format!("{count} slot{}", if count == 1 { "" } else { "s" })
 }
@@ -114,7 +106,7 @@ impl fmt::Display for Reason {
                 )
             }
             Self::Leavers(jobs) => {
-                write!(f, "Waiting for preempted or ending jobs to leave: {}", some_of(jobs))
+                write!(f, "Waiting for preempted or ending jobs to leave: {}", some_of(jobs, NAMED))
             }
             Self::Pool(name, needed, free) => {
                 write!(f, "Needs {needed} of {name}, and {free} free in the cluster")
@@ -124,9 +116,9 @@ impl fmt::Display for Reason {
                 if *reserved > 0 {
                     write!(f, "; {} reserved for it", slots(*reserved))?;
                 }
-                hosts
-                    .iter()
-                    .try_for_each(|(cause, hosts)| write!(f, "; {cause} ({})", some_of(hosts)))
+                hosts.iter().try_for_each(|(cause, hosts)| {
+                    write!(f, "; {cause} ({})", some_of(hosts, NAMED))
+                })
             }
             Self::Crowded(needed, free) => write!(
                 f,

@@ -78,6 +78,11 @@ impl PreemptMode {
         ("requeue", Self::Requeue),
         ("suspend", Self::Suspend),
     ];
+
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        Self::NAMED.iter().find(|(_, mode)| *mode == self).map_or("", |(name, _)| name)
+    }
 }
 
 impl FromStr for PreemptMode {

@@ -52,12 +52,11 @@ impl Association {
 
 impl Qos {
     fn fields(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let mode = PreemptMode::NAMED.iter().find(|(_, mode)| Some(*mode) == self.preempt_mode);
         let own = [
             ("Description", self.description.clone()),
             ("Priority", self.priority.to_string()),
             ("Preempt", joined(&self.preempts)),
-            ("PreemptMode", mode.map_or("cluster", |(name, _)| name).into()),
+            ("PreemptMode", self.preempt_mode.map_or("cluster", PreemptMode::name).into()),
             ("GraceTime", format_slurm_duration(self.grace)),
             ("UsageFactor", format!("{:.6}", self.usage_factor.unwrap_or(1.0))),
             (

@@ -1,8 +1,6 @@
 //! What anyone may know of the cluster as a whole.
 
 use capstan_api::v1;
-use capstan_config::PreemptType;
-use capstan_model::accounting::PreemptMode;
 
 use super::Client;
 use crate::controller::Controller;
@@ -15,7 +13,6 @@ impl Controller {
     pub(crate) fn describe(&self, Client { caller, certificate, .. }: &Client) -> v1::ClusterInfo {
         let config = self.engine.config();
         let (general, enforces) = (&config.general, config.general.enforces);
-        let mode = PreemptMode::NAMED.iter().find(|(_, mode)| *mode == general.preempt_mode);
         v1::ClusterInfo {
             name: config.cluster.name.to_string(),
             controller_host: self.host.to_string(),
@@ -25,14 +22,8 @@ impl Controller {
             terminate_interval_s: general.terminate_interval.as_secs_f64(),
             usage_half_life_s: general.usage_half_life.as_secs_f64(),
             time_slice_s: general.time_slice.as_secs_f64(),
-            preempt_type: match general.preempt_type {
-                PreemptType::None => "none",
-                PreemptType::Listed => "listed",
-                PreemptType::Tier => "tier",
-                PreemptType::Qos => "qos",
-            }
-            .into(),
-            preempt_mode: mode.map(|(name, _)| name.to_string()).unwrap_or_default(),
+            preempt_type: general.preempt_type.name().into(),
+            preempt_mode: general.preempt_mode.name().into(),
             job_requeue: general.job_requeue,
             refuses_over_queue_limits: general.refuses_over_queue_limits,
             accounting_enforce: words_that_hold([
