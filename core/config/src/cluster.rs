@@ -1,7 +1,7 @@
 //! The `cluster` section: its own keys, and the site's resources.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
@@ -31,6 +31,8 @@ pub struct Cluster {
     pub descriptions: BTreeMap<Name, String>,
     /// Its hosts, in the file's order.
     pub hosts: Vec<HostConfig>,
+    /// Their names, so that a short list of hosts is resolved without a look at every host.
+    pub(crate) host_names: BTreeSet<Name>,
 }
 
 /// Something that the site defines for requirements to name.
@@ -97,6 +99,7 @@ pub(crate) fn read(field: &Field<'_>) -> Cluster {
         store: store(&section.get("store")),
         resources,
         descriptions,
+        host_names: hosts.iter().map(|host| host.name.clone()).collect(),
         hosts,
     };
     section.finish(&["clients", "additional_ports", "allow_docker_run_change_user"]);

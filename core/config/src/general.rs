@@ -52,6 +52,8 @@ pub struct General {
     pub enforces: Enforcement,
     /// Whether a job over its queue's run limit or size is refused, rather than left waiting.
     pub refuses_over_queue_limits: bool,
+    /// Whether a job's owner may raise its run limit.
+    pub owners_raise_run_limits: bool,
     /// Whether jobs are ended with TERM and KILL alone, as Slurm ends them.
     pub signals_as_slurm: bool,
     /// The shell line that takes a mail for a job's owner on its standard input.
@@ -173,6 +175,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, Choices
         time_slice: section.get("time_slice").period(Seconds).unwrap_or(secs(30)),
         enforces: enforcement(&section.get("accounting_enforce")),
         refuses_over_queue_limits: section.get("enforce_queue_limits").flag().unwrap_or(true),
+        owners_raise_run_limits: section.get("user_raise_runlimit").flag().unwrap_or(true),
         signals_as_slurm: section.get("job_signals").choice(&[("aip", false), ("slurm", true)])
             == Some(true),
         mail_program: section.get("mailprog").phrase().filter(|line| line != ":"),

@@ -9,6 +9,9 @@ use crate::{Cluster, Config, reader::Field};
 /// Words with a meaning of their own in a list of hosts.
 pub(crate) const KEYWORDS: [&str; 3] = ["all", "others", "none"];
 
+/// To look for a near miss costs this many times as much, for each host, as to list that host.
+const SUGGESTION_COST: usize = 10;
+
 /// Hosts, each with its `+` level of preference; an unmarked host has 0.
 pub type HostSet = BTreeMap<Name, u32>;
 
@@ -42,7 +45,13 @@ impl UserGroup {
 impl Config {
     /// Resolves a list of hosts, ranges, groups, `all`, `others`, `none`, `~name` and `name+N`.
     pub fn host_set(&self, words: &[&str]) -> Result<HostSet, String> {
-        host_set(words, &self.cluster, &self.host_groups, 1).map_err(|mut all| all.remove(0).1)
+        self.host_set_counting(words, &mut 0)
+    }
+
+    /// As [`Self::host_set`]. Adds to `work` the names that it went through, even if it fails.
+    pub fn host_set_counting(&self, words: &[&str], work: &mut usize) -> Result<HostSet, String> {
+        host_set(words, &self.cluster, &self.host_groups, 1, work)
+            .map_err(|mut all| all.remove(0).1)
     }
 }
 
@@ -53,7 +62,12 @@ pub(crate) fn listed_hosts(
     groups: &BTreeMap<Name, HostSet>,
 ) -> Option<HostSet> {
     let (items, words): (Vec<_>, Vec<_>) = field.placed_words().into_iter().unzip();
-    let set = (!words.is_empty()).then(|| host_set(&words, cluster, groups, MOST_MISTAKES))?;
+    if words.is_empty() || !field.may_expand(0) {
+        return None;
+    }
+    let mut work = 0;
+    let set = host_set(&words, cluster, groups, MOST_MISTAKES, &mut work);
+    field.may_expand(work);
     set.map_err(|all| all.into_iter().for_each(|(nth, why)| items[nth].error(why))).ok()
 }
 
@@ -63,33 +77,40 @@ fn host_set(
     cluster: &Cluster,
     groups: &BTreeMap<Name, HostSet>,
     most_wrong: usize,
+    work: &mut usize,
 ) -> Result<HostSet, Vec<(usize, String)>> {
-    let all: BTreeSet<&Name> = cluster.hosts.iter().map(|host| &host.name).collect();
+    let all = &cluster.host_names;
     // A keyword may be in any letter case, unless a host or a group is called just that.
     let is_keyword = |word: &str, keyword: &str| {
-        let is_name = || groups.contains_key(word) || all.contains(&Name::from(word));
+        let is_name = || groups.contains_key(word) || all.contains(word);
         word.eq_ignore_ascii_case(keyword) && !is_name()
     };
     let mut count = 0;
     let mut resolve = |word: &str| -> Result<Vec<Name>, String> {
         let mut hosts = Vec::new();
-        for name in names::expand_range(word).map_err(|error| error.to_string())? {
-            let name = Name::from(name);
+        let range = names::expand_range(word).map_err(|error| error.to_string())?;
+        *work += range.len();
+        for name in range {
+            let (name, before) = (Name::from(name), hosts.len());
             match groups.get(&name) {
                 Some(group) => hosts.extend(group.keys().cloned()),
                 None if all.contains(&name) => hosts.push(name),
-                None if is_keyword(&name, "all") => hosts.extend(all.iter().copied().cloned()),
+                None if is_keyword(&name, "all") => hosts.extend(all.iter().cloned()),
                 None if is_keyword(&name, "none") => {}
                 None => {
-                    let near = names::did_you_mean(&name, groups.keys().chain(all.iter().copied()));
+                    *work += SUGGESTION_COST * all.len();
+                    let near = names::did_you_mean(&name, groups.keys().chain(all));
                     return Err(format!("no host or host group is called `{name}`{near}"));
                 }
             }
-            if count + hosts.len() > names::MAX_LIST {
+            // A name counts even if it stands for no host, as an empty group's does.
+            let added = (hosts.len() - before).max(1);
+            *work += added - 1;
+            count += added;
+            if count > names::MAX_LIST {
                 return Err(format!("the list of hosts stands for more than {}", names::MAX_LIST));
             }
         }
-        count += hosts.len();
         Ok(hosts)
     };
 
@@ -119,7 +140,8 @@ fn host_set(
     if !wrong.is_empty() {
         return Err(wrong);
     } else if let Some(level) = others {
-        all.into_iter().for_each(|host| _ = set.entry(host.clone()).or_insert(level));
+        *work += all.len();
+        all.iter().for_each(|host| _ = set.entry(host.clone()).or_insert(level));
     }
     removed.iter().for_each(|host| _ = set.remove(host));
     Ok(set)
@@ -153,7 +175,7 @@ pub(crate) fn read_host_groups(field: &Field<'_>, cluster: &Cluster) -> BTreeMap
         section.get("description").phrase();
         section.finish(&[]);
         let Some(name) = name else { continue };
-        if KEYWORDS.contains(&&*name) || cluster.hosts.iter().any(|host| host.name == name) {
+        if KEYWORDS.contains(&&*name) || cluster.host_names.contains(&name) {
             item.error(format!("`{name}` already stands for a host or hosts; rename the group"));
         }
         listed.push((name, members, ()));
@@ -214,6 +236,9 @@ pub(crate) fn read_user_groups(field: &Field<'_>) -> BTreeMap<Name, UserGroup> {
             } else if word.starts_with(['@', '~']) {
                 item.error(format!("`{word}` is not a user, a user group or `@system`"));
             } else if let Some(inner) = groups.get(word) {
+                if !item.may_expand(inner.members.len() + inner.system_groups.len()) {
+                    break;
+                }
                 group.members.extend(inner.members.iter().cloned());
                 group.system_groups.extend(inner.system_groups.iter().cloned());
             } else if word.eq_ignore_ascii_case("all") {

@@ -130,6 +130,11 @@ pub(crate) fn read(
     for (names, section) in listed {
         let mut host = defaults.clone();
         section.into_iter().for_each(|section| apply(section, &mut host, resources));
+        let each =
+            host.tags.len() + host.resources.len() + host.gpu_devices.len() + host.thresholds.len();
+        if !cluster.field.may_expand(names.len() * each) {
+            host = HostConfig::without_slots(host.name);
+        }
         hosts
             .extend(names.into_iter().map(|name| HostConfig { name: name.into(), ..host.clone() }));
     }
@@ -145,6 +150,9 @@ fn new_names(field: &Field<'_>, seen: &mut BTreeSet<String>) -> Vec<String> {
     for (item, word) in field.placed_words() {
         let word = if word.eq_ignore_ascii_case("default") { "default" } else { word };
         let range = item.check(names::expand_range(word)).unwrap_or_default();
+        if !item.may_expand(range.len()) {
+            break;
+        }
         let (new, again): (Vec<_>, _) = range.into_iter().partition(|it| seen.insert(it.clone()));
         if let Some(twice) = again.first() {
             item.error(format!("host `{twice}` is defined twice"));

@@ -1,7 +1,13 @@
 //! Typed access to the YAML tree. A getter that meets a mistake reports it and gives `None`, so that
 //! reading goes on and every mistake is found.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt::Display, str::FromStr, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    fmt::Display,
+    str::FromStr,
+    time::Duration,
+};
 
 use capstan_model::{Name, TimeUnit, names, parse_duration, text::MOST_MISTAKES};
 
@@ -10,12 +16,16 @@ use crate::{
     yaml::{Document, Node, Step},
 };
 
+/// The most names that a file's ranges and groups may stand for in all.
+const MAX_EXPANDED_NAMES: usize = 10_000_000;
+
 /// The diagnostics so far.
 #[derive(Default)]
 pub(crate) struct Report<'a> {
     /// Whether each is an error, its place, and its text.
     found: RefCell<Vec<(bool, Vec<Step>, String)>>,
     find_module: Option<FindModule<'a>>,
+    expanded_names: Cell<usize>,
 }
 
 impl<'a> Report<'a> {
@@ -103,6 +113,19 @@ impl<'a> Field<'a> {
     /// The value of a result, or its error as this field's.
     pub(crate) fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
         result.map_err(|error| self.error(error)).ok()
+    }
+
+    /// Counts names that this field stands for, and says whether the file is still within its limit.
+    pub(crate) fn may_expand(&self, names: usize) -> bool {
+        let before = self.report.expanded_names.get();
+        let after = before.saturating_add(names);
+        self.report.expanded_names.set(after);
+        if before <= MAX_EXPANDED_NAMES && after > MAX_EXPANDED_NAMES {
+            self.error(format!(
+                "the file's ranges and groups stand for more than {MAX_EXPANDED_NAMES} names in all"
+            ));
+        }
+        after <= MAX_EXPANDED_NAMES
     }
 
     /// Reports a module that this field names and that is not to be had.

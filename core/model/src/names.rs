@@ -135,12 +135,18 @@ pub fn is_plain(name: &str) -> bool {
 
 /// "; did you mean `x`?" for the known name nearest to `word`, or nothing if none is near.
 pub fn did_you_mean<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S>) -> String {
+    // The distance costs the product of two lengths, and no name is near so long a word.
+    if word.len() > 2 * MAX_NAME_BYTES {
+        return String::new();
+    }
     let word = word.to_lowercase();
+    let (length, most) = (word.chars().count(), (word.len() / 3).max(1));
     let distance = |name: &S| strsim::damerau_levenshtein(&word, &name.as_ref().to_lowercase());
     known
         .into_iter()
+        .filter(|name| name.as_ref().chars().count().abs_diff(length) <= most)
         .map(|name| (distance(&name), name))
-        .filter(|(distance, _)| *distance <= (word.len() / 3).max(1))
+        .filter(|(distance, _)| *distance <= most)
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, name)| format!("; did you mean `{}`?", name.as_ref()))
         .unwrap_or_default()
@@ -155,6 +161,17 @@ pub fn matches(pattern: &str, name: &str) -> bool {
     inner
         .and_then(|text| pieces.try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1)))
         .is_some()
+}
+
+/// The same pattern with no two `*` together, so that a match costs no more than the name is long.
+pub fn simplify_pattern(pattern: &str) -> String {
+    let mut simple = String::new();
+    for c in pattern.chars() {
+        if c != '*' || !simple.ends_with('*') {
+            simple.push(c);
+        }
+    }
+    simple
 }
 
 /// Escapes control characters, so that a user's text cannot drive a terminal or forge a log line.

@@ -1,9 +1,10 @@
 //! The only user of `serde_yaml`: text to a plain tree, and a place in that tree back to its line.
 
+mod limits;
 mod locate;
 pub(crate) mod syntax;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use capstan_model::Name;
 use serde::{
@@ -12,6 +13,7 @@ use serde::{
 };
 use serde_yaml::Deserializer;
 
+use limits::Allowance;
 use locate::FailAt;
 
 /// A YAML value. Every scalar is text, so `3` and `"3"` mean the same.
@@ -40,6 +42,8 @@ pub(crate) struct Document {
 pub(crate) struct Failure {
     pub(crate) line: Option<usize>,
     pub(crate) cause: String,
+    /// Whether the text is YAML, and only more than is read.
+    pub(crate) is_past_limit: bool,
 }
 
 impl From<serde_yaml::Error> for Failure {
@@ -49,7 +53,7 @@ impl From<serde_yaml::Error> for Failure {
         let start = ["a simple key at line ", "a quoted scalar at line "]
             .into_iter()
             .find_map(|it| cause.split_once(it)?.1.split(' ').next()?.parse().ok());
-        Self { line: start.or(error.location().map(|at| at.line())), cause }
+        Self { line: start.or(error.location().map(|at| at.line())), cause, is_past_limit: false }
     }
 }
 
@@ -60,15 +64,21 @@ fn first_document(text: &str) -> Deserializer<'_> {
 impl Document {
     /// The text is read twice: for the shape of its tree, and then for its numbers as they are written.
     pub(crate) fn parse(text: &str) -> Result<Self, Failure> {
+        limits::check_depth(text)?;
+        let read = |document: Deserializer<'_>, shape: Option<&Node>| {
+            let allowance = Allowance::for_text(text);
+            let node = Read { shape, allowance: &allowance }.deserialize(document);
+            node.map_err(|error| allowance.explain(error.into()))
+        };
         let mut documents = Deserializer::from_str(text);
-        let shape = documents.next().map(|first| Read(None).deserialize(first)).transpose()?;
+        let shape = documents.next().map(|first| read(first, None)).transpose()?;
         for later in documents {
             // A closing `---` begins an empty one. Anything else fails, which tells its line.
             let read = <()>::deserialize(later).map_err(Failure::from);
             let cause = "`---` begins a second document, and only one is read".into();
             read.map_err(|failure| Failure { cause, ..failure })?;
         }
-        let mut root = Read(shape.as_ref()).deserialize(first_document(text))?;
+        let mut root = read(first_document(text), shape.as_ref())?;
         root.merge();
         Ok(Self { text: text.into(), root })
     }
@@ -110,9 +120,12 @@ impl Node {
                     Self::List(maps) => maps,
                     map => vec![map],
                 });
-                for map in merged.collect::<Vec<_>>() {
+                let merged: Vec<_> = merged.collect();
+                let mut keys: BTreeSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
+                for map in merged {
                     let Self::Map(mut more) = map else { continue };
-                    more.retain(|(key, _)| entries.iter().all(|(own, _)| own != key));
+                    more.retain(|(key, _)| !keys.contains(key));
+                    keys.extend(more.iter().map(|(key, _)| key.clone()));
                     entries.extend(more);
                 }
             }
@@ -120,14 +133,20 @@ impl Node {
     }
 }
 
-/// Reads a node. Given what an earlier reading made of it, it keeps the text of a number such as `1.10`.
-struct Read<'a>(Option<&'a Node>);
+/// Reads a node.
+#[derive(Clone, Copy)]
+struct Read<'a> {
+    /// What an earlier reading made of the node. With it, a number such as `1.10` keeps its text.
+    shape: Option<&'a Node>,
+    allowance: &'a Allowance,
+}
 
 impl<'de> DeserializeSeed<'de> for Read<'_> {
     type Value = Node;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        match self.0 {
+        self.allowance.take_node()?;
+        match self.shape {
             Some(Node::Text(text)) if text.is_empty() => deserializer.deserialize_str(self),
             _ => deserializer.deserialize_any(self),
         }
@@ -164,24 +183,28 @@ impl<'de> de::Visitor<'de> for Read<'_> {
         Ok(Node::Text(value.to_string()))
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Node, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+        self.allowance.take_text(text)?;
         Ok(Node::Text(text.into()))
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        let earlier = if let Some(Node::List(items)) = self.0 { &items[..] } else { &[] };
+        let earlier = if let Some(Node::List(items)) = self.shape { &items[..] } else { &[] };
         let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(Read(earlier.get(items.len())))? {
+        while let Some(item) =
+            access.next_element_seed(Read { shape: earlier.get(items.len()), ..self })?
+        {
             items.push(item);
         }
         Ok(Node::List(items))
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        let earlier = if let Some(Node::Map(entries)) = self.0 { &entries[..] } else { &[] };
+        let earlier = if let Some(Node::Map(entries)) = self.shape { &entries[..] } else { &[] };
         let mut entries = Vec::new();
         while let Some(key) = access.next_key::<String>()? {
-            let value = Read(earlier.get(entries.len()).map(|(_, value)| value));
+            self.allowance.take_text(&key)?;
+            let value = Read { shape: earlier.get(entries.len()).map(|(_, value)| value), ..self };
             entries.push((key.into(), access.next_value_seed(value)?));
         }
         Ok(Node::Map(entries))

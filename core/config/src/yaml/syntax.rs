@@ -44,6 +44,10 @@ pub(crate) fn read(
     loop {
         let failure = match parsed {
             Ok(document) => return (Some(document), found),
+            Err(Failure { line, cause, is_past_limit: true }) => {
+                found.push(Diagnostic::error(line, cause));
+                return (None, found);
+            }
             Err(_) if repairs_left == 0 => return (None, found),
             Err(failure) => failure,
         };
