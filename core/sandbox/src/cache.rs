@@ -8,10 +8,11 @@ use std::{
     fs,
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt as _},
     path::{Path, PathBuf},
 };
 
+use atomic_write_file::{AtomicWriteFile, unix::OpenOptionsExt as _};
 use sha2::{Digest, Sha256};
 use wasmtime::{Engine, component::Component};
 
@@ -78,10 +79,9 @@ pub(crate) fn add_file(path: &Path, most: usize, parts: &[&[u8]]) -> io::Result<
         std::cmp::Reverse(file.metadata().map(|found| found.mtime()).ok())
     });
     files.iter().skip(most - 1).try_for_each(|oldest| fs::remove_file(oldest.path()))?;
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    let mut file = AtomicWriteFile::options().mode(0o600).preserve_mode(false).open(path)?;
     parts.iter().try_for_each(|part| file.write_all(part))?;
-    file.persist(path)?;
-    Ok(())
+    file.commit()
 }
 
 #[test]

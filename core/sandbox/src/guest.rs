@@ -10,7 +10,10 @@ use std::{
 };
 
 use capstan_model::{Name, Size, format_duration};
-use nix::time::ClockId;
+use nix::{
+    sys::resource::{RLIM_INFINITY, Resource as Limit, getrlimit},
+    time::ClockId,
+};
 use wasmtime::{
     Config, Engine, ResourceLimiter, Result, Store, UpdateDeadline, bail,
     component::{Linker, Resource, ResourceTable, WasmStr},
@@ -167,9 +170,23 @@ impl WasiView for Guest {
     }
 }
 
+fn runtime_settings() -> Result<Config> {
+    let mut config = Config::new();
+    // A recorded call must replay to the same answer on any processor.
+    config.epoch_interruption(true).relaxed_simd_deterministic(true);
+    // Reserving 4 GB of addresses for each memory saves a bounds check on every access, but is more
+    // than `ulimit -v` leaves.
+    let (address_space, _) = getrlimit(Limit::RLIMIT_AS)?;
+    if address_space != RLIM_INFINITY {
+        config.memory_reservation(0).memory_guard_size(64 << 10);
+        config.memory_reservation_for_growth(4 << 20);
+    }
+    Ok(config)
+}
+
 /// A runtime, with everything that a guest may import.
 pub(crate) fn linker() -> Result<Linker<Guest>> {
-    let engine = Engine::new(Config::new().epoch_interruption(true))?;
+    let engine = Engine::new(&runtime_settings()?)?;
     let ticking = engine.weak();
     thread::Builder::new().name("epoch".into()).spawn(move || {
         while ticking.upgrade().map(|engine| engine.increment_epoch()).is_some() {
@@ -204,4 +221,25 @@ pub(crate) fn linker() -> Result<Linker<Guest>> {
         Ok(())
     })?;
     Ok(linker)
+}
+
+/// Left to itself, x86 turns this NaN into the lowest integer, and Arm into 0.
+#[test]
+fn relaxed_simd_gives_the_same_answer_on_every_processor() {
+    let module = [
+        &b"\0asm\x01\0\0\0"[..],
+        b"\x01\x06\x01\x60\x01\x7d\x01\x7f", // a type from f32 to i32
+        b"\x03\x02\x01\x00",                 // a function of that type,
+        b"\x07\x05\x01\x01f\x00\x00",        // exported as `f`
+        b"\x0a\x0e\x01\x0c\x00\x20\x00",     // local.get 0
+        b"\xfd\x13\xfd\x81\x02",             // f32x4.splat, i32x4.relaxed_trunc_f32x4_s
+        b"\xfd\x1b\x00\x0b",                 // i32x4.extract_lane 0
+    ];
+    let engine = Engine::new(&runtime_settings().unwrap()).unwrap();
+    let module = wasmtime::Module::from_binary(&engine, &module.concat()).unwrap();
+    let mut store = Store::new(&engine, ());
+    store.set_epoch_deadline(1);
+    let instance = wasmtime::Instance::new(&mut store, &module, &[]).unwrap();
+    let truncate = instance.get_typed_func::<f32, i32>(&mut store, "f").unwrap();
+    assert_eq!([7.5, f32::NAN].map(|value| truncate.call(&mut store, value).unwrap()), [7, 0]);
 }
