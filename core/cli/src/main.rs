@@ -4,6 +4,7 @@ mod admin;
 mod client;
 mod control;
 mod daemon;
+mod delimited;
 mod doctor;
 mod help;
 mod listing;

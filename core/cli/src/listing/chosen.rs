@@ -5,7 +5,10 @@ use capstan_model::names;
 use serde_json::{Map, Value, json};
 
 use super::Format;
-use crate::output::{self, Column, cell};
+use crate::{
+    delimited::Delimiters,
+    output::{self, Column, cell},
+};
 
 struct Chosen<'a, T> {
     heading: &'static str,
@@ -91,9 +94,10 @@ impl Format {
         };
         let heading = (!self.noheader && !rows.is_empty()).then(|| line(&|it| it.heading.into()));
         let filled = |value: String| if value.is_empty() { "-".into() } else { value };
-        output::say_as_is(
-            heading.into_iter().chain(rows.iter().map(|row| line(&|it| filled(it.column.1(row))))),
-        )
+        // A space is the usual delimiter, and LSF's own fields have spaces in them.
+        let delimiters = Delimiters::one(delimiter.trim());
+        let row_line = |row| line(&|it| filled(delimiters.field(it.heading, it.column.1(row))));
+        output::say_as_is(heading.into_iter().chain(rows.iter().map(row_line)))
     }
 }
 

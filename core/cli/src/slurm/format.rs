@@ -5,7 +5,10 @@ use std::cmp::Ordering;
 use anyhow::{Context, Result};
 use capstan_model::names;
 
-use crate::output::{self, cell};
+use crate::{
+    delimited::Delimiters,
+    output::{self, cell},
+};
 
 /// The width of a field of `-O` that gives none.
 const USUAL_WIDTH: usize = 20;
@@ -101,8 +104,13 @@ impl<T> Format<T> {
             .then(|| output::local_time(capstan_api::now().as_secs_f64(), "%a %b %d %H:%M:%S %Y"));
         let heading =
             date.into_iter().chain([self.line(|field| field.2.into())]).filter(|_| has_heading);
-        output::say_as_is(heading.chain(rows.iter().map(|row| self.line(|field| field.3(row)))))
-            .map(|()| 0)
+        let suffixes = self.parts.iter().map(|part| &*part.suffix);
+        let delimiters = match self.parts.len() {
+            0 | 1 => Delimiters::default(),
+            _ => Delimiters::among(suffixes.chain([&*self.prefix])),
+        };
+        let line = |row| self.line(|field| delimiters.field(field.2, field.3(row)));
+        output::say_as_is(heading.chain(rows.iter().map(line))).map(|()| 0)
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) use srun::srun;
 pub(crate) use submit::{SALLOC, SBATCH, SRUN};
 pub(crate) use submit::{salloc, sbatch};
 
-use crate::output;
+use crate::{delimited::Delimiters, output};
 
 /// The release of Slurm that these commands follow. Launchers read it to choose their options.
 pub(crate) const RELEASE: &str = "22.05.8";
@@ -58,6 +58,11 @@ struct Layout {
 }
 
 impl Layout {
+    /// This delimiter if the table is to have one.
+    fn delimiters(&self, delimiter: &str) -> Delimiters {
+        Delimiters::one(if self.parsable || self.parsable2 { delimiter } else { "" })
+    }
+
     /// A column is as wide as its widest cell, and is set to the right unless it is the `left` one.
     fn print(
         &self,
@@ -69,10 +74,13 @@ impl Layout {
         let heading = (!self.noheader).then(|| headings.to_vec());
         if self.parsable || self.parsable2 {
             let end = if self.parsable2 { "" } else { "|" };
-            return output::say_all(
-                heading.into_iter().chain(rows).map(|cells| cells.join("|") + end),
-            )
-            .map(|()| 0);
+            let delimiters = self.delimiters("|");
+            let line = |cells: Vec<String>| {
+                let named = headings.iter().zip(cells);
+                let fields = named.map(|(heading, cell)| delimiters.field(heading, cell));
+                fields.collect::<Vec<_>>().join("|") + end
+            };
+            return output::say_all(heading.into_iter().chain(rows).map(line)).map(|()| 0);
         }
         let width = |nth: usize| {
             rows.iter()

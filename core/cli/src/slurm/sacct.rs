@@ -341,7 +341,8 @@ impl Sacct {
             .into_iter()
             .chain(rule)
             .filter(|_| !self.layout.noheader);
-        output::say_as_is(heading.chain(rows.map(|row| line(&|field, _| field.2(&row)))))
-            .map(|()| 0)
+        let delimiters = self.layout.delimiters(&self.delimiter);
+        let job_line = |row| line(&|field, _| delimiters.field(field.heading(), field.2(&row)));
+        output::say_as_is(heading.chain(rows.map(job_line))).map(|()| 0)
     }
 }

@@ -33,7 +33,8 @@ pub(crate) enum Effect<D> {
     /// A path or a command, which may be any bytes.
     Bytes(fn(&mut D, OsString)),
     Text(fn(&mut D, &str) -> Result<()>),
-    /// It is harmless, and becomes a label of the job's.
+    /// It is harmless, and becomes a label of the job's under its last name. Its names must therefore
+    /// be spellings of one option.
     Recorded,
     /// The same, though it would change the job elsewhere. Its help is given as a warning.
     Warned,

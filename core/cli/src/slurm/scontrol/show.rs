@@ -10,6 +10,7 @@ use capstan_model::{
 use super::keyword;
 use crate::{
     client::Client,
+    delimited::keyed_value,
     output,
     slurm::{
         RELEASE,
@@ -34,7 +35,12 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
     let eligible = Some(info.eligible_time).filter(|_| info.eligible || !job.is_pending());
     let gpus = Some(job.gpus_per_node()).filter(|gpus| gpus != "N/A");
     let mut lines = vec![
-        format!("JobId={} {}JobName={}", job.number(), array.unwrap_or_default(), info.name),
+        format!(
+            "JobId={} {}JobName={}",
+            job.number(),
+            array.unwrap_or_default(),
+            keyed_value(&info.name)
+        ),
         format!("UserId={}({}) GroupId={}({})", info.user, info.uid, job.group(), info.gid),
         format!(
             "Priority={} Nice={} Account={} QOS={}",
@@ -81,14 +87,14 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
         ),
         format!("TRES={}", job.tres().join(",")),
         format!("MinCPUsNode={} MinMemory{per}={memory} MinTmpDiskNode=0", job.cpus_per_task()),
-        format!("Features={}", job.features()),
+        format!("Features={}", keyed_value(&job.features())),
         format!(
             "OverSubscribe={} Contiguous=0 Licenses={}",
             if info.exclusive { "NO" } else { "OK" },
             job.licences()
         ),
-        format!("Command={}", job.command()),
-        format!("WorkDir={}", info.cwd()),
+        format!("Command={}", keyed_value(&job.command())),
+        format!("WorkDir={}", keyed_value(info.cwd())),
     ]);
     let labels = [
         ("Comment", "comment"),
@@ -97,14 +103,16 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
         ("MailType", "mail-type"),
     ];
     lines.extend(
-        labels.iter().filter_map(|(name, key)| Some(format!("{name}={}", info.labels.get(*key)?))),
+        labels.iter().filter_map(|(name, key)| {
+            Some(format!("{name}={}", keyed_value(info.labels.get(*key)?)))
+        }),
     );
     if info.output_pattern.is_some() {
         let stdin = job.path(Some(info.input_pattern.as_ref().unwrap_or(&b"/dev/null".into())));
         lines.extend([
-            format!("StdErr={}", job.stderr()),
-            format!("StdIn={stdin}"),
-            format!("StdOut={}", job.stdout()),
+            format!("StdErr={}", keyed_value(&job.stderr())),
+            format!("StdIn={}", keyed_value(&stdin)),
+            format!("StdOut={}", keyed_value(&job.stdout())),
         ]);
     }
     lines.extend(gpus.map(|gpus| format!("TresPerNode={gpus}")));
@@ -160,7 +168,10 @@ fn node(node: &Node, queues: &[QueueInfo]) -> Record {
             }
         ),
     ];
-    lines.into_iter().chain(node.reason().map(|reason| format!("Reason={reason}"))).collect()
+    lines
+        .into_iter()
+        .chain(node.reason().map(|reason| format!("Reason={}", keyed_value(&reason))))
+        .collect()
 }
 
 fn partition(queue: &QueueInfo, nodes: &[Node], cluster: &ClusterInfo) -> Record {

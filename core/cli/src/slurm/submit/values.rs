@@ -123,12 +123,18 @@ pub(crate) fn file_pattern(
             b'n' | b't' => "0".repeat(width.max(1)),
             b's' => "batch".into(),
             b'u' => user().unwrap_or(nix::unistd::getuid().to_string()),
-            b'x' => name.replace('%', "%%"),
+            b'x' => within_folder(name).replace('%', "%%"),
             b'%' => "%%".into(),
             other => return Some(vec![b'%', b'%', other]),
         };
         Some(text.into())
     })
+}
+
+/// A job's name as part of a path. It may name a folder beneath, and cannot lead up or to the root.
+fn within_folder(name: &str) -> String {
+    let leaves = name.starts_with('/') || name.split('/').any(|part| part == "..");
+    if leaves { name.replace('/', "_").replace("..", "__") } else { name.into() }
 }
 
 #[test]
