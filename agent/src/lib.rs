@@ -9,6 +9,7 @@ mod link;
 mod probe;
 mod remote;
 pub mod supervisor;
+mod uplink;
 mod wire;
 
 use std::{

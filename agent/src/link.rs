@@ -20,10 +20,9 @@ use tokio::{
     sync::mpsc,
     time::{sleep, sleep_until, timeout},
 };
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, transport::Channel};
 
-use crate::{Probe, Remote, groups::Groups, supervisor, wire};
+use crate::{Probe, Remote, groups::Groups, supervisor, uplink::Uplink, wire};
 
 const STARTING_TIME: Duration = Duration::from_secs(30);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
@@ -154,7 +153,7 @@ impl Link {
         remote: &mut Option<Remote>,
         was_welcomed: &mut bool,
     ) -> Result<std::convert::Infallible, Break> {
-        let (sender, upstream) = mpsc::unbounded_channel();
+        let uplink = Uplink::default();
         let send = |mut report: Report| {
             if let Report::Status(status) | Report::Hello(v1::Hello { status: Some(status), .. }) =
                 &mut report
@@ -162,7 +161,7 @@ impl Link {
                 (status.load, status.time_ms) =
                     (v1::Status::load_of(probe.load()), capstan_api::now().0);
             }
-            _ = sender.send(v1::Report { report: Some(report) });
+            uplink.send(report);
         };
         // Whatever the supervisor said before its hello, it says again after.
         self.order(Order::Poll(true));
@@ -182,14 +181,19 @@ impl Link {
 
         let silent = || Status::deadline_exceeded("it has stopped answering");
         let mut client = AgentsClient::new(controller).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let answer =
-            timeout(WELCOME_TIME, client.serve(UnboundedReceiverStream::new(upstream))).await;
+        let answer = timeout(WELCOME_TIME, client.serve(uplink.reports())).await;
         let mut orders = answer.map_err(|_| silent())??.into_inner();
         let (mut give_up, mut next_report) = (Instant::now() + WELCOME_TIME, None);
         loop {
+            // These two come before the choice below, in which a flood of frames could starve them.
+            for _ in 0..self.reports.len() {
+                send(self.reports.try_recv().map_err(|_| Break::Supervisor)?);
+            }
+            if next_report.take_if(|due| *due <= Instant::now()).is_some() {
+                self.order(Order::Poll(false));
+            }
             tokio::select! {
                 biased;
-                report = self.reports.recv() => send(report.ok_or(Break::Supervisor)?),
                 order = orders.message(), if self.unsent.len() < MOST_UNSENT => {
                     let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
                     match &mut order {
@@ -214,6 +218,7 @@ impl Link {
                     None => return Err(silent().into()),
                 },
                 () = std::future::ready(()), if !self.unsent.is_empty() => self.flush().await?,
+                report = self.reports.recv() => send(report.ok_or(Break::Supervisor)?),
             }
         }
     }

@@ -7,10 +7,10 @@ use std::{
 
 use capstan_api::{
     ClusterDir, relay, socket,
-    tls::{self, Addresses, Credentials},
+    tls::{self, Credentials, Dialer},
     v1::{self, agents_client::AgentsClient},
 };
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
 use tonic::transport::Channel;
 
 use crate::{Error, read_credentials};
@@ -42,8 +42,10 @@ pub(crate) struct Remote {
     credentials: Credentials,
     /// Those from before its last renewal, which are what a cluster knows if it is restored from a backup.
     previous: Option<Credentials>,
-    channel: watch::Sender<Channel>,
-    addresses: Addresses,
+    dialer: Dialer,
+    /// The agent's own, which carries nothing that is relayed.
+    channel: Channel,
+    relayed: relay::Connections,
 }
 
 impl Remote {
@@ -55,11 +57,11 @@ impl Remote {
     ) -> Result<Self, Error> {
         let listener =
             socket::listen_to_all(&socket).map_err(|error| Error::File(socket, error))?;
-        let (channel, addresses) = credentials.dial()?;
-        let channel = watch::Sender::new(channel);
-        tokio::spawn(relay::serve(listener, channel.subscribe(), false));
+        let dialer = credentials.dialer()?;
+        let relayed = relay::Connections::new(dialer.clone());
+        tokio::spawn(relay::serve(listener, relayed.clone(), false));
         let previous = read_credentials(&previous_beside(&path)).ok().flatten();
-        Ok(Self { path, credentials, previous, channel, addresses })
+        Ok(Self { path, credentials, previous, channel: dialer.channel(), dialer, relayed })
     }
 
     /// That of the master candidate whose directory this is, if it is one and is this host.
@@ -70,17 +72,21 @@ impl Remote {
     }
 
     pub(crate) fn channel(&self) -> Channel {
-        self.channel.borrow().clone()
+        self.channel.clone()
+    }
+
+    fn redial(&mut self, dialer: Dialer) {
+        self.relayed.redial(dialer.clone());
+        (self.channel, self.dialer) = (dialer.channel(), dialer);
     }
 
     /// Gets a new certificate for all later connections, and gives its fingerprint once it is on disk.
     pub(crate) async fn renew(&mut self) -> Result<String, Error> {
         let renewed = enrol(&self.credentials, self.channel()).await?;
-        let (channel, addresses) = renewed.dial()?;
+        let dialer = renewed.dialer()?;
         keep(&self.credentials, &previous_beside(&self.path))?;
         keep(&renewed, &self.path)?;
-        self.channel.send_replace(channel);
-        self.addresses = addresses;
+        self.redial(dialer);
         self.previous = Some(std::mem::replace(&mut self.credentials, renewed));
         Ok(tls::fingerprint(&self.credentials.certificate))
     }
@@ -89,9 +95,9 @@ impl Remote {
     pub(crate) fn fall_back(&mut self) -> bool {
         let Some(previous) = self.previous.take() else { return false };
         let previous = Credentials { address: self.credentials.address.clone(), ..previous };
-        let Ok((channel, addresses)) = previous.dial() else { return false };
-        self.channel.send_replace(channel);
-        (self.credentials, self.addresses) = (previous, addresses);
+        let Ok(dialer) = previous.dialer() else { return false };
+        self.redial(dialer);
+        self.credentials = previous;
         true
     }
 
@@ -102,7 +108,7 @@ impl Remote {
         let others = candidates.split(',').filter(|address| *address != first);
         let all = [first].into_iter().chain(others).collect::<Vec<_>>().join(",");
         if !candidates.is_empty() && all != self.credentials.address {
-            self.addresses.set(&all);
+            self.dialer.set_addresses(&all);
             self.credentials.address = all;
             if let Err(error) = keep(&self.credentials, &self.path) {
                 tracing::warn!("cannot keep the addresses of the master candidates: {error}");

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-pub(crate) fn encode(message: &impl Message, out: &mut Vec<u8>) {
+pub(crate) fn encode(message: &impl Message, out: &mut impl Extend<u8>) {
     let bytes = message.encode_to_vec();
     out.extend((bytes.len() as u32).to_le_bytes());
     out.extend(bytes);

@@ -38,6 +38,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     LISTED
         .into_iter()
         .fold(tonic_prost_build::configure().btree_map("."), serialized)
+        .extern_path(".capstan.v1.SubmitRequest", "crate::v1::SubmitRequest")
         .field_attribute("JobInfo.more_indices", "#[serde(skip)]")
         .field_attribute("JobInfo.output_pattern", "#[serde(skip)]")
         .field_attribute("JobInfo.error_pattern", "#[serde(skip)]")

@@ -4,6 +4,7 @@ mod cluster;
 mod network;
 mod postgres;
 mod process;
+mod random;
 
 use std::{
     io::Write,
@@ -15,6 +16,7 @@ pub(crate) use cluster::{Cluster, until_exists};
 pub(crate) use network::Network;
 pub(crate) use postgres::{Postgres, has_postgres};
 pub(crate) use process::{Daemon, Ran, Run};
+pub(crate) use random::{Random, seeds};
 
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
 /// No test should come near this. It only keeps a broken one from hanging.

@@ -57,7 +57,7 @@ impl Postgres {
     }
 
     /// PostgreSQL refuses to run as root.
-    fn shell(&self, line: &str) -> Command {
+    pub(crate) fn shell(&self, line: &str) -> Command {
         let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
         let nobody = nobody.iter().copied().filter(|_| nix::unistd::geteuid().is_root());
         let line = format!("{BIN}; cd {} || exit; {line}", self.dir.path().display());

@@ -1,15 +1,21 @@
 //! The real executable, with real jobs.
 
+mod authority;
 mod backups;
 mod boundaries;
 mod certificates;
 mod commands;
+mod damage;
+mod databases;
+mod delimiters;
 mod doctor;
 mod enforcement;
+mod expansion;
 mod failover;
 pub(crate) mod help;
 mod hosts;
 mod interactive;
+mod isolation;
 mod languages;
 mod lsf;
 mod monitoring;

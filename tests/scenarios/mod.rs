@@ -18,8 +18,10 @@ macro_rules! scenarios {
 
 scenarios!(
     arrays,
+    authority,
     backfill,
     control,
+    failed_starts,
     fair_share,
     host_failure,
     limits,

@@ -6,14 +6,14 @@
 //! | Line | Meaning |
 //! |---|---|
 //! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array. `admin` is an administrator |
-//! | `USER kill\|stop\|resume\|requeue\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
+//! | `USER kill\|stop\|uhold\|resume\|requeue\|requeuehold\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
 //! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | switches |
 //! | `USER sacctmgr COMMAND [; COMMAND...]` | accounts and QOS |
 //! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | how far off its booked start is; an account's usage |
 //! | `... => TEXT` | it is refused, with this text |
 //! | `A & B` | both happen before the next pass |
 //! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs end by themselves; those told to stop do |
-//! | `break HOST`, `pre-exec-fails JOB` | what was just launched could not start |
+//! | `break HOST`, `decline HOST`, `pre-exec-fails JOB` | what was just launched could not start |
 //! | `down HOST`, `up HOST`, `reboot HOST`, `load HOST INDEX VALUE`, `use JOB SIZE` | hosts |
 //! | `wait TIME`, `jump TIME`, `rewind TIME` | time passes; the clock steps forward, or back |
 //! | `restart`, `reconfig [xN]` | the controller |
@@ -107,6 +107,11 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
             world.finish(&jobs(&[job]).into_iter().collect(), code.parse().unwrap())
         }
         ["drain"] => world.drain(|_| true),
+        ["decline", name] => assert!(
+            world
+                .end(|host, _, _| host == name, &Outcome::of(EndCause::Declined("no room".into())))
+                > 0
+        ),
         ["break", name] => assert!(
             world.end(
                 |host, _, _| host == name,
@@ -323,6 +328,7 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Refu
         run_limit: asked.run_limit.flatten(),
         hosts: asked.hosts.unwrap_or_default(),
         exclusive: asked.exclusive.is_some(),
+        avoided_hosts: Vec::new(),
     };
     let (begin, after, array_limit) =
         (asked.begin.flatten(), asked.after.flatten(), asked.array_limit.flatten());
@@ -380,7 +386,9 @@ fn ask(world: &mut World, words: &[&str]) -> Result<(), Refusal> {
         "remove" => Action::Remove,
         "stop" => Action::Stop,
         "resume" => Action::Resume,
-        "requeue" => Action::Requeue { held: false },
+        "requeue" => Action::Requeue { held: false, only_requeueable: false },
+        "requeuehold" => Action::Requeue { held: true, only_requeueable: true },
+        "uhold" => Action::HoldAsOwner,
         "top" | "bottom" => Action::Move {
             from_top: verb == "top",
             position: rest.get(1).map_or(1, |n| n.parse().unwrap()),

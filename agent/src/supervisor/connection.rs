@@ -1,6 +1,7 @@
 //! The supervisor's end of its agent's connection. It never blocks.
 
 use std::{
+    collections::VecDeque,
     io::{ErrorKind, Read, Write},
     os::{
         fd::AsFd,
@@ -16,10 +17,12 @@ use nix::{
 
 use crate::wire;
 
+const MAX_UNSENT_BYTES: usize = 1 << 20;
+
 pub(super) struct Connection {
     stream: UnixStream,
     read: Vec<u8>,
-    unsent: Vec<u8>,
+    unsent: VecDeque<u8>,
     is_closed: bool,
 }
 
@@ -30,12 +33,22 @@ impl Connection {
         stream.set_nonblocking(true).ok()?;
         let is_own =
             getsockopt(&stream, PeerCredentials).ok()?.uid() == nix::unistd::geteuid().as_raw();
-        is_own.then_some(Self { stream, read: Vec::new(), unsent: Vec::new(), is_closed: false })
+        is_own.then_some(Self {
+            stream,
+            read: Vec::new(),
+            unsent: VecDeque::new(),
+            is_closed: false,
+        })
     }
 
     pub(super) fn interest(&self) -> PollFd<'_> {
         let writing = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
         PollFd::new(self.stream.as_fd(), PollFlags::POLLIN | writing)
+    }
+
+    /// Whether the agent is so far behind that tasks' output is to stay in its pipes for now.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.unsent.len() > MAX_UNSENT_BYTES
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -59,7 +72,7 @@ impl Connection {
     }
 
     pub(super) fn flush(&mut self) {
-        match (!self.unsent.is_empty()).then(|| self.stream.write(&self.unsent)) {
+        match (!self.unsent.is_empty()).then(|| self.stream.write(self.unsent.as_slices().0)) {
             Some(Ok(written)) => _ = self.unsent.drain(..written),
             Some(Err(error)) => self.is_closed |= error.kind() != ErrorKind::WouldBlock,
             None => {}

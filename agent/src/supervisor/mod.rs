@@ -114,12 +114,10 @@ impl Supervisor {
     fn wait(&self) -> io::Result<bool> {
         let readable = [self.listener.as_fd()].into_iter().chain(self.host.spawner.fds());
         let mut fds: Vec<_> = readable.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        fds.extend(
-            self.agent
-                .iter()
-                .map(Connection::interest)
-                .chain(self.jobs.values().flat_map(|job| job.interests())),
-        );
+        fds.extend(self.agent.iter().map(Connection::interest));
+        if self.takes_frames() {
+            fds.extend(self.jobs.values().flat_map(|job| job.interests()));
+        }
         let has_chores =
             self.attempts.closing().next().is_some() || self.host.containers.has_spares();
         let routine = if has_chores { CLOSING_POLL } else { IDLE_POLL };
@@ -142,7 +140,10 @@ impl Supervisor {
             self.obey(order, clock());
         }
         let mut frames = Vec::new();
-        self.jobs.values_mut().for_each(|job| job.pump(&mut frames));
+        self.agent.iter_mut().for_each(Connection::flush);
+        if self.takes_frames() {
+            self.jobs.values_mut().for_each(|job| job.pump(&mut frames));
+        }
         frames.into_iter().for_each(|frame| self.report(Report::Frame(frame)));
         self.close_emptied(now);
         for (attempt, effect) in self.attempts.advance(clock()) {
@@ -154,6 +155,10 @@ impl Supervisor {
         self.host.containers.remove_old_spares();
         self.tell_warnings();
         self.agent.iter_mut().for_each(Connection::flush);
+    }
+
+    fn takes_frames(&self) -> bool {
+        !self.agent.as_ref().is_some_and(Connection::is_backed_up)
     }
 
     fn report(&mut self, report: Report) {

@@ -36,6 +36,8 @@ pub(super) enum Asked {
 pub(super) struct Task {
     window: Window,
     outbox: Vec<v1::Frame>,
+    /// Whether its command has connected anew. Any number of connections between two pumps cost one replay.
+    is_replay_due: bool,
     is_terminal: bool,
     stdin: Option<File>,
     /// The input of each frame that has not been written yet. An empty one is the end of input.
@@ -74,9 +76,7 @@ impl Task {
         }
         match self.window.receive(frame)? {
             Body::Start(start) if number == 1 => return Some(Asked::Start(start.into())),
-            Body::Attach(_) => {
-                self.outbox.extend(self.window.replay().chain([self.window.note(None)]))
-            }
+            Body::Attach(_) => self.is_replay_due = true,
             Body::Input(bytes) if number > 1 => self.input.push_back(bytes),
             Body::Signal(signal) => return Some(Asked::Signal(signal)),
             Body::Window(window) => self
@@ -139,6 +139,9 @@ impl Task {
 
     /// Moves what can be moved without waiting, and gives the frames to send.
     pub(super) fn pump(&mut self) -> Vec<v1::Frame> {
+        if std::mem::take(&mut self.is_replay_due) {
+            self.outbox = self.window.replay().chain([self.window.note(None)]).collect();
+        }
         let waiting = self.input.len();
         while self.write_input().is_some() {}
         if self.input.len() < waiting {

@@ -11,7 +11,7 @@ use capstan_model::{
 use crate::v1::{self, ended, payload};
 
 /// The most that a job's command and environment may take together.
-const MAX_PAYLOAD_BYTES: usize = 16 << 20;
+pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
 /// A duration in whole milliseconds.
 pub fn millis(span: Duration) -> u64 {
@@ -332,15 +332,18 @@ impl v1::Ended {
                 Exit::Code(code) => ended::Exit::Code(code),
                 Exit::Signal(signal) => ended::Exit::Signal(signal),
             }),
+            starts_others: matches!(cause, Some(EndCause::Declined(_))),
             cause: cause.and_then(|cause| match cause {
                 EndCause::Finished => Some(ended::Cause::Finished(true)),
                 EndCause::RunLimit(limit) => Some(ended::Cause::RunLimitMs(millis(limit))),
                 EndCause::MemoryLimit(limit) => Some(ended::Cause::MemoryLimitBytes(limit.0)),
                 EndCause::NotStarted(why) => Some(ended::Cause::NotStarted(why)),
                 EndCause::PreExecFailed(code) => Some(ended::Cause::PreExecFailed(code)),
-                EndCause::HostFailed(why) => Some(ended::Cause::HostFailed(why)),
+                EndCause::HostFailed(why) | EndCause::Declined(why) => {
+                    Some(ended::Cause::HostFailed(why))
+                }
                 // Only the controller can know of these.
-                EndCause::Stopped(_) | EndCause::Lost(_) => None,
+                EndCause::Stopped(_) | EndCause::Lost(_) | EndCause::Damaged(_) => None,
             }),
             cpu_ms: millis(used.cpu),
             peak_memory_bytes: used.peak_memory.0,
@@ -361,6 +364,7 @@ impl v1::Ended {
                 ended::Cause::MemoryLimitBytes(limit) => EndCause::MemoryLimit(Size(limit)),
                 ended::Cause::NotStarted(why) => EndCause::NotStarted(why),
                 ended::Cause::PreExecFailed(code) => EndCause::PreExecFailed(code),
+                ended::Cause::HostFailed(why) if self.starts_others => EndCause::Declined(why),
                 ended::Cause::HostFailed(why) => EndCause::HostFailed(why),
             }),
             used: ResourceUse {

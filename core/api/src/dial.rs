@@ -8,58 +8,85 @@ use std::{
 
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
+use tonic::transport::{Channel, Endpoint};
 
 const CONNECTING_TIME: Duration = Duration::from_secs(2);
-/// The kernel of a controller that hangs still accepts, so the others get this long to accept first.
+/// The kernel of a controller that hangs still accepts, so a likelier one gets this long to accept first.
 const HEAD_START: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
-struct Known {
-    all: Vec<String>,
-    /// The last to accept. That connection has failed, or there would be no call for another.
-    last: Option<String>,
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The addresses at which a channel looks for its controller.
-#[derive(Clone, Default)]
-pub struct Addresses(Arc<Mutex<Known>>);
+#[derive(Default)]
+struct Addresses {
+    all: Vec<String>,
+    /// The last to accept a connection of any channel's.
+    latest: Option<String>,
+}
 
-impl Addresses {
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+/// Makes channels to the controller. Each channel is a connection of its own.
+#[derive(Clone)]
+pub struct Dialer {
+    endpoint: Endpoint,
+    addresses: Arc<Mutex<Addresses>>,
+}
+
+impl Dialer {
+    pub(crate) fn new(endpoint: Endpoint, addresses: &str) -> Self {
+        let dialer = Self { endpoint, addresses: Arc::default() };
+        dialer.set_addresses(addresses);
+        dialer
     }
 
-    /// Replaces them by a list with commas between.
-    pub fn set(&self, list: &str) {
-        self.known().all = list.split(',').map(String::from).collect();
+    /// Says where the master candidates are, in a list with commas between.
+    pub fn set_addresses(&self, list: &str) {
+        lock(&self.addresses).all = list.split(',').map(String::from).collect();
     }
 
-    pub(crate) async fn connect(self) -> io::Result<TokioIo<TcpStream>> {
-        let (mut tries, mut failure) = (JoinSet::new(), io::Error::other("no controller is known"));
-        {
-            let Known { all, last } = &*self.known();
-            for address in all.iter().cloned() {
-                let is_suspect = all.len() > 1 && last.as_ref() == Some(&address);
-                tries.spawn(async move {
-                    if is_suspect {
-                        tokio::time::sleep(HEAD_START).await;
-                    }
-                    Ok::<_, io::Error>((
-                        timeout(CONNECTING_TIME, TcpStream::connect(&address)).await??,
-                        address,
-                    ))
-                });
-            }
-        }
-        while let Some(tried) = tries.join_next().await {
-            match tried? {
-                Ok((stream, address)) => {
-                    self.known().last = Some(address);
-                    return stream.set_nodelay(true).map(|()| TokioIo::new(stream));
+    /// A new channel. It connects when it is used, and again after a failure.
+    pub fn channel(&self) -> Channel {
+        let (addresses, last) = (self.addresses.clone(), Arc::default());
+        let connector = tower::service_fn(move |_| connect(addresses.clone(), Arc::clone(&last)));
+        self.endpoint.connect_with_connector_lazy(connector)
+    }
+}
+
+/// `last` is the address of the channel's last connection, which has failed.
+async fn connect(
+    addresses: Arc<Mutex<Addresses>>,
+    last: Arc<Mutex<Option<String>>>,
+) -> io::Result<TokioIo<TcpStream>> {
+    let mut tries = JoinSet::new();
+    {
+        let Addresses { all, latest } = &*lock(&addresses);
+        let failed = lock(&last).clone();
+        for address in all.iter().cloned() {
+            let is_unlikely = match (&failed, latest) {
+                (Some(failed), _) => address == *failed,
+                (None, Some(latest)) => address != *latest,
+                (None, None) => false,
+            };
+            let waits = is_unlikely && all.len() > 1;
+            tries.spawn(async move {
+                if waits {
+                    tokio::time::sleep(HEAD_START).await;
                 }
-                Err(error) => failure = error,
-            }
+                let stream = timeout(CONNECTING_TIME, TcpStream::connect(&address)).await??;
+                Ok::<_, io::Error>((stream, address))
+            });
         }
-        Err(failure)
     }
+    let mut failure = io::Error::other("no controller is known");
+    while let Some(tried) = tries.join_next().await {
+        match tried? {
+            Ok((stream, address)) => {
+                *lock(&last) = Some(address.clone());
+                lock(&addresses).latest = Some(address);
+                return stream.set_nodelay(true).map(|()| TokioIo::new(stream));
+            }
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
 }

@@ -1,8 +1,7 @@
 //! Where things are in a cluster's directory.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -111,14 +110,4 @@ impl ClusterDir {
     pub fn agents(&self) -> PathBuf {
         self.0.join("agents")
     }
-}
-
-/// Replaces a file, durably and all at once, with one that only its owner can read.
-pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let dir = path.parent().unwrap_or(Path::new("."));
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    fs::File::open(dir)?.sync_all()
 }

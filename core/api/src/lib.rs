@@ -4,11 +4,14 @@ mod convert;
 mod dial;
 mod dir;
 pub mod door;
+pub mod file;
+pub mod flow;
 pub mod open_files;
 pub mod patient;
 pub mod peer;
 pub mod relay;
 pub mod socket;
+mod submit_request;
 pub mod tls;
 mod window;
 
@@ -17,13 +20,16 @@ use std::time::{Duration, SystemTime};
 use capstan_model::Timestamp;
 use tonic::codegen::http;
 
-pub use convert::{from_seconds, millis};
-pub use dir::{ClusterDir, write_private};
+pub use convert::{MAX_PAYLOAD_BYTES, from_seconds, millis};
+pub use dir::ClusterDir;
+pub use file::write_private;
 pub use window::Window;
 
 /// The messages and services of `proto/`.
 #[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]
 pub mod v1 {
+    pub use crate::submit_request::SubmitRequest;
+
     tonic::include_proto!("capstan.v1");
 }
 
@@ -34,6 +40,8 @@ pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 /// The most jobs in one.
 pub const MAX_JOBS_PER_REQUEST: usize = 10_000;
+/// The most selectors in one.
+pub const MAX_SELECTORS_PER_REQUEST: usize = 100_000;
 
 /// How far two clocks may differ unremarked. A report may take a few seconds to be heard.
 pub const MOST_SKEW_S: f64 = 10.0;

@@ -20,7 +20,7 @@ use tonic::transport::{
     Certificate, Channel, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig,
 };
 
-pub use crate::dial::Addresses;
+pub use crate::dial::Dialer;
 
 /// The name in the controller's certificate, whatever its address.
 const CONTROLLER: &str = "controller.capstan.invalid";
@@ -180,24 +180,18 @@ impl Credentials {
 
     /// A channel to the controller. It connects when it is used, and again after a failure.
     pub fn channel(&self) -> Result<Channel, Error> {
-        self.dial().map(|(channel, _)| channel)
+        Ok(self.dialer()?.channel())
     }
 
-    /// The same, with the way to tell it of other addresses.
-    pub fn dial(&self) -> Result<(Channel, Addresses), Error> {
+    /// The maker of such channels.
+    pub fn dialer(&self) -> Result<Dialer, Error> {
         let authority = Certificate::from_pem(pem("CERTIFICATE", &self.authority));
         let tls = ClientTlsConfig::new().ca_certificate(authority).timeout(QUIET_TIME);
         let endpoint = Endpoint::from_shared(format!("https://{CONTROLLER}"))?
             .http2_keep_alive_interval(QUIET_TIME)
             .keep_alive_timeout(QUIET_TIME)
+            .keep_alive_while_idle(true)
             .tls_config(tls.identity(identity(&self.certificate, &self.key)))?;
-        let addresses = Addresses::default();
-        addresses.set(&self.address);
-        let dialled = addresses.clone();
-        Ok((
-            endpoint
-                .connect_with_connector_lazy(tower::service_fn(move |_| dialled.clone().connect())),
-            addresses,
-        ))
+        Ok(Dialer::new(crate::flow::client(endpoint), &self.address))
     }
 }

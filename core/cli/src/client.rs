@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use capstan_api::{
-    ClusterDir, MAX_MESSAGE_BYTES,
+    ClusterDir, MAX_MESSAGE_BYTES, MAX_SELECTORS_PER_REQUEST,
     patient::{MOST_PATIENCE, Patient},
     v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
@@ -172,9 +172,14 @@ impl Client {
             // A job that requeues itself must hear that this has worked, though its TERM may come before the answer.
             crate::task::catch(&[nix::libc::SIGTERM])?;
         }
-        let filter = Some(v1::JobFilter { selectors, ..Default::default() });
-        let request = v1::ControlRequest { filter, action: Some(action), ..Default::default() };
-        Ok(self.check(self.api().control(request).await)?.results)
+        let mut results = Vec::new();
+        for some in selectors.chunks(MAX_SELECTORS_PER_REQUEST) {
+            let filter = Some(v1::JobFilter { selectors: some.to_vec(), ..Default::default() });
+            let request =
+                v1::ControlRequest { filter, action: Some(action.clone()), ..Default::default() };
+            results.extend(self.check(self.api().control(request).await)?.results);
+        }
+        Ok(results)
     }
 
     /// Waits for a submission to end, through any restarts of the controller. Gives its exit code.

@@ -155,7 +155,11 @@ pub(crate) struct Crequeue {
 impl Crequeue {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         self.jobs
-            .act(client, Action::Requeue(v1::Requeue { held: self.held }), "is being requeued")
+            .act(
+                client,
+                Action::Requeue(v1::Requeue { held: self.held, only_requeueable: false }),
+                "is being requeued",
+            )
             .await
     }
 }

@@ -167,6 +167,9 @@ impl Engine {
 
     /// Does whatever the inputs so far, and the time, call for.
     pub fn advance(&mut self, now: Timestamp) {
+        if now < self.last_tick {
+            self.gates.stir_begins();
+        }
         if self.tick().has_rung(now) {
             // A long gap means that the clock was stepped, or that the controller was not listening.
             // Neither is a host's silence, and to count too much of that could run a job in two places.

@@ -1,6 +1,11 @@
 //! The engine's state, for listings.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use capstan_config::{HostConfig, QueueConfig};
 use capstan_model::{Gpus, Hardware, Job, JobId, JobRef, JobState, Load, Name, Size, Timestamp};
@@ -165,7 +170,21 @@ impl Engine {
         wanted: impl Fn(&Job) -> bool,
         now: Timestamp,
     ) -> Vec<JobView> {
-        let mut found: Vec<_> = self.live(id).filter(|live| wanted(&live.job)).collect();
+        self.job_views(self.live(id).filter(|live| wanted(&live.job)).collect(), now)
+    }
+
+    /// As [`Self::jobs`], for several submissions. A reason that they share is worked out once.
+    pub fn jobs_of(
+        &self,
+        ids: &BTreeSet<JobId>,
+        wanted: impl Fn(&Job) -> bool,
+        now: Timestamp,
+    ) -> Vec<JobView> {
+        let all = ids.iter().flat_map(|id| self.live(Some(*id)));
+        self.job_views(all.filter(|live| wanted(&live.job)).collect(), now)
+    }
+
+    fn job_views(&self, mut found: Vec<&Live>, now: Timestamp) -> Vec<JobView> {
         found.sort_by_cached_key(|Live { job, demand, is_queued, .. }| {
             let rank = is_queued.then(|| self.waiting.find(demand.class, job.reference)).flatten();
             let tier = demand
@@ -296,6 +315,19 @@ impl Engine {
     pub fn usable_slots(&self, job: &Job, seat: &capstan_model::Seat) -> u32 {
         let whole = || self.hosts.named(&seat.host)?.max_slots();
         job.request.exclusive.then(whole).flatten().unwrap_or(0).max(seat.slots)
+    }
+
+    /// The slots that a user's started jobs may use. It costs a look at every started job.
+    pub fn slots_of(&self, uid: u32) -> u64 {
+        let mut slots = 0;
+        for (job, nth) in self.hosts.iter().flat_map(|(_, host)| &host.jobs) {
+            if let Some((job, run)) = self.running(*job)
+                && job.request.owner.uid == uid
+            {
+                slots += u64::from(self.usable_slots(job, &run.seats[*nth]));
+            }
+        }
+        slots
     }
 
     /// The record of a job that has not ended, unless it is folded into another.

@@ -1,6 +1,6 @@
 //! Sets of array indices, and the selectors that use them.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, ops::Range, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,11 @@ use crate::{JobId, JobRef, ParseError};
 
 /// A set of indices, written `1-100:2,200`. It is kept as ascending runs that do not overlap.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<Stride>")]
 pub struct Indices(Vec<Stride>);
+
+/// The most indices in the ranges of one list that overlap and have steps. Only those are spelt out.
+const MAX_INTERLEAVED: u64 = 100_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Stride {
@@ -24,6 +28,37 @@ impl Stride {
 
     fn iter(self) -> impl Iterator<Item = u32> {
         (self.first..=self.last).step_by(self.step as usize)
+    }
+
+    fn contains(self, index: u32) -> bool {
+        (self.first..=self.last).contains(&index) && (index - self.first).is_multiple_of(self.step)
+    }
+
+    /// Its indices that are in a range, if any are.
+    fn within(self, range: Range<u64>) -> Option<Self> {
+        let (own_first, step) = (u64::from(self.first), u64::from(self.step));
+        let first = own_first + range.start.saturating_sub(own_first).next_multiple_of(step);
+        let span = range.end.min(u64::from(self.last) + 1).checked_sub(first + 1)?;
+        Some(Self { first: first as u32, last: (first + span - span % step) as u32, ..self })
+    }
+
+    /// From its first index to just past its last.
+    fn extent(self) -> Range<u64> {
+        self.first.into()..u64::from(self.last) + 1
+    }
+}
+
+impl TryFrom<Vec<Stride>> for Indices {
+    type Error = &'static str;
+
+    /// Checks a stored set, since a damaged one could make the arithmetic on it panic.
+    fn try_from(strides: Vec<Stride>) -> Result<Self, Self::Error> {
+        let is_sound = |it: &Stride| it.step > 0 && it.first <= it.last && it.contains(it.last);
+        if strides.iter().all(is_sound) && strides.is_sorted_by(|a, b| a.last < b.first) {
+            Ok(Self(strides))
+        } else {
+            Err("its array indices are out of order")
+        }
     }
 }
 
@@ -49,7 +84,7 @@ impl Indices {
     /// Whether this is one of them.
     pub fn contains(&self, index: u32) -> bool {
         let stride = self.0.get(self.0.partition_point(|stride| stride.last < index));
-        stride.is_some_and(|s| s.first <= index && (index - s.first).is_multiple_of(s.step))
+        stride.is_some_and(|stride| stride.contains(index))
     }
 
     /// The largest.
@@ -80,22 +115,105 @@ impl Indices {
         }
         Some(first)
     }
+
+    /// How many runs they make, which is what they cost to keep.
+    pub fn runs(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The same with one more, which is smaller than all of them.
+    pub(crate) fn with_first(&self, first: u32) -> Self {
+        let mut all = Self::from(vec![first]);
+        for stride in &self.0 {
+            all.push_all(Some(*stride));
+        }
+        all
+    }
+
+    /// Those that are among `chosen`, and those that are not. It costs the runs of both sets, and a
+    /// step for each chosen index only where those have gaps.
+    pub(crate) fn split(&self, chosen: &Self) -> (Self, Self) {
+        let (mut inside, mut outside) = (Self::default(), Self::default());
+        for own in &self.0 {
+            // Every index of `own` below this has been dealt with.
+            let mut next = 0;
+            let mut choose = |range: Range<u64>| {
+                outside.push_all(own.within(next..range.start));
+                next = range.end;
+                inside.push_all(own.within(range));
+            };
+            let skipped = chosen.0.partition_point(|other| other.last < own.first);
+            for other in chosen.0[skipped..].iter().take_while(|other| other.first <= own.last) {
+                if other.step == 1 {
+                    choose(other.extent());
+                    continue;
+                }
+                for index in other.within(own.extent()).into_iter().flat_map(Stride::iter) {
+                    choose(index.into()..u64::from(index) + 1);
+                }
+            }
+            outside.push_all(own.within(next..u64::MAX));
+        }
+        (inside, outside)
+    }
+
+    /// Adds an index that is larger than all so far.
+    fn push(&mut self, index: u32) {
+        match self.0.last_mut() {
+            Some(open) if open.first == open.last || index - open.last == open.step => {
+                (open.step, open.last) = (index - open.last, index);
+            }
+            _ => self.0.push(Stride { first: index, last: index, step: 1 }),
+        }
+    }
+
+    /// As [`Self::push`] for each index of a run. After three of them the last run has their step.
+    fn push_all(&mut self, stride: Option<Stride>) {
+        let Some(stride) = stride else { return };
+        for index in stride.iter().take(3) {
+            self.push(index);
+        }
+        if let Some(open) = self.0.last_mut() {
+            open.last = stride.last;
+        }
+    }
+
+    /// Joins runs that may overlap. `None` if too many indices would have to be spelt out for that.
+    fn union(mut strides: Vec<Stride>) -> Option<Self> {
+        strides.sort_unstable_by_key(|stride| stride.first);
+        let (mut all, mut spelt_out, mut rest) = (Self::default(), 0, &strides[..]);
+        while let Some(&lowest) = rest.first() {
+            let (mut last, mut count) = (lowest.last, 1);
+            while let Some(next) = rest.get(count).filter(|next| next.first <= last) {
+                (last, count) = (last.max(next.last), count + 1);
+            }
+            let overlapping = rest.split_off(..count)?;
+            if count == 1 || overlapping.iter().all(|stride| stride.step == 1) {
+                all.push_all(Some(Stride { last, ..lowest }));
+                continue;
+            }
+            spelt_out += overlapping.iter().map(|stride| stride.len()).sum::<u64>();
+            if spelt_out > MAX_INTERLEAVED {
+                return None;
+            }
+            let indices: Vec<_> = overlapping.iter().flat_map(|stride| stride.iter()).collect();
+            for stride in Self::from(indices).0 {
+                all.push_all(Some(stride));
+            }
+        }
+        Some(all)
+    }
 }
 
 impl From<Vec<u32>> for Indices {
     fn from(mut indices: Vec<u32>) -> Self {
         indices.sort_unstable();
         indices.dedup();
-        let mut strides: Vec<Stride> = Vec::new();
+        let mut all = Self::default();
         for index in indices {
-            match strides.last_mut() {
-                Some(open) if open.first == open.last || index - open.last == open.step => {
-                    (open.step, open.last) = (index - open.last, index);
-                }
-                _ => strides.push(Stride { first: index, last: index, step: 1 }),
-            }
+            all.push(index);
         }
-        Self(strides)
+        all
     }
 }
 
@@ -107,7 +225,7 @@ impl FromStr for Indices {
         let number = |word: &str| {
             word.trim().parse::<u32>().map_err(|_| invalid("write it as in 1-10, 1-99:2 or 3,5,8"))
         };
-        let mut indices = Vec::new();
+        let (mut strides, mut count) = (Vec::new(), 0);
         for part in text.split(',') {
             let (range, step) = part.split_once(':').unwrap_or((part, "1"));
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -115,19 +233,18 @@ impl FromStr for Indices {
             if stride.first > stride.last || stride.step == 0 {
                 return Err(invalid("a range goes upwards, in steps of 1 or more"));
             }
-            if indices.len() as u64 + stride.len() > Self::MAX {
+            count += stride.len();
+            if count > Self::MAX {
                 return Err(invalid(&format!("an array has at most {} elements", Self::MAX)));
             }
-            // The usual array is one range, which need not be spelt out.
-            if part == text && stride.len() > 1 {
-                return Ok(Self(vec![Stride {
-                    last: stride.first + (stride.len() as u32 - 1) * stride.step,
-                    ..stride
-                }]));
-            }
-            indices.extend(stride.iter());
+            // This brings `last` down to the last index that the steps reach.
+            strides.extend(stride.within(stride.extent()));
         }
-        Ok(indices.into())
+        Self::union(strides).ok_or_else(|| {
+            invalid(&format!(
+                "ranges that have steps and overlap may have {MAX_INTERLEAVED} indices in all"
+            ))
+        })
     }
 }
 
@@ -196,7 +313,39 @@ mod tests {
         }
     }
 
+    #[test]
+    fn long_ranges_are_never_spelt_out() {
+        let all: Indices = "1-2000000,7,2000002-3000000,3000005-4000000:5".parse().unwrap();
+        let (inside, outside) = all.split(&"5,9-2000003,4000000".parse().unwrap());
+        assert_eq!(inside.to_string(), "5,9,10-2000000,2000002-2000003,4000000");
+        assert_eq!(outside.to_string(), "1-4,6-8,2000004-3000000,3000005-3999995:5");
+        let error = "1-2000000:2,2-2000000:3".parse::<Indices>().unwrap_err().to_string();
+        assert!(error.contains("100000 indices in all"), "{error}");
+    }
+
+    /// A list as it is written, and its indices.
+    fn written(ranges: &[(u32, u32, u32)]) -> (Indices, BTreeSet<u32>) {
+        let texts: Vec<_> = ranges
+            .iter()
+            .map(|(first, more, step)| format!("{first}-{}:{step}", first + more))
+            .collect();
+        let each =
+            |&(first, more, step): &(u32, u32, u32)| (first..=first + more).step_by(step as usize);
+        (texts.join(",").parse().unwrap(), ranges.iter().flat_map(each).collect())
+    }
+
     proptest::proptest! {
+        #[test]
+        fn runs_join_and_split_as_their_indices_would(
+            own in proptest::collection::vec((0u32..60, 0u32..25, 1u32..4), 1..5),
+            chosen in proptest::collection::vec((0u32..60, 0u32..25, 1u32..4), 1..5),
+        ) {
+            let ((own, own_set), (chosen, chosen_set)) = (written(&own), written(&chosen));
+            let of = |set: BTreeSet<u32>| Indices::from(Vec::from_iter(set));
+            assert_eq!(own.split(&chosen), (of(&own_set & &chosen_set), of(&own_set - &chosen_set)));
+            assert_eq!(own, of(own_set));
+        }
+
         #[test]
         fn it_behaves_as_a_set(set in proptest::collection::btree_set(0u32..60, 1..30)) {
             let mut indices = Indices::from(Vec::from_iter(set.clone()));

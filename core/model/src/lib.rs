@@ -24,9 +24,9 @@ pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};
 pub use indices::{Indices, JobSelector};
 pub use job::{
-    Dialect, End, EndCause, Exit, Job, JobSpec, JobState, Limits, Neighbour, Numbering, Outcome,
-    Owner, Phase, Place, Recipients, Request, ResourceUse, Run, Sample, Seat, Steering, StopCause,
-    Suspension, Tasks, Warning,
+    Authority, Dialect, End, EndCause, Exit, Hold, Job, JobSpec, JobState, Limits, Neighbour,
+    Numbering, Outcome, Owner, Phase, Place, Recipients, Request, ResourceUse, Run, Sample, Seat,
+    Steering, StopCause, Suspension, Tasks, Warning,
 };
 pub use payload::{Command, Output, Payload, Placeholders, set_variable, variable_name};
 pub use policy::PolicyKind;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 /// How deep a condition that a person writes may nest.
 pub(crate) const MAX_DEPTH: usize = 32;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Operator {
     Equal,
     Unequal,

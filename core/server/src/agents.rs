@@ -10,22 +10,23 @@ use capstan_api::{
 use capstan_engine::Greeting;
 use capstan_model::{Name, names::printable};
 use capstan_store::{Certificate, Standing};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{controller::Controller, requests::refused, service::Service};
+use crate::{
+    controller::Controller,
+    downlink::{Downlink, FrameLane, Orders, Outgoing},
+    requests::refused,
+    service::Service,
+};
 
 /// How long a new stream may take to say who it is.
 const HELLO_TIME: Duration = Duration::from_secs(30);
-
-type Sender = mpsc::UnboundedSender<Result<v1::Order, Status>>;
 
 /// One agent's connection.
 struct Link {
     /// Each has its own, so that a late word from one that has been replaced is not taken for its successor's.
     number: u64,
-    orders: Sender,
+    downlink: Downlink,
     agent: v1::AgentInfo,
     /// That of its certificate. One in the controller's directory has none.
     standing: Option<Standing>,
@@ -57,9 +58,14 @@ impl Links {
         self.by_host.get(host).map(|link| link.number)
     }
 
-    pub(crate) fn send(&self, host: &str, order: Order) {
+    /// The number of a host's connection, and the way for its tasks' frames.
+    pub(crate) fn frame_lane(&self, host: &str) -> Option<(u64, FrameLane)> {
+        self.by_host.get(host).map(|link| (link.number, link.downlink.frames.clone()))
+    }
+
+    pub(crate) fn send(&self, host: &str, order: Outgoing) {
         if let Some(link) = self.by_host.get(host) {
-            _ = link.orders.send(Ok(v1::Order { order: Some(order) }));
+            link.downlink.send(order);
         }
     }
 
@@ -75,7 +81,7 @@ impl Controller {
         self.engine.host_left(host);
     }
 
-    fn greet(&mut self, peer: Peer, hello: v1::Hello, sender: Sender) -> Result<u64, Status> {
+    fn greet(&mut self, peer: Peer, hello: v1::Hello, downlink: Downlink) -> Result<u64, Status> {
         let host = Name::from(&*printable(&hello.host));
         let standing = match peer {
             Peer::Local(user) if is_operator(user.uid) => None,
@@ -118,7 +124,7 @@ impl Controller {
         self.engine.host_joined(&host, greeting, self.now).map_err(refused)?;
         self.links.last_number += 1;
         let (number, agent) = (self.links.last_number, hello.agent.unwrap_or_default());
-        let link = Link { number, orders: sender, agent, standing, skew_s: None };
+        let link = Link { number, downlink, agent, standing, skew_s: None };
         self.links.by_host.insert(host.clone(), link);
         tracing::info!("host {host} has connected");
         self.renew(host, &status);
@@ -167,14 +173,13 @@ impl Controller {
                 let (attempt, outcome) = ended.read();
                 self.engine.attempt_ended(&host, attempt, outcome, self.now);
             }
-            Some(Report::Frame(frame)) => self.tasks.pass_up(&host, frame),
             Some(Report::Renewed(fingerprint)) => {
                 let renewed = self.honoured(&fingerprint).ok().filter(|it| it.host == host);
                 if let Some((link, renewed)) = self.links.by_host.get_mut(&host).zip(renewed) {
                     link.standing = Some(renewed.standing);
                 }
             }
-            Some(Report::Hello(_) | Report::Warning(_)) => {}
+            Some(Report::Hello(_) | Report::Warning(_) | Report::Frame(_)) => {}
             None => {
                 tracing::info!("host {host} has disconnected");
                 self.unlink(&host);
@@ -185,7 +190,7 @@ impl Controller {
 
 #[tonic::async_trait]
 impl Agents for Service {
-    type ServeStream = UnboundedReceiverStream<Result<v1::Order, Status>>;
+    type ServeStream = Orders;
 
     async fn serve(
         &self,
@@ -197,18 +202,24 @@ impl Agents for Service {
         else {
             return Err(Status::invalid_argument("an agent begins with a hello"));
         };
-        let (host, (sender, orders)) = (Name::from(&*hello.host), mpsc::unbounded_channel());
+        let (host, (downlink, orders)) = (Name::from(&*hello.host), Downlink::new());
         let link =
-            self.handle.call(move |controller| controller.greet(peer, hello, sender)).await?;
-        let handle = self.handle.clone();
+            self.handle.call(move |controller| controller.greet(peer, hello, downlink)).await?;
+        let (handle, router) = (self.handle.clone(), self.router.clone());
         tokio::spawn(async move {
             while let Ok(Some(v1::Report { report })) = reports.message().await {
-                let (host, Some(report)) = (host.clone(), report) else { continue };
-                handle.post(move |controller| controller.hear(host, link, Some(report)));
+                match report {
+                    Some(Report::Frame(frame)) => router.pass_up(link, frame),
+                    Some(report) => {
+                        let host = host.clone();
+                        handle.post(move |controller| controller.hear(host, link, Some(report)));
+                    }
+                    None => {}
+                }
             }
             handle.post(move |controller| controller.hear(host, link, None));
         });
-        Ok(Response::new(orders.into()))
+        Ok(Response::new(orders))
     }
 
     async fn enrol(

@@ -173,7 +173,7 @@ impl Controller {
 
     fn cut_off(&mut self, host: &Name) {
         self.unlink(host);
-        self.tasks.cut_off(host);
+        self.router.cut_off(host);
     }
 
     /// A host that has left cb.yaml may be named too, or its certificate would hold again were it to come back.

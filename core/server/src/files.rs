@@ -4,12 +4,12 @@ use std::{
     cell::RefCell,
     collections::BTreeMap,
     fs,
-    io::{self, Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
     path::{Component, Path},
 };
 
-use capstan_api::ClusterDir;
+use capstan_api::{ClusterDir, file};
 use capstan_config::Module;
 use capstan_store::StoredConfig;
 
@@ -92,26 +92,31 @@ pub fn write_files(files: &StoredConfig, dir: &ClusterDir) -> Result<(), Error> 
     let all = modules
         .map(|(path, bytes)| (dir.path().join(path), bytes))
         .chain([(dir.config(), &files.text)]);
-    for (path, bytes) in all.filter(|(path, bytes)| fs::read(path).ok().as_ref() != Some(bytes)) {
-        let write = || {
-            let old = fs::metadata(&path).ok().map(|found| found.permissions());
-            old.as_ref()
-                .map(|_| fs::rename(&path, path.with_added_extension("previous")))
-                .transpose()?;
-            path.parent().map(fs::create_dir_all).transpose()?;
-            let is_secret = path == dir.config() && has_password(bytes);
-            let mut file = fs::File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(if is_secret { 0o600 } else { 0o666 })
-                .open(&path)?;
-            old.filter(|_| !is_secret)
-                .map(|permissions| file.set_permissions(permissions))
-                .transpose()?;
-            file.write_all(bytes)
-        };
-        write().map_err(|error| Error::File(path.clone(), error))?;
+
+    // Everything is on disk before anything is replaced, so that a full disk changes nothing.
+    let mut staged = Vec::new();
+    for (path, bytes) in all {
+        let unwritable = |error| Error::File(path.clone(), error);
+        let mut mode = None;
+        match fs::read(&path) {
+            Ok(old) if old == *bytes => continue,
+            Ok(old) => {
+                mode = Some(fs::metadata(&path).map_err(unwritable)?.mode() & 0o777);
+                let previous = path.with_added_extension("previous");
+                staged.push((file::stage(&previous, &old, mode).map_err(unwritable)?, previous));
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                fs::create_dir_all(path.parent().unwrap_or(dir.path())).map_err(unwritable)?;
+            }
+            Err(error) => return Err(unwritable(error)),
+        }
+        if path == dir.config() && has_password(bytes) {
+            mode = Some(file::PRIVATE);
+        }
+        staged.push((file::stage(&path, bytes, mode).map_err(unwritable)?, path));
+    }
+    for (file, path) in staged {
+        file.commit().map_err(|error| Error::File(path, error))?;
     }
     Ok(())
 }

@@ -1,5 +1,10 @@
 //! The engine's orders, as messages for agents.
 
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+};
+
 use capstan_api::{
     millis,
     v1::{self, order::Order as Message},
@@ -8,41 +13,63 @@ use capstan_engine::{Engine, Order};
 use capstan_model::{Attempt, Dialect, Job, JobId, Payload, Placeholders, Steering, set_variable};
 use capstan_store::Store;
 
-use crate::variables;
+use crate::{downlink::Outgoing, variables};
 
 /// Turns one output's orders into messages. What a job's seats, or an array's elements, have in common is made once.
 pub(crate) struct Messages<'a> {
     engine: &'a Engine,
     store: &'a Store,
-    payload: &'a mut Option<(JobId, Payload)>,
+    payloads: BTreeMap<JobId, Arc<Payload>>,
+    last_payload: &'a mut Option<(JobId, Arc<Payload>)>,
     steering: Option<(Attempt, Steering)>,
 }
 
 impl<'a> Messages<'a> {
-    /// `payload` keeps the last that was read.
+    /// `last_payload` keeps the last that was read, from one output to the next.
     pub(crate) fn new(
         engine: &'a Engine,
         store: &'a Store,
-        payload: &'a mut Option<(JobId, Payload)>,
+        last_payload: &'a mut Option<(JobId, Arc<Payload>)>,
     ) -> Self {
-        Self { engine, store, payload, steering: None }
+        let payloads = last_payload.iter().cloned().collect();
+        Self { engine, store, payloads, last_payload, steering: None }
     }
 
-    pub(crate) fn of(&mut self, order: Order) -> capstan_store::Result<Message> {
-        Ok(match order {
-            Order::Launch(job, nth) => {
-                let (id, attempt) = (job.reference.id, job.attempt());
-                let payload = match &mut *self.payload {
-                    Some((known, payload)) if *known == id => payload,
-                    other => &other.insert((id, self.store.payload(id)?)).1,
-                };
-                let known = self.steering.filter(|(known, _)| *known == attempt);
-                self.steering = known.or_else(|| Some((attempt, job.run()?.steering())));
-                let launch = self
-                    .steering
-                    .and_then(|(_, steering)| launch(self.engine, &job, nth, payload, steering));
-                Message::Launch(launch.unwrap_or_default())
-            }
+    fn payload(&mut self, id: JobId) -> capstan_store::Result<Arc<Payload>> {
+        let payload = match self.payloads.entry(id) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(self.store.payload(id)?.into()).clone(),
+        };
+        *self.last_payload = Some((id, payload.clone()));
+        Ok(payload)
+    }
+
+    fn launch(&mut self, job: &Arc<Job>, nth: usize) -> capstan_store::Result<Outgoing> {
+        let (payload, attempt) = (self.payload(job.reference.id)?, job.attempt());
+        let known = self.steering.filter(|(known, _)| *known == attempt);
+        self.steering = known.or_else(|| Some((attempt, job.run()?.steering())));
+        let launch = self
+            .steering
+            .and_then(|(_, steering)| launch(self.engine, job, nth, &payload, steering))
+            .unwrap_or_default();
+        if nth > 0 {
+            return Ok(Message::Launch(launch).into());
+        }
+        // The command alone gets these, since `srun` gives each task its own.
+        let slurm_variables = match job.spec.dialect {
+            Dialect::Slurm => variables::slurm(self.engine, job, true),
+            Dialect::Native | Dialect::Lsf => BTreeMap::new(),
+        };
+        let job = job.clone();
+        Ok(Outgoing::Deferred(Box::new(move || {
+            let own = filled_in(&job, Arc::unwrap_or_clone(payload), slurm_variables);
+            Message::Launch(v1::Launch { payload: Some(own.into()), ..launch })
+        })))
+    }
+
+    pub(crate) fn of(&mut self, order: &Order) -> capstan_store::Result<Outgoing> {
+        let message = match *order {
+            Order::Launch(ref job, nth) => return self.launch(job, nth),
             Order::Steer(attempt, steering) => Message::Steer(v1::Steer {
                 attempt: v1::Attempt::of(attempt),
                 steering: Some(steering.into()),
@@ -56,10 +83,12 @@ impl<'a> Messages<'a> {
                 })
             }
             Order::Forget(attempt) => Message::Forget(attempt.into()),
-        })
+        };
+        Ok(message.into())
     }
 }
 
+/// A launch without its payload.
 fn launch(
     engine: &Engine,
     job: &Job,
@@ -78,7 +107,7 @@ fn launch(
         groups: Vec::new(),
         variables: variables::for_all(job, run, payload, is_first),
         files: if is_first { variables::files(job, run) } else { Default::default() },
-        payload: is_first.then(|| filled_in(engine, job, &seat.host, payload.clone()).into()),
+        payload: None,
         warning: job.spec.warning.map(Into::into),
         interactive: job.spec.interactive,
         slots: engine.usable_slots(job, seat),
@@ -97,18 +126,16 @@ fn launch(
 }
 
 /// The payload of a submission, for one of its jobs.
-fn filled_in(engine: &Engine, job: &Job, host: &str, mut payload: Payload) -> Payload {
+fn filled_in(job: &Job, mut payload: Payload, variables: BTreeMap<String, String>) -> Payload {
+    let host = job.run().map(|run| &*run.seats[0].host);
     let number = job.numbering().of(job.reference.index);
-    let marks = Placeholders { job: job.reference, number, host: Some(host) };
+    let marks = Placeholders { job: job.reference, number, host };
     let outputs = [&mut payload.stdout].into_iter().chain(&mut payload.stderr);
     for path in outputs.map(|output| &mut output.path).chain(&mut payload.stdin) {
         *path = marks.fill(path);
     }
-    if job.spec.dialect == Dialect::Slurm {
-        // The command alone gets these, since `srun` gives each task its own.
-        for (name, value) in variables::slurm(engine, job, true) {
-            set_variable(&mut payload.environment, &name, value);
-        }
+    for (name, value) in variables {
+        set_variable(&mut payload.environment, &name, value);
     }
     payload
 }

@@ -6,6 +6,7 @@
 mod agents;
 mod certificates;
 mod controller;
+mod downlink;
 mod files;
 mod history;
 mod launch;
@@ -199,8 +200,9 @@ impl Locked {
         let token = metrics::Token::of(&mut store)?;
         store.commit()?;
         self.location().map(|at| at.remember(&dir)).transpose()?;
+        let router = tasks::Router::default();
         let (handle, configs, stopped) =
-            Controller::spawn(store, sandbox.clone(), setup, mode, host)?;
+            Controller::spawn(store, sandbox.clone(), setup, mode, host, router.clone())?;
         let in_force = configs.clone();
         let door = Door::new(move || {
             let general = &in_force.borrow().general;
@@ -208,7 +210,8 @@ impl Locked {
         });
         let (unix, listeners) = (listen_in(&dir)?, Arc::default());
         let store_url = self.location().map(|at| at.text.as_str().into());
-        let service = Service { handle, dir, sandbox, configs, listeners, token, door, store_url };
+        let service =
+            Service { handle, router, dir, sandbox, configs, listeners, token, door, store_url };
         service.listeners.lock().await.serve(bound, authority, &service).map_err(Error::Listen)?;
         tokio::spawn(listener::serve_socket(unix, service.clone()));
         tokio::spawn(service.clone().follow_system_groups());

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use capstan_api::{
-    MAX_REQUEST_BYTES,
+    MAX_REQUEST_BYTES, flow,
     open_files::patient,
     tls::Authority,
     v1::{agents_server::AgentsServer, scheduler_server::SchedulerServer},
@@ -39,7 +39,7 @@ pub(crate) fn advertised(given: &str, own: SocketAddr, host: &str) -> String {
 
 pub(crate) async fn serve_socket(socket: UnixListener, service: Service) {
     let incoming = service.door.admit(socket);
-    if let Err(error) = routes(Server::builder(), service).serve_with_incoming(incoming).await {
+    if let Err(error) = routes(flow::server(), service).serve_with_incoming(incoming).await {
         tracing::error!("the cluster's socket has failed: {error}");
     }
 }
@@ -133,7 +133,7 @@ fn serve_hosts(
 ) -> Result<Port, String> {
     let address = incoming.local_addr().map_err(|error| error.to_string())?;
     let tls = authority.server().map_err(|error| error.to_string())?;
-    let server = Server::builder()
+    let server = flow::server()
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE));
     let router = routes(

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_api::{
-    ClusterDir, MAX_JOBS_PER_REQUEST, Window,
+    ClusterDir, MAX_JOBS_PER_REQUEST,
     door::Door,
     patient::REQUEST_ID,
     peer::Peer,
@@ -13,7 +13,7 @@ use capstan_config::Config;
 use capstan_model::JobId;
 use capstan_sandbox::Sandbox;
 use prost::Message;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -24,6 +24,7 @@ use crate::{
     metrics::Token,
     reconfigure::blocking,
     requests::{Client, prepare, refused},
+    tasks::{CommandFrames, Router},
 };
 
 const MAX_ID_CHARS: usize = 64;
@@ -33,6 +34,7 @@ const READING_TIME: Duration = Duration::from_secs(300);
 #[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) handle: Handle,
+    pub(crate) router: Router,
     pub(crate) dir: ClusterDir,
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) configs: watch::Receiver<Arc<Config>>,
@@ -120,7 +122,7 @@ impl Service {
 #[tonic::async_trait]
 impl Scheduler for Service {
     type ListJobsStream = ReceiverStream<Result<v1::ListJobsReply, Status>>;
-    type ConverseStream = ReceiverStream<Result<v1::Frame, Status>>;
+    type ConverseStream = CommandFrames;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitReply> {
         if request.get_ref().jobs.len() > MAX_JOBS_PER_REQUEST {
@@ -161,28 +163,23 @@ impl Scheduler for Service {
         else {
             return Err(Status::invalid_argument("the first frame must be an attach"));
         };
-        let (sender, receiver) = mpsc::channel(8 * Window::FRAMES);
-        let gone = sender.downgrade();
-        let id = self
-            .as_client(peer, |controller, client| controller.attach(client, attach, sender))
-            .await?;
-        let handle = self.handle.clone();
+        // On a task of its own the route is closed again, even if the caller hangs up before the answer.
+        let (service, (answer, answered)) = (self.clone(), oneshot::channel());
         tokio::spawn(async move {
+            let attach = move |controller: &mut Controller, client: &Client| {
+                controller.attach(client, &attach)
+            };
+            let (attachment, output) = match service.as_client(peer, attach).await {
+                Ok(attached) => attached,
+                Err(refusal) => return drop(answer.send(Err(refusal))),
+            };
+            _ = answer.send(Ok(Response::new(output)));
             while let Ok(Some(frame)) = frames.message().await
-                && gone.strong_count() > 0
-            {
-                // Waiting for each frame's turn keeps a flood from piling up in the controller.
-                let pass = move |controller: &mut Controller| {
-                    controller.tasks.pass_down(id, frame, &controller.links);
-                    Ok(())
-                };
-                _ = handle.call(pass).await;
-            }
-            gone.upgrade().into_iter().for_each(|command| {
-                handle.post(move |controller| controller.tasks.detach(id, &command))
-            });
+                && service.router.pass_down(attachment, frame).await
+            {}
+            service.router.detach(attachment);
         });
-        Ok(Response::new(receiver.into()))
+        answered.await.map_err(|error| Status::unavailable(error.to_string()))?
     }
 
     async fn list_jobs(

@@ -149,7 +149,8 @@ impl Setup {
                     let host = Some(capstan_api::host_name()).filter(|name| names::is_plain(name));
                     let text = include_str!("default.yaml")
                         .replace("{host}", host.as_deref().unwrap_or("localhost"));
-                    fs::write(&path, text).map_err(|error| Error::File(path.clone(), error))?;
+                    capstan_api::file::replace(&path, text.as_bytes(), None)
+                        .map_err(|error| Error::File(path.clone(), error))?;
                 }
                 Self::from_file(&path, sandbox, &[])
             }

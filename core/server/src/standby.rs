@@ -7,16 +7,13 @@ use std::time::Duration;
 
 use capstan_api::{
     ClusterDir, relay,
-    tls::{self, Addresses, Authority, Credentials},
+    tls::{self, Authority, Credentials, Dialer},
 };
 use capstan_config::Config;
 use capstan_model::Name;
 use capstan_sandbox::Sandbox;
 use capstan_store::{Secret, Standby, Store, StoredConfig};
-use tokio::{
-    sync::watch,
-    task::{JoinSet, block_in_place},
-};
+use tokio::task::{JoinSet, block_in_place};
 
 use crate::{Error, Location, Mode, Seat, setup::Setup};
 
@@ -43,7 +40,7 @@ pub(crate) struct Waiter<'a> {
     mode: Mode,
     /// The configuration in force, its number, and whether its files are in the directory.
     config: Option<(std::sync::Arc<Config>, u64, bool)>,
-    relay: Option<(Addresses, JoinSet<()>)>,
+    relay: Option<(Dialer, JoinSet<()>)>,
     said: String,
 }
 
@@ -112,8 +109,8 @@ impl<'a> Waiter<'a> {
         if self.relay.is_none() {
             self.register(standby, &config, &host)?;
         }
-        if let Some((known, _)) = &self.relay {
-            known.set(&addresses(&config, &standby.addresses()?));
+        if let Some((dialer, _)) = &self.relay {
+            dialer.set_addresses(&addresses(&config, &standby.addresses()?));
         }
         if let Some(mut store) = standby.try_to_take_over(&host, capstan_api::now())? {
             if self.relay.is_none() && config.cluster.listen.is_some() {
@@ -165,9 +162,10 @@ impl<'a> Waiter<'a> {
         standby.register(host, &address, &tls::fingerprint(&credentials.certificate))?;
         capstan_api::write_private(&path, credentials.to_token().as_bytes())
             .map_err(|error| Error::File(path, error))?;
-        let ((channel, known), mut task) = (credentials.dial()?, JoinSet::new());
-        task.spawn(relay::serve(crate::listen_in(self.dir)?, watch::channel(channel).1, true));
-        self.relay = Some((known, task));
+        let (dialer, mut task) = (credentials.dialer()?, JoinSet::new());
+        let connections = relay::Connections::new(dialer.clone());
+        task.spawn(relay::serve(crate::listen_in(self.dir)?, connections, true));
+        self.relay = Some((dialer, task));
         Ok(())
     }
 }

@@ -74,7 +74,8 @@ impl Store {
                 at: Timestamp(row.count(1)?),
                 user: row.text(2)?.into(),
                 action: row.text(3)?.into(),
-                policies: row.json(4)?,
+                // The list only describes the configuration, which works without it.
+                policies: row.json(4).unwrap_or_default(),
             };
             Ok((row.count(0)?, provenance, row.bytes(5)?.into()))
         })

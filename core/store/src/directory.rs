@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, database::Sqlite};
+
+/// An empty file beside the store.
+const HAS_HAD_STORE: &str = "has-had-store";
 
 /// WAL mode needs memory that all users of the file share, and locks that hold.
 const NETWORK_FILE_SYSTEMS: &str = "9p afs beegfs ceph cifs davfs gfs2 glusterfs gpfs lustre nfs nfs4 ocfs2 panfs smb3 smbfs sshfs wekafs";
@@ -36,6 +39,31 @@ impl Lock {
 /// The SQLite file of a state directory.
 pub fn file_in(dir: &Path) -> PathBuf {
     dir.join("capstan.db")
+}
+
+/// Whether a directory has had a SQLite store, and that is now empty or gone.
+pub(crate) fn has_lost_store(dir: &Path) -> bool {
+    match fs::metadata(file_in(dir)) {
+        Ok(file) => file.len() == 0,
+        Err(_) => dir.join(HAS_HAD_STORE).exists(),
+    }
+}
+
+/// Leaves the mark by which [`has_lost_store`] knows a deleted store from a first start.
+pub(crate) fn note_store(dir: &Path) -> Result<()> {
+    let mark = dir.join(HAS_HAD_STORE);
+    File::create(&mark).map(drop).map_err(|error| Error::File(mark, error))
+}
+
+/// Makes an empty store. It gets its name only once it has its tables, so that a first start
+/// which fails leaves nothing that looks like a lost store.
+pub(crate) fn make_store(dir: &Path) -> Result<()> {
+    let (path, new) = (file_in(dir), dir.join("capstan.db.new"));
+    _ = fs::remove_file(&new);
+    drop(Sqlite::open(&new, false)?);
+    // SQLite would apply the log of the lost store to this one. The log may have the last commits, so it is kept.
+    _ = fs::rename(dir.join("capstan.db-wal"), dir.join("lost.db-wal"));
+    fs::rename(&new, &path).map_err(|error| Error::File(path, error))
 }
 
 /// Refuses a directory on a network file system.

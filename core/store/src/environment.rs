@@ -3,7 +3,13 @@
 //! A user's submissions carry almost the same few kilobytes each. A difference is a list whose items
 //! are `=FIRST,COUNT`, for a run of the base's variables, or `+NAME=value`. It keeps their order.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+/// A longer difference is not stored again for each of the jobs that share an environment.
+const MAX_REPEATED_BYTES: usize = 4096;
 
 /// Joins a list. No item holds a zero byte.
 pub(crate) fn join(items: &[Vec<u8>]) -> Vec<u8> {
@@ -21,19 +27,34 @@ pub(crate) struct Base {
     pub(crate) id: u64,
     variables: Vec<Vec<u8>>,
     places: HashMap<Vec<u8>, usize>,
+    /// The last environment that was compared with it, and the difference. The jobs of one request
+    /// may share an environment, which is then compared once.
+    last: (Weak<[u8]>, Vec<u8>),
 }
 
 /// The base that each user's last submission used.
 pub(crate) type Bases = HashMap<u32, Base>;
 
 impl Base {
-    /// This and [`Self::difference`] take a joined list.
-    pub(crate) fn new(id: u64, list: &[u8]) -> Self {
+    /// Makes a base of a joined list. Also gives the difference that stands for all of it.
+    pub(crate) fn of_environment(id: u64, list: &Arc<[u8]>) -> (Self, Vec<u8>) {
         let variables: Vec<_> = list.split_inclusive(|byte| *byte == 0).map(Vec::from).collect();
-        Self { id, places: variables.iter().cloned().zip(0..).collect(), variables }
+        let whole = format!("=0,{}\0", variables.len()).into_bytes();
+        let places = variables.iter().cloned().zip(0..).collect();
+        (Self { id, places, variables, last: (Arc::downgrade(list), whole.clone()) }, whole)
     }
 
-    pub(crate) fn difference(&self, mut list: &[u8]) -> Vec<u8> {
+    /// The difference of a joined list from this base, unless the list had better be a base itself.
+    pub(crate) fn worthwhile_difference(&mut self, list: &Arc<[u8]>) -> Option<Vec<u8>> {
+        let mut most = MAX_REPEATED_BYTES;
+        if !self.last.0.ptr_eq(&Arc::downgrade(list)) {
+            self.last = (Arc::downgrade(list), self.difference(list));
+            most = list.len() / 2 + 16;
+        }
+        (self.last.1.len() <= most).then(|| self.last.1.clone())
+    }
+
+    fn difference(&self, mut list: &[u8]) -> Vec<u8> {
         let mut difference = Vec::new();
         while let Some(variable) = list.split_inclusive(|byte| *byte == 0).next() {
             let Some(&first) = self.places.get(variable) else {
@@ -72,7 +93,9 @@ proptest::proptest! {
         base in proptest::collection::vec(proptest::collection::vec(253u8.., 0..3), 0..12),
         variables in proptest::collection::vec(proptest::collection::vec(252u8.., 0..3), 0..12),
     ) {
-        let difference = Base::new(1, &join(&base)).difference(&join(&variables));
+        let (stored, whole) = Base::of_environment(1, &join(&base).into());
+        assert_eq!(apply(&split(&join(&base)), &whole), Some(base.clone()));
+        let difference = stored.difference(&join(&variables));
         assert_eq!(apply(&split(&join(&base)), &difference), Some(variables));
     }
 }

@@ -10,6 +10,7 @@ mod database;
 mod directory;
 mod environment;
 mod job_record;
+mod jobs;
 mod lease;
 mod payloads;
 mod purge;
@@ -46,6 +47,11 @@ pub enum Error {
     /// Another controller has it.
     #[error("another controller is already running on {0}")]
     Locked(PathBuf),
+    /// The SQLite file of a directory that has had a cluster is empty or gone.
+    #[error(
+        "{} is empty or missing, and this directory has had a cluster; `csadmin restore FILE` brings back a backup, or move {} away to begin a new cluster", file_in(.0).display(), .0.display()
+    )]
+    Lost(PathBuf),
     /// A later release wrote it.
     #[error("the store has format {0}, and this release reads up to {known}; run a later one", known = MIGRATIONS.len())]
     TooNew(usize),
@@ -116,11 +122,26 @@ impl Store {
     /// Opens a directory's SQLite store for a new epoch, making it or bringing its format up to date as needed.
     pub fn open(Lock { dir, .. }: &Lock, now: Timestamp) -> Result<Self> {
         check_place(dir)?;
+        if directory::has_lost_store(dir) {
+            return Err(Error::Lost(dir.clone()));
+        }
+        if !file_in(dir).exists() {
+            directory::make_store(dir)?;
+        }
+        directory::note_store(dir)?;
         let mut store = Self::on(Sqlite::open(&file_in(dir), true)?);
         let last = store.read_one("SELECT epoch FROM lease", &[], |row| row.count(0))?;
         store.epoch = epoch_after(last.unwrap_or(0), now);
         store.db.write("UPDATE lease SET epoch = ?1", values![store.epoch])?;
         store.commit().map(|()| store)
+    }
+
+    /// As [`Self::open`], except that an empty store takes the place of one that was lost.
+    pub fn open_for_restore(lock: &Lock, now: Timestamp) -> Result<Self> {
+        if directory::has_lost_store(&lock.dir) {
+            directory::make_store(&lock.dir)?;
+        }
+        Self::open(lock, now)
     }
 
     /// One that lasts only as long as this value, for tests.
@@ -171,6 +192,25 @@ impl Store {
     ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         self.db.read(sql, values, &mut |row| item(row).map(|item| items.push(item))).map(|()| items)
+    }
+
+    /// As [`Self::read`], leaving out the rows that cannot be read. `name` names such a row for the log.
+    fn read_intact<T>(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        name: impl Fn(Row<'_>) -> String,
+        item: impl Fn(Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.db.read(sql, values, &mut |row| {
+            match item(row) {
+                Ok(item) => items.push(item),
+                Err(error) => tracing::warn!("{} is left out, because {error}", name(row)),
+            }
+            Ok(())
+        })?;
+        Ok(items)
     }
 
     fn read_one<T>(

@@ -22,6 +22,11 @@ impl Environment {
         (list.iter().filter(|byte| **byte == 0).count() == variables.len())
             .then(|| Self(list.into()))
     }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
 }
 
 /// A payload whose environment was left out.
@@ -100,43 +105,42 @@ impl Store {
         )
     }
 
-    /// Uses the user's last base while that saves at least half.
+    /// Gives the id of a base and the difference from that. It is the user's last base while that
+    /// saves at least half.
     fn split_environment(
         &mut self,
         id: JobId,
         uid: u32,
-        variables: &[u8],
+        variables: &Arc<[u8]>,
     ) -> Result<(u64, Vec<u8>)> {
-        let from_last = self.bases.get(&uid).map(|base| (base.id, base.difference(variables)));
-        if let Some(found) =
-            from_last.filter(|(_, difference)| difference.len() <= variables.len() / 2 + 16)
+        if let Some(base) = self.bases.get_mut(&uid)
+            && let Some(difference) = base.worthwhile_difference(variables)
         {
-            return Ok(found);
+            return Ok((base.id, difference));
         }
-        self.db.write("INSERT INTO environments VALUES (?1, ?2)", values![id.0, variables])?;
-        let base = Base::new(id.0, variables);
-        let found = (base.id, base.difference(variables));
+        self.db.write("INSERT INTO environments VALUES (?1, ?2)", values![id.0, &variables[..]])?;
+        let (base, difference) = Base::of_environment(id.0, variables);
         self.bases.insert(uid, base);
-        Ok(found)
+        Ok((id.0, difference))
     }
 
     /// What a submission runs.
     pub fn payload(&self, id: JobId) -> Result<Payload> {
-        let damaged = || Error::Damaged(format!("the command of job {id} is missing"));
+        let damaged = || Error::Damaged(format!("the command of job {id} is missing or garbled"));
         let sql = "SELECT payloads.*, variables FROM payloads JOIN environments ON environments.id = environment WHERE payloads.id = ?1";
         let payload = self.read_one(sql, values![id.0], |row| {
             Ok(Payload {
                 environment: apply(&split(row.bytes(15)?), row.bytes(5)?).ok_or_else(damaged)?,
-                ..outline(row)?
+                ..outline(row).map_err(|_| damaged())?
             })
         });
         payload?.ok_or_else(damaged)
     }
 
-    /// The same, less its environment.
+    /// The same, less its environment. `None` if it is missing or garbled.
     pub fn outline(&self, id: JobId) -> Result<Option<Outline>> {
-        self.read_one("SELECT * FROM payloads WHERE id = ?1", values![id.0], |row| {
-            outline(row).map(Outline)
-        })
+        let sql = "SELECT * FROM payloads WHERE id = ?1";
+        let found = self.read_one(sql, values![id.0], |row| Ok(outline(row).ok()))?;
+        Ok(found.flatten().map(Outline))
     }
 }

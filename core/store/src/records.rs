@@ -1,21 +1,15 @@
 //! The engine's records.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
-
-use capstan_model::{Event, Job, JobId, JobRef, Record, Request, Saved, Switch, Tally, Timestamp};
+use capstan_model::{Event, Job, JobId, JobRef, Record, Saved, Switch, Timestamp};
 use serde_json::to_string;
 
-use crate::{Error, Result, Store, database::Row, job_record::JobRecord, values};
+use crate::{Error, Result, Store, database::Row, job_record::JobRecord, jobs::LiveJobs, values};
 
-fn element(job: JobRef) -> i64 {
+const DAMAGED_ACCOUNTS: &str = "that of all accounts and QOS; `csadmin restore` brings back a backup, \
+    or delete the one row of the table `accounting` and run `sacctmgr load`";
+
+pub(crate) fn element(job: JobRef) -> i64 {
     job.index.map_or(-1, i64::from)
-}
-
-fn reference(row: Row<'_>) -> Result<JobRef> {
-    Ok(JobRef { id: JobId(row.count(0)?), index: row.integer(1)?.try_into().ok() })
 }
 
 fn name_of(switch: Switch) -> &'static str {
@@ -29,21 +23,6 @@ fn name_of(switch: Switch) -> &'static str {
 fn named(name: &str) -> Result<Switch> {
     let mut all = [Switch::HostClosed, Switch::QueueClosed, Switch::QueueInactive].into_iter();
     all.find(|it| name_of(*it) == name).ok_or_else(|| Error::Damaged(format!("the switch {name}")))
-}
-
-/// The requests that one query has read, by their text. Most jobs share theirs with many others.
-#[derive(Default)]
-struct Requests(HashMap<String, Arc<Request>>);
-
-impl Requests {
-    /// The job in a row that has its request and its record.
-    fn job(&mut self, row: Row<'_>) -> Result<Job> {
-        let request = match self.0.get(row.text(0)?) {
-            Some(known) => known.clone(),
-            None => self.0.entry(row.text(0)?.into()).or_insert(row.json(0)?).clone(),
-        };
-        Ok(row.json::<JobRecord<'_>>(1)?.into_job(request))
-    }
 }
 
 impl Store {
@@ -95,89 +74,56 @@ impl Store {
         Ok(stored.max(self.last_id).unwrap_or_default())
     }
 
-    /// All that the engine starts from.
+    /// All that the engine starts from, less the jobs whose records cannot be read.
     pub fn saved(&self) -> Result<Saved> {
-        let mut requests = Requests::default();
-        let sql = "SELECT request, record FROM jobs WHERE ended_ms IS NULL ORDER BY id, element";
-        let jobs = self.read(sql, &[], |row| requests.job(row))?;
+        self.saved_with(self.live_jobs()?.intact)
+    }
+
+    /// The same for a controller that is about to run. It first ends the jobs whose records cannot be
+    /// read, so that they are listed as failed and what depends on them does not start.
+    pub fn recover(&mut self, now: Timestamp) -> Result<Saved> {
+        let LiveJobs { intact, damaged } = self.live_jobs()?;
+        for (job, error) in damaged {
+            tracing::error!("job {job} has failed, because {error}");
+            self.end_damaged(job, now)?;
+        }
+        self.saved_with(intact)
+    }
+
+    fn saved_with(&self, jobs: Vec<Job>) -> Result<Saved> {
         let dependencies = jobs.iter().filter_map(|job| job.spec.after.as_ref());
-        let switch =
-            |row: Row<'_>| Ok(((named(row.text(0)?)?, row.text(1)?.into()), row.text(2)?.into()));
+        let key = |row: Row<'_>, nth| row.text(nth).unwrap_or("?").to_owned();
+        let usage = self.read_intact(
+            "SELECT record, user_name, queue FROM usage",
+            &[],
+            |row| format!("the usage of {} in queue {}", key(row, 1), key(row, 2)),
+            |row| row.json(0),
+        )?;
+        let hardware = self.read_intact(
+            "SELECT host, record FROM hardware",
+            &[],
+            |row| format!("the hardware of host {}", key(row, 0)),
+            |row| Ok((row.text(0)?.into(), row.json(1)?)),
+        )?;
+        let switches = self.read_intact(
+            "SELECT switch, name, comment FROM switches",
+            &[],
+            |row| format!("the closing of {}", key(row, 1)),
+            |row| Ok(((named(row.text(0)?)?, row.text(1)?.into()), row.text(2)?.into())),
+        )?;
+        // To go on without the accounts would lift every limit, so their loss stops the start.
+        let accounting = self.read_one("SELECT record FROM accounting", &[], |row| {
+            row.json(0).map_err(|_| Error::Damaged(DAMAGED_ACCOUNTS.into()))
+        })?;
         Ok(Saved {
             last_id: self.last_id()?,
             history: self.history(dependencies.flat_map(|after| after.targets()).copied())?,
             jobs,
-            accounting: self.read_one("SELECT record FROM accounting", &[], |row| row.json(0))?,
-            usage: self.read("SELECT record FROM usage", &[], |row| row.json(0))?,
-            hardware: self.read("SELECT host, record FROM hardware", &[], |row| {
-                Ok((row.text(0)?.into(), row.json(1)?))
-            })?,
-            switches: self
-                .read("SELECT switch, name, comment FROM switches", &[], switch)?
-                .into_iter()
-                .collect(),
+            accounting,
+            usage,
+            hardware,
+            switches: switches.into_iter().collect(),
         })
-    }
-
-    /// For each target, the part of it that has ended.
-    pub fn history(
-        &self,
-        targets: impl IntoIterator<Item = JobRef>,
-    ) -> Result<BTreeMap<JobRef, Tally>> {
-        let mut history: BTreeMap<_, _> =
-            targets.into_iter().map(|target| (target, Tally::default())).collect();
-        for (target, tally) in &mut history {
-            self.ended_of(target.id)?.iter().for_each(|job| tally.add(job, *target));
-        }
-        Ok(history)
-    }
-
-    /// The jobs of one submission that have ended.
-    pub fn ended_of(&self, id: JobId) -> Result<Vec<Job>> {
-        let mut requests = Requests::default();
-        let sql = "SELECT request, record FROM jobs WHERE id = ?1 AND +ended_ms IS NOT NULL ORDER BY element";
-        self.read(sql, values![id.0], |row| requests.job(row))
-    }
-
-    /// A job of the latest submission whose id is not over `id`.
-    pub fn job_at_or_before(&self, id: JobId) -> Result<Option<Job>> {
-        let sql = "SELECT request, record FROM jobs WHERE id <= ?1 ORDER BY id DESC LIMIT 1";
-        self.read_one(sql, values![id.0], |row| Requests::default().job(row))
-    }
-
-    /// The jobs that ended at or after `since`, in order.
-    pub fn ended_since(&self, since: Timestamp) -> Result<Vec<JobRef>> {
-        let mut jobs = self.read(
-            "SELECT id, element FROM jobs WHERE ended_ms >= ?1",
-            values![since.0],
-            reference,
-        )?;
-        jobs.sort_unstable();
-        Ok(jobs)
-    }
-
-    /// The record of one of those, unless it has been requeued.
-    pub fn ended(&self, job: JobRef) -> Result<Option<Job>> {
-        let sql = "SELECT request, record FROM jobs WHERE id = ?1 AND element = ?2 AND +ended_ms IS NOT NULL";
-        self.read_one(sql, values![job.id.0, element(job)], |row| Requests::default().job(row))
-    }
-
-    /// The `most` newest of those that are `wanted` and whose ids are over `after`.
-    pub fn latest_ended(
-        &self,
-        after: JobId,
-        since: Timestamp,
-        wanted: impl Fn(&Job) -> bool,
-        most: usize,
-    ) -> Result<Vec<Job>> {
-        let sql = "SELECT id, element FROM jobs WHERE id > ?1 AND +ended_ms >= ?2 ORDER BY id";
-        // With no lower bound on ids, the recent jobs are far fewer than all.
-        let jobs = match after {
-            JobId(0) => self.ended_since(since)?,
-            _ => self.read(sql, values![after.0, since.0], reference)?,
-        };
-        let records = jobs.into_iter().rev().filter_map(|job| self.ended(job).transpose());
-        records.filter(|job| job.as_ref().map_or(true, &wanted)).take(most).collect()
     }
 
     /// A job's events, in the order in which they were recorded.
@@ -186,6 +132,7 @@ impl Store {
             Ok(Event { job, at: Timestamp(row.count(0)?), text: row.text(1)?.into() })
         };
         let sql = "SELECT at_ms, text FROM events WHERE id = ?1 AND element = ?2 ORDER BY nth";
-        self.read(sql, values![job.id.0, element(job)], event)
+        let name = |_: Row<'_>| format!("an event of job {job}");
+        self.read_intact(sql, values![job.id.0, element(job)], name, event)
     }
 }

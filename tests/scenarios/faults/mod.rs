@@ -11,6 +11,7 @@ use std::{collections::VecDeque, time::Duration};
 use capstan_engine::{Action, Caller, Submission};
 use capstan_model::*;
 
+use crate::harness::{Random, seeds};
 use controller::Controller;
 use host::{Down, Host, Up};
 use oracle::Oracle;
@@ -21,26 +22,6 @@ const STEP: Duration = Duration::from_millis(250);
 const FAULTY_STEPS: usize = 240;
 /// Rare ones: a job that ends unheard before it is suspended and resumed, and steps of the clock during a lease.
 const TELLING_SEEDS: [u64; 4] = [3047, 5065, 7509, 9819];
-
-/// SplitMix64.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, end: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) % end
-    }
-
-    fn one_in(&mut self, odds: u64) -> bool {
-        self.below(odds) == 0
-    }
-
-    fn pick<T: Copy>(&mut self, all: &[T]) -> T {
-        all[self.below(all.len() as u64) as usize]
-    }
-}
 
 /// One way of a connection. Like TCP it keeps the order, and loses only all that follows some point.
 struct Wire<T>(VecDeque<(Duration, T)>);
@@ -190,7 +171,7 @@ impl Simulation {
             11..13 => self.control(id, &Action::Kill { hurried: false }),
             13..15 => self.control(id, &Action::Stop),
             15..19 => self.control(id, &Action::Resume),
-            19..21 => self.control(id, &Action::Requeue { held: false }),
+            19..21 => self.control(id, &Action::Requeue { held: false, only_requeueable: false }),
             21..50 => self.submit(),
             _ => {}
         }
@@ -261,7 +242,7 @@ impl Simulation {
 }
 
 fn run(seed: u64) {
-    let mut random = Random(seed);
+    let mut random = Random::new(seed);
     let mut simulation = Simulation {
         controller: Controller::new(&mut random),
         is_faulty: true,
@@ -301,9 +282,7 @@ fn run(seed: u64) {
 
 #[test]
 fn no_job_is_lost_and_none_runs_twice() {
-    let seeds = std::env::var("CAPSTAN_TEST_SEEDS").unwrap_or("0..40".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    let seeds = (first.parse().unwrap()..end.parse().unwrap()).chain(TELLING_SEEDS);
+    let seeds = seeds(0..40).chain(TELLING_SEEDS);
     let failed: Vec<u64> =
         seeds.filter(|seed| std::panic::catch_unwind(|| run(*seed)).is_err()).take(5).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");

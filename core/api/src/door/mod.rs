@@ -1,5 +1,8 @@
 //! Keeps one user's flood from others. It turns a request away before any of its body is read.
 
+mod answer;
+mod large_messages;
+
 use std::{
     collections::BTreeMap,
     convert::Infallible,
@@ -27,6 +30,8 @@ use tonic::{
 use tower::{Service, ServiceExt};
 
 use crate::peer;
+use answer::Answer;
+use large_messages::LargeMessages;
 
 /// A user who has been quiet may send this many seconds' worth at once.
 const BURST_S: f64 = 5.0;
@@ -50,6 +55,16 @@ struct Visitor {
     /// The requests that it has made and the time has not yet made up for.
     debt: (f64, Instant),
     turns: [Arc<Semaphore>; 2],
+    /// The bytes of large messages that its lasting calls may still bring.
+    large_bytes: Arc<Semaphore>,
+}
+
+/// What keeps a user's requests from filling the daemon's memory.
+enum Bound {
+    /// The request waits for a turn, and has it until its answer has been sent.
+    Turns(Arc<Semaphore>),
+    /// The request lasts as long as a job, so it takes no turn. Its large messages are counted instead.
+    LargeBytes(Arc<Semaphore>),
 }
 
 /// Counts what each user has open.
@@ -86,6 +101,7 @@ impl Door {
             open: [0; 2],
             debt: (0.0, Instant::now()),
             turns: [(); 2].map(|()| Semaphore::new(AT_ONCE).into()),
+            large_bytes: Semaphore::new(large_messages::MAX_BYTES_PER_USER).into(),
         };
         with(
             self.visitors
@@ -126,11 +142,10 @@ impl Door {
         Guarded(self.clone(), service)
     }
 
-    /// Gives the request's ticket, and the turns that it has to wait for.
-    fn check(&self, uid: u32, method: &str) -> Result<(Ticket, Option<Arc<Semaphore>>), Status> {
+    fn check(&self, uid: u32, method: &str) -> Result<(Ticket, Bound), Status> {
         let (rate, most) = (f64::from((self.limits)().requests), self.most_open());
         let (ticket, _) = self.ticket(uid, 1);
-        let turns = self.visitor(uid, |Visitor { open, debt, turns }| {
+        let bound = self.visitor(uid, |Visitor { open, debt, turns, large_bytes }| {
             *debt = ((debt.0 - rate * debt.1.elapsed().as_secs_f64()).max(0.0), Instant::now());
             if open.iter().any(|count| *count > most) {
                 return Err(format!("you have more than {most} commands open on this cluster; let some end"));
@@ -138,10 +153,13 @@ impl Door {
                 return Err(format!("you are making more than {rate} requests a second; slow down, or use an array or `csub -pack`"));
             }
             debt.0 += 1.0;
-            let lasts = crate::lasts_as_long_as_a_job(method);
-            Ok((!lasts).then(|| turns[usize::from(method.starts_with("List"))].clone()))
+            if crate::lasts_as_long_as_a_job(method) {
+                Ok(Bound::LargeBytes(large_bytes.clone()))
+            } else {
+                Ok(Bound::Turns(turns[usize::from(method.starts_with("List"))].clone()))
+            }
         });
-        Ok((ticket, turns.map_err(Status::resource_exhausted)?))
+        Ok((ticket, bound.map_err(Status::resource_exhausted)?))
     }
 }
 
@@ -177,15 +195,20 @@ where
         let (checked, service) =
             (uid.map(|uid| self.0.check(uid, method)).transpose(), self.1.clone());
         Box::pin(async move {
-            let (_ticket, turns) = match checked {
-                Ok(admitted) => admitted.unzip(),
-                Err(refusal) => return Ok(refusal.into_http()),
+            let response = match checked {
+                Err(refusal) => refusal.into_http(),
+                Ok(None) => service.oneshot(request).await?,
+                Ok(Some((_ticket, Bound::LargeBytes(left)))) => {
+                    let request = request.map(|body| Body::new(LargeMessages::new(body, left)));
+                    service.oneshot(request).await?
+                }
+                Ok(Some((ticket, Bound::Turns(turns)))) => {
+                    let turn = turns.acquire_owned().await.ok();
+                    let response = service.oneshot(request).await?;
+                    response.map(|body| Body::new(Answer::new(body, ticket, turn)))
+                }
             };
-            let _turn = match turns.flatten() {
-                Some(turns) => turns.acquire_owned().await.ok(),
-                None => None,
-            };
-            service.oneshot(request).await
+            Ok(answer::with_short_error(response))
         })
     }
 }

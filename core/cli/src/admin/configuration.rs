@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use capstan_api::v1::{self, ConfigurationInfo};
+use capstan_api::{
+    file,
+    v1::{self, ConfigurationInfo},
+};
 use clap::Args;
 
 use crate::{
@@ -194,10 +197,8 @@ async fn export(client: &Client, serial: Option<u64>, dir: &Path) -> Result<()> 
         let inside: PathBuf = parts().filter(|part| matches!(part, Component::Normal(_))).collect();
         let is_inside = parts().eq(inside.components());
         let path = dir.join(if is_inside { "" } else { "elsewhere" }).join(inside);
-        let write = |()| match name == "cb.yaml" && capstan_server::has_password(&bytes) {
-            true => capstan_api::write_private(&path, &bytes),
-            false => fs::write(&path, &bytes),
-        };
+        let is_secret = name == "cb.yaml" && capstan_server::has_password(&bytes);
+        let write = |()| file::replace(&path, &bytes, is_secret.then_some(file::PRIVATE));
         let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(write);
         written.with_context(|| format!("cannot write {}", path.display()))?;
         output::say(format!(

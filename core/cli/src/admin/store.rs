@@ -66,7 +66,7 @@ impl Restore {
         );
         let mut store = location
             .as_ref()
-            .map_or_else(|| Ok(Store::open(&lock, now)?), |at| take_empty(&at.url))?;
+            .map_or_else(|| Ok(Store::open_for_restore(&lock, now)?), |at| take_empty(&at.url))?;
         ensure!(
             store.is_empty()?,
             "{} already holds a cluster; move it away first",

@@ -154,8 +154,13 @@ impl Server {
         let dir = self.place.prepare(LevelFilter::INFO)?;
         let seat = Seat { host: self.name.map(Name::from), address: self.address };
         let locked = lock_controller(&dir)?;
-        let term = async || {
-            let mut stop = Stop::catch()?;
+        // The signals stay caught from one term to the next, so that none is lost between two.
+        let mut caught = None;
+        let mut term = async || {
+            let stop = match &mut caught {
+                Some(stop) => stop,
+                first => first.insert(Stop::catch()?),
+            };
             let serve = async {
                 let server = locked.start(Mode::Server, &seat).await?;
                 crate::lsf::keep_files(&dir, Some(server.configs())).await;
@@ -163,8 +168,9 @@ impl Server {
                 Err(server.failure().await.into())
             };
             tokio::select! {
-                failure = serve => failure,
+                biased;
                 _ = stop.next() => Ok(0),
+                failure = serve => failure,
             }
         };
         loop {

@@ -1,6 +1,6 @@
 //! `DIR/lsf`: the `lsf.conf` and `lsb.params` that clients read. Capstan only writes them.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use capstan_api::{ClusterDir, v1::ClusterInfo};
@@ -40,10 +40,7 @@ fn publish(top: &Path, path: &str, text: &str) -> std::io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut folders = folder.ancestors().take_while(|folder| folder.starts_with(top));
     folders.try_for_each(|folder| fs::set_permissions(folder, PermissionsExt::from_mode(0o755)))?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
-    Ok(file.persist(path).map(drop)?)
+    capstan_api::file::replace(&path, text.as_bytes(), Some(0o644))
 }
 
 fn write(dir: &ClusterDir, cluster: &ClusterInfo) -> Result<()> {

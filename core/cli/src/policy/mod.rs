@@ -74,9 +74,8 @@ fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
         return fs::write(path, bytes);
     }
-    let partial = path.with_added_extension("partial");
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(&partial, bytes).and_then(|()| fs::rename(partial, path))
+    capstan_api::file::replace(path, bytes, None)
 }
 
 impl Policy {

@@ -28,6 +28,7 @@ fn hardware(host: &HostInfo) -> Option<(Name, Hardware)> {
 fn arrival(job: JobInfo) -> Option<Arrival> {
     let seconds = |seconds: f64| Duration::try_from_secs_f64(seconds).ok();
     let request = Request {
+        avoided_hosts: Vec::new(),
         queue: job.queue.as_str().into(),
         owner: Owner { name: job.user.as_str().into(), uid: job.uid, gid: job.gid },
         project: job.project.as_str().into(),

@@ -151,6 +151,8 @@ impl Job {
 
     pub(super) fn reason(&self) -> &str {
         match self.info.cause() {
+            "held" if self.info.held_by.is_some() => "JobHeldAdmin",
+            "held" if self.info.held_for_failed_starts => "JobLaunchFailure",
             "held" => "JobHeldUser",
             "begin" => "BeginTime",
             "dependency" => "Dependency",

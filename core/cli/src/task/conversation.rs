@@ -111,12 +111,14 @@ impl Conversation {
         let (mut signals, has_cluster) = (self.wiring.take_signals()?, self.client.has_socket());
         loop {
             match self.connect(&mut signals).await {
-                Parting::Broken(status) if has_cluster && is_passing(&status) => tokio::select! {
-                    () = tokio::time::sleep(RETRY) => {}
-                    Some(signal) = signals.recv() => if signal != SIGWINCH {
-                        return Err(self.client.explain(&status));
-                    },
-                },
+                Parting::Broken(status) if has_cluster && self.tries_again_after(&status) => {
+                    tokio::select! {
+                        () = tokio::time::sleep(RETRY) => {}
+                        Some(signal) = signals.recv() => if signal != SIGWINCH {
+                            return Err(self.client.explain(&status));
+                        },
+                    }
+                }
                 Parting::Broken(status) if status.code() != Code::NotFound => {
                     return Err(self.client.explain(&status));
                 }
@@ -128,6 +130,11 @@ impl Conversation {
             self.wiring.written.recv().await.transpose()?;
         }
         Ok(self.exit_code)
+    }
+
+    /// A task that runs already is not given up because its user is at a limit for the moment.
+    fn tries_again_after(&self, status: &Status) -> bool {
+        is_passing(status) || (self.has_started && status.code() == Code::ResourceExhausted)
     }
 
     async fn connect(&mut self, signals: &mut Signals) -> Parting {

@@ -1,7 +1,7 @@
 //! Who may do what.
 
 use capstan_config::{Config, QueueConfig};
-use capstan_model::{JobSpec, Name, Owner};
+use capstan_model::{Authority, JobSpec, Name, Owner};
 
 use super::Refusal;
 
@@ -50,12 +50,21 @@ impl Caller {
         (!is_lifted || self.is_administrator(config)).then_some(()).ok_or_else(denied)
     }
 
+    /// Their say over this user's jobs, if they have any.
+    pub(super) fn authority_over(&self, config: &Config, owner: &Owner) -> Option<Authority> {
+        let mut groups = config.user_groups.values().filter(|group| group.contains(owner));
+        if self.is_administrator(config) {
+            Some(Authority::Cluster)
+        } else if groups.any(|group| self.is_among(&group.administrators, config)) {
+            Some(Authority::Group)
+        } else {
+            (self.user.uid == owner.uid).then_some(Authority::Owner)
+        }
+    }
+
     /// Whether they may signal and change this user's jobs, and read their commands and paths.
     pub fn may_control(&self, config: &Config, owner: &Owner) -> bool {
-        let mut groups = config.user_groups.values().filter(|group| group.contains(owner));
-        self.user.uid == owner.uid
-            || self.is_administrator(config)
-            || groups.any(|group| self.is_among(&group.administrators, config))
+        self.user.uid == owner.uid || self.authority_over(config, owner).is_some()
     }
 
     /// Whether this user's jobs are in their listings.

@@ -4,8 +4,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Recipients, StopCause, Timestamp};
 
-use super::{Caller, Changes, Refusal};
+use super::{Caller, Changes, Refusal, holds};
 use crate::{Engine, Order};
+
+/// The most runs of indices into which one action may cut an array. Each is kept, and stored again and again.
+const MAX_NEW_RUNS: usize = 100_000;
 
 /// Something to do to jobs.
 #[derive(Debug, Clone)]
@@ -29,12 +32,16 @@ pub enum Action {
     Resume,
     /// Hold them, or with `false` release them. It is refused for those that run.
     Hold(bool),
+    /// Hold them so that their owners can release them, whoever the caller is.
+    HoldAsOwner,
     /// Suspend them, or with `false` resume them. It is refused for those that do not run.
     Suspend(bool),
     /// End their run and put them back in their queue.
     Requeue {
         /// Whether they go back held.
         held: bool,
+        /// Whether it is refused for a job that may not be requeued when it is preempted.
+        only_requeueable: bool,
     },
     /// Move them among the caller's waiting jobs, or among all for an administrator.
     Move {
@@ -57,32 +64,66 @@ impl Engine {
         action: &Action,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let live = self.jobs.range(selector.id.all()).map(|(_, live)| &live.job);
-        let parts: Vec<_> =
-            live.filter_map(|job| Some((job.reference, job.selected(selector)?))).collect();
+        let parts: Vec<_> = self
+            .candidates(selector)
+            .filter_map(|job| Some((job.reference, job.selected(selector)?)))
+            .collect();
         let not_found = || Refusal::NotFound(format!("Job <{selector}> is not found"));
         let (_, (first, _)) = parts.first().ok_or_else(not_found)?;
         if !caller.may_control(&self.config, &first.request.owner) {
             return Err(Refusal::Denied(format!("Job <{selector}>: User permission denied")));
         }
+        for (whole, (job, others)) in &parts {
+            let runs = job.rest.runs() + others.as_ref().map_or(0, |others| others.rest.runs());
+            if runs > self.jobs[whole].job.rest.runs() + MAX_NEW_RUNS {
+                return Err(Refusal::Invalid(format!(
+                    "Job <{selector}>: that would cut its array into more than {MAX_NEW_RUNS} ranges"
+                )));
+            }
+        }
         let mut result = None;
         for (whole, (job, others)) in parts {
-            let changed = self.decide(caller, job, action, now);
-            let is_done = matches!(result, Some(Ok(())));
+            let about = |why| format!("Job <{selector}>: {why}");
+            let changed = match holds::check(caller, &job, action, &self.config) {
+                Err(why) => Err(Refusal::Denied(about(why))),
+                Ok(()) => self
+                    .decide(caller, job, action, now)
+                    .map_err(|why| Refusal::Invalid(about(why))),
+            };
             match changed {
                 Ok(changed) => {
-                    changed
-                        .into_iter()
-                        .for_each(|job| self.replace(whole, job, others.clone(), now));
+                    if let Some(job) = changed {
+                        self.replace(whole, job, others, now);
+                    }
                     result = Some(Ok(()));
                 }
-                Err(why) if !is_done => {
-                    result = Some(Err(Refusal::Invalid(format!("Job <{selector}>: {why}"))))
-                }
+                Err(refusal) if result != Some(Ok(())) => result = Some(Err(refusal)),
                 Err(_) => {}
             }
         }
         result.unwrap_or(Ok(()))
+    }
+
+    /// The live jobs that a selector may name. One element that has a record of its own is found by its key.
+    pub fn candidates(&self, selector: &JobSelector) -> impl Iterator<Item = &Job> {
+        let single =
+            selector.indices.as_ref().filter(|indices| indices.runs() == 1 && indices.len() == 1);
+        let key = single.map(|indices| JobRef { id: selector.id, index: indices.last() });
+        let keys = match key {
+            Some(key) if self.jobs.contains_key(&key) => key..=key,
+            _ => selector.id.all(),
+        };
+        self.jobs.range(keys).map(|(_, live)| &live.job)
+    }
+
+    fn check_requeue(&self, job: &Job, only_requeueable: bool) -> Result<(), String> {
+        if job.spec.interactive {
+            Err("an interactive job cannot be requeued".into())
+        } else if only_requeueable && !job.spec.requeue.unwrap_or(self.config.general.job_requeue) {
+            Err("it may not be requeued (Requeue=0)".into())
+        } else {
+            Ok(())
+        }
     }
 
     fn replace(&mut self, whole: JobRef, job: Job, others: Option<Job>, now: Timestamp) {
@@ -109,6 +150,9 @@ impl Engine {
             Action::Dismiss if job.run().is_some() => StopCause::Dismissed(user.clone()),
             _ => StopCause::Killed(user.clone()),
         };
+        if let Action::Requeue { only_requeueable, .. } = action {
+            self.check_requeue(&job, *only_requeueable)?;
+        }
         let mut event = None;
         match (action, &mut job.phase) {
             (
@@ -144,30 +188,46 @@ impl Engine {
             }
             (Action::Stop | Action::Resume | Action::Suspend(_), Phase::Running(run)) => {
                 let stop = matches!(action, Action::Stop | Action::Suspend(true));
-                if run.suspension.by_user == stop {
-                    return Ok(None);
-                }
+                let is_already = run.suspension.by_user == stop;
                 run.suspend(now, |why| why.by_user = stop);
+                let has_new_holder = stop && holds::place(caller, &mut job, &self.config);
+                if is_already && !has_new_holder {
+                    return Ok(None);
+                } else if !stop {
+                    holds::lift(&mut job);
+                }
                 event = Some(if stop { "Suspended" } else { "Resumed" }.into());
             }
-            (Action::Stop | Action::Hold(true), Phase::Waiting) => {
+            (Action::Hold(true) | Action::HoldAsOwner | Action::Move { .. }, Phase::Running(_)) => {
+                return Err("it has already started".into());
+            }
+            (Action::Stop | Action::Hold(true) | Action::HoldAsOwner, _) => {
+                let has_new_holder = match action {
+                    Action::HoldAsOwner => holds::lift(&mut job),
+                    _ => holds::place(caller, &mut job, &self.config),
+                };
+                if job.phase == Phase::Held && !has_new_holder {
+                    return Ok(None);
+                }
                 (job.phase, event) = (Phase::Held, Some("Held".into()))
             }
             (Action::Resume | Action::Hold(false), Phase::Held) => {
+                holds::lift(&mut job);
                 (job.phase, job.eligible_since, event) =
                     (Phase::Waiting, now, Some("Released".into()));
             }
-            (Action::Hold(true) | Action::Move { .. }, Phase::Running(_)) => {
-                return Err("it has already started".into());
+            (Action::Resume | Action::Hold(false), _) => return Ok(None),
+            (Action::Requeue { held, .. }, Phase::Running(run)) => {
+                if run.stopping.as_ref().is_some_and(|cause| !cause.requeues()) {
+                    return Err("it is being terminated".into());
+                }
+                run.stopping = Some(StopCause::Requeued(user.clone(), *held));
+                if *held {
+                    holds::place(caller, &mut job, &self.config);
+                } else {
+                    holds::lift(&mut job);
+                }
             }
-            (Action::Stop | Action::Resume | Action::Hold(_), _) => return Ok(None),
-            (Action::Requeue { .. }, _) if job.spec.interactive => {
-                return Err("an interactive job cannot be requeued".into());
-            }
-            (Action::Requeue { held }, Phase::Running(run)) => match &run.stopping {
-                Some(cause) if !cause.requeues() => return Err("it is being terminated".into()),
-                _ => run.stopping = Some(StopCause::Requeued(user.clone(), *held)),
-            },
             (Action::Requeue { .. }, _) if attempt.number > 0 => return Ok(None),
             (Action::Signal(..) | Action::Suspend(_) | Action::Requeue { .. }, _) => {
                 return Err("it has not started".into());
@@ -189,24 +249,35 @@ impl Engine {
         Ok(Some(job))
     }
 
-    /// Puts a job that has ended back in its queue. The caller has it from the store.
+    /// Puts a job that has ended back in its queue. The caller has it from the store. A job that
+    /// ended under an administrator's hold goes back held, unless the caller may lift that.
     pub fn revive(
         &mut self,
         caller: &Caller,
         ended: Job,
-        held: bool,
+        mut held: bool,
+        only_requeueable: bool,
         history: super::History,
         now: Timestamp,
     ) -> Result<(), Refusal> {
         let reference = ended.reference;
         if !caller.may_control(&self.config, &ended.request.owner) {
             return Err(Refusal::Denied(format!("Job <{reference}>: User permission denied")));
-        } else if ended.spec.interactive {
-            return Err(Refusal::Invalid(format!(
-                "Job <{reference}>: an interactive job cannot be requeued"
-            )));
         }
+        let invalid = |why: &str| Refusal::Invalid(format!("Job <{reference}>: {why}"));
+        if ended.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_))) {
+            return Err(invalid("its record is damaged; submit it anew"));
+        }
+        self.check_requeue(&ended, only_requeueable).map_err(|why| invalid(&why))?;
         let mut ended = ended;
+        if holds::may_lift(caller, &ended, &self.config) {
+            holds::lift(&mut ended);
+        } else {
+            held = true;
+        }
+        if held {
+            holds::place(caller, &mut ended, &self.config);
+        }
         self.admit(Arc::make_mut(&mut ended.request))?;
         self.check_entry(&ended.request)?;
         self.check_request(&ended.request, ended.count(), None)?;

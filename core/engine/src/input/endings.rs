@@ -3,16 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_model::{
-    Attempt, End, EndCause, Job, JobRef, Outcome, Phase, Run, Size, StopCause, Switch, Timestamp,
+    Attempt, End, EndCause, Job, JobRef, Outcome, Phase, Run, Size, StopCause, Timestamp,
 };
 
+use super::failed_starts;
 use crate::{Engine, Order, state::Live};
 
 /// A job whose `-E` command has failed is tried again after a wait, until it has had this many starts.
 const PRE_EXEC_STARTS: u32 = 5;
 
-fn vacate(run: &mut Run, nth: usize, outcome: &Outcome) {
+fn vacate(run: &mut Run, nth: usize, outcome: &Outcome, is_declined: bool) {
     run.seats[nth].vacated = true;
+    if is_declined {
+        run.declined_by.push(run.seats[nth].host.clone());
+    }
     if nth == 0 {
         run.exit = outcome.exit;
     }
@@ -38,13 +42,10 @@ impl Engine {
         else {
             return;
         };
-        if let Some(EndCause::HostFailed(why)) = &outcome.cause {
-            self.turn(
-                Switch::HostClosed,
-                &name,
-                Some(format!("job {} could not start: {why}", attempt.job)),
-            );
-        }
+        let is_declined = match &outcome.cause {
+            Some(EndCause::HostFailed(why)) => !self.close_failed_host(&name, attempt.job, why),
+            cause => matches!(cause, Some(EndCause::Declined(_))),
+        };
         // Between its first host and its last, a job's leaving changes nothing that is indexed.
         if let Some(Live { job, vacated, .. }) = self.jobs.get_mut(&attempt.job)
             && let Phase::Running(run) = &mut job.phase
@@ -53,13 +54,13 @@ impl Engine {
             if run.cause.is_none() && outcome.cause.is_some() {
                 self.outbox.steer(attempt.job);
             }
-            vacate(run, nth, &outcome);
+            vacate(run, nth, &outcome, is_declined);
             *vacated += 1;
             return self.outbox.store(job);
         }
         let Some(mut job) = self.take(attempt.job, now) else { return };
         let Phase::Running(run) = &mut job.phase else { return self.put(job, now) };
-        vacate(run, nth, &outcome);
+        vacate(run, nth, &outcome, is_declined);
         if run.seats.iter().all(|seat| seat.vacated) {
             let ago = outcome.ago.min(now.since(run.started));
             self.conclude(job, Timestamp(now.0 - ago.as_millis() as u64), now);
@@ -80,13 +81,21 @@ impl Engine {
                 EndCause::Stopped(stop.clone())
             }
             (
-                Some(EndCause::Lost(_) | EndCause::HostFailed(_) | EndCause::PreExecFailed(_)),
+                Some(
+                    EndCause::Lost(_)
+                    | EndCause::HostFailed(_)
+                    | EndCause::Declined(_)
+                    | EndCause::PreExecFailed(_),
+                ),
                 Some(stop),
             ) => EndCause::Stopped(stop.clone()),
             (cause, _) => cause.clone().unwrap_or(EndCause::Finished),
         };
         let demand = self.demand(&job.request);
-        let never_ran = matches!(run.cause, Some(EndCause::HostFailed(_)));
+        let never_ran = run.cause.as_ref().and_then(failed_starts::failure).is_some();
+        if !never_ran {
+            failed_starts::forget(&mut job);
+        }
         if run.paused_since.is_none() {
             // It may have ended before a suspension, for which it was never charged.
             let unused = now.since(if never_ran { run.started } else { at });
@@ -95,7 +104,7 @@ impl Engine {
         let runs_again = match &cause {
             EndCause::Stopped(stop) => stop.requeues(),
             EndCause::Lost(_) => run.limits.lease.is_some(),
-            EndCause::HostFailed(_) => true,
+            EndCause::HostFailed(_) | EndCause::Declined(_) => true,
             EndCause::PreExecFailed(_) => job.attempts < PRE_EXEC_STARTS,
             _ => false,
         };
@@ -123,6 +132,16 @@ impl Engine {
                     Some(now + Duration::from_secs(1 << (2 * job.attempts - 2)));
             }
             _ => {}
+        }
+        if job.spec.begin.is_some() {
+            Arc::make_mut(&mut job.spec).requeued = Some(now);
+        }
+        // What an administrator had suspended must not come to run again by losing its host or its slots.
+        if job.spec.hold.is_some() {
+            job.phase = Phase::Held;
+        }
+        if let Some((run, why)) = end.run.as_ref().zip(failed_starts::failure(&end.cause)) {
+            self.retry_elsewhere(job, run, why, now);
         }
     }
 

@@ -5,8 +5,11 @@ mod accounts;
 mod agents;
 mod control;
 mod endings;
+mod failed_starts;
+mod holds;
 mod modify;
 mod places;
+mod run_limit;
 mod submit;
 mod switches;
 

@@ -58,6 +58,9 @@ impl Changes {
         set(&mut request.exclusive, &self.exclusive, "exclusiveness", &mut names);
         set(&mut spec.memory_limit, &self.memory_limit, "memory limit", &mut names);
         set(&mut spec.begin, &self.begin, "begin time", &mut names);
+        if self.begin.is_some() {
+            spec.requeued = None;
+        }
         set(&mut spec.after, &self.after, "dependency", &mut names);
         set(&mut spec.rerunnable, &self.rerunnable.map(Some), "rerunnability", &mut names);
         set(&mut request.account, &self.account, "account", &mut names);
@@ -117,15 +120,27 @@ impl Engine {
             .map_err(|refusal| refusal.to_string())?;
         let demand = self.demand(&job.request);
         if let Some(run) = job.run() {
-            self.check_running(caller, job, &old_demand, &demand, now)?;
+            let (run_limit, owners_max) =
+                self.running_limit(caller, run, changes, &old_demand, &demand)?;
+            self.check_running(job, &old_demand, &demand)?;
+            if let Some(booked) = self.delayed_by(run, run_limit, now)
+                && !caller.is_administrator(&self.config)
+            {
+                return Err(format!(
+                    "a longer run would delay job {booked}, for which its room is booked; an administrator can allow that"
+                ));
+            }
             // Its hosts may be out of hearing, and would then keep to the lease that they know.
             let limits = capstan_model::Limits {
+                run: run_limit,
                 lease: run.limits.lease,
                 ..self.limits(job, &demand, &run.seats)
             };
             if let Phase::Running(run) = &mut job.phase {
-                run.limits = limits;
+                (run.limits, run.owners_max_limit) = (limits, Some(owners_max));
             }
+        } else {
+            self.check_waiting_limit(caller, &old_demand, &demand)?;
         }
         self.watch(changes.history.clone());
         Ok(match &names[..] {
@@ -136,14 +151,7 @@ impl Engine {
     }
 
     /// Checks that a job that has started may go on where it is, in another class.
-    fn check_running(
-        &self,
-        caller: &Caller,
-        job: &Job,
-        old: &Demand,
-        new: &Demand,
-        now: Timestamp,
-    ) -> Result<(), String> {
+    fn check_running(&self, job: &Job, old: &Demand, new: &Demand) -> Result<(), String> {
         let Some(run) = job.run().filter(|_| new.class != old.class) else { return Ok(()) };
         let (queue, is_switched) = (&new.request.queue, new.request.queue != old.request.queue);
         let is_new = |breach: &Breach| {
@@ -153,7 +161,6 @@ impl Engine {
             |host: &&Name| self.hosts.id(host).is_none_or(|id| new.hosts.level(id).is_none());
         let outside = run.seats.iter().map(|seat| &seat.host).find(is_outside);
         let slot_limit = self.slot_limit(&job.request).filter(|limit| limit.is_of_queue());
-        let is_free_to_delay = caller.must_be_administrator(&self.config).is_ok();
         Err(if let Some(breach) = self.breaches(new).find(is_new) {
             breach.text
         } else if let Some(host) = outside.filter(|_| is_switched) {
@@ -162,12 +169,6 @@ impl Engine {
             format!(
                 "its owner holds {} of the {} slots that queue `{queue}` allows",
                 limit.held, limit.most
-            )
-        } else if let Some(booked) =
-            self.delayed_by(run, new.run_limit, now).filter(|_| !is_free_to_delay)
-        {
-            format!(
-                "a longer run would delay job {booked}, for which its room is booked; an administrator can allow that"
             )
         } else {
             return Ok(());

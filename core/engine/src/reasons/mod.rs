@@ -5,7 +5,7 @@ mod reason;
 use std::collections::BTreeMap;
 
 use capstan_model::{
-    Gpus, Job, JobRef, Name, Phase, Timestamp,
+    Gpus, Hold, Job, JobRef, Name, Phase, Timestamp,
     requirement::{Attribute, HostValues, Span},
 };
 
@@ -28,7 +28,7 @@ impl Engine {
         now: Timestamp,
     ) -> Option<Reason> {
         Some(match (&job.phase, &demand.problem) {
-            (Phase::Held, _) => Reason::Held,
+            (Phase::Held, _) => Reason::Held(job.spec.hold.clone()),
             (Phase::Running(_) | Phase::Ended(_), _) => {
                 Reason::Interrupted(self.interruption(job)?)
             }
@@ -59,7 +59,12 @@ impl Engine {
         Some(match (self.silent_host(job), &run.stopping, run.suspension.by_job) {
             (Some(host), ..) => format!("Its host {host} has gone silent"),
             (_, Some(cause), _) => format!("{cause}; waiting for its processes to end"),
-            _ if run.suspension.by_user => "Suspended until cresume resumes it".into(),
+            _ if run.suspension.by_user => match job.spec.hold.as_deref() {
+                Some(Hold::Administrator { name, .. }) => {
+                    format!("Suspended by {name}, until an administrator resumes it")
+                }
+                _ => "Suspended until cresume resumes it".into(),
+            },
             (.., Some(preemptor)) => format!("Suspended to make room for job {preemptor}"),
             _ if run.suspension.by_slice => "Waiting for its turn in slots that it shares".into(),
             _ if run.suspension.by_load => {
@@ -131,6 +136,9 @@ impl Engine {
                 Ok(slots) => usable += u64::from(slots),
                 Err(cause) => hosts.entry(cause).or_default().push(self.with_readings(demand, id)),
             }
+        }
+        for avoided in &demand.request.avoided_hosts {
+            hosts.entry("could not start it".into()).or_default().push(avoided.to_string());
         }
         let reserved = own.iter().map(|(_, kept)| kept.slots).sum();
         Reason::NoRoom { needed: demand.request.slots, usable, reserved, hosts }

@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use capstan_model::{JobRef, Name, format_duration, names::some_of};
+use capstan_model::{Hold, JobRef, Name, format_duration, names::some_of};
 
 use super::NAMED;
 
 /// Why a job waits, or is suspended.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reason {
-    /// Someone holds it.
-    Held,
+    /// It is held: by its owner, unless this says otherwise.
+    Held(Option<Box<Hold>>),
     /// It names something that has left the configuration, or asks for more than is left in it.
     Impossible(String),
     /// Its begin time is this far off.
@@ -65,7 +65,7 @@ impl Reason {
     /// Its kind, in a word for programs. `None` for a job that has started.
     pub fn code(&self) -> Option<&'static str> {
         Some(match self {
-            Self::Held => "held",
+            Self::Held(_) => "held",
             Self::Impossible(_) => "impossible",
             Self::Begin(_) => "begin",
             Self::Dependency(_, false) => "dependency",
@@ -84,7 +84,18 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Held => write!(f, "Held until cresume releases it"),
+            Self::Held(hold) => match hold.as_deref() {
+                None => write!(f, "Held until cresume releases it"),
+                Some(Hold::Administrator { name, .. }) => {
+                    write!(f, "Held by {name}, until an administrator releases it")
+                }
+                Some(Hold::FailedStarts(why)) => {
+                    write!(
+                        f,
+                        "Held until cresume releases it, since its hosts could not start it: {why}"
+                    )
+                }
+            },
             Self::Impossible(why) => {
                 write!(f, "Cannot start under the present configuration: {why}")
             }

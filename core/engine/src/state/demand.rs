@@ -91,6 +91,8 @@ impl Demand {
                 config.host_set(&words).map(|own| hosts.list(Some(&own)).within(&queue.hosts))
             }
         };
+        let avoided: Vec<_> =
+            request.avoided_hosts.iter().filter_map(|host| hosts.id(host)).collect();
         let queue_limit = queue.and_then(|queue| queue.config.run_limit);
         let of_accounts = |all| {
             Quota::new(
@@ -120,7 +122,7 @@ impl Demand {
                 },
             ),
             order: requirement.order_or_default(),
-            hosts: allowed.unwrap_or_default(),
+            hosts: allowed.unwrap_or_default().without(&avoided),
             run_limit: match request.run_limit {
                 // Where such jobs are refused, this one is from before the maximum was lowered.
                 Some(own) if config.general.refuses_over_queue_limits => {

@@ -63,7 +63,7 @@ impl Gates {
             Some(verdict @ (None | Some(false))) => {
                 Some(Gate::Dependency { is_lost: verdict.is_some() })
             }
-            _ => (job.spec.begin.filter(|begin| now < *begin).map(Gate::Begin)).or_else(|| {
+            _ => (job.spec.future_begin(now).map(Gate::Begin)).or_else(|| {
                 job.spec.array_limit.filter(|limit| running() >= *limit).map(Gate::ArrayLimit)
             }),
         }
@@ -138,6 +138,11 @@ impl Gates {
         if array.running == 0 && array.waiting.is_empty() {
             self.throttles.remove(&id);
         }
+    }
+
+    /// Has every begin time judged again, since a retry's delay ends when the clock is set back.
+    pub(crate) fn stir_begins(&mut self) {
+        self.stirred.extend(self.begins.iter().map(|(_, job)| *job));
     }
 
     pub(crate) fn is_stirred(&self) -> bool {

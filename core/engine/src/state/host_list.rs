@@ -30,6 +30,13 @@ impl HostList {
         self.0.iter().map(|it| it.0 as HostId)
     }
 
+    pub(crate) fn without(self, avoided: &[HostId]) -> Self {
+        if avoided.is_empty() {
+            return self;
+        }
+        Self(self.0.iter().filter(|(id, _)| !avoided.contains(&(*id as HostId))).copied().collect())
+    }
+
     /// The hosts that are also in `outer`. Its preferences hold unless this list has its own.
     pub(crate) fn within(&self, outer: &Self) -> Self {
         let has_own = self.0.iter().any(|it| it.1 > 0);

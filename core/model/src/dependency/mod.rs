@@ -2,7 +2,7 @@
 
 mod parse;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
@@ -13,7 +13,7 @@ use crate::{Job, JobRef, JobState, Phase, scanner::Operator};
 pub struct Dependency<T = JobRef>(Node<T>);
 
 /// Whom a condition is about, as written.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
     /// A job, a whole array or one element.
     Job(JobRef),
@@ -21,7 +21,7 @@ pub enum Target {
     Named(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Node<T> {
     Any(Vec<Self>),
     All(Vec<Self>),
@@ -29,7 +29,7 @@ enum Node<T> {
     Test(Test, T, Option<(Operator, u64)>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Test {
     Done,
     Ended,
@@ -159,6 +159,29 @@ impl<T> Node<T> {
 
     fn joined(join: fn(Vec<Self>) -> Self, mut parts: Vec<Self>) -> Self {
         if parts.len() == 1 { parts.remove(0) } else { join(parts) }
+    }
+}
+
+impl Node<Target> {
+    fn without_repeats(self) -> Self {
+        let distinct = |parts: Vec<Self>| {
+            let mut seen = BTreeSet::new();
+            let parts = parts.into_iter().map(Self::without_repeats);
+            parts.filter(|part| seen.insert(part.clone())).collect()
+        };
+        match self {
+            Self::Any(parts) => Self::joined(Self::Any, distinct(parts)),
+            Self::All(parts) => Self::joined(Self::All, distinct(parts)),
+            Self::Not(inner) => Self::Not(Box::new(inner.without_repeats())),
+            test @ Self::Test(..) => test,
+        }
+    }
+}
+
+impl Dependency<Target> {
+    /// The same condition, in which `a && a` is `a`. A pattern is then expanded once.
+    pub fn without_repeats(self) -> Self {
+        Self(self.0.without_repeats())
     }
 }
 

@@ -41,7 +41,7 @@ fn target<'a>(scanner: &mut Scanner<'a>) -> Result<(&'a str, Target), String> {
     let (word, is_quoted) = scanner.word("a job id or name", "-_.*[]/:+@")?;
     let word = word.strip_suffix("[*]").unwrap_or(word);
     let job = word.parse().ok().filter(|_| !is_quoted);
-    Ok((word, job.map_or(Target::Named(word.into()), Target::Job)))
+    Ok((word, job.map_or_else(|| Target::Named(names::simplify_pattern(word)), Target::Job)))
 }
 
 fn bound(scanner: &mut Scanner<'_>, test: Test) -> Result<Option<(Operator, u64)>, String> {

@@ -43,6 +43,10 @@ pub enum EndCause {
     PreExecFailed(i32),
     /// Its host could not start it, for this reason, and through no fault of the job's.
     HostFailed(String),
+    /// Its host could not start it, for this reason, though it can start other jobs.
+    Declined(String),
+    /// Its stored record cannot be read, for this reason.
+    Damaged(String),
     /// This host's supervisor went away, and took the job's fate with it.
     Lost(Name),
 }
@@ -121,7 +125,10 @@ impl fmt::Display for End {
             (EndCause::PreExecFailed(code), _) => {
                 write!(f, "Its pre-execution command failed with exit code {code}")
             }
-            (EndCause::HostFailed(why), _) => write!(f, "Its host could not start it: {why}"),
+            (EndCause::HostFailed(why) | EndCause::Declined(why), _) => {
+                write!(f, "Its host could not start it: {why}")
+            }
+            (EndCause::Damaged(why), _) => write!(f, "Its record in the store is damaged: {why}"),
             (EndCause::Lost(host), _) => {
                 write!(f, "Lost: host {host} or its job supervisor failed while the job ran")
             }

@@ -2,6 +2,7 @@
 
 mod dialect;
 mod end;
+mod hold;
 mod place;
 mod run;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use dialect::{Dialect, Numbering, Recipients, Tasks, Warning};
 pub use end::{End, EndCause, Exit, Outcome, ResourceUse};
+pub use hold::{Authority, Hold};
 pub use place::{Neighbour, Place};
 pub use run::{Limits, Run, Sample, Seat, Steering, StopCause, Suspension};
 
@@ -66,6 +68,9 @@ pub struct Request {
     /// Whether it must have its hosts to itself.
     #[serde(skip_serializing_if = "is_default")]
     pub exclusive: bool,
+    /// The hosts that could not start it, though they start other jobs. Its next try is elsewhere.
+    #[serde(skip_serializing_if = "is_default")]
+    pub avoided_hosts: Vec<Name>,
 }
 
 /// The rest of a submission, less its [`Payload`](crate::Payload).
@@ -88,6 +93,10 @@ pub struct JobSpec {
     /// The earliest that it may start.
     #[serde(skip_serializing_if = "is_default")]
     pub begin: Option<Timestamp>,
+    /// When it last went back to its queue, if it has a begin time from then or before. A clock that
+    /// reads less than this has been set back, and the begin time no longer holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requeued: Option<Timestamp>,
     /// What other jobs must do before its first start.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Option<Dependency>,
@@ -121,6 +130,20 @@ pub struct JobSpec {
     /// The signal that it wants before its run limit.
     #[serde(skip_serializing_if = "is_default")]
     pub warning: Option<Warning>,
+    /// Why it is held or suspended, if that is not its owner's doing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hold: Option<Box<Hold>>,
+    /// How many times in a row its hosts could not start it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_starts: u8,
+}
+
+impl JobSpec {
+    /// Its begin time, if it has still to wait for that.
+    pub fn future_begin(&self, now: Timestamp) -> Option<Timestamp> {
+        let is_clock_set_back = self.requeued.is_some_and(|requeued| now < requeued);
+        self.begin.filter(|begin| now < *begin && !is_clock_set_back)
+    }
 }
 
 /// A job and its present state.
@@ -189,9 +212,12 @@ impl Job {
     /// The part of it that `selector` names, if any, and the elements that are left over.
     pub fn selected(&self, selector: &JobSelector) -> Option<(Self, Option<Self>)> {
         let Some(indices) = &selector.indices else { return Some((self.clone(), None)) };
-        let own = std::iter::once(self.reference.index?).chain(self.rest.iter());
-        let (inside, outside): (Vec<_>, Vec<_>) = own.partition(|index| indices.contains(*index));
-        Some((self.with_indices(inside.into())?, self.with_indices(outside.into())))
+        let first = self.reference.index?;
+        if self.rest.is_empty() && !indices.contains(first) {
+            return None;
+        }
+        let (inside, outside) = self.rest.with_first(first).split(indices);
+        Some((self.with_indices(inside)?, self.with_indices(outside)))
     }
 
     /// Ends a job that is not running.

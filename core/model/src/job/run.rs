@@ -21,6 +21,10 @@ pub struct Run {
     /// The limits in force.
     #[serde(skip_serializing_if = "is_default")]
     pub limits: Limits,
+    /// The longest run limit that its owner may give it. Until the run is first changed this is
+    /// `None`, and its queue's maximum holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owners_max_limit: Option<Duration>,
     /// Why it is suspended, if it is.
     #[serde(skip_serializing_if = "is_default")]
     pub suspension: Suspension,
@@ -48,6 +52,9 @@ pub struct Run {
     /// The cause given by the first of its hosts to give one.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: Option<EndCause>,
+    /// The hosts that could not start it, and were not closed for that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub declined_by: Vec<Name>,
     /// What it consumed on the hosts that it has left.
     #[serde(skip_serializing_if = "is_default")]
     pub used: ResourceUse,

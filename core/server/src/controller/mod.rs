@@ -14,8 +14,8 @@ use std::{
 
 use capstan_api::{patient::MOST_PATIENCE, v1};
 use capstan_config::Config;
-use capstan_engine::Engine;
-use capstan_model::{Job, JobId, Name, Payload, Phase, Record, Timestamp};
+use capstan_engine::{Engine, Order};
+use capstan_model::{EndCause, Job, JobId, Name, Outcome, Payload, Phase, Record, Timestamp};
 use capstan_sandbox::{Monitor, Sandbox};
 use capstan_store::{Store, Term};
 use tokio::sync::{oneshot, watch};
@@ -26,13 +26,14 @@ pub(crate) use handle::Handle;
 use crate::{
     Error, Mode,
     agents::Links,
+    downlink::Outgoing,
     launch::Messages,
     mail::Mailer,
     metrics::{Meters, timed},
     pace::Pace,
     requests::JobNames,
     setup::Setup,
-    tasks::Tasks,
+    tasks::{Router, Users},
 };
 
 /// How long commands may go on joining a batch.
@@ -58,7 +59,7 @@ pub(crate) fn discard(large: impl Send + 'static) {
 #[derive(Default)]
 struct Batch {
     replies: Vec<Reply>,
-    orders: Vec<(Name, v1::order::Order)>,
+    orders: Vec<(Name, Outgoing)>,
     ended: Vec<Job>,
     waits: Vec<(Name, Duration)>,
     /// The first error from the store. The database may have rolled back by itself after any of them.
@@ -80,14 +81,15 @@ pub(crate) struct Controller {
     /// The time of the present command.
     pub(crate) now: Timestamp,
     pub(crate) links: Links,
-    pub(crate) tasks: Tasks,
+    pub(crate) router: Router,
+    pub(crate) task_users: Users,
     /// Those who wait for a submission to end.
     pub(crate) waiters: BTreeMap<JobId, Vec<oneshot::Sender<()>>>,
     conditions: Vec<(Condition, oneshot::Sender<()>)>,
     configs: watch::Sender<Arc<Config>>,
     mailer: Mailer,
     batch: Batch,
-    last_payload: Option<(JobId, Payload)>,
+    last_payload: Option<(JobId, Arc<Payload>)>,
     listings: VecDeque<Command>,
     pace: Pace,
     handle: Handle,
@@ -95,19 +97,24 @@ pub(crate) struct Controller {
 
 impl Controller {
     pub(crate) fn spawn(
-        store: Store,
+        mut store: Store,
         sandbox: Arc<Sandbox>,
         setup: Setup,
         mode: Mode,
         host: Name,
+        router: Router,
     ) -> Result<Spawned, Error> {
         let now = capstan_api::now();
-        let engine = Engine::new(setup.config.clone(), setup.policies, store.saved()?, now);
+        let engine = Engine::new(setup.config.clone(), setup.policies, store.recover(now)?, now);
+        for job in engine.live_jobs(None).filter(|job| job.spec.interactive) {
+            router.expect_command(job.reference);
+        }
         let (commands, inbox) = mpsc::channel();
         let ((configs, config_changes), (stop, stopped)) =
             (watch::channel(setup.config), oneshot::channel());
         let controller = Self {
-            tasks: Tasks::new(&engine),
+            router,
+            task_users: Users::default(),
             engine,
             store,
             sandbox,
@@ -234,10 +241,12 @@ impl Controller {
         action: impl FnOnce(&mut Store) -> capstan_store::Result<T>,
     ) -> Result<T, Status> {
         action(&mut self.store).map_err(|error| {
-            let status = Status::internal(error.to_string());
-            if !matches!(error, capstan_store::Error::Damaged(_)) {
-                self.batch.failure.get_or_insert(error);
+            // A damaged record fails only the request that reads it, and would fail it again.
+            if matches!(error, capstan_store::Error::Damaged(_)) {
+                return Status::data_loss(error.to_string());
             }
+            let status = Status::internal(error.to_string());
+            self.batch.failure.get_or_insert(error);
             status
         })
     }
@@ -252,16 +261,31 @@ impl Controller {
             }
         }
         let mut messages = Messages::new(&self.engine, &self.store, &mut self.last_payload);
+        let mut unlaunchable = Vec::new();
         for (host, order) in output.orders {
-            self.batch.orders.push((host, messages.of(order)?));
+            match (messages.of(&order), order) {
+                (Err(error @ capstan_store::Error::Damaged(_)), Order::Launch(job, _)) => {
+                    unlaunchable.push((host, job.attempt(), error.to_string()));
+                }
+                (message, _) => self.batch.orders.push((host, message?)),
+            }
         }
-        Ok(())
+        if unlaunchable.is_empty() {
+            return Ok(());
+        }
+        for (host, attempt, why) in unlaunchable {
+            tracing::error!("job {} has failed, because {why}", attempt.job);
+            let outcome = Outcome::of(EndCause::NotStarted(why));
+            self.engine.attempt_ended(&host, attempt, outcome, self.now);
+        }
+        // Their ends join the same commit as their starts.
+        self.flush()
     }
 
     /// Sends an order after the commit, and after all that the engine has ordered so far.
     pub(crate) fn order(&mut self, host: Name, order: v1::order::Order) {
         _ = self.store(|_| Ok(()));
-        self.batch.orders.push((host, order));
+        self.batch.orders.push((host, order.into()));
     }
 
     /// Puts another engine in this one's place.
@@ -294,7 +318,7 @@ impl Controller {
         }
         orders.into_iter().for_each(|(host, order)| self.links.send(&host, order));
         replies.into_iter().for_each(|reply| reply(Ok(())));
-        self.tasks.reroute(&self.engine, &self.links);
+        self.router.reroute(&self.engine, &self.links);
         waits.iter().for_each(|(queue, waited)| self.meters.note_start(queue, *waited));
         for job in &ended {
             self.meters.note_end(job);
@@ -328,12 +352,9 @@ impl Controller {
             &self.monitors,
         )
         .map_err(Error::Config)?;
-        self.adopt(Engine::new(
-            setup.config,
-            setup.policies,
-            self.store.saved()?,
-            capstan_api::now(),
-        ));
+        let now = capstan_api::now();
+        let saved = self.store.recover(now)?;
+        self.adopt(Engine::new(setup.config, setup.policies, saved, now));
         self.monitors = setup.monitors;
         Ok(())
     }

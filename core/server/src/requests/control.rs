@@ -11,7 +11,14 @@ use capstan_model::{EndCause, Exit, Job, JobId, JobRef, JobSelector, Record, Tal
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::{Client, filter::Filter, invalid, known_signal, refused};
+use super::{
+    Client,
+    budget::{Item, SLOW_COMPARISON},
+    filter::Filter,
+    invalid, known_signal,
+    lookups::Lookups,
+    refused,
+};
 use crate::controller::Controller;
 
 /// A value that a later release has added must not be taken for the default.
@@ -20,8 +27,10 @@ fn known<T: TryFrom<i32>>(value: i32) -> Result<T, Status> {
         .map_err(|_| invalid(format!("this release does not know the choice {value}")))
 }
 
-fn pausing(v1::Pausing { only }: v1::Pausing, stops: bool) -> Result<Action, Status> {
+fn pausing(v1::Pausing { only, as_owner }: v1::Pausing, stops: bool) -> Result<Action, Status> {
     Ok(match known(only)? {
+        Only::Waiting if stops && as_owner => Action::HoldAsOwner,
+        _ if as_owner => return Err(invalid("`as_owner` is only for holding a job that waits")),
         Only::Any if stops => Action::Stop,
         Only::Any => Action::Resume,
         Only::Waiting => Action::Hold(stops),
@@ -35,6 +44,8 @@ impl Controller {
         Client { caller, .. }: &Client,
         request: v1::ControlRequest,
     ) -> Result<v1::ControlReply, Status> {
+        let (mut lookups, request_bytes) =
+            (Lookups::default(), request.action.as_ref().map_or(0, Asked::encoded_len));
         let action = match request.action.ok_or_else(|| invalid("no action was given"))? {
             Asked::Kill(kill) => match known(kill.way)? {
                 Way::Usual => Action::Kill { hurried: false },
@@ -47,16 +58,20 @@ impl Controller {
             }
             Asked::Stop(which) => pausing(which, true)?,
             Asked::Resume(which) => pausing(which, false)?,
-            Asked::Requeue(v1::Requeue { held }) => Action::Requeue { held },
+            Asked::Requeue(v1::Requeue { held, only_requeueable }) => {
+                Action::Requeue { held, only_requeueable }
+            }
             Asked::Move(v1::Move { from_top, position }) => {
                 Action::Move { from_top, position: position as usize }
             }
-            Asked::Modify(options) => Action::Modify(Box::new(self.changes(caller, options)?)),
+            Asked::Modify(options) => {
+                Action::Modify(Box::new(self.changes(caller, options, &mut lookups)?))
+            }
         };
         if matches!(&action, Action::Modify(changes) if changes.name.is_some()) {
             self.names = Default::default();
         }
-        let filter = self.filter(caller, request.filter)?;
+        let filter = self.filter(caller, request.filter, &mut lookups.budget)?;
         let (mut selectors, reach) = (filter.selectors.clone(), known::<Reach>(request.reach)?);
         if selectors.is_empty() && reach != Reach::Selected {
             selectors = self.matching(caller, &filter);
@@ -64,7 +79,9 @@ impl Controller {
             selectors.retain(|selector| reach == Reach::All || Some(selector.id) == newest);
         }
         let act = |selector: JobSelector| {
-            let result = self.act(caller, &filter, &selector, &action);
+            let result = self
+                .count_cost(&selector, &action, request_bytes, &mut lookups)
+                .and_then(|()| self.act(caller, &filter, &selector, &action, &mut lookups));
             v1::Controlled {
                 selector: selector.to_string(),
                 refusal: result.err().map(super::refusal),
@@ -97,12 +114,47 @@ impl Controller {
         jobs.chunk_by(|a, b| a.reference.id == b.reference.id).filter_map(selector).collect()
     }
 
+    /// Counts what an action of this size comes to for one selector.
+    fn count_cost(
+        &self,
+        selector: &JobSelector,
+        action: &Action,
+        action_bytes: usize,
+        lookups: &mut Lookups,
+    ) -> Result<(), Status> {
+        lookups.budget.spend(Item::Comparisons, 0)?;
+        let parts = || self.engine.candidates(selector);
+        lookups.budget.spend(Item::Comparisons, parts().map(|job| 1 + job.rest.runs()).sum())?;
+        let selected = || parts().filter(|job| job.selected(selector).is_some());
+        match action {
+            // Each move sorts its queue. The last is let through, so that one always works.
+            Action::Move { .. } => {
+                let sorts = self.engine.live_jobs(None).count() * selected().count();
+                _ = lookups.budget.spend(Item::Comparisons, sorts * SLOW_COMPARISON);
+                Ok(())
+            }
+            // Each job gets a copy of what is changed.
+            Action::Modify(changes) => {
+                let (copies, targets) = (selected().count(), changes.history.len());
+                lookups.budget.spend(Item::SharedBytes, action_bytes * copies)?;
+                lookups.budget.spend(Item::Jobs, targets.saturating_sub(1) * copies)?;
+                for job in selected() {
+                    let Some(hosts) = &changes.hosts else { break };
+                    lookups.count_class(self.engine.config(), &[], &job.request, hosts)?;
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn act(
         &mut self,
         caller: &Caller,
         filter: &Filter,
         selector: &JobSelector,
         action: &Action,
+        lookups: &mut Lookups,
     ) -> Result<(), Status> {
         let is_hidden = |job: &Job| !caller.may_see(self.engine.config(), &job.request.owner);
         if self.engine.live_jobs(Some(selector.id)).next().is_some_and(|job| !is_hidden(job))
@@ -114,17 +166,21 @@ impl Controller {
         }
         let not_found = match self.engine.control(caller, selector, action, self.now) {
             Err(not_found @ Refusal::NotFound(_)) => not_found,
-            result => return result.map_err(refused),
+            result => {
+                lookups.note_change(selector.id);
+                return result.map_err(refused);
+            }
         };
-        let ended = self.store(|store| store.ended_of(selector.id))?;
+        let ended = lookups.ended_of(self, selector.id)?;
         let parts: Vec<_> = ended
             .iter()
-            .filter(|job| filter.admits(job))
             .filter_map(|job| job.selected(selector))
+            .filter(|(job, _)| filter.admits(job))
             .collect();
         match action {
             _ if parts.is_empty() => Err(refused(not_found)),
-            Action::Requeue { held } => parts.into_iter().try_for_each(|(job, others)| {
+            Action::Requeue { held, only_requeueable } => parts.into_iter().try_for_each(|(job, others)| {
+                lookups.note_change(selector.id);
                 let targets = job.spec.after.iter().flat_map(|after| after.targets()).copied();
                 let history = self.store(|store| store.history(targets))?;
                 let is_purged = |(target, ended): &(&JobRef, &Tally)| {
@@ -135,7 +191,7 @@ impl Controller {
                         "Job <{selector}> depends on job {target}, which has left the history; submit it anew"
                     )));
                 }
-                self.engine.revive(caller, job, *held, history, self.now).map_err(refused)?;
+                self.engine.revive(caller, job, *held, *only_requeueable, history, self.now).map_err(refused)?;
                 others.map_or(Ok(()), |others| self.store(|store| store.put(&Record::Job(others))))
             }),
             _ => Err(Status::failed_precondition(format!("Job <{selector}>: Job has already finished"))),

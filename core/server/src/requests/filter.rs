@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use capstan_api::v1;
+use capstan_api::{MAX_SELECTORS_PER_REQUEST, v1};
 use capstan_config::{Config, HostSet};
 use capstan_engine::Caller;
 use capstan_model::{Job, JobId, JobRef, JobSelector, names};
 use tonic::Status;
 
-use super::invalid;
+use super::{
+    budget::{Budget, Item},
+    invalid,
+    options::MAX_NAME_BYTES,
+};
 use crate::controller::Controller;
 
 pub(super) struct Filter {
@@ -29,28 +33,46 @@ impl Controller {
         Ok(nearest.and_then(|job| job.numbering().element(number)))
     }
 
+    fn selector(&mut self, text: &str, budget: &mut Budget) -> Result<JobSelector, Status> {
+        let given: JobSelector = text.parse().map_err(invalid)?;
+        let Some(indices) = &given.indices else {
+            return Ok(self.element_numbered(given.id)?.map_or(given, Into::into));
+        };
+        // Indices with gaps between them are picked out of an array one by one.
+        if text.contains(':') {
+            budget.spend(Item::Indices, indices.len() as usize)?;
+        }
+        Ok(given)
+    }
+
     pub(super) fn filter(
         &mut self,
         caller: &Caller,
         given: Option<v1::JobFilter>,
+        budget: &mut Budget,
     ) -> Result<Filter, Status> {
-        let (given, config) = (given.unwrap_or_default(), self.engine.config().clone());
+        let (mut given, config) = (given.unwrap_or_default(), self.engine.config().clone());
+        if given.selectors.len() > MAX_SELECTORS_PER_REQUEST {
+            return Err(invalid(format!(
+                "a request names at most {MAX_SELECTORS_PER_REQUEST} jobs"
+            )));
+        }
+        for pattern in [&mut given.name, &mut given.project] {
+            *pattern = names::simplify_pattern(pattern);
+            if pattern.len() > 2 * MAX_NAME_BYTES {
+                return Err(invalid("a pattern is longer than any name"));
+            }
+        }
         let queues: Vec<_> = self.engine.queues().into_iter().map(|queue| queue.name).collect();
         if !given.queue.is_empty() && !queues.iter().any(|name| **name == given.queue) {
             let near = names::did_you_mean(&given.queue, queues);
             return Err(Status::not_found(format!("no queue is called `{}`{near}", given.queue)));
         }
         Ok(Filter {
-            selectors: given
-                .selectors
+            selectors: std::mem::take(&mut given.selectors)
                 .iter()
-                .map(|text| {
-                    let given: JobSelector = text.parse().map_err(invalid)?;
-                    let element =
-                        self.element_numbered(given.id)?.filter(|_| given.indices.is_none());
-                    Ok(element.map_or(given, Into::into))
-                })
-                .collect::<Result<_, Status>>()?,
+                .map(|text| self.selector(text, budget))
+                .collect::<Result<_, _>>()?,
             hosts: (!given.host.is_empty())
                 .then(|| self.hosts_named(std::slice::from_ref(&given.host)))
                 .transpose()?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use capstan_api::v1;
 use capstan_engine::{Engine, JobView};
-use capstan_model::{EndCause, Exit, Job, Placeholders, Seat, StopCause, Timestamp};
+use capstan_model::{EndCause, Exit, Hold, Job, Placeholders, Seat, StopCause, Timestamp};
 use capstan_store::Outline;
 
 fn seconds(span: Duration) -> f64 {
@@ -44,8 +44,10 @@ fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str
         }
         Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
         Some(EndCause::Stopped(_)) => "killed",
-        Some(EndCause::NotStarted(_) | EndCause::PreExecFailed(_)) => "not-started",
-        Some(EndCause::HostFailed(_) | EndCause::Lost(_)) => "lost",
+        Some(EndCause::NotStarted(_) | EndCause::PreExecFailed(_) | EndCause::Declined(_)) => {
+            "not-started"
+        }
+        Some(EndCause::HostFailed(_) | EndCause::Lost(_) | EndCause::Damaged(_)) => "lost",
     })
 }
 
@@ -75,6 +77,7 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
     } = view;
     let (request, spec, run, end) = (&job.request, &job.spec, job.latest_run(), job.end());
     let (seats, until) = (run.map_or(&[][..], |run| &run.seats), end.map_or(now, |end| end.at));
+    let hold = spec.hold.as_deref().filter(|_| end.is_none());
     let (exit, used) =
         (end.and_then(|end| end.exit), end.filter(|_| run.is_some()).map(|end| end.used));
     v1::JobInfo {
@@ -137,6 +140,11 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
             }
             _ => None,
         }),
+        held_by: match hold {
+            Some(Hold::Administrator { name, .. }) => Some(name.to_string()),
+            _ => None,
+        },
+        held_for_failed_starts: matches!(hold, Some(Hold::FailedStarts(_))),
         uid: request.owner.uid,
         gid: request.owner.gid,
         dialect: ["native", "lsf", "slurm"][spec.dialect as usize].into(),

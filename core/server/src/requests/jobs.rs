@@ -1,15 +1,19 @@
 //! Listings of jobs.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use capstan_api::v1;
 use capstan_engine::{Caller, JobView};
-use capstan_model::{EndCause, Job, JobId, JobRef, JobSelector, JobState, PolicyKind, Timestamp};
+use capstan_model::{EndCause, Job, JobId, JobRef, JobState, PolicyKind, Timestamp};
 use capstan_store::Outline;
 use tonic::Status;
 
 use super::{
     Client,
+    budget::Item,
     filter::Filter,
     job_info::{add_outline, ended_view, public_info, ruled_out},
+    lookups::Lookups,
 };
 use crate::controller::Controller;
 
@@ -47,13 +51,10 @@ impl Controller {
     ) -> Result<Listing, Status> {
         // A reason is true only of a job that has had its pass.
         self.advance();
-        let filter = self.filter(caller, request.filter.take())?;
-        let (mut views, mut ended, mut not_found) = (Vec::new(), Vec::new(), Vec::new());
-        for selector in &filter.selectors {
-            let found = self.selected_views(selector, &filter)?;
-            not_found.extend(found.is_empty().then(|| selector.to_string()));
-            views.extend(found);
-        }
+        let mut lookups = Lookups::default();
+        let filter = self.filter(caller, request.filter.take(), &mut lookups.budget)?;
+        let (mut views, not_found) = self.selected_views(&filter, &mut lookups)?;
+        let mut ended = Vec::new();
         if filter.selectors.is_empty() {
             let may_be_wanted =
                 |job: &Job| job.run().is_some() || is_among(&request.states, job.state());
@@ -110,25 +111,46 @@ impl Controller {
         });
     }
 
+    /// The jobs that a filter's selectors name, and the selectors that name none.
     fn selected_views(
         &mut self,
-        selector: &JobSelector,
         filter: &Filter,
-    ) -> Result<Vec<JobView>, Status> {
-        let ended = self
-            .store(|store| store.ended_of(selector.id))?
-            .into_iter()
-            .filter(|job| filter.admits(job));
-        let all = self
-            .engine
-            .jobs(Some(selector.id), |job| filter.admits(job), self.now)
-            .into_iter()
-            .chain(ended.map(ended_view));
-        let mut views: Vec<_> = all
-            .filter_map(|view| Some(JobView { job: view.job.selected(selector)?.0, ..view }))
-            .collect();
-        views.sort_by_key(|view| view.job.reference);
-        Ok(views)
+        lookups: &mut Lookups,
+    ) -> Result<(Vec<JobView>, Vec<String>), Status> {
+        let mut unlisted: BTreeSet<_> =
+            filter.selectors.iter().map(|selector| selector.id).collect();
+        let mut live = BTreeMap::<_, Vec<_>>::new();
+        for view in self.engine.jobs_of(&unlisted, |job| filter.admits(job), self.now) {
+            live.entry(view.job.reference.id).or_default().push(view);
+        }
+        let (mut views, mut not_found) = (Vec::new(), Vec::new());
+        for selector in &filter.selectors {
+            let (live, first) = (live.entry(selector.id).or_default(), views.len());
+            lookups
+                .budget
+                .spend(Item::Comparisons, live.iter().map(|view| 1 + view.job.rest.runs()).sum())?;
+            for view in live {
+                if let Some((job, _)) = view.job.selected(selector) {
+                    views.push(JobView { job, ..view.clone() });
+                }
+            }
+            for whole in lookups.ended_of(self, selector.id)?.iter() {
+                if let Some((job, _)) = whole.selected(selector)
+                    && filter.admits(&job)
+                {
+                    views.push(ended_view(job));
+                }
+            }
+            let found = &mut views[first..];
+            found.sort_by_key(|view| view.job.reference);
+            if found.is_empty() {
+                not_found.push(selector.to_string());
+            }
+            if !unlisted.remove(&selector.id) {
+                lookups.budget.spend(Item::Jobs, found.len())?;
+            }
+        }
+        Ok((views, not_found))
     }
 
     fn info(

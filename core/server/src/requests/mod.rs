@@ -1,12 +1,15 @@
 //! Users' requests, from their messages to the engine and back.
 
 mod accounts;
+mod budget;
 mod cluster;
 mod control;
+mod dependency;
 mod description;
 mod filter;
 mod job_info;
 mod jobs;
+mod lookups;
 mod names;
 mod options;
 mod submit;
@@ -97,6 +100,12 @@ impl Controller {
 
     /// The hosts of a list of hosts, ranges and groups.
     pub(crate) fn hosts_named(&self, words: &[String]) -> Result<HostSet, Status> {
+        if words.iter().map(String::len).sum::<usize>() > options::MAX_LIST_BYTES {
+            return Err(invalid(format!(
+                "the list of hosts is over {} bytes long",
+                options::MAX_LIST_BYTES
+            )));
+        }
         let words: Vec<_> =
             words.iter().flat_map(|word| capstan_model::names::split_list(word)).collect();
         self.engine.config().host_set(&words).map_err(Status::not_found)

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use capstan_api::v1;
 use capstan_engine::{Caller, Changes, History};
-use capstan_model::{Dependency, Job, JobRef, Name, Size, Target, Timestamp, names};
+use capstan_model::{Name, Size, Timestamp, names};
 use tonic::Status;
 
-use super::invalid;
+use super::{invalid, lookups::Lookups};
 use crate::controller::Controller;
 
-const MAX_NAME_BYTES: usize = 4096;
+pub(super) const MAX_NAME_BYTES: usize = 4096;
 const MAX_WORD_BYTES: usize = 256;
 const MAX_LABELS: usize = 32;
-const MAX_LIST_BYTES: usize = 1 << 20;
+const MAX_QUEUES: usize = 256;
+pub(super) const MAX_LIST_BYTES: usize = 1 << 20;
 
 /// Text that goes into listings and the job's environment.
 fn text(what: &str, text: String, max_bytes: usize) -> Result<String, Status> {
@@ -38,31 +39,34 @@ impl Controller {
         &mut self,
         caller: &Caller,
         options: v1::JobOptions,
+        lookups: &mut Lookups,
     ) -> Result<Changes, Status> {
         if options.labels.len() > MAX_LABELS {
             return Err(invalid(format!("a job has at most {MAX_LABELS} labels")));
         }
-        let mut history = History::new();
-        let after = options.dependency.map(|written| {
-            match text("dependency", written, MAX_LIST_BYTES)?.trim() {
-                "" => Ok::<_, Status>(None),
-                written => {
-                    let after = written
-                        .parse::<Dependency<Target>>()
-                        .map_err(invalid)?
-                        .resolve(|target| self.find(caller, target))?;
-                    history =
-                        self.store(|store| store.history(after.targets().into_iter().copied()))?;
-                    Ok(Some(after))
-                }
+        if options.queues.len() > MAX_QUEUES
+            || options.queues.iter().any(|name| name.len() > MAX_WORD_BYTES)
+        {
+            return Err(invalid(format!(
+                "a job names at most {MAX_QUEUES} queues, of at most {MAX_WORD_BYTES} bytes"
+            )));
+        }
+        let written =
+            options.dependency.map(|it| text("dependency", it, MAX_LIST_BYTES)).transpose()?;
+        let (after, history) = match written.as_deref().map(str::trim) {
+            None => (None, History::new()),
+            Some("") => (Some(None), History::new()),
+            Some(written) => {
+                let (after, history) = self.dependency(caller, written, lookups)?;
+                (Some(Some(after)), history)
             }
-        });
+        };
         let hosts = options
             .hosts
             .map(|hosts| text("list of hosts", hosts.names.join(" "), MAX_LIST_BYTES))
             .transpose()?;
         Ok(Changes {
-            after: after.transpose()?,
+            after,
             queue: options.queues.first().map(|queue| Name::from(&**queue)),
             project: options
                 .project
@@ -116,32 +120,5 @@ impl Controller {
                 .0
                 .saturating_sub(capstan_api::millis(self.engine.config().general.keep_finished)),
         )
-    }
-
-    /// A name stands for the caller's latest job of that name, and a pattern for all that fit it.
-    fn find(&mut self, caller: &Caller, target: &Target) -> Result<Vec<JobRef>, Status> {
-        let unknown = |what: String| Status::not_found(format!("it depends on {what}"));
-        match target {
-            Target::Job(job) => {
-                let job =
-                    &self.element_numbered(job.id)?.filter(|_| job.index.is_none()).unwrap_or(*job);
-                let config = self.engine.config().clone();
-                let is_it = |other: &Job| {
-                    other.covers(*job) && caller.may_see(&config, &other.request.owner)
-                };
-                let exists = self.engine.live_jobs(Some(job.id)).any(is_it)
-                    || self.store(|store| store.ended_of(job.id))?.iter().any(is_it);
-                if exists {
-                    Ok(vec![*job])
-                } else {
-                    Err(unknown(format!("job {job}, which is not found")))
-                }
-            }
-            Target::Named(pattern) => Some(self.jobs_named(caller.user.uid, pattern)?)
-                .filter(|found| !found.is_empty())
-                .ok_or_else(|| {
-                    unknown(format!("`{pattern:.80}`, and no recent job of yours has that name"))
-                }),
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod postgres;
 mod sqlite;
+mod tls;
 mod url;
 
 use std::borrow::Cow;

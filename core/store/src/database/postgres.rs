@@ -50,6 +50,9 @@ impl From<tokio_postgres::Error> for Error {
         let is_lasting = |code: &SqlState| {
             ["28", "3D"].contains(&&code.code()[..2]) || *code == SqlState::INSUFFICIENT_PRIVILEGE
         };
+        if let Some(why) = super::tls::certificate_fault(&error) {
+            return Self::Refused(why);
+        }
         // These have no code. A handshake that only breaks off is as passing as any other connection.
         let why = describe(&error);
         let is_mistake = ["certificate", "does not support TLS", "password missing"]
@@ -145,8 +148,26 @@ impl Postgres {
         Ok(version)
     }
 
+    /// Refuses a database that could not store every job's name, since one such name would fail a commit.
+    fn check_encoding(&self) -> Result<()> {
+        let mut encoding = String::new();
+        let sql = "SELECT current_setting('server_encoding')";
+        self.read(sql, &[], &mut |row| row.text(0).map(|name| encoding = name.into()))?;
+        let has_cluster = self.version()? > 0;
+        // SQL_ASCII keeps any bytes as they are, so a cluster that is in one already is safe there.
+        if encoding == "UTF8" || (encoding == "SQL_ASCII" && has_cluster) {
+            return Ok(());
+        }
+        let moving = "; `csadmin backup` still reads this one, and `csadmin restore` fills the new";
+        Err(Error::Refused(format!(
+            "its database has the encoding {encoding}, and must have UTF8; make one with `createdb -E UTF8 -T template0`{}",
+            if has_cluster { moving } else { "" }
+        )))
+    }
+
     /// Makes the tables, or brings their format up to date.
     pub(crate) fn migrate(&self) -> Result<()> {
+        self.check_encoding()?;
         if migrations_after(self.version()?)?.next().is_none() {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
 
 use rusqlite::{
-    Connection, OpenFlags, ToSql, params_from_iter,
+    Connection, ErrorCode, OpenFlags, ToSql, params_from_iter,
     types::{Assign, ValueRef},
 };
 
@@ -15,6 +15,14 @@ pub(crate) struct Sqlite(Connection);
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         Self::Database(error.to_string())
+    }
+}
+
+/// A corrupt page fails the query that reads it, and leaves the open transaction as it was.
+fn read_failure(error: rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseCorrupt) => Error::Damaged(error.to_string()),
+        _ => error.into(),
     }
 }
 
@@ -108,14 +116,14 @@ impl Database for Sqlite {
         let mut statement = self.0.prepare_cached(sql)?;
         let (columns, mut rows) =
             (statement.column_count(), statement.query(params_from_iter(values))?);
-        while let Some(row) = rows.next()? {
+        while let Some(row) = rows.next().map_err(read_failure)? {
             let value = |nth| {
                 Ok(match row.get_ref(nth)? {
                     ValueRef::Null | ValueRef::Real(_) => Value::Null,
                     ValueRef::Integer(number) => Value::Integer(number),
-                    text @ ValueRef::Text(_) => {
-                        Value::Text(text.as_str().map_err(rusqlite::Error::from)?.into())
-                    }
+                    // Text that is not UTF-8 is damaged, which only the reader of its column is told.
+                    ValueRef::Text(bytes) => str::from_utf8(bytes)
+                        .map_or(Value::Bytes(bytes.into()), |text| Value::Text(text.into())),
                     ValueRef::Blob(bytes) => Value::Bytes(bytes.into()),
                 })
             };

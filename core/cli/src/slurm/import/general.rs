@@ -130,6 +130,7 @@ pub(super) fn read<'a>(items: &mut Items<'a>) -> (Section<'a>, QueueDefaults) {
     general.put("job_requeue", requeues);
     general.put("accounting_enforce", enforcement(items));
     general.put("enforce_queue_limits", items.flag("EnforcePartLimits").unwrap_or(false));
+    general.put("user_raise_runlimit", false);
     general.put("job_signals", "slurm");
     general.put("job_terminate_interval", 30);
     general.set_from("job_terminate_interval", items.take("KillWait"), Item::number);

@@ -18,7 +18,7 @@ use crate::{client::Client, output};
 #[derive(Args)]
 #[command(after_help = "Commands:
   show job|node|partition|licenses [NAME], show config, show hostnames|hostlist [LIST]
-  hold|release|suspend|resume|requeue|requeuehold|top IDS
+  hold|uhold|release|suspend|resume|requeue|requeuehold|top IDS
   update JobId=ID KEY=VALUE..., with TimeLimit=[+|-]TIME, JobName, Partition, Account, QOS, Nice, SiteFactor,
     Comment, WCKey, Dependency, StartTime, Requeue, ArrayTaskThrottle, NumTasks, NumCPUs, NumNodes,
     MinMemoryNode, MinMemoryCPU, Features, Licenses, ReqNodeList, ExcNodeList
@@ -119,7 +119,7 @@ impl Scontrol {
             "version",
         ];
         let (command, operands) = (keyword(&self.words[0], &known)?, &self.words[1..]);
-        let only = |only: Only| v1::Pausing { only: only.into() };
+        let only = |only: Only| v1::Pausing { only: only.into(), as_owner: command == "uhold" };
         let action = match command {
             "show" => return show::show(&client, operands, self.oneliner).await.map(|()| 0),
             "update" => return update::update(&client, operands).await,
@@ -128,7 +128,7 @@ impl Scontrol {
             "suspend" => Action::Stop(only(Only::Started)),
             "resume" => Action::Resume(only(Only::Started)),
             "requeue" | "requeuehold" => {
-                Action::Requeue(v1::Requeue { held: command != "requeue" })
+                Action::Requeue(v1::Requeue { held: command != "requeue", only_requeueable: true })
             }
             "top" => Action::Move(v1::Move { from_top: true, position: 1 }),
             _ if !operands.is_empty() => bail!("too many arguments for keyword: {command}"),

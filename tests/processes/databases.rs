@@ -1,0 +1,91 @@
+//! PostgreSQL as sites set it up, and as it fails.
+
+use nix::sys::signal::Signal;
+
+use crate::harness::{Cluster, Postgres, Run, can, has_postgres, repository, wait_for};
+
+fn on(url: &str) -> Cluster {
+    let cluster = Cluster::empty();
+    cluster.configure(&format!(
+        "cluster: {{listen: '127.0.0.1:0', store: '{url}', hosts: [h1]}}\nqueues: [{{name: q}}]"
+    ));
+    cluster
+}
+
+#[test]
+fn a_database_that_is_not_utf8_is_refused_and_a_cluster_in_one_can_be_moved() {
+    let Some(postgres) = has_postgres().then(Postgres::on_loopback) else { return };
+    let url = postgres.database();
+    postgres.sql("postgres", "CREATE DATABASE latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0");
+    on(&url.replace("/db1", "/latin"))
+        .run("capstan server --name h1")
+        .refused("has the encoding LATIN1");
+
+    // An earlier release would start a cluster in such a database.
+    let mut old = on(&url);
+    old.start_server();
+    old.submit("-H", "true");
+    old.server = None;
+    postgres.sql(
+        "postgres",
+        "UPDATE pg_database SET encoding = pg_char_to_encoding('LATIN1') WHERE datname = 'db1'",
+    );
+    old.run("capstan server --name h1").refused("`csadmin backup` still reads this one");
+    old.ok("csadmin backup saved");
+    let mut new = on(&postgres.database());
+    new.ok(&format!("capstan csadmin restore {}", old.path("saved").display()));
+    new.start_server();
+    new.submit("-H -J 仿真", "true");
+    assert_eq!(new.json("cjobs").len(), 2);
+}
+
+#[test]
+fn a_certificate_is_refused_in_words_and_the_manuals_recipe_works() {
+    if !has_postgres() || !can("openssl", "command -v openssl") {
+        return;
+    }
+    let manual = std::fs::read_to_string(repository().join("docs/operations.md")).unwrap();
+    let recipe = manual.split("```").find(|block| block.contains("openssl req")).unwrap();
+    let recipe = recipe.trim_start_matches("sh").replace("db.example.com", "localhost");
+    let request = "openssl req -new -nodes -keyout server.key -subj /CN=localhost";
+    let signed = format!(
+        "openssl req -new -x509 -nodes -keyout root.key -out root.crt -subj /CN=root
+        {request} | openssl x509 -req -CA root.crt -CAkey root.key -CAcreateserial -out server.crt"
+    );
+    let mut postgres = Postgres::on_loopback();
+    let url = postgres.database().replace("@127.0.0.1", "@localhost");
+    for (lines, refusal) in [
+        (
+            format!("{request} -x509 -out server.crt; cp server.crt root.crt"),
+            "marked as an authority's",
+        ),
+        (signed.clone(), "subjectAltName"),
+        (
+            format!("echo keyUsage=digitalSignature > more; {signed} -extfile more"),
+            "common name (CN) does not count",
+        ),
+        (format!("{recipe}\ncp cert.pem root.crt"), "not signed by an authority that is trusted"),
+        (format!("{recipe}\ncp server.crt root.crt"), ""),
+    ] {
+        postgres.stop();
+        postgres.shell(&format!("set -e; {lines}; cp server.crt server.key disk/data")).run().ok();
+        postgres.start();
+        let mut cluster = on(&url.replace("cert.pem", "root.crt"));
+        match refusal {
+            "" => cluster.start_server(),
+            _ => cluster.run("capstan server --name h1").refused(refusal),
+        }
+    }
+}
+
+#[test]
+fn a_term_that_comes_while_the_controller_steps_down_stops_it() {
+    let Some(mut postgres) = has_postgres().then(Postgres::on_loopback) else { return };
+    let mut cluster = on(&postgres.database());
+    cluster.start_server();
+    let server = cluster.server.take().unwrap();
+    postgres.stop();
+    wait_for("it to step down", || server.so_far().stderr.contains("has stepped down"));
+    server.signal(Signal::SIGTERM);
+    assert_eq!(server.finish().code, Some(0));
+}
