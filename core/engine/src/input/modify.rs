@@ -66,6 +66,9 @@ impl Changes {
         set(&mut request.account, &self.account, "account", &mut names);
         set(&mut request.qos, &self.qos, "QOS", &mut names);
         let fixed = names.len();
+        if self.hosts.is_some() {
+            request.avoided_hosts.clear();
+        }
         set(&mut spec.requeue, &self.requeue.map(Some), "requeueing", &mut names);
         set(&mut spec.nice, &self.nice, "nice value", &mut names);
         set(&mut spec.site_factor, &self.site_factor, "site factor", &mut names);

@@ -26,6 +26,7 @@ const MOST_RANKINGS: usize = 64;
 struct Question {
     queue: QueueId,
     hosts: Vec<Name>,
+    avoided_hosts: Vec<Name>,
     order: Vec<OrderKey>,
     /// The class itself, if the policy reads anything of the job.
     class: Option<ClassId>,
@@ -121,6 +122,7 @@ impl Engine {
         Question {
             queue: *queue,
             hosts: demand.request.hosts.clone(),
+            avoided_hosts: demand.request.avoided_hosts.clone(),
             order: demand.order.clone(),
             class: facts.iter().any(|fact| matches!(fact, Fact::Job(_))).then_some(demand.class),
         }
