@@ -98,7 +98,7 @@ fn one_end_costs_a_few_tries_whether_classes_wait_for_memory_or_at_a_limit() {
             site.end(host, *attempt);
             let (output, work, rows) = site.pass();
             assert_eq!(launches(&output).len(), 1);
-            assert!(work.tries <= 2 && work.hosts <= 4 && rows == 0, "{work:?}, {rows} rows");
+            assert!(work.tries <= 2 && work.hosts <= 6 && rows == 0, "{work:?}, {rows} rows");
         }
     }
 }

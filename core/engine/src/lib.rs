@@ -6,8 +6,9 @@
 //! one from what was stored before. [`Engine::next_deadline`] says when to advance again.
 //!
 //! `input` holds what callers can ask, `schedule` a pass, `state` the parts that both work on, and
-//! `policy` the way to the four policies.
+//! `policy` the way to the four policies. `audit` shows the engine's state to the tests' checkers.
 
+pub mod audit;
 mod input;
 pub mod policy;
 mod preview;
@@ -44,7 +45,8 @@ const TICK: Duration = Duration::from_secs(1);
 pub struct Work {
     /// The classes that were tried.
     pub tries: u64,
-    /// The hosts that were visited to find room.
+    /// Host evaluations: each time that a host was filtered, ranked, or had its available resources
+    /// worked out. Placement, backfill, slot reservation, preemption and time slicing all count.
     pub hosts: u64,
 }
 
@@ -73,7 +75,10 @@ pub struct Engine {
     last_id: JobId,
     last_tick: Timestamp,
     minds_silence: bool,
-    work: Work,
+    /// How many times a class has been tried.
+    tries: u64,
+    /// `None` unless a test has asked for the decisions of the pass in progress.
+    decision_log: Option<Vec<audit::Decision>>,
 }
 
 impl Engine {
@@ -100,7 +105,8 @@ impl Engine {
             last_id: saved.last_id,
             last_tick: now,
             minds_silence: true,
-            work: Work::default(),
+            tries: 0,
+            decision_log: None,
             config,
         };
         for ((switch, name), comment) in saved.switches {
@@ -162,7 +168,7 @@ impl Engine {
 
     /// The work of its passes.
     pub fn work(&self) -> Work {
-        self.work
+        Work { tries: self.tries, hosts: self.hosts.evaluations() }
     }
 
     /// Does whatever the inputs so far, and the time, call for.

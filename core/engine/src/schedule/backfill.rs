@@ -13,24 +13,25 @@ use std::{
 use capstan_model::{JobRef, Run, Timestamp};
 
 use super::{
-    Candidate, Pass,
+    Candidate, Pass, Placement,
     timeline::{POOL, end_of, is_promised},
 };
 use crate::{
     Engine,
+    audit::DecisionKind,
     state::{Amounts, ClassId, Demand, HostId, Live, QueueId, Rank, UNLIMITED},
 };
 
-pub(super) struct Booking {
-    pub(super) job: JobRef,
-    pub(super) from: Timestamp,
-    pub(super) until: Timestamp,
-    pub(super) amounts: Amounts,
+pub(crate) struct Booking {
+    pub(crate) job: JobRef,
+    pub(crate) from: Timestamp,
+    pub(crate) until: Timestamp,
+    pub(crate) amounts: Amounts,
 }
 
 #[derive(Default)]
 pub(crate) struct Plan {
-    pub(super) bookings: BTreeMap<HostId, Vec<Booking>>,
+    pub(crate) bookings: BTreeMap<HostId, Vec<Booking>>,
     /// For each of those hosts, the room that is left at the start of each booking.
     dips: BTreeMap<HostId, Vec<(Timestamp, Amounts)>>,
     /// How many changes to hosts those have caught up with.
@@ -180,6 +181,22 @@ impl Engine {
     ) -> Option<()> {
         self.is_within_limits_beside(demand, &self.plan.demands).then_some(())?;
         let (from, seats) = self.earliest_room(demand, now)?;
+        self.carry_out(DecisionKind::Reserve, job, |engine| {
+            engine.add_booking(job, queue, demand, from, &seats, now);
+        });
+        Some(())
+    }
+
+    /// Adds a reservation of `seats`, beginning at `from`, to the plan.
+    fn add_booking(
+        &mut self,
+        job: JobRef,
+        queue: QueueId,
+        demand: &Arc<Demand>,
+        from: Timestamp,
+        seats: &Placement,
+        now: Timestamp,
+    ) {
         let places: Vec<_> = seats.iter().map(|(id, _)| *id).chain([POOL]).collect();
         let seats =
             seats.iter().map(|(id, seat)| (*id, Amounts::seat(seat, demand.request.exclusive)));
@@ -197,12 +214,12 @@ impl Engine {
         self.renew_dips(&places, now);
         self.plan.demands.push(demand.clone());
         *self.plan.counts.entry(queue).or_default() += 1;
-        Some(())
     }
 
     /// Whether a booked job has stopped waiting, or could no longer start where it is booked.
     pub(super) fn is_plan_stale(&self) -> bool {
         let stands = |id: HostId, booking: &Booking| {
+            self.hosts.count_evaluations(1);
             self.jobs.get(&booking.job).is_some_and(|Live { demand, is_queued, .. }| {
                 *is_queued
                     && demand.queue.is_some_and(|queue| self.queues[queue].inactive.is_none())

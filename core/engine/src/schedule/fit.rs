@@ -109,6 +109,23 @@ impl Engine {
             .find_map(|threshold| Some(Obstacle::Load(threshold.index, threshold.closes(load)?)))
     }
 
+    /// The hosts of a class that have no [`Obstacle`], in the order of their ids.
+    pub(super) fn usable_hosts(&self, demand: &Demand) -> impl Iterator<Item = HostId> {
+        demand.hosts.ids().filter(move |id| {
+            self.hosts.count_evaluations(1);
+            self.obstacle(demand, *id).is_none()
+        })
+    }
+
+    /// Calls [`place`], and counts each host that it reads as one evaluation.
+    pub(super) fn place_counted<A: Borrow<Amounts>>(
+        &self,
+        demand: &Demand,
+        rooms: impl IntoIterator<Item = (HostId, A)>,
+    ) -> Option<Placement> {
+        place(demand, rooms.into_iter().inspect(|_| self.hosts.count_evaluations(1)))
+    }
+
     /// The hosts that could ever meet the demand's `select[]`, with all that each may have.
     pub(crate) fn conceivable_hosts(
         &self,

@@ -8,12 +8,14 @@ use capstan_model::{Alarm, Job, JobRef, Timestamp};
 use super::{Candidate, place};
 use crate::{
     Engine,
+    audit::DecisionKind,
     state::{Amounts, Holding, HostId, QueueId},
 };
 
 impl Engine {
     /// A host's room for a queue whose jobs share their slots.
     fn shared_room(&self, queue: QueueId, id: HostId) -> Amounts {
+        self.hosts.count_evaluations(1);
         let (host, queue) = (&self.hosts[id], &self.queues[queue]);
         let runs = host
             .jobs
@@ -51,11 +53,10 @@ impl Engine {
         };
         let ahead: Vec<_> = (0..self.queues.len()).filter(is_ahead).collect();
         let is_usable = |id: &HostId| {
-            self.obstacle(demand, *id).is_none()
-                && ahead.iter().all(|other| self.queues[*other].hosts.level(*id).is_none())
+            ahead.iter().all(|other| self.queues[*other].hosts.level(*id).is_none())
                 && self.plan.in_the_way(*id, demand, Timestamp(u64::MAX)).next().is_none()
         };
-        let hosts: Vec<_> = demand.hosts.ids().filter(is_usable).collect();
+        let hosts: Vec<_> = self.usable_hosts(demand).filter(is_usable).collect();
         let mut rooms: Vec<_> = self
             .rank_hosts(candidate, &hosts, now)
             .into_iter()
@@ -63,7 +64,9 @@ impl Engine {
             .collect();
         rooms.sort_by_key(|(id, _)| self.hosts[*id].books.held(Holding::Kept).slots);
         let Some(seats) = place(demand, rooms) else { return false };
-        self.start_sharing(job, seats, true, now);
+        self.carry_out(DecisionKind::Share, job, |engine| {
+            engine.start_sharing(job, seats, true, now);
+        });
         self.queues[queue]
             .next_slice
             .get_or_insert(Alarm::after(now, self.config.general.time_slice));

@@ -108,7 +108,7 @@ impl Engine {
         let seats = (self.hosts.open_slots() >= demand.request.slots.into())
             .then(|| place(demand, usable.map(|id| (id, self.room_now(demand, id, now)))))
             .flatten();
-        self.work.hosts += visited;
+        self.hosts.count_evaluations(visited);
         if seats.is_none() {
             self.waiting.set_vetoed(demand.class, ranked.vetoed.clone());
         }
@@ -166,7 +166,7 @@ impl Engine {
         ranked.changes_seen = Some(self.hosts.change_count());
         hosts.sort_unstable();
         hosts.dedup();
-        self.work.hosts += hosts.len() as u64;
+        self.hosts.count_evaluations(hosts.len());
         hosts.retain(|id| listed.level(*id).is_some() && ranked.follow(*id, &self.hosts));
         let answers = self.host_keys(candidate, &hosts, now);
         ranked.is_fleeting |= answers.is_none();
@@ -184,6 +184,7 @@ impl Engine {
         hosts: &[HostId],
         now: Timestamp,
     ) -> Vec<HostId> {
+        self.hosts.count_evaluations(hosts.len());
         let Some(keys) = self.host_keys(candidate, hosts, now) else { return hosts.to_vec() };
         let keys = keys.into_iter().zip(hosts);
         let sorted: BTreeSet<_> = keys.filter_map(|(keys, id)| Some((keys?, *id))).collect();

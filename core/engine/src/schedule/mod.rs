@@ -35,10 +35,12 @@ pub(crate) use refresh::Refresher;
 pub use refresh::{Refresh, Refreshed};
 pub(crate) use reserve::Reservation;
 pub(crate) use scores::Generation;
+pub(crate) use timeline::POOL;
 pub(crate) use vacancies::Vacancies;
 
 use crate::{
     Engine,
+    audit::DecisionKind,
     state::{ClassId, Demand, HostId, Look, QueueId, Status},
 };
 pub(crate) use host_order::Rankings;
@@ -139,20 +141,19 @@ impl Engine {
     /// Tries the first job of a class. Says whether it started, or was promised room.
     fn try_class(&mut self, class: ClassId, pass: &mut Pass) -> bool {
         let Some(candidate) = self.candidate(class) else { return false };
-        let Candidate { job, queue, ref demand, had_no_room } = candidate;
-        self.work.tries += 1;
+        let Candidate { queue, ref demand, had_no_room, .. } = candidate;
+        self.tries += 1;
         if let Some(limited) = self.barred(demand, queue) {
             self.waiting.set_status(class, limited);
             return false;
         }
         let gains = |id: HostId| {
+            self.hosts.count_evaluations(1);
             seat(demand, self.hosts[id].books.free(), demand.least_slots()).is_ok()
                 && self.obstacle(demand, id).is_none()
         };
         if !had_no_room || pass.freed.suiting(&demand.want, &self.hosts).any(gains) {
-            let placed =
-                self.find_room(&candidate, pass.now).map(|seats| self.start(job, seats, pass.now));
-            if placed.is_some()
+            if self.start_in_free_room(&candidate, pass.now)
                 || self.preempt(&candidate, pass.now)
                 || self.share_slots(&candidate, pass.now)
             {
@@ -172,6 +173,14 @@ impl Engine {
         self.reserve(&candidate, pass);
         self.renew_dips(&[], pass.now);
         false
+    }
+
+    /// Starts a job in resources that nobody holds. Says whether it did.
+    fn start_in_free_room(&mut self, candidate: &Candidate, now: Timestamp) -> bool {
+        let Some(seats) = self.find_room(candidate, now) else { return false };
+        let job = candidate.job;
+        self.carry_out(DecisionKind::Start, job, |engine| engine.start(job, seats, now));
+        true
     }
 
     /// Files a class that did not fit, and arranges for whatever else could change that.

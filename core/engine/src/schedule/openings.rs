@@ -83,6 +83,7 @@ impl Freed {
         changed.sort_unstable();
         changed.dedup();
         for id in changed.into_iter().filter(|id| self.ids.binary_search(id).is_ok()) {
+            hosts.count_evaluations(1);
             self.open.put(Keys::default(), id, hosts);
         }
         self.offer = self.open.0.summaries().copied().reduce(|mut most, offer| {

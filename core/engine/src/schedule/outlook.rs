@@ -8,7 +8,7 @@ use std::{
 use capstan_model::{Job, JobRef, Run, Timestamp};
 
 use super::{
-    Candidate, Placement, place,
+    Candidate, Placement,
     timeline::{POOL, end_of},
 };
 use crate::{
@@ -93,6 +93,8 @@ impl Outlook {
         demand: &Demand,
         victims: &[&Victim],
     ) -> Option<Placement> {
+        // The copy reads every usable host, however few of them the placement then needs.
+        engine.hosts.count_evaluations(self.held.len());
         let mut held = self.held.clone();
         victims.iter().for_each(|victim| release(&mut held, &victim.yields));
         let room = |id: HostId| {
@@ -103,7 +105,7 @@ impl Outlook {
         };
         room(POOL)
             .has_resources(&demand.pooled)
-            .then(|| place(demand, self.hosts.iter().map(|id| (*id, room(*id)))))?
+            .then(|| engine.place_counted(demand, self.hosts.iter().map(|id| (*id, room(*id)))))?
     }
 
     /// The fewest of the first choices that make room, less any that then prove unnecessary.
@@ -204,11 +206,10 @@ impl Engine {
                 && queue.config.preempts.contains(&own.config.name)
         };
         let rivals: Vec<_> = self.queues.iter().filter(is_rival).collect();
-        let is_usable = |id: &HostId| {
-            self.obstacle(&candidate.demand, *id).is_none()
-                && rivals.iter().all(|rival| rival.owned.level(*id).is_none())
-        };
-        let hosts: Vec<_> = candidate.demand.hosts.ids().filter(is_usable).collect();
+        let has_no_rival =
+            |id: &HostId| rivals.iter().all(|rival| rival.owned.level(*id).is_none());
+        let hosts: Vec<_> = self.usable_hosts(&candidate.demand).filter(has_no_rival).collect();
+        self.hosts.count_evaluations(hosts.len());
         let places = || hosts.iter().copied().chain([POOL]);
         let promises = |id: HostId| {
             let mut promises = self.promises_before(candidate, id, now);

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Engine,
+    audit::DecisionKind,
     policy::{JobRow, Value, VictimColumn, job_value},
     state::{Demand, HostId, Live, Queue},
 };
@@ -49,26 +50,33 @@ impl Engine {
         let plan =
             plan.filter(|(chosen, seats)| self.keeps_promises(candidate, chosen, seats, now));
         let Some((chosen, seats)) = plan else { return false };
-        for Victim { row, fate, grace, .. } in chosen {
+        self.carry_out(DecisionKind::Preempt, candidate.job, |engine| {
+            engine.displace(&chosen, candidate.job, now);
+            engine.claim(candidate.job, seats, now);
+        });
+        true
+    }
+
+    /// Suspends or stops each victim, as its fate says.
+    fn displace(&mut self, victims: &[&Victim], preemptor: JobRef, now: Timestamp) {
+        for Victim { row, fate, grace, .. } in victims {
             self.steer(row.job, now, |run| match fate {
-                Fate::Suspend => run.suspend(now, |why| why.by_job = Some(candidate.job)),
+                Fate::Suspend => run.suspend(now, |why| why.by_job = Some(preemptor)),
                 Fate::Requeue => {
-                    (run.stopping, run.grace) = (Some(StopCause::Preempted(candidate.job)), *grace)
+                    (run.stopping, run.grace) = (Some(StopCause::Preempted(preemptor)), *grace)
                 }
                 Fate::Cancel => {
-                    (run.stopping, run.grace) = (Some(StopCause::Displaced(candidate.job)), *grace)
+                    (run.stopping, run.grace) = (Some(StopCause::Displaced(preemptor)), *grace)
                 }
             });
             if *fate == Fate::Suspend {
                 self.outbox.event(
                     row.job,
                     now,
-                    format!("Suspended to make room for job {}", candidate.job),
+                    format!("Suspended to make room for job {preemptor}"),
                 );
             }
         }
-        self.claim(candidate.job, seats, now);
-        true
     }
 
     fn goes_by_qos(&self) -> bool {
@@ -134,6 +142,7 @@ impl Engine {
             let (fate, grace) = self.fate(candidate, live)?;
             let run =
                 job.run().filter(|run| !run.is_draining() && run.suspension.by_job.is_none())?;
+            self.hosts.count_evaluations(run.seats.len());
             let ids = run
                 .seats
                 .iter()

@@ -109,7 +109,7 @@ impl Engine {
         self.refresher = Refresher { alarm: None, origin: Arc::default() };
         self.waiting.keep_journal(true);
         let part = |queue: QueueId| {
-            let mut generation = self.snapshot(queue, now);
+            let mut generation = self.new_generation(queue, now);
             let lines =
                 self.waiting.lines(queue).map(|(demand, line)| (demand.clone(), line.clone()));
             let lines: Vec<_> = lines.collect();

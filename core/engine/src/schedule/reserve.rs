@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 use capstan_model::{Alarm, JobRef, Seat, requirement::Span};
 
-use super::{Candidate, Pass, most_slots, place, seat};
+use super::{Candidate, Pass, most_slots, seat};
 use crate::{
     Engine,
     state::{Amounts, ClassId, Holding, HostId, QueueId, Status},
@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) struct Reservation {
     pub(crate) class: ClassId,
-    pub(super) job: JobRef,
+    pub(crate) job: JobRef,
     pub(crate) ends: Alarm,
     pub(crate) held: Vec<(HostId, Amounts)>,
 }
@@ -79,20 +79,23 @@ impl Engine {
         self.hosts.pool.free().has_resources(&demand.pooled).then_some(())?;
         let (books, is_exclusive) = (|id: HostId| &self.hosts[id].books, demand.request.exclusive);
         let vetoed = &self.waiting.class(demand.class)?.vetoed;
-        let is_usable = |id: &HostId| self.obstacle(demand, *id).is_none() && !vetoed.contains(id);
-        let mut hosts: Vec<_> = demand.hosts.ids().filter(is_usable).collect();
+        let mut hosts: Vec<_> =
+            self.usable_hosts(demand).filter(|id| !vetoed.contains(id)).collect();
         // The hosts that it had are left only for better ones.
         let had: std::collections::BTreeSet<_> =
             earlier.iter().flat_map(|earlier| &earlier.held).map(|(id, _)| *id).collect();
+        self.hosts.count_evaluations(hosts.len());
         hosts.sort_by_key(|id| {
             let free = books(*id).free();
             (if is_exclusive { free.jobs } else { 0 }, Reverse(free.slots), !had.contains(id))
         });
-        let mut seats = place(demand, hosts.iter().map(|id| (*id, &books(*id).total)))?;
+        let mut seats =
+            self.place_counted(demand, hosts.iter().map(|id| (*id, &books(*id).total)))?;
         if demand.span() == Span::Free && !is_exclusive {
             // Any free slot is of use to it, wherever that is.
             let mut left = demand.request.slots;
             let free_seat = |id: HostId| {
+                self.hosts.count_evaluations(1);
                 let slots = most_slots(
                     demand,
                     &books(id).total,

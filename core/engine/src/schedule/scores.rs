@@ -87,11 +87,11 @@ impl Engine {
     /// Gives each queue its first generation. No job has been scored yet.
     pub(crate) fn open_generations(&mut self, now: Timestamp) {
         for queue in 0..self.queues.len() {
-            self.queues[queue].generation = self.snapshot(queue, now);
+            self.queues[queue].generation = self.new_generation(queue, now);
         }
     }
 
-    pub(super) fn snapshot(&self, queue: QueueId, now: Timestamp) -> Generation {
+    pub(super) fn new_generation(&self, queue: QueueId, now: Timestamp) -> Generation {
         let facts = self.facts(&self.queues[queue].deciders.priority.needs.facts, queue, None, now);
         Generation { facts, ..Generation::default() }
     }

@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use capstan_model::{Job, JobRef, Run, Timestamp};
 
-use super::{Placement, backfill::Booking, place};
+use super::{Placement, backfill::Booking};
 use crate::{
     Engine,
     state::{Amounts, Books, Demand, Holding, HostId, UNLIMITED},
 };
 
 /// Stands for the cluster-wide resources among the hosts.
-pub(super) const POOL: HostId = HostId::MAX;
+pub(crate) const POOL: HostId = HostId::MAX;
 const MOMENT: Duration = Duration::from_millis(1);
 
 /// Whether a start rests on run limits, and not on a job that has none.
@@ -100,6 +100,7 @@ impl Engine {
     }
 
     pub(super) fn future(&self, id: HostId, now: Timestamp) -> Future<'_> {
+        self.hosts.count_evaluations(1);
         let books = self.books(id);
         let halted = books.halted().filter_map(|(job, amounts)| {
             Some((self.expected_end(self.job(job)?, now), amounts.clone()))
@@ -151,10 +152,7 @@ impl Engine {
         now: Timestamp,
     ) -> Option<(Timestamp, Placement)> {
         let vetoed = &self.waiting.class(demand.class)?.vetoed;
-        let hosts = demand
-            .hosts
-            .ids()
-            .filter(|id| self.obstacle(demand, *id).is_none() && !vetoed.contains(id));
+        let hosts = self.usable_hosts(demand).filter(|id| !vetoed.contains(id));
         let futures: Vec<_> = hosts.map(|id| (id, self.future(id, now))).collect();
         let pool = (!demand.pooled.is_empty()).then(|| self.future(POOL, now));
         let all = futures.iter().map(|(_, future)| future).chain(&pool);
@@ -165,7 +163,7 @@ impl Engine {
             pool.as_ref()
                 .is_none_or(|pool| room(pool).has_resources(&demand.pooled))
                 .then_some(())?;
-            place(demand, futures.iter().map(|(id, future)| (*id, room(future))))
+            self.place_counted(demand, futures.iter().map(|(id, future)| (*id, room(future))))
         };
         // Apart from bookings room only grows, so most moments can be ruled out by doubling and halving.
         let is_too_soon = |at: &Timestamp| fit(&|future| future.room_at(*at, false)).is_none();

@@ -10,6 +10,7 @@ use capstan_model::{Job, JobRef, Name, Run, Seat, Timestamp};
 use super::Placement;
 use crate::{
     Engine,
+    audit::IndexDump,
     state::{Amounts, Holding, Live},
 };
 
@@ -28,8 +29,13 @@ impl Vacancies {
         self.claims.get(&job)
     }
 
-    pub(super) fn claims(&self) -> impl Iterator<Item = (&JobRef, &Placement)> {
+    pub(crate) fn claims(&self) -> impl Iterator<Item = (&JobRef, &Placement)> {
         self.claims.iter()
+    }
+
+    pub(crate) fn dump(&self, dump: &mut IndexDump) {
+        dump.add("terminating jobs".into(), &self.draining);
+        dump.add("jobs that have given up their slots".into(), &self.parked);
     }
 
     pub(crate) fn count(&mut self, job: JobRef, run: &Run, is_in: bool) {
@@ -52,10 +58,15 @@ impl Engine {
         let Some((first, rest)) = self.take_first(job, now) else { return };
         self.put(first, now);
         self.dequeue(job);
-        self.book_claim(job, &seats, true);
-        self.vacancies.claims.insert(job, seats);
+        self.add_claim(job, seats);
         rest.into_iter().for_each(|rest| self.put(rest, now));
         self.honour_claim(job, now);
+    }
+
+    /// Holds seats for a preemptor that has left its queue's order.
+    pub(crate) fn add_claim(&mut self, job: JobRef, seats: Placement) {
+        self.book_claim(job, &seats, true);
+        self.vacancies.claims.insert(job, seats);
     }
 
     pub(crate) fn drop_claim(&mut self, job: JobRef) {
@@ -91,6 +102,7 @@ impl Engine {
         else {
             return;
         };
+        self.hosts.count_evaluations(seats.len());
         let is_active = demand.queue.is_some_and(|queue| self.queues[queue].inactive.is_none());
         let can_start = is_active && seats.iter().all(|(id, _)| self.hosts[*id].takes_jobs());
         let is_free = self.hosts.pool.left(Holding::Used).has_resources(&demand.pooled)
@@ -164,6 +176,7 @@ impl Engine {
             else {
                 return false;
             };
+            self.hosts.count_evaluations(1);
             let mut held = host.books.held_up_to(Holding::Claimed);
             yielding
                 .iter()

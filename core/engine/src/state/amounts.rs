@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use capstan_model::{Gpus, JobRef, Name, Run, Seat, Size, Timestamp};
 
-use crate::policy::Capacity;
+use crate::{
+    audit::{IndexDump, Resources},
+    policy::Capacity,
+};
 
 /// So much of each resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -212,5 +215,16 @@ impl Books {
     /// What those ways leave.
     pub(crate) fn left(&self, last: Holding) -> Amounts {
         self.total.left_by(&self.held_up_to(last))
+    }
+
+    pub(super) fn dump(&self, owner: &str, dump: &mut IndexDump) {
+        dump.add(format!("{owner}: total"), Resources::of(&self.total));
+        dump.add(format!("{owner}: free"), Resources::of(&self.free));
+        for holding in [Holding::Used, Holding::Claimed, Holding::Kept] {
+            dump.add(format!("{owner}: {holding:?}"), Resources::of(self.held(holding)));
+        }
+        for ((end, job), amounts) in &self.tenants {
+            dump.add(format!("{owner}: expected end of job {job}"), (end, Resources::of(amounts)));
+        }
     }
 }

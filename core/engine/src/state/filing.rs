@@ -171,6 +171,19 @@ impl Filing {
         self.barriers.values().flat_map(Shelf::iter).map(|barred| barred.1).collect()
     }
 
+    /// Every class that is filed anywhere, with the rank that it is filed under.
+    pub(super) fn filed(&self) -> Vec<(Rank, ClassId)> {
+        let mut filed = Vec::new();
+        for lane in self.queues.iter().flat_map(|lanes| lanes.by_name.values()) {
+            filed.extend(lane.untried.iter().map(|(rank, class)| (*rank, *class)));
+            filed.extend(lane.cramped.iter().map(|Cramped(rank, class, _)| (*rank, *class)));
+        }
+        for barred in self.barriers.values() {
+            filed.extend(barred.iter().map(|Barred(rank, class, _)| (*rank, *class)));
+        }
+        filed
+    }
+
     pub(super) fn has_news(&self) -> bool {
         !self.loosened.is_empty() || self.queues.iter().any(|lanes| !lanes.untried.is_empty())
     }

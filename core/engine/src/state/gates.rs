@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use capstan_model::{Dependency, Job, JobId, JobRef, Phase, Tally, Timestamp};
 
+use crate::audit::IndexDump;
+
 /// A condition that a job is waiting on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Gate {
@@ -171,5 +173,15 @@ impl Gates {
                 self.watches.remove(&target);
             }
         }
+    }
+
+    pub(crate) fn dump(&self, dump: &mut IndexDump) {
+        for (target, Watch { tally, dependents, counting }) in &self.watches {
+            dump.add(format!("dependencies on {target}"), (tally, dependents, counting));
+        }
+        for (array, Throttle { running, waiting }) in &self.throttles {
+            dump.add(format!("array {array}: running, waiting"), (running, waiting));
+        }
+        dump.add("begin times".into(), &self.begins);
     }
 }

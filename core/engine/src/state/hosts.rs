@@ -1,6 +1,7 @@
 //! The hosts, what is taken on them, and which of them have room.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     ops::Index,
     time::Duration,
@@ -10,6 +11,7 @@ use capstan_config::{Config, HostConfig, HostSet, MaxSlots, Resource};
 use capstan_model::{Gpus, Hardware, JobRef, Load, Name, Sample, Size};
 
 use super::{Amounts, Books, Holding, HostList};
+use crate::audit::IndexDump;
 
 /// A host's place in the configuration. Retired hosts follow.
 pub(crate) type HostId = usize;
@@ -122,6 +124,8 @@ pub(crate) struct Hosts {
     /// It rises whenever a host's hardware is told anew.
     pub(crate) revision: u64,
     patience: Duration,
+    /// The running total for [`crate::Work::hosts`]. Searches only read the hosts, hence the cell.
+    evaluations: Cell<u64>,
 }
 
 impl Index<HostId> for Hosts {
@@ -144,6 +148,7 @@ impl Hosts {
             changed: Default::default(),
             revision: 0,
             patience: config.general.patience(),
+            evaluations: Cell::new(0),
         };
         config.cluster.hosts.iter().for_each(|host| _ = hosts.push(host.clone(), false));
         let pools = config.cluster.resources.iter().filter_map(|(name, resource)| match resource {
@@ -298,5 +303,29 @@ impl Hosts {
             self.changed.1 +=
                 self.changed.0.drain(..self.changed.0.len() - self.all.len()).len() as u64;
         }
+    }
+
+    /// Records that the scheduler has evaluated this many more hosts.
+    pub(crate) fn count_evaluations(&self, hosts: usize) {
+        self.evaluations.set(self.evaluations.get() + hosts as u64);
+    }
+
+    pub(crate) fn evaluations(&self) -> u64 {
+        self.evaluations.get()
+    }
+
+    pub(crate) fn dump(&self, dump: &mut IndexDump) {
+        for (id, host) in self.iter() {
+            // A rebuilt engine knows of a retired host only while jobs run there.
+            if host.is_retired && host.jobs.is_empty() {
+                continue;
+            }
+            let name = format!("host {}", host.name());
+            dump.add(format!("{name}: jobs"), &host.jobs);
+            dump.add(format!("{name}: is open"), self.open.contains(&id));
+            host.books.dump(&name, dump);
+        }
+        self.pool.dump("cluster-wide resources", dump);
+        dump.add("free slots".into(), self.open_slots);
     }
 }

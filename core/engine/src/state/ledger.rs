@@ -17,6 +17,7 @@ use capstan_model::{
 };
 
 use super::Demand;
+use crate::audit::IndexDump;
 
 /// How many of a user's latest run times a policy can read.
 pub(crate) const RECENT_RUNS: usize = 4;
@@ -302,5 +303,16 @@ impl Ledger {
     pub(crate) fn take_changed(&mut self) -> Vec<Usage> {
         let changed = std::mem::take(&mut self.changed).into_iter();
         changed.map(|number| self.accounts[number].usage.clone()).collect()
+    }
+
+    pub(crate) fn dump(&self, dump: &mut IndexDump) {
+        for (queue, accounts) in &self.numbers {
+            for (key, number) in accounts {
+                let Account { counts, claimed, .. } = &self.accounts[*number];
+                if *counts != SlotCounts::default() || *claimed > 0 {
+                    dump.add(format!("queue {queue}: slots of {key:?}"), (counts, claimed));
+                }
+            }
+        }
     }
 }

@@ -11,6 +11,7 @@ use capstan_model::{
 };
 
 use super::Demand;
+use crate::audit::IndexDump;
 
 /// A meter's number in [`Meters`].
 pub(crate) type MeterId = usize;
@@ -259,5 +260,16 @@ impl Meters {
     /// Counts a job that has started or been promised room.
     pub(crate) fn count_started(&mut self, demand: &Demand, is_in: bool) {
         self.change(demand, &demand.quota.takes, is_in);
+    }
+
+    pub(crate) fn dump(&self, dump: &mut IndexDump) {
+        for (meter, id) in &self.ids {
+            for (measure, column) in &self.columns {
+                let held = self.held(*id, *column);
+                if held > 0 {
+                    dump.add(format!("{measure} in use by {meter:?}"), held);
+                }
+            }
+        }
     }
 }

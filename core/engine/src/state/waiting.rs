@@ -14,6 +14,7 @@ use super::{
     Barrier, ClassId, Demand, Entry, Holder, HostId, Line, Look, QueueId, Rank, Status,
     filing::Filing,
 };
+use crate::audit::IndexDump;
 
 pub(crate) struct Class {
     pub(crate) demand: Arc<Demand>,
@@ -290,5 +291,20 @@ impl Waiting {
         }
         let swap = |(id, line)| self.edit(id, |class| std::mem::replace(&mut class.line, line));
         lines.into_iter().filter_map(swap).collect()
+    }
+
+    pub(crate) fn dump(&self, dump: &mut IndexDump) {
+        let filed = self.filing.filed();
+        dump.add("filed classes".into(), filed.len());
+        for (id, class) in &self.classes {
+            let name = format!("class {:?}", class.demand.request);
+            let jobs: Vec<_> = class.line.entries().map(|entry| entry.job).collect();
+            dump.add(format!("{name}: members, eligible jobs"), (class.members, jobs));
+            // Ranks come from scores, which differ between engines. So the dump has only whether
+            // the class is filed under the best rank of its jobs, where a pass looks for it.
+            let best = class.line.entries().map(Entry::rank).min();
+            let is_filed = best.is_some_and(|rank| filed.contains(&(rank, *id)));
+            dump.add(format!("{name}: is filed under its best rank"), is_filed);
+        }
     }
 }
