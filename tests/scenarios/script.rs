@@ -74,6 +74,7 @@ pub(crate) fn try_step(world: &mut World, line: &str) -> Result<(), Refusal> {
         if happen(world, &words) || expect(world, &words) { Ok(()) } else { ask(world, &words) }
     });
     world.settle();
+    super::checks::check_against_store(&world.engine, &world.store, world.now);
     result
 }
 

@@ -11,6 +11,8 @@ use capstan_model::*;
 use capstan_sandbox::{Compiled, ModuleFiles, Monitor, Sandbox};
 use capstan_store::Store;
 
+use super::checks::Checks;
+
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| Sandbox::new(None).unwrap());
 /// Components that are kept, so that each is compiled once for all scenarios.
 static WARM: Mutex<BTreeMap<String, Arc<Compiled>>> = Mutex::new(BTreeMap::new());
@@ -31,6 +33,7 @@ pub(crate) struct World {
     pub(crate) agents: BTreeMap<Name, Agent>,
     pub(crate) monitors: Vec<Arc<Monitor>>,
     pub(crate) yaml: String,
+    pub(crate) checks: Checks,
 }
 
 pub(crate) fn load(
@@ -73,6 +76,7 @@ impl World {
             agents: BTreeMap::new(),
             monitors: loaded.monitors,
             yaml: yaml.into(),
+            checks: Checks::default(),
         };
         world.connect_all();
         world
@@ -86,6 +90,12 @@ impl World {
             yaml.into(),
         );
         self.connect_all();
+    }
+
+    /// Replaces the engine with one whose indexes are built from nothing, and lets that make a pass.
+    pub(crate) fn rebuild(&mut self) {
+        self.engine = self.engine.full_rebuild(self.store.saved().unwrap(), self.now);
+        self.settle();
     }
 
     pub(crate) fn restart(&mut self) {
@@ -132,15 +142,17 @@ impl World {
             if let Some(refresh) = self.engine.begin_refresh(self.now) {
                 self.engine.install(refresh.finish(), self.now);
             }
-            self.engine.advance(self.now);
+            let at_start = self.engine.snapshot();
+            let decisions = self.engine.advance_with_log(self.now);
             let output = self.engine.take_output();
             output.records.iter().for_each(|record| self.store.put(record).unwrap());
+            self.checks.check_pass(&self.engine, &self.store, &at_start, &decisions, self.now);
             output.orders.into_iter().for_each(|(host, order)| self.deliver(&host, order));
             if self.engine.next_deadline() > self.now {
                 break;
             }
         }
-        super::checks::all(self);
+        self.checks.check_at_rest(&self.engine, &self.store, self.now);
     }
 
     fn deliver(&mut self, host: &str, order: Order) {

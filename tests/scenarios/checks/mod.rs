@@ -1,91 +1,157 @@
-//! What must hold whenever the engine is at rest. It is worked out from the jobs' records alone.
+//! Checkers that watch every scenario and random run, one to a file.
+//!
+//! Each works out its answer from job records and the configuration, with the slow, plain rules in
+//! `model`. None asks the engine what the answer should be.
 
-use std::collections::BTreeMap;
+mod capacity;
+mod indexes;
+mod limits;
+mod missed_starts;
+mod model;
+mod placement;
+mod records;
+mod reservations;
+mod starts;
+mod victims;
 
-use capstan_engine::Engine;
-use capstan_model::{Gpus, JobState};
+use std::{collections::BTreeMap, time::Duration};
 
-use super::world::World;
+use capstan_engine::{
+    Engine,
+    audit::{Decision, DecisionKind, Snapshot},
+};
+use capstan_model::{JobRef, Load, Name, Tally, Timestamp};
+use capstan_store::Store;
 
-pub(super) fn all(world: &World) {
-    no_host_is_overcommitted(&world.engine);
-    no_limit_is_exceeded(&world.engine);
-    every_job_is_stored_and_says_why_it_waits(world);
+use model::{Cluster, Site};
+
+/// The longest time between two of the engine's ticks.
+const TICK: Duration = Duration::from_secs(1);
+
+/// How often the checkers have met each situation. A checker proves nothing about a situation that
+/// it never meets, so the random runs assert on these counts.
+#[derive(Debug, Default)]
+pub(crate) struct Coverage(pub(crate) BTreeMap<String, u64>);
+
+impl Coverage {
+    pub(crate) fn note(&mut self, situation: &str) {
+        *self.0.entry(situation.into()).or_default() += 1;
+    }
 }
 
-pub(super) fn no_host_is_overcommitted(engine: &Engine) {
-    for host in engine.hosts().iter().filter(|host| !host.is_retired) {
-        let runs = engine.live_jobs(None).filter_map(|job| Some((job, job.run()?)));
-        let here = runs.flat_map(|(job, run)| {
-            run.seats
-                .iter()
-                .filter(|seat| seat.host == host.config.name)
-                .map(move |seat| (job, run, seat))
-        });
-        let here: Vec<_> = here.collect();
-        let active: Vec<_> =
-            here.iter().filter(|(_, run, _)| !run.suspension.gives_up_slots()).collect();
-        assert!(
-            active.iter().map(|(.., seat)| seat.slots).sum::<u32>() <= host.max_slots.unwrap_or(0),
-            "slots of {}",
-            host.config.name
-        );
-        assert!(
-            active.len() < 2 || !active.iter().any(|(job, ..)| job.request.exclusive),
-            "an exclusive job has company"
-        );
-        assert!(
-            here.iter().map(|(.., seat)| seat.memory.as_mb()).sum::<f64>()
-                <= host.resources[0].total,
-            "memory of {}",
-            host.config.name
-        );
-        let mut devices = BTreeMap::<_, u64>::new();
-        here.iter()
-            .flat_map(|(.., seat)| &seat.gpus)
-            .for_each(|(device, part)| *devices.entry(*device).or_default() += part.0);
-        assert!(
-            devices.iter().all(|(device, used)| *used <= Gpus::WHOLE
-                && f64::from(*device) < host.resources[1].total)
-        );
-        for resource in &host.resources[2..] {
-            assert!(
-                here.iter().filter_map(|(.., seat)| seat.resources.get(&resource.name)).sum::<u64>()
-                    as f64
-                    <= resource.total
-            );
+/// Runs the checkers on one cluster, and keeps the little that they remember between passes.
+#[derive(Default)]
+pub(crate) struct Checks {
+    pub(crate) coverage: Coverage,
+    /// The state after the latest pass.
+    latest: Option<Snapshot>,
+    /// Each host's load, and when that last changed.
+    loads: BTreeMap<Name, (Load, Timestamp)>,
+}
+
+impl Checks {
+    /// Checks the requests before a pass, and each of its decisions. `at_start` is the state in
+    /// which the pass began. The pass's records must be in the store.
+    pub(crate) fn check_pass(
+        &mut self,
+        engine: &Engine,
+        store: &Store,
+        at_start: &Snapshot,
+        decisions: &[Decision],
+        now: Timestamp,
+    ) {
+        let site = Site::of(engine, history(store, at_start), now);
+        if let Some(latest) = &self.latest {
+            limits::check_requests(latest, Cluster { site: &site, state: at_start });
+        }
+        for decision in decisions {
+            self.check_decision(&site, at_start, decision);
+        }
+        let at_end = engine.snapshot();
+        check_log_is_complete(Cluster { site: &site, state: at_start }, &at_end, decisions);
+        self.latest = Some(at_end);
+    }
+
+    fn check_decision(&mut self, site: &Site, at_start: &Snapshot, decision: &Decision) {
+        let before = Cluster { site, state: &decision.before };
+        let after = Cluster { site, state: &decision.after };
+        let (job, coverage) = (decision.job, &mut self.coverage);
+        if decision.kind != DecisionKind::Reserve {
+            limits::check_start(before, job);
+        }
+        reservations::check_earlier_jobs(at_start, before, job);
+        match decision.kind {
+            DecisionKind::Start => starts::check_start(before, after, job, coverage),
+            DecisionKind::Share => starts::check_share(before, after, job, coverage),
+            DecisionKind::Preempt => victims::check(before, after, job, coverage),
+            DecisionKind::Reserve => reservations::check_new(before, after, job, coverage),
         }
     }
-    for pool in engine.pools() {
-        let held = engine.live_jobs(None).filter_map(|job| job.run()?.pooled.get(&pool.name));
-        assert!(held.sum::<u64>() as f64 <= pool.total, "pool {}", pool.name);
+
+    /// Checks an engine that has nothing left to do, and whose records are all in the store.
+    pub(crate) fn check_at_rest(&mut self, engine: &Engine, store: &Store, now: Timestamp) {
+        let state = engine.snapshot();
+        let site = Site::of(engine, history(store, &state), now);
+        let cluster = Cluster { site: &site, state: &state };
+        capacity::check(cluster);
+        reservations::check_standing(cluster);
+        let settling_hosts = self.hosts_with_new_load(&site);
+        missed_starts::check(cluster, &settling_hosts, &mut self.coverage);
+    }
+
+    /// The hosts whose load has changed within the last tick.
+    fn hosts_with_new_load(&mut self, site: &Site) -> Vec<Name> {
+        let mut hosts = Vec::new();
+        for host in &site.hosts {
+            let (name, Some(load)) = (&host.config.name, host.load) else { continue };
+            let (known, changed) = self.loads.entry(name.clone()).or_insert((load, Timestamp(0)));
+            if *known != load {
+                (*known, *changed) = (load, site.now);
+            }
+            if site.now.since(*changed) < TICK {
+                hosts.push(name.clone());
+            }
+        }
+        hosts
     }
 }
 
-pub(super) fn no_limit_is_exceeded(engine: &Engine) {
-    let running: Vec<_> = engine.live_jobs(None).filter(|job| job.run().is_some()).collect();
-    for job in &running {
-        let request = &job.request;
-        let own = running.iter().filter(|other| {
-            (&other.request.queue, &other.request.owner) == (&request.queue, &request.owner)
+/// Checks an engine at rest against the store. Reading the store is slow, so this runs after each
+/// step of a script and not after each tick.
+pub(crate) fn check_against_store(engine: &Engine, store: &Store, now: Timestamp) {
+    let saved = store.saved().unwrap();
+    records::check(engine, &saved, now);
+    indexes::check(engine, saved, now);
+}
+
+/// The ended jobs of everything that a live job depends on.
+fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, Tally> {
+    let dependencies = state.jobs.iter().filter_map(|job| job.spec.after.as_ref());
+    store.history(dependencies.flat_map(|after| after.targets()).copied()).unwrap()
+}
+
+/// A start or a preemption that the engine left out of its log would escape every checker.
+fn check_log_is_complete(at_start: Cluster<'_>, at_end: &Snapshot, decisions: &[Decision]) {
+    for job in at_end.jobs.iter().filter(|job| job.run().is_some()) {
+        let was_active = at_start.find(job.reference).is_some_and(|old| at_start.is_active(old));
+        let is_logged =
+            decisions.iter().any(|it| it.job == job.reference && it.kind != DecisionKind::Reserve);
+        assert!(was_active || is_logged, "job {} started with no decision", job.reference);
+    }
+    for victim in victims::displaced_between(at_start.state, at_end) {
+        let is_logged = decisions.iter().any(|it| {
+            it.kind == DecisionKind::Preempt
+                && victims::displaced_between(&it.before, &it.after).contains(&victim)
         });
-        let limit = engine.config().queue(&request.queue).and_then(|queue| queue.user_max_slots);
-        assert!(
-            own.map(|other| other.request.slots).sum::<u32>() <= limit.unwrap_or(u32::MAX),
-            "usermaxslots of {}",
-            request.queue
-        );
-        assert_eq!(
-            job.run().unwrap().seats.iter().map(|seat| seat.slots).sum::<u32>(),
-            request.slots
-        );
+        assert!(is_logged, "job {victim} was displaced with no decision");
     }
 }
 
-fn every_job_is_stored_and_says_why_it_waits(world: &World) {
-    assert!(
-        world.store.saved().unwrap().jobs.iter().eq(world.engine.live_jobs(None)),
-        "the store and the engine differ"
-    );
-    assert!(world.live().iter().all(|view| view.state == JobState::Run || view.reason.is_some()));
+/// Checks capacities and limits alone, for a cluster whose limits never change. Unlike the other
+/// checks, this one holds at any moment.
+pub(crate) fn check_running_jobs(engine: &Engine, now: Timestamp) {
+    let (site, state) = (Site::of(engine, BTreeMap::new(), now), engine.snapshot());
+    let cluster = Cluster { site: &site, state: &state };
+    capacity::check(cluster);
+    limits::check_running_jobs(cluster);
 }

@@ -255,8 +255,7 @@ impl Simulation {
             self.commit();
         }
         oracle::check_hosts(&self.hosts);
-        super::checks::no_host_is_overcommitted(&self.controller.engine);
-        super::checks::no_limit_is_exceeded(&self.controller.engine);
+        super::checks::check_running_jobs(&self.controller.engine, self.controller.clock(self.now));
     }
 }
 

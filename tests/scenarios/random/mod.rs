@@ -1,121 +1,170 @@
-//! Random scripts. Beside the checks that always hold, a pass that looks only at what has changed must
-//! leave nothing for an engine that looks at everything afresh.
+//! Random scripts on random clusters, under the eyes of the checkers in `checks`.
+//!
+//! The seed is fixed, so every run is the same. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore
+//! further. A failure is shrunk, and printed as a scenario that can be kept in `found.scenario`.
 
-use capstan_model::JobState;
-use proptest::{prelude::*, sample::select};
+mod clusters;
+mod steps;
 
-use super::{script::try_step, world::World};
+use std::{cell::RefCell, fmt, panic::AssertUnwindSafe};
 
-/// What a cluster has beside its queues' plain preemption.
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Extra {
-    None,
-    Reservation,
-    Backfill,
-    TimeSlices,
+use capstan_engine::Refusal;
+use capstan_model::{Job, JobState};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    test_runner::{RngSeed, TestError, TestRunner},
+};
+
+use super::{checks::Coverage, script::try_step, world::World};
+use clusters::{Cluster, LIMITS, Planning};
+use steps::Step;
+
+const DEFAULT_SEED: u64 = 1;
+
+/// A cluster, and the lines that have been run on it.
+struct Run {
+    world: World,
+    /// The run so far, in the language of the `.scenario` files.
+    transcript: String,
 }
 
-const ACCOUNTS: &str = "admin sacctmgr add qos high Preempt=normal GrpTRES=cpu=6 \
-    ; add account lab GrpJobs=7 ; add user ann,bob account=lab MaxJobs=5";
+impl Run {
+    fn new(cluster: &Cluster) -> Self {
+        let yaml = cluster.yaml();
+        let transcript = yaml.lines().map(|line| format!("| {line}\n")).collect();
+        Self { world: World::new(&yaml), transcript }
+    }
 
-fn config(suspends: bool, by_qos: bool, extra: Extra) -> String {
-    let more = ["", ", slotreservetime: 5s", ", backfill: 2", ", oversubscribe: 2"][extra as usize];
-    let (preempt_type, [left, right]) = match by_qos {
-        true => ("qos", ["", ""]),
-        false => ("listed", ["preemption: low aged right, ", "preemption: low left, "]),
-    };
-    format!(
-        "cluster:
-  resources: [{{name: lic, count: 3}}]
-  hosts: [{{name: c1, gpus: 2}}, {{name: c2, maxslots: 2}}, {{name: c3, resources: {{disk: 2}}}}]
-general: {{preemption_suspend: {suspends}, preempt_type: {preempt_type}, host_timeout: 4s, priority_interval: 2s, time_slice: 2s}}
-queues:
-- {{name: low, priority: 1, exclusive: yes, fairshare: '[default, 1]', thresholds: [ut 0.5/0.8]{more}}}
-- {{name: aged, priority: 1, usermaxslots: 3, policies: {{priority: {{module: contrary.wasm, params: {{by: fairshare}}}}}}}}
-- {{name: left, priority: 5, exclusive: yes, {left}ownership_hosts: c1{more}}}
-- {{name: right, priority: 5, ownership_hosts: c2 c3, {right}resspec: 'order[slots]'}}"
-    )
-}
+    /// Runs a line, and returns the reason if it is refused.
+    fn step(&mut self, line: &str) -> Option<Refusal> {
+        self.transcript += line;
+        let refusal = try_step(&mut self.world, line).err();
+        if let Some(refusal) = &refusal {
+            self.transcript += &format!(" => {refusal}");
+        }
+        self.transcript += "\n";
+        refusal
+    }
 
-fn line() -> impl Strategy<Value = String> {
-    let (user, host, job) =
-        (|| select(&["ann", "bob"][..]), || select(&["c1", "c2", "c3"][..]), || 1..16u32);
-    let wants = [
-        "",
-        "-n 2",
-        "-n 5",
-        "-x",
-        "-r",
-        "-H",
-        "-b 3s",
-        "-J 1-4%2",
-        "-J 1-3",
-        "-m c3",
-        "-w ended(1)",
-        "-w started(2)",
-    ];
-    let rusage = [
-        "",
-        "",
-        "rusage[mem=9G]",
-        "rusage[gpu=0.5]",
-        "rusage[lic=2]",
-        "rusage[disk=1]",
-        "span[ptile=2]",
-        "span[hosts=1]",
-    ];
-    let submit = (
-        user(),
-        select(&["low", "aged", "left", "right"][..]),
-        select(wants.to_vec()),
-        select(rusage.to_vec()),
-        select(&["", "-W 2s", "-W 9s", "--qos high", "--qos high -W 5s"][..]),
-    );
-    let verb = select(&["kill", "stop", "resume", "requeue", "top", "bottom", "remove"][..]);
-    prop_oneof![
-        8 => submit.prop_map(|(user, queue, wants, rusage, more)| format!("{user} submit -q {queue} {wants} {more} -R '{rusage}'")),
-        3 => job().prop_map(|id| format!("finish {id} {id}[1-2]")),
-        3 => (verb, job(), select(&["", "[2]"][..])).prop_map(|(verb, id, element)| format!("admin {verb} {id}{element}")),
-        1 => (job(), select(&["-q low", "-n 3", "-J %1"][..])).prop_map(|(id, change)| format!("admin mod {id} {change}")),
-        2 => (select(&["down", "up", "up", "reboot", "admin hclose", "admin hopen"][..]), host()).prop_map(|(verb, host)| format!("{verb} {host}")),
-        1 => (host(), select(&["0", "0.6", "0.9"][..])).prop_map(|(host, load)| format!("load {host} ut {load}")),
-        4 => select(&["drain", "drain", "wait 3s", "restart", "admin qinact left", "admin qact left"][..]).prop_map(String::from),
-    ]
-}
-
-/// Each job's attempt and state, and whether it is leaving. It is all one whose turn it is.
-fn states(world: &World) -> Vec<(String, JobState, bool)> {
-    let state = |job: &capstan_model::Job| {
-        let takes_turns = job.state() == JobState::Ssusp
-            && job.run().is_some_and(|run| run.suspension.by_job.is_none());
-        let state = if takes_turns { JobState::Run } else { job.state() };
-        (job.attempt().to_string(), state, job.run().is_some_and(|run| run.is_draining()))
-    };
-    world.engine.live_jobs(None).map(state).collect()
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(std::env::var("PROPTEST_CASES").map_or(60, |n| n.parse().unwrap())) })]
-
-    #[test]
-    fn no_job_that_could_run_is_left_waiting(suspends: bool, by_qos: bool, extra in select(&[Extra::None, Extra::Reservation, Extra::Backfill, Extra::TimeSlices][..]), lines in proptest::collection::vec(line(), 1..50)) {
-        let mut world = World::new(&config(suspends, by_qos, extra));
-        try_step(&mut world, ACCOUNTS).unwrap();
-        lines.iter().for_each(|line| _ = try_step(&mut world, line));
+    fn play(&mut self, cluster: &Cluster, steps: &[Step]) {
+        assert_eq!(self.step(&cluster.accounts()), None);
+        for step in steps {
+            let Some(line) = step.line(&self.world) else { continue };
+            if self.step(&line).is_some_and(|refusal| refusal.to_string().contains("SubmitJob")) {
+                self.world.checks.coverage.note("a job is refused for a limit on submitted jobs");
+            }
+        }
         // Preemption must come to an end, however quickly its victims leave.
         for round in 0.. {
             assert!(round < 40, "jobs displace each other for ever");
-            let before = states(&world);
-            try_step(&mut world, "drain & wait 1s").unwrap();
-            if states(&world) == before {
+            let before = self.states();
+            self.step("drain & wait 1s");
+            if self.states() == before {
                 break;
             }
         }
-        // What is kept or booked depends on when it was, so a fresh engine may choose otherwise.
-        if [Extra::None, Extra::TimeSlices].contains(&extra) {
-            let before = states(&world);
-            try_step(&mut world, "reconfig").unwrap();
-            assert_eq!(states(&world), before);
+        // A rebuilt engine tries every job afresh, and must find nothing to do. That does not hold
+        // with reservations, which depend on when they were made.
+        if !cluster.planning.reserves() {
+            let before = self.states();
+            self.world.rebuild();
+            assert_eq!(self.states(), before, "a rebuilt engine finds something to do");
         }
     }
+
+    /// Each job's attempt and state, and whether it is terminating. A job that waits for its time
+    /// slice counts as running.
+    fn states(&self) -> Vec<(String, JobState, bool)> {
+        let state = |job: &Job| {
+            let takes_turns = job.state() == JobState::Ssusp
+                && job.run().is_some_and(|run| run.suspension.by_job.is_none());
+            let state = if takes_turns { JobState::Run } else { job.state() };
+            (job.attempt().to_string(), state, job.run().is_some_and(|run| run.is_draining()))
+        };
+        self.world.engine.live_jobs(None).map(state).collect()
+    }
+}
+
+/// Runs random scripts, and checks that the checkers met each of the `expected` situations.
+fn explore(
+    cases: u32,
+    clusters: impl Strategy<Value = Cluster>,
+    steps: impl Strategy<Value = Step>,
+    expected: impl IntoIterator<Item: fmt::Display>,
+) {
+    let mut config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
+    if std::env::var_os("PROPTEST_CASES").is_none() {
+        config.cases = cases;
+    }
+    let is_default_run = config.cases == cases && config.rng_seed == RngSeed::Random;
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(DEFAULT_SEED);
+    }
+
+    let coverage = RefCell::new(Coverage::default());
+    let inputs = (clusters, steps::burst(), vec(steps, 0..45));
+    let result = TestRunner::new(config).run(&inputs, |(cluster, first, mut steps)| {
+        steps.insert(0, first);
+        let mut run = Run::new(&cluster);
+        let played = std::panic::catch_unwind(AssertUnwindSafe(|| run.play(&cluster, &steps)));
+        if let Err(panic) = played {
+            let message = panic.downcast_ref::<String>().map_or("", String::as_str);
+            return Err(TestCaseError::fail(format!("{message}\n{}", run.transcript)));
+        }
+        for (situation, count) in run.world.checks.coverage.0 {
+            *coverage.borrow_mut().0.entry(situation).or_default() += count;
+        }
+        Ok(())
+    });
+    match result {
+        Ok(()) => {}
+        Err(TestError::Fail(why, _) | TestError::Abort(why)) => {
+            panic!("a random run failed: {why}")
+        }
+    }
+
+    // Another seed, or fewer cases, may miss a situation by chance.
+    if is_default_run {
+        let met = coverage.into_inner().0;
+        let mut missed: Vec<String> = expected.into_iter().map(|it| it.to_string()).collect();
+        missed.retain(|situation| !met.contains_key(situation));
+        assert!(missed.is_empty(), "no run met {missed:#?}; they met {met:#?}");
+    }
+}
+
+#[test]
+fn every_limit_holds_and_holds_back_no_job_within_it() {
+    let of_accounting = LIMITS.iter().filter_map(|limit| limit.name);
+    let others = ["queue usermaxslots", "user group usermaxslots", "queue runlimit", "array"];
+    let waits = of_accounting.chain(others).map(|name| format!("a job waits for {name}"));
+    let expected = waits.chain(["a job is refused for a limit on submitted jobs".into()]);
+    explore(60, clusters::with_limits(), steps::against_limits(), expected);
+}
+
+#[test]
+fn reservations_are_kept_and_hold_back_only_jobs_that_would_delay_them() {
+    let plannings = [Planning::Backfill, Planning::SlotReservation, Planning::BackfillAndSlots];
+    let expected = [
+        "a job is backfilled beside a reservation",
+        "a job preempts while a reservation stands",
+        "a job waits for Backfill",
+        "a job waits for SlotReservation",
+        "backfill makes a second reservation",
+        "backfill reserves a licence",
+    ];
+    explore(60, clusters::with(&plannings), steps::on_a_busy_cluster(), expected);
+}
+
+#[test]
+fn preemption_and_time_slices_leave_no_job_waiting_and_displace_no_more_than_they_must() {
+    let plannings = [Planning::None, Planning::TimeSlices, Planning::BackfillAndTimeSlices];
+    let expected = [
+        "a job shares slots",
+        "a preemptor needs several victims",
+        "a victim's mode is cancel",
+        "a victim's mode is requeue",
+        "a victim's mode is suspend",
+    ];
+    explore(60, clusters::with(&plannings), steps::on_a_busy_cluster(), expected);
 }

@@ -1,0 +1,87 @@
+//! Checks that no job is left waiting that could start, in unreserved resources or by preempting.
+//!
+//! The engine retries a blocked job only when it believes that something has changed for it. This
+//! checker tries every job on every host, every time.
+
+use capstan_model::{Job, JobRef, Name, PolicyKind, accounting::PreemptMode};
+
+use super::{
+    Coverage,
+    model::{Cluster, Needs, Usage, UsageKind},
+};
+
+/// `settling_hosts` are left out. Their load has just changed, which a queue's thresholds notice
+/// only at the next tick.
+pub(super) fn check(cluster: Cluster<'_>, settling_hosts: &[Name], coverage: &mut Coverage) {
+    let (site, usages) = (cluster.site, cluster.usages());
+    for job in cluster.state.jobs.iter().filter(|job| cluster.is_eligible(job)) {
+        let needs = Needs::of(site, job);
+        if !needs.is_fully_modelled() || !site.has_built_in_policy(job, PolicyKind::HostOrder) {
+            continue;
+        }
+        let mut hosts = site.usable_hosts(job);
+        hosts.retain(|host| !settling_hosts.contains(host));
+        let run = (site.now, needs.end(site.now));
+        let fits_beside = |is_in_the_way: &dyn Fn(&Usage) -> bool| {
+            needs.fits(&hosts, |location| {
+                site.available(location, run, &usages, |usage, _| is_in_the_way(usage))
+            })
+        };
+        let fits = fits_beside(&|usage| has_precedence(cluster, usage, job));
+
+        let limits = cluster.exceeded_limits(job, &[]);
+        if let [only] = &limits[..]
+            && fits
+        {
+            coverage.note(&format!("a job waits for {}", only.name));
+        }
+        if !limits.is_empty() {
+            continue;
+        }
+        assert!(!fits, "job {} waits, and fits in unreserved resources", job.reference);
+        if settling_hosts.is_empty() {
+            check_cannot_preempt(cluster, job, &usages);
+        }
+        for kind in [UsageKind::Backfill, UsageKind::SlotReservation] {
+            if fits_beside(&|usage| usage.kind != kind) {
+                coverage.note(&format!("a job waits for {kind:?}"));
+            }
+        }
+    }
+}
+
+/// A reservation holds back only the jobs that come after its own.
+fn has_precedence(cluster: Cluster<'_>, usage: &Usage, job: &Job) -> bool {
+    match usage.kind {
+        UsageKind::Backfill | UsageKind::SlotReservation => {
+            usage.job != job.reference && !cluster.is_before(job, cluster.job(usage.job))
+        }
+        UsageKind::Slots | UsageKind::Rest | UsageKind::Nomination => true,
+    }
+}
+
+fn check_cannot_preempt(cluster: Cluster<'_>, job: &Job, usages: &[Usage]) {
+    let site = cluster.site;
+    if !site.has_built_in_policy(job, PolicyKind::Preemption) {
+        return;
+    }
+    let is_any_reserved = usages.iter().any(|usage| {
+        usage.kind == UsageKind::Backfill
+            && has_precedence(cluster, usage, job)
+            && cluster.binds_preemptor(job, usage)
+    });
+    let mut victims: Vec<JobRef> = Vec::new();
+    for victim in cluster.state.jobs.iter().filter(|victim| cluster.is_preemptable(job, victim)) {
+        let (mode, _) = site.preempt_action(job, victim).unwrap();
+        // Suspending a job puts off its end, so a reservation may rightly rule that out.
+        if mode == PreemptMode::Suspend && is_any_reserved {
+            return;
+        }
+        victims.push(victim.reference);
+    }
+    assert!(
+        victims.is_empty() || !cluster.fits_by_preempting(job, &victims),
+        "job {} waits, and would fit by displacing {victims:?}",
+        job.reference
+    );
+}

@@ -1,0 +1,252 @@
+//! Who uses what and when, and so what is available to a job for the length of its run.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capstan_engine::audit::{Hold, HoldKind};
+use capstan_model::{Gpus, Job, JobRef, Name, Run, Size, Timestamp};
+
+use super::{Cluster, Needs, Site};
+
+/// How long a job with no run limit is taken to run.
+pub(crate) const YEAR: Duration = Duration::from_secs(366 * 86_400);
+/// How long a job that is terminating, or past its run limit, is taken to have left.
+const MOMENT: Duration = Duration::from_millis(1);
+/// A host's whole amount of [`Resource::Tenancy`].
+const WHOLE_HOST: u64 = 1 << 32;
+
+/// A host, or `None` for the cluster-wide resources.
+pub(crate) type Location = Option<Name>;
+/// So much of each resource. One that is missing counts as zero.
+pub(crate) type Amounts = BTreeMap<Resource, u64>;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Resource {
+    Slots,
+    /// Exclusiveness as a resource: an exclusive job takes all of a host's, and any other takes 1.
+    Tenancy,
+    Memory,
+    Gpu(u32),
+    Named(Name),
+}
+
+pub(super) fn tenancy(is_exclusive: bool) -> u64 {
+    if is_exclusive { WHOLE_HOST } else { 1 }
+}
+
+pub(crate) fn covers(available: &Amounts, wanted: &Amounts) -> bool {
+    wanted.iter().all(|(resource, amount)| amount <= available.get(resource).unwrap_or(&0))
+}
+
+/// One job's use of one location for a time.
+#[derive(Debug, Clone)]
+pub(crate) struct Usage {
+    pub(crate) job: JobRef,
+    pub(crate) kind: UsageKind,
+    pub(crate) location: Location,
+    pub(crate) amounts: Amounts,
+    /// Zero, except for a backfill reservation.
+    pub(crate) from: Timestamp,
+    pub(crate) until: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum UsageKind {
+    /// The slots of a job that has started. While it is suspended they are kept for it.
+    Slots,
+    /// The memory, GPUs and named resources of a job that has started.
+    Rest,
+    Nomination,
+    SlotReservation,
+    Backfill,
+}
+
+impl Usage {
+    pub(crate) fn is_of_run(&self) -> bool {
+        [UsageKind::Slots, UsageKind::Rest].contains(&self.kind)
+    }
+}
+
+/// The moments of a job's run at which available resources can be at their least.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Moment {
+    /// The job's own start.
+    Start,
+    /// The start of a backfill reservation.
+    Reservation,
+}
+
+impl Site {
+    pub(crate) fn capacity(&self, location: &Location) -> Amounts {
+        let mut amounts = Amounts::new();
+        let Some(name) = location else {
+            for (name, resource) in &self.config.cluster.resources {
+                if let capstan_config::Resource::Pool(count) = resource {
+                    amounts.insert(Resource::Named(name.clone()), *count);
+                }
+            }
+            return amounts;
+        };
+        let host = self.host(name);
+        let hardware = host.hardware.as_ref();
+        let memory = host.config.memory.or(hardware.map(|hardware| hardware.memory));
+        amounts.insert(Resource::Slots, host.max_slots.unwrap_or(0).into());
+        amounts.insert(Resource::Tenancy, WHOLE_HOST);
+        amounts.insert(Resource::Memory, memory.unwrap_or(Size(0)).0);
+        for device in 0..host.config.gpus.or(hardware.map(|hardware| hardware.gpus)).unwrap_or(0) {
+            amounts.insert(Resource::Gpu(device), Gpus::WHOLE);
+        }
+        for (name, amount) in &host.config.resources {
+            amounts.insert(Resource::Named(name.clone()), *amount);
+        }
+        amounts
+    }
+
+    /// What `usages` leave of a location at one time.
+    pub(crate) fn left_at<'u>(
+        &self,
+        location: &Location,
+        time: Timestamp,
+        usages: impl IntoIterator<Item = &'u Usage>,
+    ) -> Amounts {
+        let mut left = self.capacity(location);
+        for usage in usages {
+            if usage.location != *location || !(usage.from..usage.until).contains(&time) {
+                continue;
+            }
+            for (resource, amount) in &usage.amounts {
+                let free = left.entry(resource.clone()).or_default();
+                *free = free.saturating_sub(*amount);
+            }
+        }
+        left
+    }
+
+    /// The least that a location has free at any moment of a run from `start` to `end`.
+    /// `counts` says which usages are in the job's way at which moments.
+    pub(crate) fn available(
+        &self,
+        location: &Location,
+        (start, end): (Timestamp, Timestamp),
+        usages: &[Usage],
+        counts: impl Fn(&Usage, Moment) -> bool,
+    ) -> Amounts {
+        let in_the_way = |moment| usages.iter().filter(|usage| counts(usage, moment)).collect();
+        let (at_start, later): (Vec<_>, Vec<_>) =
+            (in_the_way(Moment::Start), in_the_way(Moment::Reservation));
+        let mut least = self.left_at(location, start, at_start);
+        for usage in &later {
+            // A reservation whose start has passed is waiting for an overrun, and still stands.
+            let is_ahead = usage.from >= start || start == self.now;
+            let begins_during_run = is_ahead && usage.from < end;
+            if usage.kind == UsageKind::Backfill && usage.location == *location && begins_during_run
+            {
+                let left = self.left_at(location, usage.from, later.iter().copied());
+                for (resource, free) in &mut least {
+                    *free = (*free).min(left.get(resource).copied().unwrap_or(0));
+                }
+            }
+        }
+        least
+    }
+}
+
+impl Cluster<'_> {
+    /// Everything that jobs use, or that is held for them.
+    pub(crate) fn usages(&self) -> Vec<Usage> {
+        let mut usages = Vec::new();
+        for job in &self.state.jobs {
+            if let Some(run) = job.run() {
+                usages.extend(usages_of_run(job, run, self.expected_end(job, run)));
+            }
+        }
+        usages.extend(self.state.holds.iter().map(|hold| self.usage_of_hold(hold)));
+        usages
+    }
+
+    /// What the job runs in, or is nominated for.
+    pub(crate) fn allocation(&self, job: JobRef) -> Vec<Usage> {
+        let mut usages = self.usages();
+        usages.retain(|usage| {
+            usage.job == job && (usage.is_of_run() || usage.kind == UsageKind::Nomination)
+        });
+        usages
+    }
+
+    pub(crate) fn usage_of_hold(&self, hold: &Hold) -> Usage {
+        let held = &hold.resources;
+        let mut amounts = Amounts::new();
+        if hold.host.is_some() {
+            amounts.insert(Resource::Slots, held.slots);
+            amounts.insert(Resource::Tenancy, tenancy(held.exclusive_jobs > 0));
+            amounts.insert(Resource::Memory, held.memory);
+        }
+        amounts.extend(held.gpus.iter().map(|(device, parts)| (Resource::Gpu(*device), *parts)));
+        amounts.extend(named(&held.named));
+        let (kind, from, until) = match hold.kind {
+            HoldKind::Nomination => {
+                let end = Needs::of(self.site, self.job(hold.job)).end(self.site.now);
+                (UsageKind::Nomination, Timestamp(0), end)
+            }
+            HoldKind::SlotReservation { until } => {
+                (UsageKind::SlotReservation, Timestamp(0), until)
+            }
+            HoldKind::Backfill { from, until } => (UsageKind::Backfill, from, until),
+        };
+        Usage { job: hold.job, kind, location: hold.host.clone(), amounts, from, until }
+    }
+
+    /// A job that has given up its slots is expected to wait for every other job on its hosts,
+    /// and then to run for the rest of its limit.
+    fn expected_end(&self, job: &Job, run: &Run) -> Timestamp {
+        let now = self.site.now;
+        if run.is_draining() {
+            return now + MOMENT;
+        }
+        let time_left =
+            |run: &Run| run.limits.run.unwrap_or(YEAR).saturating_sub(run.run_time(now));
+        let mut wait = Duration::ZERO;
+        if run.suspension.gives_up_slots() {
+            let others = self.state.jobs.iter().filter(|other| other.reference != job.reference);
+            for other in others.filter_map(Job::run) {
+                if other.seats.iter().any(|seat| run.seats.iter().any(|own| own.host == seat.host))
+                {
+                    wait = wait.max(time_left(other));
+                }
+            }
+        }
+        now + (wait + time_left(run)).max(MOMENT)
+    }
+}
+
+fn named(resources: &BTreeMap<Name, u64>) -> impl Iterator<Item = (Resource, u64)> {
+    resources.iter().map(|(name, amount)| (Resource::Named(name.clone()), *amount))
+}
+
+fn usages_of_run(job: &Job, run: &Run, until: Timestamp) -> Vec<Usage> {
+    let usage = |kind, location, amounts| Usage {
+        job: job.reference,
+        kind,
+        location,
+        amounts,
+        from: Timestamp(0),
+        until,
+    };
+    let mut usages = Vec::new();
+    for seat in &run.seats {
+        let slots = Amounts::from([
+            (Resource::Slots, seat.slots.into()),
+            (Resource::Tenancy, tenancy(job.request.exclusive)),
+        ]);
+        let mut rest = Amounts::from([(Resource::Memory, seat.memory.0)]);
+        for (device, parts) in &seat.gpus {
+            *rest.entry(Resource::Gpu(*device)).or_default() += parts.0;
+        }
+        rest.extend(named(&seat.resources));
+        usages.push(usage(UsageKind::Slots, Some(seat.host.clone()), slots));
+        usages.push(usage(UsageKind::Rest, Some(seat.host.clone()), rest));
+    }
+    if !run.pooled.is_empty() {
+        usages.push(usage(UsageKind::Rest, None, named(&run.pooled).collect()));
+    }
+    usages
+}

@@ -1,0 +1,46 @@
+//! Checks that a job is given what it asked for, on hosts that it may use, out of what is available.
+
+use std::collections::BTreeMap;
+
+use capstan_model::{Job, Name};
+
+use super::model::{Amounts, Location, Needs, Resource, Site, Usage, covers};
+
+/// `allocation` is what the job was given, and `available` what each location had for it.
+pub(super) fn check(
+    site: &Site,
+    job: &Job,
+    allocation: &[Usage],
+    usable_hosts: &[Name],
+    available: impl Fn(&Location) -> Amounts,
+) {
+    let (name, needs) = (job.reference, Needs::of(site, job));
+    let mut given = BTreeMap::<Location, Amounts>::new();
+    for usage in allocation {
+        given.entry(usage.location.clone()).or_default().extend(usage.amounts.clone());
+    }
+    for (location, amounts) in &given {
+        let available = available(location);
+        assert!(
+            covers(&available, amounts),
+            "job {name} is given {amounts:?} of {location:?}, which has {available:?} for it"
+        );
+    }
+    let cluster_wide = given.remove(&None).unwrap_or_default();
+    assert_eq!(cluster_wide, needs.cluster_wide(), "the cluster-wide resources of job {name}");
+
+    let mut layout = Vec::new();
+    for (location, amounts) in &given {
+        let (host, slots) = (location.as_ref().unwrap(), amounts[&Resource::Slots] as u32);
+        assert!(usable_hosts.contains(host), "job {name} may not use {host}");
+        assert!(needs.fits_on_host(slots, amounts), "job {name} needs more than {amounts:?}");
+        layout.push(slots);
+    }
+    layout.sort_unstable_by(|a, b| b.cmp(a));
+    assert_eq!(layout.iter().sum::<u32>(), job.request.slots, "the slots of job {name}");
+    if let Some(expected) = needs.layout()
+        && needs.is_fully_modelled()
+    {
+        assert_eq!(layout, expected, "the layout of job {name}");
+    }
+}

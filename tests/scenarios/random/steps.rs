@@ -1,0 +1,169 @@
+//! The steps of the random runs.
+
+use capstan_model::{Job, JobRef};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+};
+
+use super::clusters::LIMITS;
+use crate::scenarios::world::World;
+
+/// A line of a script. One that names a job picks from the jobs that are live when its turn comes,
+/// so that few steps are wasted on jobs that do not exist.
+#[derive(Debug, Clone)]
+pub(super) enum Step {
+    Line(String),
+    /// A line in which `JOB` stands for a job that has started.
+    OnStarted(&'static str, Index),
+    /// A line in which `JOB` stands for a job, or an array's element, that has not started.
+    OnPending(&'static str, Index),
+}
+
+impl Step {
+    /// `None` if there is no job for the step to act on.
+    pub(super) fn line(&self, world: &World) -> Option<String> {
+        let (template, index, has_started) = match self {
+            Self::Line(line) => return Some(line.clone()),
+            Self::OnStarted(template, index) => (template, index, true),
+            Self::OnPending(template, index) => (template, index, false),
+        };
+        let jobs = world.engine.live_jobs(None).filter(|job| job.run().is_some() == has_started);
+        let jobs: Vec<JobRef> = jobs.flat_map(Job::references).collect();
+        if jobs.is_empty() {
+            return None;
+        }
+        Some(template.replace("JOB", &index.get(&jobs).to_string()))
+    }
+}
+
+/// Small jobs, which fill the hosts and are later displaced.
+const SMALL_SHAPES: &[&str] =
+    &["", "-n 2", "-n 3", "x3", "x2 -n 2", "x2 -r", "x2 --no-requeue", "-J 1-3", "-J 1-4%2"];
+const SHAPES: &[&str] = &[
+    "",
+    "",
+    "-n 2",
+    "-n 2",
+    "-n 3",
+    "-n 4",
+    "-n 5",
+    "-n 8",
+    "x2 -n 3",
+    "-x",
+    "-H",
+    "-b 3s",
+    "-J 1-4%2",
+    "-J 1-3 -n 2",
+    "-m c3",
+    "-w ended(1)",
+    "-w started(7)",
+];
+const REQUIREMENTS: &[&str] = &[
+    "",
+    "",
+    "",
+    "-R rusage[mem=9G]",
+    "-R rusage[gpu=0.5]",
+    "-R rusage[gpu=1]",
+    "-R rusage[lic=1]",
+    "-R rusage[lic=2]",
+    "-R rusage[disk=1]",
+    "-R span[ptile=2]",
+    "-R span[hosts=1]",
+];
+const ON_STARTED: &[&str] = &[
+    "admin kill JOB",
+    "admin remove JOB",
+    "admin stop JOB",
+    "admin resume JOB",
+    "admin requeue JOB",
+    "admin mod JOB -q low",
+    "admin mod JOB -q aged",
+    "admin mod JOB -W 3s",
+    "admin mod JOB -W 30s",
+];
+const ON_PENDING: &[&str] = &[
+    "admin kill JOB",
+    "admin stop JOB",
+    "admin resume JOB",
+    "admin top JOB",
+    "admin bottom JOB",
+    "admin mod JOB -q low",
+    "admin mod JOB -q right",
+    "admin mod JOB -n 3",
+    "admin mod JOB -W 2s",
+    "admin mod JOB -J %1",
+];
+
+fn submit_line(
+    shapes: &'static [&'static str],
+    queues: &'static [&'static str],
+    qos: &'static [&'static str],
+) -> impl Strategy<Value = String> {
+    let words = (
+        select(&["ann", "ann", "bob", "cat"][..]),
+        select(shapes),
+        select(queues),
+        select(REQUIREMENTS),
+        select(&["", "-W 2s", "-W 5s", "-W 9s", "-W 20s"][..]),
+        select(qos),
+    );
+    words.prop_map(|(user, shape, queue, requirement, run_limit, qos)| {
+        let line = format!("{user} submit {shape} -q {queue} {requirement} {run_limit} {qos}");
+        line.split_whitespace().collect::<Vec<_>>().join(" ")
+    })
+}
+
+/// Several small submissions of low priority, which all arrive before the next pass.
+pub(super) fn burst() -> impl Strategy<Value = Step> {
+    let line = submit_line(SMALL_SHAPES, &["low", "low", "aged"], &[""]);
+    vec(line, 1..6).prop_map(|lines| Step::Line(lines.join(" & ")))
+}
+
+fn submission() -> impl Strategy<Value = Step> {
+    let queues = &["low", "low", "aged", "left", "left", "left", "right"];
+    submit_line(SHAPES, queues, &["", "--qos high"]).prop_map(Step::Line)
+}
+
+fn host_event() -> impl Strategy<Value = Step> {
+    let events = &[
+        "down HOST",
+        "up HOST",
+        "up HOST",
+        "reboot HOST",
+        "admin hclose HOST",
+        "admin hopen HOST",
+        "load HOST ut 0",
+        "load HOST ut 0.6",
+        "load HOST ut 0.9",
+    ];
+    (select(&events[..]), select(&["c1", "c2", "c3"][..]))
+        .prop_map(|(event, host)| Step::Line(event.replace("HOST", host)))
+}
+
+fn one_of(lines: &'static [&'static str]) -> impl Strategy<Value = Step> {
+    select(lines).prop_map(|line| Step::Line(line.into()))
+}
+
+/// More jobs arrive than end, so queues form.
+pub(super) fn on_a_busy_cluster() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        10 => submission(),
+        2 => burst(),
+        7 => any::<Index>().prop_map(|job| Step::OnStarted("finish JOB", job)),
+        2 => (select(ON_STARTED), any::<Index>()).prop_map(|(line, job)| Step::OnStarted(line, job)),
+        4 => (select(ON_PENDING), any::<Index>()).prop_map(|(line, job)| Step::OnPending(line, job)),
+        2 => host_event(),
+        4 => one_of(&["drain", "drain", "wait 1s", "wait 3s"]),
+        1 => one_of(&["restart", "reconfig", "admin qinact left", "admin qact left"]),
+    ]
+}
+
+/// The same steps, and now and then a new limit on jobs that already run.
+pub(super) fn against_limits() -> impl Strategy<Value = Step> {
+    let new_limit = select(LIMITS)
+        .prop_map(|limit| Step::Line(format!("admin sacctmgr modify {}", limit.words)));
+    prop_oneof![30 => on_a_busy_cluster(), 1 => new_limit]
+}
