@@ -21,6 +21,7 @@ scenarios!(
     backfill,
     control,
     fair_share,
+    found,
     host_failure,
     limits,
     multifactor,

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use capstan_model::{JobRef, Run, Timestamp};
+use capstan_model::{JobRef, Name, Run, Timestamp};
 
 use super::{
     Candidate, Pass, Placement,
@@ -41,8 +41,6 @@ pub(crate) struct Plan {
     counts: BTreeMap<QueueId, u32>,
     /// The class of each booking.
     demands: Vec<Arc<Demand>>,
-    /// Whether the order that it was made in has changed.
-    pub(super) is_outdated: bool,
     /// Jobs behind the first of a blocked class. They have no turn of their own, but are booked when it would come.
     followers: BTreeSet<(Rank, ClassId)>,
 }
@@ -50,6 +48,16 @@ pub(crate) struct Plan {
 impl Plan {
     pub(super) fn has(&self, queue: QueueId) -> bool {
         self.counts.contains_key(&queue)
+    }
+
+    pub(crate) fn has_booked(&self, job: JobRef) -> bool {
+        self.starts.contains_key(&job)
+    }
+
+    /// Whether any reservation includes one of these cluster-wide resources.
+    pub(super) fn books_any_of(&self, resources: &BTreeMap<Name, u64>) -> bool {
+        let mut bookings = self.bookings.get(&POOL).into_iter().flatten();
+        bookings.any(|booking| resources.keys().any(|name| booking.amounts.resource(name) > 0))
     }
 
     pub(crate) fn promised_start(&self, job: JobRef, now: Timestamp) -> Option<Timestamp> {
@@ -226,9 +234,7 @@ impl Engine {
                     && (id == POOL || self.obstacle(demand, id).is_none())
             })
         };
-        let all_stand =
-            self.plan.bookings.iter().all(|(id, all)| all.iter().all(|it| stands(*id, it)));
-        !all_stand || (self.plan.is_outdated && !self.plan.starts.is_empty())
+        !self.plan.bookings.iter().all(|(id, all)| all.iter().all(|it| stands(*id, it)))
     }
 
     /// Drops the last pass's plan, and has the jobs that it may have held back looked at again.

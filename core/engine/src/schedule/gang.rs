@@ -36,12 +36,36 @@ impl Engine {
         room
     }
 
+    /// Whether a reservation waits for this host, or for anything else that the queue's jobs on it
+    /// hold. One more job that takes turns there would put off the end of them all.
+    fn sharing_delays_a_booking(&self, queue: QueueId, id: HostId) -> bool {
+        if self.plan.bookings.is_empty() {
+            return false;
+        }
+        if self.plan.bookings.contains_key(&id) {
+            return true;
+        }
+        let jobs =
+            self.hosts[id].jobs.keys().filter(|job| self.queues[queue].running.contains(job));
+        for (_, run) in jobs.filter_map(|job| self.running(*job)) {
+            self.hosts.count_evaluations(run.seats.len());
+            let mut hosts = run.seats.iter().filter_map(|seat| self.hosts.id(&seat.host));
+            if hosts.any(|host| self.plan.bookings.contains_key(&host))
+                || self.plan.books_any_of(&run.pooled)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Starts a job, suspended, in slots that others of its queue have. Says whether it did.
     pub(super) fn share_slots(&mut self, candidate: &Candidate, now: Timestamp) -> bool {
         let Candidate { job, queue, ref demand, .. } = *candidate;
         if self.queues[queue].config.oversubscribe < 2
             || demand.request.exclusive
             || !self.pool_allows(demand, now)
+            || self.plan.books_any_of(&demand.pooled)
         {
             return false;
         }
@@ -54,7 +78,7 @@ impl Engine {
         let ahead: Vec<_> = (0..self.queues.len()).filter(is_ahead).collect();
         let is_usable = |id: &HostId| {
             ahead.iter().all(|other| self.queues[*other].hosts.level(*id).is_none())
-                && self.plan.in_the_way(*id, demand, Timestamp(u64::MAX)).next().is_none()
+                && !self.sharing_delays_a_booking(queue, *id)
         };
         let hosts: Vec<_> = self.usable_hosts(demand).filter(is_usable).collect();
         let mut rooms: Vec<_> = self

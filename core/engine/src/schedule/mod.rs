@@ -76,6 +76,7 @@ impl Engine {
             self.waiting.retry_far_sighted();
         } else if !self.waiting.has_news()
             && !self.has_lapsed_reservation(&pass)
+            && !(self.waiting.is_reordered && self.has_reservations())
             && !self.is_plan_stale()
         {
             return;
@@ -109,7 +110,13 @@ impl Engine {
                 groups.retain_mut(|group| group.start_one(self, &mut pass));
             }
         }
+        self.waiting.is_reordered = false;
         self.rankings.keep_lasting(&self.hosts);
+    }
+
+    /// Whether backfill or `slotreservetime` holds anything for a waiting job.
+    fn has_reservations(&self) -> bool {
+        !self.plan.starts.is_empty() || self.queues.iter().any(|queue| queue.reservation.is_some())
     }
 
     /// One that had no room is worth a look if it may have some now, or its queue can book or keep some.

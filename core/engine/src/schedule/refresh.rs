@@ -148,7 +148,7 @@ impl Engine {
             (self.queues[queue].generation, self.queues[queue].deciders.refresher) =
                 (generation, Some(decider));
         }
-        self.plan.is_outdated = true;
+        self.waiting.is_reordered = true;
         self.waiting.swap_lines(&queues, refreshed.lines)
     }
 }

@@ -55,6 +55,8 @@ impl Engine {
         let Live { job, demand, is_queued, .. } = self.jobs.remove(&job)?;
         if let Some(queue) = demand.queue.filter(|_| is_queued) {
             self.waiting.leave(queue, demand.class, job.reference);
+            // The job may come back with another request or place, which its reservation must follow.
+            self.waiting.is_reordered |= self.plan.has_booked(job.reference);
         }
         if let Some(run) = job.run() {
             self.ledger.settle(&demand, now);

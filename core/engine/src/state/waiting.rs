@@ -58,6 +58,9 @@ pub(crate) struct Waiting {
     far_sighted: BTreeSet<ClassId>,
     /// While a refresh is under way, the jobs that have joined or left a line since it began.
     journal: Option<Vec<(ClassId, JobRef)>>,
+    /// Whether blocked jobs have changed places since the last pass. No job fits any better for
+    /// that, but a reservation may now belong to another job.
+    pub(crate) is_reordered: bool,
 }
 
 impl Waiting {
@@ -73,6 +76,7 @@ impl Waiting {
             volatile: BTreeSet::new(),
             far_sighted: BTreeSet::new(),
             journal: None,
+            is_reordered: false,
         }
     }
 
@@ -139,6 +143,7 @@ impl Waiting {
         let result = change(class);
         let first = class.first();
         if (first, &class.status) != (old_first, &old_status) {
+            self.is_reordered |= old_status == Status::NoRoom && first != old_first;
             old_first.inspect(|rank| self.filing.file(&class.demand, *rank, &old_status, false));
             match first {
                 Some(rank) => self.filing.file(&class.demand, rank, &class.status, true),
