@@ -1,8 +1,11 @@
 //! Three master candidates on PostgreSQL, each on a machine of its own, under load and under faults.
 //!
-//! Each test prints how long the cluster was without a controller; `--nocapture` shows that.
+//! Each takeover must keep to the time that docs/guarantees.md promises. `--nocapture` shows the times.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use nix::sys::signal::Signal;
 
@@ -12,6 +15,9 @@ use crate::harness::{
 };
 
 const CANDIDATES: [&str; 3] = ["c1", "c2", "c3"];
+/// The longest that docs/guarantees.md lets a cluster be without a controller. Timeouts make up
+/// about 6 s of a takeover, and a busy machine does not lengthen those.
+const PROMISED_TAKEOVER: Duration = Duration::from_secs(10);
 
 /// Each host has a DIR of its name. `w` has joined, and commands run there.
 struct Site {
@@ -97,12 +103,17 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
             .unwrap()
     }
 
-    /// Does something to the controller in charge, and waits until another has taken a job. Gives the first.
+    /// Applies a fault to the controller in charge, and checks that another accepts a job in the
+    /// promised time. Returns the host of the deposed controller.
     fn depose(&mut self, how: &str, fault: impl FnOnce(&mut Self, &'static str)) -> &'static str {
-        let (old, began) = (self.in_charge(), Instant::now());
+        let old = self.in_charge();
         fault(self, old);
+        // The clock starts once the fault is in place, since the test's own commands can be slow.
+        let began = Instant::now();
         self.cluster.ok("csub -o /dev/null true");
-        println!("{how}: served again after {:.1} s", began.elapsed().as_secs_f64());
+        let outage = began.elapsed();
+        println!("{how}: served again after {:.1} s", outage.as_secs_f64());
+        assert!(outage <= PROMISED_TAKEOVER, "{how}: no controller served for {outage:?}");
         assert_ne!(self.in_charge(), old);
         old
     }
