@@ -9,6 +9,7 @@ mod engine;
 mod fleet;
 mod measure;
 mod native;
+mod planning;
 mod shapes;
 mod site;
 mod slurm;
@@ -25,6 +26,8 @@ const ALL: &[Benchmark] = &[
     ("api", crowd::submissions),
     ("pass", engine::passes),
     ("fill", engine::fills),
+    ("backfill", planning::backfill),
+    ("preemption", planning::preemption),
     ("site", crowd::site),
     ("polls", crowd::polls),
     ("endurance", commands::endurance),

@@ -1,5 +1,7 @@
 //! What a pass costs, counted and not timed: it must follow what changed, and not what waits.
 
+mod planning;
+
 use std::{sync::Arc, time::Duration};
 
 use capstan_engine::{Caller, Engine, Greeting, Order, Output, Submission, Work};
@@ -15,9 +17,11 @@ struct Site {
     monitors: Vec<Arc<Monitor>>,
 }
 
+/// Queue `q` has the keys in `queue`. Jobs of queue `urgent` may preempt its jobs.
 fn yaml(hosts: usize, queue: &str) -> String {
     format!(
-        "cluster: {{hosts: [{{name: 'n[1-{hosts}]', maxslots: 4}}]}}\nqueues: [{{name: q, {queue}}}]"
+        "cluster: {{hosts: [{{name: 'n[1-{hosts}]', maxslots: 4}}]}}
+queues: [{{name: q, {queue}}}, {{name: urgent, priority: 9, preemption: q}}]"
     )
 }
 
@@ -40,10 +44,15 @@ impl Site {
     }
 
     fn submit(&mut self, slots: u32, requirement: &str, run_limit_s: u64) {
+        self.submit_to("q", slots, requirement, run_limit_s);
+    }
+
+    fn submit_to(&mut self, queue: &str, slots: u32, requirement: &str, run_limit_s: u64) {
         let user = Owner { name: "ann".into(), uid: 1000, gid: 100 };
         let (requirement, run_limit) =
             (requirement.parse().unwrap(), Some(Duration::from_secs(run_limit_s)));
         let submission = Submission {
+            queues: vec![queue.into()],
             request: Request { slots, requirement, run_limit, ..Request::default() },
             ..Submission::default()
         };
@@ -85,6 +94,7 @@ fn launches(output: &Output) -> Vec<(Name, Attempt)> {
 
 #[test]
 fn one_end_costs_a_few_tries_whether_classes_wait_for_memory_or_at_a_limit() {
+    // One-slot jobs never reserve, so `slotreservetime` must cost them nothing.
     for (queue, running) in [("", 200), ("slotreservetime: 60", 200), ("usermaxslots: 50", 50)] {
         let mut site = Site::new(200, queue);
         (0..3000).for_each(|nth| site.submit(1, &format!("rusage[mem={}]", 9000 + nth), 60));
