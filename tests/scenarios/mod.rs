@@ -23,6 +23,7 @@ scenarios!(
     control,
     failed_starts,
     fair_share,
+    found,
     host_failure,
     limits,
     multifactor,

@@ -10,27 +10,28 @@ use std::{
     time::Duration,
 };
 
-use capstan_model::{JobRef, Run, Timestamp};
+use capstan_model::{JobRef, Name, Run, Timestamp};
 
 use super::{
-    Candidate, Pass,
+    Candidate, Pass, Placement,
     timeline::{POOL, end_of, is_promised},
 };
 use crate::{
     Engine,
+    audit::DecisionKind,
     state::{Amounts, ClassId, Demand, HostId, Live, QueueId, Rank, UNLIMITED},
 };
 
-pub(super) struct Booking {
-    pub(super) job: JobRef,
-    pub(super) from: Timestamp,
-    pub(super) until: Timestamp,
-    pub(super) amounts: Amounts,
+pub(crate) struct Booking {
+    pub(crate) job: JobRef,
+    pub(crate) from: Timestamp,
+    pub(crate) until: Timestamp,
+    pub(crate) amounts: Amounts,
 }
 
 #[derive(Default)]
 pub(crate) struct Plan {
-    pub(super) bookings: BTreeMap<HostId, Vec<Booking>>,
+    pub(crate) bookings: BTreeMap<HostId, Vec<Booking>>,
     /// For each of those hosts, the room that is left at the start of each booking.
     dips: BTreeMap<HostId, Vec<(Timestamp, Amounts)>>,
     /// How many changes to hosts those have caught up with.
@@ -40,8 +41,6 @@ pub(crate) struct Plan {
     counts: BTreeMap<QueueId, u32>,
     /// The class of each booking.
     demands: Vec<Arc<Demand>>,
-    /// Whether the order that it was made in has changed.
-    pub(super) is_outdated: bool,
     /// Jobs behind the first of a blocked class. They have no turn of their own, but are booked when it would come.
     followers: BTreeSet<(Rank, ClassId)>,
 }
@@ -49,6 +48,16 @@ pub(crate) struct Plan {
 impl Plan {
     pub(super) fn has(&self, queue: QueueId) -> bool {
         self.counts.contains_key(&queue)
+    }
+
+    pub(crate) fn has_booked(&self, job: JobRef) -> bool {
+        self.starts.contains_key(&job)
+    }
+
+    /// Whether any reservation includes one of these cluster-wide resources.
+    pub(super) fn books_any_of(&self, resources: &BTreeMap<Name, u64>) -> bool {
+        let mut bookings = self.bookings.get(&POOL).into_iter().flatten();
+        bookings.any(|booking| resources.keys().any(|name| booking.amounts.resource(name) > 0))
     }
 
     pub(crate) fn promised_start(&self, job: JobRef, now: Timestamp) -> Option<Timestamp> {
@@ -180,6 +189,22 @@ impl Engine {
     ) -> Option<()> {
         self.is_within_limits_beside(demand, &self.plan.demands).then_some(())?;
         let (from, seats) = self.earliest_room(demand, now)?;
+        self.carry_out(DecisionKind::Reserve, job, |engine| {
+            engine.add_booking(job, queue, demand, from, &seats, now);
+        });
+        Some(())
+    }
+
+    /// Adds a reservation of `seats`, beginning at `from`, to the plan.
+    fn add_booking(
+        &mut self,
+        job: JobRef,
+        queue: QueueId,
+        demand: &Arc<Demand>,
+        from: Timestamp,
+        seats: &Placement,
+        now: Timestamp,
+    ) {
         let places: Vec<_> = seats.iter().map(|(id, _)| *id).chain([POOL]).collect();
         let seats =
             seats.iter().map(|(id, seat)| (*id, Amounts::seat(seat, demand.request.exclusive)));
@@ -197,21 +222,19 @@ impl Engine {
         self.renew_dips(&places, now);
         self.plan.demands.push(demand.clone());
         *self.plan.counts.entry(queue).or_default() += 1;
-        Some(())
     }
 
     /// Whether a booked job has stopped waiting, or could no longer start where it is booked.
     pub(super) fn is_plan_stale(&self) -> bool {
         let stands = |id: HostId, booking: &Booking| {
+            self.hosts.count_evaluations(1);
             self.jobs.get(&booking.job).is_some_and(|Live { demand, is_queued, .. }| {
                 *is_queued
                     && demand.queue.is_some_and(|queue| self.queues[queue].inactive.is_none())
                     && (id == POOL || self.obstacle(demand, id).is_none())
             })
         };
-        let all_stand =
-            self.plan.bookings.iter().all(|(id, all)| all.iter().all(|it| stands(*id, it)));
-        !all_stand || (self.plan.is_outdated && !self.plan.starts.is_empty())
+        !self.plan.bookings.iter().all(|(id, all)| all.iter().all(|it| stands(*id, it)))
     }
 
     /// Drops the last pass's plan, and has the jobs that it may have held back looked at again.

@@ -8,12 +8,14 @@ use capstan_model::{Alarm, Job, JobRef, Timestamp};
 use super::{Candidate, place};
 use crate::{
     Engine,
+    audit::DecisionKind,
     state::{Amounts, Holding, HostId, QueueId},
 };
 
 impl Engine {
     /// A host's room for a queue whose jobs share their slots.
     fn shared_room(&self, queue: QueueId, id: HostId) -> Amounts {
+        self.hosts.count_evaluations(1);
         let (host, queue) = (&self.hosts[id], &self.queues[queue]);
         let runs = host
             .jobs
@@ -34,12 +36,36 @@ impl Engine {
         room
     }
 
+    /// Whether a reservation waits for this host, or for anything else that the queue's jobs on it
+    /// hold. One more job that takes turns there would put off the end of them all.
+    fn sharing_delays_a_booking(&self, queue: QueueId, id: HostId) -> bool {
+        if self.plan.bookings.is_empty() {
+            return false;
+        }
+        if self.plan.bookings.contains_key(&id) {
+            return true;
+        }
+        let jobs =
+            self.hosts[id].jobs.keys().filter(|job| self.queues[queue].running.contains(job));
+        for (_, run) in jobs.filter_map(|job| self.running(*job)) {
+            self.hosts.count_evaluations(run.seats.len());
+            let mut hosts = run.seats.iter().filter_map(|seat| self.hosts.id(&seat.host));
+            if hosts.any(|host| self.plan.bookings.contains_key(&host))
+                || self.plan.books_any_of(&run.pooled)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Starts a job, suspended, in slots that others of its queue have. Says whether it did.
     pub(super) fn share_slots(&mut self, candidate: &Candidate, now: Timestamp) -> bool {
         let Candidate { job, queue, ref demand, .. } = *candidate;
         if self.queues[queue].config.oversubscribe < 2
             || demand.request.exclusive
             || !self.pool_allows(demand, now)
+            || self.plan.books_any_of(&demand.pooled)
         {
             return false;
         }
@@ -51,11 +77,10 @@ impl Engine {
         };
         let ahead: Vec<_> = (0..self.queues.len()).filter(is_ahead).collect();
         let is_usable = |id: &HostId| {
-            self.obstacle(demand, *id).is_none()
-                && ahead.iter().all(|other| self.queues[*other].hosts.level(*id).is_none())
-                && self.plan.in_the_way(*id, demand, Timestamp(u64::MAX)).next().is_none()
+            ahead.iter().all(|other| self.queues[*other].hosts.level(*id).is_none())
+                && !self.sharing_delays_a_booking(queue, *id)
         };
-        let hosts: Vec<_> = demand.hosts.ids().filter(is_usable).collect();
+        let hosts: Vec<_> = self.usable_hosts(demand).filter(is_usable).collect();
         let mut rooms: Vec<_> = self
             .rank_hosts(candidate, &hosts, now)
             .into_iter()
@@ -63,7 +88,9 @@ impl Engine {
             .collect();
         rooms.sort_by_key(|(id, _)| self.hosts[*id].books.held(Holding::Kept).slots);
         let Some(seats) = place(demand, rooms) else { return false };
-        self.start_sharing(job, seats, true, now);
+        self.carry_out(DecisionKind::Share, job, |engine| {
+            engine.start_sharing(job, seats, true, now);
+        });
         self.queues[queue]
             .next_slice
             .get_or_insert(Alarm::after(now, self.config.general.time_slice));

@@ -14,6 +14,7 @@ use super::{
     Barrier, ClassId, Demand, Entry, Holder, HostId, Line, Look, QueueId, Rank, Status,
     filing::Filing,
 };
+use crate::audit::IndexDump;
 
 pub(crate) struct Class {
     pub(crate) demand: Arc<Demand>,
@@ -57,6 +58,9 @@ pub(crate) struct Waiting {
     far_sighted: BTreeSet<ClassId>,
     /// While a refresh is under way, the jobs that have joined or left a line since it began.
     journal: Option<Vec<(ClassId, JobRef)>>,
+    /// Whether blocked jobs have changed places since the last pass. No job fits any better for
+    /// that, but a reservation may now belong to another job.
+    pub(crate) is_reordered: bool,
 }
 
 impl Waiting {
@@ -72,6 +76,7 @@ impl Waiting {
             volatile: BTreeSet::new(),
             far_sighted: BTreeSet::new(),
             journal: None,
+            is_reordered: false,
         }
     }
 
@@ -138,6 +143,7 @@ impl Waiting {
         let result = change(class);
         let first = class.first();
         if (first, &class.status) != (old_first, &old_status) {
+            self.is_reordered |= old_status == Status::NoRoom && first != old_first;
             old_first.inspect(|rank| self.filing.file(&class.demand, *rank, &old_status, false));
             match first {
                 Some(rank) => self.filing.file(&class.demand, rank, &class.status, true),
@@ -290,5 +296,20 @@ impl Waiting {
         }
         let swap = |(id, line)| self.edit(id, |class| std::mem::replace(&mut class.line, line));
         lines.into_iter().filter_map(swap).collect()
+    }
+
+    pub(crate) fn dump(&self, dump: &mut IndexDump) {
+        let filed = self.filing.filed();
+        dump.add("filed classes".into(), filed.len());
+        for (id, class) in &self.classes {
+            let name = format!("class {:?}", class.demand.request);
+            let jobs: Vec<_> = class.line.entries().map(|entry| entry.job).collect();
+            dump.add(format!("{name}: members, eligible jobs"), (class.members, jobs));
+            // Ranks come from scores, which differ between engines. So the dump has only whether
+            // the class is filed under the best rank of its jobs, where a pass looks for it.
+            let best = class.line.entries().map(Entry::rank).min();
+            let is_filed = best.is_some_and(|rank| filed.contains(&(rank, *id)));
+            dump.add(format!("{name}: is filed under its best rank"), is_filed);
+        }
     }
 }
