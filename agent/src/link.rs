@@ -208,7 +208,10 @@ impl Link {
                     }
                     self.groups.pass(order).into_iter().for_each(|order| self.order(order));
                 }
-                orders = self.groups.released() => orders.into_iter().for_each(|order| self.order(order)),
+                released = self.groups.released() => {
+                    released.orders.into_iter().for_each(|order| self.order(order));
+                    released.failures.into_iter().map(Report::Ended).for_each(send);
+                }
                 () = sleep_until(next_report.unwrap_or(give_up).into()) => match next_report.take() {
                     Some(_) => self.order(Order::Poll(false)),
                     None => return Err(silent().into()),

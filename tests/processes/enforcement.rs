@@ -22,7 +22,7 @@ fn cluster_with(holder: Holder, yaml: &str) -> Option<Cluster> {
     (holder == Holder::Usual || has_namespaces()).then(|| cluster.started(yaml))
 }
 
-fn has_cgroups() -> bool {
+pub(super) fn has_cgroups() -> bool {
     can(
         "root and writable cgroups",
         "test $(id -u) = 0 && test -w /sys/fs/cgroup/freezer -o -w /sys/fs/cgroup/cgroup.procs",
@@ -30,7 +30,7 @@ fn has_cgroups() -> bool {
 }
 
 /// A shell line that notes each of these signals in `signals`, and outlives them.
-fn noting(signals: &str) -> String {
+pub(super) fn noting(signals: &str) -> String {
     format!(
         "for s in {signals}; do trap \"echo $s >> signals\" $s; done; echo > ready; {}",
         until_exists("never")
@@ -38,7 +38,7 @@ fn noting(signals: &str) -> String {
 }
 
 /// A shell line that holds this many MB until it is ended.
-fn holding(mb: u32) -> String {
+pub(super) fn holding(mb: u32) -> String {
     format!("{{ head -c {mb}m /dev/zero; sleep 99; }} | tail")
 }
 

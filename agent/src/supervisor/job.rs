@@ -3,10 +3,10 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, Write},
+    io::Write,
     os::unix::{
         ffi::OsStrExt,
-        fs::{OpenOptionsExt, PermissionsExt, fchown},
+        fs::{OpenOptionsExt, fchown},
     },
     path::{Path, PathBuf},
     time::Duration,
@@ -16,51 +16,22 @@ use capstan_api::{millis, v1};
 use capstan_model::{
     Attempt, Command, EndCause, Exit, Limits, Payload, Recipients, ResourceUse, Size,
 };
-use nix::{poll::PollFd, unistd::Pid};
+use nix::{errno::Errno, poll::PollFd, unistd::Pid};
 
 use super::{
-    container::{Confinement, Container, Containers, Processors, first_child},
-    process::{Spawner, signal_group},
+    container::{Confinement, Container, OomKill, first_child},
+    host::Host,
+    process::{handles_term, signal_group},
     program::Program,
+    start_error::StartError,
     sys,
     task::{Asked, Task},
 };
 
 /// Each holds some of the descriptors that all of a host's jobs depend on.
 const MAX_TASKS: usize = 1024;
-
-/// What all of a host's attempts share.
-pub(super) struct Host {
-    name: String,
-    scripts: PathBuf,
-    pub(super) containers: Containers,
-    pub(super) spawner: Spawner,
-    processors: Processors,
-    /// For the agent's log.
-    pub(super) warnings: Vec<String>,
-}
-
-impl Host {
-    pub(super) fn new(
-        dir: &Path,
-        (containers, warning): (Containers, Option<String>),
-        spawner: Spawner,
-    ) -> io::Result<Self> {
-        let (name, scripts) =
-            (dir.file_name().unwrap_or_default().to_string_lossy().into(), dir.join("scripts"));
-        _ = fs::remove_dir_all(&scripts);
-        fs::create_dir_all(&scripts)?;
-        fs::set_permissions(&scripts, PermissionsExt::from_mode(0o711))?;
-        Ok(Self {
-            name,
-            scripts,
-            containers,
-            spawner,
-            processors: Processors::new(),
-            warnings: warning.into_iter().collect(),
-        })
-    }
-}
+/// A file cannot be given to an owner who is over quota, or whose uid this user namespace does not map.
+const OWNER_ERRORS: &[Errno] = &[Errno::EDQUOT, Errno::EINVAL];
 
 pub(super) struct Job {
     attempt: Attempt,
@@ -76,6 +47,8 @@ pub(super) struct Job {
     /// The memory that the kernel allows it, and the limit which that stands for.
     kernel_limit: Option<(Size, Size)>,
     used: ResourceUse,
+    /// Whether its host's shutdown is ending it.
+    is_lost: bool,
 }
 
 /// The lower of a job's own limit, and a cap behind its queue's that leaves it time for INT and TERM.
@@ -97,14 +70,15 @@ impl Job {
             files: Vec::new(),
             kernel_limit: None,
             used: ResourceUse::default(),
+            is_lost: false,
         }
     }
 
     /// Makes its container.
-    pub(super) fn prepare(&mut self, host: &mut Host) -> Result<(), EndCause> {
+    pub(super) fn prepare(&mut self, host: &mut Host) -> Result<(), StartError> {
         let (launch, own) = (&mut self.launch, nix::unistd::geteuid());
         if !own.is_root() && own.as_raw() != launch.uid {
-            return Err(EndCause::NotStarted(format!(
+            return Err(StartError::Job(format!(
                 "the agent of host {} is not root, so it runs only its own user's jobs",
                 host.name
             )));
@@ -117,7 +91,6 @@ impl Job {
             .zip(0..)
             .filter(|(_, number)| launch.enforce_gpus && !launch.gpus.contains(number));
         let confinement = Confinement {
-            memory: self.kernel_limit.map(|(cap, _)| cap),
             cpus: launch
                 .enforce_cpu
                 .then(|| host.processors.assign(self.attempt, launch.slots, launch.slot_is_thread)),
@@ -127,8 +100,15 @@ impl Job {
                 .collect(),
         };
         let name = self.attempt.to_string().replace('[', "_").replace(']', "");
-        let failed = |error| EndCause::HostFailed(format!("cannot make its cgroup: {error}"));
-        self.container = host.containers.make(&name).map_err(failed)?;
+        let failed = |error| StartError::of("make its cgroup", error, &[]);
+        self.container =
+            host.containers.make(&name, self.kernel_limit.is_some()).map_err(failed)?;
+        if let Some((cap, limit)) = self.kernel_limit {
+            // EBUSY says that even an empty cgroup takes more.
+            self.container.limit_memory(cap, &mut host.warnings).map_err(|error| {
+                StartError::of(&format!("limit its memory to {limit}"), error, &[Errno::EBUSY])
+            })?;
+        }
         let is_fenced = self.container.confine(&confinement, &mut host.warnings).map_err(failed)?;
         // CUDA numbers only the devices that it can open.
         let is_renumbered = is_fenced
@@ -164,9 +144,9 @@ impl Job {
         task: u64,
         start: Option<v1::Start>,
         host: &Host,
-    ) -> io::Result<Pid> {
+    ) -> Result<Pid, StartError> {
         if self.running.len() >= MAX_TASKS {
-            return Err(io::Error::other(format!(
+            return Err(StartError::Job(format!(
                 "the job has {MAX_TASKS} running on this host already"
             )));
         }
@@ -177,7 +157,7 @@ impl Job {
         } else {
             start.and_then(|start| start.payload)
         };
-        let payload = Payload::try_from(payload.unwrap_or_default()).map_err(io::Error::other)?;
+        let payload = Payload::try_from(payload.unwrap_or_default()).map_err(StartError::Job)?;
         let script = host
             .scripts
             .join(format!("{}.{}.{task}", self.attempt.job.id, self.attempt.job.index.unwrap_or(0)))
@@ -192,17 +172,24 @@ impl Job {
             variables.push([name.as_bytes(), path.as_os_str().as_bytes()].join(&b'='));
         }
         let held = window.and_then(|_| self.tasks.get_mut(&task));
-        let streams =
-            held.map(|held| held.open_streams(window.flatten(), self.launch.uid)).transpose()?;
+        let streams = held
+            .map(|held| held.open_streams(window.flatten(), self.launch.uid))
+            .transpose()
+            .map_err(|error| StartError::of("open its streams", error, OWNER_ERRORS))?;
         let program = Program {
             launch: &self.launch,
+            task,
+            has_memory_limit: self.kernel_limit.is_some(),
             variables,
             payload,
             script: &script,
             cgroup_files: self.container.entrances(),
             streams,
         };
-        let pid = host.spawner.spawn(&program, program.cgroup_files.is_empty())?;
+        let pid = host
+            .spawner
+            .spawn(&program, program.cgroup_files.is_empty())
+            .map_err(|error| StartError::of("fork", error, &[]))?;
         self.children.push(pid);
         self.running.insert(task, pid);
         self.tasks.get_mut(&task).into_iter().for_each(|held| held.started(&host.name));
@@ -229,15 +216,16 @@ impl Job {
     }
 
     /// Makes a file that is its owner's alone, and lasts as long as it does.
-    fn make_file(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    fn make_file(&mut self, path: &Path, bytes: &[u8]) -> Result<(), StartError> {
         self.files.push(path.into());
         let write = || {
             let mut file = File::options().write(true).create_new(true).mode(0o700).open(path)?;
             file.write_all(bytes)?;
             fchown(&file, Some(self.launch.uid), None)
         };
-        write()
-            .map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))
+        write().map_err(|error| {
+            StartError::of(&format!("write {}", path.display()), error, OWNER_ERRORS)
+        })
     }
 
     pub(super) fn receive(
@@ -257,6 +245,20 @@ impl Job {
     fn command(&self, task: u64) -> Option<Pid> {
         let child = *self.running.get(&task)?;
         self.container.entrances().is_empty().then(|| first_child(child)).flatten().or(Some(child))
+    }
+
+    pub(super) fn is_running(&self, task: u64) -> bool {
+        self.running.contains_key(&task)
+    }
+
+    /// Whether a running task's command catches or ignores TERM.
+    pub(super) fn handles_term(&self, task: u64) -> bool {
+        self.command(task).is_some_and(handles_term)
+    }
+
+    /// Withholds its tasks' exit codes from now on, so that no `srun` takes one for a result.
+    pub(super) fn lose(&mut self) {
+        self.is_lost = true;
     }
 
     pub(super) fn refuse(&mut self, task: u64, why: &str) {
@@ -281,11 +283,12 @@ impl Job {
     /// Says whether this is the first word of the task's end.
     pub(super) fn note_exit(&mut self, task: u64, exit: Exit) -> bool {
         let is_news = self.running.remove(&task).is_some();
-        self.tasks
-            .get_mut(&task)
-            .filter(|_| is_news)
-            .into_iter()
-            .for_each(|held| held.exited(exit.code()));
+        if is_news
+            && !self.is_lost
+            && let Some(held) = self.tasks.get_mut(&task)
+        {
+            held.exited(exit.code());
+        }
         is_news
     }
 
@@ -340,22 +343,28 @@ impl Job {
     /// Follows a change of queue. If the kernel refuses a lower cap, the queue's own check still holds.
     pub(super) fn limit_memory(&mut self, limits: Limits, host: &mut Host) {
         let wanted = kernel_limit(limits).filter(|_| self.launch.enforce_memory);
-        let memory = Some(wanted.map_or(Size(u64::MAX), |(cap, _)| cap));
+        let cap = wanted.map_or(Size(u64::MAX), |(cap, _)| cap);
         if wanted != self.kernel_limit
-            && self
-                .container
-                .confine(&Confinement { memory, ..Confinement::default() }, &mut host.warnings)
-                .is_ok()
+            && self.container.limit_memory(cap, &mut host.warnings).is_ok()
         {
             self.kernel_limit = wanted;
         }
     }
 
-    /// The limit for which the kernel has killed a process, if it has.
-    pub(super) fn limit_hit(&mut self) -> Option<Size> {
-        let (cap, limit) = self.kernel_limit.filter(|_| self.container.has_oom_kill())?;
-        self.used.peak_memory = self.used.peak_memory.max(cap);
-        Some(limit)
+    /// The cause of its end, if the OOM killer has taken one of its processes. A job with no limit may
+    /// recover from that, so it is asked only once its command `has_failed`.
+    pub(super) fn oom_cause(&mut self, has_failed: bool, host: &Host) -> Option<EndCause> {
+        if self.kernel_limit.is_none() && !has_failed {
+            return None;
+        }
+        match self.container.oom_kill()? {
+            OomKill::OwnLimit => {
+                let (cap, limit) = self.kernel_limit?;
+                self.used.peak_memory = self.used.peak_memory.max(cap);
+                Some(EndCause::MemoryLimit(limit))
+            }
+            OomKill::Outside => Some(EndCause::OutOfMemory(host.name.clone())),
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

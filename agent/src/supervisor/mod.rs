@@ -4,12 +4,19 @@
 //! controls. It outlives its agent for as long as any job runs.
 
 pub mod attempts;
+mod children;
 mod connection;
 mod container;
+mod environment;
+mod host;
 mod job;
+mod login;
+mod oom_score;
 mod process;
 mod program;
+mod shutdown;
 mod spool;
+mod start_error;
 mod sys;
 mod task;
 
@@ -26,24 +33,29 @@ use capstan_api::{
     millis, socket,
     v1::{self, order::Order, report::Report},
 };
-use capstan_model::{Attempt, EndCause, Recipients, Steering};
+use capstan_model::{Attempt, EndCause, Exit, Recipients, Steering};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::signal::Signal,
     time::ClockId,
-    unistd::Pid,
 };
 
-use attempts::{Attempts, Effect, Terms};
+use attempts::{Attempts, Effect, LEFTOVER_GRACE, Terms};
+use children::{Child, Children, Event};
 use connection::Connection;
 use container::Containers;
 pub use container::foresee;
-use job::{Host, Job};
+use host::Host;
+use job::Job;
 use process::{News, Spawner};
+pub use shutdown::shut_down;
 use spool::Spool;
 
 /// The hidden subcommand of the executable that calls [`run`] with its one argument.
 pub const COMMAND: &str = "supervisor";
 pub(crate) const SOCKET: &str = "supervisor.sock";
+/// Held for as long as a supervisor lives.
+const LOCK: &str = "supervisor.lock";
 
 /// How long a new supervisor waits for the agent that started it.
 const FIRST_AGENT_TIME: Duration = Duration::from_secs(30);
@@ -61,8 +73,7 @@ struct Supervisor {
     agent: Option<Connection>,
     attempts: Attempts,
     jobs: BTreeMap<Attempt, Box<Job>>,
-    /// The attempt and task of each child.
-    children: BTreeMap<Pid, (Attempt, u64)>,
+    children: Children,
     host: Host,
     spool: Spool,
     warned: BTreeSet<String>,
@@ -73,7 +84,7 @@ struct Supervisor {
 /// Supervises the jobs of the agent whose directory this is, until there are neither.
 pub fn run(dir: &Path) -> io::Result<()> {
     let spawner = Spawner::new()?;
-    let lock = File::create(dir.join("supervisor.lock"))?;
+    let lock = File::create(dir.join(LOCK))?;
     lock.lock()?;
     // What an earlier supervisor left running is killed here, before the controller hears that it is lost.
     let host = Host::new(dir, Containers::open(dir), spawner)?;
@@ -84,7 +95,7 @@ pub fn run(dir: &Path) -> io::Result<()> {
         agent: None,
         attempts,
         jobs: BTreeMap::new(),
-        children: BTreeMap::new(),
+        children: Children::default(),
         host,
         warned: BTreeSet::new(),
         epoch: 0,
@@ -99,7 +110,11 @@ pub fn run(dir: &Path) -> io::Result<()> {
             expects_agent_until = Duration::ZERO;
         }
         // A connection that the agent has shut is kept until here, since it may be waiting for the exit.
-        let _parting = supervisor.agent.take_if(|agent| agent.is_closed());
+        let parting = supervisor.agent.take_if(|agent| agent.is_closed());
+        if parting.is_some() {
+            // An agent is the first thing that a shutdown stops.
+            supervisor.note_handlers(false);
+        }
         if supervisor.agent.is_none() && supervisor.jobs.is_empty() && clock() > expects_agent_until
         {
             _ = std::fs::remove_file(dir.join(SOCKET));
@@ -123,9 +138,11 @@ impl Supervisor {
         let has_chores =
             self.attempts.closing().next().is_some() || self.host.containers.has_spares();
         let routine = if has_chores { CLOSING_POLL } else { IDLE_POLL };
-        let timeout = self
-            .attempts
-            .next_deadline()
+        let deadlines = [self.attempts.next_deadline(), self.children.next_deadline()];
+        let timeout = deadlines
+            .into_iter()
+            .flatten()
+            .min()
             .map_or(routine, |due| due.saturating_sub(clock()).min(routine));
         let timeout =
             PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
@@ -136,7 +153,7 @@ impl Supervisor {
     }
 
     fn work(&mut self, now: Duration) {
-        self.host.spawner.news().into_iter().for_each(|(pid, news)| self.hear(pid, news, now));
+        let is_shutting_down = self.follow_children(now);
         self.close_emptied(now);
         for order in self.agent.as_mut().map(Connection::receive).unwrap_or_default() {
             self.obey(order, clock());
@@ -148,7 +165,12 @@ impl Supervisor {
         for (attempt, effect) in self.attempts.advance(clock()) {
             self.apply(attempt, effect);
         }
-        if let Err(error) = self.spool.keep(&self.attempts, now) {
+        let spooled = if is_shutting_down {
+            self.spool.flush(&self.attempts, now)
+        } else {
+            self.spool.keep(&self.attempts, now)
+        };
+        if let Err(error) = spooled {
             self.host.warnings.push(format!("exit statuses cannot be kept on disk: {error}"));
         }
         self.host.containers.remove_old_spares();
@@ -177,6 +199,11 @@ impl Supervisor {
             Order::Steer(steer) => {
                 let (attempt, steering) =
                     (read(steer.attempt), Steering::from(steer.steering.unwrap_or_default()));
+                if steering.stop {
+                    // A command that has ended already keeps its result.
+                    self.children.release(|held| held == attempt);
+                    self.hear_due(now);
+                }
                 self.attempts.steer(attempt, steering, now);
                 self.jobs
                     .get_mut(&attempt)
@@ -249,7 +276,7 @@ impl Supervisor {
                 .advance(now)
                 .into_iter()
                 .for_each(|(attempt, effect)| self.apply(attempt, effect)),
-            Err(cause) => self.attempts.failed(attempt, cause, now),
+            Err(error) => self.attempts.failed(attempt, error.into(), now),
         }
     }
 
@@ -260,16 +287,63 @@ impl Supervisor {
             return job.refuse(task, "the job is ending");
         }
         match job.start(task, start, &self.host) {
-            Ok(pid) => _ = self.children.insert(pid, (attempt, task)),
-            Err(error) if task == 0 => {
-                self.attempts.failed(attempt, EndCause::HostFailed(error.to_string()), now)
-            }
+            Ok(pid) => self.children.add(pid, attempt, task, now),
+            Err(error) if task == 0 => self.attempts.failed(attempt, error.into(), now),
             Err(error) => job.refuse(task, &error.to_string()),
         }
     }
 
-    fn hear(&mut self, pid: Pid, news: News, now: Duration) {
-        let Some(&(attempt, task)) = self.children.get(&pid) else { return };
+    /// Takes the news of children and the signals of a shutdown. Says whether such a signal came.
+    fn follow_children(&mut self, now: Duration) -> bool {
+        // The signals are read second, so that none that came before a child's end is missed.
+        let news = self.host.spawner.news();
+        let signals = self.host.spawner.shutdown_signals();
+        // TERM alone ends no job, since it may be a stray one that was meant for the daemons.
+        if signals.contains(&Signal::SIGTERM) {
+            self.children.note_term(now);
+            self.note_handlers(true);
+        }
+        for (pid, news) in news {
+            let Some(attempt) = self.children.attempt_of(pid) else { continue };
+            // An end is not held while the supervisor's own signals explain it, or into the run limit.
+            let latest = if self.attempts.is_open(attempt) {
+                self.attempts.run_limit_due(attempt).unwrap_or(Duration::MAX)
+            } else {
+                now
+            };
+            self.children.receive(pid, news, self.agent.is_some(), latest, now);
+        }
+        self.hear_due(now);
+        if signals.contains(&shutdown::SIGNAL) {
+            // This signal comes before any to the jobs, so the ends that are being held are their own.
+            self.children.release(|_| true);
+            self.hear_due(now);
+            for (attempt, job) in &mut self.jobs {
+                if self.attempts.is_open(*attempt) {
+                    job.lose();
+                }
+                self.attempts.lose(*attempt, self.host.name.clone(), shutdown::GRACE, now);
+            }
+        }
+        !signals.is_empty()
+    }
+
+    /// Notes which jobs' commands handle TERM. A job can have many other tasks, so they are optional.
+    fn note_handlers(&mut self, of_all_tasks: bool) {
+        self.children.note_handlers(|child| {
+            (of_all_tasks || child.task == 0)
+                && self.jobs.get(&child.attempt).is_some_and(|job| job.handles_term(child.task))
+        });
+    }
+
+    fn hear_due(&mut self, now: Duration) {
+        for event in self.children.take_due(now) {
+            self.hear(event, now);
+        }
+    }
+
+    fn hear(&mut self, event: Event, now: Duration) {
+        let Event { pid, child: Child { attempt, task, .. }, news, is_lost } = event;
         let Some(job) = self.jobs.get_mut(&attempt) else { return };
         match news {
             News::Failed(cause) if task == 0 => self.attempts.failed(attempt, cause, now),
@@ -279,16 +353,21 @@ impl Supervisor {
                 self.obey(Order::Poll(false), now);
             }
             News::Failed(_) | News::SetUp => {}
-            News::Exited(exit) => {
-                if job.note_exit(task, exit) && task == 0 {
+            News::Exited { exit, .. } => {
+                if is_lost && job.is_running(task) && self.attempts.is_open(attempt) {
+                    job.lose();
+                    self.attempts.lose(attempt, self.host.name.clone(), LEFTOVER_GRACE, now);
+                }
+                let has_command_ended = job.note_exit(task, exit) && task == 0;
+                if has_command_ended {
                     self.attempts.exited(attempt, exit, now);
                 }
-                self.police(attempt, false, now);
+                let has_failed = has_command_ended && exit != Exit::Code(0);
+                if let Some(cause) = job.oom_cause(has_failed, &self.host) {
+                    self.attempts.failed(attempt, cause, now);
+                }
             }
-            News::Reaped(used) => {
-                job.note_reaped(pid, used);
-                self.children.remove(&pid);
-            }
+            News::Reaped(used) => job.note_reaped(pid, used),
         }
     }
 
@@ -304,29 +383,22 @@ impl Supervisor {
         }
     }
 
-    /// Ends an attempt that the kernel has held to its memory limit, or that a sample shows over it.
-    fn police(
-        &mut self,
-        attempt: Attempt,
-        takes_sample: bool,
-        now: Duration,
-    ) -> Option<v1::Sample> {
-        let job = self.jobs.get_mut(&attempt)?;
-        let Steering { limits, setup, .. } = self.attempts.steering(attempt);
-        let sample = takes_sample.then(|| v1::Sample { setup_ms: millis(setup), ..job.sample() });
-        let is_over =
-            limits.memory.zip(sample).is_some_and(|(limit, sample)| sample.memory_bytes > limit.0);
-        let broken = if is_over { limits.memory } else { job.limit_hit() };
-        broken
-            .into_iter()
-            .for_each(|limit| self.attempts.failed(attempt, EndCause::MemoryLimit(limit), now));
-        sample
-    }
-
+    /// Samples every attempt, and ends those that are over their memory limit or have run out.
     fn status(&mut self, now: Duration) -> v1::Status {
-        let attempts: Vec<_> = self.jobs.keys().copied().collect();
-        let samples =
-            attempts.into_iter().filter_map(|attempt| self.police(attempt, true, now)).collect();
+        self.note_handlers(false);
+        let mut samples = Vec::new();
+        for (&attempt, job) in &mut self.jobs {
+            let Steering { limits, setup, .. } = self.attempts.steering(attempt);
+            let sample = v1::Sample { setup_ms: millis(setup), ..job.sample() };
+            let cause = match limits.memory {
+                Some(limit) if sample.memory_bytes > limit.0 => Some(EndCause::MemoryLimit(limit)),
+                _ => job.oom_cause(false, &self.host),
+            };
+            if let Some(cause) = cause {
+                self.attempts.failed(attempt, cause, now);
+            }
+            samples.push(sample);
+        }
         v1::Status { clock_ms: millis(now), samples, ..v1::Status::default() }
     }
 

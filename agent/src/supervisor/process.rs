@@ -14,7 +14,7 @@ use std::{
 use capstan_api::v1;
 use capstan_model::{Attempt, EndCause, Exit, JobRef, Outcome, ResourceUse};
 use nix::{
-    libc::SIGKILL,
+    libc::{SIGKILL, SIGTERM},
     sys::{
         prctl,
         resource::{Resource, getrlimit, setrlimit},
@@ -24,9 +24,10 @@ use nix::{
     },
     unistd::{Pid, getpid, getppid, setsid},
 };
+use procfs::{FromRead, process::Stat};
 use prost::Message;
 
-use super::{container::descendants, program::Program, sys};
+use super::{container::descendants, oom_score::OomScore, program::Program, shutdown, sys};
 
 /// What a shepherd gets when the supervisor dies.
 const ORPHANED: Signal = Signal::SIGPWR;
@@ -40,13 +41,30 @@ pub(super) enum News {
     /// It never came to run its command.
     Failed(EndCause),
     /// Its command has ended. This may be heard twice, and then the first is true.
-    Exited(Exit),
+    Exited {
+        exit: Exit,
+        /// Whether the command would have outlived a TERM, and so may have exited in answer to one.
+        handles_term: bool,
+    },
     /// It is gone, and with the descendants that it waited for it consumed this.
     Reaped(ResourceUse),
 }
 
+/// The datagram in which a child sends its [`News`]. With no exit and no cause, it is `SetUp`.
+#[derive(Message)]
+struct Notice {
+    #[prost(int32, tag = 1)]
+    pid: i32,
+    #[prost(message, required, tag = 2)]
+    ended: v1::Ended,
+    #[prost(bool, tag = 3)]
+    handles_term: bool,
+}
+
 pub(super) struct Spawner {
     child_signals: SignalFd,
+    shutdown_signals: SignalFd,
+    oom_score: OomScore,
     inbox: UnixDatagram,
     outbox: UnixDatagram,
     /// The limit on open files as it was, for jobs.
@@ -54,8 +72,9 @@ pub(super) struct Spawner {
 }
 
 impl Spawner {
-    /// Makes this process a fit parent: in a session of its own, deaf to every signal that it can
-    /// be, and the heir of its descendants' orphans. It must come before any file is opened.
+    /// Makes this process a fit parent: in a session of its own, safe from the OOM killer and from
+    /// every signal that can be blocked, and the heir of its descendants' orphans. It must come before
+    /// any file is opened.
     pub(super) fn new() -> io::Result<Self> {
         sys::close_others(&[]);
         setsid()?;
@@ -65,47 +84,64 @@ impl Spawner {
         sys::default_signal_actions();
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
         _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1);
-        let child_signals = SignalFd::with_flags(
-            &SigSet::from(Signal::SIGCHLD),
-            SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
-        )?;
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        let child_signals = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
+        let shutdown_signals = SignalFd::with_flags(&(Signal::SIGTERM | shutdown::SIGNAL), flags)?;
+        let oom_score = OomScore::protect_supervisor();
         let (inbox, outbox) = UnixDatagram::pair()?;
         inbox.set_nonblocking(true)?;
-        Ok(Self { child_signals, inbox, outbox, open_files })
+        Ok(Self { child_signals, shutdown_signals, oom_score, inbox, outbox, open_files })
     }
 
     /// These become readable when there is news.
-    pub(super) fn fds(&self) -> [BorrowedFd<'_>; 2] {
-        [self.child_signals.as_fd(), self.inbox.as_fd()]
+    pub(super) fn fds(&self) -> [BorrowedFd<'_>; 3] {
+        [self.child_signals.as_fd(), self.shutdown_signals.as_fd(), self.inbox.as_fd()]
+    }
+
+    /// Which of TERM and [`shutdown::SIGNAL`] have come since the last call.
+    pub(super) fn shutdown_signals(&self) -> Vec<Signal> {
+        let mut signals = Vec::new();
+        while let Ok(Some(info)) = self.shutdown_signals.read_signal() {
+            signals.extend(Signal::try_from(info.ssi_signo as i32));
+        }
+        signals
     }
 
     pub(super) fn news(&self) -> Vec<(Pid, News)> {
         while let Ok(Some(_)) = self.child_signals.read_signal() {}
-        let reaped: Vec<_> = std::iter::from_fn(|| sys::reap().ok()?).collect();
+        let mut reaped = Vec::new();
+        while let Ok(Some((pid, exited, used))) = reap() {
+            reaped.extend([(pid, exited), (pid, News::Reaped(used))]);
+        }
         let mut news = Vec::new();
         let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
         while let Ok(length) = recv(self.inbox.as_raw_fd(), &mut [], flags) {
             let mut buffer = vec![0; length];
             _ = self.inbox.recv(&mut buffer);
-            let (sender, Outcome { exit, cause, .. }) =
-                v1::Ended::decode(&*buffer).unwrap_or_default().read();
-            let told = cause.map(News::Failed).or(exit.map(News::Exited)).unwrap_or(News::SetUp);
-            news.push((Pid::from_raw(sender.number as i32), told));
+            let Notice { pid, ended, handles_term } = Notice::decode(&*buffer).unwrap_or_default();
+            let told = match ended.read().1 {
+                Outcome { cause: Some(cause), .. } => News::Failed(cause),
+                Outcome { exit: Some(exit), .. } => News::Exited { exit, handles_term },
+                _ => News::SetUp,
+            };
+            news.push((Pid::from_raw(pid), told));
         }
-        news.extend(
-            reaped.into_iter().flat_map(|(pid, exit, used)| {
-                [(pid, News::Exited(exit)), (pid, News::Reaped(used))]
-            }),
-        );
+        news.extend(reaped);
         news
     }
 
-    /// Speaks for the supervisor's child `pid`. The message is an outcome, with that for its attempt's number.
-    /// One with neither an exit nor a cause says that the job is set up.
-    fn tell(&self, pid: Pid, exit: Option<Exit>, cause: Option<EndCause>) {
-        let sender = Attempt { job: JobRef::plain(0), number: pid.as_raw() as u32 };
-        let outcome = Outcome { exit, cause, ..Outcome::of(EndCause::Finished) };
-        _ = self.outbox.send(&v1::Ended::of(sender, outcome).encode_to_vec());
+    /// Sends the supervisor news of its child `pid`, from that child or from a descendant of it.
+    fn tell(&self, pid: Pid, news: News) {
+        let (exit, cause, handles_term) = match news {
+            News::Failed(cause) => (None, Some(cause), false),
+            News::Exited { exit, handles_term } => (Some(exit), None, handles_term),
+            News::SetUp | News::Reaped(_) => (None, None, false),
+        };
+        // The supervisor knows the attempt by the pid.
+        let unnamed = Attempt { job: JobRef::plain(0), number: 0 };
+        let ended =
+            v1::Ended::of(unnamed, Outcome { exit, cause, ..Outcome::of(EndCause::Finished) });
+        _ = self.outbox.send(&Notice { pid: pid.as_raw(), ended, handles_term }.encode_to_vec());
     }
 
     /// Starts a program. With no cgroup to hold its descendants, it gets a shepherd for a parent.
@@ -116,9 +152,15 @@ impl Spawner {
             sys::close_others(&program.fds().chain([self.outbox.as_raw_fd()]).collect::<Vec<_>>());
             let run = || {
                 _ = setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1);
-                let Err(cause) = program.exec(|| self.tell(child, None, None));
+                // This comes before the job's cgroup, whose limit could not kill a protected process.
+                let Err(cause) = match self.oom_score.unprotect_job() {
+                    Ok(()) => program.exec(|| self.tell(child, News::SetUp)),
+                    Err(error) => {
+                        Err(EndCause::HostFailed(format!("cannot reset oom_score_adj: {error}")))
+                    }
+                };
                 let code = if let EndCause::PreExecFailed(code) = cause { code } else { NOT_RUN };
-                self.tell(child, None, Some(cause));
+                self.tell(child, News::Failed(cause));
                 code
             };
             if needs_shepherd { self.shepherd(supervisor, run) } else { run() }
@@ -133,11 +175,8 @@ impl Spawner {
         let command = match started.map_err(io::Error::from).and_then(|()| sys::fork(run)) {
             Ok(command) => command,
             Err(error) => {
-                self.tell(
-                    getpid(),
-                    None,
-                    Some(EndCause::HostFailed(format!("cannot fork: {error}"))),
-                );
+                let cause = EndCause::HostFailed(format!("cannot fork: {error}"));
+                self.tell(getpid(), News::Failed(cause));
                 return NOT_RUN;
             }
         };
@@ -147,10 +186,10 @@ impl Spawner {
             if getppid() != supervisor {
                 descendants(&[getpid()]).into_iter().for_each(|pid| sys::kill(pid, SIGKILL));
             }
-            match sys::reap() {
-                Ok(Some((pid, exit, _))) if pid == command => {
+            match reap() {
+                Ok(Some((pid, exited, _))) if pid == command => {
                     is_running = false;
-                    self.tell(getpid(), Some(exit), None);
+                    self.tell(getpid(), exited);
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => match SigSet::all().wait() {
@@ -166,6 +205,22 @@ impl Spawner {
             }
         }
     }
+}
+
+/// Reaps one child that has ended, if one has. Fails if there are no children at all.
+fn reap() -> nix::Result<Option<(Pid, News, ResourceUse)>> {
+    let Some(pid) = sys::next_zombie()? else { return Ok(None) };
+    let handles_term = handles_term(pid);
+    let (exit, used) = sys::reap(pid)?;
+    Ok(Some((pid, News::Exited { exit, handles_term }, used)))
+}
+
+/// Whether a process catches or ignores TERM. A zombie still shows what it did, and also counts if
+/// it blocked the signal, which a live process may be doing only for a moment.
+pub(super) fn handles_term(pid: Pid) -> bool {
+    let Ok(stat) = Stat::from_file(format!("/proc/{pid}/stat")) else { return false };
+    let blocked = if stat.state == 'Z' { stat.blocked } else { 0 };
+    (stat.sigcatch | stat.sigignore | blocked) & (1 << (SIGTERM - 1)) != 0
 }
 
 /// Signals a process and its group, or the process alone if it has not made its group yet.

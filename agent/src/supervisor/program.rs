@@ -9,7 +9,7 @@ use std::{
     io::{self, Write},
     os::{
         fd::{AsRawFd, OwnedFd, RawFd},
-        unix::{ffi::OsStrExt, fs::MetadataExt, process::ExitStatusExt},
+        unix::{ffi::OsStrExt, process::ExitStatusExt},
     },
     path::{Path, PathBuf},
 };
@@ -17,6 +17,7 @@ use std::{
 use capstan_api::v1;
 use capstan_model::{Command, EndCause, Output, Payload, variable_name};
 use nix::{
+    errno::Errno,
     sys::{
         signal::SigSet,
         stat::{Mode, umask},
@@ -24,10 +25,10 @@ use nix::{
     unistd::{self, Gid, Uid},
 };
 
-use super::sys;
+use super::{environment::Environment, start_error::StartError, sys};
 
-const SHELL: &[u8] = b"/bin/sh";
-const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
+pub(super) const SHELL: &[u8] = b"/bin/sh";
+pub(super) const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
 /// Standard streams that the supervisor holds the other ends of.
 pub(super) struct Streams {
@@ -37,6 +38,10 @@ pub(super) struct Streams {
 
 pub(super) struct Program<'a> {
     pub(super) launch: &'a v1::Launch,
+    /// 0 for the job's command.
+    pub(super) task: u64,
+    /// Whether its cgroup limits its memory.
+    pub(super) has_memory_limit: bool,
     /// Capstan's own, as `NAME=value`.
     pub(super) variables: Vec<Vec<u8>>,
     pub(super) payload: Payload,
@@ -48,7 +53,7 @@ pub(super) struct Program<'a> {
     pub(super) streams: Option<Streams>,
 }
 
-fn path(bytes: &[u8]) -> &Path {
+pub(super) fn path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
@@ -79,7 +84,7 @@ impl Program<'_> {
 
     /// Comes back only if the command could not be run. `set_up` is called after a pre-execution command.
     pub(super) fn exec(&self, set_up: impl FnOnce()) -> Result<Infallible, EndCause> {
-        self.enter_job().map_err(EndCause::HostFailed)?;
+        self.enter_job()?;
         let result = self.run_as_owner(set_up);
         if let Err(EndCause::NotStarted(why)) = &result {
             _ = writeln!(io::stderr(), "capstan: {why}");
@@ -87,16 +92,25 @@ impl Program<'_> {
         result
     }
 
-    fn enter_job(&self) -> Result<(), String> {
+    fn enter_job(&self) -> Result<(), StartError> {
+        // Once the process is in the job's cgroup, the kernel's allocations count against its limit.
+        let over_limit: &[_] = if self.has_memory_limit { &[Errno::ENOMEM] } else { &[] };
         for file in &self.cgroup_files {
-            fs::write(file, "0")
-                .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+            fs::write(file, "0").map_err(|error| {
+                StartError::of(&format!("write {}", file.display()), error, over_limit)
+            })?;
         }
-        self.take_streams().map_err(|error| format!("cannot set up a session: {error}"))?;
-        self.become_owner()
-            .map_err(|error| format!("cannot become user {}: {error}", self.launch.user))?;
+        self.take_streams()
+            .map_err(|error| StartError::of("set up a session", error, over_limit))?;
+        self.become_owner().map_err(|error| {
+            // EINVAL is for too many groups, or for an id that this user namespace does not map.
+            let job_errors = [over_limit, &[Errno::EINVAL]].concat();
+            StartError::of(&format!("become user {}", self.launch.user), error, &job_errors)
+        })?;
         umask(Mode::from_bits_truncate(self.payload.umask));
-        SigSet::empty().thread_set_mask().map_err(|error| error.to_string())
+        SigSet::empty()
+            .thread_set_mask()
+            .map_err(|error| StartError::of("unblock signals", error, &[]))
     }
 
     fn take_streams(&self) -> io::Result<()> {
@@ -130,10 +144,10 @@ impl Program<'_> {
         unistd::chdir(path(cwd))
             .map_err(|error| cannot("enter the working directory", cwd, error))?;
         self.open_files()?;
-        let own = self.own_variables();
-        let environment = self.environment(&own);
+        let environment = Environment::of(self);
+        let entries = environment.entries();
         if let Some(line) = pre_exec {
-            let pairs = environment.iter().filter_map(|&variable| {
+            let pairs = entries.iter().filter_map(|&variable| {
                 Some((variable_name(variable), variable.get(variable_name(variable).len() + 1..)?))
             });
             let mut shell = std::process::Command::new(path(SHELL));
@@ -153,11 +167,10 @@ impl Program<'_> {
             }
             set_up();
         }
-        let search = environment.iter().find_map(|variable| variable.strip_prefix(b"PATH="));
-        sys::search_in(OsStr::from_bytes(search.unwrap_or(DEFAULT_PATH)));
-        let (program, words) = self.command_line();
+        sys::search_in(OsStr::from_bytes(environment.get("PATH").unwrap_or(DEFAULT_PATH)));
+        let (program, words) = self.command_line(environment.has_logged_in);
         // After a fork each page that is written costs a fault, so the variables are copied once, side by side.
-        let block = [environment.join(&0), vec![0]].concat();
+        let block = [entries.join(&0), vec![0]].concat();
         let exec = || {
             let words = words.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
             let variables = block.split_inclusive(|byte| *byte == 0).map(CStr::from_bytes_with_nul);
@@ -202,33 +215,8 @@ impl Program<'_> {
         Ok(())
     }
 
-    /// Those that depend on the submitter's.
-    fn own_variables(&self) -> Vec<Vec<u8>> {
-        let mut own = Vec::new();
-        if !self.payload.environment.iter().any(|variable| variable_name(variable) == b"PATH") {
-            let bin =
-                self.variables.iter().find_map(|variable| variable.strip_prefix(b"CB_BINDIR="));
-            own.extend(bin.map(|bin| [b"PATH=", bin, b":", DEFAULT_PATH].concat()));
-        }
-        let identity = |dir: &Path| fs::metadata(dir).map(|found| (found.dev(), found.ino())).ok();
-        let given =
-            self.payload.environment.iter().find_map(|variable| variable.strip_prefix(b"PWD="));
-        if given.is_some_and(|given| identity(path(given)) != identity(Path::new("."))) {
-            own.push([b"PWD=", &self.payload.cwd[..]].concat());
-        }
-        own
-    }
-
-    /// The submitter's variables in their order, less those that Capstan's own replace.
-    fn environment<'a>(&'a self, more: &'a [Vec<u8>]) -> Vec<&'a [u8]> {
-        let own = self.variables.iter().chain(more);
-        let names: Vec<_> = own.clone().map(|ours| variable_name(ours)).collect();
-        let kept = self.payload.environment.iter().filter(|it| !names.contains(&variable_name(it)));
-        kept.chain(own).map(Vec::as_slice).collect()
-    }
-
     /// The program to run, and its arguments from the zeroth.
-    fn command_line(&self) -> (Vec<u8>, Vec<Vec<u8>>) {
+    fn command_line(&self, has_logged_in: bool) -> (Vec<u8>, Vec<Vec<u8>>) {
         let words = match &self.payload.command {
             Command::Shell(line) => vec![SHELL.to_vec(), b"-c".to_vec(), line.clone()],
             Command::Argv(words) => words.clone(),
@@ -240,7 +228,9 @@ impl Program<'_> {
             ]
             .concat(),
         };
-        let Some(shell) = &self.payload.login_shell else { return (words[0].clone(), words) };
+        let (Some(shell), false) = (&self.payload.login_shell, has_logged_in) else {
+            return (words[0].clone(), words);
+        };
         let command = words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(&b' ');
         let line = [b"cd ", &quoted(&self.payload.cwd)[..], b" && exec ", &command].concat();
         let as_login = [b"-", path(shell).file_name().unwrap_or_default().as_bytes()].concat();

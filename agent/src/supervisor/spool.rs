@@ -66,6 +66,11 @@ impl Spool {
         if is_stale { self.write(None, attempts, now) } else { Ok(()) }
     }
 
+    /// Writes every outcome now, for a host that may be about to go down.
+    pub(super) fn flush(&mut self, attempts: &Attempts, now: Duration) -> io::Result<()> {
+        self.write(None, attempts, now)
+    }
+
     /// No attempt is running.
     pub(super) fn close(mut self, attempts: &Attempts, now: Duration) -> io::Result<()> {
         self.write(Some(self.supervisor), attempts, now)

@@ -65,13 +65,24 @@ pub(super) fn kill(pid: Pid, signal: i32) {
     unsafe { libc::kill(pid.as_raw(), signal) };
 }
 
-/// Reaps one child that has ended, if one has. Fails if there are no children at all.
-pub(super) fn reap() -> nix::Result<Option<(Pid, Exit, ResourceUse)>> {
+/// A child that has ended, if one has. It is left a zombie. Fails if there are no children at all.
+pub(super) fn next_zombie() -> nix::Result<Option<Pid>> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: all zeros is a valid `siginfo_t`.
+    let mut info = unsafe { std::mem::zeroed::<libc::siginfo_t>() };
+    // SAFETY: the pointer is to a local of the right type.
+    Errno::result(unsafe { libc::waitid(libc::P_ALL, 0, &raw mut info, flags) })?;
+    // SAFETY: `waitid` has filled in the fields of SIGCHLD, or left them zero.
+    let pid = unsafe { info.si_pid() };
+    Ok((pid != 0).then_some(Pid::from_raw(pid)))
+}
+
+/// Reaps a zombie.
+pub(super) fn reap(zombie: Pid) -> nix::Result<(Exit, ResourceUse)> {
     // SAFETY: all zeros is a valid `rusage`.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
     // SAFETY: both pointers are to locals of the right types.
-    let pid =
-        Errno::result(unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG, &raw mut usage) })?;
+    Errno::result(unsafe { libc::wait4(zombie.as_raw(), &raw mut status, 0, &raw mut usage) })?;
     let exit = if libc::WIFSIGNALED(status) {
         Exit::Signal(libc::WTERMSIG(status))
     } else {
@@ -82,7 +93,7 @@ pub(super) fn reap() -> nix::Result<Option<(Pid, Exit, ResourceUse)>> {
         cpu: span(usage.ru_utime) + span(usage.ru_stime),
         peak_memory: Size(usage.ru_maxrss as u64 * 1024),
     };
-    Ok((pid != 0).then_some((Pid::from_raw(pid), exit, used)))
+    Ok((exit, used))
 }
 
 /// Sets the path that `execvpe` searches.

@@ -339,8 +339,10 @@ impl v1::Ended {
                 EndCause::NotStarted(why) => Some(ended::Cause::NotStarted(why)),
                 EndCause::PreExecFailed(code) => Some(ended::Cause::PreExecFailed(code)),
                 EndCause::HostFailed(why) => Some(ended::Cause::HostFailed(why)),
-                // Only the controller can know of these.
-                EndCause::Stopped(_) | EndCause::Lost(_) => None,
+                EndCause::Lost(host) => Some(ended::Cause::Lost(host.to_string())),
+                EndCause::OutOfMemory(host) => Some(ended::Cause::OutOfMemory(host.to_string())),
+                // Only the controller knows why it stopped a job.
+                EndCause::Stopped(_) => None,
             }),
             cpu_ms: millis(used.cpu),
             peak_memory_bytes: used.peak_memory.0,
@@ -362,6 +364,8 @@ impl v1::Ended {
                 ended::Cause::NotStarted(why) => EndCause::NotStarted(why),
                 ended::Cause::PreExecFailed(code) => EndCause::PreExecFailed(code),
                 ended::Cause::HostFailed(why) => EndCause::HostFailed(why),
+                ended::Cause::Lost(host) => EndCause::Lost(host.into()),
+                ended::Cause::OutOfMemory(host) => EndCause::OutOfMemory(host.into()),
             }),
             used: ResourceUse {
                 cpu: Duration::from_millis(self.cpu_ms),

@@ -7,7 +7,10 @@ use std::{
 };
 
 use capstan_model::{Name, Owner};
-use nix::unistd::{Uid, User};
+use nix::{
+    errno::Errno,
+    unistd::{Uid, User, getegid, geteuid},
+};
 use tonic::{
     Request, Status,
     metadata::{BinaryMetadataValue, MetadataMap},
@@ -17,6 +20,9 @@ use tonic::{
 /// The header in which an agent names the user whose call it relays: `uid:gid:name`.
 const VOUCHER: &str = "capstan-caller-bin";
 const NAMES_KEPT: Duration = Duration::from_secs(5);
+/// For this long after a user or group was last found, its absence is taken for an outage of the
+/// directory service, which NSS often reports as "not found".
+pub const REMEMBERED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// The other end of a connection.
 #[derive(Debug, Clone)]
@@ -43,7 +49,7 @@ impl Peer {
             .map(|fingerprint| Self::Remote { fingerprint, user: vouched(request.metadata()) });
         async move {
             match local {
-                Some(process) => Ok(Self::Local(user(process.uid(), process.gid()).await)),
+                Some(process) => Ok(Self::Local(user(process.uid(), process.gid()).await?)),
                 None => remote.ok_or_else(|| Status::unauthenticated("the caller is unknown")),
             }
         }
@@ -52,7 +58,7 @@ impl Peer {
 
 /// Whether this is root or this process's own account, either of which could change its files.
 pub fn is_operator(uid: u32) -> bool {
-    uid == 0 || uid == nix::unistd::geteuid().as_raw()
+    uid == 0 || uid == geteuid().as_raw()
 }
 
 /// Whom a request is counted against. One that the kernel does not name is not yet known to be genuine.
@@ -63,17 +69,69 @@ pub(crate) fn uid_of<T>(request: &tonic::codegen::http::Request<T>) -> Option<u3
     }
 }
 
-/// The user with these ids. Looking up a name may wait on a directory server, so one that is found is kept for a while.
-pub async fn user(uid: u32, gid: u32) -> Owner {
+/// The result of an NSS look-up, without the errors that mean only "not found". A system gives those
+/// for ever if it has no `/etc/passwd`, or lists a service that it does not run.
+pub fn absent_if_not_found<T>(found: nix::Result<Option<T>>) -> nix::Result<Option<T>> {
+    match found {
+        Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),
+        found => found,
+    }
+}
+
+/// The user with these ids, named by their uid if they have no account.
+///
+/// Limits go by name, so while the directory service is away this is `Unavailable`, and a command
+/// waits. An operator is let through, to be able to work during the outage.
+pub async fn user(uid: u32, gid: u32) -> Result<Owner, Status> {
+    match name_of(uid).await {
+        Ok(name) => Ok(Owner { name, uid, gid }),
+        Err(outage) if is_operator(uid) => Ok(Owner { name: outage.stand_in, uid, gid }),
+        Err(outage) => Err(Status::unavailable(format!(
+            "host {} cannot look up your name (uid {uid}): {}; try again when its directory service is back",
+            crate::host_name(),
+            outage.why
+        ))),
+    }
+}
+
+/// The account that this process runs as.
+pub async fn own_user() -> Owner {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    Owner { name: name_of(uid).await.unwrap_or_else(|outage| outage.stand_in), uid, gid }
+}
+
+/// A look-up of a name that cannot be trusted.
+struct Outage {
+    why: String,
+    /// The name that the uid last had, or else its digits.
+    stand_in: Name,
+}
+
+/// A look-up may wait on a directory server, so a name that is found is kept for a while.
+async fn name_of(uid: u32) -> Result<Name, Outage> {
     static NAMES: Mutex<BTreeMap<u32, (Instant, Name)>> = Mutex::new(BTreeMap::new());
     let names = || NAMES.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, name)) = names().get(&uid).filter(|(found, _)| found.elapsed() < NAMES_KEPT) {
-        return Owner { name: name.clone(), uid, gid };
-    }
+    let earlier = match names().get(&uid) {
+        Some((found, name)) if found.elapsed() < NAMES_KEPT => return Ok(name.clone()),
+        Some((found, name)) if found.elapsed() < REMEMBERED_FOR => Some(name.clone()),
+        _ => None,
+    };
     let found = tokio::task::spawn_blocking(move || User::from_uid(Uid::from_raw(uid))).await;
-    let name = found.ok().and_then(Result::ok).flatten().map(|user| Name::from(user.name));
-    names().extend(name.clone().map(|name| (uid, (Instant::now(), name))));
-    Owner { name: name.unwrap_or_else(|| uid.to_string().into()), uid, gid }
+    let digits = || Name::from(uid.to_string());
+    match (absent_if_not_found(found.unwrap_or(Err(Errno::ECANCELED))), earlier) {
+        (Ok(Some(user)), _) => {
+            let name = Name::from(user.name);
+            names().insert(uid, (Instant::now(), name.clone()));
+            Ok(name)
+        }
+        (Ok(None), None) => Ok(digits()),
+        (Ok(None), Some(name)) => {
+            Err(Outage { why: format!("it was `{name}`, and is now unknown"), stand_in: name })
+        }
+        (Err(errno), earlier) => {
+            Err(Outage { why: errno.desc().into(), stand_in: earlier.unwrap_or_else(digits) })
+        }
+    }
 }
 
 /// Names the caller of a relayed request, in place of anything that the caller said.

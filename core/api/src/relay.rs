@@ -57,7 +57,7 @@ async fn forward(
     let process = head.extensions.get::<UdsConnectInfo>().and_then(|socket| socket.peer_cred);
     let process = process.ok_or_else(|| Status::unauthenticated("the caller is unknown"))?;
     let mut metadata = MetadataMap::from_headers(head.headers);
-    peer::vouch(&mut metadata, &peer::user(process.uid(), process.gid()).await);
+    peer::vouch(&mut metadata, &peer::user(process.uid(), process.gid()).await?);
     head.headers = metadata.into_headers();
     let unreachable = |error| {
         Status::unavailable(format!(

@@ -59,6 +59,10 @@ enum Capstan {
     Supervisor {
         dir: PathBuf,
     },
+    #[command(hide = true)]
+    ShutDownJobs {
+        dir: PathBuf,
+    },
     #[command(flatten)]
     Tool(Box<Tool>),
 }
@@ -91,6 +95,12 @@ impl Capstan {
     fn run(self) -> Result<u8> {
         match self {
             Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
+            Self::ShutDownJobs { dir } => {
+                block_on(tokio::runtime::Builder::new_current_thread(), async {
+                    let agents = capstan_api::ClusterDir::find(Some(dir))?.agents();
+                    Ok(capstan_agent::supervisor::shut_down(&agents).await.map(|()| 0)?)
+                })
+            }
             Self::Doctor(command) => {
                 block_on(tokio::runtime::Builder::new_current_thread(), command.run())
             }

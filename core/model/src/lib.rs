@@ -28,7 +28,9 @@ pub use job::{
     Owner, Phase, Place, Recipients, Request, ResourceUse, Run, Sample, Seat, Steering, StopCause,
     Suspension, Tasks, Warning,
 };
-pub use payload::{Command, Output, Payload, Placeholders, set_variable, variable_name};
+pub use payload::{
+    Command, Output, Payload, Placeholders, set_variable, variable_name, variable_value,
+};
 pub use policy::PolicyKind;
 pub use record::{Event, Record, Saved, Switch, Usage};
 pub use requirement::Requirement;

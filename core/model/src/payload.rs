@@ -32,6 +32,11 @@ pub fn variable_name(variable: &[u8]) -> &[u8] {
     variable.split(|byte| *byte == b'=').next().unwrap_or_default()
 }
 
+/// The value of a variable in an environment.
+pub fn variable_value<'a>(all: &'a [Vec<u8>], name: &str) -> Option<&'a [u8]> {
+    all.iter().find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
 /// Adds a variable to an environment, in place of any of that name.
 pub fn set_variable(all: &mut Vec<Vec<u8>>, name: &str, value: impl AsRef<[u8]>) {
     all.retain(|variable| variable_name(variable) != name.as_bytes());

@@ -186,7 +186,7 @@ impl Locked {
         let (dir, term) = (self.dir.clone(), store.term().cloned());
         let setup = tokio::task::block_in_place(|| Setup::at_start(&dir, &store, &sandbox, mode))?;
         let bound = Bound::take(&setup.config.cluster, None).map_err(Error::Listen)?;
-        let user = capstan_api::peer::user(nix::unistd::geteuid().as_raw(), 0).await.name;
+        let user = capstan_api::peer::own_user().await.name;
         // A module that no longer loads has no digest, and what was accepted must stay as it is.
         if setup.findings.errors.is_empty() {
             store.put_config(

@@ -30,6 +30,10 @@ pub fn look_up_groups(config: &mut Config) -> io::Result<Vec<Name>> {
     Ok(missing)
 }
 
+fn gid_count(config: &Config) -> usize {
+    config.user_groups.values().map(|group| group.system_gids.len()).sum()
+}
+
 impl Service {
     /// Looks up the members of `@system` groups whenever no reconfig has for a while.
     pub(crate) async fn follow_system_groups(mut self) {
@@ -58,7 +62,15 @@ impl Service {
         let config = self.configs.borrow().clone();
         let changed = blocking(move || {
             let mut now = (*config).clone();
-            look_up_groups(&mut now).map_err(|error| Status::unavailable(error.to_string()))?;
+            let missing =
+                look_up_groups(&mut now).map_err(|error| Status::unavailable(error.to_string()))?;
+            // NSS often reports an outage as "not found", and members would escape their group's limits.
+            if !missing.is_empty() && gid_count(&now) < gid_count(&config) {
+                return Err(Status::unavailable(format!(
+                    "the system does not know {}; if it has been deleted, run `csadmin reconfig`",
+                    missing.join(", ")
+                )));
+            }
             Ok::<_, Status>(
                 (now != *config)
                     .then(|| Setup::whole(files?, "", &sandbox, &earlier).ok())

@@ -143,7 +143,11 @@ pub(crate) fn slurm(engine: &Engine, job: &Job, is_for_command: bool) -> BTreeMa
         }
         set("CPUS_ON_NODE", &cpus[0]);
         set("NODEID PROCID LOCALID GTIDS", &0);
+        set("TOPOLOGY_ADDR", &hosts[0]);
+        set("TOPOLOGY_ADDR_PATTERN", &"node");
         all.insert("SLURMD_NODENAME".into(), hosts[0].into());
+        all.insert("HOSTNAME".into(), hosts[0].into());
+        all.insert("ENVIRONMENT".into(), "BATCH".into());
     }
     all
 }

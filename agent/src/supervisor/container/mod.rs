@@ -4,6 +4,7 @@
 //! given, under a parent that is named for the agent's directory, so that several agents can share
 //! a machine.
 
+mod oom_events;
 mod powers;
 mod processors;
 mod tree;
@@ -39,12 +40,20 @@ const SWEEP_ROUNDS: u32 = 200;
 /// How long the cgroup of a job that has ended waits for another.
 const SPARE_TIME: Duration = Duration::from_millis(200);
 
-/// What the kernel is to hold a job to.
+/// The processors and devices that the kernel is to hold a job to.
 #[derive(Default)]
 pub(super) struct Confinement<'a> {
-    pub(super) memory: Option<Size>,
     pub(super) cpus: Option<Vec<usize>>,
     pub(super) denied_devices: Vec<&'a Path>,
+}
+
+/// Whose lack of memory made the kernel kill a process of a job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OomKill {
+    /// The job reached the limit of its own cgroup.
+    OwnLimit,
+    /// The host ran out, or a cgroup above the job's did.
+    Outside,
 }
 
 /// A device node's numbers.
@@ -79,6 +88,7 @@ trait Cgroup {
     fn dirs(&self) -> Vec<&Path>;
     /// The files to which a process with one thread writes 0 to join it.
     fn entrances(&self) -> Vec<PathBuf>;
+    /// Fails with `EBUSY`, and kills nothing, if the cgroup holds more than the kernel can reclaim.
     fn limit_memory(&mut self, limit: Size) -> Option<io::Result<()>>;
     fn limit_cpus(&mut self, list: &str) -> Option<io::Result<()>>;
     fn deny(&mut self, devices: &[Device]) -> Option<io::Result<()>>;
@@ -90,7 +100,10 @@ trait Cgroup {
     /// The most that it has had, file cache included.
     fn peak(&self) -> Option<Size>;
     fn cpu(&self) -> Option<Duration>;
+    /// The processes that the OOM killer has taken from it, for any reason.
     fn oom_kills(&self) -> Option<u64>;
+    /// Whether it has run out of memory at its own limit.
+    fn has_reached_limit(&self) -> bool;
     /// Readies an empty one for another job, if that would be unable to tell it from a new one.
     fn renew(&mut self) -> bool {
         false
@@ -198,8 +211,10 @@ impl Containers {
         powers::describe(self.parent.as_ref().map(|parent| parent.powers()))
     }
 
-    pub(super) fn make(&mut self, name: &str) -> io::Result<Container> {
-        if let Some((_, mut spare)) = self.spares.pop() {
+    /// A job with a memory limit gets a new cgroup. A spare is still charged for kernel memory, such
+    /// as the inodes of files that its last job made, and that would count against the limit.
+    pub(super) fn make(&mut self, name: &str, has_memory_limit: bool) -> io::Result<Container> {
+        if !has_memory_limit && let Some((_, mut spare)) = self.spares.pop() {
             match spare.rename(name) {
                 Ok(()) => return Ok(Container(Some(spare))),
                 Err(_) => spare.remove(),
@@ -239,6 +254,17 @@ impl Container {
         self.0.as_ref().map(|cgroup| cgroup.entrances()).unwrap_or_default()
     }
 
+    /// Sets the kernel's cap on its memory, or warns that there can be none.
+    pub(super) fn limit_memory(&mut self, cap: Size, warnings: &mut Vec<String>) -> io::Result<()> {
+        let Some(cgroup) = &mut self.0 else { return Ok(()) };
+        cgroup.limit_memory(cap).unwrap_or_else(|| {
+            warnings.push(
+                "the memory controller is not available, so memory limits are checked only at each report".into(),
+            );
+            Ok(())
+        })
+    }
+
     /// Applies what the kernel can enforce, and warns of the rest. Says whether devices are fenced.
     pub(super) fn confine(
         &mut self,
@@ -253,11 +279,6 @@ impl Container {
             }
             result => result.flatten().transpose().map(|applied| applied.is_some()),
         };
-        let memory = to.memory.map(|limit| cgroup.limit_memory(limit));
-        check(
-            memory,
-            "the memory controller is not available, so memory limits are checked only at each report",
-        )?;
         let list = to
             .cpus
             .as_ref()
@@ -328,8 +349,16 @@ impl Container {
         self.0.as_ref().and_then(|cgroup| cgroup.peak()).unwrap_or(Size(u64::MAX))
     }
 
-    pub(super) fn has_oom_kill(&self) -> bool {
-        self.0.as_ref().and_then(|cgroup| cgroup.oom_kills()) > Some(0)
+    /// Why the kernel has killed one of its processes, if it has.
+    pub(super) fn oom_kill(&self) -> Option<OomKill> {
+        let cgroup = self.0.as_ref()?;
+        if cgroup.oom_kills()? == 0 {
+            None
+        } else if cgroup.has_reached_limit() {
+            Some(OomKill::OwnLimit)
+        } else {
+            Some(OomKill::Outside)
+        }
     }
 
     fn remove(&self) {

@@ -16,10 +16,14 @@ use cgroups_rs::fs::{
     devices::{DevicePermissions, DeviceType, DevicesController},
     freezer::FreezerController,
     hierarchies,
-    memory::MemController,
 };
 
-use super::{Cgroup, Device, Powers, make_dir, number_in, remove_tree, sum_of};
+use super::{
+    Cgroup, Device, Powers, make_dir, number_in, oom_events::OomEvents, remove_tree, sum_of,
+};
+
+/// The most kernel memory that a cgroup may pass on to another job, which could be given a limit later.
+const MAX_LEFTOVER_BYTES: u64 = 4 << 20;
 
 /// A cgroup in one hierarchy. It is made only when it is needed, since each adds to a job's start.
 struct Branch {
@@ -46,6 +50,8 @@ struct V1 {
     cpu_ns: (Cell<u64>, u64),
     /// The processes that the kernel had killed in it before it had a limit.
     earlier_kills: u64,
+    /// Watched from when it is first given a memory limit.
+    oom_events: Option<OomEvents>,
 }
 
 /// The parent of this agent's jobs, if the freezer is there to be used.
@@ -133,20 +139,21 @@ impl Cgroup for V1 {
     }
 
     fn limit_memory(&mut self, limit: Size) -> Option<io::Result<()>> {
-        if !self.is_marked.replace(true) {
-            self.earlier_kills = self.oom_kills()?;
+        let dir = self.dir(Of::Memory)?.clone();
+        self.is_marked.set(true);
+        if self.oom_events.is_none() {
+            self.earlier_kills += self.oom_kills()?;
+            self.oom_events = OomEvents::watch(&dir).ok();
         }
-        let (memory, bytes) = (
-            MemController::new(self.dir(Of::Memory)?.clone(), PathBuf::new(), false),
-            limit.0.min(i64::MAX as u64) as i64,
-        );
+        let bytes = limit.0.min(i64::MAX as u64).to_string();
+        let set = |file| fs::write(dir.join(file), &bytes);
         // The limit on memory may never be above that on memory and swap, so a rise starts with that.
-        _ = memory.set_memswap_limit(bytes);
+        _ = set("memory.memsw.limit_in_bytes");
         // Where swap is not accounted, the job is kept out of it instead.
-        let limited = memory
-            .set_limit(bytes)
-            .and_then(|()| memory.set_memswap_limit(bytes).or_else(|_| memory.set_swappiness(0)));
-        Some(limited.map_err(io::Error::other))
+        Some(set("memory.limit_in_bytes").and_then(|()| {
+            set("memory.memsw.limit_in_bytes")
+                .or_else(|_| fs::write(dir.join("memory.swappiness"), "0"))
+        }))
     }
 
     fn limit_cpus(&mut self, list: &str) -> Option<io::Result<()>> {
@@ -211,6 +218,15 @@ impl Cgroup for V1 {
         Some(kills.saturating_sub(self.earlier_kills))
     }
 
+    fn has_reached_limit(&self) -> bool {
+        if let Some(events) = &self.oom_events {
+            return events.has_reached_own_limit();
+        }
+        // A real-time kernel has no notifications. File cache can raise these counts too.
+        let count = |file| number_in(&self.dir(Of::Memory)?.join(file));
+        count("memory.failcnt") > Some(0) || count("memory.memsw.failcnt") > Some(0)
+    }
+
     /// Its processor time has been read since its last process went.
     fn renew(&mut self) -> bool {
         let has_no_children = |dir: &&Path| fs::metadata(dir).is_ok_and(|found| found.nlink() == 2);
@@ -219,7 +235,9 @@ impl Cgroup for V1 {
             && self.dirs().iter().all(has_no_children);
         let Some(memory) = self.dir(Of::Memory).filter(|_| is_plain) else { return false };
         // Its file cache may stay, but what it has left in a tmpfs would count as the next job's.
-        let is_clear = self.memory() == Some(Size(0));
+        let is_clear = self.memory() == Some(Size(0))
+            && number_in(&memory.join("memory.kmem.usage_in_bytes")) <= Some(MAX_LEFTOVER_BYTES)
+            && self.oom_kills() == Some(0);
         let reset = |file| fs::write(memory.join(file), "0");
         let is_renewed = is_clear
             && reset("memory.memsw.max_usage_in_bytes")

@@ -10,7 +10,10 @@ use std::{
 };
 
 use capstan_model::Size;
-use nix::unistd::{AccessFlags, Pid, access, getpid, getppid};
+use nix::{
+    errno::Errno,
+    unistd::{AccessFlags, Pid, access, getpid, getppid},
+};
 use procfs::process::Process;
 
 use super::{Cgroup, Device, Powers, make_dir, number_in, remove_tree, sum_of, sys};
@@ -167,6 +170,25 @@ impl V2 {
         let path = self.0.join(file);
         path.exists().then(|| fs::write(path, value))
     }
+
+    /// Brings the cgroup's use down to `bytes`, if dropping caches is enough. A `memory.max` below
+    /// that use would set off the OOM killer, whereas `memory.high` only reclaims.
+    fn shrink_to(&self, bytes: u64) -> io::Result<()> {
+        let fits = || number_in(&self.0.join("memory.current")) <= Some(bytes);
+        if fits() {
+            return Ok(());
+        }
+        if self.memory() <= Some(Size(bytes)) {
+            let high = self.0.join("memory.high");
+            fs::write(&high, bytes.to_string())?;
+            let has_shrunk = fits();
+            fs::write(&high, "max")?;
+            if has_shrunk {
+                return Ok(());
+            }
+        }
+        Err(Errno::EBUSY.into())
+    }
 }
 
 impl Cgroup for V2 {
@@ -189,7 +211,11 @@ impl Cgroup for V2 {
 
     /// v2 has no limit on memory and swap together, so a limited job gets no swap.
     fn limit_memory(&mut self, limit: Size) -> Option<io::Result<()>> {
-        let limited = self.set("memory.max", &limit.0.min(i64::MAX as u64).to_string())?;
+        let bytes = limit.0.min(i64::MAX as u64);
+        if let Err(error) = self.shrink_to(bytes) {
+            return Some(Err(error));
+        }
+        let limited = self.set("memory.max", &bytes.to_string())?;
         Some(
             [("memory.swap.max", "0"), ("memory.oom.group", "1")]
                 .iter()
@@ -237,6 +263,11 @@ impl Cgroup for V2 {
 
     fn oom_kills(&self) -> Option<u64> {
         sum_of(&self.0.join("memory.events"), &["oom_kill"])
+    }
+
+    /// An `oom` event is counted in the cgroup whose limit was reached, and not in those beneath it.
+    fn has_reached_limit(&self) -> bool {
+        sum_of(&self.0.join("memory.events"), &["oom"]) > Some(0)
     }
 
     fn remove(&self) {

@@ -8,7 +8,6 @@ use capstan_api::{
     v1::{self, scheduler_client::SchedulerClient},
 };
 use capstan_model::{Owner, names::some_of};
-use nix::unistd::{getegid, geteuid};
 use tokio::time::timeout;
 use tonic::{Code, Request, Status, transport::Channel};
 
@@ -43,7 +42,7 @@ impl Cluster {
 
 async fn ask(dir: &ClusterDir, channel: Channel) -> Result<Cluster, Status> {
     // Over TLS this process stands in for the agent, which would vouch for it. A socket ignores this.
-    let user = peer::user(geteuid().as_raw(), getegid().as_raw()).await;
+    let user = peer::own_user().await;
     fn by<T: Default>(user: &Owner) -> Request<T> {
         let mut request = Request::new(T::default());
         peer::vouch(request.metadata_mut(), user);

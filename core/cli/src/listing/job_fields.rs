@@ -34,7 +34,7 @@ fn exit_reason(job: &JobInfo) -> String {
         "run-limit" => "TERM_RUNLIMIT",
         "memory-limit" => "TERM_MEMLIMIT",
         "preempted" => "TERM_PREEMPT",
-        "lost" | "not-started" => "TERM_UNKNOWN",
+        "lost" | "not-started" | "out-of-memory" => "TERM_UNKNOWN",
         _ => return String::new(),
     };
     format!("{name}: {}", job.reason())

@@ -138,7 +138,7 @@ impl Job {
             (_, "killed") => "CANCELLED",
             ("DONE", _) => "COMPLETED",
             (_, "run-limit") => "TIMEOUT",
-            (_, "memory-limit") => "OUT_OF_MEMORY",
+            (_, "memory-limit" | "out-of-memory") => "OUT_OF_MEMORY",
             (_, "preempted") => "PREEMPTED",
             (_, "lost") => "NODE_FAIL",
             _ => "FAILED",
@@ -167,7 +167,9 @@ impl Job {
             "not-started" => "JobLaunchFailure",
             "lost" => "NodeDown",
             // The state says more. With Slurm's OutOfMemory or None here, PSI/J stops polling.
-            "finished" | "memory-limit" | "preempted" if self.info.state == "EXIT" => {
+            "finished" | "memory-limit" | "out-of-memory" | "preempted"
+                if self.info.state == "EXIT" =>
+            {
                 "NonZeroExitCode"
             }
             _ => "None",

@@ -8,7 +8,7 @@ use capstan_model::variable_name;
 /// What a job keeps when it is to start afresh.
 const ESSENTIAL: [&[u8]; 4] = [b"HOME", b"USER", b"LOGNAME", b"TERM"];
 
-pub(super) fn current() -> Vec<Vec<u8>> {
+pub(crate) fn current() -> Vec<Vec<u8>> {
     std::env::vars_os()
         .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='))
         .collect()
@@ -18,7 +18,9 @@ pub(super) fn current() -> Vec<Vec<u8>> {
 pub(super) fn without_job(mut own: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     let has = |name: &str| own.iter().any(|variable| variable_name(variable) == name.as_bytes());
     let mut stale = vec!["CB_STEPS=", "CB_JOBINDEX_"];
-    stale.extend(has("SLURM_JOB_ID").then_some(["SLURM_", "SLURMD_"]).into_iter().flatten());
+    if has("SLURM_JOB_ID") {
+        stale.extend(["SLURM_", "SLURMD_", "HOSTNAME=", "ENVIRONMENT=BATCH"]);
+    }
     stale.extend(has("LSB_JOBID").then_some("LSB_"));
     own.retain(|variable| !stale.iter().any(|start| variable.starts_with(start.as_bytes())));
     own
@@ -40,6 +42,15 @@ fn items(list: &[u8]) -> Result<Vec<Vec<u8>>> {
     Ok(items.into_iter().chain([item]).filter(|item| !item.is_empty()).collect())
 }
 
+fn items_of_all(lists: &[OsString]) -> Result<Vec<Vec<u8>>> {
+    Ok(lists.iter().map(|list| items(list.as_bytes())).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The words of the lists, and the names of the variables that they set.
+pub(crate) fn names(lists: &[OsString]) -> Result<Vec<Vec<u8>>> {
+    Ok(items_of_all(lists)?.iter().map(|item| variable_name(item).trim_ascii().to_vec()).collect())
+}
+
 /// It starts from all of `own`, unless a list says `none` or names variables to keep, or a login
 /// shell is to make the rest.
 pub(crate) fn changed(
@@ -47,10 +58,8 @@ pub(crate) fn changed(
     lists: &[OsString],
     has_login_shell: bool,
 ) -> Result<Vec<Vec<u8>>> {
-    let items =
-        lists.iter().map(|list| items(list.as_bytes())).collect::<Result<Vec<_>>>()?.concat();
     let (settings, words): (Vec<_>, Vec<_>) =
-        items.into_iter().partition(|item| item.contains(&b'='));
+        items_of_all(lists)?.into_iter().partition(|item| item.contains(&b'='));
     let (dropped, kept): (Vec<_>, Vec<_>) =
         words.iter().map(|word| word.trim_ascii()).partition(|word| word.starts_with(b"~"));
     let is_name = |name: &[u8]| {

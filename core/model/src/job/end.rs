@@ -43,8 +43,11 @@ pub enum EndCause {
     PreExecFailed(i32),
     /// Its host could not start it, for this reason, and through no fault of the job's.
     HostFailed(String),
-    /// This host's supervisor went away, and took the job's fate with it.
+    /// This host failed or shut down, or its supervisor went away, while the job ran.
     Lost(Name),
+    /// The kernel killed a process of the job because this host, or a cgroup above the job's, ran out
+    /// of memory.
+    OutOfMemory(Name),
 }
 
 /// What a job consumed.
@@ -125,6 +128,11 @@ impl fmt::Display for End {
             (EndCause::Lost(host), _) => {
                 write!(f, "Lost: host {host} or its job supervisor failed while the job ran")
             }
+            (EndCause::OutOfMemory(host), _) => write!(
+                f,
+                "Killed when host {host}, or a cgroup above the job's, ran out of memory; \
+                 the job had reached no limit of its own"
+            ),
         }
     }
 }

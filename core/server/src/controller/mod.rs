@@ -30,7 +30,7 @@ use crate::{
     mail::Mailer,
     metrics::{Meters, timed},
     pace::Pace,
-    requests::JobNames,
+    requests::{JobNames, UserNames},
     setup::Setup,
     tasks::Tasks,
 };
@@ -75,6 +75,7 @@ pub(crate) struct Controller {
     /// The host that it runs on.
     pub(crate) host: Name,
     pub(crate) names: JobNames,
+    pub(crate) user_names: UserNames,
     /// When old replies were last forgotten.
     tidied: Option<Instant>,
     /// The time of the present command.
@@ -116,6 +117,7 @@ impl Controller {
             mode,
             host,
             names: JobNames::default(),
+            user_names: UserNames::default(),
             tidied: None,
             now,
             links: Links::default(),

@@ -42,6 +42,7 @@ fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str
         Some(EndCause::MemoryLimit(_) | EndCause::Stopped(StopCause::MemoryLimit(_))) => {
             "memory-limit"
         }
+        Some(EndCause::OutOfMemory(_)) => "out-of-memory",
         Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
         Some(EndCause::Stopped(_)) => "killed",
         Some(EndCause::NotStarted(_) | EndCause::PreExecFailed(_)) => "not-started",

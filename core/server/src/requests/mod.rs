@@ -10,6 +10,7 @@ mod jobs;
 mod names;
 mod options;
 mod submit;
+mod user_names;
 
 use capstan_api::{
     peer::{Peer, is_operator},
@@ -23,6 +24,7 @@ pub(crate) use names::JobNames;
 use nix::unistd::{User, geteuid};
 pub(crate) use submit::prepare;
 use tonic::{Code, Status};
+pub(crate) use user_names::UserNames;
 
 use crate::{Mode, controller::Controller};
 
@@ -77,7 +79,7 @@ fn invalid(why: impl ToString) -> Status {
 
 impl Controller {
     pub(crate) fn identify(&mut self, peer: Peer) -> Result<Client, Status> {
-        let (user, certificate) = match peer {
+        let (mut user, certificate) = match peer {
             Peer::Local(user) => (user, None),
             Peer::Remote { fingerprint, user } => {
                 let certificate = self.honoured(&fingerprint)?;
@@ -85,6 +87,7 @@ impl Controller {
                 (user.ok_or_else(nameless)?, Some(certificate))
             }
         };
+        self.user_names.restore(&mut user, &self.engine, self.now);
         let host = certificate.as_ref().map_or(&self.host, |it| &it.host).clone();
         let started_cluster =
             certificate.is_none() && self.mode == Mode::Up && user.uid == geteuid().as_raw();

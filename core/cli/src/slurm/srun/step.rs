@@ -95,6 +95,9 @@ impl Step<'_> {
             ("SLURM_LOCALID", local.to_string()),
             ("SLURM_GTIDS", neighbours.join(",")),
             ("SLURM_CPUS_ON_NODE", seat.usable_slots.to_string()),
+            ("SLURM_TOPOLOGY_ADDR", seat.host.clone()),
+            ("SLURM_TOPOLOGY_ADDR_PATTERN", "node".into()),
+            ("SLURM_UMASK", format!("{:04o}", payload.umask)),
             ("SLURMD_NODENAME", seat.host.clone()),
         ];
         let gpus_here =

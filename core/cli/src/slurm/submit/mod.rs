@@ -1,6 +1,7 @@
 //! What `sbatch`, `srun` and `salloc` ask for, and the job that it comes to.
 
 mod allocation;
+mod export;
 mod options;
 mod sbatch;
 mod shape;
@@ -43,10 +44,11 @@ const VARIABLES: [(&str, &str); 9] = [
     ("CLUSTERS", "clusters"),
 ];
 /// Those that only `sbatch` has.
-const BATCH_VARIABLES: [(&str, &str); 11] = [
+const BATCH_VARIABLES: [(&str, &str); 12] = [
     ("JOB_NAME", "job-name"),
     ("ARRAY_INX", "array"),
     ("EXPORT", "export"),
+    ("GET_USER_ENV", "get-user-env"),
     ("OUTPUT", "output"),
     ("ERROR", "error"),
     ("OPEN_MODE", "open-mode"),
@@ -56,6 +58,8 @@ const BATCH_VARIABLES: [(&str, &str); 11] = [
     ("GPUS", "gpus"),
     ("GPUS_PER_NODE", "gpus-per-node"),
 ];
+/// Those that only `srun` has.
+const STEP_VARIABLES: [(&str, &str); 1] = [("EXPORT_ENV", "export")];
 
 /// What the options have said so far.
 #[derive(Default)]
@@ -75,6 +79,7 @@ pub(crate) struct Asked {
     wrap: Option<OsString>,
     clusters: Option<String>,
     reads_login_files: bool,
+    is_export_nil: bool,
 }
 
 impl AsMut<Draft> for Asked {
@@ -93,9 +98,12 @@ impl Syntax<Asked> {
         // Two kinds of memory conflict, except that a variable's gives way to the command line's.
         let of_script = asked.shape.memory.take();
         let family = if self.name == "srun" { "SLURM".into() } else { self.name.to_uppercase() };
-        for (end, option) in
-            VARIABLES.iter().chain(BATCH_VARIABLES.iter().filter(|_| self.name == "sbatch"))
-        {
+        let own: &[_] = match self.name {
+            "sbatch" => &BATCH_VARIABLES,
+            "srun" => &STEP_VARIABLES,
+            _ => &[],
+        };
+        for (end, option) in VARIABLES.iter().chain(own) {
             let name = format!("{family}_{end}");
             if let Some(value) = std::env::var_os(&name).filter(|value| !value.is_empty()) {
                 self.read(asked, &[format!("--{option}").into(), value])
@@ -185,6 +193,9 @@ impl Asked {
         self.variables()?
             .into_iter()
             .for_each(|(name, value)| set_variable(variables, name, value));
+        if by == SBATCH.name {
+            self.request_login(variables)?;
+        }
         let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
         Ok(submitted.refusal.map_or(Ok(submitted.id), |refusal| Err(refusal.message)))
     }

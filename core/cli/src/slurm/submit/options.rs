@@ -2,8 +2,9 @@
 
 use super::{
     Asked,
+    export::export,
     shape::{Of, constraint, licences, node_list},
-    values::{array, dependency, export, one_of, warning},
+    values::{array, dependency, one_of, warning},
 };
 use crate::{
     slurm::time::{limit_ms, parse_instant},
@@ -67,7 +68,7 @@ const HONOURED: &[Opt<Asked>] = &[
     Opt("-e, --error", "FILE", FILES, "Write standard error here, and not with the output", Bytes(|it, path| it.error = Some(path))),
     Opt("-i, --input", "FILE", FILES, "Read standard input from here; for srun also all, none or a task's number", Bytes(|it, path| it.input = Some(path))),
     Opt("--open-mode", "MODE", FILES, "truncate or append. An srun does as its job does", Text(|it, text| one_of(text, &["truncate", "append"]).map(|mode| it.appends = Some(mode == 1)))),
-    Opt("--export", "LIST", FILES, "ALL, NONE, NAME and NAME=VALUE. Without ALL, only these and HOME, USER, LOGNAME and TERM", Bytes(export)),
+    Opt("--export", "LIST", FILES, "ALL, NONE, NAME and NAME=VALUE. Without ALL, only these, SLURM_*, HOME, USER, LOGNAME and TERM, to which sbatch adds your login environment", Bytes(export)),
     Opt("-I, --immediate", "[=SECONDS]", "srun salloc", "Give up if it cannot start within that time [1]", Text(|it, text| put(&mut it.patience_s, if text.is_empty() { 1 } else { count(text, "seconds")? }))),
     Opt("--jobid", "ID", RUN, "Run in this job of yours", Text(|it, text| put(&mut it.step.job, crate::slurm::job::selector(text)?))),
     Opt("-l, --label", "", RUN, "Start each line with its task's number", Flag(|it| it.step.labels_lines = true)),

@@ -90,6 +90,7 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
     asked.name_files(&name);
     asked.draft.arguments = operands.iter().skip(1).cloned().collect();
     if asked.reads_login_files {
+        // A supervisor of release 0.1.0 reads login files only for this.
         asked.draft.login_shell = Some(user_shell());
         asked.draft.environment.is_empty().then(|| asked.draft.environment.push("all".into()));
     }

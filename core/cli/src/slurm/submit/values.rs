@@ -81,12 +81,6 @@ pub(super) fn dependency(asked: &mut Asked, text: &str) -> Result<()> {
 
 pub(super) const SINGLETON: &str = "singleton";
 
-/// `--export`, as a list of `-env`: one that does not say ALL keeps only what it names.
-pub(super) fn export(asked: &mut Asked, list: std::ffi::OsString) {
-    let list = if list.eq_ignore_ascii_case("NIL") { "none".into() } else { list };
-    asked.draft.environment = vec!["none".into(), list];
-}
-
 pub(super) fn one_of(text: &str, known: &[&str]) -> Result<usize> {
     let found = known.iter().position(|own| own.eq_ignore_ascii_case(text));
     found.with_context(|| {

@@ -6,11 +6,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use capstan_model::{Attempt, EndCause, Exit, Outcome, Recipients, ResourceUse, Steering, Warning};
+use capstan_model::{
+    Attempt, EndCause, Exit, Name, Outcome, Recipients, ResourceUse, Steering, Warning,
+};
 use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
 /// How long what a finished command left behind has between TERM and KILL.
-const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
+pub(super) const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
 /// KILL is repeated, for processes that were being forked as it was sent.
 const KILL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -233,11 +235,20 @@ impl Attempts {
         running.ladder.get_or_insert((Rung::Term, now, LEFTOVER_GRACE));
     }
 
-    /// It could not start, or it has passed a memory limit, for which what is left of it is killed.
+    /// Its host is shutting down. Unless it has a result already it is lost, whatever its command does
+    /// next. Its processes get TERM, and KILL after `grace`.
+    pub fn lose(&mut self, attempt: Attempt, host: Name, grace: Duration, now: Duration) {
+        let Some(running) = self.running.get_mut(&attempt) else { return };
+        running.blame(EndCause::Lost(host));
+        running.is_closing = true;
+        running.climb_from(Rung::Term, now, grace);
+    }
+
+    /// It could not start, or it has run out of memory, for which what is left of it is killed.
     pub fn failed(&mut self, attempt: Attempt, cause: EndCause, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.cause.take_if(|known| *known == EndCause::Finished);
-        if matches!(cause, EndCause::MemoryLimit(_)) {
+        if matches!(cause, EndCause::MemoryLimit(_) | EndCause::OutOfMemory(_)) {
             running.climb_from(Rung::Kill, now, Duration::ZERO);
         }
         running.blame(cause);
@@ -259,6 +270,11 @@ impl Attempts {
         })
     }
 
+    /// When it will reach its run limit, if it goes on as it is.
+    pub fn run_limit_due(&self, attempt: Attempt) -> Option<Duration> {
+        self.running.get(&attempt)?.run_limit_due()
+    }
+
     /// Its pre-execution command has succeeded, and its run limit counts from here.
     pub fn set_up(&mut self, attempt: Attempt, now: Duration) {
         self.running
@@ -278,6 +294,8 @@ impl Attempts {
         else {
             return;
         };
+        // The status of a lost job is only its answer to TERM, and must not pass for a result.
+        let exit = if matches!(cause, Some(EndCause::Lost(_))) { None } else { exit };
         self.remember(attempt, Outcome { exit, cause, used, ago: Duration::ZERO }, now);
     }
 
@@ -322,147 +340,4 @@ impl Attempts {
 }
 
 #[cfg(test)]
-mod tests {
-    use capstan_model::{JobRef, Limits};
-
-    use super::{Effect::*, *};
-
-    const JOB: Attempt = Attempt { job: JobRef::plain(1), number: 1 };
-
-    fn s(seconds: u64) -> Duration {
-        Duration::from_secs(seconds)
-    }
-
-    fn launched(limits: Limits) -> Attempts {
-        let mut attempts = Attempts::default();
-        let terms = Terms {
-            is_first_host: true,
-            terminate_interval: s(10),
-            run_limit_grace: s(300),
-            signals_as_slurm: false,
-            warning: None,
-        };
-        assert!(attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
-        assert!(!attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
-        attempts
-    }
-
-    /// Every effect from one second to another, with its time.
-    fn effects(attempts: &mut Attempts, from: u64, until: u64) -> Vec<(u64, Effect)> {
-        let (mut seen, mut now) = (Vec::new(), Some(s(from)));
-        while let Some(at) = now.filter(|at| *at <= s(until)) {
-            seen.extend(attempts.advance(at).into_iter().map(|(_, effect)| (at.as_secs(), effect)));
-            now = attempts.next_deadline();
-        }
-        seen
-    }
-
-    #[test]
-    fn a_run_limit_warns_waits_and_then_climbs_the_ladder() {
-        let mut attempts = launched(Limits { run: Some(s(60)), ..Limits::default() });
-        let expected = [
-            (60, Signal(SIGUSR2)),
-            (360, Signal(SIGINT)),
-            (370, Signal(SIGTERM)),
-            (380, Signal(SIGKILL)),
-        ];
-        assert_eq!(effects(&mut attempts, 0, 380), expected);
-        attempts.exited(JOB, Exit::Signal(SIGKILL), s(380));
-        attempts.emptied(JOB, ResourceUse::default(), s(380));
-        let outcome = attempts.outcome(JOB, s(390)).unwrap();
-        assert_eq!((outcome.cause, outcome.ago), (Some(EndCause::RunLimit(s(60))), s(10)));
-    }
-
-    #[test]
-    fn a_jobs_own_warning_comes_once_for_each_limit() {
-        let limits = |seconds| Limits { run: Some(s(seconds)), ..Limits::default() };
-        let (mut attempts, recipients) = (launched(limits(60)), Recipients::Tasks);
-        let warning = Some(Warning { signal: 10, before: s(90), recipients });
-        attempts.running.values_mut().for_each(|running| running.terms.warning = warning);
-        assert_eq!(effects(&mut attempts, 0, 50), [(30, Warn(10, recipients))]);
-        attempts.steer(JOB, Steering { limits: limits(300), ..Steering::default() }, s(50));
-        assert_eq!(effects(&mut attempts, 50, 299), [(210, Warn(10, recipients))]);
-    }
-
-    #[test]
-    fn time_spent_suspended_does_not_count_towards_the_limit() {
-        let limits = Limits { run: Some(s(60)), ..Limits::default() };
-        let mut attempts = launched(limits);
-        attempts.steer(JOB, Steering { paused: true, limits, ..Steering::default() }, s(30));
-        assert_eq!(effects(&mut attempts, 30, 630), [(30, Freeze(true))]);
-        attempts.steer(JOB, Steering { limits, ..Steering::default() }, s(630));
-        assert_eq!(
-            effects(&mut attempts, 630, 700),
-            [(630, Freeze(false)), (660, Signal(SIGUSR2))]
-        );
-    }
-
-    #[test]
-    fn set_up_is_free_and_a_limit_can_be_raised_after_its_warning() {
-        let limited = |seconds| Steering {
-            limits: Limits { run: Some(s(seconds)), ..Limits::default() },
-            ..Steering::default()
-        };
-        let mut attempts = launched(limited(60).limits);
-        attempts.set_up(JOB, s(40));
-        assert_eq!(effects(&mut attempts, 40, 150), [(100, Signal(SIGUSR2))]);
-        attempts.steer(JOB, limited(70), s(150));
-        assert_eq!(attempts.next_deadline(), Some(s(400)));
-        attempts.steer(JOB, limited(1000), s(150));
-        assert_eq!(effects(&mut attempts, 150, 1100), [(1040, Signal(SIGUSR2))]);
-    }
-
-    #[test]
-    fn leftovers_on_another_host_get_term_and_soon_kill() {
-        let mut attempts = launched(Limits::default());
-        attempts.steer(
-            JOB,
-            Steering { stop: true, has_finished: true, ..Steering::default() },
-            s(5),
-        );
-        assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGTERM)), (6, Signal(SIGKILL))]);
-    }
-
-    #[test]
-    fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
-        let mut attempts = launched(Limits::default());
-        attempts.running.values_mut().for_each(|running| running.terms.signals_as_slurm = true);
-        let stop = Steering { stop: true, grace: s(60), ..Steering::default() };
-        attempts.steer(JOB, stop, s(5));
-        assert_eq!(effects(&mut attempts, 5, 20), [(5, Signal(SIGTERM))]);
-        attempts.steer(JOB, stop, s(20));
-        assert_eq!(effects(&mut attempts, 20, 75), [(65, Signal(SIGTERM)), (75, Signal(SIGKILL))]);
-    }
-
-    #[test]
-    fn a_repeated_stop_does_not_restart_the_ladder_and_thaws_a_suspended_job() {
-        let mut attempts = launched(Limits::default());
-        attempts.steer(JOB, Steering { paused: true, ..Steering::default() }, s(0));
-        attempts.advance(s(0));
-        let stop = Steering { paused: true, stop: true, ..Steering::default() };
-        attempts.steer(JOB, stop, s(5));
-        assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGINT)), (5, Freeze(false))]);
-        attempts.steer(JOB, stop, s(7));
-        assert_eq!(effects(&mut attempts, 7, 25), [(15, Signal(SIGTERM)), (25, Signal(SIGKILL))]);
-    }
-
-    #[test]
-    fn a_job_freezes_when_its_lease_runs_out_and_is_then_thawed_or_killed() {
-        let mut attempts = launched(Limits { lease: Some(s(300)), ..Limits::default() });
-        attempts.renew(s(100));
-        assert_eq!(effects(&mut attempts, 100, 9000), [(400, Freeze(true))]);
-        attempts.renew(s(9000));
-        assert_eq!(
-            effects(&mut attempts, 9000, 9999),
-            [(9000, Freeze(false)), (9300, Freeze(true))]
-        );
-        attempts.forget(JOB, s(10_000));
-        attempts.renew(s(10_000));
-        assert_eq!(
-            effects(&mut attempts, 10_000, 10_000),
-            [(10_000, Signal(SIGKILL)), (10_000, Freeze(false))]
-        );
-        attempts.emptied(JOB, ResourceUse::default(), s(10_000));
-        assert_eq!(attempts.ended().count(), 0);
-    }
-}
+mod tests;
