@@ -342,8 +342,10 @@ impl v1::Ended {
                 EndCause::HostFailed(why) | EndCause::Declined(why) => {
                     Some(ended::Cause::HostFailed(why))
                 }
-                // Only the controller can know of these.
-                EndCause::Stopped(_) | EndCause::Lost(_) | EndCause::Damaged(_) => None,
+                EndCause::Lost(host) => Some(ended::Cause::Lost(host.to_string())),
+                EndCause::OutOfMemory(host) => Some(ended::Cause::OutOfMemory(host.to_string())),
+                // Only the controller knows of these.
+                EndCause::Stopped(_) | EndCause::Damaged(_) => None,
             }),
             cpu_ms: millis(used.cpu),
             peak_memory_bytes: used.peak_memory.0,
@@ -366,6 +368,8 @@ impl v1::Ended {
                 ended::Cause::PreExecFailed(code) => EndCause::PreExecFailed(code),
                 ended::Cause::HostFailed(why) if self.starts_others => EndCause::Declined(why),
                 ended::Cause::HostFailed(why) => EndCause::HostFailed(why),
+                ended::Cause::Lost(host) => EndCause::Lost(host.into()),
+                ended::Cause::OutOfMemory(host) => EndCause::OutOfMemory(host.into()),
             }),
             used: ResourceUse {
                 cpu: Duration::from_millis(self.cpu_ms),
