@@ -30,6 +30,7 @@ use super::{
 
 /// Each holds some of the descriptors that all of a host's jobs depend on.
 const MAX_TASKS: usize = 1024;
+const USUAL_SCRIPT_BYTES: usize = 4096;
 /// A file cannot be given to an owner who is over quota, or whose uid this user namespace does not map.
 const OWNER_ERRORS: &[Errno] = &[Errno::EDQUOT, Errno::EINVAL];
 
@@ -145,7 +146,9 @@ impl Job {
         start: Option<v1::Start>,
         host: &Host,
     ) -> Result<Pid, StartError> {
-        if self.running.len() >= MAX_TASKS {
+        // A task that has exited keeps its pipes until its output has been read.
+        let with_pipes = self.tasks.values().filter(|task| task.has_pipes()).count();
+        if self.running.len().max(with_pipes) >= MAX_TASKS {
             return Err(StartError::Job(format!(
                 "the job has {MAX_TASKS} running on this host already"
             )));
@@ -223,9 +226,15 @@ impl Job {
             file.write_all(bytes)?;
             fchown(&file, Some(self.launch.uid), None)
         };
-        write().map_err(|error| {
-            StartError::of(&format!("write {}", path.display()), error, OWNER_ERRORS)
-        })
+        let Err(error) = write() else { return Ok(()) };
+        _ = fs::remove_file(path);
+        // If there is room for a script of the usual size, it is this job that is too large.
+        let takes_others = fs::write(path, [0; USUAL_SCRIPT_BYTES]).is_ok();
+        _ = fs::remove_file(path);
+        match StartError::of(&format!("write {}", path.display()), error, OWNER_ERRORS) {
+            StartError::Host(why) if takes_others => Err(StartError::Declined(why)),
+            error => Err(error),
+        }
     }
 
     pub(super) fn receive(
@@ -234,6 +243,10 @@ impl Job {
         frame: v1::Frame,
         now: Duration,
     ) -> Option<v1::Start> {
+        // Only a start makes a task, so that connections which come to nothing cost nothing here.
+        if frame.number != 1 && !self.tasks.contains_key(&task) {
+            return None;
+        }
         match self.tasks.entry(task).or_default().receive(frame, now)? {
             Asked::Start(start) => return Some(*start),
             Asked::Signal(signal) => signal_group(self.command(task)?, signal),

@@ -10,6 +10,8 @@ pub(super) enum StartError {
     Job(String),
     /// The host is at fault, so the job may start on another.
     Host(String),
+    /// The job is too much for this host, which can still start others.
+    Declined(String),
 }
 
 impl StartError {
@@ -26,7 +28,7 @@ impl StartError {
 
 impl fmt::Display for StartError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Job(why) | Self::Host(why)) = self;
+        let (Self::Job(why) | Self::Host(why) | Self::Declined(why)) = self;
         f.write_str(why)
     }
 }
@@ -36,6 +38,7 @@ impl From<StartError> for EndCause {
         match error {
             StartError::Job(why) => Self::NotStarted(why),
             StartError::Host(why) => Self::HostFailed(why),
+            StartError::Declined(why) => Self::Declined(why),
         }
     }
 }

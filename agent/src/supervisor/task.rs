@@ -112,6 +112,10 @@ impl Task {
         Ok(Streams { fds, is_terminal: self.is_terminal })
     }
 
+    pub(super) fn has_pipes(&self) -> bool {
+        self.stdout.is_some() || self.stderr.is_some()
+    }
+
     pub(super) fn started(&mut self, host: &str) {
         self.window.acknowledge(self.input.len());
         self.send(Body::Started(host.into()));

@@ -77,7 +77,8 @@ impl Site {
         for host in &self.hosts {
             let name = &host.config.name;
             let is_listed = queue.hosts.as_ref().is_none_or(|hosts| hosts.contains_key(name))
-                && named.as_ref().is_none_or(|hosts| hosts.contains_key(name));
+                && named.as_ref().is_none_or(|hosts| hosts.contains_key(name))
+                && !job.request.avoided_hosts.contains(name);
             let takes_jobs = host.config.has_slots()
                 && ![HostStatus::Unavailable, HostStatus::Closed].contains(&host.status);
             let mut thresholds = host.config.thresholds.iter().chain(&queue.thresholds);
@@ -128,7 +129,9 @@ impl<'a> Cluster<'a> {
             && !self.is_nominated(job)
             && self.site.queue_of(job).is_some()
             && !self.site.inactive_queues.contains(&job.request.queue)
-            && job.spec.begin.is_none_or(|begin| begin <= self.site.now)
+            && job.spec.begin.is_none_or(|begin| {
+                begin <= self.site.now || job.spec.requeued > Some(self.site.now)
+            })
             && self.is_dependency_met(job)
     }
 
