@@ -87,7 +87,7 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
         (url.replace("hush", "guess"), "password authentication failed"),
         (url.replace(":hush", ""), "give it in PGPASSWORD"),
         (url.split('?').next().unwrap().into(), "no encryption"),
-        (url.split('&').next().unwrap().into(), "invalid peer certificate"),
+        (url.split('&').next().unwrap().into(), "add `sslrootcert=FILE`"),
         (url.replace("verify-full", "prefer"), "its sslmode must be"),
     ] {
         cluster.configure(&yaml(Some(&wrong)));

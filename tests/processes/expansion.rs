@@ -78,20 +78,22 @@ async fn lists_of_hosts_indices_and_shared_environments_are_bounded_for_a_whole_
     );
     let each_its_own = (1..=1000).map(|nth| on(&format!("h{nth}"), 1)).collect();
     assert_eq!(submit(&cluster, each_its_own).await.0, 1000);
-    let wide = format!("{} unknown", ["all"; 99].join(" "));
-    let (_, why) = submit(&cluster, (1..=1000).map(|nth| on(&wide, nth)).collect()).await;
+    // The search for a near miss goes through every host too.
+    let mistaken = (1..=1000).map(|nth| on("h[1-10] no-host-is-called-that", nth)).collect();
+    let (_, why) = submit(&cluster, mistaken).await;
     assert!(why.contains("more than 5000000 hosts"), "{why}");
 
     let array =
         |indices: &str| v1::NewJob { indices: indices.into(), ..held_job(Default::default()) };
     assert_eq!(submit(&cluster, vec![array("1-2000000,2000002-4000000"); 1000]).await.0, 1000);
-    let (_, why) = submit(&cluster, vec![array("1-99999:2,2-99999:2"); 10_000]).await;
+    let (_, why) = submit(&cluster, vec![array("1-9:2,2-9:2,10-3000000"); 1000]).await;
     assert!(why.contains("array indices in ranges with steps"), "{why}");
 
     let mut jobs =
         vec![v1::NewJob { same_environment: true, ..held_job(Default::default()) }; 1000];
     jobs[0].same_environment = false;
-    jobs[0].payload.as_mut().unwrap().environment = vec![b"A=1".into(); 1_000_000];
+    jobs[0].payload.as_mut().unwrap().environment =
+        vec![format!("A={}", "x".repeat(997)).into(); 4000];
     let (accepted, why) = submit(&cluster, jobs).await;
     assert!(accepted == 501 && why.contains("bytes that its jobs share"), "{accepted}: {why}");
     let store_mb: u32 =
