@@ -93,17 +93,23 @@ fn a_limit_too_small_to_start_in_ends_the_job_and_spares_the_host() {
 }
 
 #[test]
-fn a_limited_job_is_not_charged_for_the_files_of_the_job_before_it() {
+fn a_job_is_not_charged_for_the_files_of_the_job_before_it() {
     if !has_cgroups() {
         return;
     }
     let cluster = Cluster::simple(1);
-    cluster.ok("csadmin qinact q");
-    cluster.submit("", "mkdir many; cd many; seq 20000 | xargs touch");
-    let limited = cluster.submit("-M 4", "true");
-    cluster.ok("csadmin qact q");
-    wait_for("a start", || cluster.job(limited)["attempts"] != 0);
-    assert_eq!(cluster.once(limited, "DONE")["attempts"], 1);
+    // Only v1 reuses cgroups, and has this file.
+    let show = "cat /sys/fs/cgroup/memory$(sed -n 's/.*:memory://p' /proc/self/cgroup)/memory.kmem.usage_in_bytes || echo 0";
+    for options in ["-M 2", "-M 1G", ""] {
+        cluster.ok("csadmin qinact q");
+        cluster.submit("", "mkdir $CB_JOBID; cd $CB_JOBID; seq 20000 | xargs touch");
+        let id = cluster.submit(&format!("{options} -oo charged -e /dev/null"), show);
+        cluster.ok("csadmin qact q");
+        wait_for("a start", || cluster.job(id)["attempts"] != 0);
+        assert_eq!(cluster.once(id, "DONE")["attempts"], 1);
+        let charged: u64 = cluster.line_in("charged").parse().unwrap();
+        assert!(charged < 5 << 20, "{options}: {charged}");
+    }
     assert_eq!(cluster.host_status("h1"), "ok");
 }
 

@@ -77,7 +77,11 @@ fn jobs_and_tasks_have_the_variables_that_real_slurm_gives() {
             .unwrap();
     cluster.write("home/.profile", profile);
     cluster.ok("sacctmgr -i add account lab; sacctmgr -i add user ann account=lab");
-    let mut unexpected = Vec::new();
+    let mut listed = Vec::new();
+    for (part, differences) in DIFFERENCES {
+        listed.extend(differences.split(' ').map(|difference| (*part, difference)));
+    }
+    let (mut unexpected, mut unseen) = (Vec::new(), listed.clone());
     for Case { line, variables: recorded } in cases {
         as_ann(&cluster, &submitter, &line).ok();
         let printed = cluster.read("out");
@@ -95,14 +99,15 @@ fn jobs_and_tasks_have_the_variables_that_real_slurm_gives() {
             }
         }
         differences.extend(own.keys().map(|name| format!("+{name}")));
-        for (_, allowed) in DIFFERENCES.iter().filter(|(part, _)| line.contains(part)) {
-            differences.retain(|difference| !allowed.split(' ').any(|it| it == difference));
-        }
+        unseen
+            .retain(|(part, it)| !(line.contains(part) && differences.iter().any(|own| own == it)));
+        differences.retain(|own| !listed.iter().any(|(part, it)| line.contains(part) && own == it));
         if !differences.is_empty() {
             unexpected.push(format!("{line}: {}", differences.join(" ")));
         }
     }
     assert!(unexpected.is_empty(), "{unexpected:#?}");
+    assert!(unseen.is_empty(), "these no longer differ: {unseen:?}");
 }
 
 #[test]

@@ -14,8 +14,8 @@ from pathlib import Path
 
 RECORDING = Path(__file__).parent / "recorded" / "environment.json"
 # These differ from one run or machine to the next, so only their names are kept.
-UNSTABLE = ("JOB_ID", "JOBID", "PID", "PORT", "PWD", "PATH", "HOME", "SUBMIT_DIR", "SUBMIT_HOST")
-UNSTABLE += ("SLURM_CONF", "SLURM_WORKING_CLUSTER", "SHLVL")
+UNSTABLE = ["JOB_ID", "JOBID", "PID", "PORT", "PWD", "PATH", "HOME", "SUBMIT_DIR", "SUBMIT_HOST"]
+UNSTABLE += ["SLURM_CONF", "SLURM_WORKING_CLUSTER", "SHLVL"]
 
 
 def record(line: str, submitter: dict[str, str]) -> dict[str, str | None]:
@@ -31,7 +31,7 @@ def record(line: str, submitter: dict[str, str]) -> dict[str, str | None]:
         )
         printed = (Path(directory) / "out").read_text().splitlines()
     pairs = sorted(variable.split("=", 1) for variable in printed)
-    return {name: None if name.endswith(UNSTABLE) else value for name, value in pairs}
+    return {name: None if name.endswith(tuple(UNSTABLE)) else value for name, value in pairs}
 
 
 def main() -> None:
