@@ -40,6 +40,7 @@ fn a_garbled_record_is_named_and_stops_neither_the_start_nor_a_listing() {
     cluster.ok("csub -K -o /dev/null true; for n in 2 3 4 5; do csub -H -J 'a[1-3]' true; done");
     cluster
         .ok("csub -w 'done(2)' true; csub -H -o /dev/null true; cmod -J kept 7; csadmin qclose q");
+    cluster.ok("csadmin qopen q; csub -w 'done(2[3])' true; csadmin qclose q");
     cluster.server = None;
     damage(
         &cluster,
@@ -60,7 +61,7 @@ fn a_garbled_record_is_named_and_stops_neither_the_start_nor_a_listing() {
     {
         assert!(log(&cluster).contains(name), "{name}: {}", log(&cluster));
     }
-    assert_eq!(cluster.job(6)["cause"], "dependency-lost");
+    assert_eq!([&cluster.job(6)["cause"], &cluster.job(8)["cause"]], ["dependency-lost"; 2]);
     cluster.ok("cjobs -a -u all -l && sacct -a && chist -l 7 && cresume 7");
     cluster.run("crequeue 2").refused("submit it anew");
     cluster.once(7, "DONE");

@@ -42,3 +42,31 @@ fn a_name_in_a_path_stays_in_its_folder() {
     cluster.ok("mkdir -p in/logs; cd in; for name in ../up logs/down; do sbatch -W -J $name -o %x.out --wrap true; done");
     assert_eq!(cluster.ok("find . -name '*.out' | sort"), "./in/___up.out\n./in/logs/down.out\n");
 }
+
+/// Every field that a command has is asked for, so a new one that holds users' text cannot be forgotten.
+#[test]
+fn no_field_of_a_job_holds_a_delimiter() {
+    let cluster = Cluster::new("cluster: {hosts: [{name: h1, tags: a b}]}\nqueues: [{name: q}]");
+    cluster.ok("csub -H true; csub -H true; mkdir 'x|y'");
+    let both = "-J 'x|y' -o 'x|y' -e 'x|y' -i 'x|y'";
+    cluster.ok(&format!(
+        "cd 'x|y'; bsub {both} -P 'x|y' -Jd 'x|y' -g 'x|y' -G 'x|y' -R 'a||b' -w '1||2' 'x|y'
+        sbatch {both} --comment 'x|y' --wckey 'x|y' -C 'a|b' -d 'afterok:1?afterok:2' --wrap 'x|y'"
+    ));
+    let refusal = cluster.run("bjobs -o no_such_thing_at_all").stderr;
+    let lsf = refusal.split_once("only these: ").unwrap().1.trim();
+    let sacct = cluster.ok("sacct -e").trim().replace('\n', ",");
+    let letters = "iAFKjuUgGaqPtTrRQpyCcDmbfWhlLMVSeENnxBYvZokw";
+    let squeue: Vec<_> = letters.chars().map(|letter| format!("%{letter}")).collect();
+    for (line, fields) in [
+        (format!(r#"bjobs -o "{lsf} delimiter='|'""#), lsf.split(' ').count()),
+        (format!("sacct -P -o {sacct}"), sacct.split(',').count()),
+        (format!("squeue -o '{}'", squeue.join("|")), squeue.len()),
+    ] {
+        let listing = cluster.ok(&line);
+        assert_eq!(listing.lines().count(), 5, "{listing}");
+        for row in listing.lines() {
+            assert_eq!(row.split('|').count(), fields, "{row}");
+        }
+    }
+}

@@ -72,7 +72,7 @@ fn a_job_waits_for_its_groups_through_a_short_outage() {
 }
 
 #[test]
-fn a_job_is_not_started_in_a_long_outage_and_its_history_says_why() {
+fn a_long_outage_postpones_a_job_and_closes_no_host() {
     let Some(cluster) = with_ann() else { return };
     let cluster = cluster.started(SITE);
     cluster.ok("rm etc/group; ln -s group etc/group");
@@ -80,6 +80,11 @@ fn a_job_is_not_started_in_a_long_outage_and_its_history_says_why() {
     let why = "the groups of user ann cannot be looked up: the directory service fails";
     wait_for("the refusal", || cluster.ok("chist -l 1 | tr -s ' \\n' ' '").contains(why));
     assert!(!cluster.path("out").exists());
+    assert_eq!(cluster.job(1)["state"], "PEND");
+    restore_directory(&cluster);
+    cluster.ok("cmod -b +1s 1");
+    cluster.once(1, "DONE");
+    assert_eq!(cluster.read("out"), "4001 5000 5001\n");
 }
 
 #[test]
@@ -126,7 +131,7 @@ fn a_submitter_waits_for_their_name_and_a_uid_without_one_does_not() {
     cluster.ok("rm etc/passwd; ln -s passwd etc/passwd");
     cluster.run_as(4004, "CB_PATIENCE=0 csub true").refused("cannot look up your name (uid 4004)");
     let waiting = cluster.start(&format!("setpriv --reuid {ANN} csub -H true"));
-    wait_for("it to wait", || !waiting.so_far().stderr.is_empty());
+    wait_for("it to wait", || waiting.so_far().stderr.contains("cannot look up your name"));
     assert_eq!(cluster.json("cjobs -u all").len(), 1);
     restore_directory(&cluster);
     waiting.finish().ok();

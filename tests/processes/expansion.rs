@@ -86,7 +86,7 @@ async fn lists_of_hosts_indices_and_shared_environments_are_bounded_for_a_whole_
     let array =
         |indices: &str| v1::NewJob { indices: indices.into(), ..held_job(Default::default()) };
     assert_eq!(submit(&cluster, vec![array("1-2000000,2000002-4000000"); 1000]).await.0, 1000);
-    let (_, why) = submit(&cluster, vec![array("1-9:2,2-9:2,10-3000000"); 1000]).await;
+    let (_, why) = submit(&cluster, vec![array("1-1000000:2,2-1000000:2"); 1000]).await;
     assert!(why.contains("array indices in ranges with steps"), "{why}");
 
     let mut jobs =
@@ -107,8 +107,10 @@ fn selectors_neither_spell_an_array_out_nor_cut_it_to_shreds() {
     cluster.ok("csub -H -J 'a[1-4000000]' true");
     cluster.ok("ckill $(seq -f '1[%.0f]' 2000 2000 2000000) '1[3000000-4000000:2]'");
     assert_eq!(cluster.ok("squeue -h -j 1_1999-2001 -o %K"), "1999,2001\n");
-    cluster.run("ckill '1[2000001-2999999:3]'").refused("more than 100000 ranges");
     cluster.run("cjobs $(yes 1 | head -300)").refused("repeated selectors");
+    cluster.run("ckill '1[2000001-2200000:3]' '1[2200001-2400000:3]'").refused("<1[2200001-");
+    cluster.run("ckill '1[2400001-2999999:3]'").refused("more than 100000 ranges");
+    cluster.ok("ckill '1[2500000]'");
     cluster.run("cjobs $(seq 100001)").refused("at most 100000 jobs");
     cluster.run("cjobs -J $(yes '*x' | head -9000 | tr -d '\\n')").refused("longer than any name");
 }

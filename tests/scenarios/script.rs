@@ -13,7 +13,7 @@
 //! | `... => TEXT` | it is refused, with this text |
 //! | `A & B` | both happen before the next pass |
 //! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs end by themselves; those told to stop do |
-//! | `break HOST`, `decline HOST`, `pre-exec-fails JOB` | what was just launched could not start |
+//! | `break HOST`, `decline HOST`, `postpone HOST`, `pre-exec-fails JOB` | what was just launched could not start |
 //! | `down HOST`, `up HOST`, `reboot HOST`, `load HOST INDEX VALUE`, `use JOB SIZE` | hosts |
 //! | `wait TIME`, `jump TIME`, `rewind TIME` | time passes; the clock steps forward, or back |
 //! | `restart`, `reconfig [xN]` | the controller |
@@ -112,6 +112,12 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
             world
                 .end(|host, _, _| host == name, &Outcome::of(EndCause::Declined("no room".into())))
                 > 0
+        ),
+        ["postpone", name] => assert!(
+            world.end(
+                |host, _, _| host == name,
+                &Outcome::of(EndCause::Postponed("no groups".into()))
+            ) > 0
         ),
         ["break", name] => assert!(
             world.end(

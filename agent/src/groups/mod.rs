@@ -1,5 +1,5 @@
 //! Gives each launch its owner's groups. A directory server may be slow, or hang, so only the orders
-//! of that user's new jobs wait for it. A job whose groups cannot be found is not started.
+//! of that user's new jobs wait for it. A job whose groups cannot be found is postponed.
 
 mod directory;
 
@@ -88,7 +88,7 @@ impl Groups {
                     .orders
                     .push(Order::Launch(v1::Launch { groups: groups.clone(), ..launch })),
                 (Order::Launch(launch), Err(why)) => {
-                    let outcome = Outcome::of(EndCause::HostFailed(why.clone()));
+                    let outcome = Outcome::of(EndCause::Postponed(why.clone()));
                     released
                         .failures
                         .push(v1::Ended::of(v1::Attempt::read(launch.attempt), outcome));

@@ -332,14 +332,15 @@ impl v1::Ended {
                 Exit::Code(code) => ended::Exit::Code(code),
                 Exit::Signal(signal) => ended::Exit::Signal(signal),
             }),
-            starts_others: matches!(cause, Some(EndCause::Declined(_))),
+            starts_others: matches!(cause, Some(EndCause::Declined(_) | EndCause::Postponed(_))),
+            is_passing: matches!(cause, Some(EndCause::Postponed(_))),
             cause: cause.and_then(|cause| match cause {
                 EndCause::Finished => Some(ended::Cause::Finished(true)),
                 EndCause::RunLimit(limit) => Some(ended::Cause::RunLimitMs(millis(limit))),
                 EndCause::MemoryLimit(limit) => Some(ended::Cause::MemoryLimitBytes(limit.0)),
                 EndCause::NotStarted(why) => Some(ended::Cause::NotStarted(why)),
                 EndCause::PreExecFailed(code) => Some(ended::Cause::PreExecFailed(code)),
-                EndCause::HostFailed(why) | EndCause::Declined(why) => {
+                EndCause::HostFailed(why) | EndCause::Declined(why) | EndCause::Postponed(why) => {
                     Some(ended::Cause::HostFailed(why))
                 }
                 EndCause::Lost(host) => Some(ended::Cause::Lost(host.to_string())),
@@ -366,6 +367,7 @@ impl v1::Ended {
                 ended::Cause::MemoryLimitBytes(limit) => EndCause::MemoryLimit(Size(limit)),
                 ended::Cause::NotStarted(why) => EndCause::NotStarted(why),
                 ended::Cause::PreExecFailed(code) => EndCause::PreExecFailed(code),
+                ended::Cause::HostFailed(why) if self.is_passing => EndCause::Postponed(why),
                 ended::Cause::HostFailed(why) if self.starts_others => EndCause::Declined(why),
                 ended::Cause::HostFailed(why) => EndCause::HostFailed(why),
                 ended::Cause::Lost(host) => EndCause::Lost(host.into()),

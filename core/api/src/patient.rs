@@ -29,8 +29,9 @@ pub struct Patient {
     pub channel: Channel,
     /// How long it goes on trying.
     pub patience: Duration,
-    /// Called once, if a request has waited long enough for a person to wonder.
-    pub notice: fn(Duration),
+    /// Called once, if a request has waited long enough for a person to wonder. It is given the
+    /// patience, and the reason if a daemon has given one.
+    pub notice: fn(Duration, Option<&str>),
 }
 
 type Answer = Result<http::Response<Body>, StdError>;
@@ -65,10 +66,9 @@ impl Patient {
                 Ok(http::Response::from_parts(head, Body::new(body.collect().await?)))
             };
             let answer: Answer = whole.await;
-            let is_lost = answer.as_ref().map_or(true, |response| {
-                Status::from_header_map(response.headers())
-                    .is_some_and(|it| it.code() == Code::Unavailable)
-            });
+            let status = answer.as_ref().ok().and_then(|it| Status::from_header_map(it.headers()));
+            let outage = status.filter(|status| status.code() == Code::Unavailable);
+            let is_lost = answer.is_err() || outage.is_some();
             let kind = cause::<io::Error>(&answer).map(io::Error::kind);
             let has_no_cluster = pause.is_zero()
                 && matches!(
@@ -85,10 +85,9 @@ impl Patient {
             if !is_lost || has_no_cluster || !may_repeat || began.elapsed() >= self.patience {
                 return answer;
             }
-            notice
-                .take_if(|_| began.elapsed() > QUIET_FOR)
-                .into_iter()
-                .for_each(|notice| notice(self.patience));
+            if let Some(notice) = notice.take_if(|_| began.elapsed() > QUIET_FOR) {
+                notice(self.patience, outage.as_ref().map(Status::message));
+            }
             pause = (2 * pause).clamp(Duration::from_millis(20), Duration::from_millis(400));
             tokio::time::sleep(pause).await;
         }

@@ -38,11 +38,12 @@ impl Client {
     }
 
     pub(crate) fn with_patience(dir: ClusterDir, patience: Duration) -> Self {
-        let notice = |patience| {
-            crate::output::complain(format!(
-                "The controller does not answer; trying for up to {}.",
-                format_duration(patience)
-            ))
+        let notice = |patience, why: Option<&str>| {
+            let patience = format_duration(patience);
+            crate::output::complain(match why {
+                Some(why) => format!("Trying for up to {patience}, since {why}."),
+                None => format!("The controller does not answer; trying for up to {patience}."),
+            })
         };
         Self { channel: Patient { channel: dir.channel(), patience, notice }, dir }
     }

@@ -1,6 +1,6 @@
 //! Sets of array indices, and the selectors that use them.
 
-use std::{fmt, ops::Range, str::FromStr};
+use std::{collections::BTreeSet, fmt, ops::Range, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +11,8 @@ use crate::{JobId, JobRef, ParseError};
 #[serde(try_from = "Vec<Stride>")]
 pub struct Indices(Vec<Stride>);
 
-/// The most indices in the ranges of one list that overlap and have steps. Only those are spelt out.
-const MAX_INTERLEAVED: u64 = 100_000;
+/// The most indices that one list may have where ranges with steps overlap. Only those are spelt out.
+const MAX_INTERLEAVED: usize = 100_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Stride {
@@ -178,10 +178,10 @@ impl Indices {
         }
     }
 
-    /// Joins runs that may overlap. `None` if too many indices would have to be spelt out for that.
-    fn union(mut strides: Vec<Stride>) -> Option<Self> {
+    /// Joins runs that may overlap. `None` once `spelt_out` has passed its limit.
+    fn union(mut strides: Vec<Stride>, spelt_out: &mut usize) -> Option<Self> {
         strides.sort_unstable_by_key(|stride| stride.first);
-        let (mut all, mut spelt_out, mut rest) = (Self::default(), 0, &strides[..]);
+        let (mut all, mut rest) = (Self::default(), &strides[..]);
         while let Some(&lowest) = rest.first() {
             let (mut last, mut count) = (lowest.last, 1);
             while let Some(next) = rest.get(count).filter(|next| next.first <= last) {
@@ -190,37 +190,47 @@ impl Indices {
             let overlapping = rest.split_off(..count)?;
             if count == 1 || overlapping.iter().all(|stride| stride.step == 1) {
                 all.push_all(Some(Stride { last, ..lowest }));
-                continue;
-            }
-            spelt_out += overlapping.iter().map(|stride| stride.len()).sum::<u64>();
-            if spelt_out > MAX_INTERLEAVED {
-                return None;
-            }
-            let indices: Vec<_> = overlapping.iter().flat_map(|stride| stride.iter()).collect();
-            for stride in Self::from(indices).0 {
-                all.push_all(Some(stride));
+            } else {
+                all.push_interleaved(overlapping, spelt_out)?;
             }
         }
         Some(all)
     }
-}
 
-impl From<Vec<u32>> for Indices {
-    fn from(mut indices: Vec<u32>) -> Self {
-        indices.sort_unstable();
-        indices.dedup();
-        let mut all = Self::default();
-        for index in indices {
-            all.push(index);
+    /// Adds runs that overlap, sorted by their first indices. They are cut wherever one starts or ends,
+    /// and only a piece in which several have gaps is spelt out.
+    fn push_interleaved(&mut self, mut later: &[Stride], spelt_out: &mut usize) -> Option<()> {
+        let ends = later.iter().flat_map(|stride| [stride.extent().start, stride.extent().end]);
+        let cuts: Vec<_> = ends.collect::<BTreeSet<_>>().into_iter().collect();
+        let mut open = Vec::new();
+        for piece in cuts.windows(2) {
+            while later.first().is_some_and(|next| next.extent().start == piece[0]) {
+                open.push(*later.split_off_first()?);
+            }
+            open.retain(|stride| stride.extent().end > piece[0]);
+            let parts: Vec<_> =
+                open.iter().filter_map(|it| it.within(piece[0]..piece[1])).collect();
+            let whole = parts.iter().find(|part| part.step == 1 || parts.len() == 1);
+            *spelt_out += open.len() - 1;
+            if whole.is_none() {
+                *spelt_out += parts.iter().map(|part| part.len() as usize).sum::<usize>();
+            }
+            if *spelt_out > MAX_INTERLEAVED {
+                return None;
+            }
+            if whole.is_some() {
+                self.push_all(whole.copied());
+                continue;
+            }
+            for index in parts.into_iter().flat_map(Stride::iter).collect::<BTreeSet<_>>() {
+                self.push(index);
+            }
         }
-        all
+        Some(())
     }
-}
 
-impl FromStr for Indices {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
+    /// Reads a list. Adds to `work` the indices that it spelt out, even if it fails.
+    pub fn parse_counting(text: &str, work: &mut usize) -> Result<Self, ParseError> {
         let invalid = |hint: &str| ParseError::new(text, "a list of array indices", hint);
         let number = |word: &str| {
             word.trim().parse::<u32>().map_err(|_| invalid("write it as in 1-10, 1-99:2 or 3,5,8"))
@@ -240,11 +250,32 @@ impl FromStr for Indices {
             // This brings `last` down to the last index that the steps reach.
             strides.extend(stride.within(stride.extent()));
         }
-        Self::union(strides).ok_or_else(|| {
-            invalid(&format!(
-                "ranges that have steps and overlap may have {MAX_INTERLEAVED} indices in all"
-            ))
+        let mut spelt_out = 0;
+        let all = Self::union(strides, &mut spelt_out);
+        *work += spelt_out.min(MAX_INTERLEAVED);
+        all.ok_or_else(|| {
+            invalid(&format!("ranges with steps may overlap for {MAX_INTERLEAVED} indices in all"))
         })
+    }
+}
+
+impl From<Vec<u32>> for Indices {
+    fn from(mut indices: Vec<u32>) -> Self {
+        indices.sort_unstable();
+        indices.dedup();
+        let mut all = Self::default();
+        for index in indices {
+            all.push(index);
+        }
+        all
+    }
+}
+
+impl FromStr for Indices {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse_counting(text, &mut 0)
     }
 }
 
@@ -279,8 +310,15 @@ impl FromStr for JobSelector {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse_counting(text, &mut 0)
+    }
+}
+
+impl JobSelector {
+    /// Reads a selector, and counts as [`Indices::parse_counting`] does.
+    pub fn parse_counting(text: &str, work: &mut usize) -> Result<Self, ParseError> {
         let (id, indices) = match text.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
-            Some((id, indices)) => (id, Some(indices.parse()?)),
+            Some((id, indices)) => (id, Some(Indices::parse_counting(indices, work)?)),
             None => (text, None),
         };
         let invalid =
@@ -300,8 +338,6 @@ impl fmt::Display for JobSelector {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     #[test]
@@ -319,6 +355,7 @@ mod tests {
         let (inside, outside) = all.split(&"5,9-2000003,4000000".parse().unwrap());
         assert_eq!(inside.to_string(), "5,9,10-2000000,2000002-2000003,4000000");
         assert_eq!(outside.to_string(), "1-4,6-8,2000004-3000000,3000005-3999995:5");
+        assert_eq!("1-3000000:2,2".parse::<Indices>().unwrap().to_string(), "1-3,5-2999999:2");
         let error = "1-2000000:2,2-2000000:3".parse::<Indices>().unwrap_err().to_string();
         assert!(error.contains("100000 indices in all"), "{error}");
     }

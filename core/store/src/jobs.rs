@@ -115,6 +115,30 @@ impl Store {
         Ok(history)
     }
 
+    /// Counts as failed each element that no record stands for, if its array has a damaged record. That
+    /// record stood for it, and with an empty tally it would pass for done. `live` is in order.
+    pub(crate) fn fail_lost_elements(
+        &self,
+        history: &mut BTreeMap<JobRef, Tally>,
+        live: &[Job],
+    ) -> Result<()> {
+        let is_damaged =
+            |job: &Job| job.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_)));
+        for (target, tally) in history {
+            if target.index.is_none() || *tally != Tally::default() {
+                continue;
+            }
+            let later = &live[live.partition_point(|job| job.reference.id < target.id)..];
+            let mut of_array = later.iter().take_while(|job| job.reference.id == target.id);
+            if !of_array.any(|job| job.covers(*target))
+                && self.ended_of(target.id)?.iter().any(is_damaged)
+            {
+                tally.exited = 1;
+            }
+        }
+        Ok(())
+    }
+
     /// The jobs of one submission that have ended.
     pub fn ended_of(&self, id: JobId) -> Result<Vec<Job>> {
         let mut reader = JobReader::default();

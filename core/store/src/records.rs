@@ -115,9 +115,11 @@ impl Store {
         let accounting = self.read_one("SELECT record FROM accounting", &[], |row| {
             row.json(0).map_err(|_| Error::Damaged(DAMAGED_ACCOUNTS.into()))
         })?;
+        let mut history = self.history(dependencies.flat_map(|after| after.targets()).copied())?;
+        self.fail_lost_elements(&mut history, &jobs)?;
         Ok(Saved {
             last_id: self.last_id()?,
-            history: self.history(dependencies.flat_map(|after| after.targets()).copied())?,
+            history,
             jobs,
             accounting,
             usage,

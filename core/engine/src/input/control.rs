@@ -7,8 +7,9 @@ use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Recipients, StopC
 use super::{Caller, Changes, Refusal, holds};
 use crate::{Engine, Order};
 
-/// The most runs of indices into which one action may cut an array. Each is kept, and stored again and again.
-const MAX_NEW_RUNS: usize = 100_000;
+/// The most runs of indices into which actions may cut an array. Each is kept, and stored again and again.
+const MAX_RUNS: usize = 100_000;
+const FEW_RUNS: usize = 10;
 
 /// Something to do to jobs.
 #[derive(Debug, Clone)]
@@ -75,9 +76,11 @@ impl Engine {
         }
         for (whole, (job, others)) in &parts {
             let runs = job.rest.runs() + others.as_ref().map_or(0, |others| others.rest.runs());
-            if runs > self.jobs[whole].job.rest.runs() + MAX_NEW_RUNS {
+            // An array that is at the limit already can still lose a few elements or ranges.
+            let is_cut_up = runs > self.jobs[whole].job.rest.runs() + FEW_RUNS;
+            if is_cut_up && runs > MAX_RUNS {
                 return Err(Refusal::Invalid(format!(
-                    "Job <{selector}>: that would cut its array into more than {MAX_NEW_RUNS} ranges"
+                    "Job <{selector}>: that would cut its array into more than {MAX_RUNS} ranges"
                 )));
             }
         }

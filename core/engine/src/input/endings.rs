@@ -44,7 +44,7 @@ impl Engine {
         };
         let is_declined = match &outcome.cause {
             Some(EndCause::HostFailed(why)) => !self.close_failed_host(&name, attempt.job, why),
-            cause => matches!(cause, Some(EndCause::Declined(_))),
+            cause => matches!(cause, Some(EndCause::Declined(_) | EndCause::Postponed(_))),
         };
         // Between its first host and its last, a job's leaving changes nothing that is indexed.
         if let Some(Live { job, vacated, .. }) = self.jobs.get_mut(&attempt.job)
@@ -85,6 +85,7 @@ impl Engine {
                     EndCause::Lost(_)
                     | EndCause::HostFailed(_)
                     | EndCause::Declined(_)
+                    | EndCause::Postponed(_)
                     | EndCause::PreExecFailed(_),
                 ),
                 Some(stop),
@@ -104,7 +105,7 @@ impl Engine {
         let runs_again = match &cause {
             EndCause::Stopped(stop) => stop.requeues(),
             EndCause::Lost(_) => run.limits.lease.is_some(),
-            EndCause::HostFailed(_) | EndCause::Declined(_) => true,
+            EndCause::HostFailed(_) | EndCause::Declined(_) | EndCause::Postponed(_) => true,
             EndCause::PreExecFailed(_) => job.attempts < PRE_EXEC_STARTS,
             _ => false,
         };
@@ -133,15 +134,15 @@ impl Engine {
             }
             _ => {}
         }
-        if job.spec.begin.is_some() {
-            Arc::make_mut(&mut job.spec).requeued = Some(now);
-        }
         // What an administrator had suspended must not come to run again by losing its host or its slots.
         if job.spec.hold.is_some() {
             job.phase = Phase::Held;
         }
-        if let Some((run, why)) = end.run.as_ref().zip(failed_starts::failure(&end.cause)) {
-            self.retry_elsewhere(job, run, why, now);
+        let Some(run) = &end.run else { return };
+        self.retry_elsewhere(job, run, &end.cause, now);
+        if job.spec.begin.is_some() {
+            // The clock may have been set back while it ran.
+            Arc::make_mut(&mut job.spec).requeued = Some(now.max(run.started));
         }
     }
 

@@ -1,9 +1,10 @@
 //! A job that its host could not start.
 //!
 //! A broken host must not swallow the queue, so it is closed. A job that no host can start must not
-//! close them all, so one submission closes only a few, and the job is then held.
+//! close them all, so one submission closes only a few, and the job is then held. An outage that will
+//! pass holds nothing: the job tries again later.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use capstan_model::{EndCause, Hold, Job, JobId, JobRef, Name, Phase, Run, Switch, Timestamp};
 
@@ -11,6 +12,9 @@ use crate::Engine;
 
 /// The most starts that a job fails in a row, and the most hosts that one submission keeps closed.
 const MAX_FAILED_STARTS: u8 = 3;
+/// How long a postponed job waits, for each attempt that it has had.
+const POSTPONEMENT: Duration = Duration::from_secs(20);
+const MAX_POSTPONEMENT: Duration = Duration::from_secs(600);
 
 /// The submission that a closed host's comment blames, if the comment is from [`Engine::close_failed_host`].
 fn blamed(comment: &str) -> Option<JobId> {
@@ -21,7 +25,7 @@ fn blamed(comment: &str) -> Option<JobId> {
 /// The reason that a host gave, if the cause is that it could not start the job.
 pub(super) fn failure(cause: &EndCause) -> Option<&str> {
     match cause {
-        EndCause::HostFailed(why) | EndCause::Declined(why) => Some(why),
+        EndCause::HostFailed(why) | EndCause::Declined(why) | EndCause::Postponed(why) => Some(why),
         _ => None,
     }
 }
@@ -48,8 +52,15 @@ impl Engine {
         true
     }
 
-    /// Readies a job whose start has failed for another host, or holds it if it has had its tries.
-    pub(super) fn retry_elsewhere(&mut self, job: &mut Job, run: &Run, why: &str, now: Timestamp) {
+    /// Readies a job for another host if its start has failed. One that has had its tries is held or postponed.
+    pub(super) fn retry_elsewhere(
+        &mut self,
+        job: &mut Job,
+        run: &Run,
+        cause: &EndCause,
+        now: Timestamp,
+    ) {
+        let Some(why) = failure(cause) else { return };
         Arc::make_mut(&mut job.spec).failed_starts += 1;
         Arc::make_mut(&mut job.request).avoided_hosts.extend(run.declined_by.iter().cloned());
         let demand = self.demand(&job.request);
@@ -58,6 +69,11 @@ impl Engine {
             return;
         }
         forget(job);
+        if matches!(cause, EndCause::Postponed(_)) {
+            let delay = POSTPONEMENT.saturating_mul(job.attempts).min(MAX_POSTPONEMENT);
+            Arc::make_mut(&mut job.spec).begin = Some(now + delay);
+            return;
+        }
         job.phase = Phase::Held;
         Arc::make_mut(&mut job.spec).hold.get_or_insert(Box::new(Hold::FailedStarts(why.into())));
         self.outbox.event(job.reference, now, "Held, since its hosts could not start it".into());

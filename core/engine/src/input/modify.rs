@@ -143,7 +143,7 @@ impl Engine {
                 (run.limits, run.owners_max_limit) = (limits, Some(owners_max));
             }
         } else {
-            self.check_waiting_limit(caller, &old_demand, &demand)?;
+            self.limit_waiting(caller, job, changes, &old_demand, &demand)?;
         }
         self.watch(changes.history.clone());
         Ok(match &names[..] {

@@ -1,9 +1,9 @@
 //! What a change of a job may do to its run limit.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capstan_config::RunLimit;
-use capstan_model::{Run, format_duration};
+use capstan_model::{Job, Run, format_duration};
 
 use super::{Caller, Changes};
 use crate::{Engine, state::Demand};
@@ -16,18 +16,25 @@ fn length(limit: Option<Duration>) -> Duration {
 }
 
 impl Engine {
-    /// Refuses an owner's raise of a waiting job's limit, where the site forbids raises.
-    pub(super) fn check_waiting_limit(
+    /// Where the site forbids raises, refuses an owner's raise of a waiting job's limit, and keeps the
+    /// job from taking a new queue's longer default.
+    pub(super) fn limit_waiting(
         &self,
         caller: &Caller,
+        job: &mut Job,
+        changes: &Changes,
         old: &Demand,
         new: &Demand,
     ) -> Result<(), String> {
-        let is_raised = new.request.run_limit != old.request.run_limit
-            && length(new.run_limit) > length(old.run_limit);
         let may_raise =
             self.config.general.owners_raise_run_limits || caller.is_administrator(&self.config);
-        if is_raised && !may_raise { Err(NO_RAISE.into()) } else { Ok(()) }
+        if may_raise || length(new.run_limit) <= length(old.run_limit) {
+            return Ok(());
+        } else if changes.run_limit.is_some() {
+            return Err(NO_RAISE.into());
+        }
+        Arc::make_mut(&mut job.request).run_limit = old.run_limit;
+        Ok(())
     }
 
     /// The limit of a running job after a change, and the longest that its owner may give it from then on.

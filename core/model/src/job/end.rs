@@ -45,6 +45,8 @@ pub enum EndCause {
     HostFailed(String),
     /// Its host could not start it, for this reason, though it can start other jobs.
     Declined(String),
+    /// Its host could not start it, for this reason, which is likely to pass.
+    Postponed(String),
     /// Its stored record cannot be read, for this reason.
     Damaged(String),
     /// This host failed or shut down, or its supervisor went away, while the job ran.
@@ -128,7 +130,7 @@ impl fmt::Display for End {
             (EndCause::PreExecFailed(code), _) => {
                 write!(f, "Its pre-execution command failed with exit code {code}")
             }
-            (EndCause::HostFailed(why) | EndCause::Declined(why), _) => {
+            (EndCause::HostFailed(why) | EndCause::Declined(why) | EndCause::Postponed(why), _) => {
                 write!(f, "Its host could not start it: {why}")
             }
             (EndCause::Damaged(why), _) => write!(f, "Its record in the store is damaged: {why}"),

@@ -25,7 +25,7 @@ pub(super) enum Item {
 const LIMITS: [(u64, &str); 5] = [
     (250_000, "jobs by name or by repeated selectors"),
     (5_000_000, "hosts"),
-    (10_000_000, "array indices in ranges with steps"),
+    (5_000_000, "array indices in ranges with steps"),
     (200_000_000, "comparisons of jobs"),
     (2_000_000_000, "bytes that its jobs share"),
 ];

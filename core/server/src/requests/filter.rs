@@ -34,13 +34,14 @@ impl Controller {
     }
 
     fn selector(&mut self, text: &str, budget: &mut Budget) -> Result<JobSelector, Status> {
-        let given: JobSelector = text.parse().map_err(invalid)?;
+        let mut work = 0;
+        let given = JobSelector::parse_counting(text, &mut work).map_err(invalid)?;
         let Some(indices) = &given.indices else {
             return Ok(self.element_numbered(given.id)?.map_or(given, Into::into));
         };
         // Indices with gaps between them are picked out of an array one by one.
         if text.contains(':') {
-            budget.spend(Item::Indices, indices.len() as usize)?;
+            budget.spend(Item::Indices, work + indices.len() as usize)?;
         }
         Ok(given)
     }

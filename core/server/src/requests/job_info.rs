@@ -45,9 +45,12 @@ fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str
         Some(EndCause::OutOfMemory(_)) => "out-of-memory",
         Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
         Some(EndCause::Stopped(_)) => "killed",
-        Some(EndCause::NotStarted(_) | EndCause::PreExecFailed(_) | EndCause::Declined(_)) => {
-            "not-started"
-        }
+        Some(
+            EndCause::NotStarted(_)
+            | EndCause::PreExecFailed(_)
+            | EndCause::Declined(_)
+            | EndCause::Postponed(_),
+        ) => "not-started",
         Some(EndCause::HostFailed(_) | EndCause::Lost(_) | EndCause::Damaged(_)) => "lost",
     })
 }

@@ -53,16 +53,15 @@ fn indices(text: &str, budget: &mut Budget) -> Result<Indices, Status> {
     if text.is_empty() {
         return Ok(Indices::default());
     }
-    // Only a list with steps can have ranges that overlap and must be spelt out.
-    let may_interleave = text.contains(':') && text.contains(',');
-    if may_interleave {
-        budget.spend(Item::Indices, 0)?;
+    // Only a list with steps can have ranges that must be spelt out.
+    if !text.contains(':') {
+        return text.parse().map_err(invalid);
     }
-    let indices: Indices = text.parse().map_err(invalid)?;
-    if may_interleave {
-        budget.spend(Item::Indices, indices.len() as usize)?;
-    }
-    Ok(indices)
+    budget.spend(Item::Indices, 0)?;
+    let mut work = 0;
+    let indices = Indices::parse_counting(text, &mut work);
+    budget.spend(Item::Indices, work)?;
+    indices.map_err(invalid)
 }
 
 impl Controller {

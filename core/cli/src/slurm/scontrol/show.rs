@@ -46,8 +46,8 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
             "Priority={} Nice={} Account={} QOS={}",
             job.priority(),
             info.nice,
-            or_null(info.account()),
-            job.qos()
+            or_null(keyed_value(info.account())),
+            keyed_value(&job.qos())
         ),
         format!("JobState={} Reason={} Dependency={}", job.state(), job.reason(), job.dependency()),
         format!(
