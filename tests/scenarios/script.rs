@@ -19,7 +19,7 @@
 //! | `restart`, `reconfig [xN]` | the controller |
 //! | `running JOBS`, `stopping JOBS`, `paused JOBS` | exactly these are in that state on their agents |
 //! | `order JOBS` | the waiting jobs, in order |
-//! | `state JOBS STATE`, `reason JOB TEXT`, `on JOB SEATS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | one job |
+//! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB SEATS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | one job |
 //! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | usage; a host's slots; the rows that a policy has been given |
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
@@ -191,6 +191,10 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
             .into_iter()
             .for_each(|job| assert_eq!(world.find(job).1.name(), state, "job {job}")),
         ["reason", job, text] => assert_eq!(find(job).2, text),
+        ["logged", job, text] => {
+            let events = world.store.events(jobs(&[job])[0]).unwrap();
+            assert!(events.iter().any(|event| event.text == text), "its history is {events:?}");
+        }
         ["on", job, ref seats @ ..] => assert_eq!(
             run(job).describe_start().replace(['<', '>'], ""),
             format!("Started on {}", seats.join(" "))

@@ -25,6 +25,12 @@ queues: [{{name: q, {queue}}}, {{name: urgent, priority: 9, preemption: q}}]"
     )
 }
 
+/// The owner of every job.
+fn ann() -> Caller {
+    let user = Owner { name: "ann".into(), uid: 1000, gid: 100 };
+    Caller { user, is_operator: false, started_cluster: false }
+}
+
 impl Site {
     /// Each host has 16G.
     fn new(hosts: usize, queue: &str) -> Self {
@@ -48,7 +54,6 @@ impl Site {
     }
 
     fn submit_to(&mut self, queue: &str, slots: u32, requirement: &str, run_limit_s: u64) {
-        let user = Owner { name: "ann".into(), uid: 1000, gid: 100 };
         let (requirement, run_limit) =
             (requirement.parse().unwrap(), Some(Duration::from_secs(run_limit_s)));
         let submission = Submission {
@@ -56,9 +61,7 @@ impl Site {
             request: Request { slots, requirement, run_limit, ..Request::default() },
             ..Submission::default()
         };
-        self.engine
-            .submit(&Caller { user, is_operator: false, started_cluster: false }, submission, NOW)
-            .unwrap();
+        self.engine.submit(&ann(), submission, NOW).unwrap();
     }
 
     /// Gives the pass's output, its work, and the rows that it gave to policies.

@@ -3,10 +3,10 @@
 //! Each lower bound holds for any algorithm, and shows that the counter sees the work. Each upper
 //! bound is that of the present algorithm, which reads every eligible host for each search.
 
-use capstan_engine::{Order, Output};
+use capstan_engine::{Action, Order, Output};
 use capstan_model::{Attempt, Name};
 
-use super::{NOW, Site, launches};
+use super::{NOW, Site, ann, launches};
 
 const SIZES: [u64; 2] = [40, 400];
 
@@ -83,6 +83,19 @@ fn a_later_backfill_reservation_costs_at_most_all_hosts_for_each_expected_end() 
         let expected_ends = hosts;
         assert_between(DEPTH * hosts / 4, work.hosts, DEPTH * hosts * expected_ends);
     }
+}
+
+#[test]
+fn reservations_are_not_made_again_for_a_change_that_cannot_affect_them() {
+    let (mut site, _) = busy_site(SIZES[0], 4, "backfill: 1");
+    site.submit(8, "", 60);
+    site.pass();
+    site.submit(8, "", 60);
+    let (_, after_arrival, _) = site.pass();
+    let last = site.order().last().unwrap().to_string().parse().unwrap();
+    site.engine.control(&ann(), &last, &Action::Kill { hurried: false }, NOW).unwrap();
+    let (_, after_kill, _) = site.pass();
+    assert_eq!((after_arrival.tries, after_kill.tries, reserved_jobs(&site)), (0, 0, 1));
 }
 
 #[test]
