@@ -74,11 +74,7 @@ impl Engine {
         pass.freed.ids = self.hosts.take_freed().into_iter().collect();
         if !pass.freed.ids.is_empty() {
             self.waiting.retry_far_sighted();
-        } else if !self.waiting.has_news()
-            && !self.has_lapsed_reservation(&pass)
-            && !(self.waiting.is_reordered && self.has_reservations())
-            && !self.is_plan_stale()
-        {
+        } else if !self.waiting.has_news() && !self.must_redo_reservations(&pass) {
             return;
         }
         self.release_reservations(&mut pass);
@@ -114,9 +110,14 @@ impl Engine {
         self.rankings.keep_lasting(&self.hosts);
     }
 
-    /// Whether backfill or `slotreservetime` holds anything for a waiting job.
-    fn has_reservations(&self) -> bool {
-        !self.plan.starts.is_empty() || self.queues.iter().any(|queue| queue.reservation.is_some())
+    /// Whether a reservation has run out, can no longer be used, or may now belong to another job.
+    fn must_redo_reservations(&self, pass: &Pass) -> bool {
+        let has_any = !self.plan.starts.is_empty()
+            || self.queues.iter().any(|queue| queue.reservation.is_some());
+        has_any
+            && (self.waiting.is_reordered
+                || self.has_lapsed_reservation(pass)
+                || self.is_plan_stale())
     }
 
     /// One that had no room is worth a look if it may have some now, or its queue can book or keep some.
@@ -159,21 +160,21 @@ impl Engine {
             seat(demand, self.hosts[id].books.free(), demand.least_slots()).is_ok()
                 && self.obstacle(demand, id).is_none()
         };
-        if !had_no_room || pass.freed.suiting(&demand.want, &self.hosts).any(gains) {
-            if self.start_in_free_room(&candidate, pass.now)
+        let may_fit = !had_no_room || pass.freed.suiting(&demand.want, &self.hosts).any(gains);
+        if may_fit
+            && (self.start_in_free_room(&candidate, pass.now)
                 || self.preempt(&candidate, pass.now)
-                || self.share_slots(&candidate, pass.now)
-            {
-                if had_no_room {
-                    self.waiting.set_status(class, Status::Untried);
-                }
-                self.queues[queue].last_turn =
-                    self.queues.iter().map(|queue| queue.last_turn).max().unwrap_or(0) + 1;
-                self.renew_dips(&[], pass.now);
-                self.settle_gates(pass.now);
-                self.score_arrivals(pass.now);
-                return true;
+                || self.share_slots(&candidate, pass.now))
+        {
+            if had_no_room {
+                self.waiting.set_status(class, Status::Untried);
             }
+            self.queues[queue].last_turn =
+                self.queues.iter().map(|queue| queue.last_turn).max().unwrap_or(0) + 1;
+            self.renew_dips(&[], pass.now);
+            self.settle_gates(pass.now);
+            self.score_arrivals(pass.now);
+            return true;
         }
         self.note_no_room(&candidate);
         self.book_blocked(&candidate, pass.now);
