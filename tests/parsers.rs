@@ -85,10 +85,10 @@ fn dependencies() {
     check(1, soup(words, 7), |text| {
         if let Some(dependency) = resolved(&text) {
             let again = resolved(&dependency.to_string()).unwrap();
-            let tally = |job: JobRef| Tally {
+            let tally = |job: JobRef| StateCounts {
                 done: job.id.0 % 2,
                 exited: 1 - job.id.0 % 2,
-                ..Tally::default()
+                ..StateCounts::default()
             };
             assert_eq!(
                 (again.to_string(), again.verdict(tally)),

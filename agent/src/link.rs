@@ -28,7 +28,7 @@ const STARTING_TIME: Duration = Duration::from_secs(30);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 /// How long the controller has to answer a hello. After that it sets the pace itself.
 const WELCOME_TIME: Duration = Duration::from_secs(30);
-const MOST_UNSENT: usize = 1 << 16;
+const MAX_UNSENT: usize = 1 << 16;
 
 /// Which side a connection broke on.
 pub(crate) enum Break {
@@ -194,7 +194,7 @@ impl Link {
             }
             tokio::select! {
                 biased;
-                order = orders.message(), if self.unsent.len() < MOST_UNSENT => {
+                order = orders.message(), if self.unsent.len() < MAX_UNSENT => {
                     let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
                     match &mut order {
                         Order::Launch(launch) => self.complete(launch, probe),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use capstan_engine::{Caller, Engine, Greeting, Order, Output, Submission};
+use capstan_engine::{Caller, Engine, Order, Output, Registration, Submission};
 use capstan_model::{
     Attempt, EndCause, Exit, Load, LoadIndex, Name, Outcome, Request, Saved, Timestamp,
     accounting::Command,
@@ -101,7 +101,7 @@ impl Site {
     /// Brings every host up. Gives the seconds of the pass that fills them, with its records and orders.
     fn fill(&mut self) -> Result<f64> {
         for nth in 1..=site::HOSTS {
-            let greeting = Greeting {
+            let greeting = Registration {
                 hardware: fleet::hardware().into(),
                 load: load(nth),
                 supervisor: 1,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use capstan_engine::{Caller, Engine, Greeting, Order, Submission};
+use capstan_engine::{Caller, Engine, Order, Registration, Submission};
 use capstan_model::{Attempt, EndCause, Load, Name, Outcome, Request, Saved, StopCause, Timestamp};
 use capstan_sandbox::Sandbox;
 
@@ -44,7 +44,7 @@ queues: [{{name: normal, backfill: {backfill}}}, {{name: urgent, priority: 9, pr
         ensure!(loaded.errors.is_empty(), "{:?}", loaded.errors);
         let mut engine = Engine::new(Arc::new(config), loaded.policies, Saved::default(), NOW);
         for nth in 1..=hosts {
-            let greeting = Greeting {
+            let greeting = Registration {
                 hardware: fleet::hardware().into(),
                 load: Load::default(),
                 supervisor: 1,

@@ -24,7 +24,7 @@
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 
-use capstan_engine::{Action, Caller, Changes, Refusal, Submission};
+use capstan_engine::{Action, Caller, Changes, RequestError, Submission};
 use capstan_model::*;
 
 use super::world::World;
@@ -67,7 +67,7 @@ pub(crate) fn step(world: &mut World, line: &str) {
     }
 }
 
-pub(crate) fn try_step(world: &mut World, line: &str) -> Result<(), Refusal> {
+pub(crate) fn try_step(world: &mut World, line: &str) -> Result<(), RequestError> {
     let result = line.split(" & ").try_for_each(|part| {
         let words = shlex::split(part).unwrap();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
@@ -174,7 +174,7 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
 fn expect(world: &mut World, words: &[&str]) -> bool {
     let find = |job: &str| world.find(jobs(&[job])[0]);
     let run = |job: &str| find(job).0.latest_run().expect("it has not started").clone();
-    let on_agents = |wanted: fn(Steering) -> bool| {
+    let on_agents = |wanted: fn(DesiredState) -> bool| {
         let all =
             world.agents.values().filter(|agent| !agent.is_down).flat_map(|agent| &agent.attempts);
         all.filter(|(_, (steering, _))| wanted(*steering))
@@ -326,7 +326,7 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
     (asked, indices, is_held)
 }
 
-fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Refusal> {
+fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), RequestError> {
     let (asked, indices, is_held) = options(world, words);
     let request = Request {
         queue: Name::default(),
@@ -365,7 +365,7 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Refu
     world.engine.submit(caller, submission, world.now).map(drop)
 }
 
-fn ask(world: &mut World, words: &[&str]) -> Result<(), Refusal> {
+fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
     let (caller, verb, rest) = (caller(words[0]), words[1], &words[2..]);
     let mut turn = |switch, is_on: bool| {
         world.engine.switch(&caller, switch, rest, is_on.then(String::new)).map(drop)
@@ -380,7 +380,7 @@ fn ask(world: &mut World, words: &[&str]) -> Result<(), Refusal> {
                 .split(|word| word == ";")
                 .map(accounting::Command::parse)
                 .collect::<Result<Vec<_>, _>>()
-                .map_err(Refusal::Invalid)?;
+                .map_err(RequestError::Invalid)?;
             world.settle();
             return world
                 .engine

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use capstan_engine::{Engine, Greeting, JobView, Order};
+use capstan_engine::{Engine, JobView, Order, Registration};
 use capstan_model::*;
 use capstan_sandbox::{Compiled, ModuleFiles, Monitor, Sandbox};
 use capstan_store::Store;
@@ -23,7 +23,7 @@ pub(crate) struct Agent {
     pub(crate) is_down: bool,
     pub(crate) supervisor: u64,
     pub(crate) load: Load,
-    pub(crate) attempts: BTreeMap<Attempt, (Steering, Size)>,
+    pub(crate) attempts: BTreeMap<Attempt, (DesiredState, Size)>,
 }
 
 pub(crate) struct World {
@@ -121,7 +121,7 @@ impl World {
                 self.engine
                     .host_joined(
                         &host,
-                        Greeting {
+                        Registration {
                             hardware,
                             load: agent.load,
                             supervisor: agent.supervisor,
@@ -194,7 +194,7 @@ impl World {
     /// Ends the attempts that are `chosen`, on the hosts that are up.
     pub(crate) fn end(
         &mut self,
-        chosen: impl Fn(&str, Attempt, Steering) -> bool,
+        chosen: impl Fn(&str, Attempt, DesiredState) -> bool,
         outcome: &Outcome,
     ) -> usize {
         let up = self.agents.iter().filter(|(_, agent)| !agent.is_down);

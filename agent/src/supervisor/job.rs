@@ -84,7 +84,7 @@ impl Job {
                 host.name
             )));
         }
-        let limits = capstan_model::Steering::from(launch.steering.unwrap_or_default()).limits;
+        let limits = capstan_model::DesiredState::from(launch.steering.unwrap_or_default()).limits;
         self.kernel_limit = kernel_limit(limits).filter(|_| launch.enforce_memory);
         let devices = launch
             .gpu_devices

@@ -33,7 +33,7 @@ use capstan_api::{
     millis, socket,
     v1::{self, order::Order, report::Report},
 };
-use capstan_model::{Attempt, EndCause, Exit, Recipients, Steering};
+use capstan_model::{Attempt, DesiredState, EndCause, Exit, Recipients};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::signal::Signal,
@@ -203,7 +203,7 @@ impl Supervisor {
             Order::Launch(launch) => self.launch(launch, now),
             Order::Steer(steer) => {
                 let (attempt, steering) =
-                    (read(steer.attempt), Steering::from(steer.steering.unwrap_or_default()));
+                    (read(steer.attempt), DesiredState::from(steer.steering.unwrap_or_default()));
                 if steering.stop {
                     // A command that has ended already keeps its result.
                     self.children.release(|held| held == attempt);
@@ -393,7 +393,7 @@ impl Supervisor {
         self.note_handlers(false);
         let mut samples = Vec::new();
         for (&attempt, job) in &mut self.jobs {
-            let Steering { limits, setup, .. } = self.attempts.steering(attempt);
+            let DesiredState { limits, setup, .. } = self.attempts.steering(attempt);
             let sample = v1::Sample { setup_ms: millis(setup), ..job.sample() };
             let cause = match limits.memory {
                 Some(limit) if sample.memory_bytes > limit.0 => Some(EndCause::MemoryLimit(limit)),

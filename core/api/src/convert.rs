@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_model::{
-    Attempt, Command, Dialect, EndCause, Exit, Hardware, Indices, JobId, JobRef, Limits, Load,
-    LoadIndex, Numbering, Outcome, Output, Payload, Placeholders, Recipients, ResourceUse, Sample,
-    Size, Steering, Timestamp, Warning,
+    Attempt, Command, DesiredState, Dialect, EndCause, Exit, Hardware, Indices, JobId, JobRef,
+    Limits, Load, LoadIndex, Numbering, Outcome, Output, Payload, Placeholders, Recipients,
+    ResourceUse, Sample, Size, Timestamp, Warning,
 };
 
 use crate::v1::{self, ended, payload};
@@ -237,9 +237,9 @@ impl From<Warning> for v1::Warning {
     }
 }
 
-impl From<Steering> for v1::Steering {
+impl From<DesiredState> for v1::Steering {
     fn from(
-        Steering { paused, stop, hurried, has_finished, setup, grace, limits }: Steering,
+        DesiredState { paused, stop, hurried, has_finished, setup, grace, limits }: DesiredState,
     ) -> Self {
         Self {
             paused,
@@ -256,7 +256,7 @@ impl From<Steering> for v1::Steering {
     }
 }
 
-impl From<v1::Steering> for Steering {
+impl From<v1::Steering> for DesiredState {
     fn from(steering: v1::Steering) -> Self {
         let limits = Limits {
             run: steering.run_limit_ms.map(Duration::from_millis),

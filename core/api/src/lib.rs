@@ -44,7 +44,7 @@ pub const MAX_JOBS_PER_REQUEST: usize = 10_000;
 pub const MAX_SELECTORS_PER_REQUEST: usize = 100_000;
 
 /// How far two clocks may differ unremarked. A report may take a few seconds to be heard.
-pub const MOST_SKEW_S: f64 = 10.0;
+pub const MAX_SKEW_S: f64 = 10.0;
 
 /// The wall clock.
 pub fn now() -> Timestamp {

@@ -19,12 +19,12 @@ use tower::{Service, ServiceExt};
 /// The header by which the controller knows a request that it has carried out already.
 pub const REQUEST_ID: &str = "capstan-request-id";
 /// The controller keeps its answers for longer than this.
-pub const MOST_PATIENCE: Duration = Duration::from_secs(1800);
+pub const MAX_PATIENCE: Duration = Duration::from_secs(1800);
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
 /// See the module.
 #[derive(Clone)]
-pub struct Patient {
+pub struct RetryChannel {
     /// What it sends on.
     pub channel: Channel,
     /// How long it goes on trying.
@@ -42,7 +42,7 @@ fn cause<T: std::error::Error + 'static>(answer: &Answer) -> Option<&T> {
         .find_map(|error| error.downcast_ref())
 }
 
-impl Patient {
+impl RetryChannel {
     async fn send(self, request: http::Request<Body>) -> Answer {
         let method = crate::method_of(&request).to_owned();
         // The callers of these try for as long as the job takes.
@@ -94,7 +94,7 @@ impl Patient {
     }
 }
 
-impl Service<http::Request<Body>> for Patient {
+impl Service<http::Request<Body>> for RetryChannel {
     type Response = http::Response<Body>;
     type Error = StdError;
     type Future = BoxFuture<Self::Response, Self::Error>;

@@ -21,7 +21,7 @@ use tonic::{
 use tower::{Service, ServiceExt};
 
 use crate::{
-    door::{Door, Limits},
+    door::{Limits, RateLimiter},
     peer,
     tls::Dialer,
     v1::scheduler_server::SERVICE_NAME,
@@ -91,7 +91,7 @@ struct Relay {
 
 /// Serves a socket for ever. A standby `passes_agents` on too, if its own account runs them.
 pub async fn serve(socket: UnixListener, connections: Connections, passes_agents: bool) {
-    let door = Door::new(|| LIMITS);
+    let door = RateLimiter::new(|| LIMITS);
     let relay = door.guard(Relay { connections: connections.clone(), passes_agents });
     tokio::select! {
         Err(error) = crate::flow::server().serve_with_incoming(relay, door.admit(socket)) => {

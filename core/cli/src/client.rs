@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, anyhow, ensure};
 use capstan_api::{
     ClusterDir, MAX_MESSAGE_BYTES, MAX_SELECTORS_PER_REQUEST,
-    patient::{MOST_PATIENCE, Patient},
+    patient::{MAX_PATIENCE, RetryChannel},
     v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
 use capstan_model::{TimeUnit, format_duration, parse_duration};
@@ -20,7 +20,7 @@ const PACKAGED: &str = "/var/lib/capstan";
 #[derive(Clone)]
 pub(crate) struct Client {
     pub(crate) dir: ClusterDir,
-    channel: Patient,
+    channel: RetryChannel,
 }
 
 /// Whether the connection failed, rather than the request.
@@ -34,7 +34,7 @@ impl Client {
         let given = std::env::var("CB_PATIENCE").ok().filter(|text| !text.is_empty());
         let patience = given.map(|text| parse_duration(&text, TimeUnit::Seconds)).transpose();
         let patience = patience.map_err(|error| anyhow!("CB_PATIENCE: {error}"))?;
-        Ok(Self::with_patience(dir, patience.unwrap_or(PATIENCE).min(MOST_PATIENCE)))
+        Ok(Self::with_patience(dir, patience.unwrap_or(PATIENCE).min(MAX_PATIENCE)))
     }
 
     pub(crate) fn with_patience(dir: ClusterDir, patience: Duration) -> Self {
@@ -45,10 +45,10 @@ impl Client {
                 None => format!("The controller does not answer; trying for up to {patience}."),
             })
         };
-        Self { channel: Patient { channel: dir.channel(), patience, notice }, dir }
+        Self { channel: RetryChannel { channel: dir.channel(), patience, notice }, dir }
     }
 
-    pub(crate) fn api(&self) -> SchedulerClient<Patient> {
+    pub(crate) fn api(&self) -> SchedulerClient<RetryChannel> {
         SchedulerClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 

@@ -34,7 +34,7 @@ use tools::Tool;
 
 /// The status of a command that failed, as in LSF. Lower ones are left to the jobs that it waits for.
 const FAILED: u8 = 255;
-const MOST_WORKERS: usize = 8;
+const MAX_WORKERS: usize = 8;
 
 /// A batch scheduler whose policies are sandboxed WebAssembly components.
 ///
@@ -130,7 +130,7 @@ impl Capstan {
 fn workers() -> tokio::runtime::Builder {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    runtime.worker_threads((cores - 1).clamp(1, MOST_WORKERS));
+    runtime.worker_threads((cores - 1).clamp(1, MAX_WORKERS));
     runtime
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capstan_model::{Name, Owner, names, text::MOST_MISTAKES};
+use capstan_model::{Name, Owner, names, text::MAX_MISTAKES};
 
 use crate::{Cluster, Config, reader::Field};
 
@@ -66,7 +66,7 @@ pub(crate) fn listed_hosts(
         return None;
     }
     let mut work = 0;
-    let set = host_set(&words, cluster, groups, MOST_MISTAKES, &mut work);
+    let set = host_set(&words, cluster, groups, MAX_MISTAKES, &mut work);
     field.may_expand(work);
     set.map_err(|all| all.into_iter().for_each(|(nth, why)| items[nth].error(why))).ok()
 }

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use capstan_model::{Name, TimeUnit, names, parse_duration, text::MOST_MISTAKES};
+use capstan_model::{Name, TimeUnit, names, parse_duration, text::MAX_MISTAKES};
 
 use crate::{
     Diagnostic, FindModule, Module,
@@ -45,8 +45,8 @@ impl<'a> Report<'a> {
     ) -> Vec<Diagnostic> {
         let mut found = self.found.into_inner();
         found.sort_by_key(|(is_error, ..)| !is_error);
-        let left_out = found.len().saturating_sub(MOST_MISTAKES);
-        found.truncate(MOST_MISTAKES);
+        let left_out = found.len().saturating_sub(MAX_MISTAKES);
+        found.truncate(MAX_MISTAKES);
         let step = |step: &Step| match step {
             Step::Key(key, _) => format!("/{key}"),
             Step::Item(nth) => format!("/{nth}"),

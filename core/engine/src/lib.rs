@@ -24,7 +24,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use capstan_config::Config;
 use capstan_model::{Alarm, JobId, JobRef, Name, Saved, Switch, Timestamp, accounting::Accounting};
 
-pub use input::{Accepted, Action, Caller, Changes, Greeting, History, Refusal, Submission};
+pub use input::{
+    Accepted, Action, Caller, Changes, History, Registration, RequestError, Submission,
+};
 pub use preview::Change;
 pub use reasons::Reason;
 pub use schedule::{Refresh, Refreshed};

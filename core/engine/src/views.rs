@@ -17,7 +17,7 @@ use crate::{
 
 /// To say what each host lacks for a class costs a look at each. Past so many looks, a listing
 /// says of the later classes only that they have no room.
-const MOST_HOSTS_SEEN: usize = 50_000;
+const MAX_HOSTS_SEEN: usize = 50_000;
 
 /// A job that has not ended, or a run of array elements that are alike.
 #[derive(Debug, Clone)]
@@ -198,7 +198,7 @@ impl Engine {
         let first_of = |queue| self.waiting.lines(queue).filter_map(|(_, line)| line.first()).min();
         let mut hosts_seen = 0;
         let mut class_reason = |demand: &Demand| {
-            let names_hosts = hosts_seen < MOST_HOSTS_SEEN;
+            let names_hosts = hosts_seen < MAX_HOSTS_SEEN;
             let reason = self.class_reason(demand, names_hosts, now);
             if matches!(reason, Some(Reason::NoRoom { .. })) {
                 hosts_seen += demand.hosts.ids().len();
@@ -312,7 +312,7 @@ impl Engine {
     }
 
     /// The slots that a job may use on the host of one of its seats: all, if it is exclusive.
-    pub fn usable_slots(&self, job: &Job, seat: &capstan_model::Seat) -> u32 {
+    pub fn usable_slots(&self, job: &Job, seat: &capstan_model::HostAllocation) -> u32 {
         let whole = || self.hosts.named(&seat.host)?.max_slots();
         job.request.exclusive.then(whole).flatten().unwrap_or(0).max(seat.slots)
     }

@@ -19,14 +19,14 @@ mod size;
 pub mod text;
 mod time;
 
-pub use dependency::{Dependency, Tally, Target};
+pub use dependency::{Dependency, StateCounts, Target};
 pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};
 pub use indices::{Indices, JobSelector};
 pub use job::{
-    Authority, Dialect, End, EndCause, Exit, Hold, Job, JobSpec, JobState, Limits, Neighbour,
-    Numbering, Outcome, Owner, Phase, Place, Recipients, Request, ResourceUse, Run, Sample, Seat,
-    Steering, StopCause, Suspension, Tasks, Warning,
+    Authority, DesiredState, Dialect, End, EndCause, Exit, Hold, HostAllocation, Job, JobSpec,
+    JobState, Limits, Neighbour, Numbering, Outcome, Owner, Phase, Place, Recipients, Request,
+    ResourceUse, Run, Sample, StopCause, Suspension, Tasks, Warning,
 };
 pub use payload::{
     Command, Output, Payload, Placeholders, set_variable, variable_name, variable_value,

@@ -7,7 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Job, JobId, JobRef, Name, Owner, Tally, Timestamp, accounting::Accounting};
+use crate::{
+    Hardware, Job, JobId, JobRef, Name, Owner, StateCounts, Timestamp, accounting::Accounting,
+};
 
 /// The new value of one durable thing. Records are decisions already made, so loading them again
 /// runs no policy.
@@ -35,7 +37,7 @@ pub struct Saved {
     /// The jobs that have not ended, in order.
     pub jobs: Vec<Job>,
     /// For each job or array that one of those depends on, the part that has ended.
-    pub history: BTreeMap<JobRef, Tally>,
+    pub history: BTreeMap<JobRef, StateCounts>,
     /// The accounts and QOS, if they have ever been changed.
     pub accounting: Option<Accounting>,
     /// Everyone's usage.

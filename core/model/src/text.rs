@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use crate::Name;
 
 /// No more than this many of a file's mistakes are shown.
-pub const MOST_MISTAKES: usize = 50;
+pub const MAX_MISTAKES: usize = 50;
 /// What is wrong with text that [`is_garbled`].
 pub const NOT_UTF8: &str = "it is not UTF-8, but perhaps GBK or Latin-1; save the file as UTF-8";
 
@@ -89,7 +89,7 @@ impl Mistakes {
     /// Notes one, unless it has been noted already.
     pub fn add(&mut self, place: &Place, why: impl fmt::Display) {
         self.0.insert((place.clone(), why.to_string()));
-        if self.0.len() > MOST_MISTAKES + 1 {
+        if self.0.len() > MAX_MISTAKES + 1 {
             self.0.pop_last();
         }
     }
@@ -106,7 +106,7 @@ impl Mistakes {
 
     /// Whether there are more than will be shown.
     pub fn is_full(&self) -> bool {
-        self.0.len() > MOST_MISTAKES
+        self.0.len() > MAX_MISTAKES
     }
 
     /// An error if there is any.
@@ -117,7 +117,7 @@ impl Mistakes {
 
 impl fmt::Display for Mistakes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.0.iter().take(MOST_MISTAKES).map(|(place, why)| format!("{place}: {why}"));
+        let shown = self.0.iter().take(MAX_MISTAKES).map(|(place, why)| format!("{place}: {why}"));
         let more = self.is_full().then(|| "there are more mistakes, which are not shown".into());
         f.write_str(&shown.chain(more).collect::<Vec<_>>().join("\n"))
     }

@@ -22,7 +22,7 @@ const LONGEST_BENCH: Duration = Duration::from_secs(600);
 
 pub(crate) const FEWEST_ROWS: usize = 16;
 /// Beyond this a batch no longer fits in the processor's cache, and gains nothing.
-pub(crate) const MOST_ROWS: usize = 4096;
+pub(crate) const MAX_ROWS: usize = 4096;
 const DISAGREEMENTS_KEPT: usize = 8;
 const MAX_LINE_CHARS: usize = 400;
 const LINES_PER_MINUTE: u32 = 20;
@@ -104,7 +104,7 @@ impl Monitor {
         bounds: Bounds,
     ) -> Self {
         let health = Health {
-            rows_per_call: MOST_ROWS / 16,
+            rows_per_call: MAX_ROWS / 16,
             lines_left: LINES_PER_MINUTE,
             ..Health::default()
         };
@@ -184,7 +184,7 @@ impl Monitor {
         health.time += time;
         let affordable = (rows as f64 * (self.bounds.time / 10).div_duration_f64(time)) as usize;
         if affordable < rows || rows >= health.rows_per_call {
-            health.rows_per_call = affordable.min(4 * rows).clamp(FEWEST_ROWS, MOST_ROWS);
+            health.rows_per_call = affordable.min(4 * rows).clamp(FEWEST_ROWS, MAX_ROWS);
         }
     }
 
@@ -280,6 +280,6 @@ mod tests {
         monitor.note_call(1, ms(1));
         assert_eq!(monitor.rows_per_call(), 64);
         (0..4).for_each(|_| monitor.note_call(monitor.rows_per_call(), Duration::from_micros(9)));
-        assert_eq!(monitor.rows_per_call(), MOST_ROWS);
+        assert_eq!(monitor.rows_per_call(), MAX_ROWS);
     }
 }

@@ -14,7 +14,7 @@ use capstan_model::{PolicyKind, Timestamp};
 
 use crate::{Answer, contract::Export, policy::WasmPolicy};
 
-const MOST_WAITING: usize = 32;
+const MAX_WAITING: usize = 32;
 /// Arrivals are scored a few at a time, so each is compared with so many of the best before it.
 const CARRIED: usize = 256;
 const NAMED: usize = 3;
@@ -22,7 +22,7 @@ const NAMED: usize = 3;
 type Work = Box<dyn FnOnce() + Send>;
 
 static WORKER: LazyLock<mpsc::SyncSender<Work>> = LazyLock::new(|| {
-    let (sender, inbox) = mpsc::sync_channel::<Work>(MOST_WAITING);
+    let (sender, inbox) = mpsc::sync_channel::<Work>(MAX_WAITING);
     // Without its thread, every call counts as skipped.
     _ = thread::Builder::new().name("shadow".into()).spawn(move || {
         yield_to_all();

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_api::{
-    MOST_SKEW_S, millis,
+    MAX_SKEW_S, millis,
     peer::{Peer, is_operator},
     v1::{self, agents_server::Agents, order::Order, report::Report},
 };
-use capstan_engine::Greeting;
+use capstan_engine::Registration;
 use capstan_model::{Name, names::printable};
 use capstan_store::{Certificate, Standing};
 use tonic::{Request, Response, Status, Streaming};
@@ -36,12 +36,12 @@ struct Link {
 
 /// The connected agents.
 #[derive(Default)]
-pub(crate) struct Links {
+pub(crate) struct AgentConnections {
     by_host: BTreeMap<Name, Link>,
     last_number: u64,
 }
 
-impl Links {
+impl AgentConnections {
     pub(crate) fn skew_s(&self, host: &str) -> Option<f64> {
         self.by_host.get(host)?.skew_s
     }
@@ -111,7 +111,7 @@ impl Controller {
             )));
         }
         let status = hello.status.unwrap_or_default();
-        let greeting = Greeting {
+        let greeting = Registration {
             hardware: hello.hardware.unwrap_or_default().into(),
             load: status.read_load(),
             supervisor: hello.supervisor,
@@ -135,7 +135,7 @@ impl Controller {
         let Some(link) = self.links.by_host.get_mut(&host) else { return };
         let standing = link.standing;
         let skew_s = (status.time_ms as f64 - capstan_api::now().0 as f64) / 1e3;
-        if status.time_ms == 0 || skew_s.abs() <= MOST_SKEW_S {
+        if status.time_ms == 0 || skew_s.abs() <= MAX_SKEW_S {
             link.skew_s = None;
         } else if link.skew_s.replace(skew_s).is_none() {
             let way = if skew_s > 0.0 { "ahead of" } else { "behind" };

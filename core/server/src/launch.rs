@@ -10,7 +10,9 @@ use capstan_api::{
     v1::{self, order::Order as Message},
 };
 use capstan_engine::{Engine, Order};
-use capstan_model::{Attempt, Dialect, Job, JobId, Payload, Placeholders, Steering, set_variable};
+use capstan_model::{
+    Attempt, DesiredState, Dialect, Job, JobId, Payload, Placeholders, set_variable,
+};
 use capstan_store::Store;
 
 use crate::{downlink::Outgoing, variables};
@@ -21,7 +23,7 @@ pub(crate) struct Messages<'a> {
     store: &'a Store,
     payloads: BTreeMap<JobId, Arc<Payload>>,
     last_payload: &'a mut Option<(JobId, Arc<Payload>)>,
-    steering: Option<(Attempt, Steering)>,
+    steering: Option<(Attempt, DesiredState)>,
 }
 
 impl<'a> Messages<'a> {
@@ -94,7 +96,7 @@ fn launch(
     job: &Job,
     nth: usize,
     payload: &Payload,
-    steering: Steering,
+    steering: DesiredState,
 ) -> Option<v1::Launch> {
     let (run, general) = (job.run()?, &engine.config().general);
     let (seat, owner, is_first) = (run.seats.get(nth)?, &job.request.owner, nth == 0);

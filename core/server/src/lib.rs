@@ -34,7 +34,7 @@ use std::{
 
 use capstan_api::{
     ClusterDir,
-    door::{Door, Limits},
+    door::{Limits, RateLimiter},
     socket,
 };
 use capstan_config::Config;
@@ -105,14 +105,14 @@ pub enum Mode {
 
 /// Who a controller is among the master candidates.
 #[derive(Debug, Clone, Default)]
-pub struct Seat {
+pub struct ControllerIdentity {
     /// Its host; by default this machine's entry.
     pub host: Option<Name>,
     /// How others reach it, if not by that name.
     pub address: Option<String>,
 }
 
-impl Seat {
+impl ControllerIdentity {
     fn candidate(&self, config: &Config, mode: Mode) -> Result<Name, Error> {
         let own = capstan_api::host_name();
         let entry = || config.cluster.host_of_machine(&own).map(|host| host.name.clone());
@@ -155,7 +155,7 @@ impl Locked {
 
     /// Starts the controller, and serves its socket on the current tokio runtime. On PostgreSQL it
     /// first stands by until it has the lease.
-    pub async fn start(&self, mode: Mode, seat: &Seat) -> Result<Server, Error> {
+    pub async fn start(&self, mode: Mode, seat: &ControllerIdentity) -> Result<Server, Error> {
         let dir = &self.dir;
         let sandbox =
             Arc::new(Sandbox::new(Some(dir.state().join("compiled")))?.saving_faults(dir.faults()));
@@ -204,7 +204,7 @@ impl Locked {
         let (handle, configs, stopped) =
             Controller::spawn(store, sandbox.clone(), setup, mode, host, router.clone())?;
         let in_force = configs.clone();
-        let door = Door::new(move || {
+        let door = RateLimiter::new(move || {
             let general = &in_force.borrow().general;
             Limits { requests: general.user_request_rate, connections: general.user_connections }
         });

@@ -12,9 +12,9 @@ const CREDIT: Duration = Duration::from_millis(100);
 /// The rest after a step, in lengths of that step, when other work takes all of the time.
 const LONGEST_REST: f64 = 4.0;
 /// One slow step does not hold up other people's listings for longer than this.
-const MOST_DEBT: Duration = Duration::from_secs(1);
+const MAX_DEBT: Duration = Duration::from_secs(1);
 
-pub(crate) struct Pace {
+pub(crate) struct ReadThrottle {
     /// When the present window began, and the other work in it.
     window: (Instant, Duration),
     /// The share of other work in the last window.
@@ -22,7 +22,7 @@ pub(crate) struct Pace {
     rested_at: Instant,
 }
 
-impl Pace {
+impl ReadThrottle {
     pub(crate) fn new(now: Instant) -> Self {
         Self { window: (now, Duration::ZERO), load: 0.0, rested_at: now }
     }
@@ -37,7 +37,7 @@ impl Pace {
 
     pub(crate) fn note_step(&mut self, began: Instant, now: Instant) {
         let rest = (now - began).mul_f64(LONGEST_REST * self.load);
-        self.rested_at = (self.rested_at.max(now) + rest).min(now + MOST_DEBT);
+        self.rested_at = (self.rested_at.max(now) + rest).min(now + MAX_DEBT);
     }
 
     /// How long the next step has to wait.
@@ -49,7 +49,7 @@ impl Pace {
 #[test]
 fn listings_rest_only_while_there_is_other_work() {
     let zero = Instant::now();
-    let (at, mut pace) = (|ms| zero + Duration::from_millis(ms), Pace::new(zero));
+    let (at, mut pace) = (|ms| zero + Duration::from_millis(ms), ReadThrottle::new(zero));
     pace.note_step(at(0), at(200));
     assert_eq!(pace.wait(at(200)), Duration::ZERO);
     pace.note_work(at(200), at(400));

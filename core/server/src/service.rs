@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use capstan_api::{
     ClusterDir, MAX_JOBS_PER_REQUEST,
-    door::Door,
+    door::RateLimiter,
     patient::REQUEST_ID,
     peer::Peer,
     v1::{self, frame::Body, scheduler_server::Scheduler},
@@ -40,7 +40,7 @@ pub(crate) struct Service {
     pub(crate) configs: watch::Receiver<Arc<Config>>,
     pub(crate) listeners: Arc<Mutex<Listeners>>,
     pub(crate) token: Token,
-    pub(crate) door: Door,
+    pub(crate) door: RateLimiter,
     /// That of the database in use, if it is not SQLite.
     pub(crate) store_url: Option<Arc<str>>,
 }

@@ -15,7 +15,7 @@ use capstan_sandbox::Sandbox;
 use capstan_store::{Secret, Standby, Store, StoredConfig};
 use tokio::task::{JoinSet, block_in_place};
 
-use crate::{Error, Location, Mode, Seat, setup::Setup};
+use crate::{ControllerIdentity, Error, Location, Mode, setup::Setup};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -36,7 +36,7 @@ pub(crate) struct Waiter<'a> {
     dir: &'a ClusterDir,
     location: &'a Location,
     sandbox: &'a Sandbox,
-    seat: &'a Seat,
+    seat: &'a ControllerIdentity,
     mode: Mode,
     /// The configuration in force, its number, and whether its files are in the directory.
     config: Option<(std::sync::Arc<Config>, u64, bool)>,
@@ -49,7 +49,7 @@ impl<'a> Waiter<'a> {
         dir: &'a ClusterDir,
         location: &'a Location,
         sandbox: &'a Sandbox,
-        seat: &'a Seat,
+        seat: &'a ControllerIdentity,
         mode: Mode,
     ) -> Self {
         Self { dir, location, sandbox, seat, mode, config: None, relay: None, said: String::new() }

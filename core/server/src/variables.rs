@@ -12,7 +12,7 @@ use capstan_model::{
 /// The kernel refuses a variable over 128 KiB. A longer list is left empty, for a shorter one or the file.
 const MAX_HOST_LIST_BYTES: usize = 100_000;
 /// The other hosts of a wider job are not sent the lists. Its tasks inherit them from their launcher.
-const MOST_HOSTS_TOLD: usize = 64;
+const MAX_HOSTS_TOLD: usize = 64;
 /// The most in the file that has a line for each slot.
 const MAX_HOST_FILE_BYTES: usize = 8 << 20;
 
@@ -31,7 +31,7 @@ pub(crate) fn for_all(
     payload: &Payload,
     is_first_host: bool,
 ) -> Vec<Vec<u8>> {
-    let lists = (is_first_host || run.seats.len() <= MOST_HOSTS_TOLD).then(|| {
+    let lists = (is_first_host || run.seats.len() <= MAX_HOSTS_TOLD).then(|| {
         let counted: Vec<_> =
             run.seats.iter().map(|seat| format!("{} {}", seat.host, seat.slots)).collect();
         let counted = Some(counted.join(" ")).filter(|list| list.len() <= MAX_HOST_LIST_BYTES);

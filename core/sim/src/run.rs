@@ -10,10 +10,10 @@ use std::{
 };
 
 use capstan_config::{Config, MaxSlots};
-use capstan_engine::{Caller, Engine, Greeting, Order, Submission};
+use capstan_engine::{Caller, Engine, Order, Registration, Submission};
 use capstan_model::{
-    Attempt, EndCause, Exit, Hardware, Job, JobId, Load, LoadIndex, Name, Outcome, Saved, Size,
-    Steering, Timestamp, accounting::Accounting,
+    Attempt, DesiredState, EndCause, Exit, Hardware, Job, JobId, Load, LoadIndex, Name, Outcome,
+    Saved, Size, Timestamp, accounting::Accounting,
 };
 use capstan_sandbox::{ModuleFiles, Sandbox};
 
@@ -23,7 +23,7 @@ use crate::{Arrival, Error};
 const PLENTY: Size = Size(1 << 50);
 
 /// A policy that loops takes a whole deadline for each fault, and the bench passes in virtual time.
-const MOST_FAULTS: u64 = 10;
+const MAX_FAULTS: u64 = 10;
 
 /// A cluster to play a workload on.
 #[derive(Clone)]
@@ -165,7 +165,7 @@ impl Simulation<'_> {
         }
     }
 
-    fn steer(&mut self, attempt: Attempt, steering: Steering, now: Timestamp) {
+    fn steer(&mut self, attempt: Attempt, steering: DesiredState, now: Timestamp) {
         let id = attempt.job.id;
         let Some(own) =
             self.running.get_mut(&id).filter(|own| own.attempt == attempt && !own.is_stopping)
@@ -281,8 +281,12 @@ pub fn simulate(
     for host in &site.config.cluster.hosts {
         let mut hardware = site.hardware.get(&host.name).cloned().unwrap_or_default();
         hardware.memory = Some(hardware.memory).filter(|memory| memory.0 > 0).unwrap_or(PLENTY);
-        let greeting =
-            Greeting { load: idle(&hardware), hardware, supervisor: 0, attempts: BTreeSet::new() };
+        let greeting = Registration {
+            load: idle(&hardware),
+            hardware,
+            supervisor: 0,
+            attempts: BTreeSet::new(),
+        };
         _ = engine.host_joined(&host.name, greeting, start);
     }
     let played = Played { fates: vec![Fate::Stuck; arrivals.len()], slots, ..Played::default() };
@@ -292,14 +296,14 @@ pub fn simulate(
     let mut broken = None;
     simulation.run(start, |settled| {
         progress(settled);
-        broken = loaded.monitors.iter().find(|monitor| monitor.faults() >= MOST_FAULTS);
+        broken = loaded.monitors.iter().find(|monitor| monitor.faults() >= MAX_FAULTS);
         broken.is_none()
     });
     if let Some((monitor, (_, why))) =
         broken.and_then(|monitor| Some((monitor, monitor.health().last_fault?)))
     {
         return Err(Error::Policies(vec![format!(
-            "{monitor} failed {MOST_FAULTS} times, so the simulation was stopped: {why}"
+            "{monitor} failed {MAX_FAULTS} times, so the simulation was stopped: {why}"
         )]));
     }
 

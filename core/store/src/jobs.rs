@@ -9,7 +9,7 @@ use std::{
 };
 
 use capstan_model::{
-    EndCause, Indices, Job, JobId, JobRef, JobSpec, Owner, Phase, Request, Tally, Timestamp,
+    EndCause, Indices, Job, JobId, JobRef, JobSpec, Owner, Phase, Request, StateCounts, Timestamp,
 };
 
 use crate::{Error, Result, Store, database::Row, job_record::JobRecord, records::element, values};
@@ -100,9 +100,9 @@ impl Store {
     pub fn history(
         &self,
         targets: impl IntoIterator<Item = JobRef>,
-    ) -> Result<BTreeMap<JobRef, Tally>> {
+    ) -> Result<BTreeMap<JobRef, StateCounts>> {
         let mut history: BTreeMap<_, _> =
-            targets.into_iter().map(|target| (target, Tally::default())).collect();
+            targets.into_iter().map(|target| (target, StateCounts::default())).collect();
         let (mut last_read, mut ended) = (None, Vec::new());
         for (target, tally) in &mut history {
             if last_read.replace(target.id) != Some(target.id) {
@@ -119,13 +119,13 @@ impl Store {
     /// record stood for it, and with an empty tally it would pass for done. `live` is in order.
     pub(crate) fn fail_lost_elements(
         &self,
-        history: &mut BTreeMap<JobRef, Tally>,
+        history: &mut BTreeMap<JobRef, StateCounts>,
         live: &[Job],
     ) -> Result<()> {
         let is_damaged =
             |job: &Job| job.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_)));
         for (target, tally) in history {
-            if target.index.is_none() || *tally != Tally::default() {
+            if target.index.is_none() || *tally != StateCounts::default() {
                 continue;
             }
             let later = &live[live.partition_point(|job| job.reference.id < target.id)..];

@@ -20,7 +20,7 @@ use capstan_engine::{
     Engine,
     audit::{Decision, DecisionKind, Snapshot},
 };
-use capstan_model::{JobRef, Load, Name, Tally, Timestamp};
+use capstan_model::{JobRef, Load, Name, StateCounts, Timestamp};
 use capstan_store::Store;
 
 use model::{Cluster, Site};
@@ -125,7 +125,7 @@ pub(crate) fn check_against_store(engine: &Engine, store: &Store, now: Timestamp
 }
 
 /// The ended jobs of everything that a live job depends on.
-fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, Tally> {
+fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, StateCounts> {
     let dependencies = state.jobs.iter().filter_map(|job| job.spec.after.as_ref());
     store.history(dependencies.flat_map(|after| after.targets()).copied()).unwrap()
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_agent::supervisor::attempts::{Attempts, Effect, Terms};
-use capstan_engine::{Greeting, Order};
+use capstan_engine::{Order, Registration};
 use capstan_model::*;
 use nix::libc::SIGKILL;
 
@@ -11,7 +11,7 @@ use super::{Random, STEP, oracle::Oracle};
 
 #[derive(Clone)]
 pub(super) enum Up {
-    Hello(Box<Greeting>, Duration),
+    Hello(Box<Registration>, Duration),
     Status(Vec<Sample>, Duration),
     Ended(Attempt, Outcome),
 }
@@ -53,8 +53,12 @@ impl Host {
     pub(super) fn hello(&self, now: Duration) -> Vec<Up> {
         let hardware = Hardware { memory: "16G".parse().unwrap(), ..Hardware::default() };
         let attempts = self.tenants.keys().copied().chain(self.attempts.ended()).collect();
-        let greeting =
-            Greeting { hardware, load: Load::default(), supervisor: 1 + self.reboots, attempts };
+        let greeting = Registration {
+            hardware,
+            load: Load::default(),
+            supervisor: 1 + self.reboots,
+            attempts,
+        };
         let ended = self
             .attempts
             .ended()

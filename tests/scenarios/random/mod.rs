@@ -8,7 +8,7 @@ mod steps;
 
 use std::{cell::RefCell, fmt, panic::AssertUnwindSafe};
 
-use capstan_engine::Refusal;
+use capstan_engine::RequestError;
 use capstan_model::{Job, JobState};
 use proptest::{
     collection::vec,
@@ -37,7 +37,7 @@ impl Run {
     }
 
     /// Runs a line, and returns the reason if it is refused.
-    fn step(&mut self, line: &str) -> Option<Refusal> {
+    fn step(&mut self, line: &str) -> Option<RequestError> {
         self.transcript += line;
         let refusal = try_step(&mut self.world, line).err();
         if let Some(refusal) = &refusal {

@@ -4,7 +4,7 @@ mod planning;
 
 use std::{sync::Arc, time::Duration};
 
-use capstan_engine::{Caller, Engine, Greeting, Order, Output, Submission, Work};
+use capstan_engine::{Caller, Engine, Order, Output, Registration, Submission, Work};
 use capstan_model::*;
 use capstan_sandbox::Monitor;
 
@@ -38,7 +38,7 @@ impl Site {
         let mut engine = Engine::new(config, loaded.policies, Saved::default(), NOW);
         for nth in 1..=hosts {
             let hardware = Hardware { memory: "16G".parse().unwrap(), ..Hardware::default() };
-            let greeting = Greeting {
+            let greeting = Registration {
                 hardware,
                 load: Load::default(),
                 supervisor: 1,

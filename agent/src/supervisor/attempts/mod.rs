@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_model::{
-    Attempt, EndCause, Exit, Name, Outcome, Recipients, ResourceUse, Steering, Warning,
+    Attempt, DesiredState, EndCause, Exit, Name, Outcome, Recipients, ResourceUse, Warning,
 };
 use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
@@ -38,7 +38,7 @@ pub struct Terms {
 
 /// The next signal of an ending.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rung {
+enum KillStage {
     /// The start of a victim's grace time.
     Warn,
     Int,
@@ -49,11 +49,11 @@ enum Rung {
 
 struct Running {
     terms: Terms,
-    steering: Steering,
+    steering: DesiredState,
     /// The time that it ran before its latest thaw, and when that was if it is not frozen again.
     clock: (Duration, Option<Duration>),
     /// The next rung, when it is due, and the gap after it.
-    ladder: Option<(Rung, Duration, Duration)>,
+    ladder: Option<(KillStage, Duration, Duration)>,
     exit: Option<Exit>,
     cause: Option<EndCause>,
     /// Whether it is over here as soon as it has no processes.
@@ -64,8 +64,8 @@ struct Running {
 }
 
 impl Running {
-    fn climb_from(&mut self, rung: Rung, now: Duration, gap: Duration) {
-        let is_ahead = |(next, due, _): (Rung, Duration, Duration)| {
+    fn climb_from(&mut self, rung: KillStage, now: Duration, gap: Duration) {
+        let is_ahead = |(next, due, _): (KillStage, Duration, Duration)| {
             next > rung || (next == rung && due <= now)
         };
         if !self.ladder.is_some_and(is_ahead) {
@@ -121,7 +121,7 @@ impl Running {
             let warns = !self.terms.signals_as_slurm;
             warns.then(|| effect(Effect::Signal(SIGUSR2)));
             self.ladder = Some((
-                Rung::Int,
+                KillStage::Int,
                 now + self.terms.run_limit_grace * u32::from(warns),
                 self.terms.terminate_interval,
             ));
@@ -131,11 +131,13 @@ impl Running {
         }
         if let Some((rung, _, gap)) = self.ladder.filter(|(_, due, _)| *due <= now) {
             let (signal, next, wait) = match rung {
-                Rung::Warn => (SIGTERM, Rung::Int, self.steering.grace),
-                Rung::Int if self.terms.signals_as_slurm => (SIGTERM, Rung::Kill, gap),
-                Rung::Int => (SIGINT, Rung::Term, gap),
-                Rung::Term => (SIGTERM, Rung::Kill, gap),
-                Rung::Kill | Rung::KillAgain => (SIGKILL, Rung::KillAgain, KILL_INTERVAL),
+                KillStage::Warn => (SIGTERM, KillStage::Int, self.steering.grace),
+                KillStage::Int if self.terms.signals_as_slurm => (SIGTERM, KillStage::Kill, gap),
+                KillStage::Int => (SIGINT, KillStage::Term, gap),
+                KillStage::Term => (SIGTERM, KillStage::Kill, gap),
+                KillStage::Kill | KillStage::KillAgain => {
+                    (SIGKILL, KillStage::KillAgain, KILL_INTERVAL)
+                }
             };
             effect(Effect::Signal(signal));
             self.ladder = Some((next, now + wait, gap));
@@ -143,9 +145,10 @@ impl Running {
         // A suspended job is thawed to take its signals. One whose lease has run out may be running
         // elsewhere, so it is thawed only to die.
         let next = self.ladder.map(|(rung, ..)| rung);
-        let is_frozen = (self.steering.paused && !self.steering.stop && next <= Some(Rung::Int))
-            || (self.lease_due(renewed).is_some_and(|due| due <= now)
-                && next != Some(Rung::KillAgain));
+        let is_frozen =
+            (self.steering.paused && !self.steering.stop && next <= Some(KillStage::Int))
+                || (self.lease_due(renewed).is_some_and(|due| due <= now)
+                    && next != Some(KillStage::KillAgain));
         if is_frozen != self.clock.1.is_none() {
             effect(Effect::Freeze(is_frozen));
             self.clock = (self.run_time(now), (!is_frozen).then_some(now));
@@ -168,7 +171,7 @@ impl Attempts {
         &mut self,
         attempt: Attempt,
         terms: Terms,
-        steering: Steering,
+        steering: DesiredState,
         now: Duration,
     ) -> bool {
         let is_new = !self.running.contains_key(&attempt) && !self.ended.contains_key(&attempt);
@@ -191,34 +194,39 @@ impl Attempts {
         is_new
     }
 
-    pub fn steer(&mut self, attempt: Attempt, steering: Steering, now: Duration) {
+    pub fn steer(&mut self, attempt: Attempt, steering: DesiredState, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt).filter(|running| !running.is_forgotten)
         else {
             return;
         };
         let earlier = std::mem::replace(&mut running.steering, steering);
         running.steering.setup = earlier.setup.max(steering.setup);
-        let is_only_warned = !running.is_closing && matches!(running.ladder, Some((Rung::Int, ..)));
+        let is_only_warned =
+            !running.is_closing && matches!(running.ladder, Some((KillStage::Int, ..)));
         if is_only_warned && running.has_time_left(now) {
             // Its limit was raised during its grace period.
             (running.ladder, running.cause) = (None, None);
         }
         if steering.has_finished && !steering.hurried {
             running.is_closing = true;
-            running.ladder.get_or_insert((Rung::Term, now, LEFTOVER_GRACE));
+            running.ladder.get_or_insert((KillStage::Term, now, LEFTOVER_GRACE));
         } else if steering.stop {
             running.is_closing = true;
             let rung = match () {
-                () if steering.hurried => Rung::Kill,
-                () if steering.grace.is_zero() => Rung::Int,
-                () => Rung::Warn,
+                () if steering.hurried => KillStage::Kill,
+                () if steering.grace.is_zero() => KillStage::Int,
+                () => KillStage::Warn,
             };
             running.climb_from(rung, now, running.terms.terminate_interval);
         }
     }
 
     pub fn forget(&mut self, attempt: Attempt, now: Duration) {
-        self.steer(attempt, Steering { stop: true, hurried: true, ..Steering::default() }, now);
+        self.steer(
+            attempt,
+            DesiredState { stop: true, hurried: true, ..DesiredState::default() },
+            now,
+        );
         self.running.get_mut(&attempt).into_iter().for_each(|running| running.is_forgotten = true);
         self.ended.remove(&attempt);
     }
@@ -232,7 +240,7 @@ impl Attempts {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.blame(EndCause::Finished);
         (running.exit, running.is_closing) = (Some(exit), true);
-        running.ladder.get_or_insert((Rung::Term, now, LEFTOVER_GRACE));
+        running.ladder.get_or_insert((KillStage::Term, now, LEFTOVER_GRACE));
     }
 
     /// Its host is shutting down. Unless it has a result already it is lost, whatever its command does
@@ -241,7 +249,7 @@ impl Attempts {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.blame(EndCause::Lost(host));
         running.is_closing = true;
-        running.climb_from(Rung::Term, now, grace);
+        running.climb_from(KillStage::Term, now, grace);
     }
 
     /// It could not start, or it has run out of memory, for which what is left of it is killed.
@@ -249,7 +257,7 @@ impl Attempts {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.cause.take_if(|known| *known == EndCause::Finished);
         if matches!(cause, EndCause::MemoryLimit(_) | EndCause::OutOfMemory(_)) {
-            running.climb_from(Rung::Kill, now, Duration::ZERO);
+            running.climb_from(KillStage::Kill, now, Duration::ZERO);
         }
         running.blame(cause);
         running.is_closing = true;
@@ -266,7 +274,7 @@ impl Attempts {
     /// Whether it may start another process.
     pub fn is_open(&self, attempt: Attempt) -> bool {
         self.running.get(&attempt).is_some_and(|running| {
-            !running.is_closing && running.ladder.is_none_or(|(next, ..)| next == Rung::Int)
+            !running.is_closing && running.ladder.is_none_or(|(next, ..)| next == KillStage::Int)
         })
     }
 
@@ -283,7 +291,7 @@ impl Attempts {
             .for_each(|running| running.steering.setup = running.run_time(now));
     }
 
-    pub fn steering(&self, attempt: Attempt) -> Steering {
+    pub fn steering(&self, attempt: Attempt) -> DesiredState {
         self.running.get(&attempt).map(|running| running.steering).unwrap_or_default()
     }
 
@@ -326,7 +334,7 @@ impl Attempts {
         let deadlines = self.running.values().flat_map(|running| {
             let lease = running.lease_due(self.renewed).filter(|_| {
                 running.clock.1.is_some()
-                    && running.ladder.is_none_or(|(next, ..)| next != Rung::KillAgain)
+                    && running.ladder.is_none_or(|(next, ..)| next != KillStage::KillAgain)
             });
             [
                 running.warning_due(),

@@ -17,8 +17,8 @@ fn launched(limits: Limits) -> Attempts {
         signals_as_slurm: false,
         warning: None,
     };
-    assert!(attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
-    assert!(!attempts.launch(JOB, terms, Steering { limits, ..Steering::default() }, s(0)));
+    assert!(attempts.launch(JOB, terms, DesiredState { limits, ..DesiredState::default() }, s(0)));
+    assert!(!attempts.launch(JOB, terms, DesiredState { limits, ..DesiredState::default() }, s(0)));
     attempts
 }
 
@@ -55,7 +55,7 @@ fn a_jobs_own_warning_comes_once_for_each_limit() {
     let warning = Some(Warning { signal: 10, before: s(90), recipients });
     attempts.running.values_mut().for_each(|running| running.terms.warning = warning);
     assert_eq!(effects(&mut attempts, 0, 50), [(30, Warn(10, recipients))]);
-    attempts.steer(JOB, Steering { limits: limits(300), ..Steering::default() }, s(50));
+    attempts.steer(JOB, DesiredState { limits: limits(300), ..DesiredState::default() }, s(50));
     assert_eq!(effects(&mut attempts, 50, 299), [(210, Warn(10, recipients))]);
 }
 
@@ -63,17 +63,17 @@ fn a_jobs_own_warning_comes_once_for_each_limit() {
 fn time_spent_suspended_does_not_count_towards_the_limit() {
     let limits = Limits { run: Some(s(60)), ..Limits::default() };
     let mut attempts = launched(limits);
-    attempts.steer(JOB, Steering { paused: true, limits, ..Steering::default() }, s(30));
+    attempts.steer(JOB, DesiredState { paused: true, limits, ..DesiredState::default() }, s(30));
     assert_eq!(effects(&mut attempts, 30, 630), [(30, Freeze(true))]);
-    attempts.steer(JOB, Steering { limits, ..Steering::default() }, s(630));
+    attempts.steer(JOB, DesiredState { limits, ..DesiredState::default() }, s(630));
     assert_eq!(effects(&mut attempts, 630, 700), [(630, Freeze(false)), (660, Signal(SIGUSR2))]);
 }
 
 #[test]
 fn set_up_is_free_and_a_limit_can_be_raised_after_its_warning() {
-    let limited = |seconds| Steering {
+    let limited = |seconds| DesiredState {
         limits: Limits { run: Some(s(seconds)), ..Limits::default() },
-        ..Steering::default()
+        ..DesiredState::default()
     };
     let mut attempts = launched(limited(60).limits);
     attempts.set_up(JOB, s(40));
@@ -87,7 +87,11 @@ fn set_up_is_free_and_a_limit_can_be_raised_after_its_warning() {
 #[test]
 fn leftovers_on_another_host_get_term_and_soon_kill() {
     let mut attempts = launched(Limits::default());
-    attempts.steer(JOB, Steering { stop: true, has_finished: true, ..Steering::default() }, s(5));
+    attempts.steer(
+        JOB,
+        DesiredState { stop: true, has_finished: true, ..DesiredState::default() },
+        s(5),
+    );
     assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGTERM)), (6, Signal(SIGKILL))]);
 }
 
@@ -98,7 +102,7 @@ fn a_shutdown_thaws_and_ends_a_job_which_is_lost_unless_it_had_finished() {
         attempts.outcome(JOB, s(30)).map(|outcome| (outcome.cause, outcome.exit)).unwrap()
     };
     let mut attempts = launched(Limits::default());
-    attempts.steer(JOB, Steering { paused: true, ..Steering::default() }, s(0));
+    attempts.steer(JOB, DesiredState { paused: true, ..DesiredState::default() }, s(0));
     attempts.advance(s(0));
     attempts.lose(JOB, "h1".into(), s(20), s(5));
     let expected = [(5, Signal(SIGTERM)), (5, Freeze(false)), (25, Signal(SIGKILL))];
@@ -116,7 +120,7 @@ fn a_shutdown_thaws_and_ends_a_job_which_is_lost_unless_it_had_finished() {
 fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
     let mut attempts = launched(Limits::default());
     attempts.running.values_mut().for_each(|running| running.terms.signals_as_slurm = true);
-    let stop = Steering { stop: true, grace: s(60), ..Steering::default() };
+    let stop = DesiredState { stop: true, grace: s(60), ..DesiredState::default() };
     attempts.steer(JOB, stop, s(5));
     assert_eq!(effects(&mut attempts, 5, 20), [(5, Signal(SIGTERM))]);
     attempts.steer(JOB, stop, s(20));
@@ -126,9 +130,9 @@ fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
 #[test]
 fn a_repeated_stop_does_not_restart_the_ladder_and_thaws_a_suspended_job() {
     let mut attempts = launched(Limits::default());
-    attempts.steer(JOB, Steering { paused: true, ..Steering::default() }, s(0));
+    attempts.steer(JOB, DesiredState { paused: true, ..DesiredState::default() }, s(0));
     attempts.advance(s(0));
-    let stop = Steering { paused: true, stop: true, ..Steering::default() };
+    let stop = DesiredState { paused: true, stop: true, ..DesiredState::default() };
     attempts.steer(JOB, stop, s(5));
     assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGINT)), (5, Freeze(false))]);
     attempts.steer(JOB, stop, s(7));

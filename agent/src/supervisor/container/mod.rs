@@ -28,7 +28,7 @@ use nix::{
     unistd::Pid,
 };
 
-use powers::Powers;
+use powers::CgroupCapabilities;
 pub use powers::foresee;
 pub(super) use processors::Processors;
 pub(super) use tree::{descendants, first_child};
@@ -83,7 +83,7 @@ trait Cgroup {
     /// One beneath it, which may exist already.
     fn child(&self, name: &str) -> io::Result<Box<dyn Cgroup>>;
     /// What it can do for the jobs beneath it.
-    fn powers(&self) -> Powers;
+    fn powers(&self) -> CgroupCapabilities;
     /// Its directories. The first has all of its processes.
     fn dirs(&self) -> Vec<&Path>;
     /// The files to which a process with one thread writes 0 to join it.

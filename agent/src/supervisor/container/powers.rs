@@ -6,16 +6,16 @@ use nix::unistd::geteuid;
 use super::{v1, v2};
 
 /// What a cgroup can enforce.
-pub(super) struct Powers {
+pub(super) struct CgroupCapabilities {
     pub(super) version: u8,
     pub(super) memory: bool,
     pub(super) cpus: bool,
     pub(super) devices: bool,
 }
 
-pub(super) fn describe(powers: Option<Powers>) -> AgentInfo {
+pub(super) fn describe(powers: Option<CgroupCapabilities>) -> AgentInfo {
     let uid = geteuid().as_raw();
-    let Some(Powers { version, memory, cpus, devices }) = powers else {
+    let Some(CgroupCapabilities { version, memory, cpus, devices }) = powers else {
         return AgentInfo { uid, tracking: "process-tree".into(), ..AgentInfo::default() };
     };
     let all = [("mem", memory), ("cpu", cpus), ("gpu", devices && uid == 0)];

@@ -19,7 +19,8 @@ use cgroups_rs::fs::{
 };
 
 use super::{
-    Cgroup, Device, Powers, make_dir, number_in, oom_events::OomEvents, remove_tree, sum_of,
+    Cgroup, CgroupCapabilities, Device, make_dir, number_in, oom_events::OomEvents, remove_tree,
+    sum_of,
 };
 
 /// The most kernel memory that a cgroup may pass on to another job, which could be given a limit later.
@@ -59,7 +60,7 @@ pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
     own_cgroup()?.child(name).ok()
 }
 
-pub(super) fn foresee() -> Option<Powers> {
+pub(super) fn foresee() -> Option<CgroupCapabilities> {
     own_cgroup().map(|own| own.powers())
 }
 
@@ -118,10 +119,10 @@ impl Cgroup for V1 {
         Ok(Box::new(child))
     }
 
-    fn powers(&self) -> Powers {
+    fn powers(&self) -> CgroupCapabilities {
         let [memory, cpus, devices] =
             [Of::Memory, Of::CpuSet, Of::Devices].map(|of| self.dir(of).is_some());
-        Powers { version: 1, memory, cpus, devices }
+        CgroupCapabilities { version: 1, memory, cpus, devices }
     }
 
     fn dirs(&self) -> Vec<&Path> {

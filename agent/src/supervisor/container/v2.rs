@@ -16,7 +16,7 @@ use nix::{
 };
 use procfs::process::Process;
 
-use super::{Cgroup, Device, Powers, make_dir, number_in, remove_tree, sum_of, sys};
+use super::{Cgroup, CgroupCapabilities, Device, make_dir, number_in, remove_tree, sum_of, sys};
 
 /// A cgroup that hands controllers down may hold no process, so Capstan's own move to this one beneath it.
 const DAEMONS: &str = "capstan-daemons";
@@ -111,7 +111,7 @@ pub(super) fn open(name: &str, warning: &mut Option<String>) -> Option<Box<dyn C
     parent.dirs()[0].join("cgroup.freeze").exists().then_some(parent)
 }
 
-pub(super) fn foresee() -> Option<Powers> {
+pub(super) fn foresee() -> Option<CgroupCapabilities> {
     let own = own_cgroup()?;
     access(&own.join("cgroup.procs"), AccessFlags::W_OK).ok()?;
     let is_clear = is_root(&own) || present_in(&own).is_ok_and(|present| present == [getpid()]);
@@ -119,10 +119,10 @@ pub(super) fn foresee() -> Option<Powers> {
 }
 
 /// Those that a file's list of controllers gives. Devices need none.
-fn powers(list: Option<PathBuf>) -> Powers {
+fn powers(list: Option<PathBuf>) -> CgroupCapabilities {
     let listed = list.and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
     let [memory, cpus] = CONTROLLERS.map(|name| listed.split_whitespace().any(|it| it == name));
-    Powers { version: 2, memory, cpus, devices: true }
+    CgroupCapabilities { version: 2, memory, cpus, devices: true }
 }
 
 fn parent_of(pid: Pid) -> Option<Pid> {
@@ -197,7 +197,7 @@ impl Cgroup for V2 {
         Ok(Box::new(Self(self.0.join(name))))
     }
 
-    fn powers(&self) -> Powers {
+    fn powers(&self) -> CgroupCapabilities {
         powers(Some(self.0.join("cgroup.subtree_control")))
     }
 

@@ -10,7 +10,7 @@ use prost::bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Status, body::Body, codegen::http};
 
-use super::Ticket;
+use super::Permit;
 
 /// The transport takes a whole piece whenever it has any room, so pieces are kept small.
 const PIECE_BYTES: usize = 64 << 10;
@@ -22,12 +22,12 @@ const MAX_ERROR_BYTES: usize = 2000;
 pub(super) struct Answer {
     body: Body,
     unsent: Bytes,
-    _ticket: Ticket,
+    _ticket: Permit,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Answer {
-    pub(super) fn new(body: Body, ticket: Ticket, turn: Option<OwnedSemaphorePermit>) -> Self {
+    pub(super) fn new(body: Body, ticket: Permit, turn: Option<OwnedSemaphorePermit>) -> Self {
         Self { body, unsent: Bytes::new(), _ticket: ticket, _turn: turn }
     }
 }

@@ -69,7 +69,7 @@ enum Bound {
 
 /// Counts what each user has open.
 #[derive(Clone)]
-pub struct Door {
+pub struct RateLimiter {
     visitors: Arc<Mutex<BTreeMap<u32, Visitor>>>,
     limits: Arc<dyn Fn() -> Limits + Send + Sync>,
     /// The most descriptors for one user.
@@ -77,15 +77,15 @@ pub struct Door {
 }
 
 /// A connection (0) or a request (1) that is counted until this is dropped.
-struct Ticket(Door, u32, usize);
+struct Permit(RateLimiter, u32, usize);
 
-impl Drop for Ticket {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.visitor(self.1, |visitor| visitor.open[self.2] -= 1);
     }
 }
 
-impl Door {
+impl RateLimiter {
     /// `limits` gives those in force.
     pub fn new(limits: impl Fn() -> Limits + Send + Sync + 'static) -> Self {
         let files = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
@@ -113,12 +113,12 @@ impl Door {
     }
 
     /// Also gives how many of its kind the user now has.
-    fn ticket(&self, uid: u32, kind: usize) -> (Ticket, usize) {
+    fn ticket(&self, uid: u32, kind: usize) -> (Permit, usize) {
         let count = self.visitor(uid, |visitor| {
             visitor.open[kind] += 1;
             visitor.open[kind]
         });
-        (Ticket(self.clone(), uid, kind), count)
+        (Permit(self.clone(), uid, kind), count)
     }
 
     fn most_open(&self) -> usize {
@@ -142,7 +142,7 @@ impl Door {
         Guarded(self.clone(), service)
     }
 
-    fn check(&self, uid: u32, method: &str) -> Result<(Ticket, Bound), Status> {
+    fn check(&self, uid: u32, method: &str) -> Result<(Permit, Bound), Status> {
         let (rate, most) = (f64::from((self.limits)().requests), self.most_open());
         let (ticket, _) = self.ticket(uid, 1);
         let bound = self.visitor(uid, |Visitor { open, debt, turns, large_bytes }| {
@@ -163,9 +163,9 @@ impl Door {
     }
 }
 
-/// From [`Door::guard`].
+/// From [`RateLimiter::guard`].
 #[derive(Clone)]
-pub struct Guarded<S>(Door, S);
+pub struct Guarded<S>(RateLimiter, S);
 
 impl<S: NamedService> NamedService for Guarded<S> {
     const NAME: &'static str = S::NAME;
@@ -216,7 +216,7 @@ where
 /// A connection that is counted against its user.
 pub struct Admitted {
     stream: UnixStream,
-    _ticket: Ticket,
+    _ticket: Permit,
 }
 
 impl Connected for Admitted {

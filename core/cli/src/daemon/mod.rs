@@ -11,7 +11,7 @@ use capstan_agent::Probe;
 use capstan_api::ClusterDir;
 use capstan_config::Config;
 use capstan_model::{Name, names};
-use capstan_server::{Error, Locked, Mode, Seat};
+use capstan_server::{ControllerIdentity, Error, Locked, Mode};
 use clap::Args;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
@@ -152,7 +152,7 @@ impl Server {
     /// Each term has a runtime of its own, which takes every listener and connection with it.
     fn serve(self) -> Result<u8> {
         let dir = self.place.prepare(LevelFilter::INFO)?;
-        let seat = Seat { host: self.name.map(Name::from), address: self.address };
+        let seat = ControllerIdentity { host: self.name.map(Name::from), address: self.address };
         let locked = lock_controller(&dir)?;
         // The signals stay caught from one term to the next, so that none is lost between two.
         let mut caught = None;

@@ -14,7 +14,7 @@ use capstan_agent::{Agent, Probe};
 use capstan_api::ClusterDir;
 use capstan_config::Config;
 use capstan_model::Name;
-use capstan_server::{Error, Mode, Seat, Server};
+use capstan_server::{ControllerIdentity, Error, Mode, Server};
 use clap::Args;
 use nix::{
     sys::signal::{Signal, kill},
@@ -144,7 +144,7 @@ impl Up {
         tokio::task::block_in_place(|| {
             self.config.as_deref().map_or(Ok(()), |file| install(file, &dir))
         })?;
-        let server = locked.start(Mode::Up, &Seat::default()).await?;
+        let server = locked.start(Mode::Up, &ControllerIdentity::default()).await?;
         crate::lsf::keep_files(&dir, Some(server.configs())).await;
         let (started, running, closing) = (BTreeSet::new(), JoinSet::new(), watch::Sender::new(()));
         let mut agents = Agents {

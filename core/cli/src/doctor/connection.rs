@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use capstan_api::{
-    ClusterDir, MAX_MESSAGE_BYTES, MOST_SKEW_S, peer,
+    ClusterDir, MAX_MESSAGE_BYTES, MAX_SKEW_S, peer,
     tls::Credentials,
     v1::{self, scheduler_client::SchedulerClient},
 };
@@ -15,7 +15,7 @@ use super::{Check, Finding, files::quoted};
 use crate::output::{local_time, span};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 pub(super) const NO_CONTROLLER: &str = "it needs the controller";
 
 /// What the controller has said.
@@ -132,7 +132,7 @@ pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
 }
 
 fn some<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
-    Some(some_of(names, MOST_NAMED)).filter(|listed| !listed.is_empty())
+    Some(some_of(names, MAX_NAMED)).filter(|listed| !listed.is_empty())
 }
 
 pub(super) fn certificates(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<Finding> {
@@ -178,7 +178,7 @@ pub(super) fn clock(cluster: Option<&Cluster>) -> Vec<Finding> {
     let mut check = Check::new("clock");
     let Some(cluster) = cluster else { return check.or_skipped(NO_CONTROLLER) };
     let remedy = "run chrony or another NTP client on every host. Limits hold meanwhile, but `make` and logs go by the clock";
-    if cluster.skew_s.abs() > MOST_SKEW_S {
+    if cluster.skew_s.abs() > MAX_SKEW_S {
         let way = if cluster.skew_s > 0.0 { "ahead of" } else { "behind" };
         check.warn(
             format!("it is {} {way} the controller's", span(cluster.skew_s.abs().round())),
@@ -186,13 +186,13 @@ pub(super) fn clock(cluster: Option<&Cluster>) -> Vec<Finding> {
         );
     }
     if cluster.certificate().is_some() {
-        return check.or_ok(format!("it is within {MOST_SKEW_S} s of the controller's"));
+        return check.or_ok(format!("it is within {MAX_SKEW_S} s of the controller's"));
     }
     let off = cluster.others.iter().filter(|host| host.clock_skew_s.is_some());
     if let Some(names) = some(off.map(|host| &host.name)) {
-        check.warn(format!("those of {names} are over {MOST_SKEW_S} s from this one"), remedy);
+        check.warn(format!("those of {names} are over {MAX_SKEW_S} s from this one"), remedy);
     }
-    check.or_ok(format!("no connected host's is over {MOST_SKEW_S} s from this one"))
+    check.or_ok(format!("no connected host's is over {MAX_SKEW_S} s from this one"))
 }
 
 pub(super) fn policies(cluster: Option<&Cluster>) -> Vec<Finding> {

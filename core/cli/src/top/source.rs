@@ -12,7 +12,7 @@ use tonic::{Status, transport::Channel};
 use crate::client::Client;
 
 /// Of started jobs, and of waiting ones.
-pub(super) const MOST_JOBS: usize = 500;
+pub(super) const MAX_JOBS: usize = 500;
 pub(super) const WAITING: [&str; 2] = ["PEND", "PSUSP"];
 const STARTED: [&str; 4] = ["RUN", "USUSP", "SSUSP", "UNKWN"];
 
@@ -164,13 +164,13 @@ impl Source {
     ) -> Result<(Vec<JobInfo>, bool), Status> {
         let (mut parts, mut jobs) =
             (self.api.clone().list_jobs(request).await?.into_inner(), Vec::new());
-        while jobs.len() <= MOST_JOBS
+        while jobs.len() <= MAX_JOBS
             && let Some(part) = parts.message().await?
         {
             jobs.extend(part.jobs);
         }
-        let has_more = jobs.len() > MOST_JOBS;
-        jobs.truncate(MOST_JOBS);
+        let has_more = jobs.len() > MAX_JOBS;
+        jobs.truncate(MAX_JOBS);
         Ok((jobs, has_more))
     }
 }

@@ -12,9 +12,9 @@ use crate::{
 
 /// Each repair costs a dozen parses, so a large file gets fewer.
 const REPAIRED_BYTES: usize = 1 << 20;
-const MOST_REPAIRS: usize = 20;
+const MAX_REPAIRS: usize = 20;
 /// A cause that many lines share is named for so many of them.
-const MOST_ALIKE: usize = 10;
+const MAX_ALIKE: usize = 10;
 
 /// A guess at what was meant, and the mistakes that it puts right.
 struct Repair {
@@ -39,7 +39,7 @@ pub(crate) fn read(
     let garbled = text.lines().zip(1..).filter(|(line, _)| text::is_garbled(line));
     let garbled = garbled.filter(|_| str::from_utf8(bytes).is_err());
     let mut found = alike(garbled.map(|(_, number)| (number, text::NOT_UTF8.into())));
-    let mut repairs_left = (REPAIRED_BYTES / text.len().max(1)).clamp(1, MOST_REPAIRS);
+    let mut repairs_left = (REPAIRED_BYTES / text.len().max(1)).clamp(1, MAX_REPAIRS);
     let mut parsed = Document::parse(&text);
     loop {
         let failure = match parsed {
@@ -70,7 +70,7 @@ pub(crate) fn read(
 }
 
 fn alike(mut lines: impl Iterator<Item = (usize, String)>) -> Vec<Diagnostic> {
-    let shown = lines.by_ref().take(MOST_ALIKE);
+    let shown = lines.by_ref().take(MAX_ALIKE);
     let mut found: Vec<_> = shown.map(|(line, why)| Diagnostic::error(Some(line), why)).collect();
     if let (Some(last), more @ 1..) = (found.last_mut(), lines.count()) {
         last.message += &format!(" (the same on {more} more)");

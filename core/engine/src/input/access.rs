@@ -3,7 +3,7 @@
 use capstan_config::{Config, QueueConfig};
 use capstan_model::{Authority, JobSpec, Name, Owner};
 
-use super::Refusal;
+use super::RequestError;
 
 /// Whoever makes a request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,9 +27,12 @@ impl Caller {
     }
 
     /// Refuses anyone else.
-    pub fn must_be_administrator(&self, config: &Config) -> Result<(), Refusal> {
+    pub fn must_be_administrator(&self, config: &Config) -> Result<(), RequestError> {
         let denied = || {
-            Refusal::Denied(format!("{} is not an administrator of this cluster", self.user.name))
+            RequestError::Denied(format!(
+                "{} is not an administrator of this cluster",
+                self.user.name
+            ))
         };
         self.is_administrator(config).then_some(()).ok_or_else(denied)
     }
@@ -40,10 +43,10 @@ impl Caller {
         config: &Config,
         old: &JobSpec,
         new: &JobSpec,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let is_lifted = new.nice < old.nice || new.site_factor != old.site_factor;
         let denied = || {
-            Refusal::Denied(
+            RequestError::Denied(
                 "only an administrator may lower a job's nice value, or set its site factor".into(),
             )
         };

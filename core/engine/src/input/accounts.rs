@@ -9,7 +9,7 @@ use capstan_model::{
     names,
 };
 
-use super::{Caller, Refusal};
+use super::{Caller, RequestError};
 use crate::{Engine, policy::Policies};
 
 impl Engine {
@@ -25,19 +25,19 @@ impl Engine {
         caller: &Caller,
         commands: &[Command],
         now: Timestamp,
-    ) -> Result<Vec<String>, (Option<usize>, Refusal)> {
+    ) -> Result<Vec<String>, (Option<usize>, RequestError)> {
         caller.must_be_administrator(&self.config).map_err(|refusal| (None, refusal))?;
         let (mut next, mut usage, mut touched) =
             ((*self.accounting()).clone(), Vec::new(), Vec::new());
         for (nth, command) in commands.iter().enumerate() {
             touched.extend(
                 next.apply(command, &mut usage)
-                    .map_err(|why| (Some(nth), Refusal::Invalid(why)))?,
+                    .map_err(|why| (Some(nth), RequestError::Invalid(why)))?,
             );
         }
         next.check()
             .and_then(|()| self.check_jobs_keep(&next))
-            .map_err(|why| (None, Refusal::Invalid(why)))?;
+            .map_err(|why| (None, RequestError::Invalid(why)))?;
         let policies: Vec<Policies> =
             self.queues.iter().map(|queue| queue.deciders.fork()).collect();
         *self = self.rebuilt(self.config.clone(), policies, Some(next.clone()), now);
@@ -118,7 +118,7 @@ impl Engine {
     }
 
     /// Fills in a request's account and QOS where they are empty, and checks that its owner may have them.
-    pub(super) fn admit(&self, request: &mut Request) -> Result<(), Refusal> {
+    pub(super) fn admit(&self, request: &mut Request) -> Result<(), RequestError> {
         let (enforces, user) = (self.config.general.enforces, &request.owner.name);
         if self.accounting.is_none()
             && request.account.is_empty()
@@ -136,13 +136,13 @@ impl Engine {
         request.account = match all.association(user, &named) {
             Some(_) => named,
             None if named.is_empty() && default.is_empty() && enforces.associations => {
-                return Err(Refusal::Denied(format!(
+                return Err(RequestError::Denied(format!(
                     "{user} is in no account; `sacctmgr add user {user} account=NAME` adds them to one"
                 )));
             }
             None if named.is_empty() || is_lax => default,
             None => {
-                return Err(Refusal::Denied(format!(
+                return Err(RequestError::Denied(format!(
                     "{user} is not in an account called `{named}`"
                 )));
             }
@@ -159,7 +159,7 @@ impl Engine {
         let qos =
             if request.qos.is_empty() { default() } else { request.qos.to_lowercase().into() };
         if !all.qos.contains_key(&qos) {
-            return Err(Refusal::NotFound(format!(
+            return Err(RequestError::NotFound(format!(
                 "no QOS is called `{qos}`{}",
                 names::did_you_mean(&qos, all.qos.keys())
             )));
@@ -167,7 +167,7 @@ impl Engine {
             allowed.filter(|allowed| enforces.qos && !allowed.contains(&qos))
         {
             let allowed = allowed.iter().map(|name| &**name).collect::<Vec<_>>().join(", ");
-            return Err(Refusal::Denied(format!(
+            return Err(RequestError::Denied(format!(
                 "{user} may not use QOS `{qos}`, only these: {allowed}"
             )));
         }

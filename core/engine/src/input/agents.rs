@@ -6,12 +6,12 @@ use capstan_model::{
     Attempt, EndCause, Hardware, Job, JobRef, Load, Outcome, Record, Run, Sample, Timestamp, names,
 };
 
-use super::Refusal;
+use super::RequestError;
 use crate::{Engine, Order, state::HostId};
 
 /// What an agent says each time it connects.
 #[derive(Debug, Clone)]
-pub struct Greeting {
+pub struct Registration {
     /// What its host has.
     pub hardware: Hardware,
     /// Its present load.
@@ -36,14 +36,14 @@ impl Engine {
     pub fn host_joined(
         &mut self,
         name: &str,
-        greeting: Greeting,
+        greeting: Registration,
         now: Timestamp,
-    ) -> Result<(), Refusal> {
-        let Greeting { hardware, load, supervisor, attempts } = greeting;
+    ) -> Result<(), RequestError> {
+        let Registration { hardware, load, supervisor, attempts } = greeting;
         let near =
             || names::did_you_mean(name, self.config.cluster.hosts.iter().map(|host| &host.name));
         let id = self.hosts.id(name).ok_or_else(|| {
-            Refusal::NotFound(format!("host `{name}` is not in cb.yaml{}", near()))
+            RequestError::NotFound(format!("host `{name}` is not in cb.yaml{}", near()))
         })?;
         let host = self.hosts[id].name().clone();
         if self.hosts[id].hardware.as_ref() != Some(&hardware) {

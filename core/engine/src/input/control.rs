@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Recipients, StopCause, Timestamp};
 
-use super::{Caller, Changes, Refusal, holds};
+use super::{Caller, Changes, RequestError, holds};
 use crate::{Engine, Order};
 
 /// The most runs of indices into which actions may cut an array. Each is kept, and stored again and again.
@@ -64,22 +64,22 @@ impl Engine {
         selector: &JobSelector,
         action: &Action,
         now: Timestamp,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let parts: Vec<_> = self
             .candidates(selector)
             .filter_map(|job| Some((job.reference, job.selected(selector)?)))
             .collect();
-        let not_found = || Refusal::NotFound(format!("Job <{selector}> is not found"));
+        let not_found = || RequestError::NotFound(format!("Job <{selector}> is not found"));
         let (_, (first, _)) = parts.first().ok_or_else(not_found)?;
         if !caller.may_control(&self.config, &first.request.owner) {
-            return Err(Refusal::Denied(format!("Job <{selector}>: User permission denied")));
+            return Err(RequestError::Denied(format!("Job <{selector}>: User permission denied")));
         }
         for (whole, (job, others)) in &parts {
             let runs = job.rest.runs() + others.as_ref().map_or(0, |others| others.rest.runs());
             // An array that is at the limit already can still lose a few elements or ranges.
             let is_cut_up = runs > self.jobs[whole].job.rest.runs() + FEW_RUNS;
             if is_cut_up && runs > MAX_RUNS {
-                return Err(Refusal::Invalid(format!(
+                return Err(RequestError::Invalid(format!(
                     "Job <{selector}>: that would cut its array into more than {MAX_RUNS} ranges"
                 )));
             }
@@ -88,10 +88,10 @@ impl Engine {
         for (whole, (job, others)) in parts {
             let about = |why| format!("Job <{selector}>: {why}");
             let changed = match holds::check(caller, &job, action, &self.config) {
-                Err(why) => Err(Refusal::Denied(about(why))),
+                Err(why) => Err(RequestError::Denied(about(why))),
                 Ok(()) => self
                     .decide(caller, job, action, now)
-                    .map_err(|why| Refusal::Invalid(about(why))),
+                    .map_err(|why| RequestError::Invalid(about(why))),
             };
             match changed {
                 Ok(changed) => {
@@ -262,12 +262,12 @@ impl Engine {
         only_requeueable: bool,
         history: super::History,
         now: Timestamp,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let reference = ended.reference;
         if !caller.may_control(&self.config, &ended.request.owner) {
-            return Err(Refusal::Denied(format!("Job <{reference}>: User permission denied")));
+            return Err(RequestError::Denied(format!("Job <{reference}>: User permission denied")));
         }
-        let invalid = |why: &str| Refusal::Invalid(format!("Job <{reference}>: {why}"));
+        let invalid = |why: &str| RequestError::Invalid(format!("Job <{reference}>: {why}"));
         if ended.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_))) {
             return Err(invalid("its record is damaged; submit it anew"));
         }

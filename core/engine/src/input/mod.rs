@@ -14,14 +14,14 @@ mod submit;
 mod switches;
 
 pub use access::Caller;
-pub use agents::Greeting;
+pub use agents::Registration;
 pub use control::Action;
 pub use modify::Changes;
 pub use submit::{Accepted, Submission};
 
 /// Why a request was turned down. Nothing has changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum RequestError {
     /// It names something that does not exist, or a job that has ended.
     #[error("{0}")]
     NotFound(String),
@@ -34,4 +34,4 @@ pub enum Refusal {
 }
 
 /// For each job that a dependency names, the part that has ended.
-pub type History = std::collections::BTreeMap<capstan_model::JobRef, capstan_model::Tally>;
+pub type History = std::collections::BTreeMap<capstan_model::JobRef, capstan_model::StateCounts>;

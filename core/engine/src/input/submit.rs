@@ -6,7 +6,7 @@ use capstan_model::{
     Indices, Job, JobId, JobRef, JobSpec, Name, Phase, Request, Timestamp, format_duration, names,
 };
 
-use super::{Caller, History, Refusal};
+use super::{Caller, History, RequestError};
 use crate::{Engine, schedule::describe, state::Demand};
 
 /// A job or an array, as it was asked for.
@@ -42,7 +42,7 @@ impl Engine {
         caller: &Caller,
         submission: Submission,
         now: Timestamp,
-    ) -> Result<Accepted, Refusal> {
+    ) -> Result<Accepted, RequestError> {
         let Submission { queues, request, spec, indices, is_held, history } = submission;
         caller.may_adjust(&self.config, &JobSpec::default(), &spec)?;
         let request = self.choose_queue(caller, &queues, request, indices.len().max(1))?;
@@ -70,10 +70,10 @@ impl Engine {
         named: &[Name],
         mut request: Request,
         jobs: u64,
-    ) -> Result<Arc<Request>, Refusal> {
+    ) -> Result<Arc<Request>, RequestError> {
         let config = self.config.clone();
         if caller.user.uid == 0 && !config.general.root_can_run && !caller.started_cluster {
-            return Err(Refusal::Denied(
+            return Err(RequestError::Denied(
                 "root may not submit jobs; `rootcanrun: yes` under `general:` allows it".into(),
             ));
         }
@@ -99,28 +99,30 @@ impl Engine {
         }
         let no_default =
             || format!("{} may use none of the default queues; name one with -q", caller.user.name);
-        Err(first_refusal.unwrap_or_else(|| Refusal::Denied(no_default())))
+        Err(first_refusal.unwrap_or_else(|| RequestError::Denied(no_default())))
     }
 
-    pub(crate) fn known_queue(&self, name: &str) -> Result<usize, Refusal> {
+    pub(crate) fn known_queue(&self, name: &str) -> Result<usize, RequestError> {
         let names = || self.queues.iter().map(|queue| &queue.config.name);
         let unknown =
             || format!("no queue is called `{name}`{}", names::did_you_mean(name, names()));
-        names().position(|own| **own == *name).ok_or_else(|| Refusal::NotFound(unknown()))
+        names().position(|own| **own == *name).ok_or_else(|| RequestError::NotFound(unknown()))
     }
 
     /// Checks that the queue takes new jobs from this user.
-    pub(super) fn check_entry(&self, request: &Request) -> Result<(), Refusal> {
+    pub(super) fn check_entry(&self, request: &Request) -> Result<(), RequestError> {
         let (name, queue) = (&request.queue, &self.queues[self.known_queue(&request.queue)?]);
         if !self.config.admits(&queue.config, &request.owner) {
-            return Err(Refusal::Denied(format!(
+            return Err(RequestError::Denied(format!(
                 "{} may not use queue `{name}`",
                 request.owner.name
             )));
         }
         match queue.closed.as_deref() {
-            Some("") => Err(Refusal::Invalid(format!("queue `{name}` is closed"))),
-            Some(comment) => Err(Refusal::Invalid(format!("queue `{name}` is closed: {comment}"))),
+            Some("") => Err(RequestError::Invalid(format!("queue `{name}` is closed"))),
+            Some(comment) => {
+                Err(RequestError::Invalid(format!("queue `{name}` is closed: {comment}")))
+            }
             None => Ok(()),
         }
     }
@@ -132,7 +134,7 @@ impl Engine {
         request: &Arc<Request>,
         jobs: u64,
         leaving: Option<&Demand>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let demand = self.demand(request);
         let (name, slots) = (&request.queue, request.slots);
         let queue = &self.queues[self.known_queue(name)?].config;
@@ -140,7 +142,7 @@ impl Engine {
         let too_long =
             demand.queue_time_limit.filter(|most| is_strict && request.run_limit > Some(*most));
         let too_wide = self.slot_limits(request).find(|limit| slots > limit.most);
-        Err(Refusal::Invalid(if slots == 0 {
+        Err(RequestError::Invalid(if slots == 0 {
             "a job takes at least 1 slot".into()
         } else if let Some(problem) = &demand.problem {
             problem.clone()

@@ -2,7 +2,7 @@
 
 use capstan_model::{Name, Record, Switch};
 
-use super::{Caller, Refusal};
+use super::{Caller, RequestError};
 use crate::Engine;
 
 impl Engine {
@@ -14,13 +14,13 @@ impl Engine {
         switch: Switch,
         names: &[&str],
         comment: Option<String>,
-    ) -> Result<Vec<Name>, Refusal> {
+    ) -> Result<Vec<Name>, RequestError> {
         caller.must_be_administrator(&self.config)?;
         let queue_name = |id: usize| self.queues[id].config.name.clone();
         let names: Vec<Name> = match (switch, names) {
-            (_, []) => return Err(Refusal::Invalid("name at least one, or `all`".into())),
+            (_, []) => return Err(RequestError::Invalid("name at least one, or `all`".into())),
             (Switch::HostClosed, _) => {
-                self.config.host_set(names).map_err(Refusal::NotFound)?.into_keys().collect()
+                self.config.host_set(names).map_err(RequestError::NotFound)?.into_keys().collect()
             }
             (_, ["all"]) => (0..self.queues.len()).map(queue_name).collect(),
             _ => names

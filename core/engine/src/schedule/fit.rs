@@ -4,7 +4,7 @@ use std::{borrow::Borrow, collections::BTreeMap};
 
 use capstan_config::Resource;
 use capstan_model::{
-    Gpus, LoadIndex, Name, Seat, Size,
+    Gpus, HostAllocation, LoadIndex, Name, Size,
     requirement::{Attribute, HostValues, Reserved, Select},
 };
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A seat on each of a job's hosts, the first host first.
-pub(crate) type Placement = Vec<(HostId, Seat)>;
+pub(crate) type Placement = Vec<(HostId, HostAllocation)>;
 
 /// Why a job cannot use a host, however much room that has.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -185,7 +185,11 @@ pub(crate) enum Shortage {
 }
 
 /// A seat of exactly `slots` slots in `room`. Its host and supervisor are left to the caller.
-pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, Shortage> {
+pub(crate) fn seat(
+    demand: &Demand,
+    room: &Amounts,
+    slots: u32,
+) -> Result<HostAllocation, Shortage> {
     let memory = Size(demand.seat_memory(slots));
     if room.slots < slots.into() {
         return Err(Shortage::Slots);
@@ -204,7 +208,7 @@ pub(crate) fn seat(demand: &Demand, room: &Amounts, slots: u32) -> Result<Seat, 
     };
     let resources = demand.per_host.iter().map(resource).collect::<Result<BTreeMap<_, _>, _>>()?;
     let gpus = choose_gpus(demand, slots, &room.gpus).ok_or(Shortage::Gpus)?;
-    Ok(Seat { slots, memory, gpus, resources, ..Seat::default() })
+    Ok(HostAllocation { slots, memory, gpus, resources, ..HostAllocation::default() })
 }
 
 /// The most of a job's slots, up to `wanted`, that fit in `room`: all of those, or whole blocks.

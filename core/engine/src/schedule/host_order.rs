@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Users can make up any number of orders.
-const MOST_RANKINGS: usize = 64;
+const MAX_RANKINGS: usize = 64;
 
 /// All that a ranking depends on beside the hosts. Classes that agree in it share one.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +87,7 @@ impl Rankings {
             ranked.changes_seen.and_then(|seen| hosts.changes_since(seen)).is_some()
         };
         self.0.retain(|_, ranked| !ranked.is_fleeting && can_catch_up(ranked));
-        if self.0.len() > MOST_RANKINGS {
+        if self.0.len() > MAX_RANKINGS {
             self.0.clear();
         }
     }

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use capstan_model::{Alarm, JobRef, Seat, requirement::Span};
+use capstan_model::{Alarm, HostAllocation, JobRef, requirement::Span};
 
 use super::{Candidate, Pass, most_slots, seat};
 use crate::{
@@ -22,7 +22,7 @@ pub(crate) struct Reservation {
 }
 
 /// What is free of all that a seat would take, and every slot if the host has to empty.
-fn free_part(seat: &Seat, free: &Amounts, is_exclusive: bool) -> Amounts {
+fn free_part(seat: &HostAllocation, free: &Amounts, is_exclusive: bool) -> Amounts {
     let mut devices: Vec<_> = (0..free.gpus.len()).collect();
     devices.sort_by_key(|device| Reverse(free.gpus[*device]));
     let mut gpus = vec![0; free.gpus.len()];

@@ -2,7 +2,8 @@
 
 use capstan_config::MemoryLimit;
 use capstan_model::{
-    Dialect, Job, JobRef, Limits, Phase, Run, Seat, Size, Timestamp, requirement::Reserved,
+    Dialect, HostAllocation, Job, JobRef, Limits, Phase, Run, Size, Timestamp,
+    requirement::Reserved,
 };
 
 use super::Placement;
@@ -23,9 +24,9 @@ impl Engine {
     ) {
         let Some((mut job, rest)) = self.take_first(job, now) else { return };
         let demand = self.demand(&job.request);
-        let on_host = |(id, seat): (usize, Seat)| {
+        let on_host = |(id, seat): (usize, HostAllocation)| {
             let host = &self.hosts[id];
-            Seat {
+            HostAllocation {
                 host: host.name().clone(),
                 supervisor: host.link.supervisor.unwrap_or(0),
                 ..seat
@@ -49,7 +50,7 @@ impl Engine {
     }
 
     /// The limits of a job that runs in these seats.
-    pub(crate) fn limits(&self, job: &Job, demand: &Demand, seats: &[Seat]) -> Limits {
+    pub(crate) fn limits(&self, job: &Job, demand: &Demand, seats: &[HostAllocation]) -> Limits {
         let queue = demand.queue.map(|queue| &self.queues[queue].config);
         let total_memory = queue.and_then(|queue| match queue.memory_limit? {
             MemoryLimit::Fixed(size) => Some(size),

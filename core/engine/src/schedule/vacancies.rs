@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capstan_model::{Job, JobRef, Name, Run, Seat, Timestamp};
+use capstan_model::{HostAllocation, Job, JobRef, Name, Run, Timestamp};
 
 use super::Placement;
 use crate::{
@@ -122,7 +122,7 @@ impl Engine {
 
     /// The draining jobs, less those that wait on a host that is down and so may never leave.
     pub(super) fn leaving(&self) -> impl Iterator<Item = JobRef> {
-        let is_heard = |seat: &Seat| {
+        let is_heard = |seat: &HostAllocation| {
             seat.vacated || self.hosts.named(&seat.host).is_some_and(|host| host.is_up())
         };
         let can_leave = move |job: &JobRef| {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use capstan_model::{Gpus, JobRef, Name, Run, Seat, Size, Timestamp};
+use capstan_model::{Gpus, HostAllocation, JobRef, Name, Run, Size, Timestamp};
 
 use crate::{
     audit::{IndexDump, Resources},
@@ -30,13 +30,13 @@ impl Amounts {
     }
 
     /// The part that it keeps.
-    pub(crate) fn beside_slots(seat: &Seat) -> Self {
+    pub(crate) fn beside_slots(seat: &HostAllocation) -> Self {
         let mut gpus = vec![0; seat.gpus.iter().map(|gpu| gpu.0 as usize + 1).max().unwrap_or(0)];
         seat.gpus.iter().for_each(|(device, part)| gpus[*device as usize] += part.0);
         Self { memory: seat.memory.0, gpus, resources: seat.resources.clone(), ..Self::default() }
     }
 
-    pub(crate) fn seat(seat: &Seat, exclusive: bool) -> Self {
+    pub(crate) fn seat(seat: &HostAllocation, exclusive: bool) -> Self {
         let mut amounts = Self::beside_slots(seat);
         amounts.add(&Self::slots(seat.slots.into(), exclusive));
         amounts

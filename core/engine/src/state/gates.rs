@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capstan_model::{Dependency, Job, JobId, JobRef, Phase, Tally, Timestamp};
+use capstan_model::{Dependency, Job, JobId, JobRef, Phase, StateCounts, Timestamp};
 
 use crate::audit::IndexDump;
 
@@ -17,7 +17,7 @@ pub(crate) enum Gate {
 /// A job or array that others depend on.
 #[derive(Default)]
 struct Watch {
-    tally: Tally,
+    tally: StateCounts,
     dependents: BTreeSet<JobRef>,
     /// Those of them that any change may concern. The others wait for a milestone.
     counting: BTreeSet<JobRef>,
@@ -38,7 +38,7 @@ pub(crate) struct Gates {
     throttles: BTreeMap<JobId, Throttle>,
     begins: BTreeSet<(Timestamp, JobRef)>,
     /// Targets whose tallies have changed, each with the tally that its dependents were judged by.
-    moved: BTreeMap<JobRef, Tally>,
+    moved: BTreeMap<JobRef, StateCounts>,
     /// Jobs whose gates may have opened or shut.
     stirred: BTreeSet<JobRef>,
 }
@@ -72,7 +72,7 @@ impl Gates {
     }
 
     /// Starts to follow `target` from this tally, unless it is followed already.
-    pub(crate) fn watch(&mut self, target: JobRef, tally: impl FnOnce() -> Tally) {
+    pub(crate) fn watch(&mut self, target: JobRef, tally: impl FnOnce() -> StateCounts) {
         self.watches.entry(target).or_insert_with(|| Watch { tally: tally(), ..Watch::default() });
         self.idle.push(target);
     }
@@ -82,8 +82,8 @@ impl Gates {
     }
 
     /// The ended jobs of each target.
-    pub(crate) fn history(&self) -> BTreeMap<JobRef, Tally> {
-        let ended = |tally: Tally| Tally { pending: 0, held: 0, running: 0, ..tally };
+    pub(crate) fn history(&self) -> BTreeMap<JobRef, StateCounts> {
+        let ended = |tally: StateCounts| StateCounts { pending: 0, held: 0, running: 0, ..tally };
         self.watches.iter().map(|(target, watch)| (*target, ended(watch.tally))).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use capstan_model::{Job, JobRef, Phase, Request, Run, Tally, Timestamp};
+use capstan_model::{Job, JobRef, Phase, Request, Run, StateCounts, Timestamp};
 
 use super::{Amounts, Demand, Entry, Holding, Host, amounts::Tenancy};
 use crate::{Engine, policy::JobRow};
@@ -40,7 +40,7 @@ impl Engine {
     }
 
     /// Follows jobs for the sake of dependencies, given the part of each that has already ended.
-    pub(crate) fn watch(&mut self, history: BTreeMap<JobRef, Tally>) {
+    pub(crate) fn watch(&mut self, history: BTreeMap<JobRef, StateCounts>) {
         for (target, mut tally) in history {
             self.gates.watch(target, || {
                 self.jobs.range(target.id.all()).for_each(|(_, live)| tally.add(&live.job, target));

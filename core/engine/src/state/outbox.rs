@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use capstan_model::{Attempt, Event, Job, JobRef, Name, Record, Steering, Timestamp, Usage};
+use capstan_model::{Attempt, DesiredState, Event, Job, JobRef, Name, Record, Timestamp, Usage};
 
 use super::Live;
 
@@ -17,7 +17,7 @@ pub enum Order {
     /// Take up the seat of this number of a running job, and run its command if that is the first.
     Launch(Arc<Job>, usize),
     /// Bring an attempt into this state.
-    Steer(Attempt, Steering),
+    Steer(Attempt, DesiredState),
     /// Send this signal to an attempt's processes.
     Signal(Attempt, i32, capstan_model::Recipients),
     /// The controller has no more use for an attempt: kill whatever is left, and forget it.

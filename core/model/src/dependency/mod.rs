@@ -63,7 +63,7 @@ const TESTS: [(&str, Test); 13] = [
 
 /// How many of a target's jobs are in each state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct StateCounts {
     /// Waiting.
     pub pending: u64,
     /// Held.
@@ -78,7 +78,7 @@ pub struct Tally {
     pub exit_code: Option<i32>,
 }
 
-impl Tally {
+impl StateCounts {
     /// Counts in `job`, as far as it belongs to `target`.
     pub fn add(&mut self, job: &Job, target: JobRef) {
         *self.counter(job) += Self::share(job, target);
@@ -187,7 +187,7 @@ impl Dependency<Target> {
 
 impl Node<JobRef> {
     /// Whether it holds now, and whether that is for good.
-    fn judge(&self, tally: &impl Fn(JobRef) -> Tally) -> (bool, bool) {
+    fn judge(&self, tally: &impl Fn(JobRef) -> StateCounts) -> (bool, bool) {
         let decided_by = |parts: &[Self], deciding: bool| {
             let verdicts: Vec<_> = parts.iter().map(|part| part.judge(tally)).collect();
             let holds = verdicts.iter().any(|(holds, _)| *holds == deciding) == deciding;
@@ -206,7 +206,7 @@ impl Node<JobRef> {
 }
 
 impl Test {
-    fn judge(self, tally: Tally, bound: Option<(Operator, u64)>) -> (bool, bool) {
+    fn judge(self, tally: StateCounts, bound: Option<(Operator, u64)>) -> (bool, bool) {
         let (ended, is_over) = (tally.done + tally.exited, tally.live() == 0);
         let within = |value: u64| bound.map(|(operator, n)| operator.holds(value.cmp(&n)));
         let count = match self {
@@ -251,7 +251,7 @@ impl<T> Dependency<T> {
 
 impl Dependency {
     /// `Some(true)` if it is met, `None` if not yet, and `Some(false)` if it never will be.
-    pub fn verdict(&self, tally: impl Fn(JobRef) -> Tally) -> Option<bool> {
+    pub fn verdict(&self, tally: impl Fn(JobRef) -> StateCounts) -> Option<bool> {
         let (holds, settled) = self.0.judge(&tally);
         (holds || settled).then_some(holds)
     }
@@ -314,10 +314,10 @@ mod tests {
     /// Job 1 is done, job 2 exited with 3, job 3 runs, and array 4 is part of the way through.
     fn verdict(text: &str) -> Option<bool> {
         resolved(text).verdict(|job| match job.id.0 {
-            1 => Tally { done: 1, ..Tally::default() },
-            2 => Tally { exited: 1, exit_code: Some(3), ..Tally::default() },
-            3 => Tally { running: 1, ..Tally::default() },
-            _ => Tally { done: 5, running: 2, pending: 3, ..Tally::default() },
+            1 => StateCounts { done: 1, ..StateCounts::default() },
+            2 => StateCounts { exited: 1, exit_code: Some(3), ..StateCounts::default() },
+            3 => StateCounts { running: 1, ..StateCounts::default() },
+            _ => StateCounts { done: 5, running: 2, pending: 3, ..StateCounts::default() },
         })
     }
 

@@ -14,7 +14,7 @@ pub use dialect::{Dialect, Numbering, Recipients, Tasks, Warning};
 pub use end::{End, EndCause, Exit, Outcome, ResourceUse};
 pub use hold::{Authority, Hold};
 pub use place::{Neighbour, Place};
-pub use run::{Limits, Run, Sample, Seat, Steering, StopCause, Suspension};
+pub use run::{DesiredState, HostAllocation, Limits, Run, Sample, StopCause, Suspension};
 
 use crate::{
     Attempt, Dependency, Indices, JobRef, JobSelector, Name, Requirement, Size, Timestamp,

@@ -14,7 +14,7 @@ pub struct Run {
     /// When it was dispatched.
     pub started: Timestamp,
     /// What it holds on each host. The command runs on the first.
-    pub seats: Vec<Seat>,
+    pub seats: Vec<HostAllocation>,
     /// What it holds of cluster-wide resources.
     #[serde(skip_serializing_if = "is_default")]
     pub pooled: BTreeMap<Name, u64>,
@@ -71,7 +71,7 @@ impl Run {
 
     /// Its line in the job's history.
     pub fn describe_start(&self) -> String {
-        let seat = |seat: &Seat| match seat.slots {
+        let seat = |seat: &HostAllocation| match seat.slots {
             1 => format!("<{}>", seat.host),
             slots => format!("<{slots}*{}>", seat.host),
         };
@@ -94,8 +94,8 @@ impl Run {
     }
 
     /// What its hosts should be doing with it.
-    pub fn steering(&self) -> Steering {
-        Steering {
+    pub fn steering(&self) -> DesiredState {
+        DesiredState {
             paused: self.suspension.is_any(),
             stop: self.is_draining(),
             hurried: self.hurried,
@@ -109,7 +109,7 @@ impl Run {
 
 /// The state that an agent is to bring an attempt into. It is safe to send any number of times.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Steering {
+pub struct DesiredState {
     /// Whether its processes are frozen.
     pub paused: bool,
     /// Whether it is to end.
@@ -155,7 +155,7 @@ impl Suspension {
 /// What a job holds on one host.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Seat {
+pub struct HostAllocation {
     /// The host.
     pub host: Name,
     /// Its slots there.

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{
     Bounds, Compiled, Input, Monitor,
     contract::PACKAGE,
-    monitor::{FEWEST_ROWS, MOST_ROWS},
+    monitor::{FEWEST_ROWS, MAX_ROWS},
     trial::Trial,
 };
 
@@ -220,7 +220,7 @@ impl Checker {
     /// A policy that takes rows in batches is given no more than it can afford, so it only needs to get that far.
     fn growth(&mut self) -> Outcome {
         let (is_divisible, mut seen) = (self.0.kind().is_divisible(), Vec::new());
-        let most = if is_divisible { MOST_ROWS } else { WHOLE_ROWS[1] };
+        let most = if is_divisible { MAX_ROWS } else { WHOLE_ROWS[1] };
         for rows in
             std::iter::successors(Some(ROWS), |rows| Some(rows * 4).filter(|next| *next <= most))
         {

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use capstan_api::{patient::MOST_PATIENCE, v1};
+use capstan_api::{patient::MAX_PATIENCE, v1};
 use capstan_config::Config;
 use capstan_engine::{Engine, Order};
 use capstan_model::{EndCause, Job, JobId, Name, Outcome, Payload, Phase, Record, Timestamp};
@@ -25,12 +25,12 @@ pub(crate) use handle::Handle;
 
 use crate::{
     Error, Mode,
-    agents::Links,
+    agents::AgentConnections,
     downlink::Outgoing,
     launch::Messages,
     mail::Mailer,
-    metrics::{Meters, timed},
-    pace::Pace,
+    metrics::{Metrics, timed},
+    pace::ReadThrottle,
     requests::{JobNames, UserNames},
     setup::Setup,
     tasks::{Router, Users},
@@ -71,7 +71,7 @@ pub(crate) struct Controller {
     store: Store,
     sandbox: Arc<Sandbox>,
     pub(crate) monitors: Vec<Arc<Monitor>>,
-    pub(crate) meters: Meters,
+    pub(crate) meters: Metrics,
     pub(crate) mode: Mode,
     /// The host that it runs on.
     pub(crate) host: Name,
@@ -81,7 +81,7 @@ pub(crate) struct Controller {
     tidied: Option<Instant>,
     /// The time of the present command.
     pub(crate) now: Timestamp,
-    pub(crate) links: Links,
+    pub(crate) links: AgentConnections,
     pub(crate) router: Router,
     pub(crate) task_users: Users,
     /// Those who wait for a submission to end.
@@ -92,7 +92,7 @@ pub(crate) struct Controller {
     batch: Batch,
     last_payload: Option<(JobId, Arc<Payload>)>,
     listings: VecDeque<Command>,
-    pace: Pace,
+    pace: ReadThrottle,
     handle: Handle,
 }
 
@@ -120,14 +120,14 @@ impl Controller {
             store,
             sandbox,
             monitors: setup.monitors,
-            meters: Meters::new(),
+            meters: Metrics::new(),
             mode,
             host,
             names: JobNames::default(),
             user_names: UserNames::default(),
             tidied: None,
             now,
-            links: Links::default(),
+            links: AgentConnections::default(),
             waiters: BTreeMap::new(),
             conditions: Vec::new(),
             configs,
@@ -135,7 +135,7 @@ impl Controller {
             batch: Batch::default(),
             last_payload: None,
             listings: VecDeque::new(),
-            pace: Pace::new(Instant::now()),
+            pace: ReadThrottle::new(Instant::now()),
             handle: Handle(commands.clone()),
         };
         let thread = thread::Builder::new()
@@ -184,9 +184,9 @@ impl Controller {
     }
 
     fn forget_old_replies(&mut self) {
-        if self.tidied.get_or_insert_with(Instant::now).elapsed() > MOST_PATIENCE / 4 {
+        if self.tidied.get_or_insert_with(Instant::now).elapsed() > MAX_PATIENCE / 4 {
             let before =
-                Timestamp(self.now.0.saturating_sub(capstan_api::millis(2 * MOST_PATIENCE)));
+                Timestamp(self.now.0.saturating_sub(capstan_api::millis(2 * MAX_PATIENCE)));
             self.tidied = None;
             _ = self.store_only(|store| store.forget_replies(before));
         }

@@ -25,7 +25,7 @@ use crate::{Error, certificates::kept, controller::Controller, service::Service}
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Strangers can connect, so they get few descriptors, and not for long.
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 const ASKING_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(60);
 
@@ -113,7 +113,7 @@ pub(crate) async fn serve(incoming: TcpIncoming, service: Service) {
                 .await;
         });
         while open.try_join_next().is_some() {}
-        if open.len() == MOST_CONNECTIONS {
+        if open.len() == MAX_CONNECTIONS {
             open.join_next().await;
         }
     }

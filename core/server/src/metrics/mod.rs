@@ -1,6 +1,6 @@
 //! Metrics, in the OpenMetrics text format. docs/operations.md lists them.
 //!
-//! [`Meters`] count what happens. The rest is read from the engine at each scrape.
+//! [`Metrics`] count what happens. The rest is read from the engine at each scrape.
 
 mod endpoint;
 
@@ -36,7 +36,7 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 
 /// What has happened since the controller took charge. A clone shares its counts.
 #[derive(Clone)]
-pub(crate) struct Meters {
+pub(crate) struct Metrics {
     waits: Family<Labels, Histogram, fn() -> Histogram>,
     ended: Family<Labels, Counter>,
     pub(crate) passes: Histogram,
@@ -52,7 +52,7 @@ pub(crate) fn timed<T>(times: &Histogram, work: impl FnOnce() -> T) -> T {
     result
 }
 
-impl Meters {
+impl Metrics {
     pub(crate) fn new() -> Self {
         Self {
             waits: Family::new_with_constructor(|| Histogram::new(WAITS_S)),
@@ -93,13 +93,13 @@ impl Scrape {
         self.0.register(name, help, family);
     }
 
-    fn add_meters(&mut self, meters: Meters, queues: &[QueueView]) {
+    fn add_meters(&mut self, meters: Metrics, queues: &[QueueView]) {
         // A series that appears only with its first event would lose that event to `rate()`.
         for QueueView { name, .. } in queues {
             drop(meters.waits.get_or_create(&labels([("queue", name)])));
             _ = ["DONE", "EXIT"].map(|state| meters.ended_in(name, state));
         }
-        let Meters { waits, ended, passes, commits, failed_commits, started_s } = meters;
+        let Metrics { waits, ended, passes, commits, failed_commits, started_s } = meters;
         let version = labels([("version", env!("CARGO_PKG_VERSION"))]);
         self.gauges(
             "start_time_seconds",

@@ -6,8 +6,8 @@ use capstan_api::v1::{
     kill::Way,
     pausing::Only,
 };
-use capstan_engine::{Action, Caller, Refusal};
-use capstan_model::{EndCause, Exit, Job, JobId, JobRef, JobSelector, Record, Tally};
+use capstan_engine::{Action, Caller, RequestError};
+use capstan_model::{EndCause, Exit, Job, JobId, JobRef, JobSelector, Record, StateCounts};
 use tokio::sync::oneshot;
 use tonic::Status;
 
@@ -165,7 +165,7 @@ impl Controller {
             )));
         }
         let not_found = match self.engine.control(caller, selector, action, self.now) {
-            Err(not_found @ Refusal::NotFound(_)) => not_found,
+            Err(not_found @ RequestError::NotFound(_)) => not_found,
             result => {
                 lookups.note_change(selector.id);
                 return result.map_err(refused);
@@ -183,8 +183,8 @@ impl Controller {
                 lookups.note_change(selector.id);
                 let targets = job.spec.after.iter().flat_map(|after| after.targets()).copied();
                 let history = self.store(|store| store.history(targets))?;
-                let is_purged = |(target, ended): &(&JobRef, &Tally)| {
-                    **ended == Tally::default() && self.engine.live_jobs(Some(target.id)).next().is_none()
+                let is_purged = |(target, ended): &(&JobRef, &StateCounts)| {
+                    **ended == StateCounts::default() && self.engine.live_jobs(Some(target.id)).next().is_none()
                 };
                 if let Some((target, _)) = history.iter().find(is_purged).filter(|_| job.attempts == 0) {
                     return Err(invalid(format!(

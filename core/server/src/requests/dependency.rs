@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use capstan_engine::{Caller, History};
-use capstan_model::{Dependency, Job, JobRef, Tally, Target};
+use capstan_model::{Dependency, Job, JobRef, StateCounts, Target};
 use tonic::Status;
 
 use super::{budget::Item, invalid, lookups::Lookups};
@@ -44,11 +44,11 @@ impl Controller {
         Ok((dependency, history))
     }
 
-    fn ended_part(&mut self, target: JobRef, lookups: &mut Lookups) -> Result<Tally, Status> {
+    fn ended_part(&mut self, target: JobRef, lookups: &mut Lookups) -> Result<StateCounts, Status> {
         if let Some(known) = lookups.history.get(&target) {
             return Ok(*known);
         }
-        let mut tally = Tally::default();
+        let mut tally = StateCounts::default();
         for job in lookups.ended_of(self, target.id)?.iter() {
             tally.add(job, target);
         }

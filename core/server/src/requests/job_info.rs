@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use capstan_api::v1;
 use capstan_engine::{Engine, JobView};
-use capstan_model::{EndCause, Exit, Hold, Job, Placeholders, Seat, StopCause, Timestamp};
+use capstan_model::{
+    EndCause, Exit, Hold, HostAllocation, Job, Placeholders, StopCause, Timestamp,
+};
 use capstan_store::Outline;
 
 fn seconds(span: Duration) -> f64 {
@@ -55,7 +57,7 @@ fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str
     })
 }
 
-fn seat_info(seat: &Seat, usable_slots: u32) -> v1::SeatInfo {
+fn seat_info(seat: &HostAllocation, usable_slots: u32) -> v1::SeatInfo {
     let gpus = seat.gpus.iter().map(|(device, part)| (*device, part.as_f64())).collect();
     v1::SeatInfo {
         host: seat.host.to_string(),

@@ -18,7 +18,7 @@ use super::{
 use crate::controller::Controller;
 
 /// Each costs a sort of its queue.
-const MOST_WHYS: usize = 64;
+const MAX_WHYS: usize = 64;
 const JOBS_PER_MESSAGE: usize = 500;
 
 /// A listing under way. Which jobs it has, and the state of those that have not ended, are of one moment.
@@ -66,7 +66,7 @@ impl Controller {
             }
         }
         let (caller, views, ended) = (caller.clone(), views.into_iter(), ended.into_iter());
-        Ok(Listing { caller, filter, request, views, ended, not_found, whys_left: MOST_WHYS })
+        Ok(Listing { caller, filter, request, views, ended, not_found, whys_left: MAX_WHYS })
     }
 
     /// The next message of a listing.

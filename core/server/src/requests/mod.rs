@@ -20,7 +20,7 @@ use capstan_api::{
     v1::{self, refusal::Kind},
 };
 use capstan_config::HostSet;
-use capstan_engine::{Caller, Refusal};
+use capstan_engine::{Caller, RequestError};
 use capstan_model::{Name, Owner};
 use capstan_store::Certificate;
 pub(crate) use names::JobNames;
@@ -56,11 +56,11 @@ pub(crate) fn user_named(name: &str) -> Option<Owner> {
     Some(Owner { name: name.into(), uid, gid })
 }
 
-pub(crate) fn refused(refusal: Refusal) -> Status {
+pub(crate) fn refused(refusal: RequestError) -> Status {
     match refusal {
-        Refusal::NotFound(why) => Status::not_found(why),
-        Refusal::Denied(why) => Status::permission_denied(why),
-        Refusal::Invalid(why) => Status::invalid_argument(why),
+        RequestError::NotFound(why) => Status::not_found(why),
+        RequestError::Denied(why) => Status::permission_denied(why),
+        RequestError::Invalid(why) => Status::invalid_argument(why),
     }
 }
 

@@ -11,7 +11,7 @@ use tonic::Status;
 use super::{budget::Item, lookups::Lookups};
 use crate::controller::Controller;
 
-const MOST_NAMES: usize = 20_000;
+const MAX_NAMES: usize = 20_000;
 const LONGEST_NAME: usize = 256;
 
 /// The newest job of some of each user's names. A search for one may pass over all later jobs.
@@ -20,7 +20,7 @@ pub(crate) struct JobNames(HashMap<(u32, String), JobId>);
 
 impl JobNames {
     pub(super) fn note(&mut self, uid: u32, name: String, id: JobId) {
-        if self.0.len() == MOST_NAMES {
+        if self.0.len() == MAX_NAMES {
             self.0.clear();
         }
         if name.len() <= LONGEST_NAME {

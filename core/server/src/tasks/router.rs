@@ -16,7 +16,7 @@ use capstan_model::{Attempt, JobRef, Name};
 use prost::Message;
 
 use super::command::Command;
-use crate::{agents::Links, downlink::FrameLane};
+use crate::{agents::AgentConnections, downlink::FrameLane};
 
 /// The largest payload, and room for the rest of its frame.
 const MAX_START_BYTES: usize = MAX_PAYLOAD_BYTES + (1 << 20);
@@ -167,7 +167,7 @@ impl Router {
     }
 
     /// Closes the routes of attempts that are over, and opens those whose way has become clear.
-    pub(crate) fn reroute(&self, engine: &Engine, links: &Links) {
+    pub(crate) fn reroute(&self, engine: &Engine, links: &AgentConnections) {
         self.routes().by_task.retain(|(job, task), route| {
             let Some(job) = engine.job(*job) else { return false };
             if route.destination.is_none() {

@@ -19,7 +19,7 @@ use tokio_postgres::{
 use super::{Database, MIGRATIONS, Row, Url, Value, migrations_after};
 use crate::{Error, Result, Term};
 
-const MOST_UNSENT: usize = 1000;
+const MAX_UNSENT: usize = 1000;
 const ROWS_AT_ONCE: usize = 1000;
 const CONNECTING_TIME: Duration = Duration::from_secs(15);
 /// For a server that takes a request and never answers.
@@ -218,7 +218,7 @@ impl Database for Postgres {
         }
         let statement = self.prepared(sql)?;
         self.unsent.borrow_mut().push((statement, values.iter().map(owned).collect()));
-        if self.unsent.borrow().len() < MOST_UNSENT { Ok(()) } else { self.send() }
+        if self.unsent.borrow().len() < MAX_UNSENT { Ok(()) } else { self.send() }
     }
 
     fn read(

@@ -16,7 +16,7 @@ use capstan_engine::{
     audit::{Hold, HoldKind, Snapshot},
 };
 use capstan_model::{
-    Job, JobRef, Name, Phase, PolicyKind, Tally, Timestamp, accounting::Accounting,
+    Job, JobRef, Name, Phase, PolicyKind, StateCounts, Timestamp, accounting::Accounting,
 };
 
 pub(super) use availability::{
@@ -31,12 +31,16 @@ pub(crate) struct Site {
     pub(super) hosts: Vec<HostView>,
     pub(super) inactive_queues: Vec<Name>,
     /// The ended jobs of each dependency's target.
-    pub(super) history: BTreeMap<JobRef, Tally>,
+    pub(super) history: BTreeMap<JobRef, StateCounts>,
     pub(super) now: Timestamp,
 }
 
 impl Site {
-    pub(super) fn of(engine: &Engine, history: BTreeMap<JobRef, Tally>, now: Timestamp) -> Self {
+    pub(super) fn of(
+        engine: &Engine,
+        history: BTreeMap<JobRef, StateCounts>,
+        now: Timestamp,
+    ) -> Self {
         let inactive = engine.queues().into_iter().filter(|queue| queue.inactive.is_some());
         Self {
             config: engine.config().clone(),

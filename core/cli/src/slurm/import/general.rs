@@ -10,7 +10,7 @@ use super::{
 };
 
 /// Each booking is made anew in every pass, so Slurm's hundreds would cost more than they gain.
-const MOST_BOOKINGS: u64 = 20;
+const MAX_RESERVATIONS: u64 = 20;
 const WEIGHTS: [(&str, &str); 6] = [
     ("age", "PriorityWeightAge"),
     ("assoc", "PriorityWeightAssoc"),
@@ -87,16 +87,16 @@ fn backfill(items: &mut Items<'_>) -> u64 {
     });
     let tested = tuning.and_then(|item| {
         let tested = item.count(words.iter().find_map(|word| word.strip_prefix(TESTED))?)?;
-        if tested > MOST_BOOKINGS {
-            let why = format!("{MOST_BOOKINGS} jobs of a queue are booked");
+        if tested > MAX_RESERVATIONS {
+            let why = format!("{MAX_RESERVATIONS} jobs of a queue are booked");
             item.leave_part(&format!("{TESTED}{tested}"), &why);
         }
-        Some(MOST_BOOKINGS.min(tested))
+        Some(MAX_RESERVATIONS.min(tested))
     });
     let is_strict =
         |it: &Item<'_>| it.plugin(&["sched/backfill", "sched/builtin"]) == Some("sched/builtin");
     let Some(strict) = items.take("SchedulerType").filter(is_strict) else {
-        return tested.unwrap_or(MOST_BOOKINGS);
+        return tested.unwrap_or(MAX_RESERVATIONS);
     };
     strict.leave("a later job may start first if it does not delay the first that waits");
     1

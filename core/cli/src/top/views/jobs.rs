@@ -7,7 +7,7 @@ use crate::{
     listing::{job_details, jobs, why},
     output::Column,
     top::{
-        source::{MOST_JOBS, WAITING},
+        source::{MAX_JOBS, WAITING},
         text::{brief, cut},
     },
 };
@@ -63,13 +63,13 @@ impl Item for JobInfo {
 pub(super) fn sheet(facts: &Facts) -> Sheet {
     let jobs = facts.jobs.as_ref();
     let cut = jobs.and_then(|jobs| match (jobs.has_more_started, jobs.has_more_waiting) {
-        (true, true) => Some(format!("started and {MOST_JOBS} waiting")),
+        (true, true) => Some(format!("started and {MAX_JOBS} waiting")),
         (true, false) => Some("started".into()),
         (false, true) => Some("waiting".into()),
         (false, false) => None,
     });
     let notice = |which| {
-        Text(format!("Cut to the first {MOST_JOBS} {which} jobs; -u and -q narrow it."), Tone::Odd)
+        Text(format!("Cut to the first {MAX_JOBS} {which} jobs; -u and -q narrow it."), Tone::Odd)
     };
     let rows = jobs.map(|jobs| &jobs.rows[..]);
     let if_empty = "There is no unfinished job that you may see.";
