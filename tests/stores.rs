@@ -82,7 +82,7 @@ fn what_was_committed_comes_back_and_nothing_else(place: &Place) {
     let usage = Usage { queue: "q".into(), slot_seconds: 1.5, ..Usage::default() };
     store.put(&Record::Job(ended.clone())).unwrap();
     ended.end_unstarted(EndCause::Stopped(StopCause::Shutdown), Timestamp(9));
-    let event = |text: &str| Event { job: waiting.reference, at: Timestamp(3), text: text.into() };
+    let event = |what| Event { job: waiting.reference, at: Timestamp(3), what };
     for record in [
         Record::Job(waiting.clone()),
         Record::Job(ended.clone()),
@@ -93,8 +93,8 @@ fn what_was_committed_comes_back_and_nothing_else(place: &Place) {
         Record::Switch(Switch::HostClosed, "c1".into(), Some("fan\0'?1".into())),
         Record::Switch(Switch::HostClosed, "c2".into(), Some("disk".into())),
         Record::Switch(Switch::HostClosed, "c2".into(), None),
-        Record::Event(event("z")),
-        Record::Event(event("a")),
+        Record::Event(event(JobEvent::LoadRecovered)),
+        Record::Event(event(JobEvent::SlotsReturned)),
     ] {
         store.put(&record).unwrap();
     }
@@ -107,7 +107,11 @@ fn what_was_committed_comes_back_and_nothing_else(place: &Place) {
     let store = place.open();
     let saved = store.saved().unwrap();
     assert!(store.epoch() > first_epoch && saved.accounting.is_some() && saved.hardware.len() == 1);
-    assert_eq!(store.events(waiting.reference).unwrap(), [event("z"), event("a")]);
+    assert_eq!(
+        store.events(waiting.reference).unwrap(),
+        ["Its hosts' load is back within the thresholds", "Given back its slots"]
+            .map(|text| (Timestamp(3), text.to_string()))
+    );
     assert_eq!(store.job_at_or_before(JobId(6)).unwrap().as_ref(), Some(&waiting));
     assert_eq!(
         (saved.jobs, saved.last_id, saved.usage),
@@ -230,7 +234,13 @@ fn a_purge_takes_whole_submissions_that_are_old_and_not_needed(place: &Place) {
         ended.into_iter().for_each(|at| {
             job.end_unstarted(EndCause::Stopped(StopCause::Shutdown), Timestamp(at))
         });
-        store.put(&Record::Event(Event { job: job.reference, at: NOW, text: "e".into() })).unwrap();
+        store
+            .put(&Record::Event(Event {
+                job: job.reference,
+                at: NOW,
+                what: JobEvent::SlotsReturned,
+            }))
+            .unwrap();
         store.put(&Record::Job(job)).unwrap();
         if index.is_none_or(|index| index == 1) {
             let environment = Environment::new(&variables()).unwrap();

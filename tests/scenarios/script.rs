@@ -204,10 +204,10 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
         ["reason", job, text] => assert_eq!(find(job).2, text),
         ["logged", job, text] => {
             let events = world.store.events(jobs(&[job])[0]).unwrap();
-            assert!(events.iter().any(|event| event.text == text), "its history is {events:?}");
+            assert!(events.iter().any(|(_, line)| line == text), "its history is {events:?}");
         }
         ["on", job, ref seats @ ..] => assert_eq!(
-            run(job).describe_start().replace(['<', '>'], ""),
+            capstan_model::JobEvent::start_of(&run(job)).to_string().replace(['<', '>'], ""),
             format!("Started on {}", seats.join(" "))
         ),
         ["gpus", job, ref parts @ ..] => assert_eq!(

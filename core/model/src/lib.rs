@@ -5,6 +5,7 @@
 
 pub mod accounting;
 mod dependency;
+mod event;
 mod host;
 mod ids;
 mod indices;
@@ -20,6 +21,7 @@ pub mod text;
 mod time;
 
 pub use dependency::{Dependency, StateCounts, Target};
+pub use event::{Event, JobEvent, UserAction};
 pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};
 pub use indices::{Indices, JobSelector};
@@ -32,7 +34,7 @@ pub use payload::{
     Command, Output, Payload, Placeholders, set_variable, variable_name, variable_value,
 };
 pub use policy::PolicyKind;
-pub use record::{Event, Record, Saved, Switch, Usage};
+pub use record::{Record, Saved, Switch, Usage};
 pub use requirement::Requirement;
 pub use size::{Gpus, Size};
 pub use time::{

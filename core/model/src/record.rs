@@ -8,7 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Hardware, Job, JobId, JobRef, Name, Owner, StateCounts, Timestamp, accounting::Accounting,
+    Event, Hardware, Job, JobId, JobRef, Name, Owner, StateCounts, Timestamp,
+    accounting::Accounting,
 };
 
 /// The new value of one durable thing. Records are decisions already made, so loading them again
@@ -57,17 +58,6 @@ pub enum Switch {
     QueueClosed,
     /// The queue starts no jobs.
     QueueInactive,
-}
-
-/// A line of a job's history. Submission, the latest start and the end need none.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Event {
-    /// The job.
-    pub job: JobRef,
-    /// When it happened.
-    pub at: Timestamp,
-    /// What happened, for the job's owner.
-    pub text: String,
 }
 
 /// One user's history in one queue, account and QOS.

@@ -60,7 +60,7 @@ impl Mailer {
                 (format_duration(run.run_time(end.at)), format_duration(end.used.cpu));
             format!(
                 "{}. Run time {time}, CPU time {cpu}, peak memory {}.",
-                run.describe_start(),
+                capstan_model::JobEvent::start_of(run),
                 end.used.peak_memory
             )
         }));

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use capstan_model::{Event, JobId, Phase, Record, Timestamp};
+use capstan_model::{Event, JobEvent, JobId, Phase, Record, Timestamp};
 
 use crate::{
     Error, Result, Store, Url,
@@ -76,8 +76,8 @@ impl Store {
             match &mut job.phase {
                 Phase::Waiting => {
                     (job.phase, held) = (Phase::Held, held + job.count());
-                    let text = "Held when a backup was restored, since it may have run".into();
-                    self.put(&Record::Event(Event { job: job.reference, at: now, text }))?;
+                    let what = JobEvent::HeldAfterRestore;
+                    self.put(&Record::Event(Event { job: job.reference, at: now, what }))?;
                 }
                 Phase::Running(run) => {
                     run.limits.lease = None;

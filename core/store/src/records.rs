@@ -38,10 +38,10 @@ impl Store {
                     values![job.reference.id.0, element(job.reference), job.end().map(|end| end.at.0), &*request, &*record],
                 )
             }
-            Record::Event(Event { job, at, text }) => self.db.write(
+            Record::Event(Event { job, at, what }) => self.db.write(
                 "INSERT INTO events VALUES (?1, ?2, \
                  (SELECT coalesce(max(nth), 0) + 1 FROM events WHERE id = ?1 AND element = ?2), ?3, ?4)",
-                values![job.id.0, element(*job), at.0, &**text],
+                values![job.id.0, element(*job), at.0, &*what.to_string()],
             ),
             Record::Usage(usage) => self.db.write(
                 "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (queue, user_name, account, qos) \
@@ -128,11 +128,9 @@ impl Store {
         })
     }
 
-    /// A job's events, in the order in which they were recorded.
-    pub fn events(&self, job: JobRef) -> Result<Vec<Event>> {
-        let event = |row: Row<'_>| {
-            Ok(Event { job, at: Timestamp(row.count(0)?), text: row.text(1)?.into() })
-        };
+    /// The time and the text of each of a job's events, in the order in which they were recorded.
+    pub fn events(&self, job: JobRef) -> Result<Vec<(Timestamp, String)>> {
+        let event = |row: Row<'_>| Ok((Timestamp(row.count(0)?), row.text(1)?.into()));
         let sql = "SELECT at_ms, text FROM events WHERE id = ?1 AND element = ?2 ORDER BY nth";
         let name = |_: Row<'_>| format!("an event of job {job}");
         self.read_intact(sql, values![job.id.0, element(job)], name, event)

@@ -59,7 +59,8 @@ impl Oracle {
         for job in jobs {
             let requeued_at = |record: &Record| match record {
                 Record::Event(event)
-                    if event.job == job.reference && event.text.ends_with("back in its queue") =>
+                    if event.job == job.reference
+                        && matches!(event.what, capstan_model::JobEvent::ReturnedToQueue(_)) =>
                 {
                     Some(event.at)
                 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use capstan_model::{EndCause, Job, JobRef, JobSelector, Phase, Recipients, StopCause, Timestamp};
+use capstan_model::{
+    EndCause, Job, JobEvent, JobRef, JobSelector, Phase, Recipients, StopCause, Timestamp,
+    UserAction,
+};
 
 use super::{Caller, Changes, RequestError, holds};
 use crate::{Engine, Order};
@@ -69,10 +72,10 @@ impl Engine {
             .candidates(selector)
             .filter_map(|job| Some((job.reference, job.selected(selector)?)))
             .collect();
-        let not_found = || RequestError::NotFound(format!("Job <{selector}> is not found"));
+        let not_found = || RequestError::NoSuchJob(selector.to_string());
         let (_, (first, _)) = parts.first().ok_or_else(not_found)?;
         if !caller.may_control(&self.config, &first.request.owner) {
-            return Err(RequestError::Denied(format!("Job <{selector}>: User permission denied")));
+            return Err(RequestError::Denied("User permission denied".into()).about(selector));
         }
         for (whole, (job, others)) in &parts {
             let runs = job.rest.runs() + others.as_ref().map_or(0, |others| others.rest.runs());
@@ -80,18 +83,18 @@ impl Engine {
             let is_cut_up = runs > self.jobs[whole].job.rest.runs() + FEW_RUNS;
             if is_cut_up && runs > MAX_RUNS {
                 return Err(RequestError::Invalid(format!(
-                    "Job <{selector}>: that would cut its array into more than {MAX_RUNS} ranges"
-                )));
+                    "that would cut its array into more than {MAX_RUNS} ranges"
+                ))
+                .about(selector));
             }
         }
         let mut result = None;
         for (whole, (job, others)) in parts {
-            let about = |why| format!("Job <{selector}>: {why}");
             let changed = match holds::check(caller, &job, action, &self.config) {
-                Err(why) => Err(RequestError::Denied(about(why))),
+                Err(why) => Err(RequestError::Denied(why).about(selector)),
                 Ok(()) => self
                     .decide(caller, job, action, now)
-                    .map_err(|why| RequestError::Invalid(about(why))),
+                    .map_err(|why| RequestError::Invalid(why).about(selector)),
             };
             match changed {
                 Ok(changed) => {
@@ -186,7 +189,11 @@ impl Engine {
                 hosts.for_each(|host| {
                     self.outbox.order(host, Order::Signal(attempt, *signal, *recipients))
                 });
-                self.outbox.event(job.reference, now, format!("Sent signal {signal} by {user}"));
+                self.outbox.event(
+                    job.reference,
+                    now,
+                    JobEvent::ActedOn(user.clone(), UserAction::Signalled(*signal)),
+                );
                 return Ok(None);
             }
             (Action::Stop | Action::Resume | Action::Suspend(_), Phase::Running(run)) => {
@@ -199,7 +206,7 @@ impl Engine {
                 } else if !stop {
                     holds::lift(&mut job);
                 }
-                event = Some(if stop { "Suspended" } else { "Resumed" }.into());
+                event = Some(if stop { UserAction::Suspended } else { UserAction::Resumed });
             }
             (Action::Hold(true) | Action::HoldAsOwner | Action::Move { .. }, Phase::Running(_)) => {
                 return Err("it has already started".into());
@@ -212,12 +219,12 @@ impl Engine {
                 if job.phase == Phase::Held && !has_new_holder {
                     return Ok(None);
                 }
-                (job.phase, event) = (Phase::Held, Some("Held".into()))
+                (job.phase, event) = (Phase::Held, Some(UserAction::Held))
             }
             (Action::Resume | Action::Hold(false), Phase::Held) => {
                 holds::lift(&mut job);
                 (job.phase, job.eligible_since, event) =
-                    (Phase::Waiting, now, Some("Released".into()));
+                    (Phase::Waiting, now, Some(UserAction::Released));
             }
             (Action::Resume | Action::Hold(false), _) => return Ok(None),
             (Action::Requeue { held, .. }, Phase::Running(run)) => {
@@ -237,18 +244,15 @@ impl Engine {
             }
             (Action::Move { from_top, position }, _) => {
                 job.place = self.place_for(caller, &job, *from_top, *position, now).or(job.place);
-                event = Some(format!(
-                    "Moved to position {position} from the {}",
-                    if *from_top { "top" } else { "bottom" }
-                ));
+                event = Some(UserAction::Moved { from_top: *from_top, position: *position });
             }
             (Action::Modify(changes), _) => {
                 event = Some(self.modify(caller, &mut job, changes, now)?)
             }
         }
-        event.into_iter().for_each(|what: String| {
-            self.outbox.event(job.reference, now, format!("{what} by {user}"))
-        });
+        if let Some(action) = event {
+            self.outbox.event(job.reference, now, JobEvent::ActedOn(user.clone(), action));
+        }
         Ok(Some(job))
     }
 
@@ -265,9 +269,9 @@ impl Engine {
     ) -> Result<(), RequestError> {
         let reference = ended.reference;
         if !caller.may_control(&self.config, &ended.request.owner) {
-            return Err(RequestError::Denied(format!("Job <{reference}>: User permission denied")));
+            return Err(RequestError::Denied("User permission denied".into()).about(reference));
         }
-        let invalid = |why: &str| RequestError::Invalid(format!("Job <{reference}>: {why}"));
+        let invalid = |why: &str| RequestError::Invalid(why.into()).about(reference);
         if ended.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_))) {
             return Err(invalid("its record is damaged; submit it anew"));
         }
@@ -288,12 +292,12 @@ impl Engine {
         self.gates.count(&ended, false, now);
         if let Phase::Ended(end) = &ended.phase {
             end.run.iter().for_each(|run| self.note_past_start(reference, run));
-            self.outbox.event(reference, end.at, end.to_string());
+            self.outbox.event(reference, end.at, JobEvent::Ended(end.clone()));
         }
         self.outbox.event(
             reference,
             now,
-            StopCause::Requeued(caller.user.name.clone(), held).to_string(),
+            JobEvent::ActedOn(caller.user.name.clone(), UserAction::Requeued),
         );
         self.put(
             Job {

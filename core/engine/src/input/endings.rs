@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_model::{
-    Attempt, End, EndCause, Job, JobRef, Outcome, Phase, Run, Size, StopCause, Timestamp,
+    Attempt, End, EndCause, Job, JobEvent, JobRef, Outcome, Phase, Run, Size, StopCause, Timestamp,
 };
 
 use super::failed_starts;
@@ -122,7 +122,7 @@ impl Engine {
     /// A job that was displaced or failed by its host keeps its age, and so its place.
     fn requeue(&mut self, job: &mut Job, end: &End, now: Timestamp) {
         end.run.iter().for_each(|run| self.note_past_start(job.reference, run));
-        self.outbox.event(job.reference, end.at, format!("{end}; back in its queue"));
+        self.outbox.event(job.reference, end.at, JobEvent::ReturnedToQueue(Box::new(end.clone())));
         match end.cause {
             EndCause::Stopped(StopCause::Requeued(_, is_held)) => {
                 (job.phase, job.eligible_since) =
@@ -148,6 +148,6 @@ impl Engine {
 
     /// Keeps a start in the job's history when its record is about to lose it.
     pub(super) fn note_past_start(&mut self, job: JobRef, run: &Run) {
-        self.outbox.event(job, run.started, run.describe_start());
+        self.outbox.event(job, run.started, JobEvent::start_of(run));
     }
 }

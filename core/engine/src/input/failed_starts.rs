@@ -6,7 +6,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use capstan_model::{EndCause, Hold, Job, JobId, JobRef, Name, Phase, Run, Switch, Timestamp};
+use capstan_model::{
+    EndCause, Hold, Job, JobEvent, JobId, JobRef, Name, Phase, Run, Switch, Timestamp,
+};
 
 use crate::Engine;
 
@@ -76,6 +78,6 @@ impl Engine {
         }
         job.phase = Phase::Held;
         Arc::make_mut(&mut job.spec).hold.get_or_insert(Box::new(Hold::FailedStarts(why.into())));
-        self.outbox.event(job.reference, now, "Held, since its hosts could not start it".into());
+        self.outbox.event(job.reference, now, JobEvent::HeldAfterFailedStarts);
     }
 }

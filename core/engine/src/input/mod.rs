@@ -31,6 +31,24 @@ pub enum RequestError {
     /// It cannot be done as asked.
     #[error("{0}")]
     Invalid(String),
+    /// The selector names no job that is still active.
+    #[error("Job <{0}> is not found")]
+    NoSuchJob(String),
+    /// An action on the selected jobs was refused. The cause is `Denied` or `Invalid`.
+    #[error("Job <{selector}>: {cause}")]
+    OfJob {
+        /// The jobs, as the request named them.
+        selector: String,
+        /// Why the action was refused.
+        cause: Box<Self>,
+    },
+}
+
+impl RequestError {
+    /// This error, as the cause of refusing an action on the selected jobs.
+    pub fn about(self, selector: impl ToString) -> Self {
+        Self::OfJob { selector: selector.to_string(), cause: Box::new(self) }
+    }
 }
 
 /// For each job that a dependency names, the part that has ended.

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use capstan_model::{Dependency, Job, JobSpec, Name, Phase, Request, Requirement, Size, Timestamp};
+use capstan_model::{
+    Dependency, Job, JobSpec, Name, Phase, Request, Requirement, Size, Timestamp, UserAction,
+};
 
 use super::{Caller, History};
 use crate::{Engine, schedule::Breach, state::Demand};
@@ -91,7 +93,7 @@ impl Engine {
         job: &mut Job,
         changes: &Changes,
         now: Timestamp,
-    ) -> Result<String, String> {
+    ) -> Result<UserAction, String> {
         let (old_queue, old_spec, old_demand) =
             (job.request.queue.clone(), job.spec.clone(), self.demand(&job.request));
         let (names, fixed) =
@@ -147,9 +149,8 @@ impl Engine {
         }
         self.watch(changes.history.clone());
         Ok(match &names[..] {
-            [] => "Left unchanged".into(),
-            ["queue"] => format!("Switched from queue {old_queue} to {}", job.request.queue),
-            names => format!("Modified ({})", names.join(", ")),
+            ["queue"] => UserAction::Switched { from: old_queue, to: job.request.queue.clone() },
+            _ => UserAction::Modified(names),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capstan_model::{Job, JobRef, Size, StopCause, Timestamp};
+use capstan_model::{Job, JobEvent, JobRef, Size, StopCause, Timestamp};
 
 use crate::Engine;
 
@@ -38,20 +38,15 @@ impl Engine {
                 bound.stops(load)
                     || (was_suspended && bound.stop.is_some() && bound.closes(load).is_some())
             })?;
-            Some(format!(
-                "Suspended: {} on {} is {}",
-                passed.index.name(),
-                seat.host,
-                passed.index.show(load[passed.index])
-            ))
+            Some(JobEvent::SuspendedByLoad {
+                host: seat.host.clone(),
+                index: passed.index,
+                value: load[passed.index],
+            })
         });
         if overload.is_some() != was_suspended {
             self.steer(reference, now, |run| run.suspend(now, |why| why.by_load = !was_suspended));
-            self.outbox.event(
-                reference,
-                now,
-                overload.unwrap_or("Its hosts' load is back within the thresholds".into()),
-            );
+            self.outbox.event(reference, now, overload.unwrap_or(JobEvent::LoadRecovered));
         }
     }
 }

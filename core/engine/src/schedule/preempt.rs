@@ -73,7 +73,7 @@ impl Engine {
                 self.outbox.event(
                     row.job,
                     now,
-                    format!("Suspended to make room for job {preemptor}"),
+                    capstan_model::JobEvent::SuspendedForJob(preemptor),
                 );
             }
         }

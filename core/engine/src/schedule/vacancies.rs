@@ -189,7 +189,7 @@ impl Engine {
 
     pub(super) fn unpark(&mut self, job: JobRef, now: Timestamp) {
         if self.job(job).and_then(Job::run).is_some_and(|run| run.suspension.by_job.is_some()) {
-            self.outbox.event(job, now, "Given back its slots".into());
+            self.outbox.event(job, now, capstan_model::JobEvent::SlotsReturned);
         }
         self.steer(job, now, |run| {
             run.suspend(now, |why| (why.by_job, why.by_slice) = (None, false))

@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use capstan_model::{Attempt, DesiredState, Event, Job, JobRef, Name, Record, Timestamp, Usage};
+use capstan_model::{
+    Attempt, DesiredState, Event, Job, JobEvent, JobRef, Name, Record, Timestamp, Usage,
+};
 
 use super::Live;
 
@@ -57,8 +59,8 @@ impl Outbox {
         self.records.push(record);
     }
 
-    pub(crate) fn event(&mut self, job: JobRef, at: Timestamp, text: String) {
-        self.record(Record::Event(Event { job, at, text }));
+    pub(crate) fn event(&mut self, job: JobRef, at: Timestamp, what: JobEvent) {
+        self.record(Record::Event(Event { job, at, what }));
     }
 
     pub(crate) fn steer(&mut self, job: JobRef) {

@@ -69,15 +69,6 @@ impl Run {
             .saturating_sub(self.paused_for + self.setup)
     }
 
-    /// Its line in the job's history.
-    pub fn describe_start(&self) -> String {
-        let seat = |seat: &HostAllocation| match seat.slots {
-            1 => format!("<{}>", seat.host),
-            slots => format!("<{slots}*{}>", seat.host),
-        };
-        format!("Started on {}", self.seats.iter().map(seat).collect::<Vec<_>>().join(" "))
-    }
-
     /// Changes why it is suspended, and stops or starts its run clock to match.
     pub fn suspend(&mut self, now: Timestamp, change: impl FnOnce(&mut Suspension)) {
         change(&mut self.suspension);

@@ -165,7 +165,7 @@ impl Controller {
             )));
         }
         let not_found = match self.engine.control(caller, selector, action, self.now) {
-            Err(not_found @ RequestError::NotFound(_)) => not_found,
+            Err(not_found @ RequestError::NoSuchJob(_)) => not_found,
             result => {
                 lookups.note_change(selector.id);
                 return result.map_err(refused);

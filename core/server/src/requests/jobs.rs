@@ -199,8 +199,11 @@ impl Controller {
             let stored = self
                 .store(|store| store.events(job))?
                 .into_iter()
-                .map(|stored| event(stored.at, stored.text));
-            let start = view.job.latest_run().map(|run| event(run.started, run.describe_start()));
+                .map(|(at, text)| event(at, text));
+            let start = view
+                .job
+                .latest_run()
+                .map(|run| event(run.started, capstan_model::JobEvent::start_of(run).to_string()));
             let end = view.job.end().map(|end| event(end.at, end.to_string()));
             info.events = stored.chain(start).chain(end).collect();
             info.events.sort_by(|a, b| a.time.total_cmp(&b.time));

@@ -57,10 +57,12 @@ pub(crate) fn user_named(name: &str) -> Option<Owner> {
 }
 
 pub(crate) fn refused(refusal: RequestError) -> Status {
+    let message = refusal.to_string();
     match refusal {
-        RequestError::NotFound(why) => Status::not_found(why),
-        RequestError::Denied(why) => Status::permission_denied(why),
-        RequestError::Invalid(why) => Status::invalid_argument(why),
+        RequestError::NotFound(_) | RequestError::NoSuchJob(_) => Status::not_found(message),
+        RequestError::Denied(_) => Status::permission_denied(message),
+        RequestError::Invalid(_) => Status::invalid_argument(message),
+        RequestError::OfJob { cause, .. } => Status::new(refused(*cause).code(), message),
     }
 }
 
@@ -73,7 +75,7 @@ fn refusal(status: Status) -> v1::Refusal {
         Code::InvalidArgument => Kind::Invalid,
         _ => Kind::Unspecified,
     };
-    v1::Refusal { kind: kind.into(), message: status.message().into() }
+    v1::Refusal { kind: kind.into(), message: status.message().into(), ..Default::default() }
 }
 
 fn invalid(why: impl ToString) -> Status {
