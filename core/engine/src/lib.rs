@@ -36,8 +36,8 @@ pub use views::{HostStatus, HostView, JobView, QueueView, ResourceView, ShareVie
 pub use why::Why;
 
 use policy::Policies;
-use schedule::{Plan, Rankings, Refresher, Vacancies};
-use state::{Gates, Hosts, Ledger, Live, Meters, Outbox, Queue, Waiting};
+use schedule::{BackfillSchedule, PreemptionState, Rankings, Refresher};
+use state::{ActiveJob, Eligibility, Hosts, LimitCounters, Outbox, PendingJobs, Queue, Usage};
 
 /// The longest gap between two rounds of routine work.
 const TICK: Duration = Duration::from_secs(1);
@@ -62,13 +62,13 @@ pub struct Engine {
     hosts: Hosts,
     /// Every job that has not ended. Only `take` and `put` change it, and they keep the other
     /// fields in step.
-    jobs: BTreeMap<JobRef, Live>,
-    waiting: Waiting,
-    gates: Gates,
-    ledger: Ledger,
-    meters: Meters,
-    vacancies: Vacancies,
-    plan: Plan,
+    jobs: BTreeMap<JobRef, ActiveJob>,
+    waiting: PendingJobs,
+    gates: Eligibility,
+    ledger: Usage,
+    meters: LimitCounters,
+    vacancies: PreemptionState,
+    plan: BackfillSchedule,
     rankings: Rankings,
     refresher: Refresher,
     outbox: Outbox,
@@ -93,14 +93,14 @@ impl Engine {
             queues: queues.map(|(queue, policies)| Queue::new(queue, policies, &hosts)).collect(),
             hosts,
             jobs: BTreeMap::new(),
-            waiting: Waiting::new(config.queues.len()),
-            gates: Gates::default(),
-            ledger: Ledger::new(config.clone(), accounting.clone(), saved.usage),
+            waiting: PendingJobs::new(config.queues.len()),
+            gates: Eligibility::default(),
+            ledger: Usage::new(config.clone(), accounting.clone(), saved.usage),
             accounting,
-            meters: Meters::default(),
-            plan: Plan::default(),
+            meters: LimitCounters::default(),
+            plan: BackfillSchedule::default(),
             rankings: Rankings::default(),
-            vacancies: Vacancies::default(),
+            vacancies: PreemptionState::default(),
             refresher: Refresher::new(now, config.general.priority_interval),
             outbox: Outbox::default(),
             switches: BTreeMap::new(),
@@ -131,7 +131,7 @@ impl Engine {
     ) -> Self {
         let mut next = self.rebuilt(config, policies, self.accounting.as_deref().cloned(), now);
         next.score_arrivals(now);
-        next.rehearse(now);
+        next.dry_run_policies(now);
         next
     }
 

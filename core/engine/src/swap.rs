@@ -6,18 +6,18 @@ use std::sync::Arc;
 use capstan_config::Config;
 use capstan_model::Timestamp;
 
-use crate::{Engine, Refresh, Refreshed, policy::Policies, state::Deciders};
+use crate::{Engine, Refresh, Refreshed, policy::Policies, state::QueuePolicies};
 
 /// Policies that have been tried, and wait for their scores.
 pub struct Swap {
     config: Arc<Config>,
-    deciders: Vec<Deciders>,
+    deciders: Vec<QueuePolicies>,
 }
 
 impl Swap {
     /// Its policies, for [`Engine::reconfigured`].
     pub fn policies(&self) -> Vec<Policies> {
-        self.deciders.iter().map(Deciders::fork).collect()
+        self.deciders.iter().map(QueuePolicies::fork).collect()
     }
 }
 
@@ -41,9 +41,10 @@ impl Engine {
         policies: Vec<Policies>,
         now: Timestamp,
     ) -> (Swap, Refresh) {
-        let mut swap = Swap { config, deciders: policies.into_iter().map(Deciders::new).collect() };
+        let mut swap =
+            Swap { config, deciders: policies.into_iter().map(QueuePolicies::new).collect() };
         self.exchange(&mut swap);
-        self.rehearse(now);
+        self.dry_run_policies(now);
         let refresh = self.refresh_all(now);
         self.exchange(&mut swap);
         (swap, refresh)

@@ -12,7 +12,7 @@ use capstan_model::{Gpus, Hardware, Job, JobId, JobRef, JobState, Load, Name, Si
 
 use crate::{
     Engine, Reason, SlotCounts,
-    state::{Demand, Holding, Host, Live},
+    state::{ActiveJob, Holding, Host, ResolvedRequest},
 };
 
 /// To say what each host lacks for a class costs a look at each. Past so many looks, a listing
@@ -144,7 +144,7 @@ pub struct ResourceView {
     pub used: f64,
 }
 
-fn site_resources(books: &crate::state::Books) -> impl Iterator<Item = ResourceView> {
+fn site_resources(books: &crate::state::HostResources) -> impl Iterator<Item = ResourceView> {
     books.total.resources.iter().map(|(name, total)| ResourceView {
         name: name.clone(),
         total: *total as f64,
@@ -158,7 +158,7 @@ impl Engine {
         self.live(id).map(|live| &live.job)
     }
 
-    fn live(&self, id: Option<JobId>) -> impl DoubleEndedIterator<Item = &Live> {
+    fn live(&self, id: Option<JobId>) -> impl DoubleEndedIterator<Item = &ActiveJob> {
         let (first, last) = id.map_or((JobId(0), JobId(u64::MAX)), |id| (id, id));
         self.jobs.range(*first.all().start()..=*last.all().end()).map(|(_, live)| live)
     }
@@ -184,8 +184,8 @@ impl Engine {
         self.job_views(all.filter(|live| wanted(&live.job)).collect(), now)
     }
 
-    fn job_views(&self, mut found: Vec<&Live>, now: Timestamp) -> Vec<JobView> {
-        found.sort_by_cached_key(|Live { job, demand, is_queued, .. }| {
+    fn job_views(&self, mut found: Vec<&ActiveJob>, now: Timestamp) -> Vec<JobView> {
+        found.sort_by_cached_key(|ActiveJob { job, demand, is_queued, .. }| {
             let rank = is_queued.then(|| self.waiting.find(demand.class, job.reference)).flatten();
             let tier = demand
                 .queue
@@ -197,7 +197,7 @@ impl Engine {
             (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let first_of = |queue| self.waiting.lines(queue).filter_map(|(_, line)| line.first()).min();
         let mut hosts_seen = 0;
-        let mut class_reason = |demand: &Demand| {
+        let mut class_reason = |demand: &ResolvedRequest| {
             let names_hosts = hosts_seen < MAX_HOSTS_SEEN;
             let reason = self.class_reason(demand, names_hosts, now);
             if matches!(reason, Some(Reason::NoRoom { .. })) {
@@ -205,7 +205,7 @@ impl Engine {
             }
             reason.map(Arc::new)
         };
-        let view = |live @ Live { job, demand, is_queued, .. }: &Live| JobView {
+        let view = |live @ ActiveJob { job, demand, is_queued, .. }: &ActiveJob| JobView {
             job: job.clone(),
             state: if self.silent_host(job).is_some() { JobState::Unkwn } else { job.state() },
             reason: match is_queued {
@@ -245,7 +245,9 @@ impl Engine {
         now: Timestamp,
     ) -> Option<JobRef> {
         let mut jobs = self.jobs.range(first..);
-        for (_, Live { job, .. }) in jobs.by_ref().take(most).filter(|(_, live)| live.is_queued) {
+        for (_, ActiveJob { job, .. }) in
+            jobs.by_ref().take(most).filter(|(_, live)| live.is_queued)
+        {
             let longest = waits.entry(job.request.queue.clone()).or_default();
             *longest = now.since(job.eligible_since).max(*longest);
         }

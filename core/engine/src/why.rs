@@ -7,7 +7,7 @@ use capstan_model::{JobRef, Timestamp};
 use crate::{
     Engine, Reason,
     policy::sort_key,
-    state::{Demand, Live, QueueId},
+    state::{ActiveJob, QueueId, ResolvedRequest},
 };
 
 /// Why a job has not started, beyond its [`Reason`].
@@ -60,7 +60,7 @@ impl Engine {
     /// `None` for a job that has started, or whose queue is gone.
     pub fn why(&mut self, target: JobRef, now: Timestamp) -> Option<Why> {
         let live = self.covering(target)?;
-        let Live { job, demand, .. } = Some(live).filter(|live| live.job.run().is_none())?;
+        let ActiveJob { job, demand, .. } = Some(live).filter(|live| live.job.run().is_none())?;
         let (own, queue, demand) = (job.reference, demand.queue?, demand.clone());
         let before = job.references().position(|element| element == target).unwrap_or(0) as u64;
         let line = self.line_up(queue, now);
@@ -93,7 +93,7 @@ impl Engine {
         })
     }
 
-    fn ruled_out(&self, demand: &Demand, now: Timestamp) -> BTreeMap<String, Vec<String>> {
+    fn ruled_out(&self, demand: &ResolvedRequest, now: Timestamp) -> BTreeMap<String, Vec<String>> {
         let Reason::NoRoom { mut hosts, .. } = self.no_room(demand, now) else {
             return BTreeMap::new();
         };
@@ -115,7 +115,7 @@ impl Engine {
     fn in_the_way(
         &self,
         job: JobRef,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         now: Timestamp,
     ) -> (BTreeSet<JobRef>, Option<Timestamp>) {
         if self.vacancies.claim(job).is_some() {
@@ -126,7 +126,7 @@ impl Engine {
         if breaches.is_empty() && slot_limit.is_none() {
             return self.awaited(job, demand, now);
         }
-        let is_counted = |other: &Demand| {
+        let is_counted = |other: &ResolvedRequest| {
             breaches
                 .iter()
                 .flat_map(|breach| &breach.meter)

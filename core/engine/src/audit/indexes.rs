@@ -6,7 +6,7 @@ use capstan_model::{Saved, Timestamp};
 
 use crate::{
     Engine,
-    state::{Demand, Holding, Live},
+    state::{ActiveJob, Holding, ResolvedRequest},
 };
 
 /// What an engine derives from its job records. Keys use names and not internal numbers, so the
@@ -71,7 +71,7 @@ impl Engine {
     /// were made. The engine must have nothing left to do.
     pub fn dump_indexes(&self) -> IndexDump {
         let mut dump = IndexDump::default();
-        for Live { job, demand, is_queued, vacated } in self.jobs.values() {
+        for ActiveJob { job, demand, is_queued, vacated } in self.jobs.values() {
             let name = job.reference;
             dump.add(format!("job {name}: is eligible"), is_queued);
             dump.add(format!("job {name}: hosts left"), vacated);
@@ -92,7 +92,7 @@ impl Engine {
     }
 
     /// Adds what the configuration and the accounts make of a job's request.
-    fn dump_resolved_request(&self, job: &str, demand: &Demand, dump: &mut IndexDump) {
+    fn dump_resolved_request(&self, job: &str, demand: &ResolvedRequest, dump: &mut IndexDump) {
         let queue = demand.queue.map(|id| &self.queues[id].config.name);
         dump.add(format!("{job}: queue"), queue);
         dump.add(format!("{job}: problem"), &demand.problem);

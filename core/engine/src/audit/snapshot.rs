@@ -7,7 +7,7 @@ use capstan_model::{Job, JobRef, Name, Timestamp};
 use crate::{
     Engine,
     schedule::POOL,
-    state::{Amounts, HostId},
+    state::{self, HostId},
 };
 
 /// The scheduler's state at one moment.
@@ -53,7 +53,7 @@ pub enum HoldKind {
     },
 }
 
-/// Amounts of resources. The maps have no zeros, so equal amounts compare as equal.
+/// Resources of resources. The maps have no zeros, so equal amounts compare as equal.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Resources {
     /// Slots.
@@ -71,7 +71,7 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub(crate) fn of(amounts: &Amounts) -> Self {
+    pub(crate) fn of(amounts: &state::Resources) -> Self {
         let mut resources = Self {
             slots: amounts.slots,
             memory: amounts.memory,
@@ -105,18 +105,18 @@ impl Engine {
 
     fn holds(&self) -> Vec<Hold> {
         let mut holds = Vec::new();
-        let mut add = |job: JobRef, kind: HoldKind, id: HostId, amounts: &Amounts| {
+        let mut add = |job: JobRef, kind: HoldKind, id: HostId, amounts: &state::Resources| {
             let host = if id == POOL { None } else { Some(self.hosts[id].name().clone()) };
             holds.push(Hold { job, kind, host, resources: Resources::of(amounts) });
         };
         for (job, seats) in self.vacancies.claims() {
             let demand = &self.jobs[job].demand;
             for (id, seat) in seats {
-                let amounts = Amounts::seat(seat, demand.request.exclusive);
+                let amounts = state::Resources::seat(seat, demand.request.exclusive);
                 add(*job, HoldKind::Nomination, *id, &amounts);
             }
             if !demand.pooled.is_empty() {
-                add(*job, HoldKind::Nomination, POOL, &Amounts::pooled(&demand.pooled));
+                add(*job, HoldKind::Nomination, POOL, &state::Resources::pooled(&demand.pooled));
             }
         }
         for reservation in self.queues.iter().flat_map(|queue| &queue.reservation) {

@@ -45,13 +45,13 @@ impl Engine {
         usage.into_iter().for_each(|(user, account, slot_seconds)| {
             self.ledger.set_usage(user, &account, slot_seconds, now)
         });
-        self.adopt_strays(now);
+        self.assign_default_accounts(now);
         self.open_generations(now);
         Ok(touched)
     }
 
     /// Gives the jobs that came when there was no account or QOS for them the ones that they would get now.
-    fn adopt_strays(&mut self, now: Timestamp) {
+    fn assign_default_accounts(&mut self, now: Timestamp) {
         let admitted = |job: &Job| {
             let mut request = Some(&*job.request)
                 .filter(|it| it.account.is_empty() || it.qos.is_empty())?

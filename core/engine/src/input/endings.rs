@@ -7,7 +7,7 @@ use capstan_model::{
 };
 
 use super::failed_starts;
-use crate::{Engine, Order, state::Live};
+use crate::{Engine, Order, state::ActiveJob};
 
 /// A job whose `-E` command has failed is tried again after a wait, until it has had this many starts.
 const PRE_EXEC_STARTS: u32 = 5;
@@ -47,7 +47,7 @@ impl Engine {
             cause => matches!(cause, Some(EndCause::Declined(_) | EndCause::Postponed(_))),
         };
         // Between its first host and its last, a job's leaving changes nothing that is indexed.
-        if let Some(Live { job, vacated, .. }) = self.jobs.get_mut(&attempt.job)
+        if let Some(ActiveJob { job, vacated, .. }) = self.jobs.get_mut(&attempt.job)
             && let Phase::Running(run) = &mut job.phase
             && (1..run.seats.len() - 1).contains(&(*vacated as usize))
         {

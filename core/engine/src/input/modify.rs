@@ -7,7 +7,7 @@ use capstan_model::{
 };
 
 use super::{Caller, History};
-use crate::{Engine, schedule::Breach, state::Demand};
+use crate::{Engine, schedule::LimitViolation, state::ResolvedRequest};
 
 /// New values for a job. `None` leaves a value as it is, and `Some(None)` clears it.
 #[derive(Debug, Clone, Default)]
@@ -155,10 +155,15 @@ impl Engine {
     }
 
     /// Checks that a job that has started may go on where it is, in another class.
-    fn check_running(&self, job: &Job, old: &Demand, new: &Demand) -> Result<(), String> {
+    fn check_running(
+        &self,
+        job: &Job,
+        old: &ResolvedRequest,
+        new: &ResolvedRequest,
+    ) -> Result<(), String> {
         let Some(run) = job.run().filter(|_| new.class != old.class) else { return Ok(()) };
         let (queue, is_switched) = (&new.request.queue, new.request.queue != old.request.queue);
-        let is_new = |breach: &Breach| {
+        let is_new = |breach: &LimitViolation| {
             breach.meter.as_ref().is_none_or(|meter| !old.quota.is_counted_by(meter))
         };
         let is_outside =

@@ -6,7 +6,7 @@ use capstan_config::RunLimit;
 use capstan_model::{Job, Run, format_duration};
 
 use super::{Caller, Changes};
-use crate::{Engine, state::Demand};
+use crate::{Engine, state::ResolvedRequest};
 
 const NO_RAISE: &str = "only an administrator may raise a job's run limit on this cluster";
 
@@ -23,8 +23,8 @@ impl Engine {
         caller: &Caller,
         job: &mut Job,
         changes: &Changes,
-        old: &Demand,
-        new: &Demand,
+        old: &ResolvedRequest,
+        new: &ResolvedRequest,
     ) -> Result<(), String> {
         let may_raise =
             self.config.general.owners_raise_run_limits || caller.is_administrator(&self.config);
@@ -46,8 +46,8 @@ impl Engine {
         caller: &Caller,
         run: &Run,
         changes: &Changes,
-        old: &Demand,
-        new: &Demand,
+        old: &ResolvedRequest,
+        new: &ResolvedRequest,
     ) -> Result<(Option<Duration>, Duration), String> {
         let of_queue = || length(old.queue_time_limit).min(length(old.quota.max_wall()));
         let owners_max = run.owners_max_limit.unwrap_or_else(of_queue);

@@ -7,7 +7,7 @@ use capstan_model::{
 };
 
 use super::{Caller, History, RequestError};
-use crate::{Engine, schedule::describe, state::Demand};
+use crate::{Engine, schedule::describe, state::ResolvedRequest};
 
 /// A job or an array, as it was asked for.
 #[derive(Debug, Clone, Default)]
@@ -133,7 +133,7 @@ impl Engine {
         &mut self,
         request: &Arc<Request>,
         jobs: u64,
-        leaving: Option<&Demand>,
+        leaving: Option<&ResolvedRequest>,
     ) -> Result<(), RequestError> {
         let demand = self.demand(request);
         let (name, slots) = (&request.queue, request.slots);
@@ -163,7 +163,7 @@ impl Engine {
         } else if let Some(limits) = describe(self.refusing_breaches(&demand, jobs, leaving)) {
             limits
         } else if let Some(why) = self.impossibility(&demand) {
-            let anywhere = || Demand { hosts: self.hosts.list(None), ..(*demand).clone() };
+            let anywhere = || ResolvedRequest { hosts: self.hosts.list(None), ..(*demand).clone() };
             if !is_strict && request.hosts.is_empty() && self.shortfall(&anywhere()).is_none() {
                 return Ok(());
             }

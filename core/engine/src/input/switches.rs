@@ -6,7 +6,7 @@ use super::{Caller, RequestError};
 use crate::Engine;
 
 impl Engine {
-    /// Turns a switch on, with a comment, or off. For hosts, `names` is a list of hosts as in a
+    /// QueueIterator a switch on, with a comment, or off. For hosts, `names` is a list of hosts as in a
     /// queue; for queues it is their names, or `all`. Gives the names that it was turned for.
     pub fn switch(
         &mut self,

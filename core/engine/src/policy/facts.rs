@@ -7,14 +7,14 @@ use capstan_model::{Gpus, Job, JobRef, JobSpec, Size, Timestamp};
 use super::{Capacity, Fact, FactValue, JobColumn, Value};
 use crate::{
     Engine,
-    state::{Demand, HostId, QueueId},
+    state::{HostId, QueueId, ResolvedRequest},
 };
 
 /// What a policy can read of a job. It owns its parts, so it can be scored on another thread.
 #[derive(Clone)]
 pub(crate) struct JobRow {
     pub(crate) job: JobRef,
-    pub(crate) demand: Arc<Demand>,
+    pub(crate) demand: Arc<ResolvedRequest>,
     spec: Arc<JobSpec>,
     pub(crate) eligible_since: Timestamp,
     restarts: u32,
@@ -22,7 +22,7 @@ pub(crate) struct JobRow {
 }
 
 impl JobRow {
-    pub(crate) fn new(job: &Job, demand: Arc<Demand>) -> Self {
+    pub(crate) fn new(job: &Job, demand: Arc<ResolvedRequest>) -> Self {
         Self {
             job: job.reference,
             spec: job.spec.clone(),

@@ -13,8 +13,8 @@ pub use reason::Reason;
 
 use crate::{
     Engine,
-    schedule::{Obstacle, Shortage, SlotLimit, describe, most_slots, seat},
-    state::{Demand, Gate, GpuDemand, Holding, HostId, Live},
+    schedule::{HostFilterReason, Shortage, SlotLimit, describe, most_slots, seat},
+    state::{ActiveJob, GpuDemand, Holding, HostId, IneligibleReason, ResolvedRequest},
 };
 
 /// How many hosts or jobs a reason names before it only counts them.
@@ -24,7 +24,7 @@ impl Engine {
     /// The reason of a job that is not in its queue's order. All that are have their class's.
     pub(crate) fn own_reason(
         &self,
-        Live { job, demand, .. }: &Live,
+        ActiveJob { job, demand, .. }: &ActiveJob,
         now: Timestamp,
     ) -> Option<Reason> {
         Some(match (&job.phase, &demand.problem) {
@@ -37,13 +37,13 @@ impl Engine {
                 Reason::Leavers(self.leavers(job.reference).collect())
             }
             _ => match self.gates.shut(job, now)? {
-                Gate::Begin(begin) => {
+                IneligibleReason::Begin(begin) => {
                     Reason::Begin(std::time::Duration::from_secs(begin.since(now).as_secs() + 1))
                 }
-                Gate::Dependency { is_lost } => {
+                IneligibleReason::Dependency { is_lost } => {
                     Reason::Dependency(job.spec.after.as_ref()?.to_string(), is_lost)
                 }
-                Gate::ArrayLimit(limit) => Reason::ArrayLimit(limit),
+                IneligibleReason::ArrayLimit(limit) => Reason::ArrayLimit(limit),
             },
         })
     }
@@ -76,7 +76,7 @@ impl Engine {
 
     pub(crate) fn class_reason(
         &self,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         names_hosts: bool,
         now: Timestamp,
     ) -> Option<Reason> {
@@ -103,7 +103,7 @@ impl Engine {
         })
     }
 
-    pub(crate) fn slot_limit_reason(&self, demand: &Demand) -> Option<Reason> {
+    pub(crate) fn slot_limit_reason(&self, demand: &ResolvedRequest) -> Option<Reason> {
         let SlotLimit { level, name, most, held } = self.slot_limit(&demand.request)?;
         Some(Reason::SlotLimit {
             of: format!("{level} {name}"),
@@ -113,7 +113,7 @@ impl Engine {
         })
     }
 
-    pub(crate) fn no_room(&self, demand: &Demand, now: Timestamp) -> Reason {
+    pub(crate) fn no_room(&self, demand: &ResolvedRequest, now: Timestamp) -> Reason {
         let reservation = demand.queue.and_then(|queue| self.queues[queue].reservation.as_ref());
         let own = reservation.filter(|reservation| reservation.class == demand.class);
         let own = own.map_or(&[][..], |reservation| &reservation.held);
@@ -145,10 +145,10 @@ impl Engine {
     }
 
     /// A host's name, and the present values that keep the job off it, if any do.
-    fn with_readings(&self, demand: &Demand, id: HostId) -> String {
+    fn with_readings(&self, demand: &ResolvedRequest, id: HostId) -> String {
         let mut read: Vec<_> = match self.obstacle(demand, id) {
-            Some(Obstacle::Load(index, _)) => vec![Attribute::Load(index)],
-            Some(Obstacle::NotSelected(nth)) => {
+            Some(HostFilterReason::Load(index, _)) => vec![Attribute::Load(index)],
+            Some(HostFilterReason::NotSelected(nth)) => {
                 demand.requirement.select[nth].attributes().into_iter().cloned().collect()
             }
             _ => Vec::new(),
@@ -172,20 +172,20 @@ impl Engine {
     /// The slots that one host could give, or why it can give none.
     fn offer(
         &self,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         id: HostId,
-        room: &crate::state::Amounts,
+        room: &crate::state::Resources,
     ) -> Result<u32, String> {
         let (host, needed) = (&self.hosts[id], demand.request.slots);
         match self.obstacle(demand, id) {
-            Some(Obstacle::Unavailable | Obstacle::NotListed) => {
+            Some(HostFilterReason::Unavailable | HostFilterReason::NotListed) => {
                 return Err("host unavailable".into());
             }
-            Some(Obstacle::Closed) => return Err("host closed".into()),
-            Some(Obstacle::NotSelected(nth)) => {
+            Some(HostFilterReason::Closed) => return Err("host closed".into()),
+            Some(HostFilterReason::NotSelected(nth)) => {
                 return Err(format!("select[{}] not met", demand.requirement.select[nth]));
             }
-            Some(Obstacle::Load(index, bound)) => {
+            Some(HostFilterReason::Load(index, bound)) => {
                 return Err(format!(
                     "{} past its threshold of {}",
                     index.name(),

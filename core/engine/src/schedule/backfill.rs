@@ -19,33 +19,33 @@ use super::{
 use crate::{
     Engine,
     audit::DecisionKind,
-    state::{Amounts, ClassId, Demand, HostId, Live, QueueId, Rank, UNLIMITED},
+    state::{ActiveJob, ClassId, HostId, QueueId, Rank, ResolvedRequest, Resources, UNLIMITED},
 };
 
-pub(crate) struct Booking {
+pub(crate) struct BackfillReservation {
     pub(crate) job: JobRef,
     pub(crate) from: Timestamp,
     pub(crate) until: Timestamp,
-    pub(crate) amounts: Amounts,
+    pub(crate) amounts: Resources,
 }
 
 #[derive(Default)]
-pub(crate) struct Plan {
-    pub(crate) bookings: BTreeMap<HostId, Vec<Booking>>,
+pub(crate) struct BackfillSchedule {
+    pub(crate) bookings: BTreeMap<HostId, Vec<BackfillReservation>>,
     /// For each of those hosts, the room that is left at the start of each booking.
-    dips: BTreeMap<HostId, Vec<(Timestamp, Amounts)>>,
+    dips: BTreeMap<HostId, Vec<(Timestamp, Resources)>>,
     /// How many changes to hosts those have caught up with.
     changes_seen: u64,
     /// The queue and start of each job that is booked.
     pub(super) starts: BTreeMap<JobRef, (QueueId, Timestamp)>,
     counts: BTreeMap<QueueId, u32>,
     /// The class of each booking.
-    demands: Vec<Arc<Demand>>,
+    demands: Vec<Arc<ResolvedRequest>>,
     /// Jobs behind the first of a blocked class. They have no turn of their own, but are booked when it would come.
     followers: BTreeSet<(Rank, ClassId)>,
 }
 
-impl Plan {
+impl BackfillSchedule {
     pub(super) fn has(&self, queue: QueueId) -> bool {
         self.counts.contains_key(&queue)
     }
@@ -68,9 +68,9 @@ impl Plan {
     pub(super) fn in_the_way(
         &self,
         id: HostId,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         now: Timestamp,
-    ) -> impl Iterator<Item = &Booking> {
+    ) -> impl Iterator<Item = &BackfillReservation> {
         let until = end_of(demand, now);
         self.bookings.get(&id).into_iter().flatten().filter(move |booking| booking.from < until)
     }
@@ -78,7 +78,12 @@ impl Plan {
 
 impl Engine {
     /// What a job of this class may take of a host now, without delaying a booked job.
-    pub(crate) fn room_now(&self, demand: &Demand, id: HostId, now: Timestamp) -> Cow<'_, Amounts> {
+    pub(crate) fn room_now(
+        &self,
+        demand: &ResolvedRequest,
+        id: HostId,
+        now: Timestamp,
+    ) -> Cow<'_, Resources> {
         let (until, dips) = (end_of(demand, now), self.plan.dips.get(&id).into_iter().flatten());
         let rooms = dips.filter(|(at, _)| *at < until).map(|(_, room)| room);
         rooms.fold(Cow::Borrowed(self.books(id).free()), |least, room| {
@@ -104,14 +109,14 @@ impl Engine {
     }
 
     /// Whether it may have the cluster-wide resources that it needs.
-    pub(crate) fn pool_allows(&self, demand: &Demand, now: Timestamp) -> bool {
+    pub(crate) fn pool_allows(&self, demand: &ResolvedRequest, now: Timestamp) -> bool {
         demand.pooled.is_empty() || self.room_now(demand, POOL, now).has_resources(&demand.pooled)
     }
 
     /// The first booked job that one of this class would run into on a host, or in the pool.
     pub(crate) fn booked_on(
         &self,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         id: Option<HostId>,
         now: Timestamp,
     ) -> Option<JobRef> {
@@ -138,7 +143,7 @@ impl Engine {
         self.plan.counts.get(&queue).copied().unwrap_or(0) < self.queues[queue].config.backfill
     }
 
-    /// Books a class's first job, which did not fit, and lines up the next.
+    /// HostResources a class's first job, which did not fit, and lines up the next.
     pub(super) fn book_blocked(&mut self, candidate: &Candidate, now: Timestamp) {
         let first = self.waiting.class(candidate.demand.class).and_then(|class| class.first());
         self.plan.followers.extend(
@@ -149,7 +154,7 @@ impl Engine {
         self.book_followers(first, now);
     }
 
-    /// Books the jobs of blocked classes up to this place in the order, or all.
+    /// HostResources the jobs of blocked classes up to this place in the order, or all.
     pub(super) fn book_followers(&mut self, up_to: Option<Rank>, now: Timestamp) {
         while let Some((rank, id)) = self
             .plan
@@ -184,7 +189,7 @@ impl Engine {
         &mut self,
         job: JobRef,
         queue: QueueId,
-        demand: &Arc<Demand>,
+        demand: &Arc<ResolvedRequest>,
         now: Timestamp,
     ) -> Option<()> {
         self.is_within_limits_beside(demand, &self.plan.demands).then_some(())?;
@@ -200,18 +205,18 @@ impl Engine {
         &mut self,
         job: JobRef,
         queue: QueueId,
-        demand: &Arc<Demand>,
+        demand: &Arc<ResolvedRequest>,
         from: Timestamp,
         seats: &Placement,
         now: Timestamp,
     ) {
         let places: Vec<_> = seats.iter().map(|(id, _)| *id).chain([POOL]).collect();
         let seats =
-            seats.iter().map(|(id, seat)| (*id, Amounts::seat(seat, demand.request.exclusive)));
+            seats.iter().map(|(id, seat)| (*id, Resources::seat(seat, demand.request.exclusive)));
         for (id, amounts) in seats
-            .chain((!demand.pooled.is_empty()).then(|| (POOL, Amounts::pooled(&demand.pooled))))
+            .chain((!demand.pooled.is_empty()).then(|| (POOL, Resources::pooled(&demand.pooled))))
         {
-            self.plan.bookings.entry(id).or_default().push(Booking {
+            self.plan.bookings.entry(id).or_default().push(BackfillReservation {
                 job,
                 from,
                 until: end_of(demand, from),
@@ -226,9 +231,9 @@ impl Engine {
 
     /// Whether a booked job has stopped waiting, or could no longer start where it is booked.
     pub(super) fn is_plan_stale(&self) -> bool {
-        let stands = |id: HostId, booking: &Booking| {
+        let stands = |id: HostId, booking: &BackfillReservation| {
             self.hosts.count_evaluations(1);
-            self.jobs.get(&booking.job).is_some_and(|Live { demand, is_queued, .. }| {
+            self.jobs.get(&booking.job).is_some_and(|ActiveJob { demand, is_queued, .. }| {
                 *is_queued
                     && demand.queue.is_some_and(|queue| self.queues[queue].inactive.is_none())
                     && (id == POOL || self.obstacle(demand, id).is_none())
@@ -238,7 +243,7 @@ impl Engine {
     }
 
     /// Drops the last pass's plan, and has the jobs that it may have held back looked at again.
-    pub(super) fn drop_plan(&mut self, pass: &mut Pass) -> Plan {
+    pub(super) fn drop_plan(&mut self, pass: &mut Pass) -> BackfillSchedule {
         let old = std::mem::take(&mut self.plan);
         self.plan.changes_seen = self.hosts.change_count();
         pass.freed.ids.extend(old.bookings.keys().filter(|id| **id != POOL));

@@ -5,17 +5,17 @@ use capstan_model::{Gpus, Size};
 use super::{most_slots, place};
 use crate::{
     Engine,
-    state::{Amounts, Demand},
+    state::{ResolvedRequest, Resources},
 };
 
 impl Engine {
     /// Why no state of the configured hosts would let a job start, if that is so.
-    pub(crate) fn impossibility(&self, demand: &Demand) -> Option<String> {
+    pub(crate) fn impossibility(&self, demand: &ResolvedRequest) -> Option<String> {
         let found = self.waiting.class(demand.class).and_then(|class| class.possible_on);
         (found != Some(self.hosts.revision)).then(|| self.shortfall(demand))?
     }
 
-    pub(crate) fn shortfall(&self, demand: &Demand) -> Option<String> {
+    pub(crate) fn shortfall(&self, demand: &ResolvedRequest) -> Option<String> {
         let pool = &self.hosts.pool.total;
         if let Some((name, amount)) =
             demand.pooled.iter().find(|(name, amount)| **amount > pool.resource(name))
@@ -30,7 +30,7 @@ impl Engine {
         }
         let (queue, slots) = (&demand.request.queue, demand.request.slots);
         let rooms: Vec<_> = self.conceivable_hosts(demand).map(|(_, room)| room).collect();
-        let mut all = Amounts::default();
+        let mut all = Resources::default();
         rooms.iter().for_each(|room| all.add(room));
         let gpus = Gpus(all.gpus.iter().sum());
         let short = |asked: String, had: String| {

@@ -10,7 +10,7 @@ use capstan_model::{
 
 use crate::{
     Engine,
-    state::{Amounts, Demand, GpuDemand, Host, HostId},
+    state::{GpuDemand, Host, HostId, ResolvedRequest, Resources},
 };
 
 /// A seat on each of a job's hosts, the first host first.
@@ -18,7 +18,7 @@ pub(crate) type Placement = Vec<(HostId, HostAllocation)>;
 
 /// Why a job cannot use a host, however much room that has.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Obstacle {
+pub(crate) enum HostFilterReason {
     NotListed,
     Unavailable,
     Closed,
@@ -29,14 +29,14 @@ pub(crate) enum Obstacle {
 }
 
 /// A host as `select[]` and `order[]` see it.
-pub(crate) struct Surveyed<'a> {
+pub(crate) struct HostAttributes<'a> {
     engine: &'a Engine,
     host: &'a Host,
     /// Whether to know only what lasts, and nothing of its present state.
     lasting_only: bool,
 }
 
-impl HostValues for Surveyed<'_> {
+impl HostValues for HostAttributes<'_> {
     fn number(&self, attribute: &Attribute) -> Option<f64> {
         let (host, free) = (self.host, self.host.books.free());
         let hardware = host.hardware.as_ref();
@@ -86,31 +86,40 @@ impl HostValues for Surveyed<'_> {
 }
 
 impl Engine {
-    pub(crate) fn survey(&self, id: HostId) -> Surveyed<'_> {
-        Surveyed { engine: self, host: &self.hosts[id], lasting_only: false }
+    pub(crate) fn survey(&self, id: HostId) -> HostAttributes<'_> {
+        HostAttributes { engine: self, host: &self.hosts[id], lasting_only: false }
     }
 
-    pub(crate) fn obstacle(&self, demand: &Demand, id: HostId) -> Option<Obstacle> {
+    pub(crate) fn obstacle(
+        &self,
+        demand: &ResolvedRequest,
+        id: HostId,
+    ) -> Option<HostFilterReason> {
         let host = &self.hosts[id];
         if demand.hosts.level(id).is_none() {
-            return Some(Obstacle::NotListed);
+            return Some(HostFilterReason::NotListed);
         }
         if !host.takes_jobs() {
-            return Some(if host.is_up() { Obstacle::Closed } else { Obstacle::Unavailable });
+            return Some(if host.is_up() {
+                HostFilterReason::Closed
+            } else {
+                HostFilterReason::Unavailable
+            });
         }
         let is_unmet = |select: &Select| select.holds(&self.survey(id)) != Some(true);
         if let Some(nth) = demand.requirement.select.iter().position(is_unmet) {
-            return Some(Obstacle::NotSelected(nth));
+            return Some(HostFilterReason::NotSelected(nth));
         }
         let load = host.link.load.as_ref()?;
         let of_queue = demand.queue.iter().flat_map(|queue| &self.queues[*queue].config.thresholds);
         let mut thresholds = host.config.thresholds.iter().chain(of_queue);
-        thresholds
-            .find_map(|threshold| Some(Obstacle::Load(threshold.index, threshold.closes(load)?)))
+        thresholds.find_map(|threshold| {
+            Some(HostFilterReason::Load(threshold.index, threshold.closes(load)?))
+        })
     }
 
-    /// The hosts of a class that have no [`Obstacle`], in the order of their ids.
-    pub(super) fn usable_hosts(&self, demand: &Demand) -> impl Iterator<Item = HostId> {
+    /// The hosts of a class that have no [`HostFilterReason`], in the order of their ids.
+    pub(super) fn usable_hosts(&self, demand: &ResolvedRequest) -> impl Iterator<Item = HostId> {
         demand.hosts.ids().filter(move |id| {
             self.hosts.count_evaluations(1);
             self.obstacle(demand, *id).is_none()
@@ -118,9 +127,9 @@ impl Engine {
     }
 
     /// Calls [`place`], and counts each host that it reads as one evaluation.
-    pub(super) fn place_counted<A: Borrow<Amounts>>(
+    pub(super) fn place_counted<A: Borrow<Resources>>(
         &self,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         rooms: impl IntoIterator<Item = (HostId, A)>,
     ) -> Option<Placement> {
         place(demand, rooms.into_iter().inspect(|_| self.hosts.count_evaluations(1)))
@@ -129,10 +138,10 @@ impl Engine {
     /// The hosts that could ever meet the demand's `select[]`, with all that each may have.
     pub(crate) fn conceivable_hosts(
         &self,
-        demand: &Demand,
-    ) -> impl Iterator<Item = (HostId, Amounts)> {
+        demand: &ResolvedRequest,
+    ) -> impl Iterator<Item = (HostId, Resources)> {
         let could_pass = |id: &HostId| {
-            let host = Surveyed { lasting_only: true, ..self.survey(*id) };
+            let host = HostAttributes { lasting_only: true, ..self.survey(*id) };
             demand.requirement.select.iter().all(|select| select.holds(&host) != Some(false))
         };
         demand.hosts.ids().filter(could_pass).map(|id| (id, self.hosts[id].capacity(true)))
@@ -141,7 +150,7 @@ impl Engine {
 
 /// Devices for `slots` of a job's slots, out of the `free` part of each. A fraction never straddles
 /// two devices, and goes where it leaves the most devices whole.
-fn choose_gpus(demand: &Demand, slots: u32, free: &[u64]) -> Option<Vec<(u32, Gpus)>> {
+fn choose_gpus(demand: &ResolvedRequest, slots: u32, free: &[u64]) -> Option<Vec<(u32, Gpus)>> {
     let (unit, mut count) = match demand.gpus {
         GpuDemand::Slot(0) => return Some(Vec::new()),
         GpuDemand::Slot(parts) => (parts, u64::from(slots)),
@@ -186,8 +195,8 @@ pub(crate) enum Shortage {
 
 /// A seat of exactly `slots` slots in `room`. Its host and supervisor are left to the caller.
 pub(crate) fn seat(
-    demand: &Demand,
-    room: &Amounts,
+    demand: &ResolvedRequest,
+    room: &Resources,
     slots: u32,
 ) -> Result<HostAllocation, Shortage> {
     let memory = Size(demand.seat_memory(slots));
@@ -212,7 +221,7 @@ pub(crate) fn seat(
 }
 
 /// The most of a job's slots, up to `wanted`, that fit in `room`: all of those, or whole blocks.
-pub(crate) fn most_slots(demand: &Demand, room: &Amounts, wanted: u32) -> u32 {
+pub(crate) fn most_slots(demand: &ResolvedRequest, room: &Resources, wanted: u32) -> u32 {
     let (mut fits, mut at_most) = (0, room.slots.min(wanted.into()) as u32);
     let mut guess = at_most;
     while fits < at_most {
@@ -227,8 +236,8 @@ pub(crate) fn most_slots(demand: &Demand, room: &Amounts, wanted: u32) -> u32 {
 }
 
 /// Lays a job's slots on the first of these rooms that will do. Pooled resources are not checked.
-pub(crate) fn place<A: Borrow<Amounts>>(
-    demand: &Demand,
+pub(crate) fn place<A: Borrow<Resources>>(
+    demand: &ResolvedRequest,
     rooms: impl IntoIterator<Item = (HostId, A)>,
 ) -> Option<Placement> {
     // Smaller seats go last, on hosts that have no room for a larger, or once those are all placed.

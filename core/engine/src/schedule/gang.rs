@@ -9,12 +9,12 @@ use super::{Candidate, place};
 use crate::{
     Engine,
     audit::DecisionKind,
-    state::{Amounts, Holding, HostId, QueueId},
+    state::{Holding, HostId, QueueId, Resources},
 };
 
 impl Engine {
     /// A host's room for a queue whose jobs share their slots.
-    fn shared_room(&self, queue: QueueId, id: HostId) -> Amounts {
+    fn shared_room(&self, queue: QueueId, id: HostId) -> Resources {
         self.hosts.count_evaluations(1);
         let (host, queue) = (&self.hosts[id], &self.queues[queue]);
         let runs = host

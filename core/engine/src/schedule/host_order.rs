@@ -9,13 +9,13 @@ use capstan_model::{
 
 use super::{
     Candidate, Placement,
-    openings::{Keys, Openings},
+    openings::{FreeHostIndex, Keys},
     place,
 };
 use crate::{
     Engine,
     policy::{Fact, HostColumn, JobRow, Value, sort_key},
-    state::{ClassId, Demand, HostId, Hosts, QueueId},
+    state::{ClassId, HostId, Hosts, QueueId, ResolvedRequest},
 };
 
 /// Users can make up any number of orders.
@@ -35,7 +35,7 @@ struct Question {
 /// The open hosts of one list, in order.
 #[derive(Default)]
 struct Ranked {
-    sorted: Openings,
+    sorted: FreeHostIndex,
     vetoed: BTreeSet<HostId>,
     /// The revision of each host that the policy has seen, and its keys unless it was vetoed.
     answers: BTreeMap<HostId, (u64, Option<Keys>)>,
@@ -238,7 +238,7 @@ impl Engine {
         Some(all)
     }
 
-    fn host_row(&self, demand: &Demand, id: HostId) -> HostRow {
+    fn host_row(&self, demand: &ResolvedRequest, id: HostId) -> HostRow {
         let value =
             |key: &OrderKey| key.signed(self.survey(id).number(&key.attribute).unwrap_or(0.0));
         HostRow { id, order: std::array::from_fn(|nth| demand.order.get(nth).map_or(0.0, value)) }

@@ -10,7 +10,7 @@ use capstan_model::{
 
 use crate::{
     Engine,
-    state::{Barrier, Bound, Demand, Holder, MeterId, QueueId, Status, unit},
+    state::{Holder, Limit, LimitKey, MeterId, QueueId, ResolvedRequest, Status, unit},
 };
 
 /// A `usermaxslots`, and how much of it is taken.
@@ -71,14 +71,14 @@ impl Engine {
 
 /// A limit of an association, a QOS or a queue's `runlimit` that a job would break.
 #[derive(Debug, Clone)]
-pub(crate) struct Breach {
+pub(crate) struct LimitViolation {
     /// It starts with Slurm's name for the reason.
     pub(crate) text: String,
     /// The jobs that it waits on; `None` if it could not start even with no other.
     pub(crate) meter: Option<MeterId>,
 }
 
-impl Bound {
+impl Limit {
     fn reason_code(&self) -> String {
         let what = match (&*self.measure, self.scope, self.is_of_qos) {
             (measure::WALL, ..) => "WallDuration",
@@ -117,7 +117,7 @@ impl Bound {
         needed > self.allowance().saturating_sub(held)
     }
 
-    fn breach(&self, held: u64, needed: u64) -> Option<Breach> {
+    fn breach(&self, held: u64, needed: u64) -> Option<LimitViolation> {
         let most = self.is_broken(held, needed).then(|| self.allowance())?;
         let show = |amount: u64| match &*self.measure {
             measure::WALL => format_duration(Duration::from_millis(amount)),
@@ -139,24 +139,24 @@ impl Bound {
             show(most),
             show(needed)
         );
-        Some(Breach { text, meter: self.meter.filter(|_| needed <= most) })
+        Some(LimitViolation { text, meter: self.meter.filter(|_| needed <= most) })
     }
 }
 
 /// The words for all of these, if there are any.
-pub(crate) fn describe(breaches: impl Iterator<Item = Breach>) -> Option<String> {
+pub(crate) fn describe(breaches: impl Iterator<Item = LimitViolation>) -> Option<String> {
     breaches.map(|breach| breach.text).reduce(|earlier, next| format!("{earlier}; {next}"))
 }
 
 impl Engine {
-    fn held_under(&self, bound: &Bound) -> u64 {
+    fn held_under(&self, bound: &Limit) -> u64 {
         bound.meter.map_or(0, |meter| self.meters.held(meter, bound.column))
     }
 
     /// How a class is to be filed if its queue, or any limit, keeps its next job from starting.
-    pub(super) fn barred(&self, demand: &Demand, queue: QueueId) -> Option<Status> {
+    pub(super) fn barred(&self, demand: &ResolvedRequest, queue: QueueId) -> Option<Status> {
         let behind = |holder, part, most, need| {
-            Status::Limited(Barrier { holder, part, most, queue, lane: demand.lane.clone() }, need)
+            Status::Limited(LimitKey { holder, part, most, queue, lane: demand.lane.clone() }, need)
         };
         let is_too_long = demand.queue_time_limit.is_some_and(|most| demand.run_limit > Some(most));
         if is_too_long || self.queues[queue].inactive.is_some() {
@@ -179,7 +179,7 @@ impl Engine {
 
     /// Has the next class tried behind each limit that jobs have left.
     pub(super) fn admit_limited(&mut self) {
-        self.waiting.admit(|Barrier { holder, part, most, queue, .. }| {
+        self.waiting.admit(|LimitKey { holder, part, most, queue, .. }| {
             most.saturating_sub(match holder {
                 Holder::Nobody => *most,
                 Holder::User(user) => {
@@ -192,7 +192,10 @@ impl Engine {
     }
 
     /// The limits that one more started job of this class would break.
-    pub(crate) fn breaches<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = Breach> {
+    pub(crate) fn breaches<'a>(
+        &'a self,
+        demand: &'a ResolvedRequest,
+    ) -> impl Iterator<Item = LimitViolation> {
         let over_queue =
             demand.queue_time_limit.zip(demand.run_limit).filter(|(most, own)| own > most);
         let over_queue = over_queue.map(|(most, own)| {
@@ -200,15 +203,19 @@ impl Engine {
                 (&demand.request.queue, format_duration(most), format_duration(own));
             let text =
                 format!("PartitionTimeLimit: runlimit of queue {queue} is {most}; it needs {own}");
-            Breach { text, meter: None }
+            LimitViolation { text, meter: None }
         });
         let of_bound =
-            |bound: &Bound| bound.breach(self.held_under(bound), demand.need_under(bound));
+            |bound: &Limit| bound.breach(self.held_under(bound), demand.need_under(bound));
         over_queue.into_iter().chain(demand.quota.bounds.iter().filter_map(of_bound))
     }
 
     /// Whether one more job of this class would be within its limits if these others had started too.
-    pub(super) fn is_within_limits_beside(&self, demand: &Demand, others: &[Arc<Demand>]) -> bool {
+    pub(super) fn is_within_limits_beside(
+        &self,
+        demand: &ResolvedRequest,
+        others: &[Arc<ResolvedRequest>],
+    ) -> bool {
         let request = &demand.request;
         let keeps_slots = |limit: SlotLimit| {
             let slots = others
@@ -218,7 +225,7 @@ impl Engine {
                 .map(|other| u64::from(other.slots));
             limit.held + slots.sum::<u64>() + u64::from(request.slots) <= limit.most.into()
         };
-        let keeps = |bound: &Bound| {
+        let keeps = |bound: &Limit| {
             let Some(meter) = &bound.meter else { return true };
             let counted = others.iter().filter(|other| other.quota.is_counted_by(meter));
             let held = counted
@@ -232,10 +239,10 @@ impl Engine {
     /// The limits for which so many more jobs are refused. `leaving` is the class that they come from.
     pub(crate) fn refusing_breaches<'a>(
         &'a self,
-        demand: &'a Demand,
+        demand: &'a ResolvedRequest,
         jobs: u64,
-        leaving: Option<&'a Demand>,
-    ) -> impl Iterator<Item = Breach> {
+        leaving: Option<&'a ResolvedRequest>,
+    ) -> impl Iterator<Item = LimitViolation> {
         let is_new_to =
             move |meter: &&MeterId| leaving.is_none_or(|old| !old.quota.is_counted_by(meter));
         let denies = demand.quota.flags.contains(&QosFlag::DenyOnLimit);

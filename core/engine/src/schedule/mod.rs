@@ -28,24 +28,24 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use capstan_model::{JobRef, Timestamp};
 
-pub(crate) use backfill::Plan;
-pub(crate) use fit::{Obstacle, Placement, Shortage, most_slots, place, seat};
-pub(crate) use limits::{Breach, SlotLimit, describe};
+pub(crate) use backfill::BackfillSchedule;
+pub(crate) use fit::{HostFilterReason, Placement, Shortage, most_slots, place, seat};
+pub(crate) use limits::{LimitViolation, SlotLimit, describe};
 pub(crate) use refresh::Refresher;
 pub use refresh::{Refresh, Refreshed};
 pub(crate) use reserve::Reservation;
 pub(crate) use scores::Generation;
 pub(crate) use timeline::POOL;
-pub(crate) use vacancies::Vacancies;
+pub(crate) use vacancies::PreemptionState;
 
 use crate::{
     Engine,
     audit::DecisionKind,
-    state::{ClassId, Demand, HostId, Look, QueueId, Status},
+    state::{ClassId, HostId, QueueId, ResolvedRequest, RetryScope, Status},
 };
 pub(crate) use host_order::Rankings;
 use openings::Freed;
-use turns::Turns;
+use turns::QueueIterator;
 
 /// What a pass remembers while it lasts.
 #[derive(Default)]
@@ -61,7 +61,7 @@ pub(crate) struct Pass {
 struct Candidate {
     job: JobRef,
     queue: QueueId,
-    demand: Arc<Demand>,
+    demand: Arc<ResolvedRequest>,
     /// Whether it did not fit at its last try.
     had_no_room: bool,
 }
@@ -101,7 +101,7 @@ impl Engine {
             .collect();
         for tier in tiers {
             self.admit_limited();
-            let mut groups = Turns::of_tier(self, tier, &mut pass);
+            let mut groups = QueueIterator::of_tier(self, tier, &mut pass);
             while !groups.is_empty() {
                 groups.retain_mut(|group| group.start_one(self, &mut pass));
             }
@@ -121,17 +121,17 @@ impl Engine {
     }
 
     /// One that had no room is worth a look if it may have some now, or its queue can book or keep some.
-    fn look(&self, queue: QueueId, pass: &mut Pass) -> Look {
+    fn look(&self, queue: QueueId, pass: &mut Pass) -> RetryScope {
         if !self.waiting.lacks_room(queue) {
-            return Look::None;
+            return RetryScope::None;
         }
         match pass.freed.offer(&self.hosts) {
-            _ if self.may_book(queue) => Look::All,
+            _ if self.may_book(queue) => RetryScope::All,
             Some(offer) if self.may_reserve(queue) => {
-                Look::Suited(offer.or_reservation(), u64::MAX)
+                RetryScope::Suited(offer.or_reservation(), u64::MAX)
             }
-            Some(offer) => Look::Suited(offer, self.hosts.open_slots()),
-            None => Look::None,
+            Some(offer) => RetryScope::Suited(offer, self.hosts.open_slots()),
+            None => RetryScope::None,
         }
     }
 
@@ -207,7 +207,7 @@ impl Engine {
     }
 
     /// Asks each policy of a queue with waiting jobs one real question, and acts on no answer.
-    pub(crate) fn rehearse(&mut self, now: Timestamp) {
+    pub(crate) fn dry_run_policies(&mut self, now: Timestamp) {
         for queue in 0..self.queues.len() {
             let first = self
                 .waiting

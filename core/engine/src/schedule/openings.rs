@@ -2,7 +2,7 @@
 
 use crate::{
     policy::MAX_HOST_KEYS,
-    state::{HostId, Hosts, Item, Offer, Shelf, Want},
+    state::{CapacitySummary, ChunkedSortedSet, HostId, Hosts, Item, RequestSummary},
 };
 
 const MANY: usize = 64;
@@ -10,30 +10,30 @@ const MANY: usize = 64;
 pub(super) type Keys = [u64; MAX_HOST_KEYS];
 
 #[derive(Clone)]
-struct Opening(Keys, HostId, Offer);
+struct Opening(Keys, HostId, CapacitySummary);
 
 impl Item for Opening {
     type Key = (Keys, HostId);
-    type Summary = Offer;
+    type Summary = CapacitySummary;
     const RUN: usize = 32;
 
     fn key(&self) -> Self::Key {
         (self.0, self.1)
     }
 
-    fn add_to(&self, most: &mut Offer) {
+    fn add_to(&self, most: &mut CapacitySummary) {
         most.add(&self.2);
     }
 }
 
 #[derive(Default)]
-pub(super) struct Openings(Shelf<Opening>);
+pub(super) struct FreeHostIndex(ChunkedSortedSet<Opening>);
 
-impl Openings {
+impl FreeHostIndex {
     /// Notes what a host has free, or takes it out if it is not open.
     pub(super) fn put(&mut self, keys: Keys, id: HostId, hosts: &Hosts) {
         match hosts[id].is_open() {
-            true => self.0.insert(Opening(keys, id, Offer::of(hosts[id].books.free()))),
+            true => self.0.insert(Opening(keys, id, CapacitySummary::of(hosts[id].books.free()))),
             false => self.remove(keys, id),
         }
     }
@@ -43,7 +43,7 @@ impl Openings {
     }
 
     /// The hosts that may have a seat for this, in order.
-    pub(super) fn suiting(&self, want: &Want) -> impl Iterator<Item = HostId> {
+    pub(super) fn suiting(&self, want: &RequestSummary) -> impl Iterator<Item = HostId> {
         self.0.search(None, |offer| offer.may_meet(want)).map(|opening| opening.1)
     }
 }
@@ -53,8 +53,8 @@ impl Openings {
 pub(super) struct Freed {
     /// In order, and fixed once the turns have begun.
     pub(super) ids: Vec<HostId>,
-    open: Openings,
-    offer: Option<Offer>,
+    open: FreeHostIndex,
+    offer: Option<CapacitySummary>,
     /// How far it has caught up with the changes to hosts.
     seen: Option<u64>,
 }
@@ -62,11 +62,11 @@ pub(super) struct Freed {
 impl Freed {
     /// No less than the most that they have free, if they have anything. Of many hosts it is brought
     /// up to date only when it has misled, by the search that then finds nothing.
-    pub(super) fn offer(&mut self, hosts: &Hosts) -> Option<Offer> {
+    pub(super) fn offer(&mut self, hosts: &Hosts) -> Option<CapacitySummary> {
         if self.seen.is_some() && self.ids.len() > MANY { self.offer } else { self.catch_up(hosts) }
     }
 
-    fn catch_up(&mut self, hosts: &Hosts) -> Option<Offer> {
+    fn catch_up(&mut self, hosts: &Hosts) -> Option<CapacitySummary> {
         let changed = match self
             .seen
             .replace(hosts.change_count())
@@ -93,7 +93,11 @@ impl Freed {
         self.offer
     }
 
-    pub(super) fn suiting(&mut self, want: &Want, hosts: &Hosts) -> impl Iterator<Item = HostId> {
+    pub(super) fn suiting(
+        &mut self,
+        want: &RequestSummary,
+        hosts: &Hosts,
+    ) -> impl Iterator<Item = HostId> {
         self.catch_up(hosts);
         self.open.suiting(want)
     }

@@ -14,12 +14,12 @@ use super::{
 use crate::{
     Engine,
     policy::JobRow,
-    state::{Amounts, Books, Demand, Holding, HostId, Live, Queue},
+    state::{ActiveJob, Holding, HostId, HostResources, Queue, ResolvedRequest, Resources},
 };
 
 /// What a victim suffers. The numbers are the contract's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum PreemptAction {
     Suspend = 0,
     Requeue = 1,
     Cancel = 2,
@@ -33,15 +33,15 @@ pub(super) enum Part {
     All,
 }
 
-/// Amounts on some hosts, and perhaps in the pool.
-type Spread = Vec<(HostId, Amounts)>;
+/// Resources on some hosts, and perhaps in the pool.
+type Spread = Vec<(HostId, Resources)>;
 
 /// A running job that may be displaced.
 pub(super) struct Victim {
     pub(super) row: JobRow,
     pub(super) run: Run,
     pub(super) tier: i32,
-    pub(super) fate: Fate,
+    pub(super) fate: PreemptAction,
     pub(super) grace: Duration,
     pub(super) usable_slots: u32,
     /// What a preemptor would gain now.
@@ -52,45 +52,47 @@ pub(super) struct Victim {
 }
 
 impl Victim {
-    fn holds_on(&self, place: HostId) -> impl Iterator<Item = &Amounts> {
+    fn holds_on(&self, place: HostId) -> impl Iterator<Item = &Resources> {
         self.holds.iter().filter(move |(id, _)| *id == place).map(|(_, amounts)| amounts)
     }
 }
 
 /// What is left of a host or the pool at the start of a booking, once the victims that end have gone.
 fn room_at(
-    books: &Books,
+    books: &HostResources,
     id: HostId,
-    (time, held): &(Timestamp, Amounts),
+    (time, held): &(Timestamp, Resources),
     victims: &[&Victim],
-) -> Amounts {
+) -> Resources {
     let mut held = held.clone();
-    let gone = victims.iter().filter(|victim| victim.fate != Fate::Suspend && victim.ends > *time);
+    let gone = victims
+        .iter()
+        .filter(|victim| victim.fate != PreemptAction::Suspend && victim.ends > *time);
     gone.flat_map(|victim| victim.holds_on(id)).for_each(|amounts| held.subtract(amounts));
     books.total.left_by(&held)
 }
 
 /// The hosts that a preemptor may use, as they will be once those already leaving have left.
-pub(super) struct Outlook {
+pub(super) struct PreemptionTrial {
     /// In the policy's order.
     pub(super) hosts: Vec<HostId>,
     /// For each of those, and the pool.
-    held: BTreeMap<HostId, Amounts>,
+    held: BTreeMap<HostId, Resources>,
     /// The bookings that would begin while it ran.
-    promises: BTreeMap<HostId, Vec<(Timestamp, Amounts)>>,
+    promises: BTreeMap<HostId, Vec<(Timestamp, Resources)>>,
 }
 
-fn release(held: &mut BTreeMap<HostId, Amounts>, yields: &[(HostId, Amounts)]) {
+fn release(held: &mut BTreeMap<HostId, Resources>, yields: &[(HostId, Resources)]) {
     for (id, amounts) in yields {
         held.get_mut(id).into_iter().for_each(|held| held.subtract(amounts));
     }
 }
 
-impl Outlook {
+impl PreemptionTrial {
     pub(super) fn place_without(
         &self,
         engine: &Engine,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         victims: &[&Victim],
     ) -> Option<Placement> {
         // The copy reads every usable host, however few of them the placement then needs.
@@ -109,10 +111,10 @@ impl Outlook {
     }
 
     /// The fewest of the first choices that make room, less any that then prove unnecessary.
-    pub(super) fn fewest<'v>(
+    pub(super) fn select_victims<'v>(
         &self,
         engine: &Engine,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         choices: &[&'v Victim],
     ) -> Option<(Vec<&'v Victim>, Placement)> {
         let fits = |victims: &[&Victim]| self.place_without(engine, demand, victims);
@@ -144,14 +146,14 @@ impl Engine {
     ) -> Spread {
         let seats = run.seats.iter().filter_map(|seat| {
             let amounts = match part {
-                Part::Slots => Amounts::slots(seat.slots.into(), job.request.exclusive),
-                Part::BesideSlots => Amounts::beside_slots(seat),
-                Part::All => Amounts::seat(seat, job.request.exclusive),
+                Part::Slots => Resources::slots(seat.slots.into(), job.request.exclusive),
+                Part::BesideSlots => Resources::beside_slots(seat),
+                Part::All => Resources::seat(seat, job.request.exclusive),
             };
             Some((self.hosts.id(&seat.host).filter(|id| on(*id))?, amounts))
         });
         let has_pooled = part != Part::Slots && !run.pooled.is_empty();
-        seats.chain(has_pooled.then(|| (POOL, Amounts::pooled(&run.pooled)))).collect()
+        seats.chain(has_pooled.then(|| (POOL, Resources::pooled(&run.pooled)))).collect()
     }
 
     /// A preemptor minds the bookings of the jobs that it could not displace.
@@ -160,7 +162,7 @@ impl Engine {
         candidate: &Candidate,
         id: HostId,
         now: Timestamp,
-    ) -> Vec<(Timestamp, Amounts)> {
+    ) -> Vec<(Timestamp, Resources)> {
         self.promises(id, |job| !self.may_displace(candidate, job), now)
     }
 
@@ -172,12 +174,14 @@ impl Engine {
         seats: &Placement,
         now: Timestamp,
     ) -> bool {
-        let (demand, suspended) =
-            (&candidate.demand, victims.iter().filter(|victim| victim.fate == Fate::Suspend));
+        let (demand, suspended) = (
+            &candidate.demand,
+            victims.iter().filter(|victim| victim.fate == PreemptAction::Suspend),
+        );
         let places: BTreeSet<_> =
             suspended.clone().flat_map(|victim| &victim.holds).map(|(id, _)| *id).collect();
-        let keeps = |id: HostId, promise @ (time, _): &(Timestamp, Amounts)| {
-            let mut more = Amounts::default();
+        let keeps = |id: HostId, promise @ (time, _): &(Timestamp, Resources)| {
+            let mut more = Resources::default();
             let is_late =
                 |victim: &&&Victim| (victim.ends..end_of(demand, victim.ends)).contains(time);
             suspended
@@ -187,8 +191,10 @@ impl Engine {
                 .for_each(|held| more.add(held));
             if *time < end_of(demand, now) && !seats.is_empty() {
                 let own = seats.iter().filter(|(host, _)| *host == id);
-                own.for_each(|(_, seat)| more.add(&Amounts::seat(seat, demand.request.exclusive)));
-                (id == POOL).then(|| more.add(&Amounts::pooled(&demand.pooled)));
+                own.for_each(|(_, seat)| {
+                    more.add(&Resources::seat(seat, demand.request.exclusive))
+                });
+                (id == POOL).then(|| more.add(&Resources::pooled(&demand.pooled)));
             }
             room_at(self.books(id), id, promise, victims).holds(&more)
         };
@@ -197,7 +203,7 @@ impl Engine {
         })
     }
 
-    pub(super) fn outlook(&self, candidate: &Candidate, now: Timestamp) -> Outlook {
+    pub(super) fn outlook(&self, candidate: &Candidate, now: Timestamp) -> PreemptionTrial {
         let own = &self.queues[candidate.queue];
         // A preemptor keeps off hosts where a queue of its own tier could displace it in turn, or
         // two jobs that each span both queues' hosts would do so for ever.
@@ -219,8 +225,9 @@ impl Engine {
         let promises = places().map(promises).collect();
         let mut held = places().map(|id| (id, self.books(id).held_up_to(Holding::Kept))).collect();
 
-        let running =
-            |job: &JobRef| self.jobs.get(job).and_then(|Live { job, .. }| Some((job, job.run()?)));
+        let running = |job: &JobRef| {
+            self.jobs.get(job).and_then(|ActiveJob { job, .. }| Some((job, job.run()?)))
+        };
         let (is_owned, is_prey) =
             (|id| own.owned.level(id).is_some(), |job| self.may_displace(candidate, job));
         for (job, run) in self.leaving().filter_map(|job| running(&job)) {
@@ -243,6 +250,6 @@ impl Engine {
                 &reserved.filter(|(id, _)| is_owned(*id)).cloned().collect::<Vec<_>>(),
             );
         }
-        Outlook { hosts, held, promises }
+        PreemptionTrial { hosts, held, promises }
     }
 }

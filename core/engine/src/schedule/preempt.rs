@@ -10,13 +10,13 @@ use capstan_model::{JobRef, StopCause, Timestamp, accounting::PreemptMode};
 
 use super::{
     Candidate,
-    outlook::{Fate, Part, Victim},
+    outlook::{Part, PreemptAction, Victim},
 };
 use crate::{
     Engine,
     audit::DecisionKind,
     policy::{JobRow, Value, VictimColumn, job_value},
-    state::{Demand, HostId, Live, Queue},
+    state::{ActiveJob, HostId, Queue, ResolvedRequest},
 };
 
 impl Engine {
@@ -43,9 +43,9 @@ impl Engine {
             demand.class,
             allowed.into_iter().filter(|id| !unvetoed.contains(id)).collect(),
         );
-        let plan = outlook.fewest(self, demand, &[]).or_else(|| {
+        let plan = outlook.select_victims(self, demand, &[]).or_else(|| {
             let choices = self.order_victims(candidate, &victims, now);
-            outlook.fewest(self, demand, &choices)
+            outlook.select_victims(self, demand, &choices)
         });
         let plan =
             plan.filter(|(chosen, seats)| self.keeps_promises(candidate, chosen, seats, now));
@@ -61,15 +61,15 @@ impl Engine {
     fn displace(&mut self, victims: &[&Victim], preemptor: JobRef, now: Timestamp) {
         for Victim { row, fate, grace, .. } in victims {
             self.steer(row.job, now, |run| match fate {
-                Fate::Suspend => run.suspend(now, |why| why.by_job = Some(preemptor)),
-                Fate::Requeue => {
+                PreemptAction::Suspend => run.suspend(now, |why| why.by_job = Some(preemptor)),
+                PreemptAction::Requeue => {
                     (run.stopping, run.grace) = (Some(StopCause::Preempted(preemptor)), *grace)
                 }
-                Fate::Cancel => {
+                PreemptAction::Cancel => {
                     (run.stopping, run.grace) = (Some(StopCause::Displaced(preemptor)), *grace)
                 }
             });
-            if *fate == Fate::Suspend {
+            if *fate == PreemptAction::Suspend {
                 self.outbox.event(
                     row.job,
                     now,
@@ -84,7 +84,7 @@ impl Engine {
     }
 
     /// Whether there are jobs that one of this class may displace.
-    pub(super) fn preempts(&self, demand: &Demand) -> bool {
+    pub(super) fn preempts(&self, demand: &ResolvedRequest) -> bool {
         let by_queue =
             || demand.queue.is_some_and(|queue| !self.queues[queue].config.preempts.is_empty());
         if self.goes_by_qos() { !demand.quota.qos.preempts.is_empty() } else { by_queue() }
@@ -104,8 +104,8 @@ impl Engine {
     fn fate(
         &self,
         candidate: &Candidate,
-        Live { job, demand, .. }: &Live,
-    ) -> Option<(Fate, Duration)> {
+        ActiveJob { job, demand, .. }: &ActiveJob,
+    ) -> Option<(PreemptAction, Duration)> {
         let (general, queue, qos) =
             (&self.config.general, &self.queues[demand.queue?].config, &demand.quota.qos);
         let (is_prey, mode, grace) = match self.goes_by_qos() {
@@ -123,9 +123,9 @@ impl Engine {
         let may_requeue = job.spec.requeue.unwrap_or(general.job_requeue) && !job.spec.interactive;
         let fate = match mode.unwrap_or(general.preempt_mode) {
             PreemptMode::Off => return None,
-            PreemptMode::Suspend => Fate::Suspend,
-            PreemptMode::Requeue if may_requeue => Fate::Requeue,
-            PreemptMode::Requeue | PreemptMode::Cancel => Fate::Cancel,
+            PreemptMode::Suspend => PreemptAction::Suspend,
+            PreemptMode::Requeue if may_requeue => PreemptAction::Requeue,
+            PreemptMode::Requeue | PreemptMode::Cancel => PreemptAction::Cancel,
         };
         is_prey.then_some((fate, grace))
     }
@@ -138,7 +138,7 @@ impl Engine {
     ) -> Vec<Victim> {
         let own = &self.queues[candidate.queue];
         let usable: BTreeSet<_> = hosts.iter().copied().collect();
-        let victim = |tier: i32, live @ Live { job, demand, .. }: &Live| {
+        let victim = |tier: i32, live @ ActiveJob { job, demand, .. }: &ActiveJob| {
             let (fate, grace) = self.fate(candidate, live)?;
             let run =
                 job.run().filter(|run| !run.is_draining() && run.suspension.by_job.is_none())?;
@@ -156,8 +156,8 @@ impl Engine {
             let seats = ids.iter().zip(&run.seats).filter(|(id, _)| usable.contains(id));
             // One that is waiting for its turn has no slots to give.
             let part = match (fate, run.suspension.by_slice) {
-                (Fate::Suspend, true) => return None,
-                (Fate::Suspend, false) => Part::Slots,
+                (PreemptAction::Suspend, true) => return None,
+                (PreemptAction::Suspend, false) => Part::Slots,
                 (_, true) => Part::BesideSlots,
                 (_, false) => Part::All,
             };

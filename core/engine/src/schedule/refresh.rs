@@ -8,7 +8,7 @@ use super::scores::{Generation, reads_users};
 use crate::{
     Engine,
     policy::{Decider, Fact, Priority},
-    state::{ClassId, Deciders, Demand, Line, Queue, QueueId},
+    state::{ClassId, ClassQueue, Queue, QueueId, QueuePolicies, ResolvedRequest},
 };
 
 /// When the next refresh is due.
@@ -36,7 +36,7 @@ struct Part {
     queue: QueueId,
     decider: Decider<Priority>,
     generation: Generation,
-    lines: Vec<(Arc<Demand>, Arc<Line>)>,
+    lines: Vec<(Arc<ResolvedRequest>, Arc<ClassQueue>)>,
     keys: Vec<u64>,
 }
 
@@ -44,7 +44,7 @@ struct Part {
 pub struct Refreshed {
     origin: Arc<()>,
     generations: Vec<(QueueId, Generation, Decider<Priority>)>,
-    lines: BTreeMap<ClassId, Arc<Line>>,
+    lines: BTreeMap<ClassId, Arc<ClassQueue>>,
 }
 
 impl Refresh {
@@ -90,7 +90,7 @@ impl Engine {
         self.refresher.alarm.filter(|alarm| alarm.has_rung(now))?;
         self.refresher.alarm = Some(Alarm::after(now, self.config.general.priority_interval));
         let could_differ = |queue: &QueueId| {
-            let Queue { generation, deciders: Deciders { priority, .. }, .. } =
+            let Queue { generation, deciders: QueuePolicies { priority, .. }, .. } =
                 &self.queues[*queue];
             generation.has_gaps
                 || reads_users(&priority.needs)

@@ -11,18 +11,18 @@ use capstan_model::{Alarm, HostAllocation, JobRef, requirement::Span};
 use super::{Candidate, Pass, most_slots, seat};
 use crate::{
     Engine,
-    state::{Amounts, ClassId, Holding, HostId, QueueId, Status},
+    state::{ClassId, Holding, HostId, QueueId, Resources, Status},
 };
 
 pub(crate) struct Reservation {
     pub(crate) class: ClassId,
     pub(crate) job: JobRef,
     pub(crate) ends: Alarm,
-    pub(crate) held: Vec<(HostId, Amounts)>,
+    pub(crate) held: Vec<(HostId, Resources)>,
 }
 
 /// What is free of all that a seat would take, and every slot if the host has to empty.
-fn free_part(seat: &HostAllocation, free: &Amounts, is_exclusive: bool) -> Amounts {
+fn free_part(seat: &HostAllocation, free: &Resources, is_exclusive: bool) -> Resources {
     let mut devices: Vec<_> = (0..free.gpus.len()).collect();
     devices.sort_by_key(|device| Reverse(free.gpus[*device]));
     let mut gpus = vec![0; free.gpus.len()];
@@ -30,7 +30,7 @@ fn free_part(seat: &HostAllocation, free: &Amounts, is_exclusive: bool) -> Amoun
         .into_iter()
         .zip(&seat.gpus)
         .for_each(|(device, (_, part))| gpus[device] = free.gpus[device].min(part.0));
-    Amounts {
+    Resources {
         memory: seat.memory.0.min(free.memory),
         gpus,
         resources: seat
@@ -38,7 +38,7 @@ fn free_part(seat: &HostAllocation, free: &Amounts, is_exclusive: bool) -> Amoun
             .iter()
             .map(|(name, amount)| (name.clone(), free.resource(name).min(*amount)))
             .collect(),
-        ..Amounts::slots(
+        ..Resources::slots(
             if is_exclusive { free.slots } else { free.slots.min(seat.slots.into()) },
             false,
         )
@@ -75,7 +75,7 @@ impl Engine {
         &self,
         Candidate { demand, .. }: &Candidate,
         earlier: Option<&Reservation>,
-    ) -> Option<Vec<(HostId, Amounts)>> {
+    ) -> Option<Vec<(HostId, Resources)>> {
         self.hosts.pool.free().has_resources(&demand.pooled).then_some(())?;
         let (books, is_exclusive) = (|id: HostId| &self.hosts[id].books, demand.request.exclusive);
         let vetoed = &self.waiting.class(demand.class)?.vetoed;

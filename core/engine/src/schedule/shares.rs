@@ -167,7 +167,7 @@ impl Engine {
         tree
     }
 
-    /// The present factor of everyone in the queue's tree, under the keys of [`crate::state::Demand::member`].
+    /// The present factor of everyone in the queue's tree, under the keys of [`crate::state::ResolvedRequest::member`].
     pub(crate) fn factors(&mut self, queue: QueueId, now: Timestamp) -> BTreeMap<Name, f64> {
         let Tree { nodes, rows } = self.weighed(queue, self.queues[queue].has_shares(), now);
         rows.into_iter()

@@ -1,4 +1,4 @@
-//! Turns a placement into a running job.
+//! QueueIterator a placement into a running job.
 
 use capstan_config::MemoryLimit;
 use capstan_model::{
@@ -7,7 +7,7 @@ use capstan_model::{
 };
 
 use super::Placement;
-use crate::{Engine, state::Demand};
+use crate::{Engine, state::ResolvedRequest};
 
 impl Engine {
     pub(super) fn start(&mut self, job: JobRef, placement: Placement, now: Timestamp) {
@@ -50,7 +50,12 @@ impl Engine {
     }
 
     /// The limits of a job that runs in these seats.
-    pub(crate) fn limits(&self, job: &Job, demand: &Demand, seats: &[HostAllocation]) -> Limits {
+    pub(crate) fn limits(
+        &self,
+        job: &Job,
+        demand: &ResolvedRequest,
+        seats: &[HostAllocation],
+    ) -> Limits {
         let queue = demand.queue.map(|queue| &self.queues[queue].config);
         let total_memory = queue.and_then(|queue| match queue.memory_limit? {
             MemoryLimit::Fixed(size) => Some(size),

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use capstan_model::{Job, JobRef, Run, Timestamp};
 
-use super::{Placement, backfill::Booking};
+use super::{Placement, backfill::BackfillReservation};
 use crate::{
     Engine,
-    state::{Amounts, Books, Demand, Holding, HostId, UNLIMITED},
+    state::{Holding, HostId, HostResources, ResolvedRequest, Resources, UNLIMITED},
 };
 
 /// Stands for the cluster-wide resources among the hosts.
@@ -20,21 +20,21 @@ pub(super) fn is_promised(start: Timestamp, now: Timestamp) -> bool {
     start < now + UNLIMITED / 2
 }
 
-pub(super) fn end_of(demand: &Demand, start: Timestamp) -> Timestamp {
+pub(super) fn end_of(demand: &ResolvedRequest, start: Timestamp) -> Timestamp {
     start + demand.run_limit.unwrap_or(UNLIMITED)
 }
 
 /// One host, or the pool, over time.
-pub(super) struct Future<'a> {
+pub(super) struct HostTimeline<'a> {
     now: Timestamp,
-    books: &'a Books,
+    books: &'a HostResources,
     /// What is held now beside the seats of jobs whose clocks run, and when each part comes back.
-    others: Vec<(Timestamp, Amounts)>,
-    bookings: &'a [Booking],
+    others: Vec<(Timestamp, Resources)>,
+    bookings: &'a [BackfillReservation],
 }
 
-impl Future<'_> {
-    fn held_at(&self, time: Timestamp, minds: impl Fn(&Booking) -> bool) -> Amounts {
+impl HostTimeline<'_> {
+    fn held_at(&self, time: Timestamp, minds: impl Fn(&BackfillReservation) -> bool) -> Resources {
         let mut held = self.books.held_up_to(Holding::Kept);
         let ended = self.books.ends().take_while(|(at, _)| *at <= time && time > self.now);
         let others =
@@ -46,16 +46,16 @@ impl Future<'_> {
         held
     }
 
-    fn room_at(&self, time: Timestamp, minds_bookings: bool) -> Amounts {
+    fn room_at(&self, time: Timestamp, minds_bookings: bool) -> Resources {
         self.books.total.left_by(&self.held_at(time, |_| minds_bookings))
     }
 
     /// Room only shrinks when a booking begins, so those are the moments to look at.
-    pub(super) fn dips(&self) -> impl Iterator<Item = (Timestamp, Amounts)> {
+    pub(super) fn dips(&self) -> impl Iterator<Item = (Timestamp, Resources)> {
         self.bookings.iter().map(|booking| (booking.from, self.room_at(booking.from, true)))
     }
 
-    fn room_during(&self, from: Timestamp, until: Timestamp) -> Amounts {
+    fn room_during(&self, from: Timestamp, until: Timestamp) -> Resources {
         let dips = self
             .bookings
             .iter()
@@ -73,7 +73,7 @@ impl Future<'_> {
 }
 
 impl Engine {
-    pub(super) fn books(&self, id: HostId) -> &Books {
+    pub(super) fn books(&self, id: HostId) -> &HostResources {
         if id == POOL { &self.hosts.pool } else { &self.hosts[id].books }
     }
 
@@ -99,7 +99,7 @@ impl Engine {
         now + (left(job) + others.map(left).max().unwrap_or_default()).max(MOMENT)
     }
 
-    pub(super) fn future(&self, id: HostId, now: Timestamp) -> Future<'_> {
+    pub(super) fn future(&self, id: HostId, now: Timestamp) -> HostTimeline<'_> {
         self.hosts.count_evaluations(1);
         let books = self.books(id);
         let halted = books.halted().filter_map(|(job, amounts)| {
@@ -108,8 +108,8 @@ impl Engine {
         let claimed = self.vacancies.claims().filter_map(|(job, seats)| {
             let demand = &self.jobs.get(job)?.demand;
             let amounts = match id {
-                POOL => Amounts::pooled(&demand.pooled),
-                _ => Amounts::seat(
+                POOL => Resources::pooled(&demand.pooled),
+                _ => Resources::seat(
                     &seats.iter().find(|(host, _)| *host == id)?.1,
                     demand.request.exclusive,
                 ),
@@ -123,7 +123,7 @@ impl Engine {
                 .map(|(_, amounts)| (it.ends.due(), amounts.clone()))
         });
         let bookings = self.plan.bookings.get(&id).map_or(&[][..], Vec::as_slice);
-        Future { now, books, others: halted.chain(claimed).chain(kept).collect(), bookings }
+        HostTimeline { now, books, others: halted.chain(claimed).chain(kept).collect(), bookings }
     }
 
     /// When each promised booking of a host or the pool begins, with all that is held there then.
@@ -133,8 +133,9 @@ impl Engine {
         id: HostId,
         minds: impl Fn(JobRef) -> bool,
         now: Timestamp,
-    ) -> Vec<(Timestamp, Amounts)> {
-        let counts = |booking: &Booking| is_promised(booking.from, now) && minds(booking.job);
+    ) -> Vec<(Timestamp, Resources)> {
+        let counts =
+            |booking: &BackfillReservation| is_promised(booking.from, now) && minds(booking.job);
         let Some(bookings) = self.plan.bookings.get(&id) else { return Vec::new() };
         let future = self.future(id, now);
         bookings
@@ -148,7 +149,7 @@ impl Engine {
     /// `None` if it would not fit even when the hosts that are up had emptied.
     pub(super) fn earliest_room(
         &self,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         now: Timestamp,
     ) -> Option<(Timestamp, Placement)> {
         let vetoed = &self.waiting.class(demand.class)?.vetoed;
@@ -156,10 +157,11 @@ impl Engine {
         let futures: Vec<_> = hosts.map(|id| (id, self.future(id, now))).collect();
         let pool = (!demand.pooled.is_empty()).then(|| self.future(POOL, now));
         let all = futures.iter().map(|(_, future)| future).chain(&pool);
-        let mut moments: Vec<_> = [now].into_iter().chain(all.flat_map(Future::rises)).collect();
+        let mut moments: Vec<_> =
+            [now].into_iter().chain(all.flat_map(HostTimeline::rises)).collect();
         moments.sort();
         moments.dedup();
-        let fit = |room: &dyn Fn(&Future<'_>) -> Amounts| {
+        let fit = |room: &dyn Fn(&HostTimeline<'_>) -> Resources| {
             pool.as_ref()
                 .is_none_or(|pool| room(pool).has_resources(&demand.pooled))
                 .then_some(())?;
@@ -182,7 +184,7 @@ impl Engine {
     pub(crate) fn awaited(
         &self,
         job: JobRef,
-        demand: &Demand,
+        demand: &ResolvedRequest,
         now: Timestamp,
     ) -> (BTreeSet<JobRef>, Option<Timestamp>) {
         let booked = self.plan.starts.get(&job).map(|(_, from)| {

@@ -28,14 +28,14 @@ struct Contender {
 }
 
 /// Queues whose jobs stand in one order: those with the same priority policy, or one with shares.
-pub(super) struct Turns {
+pub(super) struct QueueIterator {
     queues: Vec<QueueId>,
     contenders: BinaryHeap<Reverse<Contender>>,
     /// In a queue with shares, how many more jobs may start before factors are asked for again.
     starts_left: Option<usize>,
 }
 
-impl Turns {
+impl QueueIterator {
     /// Groups the queues of a tier, keeping their order.
     pub(super) fn of_tier(engine: &mut Engine, tier: &[QueueId], pass: &mut Pass) -> Vec<Self> {
         let mut groups: Vec<Self> = Vec::new();

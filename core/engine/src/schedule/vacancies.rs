@@ -11,11 +11,11 @@ use super::Placement;
 use crate::{
     Engine,
     audit::IndexDump,
-    state::{Amounts, Holding, Live},
+    state::{ActiveJob, Holding, Resources},
 };
 
 #[derive(Default)]
-pub(crate) struct Vacancies {
+pub(crate) struct PreemptionState {
     /// The seats promised to each preemptor.
     claims: BTreeMap<JobRef, Placement>,
     /// Running jobs that are on their way out.
@@ -24,7 +24,7 @@ pub(crate) struct Vacancies {
     pub(super) parked: BTreeSet<JobRef>,
 }
 
-impl Vacancies {
+impl PreemptionState {
     pub(crate) fn claim(&self, job: JobRef) -> Option<&Placement> {
         self.claims.get(&job)
     }
@@ -77,16 +77,16 @@ impl Engine {
     }
 
     fn book_claim(&mut self, job: JobRef, seats: &Placement, is_in: bool) {
-        let Some(Live { demand, .. }) = self.jobs.get(&job) else { return };
+        let Some(ActiveJob { demand, .. }) = self.jobs.get(&job) else { return };
         for (id, seat) in seats {
             self.hosts.book(
                 *id,
                 Holding::Claimed,
-                &Amounts::seat(seat, demand.request.exclusive),
+                &Resources::seat(seat, demand.request.exclusive),
                 is_in,
             );
         }
-        self.hosts.pool.book(Holding::Claimed, &Amounts::pooled(&demand.pooled), is_in);
+        self.hosts.pool.book(Holding::Claimed, &Resources::pooled(&demand.pooled), is_in);
         self.ledger.count_claim(demand, is_in);
         self.meters.count_started(demand, is_in);
         self.gates.count_running(job, is_in);
@@ -97,7 +97,7 @@ impl Engine {
 
     /// Starts a preemptor whose seats are free, or lets it try afresh if they never will be.
     fn honour_claim(&mut self, job: JobRef, now: Timestamp) {
-        let (Some(seats), Some(Live { demand, .. })) =
+        let (Some(seats), Some(ActiveJob { demand, .. })) =
             (self.vacancies.claim(job), self.jobs.get(&job))
         else {
             return;
@@ -110,7 +110,7 @@ impl Engine {
                 self.hosts[*id]
                     .books
                     .left(Holding::Used)
-                    .holds(&Amounts::seat(seat, demand.request.exclusive))
+                    .holds(&Resources::seat(seat, demand.request.exclusive))
             });
         if can_start && is_free {
             self.start(job, seats.clone(), now);
@@ -166,7 +166,7 @@ impl Engine {
     pub(super) fn has_its_slots(&self, job: JobRef, yielding: &[JobRef]) -> bool {
         let slots_on = |job: &JobRef, host: &Name| {
             let job = self.job(*job)?;
-            Some(Amounts::slots(
+            Some(Resources::slots(
                 job.run()?.seats.iter().find(|seat| seat.host == *host)?.slots.into(),
                 job.request.exclusive,
             ))

@@ -1,17 +1,17 @@
-//! Amounts of resources, and the books that a host or the cluster's pool keeps of them.
+//! Resources of resources, and the books that a host or the cluster's pool keeps of them.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_model::{Gpus, HostAllocation, JobRef, Name, Run, Size, Timestamp};
 
 use crate::{
-    audit::{IndexDump, Resources},
+    audit::{self, IndexDump},
     policy::Capacity,
 };
 
 /// So much of each resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Amounts {
+pub(crate) struct Resources {
     pub(crate) slots: u64,
     pub(crate) memory: u64,
     /// Parts of each device, by its number.
@@ -23,7 +23,7 @@ pub(crate) struct Amounts {
     pub(crate) exclusive_jobs: u64,
 }
 
-impl Amounts {
+impl Resources {
     /// The part of a seat that a suspended victim gives up.
     pub(crate) fn slots(slots: u64, exclusive: bool) -> Self {
         Self { slots, jobs: 1, exclusive_jobs: exclusive.into(), ..Self::default() }
@@ -134,12 +134,12 @@ pub(crate) enum Holding {
 
 /// What there is, and who has it. Only what is [`Holding::Used`] must stay within the total.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Books {
-    /// What each running job holds, under its [`Tenancy`].
-    tenants: BTreeMap<(Timestamp, JobRef), Amounts>,
-    pub(crate) total: Amounts,
-    held: [Amounts; 3],
-    free: Amounts,
+pub(crate) struct HostResources {
+    /// What each running job holds, under its [`ExpectedEnd`].
+    tenants: BTreeMap<(Timestamp, JobRef), Resources>,
+    pub(crate) total: Resources,
+    held: [Resources; 3],
+    free: Resources,
 }
 
 const HALTED: Timestamp = Timestamp(u64::MAX);
@@ -148,18 +148,22 @@ pub(crate) const UNLIMITED: Duration = Duration::from_secs(366 * 86_400);
 
 /// When a running job reaches its run limit, and the job. One that is suspended or leaving has [`HALTED`].
 #[derive(Clone, Copy)]
-pub(super) struct Tenancy(Timestamp, JobRef);
+pub(super) struct ExpectedEnd(Timestamp, JobRef);
 
-impl Tenancy {
+impl ExpectedEnd {
     pub(super) fn of(job: JobRef, run: &Run) -> Self {
         let end = run.started + run.paused_for + run.setup + run.limits.run.unwrap_or(UNLIMITED);
         Self(if run.paused_since.is_some() || run.is_draining() { HALTED } else { end }, job)
     }
 }
 
-impl Books {
+impl HostResources {
     /// Notes all that a running job holds here, or with `None` that it has gone.
-    pub(super) fn note_tenant(&mut self, Tenancy(end, job): Tenancy, amounts: Option<Amounts>) {
+    pub(super) fn note_tenant(
+        &mut self,
+        ExpectedEnd(end, job): ExpectedEnd,
+        amounts: Option<Resources>,
+    ) {
         let key = (end, job);
         match amounts {
             Some(amounts) => self.tenants.insert(key, amounts),
@@ -168,21 +172,21 @@ impl Books {
     }
 
     /// When each job whose clock runs reaches its limit, in order, and what it holds.
-    pub(crate) fn ends(&self) -> impl Iterator<Item = (Timestamp, &Amounts)> {
+    pub(crate) fn ends(&self) -> impl Iterator<Item = (Timestamp, &Resources)> {
         self.tenants.range(..(HALTED, JobRef::plain(0))).map(|((at, _), amounts)| (*at, amounts))
     }
 
     /// The other jobs.
-    pub(crate) fn halted(&self) -> impl Iterator<Item = (JobRef, &Amounts)> {
+    pub(crate) fn halted(&self) -> impl Iterator<Item = (JobRef, &Resources)> {
         self.tenants.range((HALTED, JobRef::plain(0))..).map(|((_, job), amounts)| (*job, amounts))
     }
 
-    pub(crate) fn set_total(&mut self, total: Amounts) {
+    pub(crate) fn set_total(&mut self, total: Resources) {
         self.total = total;
         self.balance();
     }
 
-    pub(crate) fn book(&mut self, holding: Holding, amounts: &Amounts, is_taken: bool) {
+    pub(crate) fn book(&mut self, holding: Holding, amounts: &Resources, is_taken: bool) {
         let held = &mut self.held[holding as usize];
         if is_taken {
             held.add(amounts)
@@ -197,34 +201,37 @@ impl Books {
     }
 
     /// What a new job may take.
-    pub(crate) fn free(&self) -> &Amounts {
+    pub(crate) fn free(&self) -> &Resources {
         &self.free
     }
 
-    pub(crate) fn held(&self, holding: Holding) -> &Amounts {
+    pub(crate) fn held(&self, holding: Holding) -> &Resources {
         &self.held[holding as usize]
     }
 
     /// What is held in this way and in the ways listed before it.
-    pub(crate) fn held_up_to(&self, last: Holding) -> Amounts {
-        let mut sum = Amounts::default();
+    pub(crate) fn held_up_to(&self, last: Holding) -> Resources {
+        let mut sum = Resources::default();
         self.held[..=last as usize].iter().for_each(|held| sum.add(held));
         sum
     }
 
     /// What those ways leave.
-    pub(crate) fn left(&self, last: Holding) -> Amounts {
+    pub(crate) fn left(&self, last: Holding) -> Resources {
         self.total.left_by(&self.held_up_to(last))
     }
 
     pub(super) fn dump(&self, owner: &str, dump: &mut IndexDump) {
-        dump.add(format!("{owner}: total"), Resources::of(&self.total));
-        dump.add(format!("{owner}: free"), Resources::of(&self.free));
+        dump.add(format!("{owner}: total"), audit::Resources::of(&self.total));
+        dump.add(format!("{owner}: free"), audit::Resources::of(&self.free));
         for holding in [Holding::Used, Holding::Claimed, Holding::Kept] {
-            dump.add(format!("{owner}: {holding:?}"), Resources::of(self.held(holding)));
+            dump.add(format!("{owner}: {holding:?}"), audit::Resources::of(self.held(holding)));
         }
         for ((end, job), amounts) in &self.tenants {
-            dump.add(format!("{owner}: expected end of job {job}"), (end, Resources::of(amounts)));
+            dump.add(
+                format!("{owner}: expected end of job {job}"),
+                (end, audit::Resources::of(amounts)),
+            );
         }
     }
 }

@@ -13,7 +13,7 @@ use capstan_model::{
     requirement::{Attribute, OrderKey, Per, Reserved, Span},
 };
 
-use super::{HostList, Hosts, Meters, Queue, QueueId, Quota, Want};
+use super::{HostList, Hosts, LimitCounters, Queue, QueueId, Quota, RequestSummary};
 
 /// The number of a class of equal requests. It is not used again while the engine lives.
 pub(crate) type ClassId = u64;
@@ -38,7 +38,7 @@ pub(crate) enum GpuDemand {
 
 /// A request with its queue's defaults filled in and its names looked up.
 #[derive(Clone)]
-pub(crate) struct Demand {
+pub(crate) struct ResolvedRequest {
     pub(crate) class: ClassId,
     pub(crate) request: Arc<Request>,
     /// `None` if the queue has been removed.
@@ -57,7 +57,7 @@ pub(crate) struct Demand {
     pub(crate) member: Name,
     /// Its owner, in a queue whose users take turns; otherwise empty.
     pub(crate) lane: Name,
-    pub(crate) want: Want,
+    pub(crate) want: RequestSummary,
     /// Its account in the ledger, which has none for a class that is only refused.
     pub(crate) ledger_number: OnceLock<usize>,
     /// This and the next two are for the whole job. Each host gives its slots' part.
@@ -69,7 +69,7 @@ pub(crate) struct Demand {
     pub(crate) even: Vec<Reserved>,
 }
 
-impl Demand {
+impl ResolvedRequest {
     pub(crate) fn new(
         class: ClassId,
         request: Arc<Request>,
@@ -77,7 +77,7 @@ impl Demand {
         accounting: Option<&Accounting>,
         queues: &[Queue],
         hosts: &Hosts,
-        meters: &mut Meters,
+        meters: &mut LimitCounters,
     ) -> Self {
         let id = queues.iter().position(|queue| queue.config.name == request.queue);
         let queue = id.map(|id| &queues[id]);
@@ -138,7 +138,7 @@ impl Demand {
             quota,
             member: member(&request.owner.name, if is_listed { "" } else { &request.account }),
             lane: if is_listed { request.owner.name.clone() } else { Name::default() },
-            want: Want::default(),
+            want: RequestSummary::default(),
             ledger_number: OnceLock::new(),
             memory: 0,
             per_host: BTreeMap::new(),
@@ -154,7 +154,7 @@ impl Demand {
             let (Request { slots, exclusive, .. }, width) =
                 (&*demand.request, demand.least_slots());
             let seat = (width, demand.seat_memory(width));
-            demand.want = Want::new(*slots, seat, demand.total_gpus() > 0, *exclusive);
+            demand.want = RequestSummary::new(*slots, seat, demand.total_gpus() > 0, *exclusive);
         }
         demand
     }

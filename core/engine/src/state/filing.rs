@@ -7,7 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use capstan_model::Name;
 
-use super::{ClassId, Demand, Item, MeterId, Offer, QueueId, Rank, Shelf, Want};
+use super::{
+    CapacitySummary, ChunkedSortedSet, ClassId, Item, MeterId, QueueId, Rank, RequestSummary,
+    ResolvedRequest,
+};
 
 /// Whose holdings a limit is on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +23,7 @@ pub(crate) enum Holder {
 
 /// A limit that classes of one lane wait behind.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Barrier {
+pub(crate) struct LimitKey {
     pub(crate) holder: Holder,
     /// A meter's column. For a user, 1 if it is on their slots in this queue, and 0 if in all.
     pub(crate) part: usize,
@@ -35,43 +38,43 @@ pub(crate) enum Status {
     /// It started, or something has changed since.
     Untried,
     /// It is the next that this barrier has let through. The one behind it follows once it has been tried.
-    Admitted(Barrier),
+    Admitted(LimitKey),
     /// It did not fit, and cannot until a host gains room.
     NoRoom,
     /// It needs this much more than a barrier has left.
-    Limited(Barrier, u64),
+    Limited(LimitKey, u64),
 }
 
 /// Which of the classes that had no room are worth another try.
 #[derive(Clone, Copy)]
-pub(crate) enum Look {
+pub(crate) enum RetryScope {
     None,
     /// Those that hosts which have gained room may suit, with so many slots free in the cluster.
-    Suited(Offer, u64),
+    Suited(CapacitySummary, u64),
     All,
 }
 
 #[derive(Clone)]
-struct Cramped(Rank, ClassId, Want);
+struct BlockedOnResources(Rank, ClassId, RequestSummary);
 
-impl Item for Cramped {
+impl Item for BlockedOnResources {
     type Key = Rank;
-    type Summary = Want;
+    type Summary = RequestSummary;
     const RUN: usize = 64;
 
     fn key(&self) -> Rank {
         self.0
     }
 
-    fn add_to(&self, least: &mut Want) {
+    fn add_to(&self, least: &mut RequestSummary) {
         least.add(&self.2);
     }
 }
 
 #[derive(Clone)]
-struct Barred(Rank, ClassId, u64);
+struct BlockedOnLimit(Rank, ClassId, u64);
 
-impl Item for Barred {
+impl Item for BlockedOnLimit {
     type Key = Rank;
     /// The least that any needs.
     type Summary = Option<u64>;
@@ -87,49 +90,58 @@ impl Item for Barred {
 }
 
 #[derive(Default)]
-struct Lane {
+struct SubQueue {
     untried: BTreeMap<Rank, ClassId>,
-    cramped: Shelf<Cramped>,
+    cramped: ChunkedSortedSet<BlockedOnResources>,
 }
 
 #[derive(Default)]
-struct Lanes {
-    by_name: BTreeMap<Name, Lane>,
+struct SubQueues {
+    by_name: BTreeMap<Name, SubQueue>,
     /// Those that have an untried class.
     untried: BTreeSet<Name>,
 }
 
-pub(super) struct Filing {
-    queues: Vec<Lanes>,
-    barriers: BTreeMap<Barrier, Shelf<Barred>>,
+pub(super) struct PendingIndex {
+    queues: Vec<SubQueues>,
+    barriers: BTreeMap<LimitKey, ChunkedSortedSet<BlockedOnLimit>>,
     /// Barriers that may have room for another class.
-    loosened: BTreeSet<Barrier>,
+    loosened: BTreeSet<LimitKey>,
 }
 
-impl Filing {
+impl PendingIndex {
     pub(super) fn new(queues: usize) -> Self {
-        let queues = (0..queues).map(|_| Lanes::default()).collect();
+        let queues = (0..queues).map(|_| SubQueues::default()).collect();
         Self { queues, barriers: BTreeMap::new(), loosened: BTreeSet::new() }
     }
 
     /// Files a class under the rank of its first job, or takes it out again.
-    pub(super) fn file(&mut self, demand: &Demand, rank: Rank, status: &Status, is_in: bool) {
+    pub(super) fn file(
+        &mut self,
+        demand: &ResolvedRequest,
+        rank: Rank,
+        status: &Status,
+        is_in: bool,
+    ) {
         if let Status::Limited(barrier, need) = status {
             let barred = self.barriers.entry(barrier.clone()).or_default();
             if is_in {
-                barred.insert(Barred(rank, demand.class, *need));
+                barred.insert(BlockedOnLimit(rank, demand.class, *need));
             } else if barred.remove(rank).is_some() && barred.is_empty() {
                 self.barriers.remove(barrier);
             }
             return;
         }
-        let Some(Lanes { by_name, untried }) = demand.queue.map(|id| &mut self.queues[id]) else {
+        let Some(SubQueues { by_name, untried }) = demand.queue.map(|id| &mut self.queues[id])
+        else {
             return;
         };
         let lane = by_name.entry(demand.lane.clone()).or_default();
         let had_untried = !lane.untried.is_empty();
         match (status, is_in) {
-            (Status::NoRoom, true) => lane.cramped.insert(Cramped(rank, demand.class, demand.want)),
+            (Status::NoRoom, true) => {
+                lane.cramped.insert(BlockedOnResources(rank, demand.class, demand.want))
+            }
             (Status::NoRoom, false) => _ = lane.cramped.remove(rank),
             (_, true) => _ = lane.untried.insert(rank, demand.class),
             (_, false) => _ = lane.untried.remove(&rank),
@@ -144,31 +156,31 @@ impl Filing {
         }
     }
 
-    pub(super) fn loosen(&mut self, barrier: Barrier) {
+    pub(super) fn loosen(&mut self, barrier: LimitKey) {
         self.loosened.insert(barrier);
     }
 
     /// Notes that a holder holds less than it did.
     pub(super) fn release(&mut self, holder: Holder) {
         if !self.barriers.is_empty() {
-            let from = Barrier { holder, part: 0, most: 0, queue: 0, lane: Name::default() };
+            let from = LimitKey { holder, part: 0, most: 0, queue: 0, lane: Name::default() };
             let own = self.barriers.range(&from..).take_while(|(it, _)| it.holder == from.holder);
             self.loosened.extend(own.map(|(barrier, _)| barrier.clone()));
         }
     }
 
-    pub(super) fn next_loosened(&mut self) -> Option<Barrier> {
+    pub(super) fn next_loosened(&mut self) -> Option<LimitKey> {
         self.loosened.pop_first()
     }
 
     /// The first class behind a barrier that needs no more than this.
-    pub(super) fn first_within(&self, barrier: &Barrier, left: u64) -> Option<ClassId> {
+    pub(super) fn first_within(&self, barrier: &LimitKey, left: u64) -> Option<ClassId> {
         let is_within = |least: &Option<u64>| least.is_some_and(|least| least <= left);
         self.barriers.get(barrier)?.search(None, is_within).next().map(|barred| barred.1)
     }
 
     pub(super) fn limited(&self) -> Vec<ClassId> {
-        self.barriers.values().flat_map(Shelf::iter).map(|barred| barred.1).collect()
+        self.barriers.values().flat_map(ChunkedSortedSet::iter).map(|barred| barred.1).collect()
     }
 
     /// Every class that is filed anywhere, with the rank that it is filed under.
@@ -176,10 +188,12 @@ impl Filing {
         let mut filed = Vec::new();
         for lane in self.queues.iter().flat_map(|lanes| lanes.by_name.values()) {
             filed.extend(lane.untried.iter().map(|(rank, class)| (*rank, *class)));
-            filed.extend(lane.cramped.iter().map(|Cramped(rank, class, _)| (*rank, *class)));
+            filed.extend(
+                lane.cramped.iter().map(|BlockedOnResources(rank, class, _)| (*rank, *class)),
+            );
         }
         for barred in self.barriers.values() {
-            filed.extend(barred.iter().map(|Barred(rank, class, _)| (*rank, *class)));
+            filed.extend(barred.iter().map(|BlockedOnLimit(rank, class, _)| (*rank, *class)));
         }
         filed
     }
@@ -192,9 +206,9 @@ impl Filing {
         self.queues[queue].by_name.values().any(|lane| !lane.cramped.is_empty())
     }
 
-    pub(super) fn lanes(&self, queue: QueueId, look: &Look) -> Vec<Name> {
+    pub(super) fn lanes(&self, queue: QueueId, look: &RetryScope) -> Vec<Name> {
         match look {
-            Look::None => self.queues[queue].untried.iter().cloned().collect(),
+            RetryScope::None => self.queues[queue].untried.iter().cloned().collect(),
             _ => self.queues[queue].by_name.keys().cloned().collect(),
         }
     }
@@ -203,19 +217,20 @@ impl Filing {
         &self,
         queue: QueueId,
         lane: &str,
-        look: &Look,
+        look: &RetryScope,
         after: Option<Rank>,
     ) -> Option<(Rank, ClassId)> {
         let lane = self.queues[queue].by_name.get(lane)?;
         let untried = lane.untried.first_key_value().map(|(rank, class)| (*rank, *class));
         let cramped = match look {
-            Look::None => None,
-            Look::Suited(offer, free_slots) => {
-                let suits =
-                    |want: &Want| u64::from(want.slots) <= *free_slots && offer.may_meet(want);
+            RetryScope::None => None,
+            RetryScope::Suited(offer, free_slots) => {
+                let suits = |want: &RequestSummary| {
+                    u64::from(want.slots) <= *free_slots && offer.may_meet(want)
+                };
                 lane.cramped.search(after, suits).next()
             }
-            Look::All => lane.cramped.search(after, |_| true).next(),
+            RetryScope::All => lane.cramped.search(after, |_| true).next(),
         };
         untried.into_iter().chain(cramped.map(|it| (it.0, it.1))).min()
     }

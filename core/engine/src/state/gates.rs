@@ -8,7 +8,7 @@ use crate::audit::IndexDump;
 
 /// A condition that a job is waiting on.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Gate {
+pub(crate) enum IneligibleReason {
     Begin(Timestamp),
     Dependency { is_lost: bool },
     ArrayLimit(u32),
@@ -31,7 +31,7 @@ struct Throttle {
 }
 
 #[derive(Default)]
-pub(crate) struct Gates {
+pub(crate) struct Eligibility {
     watches: BTreeMap<JobRef, Watch>,
     /// Watches that may have no dependents left.
     idle: Vec<JobRef>,
@@ -40,7 +40,7 @@ pub(crate) struct Gates {
     /// Targets whose tallies have changed, each with the tally that its dependents were judged by.
     moved: BTreeMap<JobRef, StateCounts>,
     /// Jobs whose gates may have opened or shut.
-    stirred: BTreeSet<JobRef>,
+    dirty: BTreeSet<JobRef>,
 }
 
 /// A dependency holds back only a first start.
@@ -56,17 +56,20 @@ fn set<T: Ord>(members: &mut BTreeSet<T>, member: T, is_in: bool) {
     };
 }
 
-impl Gates {
+impl Eligibility {
     /// The first gate that is shut to a waiting job.
-    pub(crate) fn shut(&self, job: &Job, now: Timestamp) -> Option<Gate> {
+    pub(crate) fn shut(&self, job: &Job, now: Timestamp) -> Option<IneligibleReason> {
         let tally = |target| self.watches.get(&target).map(|watch| watch.tally).unwrap_or_default();
         let running = || self.throttles.get(&job.reference.id).map_or(0, |array| array.running);
         match dependency(job).map(|after| after.verdict(tally)) {
             Some(verdict @ (None | Some(false))) => {
-                Some(Gate::Dependency { is_lost: verdict.is_some() })
+                Some(IneligibleReason::Dependency { is_lost: verdict.is_some() })
             }
-            _ => (job.spec.future_begin(now).map(Gate::Begin)).or_else(|| {
-                job.spec.array_limit.filter(|limit| running() >= *limit).map(Gate::ArrayLimit)
+            _ => (job.spec.future_begin(now).map(IneligibleReason::Begin)).or_else(|| {
+                job.spec
+                    .array_limit
+                    .filter(|limit| running() >= *limit)
+                    .map(IneligibleReason::ArrayLimit)
             }),
         }
     }
@@ -111,7 +114,7 @@ impl Gates {
             let watch = self.watches.entry(*target).or_default();
             set(&mut watch.dependents, this, is_in);
             set(&mut watch.counting, this, is_in && counts);
-            self.stirred.extend(self.moved.contains_key(target).then_some(this));
+            self.dirty.extend(self.moved.contains_key(target).then_some(this));
             self.idle.push(*target);
         }
         if let Some(begin) = job.spec.begin {
@@ -129,7 +132,7 @@ impl Gates {
                 job.id,
                 |array| if is_in { array.running += 1 } else { array.running -= 1 },
             );
-            self.stirred
+            self.dirty
                 .extend(self.throttles.get(&job.id).into_iter().flat_map(|array| &array.waiting));
         }
     }
@@ -144,28 +147,28 @@ impl Gates {
 
     /// Has every begin time judged again, since a retry's delay ends when the clock is set back.
     pub(crate) fn stir_begins(&mut self) {
-        self.stirred.extend(self.begins.iter().map(|(_, job)| *job));
+        self.dirty.extend(self.begins.iter().map(|(_, job)| *job));
     }
 
     pub(crate) fn is_stirred(&self) -> bool {
-        !self.stirred.is_empty() || !self.moved.is_empty()
+        !self.dirty.is_empty() || !self.moved.is_empty()
     }
 
     pub(crate) fn take_stirred(&mut self, now: Timestamp) -> BTreeSet<JobRef> {
         while self.next_opening().is_some_and(|begin| begin <= now) {
-            self.stirred.extend(self.begins.pop_first().map(|(_, job)| job));
+            self.dirty.extend(self.begins.pop_first().map(|(_, job)| job));
         }
         for (target, judged) in std::mem::take(&mut self.moved) {
             let Some(Watch { tally, dependents, counting }) = self.watches.get(&target) else {
                 continue;
             };
-            self.stirred.extend(if tally.milestones() == judged.milestones() {
+            self.dirty.extend(if tally.milestones() == judged.milestones() {
                 counting
             } else {
                 dependents
             });
         }
-        std::mem::take(&mut self.stirred)
+        std::mem::take(&mut self.dirty)
     }
 
     pub(crate) fn next_opening(&self) -> Option<Timestamp> {

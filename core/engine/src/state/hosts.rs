@@ -10,7 +10,7 @@ use std::{
 use capstan_config::{Config, HostConfig, HostSet, MaxSlots, Resource};
 use capstan_model::{Gpus, Hardware, JobRef, Load, Name, Sample, Size};
 
-use super::{Amounts, Books, Holding, HostList};
+use super::{Holding, HostList, HostResources, Resources};
 use crate::audit::IndexDump;
 
 /// A host's place in the configuration. Retired hosts follow.
@@ -35,7 +35,7 @@ pub(crate) struct Host {
     /// Why it takes no new jobs, if it has been closed.
     pub(crate) closed: Option<String>,
     pub(crate) link: Link,
-    pub(crate) books: Books,
+    pub(crate) books: HostResources,
     /// Each with the number of its seat here.
     pub(crate) jobs: BTreeMap<JobRef, usize>,
     /// It rises whenever its hardware or load is told anew.
@@ -95,15 +95,15 @@ impl Host {
     }
 
     /// All that it has. What is not known is taken to be none, or else plenty.
-    pub(crate) fn capacity(&self, assume_plenty: bool) -> Amounts {
+    pub(crate) fn capacity(&self, assume_plenty: bool) -> Resources {
         let unknown = |plenty: u64| if assume_plenty { plenty } else { 0 };
         let gpus = self.gpus().map_or(unknown(u8::MAX.into()), u64::from);
-        Amounts {
+        Resources {
             slots: self.max_slots().map_or(unknown(u32::MAX.into()), u64::from),
             memory: self.memory().map_or(unknown(u64::MAX), |memory| memory.0),
             gpus: vec![Gpus::WHOLE; gpus as usize],
             resources: self.config.resources.clone(),
-            ..Amounts::default()
+            ..Resources::default()
         }
     }
 }
@@ -112,7 +112,7 @@ pub(crate) struct Hosts {
     all: Vec<Host>,
     by_name: BTreeMap<Name, HostId>,
     /// The cluster-wide resources.
-    pub(crate) pool: Books,
+    pub(crate) pool: HostResources,
     /// Those that take jobs and have a free slot.
     open: BTreeSet<HostId>,
     /// Their free slots.
@@ -141,7 +141,7 @@ impl Hosts {
         let mut hosts = Self {
             all: Vec::new(),
             by_name: BTreeMap::new(),
-            pool: Books::default(),
+            pool: HostResources::default(),
             open: BTreeSet::new(),
             freed: BTreeSet::new(),
             open_slots: 0,
@@ -155,7 +155,7 @@ impl Hosts {
             Resource::Pool(count) => Some((name.clone(), *count)),
             Resource::Tag | Resource::PerHost => None,
         });
-        hosts.pool.set_total(Amounts::pooled(&pools.collect()));
+        hosts.pool.set_total(Resources::pooled(&pools.collect()));
         hosts
     }
 
@@ -168,7 +168,7 @@ impl Hosts {
             hardware: None,
             closed: None,
             link: Link::default(),
-            books: Books::default(),
+            books: HostResources::default(),
             jobs: BTreeMap::new(),
             revision: 0,
             patience: self.patience,
@@ -263,7 +263,13 @@ impl Hosts {
     }
 
     /// Takes resources or gives them back. Whoever gives back for good also calls `mark_freed`.
-    pub(crate) fn book(&mut self, id: HostId, holding: Holding, amounts: &Amounts, is_taken: bool) {
+    pub(crate) fn book(
+        &mut self,
+        id: HostId,
+        holding: Holding,
+        amounts: &Resources,
+        is_taken: bool,
+    ) {
         self.edit(id, |host| host.books.book(holding, amounts, is_taken));
     }
 

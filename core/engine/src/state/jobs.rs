@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use capstan_model::{Job, JobRef, Phase, Request, Run, StateCounts, Timestamp};
 
-use super::{Amounts, Demand, Entry, Holding, Host, amounts::Tenancy};
+use super::{Entry, Holding, Host, ResolvedRequest, Resources, amounts::ExpectedEnd};
 use crate::{Engine, policy::JobRow};
 
 /// A job that has not ended.
-pub(crate) struct Live {
+pub(crate) struct ActiveJob {
     pub(crate) job: Job,
-    pub(crate) demand: Arc<Demand>,
+    pub(crate) demand: Arc<ResolvedRequest>,
     /// Whether it is waiting with every gate open and no claim, and so is in its queue's order.
     pub(crate) is_queued: bool,
     /// How many of its hosts it has left.
@@ -19,14 +19,14 @@ pub(crate) struct Live {
 
 impl Engine {
     /// The live job that is `target`, or stands for it.
-    pub(crate) fn covering(&self, target: JobRef) -> Option<&Live> {
+    pub(crate) fn covering(&self, target: JobRef) -> Option<&ActiveJob> {
         let mut of_submission = self.jobs.range(target.id.all()).map(|(_, live)| live);
         self.jobs.get(&target).or_else(|| of_submission.find(|live| live.job.covers(target)))
     }
 
-    pub(crate) fn demand(&mut self, request: &Arc<Request>) -> Arc<Demand> {
+    pub(crate) fn demand(&mut self, request: &Arc<Request>) -> Arc<ResolvedRequest> {
         let resolve = |class| {
-            Demand::new(
+            ResolvedRequest::new(
                 class,
                 request.clone(),
                 &self.config,
@@ -52,7 +52,7 @@ impl Engine {
     /// Takes a job out, giving up all that it holds or has been promised. It must be put back.
     pub(crate) fn take(&mut self, job: JobRef, now: Timestamp) -> Option<Job> {
         self.drop_claim(job);
-        let Live { job, demand, is_queued, .. } = self.jobs.remove(&job)?;
+        let ActiveJob { job, demand, is_queued, .. } = self.jobs.remove(&job)?;
         if let Some(queue) = demand.queue.filter(|_| is_queued) {
             self.waiting.leave(queue, demand.class, job.reference);
             // The job may come back with another request or place, which its reservation must follow.
@@ -109,7 +109,7 @@ impl Engine {
         }
     }
 
-    fn index(&mut self, mut job: Job, demand: Arc<Demand>, now: Timestamp) {
+    fn index(&mut self, mut job: Job, demand: Arc<ResolvedRequest>, now: Timestamp) {
         self.gates.count(&job, true, now);
         if matches!(job.phase, Phase::Ended(_)) {
             return;
@@ -128,22 +128,23 @@ impl Engine {
         }
         let seats = job.run().into_iter().flat_map(|run| &run.seats);
         let vacated = seats.filter(|seat| seat.vacated).count() as u32;
-        self.jobs.insert(job.reference, Live { job, demand, is_queued: queue.is_some(), vacated });
+        self.jobs
+            .insert(job.reference, ActiveJob { job, demand, is_queued: queue.is_some(), vacated });
     }
 
-    fn book(&mut self, job: &Job, run: &Run, demand: &Demand, is_in: bool) {
-        let (tenancy, is_exclusive) = (Tenancy::of(job.reference, run), job.request.exclusive);
+    fn book(&mut self, job: &Job, run: &Run, demand: &ResolvedRequest, is_in: bool) {
+        let (tenancy, is_exclusive) = (ExpectedEnd::of(job.reference, run), job.request.exclusive);
         for (nth, seat) in run.seats.iter().enumerate() {
             let (id, amounts) =
-                (self.hosts.id_or_retired(&seat.host), Amounts::seat(seat, is_exclusive));
+                (self.hosts.id_or_retired(&seat.host), Resources::seat(seat, is_exclusive));
             self.hosts.edit(id, |Host { books, jobs, .. }| {
                 if run.suspension.gives_up_slots() {
                     books.book(
                         Holding::Kept,
-                        &Amounts::slots(seat.slots.into(), is_exclusive),
+                        &Resources::slots(seat.slots.into(), is_exclusive),
                         is_in,
                     );
-                    books.book(Holding::Used, &Amounts::beside_slots(seat), is_in);
+                    books.book(Holding::Used, &Resources::beside_slots(seat), is_in);
                 } else {
                     books.book(Holding::Used, &amounts, is_in);
                 }
@@ -159,7 +160,7 @@ impl Engine {
             }
         }
         if !run.pooled.is_empty() {
-            let amounts = Amounts::pooled(&run.pooled);
+            let amounts = Resources::pooled(&run.pooled);
             self.hosts.pool.book(Holding::Used, &amounts, is_in);
             self.hosts.pool.note_tenant(tenancy, is_in.then_some(amounts));
         }
@@ -175,7 +176,7 @@ impl Engine {
         }
     }
 
-    fn is_free_to_start(&self, job: &Job, demand: &Demand, now: Timestamp) -> bool {
+    fn is_free_to_start(&self, job: &Job, demand: &ResolvedRequest, now: Timestamp) -> bool {
         job.phase == Phase::Waiting
             && demand.problem.is_none()
             && self.gates.shut(job, now).is_none()
@@ -187,7 +188,7 @@ impl Engine {
         Some(self.entry_of(&live.job.clone(), live.demand.clone()))
     }
 
-    fn entry_of(&mut self, job: &Job, demand: Arc<Demand>) -> Entry {
+    fn entry_of(&mut self, job: &Job, demand: Arc<ResolvedRequest>) -> Entry {
         let (row, offset) = match &job.place {
             Some(place) => {
                 let beside = place.beside.to_job();

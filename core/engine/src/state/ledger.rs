@@ -1,6 +1,6 @@
 //! What each user holds in each queue, and has held.
 //!
-//! Usage is a closed form of the time since the user's running slots last changed. No periodic
+//! UsageRecord is a closed form of the time since the user's running slots last changed. No periodic
 //! work adds to it, so reading it, reconfiguring and restarting all leave it as it is.
 
 use std::{
@@ -13,10 +13,10 @@ use std::{
 
 use capstan_config::Config;
 use capstan_model::{
-    Job, JobState, Name, Owner, Request, Timestamp, Usage, accounting::Accounting,
+    Job, JobState, Name, Owner, Request, Timestamp, Usage as UsageRecord, accounting::Accounting,
 };
 
-use super::Demand;
+use super::ResolvedRequest;
 use crate::audit::IndexDump;
 
 /// How many of a user's latest run times a policy can read.
@@ -74,7 +74,7 @@ impl Sum for SlotCounts {
 
 /// One user in one queue, account and QOS.
 pub(crate) struct Account {
-    pub(crate) usage: Usage,
+    pub(crate) usage: UsageRecord,
     pub(crate) counts: SlotCounts,
     /// Slots promised to the user's preemptors.
     claimed: u64,
@@ -116,7 +116,7 @@ fn key(request: &Request) -> Key {
     (request.owner.name.clone(), request.account.clone(), request.qos.clone())
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct Usage {
     config: Arc<Config>,
     accounting: Option<Arc<Accounting>>,
     /// By queue. Queues that have been removed are here too, and usage that was set by hand has no queue.
@@ -125,11 +125,11 @@ pub(crate) struct Ledger {
     changed: BTreeSet<usize>,
 }
 
-impl Ledger {
+impl Usage {
     pub(crate) fn new(
         config: Arc<Config>,
         accounting: Option<Arc<Accounting>>,
-        saved: Vec<Usage>,
+        saved: Vec<UsageRecord>,
     ) -> Self {
         let mut ledger = Self {
             config,
@@ -139,7 +139,7 @@ impl Ledger {
             changed: BTreeSet::new(),
         };
         for usage in saved {
-            let Usage { queue, user: owner, account, qos, .. } = usage.clone();
+            let UsageRecord { queue, user: owner, account, qos, .. } = usage.clone();
             let number =
                 ledger.number(&Request { queue, owner, account, qos, ..Request::default() });
             ledger.accounts[number].usage = usage;
@@ -156,7 +156,7 @@ impl Ledger {
             let of_queue = self.config.queue(&queue).map_or(1.0, |queue| queue.charge_factor);
             self.accounts.push(Account {
                 charge_factor: of_queue * of_qos.unwrap_or(1.0),
-                usage: Usage { queue, user, account, qos, ..Usage::default() },
+                usage: UsageRecord { queue, user, account, qos, ..UsageRecord::default() },
                 counts: SlotCounts::default(),
                 claimed: 0,
                 half_life: self.config.general.usage_half_life,
@@ -165,7 +165,7 @@ impl Ledger {
         })
     }
 
-    fn number_of(&mut self, demand: &Demand) -> usize {
+    fn number_of(&mut self, demand: &ResolvedRequest) -> usize {
         *demand.ledger_number.get_or_init(|| self.number(&demand.request))
     }
 
@@ -199,7 +199,7 @@ impl Ledger {
     /// Has all usage that `old` would have gone on to reckon otherwise stored with the next output.
     pub(crate) fn store_repriced(&mut self, old: &Self) {
         for (number, account) in self.accounts.iter().enumerate() {
-            let Usage { queue, user, account: name, qos, .. } = &account.usage;
+            let UsageRecord { queue, user, account: name, qos, .. } = &account.usage;
             let key = (user.name.clone(), name.clone(), qos.clone());
             let was = old.numbers.get(queue).and_then(|all| all.get(&key));
             let price = |it: &Account| (it.charge_factor, it.half_life);
@@ -209,19 +209,19 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn count(&mut self, job: &Job, demand: &Demand, is_in: bool) {
+    pub(crate) fn count(&mut self, job: &Job, demand: &ResolvedRequest, is_in: bool) {
         let number = self.number_of(demand);
         self.accounts[number].counts.count(job, job.request.slots, is_in);
     }
 
-    pub(crate) fn count_claim(&mut self, demand: &Demand, is_in: bool) {
+    pub(crate) fn count_claim(&mut self, demand: &ResolvedRequest, is_in: bool) {
         let (number, slots) = (self.number_of(demand), u64::from(demand.request.slots));
         let claimed = &mut self.accounts[number].claimed;
         if is_in { *claimed += slots } else { *claimed -= slots }
     }
 
     /// Brings usage up to date. This must come before any change in the running slots.
-    pub(crate) fn settle(&mut self, demand: &Demand, now: Timestamp) -> &mut Account {
+    pub(crate) fn settle(&mut self, demand: &ResolvedRequest, now: Timestamp) -> &mut Account {
         let number = self.number_of(demand);
         let account = self.settle_number(number, now);
         account.usage.user.clone_from(&demand.request.owner);
@@ -236,13 +236,18 @@ impl Ledger {
     }
 
     /// Takes back the charge for the last `span`, in which a job turns out not to have run.
-    pub(crate) fn refund(&mut self, demand: &Demand, span: Duration, now: Timestamp) {
+    pub(crate) fn refund(&mut self, demand: &ResolvedRequest, span: Duration, now: Timestamp) {
         let account = self.settle(demand, now);
         let charged = f64::from(demand.request.slots) * account.accrual(span);
         account.usage.slot_seconds = (account.usage.slot_seconds - charged).max(0.0);
     }
 
-    pub(crate) fn note_run(&mut self, demand: &Demand, run_time: Duration, now: Timestamp) {
+    pub(crate) fn note_run(
+        &mut self,
+        demand: &ResolvedRequest,
+        run_time: Duration,
+        now: Timestamp,
+    ) {
         let runs = &mut self.settle(demand, now).usage.recent_runs;
         runs.push_front((now, run_time));
         runs.truncate(RECENT_RUNS);
@@ -291,8 +296,8 @@ impl Ledger {
         std::array::from_fn(|nth| runs.get(nth).map_or(f64::NAN, |(_, time)| time.as_secs_f64()))
     }
 
-    pub(crate) fn settled(&self, now: Timestamp) -> Vec<Usage> {
-        let settled = |account: &Account| Usage {
+    pub(crate) fn settled(&self, now: Timestamp) -> Vec<UsageRecord> {
+        let settled = |account: &Account| UsageRecord {
             slot_seconds: account.slot_seconds(now),
             at: now,
             ..account.usage.clone()
@@ -300,7 +305,7 @@ impl Ledger {
         self.accounts(None).map(settled).collect()
     }
 
-    pub(crate) fn take_changed(&mut self) -> Vec<Usage> {
+    pub(crate) fn take_changed(&mut self) -> Vec<UsageRecord> {
         let changed = std::mem::take(&mut self.changed).into_iter();
         changed.map(|number| self.accounts[number].usage.clone()).collect()
     }

@@ -2,7 +2,7 @@
 
 use capstan_model::JobRef;
 
-use super::{Item, Shelf};
+use super::{ChunkedSortedSet, Item};
 use crate::policy::JobRow;
 
 /// A job's place in the order; the smallest goes first.
@@ -55,12 +55,12 @@ impl Item for Rank {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Line {
-    entries: Shelf<Entry>,
-    order: Shelf<Rank>,
+pub(crate) struct ClassQueue {
+    entries: ChunkedSortedSet<Entry>,
+    order: ChunkedSortedSet<Rank>,
 }
 
-impl Line {
+impl ClassQueue {
     /// By job, which is mostly how they and what they point to lie in memory.
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter()
@@ -77,10 +77,10 @@ impl Line {
     /// The same jobs, with the next of these keys for each of its entries.
     pub(crate) fn rescored(&self, keys: impl Iterator<Item = u64>) -> Self {
         let rescored = self.entries().zip(keys).map(|(entry, key)| Entry { key, ..entry.clone() });
-        let entries = Shelf::from_sorted(rescored);
+        let entries = ChunkedSortedSet::from_sorted(rescored);
         let mut order: Vec<_> = entries.iter().map(Entry::rank).collect();
         order.sort_unstable();
-        Self { entries, order: Shelf::from_sorted(order) }
+        Self { entries, order: ChunkedSortedSet::from_sorted(order) }
     }
 
     pub(crate) fn first(&self) -> Option<Rank> {

@@ -11,7 +11,7 @@ use capstan_model::{
     Attempt, DesiredState, Event, Job, JobEvent, JobRef, Name, Record, Timestamp, Usage,
 };
 
-use super::Live;
+use super::ActiveJob;
 
 /// Something for a host's agent to do.
 #[derive(Debug, Clone, PartialEq)]
@@ -76,9 +76,9 @@ impl Outbox {
     }
 
     /// Victims are steered before their preemptors are launched, and signals follow the launch.
-    pub(crate) fn finish(self, live: &BTreeMap<JobRef, Live>, usage: Vec<Usage>) -> Output {
+    pub(crate) fn finish(self, live: &BTreeMap<JobRef, ActiveJob>, usage: Vec<Usage>) -> Output {
         let running =
-            |job: JobRef| live.get(&job).and_then(|Live { job, .. }| Some((job, job.run()?)));
+            |job: JobRef| live.get(&job).and_then(|ActiveJob { job, .. }| Some((job, job.run()?)));
         let (signals, mut orders): (Vec<_>, Vec<_>) =
             self.orders.into_iter().partition(|(_, order)| matches!(order, Order::Signal(..)));
         for (job, run) in self.steered.into_iter().filter_map(running) {

@@ -22,7 +22,7 @@ const RECORD_HALF_LIFE: Duration = Duration::from_secs(90 * 86_400);
 pub(crate) type QueueId = usize;
 
 /// A queue's policies.
-pub(crate) struct Deciders {
+pub(crate) struct QueuePolicies {
     pub(crate) priority: Decider<Priority>,
     /// The instance that built the last generation, and can build the next.
     pub(crate) refresher: Option<Decider<Priority>>,
@@ -31,7 +31,7 @@ pub(crate) struct Deciders {
     pub(crate) host_order: Decider<HostOrder>,
 }
 
-impl Deciders {
+impl QueuePolicies {
     pub(crate) fn new(policies: Policies) -> Self {
         Self {
             priority: Decider::new(policies.priority),
@@ -57,7 +57,7 @@ pub(crate) struct Queue {
     pub(crate) hosts: HostList,
     /// The hosts on which it may preempt.
     pub(crate) owned: HostList,
-    pub(crate) deciders: Deciders,
+    pub(crate) deciders: QueuePolicies,
     pub(crate) generation: Generation,
     pub(crate) reservation: Option<Reservation>,
     /// Whether its reservation has run out since the last tick. Its slots go to others before the next round.
@@ -83,7 +83,7 @@ impl Queue {
             config: config.clone(),
             hosts: hosts.list(config.hosts.as_ref()),
             owned: hosts.list(config.owned_hosts.as_ref()),
-            deciders: Deciders::new(policies),
+            deciders: QueuePolicies::new(policies),
             generation: Generation::default(),
             reservation: None,
             is_resting: false,

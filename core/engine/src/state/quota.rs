@@ -10,10 +10,10 @@ use capstan_model::{
     accounting::{Accounting, Caps, Qos, QosFlag, Scope, measure},
 };
 
-use super::Demand;
+use super::ResolvedRequest;
 use crate::audit::IndexDump;
 
-/// A meter's number in [`Meters`].
+/// A meter's number in [`LimitCounters`].
 pub(crate) type MeterId = usize;
 
 /// Jobs that are counted together.
@@ -29,10 +29,10 @@ enum Meter {
 
 /// One limit on a request.
 #[derive(Debug, Clone)]
-pub(crate) struct Bound {
+pub(crate) struct Limit {
     pub(crate) scope: Scope,
     pub(crate) measure: Name,
-    /// The measure's number in [`Meters`].
+    /// The measure's number in [`LimitCounters`].
     pub(crate) column: usize,
     /// In the measure's units.
     pub(crate) most: u64,
@@ -59,7 +59,7 @@ pub(crate) struct Quota {
     pub(crate) association_priority: u32,
     /// Those of its own QOS and its queue's together.
     pub(crate) flags: BTreeSet<QosFlag>,
-    pub(crate) bounds: Vec<Bound>,
+    pub(crate) bounds: Vec<Limit>,
     /// All that count it, whether or not their limits bind it.
     pub(super) meters: Vec<MeterId>,
     /// What one of its jobs takes once it has started, by column, in the engine's units.
@@ -74,7 +74,7 @@ impl Quota {
         request: &Request,
         queue_qos: Option<&Name>,
         is_enforced: bool,
-        meters: &mut Meters,
+        meters: &mut LimitCounters,
     ) -> Self {
         let (user, account) = (&request.owner.name, &request.account);
         let own = accounting.qos.get(&request.qos).cloned().unwrap_or_default();
@@ -136,13 +136,13 @@ impl Quota {
         caps: &Caps,
         level: String,
         is_of_qos: bool,
-        meters: &mut Meters,
+        meters: &mut LimitCounters,
         meter: impl Fn(Scope) -> Meter,
     ) {
         for (&scope, (measure, &most)) in
             caps.iter().flat_map(|(scope, limits)| limits.iter().map(move |limit| (scope, limit)))
         {
-            let overrides = |earlier: &Bound| {
+            let overrides = |earlier: &Limit| {
                 // To an association, a QOS's limit on an account's jobs stands for one on its own.
                 let is_of_jobs = [measure::JOBS, measure::SUBMITTED].contains(&&**measure);
                 let stands_for = is_of_jobs
@@ -154,7 +154,7 @@ impl Quota {
             };
             if !self.bounds.iter().any(overrides) {
                 let meter = (scope != Scope::Job).then(|| meters.id(meter(scope)));
-                self.bounds.push(Bound {
+                self.bounds.push(Limit {
                     scope,
                     measure: measure.clone(),
                     column: meters.column(measure),
@@ -179,8 +179,8 @@ impl Quota {
     }
 }
 
-impl Demand {
-    pub(super) fn takes(&self, meters: &mut Meters) -> Vec<(usize, u64)> {
+impl ResolvedRequest {
+    pub(super) fn takes(&self, meters: &mut LimitCounters) -> Vec<(usize, u64)> {
         let own = [
             (measure::JOBS, 1),
             (measure::CPU, self.request.slots.into()),
@@ -199,7 +199,7 @@ impl Demand {
     }
 
     /// What one of its jobs counts for under a limit, in the engine's units.
-    pub(crate) fn need_under(&self, bound: &Bound) -> u64 {
+    pub(crate) fn need_under(&self, bound: &Limit) -> u64 {
         match &*bound.measure {
             measure::WALL => self.run_limit.map_or(0, |limit| limit.as_millis() as u64),
             _ => self.quota.takes.iter().find(|it| it.0 == bound.column).map_or(0, |it| it.1),
@@ -208,7 +208,7 @@ impl Demand {
 }
 
 /// What the jobs of each meter hold of each measure. Both are numbered as they are met.
-pub(crate) struct Meters {
+pub(crate) struct LimitCounters {
     ids: BTreeMap<Meter, MeterId>,
     columns: BTreeMap<Name, usize>,
     held: Vec<Vec<u64>>,
@@ -217,14 +217,14 @@ pub(crate) struct Meters {
 /// The column of submitted jobs.
 const SUBMITTED: usize = 0;
 
-impl Default for Meters {
+impl Default for LimitCounters {
     fn default() -> Self {
         let columns = [(measure::SUBMITTED.into(), SUBMITTED)].into();
         Self { ids: BTreeMap::new(), columns, held: Vec::new() }
     }
 }
 
-impl Meters {
+impl LimitCounters {
     fn id(&mut self, meter: Meter) -> MeterId {
         *self.ids.entry(meter).or_insert_with(|| {
             self.held.push(Vec::new());
@@ -241,7 +241,7 @@ impl Meters {
         self.held[meter].get(column).copied().unwrap_or(0)
     }
 
-    fn change(&mut self, demand: &Demand, amounts: &[(usize, u64)], is_in: bool) {
+    fn change(&mut self, demand: &ResolvedRequest, amounts: &[(usize, u64)], is_in: bool) {
         for meter in &demand.quota.meters {
             let row = &mut self.held[*meter];
             row.resize(self.columns.len(), 0);
@@ -253,12 +253,12 @@ impl Meters {
         }
     }
 
-    pub(crate) fn count_submitted(&mut self, job: &Job, demand: &Demand, is_in: bool) {
+    pub(crate) fn count_submitted(&mut self, job: &Job, demand: &ResolvedRequest, is_in: bool) {
         self.change(demand, &[(SUBMITTED, job.count())], is_in);
     }
 
     /// Counts a job that has started or been promised room.
-    pub(crate) fn count_started(&mut self, demand: &Demand, is_in: bool) {
+    pub(crate) fn count_started(&mut self, demand: &ResolvedRequest, is_in: bool) {
         self.change(demand, &demand.quota.takes, is_in);
     }
 

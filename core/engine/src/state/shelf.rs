@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-/// Something that a [`Shelf`] holds.
+/// Something that a [`ChunkedSortedSet`] holds.
 pub(crate) trait Item: Clone {
     /// No two items on a shelf have the same.
     type Key: Ord + Copy;
@@ -50,15 +50,15 @@ impl<T: Item> Run<T> {
 }
 
 #[derive(Clone)]
-pub(crate) struct Shelf<T: Item>(VecDeque<Run<T>>);
+pub(crate) struct ChunkedSortedSet<T: Item>(VecDeque<Run<T>>);
 
-impl<T: Item> Default for Shelf<T> {
+impl<T: Item> Default for ChunkedSortedSet<T> {
     fn default() -> Self {
         Self(VecDeque::new())
     }
 }
 
-impl<T: Item> Shelf<T> {
+impl<T: Item> ChunkedSortedSet<T> {
     pub(crate) fn from_sorted(items: impl IntoIterator<Item = T>) -> Self {
         let mut items = items.into_iter();
         let runs = std::iter::repeat_with(|| items.by_ref().take(T::RUN).collect::<VecDeque<_>>());
@@ -190,7 +190,7 @@ mod tests {
             after in proptest::option::of(0..40u8),
             least: u8,
         ) {
-            let (mut shelf, mut map) = (Shelf::<(u8, u8)>::default(), BTreeMap::new());
+            let (mut shelf, mut map) = (ChunkedSortedSet::<(u8, u8)>::default(), BTreeMap::new());
             for (key, value) in changes {
                 let (copy, before) = (shelf.clone(), map.clone());
                 match value {
@@ -202,7 +202,7 @@ mod tests {
                 let wanted = map.clone().into_iter().filter(|it| Some(it.0) > after && it.1 >= least);
                 assert!(shelf.search(after, |most| *most >= least).copied().eq(wanted));
             }
-            assert!(Shelf::from_sorted(map.clone()).iter().eq(shelf.iter()));
+            assert!(ChunkedSortedSet::from_sorted(map.clone()).iter().eq(shelf.iter()));
         }
     }
 }

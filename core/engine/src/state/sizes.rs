@@ -6,7 +6,7 @@
 
 use capstan_model::Size;
 
-use super::Amounts;
+use super::Resources;
 
 const WIDTHS: usize = 5;
 /// The last is for classes that could have room kept for them.
@@ -19,18 +19,18 @@ fn megabytes(bytes: u64) -> f32 {
 
 /// The most that any of some hosts has free: in each cell 1 more than its memory, or 0 for no such seat.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Offer([f32; CELLS]);
+pub(crate) struct CapacitySummary([f32; CELLS]);
 
 /// The least that any of some classes needs on one host.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Want {
+pub(crate) struct RequestSummary {
     cells: [f32; CELLS],
     /// On all its hosts together.
     pub(crate) slots: u32,
 }
 
-impl Offer {
-    pub(crate) fn of(room: &Amounts) -> Self {
+impl CapacitySummary {
+    pub(crate) fn of(room: &Resources) -> Self {
         let kinds = [true, room.gpus.iter().any(|part| *part > 0), room.jobs == 0, false];
         let has = |cell: usize| kinds[cell / WIDTHS] && room.slots >= 1 << (cell % WIDTHS);
         Self(std::array::from_fn(|cell| if has(cell) { megabytes(room.memory) + 1.0 } else { 0.0 }))
@@ -51,7 +51,7 @@ impl Offer {
     }
 
     #[inline]
-    pub(crate) fn may_meet(&self, want: &Want) -> bool {
+    pub(crate) fn may_meet(&self, want: &RequestSummary) -> bool {
         self.0
             .iter()
             .zip(want.cells)
@@ -59,13 +59,13 @@ impl Offer {
     }
 }
 
-impl Default for Want {
+impl Default for RequestSummary {
     fn default() -> Self {
         Self { cells: [f32::INFINITY; CELLS], slots: u32::MAX }
     }
 }
 
-impl Want {
+impl RequestSummary {
     /// That of a job of `slots` slots, whose smallest seat is this wide and has this memory.
     pub(crate) fn new(
         slots: u32,

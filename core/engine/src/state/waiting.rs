@@ -11,15 +11,15 @@ use std::{
 use capstan_model::{JobRef, Name, Request};
 
 use super::{
-    Barrier, ClassId, Demand, Entry, Holder, HostId, Line, Look, QueueId, Rank, Status,
-    filing::Filing,
+    ClassId, ClassQueue, Entry, Holder, HostId, LimitKey, QueueId, Rank, ResolvedRequest,
+    RetryScope, Status, filing::PendingIndex,
 };
 use crate::audit::IndexDump;
 
 pub(crate) struct Class {
-    pub(crate) demand: Arc<Demand>,
+    pub(crate) demand: Arc<ResolvedRequest>,
     /// A refresh of the scores shares this, so the part that changes meanwhile is copied.
-    line: Arc<Line>,
+    line: Arc<ClassQueue>,
     pub(crate) status: Status,
     /// Its jobs in any state.
     members: u64,
@@ -41,21 +41,21 @@ impl Class {
 
 type Arrivals = BTreeMap<JobRef, (ClassId, Entry)>;
 
-pub(crate) struct Waiting {
+pub(crate) struct PendingJobs {
     classes: BTreeMap<ClassId, Box<Class>>,
     by_request: BTreeMap<Arc<Request>, ClassId>,
     /// The class that a job last left or asked for. It is nearly always the next that is asked for.
-    latest: Option<Arc<Demand>>,
+    latest: Option<Arc<ResolvedRequest>>,
     last_class: ClassId,
     /// Classes that may have no members.
     idle: Vec<ClassId>,
-    filing: Filing,
+    filing: PendingIndex,
     /// For each queue, the jobs that have yet to be scored, and so are in no line.
     arrivals: Vec<Arrivals>,
     /// Classes that could come to fit with no job ending.
-    volatile: BTreeSet<ClassId>,
+    retry_on_tick: BTreeSet<ClassId>,
     /// Classes that could gain from a job's end on any host, even one that stays full.
-    far_sighted: BTreeSet<ClassId>,
+    retry_on_release: BTreeSet<ClassId>,
     /// While a refresh is under way, the jobs that have joined or left a line since it began.
     journal: Option<Vec<(ClassId, JobRef)>>,
     /// Whether blocked jobs have changed places since the last pass. No job fits any better for
@@ -63,7 +63,7 @@ pub(crate) struct Waiting {
     pub(crate) is_reordered: bool,
 }
 
-impl Waiting {
+impl PendingJobs {
     pub(crate) fn new(queues: usize) -> Self {
         Self {
             classes: BTreeMap::new(),
@@ -71,10 +71,10 @@ impl Waiting {
             latest: None,
             last_class: 0,
             idle: Vec::new(),
-            filing: Filing::new(queues),
+            filing: PendingIndex::new(queues),
             arrivals: vec![Arrivals::new(); queues],
-            volatile: BTreeSet::new(),
-            far_sighted: BTreeSet::new(),
+            retry_on_tick: BTreeSet::new(),
+            retry_on_release: BTreeSet::new(),
             journal: None,
             is_reordered: false,
         }
@@ -84,8 +84,8 @@ impl Waiting {
     pub(crate) fn demand(
         &mut self,
         request: &Arc<Request>,
-        resolve: impl FnOnce(ClassId) -> Demand,
-    ) -> Arc<Demand> {
+        resolve: impl FnOnce(ClassId) -> ResolvedRequest,
+    ) -> Arc<ResolvedRequest> {
         if let Some(latest) = self.latest.as_ref().filter(|latest| latest.request == *request) {
             return latest.clone();
         } else if let Some(id) = self.by_request.get(request) {
@@ -111,7 +111,7 @@ impl Waiting {
         self.classes.get(&id).map(Box::as_ref)
     }
 
-    pub(crate) fn count_member(&mut self, demand: &Arc<Demand>, is_in: bool) {
+    pub(crate) fn count_member(&mut self, demand: &Arc<ResolvedRequest>, is_in: bool) {
         let Some(class) = self.classes.get_mut(&demand.class) else { return };
         if is_in {
             class.members += 1;
@@ -196,11 +196,11 @@ impl Waiting {
     }
 
     pub(crate) fn retry_at_next_tick(&mut self, class: ClassId) {
-        self.volatile.insert(class);
+        self.retry_on_tick.insert(class);
     }
 
     pub(crate) fn retry_at_next_release(&mut self, class: ClassId) {
-        self.far_sighted.insert(class);
+        self.retry_on_release.insert(class);
     }
 
     fn retry(&mut self, classes: impl IntoIterator<Item = ClassId>) {
@@ -208,12 +208,12 @@ impl Waiting {
     }
 
     pub(crate) fn retry_volatile(&mut self) {
-        let classes = std::mem::take(&mut self.volatile);
+        let classes = std::mem::take(&mut self.retry_on_tick);
         self.retry(classes);
     }
 
     pub(crate) fn retry_far_sighted(&mut self) {
-        let classes = std::mem::take(&mut self.far_sighted);
+        let classes = std::mem::take(&mut self.retry_on_release);
         self.retry(classes);
     }
 
@@ -222,13 +222,13 @@ impl Waiting {
     }
 
     /// Notes that a job of this class no longer counts towards its limits.
-    pub(crate) fn release(&mut self, demand: &Demand) {
+    pub(crate) fn release(&mut self, demand: &ResolvedRequest) {
         self.filing.release(Holder::User(demand.request.owner.name.clone()));
         demand.quota.meters.iter().for_each(|meter| self.filing.release(Holder::Meter(*meter)));
     }
 
     /// Lets one class through each barrier that has been loosened, if that has so much `left`.
-    pub(crate) fn admit(&mut self, left: impl Fn(&Barrier) -> u64) {
+    pub(crate) fn admit(&mut self, left: impl Fn(&LimitKey) -> u64) {
         while let Some(barrier) = self.filing.next_loosened() {
             if let Some(class) = self.filing.first_within(&barrier, left(&barrier)) {
                 self.set_status(class, Status::Admitted(barrier));
@@ -246,7 +246,7 @@ impl Waiting {
     }
 
     /// The lanes of a queue that may have a class worth trying.
-    pub(crate) fn lanes(&self, queue: QueueId, look: &Look) -> Vec<Name> {
+    pub(crate) fn lanes(&self, queue: QueueId, look: &RetryScope) -> Vec<Name> {
         self.filing.lanes(queue, look)
     }
 
@@ -256,14 +256,17 @@ impl Waiting {
         &self,
         queue: QueueId,
         lane: &str,
-        look: &Look,
+        look: &RetryScope,
         after: Option<Rank>,
     ) -> Option<(Rank, ClassId)> {
         self.filing.next_in_lane(queue, lane, look, after)
     }
 
     /// The lines of a queue that have jobs.
-    pub(crate) fn lines(&self, queue: QueueId) -> impl Iterator<Item = (&Arc<Demand>, &Arc<Line>)> {
+    pub(crate) fn lines(
+        &self,
+        queue: QueueId,
+    ) -> impl Iterator<Item = (&Arc<ResolvedRequest>, &Arc<ClassQueue>)> {
         let own = self.classes.values().filter(move |class| class.demand.queue == Some(queue));
         own.filter(|class| !class.line.is_empty()).map(|class| (&class.demand, &class.line))
     }
@@ -278,8 +281,8 @@ impl Waiting {
     pub(crate) fn swap_lines(
         &mut self,
         queues: &[QueueId],
-        mut lines: BTreeMap<ClassId, Arc<Line>>,
-    ) -> Vec<Arc<Line>> {
+        mut lines: BTreeMap<ClassId, Arc<ClassQueue>>,
+    ) -> Vec<Arc<ClassQueue>> {
         let mut touched = Vec::new();
         for (id, job) in self.journal.take().unwrap_or_default() {
             let Some(class) = self.classes.get(&id) else { continue };
