@@ -1,17 +1,17 @@
 //! A log of a pass's decisions. Each decision changes what the next may do, so a checker needs the
 //! state around each one, and not only the state after the pass.
 
-use capstan_model::{JobRef, Timestamp};
+use capstan_model::JobRef;
 
 use super::Snapshot;
-use crate::Engine;
+use crate::scheduler;
 
-/// One thing that a pass did for a waiting job.
+/// One thing that a pass did for a pending job.
 #[derive(Debug, Clone)]
 pub struct Decision {
     /// What was done.
     pub kind: DecisionKind,
-    /// The waiting job.
+    /// The pending job.
     pub job: JobRef,
     /// The state just before.
     pub before: Snapshot,
@@ -32,27 +32,16 @@ pub enum DecisionKind {
     Reserve,
 }
 
-impl Engine {
-    /// Does what [`Self::advance`] does, and returns the decisions in the order they were made.
-    pub fn advance_with_log(&mut self, now: Timestamp) -> Vec<Decision> {
-        self.decision_log = Some(Vec::new());
-        self.advance(now);
-        self.decision_log.take().unwrap_or_default()
-    }
-
-    /// Carries out a decision with `act`, and logs it if a log is being kept.
-    pub(crate) fn carry_out(
-        &mut self,
-        kind: DecisionKind,
-        job: JobRef,
-        act: impl FnOnce(&mut Self),
-    ) {
-        if self.decision_log.is_none() {
-            return act(self);
+impl DecisionKind {
+    /// The kind and the job of a decision that is logged. A slot reservation is not logged, since it
+    /// takes only what is free, and the checkers see it in the next snapshot.
+    pub(crate) fn of(decision: &scheduler::Decision) -> Option<(Self, JobRef)> {
+        match decision {
+            scheduler::Decision::Start { job, .. } => Some((Self::Start, *job)),
+            scheduler::Decision::Share { job, .. } => Some((Self::Share, *job)),
+            scheduler::Decision::Preempt { job, .. } => Some((Self::Preempt, *job)),
+            scheduler::Decision::Backfill(found) => Some((Self::Reserve, found.job)),
+            scheduler::Decision::ReserveSlots(..) => None,
         }
-        let before = self.snapshot();
-        act(self);
-        let decision = Decision { kind, job, before, after: self.snapshot() };
-        self.decision_log.get_or_insert_default().push(decision);
     }
 }

@@ -5,9 +5,29 @@
 //! their own.
 
 mod decisions;
-mod indexes;
 mod snapshot;
 
 pub use decisions::{Decision, DecisionKind};
-pub use indexes::IndexDump;
 pub use snapshot::{Hold, HoldKind, Resources, Snapshot};
+
+use crate::cluster::{Cluster, Transition};
+pub use crate::dump::IndexDump;
+
+/// The transitions that give a rebuilt cluster the nominations and slot reservations of a live one.
+///
+/// Those are decisions that are not stored. The rebuilt cluster is given the decisions, and works out
+/// for itself what they add to each index.
+pub(crate) fn unstored_decisions(live: &Cluster) -> Vec<Transition> {
+    let mut transitions = Vec::new();
+    for (job, placement) in live.preemption().nominations() {
+        transitions.push(Transition::Nominate { job, placement: placement.clone() });
+    }
+    for (id, queue) in live.queues().iter() {
+        if let Some(reservation) = &queue.slot_reservation {
+            transitions.push(Transition::ReserveSlots(id, reservation.clone()));
+        }
+    }
+    // A nomination counts against its array's limit, which may hold back other elements.
+    transitions.push(Transition::UpdateEligibility);
+    transitions
+}

@@ -1,13 +1,12 @@
-//! A copy of the live jobs, and of what is held for jobs that have not started.
+//! A copy of the active jobs, and of what is held for jobs that have not started.
 
 use std::collections::BTreeMap;
 
 use capstan_model::{Job, JobRef, Name, Timestamp};
 
 use crate::{
-    Engine,
-    schedule::POOL,
-    state::{self, HostId},
+    cluster::{self, Cluster, Location},
+    scheduler::Scheduler,
 };
 
 /// The scheduler's state at one moment.
@@ -17,18 +16,18 @@ pub struct Snapshot {
     pub jobs: Vec<Job>,
     /// The eligible jobs, best score first. Only jobs of one queue can be compared by this order.
     pub pending_order: Vec<JobRef>,
-    /// What is held for waiting jobs. No job record shows this.
+    /// What is held for pending jobs. No job record shows this.
     pub holds: Vec<Hold>,
 }
 
-/// Resources of one host, or cluster-wide ones, that are held for a waiting job.
+/// Resources of one host, or cluster-wide ones, that are held for a pending job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Hold {
-    /// The waiting job.
+    /// The pending job.
     pub job: JobRef,
     /// Why the resources are held, and for how long.
     pub kind: HoldKind,
-    /// `None` for cluster-wide resources.
+    /// The host, or `None` for cluster-wide resources.
     pub host: Option<Name>,
     /// What is held.
     pub resources: Resources,
@@ -53,7 +52,7 @@ pub enum HoldKind {
     },
 }
 
-/// Resources of resources. The maps have no zeros, so equal amounts compare as equal.
+/// Amounts of resources. The maps have no zeros, so equal amounts compare as equal.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Resources {
     /// Slots.
@@ -71,12 +70,12 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub(crate) fn of(amounts: &state::Resources) -> Self {
+    fn of(amounts: &cluster::Resources) -> Self {
         let mut resources = Self {
             slots: amounts.slots,
             memory: amounts.memory,
             gpus: (0..).zip(amounts.gpus.iter().copied()).collect(),
-            named: amounts.resources.clone(),
+            named: amounts.named.clone(),
             jobs: amounts.jobs,
             exclusive_jobs: amounts.exclusive_jobs,
         };
@@ -86,51 +85,52 @@ impl Resources {
     }
 }
 
-impl Engine {
-    /// Copies the scheduler's state. The cost grows with the number of live jobs.
-    pub fn snapshot(&self) -> Snapshot {
+impl Snapshot {
+    pub(crate) fn of(cluster: &Cluster, scheduler: &Scheduler) -> Self {
         let mut ranks = Vec::new();
-        for queue in 0..self.queues.len() {
-            for (_, line) in self.waiting.lines(queue) {
-                ranks.extend(line.entries().map(|entry| entry.rank()));
+        for queue in cluster.queues().ids() {
+            for (_, class) in scheduler.pending().class_queues(queue) {
+                ranks.extend(class.ranks());
             }
         }
         ranks.sort_unstable();
-        Snapshot {
-            jobs: self.live_jobs(None).cloned().collect(),
+        Self {
+            jobs: cluster.jobs().iter().map(|active| active.job.clone()).collect(),
             pending_order: ranks.into_iter().map(|rank| rank.job).collect(),
-            holds: self.holds(),
+            holds: holds(cluster, scheduler),
         }
     }
+}
 
-    fn holds(&self) -> Vec<Hold> {
-        let mut holds = Vec::new();
-        let mut add = |job: JobRef, kind: HoldKind, id: HostId, amounts: &state::Resources| {
-            let host = if id == POOL { None } else { Some(self.hosts[id].name().clone()) };
-            holds.push(Hold { job, kind, host, resources: Resources::of(amounts) });
+fn holds(cluster: &Cluster, scheduler: &Scheduler) -> Vec<Hold> {
+    let mut holds = Vec::new();
+    let mut add = |job: JobRef, kind: HoldKind, location, held: &cluster::Resources| {
+        let host = match location {
+            Location::Host(id) => Some(cluster.hosts()[id].name().clone()),
+            Location::Pool => None,
         };
-        for (job, seats) in self.vacancies.claims() {
-            let demand = &self.jobs[job].demand;
-            for (id, seat) in seats {
-                let amounts = state::Resources::seat(seat, demand.request.exclusive);
-                add(*job, HoldKind::Nomination, *id, &amounts);
-            }
-            if !demand.pooled.is_empty() {
-                add(*job, HoldKind::Nomination, POOL, &state::Resources::pooled(&demand.pooled));
-            }
+        holds.push(Hold { job, kind, host, resources: Resources::of(held) });
+    };
+    for (job, placement) in cluster.preemption().nominations() {
+        let request = &cluster.jobs()[job].request;
+        for (id, allocation) in placement {
+            let held = cluster::Resources::of_allocation(allocation, request.is_exclusive());
+            add(job, HoldKind::Nomination, Location::Host(*id), &held);
         }
-        for reservation in self.queues.iter().flat_map(|queue| &queue.reservation) {
-            let kind = HoldKind::SlotReservation { until: reservation.ends.due() };
-            for (id, amounts) in &reservation.held {
-                add(reservation.job, kind, *id, amounts);
-            }
+        if !request.pooled.is_empty() {
+            let held = cluster::Resources::pooled(&request.pooled);
+            add(job, HoldKind::Nomination, Location::Pool, &held);
         }
-        for (id, bookings) in &self.plan.bookings {
-            for booking in bookings {
-                let kind = HoldKind::Backfill { from: booking.from, until: booking.until };
-                add(booking.job, kind, *id, &booking.amounts);
-            }
-        }
-        holds
     }
+    for reservation in cluster.slot_reservations() {
+        let kind = HoldKind::SlotReservation { until: reservation.expiry.due() };
+        for (id, held) in &reservation.held {
+            add(reservation.job, kind, Location::Host(*id), held);
+        }
+    }
+    for (location, reservation) in scheduler.backfill().reservations() {
+        let kind = HoldKind::Backfill { from: reservation.from, until: reservation.until };
+        add(reservation.job, kind, location, &reservation.resources);
+    }
+    holds
 }

@@ -1,6 +1,8 @@
-//! The way to the four policies: the traits that a sandbox implements, and the tables they are given.
+//! The four kinds of policy: the traits that a sandbox implements, and the tables that policies are given.
+//!
+//! This folder knows nothing of the cluster. `scheduler/policy_input.rs` reads the values to fill a table.
 
-mod facts;
+mod instances;
 mod table;
 mod vocabulary;
 
@@ -8,8 +10,8 @@ use std::sync::Arc;
 
 use capstan_model::{PolicyKind, Timestamp};
 
-pub(crate) use facts::{JobRow, job_value};
-pub(crate) use table::{Decider, FactValue, Value};
+pub(crate) use instances::{EnginePolicies, Instance};
+pub(crate) use table::{FactValue, Value};
 pub use table::{Symbols, Table};
 pub use vocabulary::{
     Capacity, Fact, HostColumn, JobColumn, Needs, PriorityColumn, ShareColumn, VictimColumn,
@@ -20,17 +22,17 @@ pub const MAX_HOST_KEYS: usize = 4;
 
 /// One of the contract's four interfaces.
 pub trait Kind: Sized + Send + 'static {
-    /// Which one.
+    /// Which of the four this is.
     const KIND: PolicyKind;
-    /// The columns that it offers.
+    /// The columns that the interface offers.
     type Column: Clone + Send + Sync;
-    /// What it decides.
+    /// What a policy of this kind answers.
     type Answer;
 
     /// The column of this name.
     fn column(name: &str) -> Option<Self::Column>;
 
-    /// Whether it offers this column of the waiting job as a fact.
+    /// Whether the interface offers this column of the pending job as a fact.
     fn describes_job(_column: &JobColumn) -> bool {
         false
     }
@@ -39,20 +41,20 @@ pub trait Kind: Sized + Send + 'static {
     fn check(answer: &Self::Answer, rows: usize) -> Result<(), String>;
 }
 
-/// A configured policy. It contains its own faults: an answer that it gives has passed
-/// [`Kind::check`], and the engine falls back where it gives none.
+/// A configured policy. An implementation deals with its own faults: any answer that it returns has
+/// passed [`Kind::check`], and where it returns none, the engine falls back on a default.
 pub trait Policy<K: Kind>: Send {
-    /// What it reads.
+    /// The columns and facts that the policy reads.
     fn needs(&self) -> Arc<Needs<K>>;
-    /// Equal for two policies that have the same module and params.
+    /// A text that is equal for two policies that have the same module and params.
     fn identity(&self) -> &str;
-    /// The most rows that it should be given at once, where rows can be divided.
+    /// The most rows to give the policy in one call, where the rows can be divided among calls.
     fn rows_per_call(&self) -> usize;
     /// Asks for a decision.
     fn decide(&mut self, table: &Table, now: Timestamp) -> Option<K::Answer>;
     /// Asks what makes up one row's part of a decision.
     fn explain(&mut self, table: &Table, row: usize, now: Timestamp) -> Option<Vec<Term>>;
-    /// Another instance, which has seen no symbols.
+    /// Starts another instance of the policy, which has seen no symbols.
     fn fork(&self) -> Box<dyn Policy<K>>;
 }
 
@@ -61,13 +63,13 @@ pub type Term = (String, f64);
 
 /// A queue's four policies.
 pub struct Policies {
-    /// Orders its waiting jobs.
+    /// Orders the queue's pending jobs.
     pub priority: Box<dyn Policy<Priority>>,
-    /// Gives its users their factors.
+    /// Gives the queue's users their fair-share factors.
     pub fair_share: Box<dyn Policy<FairShare>>,
-    /// Chooses the victims of its jobs.
+    /// Chooses the victims of the queue's jobs.
     pub preemption: Box<dyn Policy<Preemption>>,
-    /// Orders hosts for its jobs.
+    /// Orders hosts for the queue's jobs.
     pub host_order: Box<dyn Policy<HostOrder>>,
 }
 
@@ -132,7 +134,7 @@ pub struct HostOrder;
 /// A host-order policy's answer.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ranking {
-    /// Lists of sort keys, each with one for every row.
+    /// Lists of sort keys, each with one key for every row.
     pub keys: Vec<Vec<f64>>,
     /// Rows that the job must not run on.
     pub vetoed: Vec<u32>,
@@ -157,11 +159,14 @@ impl Kind for HostOrder {
             let lists = ranking.keys.len();
             return Err(format!("it gave {lists} lists of keys, and the most is {MAX_HOST_KEYS}"));
         }
-        ranking.keys.iter().try_for_each(|keys| check_numbers("key", keys, rows))?;
+        for keys in &ranking.keys {
+            check_numbers("key", keys, rows)?;
+        }
         check_rows("veto", &ranking.vetoed, rows)
     }
 }
 
+/// Checks that there is one number for each row, and that none is NaN.
 fn check_numbers(what: &str, numbers: &[f64], rows: usize) -> Result<(), String> {
     if numbers.len() != rows {
         return Err(format!("its answer has the wrong length: {} for {rows} rows", numbers.len()));
@@ -172,20 +177,25 @@ fn check_numbers(what: &str, numbers: &[f64], rows: usize) -> Result<(), String>
     }
 }
 
+/// Checks that each chosen row was offered, and is chosen once.
 fn check_rows(what: &str, chosen: &[u32], rows: usize) -> Result<(), String> {
     let mut seen = vec![false; rows];
-    chosen.iter().try_for_each(|&row| {
-        match seen.get_mut(row as usize).map(|seen| std::mem::replace(seen, true)) {
-            None => Err(format!("its {what}, row {row}, was not among the {rows} offered")),
-            Some(true) => Err(format!("it named row {row} as a {what} twice")),
-            Some(false) => Ok(()),
+    for &row in chosen {
+        let Some(is_seen) = seen.get_mut(row as usize) else {
+            return Err(format!("its {what}, row {row}, was not among the {rows} offered"));
+        };
+        if *is_seen {
+            return Err(format!("it named row {row} as a {what} twice"));
         }
-    })
+        *is_seen = true;
+    }
+    Ok(())
 }
 
 /// A whole number that sorts as `number` does, the smallest first. `number` is not NaN.
 pub(crate) fn sort_key(number: f64) -> u64 {
-    // Adding zero turns -0 into 0.
+    // Adding zero turns -0 into 0. A negative float's bits then sort in reverse, so they are flipped,
+    // and any other float is lifted above all the negative ones.
     let bits = (number + 0.0).to_bits();
     if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }
 }

@@ -1,9 +1,9 @@
-//! The names of columns and facts. `wit/` says what each means.
+//! The names of the columns and facts that policies can read. The contract in `wit/` says what each means.
 
 use capstan_model::{LoadIndex, Name, requirement::MAX_ORDER_KEYS};
 
 use super::Kind;
-use crate::state::RECENT_RUNS;
+use crate::RECENT_RUNS;
 
 /// What a policy reads, in the order in which it asked.
 pub struct Needs<K: Kind> {
@@ -18,10 +18,11 @@ impl<K: Kind> Default for Needs<K> {
 }
 
 impl<K: Kind> Needs<K> {
-    /// Gathering is the engine's work and outside the policy's deadline, so it has a bound too.
+    /// The most columns and facts that a policy may ask for. Filling the table is the engine's work,
+    /// outside the policy's deadline, so it needs a bound of its own.
     const MAX_NAMES: usize = 256;
 
-    /// These, and after them some more.
+    /// These columns and facts, followed by those of `more`.
     pub fn followed_by(&self, more: &Self) -> Self {
         Self {
             columns: [&self.columns[..], &more.columns].concat(),
@@ -53,7 +54,8 @@ impl<K: Kind> Needs<K> {
     }
 }
 
-/// Declares names: each variant beside its name, or beside a function that recognises a family.
+/// Declares an enum of names. Each variant stands beside its name, or beside a function that
+/// recognises a family of names, such as `label.NAME`.
 macro_rules! names {
     (
         $(#[$doc:meta])* $type:ident { $($name:literal => $variant:ident,)* }
@@ -78,13 +80,14 @@ macro_rules! names {
     };
 }
 
+/// The rest of a name after this prefix, if there is any.
 fn after(prefix: &str, name: &str) -> Option<Name> {
     name.strip_prefix(prefix).filter(|rest| !rest.is_empty()).map(Name::from)
 }
 
-/// The N of `prefixN`, from 1 to `most`, as an index.
-fn nth(prefix: &str, most: usize, name: &str) -> Option<usize> {
-    (0..most).find(|index| name.strip_prefix(prefix) == Some(&(index + 1).to_string()))
+/// For a name that is the prefix and a number from 1 to `max`, that number less 1.
+fn nth(prefix: &str, max: usize, name: &str) -> Option<usize> {
+    (0..max).find(|index| name.strip_prefix(prefix) == Some(&(index + 1).to_string()))
 }
 
 names! {
@@ -112,7 +115,7 @@ names! {
         "queue.running-slots" => RunningSlots,
         "queue.waiting-jobs" => WaitingJobs,
         "queue.longest-wait" => LongestWait,
-"queue.recent-waits" => RecentWaits,
+        "queue.recent-waits" => RecentWaits,
         "queue.recent-run-limits" => RecentRunLimits,
     }
     Cluster(Capacity) = |name| Capacity::named(name.strip_prefix("cluster.")?);
@@ -121,7 +124,7 @@ names! {
 }
 
 names! {
-    /// A column that waiting and running jobs both have.
+    /// A column that pending and running jobs both have.
     JobColumn {
         "id" => Id,
         "index" => Index,
@@ -179,6 +182,7 @@ names! {
     Job(JobColumn) = JobColumn::named;
 }
 
+/// A capacity that one host can have.
 fn of_a_host(name: &str) -> Option<Capacity> {
     Capacity::named(name).filter(|capacity| *capacity != Capacity::Hosts)
 }
@@ -198,7 +202,7 @@ names! {
 }
 
 impl Fact {
-    /// Whether it can change while the configuration stays the same.
+    /// Whether the fact can change while the configuration stays the same.
     pub(crate) fn varies(&self) -> bool {
         !matches!(self, Self::QueueName | Self::QueueTier | Self::JobFactor | Self::MaxJobFactor)
     }
@@ -212,9 +216,10 @@ mod tests {
     use crate::policy::{FairShare, HostOrder, Preemption, Priority};
 
     /// The names in the first column of the contract's tables, with an example for each pattern.
-    /// Each comes after its table's interface, or for those of `types` after `facts` or `jobs`.
+    /// Each name is paired with its table's interface, or in `types` with `facts` or `jobs`.
     fn documented() -> Vec<(&'static str, String)> {
-        let (mut found, mut table) = (Vec::new(), "");
+        let mut found = Vec::new();
+        let mut table = "";
         for line in include_str!("../../../../wit/1.0.0/policy.wit").lines().rev() {
             if let Some(rest) = line.strip_prefix("interface ") {
                 table = rest.trim_end_matches(" {").trim_start_matches("types");

@@ -1,0 +1,174 @@
+//! The transitions that start, suspend, resume and end jobs.
+
+use std::time::Duration;
+
+use capstan_model::{HostAllocation, Job, JobEvent, JobRef, Phase, Run, StopCause};
+
+use super::{Change, index};
+use crate::cluster::{
+    ActiveJob, HostRelease, Placement, PreemptAction, queues::RecentStart, run_limits,
+};
+
+/// Changes a running job, and tells its hosts.
+pub(super) fn update_running(change: &mut Change<'_>, job: JobRef, update: impl FnOnce(&mut Run)) {
+    let Some(mut job) = index::take(change, job) else { return };
+    if let Phase::Running(run) = &mut job.phase {
+        update(run);
+    }
+    change.outbox.send_desired_state(job.reference);
+    index::put(change, job);
+}
+
+/// Takes out a pending record, and splits its first element from the rest of its array, if any.
+fn take_first_element(change: &mut Change<'_>, job: JobRef) -> Option<(Job, Option<Job>)> {
+    let mut first = index::take(change, job)?;
+    let other_indices = std::mem::take(&mut first.rest);
+    let rest = first.with_indices(other_indices);
+    Some((first, rest))
+}
+
+pub(super) fn start(
+    change: &mut Change<'_>,
+    job: JobRef,
+    placement: Placement,
+    shares_slots: bool,
+) {
+    let Some((mut job, rest)) = take_first_element(change, job) else { return };
+    let Change { cluster, outbox, now, .. } = change;
+    let request = cluster.resolve(&job.request);
+    let mut allocations = Vec::with_capacity(placement.len());
+    for (id, allocation) in placement {
+        let host = &cluster.hosts[id];
+        let supervisor = host.agent.supervisor.unwrap_or(0);
+        allocations.push(HostAllocation { host: host.name().clone(), supervisor, ..allocation });
+    }
+    job.attempts += 1;
+    outbox.launch(job.attempt(), 0..allocations.len());
+
+    let wait = now.since(job.eligible_since);
+    outbox.note_wait(&job.request.queue, wait);
+    if let Some(queue) = request.queue {
+        cluster.queues[queue].note_start(RecentStart { wait, run_limit: request.run_limit }, *now);
+    }
+
+    let mut run = Run {
+        started: *now,
+        limits: run_limits(cluster, &job, &request, &allocations),
+        seats: allocations,
+        pooled: request.pooled.clone(),
+        ..Run::default()
+    };
+    run.suspend(*now, |why| why.by_slice = shares_slots);
+    job.phase = Phase::Running(Box::new(run));
+    index::put(change, job);
+    if let Some(rest) = rest {
+        index::put(change, rest);
+    }
+}
+
+pub(super) fn nominate(change: &mut Change<'_>, job: JobRef, placement: Placement) {
+    let Some((first, rest)) = take_first_element(change, job) else { return };
+    index::put_nominated(change, first, placement);
+    if let Some(rest) = rest {
+        index::put(change, rest);
+    }
+}
+
+pub(super) fn preempt(
+    change: &mut Change<'_>,
+    victim: JobRef,
+    preemptor: JobRef,
+    action: PreemptAction,
+    grace: Duration,
+) {
+    let now = change.now;
+    let cause = match action {
+        PreemptAction::Requeue => StopCause::Preempted(preemptor),
+        PreemptAction::Cancel => StopCause::Displaced(preemptor),
+        PreemptAction::Suspend => {
+            change.outbox.log(victim, now, JobEvent::SuspendedForJob(preemptor));
+            update_running(change, victim, |run| {
+                run.suspend(now, |why| why.by_job = Some(preemptor));
+            });
+            return;
+        }
+    };
+    update_running(change, victim, |run| {
+        run.stopping = Some(cause);
+        run.grace = grace;
+    });
+}
+
+pub(super) fn return_slots(change: &mut Change<'_>, job: JobRef) {
+    let now = change.now;
+    let was_victim =
+        change.cluster.jobs.run(job).is_some_and(|run| run.suspension.by_job.is_some());
+    if was_victim {
+        change.outbox.log(job, now, JobEvent::SlotsReturned);
+    }
+    update_running(change, job, |run| {
+        run.suspend(now, |why| {
+            why.by_job = None;
+            why.by_slice = false;
+        });
+    });
+}
+
+/// Notes that a job has left one of its hosts. Its resources are freed only when it has left all.
+pub(super) fn release_host(change: &mut Change<'_>, job: JobRef, release: &HostRelease) {
+    let Some(active) = change.cluster.jobs.get_mut(job) else { return };
+    if active.released_hosts == 0 {
+        // The first release makes the job a terminating one, which the indexes must follow.
+        return update_running(change, job, |run| release.record_in(run));
+    }
+    // Later releases change nothing that is indexed. Indexing the job again for each of them would
+    // make the end of a wide job quadratic in its hosts.
+    let Phase::Running(run) = &mut active.job.phase else { return };
+    if run.cause.is_none() && release.outcome.cause.is_some() {
+        change.outbox.send_desired_state(job);
+    }
+    release.record_in(run);
+    active.released_hosts += 1;
+    change.outbox.store_job(&active.job);
+}
+
+pub(super) fn end_attempt(
+    change: &mut Change<'_>,
+    job: Job,
+    refund: Option<Duration>,
+    run_time: Option<Duration>,
+) {
+    let Some(old) = index::take(change, job.reference) else { return };
+    let request = change.cluster.resolve(&old.request);
+    let usage = &mut change.cluster.usage;
+    if let Some(span) = refund {
+        usage.refund(&request, span, change.now, change.outbox);
+    }
+    if let Some(run_time) = run_time {
+        usage.note_run(&request, run_time, change.now, change.outbox);
+    }
+    index::put(change, job);
+}
+
+/// Makes eligible the jobs that nothing holds back any more, and the other way round.
+pub(super) fn update_eligibility(change: &mut Change<'_>) {
+    let now = change.now;
+    for reference in change.cluster.eligibility.take_dirty(now) {
+        let cluster = &mut *change.cluster;
+        let Some(ActiveJob { job, request, is_eligible, .. }) = cluster.jobs.get(reference) else {
+            continue;
+        };
+        if cluster.preemption.is_nominated(reference) {
+            continue;
+        }
+        let should_be_eligible = index::should_be_eligible(cluster, job, request, now);
+        if should_be_eligible == *is_eligible {
+            continue;
+        }
+        if should_be_eligible && let Some(active) = cluster.jobs.get_mut(reference) {
+            active.job.eligible_since = now;
+            change.outbox.store_job(&active.job);
+        }
+        index::set_eligible(change, reference, should_be_eligible);
+    }
+}

@@ -1,0 +1,233 @@
+//! Limits on what users, accounts and QOS may have running or submitted, and the checks on them.
+//!
+//! There are three kinds:
+//! - a queue's maximum run limit, which concerns one job alone;
+//! - `usermaxslots` of a queue or a user group (`user_slots.rs`);
+//! - the limits of associations and QOS, such as `GrpTRES` and `MaxJobs`. `rules.rs` finds those that
+//!   bind a request, and `counters.rs` counts what jobs hold against them.
+//!
+//! The rest of the engine asks five questions, which are the functions of this file. A new kind of
+//! limit gets a file beside `user_slots.rs`, and a clause in each of them:
+//!
+//! | Function | Question |
+//! |---|---|
+//! | [`blocking_limit`] | does a limit keep this class from starting now? |
+//! | [`holders_of`] and [`LimitKey::remaining`] | which blocked classes can go on when a job ends? |
+//! | [`is_within_limits_beside`] | would it still be within its limits once the jobs that backfill has reserved for have started? |
+//! | [`violations`] | which limits does the job's owner need to be told about? |
+//! | [`submit_violations`] | is the submission refused? |
+//!
+//! If the limit needs a count that the cluster does not keep yet, keep that count in step in
+//! `cluster/apply/index.rs`, where jobs and nominations are added and removed.
+
+mod counters;
+mod rules;
+mod user_slots;
+mod violation;
+
+use std::sync::Arc;
+
+use capstan_model::{
+    Name,
+    accounting::{QosFlag, measure},
+    format_duration,
+};
+
+use counters::{CounterId, MeasureId};
+pub(super) use counters::{CounterIds, LimitCounters};
+pub(super) use rules::AccountingRules;
+use rules::Limit;
+pub(crate) use user_slots::{exceeded_user_slot_limit, user_slot_limits};
+pub(crate) use violation::{LimitViolation, describe};
+
+use super::{Cluster, ResolvedRequest};
+use crate::ids::QueueId;
+
+/// Whose jobs a limit counts. When one of those jobs ends, the limit may let another job start.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LimitHolder {
+    /// No job's end would help: the queue is inactive, or the job is over a limit by itself.
+    Nobody,
+    /// One user's jobs, for `usermaxslots`.
+    User(Name),
+    /// The jobs of an association, an account or a QOS.
+    Counter(CounterId),
+}
+
+/// What a limit counts of its holder's jobs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Counted {
+    SlotsInAllQueues,
+    SlotsInQueue(QueueId),
+    Measure(MeasureId),
+}
+
+/// Identifies a limit that classes wait behind. Keys sort by their holder first.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LimitKey {
+    pub(crate) holder: LimitHolder,
+    counted: Counted,
+    allowance: u64,
+}
+
+impl LimitKey {
+    /// The key that sorts before every other of this holder.
+    pub(crate) fn first_of(holder: LimitHolder) -> Self {
+        Self { holder, counted: Counted::SlotsInAllQueues, allowance: 0 }
+    }
+
+    /// How much more the limit allows now, in the units of [`BlockingLimit::needed`].
+    pub(crate) fn remaining(&self, cluster: &Cluster) -> u64 {
+        let held = match (&self.holder, self.counted) {
+            (LimitHolder::User(user), Counted::SlotsInAllQueues) => {
+                cluster.usage.limited_slots(user, None)
+            }
+            (LimitHolder::User(user), Counted::SlotsInQueue(queue)) => {
+                cluster.usage.limited_slots(user, Some(&cluster.queue(queue).config.name))
+            }
+            (LimitHolder::Counter(counter), Counted::Measure(measure)) => {
+                cluster.limit_counters.held(*counter, measure)
+            }
+            _ => return 0,
+        };
+        self.allowance.saturating_sub(held)
+    }
+}
+
+/// A limit that keeps a class from starting, until it has `needed` remaining.
+pub(crate) struct BlockingLimit {
+    pub(crate) key: LimitKey,
+    pub(crate) needed: u64,
+}
+
+/// The first limit that keeps the next job of a class from starting in `queue`.
+pub(crate) fn blocking_limit(
+    cluster: &Cluster,
+    request: &ResolvedRequest,
+    queue: QueueId,
+) -> Option<BlockingLimit> {
+    let permanent = || BlockingLimit { key: LimitKey::first_of(LimitHolder::Nobody), needed: 1 };
+    if !cluster.queue(queue).is_active() || queue_run_limit_violation(request).is_some() {
+        return Some(permanent());
+    }
+    if let Some(limit) = exceeded_user_slot_limit(cluster, &request.asked) {
+        let counted = if limit.is_of_queue {
+            Counted::SlotsInQueue(queue)
+        } else {
+            Counted::SlotsInAllQueues
+        };
+        let holder = LimitHolder::User(request.asked.owner.name.clone());
+        let key = LimitKey { holder, counted, allowance: limit.max.into() };
+        return Some(BlockingLimit { key, needed: request.slots().into() });
+    }
+    for limit in &request.accounting.limits {
+        let needed = limit.need_of(request);
+        if !limit.is_exceeded(held_under(cluster, limit), needed) {
+            continue;
+        }
+        let Some(counter) = limit.counter else { return Some(permanent()) };
+        let key = LimitKey {
+            holder: LimitHolder::Counter(counter),
+            counted: Counted::Measure(limit.measure_id),
+            allowance: limit.allowance(),
+        };
+        return Some(BlockingLimit { key, needed });
+    }
+    None
+}
+
+/// Everyone whose limits count a started job with this request.
+pub(crate) fn holders_of(request: &ResolvedRequest) -> impl Iterator<Item = LimitHolder> {
+    let owner = LimitHolder::User(request.asked.owner.name.clone());
+    let counters = request.accounting.counters.iter().copied().map(LimitHolder::Counter);
+    std::iter::once(owner).chain(counters)
+}
+
+/// Whether one more job of a class would be within its limits, if one job of each of `others` had
+/// started too.
+pub(crate) fn is_within_limits_beside(
+    cluster: &Cluster,
+    request: &ResolvedRequest,
+    others: &[Arc<ResolvedRequest>],
+) -> bool {
+    for limit in user_slot_limits(cluster, &request.asked) {
+        let mut slots = limit.held + u64::from(request.slots());
+        for other in others {
+            if limit.counts(&request.asked, &other.asked) {
+                slots += u64::from(other.slots());
+            }
+        }
+        if slots > limit.max.into() {
+            return false;
+        }
+    }
+    for limit in &request.accounting.limits {
+        let Some(counter) = limit.counter else { continue };
+        let mut held = held_under(cluster, limit);
+        for other in others {
+            if other.accounting.is_counted_by(counter) {
+                held = held.saturating_add(limit.need_of(other));
+            }
+        }
+        if limit.is_exceeded(held, limit.need_of(request)) {
+            return false;
+        }
+    }
+    true
+}
+
+/// The limits that one more started job of a class would exceed. `usermaxslots` is left out,
+/// because listings give it a reason of its own: see [`exceeded_user_slot_limit`].
+pub(crate) fn violations(cluster: &Cluster, request: &ResolvedRequest) -> Vec<LimitViolation> {
+    let mut found = Vec::from_iter(queue_run_limit_violation(request));
+    for limit in &request.accounting.limits {
+        found.extend(LimitViolation::of(limit, held_under(cluster, limit), limit.need_of(request)));
+    }
+    found
+}
+
+/// The limits of associations and QOS for which `jobs` more jobs of a class are refused. If the jobs
+/// exist already and are being changed, `previous` is the class that they come from.
+pub(crate) fn submit_violations(
+    cluster: &Cluster,
+    request: &ResolvedRequest,
+    jobs: u64,
+    previous: Option<&ResolvedRequest>,
+) -> Vec<LimitViolation> {
+    let denies_on_limit = request.accounting.flags.contains(&QosFlag::DenyOnLimit);
+    let mut found = Vec::new();
+    for limit in &request.accounting.limits {
+        match &*limit.measure {
+            measure::SUBMITTED => {
+                let Some(counter) = limit.counter else { continue };
+                let is_counted = previous.is_some_and(|old| old.accounting.is_counted_by(counter));
+                if !is_counted {
+                    found.extend(LimitViolation::of(limit, held_under(cluster, limit), jobs));
+                }
+            }
+            // A limit of no running jobs is how a site pauses a user, so it refuses nothing.
+            measure::JOBS => {}
+            _ if denies_on_limit => {
+                found.extend(LimitViolation::of(limit, 0, limit.need_of(request)));
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+/// What jobs hold against a limit now. A limit on each job alone has nothing held against it.
+fn held_under(cluster: &Cluster, limit: &Limit) -> u64 {
+    limit.counter.map_or(0, |counter| cluster.limit_counters.held(counter, limit.measure_id))
+}
+
+fn queue_run_limit_violation(request: &ResolvedRequest) -> Option<LimitViolation> {
+    let max = request.queue_max_run_limit?;
+    let own = request.run_limit.filter(|own| *own > max)?;
+    Some(LimitViolation::permanent(format!(
+        "PartitionTimeLimit: runlimit of queue {} is {}; it needs {}",
+        request.asked.queue,
+        format_duration(max),
+        format_duration(own)
+    )))
+}

@@ -1,0 +1,218 @@
+//! Changes a job's request and settings, as `cmod`, `cswitch` and `scontrol update` do.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use capstan_model::{
+    Dependency, Job, JobSpec, Limits, Name, Phase, Request, Requirement, Run, Size, Timestamp,
+    UserAction,
+};
+
+use super::{
+    RequestError,
+    accounts::resolve_account,
+    control::Context,
+    run_limit,
+    validate::{check_queue_access, check_request},
+};
+use crate::cluster::{Cluster, History, ResolvedRequest, limits, run_limits};
+
+/// New values for a job. `None` leaves a value as it is, and `Some(None)` clears it.
+#[derive(Debug, Clone, Default)]
+#[allow(missing_docs, reason = "each is the field of that name in a request or a spec")]
+pub struct Changes {
+    pub queue: Option<Name>,
+    pub project: Option<Name>,
+    pub account: Option<Name>,
+    pub qos: Option<Name>,
+    pub requeue: Option<bool>,
+    pub nice: Option<i32>,
+    pub site_factor: Option<i32>,
+    pub slots: Option<u32>,
+    pub requirement: Option<Requirement>,
+    pub run_limit: Option<Option<Duration>>,
+    pub hosts: Option<Vec<Name>>,
+    pub exclusive: Option<bool>,
+    pub name: Option<String>,
+    pub memory_limit: Option<Option<Size>>,
+    pub begin: Option<Option<Timestamp>>,
+    pub after: Option<Option<Dependency>>,
+    pub array_limit: Option<Option<u32>>,
+    pub rerunnable: Option<bool>,
+    /// Labels to add to those that the job has.
+    pub labels: BTreeMap<Name, Name>,
+    /// The ended part of each job that `after` names.
+    pub history: History,
+}
+
+/// The names of the settings whose values have changed, for the job's history.
+#[derive(Default)]
+struct Changed(Vec<&'static str>);
+
+impl Changed {
+    fn set<T: Clone + PartialEq>(&mut self, name: &'static str, value: &mut T, new: &Option<T>) {
+        if let Some(new) = new
+            && new != value
+        {
+            *value = new.clone();
+            self.0.push(name);
+        }
+    }
+}
+
+impl Changes {
+    /// Applies the changes that only a pending job can take.
+    fn apply_before_start(&self, request: &mut Request, spec: &mut JobSpec, changed: &mut Changed) {
+        changed.set("slots", &mut request.slots, &self.slots);
+        changed.set("requirement", &mut request.requirement, &self.requirement);
+        changed.set("hosts", &mut request.hosts, &self.hosts);
+        changed.set("exclusiveness", &mut request.exclusive, &self.exclusive);
+        changed.set("memory limit", &mut spec.memory_limit, &self.memory_limit);
+        changed.set("begin time", &mut spec.begin, &self.begin);
+        changed.set("dependency", &mut spec.after, &self.after);
+        changed.set("rerunnability", &mut spec.rerunnable, &self.rerunnable.map(Some));
+        changed.set("account", &mut request.account, &self.account);
+        changed.set("QOS", &mut request.qos, &self.qos);
+        // A begin time or host list of the user's own replaces what a failed attempt had set.
+        if self.begin.is_some() {
+            spec.requeued = None;
+        }
+        if self.hosts.is_some() {
+            request.avoided_hosts.clear();
+        }
+    }
+
+    /// Applies the changes that a running job can take too.
+    fn apply_any_time(&self, request: &mut Request, spec: &mut JobSpec, changed: &mut Changed) {
+        changed.set("requeueing", &mut spec.requeue, &self.requeue.map(Some));
+        changed.set("nice value", &mut spec.nice, &self.nice);
+        changed.set("site factor", &mut spec.site_factor, &self.site_factor);
+        changed.set("queue", &mut request.queue, &self.queue);
+        changed.set("project", &mut request.project, &self.project);
+        changed.set("run limit", &mut request.run_limit, &self.run_limit);
+        changed.set("name", &mut spec.name, &self.name);
+        changed.set("array limit", &mut spec.array_limit, &self.array_limit);
+        let mut labels = spec.labels.clone();
+        labels.extend(self.labels.clone());
+        changed.set("labels", &mut spec.labels, &Some(labels));
+    }
+}
+
+/// Changes a copy of a job, if its queue would take the result, and says what was changed.
+pub(super) fn modify(
+    context: &Context<'_>,
+    job: &mut Job,
+    changes: &Changes,
+) -> Result<UserAction, String> {
+    let Context { cluster, caller, .. } = *context;
+    let old_spec = job.spec.clone();
+    let old = cluster.resolve(&job.request);
+    let is_running = job.run().is_some();
+
+    let mut changed = Changed::default();
+    let request = Arc::make_mut(&mut job.request);
+    let spec = Arc::make_mut(&mut job.spec);
+    changes.apply_before_start(request, spec, &mut changed);
+    if is_running && let Some(name) = changed.0.first() {
+        return Err(format!("its {name} cannot be changed while it runs"));
+    }
+    changes.apply_any_time(request, spec, &mut changed);
+
+    if job.spec.array_limit.is_some() && job.reference.index.is_none() {
+        return Err("it is not an array".into());
+    }
+    if job.spec.after.iter().flat_map(Dependency::targets).any(|target| job.covers(*target)) {
+        return Err("it cannot depend on itself".into());
+    }
+    let message = |error: RequestError| error.to_string();
+    caller.check_priority_change(cluster.config(), &old_spec, &job.spec).map_err(message)?;
+    if changes.account.is_some() || changes.qos.is_some() {
+        resolve_account(cluster, Arc::make_mut(&mut job.request)).map_err(message)?;
+    }
+    if job.request.queue != old.asked.queue {
+        check_queue_access(cluster, &job.request).map_err(message)?;
+        job.place = None;
+    }
+    check_request(cluster, &job.request, job.count(), Some(&old)).map_err(message)?;
+
+    let new = cluster.resolve(&job.request);
+    if is_running {
+        update_limits_of_run(context, job, changes, &old, &new)?;
+    } else {
+        run_limit::restrict_pending(cluster.config(), caller, job, changes, &old, &new)?;
+    }
+    if changed.0 == ["queue"] {
+        let from = old.asked.queue.clone();
+        return Ok(UserAction::Switched { from, to: job.request.queue.clone() });
+    }
+    Ok(UserAction::Modified(changed.0))
+}
+
+/// Checks that a running job may go on under its new request, and gives its run the new limits.
+fn update_limits_of_run(
+    context: &Context<'_>,
+    job: &mut Job,
+    changes: &Changes,
+    old: &ResolvedRequest,
+    new: &ResolvedRequest,
+) -> Result<(), String> {
+    let Context { cluster, caller, now, .. } = *context;
+    let Some(run) = job.run() else { return Ok(()) };
+    let limit = run_limit::of_running(cluster.config(), caller, run, changes, old, new)?;
+    check_may_stay(cluster, run, old, new)?;
+    let backfill = context.scheduler.backfill();
+    if let Some(delayed) = backfill.delayed_by_new_limit(cluster, run, limit.run_limit, now)
+        && !caller.is_administrator(cluster.config())
+    {
+        return Err(format!(
+            "a longer run would delay job {delayed}, for which its room is booked; \
+             an administrator can allow that"
+        ));
+    }
+    // The lease stays, because a host that is out of touch would keep to the lease that it knows.
+    let limits = Limits {
+        run: limit.run_limit,
+        lease: run.limits.lease,
+        ..run_limits(cluster, job, new, &run.seats)
+    };
+    if let Phase::Running(run) = &mut job.phase {
+        run.limits = limits;
+        run.owners_max_limit = Some(limit.owners_max);
+    }
+    Ok(())
+}
+
+/// Checks that a job that has started may go on where it is, in another class.
+fn check_may_stay(
+    cluster: &Cluster,
+    run: &Run,
+    old: &ResolvedRequest,
+    new: &ResolvedRequest,
+) -> Result<(), String> {
+    if new.class == old.class {
+        return Ok(());
+    }
+    // The job must not be counted twice against a limit that counts it already.
+    for violation in limits::violations(cluster, new) {
+        if !violation.counts(old) {
+            return Err(violation.text);
+        }
+    }
+    let queue = &new.asked.queue;
+    if *queue == old.asked.queue {
+        return Ok(());
+    }
+    for host in run.seats.iter().map(|allocation| &allocation.host) {
+        if !cluster.hosts().id(host).is_some_and(|id| new.hosts.contains(id)) {
+            return Err(format!("it runs on {host}, which is not a host of queue `{queue}`"));
+        }
+    }
+    if let Some(limit) = limits::exceeded_user_slot_limit(cluster, &new.asked)
+        && limit.is_of_queue
+    {
+        return Err(format!(
+            "its owner holds {} of the {} slots that queue `{queue}` allows",
+            limit.held, limit.max
+        ));
+    }
+    Ok(())
+}

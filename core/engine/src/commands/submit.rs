@@ -1,0 +1,107 @@
+//! Submits a new job or array.
+
+use std::sync::Arc;
+
+use capstan_model::{Indices, Job, JobId, JobRef, JobSpec, Name, Phase, Request, Timestamp};
+
+use super::{
+    Caller, RequestError,
+    accounts::resolve_account,
+    validate::{check_queue_access, check_request, known_queue},
+};
+use crate::cluster::{Cluster, History, Transition};
+
+/// A job or an array, as its user asked for it.
+#[derive(Debug, Clone, Default)]
+pub struct Submission {
+    /// The queues to try, in order. If there are none, the default queues are tried.
+    pub queues: Vec<Name>,
+    /// What the job needs. The engine fills in the queue and the owner.
+    pub request: Request,
+    /// The job's other settings.
+    pub spec: JobSpec,
+    /// The indices of an array. A plain job has none.
+    pub indices: Indices,
+    /// Whether the job starts out held.
+    pub is_held: bool,
+    /// The ended part of each job that this one depends on.
+    pub history: History,
+}
+
+/// The answer to a submission.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Accepted {
+    /// The new job's id.
+    pub id: JobId,
+    /// The queue that took the job.
+    pub queue: Name,
+}
+
+pub(crate) fn submit(
+    cluster: &Cluster,
+    caller: &Caller,
+    submission: Submission,
+    now: Timestamp,
+) -> Result<(Accepted, Transition), RequestError> {
+    let Submission { queues, mut request, spec, indices, is_held, history } = submission;
+    let config = cluster.config();
+    caller.check_priority_change(config, &JobSpec::default(), &spec)?;
+    if caller.user.uid == 0 && !config.general.root_can_run && !caller.started_cluster {
+        return Err(RequestError::Denied(
+            "root may not submit jobs; `rootcanrun: yes` under `general:` allows it".into(),
+        ));
+    }
+    for name in &queues {
+        known_queue(cluster, name)?;
+    }
+    request.owner = caller.user.clone();
+    resolve_account(cluster, &mut request)?;
+    let request = choose_queue(cluster, &queues, &request, indices.len().max(1))?;
+
+    let id = JobId(cluster.jobs().last_id().0 + 1);
+    let accepted = Accepted { id, queue: request.queue.clone() };
+    let job = Job {
+        reference: JobRef { id, index: None },
+        rest: Indices::default(),
+        request,
+        spec: Arc::new(JobSpec { submitted: now, array: indices.clone(), ..spec }),
+        attempts: 0,
+        eligible_since: now,
+        place: None,
+        phase: if is_held { Phase::Held } else { Phase::Waiting },
+    };
+    let job = job.with_indices(indices).unwrap_or(job);
+    Ok((accepted, Transition::Submit { job, history }))
+}
+
+/// The request with the first queue filled in that takes it. If no queue does, the error is the
+/// first queue's.
+fn choose_queue(
+    cluster: &Cluster,
+    named: &[Name],
+    request: &Request,
+    jobs: u64,
+) -> Result<Arc<Request>, RequestError> {
+    let config = cluster.config();
+    let mut queues: Vec<&Name> = named.iter().collect();
+    if named.is_empty() {
+        let is_open_to_user = |name: &&Name| {
+            config.queue(name).is_some_and(|queue| config.admits(queue, &request.owner))
+        };
+        queues = config.general.default_queues.iter().filter(is_open_to_user).collect();
+    }
+    let mut first_error = None;
+    for queue in queues {
+        let request = Arc::new(Request { queue: queue.clone(), ..request.clone() });
+        let checked = check_queue_access(cluster, &request)
+            .and_then(|()| check_request(cluster, &request, jobs, None));
+        match checked {
+            Ok(()) => return Ok(request),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| {
+        let user = &request.owner.name;
+        RequestError::Denied(format!("{user} may use none of the default queues; name one with -q"))
+    }))
+}

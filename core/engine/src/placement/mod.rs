@@ -1,0 +1,12 @@
+//! Matches a request against hosts. These functions only read the cluster, and ask no policy.
+//!
+//! `filter.rs` says whether a job may use a host at all, `allocate.rs` lays a job's slots on hosts
+//! that have resources available, and `feasibility.rs` says whether a job could ever start.
+
+mod allocate;
+mod feasibility;
+mod filter;
+
+pub(crate) use allocate::{Shortage, allocate, place, place_counted, slots_that_fit};
+pub(crate) use feasibility::why_infeasible;
+pub(crate) use filter::{HostAttributes, HostFilterReason, filter_reason, is_usable, usable_hosts};

@@ -1,0 +1,29 @@
+//! Tries new policies on the real jobs and hosts before a reconfig puts them in force, so that a
+//! policy that faults is noticed while the reconfig can still be refused.
+
+use capstan_model::Timestamp;
+
+use super::{fair_share, host_order, pending::PendingJobs, preempt};
+use crate::{cluster::Cluster, policy::EnginePolicies};
+
+/// Asks the fair-share, host-order and preemption policies of each queue about its first class.
+/// The priority policy is tried by scoring the jobs.
+pub(super) fn dry_run_policies(
+    cluster: &Cluster,
+    policies: &mut EnginePolicies,
+    pending: &PendingJobs,
+    now: Timestamp,
+) {
+    for queue in cluster.queues().ids() {
+        let Some((request, _)) = pending.class_queues(queue).next() else { continue };
+        let Some(candidate) = pending.candidate(request.class) else { continue };
+        fair_share::factors(cluster, policies, queue, now);
+        let hosts = request.hosts.ids().filter(|id| cluster.hosts()[*id].takes_jobs());
+        let hosts: Vec<_> = hosts.collect();
+        host_order::rank_hosts(cluster, policies, &candidate, &hosts, now);
+        if preempt::can_preempt(cluster, request) {
+            let victims = preempt::possible_victims(cluster, &candidate, &hosts, now);
+            preempt::order_victims(cluster, policies, &candidate, &victims, now);
+        }
+    }
+}

@@ -1,0 +1,345 @@
+//! The eligible jobs, in order.
+//!
+//! Jobs with equal requests form a *class*, and only a class's first job is ever tried. A pass
+//! therefore costs what the classes cost that the index finds for it, whatever the number of jobs.
+
+mod class_queue;
+mod index;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use capstan_model::{JobRef, Name};
+
+pub(crate) use class_queue::{ClassQueue, Rank};
+pub(super) use class_queue::{NewJob, PendingJob};
+pub(super) use index::{ClassStatus, RetryScope};
+use index::{PendingIndex, WaitList};
+
+use super::{candidate::Candidate, summary::RequestSummary};
+use crate::{
+    cluster::{
+        ActiveJob, Cluster, Queues, ResolvedRequest,
+        limits::{self, BlockingLimit},
+    },
+    dump::IndexDump,
+    ids::{ClassId, HostId, PerQueue, QueueId},
+};
+
+/// What the scheduler keeps for a class, from its first eligible job until the cluster drops it.
+struct PendingClass {
+    request: Arc<ResolvedRequest>,
+    summary: RequestSummary,
+    /// The class's scored jobs. A refresh shares this, so what changes meanwhile is copied on write.
+    jobs: Arc<ClassQueue>,
+    status: ClassStatus,
+    /// The hosts that the host-order policy vetoed at the last try.
+    vetoed: BTreeSet<HostId>,
+}
+
+pub(crate) struct PendingJobs {
+    classes: BTreeMap<ClassId, Box<PendingClass>>,
+    index: PendingIndex,
+    /// The jobs that have yet to be scored, and so are not in their classes' order.
+    unscored: PerQueue<BTreeMap<JobRef, NewJob>>,
+    /// The blocked classes that could come to fit with no job ending, such as by a fall in load.
+    retry_on_tick: BTreeSet<ClassId>,
+    /// The blocked classes that could gain from a job's end on any host, even a host that stays full.
+    retry_on_release: BTreeSet<ClassId>,
+    /// While a refresh is under way, the jobs that have joined or left a class since it began.
+    journal: Option<Vec<(ClassId, JobRef)>>,
+    /// Whether blocked jobs have changed places since the last pass. No job fits any better for
+    /// that, but a reservation may now belong to another job.
+    is_reordered: bool,
+}
+
+impl PendingJobs {
+    pub(super) fn new(queues: &Queues) -> Self {
+        Self {
+            classes: BTreeMap::new(),
+            index: PendingIndex::new(queues),
+            unscored: queues.defaults(),
+            retry_on_tick: BTreeSet::new(),
+            retry_on_release: BTreeSet::new(),
+            journal: None,
+            is_reordered: false,
+        }
+    }
+
+    /// The classes of a queue that have scored jobs.
+    pub(crate) fn class_queues(
+        &self,
+        queue: QueueId,
+    ) -> impl Iterator<Item = (&Arc<ResolvedRequest>, &Arc<ClassQueue>)> {
+        let own = self.classes.values().filter(move |class| class.request.queue == Some(queue));
+        own.filter(|class| !class.jobs.is_empty()).map(|class| (&class.request, &class.jobs))
+    }
+
+    /// A job's rank, once it has been scored.
+    pub(crate) fn rank_of(&self, class: ClassId, job: JobRef) -> Option<Rank> {
+        self.classes.get(&class)?.jobs.get(job).map(PendingJob::rank)
+    }
+
+    /// The hosts that the host-order policy vetoed at a class's last try.
+    pub(crate) fn vetoed(&self, class: ClassId) -> Option<&BTreeSet<HostId>> {
+        Some(&self.classes.get(&class)?.vetoed)
+    }
+
+    pub(crate) fn is_vetoed(&self, class: ClassId, host: HostId) -> bool {
+        self.vetoed(class).is_some_and(|hosts| hosts.contains(&host))
+    }
+
+    /// The first job of a class, if the class has any.
+    pub(super) fn candidate(&self, class: ClassId) -> Option<Candidate> {
+        let class = self.classes.get(&class)?;
+        let rank = class.jobs.first()?;
+        Some(Candidate {
+            job: rank.job,
+            rank,
+            queue: class.request.queue?,
+            request: class.request.clone(),
+            summary: class.summary,
+            was_blocked: class.status == ClassStatus::BlockedOnResources,
+        })
+    }
+
+    /// The job that follows the job of this rank in its class.
+    pub(super) fn next_in_class(&self, class: ClassId, rank: Rank) -> Option<Rank> {
+        self.classes.get(&class)?.jobs.after(rank)
+    }
+
+    /// The sub-queues of a queue that may have a class worth trying.
+    pub(super) fn sub_queues(&self, queue: QueueId, scope: &RetryScope) -> Vec<Name> {
+        self.index.sub_queues(queue, scope)
+    }
+
+    /// The next class to try in a sub-queue. That is an untried class, or a blocked one that is
+    /// within `scope` and ranks after `tried_up_to`, whichever ranks better.
+    pub(super) fn next_class(
+        &self,
+        queue: QueueId,
+        sub_queue: &str,
+        scope: &RetryScope,
+        tried_up_to: Option<Rank>,
+    ) -> Option<(Rank, ClassId)> {
+        self.index.next_class(queue, sub_queue, scope, tried_up_to)
+    }
+
+    /// Whether any job is unscored, any class is untried, or any limit has eased.
+    pub(super) fn has_work(&self) -> bool {
+        self.index.has_work() || self.unscored.values().any(|jobs| !jobs.is_empty())
+    }
+
+    pub(super) fn has_blocked_on_resources(&self, queue: QueueId) -> bool {
+        self.index.has_blocked_on_resources(queue)
+    }
+
+    pub(super) fn is_reordered(&self) -> bool {
+        self.is_reordered
+    }
+
+    pub(super) fn mark_reordered(&mut self) {
+        self.is_reordered = true;
+    }
+
+    pub(super) fn clear_reordered(&mut self) {
+        self.is_reordered = false;
+    }
+
+    /// Adds a job that has become eligible. It takes its place in the order once it is scored.
+    pub(super) fn add(&mut self, cluster: &Cluster, active: &ActiveJob) {
+        let request = &active.request;
+        let Some(queue) = request.queue else { return };
+        self.classes.entry(request.class).or_insert_with(|| {
+            Box::new(PendingClass {
+                request: request.clone(),
+                summary: RequestSummary::of(request),
+                jobs: Arc::default(),
+                status: ClassStatus::Untried,
+                vetoed: BTreeSet::new(),
+            })
+        });
+        let pending = PendingJob::unscored(cluster, active);
+        self.unscored[queue].insert(pending.job, NewJob { class: request.class, pending });
+    }
+
+    pub(super) fn remove(&mut self, queue: QueueId, class: ClassId, job: JobRef) {
+        if self.unscored[queue].remove(&job).is_none() {
+            self.note_in_journal(class, job);
+            self.edit(class, |class| Arc::make_mut(&mut class.jobs).remove(job));
+        }
+    }
+
+    /// Forgets a class that has no jobs in any state.
+    pub(super) fn drop_class(&mut self, class: ClassId) {
+        self.classes.remove(&class);
+    }
+
+    pub(super) fn take_unscored(&mut self, queue: QueueId) -> Vec<NewJob> {
+        std::mem::take(&mut self.unscored[queue]).into_values().collect()
+    }
+
+    pub(super) fn insert_scored(&mut self, NewJob { class, pending }: NewJob) {
+        self.note_in_journal(class, pending.job);
+        self.edit(class, |class| Arc::make_mut(&mut class.jobs).insert(pending));
+    }
+
+    /// Changes a class's jobs or status, and keeps its entry in the index right. Nothing else may
+    /// change either.
+    fn edit<T>(&mut self, id: ClassId, change: impl FnOnce(&mut PendingClass) -> T) -> Option<T> {
+        let class = self.classes.get_mut(&id)?;
+        let old_first = class.jobs.first();
+        let old_status = class.status.clone();
+        if let ClassStatus::Admitted(list) = &old_status {
+            // The class has had its chance, so the next class on its wait list may be admitted.
+            self.index.loosen(list.clone());
+            class.status = ClassStatus::Untried;
+        }
+        let result = change(class);
+        let first = class.jobs.first();
+        if first == old_first && class.status == old_status {
+            return Some(result);
+        }
+        if old_status == ClassStatus::BlockedOnResources && first != old_first {
+            self.is_reordered = true;
+        }
+        if let Some(rank) = old_first {
+            self.index.remove(&class.request, rank, &old_status);
+        }
+        match first {
+            Some(rank) => self.index.add(&class.request, &class.summary, rank, &class.status),
+            None => class.status = ClassStatus::Untried,
+        }
+        Some(result)
+    }
+
+    pub(super) fn set_status(&mut self, class: ClassId, status: ClassStatus) {
+        self.edit(class, |class| class.status = status);
+    }
+
+    pub(super) fn set_vetoed(&mut self, class: ClassId, hosts: BTreeSet<HostId>) {
+        if let Some(class) = self.classes.get_mut(&class) {
+            class.vetoed = hosts;
+        }
+    }
+
+    pub(super) fn block_on_limit(&mut self, candidate: &Candidate, limit: BlockingLimit) {
+        let sub_queue = candidate.request.sub_queue.clone();
+        let list = WaitList { limit: limit.key, queue: candidate.queue, sub_queue };
+        let status = ClassStatus::BlockedOnLimit { list, needed: limit.needed };
+        self.set_status(candidate.request.class, status);
+    }
+
+    /// Notes that a job with this request no longer counts against its limits.
+    pub(super) fn loosen_limits(&mut self, request: &ResolvedRequest) {
+        for holder in limits::holders_of(request) {
+            self.index.loosen_all_of(holder);
+        }
+    }
+
+    /// Admits, from each loosened wait list, the first class that the list's limit now allows.
+    pub(super) fn admit_within_limits(&mut self, cluster: &Cluster) {
+        while let Some(list) = self.index.pop_loosened() {
+            if let Some(class) = self.index.first_within(&list, list.limit.remaining(cluster)) {
+                self.set_status(class, ClassStatus::Admitted(list));
+            }
+        }
+    }
+
+    pub(super) fn retry_at_next_tick(&mut self, class: ClassId) {
+        self.retry_on_tick.insert(class);
+    }
+
+    pub(super) fn retry_at_next_release(&mut self, class: ClassId) {
+        self.retry_on_release.insert(class);
+    }
+
+    /// Marks as untried the classes that were waiting for a tick.
+    pub(super) fn retry_on_tick(&mut self) {
+        for class in std::mem::take(&mut self.retry_on_tick) {
+            self.set_status(class, ClassStatus::Untried);
+        }
+    }
+
+    /// Marks as untried the classes that were waiting for any job's end.
+    pub(super) fn retry_on_release(&mut self) {
+        for class in std::mem::take(&mut self.retry_on_release) {
+            self.set_status(class, ClassStatus::Untried);
+        }
+    }
+
+    pub(super) fn retry_blocked_on_limits(&mut self) {
+        for class in self.index.blocked_on_limits() {
+            self.set_status(class, ClassStatus::Untried);
+        }
+    }
+
+    /// Starts an empty journal, for a refresh that has just begun.
+    pub(super) fn open_journal(&mut self) {
+        self.journal = Some(Vec::new());
+    }
+
+    pub(super) fn close_journal(&mut self) {
+        self.journal = None;
+    }
+
+    fn note_in_journal(&mut self, class: ClassId, job: JobRef) {
+        if let Some(journal) = &mut self.journal {
+            journal.push((class, job));
+        }
+    }
+
+    /// Swaps in the rescored classes of some queues, and returns the old ones.
+    ///
+    /// The journal has the jobs that changed during the refresh. Each is taken out of the new order,
+    /// and if it is still eligible, it is scored again against the new generation.
+    pub(super) fn install_rescored(
+        &mut self,
+        queues: &[QueueId],
+        mut rescored: BTreeMap<ClassId, Arc<ClassQueue>>,
+    ) -> Vec<Arc<ClassQueue>> {
+        let mut changed = Vec::new();
+        for (id, job) in self.journal.take().unwrap_or_default() {
+            let Some(class) = self.classes.get(&id) else { continue };
+            if let Some(queue) = class.request.queue
+                && queues.contains(&queue)
+            {
+                changed.push((queue, id, job, class.jobs.get(job).cloned()));
+            }
+        }
+        // A job may have changed class, so every class loses its stale jobs before any is indexed.
+        for (queue, class, job, still_pending) in changed {
+            if let Some(jobs) = rescored.get_mut(&class) {
+                Arc::make_mut(jobs).remove(job);
+            } else {
+                self.edit(class, |class| Arc::make_mut(&mut class.jobs).remove(job));
+            }
+            if let Some(pending) = still_pending {
+                self.unscored[queue].insert(job, NewJob { class, pending });
+            }
+        }
+        let mut old = Vec::new();
+        for (class, jobs) in rescored {
+            old.extend(self.edit(class, |class| std::mem::replace(&mut class.jobs, jobs)));
+        }
+        self.is_reordered = true;
+        old
+    }
+
+    pub(super) fn dump(&self, dump: &mut IndexDump) {
+        let indexed = self.index.entries();
+        dump.add("indexed classes".into(), indexed.len());
+        for (id, class) in &self.classes {
+            let Some(best) = class.jobs.ranks().min() else { continue };
+            let name = format!("class {:?}", class.request.asked);
+            let jobs: Vec<_> = class.jobs.ranks().map(|rank| rank.job).collect();
+            dump.add(format!("{name}: eligible jobs"), jobs);
+            // Ranks come from scores, which differ between engines. So the dump has only whether
+            // the class is indexed under the best rank of its jobs, where a pass looks for it.
+            let is_indexed = indexed.contains(&(best, *id));
+            dump.add(format!("{name}: is indexed under its best rank"), is_indexed);
+        }
+    }
+}
