@@ -123,9 +123,9 @@ impl Engine {
             .map_err(|refusal| refusal.to_string())?;
         let demand = self.demand(&job.request);
         if let Some(run) = job.run() {
+            self.check_running(job, &old_demand, &demand)?;
             let (run_limit, owners_max) =
                 self.running_limit(caller, run, changes, &old_demand, &demand)?;
-            self.check_running(job, &old_demand, &demand)?;
             if let Some(booked) = self.delayed_by(run, run_limit, now)
                 && !caller.is_administrator(&self.config)
             {
