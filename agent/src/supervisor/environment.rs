@@ -122,5 +122,6 @@ fn make_usable(dir: &Path) -> io::Result<()> {
 }
 
 fn warn(warning: String) {
-    _ = writeln!(io::stderr(), "capstan: warning: {warning}");
+    // One write keeps the line whole, where the job's output goes to the same place.
+    _ = io::stderr().write_all(format!("capstan: warning: {warning}\n").as_bytes());
 }

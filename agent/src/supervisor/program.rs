@@ -87,7 +87,7 @@ impl Program<'_> {
         self.enter_job()?;
         let result = self.run_as_owner(set_up);
         if let Err(EndCause::NotStarted(why)) = &result {
-            _ = writeln!(io::stderr(), "capstan: {why}");
+            _ = io::stderr().write_all(format!("capstan: {why}\n").as_bytes());
         }
         result
     }
