@@ -157,8 +157,8 @@ fn update_limits_of_run(
 ) -> Result<(), String> {
     let Context { cluster, caller, now, .. } = *context;
     let Some(run) = job.run() else { return Ok(()) };
-    let limit = run_limit::of_running(cluster.config(), caller, run, changes, old, new)?;
     check_may_stay(cluster, run, old, new)?;
+    let limit = run_limit::of_running(cluster.config(), caller, run, changes, old, new)?;
     let backfill = context.scheduler.backfill();
     if let Some(delayed) = backfill.delayed_by_new_limit(cluster, run, limit.run_limit, now)
         && !caller.is_administrator(cluster.config())
