@@ -1,5 +1,8 @@
 //! One suite for both stores.
 
+mod examples;
+mod format;
+
 use std::sync::Arc;
 
 use capstan_model::{Command, *};
