@@ -5,13 +5,10 @@ use std::{
     str::FromStr,
 };
 
-use serde::{Deserialize, Serialize};
-
 use crate::{ParseError, Size, names};
 
 /// What a host has. It changes only when the machine does.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hardware {
     /// Physical cores.
     pub cores: u32,

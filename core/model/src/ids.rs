@@ -2,15 +2,13 @@
 
 use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
 use crate::ParseError;
 
 /// The name of a user, host, queue, project or resource; cheap to clone.
 pub type Name = Arc<str>;
 
 /// A submission's number. It never repeats in a cluster.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobId(pub u64);
 
 impl JobId {
@@ -27,7 +25,7 @@ impl fmt::Display for JobId {
 }
 
 /// One job: a plain submission, written `12`, or one element of an array, written `12[3]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobRef {
     /// The submission.
     pub id: JobId,

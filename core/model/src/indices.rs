@@ -2,23 +2,24 @@
 
 use std::{collections::BTreeSet, fmt, ops::Range, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{JobId, JobRef, ParseError};
 
 /// A set of indices, written `1-100:2,200`. It is kept as ascending runs that do not overlap.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<Stride>")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Indices(Vec<Stride>);
 
 /// The most indices that one list may have where ranges with steps overlap. Only those are spelt out.
 const MAX_INTERLEAVED: usize = 100_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Stride {
-    first: u32,
-    last: u32,
-    step: u32,
+/// Evenly spaced indices, written `first-last:step`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stride {
+    /// The smallest index.
+    pub first: u32,
+    /// The largest index.
+    pub last: u32,
+    /// The distance from one index to the next.
+    pub step: u32,
 }
 
 impl Stride {
@@ -65,6 +66,11 @@ impl TryFrom<Vec<Stride>> for Indices {
 impl Indices {
     /// The most elements in an array.
     pub const MAX: u64 = 4_000_000;
+
+    /// The strides that make up the set, in ascending order.
+    pub fn strides(&self) -> &[Stride] {
+        &self.0
+    }
 
     /// How many there are.
     pub fn len(&self) -> u64 {

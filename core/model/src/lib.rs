@@ -1,7 +1,9 @@
 //! The vocabulary that every other crate shares: ids, units, jobs, hosts and the requirement
 //! and dependency languages. Nothing here does I/O.
 //!
-//! What derives `Serialize` is stored, so the names of its fields and variants are the store's format.
+//! These types cannot be serialized. The store and the API convert them to types of their own, so a
+//! field or variant can be renamed freely. The text forms of requirements and dependencies are stored,
+//! so their parsers must keep reading whatever an earlier release wrote.
 
 pub mod accounting;
 mod dependency;
@@ -24,7 +26,7 @@ pub use dependency::{Dependency, StateCounts, Target};
 pub use event::{Event, JobEvent, UserAction};
 pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};
-pub use indices::{Indices, JobSelector};
+pub use indices::{Indices, JobSelector, Stride};
 pub use job::{
     Authority, DesiredState, Dialect, End, EndCause, Exit, Hold, HostAllocation, Job, JobSpec,
     JobState, Limits, Neighbour, Numbering, Outcome, Owner, Phase, Place, Recipients, Request,

@@ -5,8 +5,6 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     Event, Hardware, Job, JobId, JobRef, Name, Owner, StateCounts, Timestamp,
     accounting::Accounting,
@@ -61,8 +59,7 @@ pub enum Switch {
 }
 
 /// One user's history in one queue, account and QOS.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Usage {
     /// The queue.
     pub queue: Name,

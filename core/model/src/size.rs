@@ -2,8 +2,6 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::ParseError;
 
 /// Splits a leading decimal number, which has no sign or exponent, from what follows it.
@@ -13,7 +11,7 @@ pub(crate) fn split_number(text: &str) -> Option<(f64, &str)> {
 }
 
 /// A number of bytes. Written with K, M, G, T or P in powers of 1024; a bare number is MB.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
 impl Size {
@@ -65,7 +63,7 @@ impl fmt::Display for Size {
 }
 
 /// An amount of GPU, in thousandths of a device.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gpus(pub u64);
 
 impl Gpus {

@@ -2,12 +2,10 @@
 
 use std::{ops::Add, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{ParseError, size::split_number};
 
 /// Milliseconds since 1970-01-01 UTC.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub u64);
 
 impl Timestamp {

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use capstan_model::{Name, Timestamp};
-use serde::{Deserialize, Serialize};
 
-use crate::{Result, Store, values};
+use crate::{Result, Store, format::v1, values};
 
 /// A configuration with all that it refers to, so that it depends on no file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -17,7 +16,7 @@ pub struct StoredConfig {
 }
 
 /// One policy of a configuration.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AppliedPolicy {
     /// Its queue.
     pub queue: Name,
@@ -70,12 +69,13 @@ impl Store {
     pub fn config_history(&self, most: u32) -> Result<Vec<(u64, Provenance, Vec<u8>)>> {
         let sql = "SELECT * FROM (SELECT * FROM configurations ORDER BY serial DESC LIMIT ?1) AS latest ORDER BY serial";
         self.read(sql, values![u64::from(most)], |row| {
+            // The list only describes the configuration, which works without it.
+            let policies: Vec<v1::AppliedPolicy<'_>> = row.json(4).unwrap_or_default();
             let provenance = Provenance {
                 at: Timestamp(row.count(1)?),
                 user: row.text(2)?.into(),
                 action: row.text(3)?.into(),
-                // The list only describes the configuration, which works without it.
-                policies: row.json(4).unwrap_or_default(),
+                policies: policies.into_iter().map(Into::into).collect(),
             };
             Ok((row.count(0)?, provenance, row.bytes(5)?.into()))
         })
@@ -95,6 +95,7 @@ impl Store {
             return Ok(serial);
         }
         let serial = self.config_serial()? + 1;
+        let records: Vec<_> = policies.iter().map(v1::AppliedPolicy::from).collect();
         self.db.write(
             "INSERT INTO configurations VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
             values![
@@ -102,7 +103,7 @@ impl Store {
                 at.0,
                 &**user,
                 &**action,
-                &*serde_json::to_string(policies)?,
+                &*serde_json::to_string(&records)?,
                 &config.text[..]
             ],
         )?;

@@ -8,19 +8,10 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use crate::format::v1::split_list;
+
 /// A longer difference is not stored again for each of the jobs that share an environment.
 const MAX_REPEATED_BYTES: usize = 4096;
-
-/// Joins a list. No item holds a zero byte.
-pub(crate) fn join(items: &[Vec<u8>]) -> Vec<u8> {
-    let mut list = items.join(&0);
-    list.extend(items.first().map(|_| 0));
-    list
-}
-
-pub(crate) fn split(list: &[u8]) -> Vec<Vec<u8>> {
-    list.split_inclusive(|byte| *byte == 0).map(|item| item[..item.len() - 1].to_vec()).collect()
-}
 
 /// A stored environment, with the place of each variable in it.
 pub(crate) struct Base {
@@ -74,7 +65,7 @@ impl Base {
 /// `None` if the difference is not one of this base.
 pub(crate) fn apply(base: &[Vec<u8>], difference: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut variables = Vec::new();
-    for item in split(difference) {
+    for item in split_list(difference) {
         if let Some(variable) = item.strip_prefix(b"+") {
             variables.push(variable.to_vec());
         } else {
@@ -93,9 +84,10 @@ proptest::proptest! {
         base in proptest::collection::vec(proptest::collection::vec(253u8.., 0..3), 0..12),
         variables in proptest::collection::vec(proptest::collection::vec(252u8.., 0..3), 0..12),
     ) {
-        let (stored, whole) = Base::of_environment(1, &join(&base).into());
-        assert_eq!(apply(&split(&join(&base)), &whole), Some(base.clone()));
-        let difference = stored.difference(&join(&variables));
-        assert_eq!(apply(&split(&join(&base)), &difference), Some(variables));
+        use crate::format::v1::join_list;
+        let (stored, whole) = Base::of_environment(1, &join_list(&base).into());
+        assert_eq!(apply(&split_list(&join_list(&base)), &whole), Some(base.clone()));
+        let difference = stored.difference(&join_list(&variables));
+        assert_eq!(apply(&split_list(&join_list(&base)), &difference), Some(variables));
     }
 }

@@ -12,7 +12,7 @@ use capstan_model::{
     EndCause, Indices, Job, JobId, JobRef, JobSpec, Owner, Phase, Request, StateCounts, Timestamp,
 };
 
-use crate::{Error, Result, Store, database::Row, job_record::JobRecord, records::element, values};
+use crate::{Error, Result, Store, database::Row, format::v1, records::element, values};
 
 /// The start of every query for whole jobs.
 const SELECT: &str = "SELECT id, element, ended_ms, request, record FROM jobs";
@@ -29,12 +29,15 @@ impl JobReader {
     fn request(&mut self, row: Row<'_>) -> Result<Arc<Request>> {
         Ok(match self.0.get(row.text(3)?) {
             Some(known) => known.clone(),
-            None => self.0.entry(row.text(3)?.into()).or_insert(row.json(3)?).clone(),
+            None => {
+                let request = Arc::new(row.json::<v1::Request<'_>>(3)?.into());
+                self.0.entry(row.text(3)?.into()).or_insert(request).clone()
+            }
         })
     }
 
     fn intact(&mut self, row: Row<'_>) -> Result<Job> {
-        let job = row.json::<JobRecord<'_>>(4)?.into_job(self.request(row)?);
+        let job = row.json::<v1::JobRecord<'_>>(4)?.into_job(self.request(row)?);
         let agrees_with_row =
             job.reference == reference(row)? && job.end().is_some() == row.count(2).is_ok();
         let has_hosts = job.latest_run().is_none_or(|run| !run.seats.is_empty());

@@ -9,7 +9,7 @@ mod copy;
 mod database;
 mod directory;
 mod environment;
-mod job_record;
+mod format;
 mod jobs;
 mod lease;
 mod payloads;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use capstan_model::{Command, JobId, Output, Payload};
+use capstan_model::{JobId, Payload};
 
 use crate::{
     Error, Result, Store,
-    database::Row,
-    environment::{Base, apply, join, split},
+    environment::{Base, apply},
+    format::v1,
     values,
 };
 
@@ -18,7 +18,7 @@ pub struct Environment(Arc<[u8]>);
 impl Environment {
     /// `None` if a variable holds a zero byte.
     pub fn new(variables: &[Vec<u8>]) -> Option<Self> {
-        let list = join(variables);
+        let list = v1::join_list(variables);
         (list.iter().filter(|byte| **byte == 0).count() == variables.len())
             .then(|| Self(list.into()))
     }
@@ -33,29 +33,6 @@ impl Environment {
 #[derive(Debug, Clone)]
 pub struct Outline(pub Payload);
 
-/// `row` starts with the columns of `payloads`.
-fn outline(row: Row<'_>) -> Result<Payload> {
-    let (bytes, optional) =
-        (|nth| row.bytes(nth).map(Vec::from), |nth| row.bytes(nth).ok().map(Vec::from));
-    let overwrite = row.count(11)? == 1;
-    Ok(Payload {
-        command: match row.text(1)? {
-            "shell" => Command::Shell(bytes(2)?),
-            "script" => Command::Script(bytes(2)?),
-            _ => Command::Argv(split(row.bytes(2)?)),
-        },
-        arguments: split(row.bytes(3)?),
-        environment: Vec::new(),
-        cwd: bytes(6)?,
-        umask: row.count(7)? as u32,
-        stdout: Output { path: bytes(8)?, overwrite: row.count(9)? == 1 },
-        stderr: optional(10).map(|path| Output { path, overwrite }),
-        stdin: optional(12),
-        pre_exec: optional(13),
-        login_shell: optional(14),
-    })
-}
-
 impl Store {
     /// Stores what a submission of the user `uid` runs.
     pub fn put_payload(
@@ -66,42 +43,9 @@ impl Store {
         environment: &Environment,
     ) -> Result<()> {
         let (base, difference) = self.split_environment(id, uid, &environment.0)?;
-        let Payload {
-            command,
-            arguments,
-            cwd,
-            umask,
-            stdout,
-            stderr,
-            stdin,
-            pre_exec,
-            login_shell,
-            environment: _,
-        } = payload;
-        let (form, text) = match command {
-            Command::Shell(line) => ("shell", line),
-            Command::Script(text) => ("script", text),
-            Command::Argv(words) => ("argv", &join(words)),
-        };
         self.db.write(
             "INSERT INTO payloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
-            values![
-                id.0,
-                form,
-                &text[..],
-                &join(arguments)[..],
-                base,
-                &difference[..],
-                &cwd[..],
-                u64::from(*umask),
-                &stdout.path[..],
-                u64::from(stdout.overwrite),
-                stderr.as_ref().map(|file| &file.path[..]),
-                u64::from(stderr.as_ref().is_some_and(|file| file.overwrite)),
-                stdin.as_deref(),
-                pre_exec.as_deref(),
-                login_shell.as_deref(),
-            ],
+            &v1::Payload::from(payload).into_row(id, base, &difference),
         )
     }
 
@@ -129,10 +73,10 @@ impl Store {
         let damaged = || Error::Damaged(format!("the command of job {id} is missing or garbled"));
         let sql = "SELECT payloads.*, variables FROM payloads JOIN environments ON environments.id = environment WHERE payloads.id = ?1";
         let payload = self.read_one(sql, values![id.0], |row| {
-            Ok(Payload {
-                environment: apply(&split(row.bytes(15)?), row.bytes(5)?).ok_or_else(damaged)?,
-                ..outline(row).map_err(|_| damaged())?
-            })
+            let base = v1::split_list(row.bytes(v1::PAYLOAD_COLUMNS)?);
+            let environment =
+                apply(&base, row.bytes(v1::DIFFERENCE_COLUMN)?).ok_or_else(damaged)?;
+            Ok(v1::Payload::from_row(row).map_err(|_| damaged())?.into_payload(environment))
         });
         payload?.ok_or_else(damaged)
     }
@@ -140,7 +84,9 @@ impl Store {
     /// The same, less its environment. `None` if it is missing or garbled.
     pub fn outline(&self, id: JobId) -> Result<Option<Outline>> {
         let sql = "SELECT * FROM payloads WHERE id = ?1";
-        let found = self.read_one(sql, values![id.0], |row| Ok(outline(row).ok()))?;
+        let found = self.read_one(sql, values![id.0], |row| {
+            Ok(v1::Payload::from_row(row).ok().map(|record| record.into_payload(Vec::new())))
+        })?;
         Ok(found.flatten().map(Outline))
     }
 }

@@ -1,9 +1,9 @@
 //! The engine's records.
 
-use capstan_model::{Event, Job, JobId, JobRef, Record, Saved, Switch, Timestamp};
+use capstan_model::{Event, Job, JobId, JobRef, Record, Saved, Timestamp};
 use serde_json::to_string;
 
-use crate::{Error, Result, Store, database::Row, job_record::JobRecord, jobs::LiveJobs, values};
+use crate::{Error, Result, Store, database::Row, format::v1, jobs::LiveJobs, values};
 
 const DAMAGED_ACCOUNTS: &str = "that of all accounts and QOS; `csadmin restore` brings back a backup, \
     or delete the one row of the table `accounting` and run `sacctmgr load`";
@@ -12,26 +12,14 @@ pub(crate) fn element(job: JobRef) -> i64 {
     job.index.map_or(-1, i64::from)
 }
 
-fn name_of(switch: Switch) -> &'static str {
-    match switch {
-        Switch::HostClosed => "host-closed",
-        Switch::QueueClosed => "queue-closed",
-        Switch::QueueInactive => "queue-inactive",
-    }
-}
-
-fn named(name: &str) -> Result<Switch> {
-    let mut all = [Switch::HostClosed, Switch::QueueClosed, Switch::QueueInactive].into_iter();
-    all.find(|it| name_of(*it) == name).ok_or_else(|| Error::Damaged(format!("the switch {name}")))
-}
-
 impl Store {
     /// Stores a record in place of the last one of the same thing.
     pub fn put(&mut self, record: &Record) -> Result<()> {
         match record {
             Record::Job(job) => {
                 self.last_id = self.last_id.max(Some(job.numbering().last()));
-                let (request, record) = (to_string(&job.request)?, to_string(&JobRecord::of(job))?);
+                let request = to_string(&v1::Request::from(&*job.request))?;
+                let record = to_string(&v1::JobRecord::from(job))?;
                 self.db.write(
                     "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id, element) \
                      DO UPDATE SET ended_ms = ?3, request = ?4, record = ?5",
@@ -46,23 +34,23 @@ impl Store {
             Record::Usage(usage) => self.db.write(
                 "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (queue, user_name, account, qos) \
                  DO UPDATE SET record = ?5",
-                values![&*usage.queue, &*usage.user.name, &*usage.account, &*usage.qos, &*to_string(usage)?],
+                values![&*usage.queue, &*usage.user.name, &*usage.account, &*usage.qos, &*to_string(&v1::Usage::from(usage))?],
             ),
             Record::Accounting(all) => self.db.write(
                 "INSERT INTO accounting VALUES (1, ?1) ON CONFLICT (id) DO UPDATE SET record = ?1",
-                values![&*to_string(all)?],
+                values![&*to_string(&v1::Accounting::from(&**all))?],
             ),
             Record::Hardware(host, hardware) => self.db.write(
                 "INSERT INTO hardware VALUES (?1, ?2) ON CONFLICT (host) DO UPDATE SET record = ?2",
-                values![&**host, &*to_string(hardware)?],
+                values![&**host, &*to_string(&v1::Hardware::from(hardware))?],
             ),
             Record::Switch(switch, name, Some(comment)) => self.db.write(
                 "INSERT INTO switches VALUES (?1, ?2, ?3) ON CONFLICT (switch, name) DO UPDATE SET comment = ?3",
-                values![name_of(*switch), &**name, &**comment],
+                values![v1::switch_name(*switch), &**name, &**comment],
             ),
             Record::Switch(switch, name, None) => self.db.write(
                 "DELETE FROM switches WHERE switch = ?1 AND name = ?2",
-                values![name_of(*switch), &**name],
+                values![v1::switch_name(*switch), &**name],
             ),
         }
     }
@@ -97,23 +85,25 @@ impl Store {
             "SELECT record, user_name, queue FROM usage",
             &[],
             |row| format!("the usage of {} in queue {}", key(row, 1), key(row, 2)),
-            |row| row.json(0),
+            |row| Ok(row.json::<v1::Usage>(0)?.into()),
         )?;
         let hardware = self.read_intact(
             "SELECT host, record FROM hardware",
             &[],
             |row| format!("the hardware of host {}", key(row, 0)),
-            |row| Ok((row.text(0)?.into(), row.json(1)?)),
+            |row| Ok((row.text(0)?.into(), row.json::<v1::Hardware<'_>>(1)?.into())),
         )?;
         let switches = self.read_intact(
             "SELECT switch, name, comment FROM switches",
             &[],
             |row| format!("the closing of {}", key(row, 1)),
-            |row| Ok(((named(row.text(0)?)?, row.text(1)?.into()), row.text(2)?.into())),
+            |row| Ok(((v1::switch_named(row.text(0)?)?, row.text(1)?.into()), row.text(2)?.into())),
         )?;
         // To go on without the accounts would lift every limit, so their loss stops the start.
         let accounting = self.read_one("SELECT record FROM accounting", &[], |row| {
-            row.json(0).map_err(|_| Error::Damaged(DAMAGED_ACCOUNTS.into()))
+            row.json::<v1::Accounting<'_>>(0)
+                .map(Into::into)
+                .map_err(|_| Error::Damaged(DAMAGED_ACCOUNTS.into()))
         })?;
         let mut history = self.history(dependencies.flat_map(|after| after.targets()).copied())?;
         self.fail_lost_elements(&mut history, &jobs)?;

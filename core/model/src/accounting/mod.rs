@@ -11,8 +11,6 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
-
 pub use command::{Command, Entity, Verb};
 pub use edit::NewUsage;
 pub use fields::canonical_field;
@@ -42,7 +40,7 @@ pub mod measure {
 }
 
 /// Whose jobs a limit counts together.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     /// Each job alone.
     Job,
@@ -58,7 +56,7 @@ pub enum Scope {
 pub type Caps = BTreeMap<Scope, BTreeMap<Name, u64>>;
 
 /// What a victim of preemption suffers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PreemptMode {
     /// Nothing: it is not displaced.
     Off,
@@ -97,7 +95,7 @@ impl FromStr for PreemptMode {
 }
 
 /// A flag of a QOS.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum QosFlag {
     /// A job that its limits would never let start is refused, rather than left waiting.
     DenyOnLimit,
@@ -108,8 +106,7 @@ pub enum QosFlag {
 }
 
 /// A quality of service.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Qos {
     /// What it is for.
     pub description: String,
@@ -131,8 +128,7 @@ pub struct Qos {
 
 /// What is set on an account, or on one user in one account. All but shares and group limits pass
 /// down to those beneath that do not set their own.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Association {
     /// Its shares among its siblings; `None` if it stands with its parent.
     pub shares: Option<u32>,
@@ -162,8 +158,7 @@ impl Default for Association {
 }
 
 /// An account.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Account {
     /// `None` for the root alone.
     pub parent: Option<Name>,
@@ -178,7 +173,7 @@ pub struct Account {
 }
 
 /// All accounts, users and QOS. Every name in it is defined, and parents form a tree.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Accounting {
     /// The QOS.
     pub qos: BTreeMap<Name, Qos>,

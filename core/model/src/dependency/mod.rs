@@ -4,8 +4,6 @@ mod parse;
 
 use std::{collections::BTreeSet, fmt};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-
 use crate::{Job, JobRef, JobState, Phase, scanner::Operator};
 
 /// A condition on other jobs. As written it may name them; as stored it has only their ids.
@@ -286,19 +284,6 @@ impl fmt::Display for Dependency {
     }
 }
 
-/// It is stored as text, since as a tree it could nest deeper than JSON is read.
-impl Serialize for Dependency {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Dependency {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_stored(&String::deserialize(deserializer)?).map_err(D::Error::custom)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -345,7 +330,7 @@ mod tests {
         let bounds = "exit(1, 3) || numrun(1, <= 2) && numdone(1, *) || numpend(1, != 0)";
         for text in [&nested("1 || 1 && (", 32), &nested("1 || 1 && !(", 16), &tests, bounds] {
             let dependency = resolved(text);
-            assert_eq!(Dependency::from_stored(&dependency.to_string()), Ok(dependency));
+            assert_eq!(Dependency::parse_resolved(&dependency.to_string()), Ok(dependency));
         }
     }
 

@@ -65,7 +65,8 @@ impl FromStr for Dependency<Target> {
 }
 
 impl Dependency {
-    pub(super) fn from_stored(text: &str) -> Result<Self, String> {
+    /// Reads the text that `Display` wrote, in which every target is a job id.
+    pub fn parse_resolved(text: &str) -> Result<Self, String> {
         Dependency(Node::read(text, MAX_STORED_DEPTH)?).resolve(|target| match target {
             Target::Job(job) => Ok(vec![*job]),
             Target::Named(name) => Err(format!("`{name}` is not a job's id")),

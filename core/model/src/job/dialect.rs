@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Indices, JobId, JobRef};
 
 /// A family of commands. It decides which variables a job is given, and which signals end it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dialect {
     /// `csub`.
     #[default]
@@ -19,8 +17,7 @@ pub enum Dialect {
 }
 
 /// How a job's slots make up tasks, as far as its submitter said.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tasks {
     /// Whether their number was asked for, and does not only follow from that of its hosts.
     pub are_counted: bool,
@@ -29,7 +26,7 @@ pub struct Tasks {
 }
 
 /// Which of a job's processes a signal is for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Recipients {
     /// Every one.
     #[default]
@@ -41,7 +38,7 @@ pub enum Recipients {
 }
 
 /// A signal that a job has asked for ahead of its run limit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Warning {
     /// Its number.
     pub signal: i32,

@@ -2,13 +2,11 @@
 
 use std::{fmt, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Run, StopCause};
 use crate::{Name, Size, Timestamp, format_duration};
 
 /// How a job's first process ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     /// It exited with this code.
     Code(i32),
@@ -27,7 +25,7 @@ impl Exit {
 }
 
 /// What ended a job.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum EndCause {
     /// Its command came to its own end.
     Finished,
@@ -57,8 +55,7 @@ pub enum EndCause {
 }
 
 /// What a job consumed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ResourceUse {
     /// Processor time.
     pub cpu: Duration,
@@ -87,7 +84,7 @@ impl Outcome {
 }
 
 /// The last word on a job.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct End {
     /// When it ended.
     pub at: Timestamp,

@@ -1,11 +1,9 @@
 //! Holds and suspensions that are not the owner's doing.
 
-use serde::{Deserialize, Serialize};
-
 use crate::Name;
 
 /// How much say someone has over a job, from the least to the most.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Authority {
     /// The job's owner.
     Owner,
@@ -16,7 +14,7 @@ pub enum Authority {
 }
 
 /// What keeps a job held or suspended.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Hold {
     /// An administrator stopped it. The hold outlasts a requeue, and the job's end.
     Administrator {

@@ -8,8 +8,6 @@ mod run;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 pub use dialect::{Dialect, Numbering, Recipients, Tasks, Warning};
 pub use end::{End, EndCause, Exit, Outcome, ResourceUse};
 pub use hold::{Authority, Hold};
@@ -20,13 +18,8 @@ use crate::{
     Attempt, Dependency, Indices, JobRef, JobSelector, Name, Requirement, Size, Timestamp,
 };
 
-/// Such a field is left out of a stored record, which makes most of them a third of the size.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// Who submitted a job, as the kernel named them.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     /// The login name, or the uid in digits if it has none.
     pub name: Name,
@@ -38,103 +31,75 @@ pub struct Owner {
 
 /// Everything that decides whether and where a job can start. Jobs with equal requests form a
 /// class, share one copy of this, and are ruled out together.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
     /// Its queue.
     pub queue: Name,
     /// Its owner.
     pub owner: Owner,
     /// Its project.
-    #[serde(skip_serializing_if = "is_default")]
     pub project: Name,
     /// Its account; empty if it has none.
-    #[serde(skip_serializing_if = "is_default")]
     pub account: Name,
     /// Its QOS; empty if it has none.
-    #[serde(skip_serializing_if = "is_default")]
     pub qos: Name,
     /// How many slots it takes.
     pub slots: u32,
     /// Its own `-R`, without the queue's.
-    #[serde(skip_serializing_if = "is_default")]
     pub requirement: Requirement,
     /// Its own run limit, without the queue's.
-    #[serde(skip_serializing_if = "is_default")]
     pub run_limit: Option<Duration>,
     /// Its `-m` list of hosts, as written; empty for all of the queue's.
-    #[serde(skip_serializing_if = "is_default")]
     pub hosts: Vec<Name>,
     /// Whether it must have its hosts to itself.
-    #[serde(skip_serializing_if = "is_default")]
     pub exclusive: bool,
     /// The hosts that could not start it, though they start other jobs. Its next try is elsewhere.
-    #[serde(skip_serializing_if = "is_default")]
     pub avoided_hosts: Vec<Name>,
 }
 
 /// The rest of a submission, less its [`Payload`](crate::Payload).
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct JobSpec {
     /// Its name in listings.
     pub name: String,
     /// When it was submitted.
     pub submitted: Timestamp,
     /// The host it was submitted from.
-    #[serde(skip_serializing_if = "is_default")]
     pub from_host: Name,
     /// The memory that the kernel allows it on a host.
-    #[serde(skip_serializing_if = "is_default")]
     pub memory_limit: Option<Size>,
     /// Free-form values for policies to read.
-    #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<Name, Name>,
     /// The earliest that it may start.
-    #[serde(skip_serializing_if = "is_default")]
     pub begin: Option<Timestamp>,
     /// When it last went back to its queue, if it has a begin time from then or before. A clock that
     /// reads less than this has been set back, and the begin time no longer holds.
-    #[serde(skip_serializing_if = "is_default")]
     pub requeued: Option<Timestamp>,
     /// What other jobs must do before its first start.
-    #[serde(skip_serializing_if = "is_default")]
     pub after: Option<Dependency>,
     /// The most elements of its array that may run at once.
-    #[serde(skip_serializing_if = "is_default")]
     pub array_limit: Option<u32>,
     /// Whether it runs again if its host fails; `None` leaves that to the queue.
-    #[serde(skip_serializing_if = "is_default")]
     pub rerunnable: Option<bool>,
     /// Whether it goes back to its queue when it is preempted; `None` leaves that to the cluster.
-    #[serde(skip_serializing_if = "is_default")]
     pub requeue: Option<bool>,
     /// What its owner has taken off its priority.
-    #[serde(skip_serializing_if = "is_default")]
     pub nice: i32,
     /// What an administrator has added to it.
-    #[serde(skip_serializing_if = "is_default")]
     pub site_factor: i32,
     /// Whether it is tied to its submitter's terminal, and so can run only once.
-    #[serde(skip_serializing_if = "is_default")]
     pub interactive: bool,
     /// The commands that it came from.
-    #[serde(skip_serializing_if = "is_default")]
     pub dialect: Dialect,
     /// Every index of its array; empty if it is not in one.
-    #[serde(skip_serializing_if = "is_default")]
     pub array: Indices,
     /// How its slots make up tasks.
-    #[serde(skip_serializing_if = "is_default")]
     pub tasks: Tasks,
     /// The signal that it wants before its run limit.
-    #[serde(skip_serializing_if = "is_default")]
     pub warning: Option<Warning>,
     /// Why it is held or suspended, if that is not its owner's doing.
-    #[serde(skip_serializing_if = "is_default")]
     pub hold: Option<Box<Hold>>,
     /// How many times in a row its hosts could not start it.
-    #[serde(skip_serializing_if = "is_default")]
     pub failed_starts: u8,
 }
 
@@ -259,7 +224,7 @@ impl Job {
 }
 
 /// The stages of a job's life.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Phase {
     /// Kept back until someone releases it.
     Held,

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Job, JobSpec, Phase, Request};
 use crate::{Indices, JobRef, Timestamp};
 
 /// A place in a queue, beside another job. The moved job is scored as that job would be, so the
 /// place holds under any policy, and after the other job has gone.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Place {
     /// The other job.
     pub beside: Neighbour,
@@ -18,14 +16,18 @@ pub struct Place {
 }
 
 /// All that the score of a waiting job depended on.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Neighbour {
     /// Which job it was.
     pub reference: JobRef,
-    request: Arc<Request>,
-    spec: Arc<JobSpec>,
-    attempts: u32,
-    eligible_since: Timestamp,
+    /// The job's request.
+    pub request: Arc<Request>,
+    /// The job's other options.
+    pub spec: Arc<JobSpec>,
+    /// How often the job had been started.
+    pub attempts: u32,
+    /// When the job last became eligible to start.
+    pub eligible_since: Timestamp,
 }
 
 impl Neighbour {

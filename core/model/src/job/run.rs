@@ -2,61 +2,44 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
-use super::{EndCause, Exit, ResourceUse, is_default};
+use super::{EndCause, Exit, ResourceUse};
 use crate::{Attempt, Gpus, JobRef, Name, Size, Timestamp};
 
 /// One attempt's hold on the cluster.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Run {
     /// When it was dispatched.
     pub started: Timestamp,
     /// What it holds on each host. The command runs on the first.
     pub seats: Vec<HostAllocation>,
     /// What it holds of cluster-wide resources.
-    #[serde(skip_serializing_if = "is_default")]
     pub pooled: BTreeMap<Name, u64>,
     /// The limits in force.
-    #[serde(skip_serializing_if = "is_default")]
     pub limits: Limits,
     /// The longest run limit that its owner may give it. Until the run is first changed this is
     /// `None`, and its queue's maximum holds.
-    #[serde(skip_serializing_if = "is_default")]
     pub owners_max_limit: Option<Duration>,
     /// Why it is suspended, if it is.
-    #[serde(skip_serializing_if = "is_default")]
     pub suspension: Suspension,
     /// When its present suspension began.
-    #[serde(skip_serializing_if = "is_default")]
     pub paused_since: Option<Timestamp>,
     /// The length of its earlier suspensions.
-    #[serde(skip_serializing_if = "is_default")]
     pub paused_for: Duration,
     /// How long its pre-execution command took.
-    #[serde(skip_serializing_if = "is_default")]
     pub setup: Duration,
     /// Why the controller is ending it, if it is.
-    #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<StopCause>,
     /// How long it has between a warning and the signals that end it.
-    #[serde(skip_serializing_if = "is_default")]
     pub grace: Duration,
     /// Whether it is to be killed at once, with no INT or TERM first.
-    #[serde(skip_serializing_if = "is_default")]
     pub hurried: bool,
     /// How its first process ended, once it has.
-    #[serde(skip_serializing_if = "is_default")]
     pub exit: Option<Exit>,
     /// The cause given by the first of its hosts to give one.
-    #[serde(skip_serializing_if = "is_default")]
     pub cause: Option<EndCause>,
     /// The hosts that could not start it, and were not closed for that.
-    #[serde(skip_serializing_if = "is_default")]
     pub declined_by: Vec<Name>,
     /// What it consumed on the hosts that it has left.
-    #[serde(skip_serializing_if = "is_default")]
     pub used: ResourceUse,
 }
 
@@ -118,8 +101,7 @@ pub struct DesiredState {
 }
 
 /// The reasons for a suspension. The job runs again when the last of them is gone.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Suspension {
     /// Someone ran `cstop`.
     pub by_user: bool,
@@ -144,28 +126,22 @@ impl Suspension {
 }
 
 /// What a job holds on one host.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct HostAllocation {
     /// The host.
     pub host: Name,
     /// Its slots there.
     pub slots: u32,
     /// The memory reserved there.
-    #[serde(skip_serializing_if = "is_default")]
     pub memory: Size,
     /// The part it has of each GPU, by device number.
-    #[serde(skip_serializing_if = "is_default")]
     pub gpus: Vec<(u32, Gpus)>,
     /// The host's site resources that it holds.
-    #[serde(skip_serializing_if = "is_default")]
     pub resources: BTreeMap<Name, u64>,
     /// The supervisor that it was sent to. If that one has never heard of it, the launch was lost
     /// on the way and is safe to repeat; if another has taken its place, nobody can tell.
-    #[serde(skip_serializing_if = "is_default")]
     pub supervisor: u64,
     /// Whether its last process there is gone.
-    #[serde(skip_serializing_if = "is_default")]
     pub vacated: bool,
 }
 
@@ -183,8 +159,7 @@ pub struct Sample {
 }
 
 /// What a run may not exceed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Limits {
     /// The longest it may run.
     pub run: Option<Duration>,
@@ -197,7 +172,7 @@ pub struct Limits {
 }
 
 /// Why the controller ends a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StopCause {
     /// Someone killed the job.
     Killed(Name),

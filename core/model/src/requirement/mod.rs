@@ -7,19 +7,16 @@ mod select;
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize};
-
 pub use attribute::Attribute;
 pub use select::{HostValues, Select};
 
-use crate::{Gpus, LoadIndex, Name, ParseError, Size};
+use crate::{Gpus, LoadIndex, Name, Size};
 
 /// The most keys in an `order[]`. With the host's preference they make a policy's four sort keys.
 pub const MAX_ORDER_KEYS: usize = 3;
 
 /// A parsed requirement. Its text form is canonical, and is how it is stored.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Requirement {
     /// Conditions that a host must meet, all of them.
     pub select: Vec<Select>,
@@ -195,18 +192,4 @@ fn item(what: &Reserved, amount: Amount) -> String {
     }
     let per = amount.per.map_or("", |per| ["/slot", "/host", "/job"][per as usize]);
     format!("{what}={number}{per}")
-}
-
-impl From<Requirement> for String {
-    fn from(requirement: Requirement) -> Self {
-        requirement.to_string()
-    }
-}
-
-impl TryFrom<String> for Requirement {
-    type Error = ParseError;
-
-    fn try_from(text: String) -> Result<Self, ParseError> {
-        text.parse()
-    }
 }
