@@ -1,4 +1,4 @@
-//! One suite for both stores.
+//! Holds the SQLite and PostgreSQL stores to the same behaviour, and pins the stored format.
 
 mod examples;
 mod format;
@@ -59,13 +59,17 @@ enum Place {
 }
 
 impl Place {
-    fn file() -> Option<Self> {
+    fn file() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        Some(Self::File(Lock::take(dir.path()).unwrap(), dir))
+        Self::File(Lock::take(dir.path()).unwrap(), dir)
     }
 
+    /// `None` if PostgreSQL is not installed.
     fn database() -> Option<Self> {
-        let postgres = has_postgres().then(Postgres::on_loopback)?;
+        if !has_postgres() {
+            return None;
+        }
+        let postgres = Postgres::on_loopback();
         Some(Self::Database(postgres.database().parse().unwrap(), postgres))
     }
 
@@ -81,7 +85,8 @@ impl Place {
 
 fn what_was_committed_comes_back_and_nothing_else(place: &Place) {
     let mut store = place.open();
-    let (waiting, mut ended) = (job(5, Some("done(4294967297)")), job(4_294_967_297, None));
+    let waiting = job(5, Some("done(4294967297)"));
+    let mut ended = job(4_294_967_297, None);
     let usage = Usage { queue: "q".into(), slot_seconds: 1.5, ..Usage::default() };
     store.put(&Record::Job(ended.clone())).unwrap();
     ended.end_unstarted(EndCause::Stopped(StopCause::Shutdown), Timestamp(9));
@@ -149,11 +154,13 @@ fn payloads_come_back_byte_for_byte_after_a_roll_back(place: &Place) {
     put(&mut store, 1);
     store.roll_back().unwrap();
     assert!(store.outline(JobId(1)).unwrap().is_none());
-    (1..=1200).for_each(|n| put(&mut store, n));
+    for n in 1..=1200 {
+        put(&mut store, n);
+    }
     store.commit().unwrap();
-    [1, 2, 1200]
-        .into_iter()
-        .for_each(|n| assert_eq!(store.payload(JobId(n)).unwrap(), payload(environment(n))));
+    for n in [1, 2, 1200] {
+        assert_eq!(store.payload(JobId(n)).unwrap(), payload(environment(n)));
+    }
     let backup = tempfile::tempdir().unwrap();
     store.back_up(&backup.path().join("copy")).unwrap();
     assert!(
@@ -201,7 +208,9 @@ fn configurations_certificates_and_replies_are_kept(place: &Place) {
     };
     store.put_certificate("other", "c2", valid, None).unwrap();
     store.put_certificate("a", "c1", valid, None).unwrap();
-    ["i", "j"].iter().for_each(|it| store.put_invitation(it, "c1", valid).unwrap());
+    for fingerprint in ["i", "j"] {
+        store.put_invitation(fingerprint, "c1", valid).unwrap();
+    }
     assert_eq!(store.certificate("j").unwrap().unwrap().standing, Standing::Invitation(valid));
     for (new, renews, left) in [
         ("b", Some("a"), "a b j other"),
@@ -214,7 +223,9 @@ fn configurations_certificates_and_replies_are_kept(place: &Place) {
     }
     store.revoke("c1").unwrap();
     assert_eq!(honoured(&store), "other");
-    ["old", "key"].iter().for_each(|key| store.put_secret(Secret::Authority, key).unwrap());
+    for key in ["old", "key"] {
+        store.put_secret(Secret::Authority, key).unwrap();
+    }
     assert_eq!(
         [Secret::Authority, Secret::MetricsToken].map(|it| store.secret(it).unwrap()),
         [Some("key".into()), None]
@@ -234,9 +245,9 @@ fn a_purge_takes_whole_submissions_that_are_old_and_not_needed(place: &Place) {
     let variables = || vec![b"SHARED=1".to_vec()];
     let put = |store: &mut Store, id, index, ended: Option<u64>| {
         let mut job = Job { reference: JobRef { id: JobId(id), index }, ..job(id, None) };
-        ended.into_iter().for_each(|at| {
-            job.end_unstarted(EndCause::Stopped(StopCause::Shutdown), Timestamp(at))
-        });
+        if let Some(at) = ended {
+            job.end_unstarted(EndCause::Stopped(StopCause::Shutdown), Timestamp(at));
+        }
         store
             .put(&Record::Event(Event {
                 job: job.reference,
@@ -250,12 +261,17 @@ fn a_purge_takes_whole_submissions_that_are_old_and_not_needed(place: &Place) {
             store.put_payload(JobId(id), 7, &Outline(payload(Vec::new())), &environment).unwrap();
         }
     };
-    // Job 1 has the environment that the rest build on, and jobs 10 and up end at one moment.
+    // Job 1 has the environment that the other jobs build on. Jobs 10 and up all end at the same
+    // moment.
     put(&mut store, 1, None, Some(5));
     put(&mut store, 2, None, Some(100));
     put(&mut store, 3, None, Some(5));
-    (1..=300).for_each(|index| put(&mut store, 4, Some(index), (index < 300).then_some(5)));
-    (10..=500).for_each(|id| put(&mut store, id, None, Some(7)));
+    for index in 1..=300 {
+        put(&mut store, 4, Some(index), (index < 300).then_some(5));
+    }
+    for id in 10..=500 {
+        put(&mut store, id, None, Some(7));
+    }
     store.commit().unwrap();
     let purge = |store: &mut Store, before, needed| {
         let mut purge = Purge::new(Timestamp(before));
@@ -282,12 +298,14 @@ macro_rules! on_both {
         mod $test {
             #[test]
             fn sqlite() {
-                super::Place::file().iter().for_each(super::$test);
+                super::$test(&super::Place::file());
             }
 
             #[test]
             fn postgresql() {
-                super::Place::database().iter().for_each(super::$test);
+                if let Some(place) = super::Place::database() {
+                    super::$test(&place);
+                }
             }
         }
     )*};
@@ -310,11 +328,13 @@ fn a_directory_admits_one_controller() {
 #[test]
 fn a_controller_that_has_been_replaced_commits_nothing_though_it_does_not_know() {
     let Some(place @ Place::Database(url, postgres)) = &Place::database() else { return };
-    let (mut old, mut standby) = (place.open(), Standby::connect(url).unwrap());
+    let mut old = place.open();
+    let mut standby = Standby::connect(url).unwrap();
     assert!(standby.try_to_take_over("b", NOW).unwrap().is_none());
     assert!(matches!(standby.store.commit(), Err(Error::Deposed)));
     old.put(&Record::Job(job(1, None))).unwrap();
-    // Its next beat would tell it, and the commit mostly comes before that.
+    // The old controller's next heartbeat would tell it that it was replaced, but the commit
+    // usually comes first.
     postgres.sql("db1", "UPDATE lease SET epoch = epoch + 1");
     assert!(matches!(old.commit(), Err(Error::Deposed)));
 

@@ -1,92 +1,87 @@
-//! Whole stores: backups, their restoring, and the move to PostgreSQL.
+//! Copies whole stores, for a backup, a restore or a move to PostgreSQL.
 
 use std::{fs, path::Path};
 
-use capstan_model::{Event, JobEvent, JobId, Phase, Record, Timestamp};
+use capstan_model::{Event, Job, JobEvent, Phase, Record, Timestamp};
 
 use crate::{
-    Error, Result, Store, Url,
-    database::{Postgres, Sqlite},
+    Error, Result, Store,
+    database::{Database, Sqlite},
 };
 
-/// Each comes after those that it refers to. Who is in charge, and where, is no part of a copy.
+/// The tables to copy, each after the tables that it refers to. The lease and the candidates'
+/// addresses belong to the running controllers, and are left out.
 const TABLES: &str = "cluster secrets jobs events environments payloads usage accounting hardware switches \
     configurations modules configuration_modules certificates replies";
 
-impl Store {
-    /// A SQLite file as it is at this moment, for reading. A controller may be running on it.
-    pub fn snapshot_of_file(path: &Path) -> Result<Self> {
-        Sqlite::snapshot(path).map(Self::on)
+pub(crate) fn copy_tables(from: &dyn Database, to: &dyn Database) -> Result<()> {
+    // Even a store that has never had a cluster may have rows in these two tables.
+    to.write("DELETE FROM cluster", &[])?;
+    to.write("DELETE FROM secrets", &[])?;
+    for table in TABLES.split_whitespace() {
+        let mut insert = None;
+        from.read(&format!("SELECT * FROM {table}"), &[], &mut |row| {
+            let insert = insert.get_or_insert_with(|| insert_statement(table, row.0.len()));
+            to.write(insert, row.0)
+        })?;
     }
+    Ok(())
+}
 
-    /// The same for a PostgreSQL database.
-    pub fn snapshot_of_database(url: &Url) -> Result<Self> {
-        Postgres::snapshot(url).map(Self::on)
+fn insert_statement(table: &str, columns: usize) -> String {
+    let parameters: Vec<_> = (1..=columns).map(|column| format!("?{column}")).collect();
+    format!("INSERT INTO {table} VALUES ({})", parameters.join(", "))
+}
+
+pub(crate) fn back_up(store: &Store, path: &Path) -> Result<()> {
+    let partial = path.with_added_extension(format!("partial-{}", std::process::id()));
+    let result = write_and_rename(store, &partial, path);
+    if result.is_err() {
+        _ = fs::remove_file(&partial);
     }
+    result
+}
 
-    /// Whether no cluster has ever run on it.
-    pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.config_serial()? == 0 && self.last_id()? == JobId(0))
-    }
+fn write_and_rename(store: &Store, partial: &Path, path: &Path) -> Result<()> {
+    let mut copy = Store::on(Sqlite::open(partial, false)?);
+    copy.copy_from(store)?;
+    copy.commit()?;
+    let folder = match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    };
+    let failed = |error| Error::File(path.into(), error);
+    fs::rename(partial, path).map_err(failed)?;
+    fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)
+}
 
-    /// Fills this store, which must be empty, with all of another. The caller commits.
-    pub fn copy_from(&mut self, other: &Self) -> Result<()> {
-        if !self.is_empty()? {
-            return Err(Error::NotEmpty);
-        }
-        self.db.write("DELETE FROM cluster", &[])?;
-        self.db.write("DELETE FROM secrets", &[])?;
-        for table in TABLES.split_whitespace() {
-            let mut insert = None;
-            other.db.read(&format!("SELECT * FROM {table}"), &[], &mut |row| {
-                let insert = insert.get_or_insert_with(|| {
-                    let marks: Vec<_> = (1..=row.0.len()).map(|nth| format!("?{nth}")).collect();
-                    format!("INSERT INTO {table} VALUES ({})", marks.join(", "))
-                });
-                self.db.write(insert, row.0)
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Writes all of it to a new SQLite file that only its owner can read, whole or not at all.
-    pub fn back_up(&self, path: &Path) -> Result<()> {
-        let partial = path.with_added_extension(format!("partial-{}", std::process::id()));
-        let write = || {
-            let mut copy = Self::on(Sqlite::open(&partial, false)?);
-            copy.copy_from(self).and_then(|()| copy.commit())?;
-            let folder = path
-                .parent()
-                .filter(|folder| !folder.as_os_str().is_empty())
-                .unwrap_or(".".as_ref());
-            let placed =
-                fs::rename(&partial, path).and_then(|()| fs::File::open(folder)?.sync_all());
-            placed.map_err(|error| Error::File(path.into(), error))
-        };
-        write().inspect_err(|_| _ = fs::remove_file(&partial))
-    }
-
-    /// Fills this store from a backup. Whatever that shows as waiting may have run since, so it is held;
-    /// nothing that ran is launched again; and the next id is over `last_id`. Gives the number of jobs that it held.
-    pub fn restore(&mut self, backup: &Self, last_id: JobId, now: Timestamp) -> Result<u64> {
-        self.copy_from(backup)?;
-        self.last_id = Some(last_id);
-        let mut held = 0;
-        for mut job in backup.saved()?.jobs {
-            match &mut job.phase {
-                Phase::Waiting => {
-                    (job.phase, held) = (Phase::Held, held + job.count());
-                    let what = JobEvent::HeldAfterRestore;
-                    self.put(&Record::Event(Event { job: job.reference, at: now, what }))?;
-                }
-                Phase::Running(run) => {
-                    run.limits.lease = None;
-                    run.seats.iter_mut().for_each(|seat| seat.supervisor = 0);
-                }
-                Phase::Held | Phase::Ended(_) => continue,
+/// Rewrites the live jobs of a restored backup, so that none of them runs a second time without a
+/// person's decision. Returns the number of jobs that were held.
+pub(crate) fn prevent_second_runs(
+    store: &mut Store,
+    jobs: Vec<Job>,
+    now: Timestamp,
+) -> Result<u64> {
+    let mut held = 0;
+    for mut job in jobs {
+        match &mut job.phase {
+            Phase::Waiting => {
+                job.phase = Phase::Held;
+                held += job.count();
+                let what = JobEvent::HeldAfterRestore;
+                store.put(&Record::Event(Event { job: job.reference, at: now, what }))?;
             }
-            self.put(&Record::Job(job))?;
+            Phase::Running(run) => {
+                // Only a run with a lease is rerun when its host is lost, and a launch is repeated
+                // only to the supervisor that it was first sent to.
+                run.limits.lease = None;
+                for allocation in &mut run.seats {
+                    allocation.supervisor = 0;
+                }
+            }
+            Phase::Held | Phase::Ended(_) => continue,
         }
-        self.commit().map(|()| held)
+        store.put(&Record::Job(job))?;
     }
+    Ok(held)
 }

@@ -1,4 +1,4 @@
-//! A controller's state directory.
+//! Locks a controller's state directory, and creates or finds the SQLite store in it.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -8,20 +8,21 @@ use std::{
 
 use crate::{Error, Result, database::Sqlite};
 
-/// An empty file beside the store.
+/// The name of an empty file beside the store, which tells a deleted store from a first start.
 const HAS_HAD_STORE: &str = "has-had-store";
 
-/// WAL mode needs memory that all users of the file share, and locks that hold.
+/// The file systems that are refused, because SQLite's WAL mode needs shared memory and reliable
+/// locks.
 const NETWORK_FILE_SYSTEMS: &str = "9p afs beegfs ceph cifs davfs gfs2 glusterfs gpfs lustre nfs nfs4 ocfs2 panfs smb3 smbfs sshfs wekafs";
 
-/// A state directory, which no other process can have while this lives.
+/// An exclusive lock on a state directory, held until this value is dropped.
 pub struct Lock {
     pub(crate) dir: PathBuf,
     _file: File,
 }
 
 impl Lock {
-    /// Makes the directory if need be, and keeps others out of it.
+    /// Creates the directory if need be, makes it private to its owner, and locks it.
     pub fn take(dir: &Path) -> Result<Self> {
         let unusable = |error| Error::File(dir.into(), error);
         fs::create_dir_all(dir)
@@ -41,7 +42,7 @@ pub fn file_in(dir: &Path) -> PathBuf {
     dir.join("capstan.db")
 }
 
-/// Whether a directory has had a SQLite store, and that is now empty or gone.
+/// Whether a directory has had a SQLite store whose file is now empty or gone.
 pub(crate) fn has_lost_store(dir: &Path) -> bool {
     match fs::metadata(file_in(dir)) {
         Ok(file) => file.len() == 0,
@@ -49,19 +50,29 @@ pub(crate) fn has_lost_store(dir: &Path) -> bool {
     }
 }
 
-/// Leaves the mark by which [`has_lost_store`] knows a deleted store from a first start.
-pub(crate) fn note_store(dir: &Path) -> Result<()> {
+/// Opens a directory's SQLite store, which is created at the first start. A lost store is an error.
+pub(crate) fn open_store(dir: &Path) -> Result<Sqlite> {
+    check_place(dir)?;
+    if has_lost_store(dir) {
+        return Err(Error::Lost(dir.into()));
+    }
+    if !file_in(dir).exists() {
+        make_store(dir)?;
+    }
     let mark = dir.join(HAS_HAD_STORE);
-    File::create(&mark).map(drop).map_err(|error| Error::File(mark, error))
+    File::create(&mark).map_err(|error| Error::File(mark, error))?;
+    Sqlite::open(&file_in(dir), true)
 }
 
-/// Makes an empty store. It gets its name only once it has its tables, so that a first start
-/// which fails leaves nothing that looks like a lost store.
+/// Creates an empty store. The file gets its final name only once it has its tables, so that a
+/// first start which fails leaves nothing that looks like a lost store.
 pub(crate) fn make_store(dir: &Path) -> Result<()> {
-    let (path, new) = (file_in(dir), dir.join("capstan.db.new"));
+    let path = file_in(dir);
+    let new = dir.join("capstan.db.new");
     _ = fs::remove_file(&new);
     drop(Sqlite::open(&new, false)?);
-    // SQLite would apply the log of the lost store to this one. The log may have the last commits, so it is kept.
+    // SQLite would apply the lost store's log to the new store. The log may hold the last commits,
+    // so it is moved aside rather than deleted.
     _ = fs::rename(dir.join("capstan.db-wal"), dir.join("lost.db-wal"));
     fs::rename(&new, &path).map_err(|error| Error::File(path, error))
 }
@@ -69,16 +80,21 @@ pub(crate) fn make_store(dir: &Path) -> Result<()> {
 /// Refuses a directory on a network file system.
 pub fn check_place(dir: &Path) -> Result<()> {
     let device = fs::metadata(dir).map_err(|error| Error::File(dir.into(), error))?.dev();
-    let device =
-        format!("{}:{}", (device >> 8) & 0xfff, (device & 0xff) | ((device >> 12) & 0xf_ff00));
-    let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo());
-    let kind = mounts
-        .into_iter()
-        .flatten()
-        .find(|mount| mount.majmin == device)
-        .map(|mount| mount.fs_type);
-    let is_remote = |kind: &String| {
-        NETWORK_FILE_SYSTEMS.split(' ').any(|it| it == kind.trim_start_matches("fuse."))
-    };
-    kind.filter(is_remote).map_or(Ok(()), |kind| Err(Error::Remote(dir.into(), kind)))
+    match file_system_type(device) {
+        Some(kind) if is_network_file_system(&kind) => Err(Error::Remote(dir.into(), kind)),
+        _ => Ok(()),
+    }
+}
+
+/// The type of the file system on a device, or `None` if the table of mounts does not tell.
+fn file_system_type(device: u64) -> Option<String> {
+    let major = (device >> 8) & 0xfff;
+    let minor = (device & 0xff) | ((device >> 12) & 0xf_ff00);
+    let numbers = format!("{major}:{minor}");
+    let mounts = procfs::process::Process::myself().ok()?.mountinfo().ok()?;
+    mounts.into_iter().find(|mount| mount.majmin == numbers).map(|mount| mount.fs_type)
+}
+
+fn is_network_file_system(kind: &str) -> bool {
+    NETWORK_FILE_SYSTEMS.split(' ').any(|known| known == kind.trim_start_matches("fuse."))
 }

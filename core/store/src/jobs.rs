@@ -1,7 +1,7 @@
-//! Reading jobs.
+//! Writes and reads the table `jobs`.
 //!
-//! A job whose record cannot be read has failed, and harms no other. Its row is never rewritten, so
-//! that an administrator can still look at it.
+//! A job whose record cannot be read counts as failed, and harms no other job. The damaged record is
+//! never rewritten, so that an administrator can still look at it.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,30 +12,46 @@ use capstan_model::{
     EndCause, Indices, Job, JobId, JobRef, JobSpec, Owner, Phase, Request, StateCounts, Timestamp,
 };
 
-use crate::{Error, Result, Store, database::Row, format::v1, records::element, values};
+use crate::{
+    Error, Result,
+    database::{Database, Row},
+    format::v1,
+    values,
+};
 
 /// The start of every query for whole jobs.
 const SELECT: &str = "SELECT id, element, ended_ms, request, record FROM jobs";
 
+/// The value of the column `element`, which is -1 for a job that is not in an array.
+pub(crate) fn element(job: JobRef) -> i64 {
+    job.index.map_or(-1, i64::from)
+}
+
+/// Reads the columns `id` and `element` at the start of a row.
 fn reference(row: Row<'_>) -> Result<JobRef> {
     Ok(JobRef { id: JobId(row.count(0)?), index: row.integer(1)?.try_into().ok() })
 }
 
-/// Reads the rows of one query. Most jobs share their request with many others, so each is parsed once.
+/// Reads the rows of one query.
 #[derive(Default)]
-struct JobReader(HashMap<String, Arc<Request>>);
+struct JobReader {
+    /// The requests so far, by their text. Many jobs have the same request, which is then parsed once
+    /// and shared.
+    requests: HashMap<String, Arc<Request>>,
+}
 
 impl JobReader {
     fn request(&mut self, row: Row<'_>) -> Result<Arc<Request>> {
-        Ok(match self.0.get(row.text(3)?) {
-            Some(known) => known.clone(),
-            None => {
-                let request = Arc::new(row.json::<v1::Request<'_>>(3)?.into());
-                self.0.entry(row.text(3)?.into()).or_insert(request).clone()
-            }
-        })
+        let text = row.text(3)?;
+        if let Some(known) = self.requests.get(text) {
+            return Ok(known.clone());
+        }
+        let request = Arc::new(Request::from(row.json::<v1::Request<'_>>(3)?));
+        self.requests.insert(text.into(), request.clone());
+        Ok(request)
     }
 
+    /// The job in a row, or an error if the row is damaged.
     fn intact(&mut self, row: Row<'_>) -> Result<Job> {
         let job = row.json::<v1::JobRecord<'_>>(4)?.into_job(self.request(row)?);
         let agrees_with_row =
@@ -47,7 +63,7 @@ impl JobReader {
         Ok(job)
     }
 
-    /// The job in a row, or else a failed job made of what can be read.
+    /// The job in a row. A damaged row gives a failed job, made of whatever can be read.
     fn job(&mut self, row: Row<'_>) -> Result<Job> {
         let why = match self.intact(row) {
             Err(Error::Damaged(why)) => why,
@@ -73,117 +89,138 @@ impl JobReader {
     }
 }
 
-/// The jobs that have not ended, in order.
+pub(crate) fn put(db: &dyn Database, job: &Job) -> Result<()> {
+    let request = serde_json::to_string(&v1::Request::from(&*job.request))?;
+    let record = serde_json::to_string(&v1::JobRecord::from(job))?;
+    let ended_ms = job.end().map(|end| end.at.0);
+    db.write(
+        "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id, element) \
+         DO UPDATE SET ended_ms = ?3, request = ?4, record = ?5",
+        values![job.reference.id.0, element(job.reference), ended_ms, &*request, &*record],
+    )
+}
+
+/// The jobs that have not ended, in the order of their ids.
 #[derive(Default)]
 pub(crate) struct LiveJobs {
     pub(crate) intact: Vec<Job>,
     pub(crate) damaged: Vec<(JobRef, Error)>,
 }
 
-impl Store {
-    pub(crate) fn live_jobs(&self) -> Result<LiveJobs> {
-        let (mut reader, mut jobs) = (JobReader::default(), LiveJobs::default());
-        let sql = format!("{SELECT} WHERE ended_ms IS NULL ORDER BY id, element");
-        self.db.read(&sql, &[], &mut |row| {
-            match reader.intact(row) {
-                Ok(job) => jobs.intact.push(job),
-                Err(error) => jobs.damaged.push((reference(row)?, error)),
-            }
-            Ok(())
-        })?;
-        Ok(jobs)
-    }
-
-    pub(crate) fn end_damaged(&mut self, job: JobRef, now: Timestamp) -> Result<()> {
-        let sql = "UPDATE jobs SET ended_ms = ?3 WHERE id = ?1 AND element = ?2";
-        self.db.write(sql, values![job.id.0, element(job), now.0])
-    }
-
-    /// For each target, the part of it that has ended.
-    pub fn history(
-        &self,
-        targets: impl IntoIterator<Item = JobRef>,
-    ) -> Result<BTreeMap<JobRef, StateCounts>> {
-        let mut history: BTreeMap<_, _> =
-            targets.into_iter().map(|target| (target, StateCounts::default())).collect();
-        let (mut last_read, mut ended) = (None, Vec::new());
-        for (target, tally) in &mut history {
-            if last_read.replace(target.id) != Some(target.id) {
-                ended = self.ended_of(target.id)?;
-            }
-            for job in &ended {
-                tally.add(job, *target);
-            }
-        }
-        Ok(history)
-    }
-
-    /// Counts as failed each element that no record stands for, if its array has a damaged record. That
-    /// record stood for it, and with an empty tally it would pass for done. `live` is in order.
-    pub(crate) fn fail_lost_elements(
-        &self,
-        history: &mut BTreeMap<JobRef, StateCounts>,
-        live: &[Job],
-    ) -> Result<()> {
-        let is_damaged =
-            |job: &Job| job.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_)));
-        for (target, tally) in history {
-            if target.index.is_none() || *tally != StateCounts::default() {
-                continue;
-            }
-            let later = &live[live.partition_point(|job| job.reference.id < target.id)..];
-            let mut of_array = later.iter().take_while(|job| job.reference.id == target.id);
-            if !of_array.any(|job| job.covers(*target))
-                && self.ended_of(target.id)?.iter().any(is_damaged)
-            {
-                tally.exited = 1;
-            }
+pub(crate) fn live(db: &dyn Database) -> Result<LiveJobs> {
+    let mut reader = JobReader::default();
+    let mut jobs = LiveJobs::default();
+    let sql = format!("{SELECT} WHERE ended_ms IS NULL ORDER BY id, element");
+    db.read(&sql, &[], &mut |row| {
+        match reader.intact(row) {
+            Ok(job) => jobs.intact.push(job),
+            Err(error) => jobs.damaged.push((reference(row)?, error)),
         }
         Ok(())
-    }
+    })?;
+    Ok(jobs)
+}
 
-    /// The jobs of one submission that have ended.
-    pub fn ended_of(&self, id: JobId) -> Result<Vec<Job>> {
-        let mut reader = JobReader::default();
-        let sql = format!("{SELECT} WHERE id = ?1 AND +ended_ms IS NOT NULL ORDER BY element");
-        self.read(&sql, values![id.0], |row| reader.job(row))
-    }
+/// Marks a damaged job as ended, and leaves its record as it is.
+pub(crate) fn end_damaged(db: &dyn Database, job: JobRef, now: Timestamp) -> Result<()> {
+    let sql = "UPDATE jobs SET ended_ms = ?3 WHERE id = ?1 AND element = ?2";
+    db.write(sql, values![job.id.0, element(job), now.0])
+}
 
-    /// A job of the latest submission whose id is not over `id`.
-    pub fn job_at_or_before(&self, id: JobId) -> Result<Option<Job>> {
-        let sql = format!("{SELECT} WHERE id <= ?1 ORDER BY id DESC LIMIT 1");
-        self.read_one(&sql, values![id.0], |row| JobReader::default().job(row))
+pub(crate) fn count_ended(
+    db: &dyn Database,
+    targets: impl IntoIterator<Item = JobRef>,
+) -> Result<BTreeMap<JobRef, StateCounts>> {
+    let mut history: BTreeMap<_, _> =
+        targets.into_iter().map(|target| (target, StateCounts::default())).collect();
+    // Targets in the same array are next to each other, so each array is read once.
+    let mut last_read = None;
+    let mut ended = Vec::new();
+    for (target, counts) in &mut history {
+        if last_read != Some(target.id) {
+            ended = ended_of(db, target.id)?;
+            last_read = Some(target.id);
+        }
+        for job in &ended {
+            counts.add(job, *target);
+        }
     }
+    Ok(history)
+}
 
-    /// The jobs that ended at or after `since`, in order.
-    pub fn ended_since(&self, since: Timestamp) -> Result<Vec<JobRef>> {
-        let sql = "SELECT id, element FROM jobs WHERE ended_ms >= ?1";
-        let mut jobs = self.read(sql, values![since.0], reference)?;
-        jobs.sort_unstable();
-        Ok(jobs)
+/// Counts an array element as failed if no readable record covers it and its array has a damaged
+/// record. The damaged record must have covered the element, and with all counts at zero the element
+/// would pass for done. `live` is in the order of ids.
+pub(crate) fn fail_lost_elements(
+    db: &dyn Database,
+    history: &mut BTreeMap<JobRef, StateCounts>,
+    live: &[Job],
+) -> Result<()> {
+    let is_damaged =
+        |job: &Job| job.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_)));
+    for (target, counts) in history {
+        if target.index.is_none() || *counts != StateCounts::default() {
+            continue;
+        }
+        let later = &live[live.partition_point(|job| job.reference.id < target.id)..];
+        let mut of_array = later.iter().take_while(|job| job.reference.id == target.id);
+        let is_live = of_array.any(|job| job.covers(*target));
+        if !is_live && ended_of(db, target.id)?.iter().any(is_damaged) {
+            counts.exited = 1;
+        }
     }
+    Ok(())
+}
 
-    /// The record of one of those, unless it has been requeued.
-    pub fn ended(&self, job: JobRef) -> Result<Option<Job>> {
-        let sql = format!("{SELECT} WHERE id = ?1 AND element = ?2 AND +ended_ms IS NOT NULL");
-        self.read_one(&sql, values![job.id.0, element(job)], |row| JobReader::default().job(row))
-    }
+// In the queries below, `+ended_ms` makes SQLite search by the primary key, not by the index of ends.
 
-    /// The `most` newest of those that are `wanted` and whose ids are over `after`.
-    pub fn latest_ended(
-        &self,
-        after: JobId,
-        since: Timestamp,
-        wanted: impl Fn(&Job) -> bool,
-        most: usize,
-    ) -> Result<Vec<Job>> {
+pub(crate) fn ended_of(db: &dyn Database, id: JobId) -> Result<Vec<Job>> {
+    let mut reader = JobReader::default();
+    let sql = format!("{SELECT} WHERE id = ?1 AND +ended_ms IS NOT NULL ORDER BY element");
+    db.read_all(&sql, values![id.0], |row| reader.job(row))
+}
+
+pub(crate) fn at_or_before(db: &dyn Database, id: JobId) -> Result<Option<Job>> {
+    let sql = format!("{SELECT} WHERE id <= ?1 ORDER BY id DESC LIMIT 1");
+    db.read_one(&sql, values![id.0], |row| JobReader::default().job(row))
+}
+
+pub(crate) fn ended_since(db: &dyn Database, since: Timestamp) -> Result<Vec<JobRef>> {
+    let sql = "SELECT id, element FROM jobs WHERE ended_ms >= ?1";
+    let mut jobs = db.read_all(sql, values![since.0], reference)?;
+    jobs.sort_unstable();
+    Ok(jobs)
+}
+
+pub(crate) fn ended(db: &dyn Database, job: JobRef) -> Result<Option<Job>> {
+    let sql = format!("{SELECT} WHERE id = ?1 AND element = ?2 AND +ended_ms IS NOT NULL");
+    db.read_one(&sql, values![job.id.0, element(job)], |row| JobReader::default().job(row))
+}
+
+pub(crate) fn latest_ended(
+    db: &dyn Database,
+    after: JobId,
+    since: Timestamp,
+    wanted: impl Fn(&Job) -> bool,
+    max: usize,
+) -> Result<Vec<Job>> {
+    let candidates = if after == JobId(0) {
+        // With no lower bound on ids, a search by id would read every job. Far fewer ended recently.
+        ended_since(db, since)?
+    } else {
         let sql = "SELECT id, element FROM jobs WHERE id > ?1 AND +ended_ms >= ?2 ORDER BY id";
-        // With no lower bound on ids, the recent jobs are far fewer than all.
-        let jobs = match after {
-            JobId(0) => self.ended_since(since)?,
-            _ => self.read(sql, values![after.0, since.0], reference)?,
-        };
-        let records = jobs.into_iter().rev().filter_map(|job| self.ended(job).transpose());
-        records.filter(|job| job.as_ref().map_or(true, &wanted)).take(most).collect()
+        db.read_all(sql, values![after.0, since.0], reference)?
+    };
+    let mut found = Vec::new();
+    for candidate in candidates.into_iter().rev() {
+        if found.len() == max {
+            break;
+        }
+        if let Some(job) = ended(db, candidate)?
+            && wanted(&job)
+        {
+            found.push(job);
+        }
     }
+    Ok(found)
 }

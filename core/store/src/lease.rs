@@ -1,12 +1,12 @@
-//! Which of the controllers that share a PostgreSQL database is in charge.
+//! Decides which of the controllers that share a PostgreSQL database is in charge.
 //!
-//! The holder adds to a counter. A standby takes over once it has itself watched that stand still for
-//! [`SILENCE`], and the holder gives up sooner than that, so no two clocks are ever compared. Should
-//! both be wrong, the epoch still fences every write.
+//! The holder of the lease increments a counter at each heartbeat. A standby takes over once it has
+//! itself seen the counter stand still for [`SILENCE`]. The holder gives up sooner than that, so no two
+//! clocks are ever compared. Even if both are wrong, the epoch fences every write.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     thread,
     time::{Duration, Instant},
 };
@@ -19,83 +19,113 @@ use crate::{
     values,
 };
 
+/// The time between the holder's heartbeats.
 const BEAT: Duration = Duration::from_millis(500);
-/// How long after it sent a beat the holder acts on it.
+/// How long the holder counts on the lease, from the moment it sent a heartbeat that succeeded.
 const HOLD: Duration = Duration::from_secs(4);
+/// How long a standby must see no heartbeat before it takes over.
 const SILENCE: Duration = Duration::from_millis(4500);
 
-/// Runs a statement as a transaction of its own. Says whether it gave a row.
+/// The epoch that follows `last`. An epoch is at least the current time, so that epochs keep rising
+/// even when a store is restored or begun afresh.
+fn epoch_after(last: u64, now: Timestamp) -> u64 {
+    (last + 1).max(now.0)
+}
+
+/// Writes and returns the next epoch of a SQLite store, which needs no lease because its directory
+/// is locked.
+pub(crate) fn begin_epoch(db: &dyn Database, now: Timestamp) -> Result<u64> {
+    let last = db.read_one("SELECT epoch FROM lease", &[], |row| row.count(0))?;
+    let epoch = epoch_after(last.unwrap_or(0), now);
+    db.write("UPDATE lease SET epoch = ?1", values![epoch])?;
+    Ok(epoch)
+}
+
+/// Runs a statement as a transaction of its own, and returns whether it gave a row.
 fn run(db: &dyn Database, sql: &str, values: &[Value<'_>]) -> Result<bool> {
-    let mut has_row = false;
-    let mut note = |_: crate::database::Row<'_>| {
-        has_row = true;
-        Ok(())
-    };
-    db.read(sql, values, &mut note).map(|()| has_row)
+    // `Database::write` would open a transaction and wait for a commit, which needs the lease.
+    db.returns_a_row(sql, values)
 }
 
 fn addresses(db: &dyn Database) -> Result<BTreeMap<Name, String>> {
-    let mut all = BTreeMap::new();
-    db.read("SELECT host, address FROM candidates", &[], &mut |row| {
-        all.insert(row.text(0)?.into(), row.text(1)?.into());
-        Ok(())
+    let all = db.read_all("SELECT host, address FROM candidates", &[], |row| {
+        Ok((row.text(0)?.into(), row.text(1)?.into()))
     })?;
-    Ok(all)
+    Ok(all.into_iter().collect())
 }
 
 /// One controller's time in charge of a PostgreSQL database.
 pub struct Term {
     epoch: u64,
-    /// When it runs out, and where the candidates are. `None` once it is over.
-    state: Mutex<Option<(Instant, BTreeMap<Name, String>)>>,
-    beats: Mutex<Postgres>,
+    /// The result of the latest heartbeat, or `None` once the term is over.
+    renewal: Mutex<Option<Renewal>>,
+    /// Heartbeats have their own connection, so that a long transaction does not delay them.
+    connection: Mutex<Postgres>,
+}
+
+/// What a successful heartbeat established.
+struct Renewal {
+    expires: Instant,
+    addresses: BTreeMap<Name, String>,
 }
 
 impl Term {
-    fn state(&self) -> std::sync::MutexGuard<'_, Option<(Instant, BTreeMap<Name, String>)>> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.take_if(|(until, _)| *until <= Instant::now());
-        state
+    /// Locks the latest renewal, and ends the term if that renewal has expired.
+    fn renewal(&self) -> MutexGuard<'_, Option<Renewal>> {
+        let mut renewal = self.renewal.lock().unwrap_or_else(PoisonError::into_inner);
+        if renewal.as_ref().is_some_and(|renewal| renewal.expires <= Instant::now()) {
+            *renewal = None;
+        }
+        renewal
+    }
+
+    fn connection(&self) -> MutexGuard<'_, Postgres> {
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch
     }
 
-    /// Whether no other controller can have taken over. Once false, it stays so.
+    /// Whether no other controller can have taken over. Once this is false, it stays false.
     pub fn is_held(&self) -> bool {
-        self.state().is_some()
+        self.renewal().is_some()
     }
 
-    /// The address of each candidate that has given one.
+    /// The address of each master candidate that has registered.
     pub fn addresses(&self) -> BTreeMap<Name, String> {
-        self.state().as_ref().map(|(_, addresses)| addresses.clone()).unwrap_or_default()
+        self.renewal().as_ref().map(|renewal| renewal.addresses.clone()).unwrap_or_default()
     }
 
-    /// Ends it, and lets a standby take over at once if the database can be told.
+    /// Ends the term. If the database can be reached, a standby can then take over at once.
     pub fn resign(&self) {
-        if self.state().take().is_some() {
-            let db = self.beats.lock().unwrap_or_else(PoisonError::into_inner);
-            _ = run(&*db, "UPDATE lease SET holder = NULL WHERE epoch = ?1", values![self.epoch]);
+        let was_held = self.renewal().take().is_some();
+        if was_held {
+            let sql = "UPDATE lease SET holder = NULL WHERE epoch = ?1";
+            _ = run(&*self.connection(), sql, values![self.epoch]);
         }
     }
 
+    /// Sends one heartbeat, and returns whether the term goes on.
     fn beat(&self) -> Result<bool> {
-        let (began, db) =
-            (Instant::now(), self.beats.lock().unwrap_or_else(PoisonError::into_inner));
-        let is_own = run(
-            &*db,
-            "UPDATE lease SET beats = beats + 1 WHERE epoch = ?1 RETURNING epoch",
-            values![self.epoch],
-        )?;
-        let renewed = (began + HOLD, addresses(&*db)?);
-        Ok(self.state().as_mut().filter(|_| is_own).map(|state| *state = renewed).is_some())
+        let began = Instant::now();
+        let db = self.connection();
+        let sql = "UPDATE lease SET beats = beats + 1 WHERE epoch = ?1 RETURNING epoch";
+        let is_own = run(&*db, sql, values![self.epoch])?;
+        let renewed = Renewal { expires: began + HOLD, addresses: addresses(&*db)? };
+        let mut renewal = self.renewal();
+        if !is_own || renewal.is_none() {
+            return Ok(false);
+        }
+        *renewal = Some(renewed);
+        Ok(true)
     }
 
-    fn keep(term: &Weak<Self>) {
+    /// Sends heartbeats until one fails or the term is dropped.
+    fn keep_renewing(term: &Weak<Self>) {
         while let Some(term) = term.upgrade() {
             if !term.beat().unwrap_or(false) {
-                term.state().take();
+                *term.renewal() = None;
                 return;
             }
             drop(term);
@@ -104,71 +134,96 @@ impl Term {
     }
 }
 
+/// The columns of the table `lease` that change while its holder is alive.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counters {
+    epoch: u64,
+    beats: u64,
+}
+
 /// A controller that is not in charge.
 pub struct Standby {
     url: Url,
-    /// It can be read, and commits nothing.
+    /// A store that can be read, and that refuses to commit.
     pub store: Store,
-    /// The epoch and beats of the lease, and when they were first seen.
-    seen: Option<((u64, u64), Instant)>,
-    /// The host in charge when it last looked.
+    /// The lease's latest counters, and when this standby first saw those values.
+    seen: Option<(Counters, Instant)>,
+    /// The host that was in charge when this standby last looked.
     pub holder: Option<Name>,
 }
 
 impl Standby {
-    /// Connects, and makes the tables if there are none.
+    /// Connects, and creates the tables if there are none.
     pub fn connect(url: &Url) -> Result<Self> {
         let db = Postgres::connect(url)?;
         db.migrate()?;
         Ok(Self { url: url.clone(), store: Store::on(db), seen: None, holder: None })
     }
 
-    /// Says where a candidate is reached, and by which certificate it is to be known.
+    /// Records a master candidate's address, and the fingerprint of its certificate.
     pub fn register(&self, host: &str, address: &str, fingerprint: &str) -> Result<()> {
-        let sql = "INSERT INTO candidates VALUES (?1, ?2, ?3) ON CONFLICT (host) DO UPDATE SET address = ?2, fingerprint = ?3";
-        run(&*self.store.db, sql, values![host, address, fingerprint]).map(drop)
+        let sql = "INSERT INTO candidates VALUES (?1, ?2, ?3) \
+            ON CONFLICT (host) DO UPDATE SET address = ?2, fingerprint = ?3";
+        run(&*self.store.db, sql, values![host, address, fingerprint])?;
+        Ok(())
     }
 
-    /// The address of each candidate that has given one.
+    /// The address of each master candidate that has registered.
     pub fn addresses(&self) -> Result<BTreeMap<Name, String>> {
         addresses(&*self.store.db)
     }
 
-    /// Looks at the lease, and takes it if it is free or has run out. This is for calling again and again.
+    /// Looks at the lease, and takes it if it is free or has expired. Call this repeatedly, because a
+    /// lease counts as expired only after this standby has watched it for long enough.
     pub fn try_to_take_over(&mut self, host: &str, now: Timestamp) -> Result<Option<Store>> {
-        let lease = self.store.read_one("SELECT epoch, beats, holder FROM lease", &[], |row| {
-            Ok(((row.count(0)?, row.count(1)?), row.text(2).ok().map(Name::from)))
+        let sql = "SELECT epoch, beats, holder FROM lease";
+        let lease = self.store.db.read_one(sql, &[], |row| {
+            let counters = Counters { epoch: row.count(0)?, beats: row.count(1)? };
+            Ok((counters, row.text(2).ok().map(Name::from)))
         })?;
-        let (counts, holder) = lease.unwrap_or_default();
-        self.seen.take_if(|(seen, _)| *seen != counts);
-        let since = self.seen.get_or_insert((counts, Instant::now())).1;
+        let (counters, holder) = lease.unwrap_or_default();
+        let unchanged_since = match self.seen {
+            Some((seen, since)) if seen == counters => since,
+            _ => Instant::now(),
+        };
+        self.seen = Some((counters, unchanged_since));
         self.holder = holder;
-        if self.holder.is_some() && since.elapsed() < SILENCE {
+        if self.holder.is_some() && unchanged_since.elapsed() < SILENCE {
             return Ok(None);
         }
-        let (mut db, mut beats) = (Postgres::connect(&self.url)?, Postgres::connect(&self.url)?);
-        let (epoch, began) = (crate::epoch_after(counts.0, now), Instant::now());
+        self.take_lease(host, counters, now)
+    }
+
+    /// Takes the lease, unless its counters have moved on from `seen`.
+    fn take_lease(&self, host: &str, seen: Counters, now: Timestamp) -> Result<Option<Store>> {
+        let db = Postgres::connect(&self.url)?;
+        let mut heartbeats = Postgres::connect(&self.url)?;
+        let epoch = epoch_after(seen.epoch, now);
+        let began = Instant::now();
         db.script("SET synchronous_commit = on")?;
-        let sql = "UPDATE lease SET epoch = ?1, holder = ?2 WHERE epoch = ?3 AND beats = ?4 RETURNING epoch";
-        if !run(&db, sql, values![epoch, host, counts.0, counts.1])? {
+        let sql = "UPDATE lease SET epoch = ?1, holder = ?2 WHERE epoch = ?3 AND beats = ?4 \
+            RETURNING epoch";
+        if !run(&db, sql, values![epoch, host, seen.epoch, seen.beats])? {
             return Ok(None);
         }
-        // A beat that is lost in a crash does no harm, and one that waits for the disk could lose the lease.
-        beats.script("SET synchronous_commit = off")?;
-        beats.patience = HOLD;
-        let state = Mutex::new(Some((began + HOLD, addresses(&beats)?)));
-        let term = Arc::new(Term { epoch, state, beats: Mutex::new(beats) });
-        let kept = Arc::downgrade(&term);
-        thread::spawn(move || Term::keep(&kept));
-        // A controller that was paused in a transaction would hold its locks for ever.
+        // Losing a heartbeat in a crash does no harm, but waiting for the disk could lose the lease.
+        heartbeats.script("SET synchronous_commit = off")?;
+        heartbeats.patience = HOLD;
+        let renewal = Renewal { expires: began + HOLD, addresses: addresses(&heartbeats)? };
+        let term = Arc::new(Term {
+            epoch,
+            renewal: Mutex::new(Some(renewal)),
+            connection: Mutex::new(heartbeats),
+        });
+        let weak = Arc::downgrade(&term);
+        thread::spawn(move || Term::keep_renewing(&weak));
+        // End the sessions of earlier controllers. A controller that was paused in the middle of a
+        // transaction would otherwise hold its locks for ever.
         db.script(&format!(
             "SET application_name = 'capstan epoch {epoch}'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
              WHERE datname = current_database() AND usename = current_user \
              AND substring(application_name FROM '^capstan epoch ([0-9]+)$')::BIGINT < {epoch}"
         ))?;
-        db.term = Some(term.clone());
-        let mut store = Store::on(db);
-        (store.epoch, store.term) = (epoch, Some(term));
-        Ok(Some(store))
+        Ok(Some(Store::leased(db, term)))
     }
 }

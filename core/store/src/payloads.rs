@@ -1,29 +1,31 @@
-//! What jobs run.
+//! Writes and reads what jobs run, in the tables `payloads` and `environments`.
 
 use std::sync::Arc;
 
 use capstan_model::{JobId, Payload};
 
 use crate::{
-    Error, Result, Store,
-    environment::{Base, apply},
+    Error, Result,
+    database::Database,
+    environment::{Base, Bases, apply},
     format::v1,
     values,
 };
 
-/// An environment as it is stored. Making one is work that need not wait for the store.
+/// An environment in its stored form. A caller can prepare this without access to the store, and so
+/// on any thread.
 #[derive(Debug, Clone, Default)]
 pub struct Environment(Arc<[u8]>);
 
 impl Environment {
-    /// `None` if a variable holds a zero byte.
+    /// Encodes the variables. Returns `None` if a variable holds a zero byte.
     pub fn new(variables: &[Vec<u8>]) -> Option<Self> {
         let list = v1::join_list(variables);
-        (list.iter().filter(|byte| **byte == 0).count() == variables.len())
-            .then(|| Self(list.into()))
+        let zero_bytes = list.iter().filter(|byte| **byte == 0).count();
+        if zero_bytes == variables.len() { Some(Self(list.into())) } else { None }
     }
 
-    /// Its size.
+    /// The size of the stored form.
     pub fn bytes(&self) -> usize {
         self.0.len()
     }
@@ -33,60 +35,58 @@ impl Environment {
 #[derive(Debug, Clone)]
 pub struct Outline(pub Payload);
 
-impl Store {
-    /// Stores what a submission of the user `uid` runs.
-    pub fn put_payload(
-        &mut self,
-        id: JobId,
-        uid: u32,
-        Outline(payload): &Outline,
-        environment: &Environment,
-    ) -> Result<()> {
-        let (base, difference) = self.split_environment(id, uid, &environment.0)?;
-        self.db.write(
-            "INSERT INTO payloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
-            &v1::Payload::from(payload).into_row(id, base, &difference),
-        )
-    }
+pub(crate) fn put(
+    db: &dyn Database,
+    bases: &mut Bases,
+    id: JobId,
+    uid: u32,
+    Outline(payload): &Outline,
+    Environment(variables): &Environment,
+) -> Result<()> {
+    let (base, difference) = choose_base(db, bases, id, uid, variables)?;
+    db.write(
+        "INSERT INTO payloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
+        &v1::Payload::from(payload).into_row(id, base, &difference),
+    )
+}
 
-    /// Gives the id of a base and the difference from that. It is the user's last base while that
-    /// saves at least half.
-    fn split_environment(
-        &mut self,
-        id: JobId,
-        uid: u32,
-        variables: &Arc<[u8]>,
-    ) -> Result<(u64, Vec<u8>)> {
-        if let Some(base) = self.bases.get_mut(&uid)
-            && let Some(difference) = base.worthwhile_difference(variables)
-        {
-            return Ok((base.id, difference));
-        }
-        self.db.write("INSERT INTO environments VALUES (?1, ?2)", values![id.0, &variables[..]])?;
-        let (base, difference) = Base::of_environment(id.0, variables);
-        self.bases.insert(uid, base);
-        Ok((id.0, difference))
+/// Returns the id of a stored base environment, and the difference of `variables` from that base. The
+/// user's last base is reused if that saves at least half. Otherwise `variables` is stored as a new base.
+fn choose_base(
+    db: &dyn Database,
+    bases: &mut Bases,
+    id: JobId,
+    uid: u32,
+    variables: &Arc<[u8]>,
+) -> Result<(u64, Vec<u8>)> {
+    if let Some(base) = bases.get_mut(&uid)
+        && let Some(difference) = base.worthwhile_difference(variables)
+    {
+        return Ok((base.id, difference));
     }
+    db.write("INSERT INTO environments VALUES (?1, ?2)", values![id.0, &variables[..]])?;
+    let (base, difference) = Base::of_environment(id.0, variables);
+    bases.insert(uid, base);
+    Ok((id.0, difference))
+}
 
-    /// What a submission runs.
-    pub fn payload(&self, id: JobId) -> Result<Payload> {
-        let damaged = || Error::Damaged(format!("the command of job {id} is missing or garbled"));
-        let sql = "SELECT payloads.*, variables FROM payloads JOIN environments ON environments.id = environment WHERE payloads.id = ?1";
-        let payload = self.read_one(sql, values![id.0], |row| {
-            let base = v1::split_list(row.bytes(v1::PAYLOAD_COLUMNS)?);
-            let environment =
-                apply(&base, row.bytes(v1::DIFFERENCE_COLUMN)?).ok_or_else(damaged)?;
-            Ok(v1::Payload::from_row(row).map_err(|_| damaged())?.into_payload(environment))
-        });
-        payload?.ok_or_else(damaged)
-    }
+pub(crate) fn get(db: &dyn Database, id: JobId) -> Result<Payload> {
+    let damaged = || Error::Damaged(format!("the command of job {id} is missing or garbled"));
+    let sql = "SELECT payloads.*, variables FROM payloads \
+        JOIN environments ON environments.id = environment WHERE payloads.id = ?1";
+    let payload = db.read_one(sql, values![id.0], |row| {
+        let base = v1::split_list(row.bytes(v1::PAYLOAD_COLUMNS)?);
+        let environment = apply(&base, row.bytes(v1::DIFFERENCE_COLUMN)?).ok_or_else(damaged)?;
+        let record = v1::Payload::from_row(row).map_err(|_| damaged())?;
+        Ok(record.into_payload(environment))
+    })?;
+    payload.ok_or_else(damaged)
+}
 
-    /// The same, less its environment. `None` if it is missing or garbled.
-    pub fn outline(&self, id: JobId) -> Result<Option<Outline>> {
-        let sql = "SELECT * FROM payloads WHERE id = ?1";
-        let found = self.read_one(sql, values![id.0], |row| {
-            Ok(v1::Payload::from_row(row).ok().map(|record| record.into_payload(Vec::new())))
-        })?;
-        Ok(found.flatten().map(Outline))
-    }
+pub(crate) fn outline(db: &dyn Database, id: JobId) -> Result<Option<Outline>> {
+    let found = db.read_one("SELECT * FROM payloads WHERE id = ?1", values![id.0], |row| {
+        let record = v1::Payload::from_row(row).ok();
+        Ok(record.map(|record| Outline(record.into_payload(Vec::new()))))
+    })?;
+    Ok(found.flatten())
 }

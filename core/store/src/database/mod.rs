@@ -1,4 +1,5 @@
-//! What the store needs of a database. Its SQL is the part that SQLite and PostgreSQL share, with `?1` for a parameter.
+//! Gives SQLite and PostgreSQL one interface. Statements use the SQL that both share, with `?1` for
+//! a parameter.
 
 mod postgres;
 mod sqlite;
@@ -14,30 +15,89 @@ pub use url::Url;
 
 use crate::{Error, Result};
 
-/// The script at index N takes the schema from version N to N + 1. A released one never changes.
-/// A snapshot is not migrated, so a second script needs that done to a copy of each older backup.
+/// The script at index N takes the schema from version N to N + 1. A released script never changes.
+/// A snapshot is not migrated, so before a second script is added, a copy of each older backup must
+/// be.
 pub(crate) const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
 
-/// The scripts that a schema of this version has yet to have, each with the version that it gives.
+/// The scripts that a schema of this version still needs, each with the version that it leads to.
 fn migrations_after(version: usize) -> Result<impl Iterator<Item = (&'static str, usize)>> {
-    Ok(MIGRATIONS.get(version..).ok_or(Error::TooNew(version))?.iter().copied().zip(version + 1..))
+    let scripts = MIGRATIONS.get(version..).ok_or(Error::TooNew(version))?;
+    Ok(scripts.iter().copied().zip(version + 1..))
 }
 
+/// A connection that has at most one open transaction.
 pub(crate) trait Database: Send {
-    /// Adds to the open transaction, or opens one. A failure may show only at a later call.
+    /// Adds a statement to the open transaction, or opens a transaction. A failure may be reported
+    /// only by a later call.
     fn write(&self, sql: &str, values: &[Value<'_>]) -> Result<()>;
-    /// It sees the open transaction. `each` may use another database, and not this one.
+    /// Calls `each` for every row of a query, which sees the open transaction's writes. `each` may
+    /// use another database, but not this one.
     fn read(
         &self,
         sql: &str,
         values: &[Value<'_>],
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()>;
+    /// Whether a transaction is open.
     fn is_open(&self) -> bool;
     fn commit(&self) -> Result<()>;
     fn roll_back(&self) -> Result<()>;
 }
 
+impl dyn Database + '_ {
+    /// Runs a query, and converts each row with `item`.
+    pub(crate) fn read_all<T>(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        mut item: impl FnMut(Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.read(sql, values, &mut |row| {
+            items.push(item(row)?);
+            Ok(())
+        })?;
+        Ok(items)
+    }
+
+    /// Works like `read_all`, but leaves out each row that `item` cannot convert, and logs it under
+    /// the name that `name` gives it.
+    pub(crate) fn read_intact<T>(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        name: impl Fn(Row<'_>) -> String,
+        item: impl Fn(Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.read(sql, values, &mut |row| {
+            match item(row) {
+                Ok(item) => items.push(item),
+                Err(error) => tracing::warn!("{} is left out, because {error}", name(row)),
+            }
+            Ok(())
+        })?;
+        Ok(items)
+    }
+
+    /// Runs a query that has at most one row, and converts that row with `item`.
+    pub(crate) fn read_one<T>(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        item: impl FnMut(Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.read_all(sql, values, item)?.pop())
+    }
+
+    /// Runs a statement, and returns whether it gave any row.
+    pub(crate) fn returns_a_row(&self, sql: &str, values: &[Value<'_>]) -> Result<bool> {
+        Ok(self.read_one(sql, values, |_| Ok(()))?.is_some())
+    }
+}
+
+/// A parameter of a statement, or a column of a row.
 #[derive(Debug, Clone)]
 pub(crate) enum Value<'a> {
     Null,
@@ -46,6 +106,7 @@ pub(crate) enum Value<'a> {
     Bytes(Cow<'a, [u8]>),
 }
 
+/// Converts a list of expressions to a statement's parameters.
 macro_rules! values {
     ($($value:expr),* $(,)?) => { &[$($crate::database::Value::from($value)),*] };
 }
@@ -58,14 +119,15 @@ impl From<i64> for Value<'_> {
 }
 
 impl From<u64> for Value<'_> {
-    /// Integers are signed. Nothing that is stored is larger, so a query for that finds nothing.
+    /// SQL's integers are signed, so a larger number is capped. No stored number is that large, so
+    /// a query for such a number finds nothing.
     fn from(number: u64) -> Self {
         Self::Integer(number.try_into().unwrap_or(i64::MAX))
     }
 }
 
 impl<'a> From<&'a str> for Value<'a> {
-    /// PostgreSQL would refuse a zero byte, and with it the whole commit.
+    /// Replaces each zero byte, because PostgreSQL would refuse it, and with it the whole commit.
     fn from(text: &'a str) -> Self {
         Self::Text(if text.contains('\0') {
             text.replace('\0', "\u{fffd}").into()
@@ -87,6 +149,7 @@ impl<T: Into<Self>> From<Option<T>> for Value<'_> {
     }
 }
 
+/// One row of a query's result. A column of an unexpected type is reported as damage.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a>(pub(crate) &'a [Value<'a>]);
 
@@ -103,6 +166,7 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// An integer that is not negative.
     pub(crate) fn count(self, nth: usize) -> Result<u64> {
         self.integer(nth)?.try_into().or_else(|_| unexpected("count"))
     }

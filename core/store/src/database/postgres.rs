@@ -1,4 +1,5 @@
-//! PostgreSQL. Writes are sent in a pipeline, so a commit costs two round trips however much it holds.
+//! Runs the store on PostgreSQL. Writes are pipelined, so a commit costs two round trips however
+//! many statements it holds.
 
 use std::{
     cell::{Cell, RefCell},
@@ -19,53 +20,73 @@ use tokio_postgres::{
 use super::{Database, MIGRATIONS, Row, Url, Value, migrations_after};
 use crate::{Error, Result, Term};
 
+/// The most writes that are queued before they are sent.
 const MAX_UNSENT: usize = 1000;
 const ROWS_AT_ONCE: usize = 1000;
 const CONNECTING_TIME: Duration = Duration::from_secs(15);
-/// For a server that takes a request and never answers.
+/// How long to wait for a server that accepts a request and never answers.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// It drives the connections, apart from any runtime that the caller has.
+/// The runtime that drives the connections, separate from any runtime that the caller has.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("postgres").enable_all().build()
 });
 
 pub(crate) struct Postgres {
     client: Client,
+    /// The prepared statements, by their SQL.
     statements: RefCell<HashMap<String, Statement>>,
+    /// The writes that wait to be sent in one pipeline.
     unsent: RefCell<Vec<(Statement, Vec<Value<'static>>)>>,
     is_open: Cell<bool>,
-    /// Without one, nothing is committed.
+    /// The lease under which this connection writes. Without a lease, every commit is refused.
     pub(crate) term: Option<Arc<Term>>,
+    /// How long to wait for each answer.
     pub(crate) patience: Duration,
 }
 
+/// The most specific text that an error has: the server's message, or else the underlying cause.
 pub(super) fn describe(error: &tokio_postgres::Error) -> String {
-    let cause = std::error::Error::source(error).map(ToString::to_string);
-    error.as_db_error().map(|error| error.message().into()).or(cause).unwrap_or(error.to_string())
+    if let Some(from_server) = error.as_db_error() {
+        return from_server.message().into();
+    }
+    match std::error::Error::source(error) {
+        Some(cause) => cause.to_string(),
+        None => error.to_string(),
+    }
+}
+
+/// Whether an error comes from a mistake in the setup, so that trying again will not help.
+fn is_permanent(code: Option<&SqlState>, why: &str) -> bool {
+    match code {
+        // Class 28 is a failed login, and class 3D is a database that does not exist.
+        Some(code) => {
+            matches!(&code.code()[..2], "28" | "3D") || *code == SqlState::INSUFFICIENT_PRIVILEGE
+        }
+        // The client's own errors have no code. A handshake that merely breaks off is transient, like
+        // any other lost connection.
+        None => ["certificate", "does not support TLS", "password missing"]
+            .iter()
+            .any(|words| why.contains(words)),
+    }
 }
 
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
-        let is_lasting = |code: &SqlState| {
-            ["28", "3D"].contains(&&code.code()[..2]) || *code == SqlState::INSUFFICIENT_PRIVILEGE
-        };
         if let Some(why) = super::tls::certificate_fault(&error) {
             return Self::Refused(why);
         }
-        // These have no code. A handshake that only breaks off is as passing as any other connection.
+        // The check of the epoch in `commit` fails with this code.
+        if error.code() == Some(&SqlState::DIVISION_BY_ZERO) {
+            return Self::Deposed;
+        }
         let why = describe(&error);
-        let is_mistake = ["certificate", "does not support TLS", "password missing"]
-            .iter()
-            .any(|words| why.contains(words));
-        match error.code() {
-            // See `commit`.
-            Some(&SqlState::DIVISION_BY_ZERO) => Self::Deposed,
-            code if !code.map_or(is_mistake, is_lasting) => Self::Database(why),
-            _ if why.contains("password") => {
-                Self::Refused(format!("{why}; give it in PGPASSWORD, or in the URL"))
-            }
-            _ => Self::Refused(why),
+        if !is_permanent(error.code(), &why) {
+            Self::Database(why)
+        } else if why.contains("password") {
+            Self::Refused(format!("{why}; give it in PGPASSWORD, or in the URL"))
+        } else {
+            Self::Refused(why)
         }
     }
 }
@@ -108,6 +129,7 @@ fn value(row: &tokio_postgres::Row, nth: usize) -> Result<Value<'_>> {
     })
 }
 
+/// Blocks until `work` is done, or fails when the time is up.
 fn wait<T>(
     patience: Duration,
     work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
@@ -127,34 +149,43 @@ impl Postgres {
             tokio::spawn(connection);
             Ok(client)
         })?;
-        let (statements, unsent, is_open) = Default::default();
-        Ok(Self { client, statements, unsent, is_open, term: None, patience: PATIENCE })
+        Ok(Self {
+            client,
+            statements: RefCell::default(),
+            unsent: RefCell::default(),
+            is_open: Cell::new(false),
+            term: None,
+            patience: PATIENCE,
+        })
     }
 
-    /// Runs statements that have no parameters, outside the open transaction if there is none.
+    /// Runs statements that have no parameters, at once and without opening a transaction.
     pub(crate) fn script(&self, sql: &str) -> Result<()> {
         wait(self.patience, self.client.batch_execute(sql))
     }
 
+    /// The version of the schema, which is 0 if the database has no tables yet.
     fn version(&self) -> Result<usize> {
-        let sql = "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'format'";
-        let mut version = 0;
-        for sql in [sql, "SELECT version FROM format"] {
-            self.read(sql, &[], &mut |row| row.count(0).map(|count| version = count as usize))?;
-            if version == 0 {
-                break;
-            }
+        let db: &dyn Database = self;
+        let sql = "SELECT 1::BIGINT FROM pg_tables \
+            WHERE schemaname = current_schema() AND tablename = 'format'";
+        if !db.returns_a_row(sql, &[])? {
+            return Ok(0);
         }
-        Ok(version)
+        let version = db.read_one("SELECT version FROM format", &[], |row| row.count(0))?;
+        Ok(version.unwrap_or(1) as usize)
     }
 
-    /// Refuses a database that could not store every job's name, since one such name would fail a commit.
+    /// Refuses a database whose encoding cannot hold every job name, because one such name would
+    /// fail a whole commit.
     fn check_encoding(&self) -> Result<()> {
-        let mut encoding = String::new();
+        let db: &dyn Database = self;
         let sql = "SELECT current_setting('server_encoding')";
-        self.read(sql, &[], &mut |row| row.text(0).map(|name| encoding = name.into()))?;
+        let encoding =
+            db.read_one(sql, &[], |row| row.text(0).map(String::from))?.unwrap_or_default();
         let has_cluster = self.version()? > 0;
-        // SQL_ASCII keeps any bytes as they are, so a cluster that is in one already is safe there.
+        // SQL_ASCII keeps any bytes as they are, so a cluster that is already in such a database is
+        // safe there.
         if encoding == "UTF8" || (encoding == "SQL_ASCII" && has_cluster) {
             return Ok(());
         }
@@ -165,15 +196,16 @@ impl Postgres {
         )))
     }
 
-    /// Makes the tables, or brings their format up to date.
+    /// Creates the tables, or migrates them to the current format.
     pub(crate) fn migrate(&self) -> Result<()> {
         self.check_encoding()?;
         if migrations_after(self.version()?)?.next().is_none() {
             return Ok(());
         }
-        // Candidates may all start at once.
+        // Several master candidates may start at once, so take a lock and read the version again.
         self.script("BEGIN; SELECT pg_advisory_xact_lock(hashtext('capstan'))")?;
         for (script, next) in migrations_after(self.version()?)? {
+            // The scripts are in SQLite's dialect.
             let script = script.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA");
             self.script(&script.replace(", WITHOUT ROWID", "").replace(" STRICT", ""))?;
             self.script(&format!(
@@ -183,7 +215,7 @@ impl Postgres {
         self.script("COMMIT")
     }
 
-    /// The database as it is at this moment, whatever is written to it later.
+    /// A read-only view of the database as it is at this moment, whatever is written to it later.
     pub(crate) fn snapshot(url: &Url) -> Result<Self> {
         let db = Self::connect(url)?;
         db.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
@@ -203,11 +235,16 @@ impl Postgres {
         Ok(statement)
     }
 
+    /// Sends the queued writes in one pipeline, and waits for their results.
     fn send(&self) -> Result<()> {
         let unsent = self.unsent.take();
+        if unsent.is_empty() {
+            return Ok(());
+        }
         let sent =
             unsent.iter().map(|(statement, values)| self.client.execute_raw(statement, values));
-        if unsent.is_empty() { Ok(()) } else { wait(self.patience, try_join_all(sent)).map(drop) }
+        wait(self.patience, try_join_all(sent))?;
+        Ok(())
     }
 }
 
@@ -228,17 +265,15 @@ impl Database for Postgres {
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
         self.send()?;
-        let mut parts = pin!(
-            wait(self.patience, self.client.query_raw(&self.prepared(sql)?, values))?
-                .try_chunks(ROWS_AT_ONCE)
-        );
+        let statement = self.prepared(sql)?;
+        let stream = wait(self.patience, self.client.query_raw(&statement, values))?;
+        let mut parts = pin!(stream.try_chunks(ROWS_AT_ONCE));
         while let Some(rows) =
             wait(self.patience, async { parts.try_next().await.map_err(|error| error.1) })?
         {
             for row in rows {
-                each(Row(&(0..row.len())
-                    .map(|nth| value(&row, nth))
-                    .collect::<Result<Vec<_>>>()?))?;
+                let values: Result<Vec<_>> = (0..row.len()).map(|nth| value(&row, nth)).collect();
+                each(Row(&values?))?;
             }
         }
         Ok(())
@@ -248,11 +283,16 @@ impl Database for Postgres {
         self.is_open.get()
     }
 
-    /// The check of the epoch fails by dividing by zero, and locks out a change of it. It is in one
-    /// message with the commit, so a controller that is paused cannot hold that lock.
+    /// Commits, unless another controller has taken the lease. The check of the epoch fails by
+    /// dividing by zero, and locks the epoch against change. The check and the commit are sent in
+    /// one message, so a controller that is paused cannot keep that lock.
     fn commit(&self) -> Result<()> {
-        // One that has written nothing has still seen things, and is about to tell of them.
-        let epoch = self.term.as_ref().filter(|term| term.is_held()).ok_or(Error::Deposed)?.epoch();
+        // The lease is checked even if nothing was written, because the controller is about to
+        // answer from what it has read.
+        let epoch = match &self.term {
+            Some(term) if term.is_held() => term.epoch(),
+            _ => return Err(Error::Deposed),
+        };
         if !self.is_open.get() {
             return Ok(());
         }

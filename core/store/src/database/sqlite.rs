@@ -1,4 +1,4 @@
-//! SQLite, in WAL mode, with every commit synced.
+//! Runs the store on SQLite, in WAL mode, with every commit synced to disk.
 
 use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
 
@@ -18,7 +18,8 @@ impl From<rusqlite::Error> for Error {
     }
 }
 
-/// A corrupt page fails the query that reads it, and leaves the open transaction as it was.
+/// Converts the error of a query. A corrupt page counts as damage, because it fails only the query
+/// that reads it and leaves the open transaction as it was.
 fn read_failure(error: rusqlite::Error) -> Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt) => Error::Damaged(error.to_string()),
@@ -43,14 +44,15 @@ fn version(db: &Connection) -> rusqlite::Result<usize> {
 }
 
 impl Sqlite {
-    /// Makes the file if need be, for its owner alone, and brings its format up to date. A file that
-    /// is not `live` is left whole at each commit, with no log beside it.
+    /// Opens a file and migrates it. A missing file is created, readable by its owner alone. Unless
+    /// `is_live`, there is no write-ahead log, so the file is complete after each commit.
     pub(crate) fn open(path: &Path, is_live: bool) -> Result<Self> {
         if !path.exists() {
             let made = File::options().write(true).create_new(true).mode(0o600).open(path);
             made.map_err(|error| Error::File(path.into(), error))?;
         }
-        // Even to close a file that was opened for writing may change it.
+        // The format is checked through a read-only connection, because even closing a writable
+        // connection may change the file.
         let unreadable = |error: rusqlite::Error| Error::Unreadable(path.into(), error.to_string());
         let found = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .and_then(|db| version(&db));
@@ -75,7 +77,7 @@ impl Sqlite {
         Ok(Self(db))
     }
 
-    /// The file as it is at this moment, whatever is written to it later.
+    /// A read-only view of the file as it is at this moment, whatever is written to it later.
     pub(crate) fn snapshot(path: &Path) -> Result<Self> {
         let unreadable = |why: String| Error::Unreadable(path.into(), why);
         File::open(path).map_err(|error| unreadable(error.to_string()))?;
@@ -91,6 +93,7 @@ impl Sqlite {
         }
     }
 
+    /// Ends the open transaction, if there is one, with `COMMIT` or `ROLLBACK`.
     fn end(&self, how: &str) -> Result<()> {
         if self.is_open() {
             self.0.prepare_cached(how)?.execute([])?;
@@ -104,7 +107,8 @@ impl Database for Sqlite {
         if !self.is_open() {
             self.0.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         }
-        Ok(self.0.prepare_cached(sql)?.execute(params_from_iter(values)).map(drop)?)
+        self.0.prepare_cached(sql)?.execute(params_from_iter(values))?;
+        Ok(())
     }
 
     fn read(
@@ -114,20 +118,22 @@ impl Database for Sqlite {
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut statement = self.0.prepare_cached(sql)?;
-        let (columns, mut rows) =
-            (statement.column_count(), statement.query(params_from_iter(values))?);
+        let columns = statement.column_count();
+        let mut rows = statement.query(params_from_iter(values))?;
         while let Some(row) = rows.next().map_err(read_failure)? {
             let value = |nth| {
                 Ok(match row.get_ref(nth)? {
                     ValueRef::Null | ValueRef::Real(_) => Value::Null,
                     ValueRef::Integer(number) => Value::Integer(number),
-                    // Text that is not UTF-8 is damaged, which only the reader of its column is told.
+                    // Text that is not UTF-8 is damaged. Passing it on as bytes fails only the code
+                    // that reads this column.
                     ValueRef::Text(bytes) => str::from_utf8(bytes)
                         .map_or(Value::Bytes(bytes.into()), |text| Value::Text(text.into())),
                     ValueRef::Blob(bytes) => Value::Bytes(bytes.into()),
                 })
             };
-            each(Row(&(0..columns).map(value).collect::<Result<Vec<_>>>()?))?;
+            let values = (0..columns).map(value).collect::<Result<Vec<_>>>()?;
+            each(Row(&values))?;
         }
         Ok(())
     }

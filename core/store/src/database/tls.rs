@@ -1,4 +1,4 @@
-//! Says in words why PostgreSQL's certificate was refused.
+//! Explains why the certificate of a PostgreSQL server was refused.
 
 use std::{error::Error, io, iter::successors};
 
@@ -11,7 +11,7 @@ pub(super) fn certificate_fault(error: &tokio_postgres::Error) -> Option<String>
     let mut causes = successors(error.source(), |cause| (*cause).source());
     let wrapped = causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref())?;
     let rustls::Error::InvalidCertificate(fault) = wrapped.downcast_ref()? else { return None };
-    // rustls passes some faults on from its verifier, and has no variants for them.
+    // rustls has no variants for some of its verifier's faults, so those are recognized by name.
     let is_called = |name: &str| format!("{fault:?}").contains(name);
     let why = match fault {
         _ if is_called("CaUsedAsEndEntity") => {

@@ -1,4 +1,4 @@
-//! Where a PostgreSQL database is, and how it is reached.
+//! Parses the URL of a PostgreSQL database, and sets up TLS as the URL asks.
 
 use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
@@ -14,24 +14,27 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{Error, Result};
 
-/// How long the database's host may be silent.
+/// How long the database's host may be silent before a connection or an attempt at one fails.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A `postgres://` URL. It is shown without its password.
+/// A `postgres://` URL. `Display` leaves out the password.
 #[derive(Clone)]
 pub struct Url {
     pub(super) config: Box<Config>,
-    /// The authorities to trust, if not the system's.
+    /// A file of the certificate authorities to trust, or `None` for the system's.
     roots: Option<PathBuf>,
 }
 
 impl FromStr for Url {
     type Err = Error;
 
-    /// Every mode that asks for TLS has the server's certificate and name checked.
+    /// Every `sslmode` that asks for TLS is treated as `verify-full`, which checks the server's
+    /// certificate and name.
     fn from_str(text: &str) -> Result<Self> {
         let (base, query) = text.split_once('?').unwrap_or((text, ""));
-        let (mut mode, mut roots, mut others) = (SslMode::Disable, None, Vec::new());
+        let mut mode = SslMode::Disable;
+        let mut roots = None;
+        let mut others = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", "disable")) => {}
@@ -53,8 +56,8 @@ impl FromStr for Url {
         if roots.is_some() && mode == SslMode::Disable {
             return Err(Error::Url("it has sslrootcert, and no `sslmode=verify-full`".into()));
         }
-        if let Some(password) =
-            std::env::var_os("PGPASSWORD").filter(|_| config.get_password().is_none())
+        if config.get_password().is_none()
+            && let Some(password) = std::env::var_os("PGPASSWORD")
         {
             config.password(password.as_encoded_bytes());
         }
