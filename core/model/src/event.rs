@@ -1,4 +1,4 @@
-//! A job's history: what happened to it, as typed values, and the line that its owner reads for each.
+//! Describes a job's history as typed events, and gives the line that its owner reads for each.
 
 use std::fmt;
 
@@ -9,15 +9,16 @@ use crate::{End, JobRef, LoadIndex, Name, Run, Timestamp};
 /// A job's record already shows its submission, its latest start and its end, so those have no event.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Event {
-    /// The job that it happened to.
+    /// The job that the event happened to.
     pub job: JobRef,
-    /// When it happened.
+    /// When the event happened.
     pub at: Timestamp,
     /// What happened.
     pub what: JobEvent,
 }
 
-/// Something that happened to a job. `Display` gives the line of its history.
+/// Something that happened to a job. `Display` gives the line in its history, and the store keeps
+/// that line.
 #[derive(Debug, Clone, PartialEq)]
 pub enum JobEvent {
     /// An attempt started, with this many slots on each of these hosts.
@@ -28,7 +29,7 @@ pub enum JobEvent {
     ReturnedToQueue(Box<End>),
     /// The named user acted on the job.
     ActedOn(Name, UserAction),
-    /// The job was suspended so that this job could have its slots.
+    /// The job was suspended so that the given job could have its slots.
     SuspendedForJob(JobRef),
     /// The job got back the slots that a preemptor had taken.
     SlotsReturned,
@@ -52,33 +53,34 @@ pub enum JobEvent {
 /// What a user or an administrator did to a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum UserAction {
-    /// Sent it this signal.
+    /// The user sent the job this signal.
     Signalled(i32),
-    /// Suspended it while it ran.
+    /// The user suspended the running job.
     Suspended,
-    /// Resumed it.
+    /// The user resumed the job.
     Resumed,
-    /// Held it while it was pending.
+    /// The user held the pending job.
     Held,
-    /// Released it from a hold.
+    /// The user released the job from a hold.
     Released,
-    /// Requeued it after it had ended.
+    /// The user requeued the job after it had ended.
     Requeued,
-    /// Moved it among the pending jobs.
+    /// The user moved the job among the pending jobs.
     Moved {
         /// Whether the position counts from the first job, rather than from the last.
         from_top: bool,
         /// The position, counted from 1.
         position: usize,
     },
-    /// Moved it to another queue, and changed nothing else.
+    /// The user moved the job to another queue, and changed nothing else.
     Switched {
-        /// The queue that it left.
+        /// The queue that the job left.
         from: Name,
-        /// The queue that it entered.
+        /// The queue that the job entered.
         to: Name,
     },
-    /// Changed the settings of these names. The list is empty if the new values equalled the old.
+    /// The user changed the settings with these names. The list is empty if the new values equalled
+    /// the old.
     Modified(Vec<&'static str>),
 }
 

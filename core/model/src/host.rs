@@ -1,4 +1,4 @@
-//! What an agent measures of its host.
+//! Describes what an agent measures on its host: hardware and load, and thresholds on the load.
 
 use std::{
     ops::{Index, IndexMut},
@@ -7,7 +7,7 @@ use std::{
 
 use crate::{ParseError, Size, names};
 
-/// What a host has. It changes only when the machine does.
+/// A host's hardware, which changes only when the machine does.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hardware {
     /// Physical cores.
@@ -31,9 +31,9 @@ pub struct Hardware {
 pub enum LoadIndex {
     /// Run queue length, averaged over 15 seconds.
     R15s,
-    /// The same over a minute.
+    /// Run queue length, averaged over a minute.
     R1m,
-    /// The same over 15 minutes.
+    /// Run queue length, averaged over 15 minutes.
     R15m,
     /// CPU use, from 0 to 1.
     Ut,
@@ -86,7 +86,7 @@ impl LoadIndex {
         self >= Self::Tmp
     }
 
-    /// A value of it, as people write one.
+    /// Formats a value of this index for people.
     pub fn show(self, value: f64) -> String {
         match self {
             Self::Ut => format!("{:.0}%", value * 100.0),
@@ -120,14 +120,14 @@ impl IndexMut<LoadIndex> for Load {
     }
 }
 
-/// Two bounds on one load index, written `mem 1G/0.5G`.
+/// Two bounds on one load index, written as in `mem 1G/0.5G`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Threshold {
-    /// The index.
+    /// The load index that is bounded.
     pub index: LoadIndex,
-    /// Past this, a host takes no new jobs and resumes none.
+    /// Past this value, a host starts no new jobs and resumes none.
     pub schedule: Option<f64>,
-    /// Past this, its jobs are suspended.
+    /// Past this value, a host's jobs are suspended.
     pub stop: Option<f64>,
 }
 
@@ -155,11 +155,19 @@ impl FromStr for Threshold {
             invalid(&format!("no load index is called `{name}`{near}"))
         })?;
         let number = |word: &str| word.parse::<f64>().ok().filter(|n| n.is_finite() && *n >= 0.0);
-        let bound = |word: &str| match (word.trim(), word.trim().strip_suffix('%')) {
-            ("" | "-", _) => Ok(None),
-            (word, _) if index.is_size() => word.parse::<Size>().map(|size| Some(size.as_mb())),
-            (_, Some(percent)) => number(percent).map(|n| Some(n / 100.0)).ok_or_else(shape),
-            (word, None) => number(word).map(Some).ok_or_else(shape),
+        let bound = |word: &str| {
+            let word = word.trim();
+            if word.is_empty() || word == "-" {
+                return Ok(None);
+            }
+            let value = if index.is_size() {
+                word.parse::<Size>()?.as_mb()
+            } else if let Some(percent) = word.strip_suffix('%') {
+                number(percent).ok_or_else(shape)? / 100.0
+            } else {
+                number(word).ok_or_else(shape)?
+            };
+            Ok::<_, ParseError>(Some(value))
         };
         let (schedule, stop) = bounds.split_once('/').unwrap_or((bounds, ""));
         match (bound(schedule)?, bound(stop)?) {

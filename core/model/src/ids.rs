@@ -1,4 +1,4 @@
-//! What identifies a job and each run of it.
+//! Defines the ids of submissions, jobs and attempts.
 
 use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
 
@@ -7,12 +7,13 @@ use crate::ParseError;
 /// The name of a user, host, queue, project or resource; cheap to clone.
 pub type Name = Arc<str>;
 
-/// A submission's number. It never repeats in a cluster.
+/// A submission's number, which a cluster never uses twice.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobId(pub u64);
 
 impl JobId {
-    /// The references that its jobs can have, for looking them up in an ordered map.
+    /// The range of references that the submission's jobs can have, for looking them up in an
+    /// ordered map.
     pub fn all(self) -> RangeInclusive<JobRef> {
         JobRef { id: self, index: None }..=JobRef { id: self, index: Some(u32::MAX) }
     }
@@ -62,12 +63,12 @@ impl FromStr for JobRef {
     }
 }
 
-/// One run of a job. A message about an earlier attempt never touches a later one.
+/// One run of a job. A message about an earlier attempt never affects a later attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Attempt {
     /// The job.
     pub job: JobRef,
-    /// 1 for its first start.
+    /// The attempt's number, which is 1 for the job's first start.
     pub number: u32,
 }
 

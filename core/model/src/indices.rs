@@ -1,14 +1,16 @@
-//! Sets of array indices, and the selectors that use them.
+//! Represents sets of array indices compactly, however large the arrays are.
 
 use std::{collections::BTreeSet, fmt, ops::Range, str::FromStr};
 
 use crate::{JobId, JobRef, ParseError};
 
-/// A set of indices, written `1-100:2,200`. It is kept as ascending runs that do not overlap.
+/// A set of indices, written `1-100:2,200`. The set is kept as ascending strides that do not
+/// overlap.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Indices(Vec<Stride>);
 
-/// The most indices that one list may have where ranges with steps overlap. Only those are spelt out.
+/// The most indices that one list may have in places where ranges with steps overlap. Only those
+/// indices are enumerated one by one.
 const MAX_INTERLEAVED: usize = 100_000;
 
 /// Evenly spaced indices, written `first-last:step`.
@@ -35,15 +37,16 @@ impl Stride {
         (self.first..=self.last).contains(&index) && (index - self.first).is_multiple_of(self.step)
     }
 
-    /// Its indices that are in a range, if any are.
+    /// The part of the stride that lies in a range, or `None` if no index does.
     fn within(self, range: Range<u64>) -> Option<Self> {
-        let (own_first, step) = (u64::from(self.first), u64::from(self.step));
+        let own_first = u64::from(self.first);
+        let step = u64::from(self.step);
         let first = own_first + range.start.saturating_sub(own_first).next_multiple_of(step);
         let span = range.end.min(u64::from(self.last) + 1).checked_sub(first + 1)?;
         Some(Self { first: first as u32, last: (first + span - span % step) as u32, ..self })
     }
 
-    /// From its first index to just past its last.
+    /// The range from the stride's first index to just past its last.
     fn extent(self) -> Range<u64> {
         self.first.into()..u64::from(self.last) + 1
     }
@@ -52,7 +55,7 @@ impl Stride {
 impl TryFrom<Vec<Stride>> for Indices {
     type Error = &'static str;
 
-    /// Checks a stored set, since a damaged one could make the arithmetic on it panic.
+    /// Checks strides that come from the store, because arithmetic on damaged strides could panic.
     fn try_from(strides: Vec<Stride>) -> Result<Self, Self::Error> {
         let is_sound = |it: &Stride| it.step > 0 && it.first <= it.last && it.contains(it.last);
         if strides.iter().all(is_sound) && strides.is_sorted_by(|a, b| a.last < b.first) {
@@ -72,38 +75,38 @@ impl Indices {
         &self.0
     }
 
-    /// How many there are.
+    /// The number of indices.
     pub fn len(&self) -> u64 {
         self.0.iter().map(|stride| stride.len()).sum()
     }
 
-    /// Whether there are none.
+    /// Whether the set has no indices.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// All of them, ascending.
+    /// The indices, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u32> {
         self.0.iter().flat_map(|stride| stride.iter())
     }
 
-    /// Whether this is one of them.
+    /// Whether the set has this index.
     pub fn contains(&self, index: u32) -> bool {
         let stride = self.0.get(self.0.partition_point(|stride| stride.last < index));
         stride.is_some_and(|stride| stride.contains(index))
     }
 
-    /// The largest.
+    /// The largest index.
     pub fn last(&self) -> Option<u32> {
         self.0.last().map(|stride| stride.last)
     }
 
-    /// The gap between them, if that is regular, and otherwise 1.
+    /// The distance between the indices if it is regular, and otherwise 1.
     pub fn step(&self) -> u32 {
         if let [only] = self.0[..] { only.step } else { 1 }
     }
 
-    /// How many are smaller than `index`.
+    /// How many indices are smaller than `index`.
     pub(crate) fn count_below(&self, index: u32) -> u64 {
         let below = |stride: &Stride| {
             stride.len().min(index.saturating_sub(stride.first).div_ceil(stride.step).into())
@@ -111,7 +114,7 @@ impl Indices {
         self.0.iter().map(below).sum()
     }
 
-    /// Takes out the smallest.
+    /// Removes and returns the smallest index.
     pub fn pop_first(&mut self) -> Option<u32> {
         let Stride { first, last, step } = *self.0.first()?;
         if first == last {
@@ -122,12 +125,12 @@ impl Indices {
         Some(first)
     }
 
-    /// How many runs they make, which is what they cost to keep.
+    /// The number of strides, which is a measure of the memory that the set takes.
     pub fn runs(&self) -> usize {
         self.0.len()
     }
 
-    /// The same with one more, which is smaller than all of them.
+    /// A copy of the set with one more index, which must be smaller than all the others.
     pub(crate) fn with_first(&self, first: u32) -> Self {
         let mut all = Self::from(vec![first]);
         for stride in &self.0 {
@@ -136,10 +139,12 @@ impl Indices {
         all
     }
 
-    /// Those that are among `chosen`, and those that are not. It costs the runs of both sets, and a
-    /// step for each chosen index only where those have gaps.
+    /// Splits the set into the indices that are in `chosen` and those that are not. The cost is one
+    /// step for each stride of both sets, and one for each chosen index only where `chosen` has
+    /// gaps.
     pub(crate) fn split(&self, chosen: &Self) -> (Self, Self) {
-        let (mut inside, mut outside) = (Self::default(), Self::default());
+        let mut inside = Self::default();
+        let mut outside = Self::default();
         for own in &self.0 {
             // Every index of `own` below this has been dealt with.
             let mut next = 0;
@@ -167,13 +172,15 @@ impl Indices {
     fn push(&mut self, index: u32) {
         match self.0.last_mut() {
             Some(open) if open.first == open.last || index - open.last == open.step => {
-                (open.step, open.last) = (index - open.last, index);
+                open.step = index - open.last;
+                open.last = index;
             }
             _ => self.0.push(Stride { first: index, last: index, step: 1 }),
         }
     }
 
-    /// As [`Self::push`] for each index of a run. After three of them the last run has their step.
+    /// Pushes every index of a stride. Once three are pushed, the set's last stride has the same
+    /// step, so it can simply be extended.
     fn push_all(&mut self, stride: Option<Stride>) {
         let Some(stride) = stride else { return };
         for index in stride.iter().take(3) {
@@ -184,28 +191,32 @@ impl Indices {
         }
     }
 
-    /// Joins runs that may overlap. `None` once `spelt_out` has passed its limit.
-    fn union(mut strides: Vec<Stride>, spelt_out: &mut usize) -> Option<Self> {
+    /// Joins strides that may overlap. Returns `None` once `enumerated` has passed its limit.
+    fn union(mut strides: Vec<Stride>, enumerated: &mut usize) -> Option<Self> {
         strides.sort_unstable_by_key(|stride| stride.first);
-        let (mut all, mut rest) = (Self::default(), &strides[..]);
+        let mut all = Self::default();
+        let mut rest = &strides[..];
         while let Some(&lowest) = rest.first() {
-            let (mut last, mut count) = (lowest.last, 1);
+            let mut last = lowest.last;
+            let mut count = 1;
             while let Some(next) = rest.get(count).filter(|next| next.first <= last) {
-                (last, count) = (last.max(next.last), count + 1);
+                last = last.max(next.last);
+                count += 1;
             }
             let overlapping = rest.split_off(..count)?;
             if count == 1 || overlapping.iter().all(|stride| stride.step == 1) {
                 all.push_all(Some(Stride { last, ..lowest }));
             } else {
-                all.push_interleaved(overlapping, spelt_out)?;
+                all.push_interleaved(overlapping, enumerated)?;
             }
         }
         Some(all)
     }
 
-    /// Adds runs that overlap, sorted by their first indices. They are cut wherever one starts or ends,
-    /// and only a piece in which several have gaps is spelt out.
-    fn push_interleaved(&mut self, mut later: &[Stride], spelt_out: &mut usize) -> Option<()> {
+    /// Adds overlapping strides, which are sorted by their first indices. They are cut into pieces
+    /// wherever a stride starts or ends. A piece is enumerated only if it has several strides and
+    /// all of them have gaps.
+    fn push_interleaved(&mut self, mut later: &[Stride], enumerated: &mut usize) -> Option<()> {
         let ends = later.iter().flat_map(|stride| [stride.extent().start, stride.extent().end]);
         let cuts: Vec<_> = ends.collect::<BTreeSet<_>>().into_iter().collect();
         let mut open = Vec::new();
@@ -215,13 +226,13 @@ impl Indices {
             }
             open.retain(|stride| stride.extent().end > piece[0]);
             let parts: Vec<_> =
-                open.iter().filter_map(|it| it.within(piece[0]..piece[1])).collect();
+                open.iter().filter_map(|stride| stride.within(piece[0]..piece[1])).collect();
             let whole = parts.iter().find(|part| part.step == 1 || parts.len() == 1);
-            *spelt_out += open.len() - 1;
+            *enumerated += open.len() - 1;
             if whole.is_none() {
-                *spelt_out += parts.iter().map(|part| part.len() as usize).sum::<usize>();
+                *enumerated += parts.iter().map(|part| part.len() as usize).sum::<usize>();
             }
-            if *spelt_out > MAX_INTERLEAVED {
+            if *enumerated > MAX_INTERLEAVED {
                 return None;
             }
             if whole.is_some() {
@@ -235,13 +246,15 @@ impl Indices {
         Some(())
     }
 
-    /// Reads a list. Adds to `work` the indices that it spelt out, even if it fails.
+    /// Parses a list. Adds to `work` the number of indices that had to be enumerated, even if the
+    /// parse fails.
     pub fn parse_counting(text: &str, work: &mut usize) -> Result<Self, ParseError> {
         let invalid = |hint: &str| ParseError::new(text, "a list of array indices", hint);
         let number = |word: &str| {
             word.trim().parse::<u32>().map_err(|_| invalid("write it as in 1-10, 1-99:2 or 3,5,8"))
         };
-        let (mut strides, mut count) = (Vec::new(), 0);
+        let mut strides = Vec::new();
+        let mut count = 0;
         for part in text.split(',') {
             let (range, step) = part.split_once(':').unwrap_or((part, "1"));
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -256,9 +269,9 @@ impl Indices {
             // This brings `last` down to the last index that the steps reach.
             strides.extend(stride.within(stride.extent()));
         }
-        let mut spelt_out = 0;
-        let all = Self::union(strides, &mut spelt_out);
-        *work += spelt_out.min(MAX_INTERLEAVED);
+        let mut enumerated = 0;
+        let all = Self::union(strides, &mut enumerated);
+        *work += enumerated.min(MAX_INTERLEAVED);
         all.ok_or_else(|| {
             invalid(&format!("ranges with steps may overlap for {MAX_INTERLEAVED} indices in all"))
         })
@@ -297,7 +310,8 @@ impl fmt::Display for Indices {
     }
 }
 
-/// Jobs as a command names them: `12` for a whole submission, `12[3]` or `12[1-5]` for elements.
+/// The jobs that a command names: `12` for a whole submission, and `12[3]` or `12[1-5]` for
+/// elements.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobSelector {
     /// The submission.
@@ -321,7 +335,7 @@ impl FromStr for JobSelector {
 }
 
 impl JobSelector {
-    /// Reads a selector, and counts as [`Indices::parse_counting`] does.
+    /// Parses a selector, and adds to `work` as [`Indices::parse_counting`] does.
     pub fn parse_counting(text: &str, work: &mut usize) -> Result<Self, ParseError> {
         let (id, indices) = match text.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
             Some((id, indices)) => (id, Some(Indices::parse_counting(indices, work)?)),
@@ -366,7 +380,7 @@ mod tests {
         assert!(error.contains("100000 indices in all"), "{error}");
     }
 
-    /// A list as it is written, and its indices.
+    /// Parses a list of ranges, and also returns its indices as a plain set.
     fn written(ranges: &[(u32, u32, u32)]) -> (Indices, BTreeSet<u32>) {
         let texts: Vec<_> = ranges
             .iter()
@@ -383,7 +397,8 @@ mod tests {
             own in proptest::collection::vec((0u32..60, 0u32..25, 1u32..4), 1..5),
             chosen in proptest::collection::vec((0u32..60, 0u32..25, 1u32..4), 1..5),
         ) {
-            let ((own, own_set), (chosen, chosen_set)) = (written(&own), written(&chosen));
+            let (own, own_set) = written(&own);
+            let (chosen, chosen_set) = written(&chosen);
             let of = |set: BTreeSet<u32>| Indices::from(Vec::from_iter(set));
             assert_eq!(own.split(&chosen), (of(&own_set & &chosen_set), of(&own_set - &chosen_set)));
             assert_eq!(own, of(own_set));

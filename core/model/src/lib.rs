@@ -1,5 +1,5 @@
-//! The vocabulary that every other crate shares: ids, units, jobs, hosts and the requirement
-//! and dependency languages. Nothing here does I/O.
+//! The model is the vocabulary that every other crate shares: ids, units, jobs, hosts, accounts,
+//! and the languages of requirements, dependencies and `sacctmgr`. Nothing here does I/O.
 //!
 //! These types cannot be serialized. The store and the API convert them to types of their own, so a
 //! field or variant can be renamed freely. The text forms of requirements and dependencies are stored,
@@ -44,7 +44,7 @@ pub use time::{
     parse_slurm_duration,
 };
 
-/// Text that does not follow its syntax. The message quotes it and says what was expected.
+/// Text that does not follow its syntax. The message quotes the text and says what was expected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{text}` is not {what}: {hint}")]
 pub struct ParseError {
@@ -54,7 +54,8 @@ pub struct ParseError {
 }
 
 impl ParseError {
-    /// `what` completes "`text` is not ...", and `hint` says how to mend it.
+    /// Makes an error in which `what` completes "`text` is not ...", and `hint` says how to correct
+    /// the text. Long text is cut short.
     pub fn new(text: &str, what: &'static str, hint: impl Into<String>) -> Self {
         const QUOTED_CHARS: usize = 120;
         let mut quoted: String = text.chars().take(QUOTED_CHARS).collect();

@@ -1,4 +1,5 @@
-//! Names as people write them: host ranges, near misses, and text that is safe to print.
+//! Handles names as people write them: host ranges, patterns, near misses, and text that is safe to
+//! print.
 
 use std::borrow::Cow;
 
@@ -6,7 +7,7 @@ use crate::ParseError;
 
 /// The most hosts that one range may stand for.
 pub const MAX_RANGE: usize = 100_000;
-/// The most that a list may stand for, counting a name as often as it comes.
+/// The most names that a list may expand to, counting repeats.
 pub const MAX_LIST: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 200;
 
@@ -20,10 +21,10 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(at_separator).filter(|word| !word.is_empty())
 }
 
-/// A list of at most so many, and how many more there are.
-pub fn some_of(names: impl IntoIterator<Item: ToString>, most: usize) -> String {
+/// Lists the first `max` names, and says how many more there are.
+pub fn some_of(names: impl IntoIterator<Item: ToString>, max: usize) -> String {
     let mut names = names.into_iter();
-    let first: Vec<_> = names.by_ref().take(most).map(|name| name.to_string()).collect();
+    let first: Vec<_> = names.by_ref().take(max).map(|name| name.to_string()).collect();
     match names.count() {
         0 => first.join(", "),
         more => format!("{} and {more} more", first.join(", ")),
@@ -65,14 +66,16 @@ pub fn expand_range(text: &str) -> Result<Vec<String>, ParseError> {
     if rest.len() > MAX_NAME_BYTES {
         return Err(invalid("a name is too long"));
     }
-    names.iter_mut().for_each(|name| name.push_str(rest));
+    for name in &mut names {
+        name.push_str(rest);
+    }
     if !names.iter().all(|name| is_plain(name)) {
         return Err(invalid(PLAIN_HINT));
     }
     Ok(names)
 }
 
-/// Every name that a list of names and ranges stands for, in its order.
+/// Expands a list of names and ranges, keeping its order.
 pub fn expand_list(text: &str) -> Result<Vec<String>, ParseError> {
     let mut names = Vec::new();
     for word in split_list(text) {
@@ -88,32 +91,55 @@ pub fn expand_list(text: &str) -> Result<Vec<String>, ParseError> {
     Ok(names)
 }
 
-/// Writes names in their order, as briefly as [`expand_list`] can read them back.
-pub fn fold_ranges<S: AsRef<str>>(names: &[S]) -> String {
-    fn parts(name: &str) -> (&str, &str, Option<u32>) {
-        let (stem, digits) =
-            name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        (stem, digits, digits.parse().ok())
-    }
-    let all: Vec<_> = names.iter().map(|name| parts(name.as_ref())).collect();
-    let stems = all.chunk_by(|a, b| a.0 == b.0 && a.2.is_some() && a.2 < b.2);
-    let fold = |alike: &[(&str, &str, Option<u32>)]| {
-        let runs = alike.chunk_by(|a, b| {
-            a.2.is_some_and(|n| b.1 == format!("{:01$}", u64::from(n) + 1, a.1.len()))
-        });
-        let run = |run: &[(&str, &str, _)]| match run {
-            [first, .., last] => format!("{}-{}", first.1, last.1),
-            _ => run[0].1.into(),
-        };
-        match alike {
-            [(stem, digits, _)] => format!("{stem}{digits}"),
-            _ => format!("{}[{}]", alike[0].0, runs.map(run).collect::<Vec<_>>().join(",")),
-        }
-    };
-    stems.map(fold).collect::<Vec<_>>().join(",")
+/// A name, split before the digits at its end.
+struct NumberedName<'a> {
+    stem: &'a str,
+    digits: &'a str,
+    /// The value of the digits, or `None` if there are none or too many.
+    number: Option<u32>,
 }
 
-/// Counts as Slurm's variables have them: `4(x2),3`.
+impl<'a> NumberedName<'a> {
+    fn new(name: &'a str) -> Self {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let digits = &name[stem.len()..];
+        Self { stem, digits, number: digits.parse().ok() }
+    }
+
+    /// Whether `next` can follow this name within one pair of brackets.
+    fn shares_brackets_with(&self, next: &Self) -> bool {
+        self.stem == next.stem && self.number.is_some() && self.number < next.number
+    }
+
+    /// Whether `next` has the next number, with the same padding.
+    fn is_just_before(&self, next: &Self) -> bool {
+        let width = self.digits.len();
+        self.number.is_some_and(|n| next.digits == format!("{:0width$}", u64::from(n) + 1))
+    }
+}
+
+/// Folds names into ranges, keeping their order, so that [`expand_list`] gives them back.
+pub fn fold_ranges<S: AsRef<str>>(names: &[S]) -> String {
+    let names: Vec<_> = names.iter().map(|name| NumberedName::new(name.as_ref())).collect();
+    let mut words = Vec::new();
+    for group in names.chunk_by(NumberedName::shares_brackets_with) {
+        if let [only] = group {
+            words.push(format!("{}{}", only.stem, only.digits));
+            continue;
+        }
+        let mut ranges = Vec::new();
+        for consecutive in group.chunk_by(NumberedName::is_just_before) {
+            ranges.push(match consecutive {
+                [first, .., last] => format!("{}-{}", first.digits, last.digits),
+                _ => consecutive[0].digits.into(),
+            });
+        }
+        words.push(format!("{}[{}]", group[0].stem, ranges.join(",")));
+    }
+    words.join(",")
+}
+
+/// Folds counts as Slurm's environment variables do: `4(x2),3`.
 pub fn fold_counts(counts: &[u32]) -> String {
     let run = |run: &[u32]| match run.len() {
         1 => run[0].to_string(),
@@ -122,7 +148,7 @@ pub fn fold_counts(counts: &[u32]) -> String {
     counts.chunk_by(|a, b| a == b).map(run).collect::<Vec<_>>().join(",")
 }
 
-/// How to mend a name that [`is_plain`] refuses.
+/// The hint for a name that [`is_plain`] refuses.
 pub const PLAIN_HINT: &str =
     "use letters, digits, `-`, `_` and `.`, and begin with a letter or digit";
 
@@ -133,20 +159,23 @@ pub fn is_plain(name: &str) -> bool {
         && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
 }
 
-/// "; did you mean `x`?" for the known name nearest to `word`, or nothing if none is near.
+/// Returns "; did you mean `x`?" for the known name nearest to `word`, or an empty string if none
+/// is near.
 pub fn did_you_mean<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S>) -> String {
-    // The distance costs the product of two lengths, and no name is near so long a word.
+    // Computing a distance costs the product of the two lengths, and no name is near a word this
+    // long.
     if word.len() > 2 * MAX_NAME_BYTES {
         return String::new();
     }
     let word = word.to_lowercase();
-    let (length, most) = (word.chars().count(), (word.len() / 3).max(1));
+    let length = word.chars().count();
+    let max_distance = (word.len() / 3).max(1);
     let distance = |name: &S| strsim::damerau_levenshtein(&word, &name.as_ref().to_lowercase());
     known
         .into_iter()
-        .filter(|name| name.as_ref().chars().count().abs_diff(length) <= most)
+        .filter(|name| name.as_ref().chars().count().abs_diff(length) <= max_distance)
         .map(|name| (distance(&name), name))
-        .filter(|(distance, _)| *distance <= most)
+        .filter(|(distance, _)| *distance <= max_distance)
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, name)| format!("; did you mean `{}`?", name.as_ref()))
         .unwrap_or_default()
@@ -156,14 +185,18 @@ pub fn did_you_mean<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S
 pub fn matches(pattern: &str, name: &str) -> bool {
     let Some((first, after)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = after.rsplit_once('*').unwrap_or(("", after));
-    let inner = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    let mut pieces = middle.split('*');
-    inner
-        .and_then(|text| pieces.try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1)))
-        .is_some()
+    let Some(mut rest) = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last)) else {
+        return false;
+    };
+    for piece in middle.split('*') {
+        let Some((_, after_piece)) = rest.split_once(piece) else { return false };
+        rest = after_piece;
+    }
+    true
 }
 
-/// The same pattern with no two `*` together, so that a match costs no more than the name is long.
+/// Collapses each run of `*` in a pattern, so that the cost of a match is bounded by the length of
+/// the name.
 pub fn simplify_pattern(pattern: &str) -> String {
     let mut simple = String::new();
     for c in pattern.chars() {

@@ -1,6 +1,6 @@
-//! What a job runs. This is the bulk of a submission, and the private part of it: it lives in the
-//! store and travels to the agent, and the engine never holds it. All of it is bytes, because
-//! arguments, variables and paths need not be UTF-8.
+//! Describes what a job runs. The payload is the bulk of a submission, and its private part. It is
+//! kept in the store and sent to the agent, and the engine never holds it. Its fields are bytes,
+//! because arguments, variables and paths need not be UTF-8.
 
 /// Everything needed to start a job's first process.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct Payload {
     pub login_shell: Option<Vec<u8>>,
 }
 
-/// What stands before the `=` of an entry of an environment.
+/// The name in a `NAME=value` entry of an environment.
 pub fn variable_name(variable: &[u8]) -> &[u8] {
     variable.split(|byte| *byte == b'=').next().unwrap_or_default()
 }
@@ -37,7 +37,7 @@ pub fn variable_value<'a>(all: &'a [Vec<u8>], name: &str) -> Option<&'a [u8]> {
     all.iter().find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
-/// Adds a variable to an environment, in place of any of that name.
+/// Adds a variable to an environment, in place of any variable of the same name.
 pub fn set_variable(all: &mut Vec<Vec<u8>>, name: &str, value: impl AsRef<[u8]>) {
     all.retain(|variable| variable_name(variable) != name.as_bytes());
     all.push([name.as_bytes(), value.as_ref()].join(&b'='));
@@ -55,7 +55,7 @@ pub enum Command {
 }
 
 impl Command {
-    /// The command on one line, for listings. A script shows its lines that are not comments.
+    /// The command on one line, for listings. A script is shown without its comment lines.
     pub fn summary(&self) -> String {
         const MAX_CHARS: usize = 240;
         let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -75,51 +75,52 @@ impl Command {
 /// A file that takes a job's output.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Output {
-    /// Its path from the working directory, with [`Placeholders`].
+    /// The file's path, which may be relative to the working directory and contain
+    /// [`Placeholders`].
     pub path: Vec<u8>,
-    /// Whether to empty it first, rather than append.
+    /// Whether to truncate the file first, rather than append to it.
     pub overwrite: bool,
 }
 
-/// What the marks in the path of a job's file stand for. A number after `%` pads with zeros, and
-/// `%%` is `%`.
+/// The values of the placeholders in the path of a job's file. A number after `%` is a width to pad
+/// to with zeros, and `%%` stands for `%`.
 #[derive(Debug, Clone, Copy)]
 pub struct Placeholders<'a> {
-    /// `%J` is its id, and `%I` its index or 0.
+    /// `%J` is the job's id, and `%I` is its array index or 0.
     pub job: crate::JobRef,
-    /// `%E` is its [number](crate::Numbering).
+    /// `%E` is the job's [number](crate::Numbering).
     pub number: u64,
-    /// `%H` is its first host, once it has one.
+    /// `%H` is the job's first host, once it has one.
     pub host: Option<&'a str>,
 }
 
 impl Placeholders<'_> {
-    /// Text that stands for itself.
+    /// Escapes text, so that none of it is taken for a placeholder.
     pub fn literal(text: &[u8]) -> Vec<u8> {
         text.split(|byte| *byte == b'%').collect::<Vec<_>>().join(&b"%%"[..])
     }
 
-    /// Replaces each `%`, width and letter for which `meaning` has something. The rest stays as it is.
+    /// Replaces each placeholder for whose letter and width `meaning` returns text. Everything else
+    /// stays as it is.
     pub fn replace(pattern: &[u8], meaning: impl Fn(u8, usize) -> Option<Vec<u8>>) -> Vec<u8> {
-        const MAX_WIDTH: usize = 10;
-        let (mut path, mut rest) = (Vec::new(), pattern);
+        let mut path = Vec::new();
+        let mut rest = pattern;
         while let Some((&byte, tail)) = rest.split_first() {
-            let digits = || tail.iter().take_while(|byte| byte.is_ascii_digit());
-            let mark = (byte == b'%').then(|| {
-                let widen = |width: usize, digit: &u8| {
-                    (width * 10 + usize::from(digit - b'0')).min(MAX_WIDTH)
-                };
-                let (letter, after) = tail[digits().count()..].split_first()?;
-                Some((meaning(*letter, digits().fold(0, widen))?, after))
-            });
-            let (text, after) = mark.flatten().unwrap_or((vec![byte], tail));
-            path.extend(text);
-            rest = after;
+            if byte == b'%'
+                && let Some((width, letter, after)) = split_placeholder(tail)
+                && let Some(text) = meaning(letter, width)
+            {
+                path.extend(text);
+                rest = after;
+            } else {
+                path.push(byte);
+                rest = tail;
+            }
         }
         path
     }
 
-    /// The path for one job.
+    /// Fills in a pattern's placeholders for this job.
     pub fn fill(&self, pattern: &[u8]) -> Vec<u8> {
         Self::replace(pattern, |letter, width| {
             let number = match letter {
@@ -133,6 +134,19 @@ impl Placeholders<'_> {
             Some(format!("{number:0width$}").into())
         })
     }
+}
+
+/// Splits the text after a `%` into a width, a letter and the rest.
+fn split_placeholder(text: &[u8]) -> Option<(usize, u8, &[u8])> {
+    const MAX_WIDTH: usize = 10;
+    let mut width = 0;
+    for (position, &byte) in text.iter().enumerate() {
+        if !byte.is_ascii_digit() {
+            return Some((width, byte, &text[position + 1..]));
+        }
+        width = (width * 10 + usize::from(byte - b'0')).min(MAX_WIDTH);
+    }
+    None
 }
 
 #[test]

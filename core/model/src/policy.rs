@@ -1,35 +1,36 @@
-//! The four decisions that belong to policies.
+//! Names the four kinds of decision that are left to policies.
 
 use std::{fmt, str::FromStr};
 
 /// A kind of policy, which is one interface of the contract in `wit/`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PolicyKind {
-    /// Orders waiting jobs.
+    /// Orders pending jobs.
     Priority,
-    /// Gives each user a factor.
+    /// Gives each user a fair-share factor.
     FairShare,
-    /// Chooses victims.
+    /// Chooses the victims of preemption.
     Preemption,
-    /// Orders hosts.
+    /// Orders the hosts on which a job could start.
     HostOrder,
 }
 
 impl PolicyKind {
-    /// Every kind, in the order of listings. `kind as usize` is an index into it.
+    /// Every kind, in the order of listings. `kind as usize` is an index into this array.
     pub const ALL: [Self; 4] = [Self::Priority, Self::FairShare, Self::Preemption, Self::HostOrder];
 
-    /// Its key under `policies:` in cb.yaml, which is also its name in listings.
+    /// The kind's key under `policies:` in cb.yaml, which is also its name in listings.
     pub fn key(self) -> &'static str {
         ["priority", "fairshare", "preemption", "host_order"][self as usize]
     }
 
-    /// The name of its interface in the contract.
+    /// The name of the kind's interface in the contract.
     pub fn interface(self) -> &'static str {
         ["priority", "fair-share", "preemption", "host-order"][self as usize]
     }
 
-    /// Whether each row's answer stands alone, so that rows can be asked about in any batches.
+    /// Whether each row's answer is independent of the others, so that rows can be sent in batches
+    /// of any size.
     pub fn is_divisible(self) -> bool {
         matches!(self, Self::Priority | Self::HostOrder)
     }
@@ -46,7 +47,7 @@ impl fmt::Display for PolicyKind {
     }
 }
 
-/// Its key or its interface's name.
+/// Accepts a kind's key or the name of its interface.
 impl FromStr for PolicyKind {
     type Err = String;
 

@@ -1,4 +1,4 @@
-//! What the engine asks the store to keep.
+//! Describes what the engine asks the store to keep, and what it gets back at a restart.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -28,14 +28,14 @@ pub enum Record {
     Event(Event),
 }
 
-/// What the engine starts from: the latest of every record that still matters to it.
+/// What the engine starts from: the latest version of every record that it still needs.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Saved {
     /// The highest id ever given.
     pub last_id: JobId,
-    /// The jobs that have not ended, in order.
+    /// The jobs that have not ended, in the order of their ids.
     pub jobs: Vec<Job>,
-    /// For each job or array that one of those depends on, the part that has ended.
+    /// For each job or array that a live job depends on, the counts of its jobs that have ended.
     pub history: BTreeMap<JobRef, StateCounts>,
     /// The accounts and QOS, if they have ever been changed.
     pub accounting: Option<Accounting>,
@@ -58,7 +58,7 @@ pub enum Switch {
     QueueInactive,
 }
 
-/// One user's history in one queue, account and QOS.
+/// One user's past usage of one queue, account and QOS.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Usage {
     /// The queue.
@@ -67,12 +67,12 @@ pub struct Usage {
     pub user: Owner,
     /// The account that the jobs were in; empty for none.
     pub account: Name,
-    /// Their QOS; empty for none.
+    /// The QOS that the jobs had; empty for none.
     pub qos: Name,
     /// Decayed slot-seconds, as they stood at `at`.
     pub slot_seconds: f64,
     /// When the user's slots in the queue last changed.
     pub at: Timestamp,
-    /// When the latest jobs ended and how long they ran, the latest first.
+    /// The end time and run time of each of the user's latest jobs, the latest first.
     pub recent_runs: VecDeque<(Timestamp, Duration)>,
 }

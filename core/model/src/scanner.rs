@@ -1,4 +1,4 @@
-//! The tokens, comparisons and logic that the condition languages share.
+//! Scans the tokens, comparisons and logic that `select[]` and dependencies have in common.
 
 use std::cmp::Ordering;
 
@@ -15,7 +15,8 @@ pub(crate) enum Operator {
     Below,
 }
 
-/// The first spelling of each is the one that is shown.
+/// The spellings of the operators. The first six are in the order of [`Operator`], and are the
+/// spellings that are shown.
 const OPERATORS: [(&str, Operator); 7] = [
     ("==", Operator::Equal),
     ("!=", Operator::Unequal),
@@ -27,6 +28,7 @@ const OPERATORS: [(&str, Operator); 7] = [
 ];
 
 impl Operator {
+    /// Whether the comparison is true of a left side that has this order to the right side.
     pub(crate) fn holds(self, order: Ordering) -> bool {
         match self {
             Self::Equal => order.is_eq(),
@@ -43,28 +45,29 @@ impl Operator {
     }
 }
 
-/// A language's own tests, joined by `||`, `&&`, `!` and parentheses.
+/// A tree of a language's own tests, joined by `||`, `&&`, `!` and parentheses.
 pub(crate) trait Condition: Sized {
     fn any(choices: Vec<Self>) -> Self;
     fn all(parts: Vec<Self>) -> Self;
     fn not(inner: Self) -> Self;
     fn test(scanner: &mut Scanner<'_>) -> Result<Self, String>;
 
-    /// Reads all of a text.
-    fn read(text: &str, most_depth: usize) -> Result<Self, String> {
-        let mut scanner = Scanner { rest: text, most_depth };
+    /// Parses a whole text.
+    fn read(text: &str, max_depth: usize) -> Result<Self, String> {
+        let mut scanner = Scanner { rest: text, max_depth };
         let root = scanner.choices(0)?;
         if scanner.rest.trim().is_empty() { Ok(root) } else { Err(scanner.expected("&& or ||")) }
     }
 }
 
-/// Text that is being read. Errors are hints for a [`ParseError`](crate::ParseError).
+/// The text that remains to be parsed. Errors are hints for a [`ParseError`](crate::ParseError).
 pub(crate) struct Scanner<'a> {
     rest: &'a str,
-    most_depth: usize,
+    max_depth: usize,
 }
 
 impl<'a> Scanner<'a> {
+    /// Parses alternatives joined by `||`, each of which is terms joined by `&&`.
     fn choices<C: Condition>(&mut self, depth: usize) -> Result<C, String> {
         let mut choices = Vec::new();
         while choices.is_empty() || self.eat("||") {
@@ -77,30 +80,40 @@ impl<'a> Scanner<'a> {
         Ok(C::any(choices))
     }
 
+    /// Parses a negation, a condition in parentheses, or a test.
     fn term<C: Condition>(&mut self, depth: usize) -> Result<C, String> {
-        if depth > self.most_depth {
-            Err(format!("it is nested more than {} deep", self.most_depth))
+        if depth > self.max_depth {
+            Err(format!("it is nested more than {} deep", self.max_depth))
         } else if self.eat("!") {
             self.term(depth + 1).map(C::not)
         } else if self.eat("(") {
             let inner = self.choices(depth + 1)?;
-            self.close().map(|()| inner)
+            self.close()?;
+            Ok(inner)
         } else {
             C::test(self)
         }
     }
 
+    /// Takes a closing parenthesis, which must come next.
     pub(crate) fn close(&mut self) -> Result<(), String> {
         if self.eat(")") { Ok(()) } else { Err(self.expected("`)`")) }
     }
 
     pub(crate) fn operator(&mut self) -> Option<Operator> {
-        OPERATORS.into_iter().find(|(token, _)| self.eat(token)).map(|(_, operator)| operator)
+        for (token, operator) in OPERATORS {
+            if self.eat(token) {
+                return Some(operator);
+            }
+        }
+        None
     }
 
     /// Takes `token` if it comes next.
     pub(crate) fn eat(&mut self, token: &str) -> bool {
-        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.trim_start().strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn expected(&self, what: &str) -> String {
@@ -110,9 +123,16 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Takes anything in quotes, or else letters, digits and `marks`. Says whether it was quoted.
+    /// Takes any text in quotes, or else a run of letters, digits and `marks`. Also returns whether
+    /// the word was quoted.
     pub(crate) fn word(&mut self, what: &str, marks: &str) -> Result<(&'a str, bool), String> {
-        let quote = ["'", "\""].into_iter().find(|quote| self.eat(quote));
+        let quote = if self.eat("'") {
+            Some("'")
+        } else if self.eat("\"") {
+            Some("\"")
+        } else {
+            None
+        };
         let rest = self.rest.trim_start();
         let end = match quote {
             Some(quote) => rest.find(quote),

@@ -1,4 +1,4 @@
-//! Amounts of memory and of GPUs.
+//! Parses and formats amounts of memory and of GPUs.
 
 use std::{fmt, str::FromStr};
 
@@ -10,7 +10,8 @@ pub(crate) fn split_number(text: &str) -> Option<(f64, &str)> {
     Some((text[..end].parse().ok()?, text[end..].trim_start()))
 }
 
-/// A number of bytes. Written with K, M, G, T or P in powers of 1024; a bare number is MB.
+/// A number of bytes. A size is written with K, M, G, T or P, in powers of 1024, and a bare number
+/// means MB.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
@@ -52,10 +53,12 @@ impl FromStr for Size {
 /// Rounds to a tenth of the largest unit that fits.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut number, mut unit) = (self.0 as f64, 'B');
+        let mut number = self.0 as f64;
+        let mut unit = 'B';
         for larger in Self::UNITS {
             if number >= 1024.0 {
-                (number, unit) = (number / 1024.0, larger);
+                number /= 1024.0;
+                unit = larger;
             }
         }
         write!(f, "{}{unit}", (number * 10.0).round() / 10.0)
@@ -67,7 +70,7 @@ impl fmt::Display for Size {
 pub struct Gpus(pub u64);
 
 impl Gpus {
-    /// The parts of one whole device.
+    /// The number of parts in one whole device.
     pub const WHOLE: u64 = 1000;
 
     /// The amount in devices.

@@ -1,4 +1,4 @@
-//! Files as people save them: their bytes as text, and all of their mistakes in one list.
+//! Decodes the text files that people write, and collects all of a file's mistakes in one list.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -6,14 +6,14 @@ use crate::Name;
 
 /// No more than this many of a file's mistakes are shown.
 pub const MAX_MISTAKES: usize = 50;
-/// What is wrong with text that [`is_garbled`].
+/// The message for text that [`is_garbled`].
 pub const NOT_UTF8: &str = "it is not UTF-8, but perhaps GBK or Latin-1; save the file as UTF-8";
 
 /// Bytes that cannot be read as text at all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("it is not plain text; if it is UTF-16, save it as UTF-8")]
 pub struct NotText {
-    /// Where that shows, counted from 1.
+    /// The first line that is not text, counted from 1.
     pub line: usize,
 }
 
@@ -27,8 +27,8 @@ pub fn unmarked(bytes: &[u8]) -> Result<&[u8], NotText> {
     }
 }
 
-/// A file's text, with LF at the end of each line. What is not UTF-8 in it is left for [`is_garbled`]
-/// to find, where it matters.
+/// Decodes a file, and ends each line with LF. Bytes that are not UTF-8 become replacement
+/// characters, which a caller finds with [`is_garbled`] where they matter.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     let text = String::from_utf8_lossy(unmarked(bytes)?);
     let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
@@ -43,8 +43,9 @@ pub fn is_garbled(text: &str) -> bool {
     text.contains(char::REPLACEMENT_CHARACTER)
 }
 
-/// Whether `word` is no more than a slip of the hand from `known`, for where words that are merely
-/// alike may both be right.
+/// Whether `word` is a likely typo for `known`. This is stricter than
+/// [`did_you_mean`](crate::names::did_you_mean), for places where two similar words may both be
+/// right.
 pub fn is_slip(word: &str, known: &str) -> bool {
     let distance = strsim::damerau_levenshtein(&word.to_lowercase(), &known.to_lowercase());
     distance <= if known.len() < 8 { 1 } else { 2 }
@@ -53,9 +54,9 @@ pub fn is_slip(word: &str, known: &str) -> bool {
 /// A line of a file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    /// What messages call the file; empty if they need not name it.
+    /// The file's name in messages; empty if they need not name it.
     pub file: Name,
-    /// Counted from 1; 0 stands for the whole file.
+    /// The line, counted from 1; 0 stands for the whole file.
     pub line: usize,
 }
 
@@ -81,12 +82,12 @@ impl fmt::Display for Place {
     }
 }
 
-/// What is wrong with a file. It prints a line for each mistake, in the order of their places.
+/// The mistakes in a file. `Display` prints a line for each, in the order of their places.
 #[derive(Debug, Clone, Default)]
 pub struct Mistakes(BTreeSet<(Place, String)>);
 
 impl Mistakes {
-    /// Notes one, unless it has been noted already.
+    /// Adds a mistake, unless it is in the list already.
     pub fn add(&mut self, place: &Place, why: impl fmt::Display) {
         self.0.insert((place.clone(), why.to_string()));
         if self.0.len() > MAX_MISTAKES + 1 {
@@ -94,22 +95,28 @@ impl Mistakes {
         }
     }
 
-    /// The value of a result, or else its error as a mistake.
+    /// Returns the value of a result, or adds its error as a mistake.
     pub fn check<T>(&mut self, place: &Place, result: Result<T, impl fmt::Display>) -> Option<T> {
-        result.map_err(|why| self.add(place, why)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(why) => {
+                self.add(place, why);
+                None
+            }
+        }
     }
 
-    /// Whether there is none.
+    /// Whether there are no mistakes.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Whether there are more than will be shown.
+    /// Whether there are more mistakes than will be shown.
     pub fn is_full(&self) -> bool {
         self.0.len() > MAX_MISTAKES
     }
 
-    /// An error if there is any.
+    /// Returns the list as an error if it has any mistake.
     pub fn into_result(self) -> Result<(), Self> {
         if self.is_empty() { Ok(()) } else { Err(self) }
     }
@@ -118,8 +125,11 @@ impl Mistakes {
 impl fmt::Display for Mistakes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = self.0.iter().take(MAX_MISTAKES).map(|(place, why)| format!("{place}: {why}"));
-        let more = self.is_full().then(|| "there are more mistakes, which are not shown".into());
-        f.write_str(&shown.chain(more).collect::<Vec<_>>().join("\n"))
+        let mut lines: Vec<_> = shown.collect();
+        if self.is_full() {
+            lines.push("there are more mistakes, which are not shown".into());
+        }
+        f.write_str(&lines.join("\n"))
     }
 }
 
@@ -147,8 +157,11 @@ mod tests {
 
     #[test]
     fn the_first_mistakes_are_listed_in_order_and_once() {
-        let (file, mut mistakes) = (Place::file("a"), Mistakes::default());
-        (1..=99).rev().chain([2]).for_each(|line| mistakes.add(&file.at(line), "no"));
+        let file = Place::file("a");
+        let mut mistakes = Mistakes::default();
+        for line in (1..=99).rev().chain([2]) {
+            mistakes.add(&file.at(line), "no");
+        }
         let text = mistakes.to_string();
         assert!(text.starts_with("a, line 1: no\na, line 2: no\na, line 3: no\n"), "{text}");
         assert!(text.ends_with("a, line 50: no\nthere are more mistakes, which are not shown"));

@@ -1,4 +1,5 @@
-//! Instants and durations. No clock is read here: `now` is always passed in.
+//! Defines instants, and parses and formats durations. No clock is read here: `now` is always
+//! passed in.
 
 use std::{ops::Add, time::Duration};
 
@@ -28,8 +29,8 @@ impl Add<Duration> for Timestamp {
     }
 }
 
-/// A timer for routine work. It also rings when the clock is set back, so that a step of the clock
-/// can hasten the work but never stall it.
+/// A timer for routine work. An alarm also rings when the clock is set back, so that a jump of the
+/// clock can bring the work forward but never stall it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Alarm {
     set: Timestamp,
@@ -42,12 +43,12 @@ impl Alarm {
         Self { set: now, due: now + delay }
     }
 
-    /// When it rings, if the clock is left alone.
+    /// When the alarm rings, if the clock is not changed.
     pub fn due(self) -> Timestamp {
         self.due
     }
 
-    /// Whether it has rung.
+    /// Whether the alarm has rung.
     pub fn has_rung(self, now: Timestamp) -> bool {
         now >= self.due || now < self.set
     }
@@ -107,7 +108,8 @@ fn unit_seconds(text: &str, bare: TimeUnit) -> Option<f64> {
     if let (number, "") = split_number(text)? {
         return Some(number * bare.name_and_seconds().1);
     }
-    let (mut rest, mut total) = (text, 0.0);
+    let mut rest = text;
+    let mut total = 0.0;
     while !rest.is_empty() {
         let (number, after) = split_number(rest)?;
         let (unit, tail) =
@@ -141,27 +143,26 @@ pub fn format_duration(span: Duration) -> String {
 
 /// Reads Slurm's `minutes`, `m:s`, `h:m:s`, `days-h`, `days-h:m` and `days-h:m:s`.
 pub fn parse_slurm_duration(text: &str) -> Result<Duration, ParseError> {
-    let (days, clock) = text
-        .trim()
-        .split_once('-')
-        .map_or((None, text.trim()), |(days, clock)| (Some(days), clock));
+    let invalid = || ParseError::new(text, "a time", "write minutes, h:m:s or days-h:m:s");
+    let (days, clock) = match text.trim().split_once('-') {
+        Some((days, clock)) => (Some(days), clock),
+        None => (None, text.trim()),
+    };
     let units: &[u64] = match (days, clock.split(':').count()) {
         (Some(_), 1..=3) => &[86_400, 3600, 60, 1],
         (None, 1 | 2) => &[60, 1],
         (None, 3) => &[3600, 60, 1],
-        _ => &[],
+        _ => return Err(invalid()),
     };
-    let fields = days
-        .into_iter()
-        .chain(clock.split(':'))
-        .zip(units)
-        .map(|(field, unit)| Some(u64::from(field.parse::<u32>().ok()?) * unit));
-    let seconds = fields
-        .sum::<Option<u64>>()
-        .filter(|seconds| !units.is_empty() && *seconds as f64 <= CENTURY_S);
-    seconds
-        .map(Duration::from_secs)
-        .ok_or_else(|| ParseError::new(text, "a time", "write minutes, h:m:s or days-h:m:s"))
+    let mut seconds = 0;
+    for (field, unit) in days.into_iter().chain(clock.split(':')).zip(units) {
+        let count: u32 = field.parse().map_err(|_| invalid())?;
+        seconds += u64::from(count) * unit;
+    }
+    if seconds as f64 > CENTURY_S {
+        return Err(invalid());
+    }
+    Ok(Duration::from_secs(seconds))
 }
 
 /// Writes a duration as Slurm does: `02:00:00`, `7-00:00:00`.

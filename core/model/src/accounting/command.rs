@@ -1,25 +1,27 @@
-//! The syntax of `sacctmgr`: `modify user where name=ann account=lab set MaxJobs=4 QOS+=high`.
+//! Parses the commands of `sacctmgr`, such as `modify user where name=ann account=lab set MaxJobs=4
+//! QOS+=high`.
 
 use std::collections::BTreeMap;
 
+use super::{Accounting, NORMAL};
 use crate::{Name, names};
 
 /// What a command does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
-    /// Makes what is not there.
+    /// Creates an entity that does not exist yet.
     Add,
-    /// Changes what is.
+    /// Changes existing entities.
     Modify,
-    /// Removes it.
+    /// Deletes entities.
     Delete,
-    /// Makes or changes it, for a line of a dump.
+    /// Creates an entity or changes it, as a line of a dump does.
     Put,
-    /// Lists it.
+    /// Lists entities.
     Show,
 }
 
-/// What it is about.
+/// The kind of entity that a command is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs, reason = "they are Slurm's entities")]
 pub enum Entity {
@@ -39,24 +41,45 @@ pub(super) struct Setting {
     pub(super) value: String,
 }
 
-/// One command.
+impl Setting {
+    /// Makes a setting of the text on each side of the `=`. An older name of a limit is translated.
+    fn new(key: &str, value: &str) -> Self {
+        let (key, operator) = if let Some(key) = key.strip_suffix('+') {
+            (key, '+')
+        } else if let Some(key) = key.strip_suffix('-') {
+            (key, '-')
+        } else {
+            (key, '=')
+        };
+        match OLDER_LIMITS.into_iter().find(|(name, ..)| name.eq_ignore_ascii_case(key)) {
+            Some((_, field, resource)) => {
+                Self { key: field.into(), operator, value: format!("{resource}={value}") }
+            }
+            None => Self { key: key.into(), operator, value: value.into() },
+        }
+    }
+}
+
+/// One command of `sacctmgr`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Command {
-    /// What it does.
+    /// What the command does.
     pub verb: Verb,
-    /// What it is about.
+    /// The kind of entity that the command is about.
     pub entity: Entity,
-    /// The fields that a listing is to have; empty for the usual ones.
+    /// The fields that a listing is to have; empty for the default fields.
     pub format: Vec<String>,
     /// Whether a listing of users or accounts has a row for each association.
     pub with_associations: bool,
-    /// The names that it is confined to, under `user`, `account`, `qos`, `parent` and `default` (account).
+    /// The names that the command selects, under the keys `user`, `account`, `qos`, `parent` and
+    /// `default` (for the default account).
     pub(super) conditions: BTreeMap<&'static str, Vec<Name>>,
     pub(super) settings: Vec<Setting>,
 }
 
-/// Options of a listing that ask for, or leave out, what Capstan does not have.
-const IDLE_OPTIONS: [&str; 9] = [
+/// Options of a listing that are accepted and ignored, because they concern features that Capstan
+/// does not have.
+const IGNORED_OPTIONS: [&str; 9] = [
     "tree",
     "withcoord",
     "withdeleted",
@@ -68,7 +91,7 @@ const IDLE_OPTIONS: [&str; 9] = [
     "woplimits",
 ];
 
-/// Limits as they were written before TRES, each with its field and resource.
+/// The names that limits had before Slurm had TRES, each with today's field and resource.
 const OLDER_LIMITS: [(&str, &str, &str); 6] = [
     ("GrpCPUs", "GrpTRES", "cpu"),
     ("GrpMem", "GrpTRES", "mem"),
@@ -78,7 +101,7 @@ const OLDER_LIMITS: [(&str, &str, &str); 6] = [
     ("MaxCPUsPerUser", "MaxTRESPerUser", "cpu"),
 ];
 
-/// The choice that `word` is, or is the start of.
+/// Finds the choice that `word` names, in full or by at least its first three letters.
 fn abbreviated<T: Copy>(word: &str, what: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let lower = word.to_ascii_lowercase();
     let known = || choices.iter().map(|(name, _)| *name);
@@ -100,14 +123,15 @@ pub(super) fn unquoted(text: &str) -> &str {
         .unwrap_or(text)
 }
 
-/// Names of accounts and QOS are in lower case, as Slurm stores them.
+/// Splits a list at its commas. Names of accounts and QOS are put in lower case, as Slurm stores
+/// them, and only names of users keep their case.
 pub(super) fn list(text: &str, keeps_case: bool) -> Vec<Name> {
     let items = text.split(',').map(|item| unquoted(item.trim())).filter(|item| !item.is_empty());
     items.map(|item| if keeps_case { item.into() } else { item.to_lowercase().into() }).collect()
 }
 
 impl Command {
-    /// Reads a command's words, less its options.
+    /// Parses a command's words, from which the options have been removed.
     pub fn parse(words: &[String]) -> Result<Self, String> {
         use {Entity::*, Verb::*};
         let [verb, entity, rest @ ..] = words else {
@@ -132,8 +156,8 @@ impl Command {
             ("associations", Association),
             ("clusters", Cluster),
         ];
-        let (verb, entity) =
-            (abbreviated(verb, "a command", &verbs)?, abbreviated(entity, "an entity", &entities)?);
+        let verb = abbreviated(verb, "a command", &verbs)?;
+        let entity = abbreviated(entity, "an entity", &entities)?;
         let mut command = Self {
             verb,
             entity,
@@ -148,7 +172,7 @@ impl Command {
                 ("where", _) => is_setting = false,
                 ("set", _) => is_setting = true,
                 ("withassoc" | "withassociations", _) => command.with_associations = true,
-                (option, _) if verb == Show && IDLE_OPTIONS.contains(&option) => {}
+                (option, _) if verb == Show && IGNORED_OPTIONS.contains(&option) => {}
                 (_, None) if is_setting => return Err(format!("`{word}` is not KEY=VALUE")),
                 (_, None) => command.take("name", word, false)?,
                 (_, Some((key, value))) => command.take(key, unquoted(value), is_setting)?,
@@ -157,6 +181,7 @@ impl Command {
         Ok(command)
     }
 
+    /// Adds one `KEY=VALUE` to the command, as a format, a condition or a setting.
     fn take(&mut self, key: &str, value: &str, is_setting: bool) -> Result<(), String> {
         let own = match self.entity {
             Entity::Account => "account",
@@ -191,33 +216,37 @@ impl Command {
             _ => None,
         };
         match condition {
-            // There is one cluster, by whatever name.
+            // There is only one cluster, so any name selects it.
             Some("cluster") => {}
             Some(kind) => {
                 self.conditions.entry(kind).or_default().extend(list(value, kind == "user"))
             }
-            None => {
-                let (key, operator) = key
-                    .strip_suffix(['+', '-'])
-                    .map_or((key, '='), |bare| (bare, key.chars().last().unwrap_or('=')));
-                let older = OLDER_LIMITS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(key));
-                let (key, value) = older.map_or((key, value.into()), |(_, key, resource)| {
-                    (key, format!("{resource}={value}"))
-                });
-                self.settings.push(Setting { key: key.into(), operator, value });
-            }
+            None => self.settings.push(Setting::new(key, value)),
         }
         Ok(())
     }
 
+    /// The names in the command's condition of this kind.
     pub(super) fn named(&self, kind: &str) -> &[Name] {
         self.conditions.get(kind).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether its conditions of this kind, if it has any, let `name` through.
+    /// Whether `name` meets the command's condition of this kind. Without such a condition, every
+    /// name does.
     pub(super) fn admits(&self, kind: &str, name: &str) -> bool {
         self.conditions.get(kind).is_none_or(|names| {
             names.iter().any(|named| **named == *name) || (names.is_empty() && name.is_empty())
         })
+    }
+
+    /// Whether an association meets the command's conditions on its user and its QOS.
+    pub(super) fn selects(&self, all: &Accounting, user: &str, account: &str) -> bool {
+        let has_qos = |name: &Name| match all.allowed_qos(user, account) {
+            Some(allowed) => allowed.contains(name),
+            None => &**name == NORMAL,
+        };
+        self.admits("user", user)
+            && self.admits("default", all.users.get(user).map_or("", |default| default))
+            && (self.named("qos").is_empty() || self.named("qos").iter().any(has_qos))
     }
 }

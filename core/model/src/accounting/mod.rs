@@ -1,9 +1,12 @@
-//! Slurm's accounts, associations and QOS, and the language of `sacctmgr` that changes them.
+//! Defines Slurm's accounts, associations and QOS, and the language of `sacctmgr` that changes
+//! them.
 
+mod check;
 mod command;
 mod edit;
 mod fields;
 mod rows;
+mod settings;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,7 +26,8 @@ pub const ROOT: &str = "root";
 /// The QOS of a job for which nothing names another.
 pub const NORMAL: &str = "normal";
 
-/// What a limit counts. A resource has its name as a TRES: `cpu`, `mem`, `gres/gpu`, `license/NAME`.
+/// The names of what a limit can count. A resource has its TRES name: `cpu`, `mem`, `gres/gpu`,
+/// `license/NAME`. The store keeps these values, so they must not change.
 pub mod measure {
     /// Jobs that have started.
     pub const JOBS: &str = "jobs";
@@ -44,32 +48,32 @@ pub mod measure {
 pub enum Scope {
     /// Each job alone.
     Job,
-    /// Each user's in a QOS, or each association's.
+    /// The jobs of each user in a QOS, or of each association.
     User,
-    /// Each account's in a QOS.
+    /// The jobs of each account in a QOS.
     Account,
-    /// All in a QOS, or all at and beneath an association.
+    /// All jobs in a QOS, or all jobs at and beneath an association.
     Group,
 }
 
 /// Limits, by scope and then by [`measure`].
 pub type Caps = BTreeMap<Scope, BTreeMap<Name, u64>>;
 
-/// What a victim of preemption suffers.
+/// What happens to a victim of preemption.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PreemptMode {
-    /// Nothing: it is not displaced.
+    /// The job is never preempted.
     Off,
-    /// It ends.
+    /// The job is cancelled.
     Cancel,
-    /// It goes back to its queue, or ends if it may not.
+    /// The job is requeued, or cancelled if it may not be requeued.
     Requeue,
-    /// It gives up its slots until they are free again.
+    /// The job is suspended, and gives up its slots until they are free again.
     Suspend,
 }
 
 impl PreemptMode {
-    /// Each with its name.
+    /// Each mode with its name.
     pub const NAMED: [(&str, Self); 4] = [
         ("off", Self::Off),
         ("cancel", Self::Cancel),
@@ -77,7 +81,7 @@ impl PreemptMode {
         ("suspend", Self::Suspend),
     ];
 
-    /// Its name.
+    /// The mode's name in commands and listings.
     pub fn name(self) -> &'static str {
         Self::NAMED.iter().find(|(_, mode)| *mode == self).map_or("", |(name, _)| name)
     }
@@ -94,53 +98,55 @@ impl FromStr for PreemptMode {
     }
 }
 
-/// A flag of a QOS.
+/// A flag of a QOS. `sacctmgr` reads and shows the names of these variants, which are Slurm's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum QosFlag {
-    /// A job that its limits would never let start is refused, rather than left waiting.
+    /// A job that the QOS's limits would never let start is refused, rather than left pending.
     DenyOnLimit,
-    /// As a job's QOS, it comes before its queue's.
+    /// When this is a job's QOS, its limits take precedence over those of the queue's QOS.
     OverPartQOS,
-    /// Its jobs may pass their queue's maximum run limit.
+    /// The QOS's jobs may exceed their queue's maximum run limit.
     PartitionTimeLimit,
 }
 
 /// A quality of service.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Qos {
-    /// What it is for.
+    /// A free-form description.
     pub description: String,
     /// A number for priority policies to weigh.
     pub priority: u32,
-    /// The QOS whose jobs its own may displace.
+    /// The other QOS whose jobs this QOS's jobs may preempt.
     pub preempts: BTreeSet<Name>,
-    /// What its jobs suffer as victims; `None` leaves that to the cluster.
+    /// What happens to this QOS's jobs when they are preempted; `None` lets the cluster's setting
+    /// decide.
     pub preempt_mode: Option<PreemptMode>,
-    /// How long they then have between a warning and their end.
+    /// The time that a preempted job has between a warning and its end.
     pub grace: Duration,
-    /// What a slot-second weighs in usage; `None` for 1.
+    /// The weight of a slot-second in usage; `None` means 1.
     pub usage_factor: Option<f64>,
-    /// Its flags.
+    /// The flags that are set.
     pub flags: BTreeSet<QosFlag>,
-    /// Its limits.
+    /// The limits on the QOS's jobs.
     pub caps: Caps,
 }
 
-/// What is set on an account, or on one user in one account. All but shares and group limits pass
-/// down to those beneath that do not set their own.
+/// The settings of an account, or of one user in one account. Except for shares and group limits, a
+/// setting is inherited by the associations beneath that do not have their own.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Association {
-    /// Its shares among its siblings; `None` if it stands with its parent.
+    /// The association's shares among its siblings; `None` for Slurm's `Fairshare=parent`.
     pub shares: Option<u32>,
     /// A number for priority policies to weigh.
     pub priority: Option<u32>,
-    /// The QOS that its jobs may have, if it has a list of its own.
+    /// The QOS that the association's jobs may use, if it has a list of its own.
     pub qos: Option<BTreeSet<Name>>,
-    /// If not, those that it has, or lacks, whatever the list above it says.
+    /// Without a list of its own, the QOS that the association adds to (`true`) or removes from
+    /// (`false`) the inherited list.
     pub qos_changes: BTreeMap<Name, bool>,
     /// The QOS of a job that names none.
     pub default_qos: Option<Name>,
-    /// Its limits.
+    /// The limits on the association's jobs.
     pub caps: Caps,
 }
 
@@ -160,19 +166,20 @@ impl Default for Association {
 /// An account.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Account {
-    /// `None` for the root alone.
+    /// The account above this account. Only the root has none.
     pub parent: Option<Name>,
-    /// What it is for.
+    /// A free-form description.
     pub description: String,
-    /// Whose it is.
+    /// The organization that the account belongs to.
     pub organization: String,
-    /// What is set on it.
+    /// The account's own association.
     pub own: Association,
-    /// What is set on each of its users.
+    /// The association of each of the account's users.
     pub users: BTreeMap<Name, Association>,
 }
 
-/// All accounts, users and QOS. Every name in it is defined, and parents form a tree.
+/// All accounts, users and QOS. Every name that is referred to is defined, and the accounts form a
+/// tree.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Accounting {
     /// The QOS.
@@ -183,7 +190,8 @@ pub struct Accounting {
     pub users: BTreeMap<Name, Name>,
 }
 
-/// What a new Slurm cluster has.
+/// Like a new Slurm cluster, the default has the account `root`, the user `root` and the QOS
+/// `normal`.
 impl Default for Accounting {
     fn default() -> Self {
         let root =
@@ -197,7 +205,8 @@ impl Default for Accounting {
 }
 
 impl Accounting {
-    /// An account and those above it, ending with the root. For no account, that is the root alone.
+    /// An account and its ancestors, ending with the root. An unknown or empty name gives the root
+    /// alone.
     pub fn lineage<'a>(
         &'a self,
         account: &str,
@@ -208,12 +217,13 @@ impl Accounting {
         })
     }
 
-    /// One user in one account.
+    /// The association of a user in an account.
     pub fn association(&self, user: &str, account: &str) -> Option<&Association> {
         self.accounts.get(account)?.users.get(user)
     }
 
-    /// The nearest value at or above a user's association, or an account's if `user` is empty.
+    /// The nearest value at or above a user's association, or an account's association if `user` is
+    /// empty.
     pub fn inherited<'a, T>(
         &'a self,
         user: &str,
@@ -226,46 +236,49 @@ impl Accounting {
             .find_map(value)
     }
 
-    /// Every account, each before those beneath it, with its depth.
+    /// Every account with its depth, each before the accounts beneath it.
     pub fn in_tree_order(&self) -> Vec<(usize, &Name, &Account)> {
         let mut children = BTreeMap::<_, Vec<_>>::new();
-        self.accounts.iter().rev().for_each(|(name, account)| {
-            children.entry(account.parent.as_ref()).or_default().push((name, account))
-        });
-        let mut below = |parent, depth| {
-            children
-                .remove(&parent)
-                .into_iter()
-                .flatten()
-                .map(move |(name, account)| (depth, name, account))
-        };
-        let (mut stack, mut ordered): (Vec<_>, _) = (below(None, 0).collect(), Vec::new());
-        while let Some(next @ (depth, name, _)) = stack.pop() {
-            stack.extend(below(Some(name), depth + 1));
-            ordered.push(next);
+        // The children are collected in reverse, so that they leave the stack in order.
+        for (name, account) in self.accounts.iter().rev() {
+            children.entry(account.parent.as_ref()).or_default().push((name, account));
+        }
+        let roots = children.remove(&None).unwrap_or_default();
+        let mut stack: Vec<_> =
+            roots.into_iter().map(|(name, account)| (0, name, account)).collect();
+        let mut ordered = Vec::new();
+        while let Some((depth, name, account)) = stack.pop() {
+            ordered.push((depth, name, account));
+            for (child_name, child) in children.remove(&Some(name)).unwrap_or_default() {
+                stack.push((depth + 1, child_name, child));
+            }
         }
         ordered
     }
 
-    /// The QOS that an association's jobs may have; `None` if nothing at or above it says.
+    /// The QOS that an association's jobs may use; `None` if no association at or above it names
+    /// any.
     pub fn allowed_qos(&self, user: &str, account: &str) -> Option<BTreeSet<Name>> {
         let above = self.lineage(account).map(|(_, account)| &account.own);
         let upwards: Vec<_> = self.association(user, account).into_iter().chain(above).collect();
-        upwards.into_iter().rev().fold(None, |inherited, own| {
-            let mut list = own.qos.clone().or(inherited);
-            for (name, has) in &own.qos_changes {
-                let list = list.get_or_insert_with(|| [NORMAL.into()].into());
-                if *has {
-                    list.insert(name.clone())
-                } else {
-                    list.remove(name)
-                };
+        let mut allowed: Option<BTreeSet<Name>> = None;
+        for association in upwards.into_iter().rev() {
+            if association.qos.is_some() {
+                allowed = association.qos.clone();
             }
-            list
-        })
+            for (name, is_added) in &association.qos_changes {
+                let list = allowed.get_or_insert_with(|| [NORMAL.into()].into());
+                if *is_added {
+                    list.insert(name.clone());
+                } else {
+                    list.remove(name);
+                }
+            }
+        }
+        allowed
     }
 
-    /// Those of all accounts, and of all users in them.
+    /// The associations of all accounts, and of all users in them.
     pub fn associations(&self) -> impl Iterator<Item = &Association> {
         self.accounts.values().flat_map(|account| account.users.values().chain([&account.own]))
     }
@@ -273,5 +286,28 @@ impl Accounting {
     /// The largest priority of any association.
     pub fn max_association_priority(&self) -> u32 {
         self.associations().filter_map(|association| association.priority).max().unwrap_or(0)
+    }
+
+    /// Applies a command, and returns the names of what it touched. Any `RawUsage` that the command sets
+    /// is added to `usage`. After an error, `self` is partly changed and must be dropped. After the
+    /// last command, call [`Self::check`].
+    pub fn apply(
+        &mut self,
+        command: &Command,
+        usage: &mut Vec<NewUsage>,
+    ) -> Result<Vec<String>, String> {
+        edit::apply(self, command, usage)
+    }
+
+    /// Fails if a name refers to nothing, if the tree is too deep, or if two jobs could preempt each
+    /// other for ever.
+    pub fn check(&self) -> Result<(), String> {
+        check::check(self)
+    }
+
+    /// The rows that a `show` command lists. Associations come in the order of the tree. Unless
+    /// `inherits`, a row has only the values that are set on the association itself.
+    pub fn rows(&self, command: &Command, inherits: bool) -> Vec<Row> {
+        rows::list(self, command, inherits)
     }
 }

@@ -1,4 +1,5 @@
-//! The dependency language of `csub -w`: `done(12) && !exit("prepare*", > 1)`.
+//! Defines and evaluates the dependency language of `csub -w`: `done(12) && !exit("prepare*", >
+//! 1)`.
 
 mod parse;
 
@@ -6,16 +7,17 @@ use std::{collections::BTreeSet, fmt};
 
 use crate::{Job, JobRef, JobState, Phase, scanner::Operator};
 
-/// A condition on other jobs. As written it may name them; as stored it has only their ids.
+/// A condition on other jobs. A submitter may refer to jobs by name, as a [`Target`]. Once the
+/// dependency is resolved, it has only their ids.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Dependency<T = JobRef>(Node<T>);
 
-/// Whom a condition is about, as written.
+/// The jobs that a test is about, as the submitter wrote them.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
     /// A job, a whole array or one element.
     Job(JobRef),
-    /// The submitter's jobs of this name, in which `*` stands for anything.
+    /// The submitter's jobs whose names match this pattern, in which `*` stands for any text.
     Named(String),
 }
 
@@ -42,7 +44,8 @@ enum Test {
     NumRun,
 }
 
-/// The first name of each is the one that is shown.
+/// The names of the tests. All but the last two, which are aliases, are in the order of [`Test`],
+/// and are the names that are shown.
 const TESTS: [(&str, Test); 13] = [
     ("done", Test::Done),
     ("ended", Test::Ended),
@@ -62,25 +65,26 @@ const TESTS: [(&str, Test); 13] = [
 /// How many of a target's jobs are in each state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct StateCounts {
-    /// Waiting.
+    /// The jobs that are pending.
     pub pending: u64,
-    /// Held.
+    /// The jobs that are held.
     pub held: u64,
-    /// Running or suspended.
+    /// The jobs that are running or suspended.
     pub running: u64,
-    /// Ended well.
+    /// The jobs that succeeded.
     pub done: u64,
-    /// Ended any other way.
+    /// The jobs that ended in any other way.
     pub exited: u64,
-    /// The exit code of one of those.
+    /// The exit code of one of the jobs that did not succeed.
     pub exit_code: Option<i32>,
 }
 
 impl StateCounts {
-    /// Counts in `job`, as far as it belongs to `target`.
+    /// Counts those of the jobs that `job` stands for which belong to `target`.
     pub fn add(&mut self, job: &Job, target: JobRef) {
         *self.counter(job) += Self::share(job, target);
-        if let (Phase::Ended(end), true) = (&job.phase, job.covers(target))
+        if let Phase::Ended(end) = &job.phase
+            && job.covers(target)
             && !end.is_success()
         {
             self.exit_code = end.exit.map(|exit| exit.code());
@@ -93,19 +97,28 @@ impl StateCounts {
         *counter = counter.saturating_sub(Self::share(job, target));
     }
 
-    /// How many have not ended.
+    /// How many jobs have not ended.
     pub fn live(&self) -> u64 {
         self.pending + self.held + self.running
     }
 
-    /// All that a dependency can tell of it, unless that [counts](Dependency::counts).
+    /// Everything that a dependency can observe, unless it [counts](Dependency::counts) elements:
+    /// whether all jobs have started, whether any has failed, and, once all have ended, the exit
+    /// code.
     pub fn milestones(&self) -> (bool, bool, Option<Option<i32>>) {
         let have_all_started = self.pending + self.held == 0;
         (have_all_started, self.exited > 0, (self.live() == 0).then_some(self.exit_code))
     }
 
+    /// How many of the jobs that `job` stands for belong to `target`.
     fn share(job: &Job, target: JobRef) -> u64 {
-        u64::from(job.covers(target)) * if target.index.is_some() { 1 } else { job.count() }
+        if !job.covers(target) {
+            0
+        } else if target.index.is_some() {
+            1
+        } else {
+            job.count()
+        }
     }
 
     fn counter(&mut self, job: &Job) -> &mut u64 {
@@ -122,7 +135,11 @@ impl StateCounts {
 impl<T> Node<T> {
     fn targets<'a>(&'a self, found: &mut Vec<&'a T>) {
         match self {
-            Self::Any(parts) | Self::All(parts) => parts.iter().for_each(|p| p.targets(found)),
+            Self::Any(parts) | Self::All(parts) => {
+                for part in parts {
+                    part.targets(found);
+                }
+            }
             Self::Not(inner) => inner.targets(found),
             Self::Test(_, target, _) => found.push(target),
         }
@@ -155,6 +172,7 @@ impl<T> Node<T> {
         })
     }
 
+    /// Joins parts with `Any` or `All`. A single part needs no joining.
     fn joined(join: fn(Vec<Self>) -> Self, mut parts: Vec<Self>) -> Self {
         if parts.len() == 1 { parts.remove(0) } else { join(parts) }
     }
@@ -164,8 +182,13 @@ impl Node<Target> {
     fn without_repeats(self) -> Self {
         let distinct = |parts: Vec<Self>| {
             let mut seen = BTreeSet::new();
-            let parts = parts.into_iter().map(Self::without_repeats);
-            parts.filter(|part| seen.insert(part.clone())).collect()
+            let mut kept = Vec::new();
+            for part in parts.into_iter().map(Self::without_repeats) {
+                if seen.insert(part.clone()) {
+                    kept.push(part);
+                }
+            }
+            kept
         };
         match self {
             Self::Any(parts) => Self::joined(Self::Any, distinct(parts)),
@@ -177,68 +200,98 @@ impl Node<Target> {
 }
 
 impl Dependency<Target> {
-    /// The same condition, in which `a && a` is `a`. A pattern is then expanded once.
+    /// Removes repeated parts, so that `a && a` becomes `a` and a repeated pattern is expanded only
+    /// once.
     pub fn without_repeats(self) -> Self {
         Self(self.0.without_repeats())
     }
 }
 
+/// The present value of a condition.
+#[derive(Clone, Copy)]
+struct Truth {
+    holds: bool,
+    /// Whether `holds` can no longer change.
+    is_final: bool,
+}
+
 impl Node<JobRef> {
-    /// Whether it holds now, and whether that is for good.
-    fn judge(&self, tally: &impl Fn(JobRef) -> StateCounts) -> (bool, bool) {
+    /// Evaluates the condition, given the counts of each target.
+    fn evaluate(&self, counts_of: &impl Fn(JobRef) -> StateCounts) -> Truth {
+        // One true part decides an `||`, and one false part an `&&`. The result is final if a
+        // deciding part is final, or if every part is.
         let decided_by = |parts: &[Self], deciding: bool| {
-            let verdicts: Vec<_> = parts.iter().map(|part| part.judge(tally)).collect();
-            let holds = verdicts.iter().any(|(holds, _)| *holds == deciding) == deciding;
-            (holds, verdicts.contains(&(deciding, true)) || verdicts.iter().all(|v| v.1))
+            let values: Vec<_> = parts.iter().map(|part| part.evaluate(counts_of)).collect();
+            let is_decided = values.iter().any(|part| part.holds == deciding);
+            Truth {
+                holds: if is_decided { deciding } else { !deciding },
+                is_final: values.iter().any(|part| part.holds == deciding && part.is_final)
+                    || values.iter().all(|part| part.is_final),
+            }
         };
         match self {
             Self::Any(parts) => decided_by(parts, true),
             Self::All(parts) => decided_by(parts, false),
             Self::Not(inner) => {
-                let (holds, settled) = inner.judge(tally);
-                (!holds, settled)
+                let inner = inner.evaluate(counts_of);
+                Truth { holds: !inner.holds, ..inner }
             }
-            Self::Test(test, job, bound) => test.judge(tally(*job), *bound),
+            Self::Test(test, job, bound) => test.evaluate(counts_of(*job), *bound),
         }
     }
 }
 
 impl Test {
-    fn judge(self, tally: StateCounts, bound: Option<(Operator, u64)>) -> (bool, bool) {
-        let (ended, is_over) = (tally.done + tally.exited, tally.live() == 0);
-        let within = |value: u64| bound.map(|(operator, n)| operator.holds(value.cmp(&n)));
+    fn evaluate(self, counts: StateCounts, bound: Option<(Operator, u64)>) -> Truth {
+        let ended = counts.done + counts.exited;
+        let is_over = counts.live() == 0;
+        let has_failed = counts.exited > 0;
         let count = match self {
-            Self::Done => return (is_over && tally.exited == 0, is_over || tally.exited > 0),
+            Self::Done => {
+                return Truth { holds: is_over && !has_failed, is_final: is_over || has_failed };
+            }
             Self::Exit => {
-                let code = tally.exit_code.and_then(|code| within(code.unsigned_abs().into()));
-                return (is_over && tally.exited > 0 && code.unwrap_or(bound.is_none()), is_over);
+                let code_matches = match (bound, counts.exit_code) {
+                    (None, _) => true,
+                    (Some(_), None) => false,
+                    (Some((operator, n)), Some(code)) => {
+                        operator.holds(u64::from(code.unsigned_abs()).cmp(&n))
+                    }
+                };
+                return Truth { holds: is_over && has_failed && code_matches, is_final: is_over };
             }
             Self::Ended | Self::NumEnded => ended,
-            Self::Started | Self::NumStart => ended + tally.running,
-            Self::NumDone => tally.done,
-            Self::NumExit => tally.exited,
-            Self::NumHold => tally.held,
-            Self::NumPend => tally.pending,
-            Self::NumRun => tally.running,
+            Self::Started | Self::NumStart => ended + counts.running,
+            Self::NumDone => counts.done,
+            Self::NumExit => counts.exited,
+            Self::NumHold => counts.held,
+            Self::NumPend => counts.pending,
+            Self::NumRun => counts.running,
         };
-        (within(count).unwrap_or(count == ended + tally.live()), is_over)
+        let holds = match bound {
+            Some((operator, n)) => operator.holds(count.cmp(&n)),
+            // Without a bound, the test must be true of every job of the target.
+            None => count == ended + counts.live(),
+        };
+        Truth { holds, is_final: is_over }
     }
 }
 
 impl<T> Dependency<T> {
-    /// Every job that it is about.
+    /// Every target that the dependency mentions.
     pub fn targets(&self) -> Vec<&T> {
         let mut found = Vec::new();
         self.0.targets(&mut found);
         found
     }
 
-    /// Whether it goes by how many of an array's elements are in some state.
+    /// Whether the dependency tests how many of an array's elements are in some state.
     pub fn counts(&self) -> bool {
         self.0.counts()
     }
 
-    /// Replaces each target by the jobs that `find` gives for it, all of which must pass its test.
+    /// Replaces each target by the jobs that `find` returns for it. All those jobs must pass the
+    /// target's test.
     pub fn resolve<E>(
         &self,
         mut find: impl FnMut(&T) -> Result<Vec<JobRef>, E>,
@@ -248,10 +301,16 @@ impl<T> Dependency<T> {
 }
 
 impl Dependency {
-    /// `Some(true)` if it is met, `None` if not yet, and `Some(false)` if it never will be.
-    pub fn verdict(&self, tally: impl Fn(JobRef) -> StateCounts) -> Option<bool> {
-        let (holds, settled) = self.0.judge(&tally);
-        (holds || settled).then_some(holds)
+    /// Returns `Some(true)` if the dependency is met, `None` if it is not met yet, and
+    /// `Some(false)` if it never will be.
+    pub fn verdict(&self, counts_of: impl Fn(JobRef) -> StateCounts) -> Option<bool> {
+        let Truth { holds, is_final } = self.0.evaluate(&counts_of);
+        (holds || is_final).then_some(holds)
+    }
+
+    /// Parses the text that `Display` wrote, in which every target is a job id.
+    pub fn parse_resolved(text: &str) -> Result<Self, String> {
+        parse::resolved(text)
     }
 }
 

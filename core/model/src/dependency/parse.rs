@@ -1,4 +1,4 @@
-//! Reads a dependency, as it was written or as it was stored.
+//! Parses a dependency, as a submitter wrote it or as it was stored.
 
 use std::str::FromStr;
 
@@ -8,7 +8,8 @@ use crate::{
     scanner::{Condition, MAX_DEPTH, Operator, Scanner},
 };
 
-/// The stored form has parentheses where precedence did for them, and around what a name stood for.
+/// Stored text may nest deeper than what was written. It has parentheses where the submitter relied
+/// on precedence, and around the jobs that a name stood for.
 const MAX_STORED_DEPTH: usize = 4 * MAX_DEPTH;
 
 impl Condition for Node<Target> {
@@ -33,20 +34,27 @@ impl Condition for Node<Target> {
         let near = || names::did_you_mean(word, TESTS.map(|(name, _)| name));
         let (_, test) = known.ok_or_else(|| format!("no test is called `{word}`{}", near()))?;
         let node = Self::Test(*test, target(scanner)?.1, bound(scanner, *test)?);
-        scanner.close().map(|()| node)
+        scanner.close()?;
+        Ok(node)
     }
 }
 
+/// Parses a target. Also returns its text, which may turn out to be the name of a test.
 fn target<'a>(scanner: &mut Scanner<'a>) -> Result<(&'a str, Target), String> {
     let (word, is_quoted) = scanner.word("a job id or name", "-_.*[]/:+@")?;
     let word = word.strip_suffix("[*]").unwrap_or(word);
-    let job = word.parse().ok().filter(|_| !is_quoted);
-    Ok((word, job.map_or_else(|| Target::Named(names::simplify_pattern(word)), Target::Job)))
+    // A number in quotes is a job's name.
+    let target = match word.parse() {
+        Ok(job) if !is_quoted => Target::Job(job),
+        _ => Target::Named(names::simplify_pattern(word)),
+    };
+    Ok((word, target))
 }
 
+/// Parses a test's optional second argument, such as `, >= 5`. A `*` is the same as no argument.
 fn bound(scanner: &mut Scanner<'_>, test: Test) -> Result<Option<(Operator, u64)>, String> {
-    let takes_one = !matches!(test, Test::Done | Test::Ended | Test::Started);
-    if !takes_one || !scanner.eat(",") || scanner.eat("*") {
+    let takes_bound = !matches!(test, Test::Done | Test::Ended | Test::Started);
+    if !takes_bound || !scanner.eat(",") || scanner.eat("*") {
         return Ok(None);
     }
     let operator = scanner.operator().unwrap_or(Operator::Equal);
@@ -64,12 +72,9 @@ impl FromStr for Dependency<Target> {
     }
 }
 
-impl Dependency {
-    /// Reads the text that `Display` wrote, in which every target is a job id.
-    pub fn parse_resolved(text: &str) -> Result<Self, String> {
-        Dependency(Node::read(text, MAX_STORED_DEPTH)?).resolve(|target| match target {
-            Target::Job(job) => Ok(vec![*job]),
-            Target::Named(name) => Err(format!("`{name}` is not a job's id")),
-        })
-    }
+pub(super) fn resolved(text: &str) -> Result<Dependency, String> {
+    Dependency(Node::read(text, MAX_STORED_DEPTH)?).resolve(|target| match target {
+        Target::Job(job) => Ok(vec![*job]),
+        Target::Named(name) => Err(format!("`{name}` is not a job's id")),
+    })
 }

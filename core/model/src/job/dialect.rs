@@ -1,10 +1,10 @@
-//! What a job has from the family of commands that submitted it.
+//! Describes the parts of a job that depend on which family of commands submitted it.
 
 use std::time::Duration;
 
 use crate::{Indices, JobId, JobRef};
 
-/// A family of commands. It decides which variables a job is given, and which signals end it.
+/// A family of commands. The family decides which variables a job gets, and which signals end it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dialect {
     /// `csub`.
@@ -16,61 +16,64 @@ pub enum Dialect {
     Slurm,
 }
 
-/// How a job's slots make up tasks, as far as its submitter said.
+/// How a job's slots are grouped into tasks, as far as its submitter said.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tasks {
-    /// Whether their number was asked for, and does not only follow from that of its hosts.
+    /// Whether the submitter asked for a number of tasks, rather than letting it follow from the
+    /// number of hosts.
     pub are_counted: bool,
-    /// The slots of each.
+    /// The number of slots for each task.
     pub slots_each: Option<u32>,
 }
 
 /// Which of a job's processes a signal is for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Recipients {
-    /// Every one.
+    /// Every process of the job.
     #[default]
     All,
-    /// That of its command alone, which is usually a shell.
+    /// Only the process of the job's command, which is usually a shell.
     Command,
-    /// The process group of each task that it has started through Capstan.
+    /// The process group of each task that the job has started through Capstan.
     Tasks,
 }
 
 /// A signal that a job has asked for ahead of its run limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Warning {
-    /// Its number.
+    /// The signal's number.
     pub signal: i32,
-    /// How far ahead.
+    /// How long before the run limit the signal is sent.
     pub before: Duration,
-    /// Who gets it.
+    /// The processes that get the signal.
     pub recipients: Recipients,
 }
 
 /// The job numbers of an array's elements.
 ///
-/// Slurm's scripts name files and directories after a number that no other element has. Such an array
-/// therefore takes as many ids as it has elements. As in Slurm, the last has the array's own.
+/// Scripts for Slurm name files and directories after a job number that no other element has. An
+/// array from Slurm's commands therefore takes as many ids as it has elements. As in Slurm, the
+/// last element has the array's own id.
 #[derive(Debug, Clone, Copy)]
 pub struct Numbering<'a> {
     id: JobId,
-    /// `None` if they all go by its id.
+    /// The array's indices, or `None` if every element has the submission's id as its number.
     indices: Option<&'a Indices>,
 }
 
 impl<'a> Numbering<'a> {
-    /// That of the submission `id`, whose elements are `indices`.
+    /// The numbering of the submission `id`, whose elements are `indices`.
     pub fn new(id: JobId, dialect: Dialect, indices: &'a Indices) -> Self {
-        Self { id, indices: Some(indices).filter(|_| dialect == Dialect::Slurm) }
+        let indices = if dialect == Dialect::Slurm { Some(indices) } else { None };
+        Self { id, indices }
     }
 
-    /// The largest id that it takes.
+    /// The largest id that the submission takes.
     pub fn last(self) -> JobId {
         JobId(self.id.0 + self.indices.map_or(0, |indices| indices.len().saturating_sub(1)))
     }
 
-    /// The number of an element, or with `None` of a plain job.
+    /// The number of the element `index`, or of a plain job if `index` is `None`.
     pub fn of(self, index: Option<u32>) -> u64 {
         match self.indices.zip(index) {
             Some((all, index)) if all.last() != Some(index) => {
@@ -80,9 +83,13 @@ impl<'a> Numbering<'a> {
         }
     }
 
-    /// The element that has this number, unless that is the array's own.
+    /// The element that has this number. Returns `None` for the array's own id, and for a number
+    /// outside the array.
     pub fn element(self, number: JobId) -> Option<JobRef> {
-        let nth = number.0.checked_sub(self.id.0 + 1).filter(|_| number <= self.last())?;
+        if number <= self.id || number > self.last() {
+            return None;
+        }
+        let nth = number.0 - self.id.0 - 1;
         Some(JobRef { id: self.id, index: Some(self.indices?.iter().nth(nth as usize)?) })
     }
 }

@@ -1,4 +1,4 @@
-//! How a job ends.
+//! Describes how a job ends.
 
 use std::{fmt, time::Duration};
 
@@ -8,14 +8,14 @@ use crate::{Name, Size, Timestamp, format_duration};
 /// How a job's first process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    /// It exited with this code.
+    /// The process exited with this code.
     Code(i32),
-    /// This signal ended it.
+    /// This signal ended the process.
     Signal(i32),
 }
 
 impl Exit {
-    /// The status as a shell gives it: 128 plus the number for a signal.
+    /// The exit status as a shell reports it, which for a signal is 128 plus the signal's number.
     pub fn code(self) -> i32 {
         match self {
             Self::Code(code) => code,
@@ -27,25 +27,25 @@ impl Exit {
 /// What ended a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum EndCause {
-    /// Its command came to its own end.
+    /// The job's command ended by itself.
     Finished,
-    /// The controller ended it.
+    /// The controller ended the job.
     Stopped(StopCause),
-    /// It reached this run limit.
+    /// The job reached this run limit.
     RunLimit(Duration),
-    /// It reached this memory limit.
+    /// The job reached this memory limit.
     MemoryLimit(Size),
-    /// Its command could not be started, for this reason.
+    /// The job's command could not be started, for this reason.
     NotStarted(String),
-    /// Its `-E` command failed with this status.
+    /// The job's `-E` command failed with this status.
     PreExecFailed(i32),
-    /// Its host could not start it, for this reason, and through no fault of the job's.
+    /// The host could not start the job, for this reason, which is a fault of the host.
     HostFailed(String),
-    /// Its host could not start it, for this reason, though it can start other jobs.
+    /// The host could not start this job, for this reason, though it can start other jobs.
     Declined(String),
-    /// Its host could not start it, for this reason, which is likely to pass.
+    /// The host could not start the job, for this reason, which is likely to be temporary.
     Postponed(String),
-    /// Its stored record cannot be read, for this reason.
+    /// The job's stored record cannot be read, for this reason.
     Damaged(String),
     /// This host failed or shut down, or its supervisor went away, while the job ran.
     Lost(Name),
@@ -59,42 +59,43 @@ pub enum EndCause {
 pub struct ResourceUse {
     /// Processor time.
     pub cpu: Duration,
-    /// The most memory it had at once.
+    /// The most memory that the job used at one time.
     pub peak_memory: Size,
 }
 
-/// An agent's account of an attempt whose last process is gone.
+/// An agent's report of an attempt whose last process is gone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outcome {
     /// How the first process ended, if there was one.
     pub exit: Option<Exit>,
-    /// What the agent knows of the cause; `None` if it ended the job on the controller's order.
+    /// The cause as the agent knows it; `None` if the agent ended the job on the controller's
+    /// order.
     pub cause: Option<EndCause>,
     /// What the attempt consumed.
     pub used: ResourceUse,
-    /// How long ago it ended; the controller may have been down since.
+    /// How long ago the attempt ended. The controller may have been down since then.
     pub ago: Duration,
 }
 
 impl Outcome {
-    /// That of an attempt of which nothing is known but why it is over.
+    /// The outcome of an attempt of which only the cause of its end is known.
     pub fn of(cause: EndCause) -> Self {
         Self { exit: None, cause: Some(cause), used: ResourceUse::default(), ago: Duration::ZERO }
     }
 }
 
-/// The last word on a job.
+/// The final result of a job.
 #[derive(Debug, Clone, PartialEq)]
 pub struct End {
-    /// When it ended.
+    /// When the job ended.
     pub at: Timestamp,
-    /// The run that it ended in, if it was running.
+    /// The run in which the job ended, if it was running.
     pub run: Option<Run>,
-    /// How its first process ended, if that is known.
+    /// How the job's first process ended, if that is known.
     pub exit: Option<Exit>,
-    /// What ended it.
+    /// What ended the job.
     pub cause: EndCause,
-    /// What it consumed.
+    /// What the job consumed.
     pub used: ResourceUse,
 }
 
@@ -106,7 +107,7 @@ impl End {
     }
 }
 
-/// Why the job ended, for its owner.
+/// Tells the job's owner why it ended.
 impl fmt::Display for End {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.cause, self.exit) {

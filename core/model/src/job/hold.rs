@@ -1,8 +1,8 @@
-//! Holds and suspensions that are not the owner's doing.
+//! Describes the holds and suspensions that are not the doing of a job's owner.
 
 use crate::Name;
 
-/// How much say someone has over a job, from the least to the most.
+/// How much authority someone has over a job, from the least to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Authority {
     /// The job's owner.
@@ -16,13 +16,13 @@ pub enum Authority {
 /// What keeps a job held or suspended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Hold {
-    /// An administrator stopped it. The hold outlasts a requeue, and the job's end.
+    /// An administrator stopped the job. The hold outlasts a requeue, and the job's end.
     Administrator {
-        /// Who did.
+        /// The administrator's name.
         name: Name,
-        /// The least that it takes to lift the hold.
+        /// The least authority that can lift the hold.
         authority: Authority,
     },
-    /// Its hosts could not start it. This is the last one's reason.
+    /// Hosts repeatedly failed to start the job. The text is the last host's reason.
     FailedStarts(String),
 }

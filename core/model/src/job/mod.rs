@@ -1,4 +1,4 @@
-//! A job: what was asked for, and how far it has come.
+//! Describes a job: what its submitter asked for, and how far it has come.
 
 mod dialect;
 mod end;
@@ -18,10 +18,10 @@ use crate::{
     Attempt, Dependency, Indices, JobRef, JobSelector, Name, Requirement, Size, Timestamp,
 };
 
-/// Who submitted a job, as the kernel named them.
+/// The user who submitted a job, as the kernel identified them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
-    /// The login name, or the uid in digits if it has none.
+    /// The login name, or the uid in digits if the user has no name.
     pub name: Name,
     /// The user id.
     pub uid: u32,
@@ -30,151 +30,158 @@ pub struct Owner {
 }
 
 /// Everything that decides whether and where a job can start. Jobs with equal requests form a
-/// class, share one copy of this, and are ruled out together.
+/// class. They share one copy of the request, and if one of them cannot start, the others are not
+/// tried.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
-    /// Its queue.
+    /// The queue that the job is in.
     pub queue: Name,
-    /// Its owner.
+    /// The job's owner.
     pub owner: Owner,
-    /// Its project.
+    /// The job's project.
     pub project: Name,
-    /// Its account; empty if it has none.
+    /// The job's account; empty if it has none.
     pub account: Name,
-    /// Its QOS; empty if it has none.
+    /// The job's QOS; empty if it has none.
     pub qos: Name,
-    /// How many slots it takes.
+    /// How many slots the job needs.
     pub slots: u32,
-    /// Its own `-R`, without the queue's.
+    /// The job's own `-R` requirement, not merged with the queue's.
     pub requirement: Requirement,
-    /// Its own run limit, without the queue's.
+    /// The job's own run limit, not merged with the queue's.
     pub run_limit: Option<Duration>,
-    /// Its `-m` list of hosts, as written; empty for all of the queue's.
+    /// The job's `-m` list of hosts, as written; empty to allow all of the queue's hosts.
     pub hosts: Vec<Name>,
-    /// Whether it must have its hosts to itself.
+    /// Whether the job must have its hosts to itself.
     pub exclusive: bool,
-    /// The hosts that could not start it, though they start other jobs. Its next try is elsewhere.
+    /// The hosts that failed to start this job, though they start other jobs. The next attempt goes
+    /// elsewhere.
     pub avoided_hosts: Vec<Name>,
 }
 
-/// The rest of a submission, less its [`Payload`](crate::Payload).
+/// The options of a submission that are neither in its [`Request`] nor in its
+/// [`Payload`](crate::Payload).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct JobSpec {
-    /// Its name in listings.
+    /// The job's name in listings.
     pub name: String,
-    /// When it was submitted.
+    /// When the job was submitted.
     pub submitted: Timestamp,
-    /// The host it was submitted from.
+    /// The host that the job was submitted from.
     pub from_host: Name,
-    /// The memory that the kernel allows it on a host.
+    /// The memory that the kernel allows the job on each host.
     pub memory_limit: Option<Size>,
     /// Free-form values for policies to read.
     pub labels: BTreeMap<Name, Name>,
-    /// The earliest that it may start.
+    /// The earliest time at which the job may start.
     pub begin: Option<Timestamp>,
-    /// When it last went back to its queue, if it has a begin time from then or before. A clock that
-    /// reads less than this has been set back, and the begin time no longer holds.
+    /// When the job was last requeued, if its begin time was set then or before. If the clock shows
+    /// an earlier time than this, it has been set back, and the begin time no longer applies.
     pub requeued: Option<Timestamp>,
-    /// What other jobs must do before its first start.
+    /// The dependency that must be met before the job's first start.
     pub after: Option<Dependency>,
-    /// The most elements of its array that may run at once.
+    /// The most elements of the job's array that may run at once.
     pub array_limit: Option<u32>,
-    /// Whether it runs again if its host fails; `None` leaves that to the queue.
+    /// Whether the job runs again if its host fails; `None` lets the queue decide.
     pub rerunnable: Option<bool>,
-    /// Whether it goes back to its queue when it is preempted; `None` leaves that to the cluster.
+    /// Whether the job is requeued when it is preempted; `None` lets the cluster's setting decide.
     pub requeue: Option<bool>,
-    /// What its owner has taken off its priority.
+    /// The amount that the owner has taken off the job's priority.
     pub nice: i32,
-    /// What an administrator has added to it.
+    /// The amount that an administrator has added to the job's priority.
     pub site_factor: i32,
-    /// Whether it is tied to its submitter's terminal, and so can run only once.
+    /// Whether the job is tied to its submitter's terminal, and so can run only once.
     pub interactive: bool,
-    /// The commands that it came from.
+    /// The family of commands that submitted the job.
     pub dialect: Dialect,
-    /// Every index of its array; empty if it is not in one.
+    /// Every index of the job's array; empty if the job is not in an array.
     pub array: Indices,
-    /// How its slots make up tasks.
+    /// How the job's slots are grouped into tasks.
     pub tasks: Tasks,
-    /// The signal that it wants before its run limit.
+    /// The signal that the job wants before its run limit.
     pub warning: Option<Warning>,
-    /// Why it is held or suspended, if that is not its owner's doing.
+    /// Why the job is held or suspended, if that is not its owner's doing.
     pub hold: Option<Box<Hold>>,
-    /// How many times in a row its hosts could not start it.
+    /// How many times in a row hosts have failed to start the job.
     pub failed_starts: u8,
 }
 
 impl JobSpec {
-    /// Its begin time, if it has still to wait for that.
+    /// The job's begin time, if the job must still wait for it.
     pub fn future_begin(&self, now: Timestamp) -> Option<Timestamp> {
         let is_clock_set_back = self.requeued.is_some_and(|requeued| now < requeued);
         self.begin.filter(|begin| now < *begin && !is_clock_set_back)
     }
 }
 
-/// A job and its present state.
+/// A job and its present state. One value may stand for many elements of an array.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
-    /// Which job it is.
+    /// The job's id, and its index if it is in an array.
     pub reference: JobRef,
-    /// Later elements of its array that are in just the same state. They stay folded into this
-    /// one until something sets them apart, so an array costs what its running elements cost.
+    /// Later elements of the array that are in exactly the same state. They stay folded into this
+    /// value until something sets them apart, so an array costs only as much as its running
+    /// elements.
     pub rest: Indices,
-    /// What it needs.
+    /// What the job needs in order to start.
     pub request: Arc<Request>,
-    /// What else was said of it.
+    /// The job's other options.
     pub spec: Arc<JobSpec>,
-    /// How often it has been started.
+    /// How many times the job has been started.
     pub attempts: u32,
-    /// When it last became free to start.
+    /// When the job last became eligible to start.
     pub eligible_since: Timestamp,
-    /// Where `ctop` or `cbot` put it.
+    /// The position in its queue that `ctop` or `cbot` gave the job.
     pub place: Option<Box<Place>>,
-    /// How far it has come.
+    /// Whether the job is held, pending, running or ended.
     pub phase: Phase,
 }
 
 impl Job {
-    /// Its latest attempt.
+    /// The job's latest attempt.
     pub fn attempt(&self) -> Attempt {
         Attempt { job: self.reference, number: self.attempts }
     }
 
-    /// The numbers that its submission's jobs go by.
+    /// The job numbers of the elements of this job's submission.
     pub fn numbering(&self) -> Numbering<'_> {
         Numbering::new(self.reference.id, self.spec.dialect, &self.spec.array)
     }
 
-    /// Its name, with its index if it has one.
+    /// The job's name, followed by its array index if it has one.
     pub fn display_name(&self) -> String {
-        self.reference
-            .index
-            .map_or(self.spec.name.clone(), |index| format!("{}[{index}]", self.spec.name))
+        match self.reference.index {
+            Some(index) => format!("{}[{index}]", self.spec.name),
+            None => self.spec.name.clone(),
+        }
     }
 
-    /// How many jobs this stands for.
+    /// How many jobs this value stands for.
     pub fn count(&self) -> u64 {
         1 + self.rest.len()
     }
 
-    /// Each job that this stands for.
+    /// Each job that this value stands for.
     pub fn references(&self) -> impl Iterator<Item = JobRef> {
         let element = |index| JobRef { id: self.reference.id, index: Some(index) };
         std::iter::once(self.reference).chain(self.rest.iter().map(element))
     }
 
-    /// Whether it is `target`, stands for it, or is an element of it.
+    /// Whether any job that this value stands for is `target`, or is an element of the array
+    /// `target`.
     pub fn covers(&self, target: JobRef) -> bool {
         let has = |index| self.reference.index == Some(index) || self.rest.contains(index);
         self.reference.id == target.id && target.index.is_none_or(has)
     }
 
-    /// The same job, standing for these elements instead; `None` if there are none.
+    /// A copy that stands for the elements `indices` instead; `None` if `indices` is empty.
     pub fn with_indices(&self, mut indices: Indices) -> Option<Self> {
         let reference = JobRef { id: self.reference.id, index: Some(indices.pop_first()?) };
         Some(Self { reference, rest: indices, ..self.clone() })
     }
 
-    /// The part of it that `selector` names, if any, and the elements that are left over.
+    /// Splits this value into the jobs that `selector` names and the elements that are left over.
+    /// Returns `None` if the selector names none of them.
     pub fn selected(&self, selector: &JobSelector) -> Option<(Self, Option<Self>)> {
         let Some(indices) = &selector.indices else { return Some((self.clone(), None)) };
         let first = self.reference.index?;
@@ -191,7 +198,7 @@ impl Job {
         self.phase = Phase::Ended(Box::new(end));
     }
 
-    /// Its run, while it has one.
+    /// The job's run, while it is running or suspended.
     pub fn run(&self) -> Option<&Run> {
         match &self.phase {
             Phase::Running(run) => Some(run),
@@ -199,17 +206,17 @@ impl Job {
         }
     }
 
-    /// Its run, or the one that it ended in.
+    /// The job's current run, or the run in which it ended.
     pub fn latest_run(&self) -> Option<&Run> {
         self.run().or_else(|| self.end()?.run.as_ref())
     }
 
-    /// How it ended, if it has.
+    /// How the job ended, if it has.
     pub fn end(&self) -> Option<&End> {
         if let Phase::Ended(end) = &self.phase { Some(end) } else { None }
     }
 
-    /// Its state in listings, assuming that its host is heard from.
+    /// The job's state in listings, assuming that its host is responding.
     pub fn state(&self) -> JobState {
         match &self.phase {
             Phase::Held => JobState::Psusp,
@@ -226,34 +233,34 @@ impl Job {
 /// The stages of a job's life.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Phase {
-    /// Kept back until someone releases it.
+    /// The job may not start until someone releases it.
     Held,
-    /// Free to start.
+    /// The job is pending: it is not held, and has not started.
     Waiting,
-    /// Holding resources, from dispatch until its last process is gone.
+    /// The job holds resources, from dispatch until its last process is gone.
     Running(Box<Run>),
-    /// Over.
+    /// The job has ended.
     Ended(Box<End>),
 }
 
 /// A job's state under LSF's names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobState {
-    /// Waiting.
+    /// The job is pending.
     Pend,
-    /// Held.
+    /// The job is held.
     Psusp,
-    /// Running.
+    /// The job is running.
     Run,
-    /// Suspended by a person.
+    /// A person suspended the job.
     Ususp,
-    /// Suspended by the scheduler.
+    /// The scheduler suspended the job.
     Ssusp,
-    /// Ended well.
+    /// The job succeeded.
     Done,
-    /// Ended any other way.
+    /// The job ended in any other way.
     Exit,
-    /// On a host that has gone silent.
+    /// The job is on a host that has stopped responding.
     Unkwn,
 }
 

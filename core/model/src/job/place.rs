@@ -1,24 +1,24 @@
-//! Where `ctop` or `cbot` put a job.
+//! Describes the position in a queue that `ctop` or `cbot` gave a job.
 
 use std::sync::Arc;
 
 use super::{Job, JobSpec, Phase, Request};
 use crate::{Indices, JobRef, Timestamp};
 
-/// A place in a queue, beside another job. The moved job is scored as that job would be, so the
-/// place holds under any policy, and after the other job has gone.
+/// A position in a queue, next to another job. The moved job is scored as its neighbour would be,
+/// so the position holds under any policy, and after the neighbour has gone.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Place {
-    /// The other job.
+    /// The job that the moved job stands next to.
     pub beside: Neighbour,
-    /// Below 0 to stand before it, above 0 to stand after it.
+    /// Negative to stand before the neighbour, positive to stand after it.
     pub offset: i64,
 }
 
-/// All that the score of a waiting job depended on.
+/// A snapshot of everything that a pending job's score depends on.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Neighbour {
-    /// Which job it was.
+    /// The job's id and index.
     pub reference: JobRef,
     /// The job's request.
     pub request: Arc<Request>,
@@ -31,7 +31,7 @@ pub struct Neighbour {
 }
 
 impl Neighbour {
-    /// The job as it is now.
+    /// Takes a snapshot of a job.
     pub fn of(job: &Job) -> Self {
         let Job { reference, attempts, eligible_since, .. } = *job;
         Self {
@@ -43,10 +43,18 @@ impl Neighbour {
         }
     }
 
-    /// A job that is scored as that one was.
+    /// A pending job that gets the same score as the job in the snapshot.
     pub fn to_job(&self) -> Job {
         let Self { reference, request, spec, attempts, eligible_since } = self.clone();
-        let (rest, phase) = (Indices::default(), Phase::Waiting);
-        Job { reference, rest, request, spec, attempts, eligible_since, place: None, phase }
+        Job {
+            reference,
+            rest: Indices::default(),
+            request,
+            spec,
+            attempts,
+            eligible_since,
+            place: None,
+            phase: Phase::Waiting,
+        }
     }
 }

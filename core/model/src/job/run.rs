@@ -1,50 +1,50 @@
-//! A job while it holds resources.
+//! Describes a job while it holds resources.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{EndCause, Exit, ResourceUse};
 use crate::{Attempt, Gpus, JobRef, Name, Size, Timestamp};
 
-/// One attempt's hold on the cluster.
+/// The resources and the progress of one attempt to run a job.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Run {
-    /// When it was dispatched.
+    /// When the job was dispatched.
     pub started: Timestamp,
-    /// What it holds on each host. The command runs on the first.
+    /// The job's allocation on each of its hosts. The command runs on the first host.
     pub seats: Vec<HostAllocation>,
-    /// What it holds of cluster-wide resources.
+    /// The cluster-wide resources that the job holds.
     pub pooled: BTreeMap<Name, u64>,
     /// The limits in force.
     pub limits: Limits,
-    /// The longest run limit that its owner may give it. Until the run is first changed this is
-    /// `None`, and its queue's maximum holds.
+    /// The longest run limit that the owner may set. This is `None` until the run is first
+    /// modified, and the queue's maximum then applies.
     pub owners_max_limit: Option<Duration>,
-    /// Why it is suspended, if it is.
+    /// Why the job is suspended, if it is.
     pub suspension: Suspension,
-    /// When its present suspension began.
+    /// When the current suspension began.
     pub paused_since: Option<Timestamp>,
-    /// The length of its earlier suspensions.
+    /// The total length of earlier suspensions.
     pub paused_for: Duration,
-    /// How long its pre-execution command took.
+    /// How long the pre-execution command took.
     pub setup: Duration,
-    /// Why the controller is ending it, if it is.
+    /// Why the controller is ending the run, if it is.
     pub stopping: Option<StopCause>,
-    /// How long it has between a warning and the signals that end it.
+    /// The time between a warning and the signals that end the job.
     pub grace: Duration,
-    /// Whether it is to be killed at once, with no INT or TERM first.
+    /// Whether the job is to be killed at once, with no INT or TERM first.
     pub hurried: bool,
-    /// How its first process ended, once it has.
+    /// How the job's first process ended, once it has.
     pub exit: Option<Exit>,
-    /// The cause given by the first of its hosts to give one.
+    /// Why the run ended, according to the first host that reported a cause.
     pub cause: Option<EndCause>,
-    /// The hosts that could not start it, and were not closed for that.
+    /// The hosts that failed to start the job, and were not closed because of it.
     pub declined_by: Vec<Name>,
-    /// What it consumed on the hosts that it has left.
+    /// What the job consumed on the hosts that it has left.
     pub used: ResourceUse,
 }
 
 impl Run {
-    /// How long it has run, its set-up and suspensions left out.
+    /// How long the job has run, not counting its pre-execution command or suspensions.
     pub fn run_time(&self, now: Timestamp) -> Duration {
         self.paused_since
             .unwrap_or(now)
@@ -52,7 +52,7 @@ impl Run {
             .saturating_sub(self.paused_for + self.setup)
     }
 
-    /// Changes why it is suspended, and stops or starts its run clock to match.
+    /// Changes the reasons for suspension, and stops or starts the run's clock to match.
     pub fn suspend(&mut self, now: Timestamp, change: impl FnOnce(&mut Suspension)) {
         change(&mut self.suspension);
         if self.suspension.is_any() {
@@ -62,12 +62,12 @@ impl Run {
         }
     }
 
-    /// Whether it is on its way out: it was told to stop, or has left one of its hosts.
+    /// Whether the run is ending: it was told to stop, or has left one of its hosts.
     pub fn is_draining(&self) -> bool {
         self.stopping.is_some() || self.seats.iter().any(|seat| seat.vacated)
     }
 
-    /// What its hosts should be doing with it.
+    /// The state that the job's hosts should bring it into.
     pub fn steering(&self) -> DesiredState {
         DesiredState {
             paused: self.suspension.is_any(),
@@ -81,45 +81,46 @@ impl Run {
     }
 }
 
-/// The state that an agent is to bring an attempt into. It is safe to send any number of times.
+/// The state that an agent is to bring an attempt into. Sending it more than once is harmless.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct DesiredState {
-    /// Whether its processes are frozen.
+    /// Whether the job's processes are to be frozen.
     pub paused: bool,
-    /// Whether it is to end.
+    /// Whether the job is to end.
     pub stop: bool,
-    /// Whether that is by KILL alone.
+    /// Whether the job is to be ended by KILL alone.
     pub hurried: bool,
-    /// Whether its command has come to its own end, so that all that is left is left over.
+    /// Whether the job's command has ended by itself, so that any remaining processes are
+    /// leftovers.
     pub has_finished: bool,
-    /// The time at its start that does not count towards its run limit.
+    /// The time at the start of the run that does not count towards the run limit.
     pub setup: Duration,
-    /// How long it has between a warning and the signals that end it.
+    /// The time between a warning and the signals that end the job.
     pub grace: Duration,
-    /// Its limits.
+    /// The limits to enforce.
     pub limits: Limits,
 }
 
-/// The reasons for a suspension. The job runs again when the last of them is gone.
+/// The reasons for a suspension. The job resumes when the last reason is gone.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Suspension {
     /// Someone ran `cstop`.
     pub by_user: bool,
     /// A host's load passed a threshold.
     pub by_load: bool,
-    /// This job took its slots.
+    /// The job that preempted this job and took its slots.
     pub by_job: Option<JobRef>,
-    /// It shares its slots, and it is another job's turn.
+    /// The job shares its slots by time slicing, and it is another job's turn.
     pub by_slice: bool,
 }
 
 impl Suspension {
-    /// Whether other jobs may be running in its slots.
+    /// Whether other jobs may be running in the suspended job's slots.
     pub fn gives_up_slots(self) -> bool {
         self.by_job.is_some() || self.by_slice
     }
 
-    /// Whether there is any.
+    /// Whether there is any reason for suspension.
     pub(crate) fn is_any(self) -> bool {
         self != Self::default()
     }
@@ -130,18 +131,19 @@ impl Suspension {
 pub struct HostAllocation {
     /// The host.
     pub host: Name,
-    /// Its slots there.
+    /// The number of slots on the host.
     pub slots: u32,
-    /// The memory reserved there.
+    /// The memory reserved on the host.
     pub memory: Size,
-    /// The part it has of each GPU, by device number.
+    /// The job's share of each GPU, by device number.
     pub gpus: Vec<(u32, Gpus)>,
-    /// The host's site resources that it holds.
+    /// The site resources of the host that the job holds.
     pub resources: BTreeMap<Name, u64>,
-    /// The supervisor that it was sent to. If that one has never heard of it, the launch was lost
-    /// on the way and is safe to repeat; if another has taken its place, nobody can tell.
+    /// The supervisor that the launch was sent to. If that supervisor has never heard of the job,
+    /// the launch was lost on the way and is safe to repeat. If another supervisor has replaced it,
+    /// nobody can tell whether the job ran.
     pub supervisor: u64,
-    /// Whether its last process there is gone.
+    /// Whether the job's last process on the host is gone.
     pub vacated: bool,
 }
 
@@ -150,41 +152,42 @@ pub struct HostAllocation {
 pub struct Sample {
     /// The attempt.
     pub attempt: Attempt,
-    /// Its memory, swap included and reclaimable file cache left out.
+    /// The memory in use, including swap but not reclaimable file cache.
     pub memory: Size,
-    /// Its processor time so far.
+    /// The processor time so far.
     pub cpu: Duration,
-    /// How long its pre-execution command took, if that ran here and has ended.
+    /// How long the pre-execution command took, if it ran on this host and has ended.
     pub setup: Duration,
 }
 
 /// What a run may not exceed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Limits {
-    /// The longest it may run.
+    /// The longest that the job may run.
     pub run: Option<Duration>,
-    /// The memory that the kernel allows it on each host.
+    /// The memory that the kernel allows the job on each host.
     pub memory: Option<Size>,
-    /// The queue's `memlimit`, which is compared with its use on all hosts together.
+    /// The queue's `memlimit`, which is compared with the job's use on all hosts together.
     pub total_memory: Option<Size>,
-    /// How long it may run out of the controller's hearing. Only a rerunnable job has this.
+    /// How long the job may keep running without contact with the controller. Only a rerunnable job
+    /// has a lease.
     pub lease: Option<Duration>,
 }
 
 /// Why the controller ends a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StopCause {
-    /// Someone killed the job.
+    /// The named user killed the job.
     Killed(Name),
-    /// Someone killed it, and it counts as having ended well.
+    /// The named user killed the job, and it counts as having succeeded.
     Dismissed(Name),
-    /// Someone put it back in its queue, held if so marked.
+    /// The named user requeued the job. The flag says whether the job is then held.
     Requeued(Name, bool),
-    /// Another job needs its room, and it ends.
+    /// The given job preempted this job, which is cancelled.
     Displaced(JobRef),
-    /// Another job needs its room, and it goes back to its queue.
+    /// The given job preempted this job, which is requeued.
     Preempted(JobRef),
-    /// It used more than this `memlimit`.
+    /// The job used more memory than this `memlimit` of its queue.
     MemoryLimit(Size),
     /// The terminal of an interactive job went away.
     HungUp,

@@ -1,4 +1,4 @@
-//! The things about a host that `select[]` and `order[]` can name.
+//! Lists the attributes of a host that `select[]` and `order[]` can name.
 
 use std::{fmt, str::FromStr};
 
@@ -47,7 +47,7 @@ impl Attribute {
         LoadIndex::ALL.map(LoadIndex::name).into_iter().chain(Self::NAMED.map(|(name, _)| name))
     }
 
-    /// Whether its value is a size in MB, and so may be written with a unit.
+    /// Whether the attribute is a size in MB, and so may be written with a unit.
     pub(crate) fn is_size(&self) -> bool {
         match self {
             Self::Load(index) => index.is_size(),
@@ -55,7 +55,8 @@ impl Attribute {
         }
     }
 
-    /// Whether it can change while the host and the configuration stay the same.
+    /// Whether the attribute's value can change while the hardware and the configuration stay the
+    /// same.
     pub fn varies(&self) -> bool {
         matches!(self, Self::Load(_) | Self::Slots | Self::Gpu | Self::Site(_))
     }

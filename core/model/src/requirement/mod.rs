@@ -1,5 +1,5 @@
-//! The requirement language of `csub -R` and a queue's `resspec`:
-//! `select[...] order[...] rusage[...] span[...]`.
+//! Defines the requirement language of `csub -R` and of a queue's `resspec`: `select[...]
+//! order[...] rusage[...] span[...]`.
 
 mod attribute;
 mod parse;
@@ -15,37 +15,41 @@ use crate::{Gpus, LoadIndex, Name, Size};
 /// The most keys in an `order[]`. With the host's preference they make a policy's four sort keys.
 pub const MAX_ORDER_KEYS: usize = 3;
 
-/// A parsed requirement. Its text form is canonical, and is how it is stored.
+/// A parsed requirement. `Display` writes its canonical text, which is what the store keeps.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Requirement {
-    /// Conditions that a host must meet, all of them.
+    /// The conditions, all of which a host must meet.
     pub select: Vec<Select>,
-    /// How to sort the hosts; empty if that is left open.
+    /// How to sort the hosts; empty for the default order.
     pub order: Vec<OrderKey>,
     /// What to reserve.
     pub rusage: BTreeMap<Reserved, Amount>,
     /// How to spread the slots over hosts.
     pub span: Option<Span>,
-    /// The slots that must stay together on a host, as those of one task do: `span[block=N]`.
+    /// The number of slots that must stay together on a host, such as the slots of one task:
+    /// `span[block=N]`.
     pub block: Option<u32>,
 }
 
 impl Requirement {
-    /// This requirement on top of `defaults`: both selections hold, and in all else this one wins.
+    /// Merges this requirement with `defaults`. The conditions of both apply, and for everything
+    /// else this requirement wins.
     #[must_use]
     pub fn over(&self, defaults: &Self) -> Self {
         let mut rusage = defaults.rusage.clone();
         rusage.extend(self.rusage.clone());
+        // A `span[]` of its own replaces the whole default `span[]`, block size included.
+        let block = if self.span.is_some() { self.block } else { self.block.or(defaults.block) };
         Self {
             select: [&defaults.select[..], &self.select[..]].concat(),
             order: if self.order.is_empty() { &defaults.order } else { &self.order }.clone(),
             rusage,
             span: self.span.or(defaults.span),
-            block: self.block.or(defaults.block.filter(|_| self.span.is_none())),
+            block,
         }
     }
 
-    /// The sort keys in force: its own, or `r15s:mem`.
+    /// The sort keys in force: the requirement's own, or else `r15s:mem`.
     pub fn order_or_default(&self) -> Vec<OrderKey> {
         let key = |index| OrderKey { attribute: Attribute::Load(index), reversed: false };
         match &self.order[..] {
@@ -54,7 +58,7 @@ impl Requirement {
         }
     }
 
-    /// The site resources that it reserves.
+    /// The site resources that the requirement reserves.
     pub fn site_reserved(&self) -> impl Iterator<Item = &Name> {
         self.rusage.keys().filter_map(|what| match what {
             Reserved::Site(name) => Some(name),
@@ -62,12 +66,12 @@ impl Requirement {
         })
     }
 
-    /// Every name in it that only the site can define.
+    /// Every name in the requirement that only the site can define.
     pub fn site_names(&self) -> Vec<&Name> {
         self.site_reserved().chain(self.site_attributes()).collect()
     }
 
-    /// The tags and site resources that it selects or sorts by.
+    /// The tags and site resources that the requirement selects or sorts by.
     fn site_attributes(&self) -> Vec<&Name> {
         let sorted = self.order.iter().map(|key| &key.attribute);
         let all = self.select.iter().flat_map(Select::attributes).chain(sorted);
@@ -84,12 +88,12 @@ impl Requirement {
 pub struct OrderKey {
     /// What to sort by. The least loaded or best equipped host comes first.
     pub attribute: Attribute,
-    /// Whether it was written with `-`, which puts that host last.
+    /// Whether the key was written with `-`, which reverses the order.
     pub reversed: bool,
 }
 
 impl OrderKey {
-    /// Signs a host's value so that the smaller sorts first.
+    /// Gives a host's value the sign that makes the preferred host's value the smaller.
     pub fn signed(&self, value: f64) -> f64 {
         let rises = matches!(self.attribute, Attribute::Load(index) if index.rises_with_load());
         if rises == self.reversed { -value } else { value }
@@ -108,7 +112,7 @@ pub enum Reserved {
 }
 
 impl Reserved {
-    /// An amount of it, as people write one.
+    /// Formats an amount of this resource for people.
     pub fn show(&self, amount: u64) -> String {
         match self {
             Self::Memory => Size(amount).to_string(),
@@ -133,29 +137,29 @@ impl fmt::Display for Reserved {
 pub struct Amount {
     /// The number, in the unit of its [`Reserved`].
     pub value: u64,
-    /// What it is for; `None` leaves that to the site.
+    /// What the amount is counted per; `None` lets the site's setting decide.
     pub per: Option<Per>,
 }
 
-/// What an amount is for.
+/// What an amount is counted per.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Per {
     /// Each of a job's slots.
     Slot,
-    /// Each of its hosts.
+    /// Each of the job's hosts.
     Host,
-    /// All of it.
+    /// The whole job.
     Job,
 }
 
-/// How a job's slots lie on hosts.
+/// How a job's slots are spread over hosts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Span {
     /// Evenly on this many hosts: `hosts=N`.
     Hosts(u32),
     /// This many on each host, and the rest on the last: `ptile=N`.
     PerHost(u32),
-    /// Any way at all, whatever the queue says: `hosts=-1`.
+    /// In any way, whatever the queue says: `hosts=-1`.
     Free,
 }
 
@@ -181,7 +185,7 @@ impl fmt::Display for Requirement {
     }
 }
 
-/// One item of `rusage[]`, with no rounding.
+/// Formats one item of `rusage[]`, with no rounding, so that it parses back to the same amount.
 fn item(what: &Reserved, amount: Amount) -> String {
     let mut number = what.show(amount.value);
     if *what == Reserved::Memory && number.parse() != Ok(Size(amount.value)) {

@@ -1,4 +1,4 @@
-//! Reads a requirement's sections.
+//! Parses the sections of a requirement.
 
 use std::str::FromStr;
 
@@ -11,84 +11,78 @@ const MAX_BYTES: usize = 16 * 1024;
 impl FromStr for Requirement {
     type Err = ParseError;
 
-    /// It is stored in its canonical form, so it is refused if that could not be read back.
+    /// Refuses a requirement whose canonical text would not parse, because the store keeps that text.
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let requirement = Self::read(text)?;
+        let requirement = sections(text)?;
         let canonical = requirement.to_string();
-        if canonical == text {
-            Ok(requirement)
-        } else {
-            Self::read(&canonical).and(Ok(requirement))
+        if canonical != text {
+            sections(&canonical)?;
         }
-    }
-}
-
-impl Requirement {
-    /// Text outside any section is a condition, so `-R fpga` means `select[fpga]`.
-    fn read(text: &str) -> Result<Self, ParseError> {
-        let invalid = |hint: String| ParseError::new(text, "a requirement", hint);
-        if text.len() > MAX_BYTES {
-            return Err(invalid(format!("it is longer than {MAX_BYTES} bytes")));
-        }
-        let mut requirement = Self::default();
-        let mut rest = text;
-        while let Some((before, after)) = rest.split_once('[') {
-            let before = before.trim_end();
-            let bare = before.trim_end_matches(char::is_alphanumeric);
-            let name = &before[bare.len()..];
-            let (body, tail) =
-                after.split_once(']').ok_or_else(|| invalid(format!("`{name}[` has no `]`")))?;
-            requirement.add_select(bare)?;
-            match name.to_ascii_lowercase().as_str() {
-                "select" => requirement.add_select(body)?,
-                "order" => requirement.order = order(body)?,
-                "rusage" | "need" => {
-                    requirement
-                        .rusage
-                        .extend(items(body).map(rusage).collect::<Result<Vec<_>, _>>()?);
-                }
-                "span" => body.split([':', ',']).try_for_each(|item| requirement.add_span(item))?,
-                _ => {
-                    let known = SECTIONS.join("[], ");
-                    let near = names::did_you_mean(name, SECTIONS);
-                    return Err(invalid(format!("`{name}[]` is not one of {known}[]{near}")));
-                }
-            }
-            rest = tail;
-        }
-        requirement.add_select(rest)?;
         Ok(requirement)
     }
 }
 
-impl Requirement {
-    fn add_select(&mut self, text: &str) -> Result<(), ParseError> {
-        if !text.trim().is_empty() {
-            self.select.push(text.parse()?);
-        }
-        Ok(())
+/// Parses all sections. Text outside any section is a condition, so `-R fpga` means `select[fpga]`.
+fn sections(text: &str) -> Result<Requirement, ParseError> {
+    let invalid = |hint: String| ParseError::new(text, "a requirement", hint);
+    if text.len() > MAX_BYTES {
+        return Err(invalid(format!("it is longer than {MAX_BYTES} bytes")));
     }
-
-    fn add_span(&mut self, item: &str) -> Result<(), ParseError> {
-        let setting =
-            item.split_once('=').map(|(key, value)| (key.trim(), value.trim().parse::<i32>()));
-        match setting {
-            Some(("hosts", Ok(count @ 1..))) => self.span = Some(Span::Hosts(count.unsigned_abs())),
-            Some(("hosts", Ok(-1))) => self.span = Some(Span::Free),
-            Some(("ptile", Ok(slots @ 1..))) => {
-                self.span = Some(Span::PerHost(slots.unsigned_abs()))
+    let mut requirement = Requirement::default();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('[') {
+        let before = before.trim_end();
+        let bare = before.trim_end_matches(char::is_alphanumeric);
+        let name = &before[bare.len()..];
+        let (body, tail) =
+            after.split_once(']').ok_or_else(|| invalid(format!("`{name}[` has no `]`")))?;
+        add_select(&mut requirement, bare)?;
+        match name.to_ascii_lowercase().as_str() {
+            "select" => add_select(&mut requirement, body)?,
+            "order" => requirement.order = order(body)?,
+            "rusage" | "need" => {
+                for item in items(body) {
+                    let (what, amount) = rusage(item)?;
+                    requirement.rusage.insert(what, amount);
+                }
             }
-            Some(("block", Ok(slots @ 1..))) => self.block = Some(slots.unsigned_abs()),
+            "span" => {
+                for item in body.split([':', ',']) {
+                    add_span(&mut requirement, item)?;
+                }
+            }
             _ => {
-                return Err(ParseError::new(
-                    item,
-                    "a span",
-                    "write hosts=N or ptile=N, or block=N",
-                ));
+                let known = SECTIONS.join("[], ");
+                let near = names::did_you_mean(name, SECTIONS);
+                return Err(invalid(format!("`{name}[]` is not one of {known}[]{near}")));
             }
         }
-        Ok(())
+        rest = tail;
     }
+    add_select(&mut requirement, rest)?;
+    Ok(requirement)
+}
+
+fn add_select(requirement: &mut Requirement, text: &str) -> Result<(), ParseError> {
+    if !text.trim().is_empty() {
+        requirement.select.push(text.parse()?);
+    }
+    Ok(())
+}
+
+fn add_span(requirement: &mut Requirement, item: &str) -> Result<(), ParseError> {
+    let invalid = || ParseError::new(item, "a span", "write hosts=N or ptile=N, or block=N");
+    let (key, value) = item.split_once('=').ok_or_else(invalid)?;
+    let value: i32 = value.trim().parse().map_err(|_| invalid())?;
+    let count = value.unsigned_abs();
+    match (key.trim(), value) {
+        ("hosts", 1..) => requirement.span = Some(Span::Hosts(count)),
+        ("hosts", -1) => requirement.span = Some(Span::Free),
+        ("ptile", 1..) => requirement.span = Some(Span::PerHost(count)),
+        ("block", 1..) => requirement.block = Some(count),
+        _ => return Err(invalid()),
+    }
+    Ok(())
 }
 
 fn items(body: &str) -> impl Iterator<Item = &str> {

@@ -1,4 +1,4 @@
-//! The condition inside `select[]`.
+//! Parses and evaluates the condition inside `select[]`.
 
 use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
 
@@ -12,17 +12,18 @@ use crate::{
 pub trait HostValues {
     /// The value of an attribute.
     fn number(&self, attribute: &Attribute) -> Option<f64>;
-    /// The most that an attribute can be, if its value is not known. None is ever below 0.
+    /// An upper bound on an attribute whose value is not known. No attribute is ever below 0.
     fn at_most(&self, _attribute: &Attribute) -> Option<f64> {
         None
     }
     /// The host's name.
     fn name(&self) -> &str;
-    /// Its processor and system.
+    /// The host's processor and system, such as `x86_64Linux`.
     fn host_type(&self) -> Option<&str>;
 }
 
-/// A condition on a host, such as `mem>4G && !(fpga || hname==c01)`. Two are equal if their text is.
+/// A condition on a host, such as `mem>4G && !(fpga || hname==c01)`. Two conditions are equal if
+/// their texts are.
 #[derive(Debug, Clone)]
 pub struct Select {
     text: Arc<str>,
@@ -40,14 +41,16 @@ enum Node {
 }
 
 impl Select {
-    /// Whether the host meets the condition; `None` if that hangs on a value that is not known.
+    /// Whether the host meets the condition; `None` if the answer depends on a value that is not
+    /// known.
     pub fn holds(&self, host: &impl HostValues) -> Option<bool> {
         self.root.holds(host)
     }
 
     /// Every attribute that the condition reads.
     pub fn attributes(&self) -> Vec<&Attribute> {
-        let (mut found, mut nodes) = (Vec::new(), vec![&*self.root]);
+        let mut found = Vec::new();
+        let mut nodes = vec![&*self.root];
         while let Some(node) = nodes.pop() {
             match node {
                 Node::Any(parts) | Node::All(parts) => nodes.extend(parts),
@@ -62,7 +65,7 @@ impl Select {
 
 impl Node {
     fn holds(&self, host: &impl HostValues) -> Option<bool> {
-        // One part with the deciding value settles it, whatever else is unknown.
+        // One true part decides an `||`, and one false part an `&&`, whatever else is unknown.
         let decided_by = |parts: &[Self], deciding: bool| {
             let mut result = Some(!deciding);
             for part in parts {
@@ -79,12 +82,18 @@ impl Node {
             Self::All(parts) => decided_by(parts, false),
             Self::Not(inner) => inner.holds(host).map(|holds| !holds),
             Self::Compare(attribute, test, bound) => {
-                let value = host.number(attribute);
-                let (least, most) =
-                    (value.unwrap_or(0.0), value.or_else(|| host.at_most(attribute))?);
-                let possible = [least, bound.max(least).min(most), most]
-                    .map(|value| test.holds(value.partial_cmp(bound).unwrap_or(Ordering::Less)));
-                possible.iter().all(|holds| *holds == possible[0]).then_some(possible[0])
+                let (least, most) = match host.number(attribute) {
+                    Some(value) => (value, value),
+                    None => (0.0, host.at_most(attribute)?),
+                };
+                // The answer is known if it is the same at both ends of the possible range, and at the
+                // value in that range that is nearest to the bound.
+                let holds_at =
+                    |value: f64| test.holds(value.partial_cmp(bound).unwrap_or(Ordering::Less));
+                let answer = holds_at(least);
+                let is_known =
+                    holds_at(most) == answer && holds_at(bound.max(least).min(most)) == answer;
+                is_known.then_some(answer)
             }
             Self::NameIs(name) => Some(host.name() == name),
             Self::TypeIs(name) if name == "any" => Some(true),
@@ -111,7 +120,8 @@ impl Condition for Node {
     }
 
     fn test(scanner: &mut Scanner<'_>) -> Result<Self, String> {
-        let (name, operator) = (word(scanner, "a resource name")?, scanner.operator());
+        let name = word(scanner, "a resource name")?;
+        let operator = scanner.operator();
         let is = match name {
             "hname" => Self::NameIs,
             "type" => Self::TypeIs,
@@ -184,7 +194,7 @@ impl Ord for Select {
 mod tests {
     use super::*;
 
-    /// 8 GB free, tagged `fpga`, with an unknown number of processors.
+    /// A host with 8 GB free, the tag `fpga`, and an unknown number of processors.
     struct Host;
 
     impl HostValues for Host {
