@@ -1,8 +1,14 @@
 //! Represents sets of array indices compactly, however large the arrays are.
 
+mod selector;
+mod stride;
+
 use std::{collections::BTreeSet, fmt, ops::Range, str::FromStr};
 
-use crate::{JobId, JobRef, ParseError};
+pub use selector::JobSelector;
+pub use stride::Stride;
+
+use crate::ParseError;
 
 /// A set of indices, written `1-100:2,200`. The set is kept as ascending strides that do not
 /// overlap.
@@ -12,45 +18,6 @@ pub struct Indices(Vec<Stride>);
 /// The most indices that one list may have in places where ranges with steps overlap. Only those
 /// indices are enumerated one by one.
 const MAX_INTERLEAVED: usize = 100_000;
-
-/// Evenly spaced indices, written `first-last:step`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stride {
-    /// The smallest index.
-    pub first: u32,
-    /// The largest index.
-    pub last: u32,
-    /// The distance from one index to the next.
-    pub step: u32,
-}
-
-impl Stride {
-    fn len(self) -> u64 {
-        u64::from((self.last - self.first) / self.step) + 1
-    }
-
-    fn iter(self) -> impl Iterator<Item = u32> {
-        (self.first..=self.last).step_by(self.step as usize)
-    }
-
-    fn contains(self, index: u32) -> bool {
-        (self.first..=self.last).contains(&index) && (index - self.first).is_multiple_of(self.step)
-    }
-
-    /// The part of the stride that lies in a range, or `None` if no index does.
-    fn within(self, range: Range<u64>) -> Option<Self> {
-        let own_first = u64::from(self.first);
-        let step = u64::from(self.step);
-        let first = own_first + range.start.saturating_sub(own_first).next_multiple_of(step);
-        let span = range.end.min(u64::from(self.last) + 1).checked_sub(first + 1)?;
-        Some(Self { first: first as u32, last: (first + span - span % step) as u32, ..self })
-    }
-
-    /// The range from the stride's first index to just past its last.
-    fn extent(self) -> Range<u64> {
-        self.first.into()..u64::from(self.last) + 1
-    }
-}
 
 impl TryFrom<Vec<Stride>> for Indices {
     type Error = &'static str;
@@ -307,52 +274,6 @@ impl fmt::Display for Indices {
             (Stride { first, last, step }, _) => format!("{first}-{last}:{step}"),
         };
         f.write_str(&self.0.iter().map(part).collect::<Vec<_>>().join(","))
-    }
-}
-
-/// The jobs that a command names: `12` for a whole submission, and `12[3]` or `12[1-5]` for
-/// elements.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct JobSelector {
-    /// The submission.
-    pub id: JobId,
-    /// The elements; `None` for all.
-    pub indices: Option<Indices>,
-}
-
-impl From<JobRef> for JobSelector {
-    fn from(job: JobRef) -> Self {
-        Self { id: job.id, indices: job.index.map(|index| vec![index].into()) }
-    }
-}
-
-impl FromStr for JobSelector {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        Self::parse_counting(text, &mut 0)
-    }
-}
-
-impl JobSelector {
-    /// Parses a selector, and adds to `work` as [`Indices::parse_counting`] does.
-    pub fn parse_counting(text: &str, work: &mut usize) -> Result<Self, ParseError> {
-        let (id, indices) = match text.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
-            Some((id, indices)) => (id, Some(Indices::parse_counting(indices, work)?)),
-            None => (text, None),
-        };
-        let invalid =
-            |_| ParseError::new(text, "a job id", "write a number, as in 12 or \"12[3]\"");
-        Ok(Self { id: JobId(id.parse().map_err(invalid)?), indices })
-    }
-}
-
-impl fmt::Display for JobSelector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.indices {
-            Some(indices) => write!(f, "{}[{indices}]", self.id),
-            None => self.id.fmt(f),
-        }
     }
 }
 
