@@ -120,7 +120,9 @@ fn cb_yaml() {
     check(4, vec((0..sample.len(), damage), 1..4), |mut changes| {
         let mut text = sample.to_owned();
         changes.sort();
-        changes.iter().rev().for_each(|(at, damage)| text.insert_str(*at, damage));
+        for (at, damage) in changes.iter().rev() {
+            text.insert_str(*at, damage);
+        }
         if let Err(found) = capstan_config::parse(text.as_bytes()) {
             assert!(found.iter().any(|diagnostic| diagnostic.is_error));
         }

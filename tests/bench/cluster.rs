@@ -50,16 +50,16 @@ pub(crate) fn submit_all(
     requests: impl Iterator<Item = tonic::Request<v1::SubmitRequest>>,
 ) -> Result<()> {
     RUNTIME.block_on(async {
-        let (mut requests, mut sent) = (requests.fuse(), JoinSet::new());
+        let mut requests = requests.fuse();
+        let mut sent = JoinSet::new();
         loop {
             for request in requests.by_ref().take(2 - sent.len()) {
                 let mut api = SchedulerClient::new(channel.clone());
                 sent.spawn(async move { api.submit(request).await });
             }
             let Some(reply) = sent.join_next().await else { return Ok(()) };
-            if let Some(why) =
-                reply??.into_inner().results.into_iter().find_map(|result| result.refusal)
-            {
+            let results = reply??.into_inner().results;
+            if let Some(why) = results.into_iter().find_map(|result| result.refusal) {
                 bail!("a job was refused: {why}");
             }
         }
@@ -105,7 +105,8 @@ impl Cluster {
     }
 
     pub(crate) fn shell(&self, line: &str) -> Command {
-        let (mut command, path) = (shell(line), std::env::var("PATH").unwrap_or_default());
+        let mut command = shell(line);
+        let path = std::env::var("PATH").unwrap_or_default();
         command.env("CB_ENVDIR", self.dir.path()).current_dir(self.dir.path());
         command.env("PATH", format!("{}/bin:{path}", self.dir.path().display()));
         command
@@ -142,8 +143,13 @@ impl Cluster {
     pub(crate) fn slots(&self) -> Result<(u64, u64)> {
         let queues = RUNTIME.block_on(self.api().list_queues(v1::ListQueuesRequest::default()))?;
         let counts = queues.into_inner().queues.into_iter().filter_map(|queue| queue.slots);
-        Ok(counts
-            .fold((0, 0), |(waiting, running), own| (waiting + own.pending, running + own.running)))
+        let mut pending = 0;
+        let mut running = 0;
+        for slots in counts {
+            pending += slots.pending;
+            running += slots.running;
+        }
+        Ok((pending, running))
     }
 
     pub(crate) fn await_empty(&self) -> Result<()> {

@@ -53,7 +53,12 @@ fn time_to_start(shell: impl Fn(&str) -> Command, submit: &str) -> Result<f64> {
         // Slurm has a tick of one second, so the pauses are spread over that.
         std::thread::sleep(pauses.next().unwrap_or_default());
         let mut command = shell(&format!("exec {submit} 'echo > pipe' >/dev/null"));
-        let (time, mut child) = timed(|| Ok((command.spawn()?, std::fs::read(&pipe)?).0))?;
+        let (time, mut child) = timed(|| {
+            let child = command.spawn()?;
+            // The read blocks until the job has written to the pipe.
+            std::fs::read(&pipe)?;
+            Ok(child)
+        })?;
         ensure!(child.wait()?.success(), "{submit} failed");
         Ok([time])
     })?;
@@ -76,18 +81,15 @@ pub(crate) fn shell_loop() -> Result<()> {
     const JOBS: f64 = 500.0;
     let line =
         |submit: &str| format!("for n in $(seq {JOBS}); do {submit} true >/dev/null || exit; done");
-    let (cluster, slurm) = (Cluster::local()?, Slurm::start()?);
+    let cluster = Cluster::local()?;
+    let slurm = Slurm::start()?;
     let [capstan, peer, floor] = medians(5, || {
-        let peer = slurm
-            .as_ref()
-            .map(|slurm| slurm.run(&line("sbatch -H -o /dev/null --wrap")))
-            .transpose()?;
+        let peer = match &slurm {
+            Some(slurm) => slurm.run(&line("sbatch -H -o /dev/null --wrap"))?.0,
+            None => 0.0,
+        };
         let floor = run(&mut shell(&line("/bin/true")))?.0;
-        Ok([
-            cluster.run(&line("csub -H -o /dev/null"))?.0,
-            peer.map_or(0.0, |(time, _)| time),
-            floor,
-        ])
+        Ok([cluster.run(&line("csub -H -o /dev/null"))?.0, peer, floor])
     })?;
     println!("  csub in a loop: {:.0} a second; /bin/true: {:.0}", JOBS / capstan, JOBS / floor);
     if slurm.is_some() {
@@ -112,7 +114,8 @@ pub(crate) fn pack() -> Result<()> {
 
 pub(crate) fn endurance() -> Result<()> {
     const PART: usize = 10_000;
-    let (cluster, mut parts) = (Cluster::local()?, Vec::new());
+    let cluster = Cluster::local()?;
+    let mut parts = Vec::new();
     let floor =
         || Ok::<_, anyhow::Error>(run(&mut shell("seq 5000 | xargs -P2 -n1 sh -c true"))?.0 * 2.0);
     let floor_before = floor()?;

@@ -47,11 +47,16 @@ fn meanwhile<T>(
 ) -> Result<(T, Vec<f64>)> {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
-        let repeat = || {
-            std::iter::from_fn(|| (!is_over.load(Relaxed)).then(&ask)).collect::<Result<Vec<_>>>()
+        let repeat = || -> Result<Vec<f64>> {
+            let mut times = Vec::new();
+            while !is_over.load(Relaxed) {
+                times.push(ask()?);
+            }
+            Ok(times)
         };
         let askers: Vec<_> = (0..threads).map(|_| scope.spawn(repeat)).collect();
-        let (result, mut times) = (work(), Vec::new());
+        let result = work();
+        let mut times = Vec::new();
         is_over.store(true, Relaxed);
         for asker in askers {
             times.extend(asker.join().map_err(|_| anyhow!("a client has panicked"))??);
@@ -72,7 +77,8 @@ fn fill_site(cluster: &Cluster) -> Result<()> {
         let user = turn % site::USERS;
         let job = |nth: usize| {
             let (slots, requirement, limit) = site::request(user, nth);
-            let (slots, run_limit_ms) = (Some(slots), Some(capstan_api::millis(limit)));
+            let slots = Some(slots);
+            let run_limit_ms = Some(capstan_api::millis(limit));
             let options = v1::JobOptions {
                 slots,
                 requirement: Some(requirement.into()),
@@ -98,7 +104,8 @@ pub(crate) fn site() -> Result<()> {
     fill_site(&cluster)?;
     let fleet = Fleet::local(&cluster, site::HOSTS, false)?;
     thread::sleep(Duration::from_secs(10));
-    let (slots, launches) = (cluster.slots()?, fleet.launches());
+    let slots = cluster.slots()?;
+    let launches = fleet.launches();
     ensure!(slots.1 > site::HOSTS as u64 * 12, "only {} slots were filled", slots.1);
     println!(
         "  memory with every host connected, at its peak: {:.0} MB",
@@ -168,7 +175,9 @@ pub(crate) fn polls() -> Result<()> {
         ensure!(lines.lines().count() > 3_000, "squeue left jobs out");
         Ok(time)
     };
-    let (before, (polled, polls), after) = (rate()?, meanwhile(20, poll, rate)?, rate()?);
+    let before = rate()?;
+    let (polled, polls) = meanwhile(20, poll, rate)?;
+    let after = rate()?;
     println!(
         "  2,000 agents over TLS: {before:.0} starts a second before the polls, and {after:.0} after"
     );

@@ -120,11 +120,15 @@ impl Site {
     /// installs a refresh is charged with that. Each also scores a job that has just been submitted.
     fn churn(&mut self) -> Result<Vec<f64>> {
         let finished = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
-        let (began, mut times, mut refreshes) = (Instant::now(), Vec::new(), 0);
-        let (mut scoring, started_before) = (None::<thread::JoinHandle<_>>, self.running.len());
+        let began = Instant::now();
+        let mut times = Vec::new();
+        let mut refreshes = 0;
+        let mut scoring = None::<thread::JoinHandle<_>>;
+        let started_before = self.running.len();
         while refreshes < 3 {
             thread::sleep(STEP);
-            let (now, step) = (START + began.elapsed(), times.len());
+            let now = START + began.elapsed();
+            let step = times.len();
             for nth in step * REPORTS..(step + 1) * REPORTS {
                 self.engine.host_reported(
                     &format!("n{}", 1 + nth % site::HOSTS),
@@ -134,20 +138,27 @@ impl Site {
                 );
             }
             let (attempt, hosts) = self.running.swap_remove(step * 7919 % self.running.len());
-            let scored =
-                scoring.take_if(|thread| thread.is_finished()).map(thread::JoinHandle::join);
-            let scored = scored.map(|scores| scores.ok().context("scoring failed")).transpose()?;
+            let scored = match scoring.take_if(|thread| thread.is_finished()) {
+                Some(thread) => Some(thread.join().ok().context("scoring failed")?),
+                None => None,
+            };
             self.submit(1, now)?;
             let (time, (old, output, refresh)) = timed(|| {
                 let old = scored.map(|scores| self.engine.install(scores, now));
-                hosts.iter().for_each(|host| {
-                    self.engine.attempt_ended(host, attempt, finished.clone(), now)
-                });
+                for host in &hosts {
+                    self.engine.attempt_ended(host, attempt, finished.clone(), now);
+                }
                 Ok((old, self.pass(now), self.engine.begin_refresh(now)))
             })?;
             times.push(time);
-            refreshes += old.map(|old| thread::spawn(|| drop(old))).iter().count();
-            scoring = scoring.or(refresh.map(|refresh| thread::spawn(|| refresh.finish())));
+            if let Some(old) = old {
+                // Freeing the old scores is slow, so another thread does it.
+                thread::spawn(|| drop(old));
+                refreshes += 1;
+            }
+            if let Some(refresh) = refresh {
+                scoring.get_or_insert(thread::spawn(|| refresh.finish()));
+            }
             self.note(output);
         }
         let started = self.running.len() + times.len() - started_before;
@@ -186,8 +197,9 @@ pub(crate) fn passes() -> Result<()> {
 }
 
 pub(crate) fn fills() -> Result<()> {
-    let (sandbox, mut times, mut starts) =
-        (Sandbox::new(None)?, [Vec::new(), Vec::new()], Vec::new());
+    let sandbox = Sandbox::new(None)?;
+    let mut times = [Vec::new(), Vec::new()];
+    let mut starts = Vec::new();
     let mut scoring = times.clone();
     for is_native in [false, true].repeat(3) {
         let mut site = Site::new(&sandbox, 1_000_000 + site::RUNNING, is_native)?;
@@ -202,7 +214,8 @@ pub(crate) fn fills() -> Result<()> {
         starts.iter().all(|own| *own == starts[0]),
         "the two kinds of policy started different jobs"
     );
-    let ([time, native], starts) = (times.map(|times| median(&times)), starts[0].len());
+    let [time, native] = times.map(|times| median(&times));
+    let starts = starts[0].len();
     println!(
         "  {starts} starts in {time:.2} s: {:.0} a second, in {:.2} times the time of native",
         starts as f64 / time,

@@ -51,11 +51,11 @@ pub(crate) struct Fleet {
 pub(crate) fn enrol(cluster: &Cluster, hosts: usize) -> Result<Vec<Channel>> {
     let request = v1::InviteRequest { hosts: vec![format!("n[1-{hosts}]")], ..Default::default() };
     RUNTIME.block_on(async {
-        let (tokens, mut channels) =
-            (cluster.api().invite(request).await?.into_inner().tokens, Vec::new());
+        let tokens = cluster.api().invite(request).await?.into_inner().tokens;
+        let mut channels = Vec::new();
         for nth in 1..=hosts {
-            let (invitation, (key, public_key)) =
-                (Credentials::from_token(&tokens[&format!("n{nth}")])?, tls::new_key()?);
+            let invitation = Credentials::from_token(&tokens[&format!("n{nth}")])?;
+            let (key, public_key) = tls::new_key()?;
             let reply = AgentsClient::new(invitation.channel()?)
                 .enrol(v1::EnrolRequest { public_key })
                 .await?;
@@ -90,7 +90,8 @@ impl Fleet {
             agents.spawn_on(serve, RUNTIME.handle());
         }
         let fleet = Self { counts, agents };
-        fleet.await_connections(1).map(|()| fleet)
+        fleet.await_connections(1)?;
+        Ok(fleet)
     }
 
     /// Waits until the agents have been welcomed so many times each.
@@ -159,8 +160,12 @@ impl Agent {
             match order {
                 Some(Order::Launch(launch)) => {
                     let attempt = v1::Attempt::read(launch.attempt);
-                    self.counts.launches.fetch_add(self.attempts.insert(attempt).into(), Relaxed);
-                    (launch.payload.is_some() && self.counts.is_quick).then(|| end(attempt));
+                    if self.attempts.insert(attempt) {
+                        self.counts.launches.fetch_add(1, Relaxed);
+                    }
+                    if launch.payload.is_some() && self.counts.is_quick {
+                        end(attempt);
+                    }
                 }
                 Some(Order::Steer(steer)) if steer.steering.is_some_and(|it| it.stop) => {
                     end(v1::Attempt::read(steer.attempt))

@@ -50,9 +50,10 @@ fn main() -> Result<()> {
         );
     }
     capstan_api::open_files::raise_limit();
-    for (name, run) in
-        ALL.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name))
-    {
+    for (name, run) in ALL {
+        if !asked.is_empty() && !asked.iter().any(|word| word == name) {
+            continue;
+        }
         println!("{name}");
         run().with_context(|| format!("the benchmark `{name}` failed"))?;
     }

@@ -16,7 +16,8 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(900);
 
 /// The seconds that some work takes, and its result.
 pub(crate) fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
-    let (began, result) = (Instant::now(), work()?);
+    let began = Instant::now();
+    let result = work()?;
     Ok((began.elapsed().as_secs_f64(), result))
 }
 

@@ -103,7 +103,8 @@ queues: [{{name: normal, backfill: {backfill}}}, {{name: urgent, priority: 9, pr
 fn compare_sizes(what: &str, measure: impl Fn(u32) -> Result<Cost>) -> Result<()> {
     let [small, large] = [measure(SIZES[0])?, measure(SIZES[1])?];
     for (hosts, cost) in SIZES.iter().zip([&small, &large]) {
-        let (milliseconds, evaluations) = (cost.seconds * 1e3, cost.host_evaluations);
+        let milliseconds = cost.seconds * 1e3;
+        let evaluations = cost.host_evaluations;
         println!(
             "  {what}, on {hosts} hosts: {milliseconds:.2} ms, {evaluations} host evaluations"
         );
@@ -119,7 +120,8 @@ fn cost_of_an_end(sandbox: &Sandbox, hosts: u32, backfill: usize) -> Result<Cost
         cluster.submit("normal", 8 << (nth % 4), 600 + 60 * nth)?;
     }
     cluster.pass()?;
-    let (mut seconds, mut evaluations) = (Vec::new(), Vec::new());
+    let mut seconds = Vec::new();
+    let mut evaluations = Vec::new();
     for _ in 0..21 {
         cluster.end_oldest_job()?;
         let cost = cluster.pass()?;

@@ -17,7 +17,8 @@ fn cluster(hosts: usize, queue: &str) -> Result<Cluster> {
 }
 
 fn growth(what: &str, size: usize, seconds: impl Fn(usize) -> Result<f64>) -> Result<()> {
-    let (small, large) = (seconds(size / 10)?, seconds(size)?);
+    let small = seconds(size / 10)?;
+    let large = seconds(size)?;
     println!(
         "  {what}: {large:.2} s for {size}, {:.1} times as long as for {}",
         large / small,
@@ -32,7 +33,8 @@ fn run_all(queue: &str, jobs: usize, submit: impl FnOnce(&Cluster) -> Result<()>
     let (time, fleet) = timed(|| {
         submit(&cluster)?;
         let fleet = Fleet::local(&cluster, 100, true)?;
-        cluster.await_empty().map(|()| fleet)
+        cluster.await_empty()?;
+        Ok(fleet)
     })?;
     ensure!(fleet.launches() == jobs, "{} of {jobs} jobs ran", fleet.launches());
     Ok(time)
@@ -95,7 +97,11 @@ pub(crate) fn kill() -> Result<()> {
         let cluster = cluster(100, "")?;
         let _fleet = Fleet::local(&cluster, 100, false)?;
         cluster.submit(jobs, |_| Default::default())?;
-        Ok(timed(|| cluster.run("ckill 0").and_then(|_| cluster.await_empty()))?.0)
+        let (time, ()) = timed(|| {
+            cluster.run("ckill 0")?;
+            cluster.await_empty()
+        })?;
+        Ok(time)
     })
 }
 
@@ -130,12 +136,14 @@ pub(crate) fn python() -> Result<()> {
     growth("jobs submitted under a Python policy", 100_000, |jobs| {
         let cluster = cluster(1, &format!(", {}", python(9000)))?;
         let (time, ()) = timed(|| cluster.submit(jobs, options))?;
-        check(&cluster, jobs).map(|()| time)
+        check(&cluster, jobs)?;
+        Ok(time)
     })?;
     growth("jobs scored anew when its params change", 100_000, |jobs| {
         let cluster = cluster(1, &format!(", {}", python(9000)))?;
         cluster.submit(jobs, options)?;
         let (time, _) = cluster.run("sed -i 's/: 9000/: 500/' cb.yaml && csadmin reconfig")?;
-        check(&cluster, jobs).map(|()| time)
+        check(&cluster, jobs)?;
+        Ok(time)
     })
 }

@@ -66,11 +66,10 @@ impl Slurm {
     }
 
     fn write_files(&self, ports: &[u16]) -> Result<()> {
-        let (dir, name) = (self.dir.path().display(), capstan_api::host_name());
-        let (host, password) = (
-            name.split('.').next().unwrap_or_default(),
-            self.run("od -An -N12 -tx /dev/urandom | tr -d ' \\n'")?.1,
-        );
+        let dir = self.dir.path().display();
+        let name = capstan_api::host_name();
+        let host = name.split('.').next().unwrap_or_default();
+        let password = self.run("od -An -N12 -tx /dev/urandom | tr -d ' \\n'")?.1;
         let common = format!("AuthType=auth/munge AuthInfo=socket={dir}/munge SlurmUser=root");
         let database = format!(
             "{common} CommunicationParameters=NoInAddrAny DbdHost={host} DbdAddr=127.0.0.1 DbdPort={} PidFile={dir}/dbd.pid \

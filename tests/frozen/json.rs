@@ -71,9 +71,12 @@ fn settled(value: Value, is_loose: bool) -> Value {
 
 /// What `new` has lost or changed. It may have more fields. Where it `is_loose`, only types must agree.
 fn losses(old: &Value, new: Option<&Value>, is_loose: bool, path: &str) -> Vec<String> {
-    let is_comparable = |old: &[Value], new: &[Value]| match is_loose {
-        true => old.is_empty() || !new.is_empty() || OPTIONAL.iter().any(|it| path.ends_with(it)),
-        false => old.len() == new.len(),
+    let is_comparable = |old: &[Value], new: &[Value]| {
+        if is_loose {
+            old.is_empty() || !new.is_empty() || OPTIONAL.iter().any(|it| path.ends_with(it))
+        } else {
+            old.len() == new.len()
+        }
     };
     let is_kept = match (old, new) {
         (Value::Object(old), Some(Value::Object(new))) => {
@@ -94,8 +97,11 @@ fn losses(old: &Value, new: Option<&Value>, is_loose: bool, path: &str) -> Vec<S
         (Value::Null, Some(_)) | (Value::Bool(_), Some(Value::Bool(_))) if is_loose => true,
         _ => Some(old) == new,
     };
-    let now = || new.map_or("missing".into(), Value::to_string);
-    Vec::from_iter((!is_kept).then(|| format!("{path} was {old}, and is {}", now())))
+    if is_kept {
+        return Vec::new();
+    }
+    let now = new.map_or("missing".into(), Value::to_string);
+    vec![format!("{path} was {old}, and is {now}")]
 }
 
 #[test]
@@ -111,7 +117,8 @@ fn only_additions_pass() {
 #[test]
 fn every_listing_has_what_it_had() {
     for release in releases() {
-        let (mut cluster, mut lost) = (open(&release), Vec::new());
+        let mut cluster = open(&release);
+        let mut lost = Vec::new();
         for (name, line) in LISTINGS {
             // h3 has no jobs, so its return changes no other listing.
             match name {

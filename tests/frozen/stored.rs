@@ -18,7 +18,9 @@ fn id(cluster: &Cluster, name: &str) -> u64 {
 pub(super) fn open(release: &Release) -> Cluster {
     let mut cluster = release.unpack("stored");
     cluster.start_server();
-    ["running", "unreported"].iter().for_each(|name| _ = cluster.once(id(&cluster, name), "UNKWN"));
+    for name in ["running", "unreported"] {
+        cluster.once(id(&cluster, name), "UNKWN");
+    }
     cluster
 }
 
@@ -96,8 +98,12 @@ fn its_backup_is_restored() {
 
 #[test]
 fn its_store_moves_to_postgresql() {
-    for release in releases().into_iter().filter(|_| has_postgres()) {
-        let (mut cluster, postgres) = (release.unpack("stored"), Postgres::on_loopback());
+    for release in releases() {
+        if !has_postgres() {
+            continue;
+        }
+        let mut cluster = release.unpack("stored");
+        let postgres = Postgres::on_loopback();
         let store = format!("cluster:\n  store: '{}'\n", postgres.database());
         cluster.write("dir/cb.yaml", cluster.read("dir/cb.yaml").replacen("cluster:\n", &store, 1));
         cluster.ok("capstan csadmin migrate");

@@ -13,7 +13,8 @@ fn api() -> Vec<String> {
         let package = file.package().to_owned();
         for service in &file.service {
             for call in &service.method {
-                let (takes, gives) = (call.input_type(), call.output_type());
+                let takes = call.input_type();
+                let gives = call.output_type();
                 let [first, second] = [call.client_streaming(), call.server_streaming()]
                     .map(|streams| if streams { "stream " } else { "" });
                 let name = format!("{package}.{}.{}", service.name(), call.name());
@@ -27,7 +28,8 @@ fn api() -> Vec<String> {
             let name = format!("{outer}.{}", message.name());
             for field in &message.field {
                 let oneof = field.oneof_index.map(|nth| message.oneof_decl[nth as usize].name());
-                let (label, kind) = (field.label(), field.r#type());
+                let label = field.label();
+                let kind = field.r#type();
                 let kind = field.type_name.clone().unwrap_or(format!("{kind:?}"));
                 let within = oneof.map(|oneof| format!(" in {oneof}")).unwrap_or_default();
                 lines.push(format!(
@@ -104,7 +106,8 @@ fn variables(cluster: &Cluster) -> Vec<String> {
     cluster.ok("sacctmgr -i add user $(id -un 2> /dev/null) Account=lab");
     let given = |line: &str| {
         cluster.ok(&format!("env -i PATH=$PATH CB_ENVDIR=$CB_ENVDIR {line}"));
-        let (text, command) = (cluster.read("env"), line.split(' ').next().unwrap());
+        let text = cluster.read("env");
+        let command = line.split(' ').next().unwrap();
         let names = text.lines().filter_map(|line| Some(line.split_once('=')?.0));
         let ours =
             names.filter(|name| ["CB_", "LS", "SLURM"].iter().any(|it| name.starts_with(it)));

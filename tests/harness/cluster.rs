@@ -66,7 +66,9 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.start_server();
         let hosts: Vec<String> =
             self.json("chosts").iter().map(|host| host["name"].as_str().unwrap().into()).collect();
-        hosts.iter().for_each(|host| self.start_agent(host));
+        for host in &hosts {
+            self.start_agent(host);
+        }
         self
     }
 
@@ -78,8 +80,10 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         } else {
             format!("{yaml}\n{usual}}}")
         };
-        for name in ["contrary.wasm", "faulty.wasm"].iter().filter(|name| yaml.contains(*name)) {
-            self.write(&format!("dir/{name}"), super::fixture(name));
+        for name in ["contrary.wasm", "faulty.wasm"] {
+            if yaml.contains(name) {
+                self.write(&format!("dir/{name}"), super::fixture(name));
+            }
         }
         self.write("dir/cb.yaml", yaml);
     }
@@ -90,19 +94,24 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     }
 
     pub(crate) fn daemon(&self, arguments: &[&str]) -> Daemon {
-        let mounts = self.mounts.as_ref().map(|line| format!("{line} && exec \"$@\""));
-        let private = mounts.iter().flat_map(|line| ["unshare", "-m", "sh", "-c", line, "sh"]);
-        let delegate = std::env::var("CAPSTAN_TEST_DELEGATE").ok().map(|parent| {
-            format!("mkdir {parent}/unit$$ && echo 0 > {parent}/unit$$/cgroup.procs && exec \"$@\"")
-        });
-        let words: Vec<_> = private
-            .chain(delegate.iter().flat_map(|line| ["sh", "-c", line, "sh"]))
-            .chain(self.wrapper.iter().map(String::as_str))
-            .chain([CAPSTAN])
-            .chain(arguments.iter().copied())
-            .collect();
-        Command::new(words[0])
+        // Each part of the command line sets something up, and then executes the rest.
+        let mut words = Vec::new();
+        if let Some(mounts) = &self.mounts {
+            let line = format!("{mounts} && exec \"$@\"");
+            words.extend(["unshare", "-m", "sh", "-c", &line, "sh"].map(String::from));
+        }
+        // A service manager would give the daemon a cgroup of its own, and so does this.
+        if let Ok(parent) = std::env::var("CAPSTAN_TEST_DELEGATE") {
+            let line = format!(
+                "mkdir {parent}/unit$$ && echo 0 > {parent}/unit$$/cgroup.procs && exec \"$@\""
+            );
+            words.extend(["sh", "-c", &line, "sh"].map(String::from));
+        }
+        words.extend(self.wrapper.iter().cloned());
+        words.push(CAPSTAN.into());
+        Command::new(&words[0])
             .args(&words[1..])
+            .args(arguments)
             .current_dir(&self.top)
             .env_remove("CB_ENVDIR")
             .env("XDG_CACHE_HOME", self.path("cache"))
@@ -260,10 +269,9 @@ impl Drop for Cluster {
         if self.server.is_some() {
             self.run("export CB_PATIENCE=0; csadmin qinact all; ckill -r -u all 0");
         }
-        for (_, mut agent) in
-            std::mem::take(&mut self.agents).into_iter().filter(|_| !std::thread::panicking())
-        {
-            if agent.child.try_wait().unwrap().is_none() {
+        for mut agent in std::mem::take(&mut self.agents).into_values() {
+            // After a failure the agent is only dropped, which kills it and prints its log.
+            if !std::thread::panicking() && agent.child.try_wait().unwrap().is_none() {
                 agent.signal(nix::sys::signal::Signal::SIGTERM);
                 agent.finish();
             }

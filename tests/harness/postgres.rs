@@ -58,18 +58,16 @@ impl Postgres {
 
     /// PostgreSQL refuses to run as root.
     pub(crate) fn shell(&self, line: &str) -> Command {
-        let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
-        let nobody = nobody.iter().copied().filter(|_| nix::unistd::geteuid().is_root());
+        let mut words = self.wrapper.clone();
+        if nix::unistd::geteuid().is_root() {
+            let as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+            words.extend(as_nobody.map(String::from));
+        }
         let line = format!("{BIN}; cd {} || exit; {line}", self.dir.path().display());
-        let mut words = self
-            .wrapper
-            .iter()
-            .cloned()
-            .chain(nobody.chain(["sh", "-c"]).map(String::from))
-            .chain([line]);
-        let mut command = Command::new(words.next().unwrap());
+        words.extend(["sh", "-c", &line].map(String::from));
+        let mut command = Command::new(&words[0]);
         command
-            .args(words)
+            .args(&words[1..])
             .env("PGHOST", self.dir.path())
             .env("PGPORT", self.port.to_string())
             .env("PGUSER", "capstan");

@@ -62,7 +62,8 @@ impl Daemon {
     pub(crate) fn so_far(&self) -> Ran {
         let [stdout, stderr] = self.output.each_ref().map(|mut file| {
             let mut bytes = Vec::new();
-            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            file.rewind().unwrap();
+            file.read_to_end(&mut bytes).unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         });
         Ran { code: None, stdout, stderr }

@@ -76,7 +76,8 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
     if !has_postgres() {
         return;
     }
-    let (postgres, mut cluster) = (Postgres::on_loopback(), busy(None));
+    let postgres = Postgres::on_loopback();
+    let mut cluster = busy(None);
     let url = postgres.database();
     cluster.run("csadmin migrate").refused("first add `store:");
     cluster.configure(&yaml(Some(&url)));

@@ -22,7 +22,8 @@ async fn channels(cluster: &Cluster) -> [Channel; 2] {
     let invite = |host| {
         Credentials::from_token(&cluster.ok(&format!("csadmin invite --parsable {host}"))).unwrap()
     };
-    let (invitation, (key, public_key)) = (invite("desk"), tls::new_key().unwrap());
+    let invitation = invite("desk");
+    let (key, public_key) = tls::new_key().unwrap();
     let reply = AgentsClient::new(invitation.channel().unwrap())
         .enrol(v1::EnrolRequest { public_key })
         .await;
@@ -63,8 +64,8 @@ fn submission() -> v1::SubmitRequest {
 
 /// Calls a method about Ann's job 1. Gives `yes`, `no` or, for a caller who is not known at all, `who`.
 async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
-    let (mut api, mut agents) =
-        (SchedulerClient::new(channel.clone()), AgentsClient::new(channel.clone()));
+    let mut api = SchedulerClient::new(channel.clone());
+    let mut agents = AgentsClient::new(channel.clone());
     let filter = Some(v1::JobFilter { selectors: vec!["1".into()], ..Default::default() });
     macro_rules! plain {
         ($call:ident) => {
@@ -253,15 +254,8 @@ async fn a_controller_is_not_obeyed_by_a_host_that_has_known_a_later_one() {
         let mut agents =
             AgentsClient::new(capstan_api::socket::channel(cluster.path("dir/capstan.sock")));
         let orders = agents.serve(tokio_stream::iter([v1::Report { report: Some(hello) }])).await;
-        match orders
-            .map_err(|status| status.code())?
-            .into_inner()
-            .message()
-            .await
-            .unwrap()
-            .unwrap()
-            .order
-        {
+        let mut orders = orders.map_err(|status| status.code())?.into_inner();
+        match orders.message().await.unwrap().unwrap().order {
             Some(v1::order::Order::Renewal(renewal)) => Ok(renewal.epoch),
             other => panic!("{other:?}"),
         }
@@ -315,11 +309,8 @@ fn one_users_flood_is_refused_and_locks_nobody_else_out() {
         wait_for("the flood", || flooder.so_far().stdout == "open\n");
         cluster.run_as(4002, "csub -K -o /dev/null true").ok();
         assert!(descriptors() < before + 50);
-        cluster.run_as(4001, "CB_PATIENCE=0 cjobs").refused(if count == 6 {
-            "more than 5 commands open"
-        } else {
-            "cluster"
-        });
+        let message = if count == 6 { "more than 5 commands open" } else { "cluster" };
+        cluster.run_as(4001, "CB_PATIENCE=0 cjobs").refused(message);
         flooder.finish().ok();
         wait_for("its connections to close", || cluster.run_as(4001, "cqueues").code == Some(0));
     }
@@ -356,14 +347,8 @@ async fn what_is_past_a_limit_is_refused_by_name() {
         request.jobs[0].payload.as_mut().unwrap().environment.push(vec![b'x'; megabytes << 20]);
         request
     };
-    assert!(
-        api.submit(with_environment(17)).await.unwrap().into_inner().results[0]
-            .refusal
-            .as_ref()
-            .unwrap()
-            .message
-            .contains("more than 16")
-    );
+    let results = api.submit(with_environment(17)).await.unwrap().into_inner().results;
+    assert!(results[0].refusal.as_ref().unwrap().message.contains("more than 16"));
     assert_eq!(api.submit(with_environment(65)).await.unwrap_err().code(), Code::OutOfRange);
     let many = v1::SubmitRequest { jobs: vec![submission().jobs.remove(0); 10_001] };
     assert!(api.submit(many).await.unwrap_err().message().contains("at most 10000 jobs"));
@@ -384,7 +369,8 @@ fn a_users_text_drives_no_terminal_and_forges_no_line() {
     wait_for("the mail", || cluster.read("mail").contains("Forged"));
     let listings = "cjobs -a; cjobs -al; cjobs -aw; chist -l; cjobs --why 2; bjobs -a -o 'name command proj_name'; cqueues -l; \
         squeue -t all -o '%j %k %o %Z'; sacct -P -o jobname,workdir,comment; scontrol show job; scontrol show partition; cjobs -a --json";
-    let (listed, logs) = (cluster.run(listings), cluster.agents.values().chain(&cluster.server));
+    let listed = cluster.run(listings);
+    let logs = cluster.agents.values().chain(&cluster.server);
     assert!(listed.stdout.matches("Forged").count() > 20, "{listed:#?}");
     for text in logs.map(|daemon| daemon.so_far().stderr).chain([
         listed.stdout,

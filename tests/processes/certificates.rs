@@ -15,7 +15,9 @@ fn with_hosts(lifetime: &str) -> Cluster {
     let mut cluster = Cluster::empty();
     cluster.configure(&yaml("n[1-3]", lifetime));
     cluster.start_server();
-    ["n1", "n2"].iter().for_each(|host| cluster.join(host, ""));
+    for host in ["n1", "n2"] {
+        cluster.join(host, "");
+    }
     cluster
 }
 
@@ -27,7 +29,8 @@ fn certificate(cluster: &Cluster, host: &str) -> Value {
 #[test]
 fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
     let mut cluster = with_hosts("1d");
-    let (first, id) = (certificate(&cluster, "n1"), cluster.submit("-m n1", &until_exists("go")));
+    let first = certificate(&cluster, "n1");
+    let id = cluster.submit("-m n1", &until_exists("go"));
     cluster.once(id, "RUN");
     cluster.ok("mkdir old && cp n1/credentials old");
     // A shorter lifetime holds for those that are out already.

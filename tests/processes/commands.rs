@@ -37,15 +37,9 @@ fn listings_show_jobs_queues_hosts_and_resources() {
         ("-u nobody", &[]),
         ("-P other", &[]),
     ] {
-        assert_eq!(
-            cluster
-                .json(&format!("cjobs {options}"))
-                .iter()
-                .map(|job| job["id"].clone())
-                .collect::<Vec<_>>(),
-            expected,
-            "{options}"
-        );
+        let listed = cluster.json(&format!("cjobs {options}"));
+        let ids: Vec<_> = listed.iter().map(|job| job["id"].clone()).collect();
+        assert_eq!(ids, expected, "{options}");
     }
     let queues = cluster.ok("cqueues");
     assert_eq!(

@@ -14,7 +14,10 @@ fn on(url: &str) -> Cluster {
 
 #[test]
 fn a_database_that_is_not_utf8_is_refused_and_a_cluster_in_one_can_be_moved() {
-    let Some(postgres) = has_postgres().then(Postgres::on_loopback) else { return };
+    if !has_postgres() {
+        return;
+    }
+    let postgres = Postgres::on_loopback();
     let url = postgres.database();
     postgres.sql("postgres", "CREATE DATABASE latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0");
     on(&url.replace("/db1", "/latin"))
@@ -80,7 +83,10 @@ fn a_certificate_is_refused_in_words_and_the_manuals_recipe_works() {
 
 #[test]
 fn a_term_that_comes_while_the_controller_steps_down_stops_it() {
-    let Some(mut postgres) = has_postgres().then(Postgres::on_loopback) else { return };
+    if !has_postgres() {
+        return;
+    }
+    let mut postgres = Postgres::on_loopback();
     let mut cluster = on(&postgres.database());
     cluster.start_server();
     let server = cluster.server.take().unwrap();

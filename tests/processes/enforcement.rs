@@ -19,7 +19,10 @@ fn cluster_with(holder: Holder, yaml: &str) -> Option<Cluster> {
         Holder::V2 => Some("umount -a -t cgroup && grep -q cgroup2 /proc/mounts".into()),
         Holder::ProcessTree => Some("umount -R /sys/fs/cgroup".into()),
     };
-    (holder == Holder::Usual || has_namespaces()).then(|| cluster.started(yaml))
+    if holder != Holder::Usual && !has_namespaces() {
+        return None;
+    }
+    Some(cluster.started(yaml))
 }
 
 pub(super) fn has_cgroups() -> bool {
@@ -96,11 +99,10 @@ fn memory_is_limited_and_usage_is_recorded(holder: Holder) {
 
 fn shared_pages_count_once_and_file_cache_not_at_all(holder: Holder) {
     let yaml = "cluster: {hosts: [{name: h1, maxslots: 2}]}\nqueues: [{name: q, memlimit: 400M}, {name: small, memlimit: 25M}]";
-    let Some(cluster) = cluster_with(holder, yaml).filter(|_| {
-        can("perl, and a /var/tmp on disk", "perl -e 1 && test $(stat -fc %T /var/tmp) != tmpfs")
-    }) else {
+    let Some(cluster) = cluster_with(holder, yaml) else { return };
+    if !can("perl, and a /var/tmp on disk", "perl -e 1 && test $(stat -fc %T /var/tmp) != tmpfs") {
         return;
-    };
+    }
     let sharers = cluster.submit("-q q", "perl -e 'vec($x, 200 << 20, 8) = 1; fork for 1..3; open F, \">>forked\"; print F \"\\n\"; close F; sleep 99'");
     let on_disk = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
     let streamer = cluster.submit(
@@ -214,7 +216,8 @@ fn a_job_is_in_a_cgroup_of_its_own_on_as_many_processors_as_it_has_slots() {
             [(); 2].map(|()| cluster.line_in(&format!("cpus.{}", cluster.submit("", &line))));
         assert_ne!(first, second);
         assert_eq!(cluster.line_in("count"), "1");
-        let (own, theirs) = (cluster.ok("cat /proc/self/cgroup"), cluster.line_in("cgroup"));
+        let own = cluster.ok("cat /proc/self/cgroup");
+        let theirs = cluster.line_in("cgroup");
         assert!(
             theirs.contains("/capstan-")
                 && own.lines().zip(theirs.lines()).all(|(own, theirs)| theirs.starts_with(own)),
@@ -226,17 +229,18 @@ fn a_job_is_in_a_cgroup_of_its_own_on_as_many_processors_as_it_has_slots() {
 /// Two harmless devices stand in for the GPUs.
 fn gpus_are_exported_and_fenced(holder: Holder) {
     let yaml = "cluster: {hosts: [{name: h1, maxslots: 4, gpu_devices: /dev/full /dev/random}]}\nqueues: [{name: q}]\ngeneral: {cgroup: acct gpu}";
-    let Some(cluster) = cluster_with(holder, yaml).filter(|_| has_cgroups()) else { return };
+    let Some(cluster) = cluster_with(holder, yaml) else { return };
+    if !has_cgroups() {
+        return;
+    }
     let probe = "opens=; for node in full random zero; do head -c 1 /dev/$node > /dev/null && opens=\"$opens $node\"; done";
     let line = format!(
         "{probe}; echo \"[$CUDA_VISIBLE_DEVICES]$opens\" > seen.$CB_JOBID; {}",
         until_exists("go")
     );
     let seen = ["0.25", "1", "0.25", "0"].map(|gpus| {
-        cluster.line_in(&format!(
-            "seen.{}",
-            cluster.submit(&format!("-R 'rusage[gpu={gpus}]'"), &line)
-        ))
+        let id = cluster.submit(&format!("-R 'rusage[gpu={gpus}]'"), &line);
+        cluster.line_in(&format!("seen.{id}"))
     });
     assert_eq!(seen, ["[0] full zero", "[1] random zero", "[0] full zero", "[] zero"]);
 }
@@ -286,7 +290,9 @@ fn a_switch_of_queue_moves_the_kernels_cap_too() {
         )
     });
     cluster.ok("cswitch big 1; cswitch free 2; csub -K touch go");
-    jobs.iter().for_each(|id| _ = cluster.once(*id, "DONE"));
+    for id in jobs {
+        cluster.once(id, "DONE");
+    }
 }
 
 #[test]

@@ -33,8 +33,11 @@ fn machine(host: &str) -> usize {
 
 impl Site {
     fn new() -> Option<Self> {
-        (has_namespaces() && has_postgres()).then_some(())?;
-        let (network, cluster) = (Network::new(4), Cluster::empty());
+        if !has_namespaces() || !has_postgres() {
+            return None;
+        }
+        let network = Network::new(4);
+        let cluster = Cluster::empty();
         let wrapper =
             [network.enter(0), vec![format!("--mount=/proc/{}/ns/mnt", network.pid(0))]].concat();
         let mount =
@@ -55,10 +58,12 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
         let token = site.cluster.ok("CB_ENVDIR=c1 capstan csadmin invite --parsable w");
         site.start_server("c2");
         site.start_server("c3");
-        ["c2", "c3"]
-            .iter()
-            .for_each(|host| site.await_log(host, "standing by, while the lease is with c1"));
-        CANDIDATES.iter().for_each(|host| site.start_agent(host, &[]));
+        for host in ["c2", "c3"] {
+            site.await_log(host, "standing by, while the lease is with c1");
+        }
+        for host in CANDIDATES {
+            site.start_agent(host, &[]);
+        }
         site.start_agent("w", &["--join", token.trim()]);
         wait_for("the standbys' addresses", || {
             site.cluster.path("w/bin").exists() && site.addresses_of_w().contains("10.9.3.2")
@@ -149,17 +154,18 @@ fn a_standby_takes_over_with_the_jobs_and_the_policies() {
     let Some(mut site) = Site::new() else { return };
     let id =
         site.cluster.submit("-m c1", &format!("echo $$ >> runs; {}; exit 7", until_exists("go")));
-    let (pid, waiter) = (
-        site.cluster.line_in("runs"),
-        site.cluster.start(&format!("csub -K -w 'ended({id})' 'exit 5'")),
-    );
+    let pid = site.cluster.line_in("runs");
+    let waiter = site.cluster.start(&format!("csub -K -w 'ended({id})' 'exit 5'"));
     wait_for("its id", || waiter.so_far().stdout.contains("submitted"));
     site.cluster.ok("CB_ENVDIR=c2 csub -K true && sed 's/connect_timeout=9&//' c2/cb.yaml | cmp c1/cb.yaml && grep -q timeout=9 c2/cb.yaml && test $(stat -c %a c2/cb.yaml) = 600 && cmp c1/contrary.wasm c2/contrary.wasm");
     site.cluster
         .run("sed -i 's/listen: 16324,//' c1/cb.yaml; csadmin reconfig")
         .refused("which standbys need");
     site.cluster.ok("rm c[1-3]/contrary.wasm");
-    site.cluster.run("mkdir extra; cp c1/cb.yaml extra; nsenter -n -t $0 capstan server --dir extra --name w".replace("$0", &site.network.pid(4).to_string()).as_str()).refused("not a master candidate");
+    let start_on_w =
+        "mkdir extra; cp c1/cb.yaml extra; nsenter -n -t $0 capstan server --dir extra --name w"
+            .replace("$0", &site.network.pid(4).to_string());
+    site.cluster.run(&start_on_w).refused("not a master candidate");
     site.depose("killed", |site, host| drop(site.servers.remove(host)));
     site.cluster.write("go", "");
     wait_for("the job to exit", || !is_alive(&pid));
@@ -178,10 +184,8 @@ fn a_paused_controller_wakes_to_find_that_it_is_a_standby() {
     let Some(mut site) = Site::new() else { return };
     site.under_load(|site| {
         let old = site.depose("paused", |site, host| site.servers[host].signal(Signal::SIGSTOP));
-        let (new, queued) = (
-            site.in_charge(),
-            site.cluster.start(&format!("CB_ENVDIR={old} csub -K 'echo once >> queued'")),
-        );
+        let new = site.in_charge();
+        let queued = site.cluster.start(&format!("CB_ENVDIR={old} csub -K 'echo once >> queued'"));
         site.await_progress();
         site.servers[old].signal(Signal::SIGCONT);
         site.await_log(old, "stepped down");
@@ -195,10 +199,8 @@ fn a_paused_controller_wakes_to_find_that_it_is_a_standby() {
 fn a_controller_that_is_cut_off_renews_no_lease_and_its_hosts_job_never_runs_in_two_places() {
     let Some(mut site) = Site::new() else { return };
     let line = "n=0; until [ -e go ] || [ $((n += 1)) -gt 4000 ]; do echo $CB_ATTEMPT >> beats; sleep 0.03; done";
-    let (rerunnable, plain) = (
-        site.cluster.submit("-r -m 'c1+ w'", line),
-        site.cluster.submit("-m c1", &until_exists("go")),
-    );
+    let rerunnable = site.cluster.submit("-r -m 'c1+ w'", line);
+    let plain = site.cluster.submit("-m c1", &until_exists("go"));
     assert_eq!(site.cluster.once(rerunnable, "RUN")["hosts"][0], "c1");
     site.under_load(|site| {
         site.depose("cut off", |site, host| site.network.plug(machine(host), false));
@@ -231,7 +233,8 @@ fn a_crash_of_the_database_and_its_full_disk_lose_nothing() {
                 .map(|it| it.so_far().stderr.matches("stepped down").count())
                 .sum::<usize>()
         };
-        let (before, filler) = (steps_down(site), site.postgres.dir.path().join("disk/filler"));
+        let before = steps_down(site);
+        let filler = site.postgres.dir.path().join("disk/filler");
         site.network.run(0, &format!("cat /dev/zero > {}; true", filler.display()));
         wait_for("a commit to fail", || steps_down(site) > before);
         site.network.run(0, &format!("rm {}", filler.display()));
@@ -243,7 +246,8 @@ fn a_crash_of_the_database_and_its_full_disk_lose_nothing() {
 fn two_hundred_kills_of_controllers_and_agents_lose_no_job_and_repeat_none() {
     let Some(mut site) = Site::new() else { return };
     site.under_load(|site| {
-        let (mut random, mut active) = (7_usize, site.in_charge());
+        let mut random = 7_usize;
+        let mut active = site.in_charge();
         for nth in 1..=200 {
             random = (random * 1103 + 12_345) % 65_537;
             let host = ["c1", "c2", "c3", "w"][random % 4];

@@ -79,9 +79,13 @@ fn with_jobs(cluster: &Cluster, line: &str) -> String {
         piece.replace(number, &id.to_string())
     };
     // These act on the job that they are in, or on every job.
-    let job = (line.contains("launch") || line.ends_with(" 0")).then(running);
+    let needs_running_job = line.contains("launch") || line.ends_with(" 0");
+    let job = if needs_running_job { Some(running()) } else { None };
     let line: String = line.split_inclusive(|c: char| !c.is_ascii_digit()).map(piece).collect();
-    job.map_or(line.clone(), |id| format!("CB_BATCH_JID={id} {line}"))
+    match job {
+        Some(id) => format!("CB_BATCH_JID={id} {line}"),
+        None => line,
+    }
 }
 
 /// Runs every example that can be run, with no standard input and after `before`.
@@ -97,7 +101,9 @@ fn run_examples(before: &str, check: impl Fn(&Ran) -> bool) {
             if !NOT_RUN.iter().any(|start| line.starts_with(start)) {
                 let line = with_jobs(&cluster, &line);
                 let ran = cluster.run(&format!("export HOME=$PWD; exec <&-; {before} {line}"));
-                failures.extend((!check(&ran)).then(|| format!("{line}: {ran:?}")));
+                if !check(&ran) {
+                    failures.push(format!("{line}: {ran:?}"));
+                }
             }
         }
         cluster.run("ckill -r 0; csadmin qopen all; csadmin qact all; csadmin hopen all");
@@ -163,8 +169,10 @@ fn help_needs_no_cluster_and_speaks_as_the_command_that_was_called() {
         assert!(help.lines().all(|line| line.len() <= 100) && !help.contains('\x1b'), "{help}");
         let is_native =
             |word: &&str| word.starts_with('c') && *word != "capstan" && commands.contains(*word);
-        let twin = words(&help).find(is_native).filter(|_| command.starts_with(['b', 'l']));
-        assert_eq!(twin, None, "{help}");
+        // The help of an LSF command must not name a native command.
+        if command.starts_with(['b', 'l']) {
+            assert_eq!(words(&help).find(is_native), None, "{help}");
+        }
         let unread = place.run(&format!("{NO_READER} {line}"));
         assert_eq!(unread.stderr, "", "{command}");
     }
@@ -189,7 +197,9 @@ fn with_no_cluster_every_tool_says_how_to_get_one() {
                 place.run(&format!("CB_PATIENCE=30m CB_BATCH_JID=1 {}", through_capstan(&line)));
             let says_how = ran.stderr.contains("`capstan up`") && ran.stdout.is_empty();
             let is_right = says_how && matches!(ran.code, Some(1 | 255));
-            failures.extend((!is_right).then(|| format!("{line}: {ran:?}")));
+            if !is_right {
+                failures.push(format!("{line}: {ran:?}"));
+            }
         }
     }
     assert!(failures.is_empty(), "{failures:#?}");

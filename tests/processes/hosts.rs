@@ -96,7 +96,8 @@ fn a_partitioned_job_is_frozen_before_it_runs_elsewhere_and_killed_when_its_host
         let cluster = &site.cluster;
         let rerun = cluster.submit("-r", "echo $$ > pid.$CB_ATTEMPT; for n in $(seq 9000); do echo $CB_ATTEMPT >> beats; sleep 0.02; done");
         let plain = cluster.submit("", &format!("echo > started; {}; exit 6", until_exists("go")));
-        let (pid, _) = (cluster.line_in("pid.1"), cluster.line_in("started"));
+        let pid = cluster.line_in("pid.1");
+        cluster.line_in("started");
         site.network.plug(1, false);
         cluster.once(plain, "UNKWN");
         wait_for("the second attempt", || cluster.read("beats").ends_with(&"2\n".repeat(5)));
@@ -118,10 +119,8 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
         site.cluster.line_in("started");
         site.cluster.server = None;
         wait_for("the lease to run out", || {
-            site.cluster
-                .run("before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)")
-                .code
-                == Some(0)
+            let is_frozen = "before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)";
+            site.cluster.run(is_frozen).code == Some(0)
         });
         site.cluster.write("go", "");
         site.start_server();
@@ -135,18 +134,13 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
 #[test]
 fn a_run_limit_and_a_jobs_end_reach_its_other_hosts() {
     let mut cluster = on_loopback();
-    ["n1", "n2"].iter().for_each(|host| cluster.join(host, ""));
+    for host in ["n1", "n2"] {
+        cluster.join(host, "");
+    }
     cluster.write("far.sh", format!("for s in USR2 INT TERM; do trap \"echo $s >> signals\" $s; done; echo $$ > pid; {} 2> /dev/null", until_exists("never")));
-    cluster.once(
-        cluster.submit(
-            "-n 4 -W 3s",
-            &format!(
-                "trap '' USR2 INT TERM; claunch n2 'exec sh far.sh' & {}",
-                until_exists("never")
-            ),
-        ),
-        "EXIT",
-    );
+    let line =
+        format!("trap '' USR2 INT TERM; claunch n2 'exec sh far.sh' & {}", until_exists("never"));
+    cluster.once(cluster.submit("-n 4 -W 3s", &line), "EXIT");
     assert!(
         cluster.read("signals").starts_with("USR2\nINT\n")
             && cluster.read("signals").ends_with("TERM\n")
@@ -176,7 +170,8 @@ fn cview_reads_output_that_is_only_on_the_jobs_host() {
 #[test]
 fn a_token_works_once_for_a_while_and_a_certificate_for_one_host() {
     let mut cluster = on_loopback();
-    let (expired, used) = (token(&cluster, "n2 --lifetime 1ms"), token(&cluster, "n1"));
+    let expired = token(&cluster, "n2 --lifetime 1ms");
+    let used = token(&cluster, "n1");
     let agent = cluster.daemon(&["agent", "--dir", "n1", "--join", &used]);
     cluster.add_agent("n1", agent);
     for token in [expired, used] {

@@ -31,16 +31,13 @@ fn a_terminal_has_its_size_and_takes_ctrl_c() {
     if !can("setsid", "setsid --version") {
         return;
     }
-    let (cluster, pty) = (
-        Cluster::simple(1),
-        openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap(),
-    );
+    let cluster = Cluster::simple(1);
+    let pty =
+        openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
     fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
-    let (mut master, name, settings) = (
-        File::from(pty.master),
-        nix::unistd::ttyname(&pty.slave).unwrap(),
-        tcgetattr(&pty.slave).unwrap(),
-    );
+    let mut master = File::from(pty.master);
+    let name = nix::unistd::ttyname(&pty.slave).unwrap();
+    let settings = tcgetattr(&pty.slave).unwrap();
     let csub = cluster.start(&format!(
         "SHELL=/bin/sh PS1='ready> ' exec setsid -wc csub -Is < {0} > {0} 2>&1",
         name.display()
@@ -70,7 +67,8 @@ fn an_interactive_job_loses_nothing_when_the_controller_and_agent_restart() {
     let mut csub = cluster.start("exec csub --parsable -I cat");
     csub.input("before\n");
     wait_for("the echo", || csub.so_far().stdout.contains("before"));
-    (cluster.server, cluster.agents) = Default::default();
+    cluster.server = None;
+    cluster.agents.clear();
     csub.input("during\n");
     cluster.start_server();
     cluster.start_agent("h1");
@@ -82,7 +80,8 @@ fn an_interactive_job_loses_nothing_when_the_controller_and_agent_restart() {
 fn an_interactive_job_ends_with_its_command() {
     let cluster = Cluster::simple(1);
     let running = cluster.start("exec csub -I 'echo $$ > pid; exec sleep 99'");
-    let (pid, waiting) = (cluster.line_in("pid"), cluster.start("exec csub -I true"));
+    let pid = cluster.line_in("pid");
+    let waiting = cluster.start("exec csub -I true");
     wait_for("the second job", || waiting.so_far().stderr.contains("waiting"));
     waiting.signal(Signal::SIGINT);
     assert!(waiting.finish().code != Some(0) && cluster.job(2)["state"] == "EXIT");

@@ -135,7 +135,8 @@ fn suspends_a_job_that_streams(site: &mut Site, random: &mut Random) {
 }
 
 fn stops_a_busy_srun(site: &mut Site, random: &mut Random) {
-    let (tasks, host) = (12 + random.below(8), JOINED[random.below(2) as usize]);
+    let tasks = 12 + random.below(8);
+    let host = JOINED[random.below(2) as usize];
     site.start_as_hog(host, &format!("srun -n {tasks} {} > /dev/null", writer("outer")));
     site.await_writers("outer", tasks);
     site.processes.last().unwrap().signal(Signal::SIGSTOP);
@@ -145,7 +146,8 @@ fn stops_a_busy_srun(site: &mut Site, random: &mut Random) {
 
 /// It acknowledges output that it never reads, asks for repeats, and sends input past its window.
 fn ignores_the_rules_of_a_stream(site: &mut Site, random: &mut Random) {
-    let (job, mut api) = (site.start_job("--wrap 'sleep 600'"), site.connect("desk", 0.0));
+    let job = site.start_job("--wrap 'sleep 600'");
+    let mut api = site.connect("desk", 0.0);
     let start =
         frame(1, 0, Body::Start(v1::Start { payload: shell(b"exec yes"), ..Default::default() }));
     let flood = (2..1000 + random.below(1000)).flat_map(move |number| {
@@ -212,7 +214,8 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
     }
     for seed in crate::harness::seeds(0..1) {
         println!("seed {seed}");
-        let (mut site, mut random) = (Site::new("load_interval: 4"), Random::new(seed));
+        let mut site = Site::new("load_interval: 4");
+        let mut random = Random::new(seed);
         site.cluster.write("pack", format!("-H -J {} true\n", "n".repeat(4000)).repeat(2000));
         site.run(HOG, "desk", "csub -pack pack");
         // The second set uses up the hog's own turns, so the first could not follow it.
@@ -227,10 +230,8 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
         ];
         for mut habits in sets {
             while !habits.is_empty() {
-                habits.swap_remove(random.below(habits.len() as u64) as usize)(
-                    &mut site,
-                    &mut random,
-                );
+                let habit = habits.swap_remove(random.below(habits.len() as u64) as usize);
+                habit(&mut site, &mut random);
                 site.others_work_goes_on();
             }
         }
@@ -264,7 +265,8 @@ fn a_user_has_a_stream_for_each_slot_and_only_so_many_more() {
         return;
     }
     let mut site = Site::new("user_connections: 10");
-    let (job, mut api) = (site.start_job("-n 5 --wrap 'sleep 600'"), site.connect("desk", 0.0));
+    let job = site.start_job("-n 5 --wrap 'sleep 600'");
+    let mut api = site.connect("desk", 0.0);
     let mut open = |task| {
         let frames = tokio_stream::iter([attach(job, task)]).chain(tokio_stream::pending());
         site.calls.block_on(api.converse(frames))

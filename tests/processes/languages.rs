@@ -22,12 +22,14 @@ fn has_rust() -> bool {
 
 /// A shell that builds outside this repository's workspace, and keeps what is slow to make for the next time.
 fn shell(cluster: &Cluster, name: &str) -> Command {
-    let (mut shell, kept) =
-        (cluster.command("bash"), std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
+    let mut shell = cluster.command("bash");
+    let kept = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     shell
         .env("CARGO_TARGET_DIR", kept.join("target"))
         .env("ZIG_GLOBAL_CACHE_DIR", kept.join("zig"));
-    shell.envs(std::env::var_os("CAPSTAN_TEST_RUSTC").map(|rustc| ("RUSTC", rustc)));
+    if let Some(rustc) = std::env::var_os("CAPSTAN_TEST_RUSTC") {
+        shell.env("RUSTC", rustc);
+    }
     shell
 }
 
@@ -160,10 +162,13 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
     }
     build(&cluster, "capstan policy build all -o dir/all.wasm").ok();
     cluster.configure(&config(["all.wasm"; 4]));
-    let (mut reconfig, mut served) = (cluster.start("csadmin reconfig"), 0);
+    let mut reconfig = cluster.start("csadmin reconfig");
+    let mut served = 0;
     while reconfig.is_running() {
         cluster.ok("csub -K sleep 0.2");
-        served += u32::from(cluster.policy("low", "priority")["module"] == "fifo");
+        if cluster.policy("low", "priority")["module"] == "fifo" {
+            served += 1;
+        }
     }
     reconfig.finish().ok();
     // The first two could have come before the compiler began.
@@ -181,7 +186,8 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
 #[test]
 fn a_component_with_no_sdk_and_with_wasi_imports_schedules() {
     if has("componentize-py") {
-        let (cluster, top) = (cluster(), repository().display().to_string());
+        let cluster = cluster();
+        let top = repository().display().to_string();
         cluster.configure(&config(["widest.wasm", "", "", ""]));
         let checked = build(&cluster, &format!(
             "cp {top}/policies/examples/no-sdk/widest.py .
@@ -225,12 +231,16 @@ fn follow_tutorial(skipped: &str) {
 
 #[test]
 fn the_tutorial_in_python() {
-    has("componentize-py python3").then(|| follow_tutorial("In Rust"));
+    if has("componentize-py python3") {
+        follow_tutorial("In Rust");
+    }
 }
 
 #[test]
 fn the_tutorial_in_rust() {
-    has_rust().then(|| follow_tutorial("In Python"));
+    if has_rust() {
+        follow_tutorial("In Python");
+    }
 }
 
 #[test]

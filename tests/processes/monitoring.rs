@@ -21,13 +21,15 @@ fn samples(text: &str) -> BTreeMap<String, f64> {
 }
 
 fn get(address: &str, request: &str, token: &str) -> std::io::Result<String> {
-    let (mut stream, mut answer) = (TcpStream::connect(address)?, String::new());
+    let mut stream = TcpStream::connect(address)?;
+    let mut answer = String::new();
     write!(
         stream,
         "{request} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {}\r\n\r\n",
         token.trim()
     )?;
-    stream.read_to_string(&mut answer).map(|_| answer)
+    stream.read_to_string(&mut answer)?;
+    Ok(answer)
 }
 
 #[test]
@@ -81,7 +83,8 @@ fn metrics_are_served_only_when_configured_and_only_for_the_token() {
     assert!(sockets.contains("socket:[") && !inodes.any(|it| sockets.contains(&format!("[{it}]"))));
 
     cluster.reconfigure(&yaml("metrics: '127.0.0.1:0',")).ok();
-    let (at, token) = (address(&cluster), cluster.ok("csadmin metrics --token"));
+    let at = address(&cluster);
+    let token = cluster.ok("csadmin metrics --token");
     let status = |request, token: &str| get(&at, request, token).unwrap()[9..12].to_owned();
     let answer = get(&at, "GET /metrics", &token).unwrap();
     assert!(answer.contains("openmetrics-text") && answer.ends_with("# EOF\n"), "{answer}");

@@ -15,12 +15,13 @@ fn the_packages_run_a_cluster_and_only_those_that_are_opted_for_have_foreign_nam
     if !can("dpkg-dev and systemd", "command -v dpkg-shlibdeps && command -v systemd-analyze") {
         return;
     }
-    let (place, build) = (Cluster::empty(), repository().join("core/cli/debian/build"));
+    let place = Cluster::empty();
+    let build = repository().join("core/cli/debian/build");
     place.ok(&format!("CAPSTAN_DEB_COMPRESSION=none {} debs {CAPSTAN}", build.display()));
     for (package, initials) in [("capstan", "c"), ("capstan-lsf", "bl"), ("capstan-slurm", "s")] {
         place.ok(&format!("dpkg-deb -x debs/{package}_*.deb {package}"));
-        let (commands, share) =
-            (names(&place, &format!("{package}/usr/bin")), format!("{package}/usr/share"));
+        let commands = names(&place, &format!("{package}/usr/bin"));
+        let share = format!("{package}/usr/share");
         assert!(commands.iter().all(|name| initials.contains(&name[..1])), "{commands:?}");
         let each = |form: &str| commands.iter().map(|name| form.replace("{}", name)).collect();
         assert_eq!(names(&place, &format!("{share}/bash-completion/completions")), commands);

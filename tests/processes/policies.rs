@@ -16,7 +16,8 @@ fn with_priority(policy: &str) -> String {
 /// Gives each queue a running job and three waiting, lets `swap` happen, and gives the order in which those then ran.
 fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
     cluster.ok("rm -f go q other");
-    let (mut running, mut waiting) = (Vec::new(), Vec::new());
+    let mut running = Vec::new();
+    let mut waiting = Vec::new();
     for queue in ["q", "other"] {
         running.push(cluster.submit(&format!("-q {queue}"), &until_exists("go")));
         waiting.extend([("a", 30), ("b", 10), ("c", 20)].map(|(name, limit)| {
@@ -24,12 +25,13 @@ fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
         }));
     }
     swap();
-    running.iter().for_each(|id| assert_eq!(cluster.job(*id)["state"], "RUN"));
+    for id in &running {
+        assert_eq!(cluster.job(*id)["state"], "RUN");
+    }
     cluster.write("go", "");
-    running
-        .iter()
-        .chain(&waiting)
-        .for_each(|id| assert_eq!(cluster.once(*id, "DONE")["attempts"], 1));
+    for id in running.iter().chain(&waiting) {
+        assert_eq!(cluster.once(*id, "DONE")["attempts"], 1);
+    }
     ["q", "other"].map(|queue| cluster.read(queue))
 }
 
@@ -185,15 +187,8 @@ fn a_bad_reconfig_names_its_cause_and_changes_nothing() {
     );
     cluster.server = None;
     cluster.start_server();
-    assert!(
-        cluster
-            .server
-            .as_ref()
-            .unwrap()
-            .so_far()
-            .stderr
-            .contains("differs from the configuration in force")
-    );
+    let log = cluster.server.as_ref().unwrap().so_far().stderr;
+    assert!(log.contains("differs from the configuration in force"));
     assert_eq!(
         (
             cluster.policy("q", "priority")["digest"].clone(),
@@ -251,8 +246,8 @@ fn every_fault_of_every_kind_is_contained_and_shown() {
     };
     let cluster = Cluster::new(&yaml("none"));
     let all = &["priority", "fairshare", "preemption", "host_order"][..];
-    let (numbers, rows) =
-        (&["priority", "fairshare", "host_order"][..], &["preemption", "host_order"][..]);
+    let numbers = &["priority", "fairshare", "host_order"][..];
+    let rows = &["preemption", "host_order"][..];
     for (fault, kinds, shown) in [
         ("loop", all, "past its deadline of 100ms"),
         ("chatter", all, "past its deadline"),

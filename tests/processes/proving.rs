@@ -126,9 +126,9 @@ queues: [{{name: low}}, {{name: high, priority: 9, preemption: low, fairshare: '
         let all = cluster.policy(queue, kind)["shadow"]["disagreements"].clone();
         all.as_array().unwrap().last().unwrap()["text"].as_str().unwrap().to_owned()
     };
-    [1, 2]
-        .iter()
-        .for_each(|_| _ = cluster.once(cluster.submit("-q low", &until_exists("go")), "RUN"));
+    for _ in 0..2 {
+        cluster.once(cluster.submit("-q low", &until_exists("go")), "RUN");
+    }
     assert_eq!(
         disagreement("low", "host_order"),
         "from place 1 of 1, the live policy has h1; the shadow has no more"

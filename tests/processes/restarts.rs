@@ -31,10 +31,11 @@ fn the_deepest_dependency_that_is_accepted_outlasts_a_restart() {
 /// Kills daemons with `crash`, lets one job end before `recover` brings them back, and another after.
 fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     let mut cluster = Cluster::simple(3);
-    let ((during, pid), (after, _), (killed, _)) =
-        (gated(&cluster, "during", 7), gated(&cluster, "after", 9), gated(&cluster, "never", 0));
-    let (waiting, held) =
-        (cluster.submit("", "echo once >> waiting.runs"), cluster.submit("-H", "true"));
+    let (during, pid) = gated(&cluster, "during", 7);
+    let (after, _) = gated(&cluster, "after", 9);
+    let (killed, _) = gated(&cluster, "never", 0);
+    let waiting = cluster.submit("", "echo once >> waiting.runs");
+    let held = cluster.submit("-H", "true");
     let blocked = cluster.start("csub -K 'exit 5'");
     wait_for("its id", || blocked.so_far().stdout.contains("submitted"));
     crash(&mut cluster);
@@ -48,9 +49,9 @@ fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     assert_eq!([after, held].map(|id| cluster.job(id)["state"].clone()), ["RUN", "PSUSP"]);
     cluster.ok(&format!("touch after; ckill {killed}"));
     assert_eq!([after, killed].map(|id| cluster.once(id, "EXIT")["exit_code"].clone()), [9, 130]);
-    ["during", "after", "waiting"]
-        .iter()
-        .for_each(|name| assert_eq!(cluster.read(&format!("{name}.runs")).lines().count(), 1));
+    for name in ["during", "after", "waiting"] {
+        assert_eq!(cluster.read(&format!("{name}.runs")).lines().count(), 1);
+    }
     assert_eq!(cluster.submit("", "true"), held + 2);
 }
 
@@ -68,7 +69,8 @@ fn jobs_ride_out_a_killed_agent() {
 fn an_exit_code_waits_on_disk_when_everything_is_gone() {
     let mut cluster = Cluster::simple(1);
     let (id, _) = gated(&cluster, "go", 7);
-    (cluster.server, cluster.agents) = Default::default();
+    cluster.server = None;
+    cluster.agents.clear();
     cluster.write("go", "");
     wait_for("the supervisor to leave", || !cluster.path("dir/agents/h1/supervisor.sock").exists());
     cluster.start_server();
@@ -168,7 +170,8 @@ fn a_run_limit_fires_while_agent_and_controller_are_away() {
     let mut cluster = Cluster::simple(1);
     let id = cluster.submit("-W 3s", "echo $$ > pid; exec sleep 99");
     let pid = cluster.line_in("pid");
-    (cluster.server, cluster.agents) = Default::default();
+    cluster.server = None;
+    cluster.agents.clear();
     wait_for("the limit", || !is_alive(&pid));
     cluster.start_server();
     cluster.start_agent("h1");

@@ -47,6 +47,8 @@ fn what_a_live_job_needs_is_spared() {
     cluster.start_server();
     assert_eq!(cluster.json(&format!("chist {needed} {array}")).len(), 3);
     cluster.ok(&format!("cresume {dependent}; touch go"));
-    [dependent, needed, array].into_iter().for_each(|id| await_purge(&cluster, id));
+    for id in [dependent, needed, array] {
+        await_purge(&cluster, id);
+    }
     assert!(cluster.path(&format!("capstan-{dependent}.out")).exists());
 }

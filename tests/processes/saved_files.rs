@@ -26,10 +26,12 @@ fn saved(text: &str) -> [String; 5] {
 /// Makes each replacement, which must have something to replace.
 #[track_caller]
 fn retyped(text: &str, changes: &[(&str, &str)]) -> String {
-    changes.iter().fold(text.into(), |text, (old, new)| {
+    let mut text = text.to_owned();
+    for (old, new) in changes {
         assert!(text.contains(old), "there is no `{old}`");
-        text.replace(old, new)
-    })
+        text = text.replace(old, new);
+    }
+    text
 }
 
 /// Puts GBK in the place of each `?`.
@@ -51,7 +53,9 @@ fn a_configuration_means_the_same_however_it_is_saved() {
     let read = |text: &str| capstan_config::parse(text.as_bytes()).unwrap();
     for name in ["by-application", "ownership", "preemption"] {
         let clean = sample(&format!("docs/examples/{name}.yaml"));
-        saved(&clean).iter().for_each(|text| assert_eq!(read(text), read(&clean), "{text:?}"));
+        for text in saved(&clean) {
+            assert_eq!(read(&text), read(&clean), "{text:?}");
+        }
     }
     let clean = sample("docs/examples/preemption.yaml");
     let typed = retyped(
@@ -118,7 +122,8 @@ fn slurm_conf() -> String {
 
 #[test]
 fn a_slurm_conf_means_the_same_however_it_is_saved() {
-    let (place, clean) = (Cluster::empty(), slurm_conf());
+    let place = Cluster::empty();
+    let clean = slurm_conf();
     let import = |text: &[u8]| {
         place.write("slurm.conf", text);
         place.ok("capstan import slurm.conf")
@@ -253,7 +258,8 @@ fn every_name_in_a_script_that_the_cluster_lacks_is_named() {
     cluster.write("job.sh", lines.map(|line| format!("#CSUB {line}\n")).concat() + "true\n");
     let said = cluster.run("csub job.sh").stderr;
     for (line, near) in (1..).zip(["q", "h1", "normal", "lab", "mem"]) {
-        let (place, near) = (format!("job.sh, line {line}: "), format!("did you mean `{near}`"));
+        let place = format!("job.sh, line {line}: ");
+        let near = format!("did you mean `{near}`");
         assert!(said.lines().any(|it| it.contains(&place) && it.contains(&near)), "{said}");
     }
 }

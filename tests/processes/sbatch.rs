@@ -13,13 +13,13 @@ fn a_script_gets_its_arguments_and_slurms_variables() {
     cluster.write("job.sh", "#!/bin/sh\n#SBATCH -N2 -n3 -c2 --mem=1G -J script\n#SBATCH -p shared\nprintf '[%s]' \"$@\"; echo; env");
     let line = "SLURM_JOB_ID=7 SLURM_ARRAY_TASK_ID=1 SBATCH_PARTITION=main sbatch -W -J demo job.sh -n 'a b' ''";
     assert_eq!(cluster.ok(line), "Submitted batch job 1\n");
-    let (said, first) =
-        (cluster.read("slurm-1.out"), cluster.job(1)["hosts"][0].as_str().unwrap().to_owned());
+    let said = cluster.read("slurm-1.out");
+    let first = cluster.job(1)["hosts"][0].as_str().unwrap().to_owned();
     let expected = "JOB_ID=1 JOB_NAME=demo JOB_PARTITION=main JOB_NODELIST=n[1-2] NNODES=2 NTASKS=3 CPUS_PER_TASK=2 TASKS_PER_NODE=2,1 \
         JOB_CPUS_PER_NODE=4,2 CPUS_ON_NODE=4 MEM_PER_NODE=1024 PROCID=0 CLUSTER_NAME=site";
-    expected.split(' ').for_each(|variable| {
-        assert!(said.contains(&format!("\nSLURM_{variable}\n")), "{variable}: {said}")
-    });
+    for variable in expected.split(' ') {
+        assert!(said.contains(&format!("\nSLURM_{variable}\n")), "{variable}: {said}");
+    }
     assert!(
         said.starts_with("[-n][a b][]\n") && said.contains(&format!("SLURMD_NODENAME={first}\n"))
     );
@@ -96,7 +96,9 @@ fn dependencies_wait_in_slurms_words() {
         "Dependency afterok:1(unfulfilled)\nDependency afterany:1(unfulfilled)\n"
     );
     cluster.ok("touch go");
-    [3, 4, 5].into_iter().for_each(|id| _ = cluster.once(id, "DONE"));
+    for id in [3, 4, 5] {
+        cluster.once(id, "DONE");
+    }
     assert_eq!(
         cluster.ok("squeue -h -o '%i %r' -S i"),
         "2 DependencyNeverSatisfied\n7 Dependency\n"
@@ -121,9 +123,13 @@ fn a_signal_goes_to_the_tasks_or_to_the_shell_alone() {
     wait_for("the shell", || cluster.read("asked").contains("shell"));
     sbatch(&cluster, "-t 1 --signal=B:USR1@57", &body("shell"));
     sbatch(&cluster, "-t 1 --signal=10@57", &body("task"));
-    ["shell", "task"].into_iter().for_each(|name| _ = cluster.line_in(name));
+    for name in ["shell", "task"] {
+        cluster.line_in(name);
+    }
     cluster.ok("touch asked.end shell.end task.end");
-    (1..=3).for_each(|id| _ = cluster.once(id, "DONE"));
+    for id in 1..=3 {
+        cluster.once(id, "DONE");
+    }
     assert_eq!(
         ["asked", "shell", "task"].map(|name| cluster.read(name)),
         ["task\nshell\n", "shell\n", "task\n"]

@@ -35,7 +35,8 @@ fn any_configuration_comes_back_from_the_store_when_its_files_are_gone() {
     assert_eq!(order(&cluster), "234");
     cluster.run("csadmin rollback 9").refused("there is no configuration 9");
 
-    let (history, user) = (cluster.json("csadmin history"), cluster.job(1)["user"].clone());
+    let history = cluster.json("csadmin history");
+    let user = cluster.job(1)["user"].clone();
     let actions: Vec<_> = history.iter().map(|entry| entry["action"].as_str().unwrap()).collect();
     assert_eq!(actions, ["start", "reconfig", "reconfig", "rollback to 2", "rollback to 1"]);
     assert!(

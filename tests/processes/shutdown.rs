@@ -49,7 +49,8 @@ fn term_to_all_loses_the_running_jobs(mut cluster: Cluster, first: First, stops_
     let rerun = cluster.submit("-r", "echo $$ > rerun; [ $CB_ATTEMPT = 2 ] || exec sleep 99");
     let early = cluster.submit("", &format!("echo $$ > early; {}; exit 7", until_exists("go")));
     let pids = ["trapped", "perl", "rerun"].map(|file| cluster.line_in(file));
-    let (supervisor, early_pid) = (supervisor_of(&cluster, "h1"), cluster.line_in("early"));
+    let supervisor = supervisor_of(&cluster, "h1");
+    let early_pid = cluster.line_in("early");
     cluster.line_in("handles");
 
     if stops_agent {
@@ -119,7 +120,8 @@ fn a_job_is_lost_when_a_tasks_host_shuts_down() {
         "-n 2",
         &format!("echo {other} > host; claunch {other} 'exec sh task' && echo > went-on"),
     );
-    let (host, task) = (cluster.line_in("host"), cluster.line_in("pid"));
+    let host = cluster.line_in("host");
+    let task = cluster.line_in("pid");
     terminate(&supervisor_of(&cluster, &host));
     terminate(&task);
     let job = cluster.once(1, "EXIT");

@@ -52,34 +52,34 @@ fn busy_trace() -> Vec<Job> {
 
 /// Each job's wait under EASY backfilling, worked out with none of the engine.
 fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
-    let (mut starts, mut now) = (vec![None::<u64>; jobs.len()], 0);
+    let mut starts = vec![None::<u64>; jobs.len()];
+    let mut now = 0;
     while starts.contains(&None) {
         let is_running =
             |nth: &usize| starts[*nth].is_some_and(|start| start + jobs[*nth].run > now);
+        // The expected end and the slots of each running job.
         let mut ends: Vec<_> = (0..jobs.len())
             .filter(is_running)
             .map(|nth| (starts[nth].unwrap() + jobs[nth].limit, jobs[nth].slots))
             .collect();
         // When the first blocked job can start, and the slots that it leaves then.
         let mut booking = None::<(u64, u64)>;
-        for (job, start) in
-            jobs.iter().zip(&mut starts).filter(|(job, start)| start.is_none() && job.submit <= now)
-        {
+        for (job, start) in jobs.iter().zip(&mut starts) {
+            if start.is_some() || job.submit > now {
+                continue;
+            }
             let free_at = |time: u64| {
-                machine
-                    - ends
-                        .iter()
-                        .filter(|(end, _)| *end > time)
-                        .map(|(_, slots)| slots)
-                        .sum::<u64>()
+                let still_running = ends.iter().filter(|(end, _)| *end > time);
+                machine - still_running.map(|(_, slots)| slots).sum::<u64>()
             };
             let is_in_the_way =
                 booking.is_some_and(|(from, spare)| now + job.limit > from && job.slots > spare);
             if job.slots <= free_at(now) && !is_in_the_way {
-                booking
-                    .iter_mut()
-                    .filter(|(from, _)| now + job.limit > *from)
-                    .for_each(|(_, spare)| *spare -= job.slots);
+                if let Some((from, spare)) = &mut booking
+                    && now + job.limit > *from
+                {
+                    *spare -= job.slots;
+                }
                 ends.push((now + job.limit, job.slots));
                 *start = Some(now);
             } else if booking.is_none() {
@@ -104,7 +104,8 @@ fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
 #[test]
 fn fifo_with_one_booking_is_easy_and_responsive_does_better() {
     let jobs = busy_trace();
-    let (place, waits) = (with_trace(&jobs), easy(&jobs, 32));
+    let place = with_trace(&jobs);
+    let waits = easy(&jobs, 32);
     let both = sim(&place, "t.swf --slots 32 --backfill 1 --priority fifo,responsive");
     assert_eq!(both["max_wait_s"].as_f64(), waits.iter().max().map(|most| *most as f64));
     assert_eq!(both["mean_wait_s"], waits.iter().sum::<u64>() as f64 / jobs.len() as f64);

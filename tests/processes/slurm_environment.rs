@@ -81,7 +81,8 @@ fn jobs_and_tasks_have_the_variables_that_real_slurm_gives() {
     for (part, differences) in DIFFERENCES {
         listed.extend(differences.split(' ').map(|difference| (*part, difference)));
     }
-    let (mut unexpected, mut unseen) = (Vec::new(), listed.clone());
+    let mut unexpected = Vec::new();
+    let mut unseen = listed.clone();
     for Case { line, variables: recorded } in cases {
         as_ann(&cluster, &submitter, &line).ok();
         let printed = cluster.read("out");
@@ -99,9 +100,12 @@ fn jobs_and_tasks_have_the_variables_that_real_slurm_gives() {
             }
         }
         differences.extend(own.keys().map(|name| format!("+{name}")));
-        unseen
-            .retain(|(part, it)| !(line.contains(part) && differences.iter().any(|own| own == it)));
-        differences.retain(|own| !listed.iter().any(|(part, it)| line.contains(part) && own == it));
+        let applies = |part: &str| line.contains(part);
+        unseen.retain(|(part, known)| {
+            !(applies(part) && differences.iter().any(|found| found == known))
+        });
+        differences
+            .retain(|found| !listed.iter().any(|(part, known)| applies(part) && found == known));
         if !differences.is_empty() {
             unexpected.push(format!("{line}: {}", differences.join(" ")));
         }

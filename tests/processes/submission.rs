@@ -29,7 +29,8 @@ fn a_command_is_a_shell_line_an_exact_argv_or_a_script() {
 
 #[test]
 fn arguments_and_variables_arrive_byte_for_byte() {
-    let (cluster, odd) = (Cluster::simple(1), OsStr::from_bytes(b"a,b\\c '\"\n\xff\xfe=$x"));
+    let cluster = Cluster::simple(1);
+    let odd = OsStr::from_bytes(b"a,b\\c '\"\n\xff\xfe=$x");
     let mut csub = cluster.command("csub");
     csub.env("ODD", odd)
         .env("BASH_FUNC_f%%", "() {  echo 1,2\n}")
@@ -115,10 +116,8 @@ fn a_job_waits_until_its_pre_execution_command_succeeds() {
 fn arrays_dependencies_and_begin_times_order_real_jobs() {
     let cluster = Cluster::simple(4);
     cluster.ok("csub -H -J 'step[1-3]%1' 'echo $CB_JOBINDEX >> log'");
-    let (later, last) = (
-        cluster.submit("-b +1h -J late", "echo late >> log"),
-        cluster.submit("-w 'done(step) && ended(\"la*\")'", "echo last >> log"),
-    );
+    let later = cluster.submit("-b +1h -J late", "echo late >> log");
+    let last = cluster.submit("-w 'done(step) && ended(\"la*\")'", "echo last >> log");
     cluster.run("csub -w nobody true").refused("no recent job of yours has that name");
     cluster.run("csub -w 'done(99)' true").refused("job 99, which is not found");
     assert_eq!(
@@ -171,7 +170,8 @@ fn each_end_is_mailed_unless_mail_is_off() {
     cluster.reconfigure(&yaml(&program)).ok();
     cluster.run("csub -K -J told 'exit 3'");
     wait_for("the mail", || cluster.read("mail").contains("Exited with exit code 3"));
-    let (mail, user) = (cluster.read("mail"), cluster.job(2)["user"].as_str().unwrap().to_owned());
+    let mail = cluster.read("mail");
+    let user = cluster.job(2)["user"].as_str().unwrap().to_owned();
     assert!(
         mail.starts_with(&format!("for {user}\nTo: {user}\nSubject: Job 2: <told>"))
             && !mail.contains("quiet"),

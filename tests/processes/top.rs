@@ -64,6 +64,7 @@ impl<'a> Terminal<'a> {
     fn selects(&self, start: &str) {
         wait_for(&format!("`{start}` to be selected"), || {
             self.tmux("capture-pane -p -e -S 1").lines().any(|line| {
+                // Each piece is an escape sequence's codes and the text after it. Code 7 is reverse.
                 let pieces = line.split("\x1b[").skip(1).filter_map(|piece| piece.split_once('m'));
                 let marked = pieces.skip_while(|(codes, _)| !codes.split(';').any(|it| it == "7"));
                 squeezed(&marked.map(|(_, text)| text).collect::<String>()).starts_with(start)

@@ -35,12 +35,12 @@ fn one_user_cannot_signal_change_or_read_anothers_job() {
                 .refused("User permission denied");
         }
         cluster.run_as(BOB, "ckill -u all 0").refused("No matching job found");
-        ["cjobs -l 1", "chist 1", "cview 1", "csub -w 'exit(1, 3)' true"]
-            .iter()
-            .for_each(|line| cluster.run_as(BOB, line).refused("is not found"));
-        ["reconfig", "qclose q", "hclose h1", "invite h1"].iter().for_each(|line| {
-            cluster.run_as(BOB, &format!("csadmin {line}")).refused("not an administrator")
-        });
+        for line in ["cjobs -l 1", "chist 1", "cview 1", "csub -w 'exit(1, 3)' true"] {
+            cluster.run_as(BOB, line).refused("is not found");
+        }
+        for line in ["reconfig", "qclose q", "hclose h1", "invite h1"] {
+            cluster.run_as(BOB, &format!("csadmin {line}")).refused("not an administrator");
+        }
         assert!(listing(&cluster, BOB, "cjobs -a -u all").is_empty());
         for private in [cluster.line_in("script"), "dir/state/capstan.db".into()] {
             assert!(

@@ -30,27 +30,33 @@ use capstan_model::*;
 use super::world::World;
 
 pub(super) fn run(text: &str) {
-    let (mut world, mut title) = (None::<World>, "");
+    let mut world = None::<World>;
+    let mut title = "";
     let mut lines = text
         .lines()
         .zip(1..)
         .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
         .peekable();
     while let Some((line, number)) = lines.next() {
-        let mut yaml = line.strip_prefix('|').map(|first| format!("{first}\n"));
-        while let (Some(yaml), Some((more, _))) =
-            (&mut yaml, lines.next_if(|(next, _)| line.starts_with('|') && next.starts_with('|')))
-        {
-            *yaml += &format!("{}\n", &more[1..]);
+        let mut yaml = None;
+        if let Some(first) = line.strip_prefix('|') {
+            let mut block = format!("{first}\n");
+            while let Some((more, _)) = lines.next_if(|(next, _)| next.starts_with('|')) {
+                block += &format!("{}\n", &more[1..]);
+            }
+            yaml = Some(block);
         }
-        let step = || match (line.strip_prefix("== "), &yaml, &mut world) {
-            (Some(next), ..) => (world, title) = (None, next),
+        let run_line = || match (line.strip_prefix("== "), &yaml, &mut world) {
+            (Some(next), ..) => {
+                world = None;
+                title = next;
+            }
             (_, Some(yaml), None) => world = Some(World::new(yaml)),
             (_, Some(yaml), Some(world)) => world.reconfigure(yaml),
             (.., world) => step(world.as_mut().unwrap(), line),
         };
         assert!(
-            std::panic::catch_unwind(AssertUnwindSafe(step)).is_ok(),
+            std::panic::catch_unwind(AssertUnwindSafe(run_line)).is_ok(),
             "`{title}` failed at line {number}: {line}"
         );
     }
@@ -68,14 +74,23 @@ pub(crate) fn step(world: &mut World, line: &str) {
 }
 
 pub(crate) fn try_step(world: &mut World, line: &str) -> Result<(), RequestError> {
-    let result = line.split(" & ").try_for_each(|part| {
-        let words = shlex::split(part).unwrap();
-        let words: Vec<_> = words.iter().map(String::as_str).collect();
-        if happen(world, &words) || expect(world, &words) { Ok(()) } else { ask(world, &words) }
-    });
+    let result = run_parts(world, line);
     world.settle();
     super::checks::check_against_store(&world.engine, &world.store, world.now);
     result
+}
+
+/// Runs the parts of `A & B` in order, and stops at the first part that is refused.
+fn run_parts(world: &mut World, line: &str) -> Result<(), RequestError> {
+    for part in line.split(" & ") {
+        let words = shlex::split(part).unwrap();
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        let is_handled = happen(world, &words) || expect(world, &words);
+        if !is_handled {
+            ask(world, &words)?;
+        }
+    }
+    Ok(())
 }
 
 fn time(text: &str) -> Duration {
@@ -83,18 +98,16 @@ fn time(text: &str) -> Duration {
 }
 
 fn jobs(words: &[&str]) -> Vec<JobRef> {
-    let expand = |word: &&str| match word.parse::<JobSelector>() {
-        Ok(JobSelector { id, indices: Some(indices) }) => {
-            indices.iter().map(|index| JobRef { id, index: Some(index) }).collect()
+    let mut jobs = Vec::new();
+    for word in words {
+        if let Ok(JobSelector { id, indices: Some(indices) }) = word.parse::<JobSelector>() {
+            jobs.extend(indices.iter().map(|index| JobRef { id, index: Some(index) }));
+        } else {
+            let ids = word.parse::<Indices>().unwrap();
+            jobs.extend(ids.iter().map(|id| JobRef::plain(id.into())));
         }
-        _ => word
-            .parse::<Indices>()
-            .unwrap()
-            .iter()
-            .map(|id| JobRef::plain(id.into()))
-            .collect::<Vec<_>>(),
-    };
-    words.iter().flat_map(expand).collect()
+    }
+    jobs
 }
 
 fn times(word: Option<&&str>) -> Option<usize> {
@@ -108,29 +121,22 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
             world.finish(&jobs(&[job]).into_iter().collect(), code.parse().unwrap())
         }
         ["drain"] => world.drain(|_| true),
-        ["decline", name] => assert!(
-            world
-                .end(|host, _, _| host == name, &Outcome::of(EndCause::Declined("no room".into())))
-                > 0
-        ),
-        ["postpone", name] => assert!(
-            world.end(
-                |host, _, _| host == name,
-                &Outcome::of(EndCause::Postponed("no groups".into()))
-            ) > 0
-        ),
-        ["break", name] => assert!(
-            world.end(
-                |host, _, _| host == name,
-                &Outcome::of(EndCause::HostFailed("no fork".into()))
-            ) > 0
-        ),
-        ["pre-exec-fails", job] => assert!(
-            world.end(
-                |_, attempt, _| attempt.job == jobs(&[job])[0],
-                &Outcome::of(EndCause::PreExecFailed(3))
-            ) > 0
-        ),
+        ["decline", name] => {
+            let outcome = Outcome::of(EndCause::Declined("no room".into()));
+            assert!(world.end(|host, _, _| host == name, &outcome) > 0);
+        }
+        ["postpone", name] => {
+            let outcome = Outcome::of(EndCause::Postponed("no groups".into()));
+            assert!(world.end(|host, _, _| host == name, &outcome) > 0);
+        }
+        ["break", name] => {
+            let outcome = Outcome::of(EndCause::HostFailed("no fork".into()));
+            assert!(world.end(|host, _, _| host == name, &outcome) > 0);
+        }
+        ["pre-exec-fails", job] => {
+            let outcome = Outcome::of(EndCause::PreExecFailed(3));
+            assert!(world.end(|_, attempt, _| attempt.job == jobs(&[job])[0], &outcome) > 0);
+        }
         ["report", host, job, attempt] => {
             let attempt = Attempt { job: jobs(&[job])[0], number: attempt.parse().unwrap() };
             world.engine.attempt_ended(
@@ -144,7 +150,8 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
             let agent = world.agents.get_mut(host).unwrap();
             agent.is_down = change == "down";
             if change == "reboot" {
-                (agent.supervisor, agent.attempts) = (agent.supervisor + 1, Default::default());
+                agent.supervisor += 1;
+                agent.attempts.clear();
             }
             world.engine.host_left(host);
             world.connect_all();
@@ -156,16 +163,22 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
         }
         ["use", job, size] => {
             let all = world.agents.values_mut().flat_map(|agent| &mut agent.attempts);
-            all.filter(|(attempt, _)| attempt.job == jobs(&[job])[0])
-                .for_each(|(_, known)| known.1 = size.parse().unwrap());
+            for (attempt, (_, memory)) in all {
+                if attempt.job == jobs(&[job])[0] {
+                    *memory = size.parse().unwrap();
+                }
+            }
             world.report();
         }
         ["wait", span] => world.wait(time(span)),
         ["jump", span] => world.now = world.now + time(span),
         ["rewind", span] => world.now.0 -= time(span).as_millis() as u64,
         ["restart"] => world.restart(),
-        ["reconfig", ..] => (0..times(words.get(1)).unwrap_or(1))
-            .for_each(|_| world.reconfigure(&world.yaml.clone())),
+        ["reconfig", ..] => {
+            for _ in 0..times(words.get(1)).unwrap_or(1) {
+                world.reconfigure(&world.yaml.clone());
+            }
+        }
         _ => return false,
     }
     true
@@ -191,16 +204,17 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
         ["paused", ref list @ ..] => assert_eq!(on_agents(|it| it.paused), listed(list)),
         ["order", ref list @ ..] => {
             let waiting = world.live().into_iter().filter(|view| view.state == JobState::Pend);
-            assert_eq!(
-                waiting
-                    .flat_map(|view| view.job.references().collect::<Vec<_>>())
-                    .collect::<Vec<_>>(),
-                jobs(list)
-            );
+            let mut order = Vec::new();
+            for view in waiting {
+                order.extend(view.job.references());
+            }
+            assert_eq!(order, jobs(list));
         }
-        ["state", ref list @ .., state] => jobs(list)
-            .into_iter()
-            .for_each(|job| assert_eq!(world.find(job).1.name(), state, "job {job}")),
+        ["state", ref list @ .., state] => {
+            for job in jobs(list) {
+                assert_eq!(world.find(job).1.name(), state, "job {job}");
+            }
+        }
         ["reason", job, text] => assert_eq!(find(job).2, text),
         ["logged", job, text] => {
             let events = world.store.events(jobs(&[job])[0]).unwrap();
@@ -283,7 +297,9 @@ fn caller(name: &str) -> Caller {
 
 /// The options, an array's indices, and whether it is held.
 fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
-    let (mut asked, mut indices, mut is_held) = (Changes::default(), Indices::default(), false);
+    let mut asked = Changes::default();
+    let mut indices = Indices::default();
+    let mut is_held = false;
     while let Some(option) = words.split_off_first() {
         let mut value = || *words.split_off_first().unwrap();
         match *option {
@@ -303,14 +319,16 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
             "-r" | "-rn" => asked.rerunnable = Some(*option == "-r"),
             "-H" => is_held = true,
             "-wn" => asked.after = Some(None),
-            "--label" => asked
-                .labels
-                .extend(value().split_once('=').map(|(key, value)| (key.into(), value.into()))),
+            "--label" => {
+                if let Some((key, value)) = value().split_once('=') {
+                    asked.labels.insert(key.into(), value.into());
+                }
+            }
             "-J" => {
                 let text = value();
                 let (list, limit) = text.split_once('%').unwrap_or((text, ""));
-                (indices, asked.array_limit) =
-                    (list.parse().unwrap_or_default(), Some(limit.parse().ok()));
+                indices = list.parse().unwrap_or_default();
+                asked.array_limit = Some(limit.parse().ok());
             }
             "-w" => {
                 let by_id = |target: &Target| {
@@ -341,8 +359,9 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Requ
         exclusive: asked.exclusive.is_some(),
         avoided_hosts: Vec::new(),
     };
-    let (begin, after, array_limit) =
-        (asked.begin.flatten(), asked.after.flatten(), asked.array_limit.flatten());
+    let begin = asked.begin.flatten();
+    let after = asked.after.flatten();
+    let array_limit = asked.array_limit.flatten();
     let spec = JobSpec {
         begin,
         after,
@@ -366,7 +385,9 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Requ
 }
 
 fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
-    let (caller, verb, rest) = (caller(words[0]), words[1], &words[2..]);
+    let caller = caller(words[0]);
+    let verb = words[1];
+    let rest = &words[2..];
     let mut turn = |switch, is_on: bool| {
         world.engine.switch(&caller, switch, rest, is_on.then(String::new)).map(drop)
     };
@@ -390,8 +411,11 @@ fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
         }
         "submit" => {
             let count = times(rest.first());
-            return (0..count.unwrap_or(1))
-                .try_for_each(|_| submit(world, &caller, &rest[count.is_some().into()..]));
+            let words = if count.is_some() { &rest[1..] } else { rest };
+            for _ in 0..count.unwrap_or(1) {
+                submit(world, &caller, words)?;
+            }
+            return Ok(());
         }
         "kill" => Action::Kill { hurried: false },
         "remove" => Action::Remove,

@@ -64,11 +64,10 @@ pub(crate) fn load(
 
 impl World {
     pub(crate) fn new(yaml: &str) -> Self {
-        let (now, (config, loaded)) = (Timestamp(1_800_000_000_000), load(yaml, &[]));
-        let (store, engine) = (
-            Store::in_memory().unwrap(),
-            Engine::new(config, loaded.policies, Saved::default(), now),
-        );
+        let now = Timestamp(1_800_000_000_000);
+        let (config, loaded) = load(yaml, &[]);
+        let store = Store::in_memory().unwrap();
+        let engine = Engine::new(config, loaded.policies, Saved::default(), now);
         let mut world = Self {
             engine,
             store,
@@ -84,11 +83,9 @@ impl World {
 
     pub(crate) fn reconfigure(&mut self, yaml: &str) {
         let (config, loaded) = load(yaml, &self.monitors);
-        (self.engine, self.monitors, self.yaml) = (
-            self.engine.reconfigured(config, loaded.policies, self.now),
-            loaded.monitors,
-            yaml.into(),
-        );
+        self.engine = self.engine.reconfigured(config, loaded.policies, self.now);
+        self.monitors = loaded.monitors;
+        self.yaml = yaml.into();
         self.connect_all();
     }
 
@@ -100,10 +97,8 @@ impl World {
 
     pub(crate) fn restart(&mut self) {
         let (config, loaded) = load(&self.yaml, &[]);
-        (self.engine, self.monitors) = (
-            Engine::new(config, loaded.policies, self.store.saved().unwrap(), self.now),
-            loaded.monitors,
-        );
+        self.engine = Engine::new(config, loaded.policies, self.store.saved().unwrap(), self.now);
+        self.monitors = loaded.monitors;
         self.connect_all();
     }
 
@@ -118,18 +113,13 @@ impl World {
                     ..Hardware::default()
                 };
                 let attempts = agent.attempts.keys().copied().collect();
-                self.engine
-                    .host_joined(
-                        &host,
-                        Registration {
-                            hardware,
-                            load: agent.load,
-                            supervisor: agent.supervisor,
-                            attempts,
-                        },
-                        self.now,
-                    )
-                    .unwrap();
+                let registration = Registration {
+                    hardware,
+                    load: agent.load,
+                    supervisor: agent.supervisor,
+                    attempts,
+                };
+                self.engine.host_joined(&host, registration, self.now).unwrap();
             }
         }
         self.settle();
@@ -145,9 +135,13 @@ impl World {
             let at_start = self.engine.snapshot();
             let decisions = self.engine.advance_with_log(self.now);
             let output = self.engine.take_output();
-            output.records.iter().for_each(|record| self.store.put(record).unwrap());
+            for record in &output.records {
+                self.store.put(record).unwrap();
+            }
             self.checks.check_pass(&self.engine, &self.store, &at_start, &decisions, self.now);
-            output.orders.into_iter().for_each(|(host, order)| self.deliver(&host, order));
+            for (host, order) in output.orders {
+                self.deliver(&host, order);
+            }
             if self.engine.next_deadline() > self.now {
                 break;
             }
@@ -162,7 +156,9 @@ impl World {
                 _ = agent.attempts.insert(job.attempt(), (job.run().unwrap().steering(), Size(0)))
             }
             Order::Steer(attempt, steering) => {
-                agent.attempts.get_mut(&attempt).into_iter().for_each(|known| known.0 = steering)
+                if let Some((desired, _)) = agent.attempts.get_mut(&attempt) {
+                    *desired = steering;
+                }
             }
             Order::Forget(attempt) => _ = agent.attempts.remove(&attempt),
             Order::Signal(..) => {}
@@ -197,16 +193,16 @@ impl World {
         chosen: impl Fn(&str, Attempt, DesiredState) -> bool,
         outcome: &Outcome,
     ) -> usize {
-        let up = self.agents.iter().filter(|(_, agent)| !agent.is_down);
-        let all = up.flat_map(|(host, agent)| {
-            agent.attempts.iter().map(move |(attempt, (steering, _))| (host, *attempt, *steering))
-        });
-        let ending: Vec<_> =
-            all.filter(|(host, attempt, steering)| chosen(host, *attempt, *steering)).collect();
-        ending.iter().for_each(|(host, attempt, _)| {
-            self.engine.attempt_ended(host, *attempt, outcome.clone(), self.now)
-        });
-        ending.len()
+        let mut ended = 0;
+        for (host, agent) in self.agents.iter().filter(|(_, agent)| !agent.is_down) {
+            for (attempt, (desired, _)) in &agent.attempts {
+                if chosen(host, *attempt, *desired) {
+                    self.engine.attempt_ended(host, *attempt, outcome.clone(), self.now);
+                    ended += 1;
+                }
+            }
+        }
+        ended
     }
 
     /// Jobs come to their own end, all before the next pass.
@@ -230,23 +226,13 @@ impl World {
 
     /// A job's record, state and reason, whether it has ended or not.
     pub(crate) fn find(&self, target: JobRef) -> (Job, JobState, String) {
-        let live = self
-            .engine
-            .jobs(Some(target.id), |job| job.covers(target), self.now)
-            .into_iter()
-            .next();
-        live.map(|view| {
-            (view.job, view.state, view.reason.map(|reason| reason.to_string()).unwrap_or_default())
-        })
-        .unwrap_or_else(|| {
-            let job = self
-                .store
-                .ended_of(target.id)
-                .unwrap()
-                .into_iter()
-                .find(|job| job.covers(target))
-                .expect("there is no such job");
-            (job.clone(), job.state(), job.end().unwrap().to_string())
-        })
+        let live = self.engine.jobs(Some(target.id), |job| job.covers(target), self.now);
+        if let Some(view) = live.into_iter().next() {
+            let reason = view.reason.map(|reason| reason.to_string()).unwrap_or_default();
+            return (view.job, view.state, reason);
+        }
+        let ended = self.store.ended_of(target.id).unwrap();
+        let job = ended.into_iter().find(|job| job.covers(target)).expect("there is no such job");
+        (job.clone(), job.state(), job.end().unwrap().to_string())
     }
 }

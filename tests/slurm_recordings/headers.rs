@@ -58,7 +58,8 @@ fn canonical(key: &str, value: &str) -> String {
 
 #[test]
 fn every_header_comes_to_the_job_that_slurm_made_of_it() {
-    let (recording, place) = (read(own_folder().join("headers.json")), Cluster::empty());
+    let recording = read(own_folder().join("headers.json"));
+    let place = Cluster::empty();
     place.write(
         "slurm.conf",
         items(&recording["slurm_conf"]).iter().map(|line| text(line) + "\n").collect::<String>(),
@@ -66,12 +67,11 @@ fn every_header_comes_to_the_job_that_slurm_made_of_it() {
     place.ok("capstan import slurm.conf > dir/cb.yaml");
     let mut cluster = place;
     cluster.start_server();
-    let (mut wrong, mut equal) = (Vec::new(), 0);
+    let mut wrong = Vec::new();
+    let mut equal = 0;
     for case in items(&recording["cases"]) {
-        let (script, arguments) = (
-            text(&case["script"]),
-            items(&case["arguments"]).iter().map(text).collect::<Vec<_>>().join(" "),
-        );
+        let script = text(&case["script"]);
+        let arguments = items(&case["arguments"]).iter().map(text).collect::<Vec<_>>().join(" ");
         cluster.write("job.sh", &script);
         let ran = cluster.run(&format!(
             "id=$(sbatch -H --parsable {arguments} job.sh) && scontrol show job $id"
@@ -89,8 +89,12 @@ fn every_header_comes_to_the_job_that_slurm_made_of_it() {
             Some((_, answer)) => !is_equal && said.contains(answer),
             None => is_equal,
         };
-        equal += usize::from(is_equal);
-        wrong.extend((!is_right).then(|| format!("{case}\n{said}")));
+        if is_equal {
+            equal += 1;
+        }
+        if !is_right {
+            wrong.push(format!("{case}\n{said}"));
+        }
     }
     assert!(
         wrong.is_empty() && equal > 150,

@@ -53,15 +53,21 @@ fn gives(reason: &str, code: &str) -> bool {
 }
 
 fn check(name: &str, common: &Value, case: &Value) {
-    let (mut world, job) = (cluster(common, &case["input"]["limits"]), text(&common["job"]));
+    let mut world = cluster(common, &case["input"]["limits"]);
+    let job = text(&common["job"]);
     let usual = job.strip_prefix("sbatch").and_then(|job| job.split("ARGS").next()).unwrap();
-    let (mut groups, mut last_id) = (Vec::new(), 0);
+    let mut groups = Vec::new();
+    let mut last_id = 0;
     for group in items(&case["input"]["submit"]) {
         let options = submit_options(&format!("{usual} {}", text(&group["args"])));
         let line = format!("{} submit {options}", text(&group["user"]));
         let count = group["count"].as_u64().unwrap();
-        let refusals: Vec<_> =
-            (0..count).filter_map(|_| try_step(&mut world, &line).err()).collect();
+        let mut refusals = Vec::new();
+        for _ in 0..count {
+            if let Err(refusal) = try_step(&mut world, &line) {
+                refusals.push(refusal);
+            }
+        }
         let first_id = last_id + 1;
         last_id += count - refusals.len() as u64;
         groups.push((JobId(first_id)..=JobId(last_id), refusals));

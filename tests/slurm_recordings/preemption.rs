@@ -25,9 +25,15 @@ const DIFFERENCES: &[(&str, &str, &str, &str)] = &[
 
 /// What a job suffered on its way, and how far it came. Whose turn it is at the end is a matter of seconds.
 fn story(was_requeued: bool, was_suspended: bool, end: &str) -> String {
-    let way = [was_requeued.then_some("requeued"), was_suspended.then_some("suspended")];
-    let end = if ["running", "suspended"].contains(&end) { "started" } else { end };
-    way.into_iter().flatten().chain([end]).collect::<Vec<_>>().join(", ")
+    let mut parts = Vec::new();
+    if was_requeued {
+        parts.push("requeued");
+    }
+    if was_suspended {
+        parts.push("suspended");
+    }
+    parts.push(if ["running", "suspended"].contains(&end) { "started" } else { end });
+    parts.join(", ")
 }
 
 fn recorded_story(job: &Value) -> String {
@@ -53,9 +59,12 @@ impl Watched {
         let is_stopping = job.run().is_some_and(|run| run.stopping.is_some());
         self.was_suspended |= state == JobState::Ssusp;
         self.stopping_s = if is_stopping { self.stopping_s + 1 } else { 0 };
-        self.worked_s += u64::from(state == JobState::Run && !is_stopping);
+        if state == JobState::Run && !is_stopping {
+            self.worked_s += 1;
+        }
         let kill_wait = world.engine.config().general.terminate_interval.as_secs();
-        if self.stopping_s > if recorded["on_sigterm"] == "ignore" { kill_wait } else { 0 } {
+        let exit_delay_s = if recorded["on_sigterm"] == "ignore" { kill_wait } else { 0 };
+        if self.stopping_s > exit_delay_s {
             world.drain(|job| job.id.0 == self.id);
             self.was_requeued = world.find(job.reference).0.end().is_none();
             self.worked_s = 0;
@@ -106,7 +115,9 @@ fn play(input: &Value) -> BTreeMap<String, String> {
                 jobs.insert(text(&event["name"]), (event, Watched { id, ..Watched::default() }));
             }
         }
-        jobs.values_mut().for_each(|(recorded, job)| job.tick(&mut world, recorded));
+        for (recorded, job) in jobs.values_mut() {
+            job.tick(&mut world, recorded);
+        }
         world.wait(Duration::from_secs(1));
     }
     jobs.into_iter().map(|(name, (_, job))| (name, job.story(&world))).collect()
@@ -120,18 +131,17 @@ fn each_timeline_has_slurms_victims_and_ends_or_a_listed_difference() {
         let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
         names.filter(|name| name.starts_with("preempt-")).map(move |name| format!("{folder}{name}"))
     });
-    let (mut found, mut expected) = (BTreeMap::new(), BTreeMap::new());
+    let mut found = BTreeMap::new();
+    let mut expected = BTreeMap::new();
     for file in files {
-        let (recording, name) = (read(own_folder().join(&file)), file.trim_end_matches(".json"));
-        found.extend(
-            play(&recording["input"])
-                .into_iter()
-                .map(|(job, story)| (format!("{name} {job}"), story)),
-        );
-        expected.extend(
-            entries(&recording["output"])
-                .map(|(job, it)| (format!("{name} {job}"), recorded_story(it))),
-        );
+        let recording = read(own_folder().join(&file));
+        let name = file.trim_end_matches(".json");
+        for (job, story) in play(&recording["input"]) {
+            found.insert(format!("{name} {job}"), story);
+        }
+        for (job, recorded) in entries(&recording["output"]) {
+            expected.insert(format!("{name} {job}"), recorded_story(recorded));
+        }
     }
     for &(difference, file, job, story) in DIFFERENCES {
         assert!(
@@ -141,6 +151,7 @@ fn each_timeline_has_slurms_victims_and_ends_or_a_listed_difference() {
         let recorded = expected.insert(format!("{file} {job}"), story.into()).unwrap();
         assert_ne!(recorded, story, "{file} {job} is no different");
     }
+    // A story that agrees leaves both maps, so that only the mistakes remain.
     found.retain(|job, story| expected.remove(job).as_ref() != Some(story));
     assert_eq!(
         (found, expected),

@@ -25,9 +25,9 @@ impl Given {
         let users = rows.len() as f64;
         let factor = |row: &Value| {
             let shown: f64 = text(&row["FairShare"]).parse().unwrap();
-            let exact =
-                Some((shown * users).round() / users).filter(|it| (it - shown).abs() < 1e-6);
-            ((text(&row["user"]), text(&row["account"])), exact.unwrap_or(shown))
+            let exact = (shown * users).round() / users;
+            let factor = if (exact - shown).abs() < 1e-6 { exact } else { shown };
+            ((text(&row["user"]), text(&row["account"])), factor)
         };
         Self(rows.iter().map(factor).collect())
     }
@@ -80,9 +80,9 @@ fn cluster(input: &Value) -> World {
     let qos = entries(&input["qos_priority"])
         .map(|(name, priority)| format!("put qos {name} Priority={priority}"));
     sacctmgr(&mut world, &qos.chain(tree(input)).collect::<Vec<_>>());
-    items(&input["nodes"])
-        .iter()
-        .for_each(|node| step(&mut world, &format!("admin hclose {}", text(&node["name"]))));
+    for node in items(&input["nodes"]) {
+        step(&mut world, &format!("admin hclose {}", text(&node["name"])));
+    }
     world
 }
 
@@ -92,7 +92,8 @@ fn submit(world: &mut World, jobs: &[Value]) -> BTreeMap<(u64, String), JobRef> 
     let age = |job: &Value| Duration::from_secs(job["age_secs"].as_u64().unwrap_or(0));
     let mut jobs: Vec<_> = jobs.iter().collect();
     jobs.sort_by_key(|job| Reverse(age(job)));
-    let (end, mut submitted) = (world.now + age(jobs[0]), BTreeMap::new());
+    let end = world.now + age(jobs[0]);
+    let mut submitted = BTreeMap::new();
     for job in jobs {
         world.now = Timestamp(end.0 - age(job).as_millis() as u64);
         let [user, account, qos, nodes, cpus, memory, gpus, nice, site] =
@@ -119,13 +120,16 @@ fn submit(world: &mut World, jobs: &[Value]) -> BTreeMap<(u64, String), JobRef> 
 #[test]
 fn priority_and_each_of_its_terms_are_slurms() {
     for (name, recording) in recordings("priority") {
-        let (input, output) = (&recording["input"], &recording["output"]);
+        let input = &recording["input"];
+        let output = &recording["output"];
         let mut world = cluster(input);
         let jobs = submit(&mut world, items(&input["jobs"]));
         let (config, mut loaded) = load(&world.yaml, &[]);
         let given = Given::new(items(&input["fairshare"]));
-        for policies in loaded.policies.iter_mut().filter(|_| !given.0.is_empty()) {
-            policies.fair_share = given.fork();
+        if !given.0.is_empty() {
+            for policies in &mut loaded.policies {
+                policies.fair_share = given.fork();
+            }
         }
         world.engine = world.engine.reconfigured(config, loaded.policies, world.now);
         let mut explained = |job: JobRef| world.engine.explain_priority(job, world.now).unwrap();
@@ -142,7 +146,9 @@ fn priority_and_each_of_its_terms_are_slurms() {
                 let rounded = value.round_ties_even() as i64;
                 match (&*term, term.strip_prefix("tres.")) {
                     (_, Some(resource)) => {
-                        resources.extend((value != 0.0).then(|| format!("{resource}={value:.0}")))
+                        if value != 0.0 {
+                            resources.push(format!("{resource}={value:.0}"));
+                        }
                     }
                     ("partition", _) => found["partition_factor"] = rounded.into(),
                     ("nice", _) => found["nice"] = (-rounded).into(),

@@ -17,7 +17,9 @@ fn sshare(input: &serde_json::Value) -> Vec<serde_json::Value> {
     let mut cluster = Cluster::empty();
     cluster.write("dir/cb.yaml", import(&conf));
     cluster.start_server();
-    tree(input).iter().for_each(|command| _ = cluster.ok(&format!("sacctmgr -i {command}")));
+    for command in tree(input) {
+        cluster.ok(&format!("sacctmgr -i {command}"));
+    }
     let listing = cluster.ok("sshare -a -l -P");
     let mut lines = listing.lines().map(|line| line.split('|').map(str::trim));
     let headings = lines.next().unwrap();
@@ -27,7 +29,8 @@ fn sshare(input: &serde_json::Value) -> Vec<serde_json::Value> {
 #[test]
 fn fairtree_has_every_value_of_sshare() {
     for (name, recording) in recordings("fairtree") {
-        let (rows, recorded) = (sshare(&recording["input"]), items(&recording["output"]));
+        let rows = sshare(&recording["input"]);
+        let recorded = items(&recording["output"]);
         assert_eq!(rows.len(), recorded.len(), "{name}: the number of rows");
         for expected in recorded {
             let who = [text(&expected["account"]), text(&expected["user"])];

@@ -81,11 +81,13 @@ pub(crate) fn tree(input: &Value) -> Vec<String> {
         )
     };
     let accounts = items(&input["accounts"]).iter().map(|account| {
-        let (name, parent) = (text(&account["name"]), text(&account["parent"]));
+        let name = text(&account["name"]);
+        let parent = text(&account["parent"]);
         format!("add account {name} parent={parent} {}", own(account))
     });
     let users = items(&input["users"]).iter().map(|user| {
-        let (name, account) = (text(&user["user"]), text(&user["account"]));
+        let name = text(&user["user"]);
+        let account = text(&user["account"]);
         format!("put user {name} account={account} {} RawUsage={}", own(user), user["raw_usage"])
     });
     accounts.chain(users).collect()
@@ -97,12 +99,17 @@ pub(crate) fn sacctmgr(world: &mut World, commands: &[String]) {
 
 /// Options of `sbatch`, as those of a scenario's `submit`.
 pub(crate) fn submit_options(sbatch: &str) -> String {
-    let (mut words, mut options, mut rusage) = (sbatch.split_whitespace(), Vec::new(), Vec::new());
-    let (mut tasks, mut cpus_per_task, mut nodes) = (None, 1, None);
+    let mut words = sbatch.split_whitespace();
+    let mut options = Vec::new();
+    let mut rusage = Vec::new();
+    let mut tasks = None;
+    let mut cpus_per_task = 1;
+    let mut nodes = None;
     while let Some(word) = words.next() {
-        let (name, joined) = match word.starts_with("--") {
-            true => word.split_once('=').unwrap_or((word, "")),
-            false => word.split_at(2),
+        let (name, joined) = if word.starts_with("--") {
+            word.split_once('=').unwrap_or((word, ""))
+        } else {
+            word.split_at(2)
         };
         let mut value = || if joined.is_empty() { words.next().unwrap() } else { joined };
         let mut counts = |list: &str, per: &str| {

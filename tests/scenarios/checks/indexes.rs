@@ -10,7 +10,8 @@ pub(super) fn check(engine: &Engine, saved: Saved, now: Timestamp) {
     let rebuilt = engine.dump_rebuilt_indexes(saved, now).entries;
     let mut differences = String::new();
     for key in live.keys().chain(rebuilt.keys()).collect::<BTreeSet<_>>() {
-        let (live, rebuilt) = (live.get(key), rebuilt.get(key));
+        let live = live.get(key);
+        let rebuilt = rebuilt.get(key);
         if live != rebuilt {
             differences += &format!("\n{key}\n  live:    {live:?}\n  rebuilt: {rebuilt:?}");
         }

@@ -13,7 +13,8 @@ use super::{
 /// `settling_hosts` are left out. Their load has just changed, which a queue's thresholds notice
 /// only at the next tick.
 pub(super) fn check(cluster: Cluster<'_>, settling_hosts: &[Name], coverage: &mut Coverage) {
-    let (site, usages) = (cluster.site, cluster.usages());
+    let site = cluster.site;
+    let usages = cluster.usages();
     for job in cluster.state.jobs.iter().filter(|job| cluster.is_eligible(job)) {
         let needs = Needs::of(site, job);
         if !needs.is_fully_modelled() || !site.has_built_in_policy(job, PolicyKind::HostOrder) {

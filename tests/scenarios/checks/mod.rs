@@ -75,7 +75,8 @@ impl Checks {
     fn check_decision(&mut self, site: &Site, at_start: &Snapshot, decision: &Decision) {
         let before = Cluster { site, state: &decision.before };
         let after = Cluster { site, state: &decision.after };
-        let (job, coverage) = (decision.job, &mut self.coverage);
+        let job = decision.job;
+        let coverage = &mut self.coverage;
         if decision.kind != DecisionKind::Reserve {
             limits::check_start(before, job);
         }
@@ -103,10 +104,12 @@ impl Checks {
     fn hosts_with_new_load(&mut self, site: &Site) -> Vec<Name> {
         let mut hosts = Vec::new();
         for host in &site.hosts {
-            let (name, Some(load)) = (&host.config.name, host.load) else { continue };
+            let name = &host.config.name;
+            let Some(load) = host.load else { continue };
             let (known, changed) = self.loads.entry(name.clone()).or_insert((load, Timestamp(0)));
             if *known != load {
-                (*known, *changed) = (load, site.now);
+                *known = load;
+                *changed = site.now;
             }
             if site.now.since(*changed) < TICK {
                 hosts.push(name.clone());
@@ -150,7 +153,8 @@ fn check_log_is_complete(at_start: Cluster<'_>, at_end: &Snapshot, decisions: &[
 /// Checks capacities and limits alone, for a cluster whose limits never change. Unlike the other
 /// checks, this one holds at any moment.
 pub(crate) fn check_running_jobs(engine: &Engine, now: Timestamp) {
-    let (site, state) = (Site::of(engine, BTreeMap::new(), now), engine.snapshot());
+    let site = Site::of(engine, BTreeMap::new(), now);
+    let state = engine.snapshot();
     let cluster = Cluster { site: &site, state: &state };
     capacity::check(cluster);
     limits::check_running_jobs(cluster);

@@ -14,7 +14,8 @@ pub(super) fn check(
     usable_hosts: &[Name],
     available: impl Fn(&Location) -> Amounts,
 ) {
-    let (name, needs) = (job.reference, Needs::of(site, job));
+    let name = job.reference;
+    let needs = Needs::of(site, job);
     let mut given = BTreeMap::<Location, Amounts>::new();
     for usage in allocation {
         given.entry(usage.location.clone()).or_default().extend(usage.amounts.clone());
@@ -31,7 +32,8 @@ pub(super) fn check(
 
     let mut layout = Vec::new();
     for (location, amounts) in &given {
-        let (host, slots) = (location.as_ref().unwrap(), amounts[&Resource::Slots] as u32);
+        let host = location.as_ref().unwrap();
+        let slots = amounts[&Resource::Slots] as u32;
         assert!(usable_hosts.contains(host), "job {name} may not use {host}");
         assert!(needs.fits_on_host(slots, amounts), "job {name} needs more than {amounts:?}");
         layout.push(slots);

@@ -21,13 +21,16 @@ pub(super) fn check_new(
     job: JobRef,
     coverage: &mut Coverage,
 ) {
-    let (site, record) = (before.site, before.job(job));
+    let site = before.site;
+    let record = before.job(job);
     assert!(before.is_eligible(record), "job {job} has a reservation though it is not eligible");
     assert!(is_within_limits(before, record), "job {job} has a reservation over its limits");
 
-    let (usages, reserved) = (before.usages(), new_holds(before, after));
-    let (needs, hosts, start) =
-        (Needs::of(site, record), site.usable_hosts(record), reserved[0].from);
+    let usages = before.usages();
+    let reserved = new_holds(before, after);
+    let needs = Needs::of(site, record);
+    let hosts = site.usable_hosts(record);
+    let start = reserved[0].from;
     assert!(start >= site.now, "the reservation of job {job} is in the past");
     for usage in &reserved {
         assert_eq!((usage.job, usage.from, usage.until), (job, start, needs.end(start)));
@@ -68,7 +71,8 @@ fn new_holds(before: Cluster<'_>, after: Cluster<'_>) -> Vec<Usage> {
 /// has its turn, as far as its queue's `backfill: N` reaches. `at_start` is the state in which the
 /// pass began: a job that became eligible since then may have missed its turn.
 pub(super) fn check_earlier_jobs(at_start: &Snapshot, before: Cluster<'_>, job: JobRef) {
-    let (site, reserved) = (before.site, reserved_jobs(before));
+    let site = before.site;
+    let reserved = reserved_jobs(before);
     let at_start = Cluster { site, state: at_start };
     for earlier in before.state.jobs.iter().filter(|it| before.is_before(it, before.job(job))) {
         let queue = site.queue_of(earlier).unwrap();

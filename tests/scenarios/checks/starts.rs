@@ -15,9 +15,11 @@ pub(super) fn check_start(
     job: JobRef,
     coverage: &mut Coverage,
 ) {
-    let (site, record) = (before.site, before.job(job));
+    let site = before.site;
+    let record = before.job(job);
     assert!(before.is_eligible(record), "job {job} starts though it is not eligible");
-    let (usages, allocation) = (before.usages(), after.allocation(job));
+    let usages = before.usages();
+    let allocation = after.allocation(job);
     let needs = Needs::of(site, record);
     assert_eq!(
         after.job(job).run().unwrap().limits.run,
@@ -44,9 +46,11 @@ pub(super) fn check_share(
     job: JobRef,
     coverage: &mut Coverage,
 ) {
-    let (site, record) = (before.site, before.job(job));
+    let site = before.site;
+    let record = before.job(job);
     assert!(before.is_eligible(record), "job {job} starts though it is not eligible");
-    let (usages, allocation) = (before.usages(), after.allocation(job));
+    let usages = before.usages();
+    let allocation = after.allocation(job);
     let is_shared = |usage: &Usage| {
         usage.kind == UsageKind::Slots
             && before.job(usage.job).request.queue == record.request.queue

@@ -11,7 +11,8 @@ use super::{
 };
 
 pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, coverage: &mut Coverage) {
-    let (site, preemptor) = (before.site, before.job(job));
+    let site = before.site;
+    let preemptor = before.job(job);
     assert!(before.is_eligible(preemptor), "job {job} preempts though it is not eligible");
     let victims = displaced_between(before.state, after.state);
     for victim in &victims {
@@ -21,7 +22,8 @@ pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, covera
         coverage.note(&format!("a victim's mode is {}", mode.name()));
     }
 
-    let (usages, hosts) = (before.usages(), site.hosts_for_preemptor(preemptor));
+    let usages = before.usages();
+    let hosts = site.hosts_for_preemptor(preemptor);
     placement::check(site, preemptor, &after.allocation(job), &hosts, |location| {
         before.available_to_preemptor(preemptor, &victims, location, &usages)
     });
@@ -57,7 +59,8 @@ pub(super) fn displaced_between(before: &Snapshot, after: &Snapshot) -> Vec<JobR
 /// Checks that a victim suffers what the configuration says, and returns that.
 fn check_action(before: Cluster<'_>, preemptor: &Job, victim: &Job) -> PreemptMode {
     let (mode, grace) = before.site.preempt_action(preemptor, victim).unwrap();
-    let (run, by) = (victim.run().unwrap(), preemptor.reference);
+    let run = victim.run().unwrap();
+    let by = preemptor.reference;
     let (suspended_by, stop_cause) = match mode {
         PreemptMode::Suspend => (Some(by), None),
         PreemptMode::Requeue => (None, Some(StopCause::Preempted(by))),

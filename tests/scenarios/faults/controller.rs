@@ -48,7 +48,8 @@ queues: [{{name: low, priority: 1, usermaxslots: 7, {settings}}}, {{name: high, 
 impl Controller {
     pub(super) fn new(random: &mut Random) -> Self {
         let choice = (random.pick(&SETTINGS), random.pick(&POLICIES));
-        let ((config, policies), offset_ms) = (configuration(choice), 1_800_000_000_000);
+        let (config, policies) = configuration(choice);
+        let offset_ms = 1_800_000_000_000;
         let engine = Engine::new(config, policies, Saved::default(), Timestamp(offset_ms as u64));
         Self { engine, store: Store::in_memory().unwrap(), offset_ms, choice }
     }
@@ -65,7 +66,9 @@ impl Controller {
         }
         self.engine.advance(now);
         let output = self.engine.take_output();
-        output.records.iter().for_each(|record| self.store.put(record).unwrap());
+        for record in &output.records {
+            self.store.put(record).unwrap();
+        }
         output
     }
 
@@ -76,11 +79,10 @@ impl Controller {
     }
 
     pub(super) fn reconfigure(&mut self, random: &mut Random, now: Duration) {
-        self.choice = (
-            if random.one_in(2) { self.choice.0 } else { random.pick(&SETTINGS) },
-            random.pick(&POLICIES),
-        );
-        let ((config, policies), now) = (configuration(self.choice), self.clock(now));
+        let settings = if random.one_in(2) { self.choice.0 } else { random.pick(&SETTINGS) };
+        self.choice = (settings, random.pick(&POLICIES));
+        let (config, policies) = configuration(self.choice);
+        let now = self.clock(now);
         if config.differs_only_in_policies(self.engine.config()) {
             let (swap, refresh) = self.engine.begin_swap(config, policies, now);
             self.engine.finish_swap(swap, refresh.finish(), now);

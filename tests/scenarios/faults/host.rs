@@ -86,7 +86,8 @@ impl Host {
         match message {
             Down::Renewal(clock) => self.attempts.renew(clock),
             Down::Order(Order::Launch(job, nth)) => {
-                let (run, second) = (job.run().unwrap(), Duration::from_secs(1));
+                let run = job.run().unwrap();
+                let second = Duration::from_secs(1);
                 let terms = Terms {
                     is_first_host: nth == 0,
                     terminate_interval: second,
@@ -95,9 +96,14 @@ impl Host {
                     warning: None,
                 };
                 if self.attempts.launch(job.attempt(), terms, run.steering(), now) {
-                    let work = (nth == 0).then(|| STEP * (1 + random.below(48) as u32));
-                    work.inspect(|_| oracle.note_start(&job));
-                    let (slots, minds_only_kill) = (run.seats[nth].slots, random.one_in(3));
+                    // Only the job's first host runs its command.
+                    let mut work = None;
+                    if nth == 0 {
+                        work = Some(STEP * (1 + random.below(48) as u32));
+                        oracle.note_start(&job);
+                    }
+                    let slots = run.seats[nth].slots;
+                    let minds_only_kill = random.one_in(3);
                     let tenant = Tenant {
                         slots,
                         work,
@@ -125,9 +131,10 @@ impl Host {
                 Effect::Freeze(is_frozen) => tenant.is_frozen = is_frozen,
                 Effect::Signal(signal) | Effect::Warn(signal, _) => {
                     tenant.is_signalled = true;
-                    tenant.doom = tenant
-                        .doom
-                        .or((signal == SIGKILL || !tenant.minds_only_kill).then_some(signal));
+                    let is_fatal = signal == SIGKILL || !tenant.minds_only_kill;
+                    if is_fatal && tenant.doom.is_none() {
+                        tenant.doom = Some(signal);
+                    }
                 }
             }
         }
@@ -142,9 +149,12 @@ impl Host {
     ) -> Vec<Up> {
         for (attempt, tenant) in self.tenants.iter_mut().filter(|(_, tenant)| !tenant.is_frozen) {
             tenant.work = tenant.work.map(|left| left.saturating_sub(STEP));
-            if tenant.work.take_if(|left| left.is_zero() || tenant.doom.is_some()).is_some() {
-                let exit =
-                    tenant.doom.map_or_else(|| Exit::Code(random.below(3) as i32), Exit::Signal);
+            if tenant.work.is_some_and(|left| left.is_zero() || tenant.doom.is_some()) {
+                tenant.work = None;
+                let exit = match tenant.doom {
+                    Some(signal) => Exit::Signal(signal),
+                    None => Exit::Code(random.below(3) as i32),
+                };
                 oracle.exits.insert(*attempt, exit);
                 self.attempts.exited(*attempt, exit, now);
             }
@@ -156,9 +166,9 @@ impl Host {
         for attempt in emptied {
             self.tenants.remove(&attempt);
             self.attempts.emptied(attempt, ResourceUse::default(), now);
-            reports.extend(
-                self.attempts.outcome(attempt, now).map(|outcome| Up::Ended(attempt, outcome)),
-            );
+            if let Some(outcome) = self.attempts.outcome(attempt, now) {
+                reports.push(Up::Ended(attempt, outcome));
+            }
         }
         self.apply(now);
         reports

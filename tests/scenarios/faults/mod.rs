@@ -17,6 +17,8 @@ use host::{Down, Host, Up};
 use oracle::Oracle;
 
 const HOSTS: [&str; 3] = ["c1", "c2", "c3"];
+/// The controller's index in `Simulation::away_until`, which follows the indices of the hosts.
+const CONTROLLER: usize = HOSTS.len();
 const SLOTS: u32 = 4;
 const STEP: Duration = Duration::from_millis(250);
 const FAULTY_STEPS: usize = 240;
@@ -29,13 +31,17 @@ struct Wire<T>(VecDeque<(Duration, T)>);
 impl<T: Clone> Wire<T> {
     /// Under faults a message may be late, or come twice.
     fn send(&mut self, message: T, now: Duration, faults: Option<&mut Random>) {
-        let (steps, times) = faults.map_or((0, 1), |random| {
-            (
-                if random.one_in(12) { random.below(24) as u32 } else { 0 },
-                1 + usize::from(random.one_in(10)),
-            )
-        });
-        self.0.extend(std::iter::repeat_n((now + STEP * steps, message), times));
+        let mut delay_steps = 0;
+        let mut copies = 1;
+        if let Some(random) = faults {
+            if random.one_in(12) {
+                delay_steps = random.below(24) as u32;
+            }
+            if random.one_in(10) {
+                copies = 2;
+            }
+        }
+        self.0.extend(std::iter::repeat_n((now + STEP * delay_steps, message), copies));
     }
 
     fn receive(&mut self, now: Duration) -> Option<T> {
@@ -82,10 +88,8 @@ impl Simulation {
             return false;
         }
         for (host, order) in output.orders {
-            self.send_down(
-                HOSTS.iter().position(|name| **name == *host).unwrap(),
-                Down::Order(order),
-            );
+            let nth = HOSTS.iter().position(|name| **name == *host).unwrap();
+            self.send_down(nth, Down::Order(order));
         }
         true
     }
@@ -98,8 +102,8 @@ impl Simulation {
 
     fn crash(&mut self) {
         self.links = Default::default();
-        self.away_until[3] = self.now + STEP * self.random.pick(&[0, 2, 8, 60]);
-        self.controller.restart(self.away_until[3]);
+        self.away_until[CONTROLLER] = self.now + STEP * self.random.pick(&[0, 2, 8, 60]);
+        self.controller.restart(self.away_until[CONTROLLER]);
     }
 
     fn cut(&mut self, nth: usize) {
@@ -109,7 +113,8 @@ impl Simulation {
     }
 
     fn submit(&mut self) {
-        let (random, now) = (&mut self.random, self.controller.clock(self.now));
+        let random = &mut self.random;
+        let now = self.controller.clock(self.now);
         let requirement = random.pick(&[
             "",
             "",
@@ -118,10 +123,13 @@ impl Simulation {
             "span[ptile=1]",
             "rusage[gpu=0.5]",
         ]);
+        let slots = random.pick(&[1, 1, 1, 2, 3, 5]);
+        let run_limit =
+            if random.one_in(2) { Some(Duration::from_secs(2 + random.below(8))) } else { None };
         let request = Request {
-            slots: random.pick(&[1, 1, 1, 2, 3, 5]),
+            slots,
             requirement: requirement.parse().unwrap(),
-            run_limit: random.one_in(2).then(|| Duration::from_secs(2 + random.below(8))),
+            run_limit,
             ..Request::default()
         };
         let submission = Submission {
@@ -135,38 +143,41 @@ impl Simulation {
             indices: if random.one_in(6) { "1-3".parse().unwrap() } else { Indices::default() },
             ..Submission::default()
         };
-        let (count, user) = (submission.indices.len().max(1), caller(random.pick(&["ann", "bob"])));
+        let count = submission.indices.len().max(1);
+        let user = caller(random.pick(&["ann", "bob"]));
         let accepted = self.controller.engine.submit(&user, submission, now);
-        if let (Ok(accepted), true) = (accepted, self.commit()) {
+        let is_committed = self.commit();
+        if is_committed && let Ok(accepted) = accepted {
             self.oracle.acknowledged.insert(accepted.id, count);
         }
     }
 
     fn control(&mut self, id: u64, action: &Action) {
-        let (selector, now) = (JobRef::plain(id).into(), self.controller.clock(self.now));
+        let selector = JobRef::plain(id).into();
+        let now = self.controller.clock(self.now);
         _ = self.controller.engine.control(&caller("admin"), &selector, action, now);
         self.commit();
     }
 
     fn disturb(&mut self) {
-        let (nth, id) = (
-            self.random.below(3) as usize,
-            1 + self.random.below(self.oracle.acknowledged.len() as u64 + 1),
-        );
+        let nth = self.random.below(3) as usize;
+        let id = 1 + self.random.below(self.oracle.acknowledged.len() as u64 + 1);
         match self.random.below(240) {
             0..4 => self.cut(nth),
             4 => {
                 self.cut(nth);
                 self.hosts[nth].reboot();
             }
-            _ if self.now < self.away_until[3] => {}
+            _ if self.now < self.away_until[CONTROLLER] => {}
             5 => self.crash(),
             6 if self.oracle.has_clock_steps => {
                 self.controller.offset_ms +=
                     self.random.pick(&[-3_600_000, -3000, 3000, 86_400_000])
             }
             7..11 => {
-                self.commit().then(|| self.controller.reconfigure(&mut self.random, self.now));
+                if self.commit() {
+                    self.controller.reconfigure(&mut self.random, self.now);
+                }
             }
             11..13 => self.control(id, &Action::Kill { hurried: false }),
             13..15 => self.control(id, &Action::Stop),
@@ -178,8 +189,10 @@ impl Simulation {
     }
 
     fn hear(&mut self, nth: usize, message: Up) {
-        let (now, name) = (self.controller.clock(self.now), HOSTS[nth]);
-        let (engine, link) = (&mut self.controller.engine, self.links[nth].as_mut().unwrap());
+        let now = self.controller.clock(self.now);
+        let name = HOSTS[nth];
+        let engine = &mut self.controller.engine;
+        let link = self.links[nth].as_mut().unwrap();
         let renewal = match message {
             Up::Hello(..) if link.is_welcomed => None,
             Up::Hello(greeting, clock) => {
@@ -195,18 +208,21 @@ impl Simulation {
                 None
             }
         };
-        if let (true, Some(clock)) = (self.commit(), renewal) {
+        let is_committed = self.commit();
+        if is_committed && let Some(clock) = renewal {
             self.send_down(nth, Down::Renewal(clock));
         }
     }
 
     fn step(&mut self) {
         self.now += STEP;
-        let (now, is_serving) = (self.now, self.now >= self.away_until[3]);
+        let now = self.now;
+        let is_serving = self.now >= self.away_until[CONTROLLER];
         for nth in 0..HOSTS.len() {
             let connects = self.links[nth].is_none() && is_serving && now >= self.away_until[nth];
-            let mut reports = if connects { self.hosts[nth].hello(now) } else { Vec::new() };
+            let mut reports = Vec::new();
             if connects {
+                reports = self.hosts[nth].hello(now);
                 self.links[nth] = Some(Link {
                     up: Wire(VecDeque::new()),
                     down: Wire(VecDeque::new()),
@@ -220,19 +236,20 @@ impl Simulation {
             {
                 self.hosts[nth].obey(message, now, &mut self.random, &mut self.oracle);
             }
-            reports
-                .extend(now.as_millis().is_multiple_of(1000).then(|| self.hosts[nth].status(now)));
+            if now.as_millis().is_multiple_of(1000) {
+                reports.push(self.hosts[nth].status(now));
+            }
             if let Some(link) = &mut self.links[nth] {
-                reports.into_iter().for_each(|report| {
-                    link.up.send(report, now, self.is_faulty.then_some(&mut self.random))
-                });
+                for report in reports {
+                    link.up.send(report, now, self.is_faulty.then_some(&mut self.random));
+                }
             }
             while let Some(message) = self.links[nth].as_mut().and_then(|link| link.up.receive(now))
             {
                 self.hear(nth, message);
             }
         }
-        if self.now >= self.away_until[3] {
+        if self.now >= self.away_until[CONTROLLER] {
             self.commit();
         }
         oracle::check_hosts(&self.hosts);
@@ -258,12 +275,14 @@ fn run(seed: u64) {
     }
     // With the faults over and nothing held, every job must come to its end.
     simulation.is_faulty = false;
-    while simulation.now < simulation.away_until[3] {
+    while simulation.now < simulation.away_until[CONTROLLER] {
         simulation.step();
     }
     let ids: Vec<_> =
         simulation.controller.engine.live_jobs(None).map(|job| job.reference.id.0).collect();
-    ids.into_iter().for_each(|id| simulation.control(id, &Action::Resume));
+    for id in ids {
+        simulation.control(id, &Action::Resume);
+    }
     for step in 0.. {
         let engine = &simulation.controller.engine;
         if engine.live_jobs(None).next().is_none() && simulation.hosts.iter().all(Host::is_idle) {
@@ -282,7 +301,14 @@ fn run(seed: u64) {
 #[test]
 fn no_job_is_lost_and_none_runs_twice() {
     let seeds = seeds(0..40).chain(TELLING_SEEDS);
-    let failed: Vec<u64> =
-        seeds.filter(|seed| std::panic::catch_unwind(|| run(*seed)).is_err()).take(5).collect();
+    let mut failed = Vec::new();
+    for seed in seeds {
+        if std::panic::catch_unwind(|| run(seed)).is_err() {
+            failed.push(seed);
+        }
+        if failed.len() == 5 {
+            break;
+        }
+    }
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }

@@ -53,10 +53,8 @@ impl Oracle {
 
     /// Adds up what each run that is over has used.
     pub(super) fn note(&mut self, records: &[Record]) {
-        let jobs = records
-            .iter()
-            .filter_map(|record| if let Record::Job(job) = record { Some(job) } else { None });
-        for job in jobs {
+        for record in records {
+            let Record::Job(job) = record else { continue };
             let requeued_at = |record: &Record| match record {
                 Record::Event(event)
                     if event.job == job.reference
@@ -69,16 +67,15 @@ impl Oracle {
             let until = records.iter().find_map(requeued_at).or(job.end().map(|end| end.at));
             if let Some((slots, attempts, run)) = self.runs.remove(&job.reference) {
                 let is_over = job.run().is_none() || job.attempts > attempts;
-                self.slot_seconds += if is_over {
-                    f64::from(slots) * run.run_time(until.unwrap()).as_secs_f64()
-                } else {
-                    0.0
-                };
+                if is_over {
+                    self.slot_seconds +=
+                        f64::from(slots) * run.run_time(until.unwrap()).as_secs_f64();
+                }
             }
             if let Some(run) = job.run() {
-                self.sent_back.extend(
-                    run.stopping.as_ref().filter(|cause| cause.requeues()).map(|_| job.reference),
-                );
+                if run.stopping.as_ref().is_some_and(|cause| cause.requeues()) {
+                    self.sent_back.insert(job.reference);
+                }
                 self.runs.insert(job.reference, (job.request.slots, job.attempts, run.clone()));
             }
         }

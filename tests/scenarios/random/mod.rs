@@ -117,11 +117,8 @@ fn explore(
         }
         Ok(())
     });
-    match result {
-        Ok(()) => {}
-        Err(TestError::Fail(why, _) | TestError::Abort(why)) => {
-            panic!("a random run failed: {why}")
-        }
+    if let Err(TestError::Fail(why, _) | TestError::Abort(why)) = result {
+        panic!("a random run failed: {why}");
     }
 
     // Another seed, or fewer cases, may miss a situation by chance.

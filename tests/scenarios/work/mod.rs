@@ -54,8 +54,8 @@ impl Site {
     }
 
     fn submit_to(&mut self, queue: &str, slots: u32, requirement: &str, run_limit_s: u64) {
-        let (requirement, run_limit) =
-            (requirement.parse().unwrap(), Some(Duration::from_secs(run_limit_s)));
+        let requirement = requirement.parse().unwrap();
+        let run_limit = Some(Duration::from_secs(run_limit_s));
         let submission = Submission {
             queues: vec![queue.into()],
             request: Request { slots, requirement, run_limit, ..Request::default() },
@@ -67,7 +67,8 @@ impl Site {
     /// Gives the pass's output, its work, and the rows that it gave to policies.
     fn pass(&mut self) -> (Output, Work, u64) {
         let rows = || self.monitors.iter().map(|monitor| monitor.health().rows).sum::<u64>();
-        let (before, rows_before) = (self.engine.work(), rows());
+        let before = self.engine.work();
+        let rows_before = rows();
         self.engine.advance(NOW);
         let after = self.engine.work();
         let work = Work { tries: after.tries - before.tries, hosts: after.hosts - before.hosts };
@@ -100,7 +101,9 @@ fn one_end_costs_a_few_tries_whether_classes_wait_for_memory_or_at_a_limit() {
     // One-slot jobs never reserve, so `slotreservetime` must cost them nothing.
     for (queue, running) in [("", 200), ("slotreservetime: 60", 200), ("usermaxslots: 50", 50)] {
         let mut site = Site::new(200, queue);
-        (0..3000).for_each(|nth| site.submit(1, &format!("rusage[mem={}]", 9000 + nth), 60));
+        for nth in 0..3000 {
+            site.submit(1, &format!("rusage[mem={}]", 9000 + nth), 60);
+        }
         let (output, work, rows) = site.pass();
         assert_eq!(launches(&output).len(), running);
         assert!(
@@ -133,7 +136,8 @@ fn a_policy_is_asked_again_only_about_hosts_whose_load_has_changed() {
 fn a_wide_job_tells_each_host_once_that_it_is_over() {
     let mut site = Site::new(300, "");
     site.submit(1200, "", 60);
-    let (mut orders, started) = (0, launches(&site.pass().0));
+    let mut orders = 0;
+    let started = launches(&site.pass().0);
     for (host, attempt) in &started {
         site.end(host, *attempt);
         orders += site.pass().0.orders.len();
@@ -149,14 +153,18 @@ fn a_wide_job_tells_each_host_once_that_it_is_over() {
 #[test]
 fn a_swap_leaves_the_old_order_in_force_until_it_is_whole_and_covers_jobs_that_came_meanwhile() {
     let mut site = Site::new(1, "");
-    [9, 30, 20].into_iter().for_each(|limit| site.submit(4, "", limit));
+    for limit in [9, 30, 20] {
+        site.submit(4, "", limit);
+    }
     let running = launches(&site.pass().0);
     let (config, loaded) = load(&yaml(1, "policies: {priority: shortest-first}"), &[]);
     assert!(config.differs_only_in_policies(site.engine.config()));
     assert!(!load(&yaml(1, "priority: 7"), &[]).0.differs_only_in_policies(site.engine.config()));
     let (swap, refresh) = site.engine.begin_swap(config, loaded.policies, NOW);
     let scores = refresh.finish();
-    [40, 10].into_iter().for_each(|limit| site.submit(4, "", limit));
+    for limit in [40, 10] {
+        site.submit(4, "", limit);
+    }
     site.end("n1", running[0].1);
     site.pass();
     assert_eq!(site.order(), [3, 4, 5]);
@@ -170,13 +178,16 @@ fn a_swap_leaves_the_old_order_in_force_until_it_is_whole_and_covers_jobs_that_c
 fn a_long_listing_says_what_each_host_lacks_only_for_the_first_classes() {
     let mut site = Site::new(1000, "");
     site.submit(4000, "", 1);
-    (2..100).for_each(|limit| site.submit(1, "", limit));
+    for limit in 2..100 {
+        site.submit(1, "", limit);
+    }
     site.pass();
     let reason = |id: Option<JobId>| {
         let views = site.engine.jobs(id, |job| job.run().is_none(), NOW);
         views.iter().map(|view| view.reason.as_ref().unwrap().to_string()).collect::<Vec<_>>()
     };
-    let (all, last) = (reason(None), reason(Some(JobId(99))));
+    let all = reason(None);
+    let last = reason(Some(JobId(99)));
     assert_eq!((&all[0], all[0].contains("and 997 more")), (&last[0], true));
     assert!(all[97].starts_with("Needs 1 slot, and cannot have that of the 0 free"), "{}", all[97]);
 }

@@ -130,9 +130,11 @@ impl Site {
         usages: &[Usage],
         counts: impl Fn(&Usage, Moment) -> bool,
     ) -> Amounts {
-        let in_the_way = |moment| usages.iter().filter(|usage| counts(usage, moment)).collect();
-        let (at_start, later): (Vec<_>, Vec<_>) =
-            (in_the_way(Moment::Start), in_the_way(Moment::Reservation));
+        let in_the_way = |moment| -> Vec<&Usage> {
+            usages.iter().filter(|usage| counts(usage, moment)).collect()
+        };
+        let at_start = in_the_way(Moment::Start);
+        let later = in_the_way(Moment::Reservation);
         let mut least = self.left_at(location, start, at_start);
         for usage in &later {
             // A reservation whose start has passed is waiting for an overrun, and still stands.

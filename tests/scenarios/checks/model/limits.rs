@@ -89,7 +89,8 @@ impl Limit {
         let amount =
             |job: &Job| Needs::of(site, job).by_measure().get(&*self.measure).copied().unwrap_or(0);
         let counted = others.iter().filter(|other| self.counts(site, job, other));
-        let (in_use, needed) = (counted.map(|other| amount(other)).sum::<u64>(), amount(job));
+        let in_use = counted.map(|other| amount(other)).sum::<u64>();
+        let needed = amount(job);
         // A job that takes none of a resource is not held back by a limit on that resource.
         needed > 0 && in_use + needed > self.max
     }
@@ -181,7 +182,8 @@ impl Site {
         if scope == Scope::User && is_on_jobs && is_set_per_account {
             return Vec::new();
         }
-        let (user, account) = (&job.request.owner.name, &job.request.account);
+        let user = &job.request.owner.name;
+        let account = &job.request.account;
         let mut limits = Vec::new();
         let own = self.accounting.association(user, account);
         if let Some(max) = own.and_then(|own| cap(&own.caps, scope, measure)) {

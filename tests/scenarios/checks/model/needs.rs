@@ -154,7 +154,8 @@ impl<'a> Needs<'a> {
             }
             _ => (on_host, 1),
         };
-        let (mut whole_wanted, fraction) = (size / Gpus::WHOLE * count, size % Gpus::WHOLE);
+        let mut whole_wanted = size / Gpus::WHOLE * count;
+        let fraction = size % Gpus::WHOLE;
         let mut fractions = 0;
         for (resource, free) in available {
             if !matches!(resource, Resource::Gpu(_)) {

@@ -17,8 +17,10 @@ impl Site {
         victim: &Job,
     ) -> Option<(PreemptMode, Duration)> {
         let general = &self.config.general;
-        let (own_queue, queue) = (self.queue_of(preemptor)?, self.queue_of(victim)?);
-        let (mut mode, mut grace) = (queue.preempt_mode, queue.preempt_grace);
+        let own_queue = self.queue_of(preemptor)?;
+        let queue = self.queue_of(victim)?;
+        let mut mode = queue.preempt_mode;
+        let mut grace = queue.preempt_grace;
         let is_allowed = match general.preempt_type {
             PreemptType::None => false,
             PreemptType::Listed => own_queue.preempts.contains(&queue.name),
@@ -26,7 +28,8 @@ impl Site {
             PreemptType::Qos => {
                 let own_qos = self.accounting.qos.get(&preemptor.request.qos)?;
                 let qos = self.accounting.qos.get(&victim.request.qos)?;
-                (mode, grace) = (qos.preempt_mode, qos.grace);
+                mode = qos.preempt_mode;
+                grace = qos.grace;
                 own_qos.preempts.contains(&victim.request.qos)
             }
         };
@@ -146,7 +149,8 @@ impl Cluster<'_> {
     }
 
     pub(crate) fn fits_by_preempting(&self, preemptor: &Job, victims: &[JobRef]) -> bool {
-        let (hosts, usages) = (self.site.hosts_for_preemptor(preemptor), self.usages());
+        let hosts = self.site.hosts_for_preemptor(preemptor);
+        let usages = self.usages();
         Needs::of(self.site, preemptor).fits(&hosts, |location| {
             self.available_to_preemptor(preemptor, victims, location, &usages)
         })
