@@ -1,4 +1,4 @@
-# A short tour of Capstan. Run it with: capstan up --dir target/tour -- sh docs/tour.sh
+# Gives a short tour of Capstan. Run it with: capstan up --dir target/tour -- sh docs/tour.sh
 set -eu
 
 show() { printf '\n$ %s\n' "$*"; eval "$*"; }
@@ -18,7 +18,7 @@ if [ -n "$(cjobs -u all -noheader 2> /dev/null)" ]; then
   exit 1
 fi
 
-# The tour has a cb.yaml of its own, and puts yours back when it ends.
+# The tour uses a cb.yaml of its own. This function puts yours back when the tour ends.
 finish() {
   trap '' INT TERM
   ckill -r -q tour 0 > /dev/null 2>&1 || true

@@ -1,7 +1,8 @@
-//! Tests of the whole product, in one binary so that it is linked once.
+//! Tests the whole product. The tests are in one binary, so that the product is linked only once.
 //!
-//! `scenarios` has the scheduling rules, in virtual time. `processes` runs the real executable.
-//! `stores` holds SQLite and PostgreSQL to one behaviour. `frozen` holds the product to what was released.
+//! `scenarios` tests the scheduling rules in virtual time. `processes` runs the real executable.
+//! `parsers` feeds random text to the parsers. `stores` checks that SQLite and PostgreSQL behave
+//! alike. `frozen` checks that whatever a release stored or offered still works.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod frozen;

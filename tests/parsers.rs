@@ -1,5 +1,8 @@
-//! Every parser written here, on text that is strung together from its own words and from hostile ones.
-//! None may panic or hang, and what one prints it must read back. `PROPTEST_CASES` makes this a fuzzer.
+//! Feeds each of Capstan's own parsers random text, made of the parser's own words and of hostile
+//! words.
+//!
+//! No parser may panic or hang, and a parser must read back whatever it prints. Raising
+//! `PROPTEST_CASES` turns these tests into a fuzzer.
 
 use capstan_model::*;
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
@@ -8,13 +11,16 @@ use crate::harness::{Cluster, Run};
 
 const HOSTILE: &str = "0 1 7 -1 1.5 1e999 nan 4294967295 4294967296 18446744073709551615 99999999999999999999 é \u{feff} \0 \\ ' \" \r \n \t";
 
+/// Generates text of fewer than `max_words` words, mostly from the space-separated `words`, with
+/// some hostile words and spaces mixed in.
 fn soup(words: &'static str, most: usize) -> impl Strategy<Value = String> {
     let all = |words: &'static str| select(words.split(' ').collect::<Vec<_>>());
     let word = prop_oneof![8 => all(words), 1 => all(HOSTILE), 1 => Just(" ")];
     vec(word, 0..most).prop_map(|words| words.concat())
 }
 
-/// Lines of one key and a value.
+/// Generates a few settings, joined by `between`. Each is one of the `|`-separated `keys`, followed
+/// by random text from `values`.
 fn settings(
     keys: &'static str,
     values: &'static str,
@@ -25,7 +31,9 @@ fn settings(
         .prop_map(move |lines| lines.join(between))
 }
 
-/// The same cases every time, unless `PROPTEST_RNG_SEED` says otherwise. There are fewer where each is a process.
+/// Returns a configuration that gives the same cases every time, unless `PROPTEST_RNG_SEED` is set.
+/// `divisor` cuts the number of cases for slow tests, such as those that start a process for each
+/// case.
 fn config(divisor: u32) -> ProptestConfig {
     let given = ProptestConfig::default();
     let rng_seed =
@@ -129,7 +137,8 @@ fn cb_yaml() {
     });
 }
 
-/// It succeeds or says why not.
+/// Writes `text` to `file` and runs `capstan`, which must either succeed or print why it failed.
+/// Returns the output if it succeeded.
 fn run(cluster: &Cluster, text: &str, arguments: &[&str]) -> Option<String> {
     cluster.write("file", text);
     let ran = cluster.command("capstan").args(arguments).env("CB_PATIENCE", "0").run();

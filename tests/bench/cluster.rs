@@ -1,4 +1,4 @@
-//! A real Capstan, and the ways to speak to it.
+//! Starts a real Capstan cluster for a benchmark, and reaches it by commands or through the API.
 
 use std::{process::Command, sync::LazyLock};
 
@@ -15,7 +15,8 @@ use crate::measure::{Daemon, run, scratch, shell, until};
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
 pub(crate) const JOBS_PER_REQUEST: usize = 500;
 
-/// One thread, so that the benchmark's own side can take no more than one core.
+/// The async runtime. It has one thread, so that the benchmark's clients can take no more than one
+/// core from the controller.
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -27,7 +28,7 @@ pub(crate) struct Cluster {
     pub(crate) dir: tempfile::TempDir,
 }
 
-/// A job whose environment is 4 KB, and differs from any other's in one variable.
+/// Builds a job with a 4 KB environment that differs from every other job's in one variable.
 pub(crate) fn job(number: usize, options: v1::JobOptions) -> v1::NewJob {
     static SHARED: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         (0..63).map(|nth| format!("VARIABLE_{nth:02}={:-<51}", "").into()).collect()
@@ -44,7 +45,7 @@ pub(crate) fn job(number: usize, options: v1::JobOptions) -> v1::NewJob {
     v1::NewJob { options: Some(options), payload: Some(payload), ..Default::default() }
 }
 
-/// Sends requests in order, two at a time. Every job must be taken.
+/// Sends the requests in order, with two in flight at a time. Fails if any job is refused.
 pub(crate) fn submit_all(
     channel: &Channel,
     requests: impl Iterator<Item = tonic::Request<v1::SubmitRequest>>,
@@ -67,7 +68,8 @@ pub(crate) fn submit_all(
 }
 
 impl Cluster {
-    /// `how` is `up` or `server`.
+    /// Starts a cluster with this cb.yaml. `subcommand` is `up`, or `server` for a controller
+    /// alone.
     pub(crate) fn start(how: &str, yaml: &str) -> Result<Self> {
         let dir = scratch()?;
         std::fs::write(dir.path().join("cb.yaml"), yaml)?;
@@ -76,7 +78,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// One real agent with two slots.
+    /// Starts a cluster that has one real agent with two slots.
     pub(crate) fn local() -> Result<Self> {
         let cluster =
             Self::start("up", "cluster: {hosts: [{name: h, maxslots: 2}]}\nqueues: [{name: q}]")?;
@@ -98,12 +100,13 @@ impl Cluster {
         })
     }
 
-    /// Starts another `server` in place of one that has crashed.
+    /// Starts a new controller in place of a controller that has crashed.
     pub(crate) fn restart(&mut self) -> Result<()> {
         self.controller = Self::launch("server", &self.dir)?;
         self.await_answer()
     }
 
+    /// Builds a shell command that runs in the cluster's directory, with its commands on `PATH`.
     pub(crate) fn shell(&self, line: &str) -> Command {
         let mut command = shell(line);
         let path = std::env::var("PATH").unwrap_or_default();
@@ -125,7 +128,7 @@ impl Cluster {
         SchedulerClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    /// Submits so many separate jobs as this account.
+    /// Submits `count` separate jobs as the user who runs the benchmark.
     pub(crate) fn submit(
         &self,
         count: usize,
@@ -139,7 +142,7 @@ impl Cluster {
         submit_all(&self.channel(), (0..count).step_by(JOBS_PER_REQUEST).map(request))
     }
 
-    /// The slots of the jobs that wait, and of those that run.
+    /// Returns the total slots of the pending jobs, and those of the running jobs.
     pub(crate) fn slots(&self) -> Result<(u64, u64)> {
         let queues = RUNTIME.block_on(self.api().list_queues(v1::ListQueuesRequest::default()))?;
         let counts = queues.into_inner().queues.into_iter().filter_map(|queue| queue.slots);

@@ -1,4 +1,4 @@
-//! Real commands and real jobs, beside Slurm and the bare machine.
+//! Times real commands and real jobs, and compares them with Slurm and with no scheduler at all.
 
 use std::{process::Command, time::Duration};
 
@@ -10,7 +10,8 @@ use crate::{
     slurm::Slurm,
 };
 
-/// They take turns, so that a change in the machine's speed hits all.
+/// Returns the median of each of the `N` times that `round` measures. Every round measures all `N`,
+/// so that a change in the machine's speed affects them alike.
 fn medians<const N: usize>(
     rounds: usize,
     mut round: impl FnMut() -> Result<[f64; N]>,
@@ -19,6 +20,7 @@ fn medians<const N: usize>(
     Ok(std::array::from_fn(|nth| median(&all.iter().map(|round| round[nth]).collect::<Vec<_>>())))
 }
 
+/// Times 1,000 jobs that do nothing on two slots.
 pub(crate) fn short_jobs() -> Result<()> {
     let cluster = Cluster::local()?;
     let [capstan, floor] = medians(9, || {
@@ -45,12 +47,13 @@ pub(crate) fn short_jobs() -> Result<()> {
     Ok(())
 }
 
-/// From the start of the submitting command to the first thing that the job does.
+/// Returns the median milliseconds from the start of the `submit` command to the job's first
+/// action.
 fn time_to_start(shell: impl Fn(&str) -> Command, submit: &str) -> Result<f64> {
     let pipe = run(&mut shell("mkfifo pipe && printf %s $PWD/pipe"))?.1;
     let mut pauses = (0..).map(|nth| Duration::from_millis(500 + nth * 370 % 1000));
     let [time] = medians(15, || {
-        // Slurm has a tick of one second, so the pauses are spread over that.
+        // Slurm schedules once a second, so the pauses spread the submissions over that second.
         std::thread::sleep(pauses.next().unwrap_or_default());
         let mut command = shell(&format!("exec {submit} 'echo > pipe' >/dev/null"));
         let (time, mut child) = timed(|| {
@@ -76,7 +79,8 @@ pub(crate) fn latency() -> Result<()> {
     Ok(())
 }
 
-/// The jobs are held, so that running them takes nothing from the loop.
+/// Measures the rate of submissions from a shell loop. The jobs are held, so that running them
+/// takes no CPU time from the loop.
 pub(crate) fn shell_loop() -> Result<()> {
     const JOBS: f64 = 500.0;
     let line =
@@ -102,6 +106,7 @@ pub(crate) fn shell_loop() -> Result<()> {
     Ok(())
 }
 
+/// Measures the rate at which `csub -pack` submits jobs.
 pub(crate) fn pack() -> Result<()> {
     const JOBS: u64 = 200_000;
     let cluster = Cluster::local()?;
@@ -112,6 +117,7 @@ pub(crate) fn pack() -> Result<()> {
     Ok(())
 }
 
+/// Runs 200,000 real jobs, to show whether the controller slows down or grows as it works.
 pub(crate) fn endurance() -> Result<()> {
     const PART: usize = 10_000;
     let cluster = Cluster::local()?;

@@ -1,4 +1,4 @@
-//! A real controller with a million jobs, or with thousands of agents.
+//! Measures a real controller that has a million jobs, or thousands of agents.
 
 use std::{
     net::TcpListener,
@@ -19,10 +19,12 @@ use crate::{
 
 const MILLION: usize = 1_000_000;
 
+/// Returns the `listen` key of cb.yaml, with a free port and a leading comma.
 fn listening() -> Result<String> {
     Ok(format!(", listen: '{}'", TcpListener::bind("127.0.0.1:0")?.local_addr()?))
 }
 
+/// Measures the rate of submissions over the API, and the memory that a pending job takes.
 pub(crate) fn submissions() -> Result<()> {
     let cluster = Cluster::start(
         "server",
@@ -39,7 +41,8 @@ pub(crate) fn submissions() -> Result<()> {
     Ok(())
 }
 
-/// Runs `work` while so many threads each repeat `ask`. Gives its result, and the seconds of each ask.
+/// Runs `work` while `threads` threads each repeat `request`. Returns the result of `work`, and the
+/// seconds that each request took.
 fn meanwhile<T>(
     threads: usize,
     ask: impl Fn() -> Result<f64> + Sync,
@@ -65,7 +68,8 @@ fn meanwhile<T>(
     })
 }
 
-/// The site's users submit from a joined host, which vouches for them.
+/// Submits the large site's jobs. They come through a joined host, because such a host may vouch
+/// for any user.
 fn fill_site(cluster: &Cluster) -> Result<()> {
     const TURN: usize = 20;
     let commands =
@@ -98,6 +102,7 @@ fn fill_site(cluster: &Cluster) -> Result<()> {
     )
 }
 
+/// Times policy swaps, a reconfig, a listing and a restart at the large site.
 pub(crate) fn site() -> Result<()> {
     let listen = listening()?;
     let mut cluster = Cluster::start("server", &site::yaml(site::MULTIFACTOR, &listen))?;
@@ -153,7 +158,8 @@ pub(crate) fn site() -> Result<()> {
     Ok(())
 }
 
-/// Every job ends as soon as it is launched, so the controller sets the rate.
+/// Measures how much loops of `squeue` slow down job starts. Every job ends as soon as it is
+/// launched, so only the controller limits the rate.
 pub(crate) fn polls() -> Result<()> {
     const AGENTS: usize = 2_000;
     const SPAN: Duration = Duration::from_secs(15);

@@ -1,4 +1,5 @@
-//! The engine alone at the large site, with its policies in the sandbox and linked natively.
+//! Measures the engine alone at the large site, with its policies in the sandbox and linked
+//! natively.
 
 use std::{
     sync::Arc,
@@ -23,7 +24,7 @@ use crate::{
 const START: Timestamp = Timestamp(1_800_000_000_000);
 /// The time between two jobs' ends.
 const STEP: Duration = Duration::from_millis(2);
-/// So many hosts report in each step, which makes it once in 5 s for each.
+/// The number of hosts that report their load in each step. Each host then reports once in 5 s.
 const REPORTS: usize = 4;
 
 struct Site {
@@ -32,6 +33,7 @@ struct Site {
     running: Vec<(Attempt, Vec<Name>)>,
 }
 
+/// Returns a load that varies with `seed`, so that hosts rank differently.
 fn load(seed: usize) -> Load {
     let mut load = Load::default();
     load[LoadIndex::R15s] = (seed * 7919 % 1009) as f64 / 100.0;
@@ -39,7 +41,7 @@ fn load(seed: usize) -> Load {
 }
 
 impl Site {
-    /// Its jobs are scored, and no host is up yet.
+    /// Builds the site with at least `jobs` pending jobs, all scored. No host is up yet.
     fn new(sandbox: &Sandbox, jobs: usize, is_native: bool) -> Result<Self> {
         let parsed = capstan_config::parse(site::yaml(site::MULTIFACTOR, "").as_bytes());
         let (config, _) = parsed.map_err(|mistakes| anyhow!("{mistakes:?}"))?;
@@ -89,6 +91,7 @@ impl Site {
         self.engine.take_output()
     }
 
+    /// Adds the jobs that a pass has launched to `running`.
     fn note(&mut self, output: Output) {
         for (_, order) in output.orders {
             if let Order::Launch(job, 0) = order {
@@ -98,7 +101,8 @@ impl Site {
         }
     }
 
-    /// Brings every host up. Gives the seconds of the pass that fills them, with its records and orders.
+    /// Brings every host up. Returns the seconds of the pass that fills the hosts, including the
+    /// making of its records and orders.
     fn fill(&mut self) -> Result<f64> {
         for nth in 1..=site::HOSTS {
             let greeting = Registration {
@@ -116,8 +120,11 @@ impl Site {
         Ok(time)
     }
 
-    /// The seconds of each pass, in real time, until three refreshes are in force. One that begins or
-    /// installs a refresh is charged with that. Each also scores a job that has just been submitted.
+    /// Ends one job and submits another in each step, in real time, until three refreshes of the
+    /// scores are in force. Returns the seconds of each pass.
+    ///
+    /// A pass's time includes scoring the new job, and beginning or installing a refresh if one is
+    /// due.
     fn churn(&mut self) -> Result<Vec<f64>> {
         let finished = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
         let began = Instant::now();
@@ -167,6 +174,7 @@ impl Site {
     }
 }
 
+/// Times passes while jobs come and go, with a million pending jobs and with a tenth as many.
 pub(crate) fn passes() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
     let measure = |name: &str, waiting: usize, is_native: bool| {
@@ -196,6 +204,7 @@ pub(crate) fn passes() -> Result<()> {
     Ok(())
 }
 
+/// Times the pass that fills an empty site, and a rescoring of every job.
 pub(crate) fn fills() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
     let mut times = [Vec::new(), Vec::new()];

@@ -1,4 +1,4 @@
-//! Agents that speak the real protocol, and run nothing.
+//! Simulates agents that speak the real protocol and run no processes.
 
 use std::{
     collections::BTreeSet,
@@ -25,7 +25,7 @@ use crate::{
     measure::until,
 };
 
-/// As a real agent's, at its longest.
+/// The pause before an agent reconnects. A real agent's longest pause is the same.
 const RETRY: Duration = Duration::from_secs(1);
 const HOSTS_PER_SOCKET: usize = 100;
 
@@ -41,13 +41,13 @@ struct Counts {
     is_quick: bool,
 }
 
-/// The hosts `n1` and up. They leave when this is dropped.
+/// The agents of hosts `n1` and up. They disconnect when the fleet is dropped.
 pub(crate) struct Fleet {
     counts: Arc<Counts>,
     agents: JoinSet<()>,
 }
 
-/// Joins these hosts as `capstan agent --join` does. Each gets a TLS channel of its own.
+/// Joins `hosts` hosts as `capstan agent --join` does, and returns a TLS channel for each.
 pub(crate) fn enrol(cluster: &Cluster, hosts: usize) -> Result<Vec<Channel>> {
     let request = v1::InviteRequest { hosts: vec![format!("n[1-{hosts}]")], ..Default::default() };
     RUNTIME.block_on(async {
@@ -69,12 +69,14 @@ pub(crate) fn enrol(cluster: &Cluster, hosts: usize) -> Result<Vec<Channel>> {
 }
 
 impl Fleet {
-    /// Agents of the controller's own machine.
+    /// Starts agents that connect over the cluster's Unix socket, as those on the controller's own
+    /// machine do.
     pub(crate) fn local(cluster: &Cluster, hosts: usize, is_quick: bool) -> Result<Self> {
         let sockets = std::iter::repeat_with(|| vec![cluster.channel(); HOSTS_PER_SOCKET]);
         Self::on(sockets.flatten().take(hosts), is_quick)
     }
 
+    /// Starts an agent on each channel, and waits until all have connected.
     pub(crate) fn on(channels: impl IntoIterator<Item = Channel>, is_quick: bool) -> Result<Self> {
         let counts = Arc::new(Counts { is_quick, ..Counts::default() });
         let mut agents = JoinSet::new();
@@ -94,7 +96,7 @@ impl Fleet {
         Ok(fleet)
     }
 
-    /// Waits until the agents have been welcomed so many times each.
+    /// Waits until the controller has accepted `times` connections for each agent.
     pub(crate) fn await_connections(&self, times: usize) -> Result<()> {
         until("the agents", || Ok(self.counts.connected.load(Relaxed) >= times * self.agents.len()))
     }
@@ -126,6 +128,7 @@ impl Agent {
         }
     }
 
+    /// Registers with the controller, and follows its orders until the connection is lost.
     async fn converse(&mut self) -> Result<()> {
         let (sender, reports) = mpsc::unbounded_channel();
         let send = |report| _ = sender.send(v1::Report { report: Some(report) });
@@ -146,7 +149,7 @@ impl Agent {
             let outcome = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
             send(Report::Ended(v1::Ended::of(attempt, outcome)));
         };
-        // Real hosts do not report in step.
+        // The first reports are staggered, because real hosts do not all report at once.
         let mut report = std::pin::pin!(sleep(Duration::from_millis(self.nth * 37 % 5000)));
         loop {
             let order = tokio::select! {

@@ -1,6 +1,6 @@
-//! The benchmarks behind docs/performance.md: `cargo bench [-- NAME...]`.
+//! Runs the benchmarks behind docs/performance.md: `cargo bench [-- NAME...]`.
 //!
-//! Each checks that the work which it times was done, and fails if it was not.
+//! Each benchmark checks that the work it times was really done, and fails otherwise.
 
 mod cluster;
 mod commands;

@@ -1,4 +1,4 @@
-//! Clocks, statistics and processes.
+//! Provides the benchmarks with timers, statistics and child processes.
 
 use std::{
     process::{Child, Command, Stdio},
@@ -11,17 +11,17 @@ use nix::{
     unistd::Pid,
 };
 
-/// The longest that anything is waited for.
+/// The longest time that a benchmark waits for any condition.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(900);
 
-/// The seconds that some work takes, and its result.
+/// Runs `work`, and returns the seconds that it took together with its result.
 pub(crate) fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
     let began = Instant::now();
     let result = work()?;
     Ok((began.elapsed().as_secs_f64(), result))
 }
 
-/// The value that this part of them is not over.
+/// Returns a quantile of `values`: a `fraction` of 0.5 gives the median, and 1.0 the maximum.
 pub(crate) fn quantile(values: &[f64], part: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -32,6 +32,8 @@ pub(crate) fn median(values: &[f64]) -> f64 {
     quantile(values, 0.5)
 }
 
+/// Polls until `condition` holds. The pause grows to 0.5% of the time waited, so that polling
+/// neither loads the machine nor distorts a timing.
 pub(crate) fn until(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
     let began = Instant::now();
     while !is_so()? {
@@ -41,19 +43,20 @@ pub(crate) fn until(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Resu
     Ok(())
 }
 
-/// A directory on a real disk, which the system's temporary one may not be.
+/// Makes a temporary directory on a real disk. The system's temporary directory may be in memory.
 pub(crate) fn scratch() -> Result<tempfile::TempDir> {
     Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }
 
-/// A line for the shell. Cargo's library path would slow every exec.
+/// Builds a command that runs a shell line. Cargo's library path is removed, because it would slow
+/// down every exec.
 pub(crate) fn shell(line: &str) -> Command {
     let mut command = Command::new("sh");
     command.args(["-c", line]).env_remove("LD_LIBRARY_PATH").stdin(Stdio::null());
     command
 }
 
-/// Runs a command that must succeed. Gives its seconds and its output.
+/// Runs a command that must succeed. Returns the seconds that it took, and its standard output.
 pub(crate) fn run(command: &mut Command) -> Result<(f64, String)> {
     let (time, output) = timed(|| Ok(command.output()?))?;
     ensure!(
@@ -64,7 +67,7 @@ pub(crate) fn run(command: &mut Command) -> Result<(f64, String)> {
     Ok((time, String::from_utf8(output.stdout)?))
 }
 
-/// A process that is ended when this is dropped.
+/// A child process that is sent SIGTERM and awaited when this value is dropped.
 pub(crate) struct Daemon(Child);
 
 impl Daemon {
@@ -81,7 +84,7 @@ impl Daemon {
         Ok(self.0.wait().map(drop)?)
     }
 
-    /// The bytes of a line of its status, such as `VmRSS`.
+    /// Returns a memory figure from `/proc/PID/status`, such as `VmRSS`, in bytes.
     pub(crate) fn memory(&self, key: &str) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
         let value =

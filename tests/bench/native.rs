@@ -1,4 +1,5 @@
-//! The site's policies from the same source, linked natively. The product has no such way.
+//! Links the large site's policies natively, from their own source, to show what the sandbox costs.
+//! The product itself cannot run a policy this way.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use capstan_engine::policy::{self, Kind, Needs, Policies, Policy, Ranking, Table
 use capstan_model::Timestamp;
 use capstan_policy::{self as sdk, testing::Trial};
 
-/// As many as the sandbox gives a quick policy.
+/// The number of rows in one call. The sandbox gives a fast policy the same number.
 const ROWS_PER_CALL: usize = 4096;
 
 struct Native<K: Kind, P> {
@@ -58,7 +59,7 @@ impl<K: Kind, P: Send + Sync + 'static> Policy<K> for Native<K, P> {
     }
 }
 
-/// Replaces the three policies that the site calls.
+/// Replaces the three policies that the large site calls with their native builds.
 pub(crate) fn replace(policies: &mut Policies, queue: &QueueConfig) -> Result<()> {
     use sdk::{FairShare, HostOrder, Priority};
     policies.priority =

@@ -1,4 +1,5 @@
-//! Backfill and preemption in the engine alone, each on a full cluster and on one ten times as large.
+//! Measures backfill and preemption in the engine alone, on a full cluster and on another that is
+//! ten times as large.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -19,7 +20,7 @@ const SLOTS_PER_HOST: u32 = 16;
 /// The slots of each job that fills the cluster.
 const FILLER_SLOTS: u32 = 4;
 
-/// What one pass has cost.
+/// The cost of one pass.
 struct Cost {
     seconds: f64,
     host_evaluations: u64,
@@ -32,7 +33,8 @@ struct FullCluster {
 }
 
 impl FullCluster {
-    /// Every slot is taken by a job of queue `normal`, and no two of those end at the same time.
+    /// Builds a cluster whose every slot is taken by a job of queue `normal`. No two of these jobs
+    /// are expected to end at the same time.
     fn new(sandbox: &Sandbox, hosts: u32, backfill: usize) -> Result<Self> {
         let yaml = format!(
             "cluster: {{hosts: [{{name: 'n[1-{hosts}]', maxslots: {SLOTS_PER_HOST}}}]}}
@@ -113,7 +115,8 @@ fn compare_sizes(what: &str, measure: impl Fn(u32) -> Result<Cost>) -> Result<()
     Ok(())
 }
 
-/// The median pass after one job's end, while 200 jobs of mixed widths wait.
+/// Returns the median cost of the pass that follows a job's end, while 200 jobs of mixed widths are
+/// pending.
 fn cost_of_an_end(sandbox: &Sandbox, hosts: u32, backfill: usize) -> Result<Cost> {
     let mut cluster = FullCluster::new(sandbox, hosts, backfill)?;
     for nth in 0..200 {
@@ -143,7 +146,8 @@ pub(crate) fn backfill() -> Result<()> {
     Ok(())
 }
 
-/// The pass in which `preemptors` jobs of `slots` slots each find their victims.
+/// Returns the cost of the pass in which `preemptors` jobs, each of `slots` slots, find their
+/// victims.
 fn cost_of_preempting(sandbox: &Sandbox, hosts: u32, preemptors: u32, slots: u32) -> Result<Cost> {
     let mut cluster = FullCluster::new(sandbox, hosts, 0)?;
     for _ in 0..preemptors {

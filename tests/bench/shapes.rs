@@ -1,4 +1,5 @@
-//! Unkind shapes of work on a real controller, each at a tenth of its size too. Ten times the time is linear.
+//! Runs awkward workloads on a real controller, at full size and at a tenth of that size. A
+//! workload whose cost is linear takes ten times as long at full size.
 
 use anyhow::{Result, ensure};
 use capstan_api::v1::JobOptions;
@@ -9,6 +10,7 @@ use crate::{
     measure::{run, scratch, shell, timed},
 };
 
+/// Starts a controller with no agents. `queue` has more keys for queue `q`, each after a comma.
 fn cluster(hosts: usize, queue: &str) -> Result<Cluster> {
     let yaml = format!(
         "cluster: {{hosts: [{{name: 'n[1-{hosts}]', maxslots: 16}}]}}\ngeneral: {{rootcanrun: yes}}\nqueues: [{{name: q{queue}}}]\n"
@@ -16,6 +18,7 @@ fn cluster(hosts: usize, queue: &str) -> Result<Cluster> {
     Cluster::start("server", &yaml)
 }
 
+/// Prints the time for `size`, and its ratio to the time for a tenth of `size`.
 fn growth(what: &str, size: usize, seconds: impl Fn(usize) -> Result<f64>) -> Result<()> {
     let small = seconds(size / 10)?;
     let large = seconds(size)?;
@@ -27,7 +30,7 @@ fn growth(what: &str, size: usize, seconds: impl Fn(usize) -> Result<f64>) -> Re
     Ok(())
 }
 
-/// The seconds to submit jobs, and then to run them all on 100 hosts.
+/// Returns the seconds that it takes to submit jobs and then run them all on 100 hosts.
 fn run_all(queue: &str, jobs: usize, submit: impl FnOnce(&Cluster) -> Result<()>) -> Result<f64> {
     let cluster = cluster(100, queue)?;
     let (time, fleet) = timed(|| {
@@ -41,7 +44,8 @@ fn run_all(queue: &str, jobs: usize, submit: impl FnOnce(&Cluster) -> Result<()>
 }
 
 pub(crate) fn memories() -> Result<()> {
-    // From 1 to 33 GB, so hosts run out of memory first and are left with slots that few jobs can use.
+    // The jobs ask for 1 to 33 GB, so hosts run out of memory first and are left with slots that
+    // few jobs can use.
     let options = |nth: usize| JobOptions {
         requirement: Some(format!("rusage[mem={}K]", (1 << 20) + nth * 7919 % 100_000 * 335)),
         ..Default::default()

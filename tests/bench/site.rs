@@ -1,4 +1,5 @@
-//! The large site: 10,000 hosts, 1,000 users of whom half are at a limit, and 10,000 classes of request.
+//! Defines the large site. It has 10,000 hosts, 1,000 users of whom half are at a limit, and 10,000
+//! classes of request.
 
 use std::time::Duration;
 
@@ -6,10 +7,11 @@ use capstan_model::Owner;
 
 pub(crate) const HOSTS: usize = 10_000;
 pub(crate) const USERS: usize = 1_000;
-/// About as many jobs as fill it.
+/// The approximate number of running jobs that fill the site.
 pub(crate) const RUNNING: usize = 60_000;
 
-/// Each user has each of these. There are 4 GB to a slot, so some run out of slots and some of memory.
+/// The slots and requirements of the jobs; every user submits all ten. Hosts have 4 GB for each
+/// slot, so some hosts run out of slots first and others of memory.
 const SHAPES: [(u32, &str); 10] = [
     (1, "rusage[mem=1G]"),
     (1, "rusage[mem=2G]"),
@@ -25,6 +27,7 @@ const SHAPES: [(u32, &str); 10] = [
 
 pub(crate) const MULTIFACTOR: &str = "{module: multifactor, params: {weights: {age: 1000, fairshare: 10000, jobsize: 100, qos: 2000}}}";
 
+/// Returns the site's cb.yaml. `more` has more keys for `cluster`, each after a comma.
 pub(crate) fn yaml(priority: &str, more: &str) -> String {
     format!(
         "cluster: {{hosts: [{{name: 'n[1-{HOSTS}]', maxslots: 16}}]{more}}}
@@ -37,7 +40,8 @@ pub(crate) fn user(nth: usize) -> Owner {
     Owner { name: format!("user{nth}").into(), uid: 100_000 + nth as u32, gid: 100 }
 }
 
-/// The words of `sacctmgr` commands: 20 accounts, and in each 25 users who may run 5 jobs and 25 with no limit.
+/// Returns the words of the `sacctmgr` commands that make 20 accounts. Each account has 25 users
+/// who may run 5 jobs, and 25 users with no limit.
 pub(crate) fn accounts() -> Vec<Vec<String>> {
     let of_account = |account: usize| {
         let users = |odd| {
@@ -58,7 +62,7 @@ pub(crate) fn accounts() -> Vec<Vec<String>> {
         .collect()
 }
 
-/// The slots, requirement and run limit of a user's job.
+/// Returns the slots, requirement and run limit of a user's `nth` job.
 pub(crate) fn request(user: usize, nth: usize) -> (u32, &'static str, Duration) {
     let (slots, requirement) = SHAPES[(user + nth) % SHAPES.len()];
     (slots, requirement, Duration::from_secs(3600 + user as u64))

@@ -1,7 +1,9 @@
-//! A private Slurm with one node of two CPUs, on loopback, tuned for throughput.
+//! Runs a private Slurm to compare with. It has one node of two CPUs, listens on loopback, and is
+//! tuned for throughput.
 //!
-//! It has the settings of Slurm's high-throughput guide, with the two scheduling delays at 0. Its
-//! epilog does nothing, but with one a job's end starts a pass at once. It makes no cgroups.
+//! The settings are those of Slurm's high-throughput guide, with the two scheduling delays at 0.
+//! The epilog does nothing, but having an epilog makes a job's end start a scheduling pass at once.
+//! This Slurm makes no cgroups.
 
 use std::{fs, net::TcpListener, process::Command};
 
@@ -13,14 +15,16 @@ const PROGRAMS: [&str; 5] = ["munged", "mariadbd", "slurmdbd", "slurmctld", "slu
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(crate) struct Slurm {
-    /// The last to start is the first, and so the first to be ended.
+    /// The daemons in reverse order of their start, so that the last to start is the first to be
+    /// stopped.
     daemons: Vec<Daemon>,
-    /// Munge wants every directory above its socket to be open to all.
+    /// Slurm's files. They are under `/var/tmp`, because Munge requires every directory above its
+    /// socket to be open to all users.
     dir: tempfile::TempDir,
 }
 
 impl Slurm {
-    /// `None`, with a word of why, if it cannot run here.
+    /// Starts Slurm's daemons. If Slurm cannot run here, prints why and returns `None`.
     pub(crate) fn start() -> Result<Option<Self>> {
         let has = |name: &&str| run(shell(&format!("command -v {name}")).env("PATH", PATH)).is_ok();
         if !nix::unistd::geteuid().is_root() || !PROGRAMS.iter().all(has) {
@@ -96,7 +100,7 @@ impl Slurm {
         for (file, text) in [
             ("slurmdbd.conf", database.replace(' ', "\n")),
             ("slurm.conf", settings.replace(' ', "\n") + &nodes),
-            // The plug-in for v2 makes a cgroup as it loads, and this one does not.
+            // The plug-in for cgroup v2 makes a cgroup as it loads. The plug-in for v1 does not.
             (
                 "cgroup.conf",
                 format!(
@@ -130,7 +134,8 @@ impl Slurm {
 }
 
 impl Drop for Slurm {
-    /// The step daemon of a job that is still ending would outlive the others.
+    /// Waits for the last jobs first. The step daemon of a job that is still ending would otherwise
+    /// outlive the other daemons.
     fn drop(&mut self) {
         _ = self.run("timeout 20 sh -c 'while squeue -h -t R,CG | grep -q .; do sleep 0.2; done'");
     }

@@ -1,4 +1,4 @@
-"""The cluster's own account of its jobs, against which each client's is checked."""
+"""Reads the cluster's own view of its jobs, against which each client's view is checked."""
 
 import json
 import subprocess
@@ -66,7 +66,7 @@ def all_jobs() -> list[Job]:
 
 
 class Cluster:
-    """Sees only the jobs that were submitted since it was made."""
+    """A view of only those jobs that were submitted after the view was made."""
 
     def __init__(self) -> None:
         self._earlier_ids = {job.id for job in all_jobs()}
@@ -75,7 +75,7 @@ class Cluster:
         return [job for job in all_jobs() if job.id not in self._earlier_ids]
 
     def running(self, count: int) -> list[Job]:
-        """Waits until there are just so many jobs, and all of them run."""
+        """Waits until there are exactly `count` jobs, and all of them are running."""
         return wait_for(self.jobs, lambda jobs: [job.state for job in jobs] == ["RUN"] * count)
 
     def ended(self) -> list[Job]:
@@ -83,7 +83,8 @@ class Cluster:
         return wait_for(self.jobs, lambda jobs: all(job.has_ended for job in jobs))
 
     def clear(self) -> None:
+        """Kills every job that has not ended, and waits for the ends."""
         if ids := {str(job.id) for job in self.jobs() if not job.has_ended}:
-            # It fails for a job that has ended meanwhile.
+            # ckill fails for a job that has ended meanwhile, so its exit code is ignored.
             subprocess.run(["ckill", *ids], check=False)
         self.ended()

@@ -1,3 +1,5 @@
+"""Defines the fixtures that every client test uses."""
+
 import os
 import shutil
 from pathlib import Path

@@ -6,7 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* mpiexec copies its own variables over a rank's, so only the proxy's say where a rank is. */
+/* Returns the rank's host, from the environment of its parent, MPICH's proxy. The rank's own
+ * variables would be wrong, because mpiexec copies its variables over them. */
 static const char *proxy_host(void) {
   static const char prefix[] = "CB_EXEC_HOST=";
   char path[64], *entry = NULL;

@@ -32,7 +32,7 @@ def test_two_workers_compute_a_sum(kind, cluster, tmp_path):
     for job in jobs:
         assert (job.name, job.slots, len(set(job.hosts))) == ("dask-worker", 2, 1)
         assert job.run_limit_s == 30 * 60
-        # For LSF it counts in powers of 1000, in the unit that lsf.conf names.
+        # For LSF, dask-jobqueue counts in powers of 1000, in the unit that lsf.conf names.
         assert job.memory_limit_bytes == (1074 if kind is LSFCluster else 1024) * MB
         (log,) = (tmp_path / "logs").glob(f"*-{job.id}.err")
         assert "Start worker at" in log.read_text()

@@ -7,7 +7,7 @@ import pytest
 
 from cluster import HOSTS, run, wait_for
 
-# Where Open MPI is installed too, Debian gives that the name without a suffix.
+# Where Open MPI is installed too, Debian gives the plain name `mpiexec` to Open MPI.
 MPIEXEC = "mpiexec.mpich"
 RANKS = 4
 SUBMIT = {

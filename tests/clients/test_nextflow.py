@@ -1,6 +1,6 @@
-"""Nextflow's command lines and directives, with each reply read as Nextflow reads it.
+"""Sends Nextflow's command lines and directives, and reads each reply as Nextflow reads it.
 
-Neither PyPI nor Debian has the program itself.
+Nextflow is imitated, because neither PyPI nor Debian has the program itself.
 """
 
 import getpass
@@ -12,7 +12,8 @@ import pytest
 
 from cluster import MB, QUEUE, run, wait_for
 
-# Like Nextflow's wrapper, it stops its task on three signals, and leaves the status in a file.
+# Like Nextflow's own wrapper, this script stops its task on three signals, and leaves the exit
+# status in a file.
 WRAPPER = """
 set -eu
 cd {directory}
@@ -32,7 +33,7 @@ class Lsf:
     prefix = "#BSUB"
     index_variable, first_index = "LSB_JOBINDEX", 1
     running = "RUN"
-    # Without -a, bjobs leaves out what has ended.
+    # Without -a, bjobs leaves out the jobs that have ended.
     done = failed = None
 
     def basics(self, name, log, array_size):
@@ -112,7 +113,7 @@ def dialect(request):
 
 @pytest.fixture
 def _account(cluster):
-    """Lasts for one test, since the other clients should meet a cluster with no accounts."""
+    """Adds an account for one test only. The other clients should meet a cluster with none."""
     user = getpass.getuser()
     run("sacctmgr", "-i", "add", "account", "lab")
     run("sacctmgr", "-i", "add", "user", user, "account=lab")

@@ -29,7 +29,8 @@ def test_a_block_of_workers_computes_a_sum(kind, options, hosts, cluster):
         squares, job_ids = zip(*(future.result(timeout=60) for future in futures), strict=True)
         wait_for(executor.connected_managers, lambda managers: len(managers) == hosts)
         (job,) = cluster.running(1)
-        # Its own polls are a minute apart, and no setting changes that.
+        # The test polls the provider, because Parsl's own polls are a minute apart and no setting
+        # changes that.
         wait_for(lambda: provider.status([str(job.id)])[0].state, lambda s: s == JobState.RUNNING)
 
     assert sum(squares) == 285

@@ -85,7 +85,7 @@ def test_a_cancel_ends_a_running_job(executor, final_state, cluster):
 
     status = submitted.wait(PATIENCE)
     assert status.state == final_state
-    # It also fails a job, with a traceback for a message, when it cannot parse a listing.
+    # PSI/J also fails a job when it cannot parse a listing. The message is then a traceback.
     assert "Traceback" not in (status.message or "")
     (job,) = cluster.ended()
     assert (str(job.id), job.state) == (submitted.native_id, "EXIT")

@@ -20,7 +20,7 @@ def _snakefile(tmp_path):
 def snakemake(executor, poll_s):
     settings = {
         "slurm": [f"--slurm-init-seconds-before-status-checks={poll_s}"],
-        # No setting shortens the 20 s before its first poll.
+        # No setting shortens the 20 s before the lsf plug-in's first poll.
         "lsf": [],
         "cluster-generic": [
             "--cluster-generic-submit-cmd=csub --parsable -n {threads} -R 'span[hosts=1]' -W 5",
@@ -49,7 +49,7 @@ def test_a_workflow_finishes_after_retrying_a_failed_job(executor, cluster):
 
 
 def test_an_interrupt_cancels_the_running_job(executor, cluster):
-    # Snakemake does not cancel the jobs that it is polling just then, so it must not be polling.
+    # Snakemake does not cancel jobs while it is polling them, so its polls are set far apart.
     command = [*snakemake(executor, poll_s=600), "linger"]
     # A suite that was started in the background inherits INT as ignored.
     process = subprocess.Popen(["env", "--default-signal=INT", *command])

@@ -11,7 +11,7 @@ from cluster import HOSTS, wait_for
 
 
 class Resumable(Checkpointable):
-    """Outlasts any time limit, unless it is started from a checkpoint."""
+    """A task that outlasts its time limit, unless it is started from a checkpoint."""
 
     def __init__(self):
         self.starts = 0
@@ -72,7 +72,8 @@ def test_a_cancel_ends_a_job_that_ignores_term(executor, cluster, tmp_path):
 
 
 def test_the_time_limits_warning_checkpoints_and_requeues(executor, cluster):
-    # The warning is due after 10 s. Any sooner, a busy host may not have set the handler.
+    # The warning is due after 10 s. If it came sooner, a job on a busy host might not have set its
+    # signal handler yet.
     executor.update_parameters(timeout_min=1, slurm_signal_delay_s=50)
     submitted = executor.submit(Resumable())
 

@@ -1,4 +1,4 @@
-"""What the Python clients send to their jobs, which import it through PYTHONPATH."""
+"""Defines the functions that the Python clients run in jobs. Jobs find it through PYTHONPATH."""
 
 import os
 import time

@@ -1,19 +1,22 @@
-//! The JSON that commands print of a release's cluster has all that it had then.
+//! Checks that the JSON which commands print about a release's cluster still has every field and
+//! value that it had in that release.
 
 use serde_json::{Value, json};
 
 use super::{releases, stored::open};
 
-/// Fields whose values are prose, or depend on the clock, the machine, or how much work was done.
+/// Fields whose values are prose, or depend on the clock, the machine or the amount of work done.
+/// Only the types of these "loose" fields are compared.
 const LOOSE: &str = "reason text detail remedy settings changes warnings last_fault fault_file load agent \
     cpus host_type run_time_s suspended_time_s expected_start_time room_time calls rows time_s digest shadow";
-/// Lists in those that may be empty on another machine.
+/// The loose lists that may be empty on another machine, though the snapshot has items.
 const OPTIONAL: [&str; 3] = [".enforces", ".disagreements", ".warnings"];
-/// The checks whose verdicts depend on the machine, and how often they are given too.
+/// The checks of `capstan doctor` and `capstan policy check` whose verdicts, and numbers of rows,
+/// depend on the machine.
 const OF_THE_MACHINE: [&str; 6] =
     ["directory", "agent", "cgroups", "gpus", "growth", "steady memory"];
 
-/// Each snapshot's name and command. The last three change the cluster.
+/// Each snapshot's name and command. The last three commands change the cluster.
 const LISTINGS: [(&str, &str); 19] = [
     ("chist", "chist -u all -n 0 --json"),
     ("cjobs", "cjobs -u all -l --json"),
@@ -47,7 +50,9 @@ fn is_loose_field(key: &str) -> bool {
     LOOSE.split_whitespace().any(|loose| loose == key)
 }
 
-/// The same with no loose text, which could name this machine's files, and one row for each check.
+/// Returns `value` without what varies between machines. Loose strings are emptied, since they
+/// could name local files. Each check keeps one row, and a machine-dependent check keeps only its
+/// name.
 fn settled(value: Value, is_loose: bool) -> Value {
     match value {
         Value::String(_) if is_loose => "".into(),
@@ -69,7 +74,8 @@ fn settled(value: Value, is_loose: bool) -> Value {
     }
 }
 
-/// What `new` has lost or changed. It may have more fields. Where it `is_loose`, only types must agree.
+/// Lists what `new` has lost or changed from `old`. Added fields are allowed. Where `is_loose` is
+/// set, only the types must agree.
 fn losses(old: &Value, new: Option<&Value>, is_loose: bool, path: &str) -> Vec<String> {
     let is_comparable = |old: &[Value], new: &[Value]| {
         if is_loose {
@@ -120,7 +126,7 @@ fn every_listing_has_what_it_had() {
         let mut cluster = open(&release);
         let mut lost = Vec::new();
         for (name, line) in LISTINGS {
-            // h3 has no jobs, so its return changes no other listing.
+            // h3 has no jobs, so starting its agent changes no other listing.
             match name {
                 "chosts" => cluster.start_agent("h3"),
                 "csadmin-policies-faulty" => cluster.start_agent("h1"),

@@ -1,4 +1,7 @@
-//! What each release left behind, in a folder of its number, which never changes. `make` adds one.
+//! Holds the product to what each release stored and offered.
+//!
+//! Each release has a folder here, named for its version, which never changes. The script `make`
+//! adds the folder of a new release.
 
 mod json;
 mod stored;
@@ -8,7 +11,7 @@ use std::{fs, path::PathBuf};
 
 use crate::harness::{Cluster, repository};
 
-/// A release's folder.
+/// The folder of one release.
 pub(crate) struct Release(PathBuf);
 
 pub(crate) fn releases() -> Vec<Release> {
@@ -24,7 +27,8 @@ impl Release {
         self.0.ends_with(env!("CARGO_PKG_VERSION"))
     }
 
-    /// A place with one of its archives in it.
+    /// Returns an idle cluster whose working directory has the contents of one of the release's
+    /// archives.
     pub(crate) fn unpack(&self, archive: &str) -> Cluster {
         let place = Cluster::empty();
         place.write("archive", fs::read(self.0.join(format!("{archive}.tar.gz"))).unwrap());
@@ -32,7 +36,8 @@ impl Release {
         place
     }
 
-    /// A snapshot. CAPSTAN_TEST_FREEZE has `present` taken as this release's, if that has none.
+    /// Returns the text of a snapshot. If `CAPSTAN_TEST_FREEZE` is set and the current release
+    /// lacks this snapshot, `present` is first saved as the snapshot.
     fn snapshot(&self, name: &str, present: &str) -> String {
         let path = self.0.join(name);
         if std::env::var_os("CAPSTAN_TEST_FREEZE").is_some() && self.is_this_one() && !path.exists()

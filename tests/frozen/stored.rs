@@ -1,4 +1,4 @@
-//! A release's directory, backup, credentials, components and fault files still work.
+//! Checks that a release's directory, backup, credentials, components and fault files still work.
 
 use capstan_api::tls::Credentials;
 use serde_json::Value;
@@ -14,7 +14,7 @@ fn id(cluster: &Cluster, name: &str) -> u64 {
     jobs(cluster, name)[0]["id"].as_u64().unwrap()
 }
 
-/// Its cluster, once the controller has found that no host is there.
+/// Starts a controller on the release's directory, and waits until it finds that no host is there.
 pub(super) fn open(release: &Release) -> Cluster {
     let mut cluster = release.unpack("stored");
     cluster.start_server();
@@ -24,7 +24,8 @@ pub(super) fn open(release: &Release) -> Cluster {
     cluster
 }
 
-/// All of it is there, and its modules are in force.
+/// Asserts that the release's jobs, accounts, usage and token are all there, and that its policy
+/// modules are in force.
 fn is_whole(cluster: &Cluster) {
     let ends = ["done", "failed", "overdue", "unstarted", "killed"].map(|name| {
         let job = jobs(cluster, name).remove(0);
@@ -49,6 +50,7 @@ fn is_whole(cluster: &Cluster) {
     );
 }
 
+/// Returns the names of a queue's jobs in listing order, with each array named once.
 fn order(cluster: &Cluster, queue: &str) -> String {
     let listed = cluster.json(&format!("cjobs -u all -q {queue}"));
     let mut names: Vec<_> = listed.iter().map(|job| job["name"].as_str().unwrap()).collect();

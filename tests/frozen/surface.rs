@@ -1,11 +1,14 @@
-//! Every name that a release offered to programs, a line each. None may go.
+//! Checks that every name which a release offered to programs still exists.
+//!
+//! Each function here lists one kind of name, a line for each, as in the release's `surface.txt`.
 
 use std::collections::BTreeSet;
 
 use super::{releases, stored::open};
 use crate::harness::{Cluster, repository};
 
-/// Those between agents and the controller too, since a supervisor outlives an upgrade.
+/// Lists the gRPC methods, fields and enum values. The protocol between agents and the controller
+/// is included, because a supervisor outlives an upgrade.
 fn api() -> Vec<String> {
     let names = ["capstan/v1/scheduler.proto", "capstan/v1/agents.proto"];
     let mut lines = Vec::new();
@@ -51,7 +54,8 @@ fn api() -> Vec<String> {
     lines
 }
 
-/// The digests of each contract's declarations and of each migration, and the contracts' columns and facts.
+/// Lists the digest of each policy contract's declarations and of each store migration, and the
+/// contracts' columns and facts.
 fn files(place: &Cluster) -> Vec<String> {
     let script = r#"
         for file in wit/*/policy.wit; do
@@ -64,6 +68,7 @@ fn files(place: &Cluster) -> Vec<String> {
     text.lines().map(|line| line.trim_end_matches([' ', '-']).into()).collect()
 }
 
+/// Lists every command and each of its options.
 fn options(place: &Cluster) -> Vec<String> {
     let mut lines = Vec::new();
     for command in crate::processes::help::commands(place) {
@@ -80,7 +85,7 @@ fn options(place: &Cluster) -> Vec<String> {
     lines
 }
 
-/// Each series, less the labels of its release and its bucket.
+/// Lists each metric series, without its `version` label and its histogram bucket.
 fn metrics(cluster: &Cluster) -> Vec<String> {
     let series = |line: &str| {
         let parts = line.rsplit_once(' ').unwrap().0.split(['{', ',', '}']);
@@ -96,7 +101,7 @@ fn metrics(cluster: &Cluster) -> Vec<String> {
         .collect()
 }
 
-/// Those that an element of an array is given in each dialect.
+/// Lists the environment variables that an array element is given in each dialect.
 fn variables(cluster: &Cluster) -> Vec<String> {
     let lines = [
         "csub -K -m h1 -n 2 -J 'a[1]' -oo env env",
@@ -116,7 +121,8 @@ fn variables(cluster: &Cluster) -> Vec<String> {
     lines.into_iter().flat_map(given).collect()
 }
 
-/// The keys of a line of the log, which a second controller in the directory gives.
+/// Lists the keys of a JSON log line. A second controller in the same directory refuses to start,
+/// and so logs just one line.
 fn log(cluster: &Cluster) -> Vec<String> {
     let line = cluster.run("capstan server --log-format json").stderr;
     let fields: serde_json::Map<_, _> = serde_json::from_str(&line).unwrap();

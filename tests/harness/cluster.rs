@@ -1,4 +1,4 @@
-//! A controller and its agents, in a directory of their own.
+//! Runs a controller and its agents in a temporary directory, and runs commands against them.
 
 use std::{
     collections::BTreeMap,
@@ -12,28 +12,35 @@ use serde_json::Value;
 
 use super::{CAPSTAN, Daemon, Ran, Run, wait_for};
 
-/// A shell line that waits, though not for ever, until a file exists.
+/// Returns a shell line that waits until a file exists. It gives up after about two minutes, so
+/// that a failed test leaves no job behind.
 pub(crate) fn until_exists(file: &str) -> String {
     format!("n=0; until [ -e {file} ] || [ $((n += 1)) -gt 4000 ]; do sleep 0.03; done")
 }
 
+/// A test's working directory, with the daemons that run in it. Tests that need no daemon use
+/// [`Cluster::empty`] as a plain working directory.
 pub(crate) struct Cluster {
     top: tempfile::TempDir,
     /// A shell line that each daemon runs first, in a mount namespace of its own.
     pub(crate) mounts: Option<String>,
-    /// What each daemon's command line starts with.
+    /// The words that come before the executable in each daemon's command line.
     pub(crate) wrapper: Vec<String>,
+    /// The controller. Setting this to `None` kills it with SIGKILL, as in a crash.
     pub(crate) server: Option<Daemon>,
+    /// The agents, by host name. Removing an agent kills it with SIGKILL.
     pub(crate) agents: BTreeMap<String, Daemon>,
 }
 
 impl Cluster {
-    /// One with nothing running yet. Its working directory is open to all, and holds its DIR, `dir`.
+    /// Makes a cluster with nothing running yet. Its working directory is open to all users, and
+    /// holds the cluster's directory, `dir`.
     pub(crate) fn empty() -> Self {
         let top = tempfile::tempdir().unwrap();
         fs::set_permissions(&top, PermissionsExt::from_mode(0o1777)).unwrap();
         fs::create_dir(top.path().join("dir")).unwrap();
-        // Under emulation, to compile the built-ins takes longer than any test.
+        // Under emulation, compiling the built-in policies takes longer than any test, so the tests
+        // share one compile cache.
         if let Some(shared) = std::env::var_os("CAPSTAN_TEST_COMPILED") {
             fs::create_dir(top.path().join("dir/state")).unwrap();
             std::os::unix::fs::symlink(shared, top.path().join("dir/state/compiled")).unwrap();
@@ -41,19 +48,20 @@ impl Cluster {
         Self { top, mounts: None, wrapper: Vec::new(), server: None, agents: BTreeMap::new() }
     }
 
-    /// One with an agent for each of its hosts.
+    /// Starts a cluster with this cb.yaml, and an agent for each of its hosts.
     pub(crate) fn new(yaml: &str) -> Self {
         Self::empty().started(yaml)
     }
 
-    /// One with a host `h1` of this many slots, and a queue `q`.
+    /// Starts a cluster with one host `h1` of this many slots, and a queue `q`.
     pub(crate) fn simple(slots: u32) -> Self {
         Self::new(&format!(
             "cluster: {{hosts: [{{name: h1, maxslots: {slots}}}]}}\nqueues: [{{name: q}}]"
         ))
     }
 
-    /// One with hosts `n1` and `n2` of this many slots, each with 4 GB and 2 GPUs, and a queue `main`.
+    /// Starts a cluster with hosts `n1` and `n2`, and queues `main` and `shared`. Each host has
+    /// this many slots, 4 GB and 2 GPUs.
     pub(crate) fn pair(slots: u32) -> Self {
         Self::new(&format!(
             "cluster: {{name: site, hosts: [{{name: 'n[1-2]', maxslots: {slots}, memory: 4G, gpus: 2}}]}}
@@ -61,6 +69,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         ))
     }
 
+    /// Writes cb.yaml, and starts the controller and an agent for each host.
     pub(crate) fn started(mut self, yaml: &str) -> Self {
         self.configure(yaml);
         self.start_server();
@@ -72,7 +81,8 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self
     }
 
-    /// Writes cb.yaml, with the fixtures that it names. Root may submit, and ladders are quick.
+    /// Writes cb.yaml, and the test policies that it names. Settings are added so that root may
+    /// submit, and so that kill signals and load reports follow each other quickly.
     pub(crate) fn configure(&self, yaml: &str) {
         let usual = "general: {rootcanrun: yes, job_terminate_interval: 0.3, load_interval: 0.2";
         let yaml = if yaml.contains("general: {") {
@@ -93,6 +103,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.run("csadmin reconfig")
     }
 
+    /// Starts `capstan` with these arguments, under `mounts` and `wrapper`.
     pub(crate) fn daemon(&self, arguments: &[&str]) -> Daemon {
         // Each part of the command line sets something up, and then executes the rest.
         let mut words = Vec::new();
@@ -100,7 +111,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
             let line = format!("{mounts} && exec \"$@\"");
             words.extend(["unshare", "-m", "sh", "-c", &line, "sh"].map(String::from));
         }
-        // A service manager would give the daemon a cgroup of its own, and so does this.
+        // The daemon gets a cgroup of its own, as it would under a service manager.
         if let Ok(parent) = std::env::var("CAPSTAN_TEST_DELEGATE") {
             let line = format!(
                 "mkdir {parent}/unit$$ && echo 0 > {parent}/unit$$/cgroup.procs && exec \"$@\""
@@ -119,7 +130,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     }
 
     pub(crate) fn start_server(&mut self) {
-        // The name matters only on PostgreSQL.
+        // The controller's `--name` matters only on PostgreSQL.
         let server = self.daemon(&["server", "--dir", "dir", "--name", "h1"]);
         let server = self.server.insert(server);
         wait_for("the controller", || {
@@ -132,19 +143,22 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.add_agent(host, self.daemon(&["agent", "--dir", "dir", "--name", host]));
     }
 
-    /// Has a host join over TLS, in a DIR of its name. `options` are for `csadmin invite`.
+    /// Has a host join over TLS, with a cluster directory named after the host. `options` are for
+    /// `csadmin invite`.
     pub(crate) fn join(&mut self, host: &str, options: &str) {
         let token = self.ok(&format!("csadmin invite --parsable {host} {options}"));
         self.add_agent(host, self.daemon(&["agent", "--dir", host, "--join", token.trim()]));
     }
 
-    /// What gives a command a clock of its own, once it has a variable such as `FAKETIME=-2h`.
+    /// Returns a wrapper that gives a command a fake wall clock. `variables` set that clock, for
+    /// example `FAKETIME=-2h`.
     pub(crate) fn with_faketime(&self, variables: &[&str]) -> Vec<String> {
         let library = format!("LD_PRELOAD={}", self.ok(super::FIND_FAKETIME).trim());
         let words = ["env", &library, "FAKETIME_DONT_FAKE_MONOTONIC=1"];
         words.iter().chain(variables).map(|word| word.to_string()).collect()
     }
 
+    /// Waits until an agent has connected, and keeps it as the agent of `host`.
     pub(crate) fn add_agent(&mut self, host: &str, mut agent: Daemon) {
         wait_for("an agent", || {
             assert_eq!(agent.child.try_wait().unwrap(), None);
@@ -153,7 +167,8 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.agents.insert(host.into(), agent);
     }
 
-    /// Where the server first listened for hosts, which is known only then if its port is 0.
+    /// Returns the address at which the controller first listened for hosts. The address comes from
+    /// the log, because the system chooses the port if cb.yaml gives port 0.
     pub(crate) fn address_for_hosts(&self) -> String {
         let log = self.server.as_ref().unwrap().so_far().stderr;
         log.split("listening for hosts on ").nth(1).unwrap().lines().next().unwrap().into()
@@ -167,19 +182,20 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         fs::write(self.path(name), bytes).unwrap();
     }
 
-    /// A file's text; empty if there is no such file.
+    /// Returns a file's text, or an empty string if there is no such file.
     pub(crate) fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
     }
 
-    /// A file's text, once it has a whole line.
+    /// Waits until a file ends with a newline, and returns its trimmed text.
     #[track_caller]
     pub(crate) fn line_in(&self, name: &str) -> String {
         wait_for(name, || self.read(name).ends_with('\n'));
         self.read(name).trim().into()
     }
 
-    /// A program with the cluster's commands on its PATH.
+    /// Builds a command that runs in the working directory, with the cluster's commands on its
+    /// `PATH`.
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         let [own, built] = [&self.path("dir/bin"), Path::new(CAPSTAN).parent().unwrap()]
@@ -190,15 +206,17 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         command
     }
 
+    /// Starts a shell line in the background.
     pub(crate) fn start(&self, line: &str) -> Daemon {
         self.command("sh").args(["-c", line]).start()
     }
 
+    /// Runs a shell line to its end.
     pub(crate) fn run(&self, line: &str) -> Ran {
         self.start(line).finish()
     }
 
-    /// Runs a line as a user who need not exist.
+    /// Runs a shell line with this uid and gid. The system need not have such a user.
     pub(crate) fn run_as(&self, uid: u32, line: &str) -> Ran {
         self.command("setpriv")
             .args([
@@ -212,17 +230,19 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
             .run()
     }
 
+    /// Runs a shell line that must succeed, and returns its standard output.
     #[track_caller]
     pub(crate) fn ok(&self, line: &str) -> String {
         self.run(line).ok()
     }
 
+    /// Runs a listing command with `--json`, and returns its rows.
     #[track_caller]
     pub(crate) fn json(&self, line: &str) -> Vec<Value> {
         serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
     }
 
-    /// Submits a shell line, and gives the job's id.
+    /// Submits a shell line with these `csub` options, and returns the job's id.
     #[track_caller]
     pub(crate) fn submit(&self, options: &str, line: &str) -> u64 {
         self.ok(&format!("csub --parsable {options} {}", shlex::try_quote(line).unwrap()))
@@ -236,7 +256,8 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.json(&format!("cjobs {id}")).remove(0)
     }
 
-    /// The job, once it is in this state.
+    /// Waits until a job is in `state`, and returns its listing. Fails at once if the job ends in
+    /// another state.
     #[track_caller]
     pub(crate) fn once(&self, id: u64, state: &str) -> Value {
         let mut job = Value::Null;
@@ -255,6 +276,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.json(&format!("chosts {host}"))[0]["status"].clone()
     }
 
+    /// Returns the row of `csadmin policies` for one policy of a queue.
     pub(crate) fn policy(&self, queue: &str, kind: &str) -> Value {
         self.json("csadmin policies")
             .into_iter()
@@ -264,7 +286,8 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
 }
 
 impl Drop for Cluster {
-    /// Jobs would outlive the daemons, so they go first. Each supervisor then leaves with its agent.
+    /// Kills the jobs first, because they would outlive the daemons. Each supervisor then exits
+    /// with its agent.
     fn drop(&mut self) {
         if self.server.is_some() {
             self.run("export CB_PATIENCE=0; csadmin qinact all; ckill -r -u all 0");

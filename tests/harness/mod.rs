@@ -1,4 +1,5 @@
-//! What tests need to run the real executable.
+//! Provides what tests need to run the real executable, and to skip where a machine lacks
+//! something.
 
 mod cluster;
 mod network;
@@ -19,23 +20,26 @@ pub(crate) use process::{Daemon, Ran, Run};
 pub(crate) use random::{Random, seeds};
 
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
-/// No test should come near this. It only keeps a broken one from hanging.
+/// The longest that a test waits for anything. No test should come near this time, which only keeps
+/// a broken test from hanging.
 const PATIENCE: Duration = Duration::from_secs(90);
-/// The same for what compiles a language's runtime.
+/// The longest that a test waits for a command that compiles a language's runtime.
 const BUILD_PATIENCE: Duration = Duration::from_secs(900);
 
 pub(crate) fn repository() -> PathBuf {
-    // Cargo sets this at run time too, which stays right when a target directory is shared.
+    // Cargo sets this variable at run time too. The run-time value stays right when checkouts share
+    // a target directory.
     Path::new(&std::env::var("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into()))
         .join("../..")
 }
 
-/// A component from `tests/policies`, or else a built-in's bytes.
+/// Returns the bytes of a test policy from `tests/policies`, or else those of a built-in policy.
 pub(crate) fn fixture(name: &str) -> Vec<u8> {
     let read = |folder: &str| std::fs::read(repository().join(folder).join(name));
     read("tests/policies/dist").or_else(|_| read("policies/dist")).unwrap()
 }
 
+/// Polls until a condition holds. `what` names the condition if the wait fails.
 #[track_caller]
 pub(crate) fn wait_for(what: &str, holds: impl FnMut() -> bool) {
     wait_within(PATIENCE, what, holds);
@@ -50,7 +54,8 @@ fn wait_within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) 
     }
 }
 
-/// Whether a test can run here: a shell line says so by succeeding. If not, it is skipped.
+/// Returns whether this machine has something that a test needs: `probe` is a shell line that
+/// succeeds if it does. If not, the test is reported as skipped.
 pub(crate) fn can(what: &str, probe: &str) -> bool {
     let is_there = std::process::Command::new("sh")
         .args(["-c", probe])
@@ -62,7 +67,8 @@ pub(crate) fn can(what: &str, probe: &str) -> bool {
     is_there
 }
 
-/// Says that a test is skipped for want of something, or fails it where CAPSTAN_TEST_NO_SKIP is set.
+/// Reports that a test is skipped because `what` is missing. If `CAPSTAN_TEST_NO_SKIP` is set, the
+/// test fails instead.
 pub(crate) fn skip(what: &str) {
     assert!(std::env::var_os("CAPSTAN_TEST_NO_SKIP").is_none(), "this test needs {what}");
     // The test runner would hide what `eprintln!` prints.
@@ -88,7 +94,7 @@ pub(crate) fn has_namespaces() -> bool {
     )
 }
 
-/// Whether a process is there, and is not a zombie.
+/// Returns whether a process exists and is not a zombie.
 pub(crate) fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
         .is_ok_and(|stat| !stat.contains(") Z "))

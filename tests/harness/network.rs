@@ -1,14 +1,17 @@
-//! Machines, each in a network namespace of its own. Machine N is 10.9.N.2, and is cabled to machine 0,
-//! which routes between them and is 10.9.0.1.
+//! Simulates machines, each in a network namespace of its own.
+//!
+//! Machine 0 is the router, at 10.9.0.1. Every other machine N is at 10.9.N.2, and has a virtual
+//! cable to machine 0.
 
 use std::process::Command;
 
 use super::{Daemon, Run, wait_for};
 
+/// The sleeping processes that keep the machines' namespaces alive, in order of machine number.
 pub(crate) struct Network(Vec<Daemon>);
 
 impl Network {
-    /// Machine 0 has a mount namespace of its own too.
+    /// Makes machine 0 and `others` more. Machine 0 also gets a mount namespace of its own.
     pub(crate) fn new(others: usize) -> Self {
         let hold = |nth| {
             Command::new("unshare")
@@ -36,7 +39,7 @@ impl Network {
         self.0[nth].child.id()
     }
 
-    /// What a command line starts with, to run on a machine.
+    /// Returns the wrapper that makes a command run on machine `nth`.
     pub(crate) fn enter(&self, nth: usize) -> Vec<String> {
         vec!["nsenter".into(), format!("--net=/proc/{}/ns/net", self.pid(nth))]
     }
@@ -48,7 +51,7 @@ impl Network {
             .ok()
     }
 
-    /// Puts a machine's cable in, or pulls it out.
+    /// Connects or disconnects a machine's cable.
     pub(crate) fn plug(&self, nth: usize, is_in: bool) {
         self.run(0, &format!("ip link set to{nth} {}", if is_in { "up" } else { "down" }));
     }

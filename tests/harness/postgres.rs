@@ -1,4 +1,5 @@
-//! A real PostgreSQL of a test's own, which takes only TLS and a password.
+//! Runs a private PostgreSQL server for one test. Over TCP, the server accepts only TLS with a
+//! password.
 
 use std::{
     fs,
@@ -12,6 +13,7 @@ use nix::sys::signal::Signal;
 
 use super::{Daemon, Run, can, wait_for};
 
+/// A shell assignment that adds Debian's directory of PostgreSQL programs to `PATH`.
 const BIN: &str = "PATH=$(ls -d /usr/lib/postgresql/*/bin 2>/dev/null | tail -n 1):$PATH";
 
 pub(crate) fn has_postgres() -> bool {
@@ -21,7 +23,7 @@ pub(crate) fn has_postgres() -> bool {
 pub(crate) struct Postgres {
     server: Option<Daemon>,
     pub(crate) dir: tempfile::TempDir,
-    /// What its command lines start with.
+    /// The words that come before every PostgreSQL command, such as a way into a namespace.
     wrapper: Vec<String>,
     address: &'static str,
     port: u16,
@@ -33,7 +35,8 @@ impl Postgres {
         Self::new(Vec::new(), "127.0.0.1", |_| {})
     }
 
-    /// `prepare` is given the path of its data directory, which is still empty.
+    /// Creates and starts a server. `prepare` is first given the empty directory that will hold the
+    /// data, so that it can mount a file system there.
     pub(crate) fn new(
         wrapper: Vec<String>,
         address: &'static str,
@@ -56,7 +59,8 @@ impl Postgres {
         postgres
     }
 
-    /// PostgreSQL refuses to run as root.
+    /// Builds a command that runs a shell line in the server's directory. Root runs the line as
+    /// `nobody`, because PostgreSQL refuses to run as root.
     pub(crate) fn shell(&self, line: &str) -> Command {
         let mut words = self.wrapper.clone();
         if nix::unistd::geteuid().is_root() {
@@ -74,7 +78,7 @@ impl Postgres {
         command
     }
 
-    /// Starts it unless it runs, and waits until it answers.
+    /// Starts the server unless it is running, and waits until it answers.
     pub(crate) fn start(&mut self) {
         let line = format!(
             "exec postgres -D disk/data -k $PWD -l -h {} -c shared_buffers=16MB",
@@ -88,7 +92,7 @@ impl Postgres {
         });
     }
 
-    /// As in a crash: it writes nothing more.
+    /// Stops the server as a crash would: it writes nothing more.
     pub(crate) fn stop(&mut self) {
         if let Some(server) = self.server.take_if(|server| server.is_running()) {
             server.signal(Signal::SIGQUIT);
@@ -100,7 +104,8 @@ impl Postgres {
         self.shell(&format!("psql -XAtq -v ON_ERROR_STOP=1 -d {database} -c \"{sql}\"")).run().ok()
     }
 
-    /// The URL of a new, empty database. They are called `db1` and up.
+    /// Creates an empty database, and returns its URL. The databases are called `db1`, `db2` and so
+    /// on.
     pub(crate) fn database(&self) -> String {
         let name = format!("db{}", 1 + self.databases.fetch_add(1, Ordering::Relaxed));
         self.sql("postgres", &format!("CREATE DATABASE {name}"));

@@ -1,4 +1,4 @@
-//! Commands and daemons that cannot outlive their test.
+//! Runs commands and daemons so that they cannot outlive their test.
 
 use std::{
     fs::File,
@@ -11,15 +11,17 @@ use nix::{
     unistd::Pid,
 };
 
-/// A running process, whose output goes to files so that nothing ever waits on a pipe.
+/// A running process, which is killed when this value is dropped. Its output goes to files, so that
+/// it never blocks on a full pipe.
 pub(crate) struct Daemon {
     pub(crate) child: Child,
     output: [File; 2],
 }
 
-/// What came of a process.
+/// The exit code of a process, and what it printed.
 #[derive(Debug)]
 pub(crate) struct Ran {
+    /// `None` if the process is still running, or was killed by a signal.
     pub(crate) code: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
@@ -58,7 +60,7 @@ impl Daemon {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    /// What it has printed so far.
+    /// Returns what the process has printed so far.
     pub(crate) fn so_far(&self) -> Ran {
         let [stdout, stderr] = self.output.each_ref().map(|mut file| {
             let mut bytes = Vec::new();
@@ -69,12 +71,12 @@ impl Daemon {
         Ran { code: None, stdout, stderr }
     }
 
-    /// Ends its input, and waits for it.
+    /// Closes the process's standard input, and waits for it to exit.
     pub(crate) fn finish(self) -> Ran {
         self.finish_within(super::PATIENCE)
     }
 
-    /// The same for one that compiles.
+    /// Like [`Self::finish`], with the longer timeout that a compiler needs.
     pub(crate) fn finish_building(self) -> Ran {
         self.finish_within(super::BUILD_PATIENCE)
     }
@@ -107,14 +109,14 @@ impl Drop for Daemon {
 }
 
 impl Ran {
-    /// Its output, which it must have succeeded in giving.
+    /// Asserts that the process succeeded, and returns its standard output.
     #[track_caller]
     pub(crate) fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{self:#?}");
         self.stdout
     }
 
-    /// It must have failed, without a panic, and said this.
+    /// Asserts that the process failed without a panic, and that its standard error has `message`.
     #[track_caller]
     pub(crate) fn refused(self, message: &str) {
         assert!(

@@ -1,8 +1,8 @@
-//! Seeded choices. A seed always gives the same run.
+//! Makes random choices from a seed. A seed always gives the same choices.
 
 use std::ops::Range;
 
-/// SplitMix64.
+/// The SplitMix64 generator.
 pub(crate) struct Random(u64);
 
 impl Random {
@@ -26,7 +26,7 @@ impl Random {
     }
 }
 
-/// The seeds that `CAPSTAN_TEST_SEEDS=FIRST..END` asks for, or else the `usual` ones.
+/// Returns the seeds that `CAPSTAN_TEST_SEEDS=FIRST..END` asks for, or `usual` if it is not set.
 pub(crate) fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(asked) = std::env::var("CAPSTAN_TEST_SEEDS") else { return usual };
     let (first, end) = asked.split_once("..").unwrap();

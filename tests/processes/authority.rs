@@ -1,4 +1,5 @@
-//! What an owner cannot undo, in the commands of each dialect. `scenarios/authority.scenario` has the rules.
+//! Checks, in the commands of each dialect, what a job's owner cannot undo. The rules themselves
+//! are tested in `scenarios/authority.scenario`.
 
 use crate::harness::{Cluster, is_root};
 

@@ -1,4 +1,4 @@
-//! Backups, the move to PostgreSQL, and stores that are refused.
+//! Tests backups, the move to PostgreSQL, and the stores that the controller refuses to use.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -11,7 +11,8 @@ fn yaml(store: Option<&str>) -> String {
     format!("cluster: {{{store}hosts: [{{name: h1, maxslots: 1}}]}}\nqueues: [{{name: q}}]")
 }
 
-/// Job 1 is done, 2 runs and 3 waits, and there is a QOS.
+/// Starts a cluster with a QOS and three jobs: job 1 is done, job 2 is running, and job 3 is
+/// pending.
 fn busy(store: Option<&str>) -> Cluster {
     let cluster = Cluster::new(&yaml(store));
     cluster.ok("sacctmgr -i add qos high priority=7 && csub -K true");
@@ -21,6 +22,8 @@ fn busy(store: Option<&str>) -> Cluster {
     cluster
 }
 
+/// Backs up the store `from`, and restores into `to`. Each is a PostgreSQL URL, or `None` for
+/// SQLite.
 fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
     let mut cluster = busy(from);
     let stream = cluster.start("for n in $(seq 30); do csub -H true || exit; done");
@@ -48,7 +51,7 @@ fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
     cluster.configure(&yaml(to));
     assert!(cluster.ok("csadmin restore copy").contains("after the backup: 1."));
     cluster.start_server();
-    // It ended after the backup, so nobody knows how.
+    // Job 2 ended after the backup was made, so the restored cluster cannot know how it ended.
     assert_eq!(cluster.once(2, "EXIT")["cause"], "lost");
     assert_eq!([1, 3].map(|id| cluster.job(id)["state"].clone()), ["DONE", "PSUSP"]);
     assert!(cluster.submit("", "true") > last && cluster.ok("sacctmgr show qos").contains("high"));
@@ -98,7 +101,7 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
     }
     cluster.configure(&yaml(Some(&url)));
     cluster.ok("csadmin migrate");
-    // No mistake in the file may begin a second cluster.
+    // A mistake in cb.yaml must never create a second cluster.
     cluster.configure(&yaml(Some(&postgres.database())));
     cluster.run("capstan server --name h1").refused("this host's cluster is elsewhere");
     cluster.configure(&yaml(Some(&url)).replace("store:", "stor:"));
@@ -140,7 +143,7 @@ fn a_store_of_a_later_release_is_refused_and_left_as_it_is() {
     let mut cluster = Cluster::simple(1);
     cluster.ok("csadmin backup copy");
     cluster.server = None;
-    // The format is the number at byte 60 of a SQLite file.
+    // The store's format is the big-endian number in bytes 60 to 63 of a SQLite file.
     let mut bytes = std::fs::read(cluster.path("copy")).unwrap();
     bytes[63] = 99;
     cluster.write("copy", &bytes);

@@ -1,4 +1,4 @@
-//! Who may call what, how much, and what becomes of hostile text.
+//! Tests who may call each API method, the limits on requests, and the handling of hostile text.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,8 @@ const SITE: &str =
 usergroups: [{name: team, members: ann bob, administrator: lead}]
 queues: [{name: q}]";
 
-/// The channel of a host that has joined, and that of a stranger who has only an invitation.
+/// Returns two channels: that of a host which has joined, and that of a stranger who has only an
+/// invitation.
 async fn channels(cluster: &Cluster) -> [Channel; 2] {
     let invite = |host| {
         Credentials::from_token(&cluster.ok(&format!("csadmin invite --parsable {host}"))).unwrap()
@@ -32,7 +33,8 @@ async fn channels(cluster: &Cluster) -> [Channel; 2] {
     [joined, invite("h1")].map(|credentials| credentials.channel().unwrap())
 }
 
-/// A request that a host makes for a user, or with no name for itself.
+/// Builds a request that a host makes for `user`. For any name but ann, bob and lead, the host
+/// speaks for itself.
 fn by<T>(user: &str, message: T) -> Request<T> {
     let mut request = Request::new(message);
     if let Some(nth) = ["ann", "bob", "lead"].iter().position(|known| *known == user) {
@@ -62,7 +64,8 @@ fn submission() -> v1::SubmitRequest {
     }
 }
 
-/// Calls a method about Ann's job 1. Gives `yes`, `no` or, for a caller who is not known at all, `who`.
+/// Calls a method on Ann's job 1. Returns `yes` if the call is allowed, `no` if it is denied, and
+/// `who` if the caller is not authenticated at all.
 async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
     let mut api = SchedulerClient::new(channel.clone());
     let mut agents = AgentsClient::new(channel.clone());
@@ -97,7 +100,8 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
             };
             let frame =
                 v1::Frame { body: Some(v1::frame::Body::Attach(attach)), ..Default::default() };
-            // Its owner gets as far as to hear that it is not running.
+            // The job's owner passes the permission check, and then hears that the job is not
+            // running.
             let status = api.converse(by(user, tokio_stream::iter([frame]))).await.unwrap_err();
             if status.code() == Code::NotFound { Ok(true) } else { Err(status) }
         }
@@ -153,7 +157,7 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
                 .await
                 .map(|_| true)
         }
-        // The stranger's invitation is good for this, and must last.
+        // The stranger's invitation would be accepted here and used up, and later calls need it.
         "Enrol" if user == "stranger" => return "who",
         "Enrol" => agents.enrol(by(user, Default::default())).await.map(|_| true),
         _ => panic!("this test does not know the method {method}"),
@@ -176,7 +180,8 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
         SchedulerClient::new(joined.clone()).submit(by("ann", submission())).await.unwrap();
     }
     cluster.ok("ckill 2");
-    // A stranger, an agent for itself, another user, the owner's group administrator, and the owner.
+    // Each row has methods, and the answers that five callers get: a stranger, an agent speaking
+    // for itself, another user, the administrator of the owner's group, and the owner.
     let table = [
         (
             "Submit DescribeCluster ListQueues ListHosts ListResources ListPolicies ListAccounting ListShares",
@@ -204,6 +209,7 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
         }
     }
     assert_eq!(call("Submit", &stranger, "ann").await, "who", "a stranger cannot vouch");
+    // The table must cover every method, so that a new method cannot go untested.
     let read = |name| {
         std::fs::read_to_string(
             repository().join(format!("core/api/proto/capstan/v1/{name}.proto")),

@@ -1,4 +1,4 @@
-//! Certificates are renewed, expire, and are revoked.
+//! Tests the renewal, expiry and revocation of hosts' certificates.
 
 use serde_json::Value;
 
@@ -33,7 +33,7 @@ fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
     let id = cluster.submit("-m n1", &until_exists("go"));
     cluster.once(id, "RUN");
     cluster.ok("mkdir old && cp n1/credentials old");
-    // A shorter lifetime holds for those that are out already.
+    // A shorter lifetime also applies to the certificates that have already been issued.
     cluster.reconfigure(&yaml("n[1-3]", "8s")).ok();
     let mut seen = vec![first["fingerprint"].clone()];
     wait_for("two renewals", || {
@@ -151,7 +151,8 @@ fn a_revoked_host_is_cut_off_at_once_and_until_it_is_invited_again() {
     cluster.write("go", "");
     assert_eq!(cluster.once(id, "EXIT")["exit_code"], 5);
 
-    // One that has left cb.yaml would otherwise be honoured when it came back.
+    // A host that has been removed from cb.yaml can be revoked too. Its certificate would otherwise
+    // be valid again if the host were added back.
     cluster.reconfigure(&yaml("n1", "1")).ok();
     cluster.ok("csadmin revoke n2");
     assert_eq!(cluster.json("csadmin certificates").len(), 1);

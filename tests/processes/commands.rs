@@ -1,7 +1,8 @@
-//! Listings, job control and bad input.
+//! Tests the native commands' listings, job control and handling of bad input.
 
 use crate::harness::{CAPSTAN, Cluster, until_exists, wait_for};
 
+/// Returns one line of `text`, counted from 0, with single spaces between its words.
 fn words(text: &str, line: usize) -> String {
     text.lines().nth(line).unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
 }

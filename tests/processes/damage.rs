@@ -1,9 +1,10 @@
-//! Stores and files that are damaged, and disks that are full.
+//! Tests the controller and its agents with damaged stores, damaged files and full disks.
 
 use crate::harness::{Cluster, has_namespaces};
 
 const SITE: &str = "cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]";
 
+/// Runs SQL directly on the controller's store.
 fn damage(cluster: &Cluster, sql: &str) {
     let store = rusqlite::Connection::open(cluster.path("dir/state/capstan.db")).unwrap();
     store.execute_batch(sql).unwrap();

@@ -1,4 +1,4 @@
-//! PostgreSQL as sites set it up, and as it fails.
+//! Tests the controller with PostgreSQL as sites set it up, and with PostgreSQL failing.
 
 use nix::sys::signal::Signal;
 
@@ -24,7 +24,7 @@ fn a_database_that_is_not_utf8_is_refused_and_a_cluster_in_one_can_be_moved() {
         .run("capstan server --name h1")
         .refused("has the encoding LATIN1");
 
-    // An earlier release would start a cluster in such a database.
+    // An earlier release allowed such a database, so a cluster may already be in one.
     let mut old = on(&url);
     old.start_server();
     old.submit("-H", "true");

@@ -1,4 +1,4 @@
-//! Users' text in listings that programs split, in labels and in paths.
+//! Checks that users' text cannot break delimited listings, labels or output paths.
 
 use crate::harness::Cluster;
 
@@ -43,7 +43,8 @@ fn a_name_in_a_path_stays_in_its_folder() {
     assert_eq!(cluster.ok("find . -name '*.out' | sort"), "./in/___up.out\n./in/logs/down.out\n");
 }
 
-/// Every field that a command has is asked for, so a new one that holds users' text cannot be forgotten.
+/// The test asks for every field that a command has, so that a new field with users' text cannot be
+/// forgotten.
 #[test]
 fn no_field_of_a_job_holds_a_delimiter() {
     let cluster = Cluster::new("cluster: {hosts: [{name: h1, tags: a b}]}\nqueues: [{name: q}]");

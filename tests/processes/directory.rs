@@ -1,7 +1,7 @@
-//! Users keep their names and groups when the directory service is away.
+//! Checks that users keep their names and groups while the directory service is down.
 //!
-//! The daemons have an `/etc` of their own. A file that is emptied there is an outage that NSS reports
-//! as "not found", and one that cannot be opened is an outage that it reports as an error.
+//! The daemons have a private `/etc`. Emptying a file there simulates an outage that NSS reports as
+//! "not found". Making a file impossible to open simulates an outage that NSS reports as an error.
 
 use std::fs;
 
@@ -15,6 +15,7 @@ const SITE: &str =
     "cluster: {hosts: [{name: h1, maxslots: 4}]}\nqueues: [{name: q, usermaxslots: 1}]";
 pub(super) const PRIVATE_ETC: &str = "mount --bind etc /etc";
 
+/// Ends an outage, by putting complete `passwd` and `group` files in the private `/etc`.
 fn restore_directory(cluster: &Cluster) {
     let ann = format!("ann:x:4001:4001::{}:/bin/bash\n", cluster.path("home").display());
     for (name, text) in [("passwd", &*format!("{ROOT_ONLY}{ann}")), ("group", GROUPS)] {
@@ -23,7 +24,8 @@ fn restore_directory(cluster: &Cluster) {
     }
 }
 
-/// A cluster that has yet to start, whose daemons will know a user `ann` with a home in `home`.
+/// Returns a cluster that has yet to start, whose daemons will know a user `ann` with her home in
+/// `home`. Returns `None` if the test must be skipped.
 pub(super) fn with_ann() -> Option<Cluster> {
     if !has_namespaces() {
         return None;
@@ -36,7 +38,8 @@ pub(super) fn with_ann() -> Option<Cluster> {
     Some(cluster)
 }
 
-/// The groups of a job that ann submits with this gid. A new gid makes the agent look them up anew.
+/// Returns the groups of a job that ann submits with this gid. A new gid makes the agent look the
+/// groups up again.
 fn groups_of_job(cluster: &Cluster, gid: u32) -> String {
     cluster
         .ok(&format!("setpriv --reuid {ANN} --regid {gid} --clear-groups csub -K -oo out id -G"));

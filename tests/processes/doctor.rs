@@ -1,4 +1,4 @@
-//! `capstan doctor` finds each fault, and its remedy mends it.
+//! Checks that `capstan doctor` finds each fault, and that the remedy it prints works.
 
 use serde_json::Value;
 
@@ -16,7 +16,8 @@ fn site() -> Cluster {
     cluster
 }
 
-/// What a line that runs the doctor finds in one check.
+/// Runs a doctor command line, and returns the findings of one check. Also asserts that faults, and
+/// only faults, have remedies, and that the exit code matches the verdicts.
 #[track_caller]
 fn findings(cluster: &Cluster, line: &str, check: &str) -> Vec<Value> {
     let ran = cluster.run(&format!("{line} --json"));
@@ -27,7 +28,8 @@ fn findings(cluster: &Cluster, line: &str, check: &str) -> Vec<Value> {
     all.into_iter().filter(|it| it["check"] == check).collect()
 }
 
-/// It must find this. Gives the remedy.
+/// Asserts that a check has a finding with this verdict and with `text` in its detail. Returns the
+/// finding's remedy.
 #[track_caller]
 fn finds(cluster: &Cluster, line: &str, [check, status, text]: [&str; 3]) -> String {
     let all = findings(cluster, line, check);

@@ -1,14 +1,17 @@
-//! Signals, limits and fences, in each way that an agent can hold a job's processes.
+//! Tests signals, limits and device restrictions, under each way in which an agent can track a
+//! job's processes.
 
 use crate::harness::{Cluster, can, has_namespaces, is_alive, until_exists, wait_for};
 
+/// How the agent tracks a job's processes.
 #[derive(Clone, Copy, PartialEq)]
 enum Holder {
-    /// Whatever this machine and this user allow.
+    /// The agent uses whatever this machine and this user allow.
     Usual,
-    /// With v1's hierarchies hidden. On a hybrid machine that leaves v2 with no controllers.
+    /// The cgroup v1 hierarchies are hidden. On a hybrid machine, that leaves v2 with no
+    /// controllers.
     V2,
-    /// With every cgroup hidden.
+    /// Every cgroup is hidden, so the agent follows the process tree.
     ProcessTree,
 }
 
@@ -32,7 +35,7 @@ pub(super) fn has_cgroups() -> bool {
     )
 }
 
-/// A shell line that notes each of these signals in `signals`, and outlives them.
+/// Returns a shell line that survives each of these signals, and logs it in the file `signals`.
 pub(super) fn noting(signals: &str) -> String {
     format!(
         "for s in {signals}; do trap \"echo $s >> signals\" $s; done; echo > ready; {}",
@@ -40,7 +43,7 @@ pub(super) fn noting(signals: &str) -> String {
     )
 }
 
-/// A shell line that holds this many MB until it is ended.
+/// Returns a shell line that holds this many MB of memory until it is killed.
 pub(super) fn holding(mb: u32) -> String {
     format!("{{ head -c {mb}m /dev/zero; sleep 99; }} | tail")
 }
@@ -69,7 +72,7 @@ fn a_stopped_job_stands_still_and_can_be_resumed_or_killed(holder: Holder) {
     let id =
         cluster.submit("", "(for n in $(seq 9000); do echo >> count; sleep 0.01; done) & wait");
     cluster.line_in("count");
-    // A job that starts and ends after a stop shows that the agent has had that stop.
+    // Once a later job has started and ended, the agent must have received the stop.
     cluster.ok("cstop 1; csub -K sleep 0.1");
     let stopped_at = cluster.read("count");
     cluster.ok("csub -K sleep 0.3");
@@ -226,7 +229,7 @@ fn a_job_is_in_a_cgroup_of_its_own_on_as_many_processors_as_it_has_slots() {
     }
 }
 
-/// Two harmless devices stand in for the GPUs.
+/// Two harmless devices, `/dev/full` and `/dev/random`, stand in for the GPUs.
 fn gpus_are_exported_and_fenced(holder: Holder) {
     let yaml = "cluster: {hosts: [{name: h1, maxslots: 4, gpu_devices: /dev/full /dev/random}]}\nqueues: [{name: q}]\ngeneral: {cgroup: acct gpu}";
     let Some(cluster) = cluster_with(holder, yaml) else { return };

@@ -1,4 +1,5 @@
-//! Small text that stands for a great deal.
+//! Checks the limits on short text that expands to a great deal, such as patterns, host ranges,
+//! array indices and YAML aliases.
 
 use capstan_api::v1::{self, scheduler_client::SchedulerClient};
 use tonic::transport::Channel;
@@ -9,7 +10,7 @@ fn api(cluster: &Cluster) -> SchedulerClient<Channel> {
     SchedulerClient::new(capstan_api::socket::channel(cluster.path("dir/capstan.sock")))
 }
 
-/// A controller with this many hosts, and no agent.
+/// Starts a controller with this many hosts, and no agent.
 fn idle(hosts: u32) -> Cluster {
     let mut cluster = Cluster::empty();
     cluster.configure(&format!("cluster: {{hosts: ['h[1-{hosts}]']}}\nqueues: [{{name: q}}]"));
@@ -23,7 +24,8 @@ fn held_job(options: v1::JobOptions) -> v1::NewJob {
     v1::NewJob { options: Some(options), payload, held: true, ..Default::default() }
 }
 
-/// How many of the jobs are accepted, and why the last is not.
+/// Submits the jobs in one request. Returns how many were accepted, and why the last job was
+/// refused.
 async fn submit(cluster: &Cluster, jobs: Vec<v1::NewJob>) -> (usize, String) {
     let results =
         api(cluster).submit(v1::SubmitRequest { jobs }).await.unwrap().into_inner().results;
@@ -49,7 +51,8 @@ async fn a_pattern_is_expanded_once_and_what_patterns_find_is_bounded() {
     assert_eq!(submit(&cluster, vec![after("p*".into()); 1000]).await.0, 125);
     cluster.run("cmod -w 'p*' $(seq 2001 2126) 2001").refused("more than 250000 jobs");
 
-    // A later job of a request finds an earlier one, and a plain name stands for the newest.
+    // A pattern matches earlier jobs of the same request, and a plain name means the newest job of
+    // that name.
     let jobs = vec![
         after("l*r".into()),
         after("*ter".into()),
@@ -78,7 +81,7 @@ async fn lists_of_hosts_indices_and_shared_environments_are_bounded_for_a_whole_
     );
     let each_its_own = (1..=1000).map(|nth| on(&format!("h{nth}"), 1)).collect();
     assert_eq!(submit(&cluster, each_its_own).await.0, 1000);
-    // The search for a near miss goes through every host too.
+    // The search for a similar name to suggest also reads every host, so it counts too.
     let mistaken = (1..=1000).map(|nth| on("h[1-10] no-host-is-called-that", nth)).collect();
     let (_, why) = submit(&cluster, mistaken).await;
     assert!(why.contains("more than 5000000 hosts"), "{why}");

@@ -1,4 +1,5 @@
-//! Three master candidates on PostgreSQL, each on a machine of its own, under load and under faults.
+//! Tests failover between three master candidates on PostgreSQL, under load and under faults. Each
+//! candidate has a simulated machine of its own.
 //!
 //! Each takeover must keep to the time that docs/guarantees.md promises. `--nocapture` shows the times.
 
@@ -19,7 +20,8 @@ const CANDIDATES: [&str; 3] = ["c1", "c2", "c3"];
 /// about 6 s of a takeover, and a busy machine does not lengthen those.
 const PROMISED_TAKEOVER: Duration = Duration::from_secs(10);
 
-/// Each host has a DIR of its name. `w` has joined, and commands run there.
+/// The candidates, and a host `w` that has joined. Each host has a cluster directory named after
+/// it, and commands run on `w`.
 struct Site {
     cluster: Cluster,
     servers: BTreeMap<&'static str, Daemon>,
@@ -27,6 +29,7 @@ struct Site {
     network: Network,
 }
 
+/// Returns the number of a host's machine in the network: 1 to 3 for the candidates, and 4 for `w`.
 fn machine(host: &str) -> usize {
     host[1..].parse().unwrap_or(4)
 }
@@ -49,7 +52,8 @@ impl Site {
 general: {{host_timeout: 4s}}
 queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: contrary.wasm, params: {{by: fairshare}}}}}}}}]"
         ));
-        // The standbys have a URL of their own, which no copy of the configuration may replace.
+        // The standbys get a store URL that differs from c1's. Copying the configuration to a
+        // standby must not replace its URL.
         let store = store.replace("?", "?connect_timeout=9&");
         cluster.ok(&format!("mv dir c1 && mkdir c2 c3 && ln -s w dir && echo \"cluster: {{{store}}}\" | tee c2/cb.yaml > c3/cb.yaml"));
         let mut site = Self { cluster, servers: BTreeMap::new(), postgres, network };
@@ -100,6 +104,7 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
         wait_for(text, || self.servers[host].so_far().stderr.contains(text));
     }
 
+    /// Returns the host of the active controller.
     fn in_charge(&self) -> &'static str {
         let said = self.cluster.ok("lsid");
         CANDIDATES
@@ -108,8 +113,8 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
             .unwrap()
     }
 
-    /// Applies a fault to the controller in charge, and checks that another accepts a job in the
-    /// promised time. Returns the host of the deposed controller.
+    /// Applies a fault to the active controller, and checks that another controller accepts a job
+    /// within the promised time. Returns the host of the controller that failed.
     fn depose(&mut self, how: &str, fault: impl FnOnce(&mut Self, &'static str)) -> &'static str {
         let old = self.in_charge();
         fault(self, old);
@@ -123,7 +128,8 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
         old
     }
 
-    /// Submits job after job meanwhile. Every command must succeed, and every job run exactly once.
+    /// Runs `faults` while jobs are submitted in a loop. Every submission must succeed, and every
+    /// job must run exactly once.
     fn under_load(&mut self, faults: impl FnOnce(&mut Self)) {
         let load = self.cluster.start(
             "for n in $(seq 5000); do [ -e stop ] && break; \
@@ -171,7 +177,7 @@ fn a_standby_takes_over_with_the_jobs_and_the_policies() {
     wait_for("the job to exit", || !is_alive(&pid));
     assert_eq!(site.cluster.policy("q", "priority")["faults"], 0);
 
-    // Its own controller is still dead.
+    // Commands on c1 work, though the controller on c1 is still dead.
     site.cluster.ok("CB_ENVDIR=c1 csub -K -m c1 true");
     assert_eq!(site.cluster.once(id, "EXIT")["exit_code"], 7);
     assert_eq!((waiter.finish().code, site.cluster.read("runs").lines().count()), (Some(5), 1));
@@ -262,7 +268,8 @@ fn two_hundred_kills_of_controllers_and_agents_lose_no_job_and_repeat_none() {
                 site.cluster.agents.remove(host);
                 site.start_agent(host, &[]);
             }
-            // Not a wait for anything: it spreads the kills over what the daemons are doing.
+            // This sleep waits for nothing. It makes the kills land at varied points in the
+            // daemons' work.
             std::thread::sleep(std::time::Duration::from_millis(random as u64 % 200));
         }
     });

@@ -1,10 +1,12 @@
-//! Every command's help and examples, and its manners with no cluster and in a pipe.
+//! Tests every command's help and examples, and how each command behaves with no cluster and in a
+//! closed pipe.
 
 use std::{collections::BTreeSet, fs};
 
 use crate::harness::{Cluster, Ran, fixture, has_namespaces, until_exists};
 
-/// The examples that go on until they are stopped, or that need what other tests set up.
+/// The examples that are not run, because they go on until they are stopped or need what other
+/// tests set up.
 const NOT_RUN: [&str; 16] = [
     "capstan agent",
     "capstan policy build",
@@ -26,13 +28,14 @@ const NOT_RUN: [&str; 16] = [
 const SITE: &str = "cluster: {hosts: [{name: 'n[1-2]', maxslots: 8, memory: 8G}]}
 queues: [{name: normal}, {name: night}]";
 
-/// The words that call each command and subcommand.
+/// Returns the words that call each command and subcommand.
 pub(crate) fn commands(place: &Cluster) -> BTreeSet<String> {
     place.ok("capstan man pages --dialect native,lsf,slurm");
     let path = |page: &str| page.trim_end_matches(".1").replace('-', " ");
     place.ok("ls pages").lines().map(path).collect()
 }
 
+/// Returns the command lines in the "Examples" section of a command's help.
 fn examples(place: &Cluster, command: &str) -> Vec<String> {
     let help = place.ok(&format!("{} --help", through_capstan(command)));
     let (_, section) = help.split_once("\nExamples:\n").expect(command);
@@ -48,7 +51,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric())
 }
 
-/// The files that examples name.
+/// Writes the files that the examples name.
 fn furnish(place: &Cluster) {
     place.write("simulate", "#!/bin/sh\n");
     place.write("job.sh", "#!/bin/sh\ntrue\n");
@@ -60,7 +63,8 @@ fn furnish(place: &Cluster) {
     place.ok("chmod +x simulate job.sh");
 }
 
-/// The line, with the ids of new jobs in place of those that examples name.
+/// Submits the jobs that an example names (12, 13 and 14), and returns the example with their real
+/// ids.
 fn with_jobs(cluster: &Cluster, line: &str) -> String {
     let running = || {
         let line = format!("echo output; {}", until_exists("never"));
@@ -78,7 +82,7 @@ fn with_jobs(cluster: &Cluster, line: &str) -> String {
         };
         piece.replace(number, &id.to_string())
     };
-    // These act on the job that they are in, or on every job.
+    // `claunch` and `blaunch` act on the job that they run in, and job 0 means every job.
     let needs_running_job = line.contains("launch") || line.ends_with(" 0");
     let job = if needs_running_job { Some(running()) } else { None };
     let line: String = line.split_inclusive(|c: char| !c.is_ascii_digit()).map(piece).collect();
@@ -88,11 +92,12 @@ fn with_jobs(cluster: &Cluster, line: &str) -> String {
     }
 }
 
-/// Runs every example that can be run, with no standard input and after `before`.
+/// Runs every example that can be run, with standard input closed and after the shell line
+/// `before`. Each result must pass `check`.
 fn run_examples(before: &str, check: impl Fn(&Ran) -> bool) {
     let cluster = Cluster::new(SITE);
     furnish(&cluster);
-    // There is something to roll back, and some history.
+    // Some examples need an earlier configuration to roll back to, or a finished job.
     cluster.reconfigure(&SITE.replace("8G", "9G")).ok();
     cluster.ok("csub -K true");
     let mut failures = Vec::new();
@@ -119,13 +124,14 @@ fn the_examples_work_and_write_no_escape_codes_to_a_file() {
     });
 }
 
-/// A command may give up when it cannot print, but does not say so.
+/// Returns whether a command kept quiet about a closed pipe. The command may fail, but must not
+/// complain or panic.
 fn is_quiet_about_pipes(ran: &Ran) -> bool {
     let said = ran.stderr.to_lowercase();
     matches!(ran.code, Some(0 | 1 | 255)) && !said.contains("pipe") && !said.contains("panic")
 }
 
-/// Makes standard output a pipe whose reader has gone.
+/// A shell line that makes standard output a pipe whose reader has gone.
 const NO_READER: &str = "mkfifo p$$; exec 3<> p$$ > p$$ 3<&-;";
 
 #[test]
@@ -184,7 +190,7 @@ fn with_no_cluster_every_tool_says_how_to_get_one() {
     let place = Cluster::empty();
     furnish(&place);
     place.write("site.cfg", "Cluster - 'site'\n");
-    // These work on files alone.
+    // Some examples work on files alone, and need no cluster.
     let needs_none = |line: &str| {
         (line.starts_with("capstan") && !line.contains("--history"))
             || ["ckconfig proposed.yaml", "restore"].iter().any(|part| line.contains(part))

@@ -1,4 +1,4 @@
-//! Hosts that join over TLS.
+//! Tests hosts that join the cluster over TLS.
 
 use capstan_api::{
     tls::{Authority, Credentials},
@@ -26,7 +26,8 @@ fn token(cluster: &Cluster, arguments: &str) -> String {
     cluster.ok(&format!("csadmin invite --parsable {arguments}")).trim().into()
 }
 
-/// A controller on machine 0, and three hosts on the others.
+/// A controller on machine 0 of a simulated network, and a joined host on each of the three other
+/// machines.
 struct Site {
     cluster: Cluster,
     network: Network,

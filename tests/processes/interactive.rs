@@ -1,4 +1,4 @@
-//! Jobs and tasks whose streams a command holds.
+//! Tests interactive jobs, whose standard streams belong to the submitting command.
 
 use std::{
     fs::File,

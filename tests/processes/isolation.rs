@@ -1,4 +1,5 @@
-//! One user's requests and streams, through joined hosts, while another user's work must go on.
+//! Checks that one user's requests and streams, sent through joined hosts, cannot hold up another
+//! user's work.
 
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ const HOG: u32 = 4001;
 const OTHER: u32 = 4002;
 const JOINED: [&str; 2] = ["n1", "desk"];
 
-/// Passes one connection on, as the user that it runs as, with a pause after each piece of the request.
+/// A Perl proxy for one connection, which makes the connection come from the user that the proxy
+/// runs as. It pauses after each piece of a request.
 const PROXY: &str = r#"
     use IO::Socket::UNIX; use IO::Select;
     ($own, $far, $pause) = @ARGV;
@@ -28,7 +30,8 @@ const PROXY: &str = r#"
     }"#;
 
 struct Site {
-    /// The hog's processes and calls. They go before the cluster does.
+    /// The hog's processes. They and `calls` are declared first, so that they are dropped before
+    /// the cluster.
     processes: Vec<Daemon>,
     calls: tokio::runtime::Runtime,
     cluster: Cluster,
@@ -64,7 +67,8 @@ general: {{rootcanrun: yes, job_terminate_interval: 0.3, {general}}}"
         self.processes.last().unwrap()
     }
 
-    /// A connection of the hog's to a joined host's socket.
+    /// Connects to a joined host's socket as the hog. Requests pause for `pause_s` after each 16
+    /// KB.
     fn connect(&mut self, host: &str, pause_s: f64) -> SchedulerClient<Channel> {
         let socket = self.cluster.path(&format!("proxy{}", self.processes.len()));
         self.start_as_hog(
@@ -87,14 +91,15 @@ general: {{rootcanrun: yes, job_terminate_interval: 0.3, {general}}}"
         id
     }
 
-    /// The tasks of `writer` each leave a file whose name starts with this, and then write for ever.
+    /// Waits until `count` tasks of [`writer`] have left their files, whose names start with
+    /// `name`.
     fn await_writers(&self, name: &str, count: u64) {
         wait_for("the tasks to write", || {
             self.cluster.ok(&format!("ls | grep -c ^{name} || true")).trim() == count.to_string()
         });
     }
 
-    /// Someone else submits, runs, talks to, lists and kills jobs, from each host.
+    /// Checks that another user can submit, run, talk to, list and kill jobs from each joined host.
     fn others_work_goes_on(&self) {
         for host in JOINED {
             assert_eq!(self.run(OTHER, host, "echo there | srun -Q cat"), "there\n");
@@ -108,7 +113,7 @@ general: {{rootcanrun: yes, job_terminate_interval: 0.3, {general}}}"
     }
 }
 
-/// A task that fills its window, leaves a file, and goes on writing.
+/// Returns a task that fills its flow-control window, leaves a file, and then writes for ever.
 fn writer(name: &str) -> String {
     format!("sh -c \"head -c 2m /dev/zero; : > {name}\\$SLURM_PROCID; exec yes\"")
 }
@@ -144,7 +149,8 @@ fn stops_a_busy_srun(site: &mut Site, random: &mut Random) {
     site.run(HOG, host, "squeue");
 }
 
-/// It acknowledges output that it never reads, asks for repeats, and sends input past its window.
+/// The hog acknowledges output that it never reads, asks for output again, and sends more input
+/// than its window allows.
 fn ignores_the_rules_of_a_stream(site: &mut Site, random: &mut Random) {
     let job = site.start_job("--wrap 'sleep 600'");
     let mut api = site.connect("desk", 0.0);
@@ -205,6 +211,7 @@ fn leaves_listings_unread(site: &mut Site, random: &mut Random) {
     }
 }
 
+/// One way in which the hog loads the cluster.
 type Habit = fn(&mut Site, &mut Random);
 
 #[test]
@@ -218,7 +225,8 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
         let mut random = Random::new(seed);
         site.cluster.write("pack", format!("-H -J {} true\n", "n".repeat(4000)).repeat(2000));
         site.run(HOG, "desk", "csub -pack pack");
-        // The second set uses up the hog's own turns, so the first could not follow it.
+        // The second set uses up the hog's own share of requests, so the first set could not run
+        // after it.
         let sets: [Vec<Habit>; 2] = [
             vec![
                 suspends_a_job_that_streams,
@@ -240,7 +248,8 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
     }
 }
 
-/// The controller's thread makes a pass for each batch of work, so its passes show what has crossed it.
+/// The controller's thread makes a pass for each batch of work, so the number of passes shows
+/// whether the output crossed that thread.
 #[test]
 fn heavy_output_gives_the_scheduling_thread_no_work() {
     if !is_root() {
@@ -253,7 +262,7 @@ fn heavy_output_gives_the_scheduling_thread_no_work() {
         line.trim().parse().unwrap()
     };
     let before = passes();
-    // That is at least 2,048 frames each way, and as many acknowledgements.
+    // 64 MB is at least 2,048 frames each way, and as many acknowledgements.
     let copied = site.run(HOG, "desk", "head -c 64m /dev/zero | srun -Q cat | wc -c");
     assert_eq!(copied.trim(), (64 << 20).to_string());
     assert!(passes() - before < 200, "{} passes", passes() - before);

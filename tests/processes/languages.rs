@@ -1,7 +1,7 @@
-//! Policies in each language, from `capstan policy new` to their decisions in a live cluster.
+//! Tests policies in each language, from `capstan policy new` to their decisions in a live cluster.
 //!
-//! These need the tools that `.ci/policy-tools` installs. CAPSTAN_TEST_RUSTC names a compiler that has
-//! the Wasm target, if `rustc` does not.
+//! The tests need the tools that `.ci/policy-tools` installs. If `rustc` lacks the Wasm target,
+//! `CAPSTAN_TEST_RUSTC` must name a compiler that has it.
 
 use std::process::Command;
 
@@ -20,7 +20,8 @@ fn has_rust() -> bool {
     )
 }
 
-/// A shell that builds outside this repository's workspace, and keeps what is slow to make for the next time.
+/// Returns a shell that builds outside this repository's workspace. Build caches are kept under
+/// `name` for the next run, because they are slow to make.
 fn shell(cluster: &Cluster, name: &str) -> Command {
     let mut shell = cluster.command("bash");
     let kept = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
@@ -37,7 +38,7 @@ fn build(cluster: &Cluster, line: &str) -> Ran {
     shell(cluster, "scaffolds").args(["-ec", line]).start().finish_building()
 }
 
-/// `modules` are for the four kinds, or stand for the built-ins where they are empty.
+/// Returns a cb.yaml with one module for each of `KINDS`. An empty name leaves the built-in policy.
 fn config(modules: [&str; 4]) -> String {
     let named = KINDS.iter().zip(modules).filter(|(_, module)| !module.is_empty());
     let policies: Vec<_> = named.map(|(kind, module)| format!("{kind}: {module}")).collect();
@@ -49,14 +50,16 @@ queues: [{{name: low, resspec: 'order[slots]', fairshare: '[default, 8]'}}, {{na
     )
 }
 
-/// A cluster whose commands and controller compile each module once between them.
+/// Starts a cluster whose commands and controller share a compile cache, so that each module is
+/// compiled once.
 fn cluster() -> Cluster {
     let cluster = Cluster::new(&config([""; 4]));
     cluster.ok("mkdir -p cache/capstan && ln -s ../../dir/state/compiled cache/capstan");
     cluster
 }
 
-/// Shows that each scaffold decides. Neither a built-in nor the fallback would choose as any of them does.
+/// Checks that each scaffolded policy makes the decisions of its kind. Neither a built-in policy
+/// nor the fallback would decide the same way.
 fn decide(cluster: &Cluster, modules: [&str; 4]) {
     cluster.configure(&config(modules));
     build(cluster, "csadmin reconfig").ok();
@@ -80,8 +83,11 @@ fn decide(cluster: &Cluster, modules: [&str; 4]) {
     assert!(cluster.json("csadmin policies").iter().all(|policy| policy["faults"] == 0));
 }
 
-/// The projects that each release scaffolded pass their tests on this SDK, and one of them builds. This
-/// is part of each language's test, since two that shared its build directory could not run at once.
+/// Checks that the projects which each release scaffolded pass their tests on the current SDK, and
+/// that the priority project builds.
+///
+/// This check is part of each language's test, because two tests that shared a build directory
+/// could not run at once.
 fn released_projects(language: &str, test: &str) {
     for place in crate::frozen::releases().iter().map(|release| release.unpack("projects")) {
         let each = format!(
@@ -94,7 +100,8 @@ fn released_projects(language: &str, test: &str) {
     }
 }
 
-/// Makes, tests, builds and checks a project of each kind, and the examples, and has the first decide.
+/// Makes, tests, builds and checks a project of each kind, and each example. Then checks the
+/// decisions of the four scaffolds in a cluster.
 fn scaffolds(language: &str, test: &str, examples: &[&str]) -> Cluster {
     released_projects(language, test);
     let cluster = cluster();
@@ -147,7 +154,7 @@ fn c() {
     }
 }
 
-/// An interpreter is slow to compile, so the four scaffolds are made one module.
+/// The Python interpreter is slow to compile, so the four scaffolds are joined into one module.
 #[test]
 fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
     if !has("componentize-py python3") {
@@ -171,7 +178,7 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
         }
     }
     reconfig.finish().ok();
-    // The first two could have come before the compiler began.
+    // The first two jobs could have run before the compilation began.
     assert!(served > 2, "{served} jobs ran while it was compiled");
     decide(&cluster, ["all.wasm"; 4]);
     build(&cluster, "capstan policy check dir/all.wasm; rm dir/all.wasm; csadmin rollback").ok();
@@ -200,7 +207,8 @@ fn a_component_with_no_sdk_and_with_wasi_imports_schedules() {
     }
 }
 
-/// Types the tutorial's commands, less those of the other language's section, in an empty directory.
+/// Runs the tutorial's commands in an empty directory, leaving out the sections whose headings
+/// contain `skipped`.
 fn follow_tutorial(skipped: &str) {
     let text = std::fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
     let sections =

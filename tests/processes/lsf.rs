@@ -1,4 +1,4 @@
-//! The `b` commands.
+//! Tests the LSF commands: `bsub`, `bjobs` and the rest.
 
 use serde_json::{Value, json};
 

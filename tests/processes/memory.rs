@@ -1,4 +1,5 @@
-//! Whose lack of memory ends a job, and what a memory limit must not do to a host.
+//! Checks that a kill for lack of memory is blamed on the right limit, and that a job's memory
+//! limit does no harm to its host.
 
 use std::{fs, path::PathBuf};
 
@@ -8,7 +9,7 @@ use super::{
 };
 use crate::harness::{Cluster, until_exists, wait_for};
 
-/// Limits the cgroup that the cluster's agent has made as the parent of its jobs.
+/// Limits the memory of the cgroup that the agent has made as the parent of its jobs.
 fn limit_all_jobs(cluster: &Cluster, size: &str) {
     cluster.ok("csub -K -oo where cat /proc/self/cgroup");
     let listed = cluster.read("where");
@@ -53,7 +54,8 @@ fn a_kill_for_a_parent_cgroups_limit_is_not_blamed_on_the_jobs() {
     let job = cluster.once(cluster.submit("-M 30", hog), "EXIT");
     assert_eq!(job["reason"], "Killed at its memory limit of 30M");
 
-    // A job with no limit may recover, and its kill is not held against the job that follows.
+    // A job with no limit may survive the kill of one of its processes. That kill must not be
+    // blamed on the next job.
     cluster.ok("csadmin qinact q");
     let recovers = cluster.submit("", &format!("{hog}; true"));
     let follows = cluster.submit("", "exit 3");
@@ -98,7 +100,7 @@ fn a_job_is_not_charged_for_the_files_of_the_job_before_it() {
         return;
     }
     let cluster = Cluster::simple(1);
-    // Only v1 reuses cgroups, and has this file.
+    // Only on cgroup v1 are cgroups reused, and only v1 has this file.
     let show = "cat /sys/fs/cgroup/memory$(sed -n 's/.*:memory://p' /proc/self/cgroup)/memory.kmem.usage_in_bytes || echo 0";
     for options in ["-M 2", "-M 1G", ""] {
         cluster.ok("csadmin qinact q");
@@ -113,7 +115,8 @@ fn a_job_is_not_charged_for_the_files_of_the_job_before_it() {
     assert_eq!(cluster.host_status("h1"), "ok");
 }
 
-/// Only a holder of CAP_SYS_RESOURCE can protect a process. Without it, nothing may change.
+/// Protecting a process needs CAP_SYS_RESOURCE. Without that capability, every process must keep
+/// the agent's score.
 #[test]
 fn the_supervisor_is_safe_from_the_oom_killer_and_jobs_are_not() {
     const FILE: &str = "/proc/self/oom_score_adj";

@@ -1,4 +1,4 @@
-//! The real executable, with real jobs.
+//! Tests the real executable, with real daemons and real jobs.
 
 mod authority;
 mod backups;

@@ -1,4 +1,4 @@
-//! Metrics and logs.
+//! Tests the controller's metrics and the daemons' logs.
 
 use std::{
     collections::BTreeMap,
@@ -15,6 +15,7 @@ queues: [{{name: q}}, {{name: odd, policies: {{host_order: {{module: faulty.wasm
     )
 }
 
+/// Parses metrics text into the value of each series. Quotes are dropped from the labels.
 fn samples(text: &str) -> BTreeMap<String, f64> {
     let pairs = text.lines().filter(|it| !it.starts_with('#')).filter_map(|it| it.rsplit_once(' '));
     pairs.map(|(name, value)| (name.replace('"', ""), value.parse().unwrap())).collect()
@@ -66,7 +67,7 @@ fn metrics_follow_queues_hosts_and_policies() {
     }
 }
 
-/// Where the controller last said that it serves metrics.
+/// Returns the address at which the controller last said that it serves metrics.
 fn address(cluster: &Cluster) -> String {
     let log = cluster.server.as_ref().unwrap().so_far().stderr;
     let (_, rest) = log.rsplit_once("http://").expect(&log);

@@ -1,4 +1,4 @@
-//! The Debian packages, and the links, man pages and completions that are in them.
+//! Tests the Debian packages, and the links, man pages and completions in them.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +37,8 @@ fn the_packages_run_a_cluster_and_only_those_that_are_opted_for_have_foreign_nam
     let ran = place.ok("root/usr/bin/capstan up -- root/usr/bin/srun echo packaged");
     assert_eq!((&*ran, names(&place, "dir/bin")), ("packaged\n", names(&place, "root/usr/bin")));
 
-    // It reports a mistyped setting, but does not fail for one.
+    // `systemd-analyze verify` reports a mistyped setting and still succeeds, so its messages are
+    // checked too.
     let verified = place.run(
         "cd root/usr/lib/systemd/system && sed -i \"s|=/usr/bin/|=$OLDPWD/root/usr/bin/|\" * && \
          systemd-analyze verify --man=no ./*.service",
@@ -94,7 +95,7 @@ fn each_shell_completes_subcommands_and_options() {
         _${COMP_WORDS[0]} ${COMP_WORDS[0]} ${COMP_WORDS[-1]} ${COMP_WORDS[-2]}; echo ${COMPREPLY[@]}"#,
     );
     place.write("fish", "eval capstan completions fish $ALL | source; complete -C $argv[1]");
-    // Only zsh's line editor completes, and that needs a terminal.
+    // zsh completes only in its line editor, which needs a terminal.
     place.write(
         "zsh",
         r#"capstan completions zsh ${=ALL} --into functions; zmodload zsh/zpty; zpty shell zsh -f

@@ -1,8 +1,8 @@
-//! Swapping policies, refusing bad ones, and containing those that fail later.
+//! Tests swapping policies, refusing bad policies, and containing policies that fail later.
 
 use crate::harness::{Cluster, fixture, until_exists, wait_for};
 
-/// Hosts `h1` and `h2` with one slot each, and these queues.
+/// Returns a cb.yaml with these queues, and hosts `h1` and `h2` of one slot each.
 fn with_queues(queues: &str) -> String {
     format!("cluster: {{hosts: [{{name: 'h[1-2]', maxslots: 1}}]}}\nqueues: [{queues}]")
 }
@@ -13,7 +13,8 @@ fn with_priority(policy: &str) -> String {
     ))
 }
 
-/// Gives each queue a running job and three waiting, lets `swap` happen, and gives the order in which those then ran.
+/// Gives each queue a running job and three pending jobs, and then calls `swap`. Returns the order
+/// in which each queue's pending jobs ran afterwards.
 fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
     cluster.ok("rm -f go q other");
     let mut running = Vec::new();
@@ -55,7 +56,9 @@ fn a_priority_swap_changes_who_starts_next_in_that_queue_alone() {
     assert_ne!(cluster.policy("q", "priority")["digest"], digest);
 }
 
-/// Tries a decision under the built-in, under a site's module, and with the built-in's bytes put in that module's place.
+/// Returns the result of `decide` under three policies: the built-in, a site's module, and that
+/// module's file overwritten with the built-in's bytes. `decide` is given the function that makes
+/// the swap.
 fn decisions_across_swaps<T>(
     kind: &str,
     built_in: &str,
@@ -246,6 +249,7 @@ fn every_fault_of_every_kind_is_contained_and_shown() {
     };
     let cluster = Cluster::new(&yaml("none"));
     let all = &["priority", "fairshare", "preemption", "host_order"][..];
+    // Only some kinds of policy answer with numbers, and only some with rows.
     let numbers = &["priority", "fairshare", "host_order"][..];
     let rows = &["preemption", "host_order"][..];
     for (fault, kinds, shown) in [

@@ -1,4 +1,5 @@
-//! Finding out what a policy would do before it does it: checks, dry runs and shadows.
+//! Tests the ways to learn what a policy would do before it is in force: checks, dry runs and
+//! shadows.
 
 use serde_json::Value;
 
@@ -161,7 +162,8 @@ queues: [{{name: low}}, {{name: high, priority: 9, preemption: low, fairshare: '
 
 #[test]
 fn a_shadow_that_never_answers_holds_nothing_up() {
-    // The live policy would wait an hour for it, were it to wait at all.
+    // The shadow's deadline is an hour, so the test would time out if anything waited for the
+    // shadow.
     let yaml = one_slot("shadow: {priority: {module: faulty.wasm, params: {fault: loop}}}")
         + "\ngeneral: {policy_deadline: 1h}";
     let cluster = Cluster::new(&yaml);

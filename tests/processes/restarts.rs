@@ -1,4 +1,4 @@
-//! Jobs outlive the controller and the agent.
+//! Checks that jobs outlive the controller and the agent.
 
 use std::fs;
 
@@ -9,7 +9,8 @@ use nix::{
 
 use crate::harness::{Cluster, has_faketime, has_namespaces, is_alive, until_exists, wait_for};
 
-/// A job that counts its starts in `NAME.runs`, and exits with `code` once `NAME` exists.
+/// Starts a job that logs each start in `NAME.runs`, and exits with `code` once the file `NAME`
+/// exists. Returns the job's id and pid.
 fn gated(cluster: &Cluster, name: &str, code: i32) -> (u64, String) {
     let id =
         cluster.submit("", &format!("echo $$ >> {name}.runs; {}; exit {code}", until_exists(name)));
@@ -28,7 +29,8 @@ fn the_deepest_dependency_that_is_accepted_outlasts_a_restart() {
     cluster.once(id, "DONE");
 }
 
-/// Kills daemons with `crash`, lets one job end before `recover` brings them back, and another after.
+/// Kills daemons with `crash`, and brings them back with `recover`. One job ends in between, and
+/// another job ends afterwards.
 fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     let mut cluster = Cluster::simple(3);
     let (during, pid) = gated(&cluster, "during", 7);

@@ -1,4 +1,4 @@
-//! `general.history_retention`.
+//! Tests the purging of old jobs under `general.history_retention`.
 
 use crate::harness::{Cluster, until_exists, wait_for};
 

@@ -1,16 +1,19 @@
-//! Files as people save them: the same result as from a clean file, or else every mistake with its place.
+//! Tests input files as people really save them. Each must give the same result as a clean file, or
+//! else a report of every mistake with its line.
 
 use std::fs;
 
 use crate::harness::{Cluster, Ran, repository};
 
+/// Two Chinese characters in the GBK encoding, which are not valid UTF-8.
 const GBK: &[u8] = b"\xb6\xd3\xc1\xd0";
 
 fn sample(path: &str) -> String {
     fs::read_to_string(repository().join(path)).unwrap()
 }
 
-/// A text as editors save it.
+/// Returns `text` as editors save it: with a byte-order mark, with a mark and CRLF, with CRLF, with
+/// CR, and with no final newline.
 fn saved(text: &str) -> [String; 5] {
     let windows = text.replace('\n', "\r\n");
     let bare = text.trim_end().into();
@@ -23,7 +26,7 @@ fn saved(text: &str) -> [String; 5] {
     ]
 }
 
-/// Makes each replacement, which must have something to replace.
+/// Makes each replacement in `text`, and fails if a replacement finds nothing to replace.
 #[track_caller]
 fn retyped(text: &str, changes: &[(&str, &str)]) -> String {
     let mut text = text.to_owned();
@@ -34,12 +37,13 @@ fn retyped(text: &str, changes: &[(&str, &str)]) -> String {
     text
 }
 
-/// Puts GBK in the place of each `?`.
+/// Replaces each `?` with bytes that are not UTF-8.
 fn with_gbk(text: &str) -> Vec<u8> {
     text.split('?').map(str::as_bytes).collect::<Vec<_>>().join(GBK)
 }
 
-/// It failed, and the lines of its message that name a line of a file are these.
+/// Asserts that a command failed, and that the messages which name a line of a file match
+/// `expected`, in order.
 #[track_caller]
 fn assert_mistakes(ran: Ran, expected: &[&str]) {
     let lines: Vec<_> = ran.stderr.lines().filter(|line| line.contains(" line ")).collect();

@@ -1,7 +1,8 @@
-//! `sbatch`.
+//! Tests `sbatch`.
 
 use crate::harness::{Cluster, until_exists, wait_for};
 
+/// Submits a bash script with this body, and returns the job's id.
 fn sbatch(cluster: &Cluster, options: &str, body: &str) -> u64 {
     cluster.write("job.sh", format!("#!/bin/bash\n{body}\n"));
     cluster.ok(&format!("sbatch --parsable {options} job.sh")).trim().parse().unwrap()

@@ -1,4 +1,5 @@
-//! After a policy is live: its history, going back, why a job waits, and a fault made again.
+//! Tests the tools for a policy that is in force: configuration history, rollback, `cjobs --why`,
+//! and the replay of a fault.
 
 use crate::harness::{Cluster, fixture, is_root, until_exists};
 

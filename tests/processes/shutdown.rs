@@ -1,4 +1,4 @@
-//! A host's orderly shutdown is the host's failure, and not each job's own end.
+//! Checks that a host's orderly shutdown counts as a host failure, and not as each job's own exit.
 
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use nix::{
 
 use crate::harness::{Cluster, has_namespaces, is_alive, until_exists, wait_for};
 
-/// A shell line that leaves its pid in a file, and answers TERM by succeeding.
+/// Returns a shell line that writes its pid to `file`, and exits with 0 on SIGTERM.
 fn trapping(file: &str) -> String {
     format!("trap 'echo > {file}.term; exit 0' TERM; echo $$ > {file}; sleep 99 & wait")
 }
 
-/// The pid of a host's supervisor, which is the only child of its agent.
+/// Returns the pid of a host's supervisor, which is the only child of the host's agent.
 pub(super) fn supervisor_of(cluster: &Cluster, host: &str) -> String {
     let agent = cluster.agents[host].child.id();
     cluster
@@ -33,6 +33,7 @@ fn stop_agent(cluster: &mut Cluster) {
     agent.finish().ok();
 }
 
+/// Which processes get SIGTERM first.
 #[derive(Clone, Copy, PartialEq)]
 enum First {
     Supervisor,
@@ -43,7 +44,7 @@ fn term_to_all_loses_the_running_jobs(mut cluster: Cluster, first: First, stops_
     cluster = cluster.started("cluster: {hosts: [{name: h1, maxslots: 4}]}\nqueues: [{name: q}]");
     let trapped = cluster.submit("", &trapping("trapped"));
     let dependant = cluster.submit(&format!("-w 'done({trapped})'"), "true");
-    // Perl takes its handler away again before it exits.
+    // Perl is a case of its own, because it removes its signal handler again before it exits.
     let perl = "echo $$ > perl; exec perl -e '$SIG{TERM} = sub { exit 0 }; open F, q(>handles); print F qq(\\n); close F; sleep 99'";
     let perl = cluster.submit("", perl);
     let rerun = cluster.submit("-r", "echo $$ > rerun; [ $CB_ATTEMPT = 2 ] || exec sleep 99");
@@ -56,12 +57,14 @@ fn term_to_all_loses_the_running_jobs(mut cluster: Cluster, first: First, stops_
     if stops_agent {
         stop_agent(&mut cluster);
     } else if first == First::Jobs {
-        // While results can be reported, an end is held for a tenth of the time that the job ran.
+        // While the agent is up, the supervisor holds back a job's end for only a tenth of the
+        // job's run time. The jobs must run long enough for that delay to cover the signals below.
         std::thread::sleep(Duration::from_secs(8));
     }
     cluster.write("go", "");
     wait_for("a job's own end", || !std::path::Path::new("/proc").join(&early_pid).exists());
-    // A process that is reaped at the very moment of the signal could have had one too.
+    // The pause sets this job's own end apart from the shutdown. A process that is reaped at the
+    // very moment of the signal could have been signalled too.
     std::thread::sleep(Duration::from_millis(200));
     if first == First::Supervisor {
         terminate(&supervisor);
@@ -152,7 +155,7 @@ fn the_units_stop_command_ends_running_and_suspended_jobs_as_lost() {
     let names = ["running", "suspended"];
     let ids = names.map(|name| cluster.submit("", &trapping(name)));
     let pids = names.map(|name| cluster.line_in(name));
-    // A job that runs after the stop shows that the supervisor has had that.
+    // Once a later job has run, the supervisor must have received the stop.
     cluster.ok("cstop 2; csub -K true");
     stop_agent(&mut cluster);
     cluster.ok("capstan shut-down-jobs dir");

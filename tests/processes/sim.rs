@@ -1,4 +1,4 @@
-//! `capstan sim`.
+//! Tests `capstan sim`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, fixture};
 
+/// One job of a trace. Times are in seconds.
 #[derive(Clone, Copy)]
 struct Job {
     submit: u64,
@@ -19,7 +20,8 @@ fn job([submit, run, slots, limit, user]: [u64; 5]) -> Job {
     Job { submit, run, slots, limit, user }
 }
 
-/// A directory with these jobs as `t.swf`. Each job's queue number is its user's.
+/// Returns a working directory that has these jobs in the trace `t.swf`. Each job's queue number is
+/// the same as its user number.
 fn with_trace(jobs: &[Job]) -> Cluster {
     let line = |Job { submit, run, slots, limit, user }: &Job| {
         format!(
@@ -35,7 +37,8 @@ fn sim(place: &Cluster, options: &str) -> Value {
     serde_json::from_str(&place.ok(&format!("capstan sim {options} --json"))).unwrap()
 }
 
-/// Jobs that keep 32 slots nearly full. Each user's have a length of their own, and loose limits.
+/// Returns jobs that keep 32 slots nearly full. Each user's jobs have a typical length of their
+/// own, and run limits of up to five times their run times.
 fn busy_trace() -> Vec<Job> {
     let random = |nth: u64, what: u8, below: u64| {
         let mut hasher = DefaultHasher::new();
@@ -50,7 +53,8 @@ fn busy_trace() -> Vec<Job> {
     (0..1200).map(job).collect()
 }
 
-/// Each job's wait under EASY backfilling, worked out with none of the engine.
+/// Returns each job's wait under EASY backfilling on `machine` slots. No code of the engine is
+/// used, so the result is an independent check.
 fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
     let mut starts = vec![None::<u64>; jobs.len()];
     let mut now = 0;
@@ -62,7 +66,7 @@ fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
             .filter(is_running)
             .map(|nth| (starts[nth].unwrap() + jobs[nth].limit, jobs[nth].slots))
             .collect();
-        // When the first blocked job can start, and the slots that it leaves then.
+        // The first blocked job's reservation: its start time, and the slots to spare at that time.
         let mut booking = None::<(u64, u64)>;
         for (job, start) in jobs.iter().zip(&mut starts) {
             if start.is_some() || job.submit > now {

@@ -1,8 +1,8 @@
-//! Slurm's model on real processes: its commands, its signals and its time slices.
+//! Tests Slurm's scheduling model on real processes, with its commands, signals and time slices.
 
 use crate::harness::{Cluster, is_root, until_exists, wait_for};
 
-/// The cluster that `capstan import` makes of these lines of slurm.conf.
+/// Starts the cluster that `capstan import` makes from this slurm.conf.
 fn imported(conf: &str) -> Cluster {
     let mut cluster = Cluster::empty();
     cluster.write("slurm.conf", conf);
@@ -12,7 +12,7 @@ fn imported(conf: &str) -> Cluster {
     cluster
 }
 
-/// A shell line that adds a line to a file for as long as it is let run.
+/// Returns a shell line that keeps appending to a file for as long as the job is running.
 fn counting(file: &str) -> String {
     format!("for n in $(seq 9000); do echo >> {file}; sleep 0.01; done")
 }
@@ -59,7 +59,7 @@ fn jobs_that_share_a_slot_take_turns_and_all_finish() {
     wait_for("two turns each", || turns() >= 4);
     let states: Vec<_> = cluster.json("cjobs").iter().map(|job| job["state"].to_string()).collect();
     assert_eq!(states.iter().filter(|state| state.contains("RUN")).count(), 1, "{states:?}");
-    // Jobs that ran at once would change places at almost every letter.
+    // If the jobs ran at the same time, the letters would alternate almost every time.
     assert!(turns() * 3 < cluster.read("turns").len(), "{}", cluster.read("turns"));
     cluster.write("go", "");
     cluster.once(1, "DONE");

@@ -1,8 +1,10 @@
-//! `squeue`, `sinfo`, `sacct`, `scancel` and `scontrol`. The expected text has the layout of real Slurm's.
+//! Tests `squeue`, `sinfo`, `sacct`, `scancel` and `scontrol`. The expected text has the layout
+//! that real Slurm prints.
 
 use crate::harness::Cluster;
 
-/// Job 1 and element 0 of array 2 run, and the others wait, each for its own reason.
+/// Starts a cluster in which job 1 and element 0 of array 2 are running. Each other job is pending
+/// for a different reason.
 fn busy() -> Cluster {
     let cluster = Cluster::pair(2);
     cluster.ok("sbatch -J a_rather_long_job_name -n2 -w n1 -t 1-02:03:04 --mem=100 --wrap 'sleep 600'

@@ -1,4 +1,4 @@
-//! The whole environment of Slurm's jobs and tasks, beside a recording of real Slurm's.
+//! Compares the whole environment of Slurm-style jobs and tasks with a recording of real Slurm.
 
 use std::collections::BTreeMap;
 
@@ -20,37 +20,41 @@ struct Recording {
 #[derive(Deserialize)]
 struct Case {
     line: String,
-    /// A value that differs from run to run is not recorded.
+    /// The variables that Slurm set. A value that differs from run to run is recorded as `None`.
     variables: BTreeMap<String, Option<String>>,
 }
 
-/// The deliberate differences: part of the lines to which each applies, and the variables that differ.
-/// `-` is for one that Capstan leaves out, and `+` for one that it adds.
+/// The deliberate differences from Slurm. Each entry has a piece of the command lines to which it
+/// applies, and the variables that differ. `-` marks a variable that Capstan leaves out, and `+` a
+/// variable that Capstan adds.
 const DIFFERENCES: &[(&str, &str)] = &[
-    // These describe Slurm's own files, daemons and connections. A task has no connection to its srun.
+    // These variables describe Slurm's own files, daemons and connections. In Capstan, a task has
+    // no connection to its srun.
     ("", "-SLURM_CONF -SLURM_WORKING_CLUSTER -SLURM_NODE_ALIASES -SRUN_DEBUG -SLURM_PRIO_PROCESS"),
     ("srun", "-SLURM_LAUNCH_NODE_IPADDR -SLURM_SRUN_COMM_HOST -SLURM_SRUN_COMM_PORT"),
     ("srun", "-SLURM_STEP_LAUNCHER_PORT -SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_0"),
-    // It is set only when it was asked for, since a later srun takes it for a request.
+    // Capstan sets this variable only when a distribution was asked for, because a later srun would
+    // take it for a request.
     ("srun", "-SLURM_DISTRIBUTION"),
-    // Later releases of Slurm have these.
+    // Later releases of Slurm set these variables too.
     ("", "+SLURM_JOB_START_TIME +SLURM_JOB_END_TIME"),
     ("salloc env", "+SLURM_JOB_USER +SLURM_JOB_UID +SLURM_JOB_GID"),
-    // A job's list does not bind its sruns, whose tasks keep what the script has set up.
+    // A job's `--export` list does not apply to its sruns, whose tasks keep what the script has set
+    // up.
     ("sbatch -W -o out --", "-SLURM_EXPORT_ENV"),
     ("NONE --wrap 'srun", "+A +FROM_PROFILE +ENVIRONMENT +HOSTNAME +SHELL +SHLVL +PWD"),
-    // No list takes these away.
+    // No `--export` list removes these variables.
     ("export=", "+TERM"),
     ("srun --export", "+HOME +USER +LOGNAME +PATH"),
     ("SLURM_EXPORT_ENV=B", "+HOME +USER +LOGNAME +PATH +TERM"),
     ("NONE --wrap 'srun", "+HOME +USER +LOGNAME +PATH"),
-    // Slurm's login goes through `su`, which sets the first, and runs a program that is the second.
+    // Slurm logs in through `su`, which sets `MAIL`, and then runs a program, which sets `_`.
     ("sbatch", "-MAIL -_"),
     // With ALL, login files run only for --get-user-env.
     ("ALL,C=3", "-SLURM_GET_USER_ENV -FROM_PROFILE -SHELL -SHLVL"),
 ];
 
-/// Runs a line as ann, with only these variables beside those that find the cluster.
+/// Runs a shell line as ann, with only `variables` and the variables that find the cluster.
 fn as_ann(cluster: &Cluster, variables: &BTreeMap<String, String>, line: &str) -> Ran {
     let script = format!(
         "{PRIVATE_ETC} && exec setpriv --reuid 4001 --regid 4001 --clear-groups \
@@ -62,7 +66,7 @@ fn as_ann(cluster: &Cluster, variables: &BTreeMap<String, String>, line: &str) -
     command.args(["sh", "-c", line]).run()
 }
 
-/// What the line leaves in the file `out`.
+/// Runs a shell line as ann, and returns what it leaves in the file `out`.
 fn output(cluster: &Cluster, line: &str) -> String {
     as_ann(cluster, &BTreeMap::new(), line).ok();
     cluster.read("out")

@@ -1,10 +1,10 @@
-//! `srun` and `salloc`.
+//! Tests `srun` and `salloc`.
 
 use nix::sys::signal::Signal;
 
 use crate::harness::{Cluster, is_alive, until_exists, wait_for};
 
-/// What a script prints in a job with these options.
+/// Runs a bash script in a job with these `sbatch` options, and returns what the script prints.
 fn in_job(cluster: &Cluster, options: &str, body: &str) -> String {
     cluster.write("job.sh", format!("#!/bin/bash\n{body}\n"));
     let ran = cluster.run(&format!("sbatch -W -o out {options} job.sh"));
@@ -116,7 +116,8 @@ fn input_holds_up_neither_other_tasks_nor_an_srun_in_the_background() {
         format!("[ $SLURM_PROCID = 0 ] || {{ {}; }}; wc -l; touch read", until_exists("read")),
     );
     assert_eq!(cluster.ok("seq 500000 | srun -n2 sh task"), "500000\n".repeat(2));
-    // The outer srun lends a terminal, on which a line is waiting, to a shell with job control.
+    // The outer srun gives a terminal to a shell with job control. A line of input is waiting on
+    // that terminal.
     let said =
         cluster.ok("echo typed | srun --pty bash -mc 'srun sleep 1 & wait $!; echo ended $?'");
     assert!(said.contains("ended 0"), "{said}");

@@ -1,4 +1,4 @@
-//! What `csub` is given is what the job gets.
+//! Checks that a job gets exactly the command, environment and files that `csub` was given.
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 

@@ -1,4 +1,4 @@
-//! `capstan top`, in a real terminal.
+//! Tests `capstan top` in a real terminal.
 
 use nix::{
     fcntl::{FcntlArg, FdFlag, OFlag, fcntl},
@@ -15,11 +15,11 @@ fn has_tmux() -> bool {
     can("tmux", "tmux -V")
 }
 
-/// A shell in a tmux server of its own, 80 by 24.
+/// A shell in a private tmux server, with a window of 80 by 24.
 struct Terminal<'a>(&'a Cluster);
 
 impl<'a> Terminal<'a> {
-    /// One that runs this command, whose id goes to the file `pid`.
+    /// Opens a terminal that runs this command. The command's pid is written to the file `pid`.
     fn running(cluster: &'a Cluster, command: &str) -> Self {
         let terminal = Self(cluster);
         terminal.tmux("-u -f /dev/null new -d -x 80 -y 24 env -u NO_COLOR -u ENV PS1='ready> ' sh");
@@ -42,7 +42,8 @@ impl<'a> Terminal<'a> {
         self.tmux(&format!("send-keys {keys}"));
     }
 
-    /// The screen with single spaces between its words, once it is as wanted.
+    /// Waits until `holds` is true of the screen, and returns the screen with single spaces between
+    /// its words.
     #[track_caller]
     fn once(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
         let mut screen = String::new();
@@ -54,17 +55,19 @@ impl<'a> Terminal<'a> {
         screen
     }
 
+    /// Waits until the screen shows all of `texts`, and returns the screen.
     #[track_caller]
     fn shows(&self, texts: &[&str]) -> String {
         self.once(&format!("{texts:?}"), |screen| texts.iter().all(|text| screen.contains(text)))
     }
 
-    /// Waits for the row that starts like this to be the one in reverse video.
+    /// Waits until the selected row, which is in reverse video, begins with `start`.
     #[track_caller]
     fn selects(&self, start: &str) {
         wait_for(&format!("`{start}` to be selected"), || {
             self.tmux("capture-pane -p -e -S 1").lines().any(|line| {
-                // Each piece is an escape sequence's codes and the text after it. Code 7 is reverse.
+                // Each piece is the codes of an escape sequence, and the text that follows. Code 7
+                // is reverse video.
                 let pieces = line.split("\x1b[").skip(1).filter_map(|piece| piece.split_once('m'));
                 let marked = pieces.skip_while(|(codes, _)| !codes.split(';').any(|it| it == "7"));
                 squeezed(&marked.map(|(_, text)| text).collect::<String>()).starts_with(start)
@@ -72,7 +75,8 @@ impl<'a> Terminal<'a> {
         });
     }
 
-    /// The shell must have its screen, cursor and settings back, and this status.
+    /// Asserts that the shell has its screen, cursor and terminal settings back, and that the
+    /// command exited with `status`.
     #[track_caller]
     fn is_restored(&self, status: i32) {
         wait_for("the usual screen", || {

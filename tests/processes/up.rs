@@ -1,4 +1,4 @@
-//! `capstan up`.
+//! Tests `capstan up`.
 
 use nix::sys::signal::Signal;
 

@@ -1,4 +1,4 @@
-//! Jobs run as their owners, and users keep to their own.
+//! Checks that jobs run as their owners, and that a user cannot touch another user's jobs.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! The scheduling rules, in virtual time. `script` says how to read a `.scenario` file.
+//! Tests the scheduling rules in virtual time. The `script` module explains the `.scenario` files.
 
 mod checks;
 mod faults;
@@ -38,7 +38,7 @@ scenarios!(
     time_slices
 );
 
-/// The files in `docs/examples`, each doing what it was written for.
+/// Checks that each file in `docs/examples` does what it was written for.
 #[test]
 fn examples() {
     let with_file = |line: &str| match line.strip_prefix("| docs/") {

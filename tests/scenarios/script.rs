@@ -1,26 +1,28 @@
-//! Runs the scripts beside this file.
+//! Runs the `.scenario` scripts beside this file.
 //!
-//! `== title` starts a scenario on a new cluster. Lines that start with `|` are its cb.yaml, and
-//! later ones are a reconfig. Jobs are numbered from 1, and `1-3` and `4[1-2]` are lists of them.
+//! `== title` starts a scenario on a new cluster. The first block of lines that start with `|` is
+//! the cluster's cb.yaml, and each later block is a reconfig. Jobs are numbered from 1, and `1-3`
+//! and `4[1-2]` are lists of jobs.
 //!
 //! | Line | Meaning |
 //! |---|---|
 //! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array. `admin` is an administrator |
 //! | `USER kill\|stop\|uhold\|resume\|requeue\|requeuehold\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
-//! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | switches |
+//! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | closes or opens a host or queue; stops or resumes a queue's starts |
 //! | `USER sacctmgr COMMAND [; COMMAND...]` | accounts and QOS |
-//! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | how far off its booked start is; an account's usage |
-//! | `... => TEXT` | it is refused, with this text |
-//! | `A & B` | both happen before the next pass |
-//! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs end by themselves; those told to stop do |
-//! | `break HOST`, `decline HOST`, `postpone HOST`, `pre-exec-fails JOB` | what was just launched could not start |
-//! | `down HOST`, `up HOST`, `reboot HOST`, `load HOST INDEX VALUE`, `use JOB SIZE` | hosts |
+//! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | asserts the time until a job's reserved start; asserts an account's usage |
+//! | `... => TEXT` | the request must be refused, with this text |
+//! | `A & B` | both lines take effect before the next pass |
+//! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs exit with 0; a job exits with a code; the jobs that were told to stop exit |
+//! | `break HOST`, `decline HOST`, `postpone HOST`, `pre-exec-fails JOB` | the attempts on that host, or of that job, could not start |
+//! | `down HOST`, `up HOST`, `reboot HOST`, `load HOST INDEX VALUE`, `use JOB SIZE` | a host changes state, reports a load, or reports a job's memory |
+//! | `report HOST JOB ATTEMPT` | a host reports that this attempt exited with 1, whether or not it has the attempt |
 //! | `wait TIME`, `jump TIME`, `rewind TIME` | time passes; the clock steps forward, or back |
-//! | `restart`, `reconfig [xN]` | the controller |
-//! | `running JOBS`, `stopping JOBS`, `paused JOBS` | exactly these are in that state on their agents |
-//! | `order JOBS` | the waiting jobs, in order |
-//! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB SEATS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | one job |
-//! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | usage; a host's slots; the rows that a policy has been given |
+//! | `restart`, `reconfig [xN]` | the controller restarts, or loads the same cb.yaml again |
+//! | `running JOBS`, `stopping JOBS`, `paused JOBS` | asserts that exactly these jobs are in that state on their agents |
+//! | `order JOBS` | asserts which jobs are pending, and their order |
+//! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB HOSTS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | asserts a fact about a job |
+//! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | asserts a user's usage; a host's slots; the number of rows that a policy has been given |
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 
@@ -29,6 +31,7 @@ use capstan_model::*;
 
 use super::world::World;
 
+/// Runs every scenario in a script. A failure names the scenario and the line.
 pub(super) fn run(text: &str) {
     let mut world = None::<World>;
     let mut title = "";
@@ -62,6 +65,7 @@ pub(super) fn run(text: &str) {
     }
 }
 
+/// Runs one line, which must be refused if it ends in `=> TEXT`, and accepted otherwise.
 pub(crate) fn step(world: &mut World, line: &str) {
     let (line, refusal) =
         line.split_once(" => ").map_or((line, None), |(line, text)| (line, Some(text)));
@@ -73,6 +77,7 @@ pub(crate) fn step(world: &mut World, line: &str) {
     }
 }
 
+/// Runs one line, lets the engine come to rest, and returns the refusal if there was any.
 pub(crate) fn try_step(world: &mut World, line: &str) -> Result<(), RequestError> {
     let result = run_parts(world, line);
     world.settle();
@@ -97,6 +102,7 @@ fn time(text: &str) -> Duration {
     parse_duration(text, TimeUnit::Minutes).unwrap()
 }
 
+/// Expands lists of jobs such as `1-3` and `4[1-2]`.
 fn jobs(words: &[&str]) -> Vec<JobRef> {
     let mut jobs = Vec::new();
     for word in words {
@@ -110,10 +116,13 @@ fn jobs(words: &[&str]) -> Vec<JobRef> {
     jobs
 }
 
+/// Parses a repeat count, `xN`.
 fn times(word: Option<&&str>) -> Option<usize> {
     word?.strip_prefix('x')?.parse().ok()
 }
 
+/// Applies a line about jobs' ends, hosts, time or the controller. Returns false for any other
+/// line.
 fn happen(world: &mut World, words: &[&str]) -> bool {
     match *words {
         ["finish", ref list @ ..] => world.finish(&jobs(list).into_iter().collect(), 0),
@@ -184,6 +193,7 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
     true
 }
 
+/// Asserts a line that states an expectation. Returns false for any other line.
 fn expect(world: &mut World, words: &[&str]) -> bool {
     let find = |job: &str| world.find(jobs(&[job])[0]);
     let run = |job: &str| find(job).0.latest_run().expect("it has not started").clone();
@@ -285,6 +295,7 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
     true
 }
 
+/// Returns the user of this name, with a uid that is derived from the name.
 fn caller(name: &str) -> Caller {
     let uid =
         name.bytes().fold(7, |sum: u32, byte| sum.wrapping_mul(31) + u32::from(byte)) % 60_000 + 1;
@@ -295,7 +306,7 @@ fn caller(name: &str) -> Caller {
     }
 }
 
-/// The options, an array's indices, and whether it is held.
+/// Parses `csub` options. Returns the settings, an array's indices, and whether the job is held.
 fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
     let mut asked = Changes::default();
     let mut indices = Indices::default();
@@ -384,6 +395,7 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Requ
     world.engine.submit(caller, submission, world.now).map(drop)
 }
 
+/// Makes the request of a line that starts with a user's name.
 fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
     let caller = caller(words[0]);
     let verb = words[1];

@@ -1,4 +1,5 @@
-//! The real engine, sandbox and store, with make-believe agents and a clock that a test turns.
+//! Runs the real engine, sandbox and store with simulated agents, on a clock that the test
+//! advances.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,15 +15,16 @@ use capstan_store::Store;
 use super::checks::Checks;
 
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| Sandbox::new(None).unwrap());
-/// Components that are kept, so that each is compiled once for all scenarios.
+/// The compiled components, which are kept so that each is compiled once for all scenarios.
 static WARM: Mutex<BTreeMap<String, Arc<Compiled>>> = Mutex::new(BTreeMap::new());
 
-/// Each has 4 cores, 8 threads and 16G.
+/// A simulated agent. Its host has 4 cores, 8 threads and 16G.
 #[derive(Default)]
 pub(crate) struct Agent {
     pub(crate) is_down: bool,
     pub(crate) supervisor: u64,
     pub(crate) load: Load,
+    /// The desired state and the memory use of each attempt on the host.
     pub(crate) attempts: BTreeMap<Attempt, (DesiredState, Size)>,
 }
 
@@ -36,6 +38,8 @@ pub(crate) struct World {
     pub(crate) checks: Checks,
 }
 
+/// Parses a cb.yaml and loads its policies, which must give no warning or error. `earlier` has the
+/// monitors of the configuration that is being replaced.
 pub(crate) fn load(
     yaml: &str,
     earlier: &[Arc<Monitor>],
@@ -89,7 +93,8 @@ impl World {
         self.connect_all();
     }
 
-    /// Replaces the engine with one whose indexes are built from nothing, and lets that make a pass.
+    /// Replaces the engine with a new engine whose indexes are built from scratch, and lets it make
+    /// a pass.
     pub(crate) fn rebuild(&mut self) {
         self.engine = self.engine.full_rebuild(self.store.saved().unwrap(), self.now);
         self.settle();
@@ -102,6 +107,7 @@ impl World {
         self.connect_all();
     }
 
+    /// Registers every agent that is up and that the engine does not have connected.
     pub(crate) fn connect_all(&mut self) {
         for host in self.engine.hosts().into_iter().map(|host| host.config.name) {
             let agent = self.agents.entry(host.clone()).or_default();
@@ -125,7 +131,8 @@ impl World {
         self.settle();
     }
 
-    /// Lets the engine do all that is due, stores it, delivers its orders, and checks the result.
+    /// Lets the engine do all that is due, stores its records, delivers its orders, and checks the
+    /// result.
     pub(crate) fn settle(&mut self) {
         for round in 0.. {
             assert!(round < 1000, "the engine does not come to rest");
@@ -165,6 +172,7 @@ impl World {
         }
     }
 
+    /// Has every agent that is up report its load and its jobs' memory.
     pub(crate) fn report(&mut self) {
         for (host, agent) in self.agents.iter().filter(|(_, agent)| !agent.is_down) {
             let samples = agent.attempts.iter().map(|(attempt, (_, memory))| Sample {
@@ -178,7 +186,7 @@ impl World {
         self.settle();
     }
 
-    /// Passes time as it would pass, with every tick and report.
+    /// Advances the clock by `span`, with every tick and load report on the way.
     pub(crate) fn wait(&mut self, span: Duration) {
         let until = self.now + span;
         while self.now < until {
@@ -187,7 +195,8 @@ impl World {
         }
     }
 
-    /// Ends the attempts that are `chosen`, on the hosts that are up.
+    /// Ends the attempts that are `chosen`, on the hosts that are up. Returns the number of ends
+    /// that were reported.
     pub(crate) fn end(
         &mut self,
         chosen: impl Fn(&str, Attempt, DesiredState) -> bool,
@@ -205,14 +214,14 @@ impl World {
         ended
     }
 
-    /// Jobs come to their own end, all before the next pass.
+    /// Has these jobs exit with `code`, all before the next pass.
     pub(crate) fn finish(&mut self, jobs: &BTreeSet<JobRef>, code: i32) {
         let outcome = Outcome { exit: Some(Exit::Code(code)), ..Outcome::of(EndCause::Finished) };
         self.end(|_, attempt, _| jobs.contains(&attempt.job), &outcome);
         self.settle();
     }
 
-    /// Those of the `chosen` jobs that were told to stop do so.
+    /// Ends each `chosen` job that has been told to stop.
     pub(crate) fn drain(&mut self, chosen: impl Fn(JobRef) -> bool) {
         let outcome =
             Outcome { exit: Some(Exit::Signal(2)), cause: None, ..Outcome::of(EndCause::Finished) };
@@ -224,7 +233,7 @@ impl World {
         self.engine.jobs(None, |_| true, self.now)
     }
 
-    /// A job's record, state and reason, whether it has ended or not.
+    /// Returns a job's record, state and reason, whether or not the job has ended.
     pub(crate) fn find(&self, target: JobRef) -> (Job, JobState, String) {
         let live = self.engine.jobs(Some(target.id), |job| job.covers(target), self.now);
         if let Some(view) = live.into_iter().next() {

@@ -1,4 +1,5 @@
-//! Script headers, and what real Slurm reported of each. `record_headers.py` renews the answers.
+//! Compares the jobs that `sbatch` makes from script headers with those that real Slurm made.
+//! `record_headers.py` records Slurm's answers again.
 
 use capstan_model::Indices;
 
@@ -7,6 +8,7 @@ use crate::{
     site::{entries, items, own_folder, read, text},
 };
 
+/// The fields of `scontrol show job` that must agree with Slurm's.
 const COMPARED: [&str; 8] = [
     "JobName",
     "TimeLimit",
@@ -18,7 +20,8 @@ const COMPARED: [&str; 8] = [
     "ArrayTaskId",
 ];
 
-/// What a script has that makes Capstan answer otherwise, and part of that answer.
+/// The deliberate differences. Each has a piece of a script for which Capstan answers differently,
+/// and a piece of Capstan's answer.
 const DIFFERENCES: [(&str, &str); 21] = [
     // Slurm lets a job that is larger than the cluster wait.
     ("--mem=100g", "cannot be laid out"),
@@ -35,7 +38,7 @@ const DIFFERENCES: [(&str, &str); 21] = [
     ("--gpus=12", "NumNodes=3 NumCPUs=3"),
     ("--cpus-per-gpu=4", "NumCPUs=8"),
     ("--mem-per-gpu=8G", "MinMemoryNode=16G"),
-    // Slurm refuses these, and their meaning is plain.
+    // Slurm refuses these scripts. Capstan accepts them, because their meaning is plain.
     ("back\\ slash", "JobName=back slash"),
     ("-t 1h", "TimeLimit=01:00:00"),
     ("--mem=1.5G", "MinMemoryNode=1536M"),
@@ -46,7 +49,8 @@ const DIFFERENCES: [(&str, &str); 21] = [
     ("\u{feff}", "NumCPUs=2"),
 ];
 
-/// Slurm writes a short run with a step as a list.
+/// Returns a field's value in a form that can be compared. Array indices need this, because Slurm
+/// writes a short range with a step as a list.
 fn canonical(key: &str, value: &str) -> String {
     let (list, limit) = value.split_once('%').unwrap_or((value, ""));
     if key == "ArrayTaskId" {

@@ -1,4 +1,5 @@
-//! Limits: what is accepted, what runs, and why the rest waits.
+//! Compares limits with real Slurm's: which jobs are accepted, which run, and why the rest are
+//! pending.
 
 use capstan_model::{JobId, JobState};
 use serde_json::Value;
@@ -8,7 +9,8 @@ use crate::{
     site::{entries, import, items, recordings, sacctmgr, settings, submit_options, text},
 };
 
-/// The commands for an account and all beneath it, which is a list of users or more accounts.
+/// Returns the `sacctmgr` commands for all that is beneath an account. `beneath` is either a list
+/// of users or a map of more accounts.
 fn accounts(name: &str, beneath: &Value) -> Vec<String> {
     let users = items(beneath).iter().map(|user| format!("add user {} account={name}", text(user)));
     let more = entries(beneath).flat_map(|(child, beneath)| {
@@ -44,7 +46,8 @@ fn cluster(common: &Value, limits: &Value) -> World {
     world
 }
 
-/// Whether Capstan's reason gives Slurm's. It names every limit in the way, and Slurm only one.
+/// Whether Capstan's reason includes Slurm's reason `code`. Capstan names every limit in the way,
+/// and Slurm names only one.
 fn gives(reason: &str, code: &str) -> bool {
     match code {
         "Resources" | "Priority" | "Licenses" => reason.starts_with("Needs "),

@@ -1,4 +1,4 @@
-//! Capstan beside recordings of real Slurm.
+//! Compares Capstan with recordings of real Slurm.
 //!
 //! Each recording's slurm.conf goes through `capstan import`, and its accounts through `sacctmgr`'s
 //! language. The recordings are those in `recorded/`, or in the folder that `SLURM_RECORDINGS` names:

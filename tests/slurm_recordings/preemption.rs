@@ -1,4 +1,5 @@
-//! The preemption timelines, played in virtual time.
+//! Replays real Slurm's preemption timelines in virtual time, and compares what happens to each
+//! job.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -11,7 +12,8 @@ use crate::{
     site::{entries, import, items, own_folder, read, sacctmgr, settings, submit_options, text},
 };
 
-/// Where Capstan means to differ: the difference's name in docs/moving.md, a recording, a job, and its story here.
+/// The deliberate differences. Each has its name in docs/moving.md, a recording, a job, and that
+/// job's summary under Capstan.
 const DIFFERENCES: &[(&str, &str, &str, &str)] = &[
     ("Idle slots first", "preempt-partition-seed", "low_rq", "requeued, started"),
     ("The victim that loses least", "preempt-partition-victim-equal", "low1", "started"),
@@ -23,7 +25,8 @@ const DIFFERENCES: &[(&str, &str, &str, &str)] = &[
     ("Suspend always makes room", "quirks/preempt-seed-literal-long", "hi", "completed"),
 ];
 
-/// What a job suffered on its way, and how far it came. Whose turn it is at the end is a matter of seconds.
+/// Sums up whether a job was requeued or suspended, and how it ended. Running and suspended both
+/// count as "started", because whose time slice it is when a recording ends is a matter of seconds.
 fn story(was_requeued: bool, was_suspended: bool, end: &str) -> String {
     let mut parts = Vec::new();
     if was_requeued {
@@ -43,6 +46,7 @@ fn recorded_story(job: &Value) -> String {
     story(job["Restarts"] != 0, states.iter().any(|state| state == "suspended"), end)
 }
 
+/// A job of the replay, and what has happened to it so far.
 #[derive(Default)]
 struct Watched {
     id: u64,
@@ -85,6 +89,7 @@ impl Watched {
     }
 }
 
+/// Replays a recording's input, and returns the summary of each job by name.
 fn play(input: &Value) -> BTreeMap<String, String> {
     let mut conf = vec![format!("NodeName=n1 CPUs={} RealMemory=64000", input["cpus"])];
     conf.extend(items(&input["slurm_conf"]).iter().map(text));
@@ -151,7 +156,7 @@ fn each_timeline_has_slurms_victims_and_ends_or_a_listed_difference() {
         let recorded = expected.insert(format!("{file} {job}"), story.into()).unwrap();
         assert_ne!(recorded, story, "{file} {job} is no different");
     }
-    // A story that agrees leaves both maps, so that only the mistakes remain.
+    // A summary that agrees is removed from both maps, so that only the mistakes remain.
     found.retain(|job, story| expected.remove(job).as_ref() != Some(story));
     assert_eq!(
         (found, expected),

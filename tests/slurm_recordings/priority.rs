@@ -1,4 +1,4 @@
-//! The multifactor priority, term by term.
+//! Compares the multifactor priority with real Slurm's, term by term.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -14,13 +14,15 @@ use crate::{
     site::{entries, import, items, recordings, sacctmgr, settings, text, tree},
 };
 
-/// The recorded factor of each user in each account. A recording has only the whole part of the
-/// usage that they came from, so they cannot be worked out again.
+/// A fair-share policy that returns the recorded factor of each user in each account. The factors
+/// cannot be worked out again, because a recording has only the whole part of the usage behind
+/// them.
 #[derive(Clone)]
 struct Given(BTreeMap<(String, String), f64>);
 
 impl Given {
-    /// A factor is a rank over the number of users, which is more exact than its six decimals.
+    /// Reads the recorded factors. A factor is a rank divided by the number of users, and that
+    /// fraction is more exact than the six decimals that Slurm prints.
     fn new(rows: &[Value]) -> Self {
         let users = rows.len() as f64;
         let factor = |row: &Value| {
@@ -61,7 +63,7 @@ impl Policy<FairShare> for Given {
     }
 }
 
-/// The recorded cluster, with every host closed as it was there.
+/// Builds the recorded cluster. Every host is closed, as it was in the recording.
 fn cluster(input: &Value) -> World {
     let node = |node: &Value| {
         let [name, cpus, memory, gpus] =
@@ -86,8 +88,8 @@ fn cluster(input: &Value) -> World {
     world
 }
 
-/// Submits each job to each of its partitions, as long ago as it is old, and gives Capstan's job for
-/// each id and partition. One that is not ageing is held.
+/// Submits each job to each of its partitions, at the time that gives it the recorded age. A job
+/// that is not ageing is held. Returns Capstan's job for each recorded id and partition.
 fn submit(world: &mut World, jobs: &[Value]) -> BTreeMap<(u64, String), JobRef> {
     let age = |job: &Value| Duration::from_secs(job["age_secs"].as_u64().unwrap_or(0));
     let mut jobs: Vec<_> = jobs.iter().collect();
@@ -160,7 +162,8 @@ fn priority_and_each_of_its_terms_are_slurms() {
                 assert_eq!(text(&found[field]), text(value), "{name}: {field} of job {which:?}");
             }
         }
-        // This has the jobs that do not age too, each with one of its partitions' priorities. A held one has 0.
+        // The rows of `scontrol` include the jobs that do not age. Each row has the priority in one
+        // of the job's partitions, or 0 for a held job.
         for row in items(&output["scontrol"]).iter().filter(|row| row["priority"] != 0) {
             let own = jobs.iter().filter(|((id, _), _)| row["id"] == *id);
             let scores: Vec<_> = own.map(|(_, job)| explained(*job).0).collect();

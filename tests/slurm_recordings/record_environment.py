@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 RECORDING = Path(__file__).parent / "recorded" / "environment.json"
-# These differ from one run or machine to the next, so only their names are kept.
+# Variables with these endings differ between runs or machines, so only their names are kept.
 UNSTABLE = ["JOB_ID", "JOBID", "PID", "PORT", "PWD", "PATH", "HOME", "SUBMIT_DIR", "SUBMIT_HOST"]
 UNSTABLE += ["SLURM_CONF", "SLURM_WORKING_CLUSTER", "SHLVL"]
 

@@ -49,7 +49,7 @@ def record(case: dict[str, Any], directory: Path) -> dict[str, Any]:
     reply = subprocess.run(
         ["sbatch", "-H", "--parsable", *case.get("arguments", []), "job.sh"],
         cwd=directory,
-        # sbatch takes defaults from these.
+        # sbatch would take defaults from the SBATCH_* variables.
         env={name: value for name, value in os.environ.items() if not name.startswith("SBATCH_")},
         capture_output=True,
         text=True,

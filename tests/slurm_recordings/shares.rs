@@ -1,4 +1,4 @@
-//! Fair Tree, and the decay of usage.
+//! Compares Fair Tree and the decay of usage with real Slurm's.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{
 
 const SMALL: [&str; 2] = ["NodeName=n1", "PartitionName=p Nodes=n1"];
 
-/// The rows of `sshare -a -l -P` on a real controller, each with its fields by name.
+/// Returns the rows of `sshare -a -l -P` on a real controller, each with its fields by name.
 fn sshare(input: &serde_json::Value) -> Vec<serde_json::Value> {
     // Recorded usage is that of one moment, so it must not decay while the test runs.
     let conf = [SMALL[0], SMALL[1], "PriorityDecayHalfLife=0"].map(String::from);
@@ -45,7 +45,8 @@ fn fairtree_has_every_value_of_sshare() {
     }
 }
 
-/// Slurm ranks all of `q` before all of `p`, though its manual says that tied accounts are pooled.
+/// Slurm ranks all users of account `q` before all users of `p`, though its manual says that tied
+/// accounts are pooled. Capstan follows the manual.
 #[test]
 fn fairtree_pools_tied_accounts() {
     let rows = sshare(&read(own_folder().join("quirks/fairtree-tied-accounts.json"))["input"]);

@@ -20,9 +20,10 @@ pub(crate) fn read(path: PathBuf) -> Value {
         .unwrap_or_else(|why| panic!("{path:?}: {why}"))
 }
 
-/// The recordings of one kind, each with its file's name.
+/// Returns the recordings of one kind, each with its file's name.
 pub(crate) fn recordings(kind: &str) -> Vec<(String, Value)> {
-    // Cargo runs a test in its package's directory, which is not where its user stands.
+    // A relative folder is taken from the repository's root, because Cargo runs a test in its
+    // package's directory and not in the user's.
     let folder = std::env::var_os("SLURM_RECORDINGS")
         .map_or_else(own_folder, |folder| repository().join(folder));
     let files = std::fs::read_dir(&folder).unwrap_or_else(|why| panic!("{folder:?}: {why}"));
@@ -38,7 +39,7 @@ pub(crate) fn recordings(kind: &str) -> Vec<(String, Value)> {
     names.into_iter().map(|name| (name.clone(), read(folder.join(name)))).collect()
 }
 
-/// A value as a command line or slurm.conf would have it.
+/// Formats a value as a command line or slurm.conf would have it.
 pub(crate) fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -57,20 +58,20 @@ pub(crate) fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)>
     object.as_object().into_iter().flatten()
 }
 
-/// An object as `KEY=VALUE` words.
+/// Formats an object as `KEY=VALUE` words, leaving out empty values.
 pub(crate) fn settings(object: &Value) -> Vec<String> {
     let set = entries(object).filter(|(_, value)| !text(value).is_empty());
     set.map(|(key, value)| format!("{key}={}", text(value))).collect()
 }
 
-/// The cb.yaml for these lines of slurm.conf.
+/// Returns the cb.yaml that `capstan import` makes from these lines of slurm.conf.
 pub(crate) fn import(lines: &[String]) -> String {
     let conf = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&conf, lines.join("\n")).unwrap();
     Command::new(CAPSTAN).arg("import").arg(conf.path()).run().ok()
 }
 
-/// The `sacctmgr` commands that make the `accounts` and `users` of a recording.
+/// Returns the `sacctmgr` commands that make the `accounts` and `users` of a recording.
 pub(crate) fn tree(input: &Value) -> Vec<String> {
     let own = |node: &Value| {
         let priority = node["assoc_priority"].as_u64().filter(|priority| *priority > 0);
@@ -97,7 +98,7 @@ pub(crate) fn sacctmgr(world: &mut World, commands: &[String]) {
     script::step(world, &format!("admin sacctmgr {}", commands.join(" ; ")));
 }
 
-/// Options of `sbatch`, as those of a scenario's `submit`.
+/// Translates options of `sbatch` into options of a scenario's `submit`.
 pub(crate) fn submit_options(sbatch: &str) -> String {
     let mut words = sbatch.split_whitespace();
     let mut options = Vec::new();

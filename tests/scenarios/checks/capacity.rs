@@ -1,4 +1,5 @@
-//! Checks that the running jobs together use no more than each host, and the cluster, has.
+//! Checks that the running jobs together use no more than each host has, and no more than the
+//! cluster has.
 
 use capstan_model::Job;
 

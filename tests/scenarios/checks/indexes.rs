@@ -1,4 +1,4 @@
-//! Checks the indexes that the engine has kept up change by change against a full rebuild.
+//! Checks the indexes that the engine updates incrementally against a full rebuild.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,7 @@
 //! Checks that no start, submission or change of queue takes a job over a limit.
 //!
-//! Each is checked when it happens. A cluster at rest can rightly be over a limit, because an
-//! administrator may lower a limit beneath what is in use.
+//! Each such event is checked when it happens. A cluster at rest can rightly be over a limit,
+//! because an administrator may lower a limit beneath what is in use.
 
 use capstan_engine::audit::Snapshot;
 use capstan_model::{Job, JobRef};
@@ -14,7 +14,7 @@ pub(super) fn check_start(before: Cluster<'_>, job: JobRef) {
     assert!(exceeded.is_empty(), "job {job} starts over its limits: {exceeded:?}");
 }
 
-/// Checks every job that has started. This is right only where no limit is ever lowered.
+/// Checks every job that has started. The check is valid only where no limit is ever lowered.
 pub(super) fn check_running_jobs(cluster: Cluster<'_>) {
     for job in cluster.state.jobs.iter().filter(|job| job.run().is_some()) {
         let exceeded = cluster.exceeded_limits(job, &[]);
@@ -36,14 +36,15 @@ pub(super) fn check_requests(earlier: &Snapshot, cluster: Cluster<'_>) {
 fn check_submission(cluster: Cluster<'_>, job: &Job) {
     let site = cluster.site;
     for limit in site.limits(job).iter().filter(|limit| limit.is_on_submitted_jobs()) {
-        // Jobs that were submitted after this one may be bound by other limits.
+        // Only the jobs up to `job` are counted, because later jobs may be bound by other limits.
         let so_far = cluster.state.jobs.iter().filter(|it| it.reference.id <= job.reference.id);
         let submitted: u64 = so_far.filter(|it| limit.counts(site, job, it)).map(Job::count).sum();
         assert!(submitted <= limit.max, "job {} was accepted over {limit:?}", job.reference);
     }
 }
 
-/// A move adds nothing to a limit that counted the job already, so only the others have to hold.
+/// Checks a job that has changed queue. The move adds nothing to a limit that already counted the
+/// job, so only the other limits have to hold.
 fn check_move(cluster: Cluster<'_>, old: &Job, job: &Job) {
     let site = cluster.site;
     for limit in site.limits(job).iter().filter(|limit| !limit.counts(site, job, old)) {

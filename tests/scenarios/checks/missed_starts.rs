@@ -1,4 +1,5 @@
-//! Checks that no job is left waiting that could start, in unreserved resources or by preempting.
+//! Checks that no job is left pending that could start, either in unreserved resources or by
+//! preempting.
 //!
 //! The engine retries a blocked job only when it believes that something has changed for it. This
 //! checker tries every job on every host, every time.
@@ -10,8 +11,8 @@ use super::{
     model::{Cluster, Needs, Usage, UsageKind},
 };
 
-/// `settling_hosts` are left out. Their load has just changed, which a queue's thresholds notice
-/// only at the next tick.
+/// Checks every eligible job. `settling_hosts` are left out: their load has just changed, and a
+/// queue's thresholds notice a change only at the next tick.
 pub(super) fn check(cluster: Cluster<'_>, settling_hosts: &[Name], coverage: &mut Coverage) {
     let site = cluster.site;
     let usages = cluster.usages();
@@ -51,7 +52,8 @@ pub(super) fn check(cluster: Cluster<'_>, settling_hosts: &[Name], coverage: &mu
     }
 }
 
-/// A reservation holds back only the jobs that come after its own.
+/// Returns whether `job` must leave `usage` alone. A reservation holds back only the jobs that come
+/// after the reserved job.
 fn has_precedence(cluster: Cluster<'_>, usage: &Usage, job: &Job) -> bool {
     match usage.kind {
         UsageKind::Backfill | UsageKind::SlotReservation => {
@@ -74,7 +76,7 @@ fn check_cannot_preempt(cluster: Cluster<'_>, job: &Job, usages: &[Usage]) {
     let mut victims: Vec<JobRef> = Vec::new();
     for victim in cluster.state.jobs.iter().filter(|victim| cluster.is_preemptable(job, victim)) {
         let (mode, _) = site.preempt_action(job, victim).unwrap();
-        // Suspending a job puts off its end, so a reservation may rightly rule that out.
+        // Suspending a job delays its end, so a reservation may rightly forbid the preemption.
         if mode == PreemptMode::Suspend && is_any_reserved {
             return;
         }

@@ -1,7 +1,7 @@
-//! Checkers that watch every scenario and random run, one to a file.
+//! Runs the checkers that watch every scenario and random run. Each checker has a file of its own.
 //!
-//! Each works out its answer from job records and the configuration, with the slow, plain rules in
-//! `model`. None asks the engine what the answer should be.
+//! A checker works out its answer from job records and the configuration, with the slow, plain
+//! rules in `model`. No checker asks the engine what the answer should be.
 
 mod capacity;
 mod indexes;
@@ -45,7 +45,7 @@ pub(crate) struct Checks {
     pub(crate) coverage: Coverage,
     /// The state after the latest pass.
     latest: Option<Snapshot>,
-    /// Each host's load, and when that last changed.
+    /// Each host's load, and the time at which the load last changed.
     loads: BTreeMap<Name, (Load, Timestamp)>,
 }
 
@@ -100,7 +100,7 @@ impl Checks {
         missed_starts::check(cluster, &settling_hosts, &mut self.coverage);
     }
 
-    /// The hosts whose load has changed within the last tick.
+    /// Returns the hosts whose load has changed within the last tick.
     fn hosts_with_new_load(&mut self, site: &Site) -> Vec<Name> {
         let mut hosts = Vec::new();
         for host in &site.hosts {
@@ -127,13 +127,14 @@ pub(crate) fn check_against_store(engine: &Engine, store: &Store, now: Timestamp
     indexes::check(engine, saved, now);
 }
 
-/// The ended jobs of everything that a live job depends on.
+/// Returns the counts of ended jobs for every job or array that a live job depends on.
 fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, StateCounts> {
     let dependencies = state.jobs.iter().filter_map(|job| job.spec.after.as_ref());
     store.history(dependencies.flat_map(|after| after.targets()).copied()).unwrap()
 }
 
-/// A start or a preemption that the engine left out of its log would escape every checker.
+/// Checks that the engine logged every start and preemption. A decision that is missing from the
+/// log would escape every checker.
 fn check_log_is_complete(at_start: Cluster<'_>, at_end: &Snapshot, decisions: &[Decision]) {
     for job in at_end.jobs.iter().filter(|job| job.run().is_some()) {
         let was_active = at_start.find(job.reference).is_some_and(|old| at_start.is_active(old));
@@ -151,7 +152,7 @@ fn check_log_is_complete(at_start: Cluster<'_>, at_end: &Snapshot, decisions: &[
 }
 
 /// Checks capacities and limits alone, for a cluster whose limits never change. Unlike the other
-/// checks, this one holds at any moment.
+/// checks, this check holds at any moment.
 pub(crate) fn check_running_jobs(engine: &Engine, now: Timestamp) {
     let site = Site::of(engine, BTreeMap::new(), now);
     let state = engine.snapshot();

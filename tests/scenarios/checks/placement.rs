@@ -6,7 +6,8 @@ use capstan_model::{Job, Name};
 
 use super::model::{Amounts, Location, Needs, Resource, Site, Usage, covers};
 
-/// `allocation` is what the job was given, and `available` what each location had for it.
+/// Checks one placement. `allocation` is what the job was given, and `available` says what each
+/// location had for the job.
 pub(super) fn check(
     site: &Site,
     job: &Job,

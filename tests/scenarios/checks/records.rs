@@ -1,4 +1,5 @@
-//! Checks that the store has what the engine has, and that every job that is not running says why.
+//! Checks that the store and the engine have the same jobs, and that every job that is not running
+//! has a reason.
 
 use capstan_engine::Engine;
 use capstan_model::{JobState, Saved, Timestamp};

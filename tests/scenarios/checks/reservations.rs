@@ -1,7 +1,7 @@
 //! Checks that reservations go to the right jobs, for the right resources, at the earliest time.
 //!
-//! The other checkers take reservations as given. Without this one, an engine that reserved too
-//! much could leave jobs waiting, and one that reserved too little could starve wide jobs.
+//! The other checkers take reservations as given. Without this checker, an engine could reserve too
+//! much and leave jobs pending, or reserve too little and starve wide jobs.
 
 use std::collections::BTreeSet;
 
@@ -58,6 +58,7 @@ pub(super) fn check_new(
     }
 }
 
+/// Returns the holds that a decision has added, and asserts that it changed no other hold.
 fn new_holds(before: Cluster<'_>, after: Cluster<'_>) -> Vec<Usage> {
     let mut holds = after.state.holds.clone();
     for old in &before.state.holds {
@@ -124,7 +125,7 @@ pub(super) fn check_standing(cluster: Cluster<'_>) {
     }
 }
 
-/// The job of each backfill reservation. An array is listed once for each reserved element.
+/// Returns the job of each backfill reservation. An array is listed once for each reserved element.
 fn reserved_jobs<'a>(cluster: Cluster<'a>) -> Vec<&'a Job> {
     let mut jobs = Vec::new();
     for job in &cluster.state.jobs {
@@ -150,7 +151,7 @@ fn count_in_queue(jobs: &[&Job], queue: &Name) -> u32 {
 }
 
 /// Whether the job would be within its limits if every reserved job had started. An array's limit
-/// is left out, since its running elements end before the reserved ones take their places.
+/// is left out, since its running elements end before the reserved elements take their places.
 fn is_within_limits(cluster: Cluster<'_>, job: &Job) -> bool {
     cluster.exceeded_limits(job, &reserved_jobs(cluster)).iter().all(|limit| limit.is_on_array())
 }

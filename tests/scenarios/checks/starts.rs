@@ -38,8 +38,8 @@ pub(super) fn check_start(
     }
 }
 
-/// Checks a start in shared slots. Jobs that take turns can end at any time after their run
-/// limits, so neither the job nor those that it shares with may be in a reservation's way at all.
+/// Checks a start in shared slots. Jobs that take turns can end at any time after their run limits.
+/// So neither this job nor the jobs that it shares with may be in a reservation's way at all.
 pub(super) fn check_share(
     before: Cluster<'_>,
     after: Cluster<'_>,

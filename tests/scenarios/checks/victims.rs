@@ -38,7 +38,7 @@ pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, covera
     }
 }
 
-/// The jobs that a preemptor has suspended or told to stop between two snapshots.
+/// Returns the jobs that a preemptor has suspended or told to stop between two snapshots.
 pub(super) fn displaced_between(before: &Snapshot, after: &Snapshot) -> Vec<JobRef> {
     let mut victims = Vec::new();
     for job in &after.jobs {
@@ -56,7 +56,7 @@ pub(super) fn displaced_between(before: &Snapshot, after: &Snapshot) -> Vec<JobR
     victims
 }
 
-/// Checks that a victim suffers what the configuration says, and returns that.
+/// Checks that a victim is preempted in the configured mode and grace time, and returns the mode.
 fn check_action(before: Cluster<'_>, preemptor: &Job, victim: &Job) -> PreemptMode {
     let (mode, grace) = before.site.preempt_action(preemptor, victim).unwrap();
     let run = victim.run().unwrap();
@@ -90,7 +90,8 @@ fn check_none_could_be_spared(before: Cluster<'_>, preemptor: &Job, victims: &[J
     }
 }
 
-/// A suspended victim ends later by the length of the preemptor's run. Any other victim ends now.
+/// Checks that the preemption delays no reservation. A suspended victim ends later by the length of
+/// the preemptor's run, and any other victim ends now.
 fn check_no_delay(before: Cluster<'_>, after: Cluster<'_>, preemptor: &Job, victims: &[JobRef]) {
     let run_limit = Needs::of(before.site, preemptor).run_limit().unwrap_or(YEAR);
     let mut usages = before.usages();

@@ -1,4 +1,4 @@
-//! The engine and its store, with a wall clock that can be stepped.
+//! Simulates the controller: the real engine and store, with a wall clock that can be stepped.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,9 +13,9 @@ use crate::scenarios::world::load;
 pub(super) struct Controller {
     pub(super) engine: Engine,
     pub(super) store: Store,
-    /// What has been added to its clock.
+    /// The difference between the controller's wall clock and the simulation's true time.
     pub(super) offset_ms: i64,
-    /// The settings of its queues, and their policies.
+    /// The current configuration: one of `SETTINGS` for queue `low`, and one of `POLICIES`.
     choice: (&'static str, &'static str),
 }
 
@@ -72,12 +72,15 @@ impl Controller {
         output
     }
 
+    /// Discards what was not committed, and loads a new engine from the store as of time `at`.
     pub(super) fn restart(&mut self, at: Duration) {
         self.store.roll_back().unwrap();
         let (config, policies) = configuration(self.choice);
         self.engine = Engine::new(config, policies, self.store.saved().unwrap(), self.clock(at));
     }
 
+    /// Changes to a random configuration. A change of policies alone is a swap, as in the real
+    /// controller.
     pub(super) fn reconfigure(&mut self, random: &mut Random, now: Duration) {
         let settings = if random.one_in(2) { self.choice.0 } else { random.pick(&SETTINGS) };
         self.choice = (settings, random.pick(&POLICIES));

@@ -1,4 +1,4 @@
-//! A supervisor's own state machine, over make-believe processes.
+//! Simulates a host: the real supervisor's state machine, with simulated processes.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,6 +9,8 @@ use nix::libc::SIGKILL;
 
 use super::{Random, STEP, oracle::Oracle};
 
+/// A message from a host to the controller. A `Duration` is the host's clock at the time of
+/// sending.
 #[derive(Clone)]
 pub(super) enum Up {
     Hello(Box<Registration>, Duration),
@@ -16,21 +18,25 @@ pub(super) enum Up {
     Ended(Attempt, Outcome),
 }
 
+/// A message from the controller to a host.
 #[derive(Clone)]
 pub(super) enum Down {
     Order(Order),
+    /// Renews the host's lease, from the time of the report that this message answers.
     Renewal(Duration),
 }
 
-/// What an attempt has on a host.
+/// The simulated processes of one attempt on one host.
 pub(super) struct Tenant {
     pub(super) slots: u32,
-    /// How long its command has left to run, while there is one here.
+    /// The time that the job's command has left to run. `None` if the command has exited, or runs
+    /// on another host.
     pub(super) work: Option<Duration>,
     pub(super) is_frozen: bool,
-    /// The signal that will end it, once it is not frozen.
+    /// The signal that will end the command as soon as it is not frozen.
     pub(super) doom: Option<i32>,
     pub(super) is_signalled: bool,
+    /// Whether the command ignores every signal but SIGKILL.
     minds_only_kill: bool,
 }
 
@@ -50,6 +56,8 @@ impl Host {
         self.tenants.is_empty() && self.attempts.ended().next().is_none()
     }
 
+    /// Returns the messages that open a connection: the registration, and every end that the
+    /// controller has not acknowledged.
     pub(super) fn hello(&self, now: Duration) -> Vec<Up> {
         let hardware = Hardware { memory: "16G".parse().unwrap(), ..Hardware::default() };
         let attempts = self.tenants.keys().copied().chain(self.attempts.ended()).collect();
@@ -124,6 +132,8 @@ impl Host {
         self.apply(now);
     }
 
+    /// Applies the freezes and signals that the supervisor wants by `now` to the simulated
+    /// processes.
     fn apply(&mut self, now: Duration) {
         for (attempt, effect) in self.attempts.advance(now) {
             let tenant = self.tenants.get_mut(&attempt).unwrap();
@@ -140,7 +150,7 @@ impl Host {
         }
     }
 
-    /// One step of its processes and timers. Gives the ends to report.
+    /// Advances the host's processes and timers by one step. Returns the ends to report.
     pub(super) fn work(
         &mut self,
         now: Duration,

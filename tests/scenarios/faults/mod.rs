@@ -1,6 +1,7 @@
-//! The real engine, store, sandbox and agents' state machine, under faults that a seed decides.
+//! Runs the real engine, store, sandbox and supervisor state machine under faults that a seed
+//! decides.
 //!
-//! `CAPSTAN_TEST_SEEDS=FIRST..END` runs others than the usual few. A seed always gives the same run.
+//! `CAPSTAN_TEST_SEEDS=FIRST..END` replaces the usual few seeds. A seed always gives the same run.
 
 mod controller;
 mod host;
@@ -22,14 +23,16 @@ const CONTROLLER: usize = HOSTS.len();
 const SLOTS: u32 = 4;
 const STEP: Duration = Duration::from_millis(250);
 const FAULTY_STEPS: usize = 240;
-/// Rare ones: a job that ends unheard before it is suspended and resumed, and steps of the clock during a lease.
+/// Seeds that reach rare cases: a job that ends, unknown to the controller, before it is suspended
+/// and resumed; and steps of the clock during a lease.
 const TELLING_SEEDS: [u64; 4] = [3047, 5065, 7509, 9819];
 
-/// One way of a connection. Like TCP it keeps the order, and loses only all that follows some point.
+/// One direction of a connection, with the time at which each message arrives. Like TCP, it keeps
+/// messages in order, and can lose a message only together with all later messages.
 struct Wire<T>(VecDeque<(Duration, T)>);
 
 impl<T: Clone> Wire<T> {
-    /// Under faults a message may be late, or come twice.
+    /// Queues a message. Under faults, the message may arrive late, or twice.
     fn send(&mut self, message: T, now: Duration, faults: Option<&mut Random>) {
         let mut delay_steps = 0;
         let mut copies = 1;
@@ -49,21 +52,23 @@ impl<T: Clone> Wire<T> {
     }
 }
 
+/// The connection between a host and the controller.
 struct Link {
     up: Wire<Up>,
     down: Wire<Down>,
+    /// Whether the controller has had the host's registration. No order is sent before then.
     is_welcomed: bool,
 }
 
 struct Simulation {
     random: Random,
     is_faulty: bool,
-    /// True time, which is also that of the supervisors' clocks.
+    /// The true time, which the supervisors' clocks also show.
     now: Duration,
     controller: Controller,
     hosts: [Host; 3],
     links: [Option<Link>; 3],
-    /// When the controller, and each host, can be reached again.
+    /// The time at which each host, and lastly the controller, can be reached again.
     away_until: [Duration; 4],
     oracle: Oracle,
 }
@@ -74,11 +79,12 @@ fn caller(name: &str) -> Caller {
 }
 
 impl Simulation {
-    /// Commits what the engine has decided, and only then sends its orders. Says whether that worked.
+    /// Commits what the engine has decided, and only then sends its orders. Returns false if the
+    /// controller crashed instead.
     fn commit(&mut self) -> bool {
         let crashes = self.is_faulty && self.random.one_in(250);
         let output = self.controller.write(self.now);
-        // A crash comes before the commit, or between that and the orders.
+        // A crash comes either before the commit, or between the commit and the orders.
         if !crashes || self.random.one_in(2) {
             self.controller.store.commit().unwrap();
             self.oracle.note(&output.records);
@@ -106,6 +112,7 @@ impl Simulation {
         self.controller.restart(self.away_until[CONTROLLER]);
     }
 
+    /// Drops a host's connection, and keeps the host away for a random time.
     fn cut(&mut self, nth: usize) {
         self.links[nth] = None;
         self.away_until[nth] = self.now + STEP * self.random.pick(&[0, 1, 10, 50]);
@@ -159,6 +166,7 @@ impl Simulation {
         self.commit();
     }
 
+    /// Causes at most one random event: a fault, a reconfig, a job control or a submission.
     fn disturb(&mut self) {
         let nth = self.random.below(3) as usize;
         let id = 1 + self.random.below(self.oracle.acknowledged.len() as u64 + 1);
@@ -188,6 +196,7 @@ impl Simulation {
         }
     }
 
+    /// Has the controller handle one message from host `nth`.
     fn hear(&mut self, nth: usize, message: Up) {
         let now = self.controller.clock(self.now);
         let name = HOSTS[nth];

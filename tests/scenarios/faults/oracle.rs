@@ -1,4 +1,5 @@
-//! What must hold, judged by what the hosts really did and by the records that were committed.
+//! Checks the simulation's invariants, from what the hosts really did and from the committed
+//! records.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,18 +11,21 @@ use super::{SLOTS, host::Host};
 #[derive(Default)]
 pub(super) struct Oracle {
     pub(super) has_clock_steps: bool,
-    /// How many jobs each submission has whose submitter was answered.
+    /// The number of jobs in each submission that the controller acknowledged.
     pub(super) acknowledged: BTreeMap<JobId, u64>,
+    /// How each attempt's command really exited.
     pub(super) exits: BTreeMap<Attempt, Exit>,
     starts: BTreeSet<Attempt>,
-    /// The slots and the last committed run of each job that runs.
+    /// The slots, attempt number and last committed run of each running job.
     runs: BTreeMap<JobRef, (u32, u32, Run)>,
     /// The jobs that a person or a preemptor has sent back to their queue.
     sent_back: BTreeSet<JobRef>,
+    /// The usage of all runs that have ended.
     slot_seconds: f64,
 }
 
-/// No job makes progress in two places, and no host runs more than it has slots for.
+/// Checks that no job makes progress in two places, and that no host runs more than it has slots
+/// for.
 pub(super) fn check_hosts(hosts: &[Host]) {
     let mut live = BTreeMap::new();
     for host in hosts {
@@ -30,7 +34,7 @@ pub(super) fn check_hosts(hosts: &[Host]) {
         for (attempt, _) in awake().filter(|(_, tenant)| tenant.work.is_some()) {
             assert_eq!(live.insert(attempt.job, *attempt), None, "{attempt} is not alone");
         }
-        // A victim is thawed to take its signals.
+        // A signalled job is not counted, because a suspended victim is thawed to take its signals.
         let busy = awake().filter(|(_, tenant)| tenant.work.is_some() && !tenant.is_signalled);
         assert!(
             busy.map(|(_, tenant)| tenant.slots).sum::<u32>() <= SLOTS,
@@ -51,7 +55,7 @@ impl Oracle {
         assert!(job.attempts == 1 || may_run_again, "{} may run only once", job.reference);
     }
 
-    /// Adds up what each run that is over has used.
+    /// Takes in committed records, and adds up the usage of each run that has ended.
     pub(super) fn note(&mut self, records: &[Record]) {
         for record in records {
             let Record::Job(job) = record else { continue };
@@ -81,7 +85,8 @@ impl Oracle {
         }
     }
 
-    /// When all is over.
+    /// Checks the store once every job has ended: no job is lost, and exit codes and usage are
+    /// right.
     pub(super) fn check_store(&self, store: &Store) {
         for (id, count) in &self.acknowledged {
             let ended = store.ended_of(*id).unwrap();
@@ -97,7 +102,8 @@ impl Oracle {
         let saved = store.saved().unwrap();
         let used: f64 = saved.usage.iter().map(|usage| usage.slot_seconds).sum();
         assert!(saved.jobs.is_empty() && used >= 0.0);
-        // Usage follows the wall clock.
+        // Usage is measured on the wall clock, so it can be compared only if that clock was never
+        // stepped.
         assert!(
             self.has_clock_steps || (used - self.slot_seconds).abs() < 0.01,
             "{used} was charged for {}",

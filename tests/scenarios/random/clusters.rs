@@ -1,8 +1,9 @@
-//! The clusters of the random runs: three small hosts, four queues, and a tree of accounts.
+//! Generates the clusters of the random runs. Each has three small hosts, four queues and a tree of
+//! accounts.
 
 use proptest::{collection::vec, prelude::*, sample::select};
 
-/// What two of the queues do about jobs that do not fit.
+/// What the queues `low` and `left` do about jobs that do not fit.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Planning {
     None,
@@ -30,11 +31,11 @@ impl Planning {
     }
 }
 
-/// A change with `sacctmgr modify`.
+/// A change that is made with `sacctmgr modify`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Setting {
     pub(super) words: &'static str,
-    /// The checkers' name for the limit, if it is one that makes jobs wait.
+    /// The checkers' name for the limit, if the setting is a limit that keeps jobs pending.
     pub(super) name: Option<&'static str>,
 }
 
@@ -46,7 +47,8 @@ const fn other(words: &'static str) -> Setting {
     Setting { words, name: None }
 }
 
-/// Each limit is low enough for a few jobs to reach it.
+/// The settings that a random cluster may have. Each limit is low enough for a few jobs to reach
+/// it.
 pub(super) const LIMITS: &[Setting] = &[
     limit("qos normal set GrpJobs=3", "QOS GrpJobs"),
     limit("qos part set GrpTRES=cpu=2", "QOS GrpTRES cpu"),
@@ -112,7 +114,7 @@ queues:
         )
     }
 
-    /// The line that makes the accounts and QOS, and sets the limits.
+    /// Returns the script line that makes the accounts and QOS, and sets the limits.
     pub(super) fn accounts(&self) -> String {
         let mut line = "admin sacctmgr add qos high Preempt=normal ; add qos part \
             ; add account org ; add account lab,ops parent=org \
@@ -145,12 +147,12 @@ fn any_cluster(
     })
 }
 
-/// Clusters with few limits, so that their hosts fill up.
+/// Generates clusters with few limits, so that their hosts fill up.
 pub(super) fn with(plannings: &[Planning]) -> impl Strategy<Value = Cluster> + use<> {
     any_cluster(plannings, 0..2)
 }
 
-/// Clusters with several limits, which may override each other.
+/// Generates clusters with several limits, which may override each other.
 pub(super) fn with_limits() -> impl Strategy<Value = Cluster> {
     any_cluster(&[Planning::None, Planning::Backfill, Planning::TimeSlices], 2..6)
 }

@@ -1,4 +1,4 @@
-//! Random scripts on random clusters, under the eyes of the checkers in `checks`.
+//! Runs random scripts on random clusters, watched by the checkers in `checks`.
 //!
 //! The seed is fixed, so every run is the same. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore
 //! further. A failure is shrunk, and printed as a scenario that can be kept in `found.scenario`.
@@ -64,8 +64,8 @@ impl Run {
                 break;
             }
         }
-        // A rebuilt engine tries every job afresh, and must find nothing to do. That does not hold
-        // with reservations, which depend on when they were made.
+        // A rebuilt engine tries every job afresh, and must find nothing to do. Clusters with
+        // reservations are exempt, because a reservation depends on when it was made.
         if !cluster.planning.reserves() {
             let before = self.states();
             self.world.rebuild();
@@ -73,8 +73,8 @@ impl Run {
         }
     }
 
-    /// Each job's attempt and state, and whether it is terminating. A job that waits for its time
-    /// slice counts as running.
+    /// Returns each job's attempt and state, and whether it is terminating. A job that waits for
+    /// its time slice counts as running.
     fn states(&self) -> Vec<(String, JobState, bool)> {
         let state = |job: &Job| {
             let takes_turns = job.state() == JobState::Ssusp

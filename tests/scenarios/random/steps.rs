@@ -1,4 +1,4 @@
-//! The steps of the random runs.
+//! Generates the steps of the random runs.
 
 use capstan_model::{Job, JobRef};
 use proptest::{
@@ -10,8 +10,8 @@ use proptest::{
 use super::clusters::LIMITS;
 use crate::scenarios::world::World;
 
-/// A line of a script. One that names a job picks from the jobs that are live when its turn comes,
-/// so that few steps are wasted on jobs that do not exist.
+/// A line of a script. A line that names a job picks from the jobs that are live when the line is
+/// run, so that few steps are wasted on jobs that do not exist.
 #[derive(Debug, Clone)]
 pub(super) enum Step {
     Line(String),
@@ -22,7 +22,7 @@ pub(super) enum Step {
 }
 
 impl Step {
-    /// `None` if there is no job for the step to act on.
+    /// Returns the step's line, or `None` if there is no job for the step to act on.
     pub(super) fn line(&self, world: &World) -> Option<String> {
         let (template, index, has_started) = match self {
             Self::Line(line) => return Some(line.clone()),
@@ -38,7 +38,7 @@ impl Step {
     }
 }
 
-/// Small jobs, which fill the hosts and are later displaced.
+/// The options of small jobs, which fill the hosts and are later preempted.
 const SMALL_SHAPES: &[&str] =
     &["", "-n 2", "-n 3", "x3", "x2 -n 2", "x2 -r", "x2 --no-requeue", "-J 1-3", "-J 1-4%2"];
 const SHAPES: &[&str] = &[
@@ -116,7 +116,7 @@ fn submit_line(
     })
 }
 
-/// Several small submissions of low priority, which all arrive before the next pass.
+/// Generates several small submissions of low priority, which all arrive before the next pass.
 pub(super) fn burst() -> impl Strategy<Value = Step> {
     let line = submit_line(SMALL_SHAPES, &["low", "low", "aged"], &[""]);
     vec(line, 1..6).prop_map(|lines| Step::Line(lines.join(" & ")))
@@ -147,7 +147,7 @@ fn one_of(lines: &'static [&'static str]) -> impl Strategy<Value = Step> {
     select(lines).prop_map(|line| Step::Line(line.into()))
 }
 
-/// More jobs arrive than end, so queues form.
+/// Generates steps in which more jobs arrive than end, so that pending jobs pile up.
 pub(super) fn on_a_busy_cluster() -> impl Strategy<Value = Step> {
     prop_oneof![
         10 => submission(),
@@ -161,7 +161,8 @@ pub(super) fn on_a_busy_cluster() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// The same steps, and now and then a new limit on jobs that already run.
+/// Generates the steps of a busy cluster, and now and then a new limit on jobs that are already
+/// running.
 pub(super) fn against_limits() -> impl Strategy<Value = Step> {
     let new_limit = select(LIMITS)
         .prop_map(|limit| Step::Line(format!("admin sacctmgr modify {}", limit.words)));

@@ -1,4 +1,5 @@
-//! What a pass costs, counted and not timed: it must follow what changed, and not what waits.
+//! Checks that the cost of a pass follows what has changed, and not the number of pending jobs.
+//! Costs are counted, not timed, so the tests do not depend on the machine's speed.
 
 mod planning;
 
@@ -17,7 +18,8 @@ struct Site {
     monitors: Vec<Arc<Monitor>>,
 }
 
-/// Queue `q` has the keys in `queue`. Jobs of queue `urgent` may preempt its jobs.
+/// Returns a cb.yaml in which queue `q` has the keys in `queue`, and queue `urgent` may preempt
+/// `q`.
 fn yaml(hosts: usize, queue: &str) -> String {
     format!(
         "cluster: {{hosts: [{{name: 'n[1-{hosts}]', maxslots: 4}}]}}
@@ -25,14 +27,14 @@ queues: [{{name: q, {queue}}}, {{name: urgent, priority: 9, preemption: q}}]"
     )
 }
 
-/// The owner of every job.
+/// Returns the owner of every job.
 fn ann() -> Caller {
     let user = Owner { name: "ann".into(), uid: 1000, gid: 100 };
     Caller { user, is_operator: false, started_cluster: false }
 }
 
 impl Site {
-    /// Each host has 16G.
+    /// Builds an engine whose hosts are all up, each with 4 slots and 16G.
     fn new(hosts: usize, queue: &str) -> Self {
         let (config, loaded) = load(&yaml(hosts, queue), &[]);
         let mut engine = Engine::new(config, loaded.policies, Saved::default(), NOW);
@@ -64,7 +66,7 @@ impl Site {
         self.engine.submit(&ann(), submission, NOW).unwrap();
     }
 
-    /// Gives the pass's output, its work, and the rows that it gave to policies.
+    /// Makes a pass. Returns its output, its work, and the number of rows that it gave to policies.
     fn pass(&mut self) -> (Output, Work, u64) {
         let rows = || self.monitors.iter().map(|monitor| monitor.health().rows).sum::<u64>();
         let before = self.engine.work();
@@ -79,6 +81,7 @@ impl Site {
         self.engine.attempt_ended(host, attempt, Outcome::of(EndCause::Finished), NOW);
     }
 
+    /// Returns the ids of the pending jobs, in order.
     fn order(&self) -> Vec<u64> {
         self.engine
             .jobs(None, |job| job.run().is_none(), NOW)

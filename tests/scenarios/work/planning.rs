@@ -1,4 +1,5 @@
-//! What backfill, slot reservation and preemption cost in host evaluations, at two cluster sizes.
+//! Bounds the cost of backfill, slot reservation and preemption in host evaluations, at two cluster
+//! sizes.
 //!
 //! Each lower bound holds for any algorithm, and shows that the counter sees the work. Each upper
 //! bound is that of the present algorithm, which reads every eligible host for each search.
@@ -10,7 +11,7 @@ use super::{NOW, Site, ann, launches};
 
 const SIZES: [u64; 2] = [40, 400];
 
-/// A cluster with one job of `slots` slots on each host. No two jobs end at the same time.
+/// Builds a cluster with one job of `slots` slots on each host. No two jobs end at the same time.
 fn busy_site(hosts: u64, slots: u32, queue: &str) -> (Site, Vec<(Name, Attempt)>) {
     let mut site = Site::new(hosts as usize, queue);
     for nth in 0..hosts {
@@ -31,7 +32,7 @@ fn stopped_jobs(output: &Output) -> u64 {
     output.orders.iter().filter(|(_, order)| is_stop(order)).count() as u64
 }
 
-/// The steps of a binary search among this many items.
+/// Returns the number of steps in a binary search among this many items.
 fn log2(count: u64) -> u64 {
     u64::from(count.ilog2()) + 1
 }

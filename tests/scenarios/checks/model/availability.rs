@@ -1,4 +1,5 @@
-//! Who uses what and when, and so what is available to a job for the length of its run.
+//! Works out which job uses what and when, and from that, what is available to a job for the length
+//! of its run.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,22 +8,23 @@ use capstan_model::{Gpus, Job, JobRef, Name, Run, Size, Timestamp};
 
 use super::{Cluster, Needs, Site};
 
-/// How long a job with no run limit is taken to run.
+/// The assumed run time of a job that has no run limit.
 pub(crate) const YEAR: Duration = Duration::from_secs(366 * 86_400);
-/// How long a job that is terminating, or past its run limit, is taken to have left.
+/// The time that is assumed to remain for a job that is terminating or past its run limit.
 const MOMENT: Duration = Duration::from_millis(1);
 /// A host's whole amount of [`Resource::Tenancy`].
 const WHOLE_HOST: u64 = 1 << 32;
 
 /// A host, or `None` for the cluster-wide resources.
 pub(crate) type Location = Option<Name>;
-/// So much of each resource. One that is missing counts as zero.
+/// An amount of each resource. A resource that is missing counts as zero.
 pub(crate) type Amounts = BTreeMap<Resource, u64>;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Slots,
-    /// Exclusiveness as a resource: an exclusive job takes all of a host's, and any other takes 1.
+    /// Exclusive use, modelled as a resource. An exclusive job takes a host's whole amount, and any
+    /// other job takes 1.
     Tenancy,
     Memory,
     Gpu(u32),
@@ -44,14 +46,14 @@ pub(crate) struct Usage {
     pub(crate) kind: UsageKind,
     pub(crate) location: Location,
     pub(crate) amounts: Amounts,
-    /// Zero, except for a backfill reservation.
+    /// The start of the usage. It is zero, except for a backfill reservation.
     pub(crate) from: Timestamp,
     pub(crate) until: Timestamp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum UsageKind {
-    /// The slots of a job that has started. While it is suspended they are kept for it.
+    /// The slots of a job that has started. A suspended job's slots are kept for it.
     Slots,
     /// The memory, GPUs and named resources of a job that has started.
     Rest,
@@ -66,7 +68,7 @@ impl Usage {
     }
 }
 
-/// The moments of a job's run at which available resources can be at their least.
+/// The moments of a job's run at which the available resources can be lowest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Moment {
     /// The job's own start.
@@ -101,7 +103,7 @@ impl Site {
         amounts
     }
 
-    /// What `usages` leave of a location at one time.
+    /// Returns what `usages` leave free of a location at `time`.
     pub(crate) fn left_at<'u>(
         &self,
         location: &Location,
@@ -121,7 +123,7 @@ impl Site {
         left
     }
 
-    /// The least that a location has free at any moment of a run from `start` to `end`.
+    /// Returns the least that a location has free at any moment of a run from `start` to `end`.
     /// `counts` says which usages are in the job's way at which moments.
     pub(crate) fn available(
         &self,
@@ -137,7 +139,8 @@ impl Site {
         let later = in_the_way(Moment::Reservation);
         let mut least = self.left_at(location, start, at_start);
         for usage in &later {
-            // A reservation whose start has passed is waiting for an overrun, and still stands.
+            // A reservation whose start has passed is waiting for a job that overruns, and still
+            // stands.
             let is_ahead = usage.from >= start || start == self.now;
             let begins_during_run = is_ahead && usage.from < end;
             if usage.kind == UsageKind::Backfill && usage.location == *location && begins_during_run
@@ -153,7 +156,7 @@ impl Site {
 }
 
 impl Cluster<'_> {
-    /// Everything that jobs use, or that is held for them.
+    /// Returns everything that jobs use, or that is held for them.
     pub(crate) fn usages(&self) -> Vec<Usage> {
         let mut usages = Vec::new();
         for job in &self.state.jobs {
@@ -165,7 +168,7 @@ impl Cluster<'_> {
         usages
     }
 
-    /// What the job runs in, or is nominated for.
+    /// Returns the resources that the job runs in, or is nominated for.
     pub(crate) fn allocation(&self, job: JobRef) -> Vec<Usage> {
         let mut usages = self.usages();
         usages.retain(|usage| {
@@ -197,8 +200,8 @@ impl Cluster<'_> {
         Usage { job: hold.job, kind, location: hold.host.clone(), amounts, from, until }
     }
 
-    /// A job that has given up its slots is expected to wait for every other job on its hosts,
-    /// and then to run for the rest of its limit.
+    /// Returns when a job is expected to end. A job that has given up its slots is expected to wait
+    /// for every other job on its hosts, and then to run for the rest of its limit.
     fn expected_end(&self, job: &Job, run: &Run) -> Timestamp {
         let now = self.site.now;
         if run.is_draining() {

@@ -1,4 +1,4 @@
-//! Which limits bind a job, and how much of each is in use.
+//! Works out which limits bind a job, and how much of each limit is in use.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -15,7 +15,7 @@ pub(crate) struct Limit {
     /// The level and the setting, such as `QOS GrpTRES cpu`.
     pub(crate) name: String,
     pub(crate) measure: Name,
-    /// In the units of [`Needs::by_measure`].
+    /// The most that the limit allows, in the units of [`Needs::by_measure`].
     pub(crate) max: u64,
     counted: Counted,
 }
@@ -101,7 +101,8 @@ fn cap(caps: &Caps, scope: Scope, measure: &Name) -> Option<u64> {
 }
 
 impl Site {
-    /// The job's QOS and its queue's, in the order in which their limits take precedence.
+    /// Returns the job's QOS and its queue's QOS, in the order in which their limits take
+    /// precedence.
     fn qos_levels(&self, job: &Job) -> Vec<(&Name, &Qos)> {
         let find = |name: &Name| self.accounting.qos.get_key_value(name);
         let of_queue = self.queue_of(job).and_then(|queue| queue.qos.as_ref()).and_then(find);
@@ -113,7 +114,7 @@ impl Site {
         }
     }
 
-    /// The maximum `runlimit` of the job's queue, unless a QOS lifts it.
+    /// Returns the maximum `runlimit` of the job's queue, unless a QOS lifts that maximum.
     pub(super) fn queue_max_run_limit(&self, job: &Job) -> Option<Duration> {
         let levels = self.qos_levels(job);
         if levels.iter().any(|(_, qos)| qos.flags.contains(&QosFlag::PartitionTimeLimit)) {
@@ -127,7 +128,7 @@ impl Site {
         limits.first().map(|limit| Duration::from_millis(limit.max))
     }
 
-    /// Every limit that binds a job.
+    /// Returns every limit that binds a job.
     pub(crate) fn limits(&self, job: &Job) -> Vec<Limit> {
         let mut limits = Vec::new();
         let mut add = |name: &str, measure: &str, max: Option<u64>, counted| {
@@ -152,7 +153,7 @@ impl Site {
         limits
     }
 
-    /// Each scope and measure that any QOS or association sets a limit on.
+    /// Returns each scope and measure on which any QOS or association sets a limit.
     fn settings(&self) -> BTreeSet<(Scope, &Name)> {
         let of_qos = self.accounting.qos.values().map(|qos| &qos.caps);
         let of_associations = self.accounting.associations().map(|association| &association.caps);
@@ -163,7 +164,8 @@ impl Site {
         settings
     }
 
-    /// The first level that sets a limit decides it, except that `Grp*` binds at every association.
+    /// Returns the job's accounting limits of one scope and measure. The first level that sets such
+    /// a limit decides it, except that `Grp*` limits bind at every association.
     fn accounting_limits_on(&self, job: &Job, scope: Scope, measure: &Name) -> Vec<Limit> {
         if !self.config.general.enforces.limits {
             return Vec::new();
@@ -175,7 +177,7 @@ impl Site {
                 return vec![Limit::of_accounting("QOS", scope, measure, max, counted)];
             }
         }
-        // A QOS's limit on an account's jobs replaces the association's limit on its own.
+        // A QOS's per-account limit on jobs replaces the association's per-user limit on jobs.
         let is_on_jobs = [measure::JOBS, measure::SUBMITTED].contains(&&**measure);
         let is_set_per_account =
             levels.iter().any(|(_, qos)| cap(&qos.caps, Scope::Account, measure).is_some());
@@ -207,13 +209,13 @@ impl Site {
 }
 
 impl<'a> Cluster<'a> {
-    /// The jobs other than `job` that count towards limits on running jobs.
+    /// Returns the jobs other than `job` that count towards limits on running jobs.
     pub(crate) fn active_jobs_beside(&self, job: &Job) -> Vec<&'a Job> {
         let others = self.state.jobs.iter().filter(|other| other.reference != job.reference);
         others.filter(|other| self.is_active(other)).collect()
     }
 
-    /// The limits that `job` would exceed if it ran beside the active jobs and `more`.
+    /// Returns the limits that `job` would exceed if it ran beside the active jobs and `more`.
     pub(crate) fn exceeded_limits(&self, job: &Job, more: &[&Job]) -> Vec<Limit> {
         let mut others = self.active_jobs_beside(job);
         others.extend(more);

@@ -1,4 +1,4 @@
-//! The checkers' own picture of a cluster, and the rules that several of them need.
+//! Holds the checkers' own model of a cluster, and the rules that several checkers need.
 //!
 //! The rules are written from the manual. They keep no index, recompute everything from job
 //! records, and share no code with the engine, so a fault in the engine cannot hide itself.
@@ -24,7 +24,7 @@ pub(super) use availability::{
 };
 pub(super) use needs::Needs;
 
-/// What does not change during a pass.
+/// The part of the model that does not change during a pass.
 pub(crate) struct Site {
     pub(super) config: Arc<Config>,
     pub(super) accounting: Arc<Accounting>,
@@ -56,20 +56,21 @@ impl Site {
         self.hosts.iter().find(|host| *host.config.name == *name).unwrap()
     }
 
-    /// `None` if the job's queue has left the configuration.
+    /// Returns the job's queue, or `None` if that queue has left the configuration.
     pub(super) fn queue_of(&self, job: &Job) -> Option<&QueueConfig> {
         self.config.queue(&job.request.queue)
     }
 
-    /// Whether the job's queue uses the built-in policy of this kind. The built-ins veto no host
-    /// and spare no victim; what another policy does, a checker cannot predict.
+    /// Whether the job's queue uses a built-in policy of this kind. The built-ins veto no host and
+    /// spare no victim. A checker cannot predict what any other policy does.
     pub(super) fn has_built_in_policy(&self, job: &Job, kind: PolicyKind) -> bool {
         self.queue_of(job).is_some_and(|queue| {
             matches!(queue.policy(kind).module, capstan_config::Module::BuiltIn(_))
         })
     }
 
-    /// The hosts that the job may use and that take new jobs now. `select[]` is not considered.
+    /// Returns the hosts that the job may use and that take new jobs now. `select[]` is not
+    /// considered.
     pub(super) fn usable_hosts(&self, job: &Job) -> Vec<Name> {
         let Some(queue) = self.queue_of(job) else { return Vec::new() };
         let words: Vec<&str> = job.request.hosts.iter().map(|word| &**word).collect();
@@ -139,7 +140,8 @@ impl<'a> Cluster<'a> {
             && self.is_dependency_met(job)
     }
 
-    /// A dependency holds back only a job's first start.
+    /// Whether the job's dependency lets it start. A dependency holds back only a job's first
+    /// start.
     fn is_dependency_met(&self, job: &Job) -> bool {
         let Some(dependency) = &job.spec.after else { return true };
         let tally = |target: JobRef| {
@@ -153,7 +155,8 @@ impl<'a> Cluster<'a> {
     }
 
     /// Whether `first` is certain to have its turn before `second`. Between queues of equal
-    /// priority, and in a queue whose users take turns, the order is not known and this is false.
+    /// priority, and in a queue whose users take turns, the order is not known and the answer is
+    /// false.
     pub(super) fn is_before(&self, first: &Job, second: &Job) -> bool {
         let (Some(queue), Some(other)) = (self.site.queue_of(first), self.site.queue_of(second))
         else {

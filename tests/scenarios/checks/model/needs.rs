@@ -1,4 +1,4 @@
-//! What a job asks for, and whether that fits in given resources.
+//! Works out what a job asks for, and whether that request fits in given resources.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -23,15 +23,16 @@ impl<'a> Needs<'a> {
         Self { site, job, requirement: job.request.requirement.over(&defaults.unwrap_or_default()) }
     }
 
-    /// Whether [`Self::fits`] gives the whole answer. It knows neither `select[]` nor
-    /// `span[block=N]`, so it may say that a job with one of those fits when it does not.
+    /// Whether [`Self::fits`] gives the whole answer. The model knows neither `select[]` nor
+    /// `span[block=N]`, so it may wrongly say that a job with either of them fits.
     pub(crate) fn is_fully_modelled(&self) -> bool {
         self.requirement.select.is_empty()
             && self.requirement.block.is_none()
             && self.site.config.cluster.check_names(&self.requirement).is_ok()
     }
 
-    /// The job's own run limit, or else the shorter of its queue's default and its `MaxWall`.
+    /// Returns the job's own run limit, or else the shorter of its queue's default and its
+    /// `MaxWall`.
     pub(crate) fn run_limit(&self) -> Option<Duration> {
         let Some(own) = self.job.request.run_limit else {
             let default = self.site.queue_of(self.job).and_then(|queue| queue.run_limit);
@@ -39,18 +40,20 @@ impl<'a> Needs<'a> {
             return default.map(|limit| limit.default).into_iter().chain(max_wall).min();
         };
         match self.site.queue_max_run_limit(self.job) {
-            // Where longer jobs are refused, this job is older than the maximum and is cut to it.
+            // Where jobs over the maximum are refused, a longer job must have been submitted before
+            // the maximum was set. Its limit is cut to the maximum.
             Some(max) if self.site.config.general.refuses_over_queue_limits => Some(own.min(max)),
             _ => Some(own),
         }
     }
 
-    /// When the job would end, if it started at `start`.
+    /// Returns when the job would end, if it started at `start`.
     pub(crate) fn end(&self, start: Timestamp) -> Timestamp {
         start + self.run_limit().unwrap_or(YEAR)
     }
 
-    /// The slots on each of the job's hosts, largest first. `None` if any layout will do.
+    /// Returns the slots on each of the job's hosts, largest first, or `None` if any layout will
+    /// do.
     pub(crate) fn layout(&self) -> Option<Vec<u32>> {
         let slots = self.job.request.slots;
         match self.requirement.span? {
@@ -64,7 +67,7 @@ impl<'a> Needs<'a> {
         }
     }
 
-    /// One item of `rusage[]`: the amount, and what the amount is for.
+    /// Returns one item of `rusage[]`: the amount, and whether it is per job, host or slot.
     fn rusage(&self, what: &Reserved) -> (u64, Per) {
         let Some(amount) = self.requirement.rusage.get(what) else { return (0, Per::Job) };
         let default = match what {
@@ -83,7 +86,7 @@ impl<'a> Needs<'a> {
         }
     }
 
-    /// What a host must give of a resource, if it has `slots` of the job's slots.
+    /// Returns how much of a resource a host must give, if it has `slots` of the job's slots.
     fn on_host(&self, what: &Reserved, slots: u32) -> u64 {
         match self.rusage(what) {
             (amount, Per::Slot) => amount * u64::from(slots),
@@ -99,7 +102,7 @@ impl<'a> Needs<'a> {
         matches!(defined, Some(capstan_config::Resource::Pool(_)))
     }
 
-    /// The cluster-wide resources that the job needs, such as licences.
+    /// Returns the cluster-wide resources that the job needs, such as licences.
     pub(crate) fn cluster_wide(&self) -> Amounts {
         let mut amounts = Amounts::new();
         for name in self.requirement.site_reserved().filter(|name| self.is_cluster_wide(name)) {
@@ -111,8 +114,8 @@ impl<'a> Needs<'a> {
         amounts
     }
 
-    /// What the job counts for under each measure of a limit: bytes of memory, parts of GPUs,
-    /// milliseconds of run limit, and whole units of everything else.
+    /// Returns what the job counts for under each measure of a limit: bytes of memory, parts of
+    /// GPUs, milliseconds of run limit, and whole units of everything else.
     pub(crate) fn by_measure(&self) -> BTreeMap<String, u64> {
         let run_limit_ms = self.run_limit().map_or(0, |limit| limit.as_millis() as u64);
         let mut amounts = BTreeMap::from([
@@ -144,7 +147,8 @@ impl<'a> Needs<'a> {
         covers(available, &wanted) && self.gpus_fit(slots, available)
     }
 
-    /// Whole GPUs need devices that nobody uses, and a fraction must lie on one device.
+    /// Whether the job's GPUs fit on one host. Whole GPUs need devices that nobody uses, and a
+    /// fraction must lie on one device.
     fn gpus_fit(&self, slots: u32, available: &Amounts) -> bool {
         let on_host = self.on_host(&Reserved::Gpus, slots);
         let (size, count) = match self.rusage(&Reserved::Gpus) {

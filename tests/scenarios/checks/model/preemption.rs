@@ -1,4 +1,4 @@
-//! Who may preempt whom, and what a preemptor may take.
+//! Works out which jobs may preempt which, and what a preemptor may take.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use capstan_model::{Job, JobRef, Name, accounting::PreemptMode};
 use super::{Amounts, Cluster, Location, Moment, Needs, Site, Usage, UsageKind, YEAR};
 
 impl Site {
-    /// What `victim` would suffer at the hands of `preemptor`, and after how much grace.
-    /// `None` if the configuration does not let the one displace the other.
+    /// Returns how `preemptor` would preempt `victim`, and the victim's grace time. Returns `None`
+    /// if the configuration does not allow this preemption.
     pub(crate) fn preempt_action(
         &self,
         preemptor: &Job,
@@ -43,13 +43,14 @@ impl Site {
         }
     }
 
-    /// Whether the job's queue may displace others on this host.
+    /// Whether the preemptor's queue may preempt jobs on this host.
     fn owns(&self, preemptor: &Job, host: &Name) -> bool {
         let owned = self.queue_of(preemptor).and_then(|queue| queue.owned_hosts.as_ref());
         owned.is_none_or(|hosts| hosts.contains_key(host))
     }
 
-    /// A preemptor keeps off the hosts where a queue of its own priority could displace it in turn.
+    /// Returns the hosts that a preemptor may use. It avoids the hosts where a queue of its own
+    /// priority could preempt it in turn.
     pub(crate) fn hosts_for_preemptor(&self, preemptor: &Job) -> Vec<Name> {
         let mut hosts = self.usable_hosts(preemptor);
         let Some(own) = self.queue_of(preemptor) else { return hosts };
@@ -68,7 +69,7 @@ impl Site {
 }
 
 impl Cluster<'_> {
-    /// Whether `preemptor` may displace `victim` now, and would gain something by that.
+    /// Whether `preemptor` may preempt `victim` now, and would gain resources by doing so.
     pub(crate) fn is_preemptable(&self, preemptor: &Job, victim: &Job) -> bool {
         let site = self.site;
         let (Some(run), Some((mode, _))) = (victim.run(), site.preempt_action(preemptor, victim))
@@ -99,7 +100,8 @@ impl Cluster<'_> {
             && self.site.preempt_action(preemptor, self.job(reservation.job)).is_none()
     }
 
-    /// What a location has for `preemptor`, once `victims` and the terminating jobs have left.
+    /// Returns what a location has for `preemptor`, once `victims` and the terminating jobs have
+    /// left.
     pub(crate) fn available_to_preemptor(
         &self,
         preemptor: &Job,
@@ -114,6 +116,8 @@ impl Cluster<'_> {
         })
     }
 
+    /// Whether `usage` still keeps its resources from `preemptor` at `moment`, once `victims` have
+    /// been preempted.
     fn stays_in_the_way(
         &self,
         preemptor: &Job,
@@ -129,7 +133,8 @@ impl Cluster<'_> {
             return moment == Moment::Reservation && self.binds_preemptor(preemptor, usage);
         }
         if moment == Moment::Reservation {
-            // A suspended job will want its slots back, so only a victim that ends makes room then.
+            // A suspended job will want its slots back, so only a victim that ends frees resources
+            // for a later reservation.
             return !is_ended;
         }
         let is_owned = usage.location.as_ref().is_some_and(|host| self.site.owns(preemptor, host));
