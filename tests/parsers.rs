@@ -13,10 +13,10 @@ const HOSTILE: &str = "0 1 7 -1 1.5 1e999 nan 4294967295 4294967296 184467440737
 
 /// Generates text of fewer than `max_words` words, mostly from the space-separated `words`, with
 /// some hostile words and spaces mixed in.
-fn soup(words: &'static str, most: usize) -> impl Strategy<Value = String> {
+fn random_text(words: &'static str, max_words: usize) -> impl Strategy<Value = String> {
     let all = |words: &'static str| select(words.split(' ').collect::<Vec<_>>());
     let word = prop_oneof![8 => all(words), 1 => all(HOSTILE), 1 => Just(" ")];
-    vec(word, 0..most).prop_map(|words| words.concat())
+    vec(word, 0..max_words).prop_map(|words| words.concat())
 }
 
 /// Generates a few settings, joined by `between`. Each is one of the `|`-separated `keys`, followed
@@ -26,7 +26,7 @@ fn settings(
     values: &'static str,
     between: &'static str,
 ) -> impl Strategy<Value = String> {
-    let line = (select(keys.split('|').collect::<Vec<_>>()), soup(values, 4));
+    let line = (select(keys.split('|').collect::<Vec<_>>()), random_text(values, 4));
     vec(line.prop_map(|(key, value)| format!("{key}{value}")), 0..4)
         .prop_map(move |lines| lines.join(between))
 }
@@ -58,7 +58,7 @@ fn check<S: Strategy>(divisor: u32, strategy: S, test: impl Fn(S::Value)) {
 
 #[test]
 fn host_ranges() {
-    check(1, soup("c n-1 .x [ ] [1-3] [01-10] [9,11] [098-101] - , 5 00", 8), |text| {
+    check(1, random_text("c n-1 .x [ ] [1-3] [01-10] [9,11] [098-101] - , 5 00", 8), |text| {
         if let Ok(names) = names::expand_list(&text) {
             assert!(names.iter().all(|name| names::is_plain(name)));
             assert_eq!(names::expand_list(&names::fold_ranges(&names)).unwrap(), names);
@@ -69,7 +69,7 @@ fn host_ranges() {
 #[test]
 fn requirements() {
     let inner = "mem ut r15s gpu lic hname type == != < >= && || ! ( ) = : , - + * / 2 4G 0.5 /slot /host hosts=1 ptile=2 block=2 mem=1G";
-    let section = (select(&["select", "rusage", "span", "order", ""][..]), soup(inner, 7));
+    let section = (select(&["select", "rusage", "span", "order", ""][..]), random_text(inner, 7));
     check(
         1,
         vec(section.prop_map(|(name, inner)| format!("{name}[{inner}] ")), 0..3),
@@ -90,17 +90,17 @@ fn dependencies() {
         };
         text.parse::<Dependency<Target>>().ok()?.resolve(find).ok()
     };
-    check(1, soup(words, 7), |text| {
+    check(1, random_text(words, 7), |text| {
         if let Some(dependency) = resolved(&text) {
             let again = resolved(&dependency.to_string()).unwrap();
-            let tally = |job: JobRef| StateCounts {
+            let counts = |job: JobRef| StateCounts {
                 done: job.id.0 % 2,
                 exited: 1 - job.id.0 % 2,
                 ..StateCounts::default()
             };
             assert_eq!(
-                (again.to_string(), again.verdict(tally)),
-                (dependency.to_string(), dependency.verdict(tally))
+                (again.to_string(), again.verdict(counts)),
+                (dependency.to_string(), dependency.verdict(counts))
             );
         }
     });
@@ -108,8 +108,8 @@ fn dependencies() {
 
 #[test]
 fn traces() {
-    let field = prop_oneof![6 => select(&["1", "2", "60", "-1", "0"][..]).prop_map(String::from), 1 => soup("1 e . - ;", 3)];
-    let line = prop_oneof![5 => vec(field, 17..20).prop_map(|fields| fields.join(" ")), 1 => soup("; MaxProcs: UnixStartTime: 8", 5)];
+    let field = prop_oneof![6 => select(&["1", "2", "60", "-1", "0"][..]).prop_map(String::from), 1 => random_text("1 e . - ;", 3)];
+    let line = prop_oneof![5 => vec(field, 17..20).prop_map(|fields| fields.join(" ")), 1 => random_text("; MaxProcs: UnixStartTime: 8", 5)];
     check(4, vec(line, 0..4), |lines| {
         if let Ok(trace) = capstan_sim::Trace::read(lines.join("\n").as_bytes()) {
             let (jobs, dropped) = trace.arrivals(64, &Default::default());
@@ -124,7 +124,8 @@ fn traces() {
 #[test]
 fn cb_yaml() {
     let sample = include_str!("../docs/examples/preemption.yaml");
-    let damage = soup(": - # [ ] { } , = @ &a *a <<: ! | --- ``` \u{a0} \u{ff1a} name n[1-2]", 4);
+    let damage =
+        random_text(": - # [ ] { } , = @ &a *a <<: ! | --- ``` \u{a0} \u{ff1a} name n[1-2]", 4);
     check(4, vec((0..sample.len(), damage), 1..4), |mut changes| {
         let mut text = sample.to_owned();
         changes.sort();
@@ -141,12 +142,13 @@ fn cb_yaml() {
 /// Returns the output if it succeeded.
 fn run(cluster: &Cluster, text: &str, arguments: &[&str]) -> Option<String> {
     cluster.write("file", text);
-    let ran = cluster.command("capstan").args(arguments).env("CB_PATIENCE", "0").run();
+    let result = cluster.command("capstan").args(arguments).env("CB_PATIENCE", "0").run();
     assert!(
-        ran.code == Some(0) || (matches!(ran.code, Some(1 | 255)) && !ran.stderr.is_empty()),
-        "{ran:#?}"
+        result.code == Some(0)
+            || (matches!(result.code, Some(1 | 255)) && !result.stderr.is_empty()),
+        "{result:#?}"
     );
-    (ran.code == Some(0)).then_some(ran.stdout)
+    (result.code == Some(0)).then_some(result.stdout)
 }
 
 #[test]

@@ -10,7 +10,7 @@ use capstan_api::{
 use tokio::{runtime::Runtime, task::JoinSet};
 use tonic::transport::Channel;
 
-use crate::measure::{Daemon, run, scratch, shell, until};
+use crate::measure::{Daemon, run, shell, temp_dir, wait_until};
 
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
 pub(crate) const JOBS_PER_REQUEST: usize = 500;
@@ -52,13 +52,13 @@ pub(crate) fn submit_all(
 ) -> Result<()> {
     RUNTIME.block_on(async {
         let mut requests = requests.fuse();
-        let mut sent = JoinSet::new();
+        let mut in_flight = JoinSet::new();
         loop {
-            for request in requests.by_ref().take(2 - sent.len()) {
+            for request in requests.by_ref().take(2 - in_flight.len()) {
                 let mut api = SchedulerClient::new(channel.clone());
-                sent.spawn(async move { api.submit(request).await });
+                in_flight.spawn(async move { api.submit(request).await });
             }
-            let Some(reply) = sent.join_next().await else { return Ok(()) };
+            let Some(reply) = in_flight.join_next().await else { return Ok(()) };
             let results = reply??.into_inner().results;
             if let Some(why) = results.into_iter().find_map(|result| result.refusal) {
                 bail!("a job was refused: {why}");
@@ -70,10 +70,10 @@ pub(crate) fn submit_all(
 impl Cluster {
     /// Starts a cluster with this cb.yaml. `subcommand` is `up`, or `server` for a controller
     /// alone.
-    pub(crate) fn start(how: &str, yaml: &str) -> Result<Self> {
-        let dir = scratch()?;
+    pub(crate) fn start(subcommand: &str, yaml: &str) -> Result<Self> {
+        let dir = temp_dir()?;
         std::fs::write(dir.path().join("cb.yaml"), yaml)?;
-        let mut cluster = Self { controller: Self::launch(how, &dir)?, dir };
+        let mut cluster = Self { controller: Self::launch(subcommand, &dir)?, dir };
         cluster.await_answer()?;
         Ok(cluster)
     }
@@ -88,13 +88,13 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn launch(how: &str, dir: &tempfile::TempDir) -> Result<Daemon> {
-        let mut command = shell(&format!("exec \"$0\" {how}"));
+    fn launch(subcommand: &str, dir: &tempfile::TempDir) -> Result<Daemon> {
+        let mut command = shell(&format!("exec \"$0\" {subcommand}"));
         Daemon::start(command.arg(CAPSTAN).env("CB_ENVDIR", dir.path()).env("CAPSTAN_LOG", "warn"))
     }
 
     fn await_answer(&mut self) -> Result<()> {
-        until("the controller", || {
+        wait_until("the controller", || {
             ensure!(self.controller.is_running(), "the controller has stopped");
             Ok(RUNTIME.block_on(self.api().describe_cluster(v1::DescribeClusterRequest {})).is_ok())
         })
@@ -120,7 +120,7 @@ impl Cluster {
     }
 
     pub(crate) fn channel(&self) -> Channel {
-        let _inside = RUNTIME.enter();
+        let _runtime = RUNTIME.enter();
         socket::channel(self.dir.path().join("capstan.sock"))
     }
 
@@ -156,6 +156,6 @@ impl Cluster {
     }
 
     pub(crate) fn await_empty(&self) -> Result<()> {
-        until("the jobs to end", || Ok(self.slots()? == (0, 0)))
+        wait_until("the jobs to end", || Ok(self.slots()? == (0, 0)))
     }
 }

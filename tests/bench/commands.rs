@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cluster::Cluster,
-    measure::{median, run, shell, timed, until},
+    measure::{median, run, shell, timed, wait_until},
     slurm::Slurm,
 };
 
@@ -23,24 +23,24 @@ fn medians<const N: usize>(
 /// Times 1,000 jobs that do nothing on two slots.
 pub(crate) fn short_jobs() -> Result<()> {
     let cluster = Cluster::local()?;
-    let [capstan, floor] = medians(9, || {
-        let floor = run(&mut shell("seq 1000 | xargs -P2 -n1 sh -c true"))?.0;
-        Ok([cluster.run("csub -K -o /dev/null -J 'short[1-1000]' true")?.0, floor])
+    let [capstan, baseline] = medians(9, || {
+        let baseline = run(&mut shell("seq 1000 | xargs -P2 -n1 sh -c true"))?.0;
+        Ok([cluster.run("csub -K -o /dev/null -J 'short[1-1000]' true")?.0, baseline])
     })?;
     println!(
-        "  1,000 jobs on 2 slots: {capstan:.2} s, {:.2} times xargs ({floor:.2} s)",
-        capstan / floor
+        "  1,000 jobs on 2 slots: {capstan:.2} s, {:.2} times xargs ({baseline:.2} s)",
+        capstan / baseline
     );
     if let Some(slurm) = Slurm::start()? {
         // `sbatch --wait` polls ever more slowly, and would add up to half a minute.
         let line = "sbatch -o /dev/null --array=1-1000 --wrap true && while squeue -h | grep -q .; do sleep 0.2; done";
         let time = slurm.run(line)?.0;
-        until("Slurm's accounts to show 1,000 jobs done", || {
+        wait_until("Slurm's accounts to show 1,000 jobs done", || {
             Ok(slurm.run("sacct -nXP -o state")?.1.matches("COMPLETED").count() == 1000)
         })?;
         println!(
             "  Slurm: {time:.1} s, {:.0} times xargs and {:.0} times Capstan",
-            time / floor,
+            time / baseline,
             time / capstan
         );
     }
@@ -87,20 +87,20 @@ pub(crate) fn shell_loop() -> Result<()> {
         |submit: &str| format!("for n in $(seq {JOBS}); do {submit} true >/dev/null || exit; done");
     let cluster = Cluster::local()?;
     let slurm = Slurm::start()?;
-    let [capstan, peer, floor] = medians(5, || {
-        let peer = match &slurm {
+    let [capstan, slurm_time, baseline] = medians(5, || {
+        let slurm_time = match &slurm {
             Some(slurm) => slurm.run(&line("sbatch -H -o /dev/null --wrap"))?.0,
             None => 0.0,
         };
-        let floor = run(&mut shell(&line("/bin/true")))?.0;
-        Ok([cluster.run(&line("csub -H -o /dev/null"))?.0, peer, floor])
+        let baseline = run(&mut shell(&line("/bin/true")))?.0;
+        Ok([cluster.run(&line("csub -H -o /dev/null"))?.0, slurm_time, baseline])
     })?;
-    println!("  csub in a loop: {:.0} a second; /bin/true: {:.0}", JOBS / capstan, JOBS / floor);
+    println!("  csub in a loop: {:.0} a second; /bin/true: {:.0}", JOBS / capstan, JOBS / baseline);
     if slurm.is_some() {
         println!(
             "  Slurm: {:.0} a second, so Capstan has {:.1} times its rate",
-            JOBS / peer,
-            peer / capstan
+            JOBS / slurm_time,
+            slurm_time / capstan
         );
     }
     Ok(())
@@ -119,23 +119,23 @@ pub(crate) fn pack() -> Result<()> {
 
 /// Runs 200,000 real jobs, to show whether the controller slows down or grows as it works.
 pub(crate) fn endurance() -> Result<()> {
-    const PART: usize = 10_000;
+    const BATCH: usize = 10_000;
     let cluster = Cluster::local()?;
-    let mut parts = Vec::new();
-    let floor =
+    let mut batches = Vec::new();
+    let baseline =
         || Ok::<_, anyhow::Error>(run(&mut shell("seq 5000 | xargs -P2 -n1 sh -c true"))?.0 * 2.0);
-    let floor_before = floor()?;
+    let baseline_before = baseline()?;
     for _ in 0..20 {
         let (time, ()) = timed(|| {
-            cluster.submit(PART, |_| Default::default())?;
+            cluster.submit(BATCH, |_| Default::default())?;
             cluster.await_empty()
         })?;
-        parts.push((time, cluster.controller.memory("VmRSS")? / 1e6));
+        batches.push((time, cluster.controller.memory("VmRSS")? / 1e6));
     }
-    let floor_after = floor()?;
+    let baseline_after = baseline()?;
     let done = cluster.run("cjobs -a -noheader -o stat | grep -c DONE")?.1;
-    ensure!(done.trim().parse::<usize>()? > 20 * PART, "only {done} jobs are done");
-    let (first, last) = parts.first().zip(parts.last()).context("nothing ran")?;
+    ensure!(done.trim().parse::<usize>()? > 20 * BATCH, "only {done} jobs are done");
+    let (first, last) = batches.first().zip(batches.last()).context("nothing ran")?;
     println!(
         "  200,000 real jobs: the first 10,000 take {:.1} s and the last {:.1} s, {:.2} times",
         first.0,
@@ -143,11 +143,11 @@ pub(crate) fn endurance() -> Result<()> {
         last.0 / first.0
     );
     println!(
-        "  xargs takes {floor_before:.1} s for 10,000 before them, and {floor_after:.1} s after"
+        "  xargs takes {baseline_before:.1} s for 10,000 before them, and {baseline_after:.1} s after"
     );
     println!(
         "  memory after 10,000, 100,000 and 200,000: {:.0}, {:.0} and {:.0} MB",
-        first.1, parts[9].1, last.1
+        first.1, batches[9].1, last.1
     );
     Ok(())
 }

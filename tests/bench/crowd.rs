@@ -20,7 +20,7 @@ use crate::{
 const MILLION: usize = 1_000_000;
 
 /// Returns the `listen` key of cb.yaml, with a free port and a leading comma.
-fn listening() -> Result<String> {
+fn listen_key() -> Result<String> {
     Ok(format!(", listen: '{}'", TcpListener::bind("127.0.0.1:0")?.local_addr()?))
 }
 
@@ -43,9 +43,9 @@ pub(crate) fn submissions() -> Result<()> {
 
 /// Runs `work` while `threads` threads each repeat `request`. Returns the result of `work`, and the
 /// seconds that each request took.
-fn meanwhile<T>(
+fn with_clients<T>(
     threads: usize,
-    ask: impl Fn() -> Result<f64> + Sync,
+    request: impl Fn() -> Result<f64> + Sync,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<(T, Vec<f64>)> {
     let is_over = AtomicBool::new(false);
@@ -53,16 +53,16 @@ fn meanwhile<T>(
         let repeat = || -> Result<Vec<f64>> {
             let mut times = Vec::new();
             while !is_over.load(Relaxed) {
-                times.push(ask()?);
+                times.push(request()?);
             }
             Ok(times)
         };
-        let askers: Vec<_> = (0..threads).map(|_| scope.spawn(repeat)).collect();
+        let clients: Vec<_> = (0..threads).map(|_| scope.spawn(repeat)).collect();
         let result = work();
         let mut times = Vec::new();
         is_over.store(true, Relaxed);
-        for asker in askers {
-            times.extend(asker.join().map_err(|_| anyhow!("a client has panicked"))??);
+        for client in clients {
+            times.extend(client.join().map_err(|_| anyhow!("a client has panicked"))??);
         }
         Ok((result?, times))
     })
@@ -71,7 +71,7 @@ fn meanwhile<T>(
 /// Submits the large site's jobs. They come through a joined host, because such a host may vouch
 /// for any user.
 fn fill_site(cluster: &Cluster) -> Result<()> {
-    const TURN: usize = 20;
+    const JOBS_PER_TURN: usize = 20;
     let commands =
         site::accounts().into_iter().map(|words| v1::AccountingCommand { words }).collect();
     let edited =
@@ -89,22 +89,22 @@ fn fill_site(cluster: &Cluster) -> Result<()> {
                 run_limit_ms,
                 ..Default::default()
             };
-            cluster::job(turn * TURN + nth, options)
+            cluster::job(turn * JOBS_PER_TURN + nth, options)
         };
         let mut request =
-            tonic::Request::new(v1::SubmitRequest { jobs: (0..TURN).map(job).collect() });
+            tonic::Request::new(v1::SubmitRequest { jobs: (0..JOBS_PER_TURN).map(job).collect() });
         capstan_api::peer::vouch(request.metadata_mut(), &site::user(user));
         request
     };
     cluster::submit_all(
         &fleet::enrol(cluster, 1)?[0],
-        (0..(MILLION + site::RUNNING) / TURN).map(request),
+        (0..(MILLION + site::RUNNING) / JOBS_PER_TURN).map(request),
     )
 }
 
 /// Times policy swaps, a reconfig, a listing and a restart at the large site.
 pub(crate) fn site() -> Result<()> {
-    let listen = listening()?;
+    let listen = listen_key()?;
     let mut cluster = Cluster::start("server", &site::yaml(site::MULTIFACTOR, &listen))?;
     fill_site(&cluster)?;
     let fleet = Fleet::local(&cluster, site::HOSTS, false)?;
@@ -124,20 +124,20 @@ pub(crate) fn site() -> Result<()> {
         Ok(timed(|| cluster::submit_all(&cluster.channel(), [request].into_iter()))?.0)
     };
     let report = |what: &str, line: &str| {
-        let ((time, said), waits) = meanwhile(1, submit, || cluster.run(line))?;
+        let ((time, printed), waits) = with_clients(1, submit, || cluster.run(line))?;
         println!(
             "  {what}: {time:.2} s; the slowest of {} submissions meanwhile: {:.0} ms",
             waits.len(),
             quantile(&waits, 1.0) * 1e3
         );
-        Ok::<_, anyhow::Error>(said)
+        Ok::<_, anyhow::Error>(printed)
     };
     for (name, priority) in
         [("shortest-first", "shortest-first"), ("multifactor", site::MULTIFACTOR)]
     {
         std::fs::write(cluster.dir.path().join("cb.yaml"), site::yaml(priority, &listen))?;
-        let said = report(&format!("swapping in {name}"), "csadmin reconfig")?;
-        ensure!(said.contains(&format!("-> {name}")), "{said}");
+        let printed = report(&format!("swapping in {name}"), "csadmin reconfig")?;
+        ensure!(printed.contains(&format!("-> {name}")), "{printed}");
     }
     report(
         "a reconfig of more than policies",
@@ -165,7 +165,7 @@ pub(crate) fn polls() -> Result<()> {
     const SPAN: Duration = Duration::from_secs(15);
     let yaml = format!(
         "cluster: {{hosts: [{{name: 'n[1-{AGENTS}]', maxslots: 1}}]{}}}\ngeneral: {{rootcanrun: yes}}\nqueues: [{{name: q}}]",
-        listening()?
+        listen_key()?
     );
     let cluster = Cluster::start("server", &yaml)?;
     let fleet = Fleet::on(fleet::enrol(&cluster, AGENTS)?, true)?;
@@ -182,7 +182,7 @@ pub(crate) fn polls() -> Result<()> {
         Ok(time)
     };
     let before = rate()?;
-    let (polled, polls) = meanwhile(20, poll, rate)?;
+    let (polled, polls) = with_clients(20, poll, rate)?;
     let after = rate()?;
     println!(
         "  2,000 agents over TLS: {before:.0} starts a second before the polls, and {after:.0} after"

@@ -92,7 +92,7 @@ impl Site {
     }
 
     /// Adds the jobs that a pass has launched to `running`.
-    fn note(&mut self, output: Output) {
+    fn note_launches(&mut self, output: Output) {
         for (_, order) in output.orders {
             if let Order::Launch(job, 0) = order {
                 let seats = job.run().into_iter().flat_map(|run| &run.seats);
@@ -105,16 +105,16 @@ impl Site {
     /// making of its records and orders.
     fn fill(&mut self) -> Result<f64> {
         for nth in 1..=site::HOSTS {
-            let greeting = Registration {
+            let registration = Registration {
                 hardware: fleet::hardware().into(),
                 load: load(nth),
                 supervisor: 1,
                 attempts: Default::default(),
             };
-            self.engine.host_joined(&format!("n{nth}"), greeting, START)?;
+            self.engine.host_joined(&format!("n{nth}"), registration, START)?;
         }
         let (time, output) = timed(|| Ok(self.pass(START)))?;
-        self.note(output);
+        self.note_launches(output);
         let held: u64 = self.engine.queues().iter().map(|queue| queue.counts.running).sum();
         ensure!(held > site::HOSTS as u64 * 12, "only {held} slots were filled");
         Ok(time)
@@ -166,7 +166,7 @@ impl Site {
             if let Some(refresh) = refresh {
                 scoring.get_or_insert(thread::spawn(|| refresh.finish()));
             }
-            self.note(output);
+            self.note_launches(output);
         }
         let started = self.running.len() + times.len() - started_before;
         ensure!(started > times.len() / 2, "only {started} jobs started");
@@ -182,23 +182,23 @@ pub(crate) fn passes() -> Result<()> {
         site.fill()?;
         ensure!(site.running.len() <= site::RUNNING, "too few jobs are left waiting");
         let times = site.churn()?;
-        let [middle, high, longest] = [0.5, 0.99, 1.0].map(|part| quantile(&times, part) * 1e3);
+        let [p50, p99, longest] = [0.5, 0.99, 1.0].map(|fraction| quantile(&times, fraction) * 1e3);
         println!(
-            "  {name}: {} passes; median {middle:.3} ms, p99 {high:.3} ms, longest {longest:.1} ms",
+            "  {name}: {} passes; median {p50:.3} ms, p99 {p99:.3} ms, longest {longest:.1} ms",
             times.len()
         );
-        Ok::<_, anyhow::Error>([middle, high])
+        Ok::<_, anyhow::Error>([p50, p99])
     };
     let large = measure("1,000,000 waiting", 1_000_000, false)?;
     let others = [
         ("100,000", measure("100,000 waiting", 100_000, false)?),
         ("native", measure("1,000,000, native", 1_000_000, true)?),
     ];
-    for (name, [middle, high]) in others {
+    for (name, [p50, p99]) in others {
         println!(
             "  against {name}: median {:.2} times, p99 {:.2} times",
-            large[0] / middle,
-            large[1] / high
+            large[0] / p50,
+            large[1] / p99
         );
     }
     Ok(())
@@ -220,7 +220,7 @@ pub(crate) fn fills() -> Result<()> {
         starts.push(site.running);
     }
     ensure!(
-        starts.iter().all(|own| *own == starts[0]),
+        starts.iter().all(|started| *started == starts[0]),
         "the two kinds of policy started different jobs"
     );
     let [time, native] = times.map(|times| median(&times));

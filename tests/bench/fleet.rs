@@ -22,7 +22,7 @@ use tonic::transport::Channel;
 
 use crate::{
     cluster::{Cluster, RUNTIME},
-    measure::until,
+    measure::wait_until,
 };
 
 /// The pause before an agent reconnects. A real agent's longest pause is the same.
@@ -38,7 +38,7 @@ struct Counts {
     connected: AtomicUsize,
     launches: AtomicUsize,
     /// Whether a command ends as soon as it is launched, rather than when it is told to.
-    is_quick: bool,
+    ends_at_once: bool,
 }
 
 /// The agents of hosts `n1` and up. They disconnect when the fleet is dropped.
@@ -71,21 +71,24 @@ pub(crate) fn enrol(cluster: &Cluster, hosts: usize) -> Result<Vec<Channel>> {
 impl Fleet {
     /// Starts agents that connect over the cluster's Unix socket, as those on the controller's own
     /// machine do.
-    pub(crate) fn local(cluster: &Cluster, hosts: usize, is_quick: bool) -> Result<Self> {
+    pub(crate) fn local(cluster: &Cluster, hosts: usize, ends_at_once: bool) -> Result<Self> {
         let sockets = std::iter::repeat_with(|| vec![cluster.channel(); HOSTS_PER_SOCKET]);
-        Self::on(sockets.flatten().take(hosts), is_quick)
+        Self::on(sockets.flatten().take(hosts), ends_at_once)
     }
 
     /// Starts an agent on each channel, and waits until all have connected.
-    pub(crate) fn on(channels: impl IntoIterator<Item = Channel>, is_quick: bool) -> Result<Self> {
-        let counts = Arc::new(Counts { is_quick, ..Counts::default() });
+    pub(crate) fn on(
+        channels: impl IntoIterator<Item = Channel>,
+        ends_at_once: bool,
+    ) -> Result<Self> {
+        let counts = Arc::new(Counts { ends_at_once, ..Counts::default() });
         let mut agents = JoinSet::new();
         for (channel, nth) in channels.into_iter().zip(1..) {
             let mut agent =
                 Agent { nth, channel, attempts: BTreeSet::new(), counts: counts.clone() };
             let serve = async move {
                 loop {
-                    _ = agent.converse().await;
+                    _ = agent.run_session().await;
                     sleep(RETRY).await;
                 }
             };
@@ -98,7 +101,9 @@ impl Fleet {
 
     /// Waits until the controller has accepted `times` connections for each agent.
     pub(crate) fn await_connections(&self, times: usize) -> Result<()> {
-        until("the agents", || Ok(self.counts.connected.load(Relaxed) >= times * self.agents.len()))
+        wait_until("the agents", || {
+            Ok(self.counts.connected.load(Relaxed) >= times * self.agents.len())
+        })
     }
 
     pub(crate) fn launches(&self) -> usize {
@@ -129,7 +134,7 @@ impl Agent {
     }
 
     /// Registers with the controller, and follows its orders until the connection is lost.
-    async fn converse(&mut self) -> Result<()> {
+    async fn run_session(&mut self) -> Result<()> {
         let (sender, reports) = mpsc::unbounded_channel();
         let send = |report| _ = sender.send(v1::Report { report: Some(report) });
         send(Report::Hello(v1::Hello {
@@ -166,11 +171,11 @@ impl Agent {
                     if self.attempts.insert(attempt) {
                         self.counts.launches.fetch_add(1, Relaxed);
                     }
-                    if launch.payload.is_some() && self.counts.is_quick {
+                    if launch.payload.is_some() && self.counts.ends_at_once {
                         end(attempt);
                     }
                 }
-                Some(Order::Steer(steer)) if steer.steering.is_some_and(|it| it.stop) => {
+                Some(Order::Steer(steer)) if steer.steering.is_some_and(|desired| desired.stop) => {
                     end(v1::Attempt::read(steer.attempt))
                 }
                 Some(Order::Forget(attempt)) => {

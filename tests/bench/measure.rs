@@ -12,7 +12,7 @@ use nix::{
 };
 
 /// The longest time that a benchmark waits for any condition.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(900);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(900);
 
 /// Runs `work`, and returns the seconds that it took together with its result.
 pub(crate) fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
@@ -22,10 +22,10 @@ pub(crate) fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
 }
 
 /// Returns a quantile of `values`: a `fraction` of 0.5 gives the median, and 1.0 the maximum.
-pub(crate) fn quantile(values: &[f64], part: f64) -> f64 {
+pub(crate) fn quantile(values: &[f64], fraction: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted[((sorted.len() - 1) as f64 * part).ceil() as usize]
+    sorted[((sorted.len() - 1) as f64 * fraction).ceil() as usize]
 }
 
 pub(crate) fn median(values: &[f64]) -> f64 {
@@ -34,17 +34,17 @@ pub(crate) fn median(values: &[f64]) -> f64 {
 
 /// Polls until `condition` holds. The pause grows to 0.5% of the time waited, so that polling
 /// neither loads the machine nor distorts a timing.
-pub(crate) fn until(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let began = Instant::now();
-    while !is_so()? {
-        ensure!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+    while !condition()? {
+        ensure!(began.elapsed() < TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(5).max(began.elapsed() / 200));
     }
     Ok(())
 }
 
 /// Makes a temporary directory on a real disk. The system's temporary directory may be in memory.
-pub(crate) fn scratch() -> Result<tempfile::TempDir> {
+pub(crate) fn temp_dir() -> Result<tempfile::TempDir> {
     Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }
 

@@ -63,18 +63,19 @@ impl<K: Kind, P: Send + Sync + 'static> Policy<K> for Native<K, P> {
 pub(crate) fn replace(policies: &mut Policies, queue: &QueueConfig) -> Result<()> {
     use sdk::{FairShare, HostOrder, Priority};
     policies.priority =
-        link::<policy::Priority, _>(queue, multifactor::Multifactor::configure, |own, jobs| {
-            own.scores(jobs).ok()
+        link::<policy::Priority, _>(queue, multifactor::Multifactor::configure, |native, jobs| {
+            native.scores(jobs).ok()
         })?;
     policies.fair_share =
-        link::<policy::FairShare, _>(queue, fair_tree::FairTree::configure, |own, tree| {
-            own.factors(tree).ok()
+        link::<policy::FairShare, _>(queue, fair_tree::FairTree::configure, |native, tree| {
+            native.factors(tree).ok()
         })?;
     policies.host_order = link::<policy::HostOrder, _>(
         queue,
         resource_order::ResourceOrder::configure,
-        |own, hosts| {
-            own.rank(hosts)
+        |native, hosts| {
+            native
+                .rank(hosts)
                 .ok()
                 .map(|ranking| Ranking { keys: ranking.keys, vetoed: ranking.vetoed })
         },

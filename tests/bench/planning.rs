@@ -46,13 +46,13 @@ queues: [{{name: normal, backfill: {backfill}}}, {{name: urgent, priority: 9, pr
         ensure!(loaded.errors.is_empty(), "{:?}", loaded.errors);
         let mut engine = Engine::new(Arc::new(config), loaded.policies, Saved::default(), NOW);
         for nth in 1..=hosts {
-            let greeting = Registration {
+            let registration = Registration {
                 hardware: fleet::hardware().into(),
                 load: Load::default(),
                 supervisor: 1,
                 attempts: Default::default(),
             };
-            engine.host_joined(&format!("n{nth}"), greeting, NOW)?;
+            engine.host_joined(&format!("n{nth}"), registration, NOW)?;
         }
 
         let mut cluster = Self { engine, running: BTreeMap::new() };

@@ -7,7 +7,7 @@ use capstan_api::v1::JobOptions;
 use crate::{
     cluster::{CAPSTAN, Cluster},
     fleet::Fleet,
-    measure::{run, scratch, shell, timed},
+    measure::{run, shell, temp_dir, timed},
 };
 
 /// Starts a controller with no agents. `queue` has more keys for queue `q`, each after a comma.
@@ -19,7 +19,7 @@ fn cluster(hosts: usize, queue: &str) -> Result<Cluster> {
 }
 
 /// Prints the time for `size`, and its ratio to the time for a tenth of `size`.
-fn growth(what: &str, size: usize, seconds: impl Fn(usize) -> Result<f64>) -> Result<()> {
+fn compare_sizes(what: &str, size: usize, seconds: impl Fn(usize) -> Result<f64>) -> Result<()> {
     let small = seconds(size / 10)?;
     let large = seconds(size)?;
     println!(
@@ -54,7 +54,7 @@ pub(crate) fn memories() -> Result<()> {
         ("jobs that all differ in memory", ""),
         ("the same, with their user at a limit", ", usermaxslots: 100"),
     ] {
-        growth(what, 100_000, |jobs| {
+        compare_sizes(what, 100_000, |jobs| {
             run_all(queue, jobs, |cluster| cluster.submit(jobs, options))
         })?;
     }
@@ -62,7 +62,7 @@ pub(crate) fn memories() -> Result<()> {
 }
 
 pub(crate) fn array() -> Result<()> {
-    growth("elements of one array", 1_000_000, |jobs| {
+    compare_sizes("elements of one array", 1_000_000, |jobs| {
         run_all("", jobs, |cluster| {
             cluster.run(&format!("csub -o /dev/null -J 'all[1-{jobs}]' true")).map(drop)
         })
@@ -70,7 +70,7 @@ pub(crate) fn array() -> Result<()> {
 }
 
 pub(crate) fn chain() -> Result<()> {
-    growth("jobs that each depend on the last, by id and by name in turn", 100_000, |jobs| {
+    compare_sizes("jobs that each depend on the last, by id and by name in turn", 100_000, |jobs| {
         let line = |nth: usize| match nth {
             1 => "-J j1 true\n".into(),
             _ => format!("-J j{nth} -w 'done({}{})' true\n", ["", "j"][nth % 2], nth - 1),
@@ -86,7 +86,7 @@ pub(crate) fn chain() -> Result<()> {
 }
 
 pub(crate) fn wide() -> Result<()> {
-    growth("hosts of one job, from its submission to its end", 5_000, |hosts| {
+    compare_sizes("hosts of one job, from its submission to its end", 5_000, |hosts| {
         let cluster = cluster(hosts, "")?;
         let fleet = Fleet::local(&cluster, hosts, true)?;
         let (time, _) = cluster
@@ -97,7 +97,7 @@ pub(crate) fn wide() -> Result<()> {
 }
 
 pub(crate) fn kill() -> Result<()> {
-    growth("`ckill 0`, with 1,600 of the jobs running", 100_000, |jobs| {
+    compare_sizes("`ckill 0`, with 1,600 of the jobs running", 100_000, |jobs| {
         let cluster = cluster(100, "")?;
         let _fleet = Fleet::local(&cluster, 100, false)?;
         cluster.submit(jobs, |_| Default::default())?;
@@ -114,7 +114,7 @@ pub(crate) fn python() -> Result<()> {
         println!("  left out: componentize-py is not on PATH");
         return Ok(());
     }
-    let dir = scratch()?;
+    let dir = temp_dir()?;
     let build = "\"$0\" policy new --lang python --kind priority policy && \"$0\" policy build policy -o policy.wasm";
     run(shell(build).arg(CAPSTAN).current_dir(dir.path()))?;
     let python = |horizon: u32| {
@@ -137,13 +137,13 @@ pub(crate) fn python() -> Result<()> {
         );
         Ok(())
     };
-    growth("jobs submitted under a Python policy", 100_000, |jobs| {
+    compare_sizes("jobs submitted under a Python policy", 100_000, |jobs| {
         let cluster = cluster(1, &format!(", {}", python(9000)))?;
         let (time, ()) = timed(|| cluster.submit(jobs, options))?;
         check(&cluster, jobs)?;
         Ok(time)
     })?;
-    growth("jobs scored anew when its params change", 100_000, |jobs| {
+    compare_sizes("jobs scored anew when its params change", 100_000, |jobs| {
         let cluster = cluster(1, &format!(", {}", python(9000)))?;
         cluster.submit(jobs, options)?;
         let (time, _) = cluster.run("sed -i 's/: 9000/: 500/' cb.yaml && csadmin reconfig")?;

@@ -9,7 +9,7 @@ use std::{fs, net::TcpListener, process::Command};
 
 use anyhow::Result;
 
-use crate::measure::{Daemon, run, shell, until};
+use crate::measure::{Daemon, run, shell, wait_until};
 
 const PROGRAMS: [&str; 5] = ["munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd"];
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -26,8 +26,9 @@ pub(crate) struct Slurm {
 impl Slurm {
     /// Starts Slurm's daemons. If Slurm cannot run here, prints why and returns `None`.
     pub(crate) fn start() -> Result<Option<Self>> {
-        let has = |name: &&str| run(shell(&format!("command -v {name}")).env("PATH", PATH)).is_ok();
-        if !nix::unistd::geteuid().is_root() || !PROGRAMS.iter().all(has) {
+        let is_installed =
+            |name: &&str| run(shell(&format!("command -v {name}")).env("PATH", PATH)).is_ok();
+        if !nix::unistd::geteuid().is_root() || !PROGRAMS.iter().all(is_installed) {
             println!(
                 "  Slurm is left out: it needs root, and Debian's slurm-wlm, slurmdbd, munge and mariadb-server"
             );
@@ -59,7 +60,7 @@ impl Slurm {
         ] {
             let mut started =
                 Daemon::start(&mut slurm.shell(&format!("exec {daemon} >>log 2>&1")))?;
-            until(daemon, || {
+            wait_until(daemon, || {
                 anyhow::ensure!(started.is_running(), "{}", slurm.run("tail log")?.1);
                 Ok(slurm.run(is_ready).is_ok())
             })?;

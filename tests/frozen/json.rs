@@ -13,7 +13,7 @@ const LOOSE: &str = "reason text detail remedy settings changes warnings last_fa
 const OPTIONAL: [&str; 3] = [".enforces", ".disagreements", ".warnings"];
 /// The checks of `capstan doctor` and `capstan policy check` whose verdicts, and numbers of rows,
 /// depend on the machine.
-const OF_THE_MACHINE: [&str; 6] =
+const MACHINE_CHECKS: [&str; 6] =
     ["directory", "agent", "cgroups", "gpus", "growth", "steady memory"];
 
 /// Each snapshot's name and command. The last three commands change the cluster.
@@ -53,20 +53,23 @@ fn is_loose_field(key: &str) -> bool {
 /// Returns `value` without what varies between machines. Loose strings are emptied, since they
 /// could name local files. Each check keeps one row, and a machine-dependent check keeps only its
 /// name.
-fn settled(value: Value, is_loose: bool) -> Value {
+fn normalized(value: Value, is_loose: bool) -> Value {
     match value {
         Value::String(_) if is_loose => "".into(),
         Value::Array(mut items) => {
             items.dedup_by(|a, b| a["check"].is_string() && a["check"] == b["check"]);
-            items.into_iter().map(|item| settled(item, is_loose)).collect()
+            items.into_iter().map(|item| normalized(item, is_loose)).collect()
         }
         Value::Object(mut fields) => {
-            if fields.get("check").is_some_and(|name| OF_THE_MACHINE.iter().any(|it| name == it)) {
+            if fields
+                .get("check")
+                .is_some_and(|name| MACHINE_CHECKS.iter().any(|check| name == check))
+            {
                 fields.retain(|key, _| key == "check");
             }
-            let field = |(key, it): (String, Value)| {
-                let it = settled(it, is_loose || is_loose_field(&key));
-                (key, it)
+            let field = |(key, value): (String, Value)| {
+                let value = normalized(value, is_loose || is_loose_field(&key));
+                (key, value)
             };
             fields.into_iter().map(field).collect()
         }
@@ -79,7 +82,9 @@ fn settled(value: Value, is_loose: bool) -> Value {
 fn losses(old: &Value, new: Option<&Value>, is_loose: bool, path: &str) -> Vec<String> {
     let is_comparable = |old: &[Value], new: &[Value]| {
         if is_loose {
-            old.is_empty() || !new.is_empty() || OPTIONAL.iter().any(|it| path.ends_with(it))
+            old.is_empty()
+                || !new.is_empty()
+                || OPTIONAL.iter().any(|suffix| path.ends_with(suffix))
         } else {
             old.len() == new.len()
         }
@@ -113,7 +118,7 @@ fn losses(old: &Value, new: Option<&Value>, is_loose: bool, path: &str) -> Vec<S
 #[test]
 fn only_additions_pass() {
     let old = json!([{"id": 1, "hosts": ["a"], "reason": "", "code": null, "changes": [""]}]);
-    let count = |new: Value| losses(&old, Some(&settled(new, false)), false, "").len();
+    let count = |new: Value| losses(&old, Some(&normalized(new, false)), false, "").len();
     let more = json!([{"id": 1, "hosts": ["a"], "reason": "b", "code": null, "changes": ["c", "d"], "new": 1}]);
     assert_eq!((count(more), count(json!([])), count(Value::Null)), (0, 1, 1));
     assert_eq!(count(json!([{"id": 2, "hosts": [], "reason": 1, "changes": []}])), 5);
@@ -132,9 +137,9 @@ fn every_listing_has_what_it_had() {
                 "csadmin-policies-faulty" => cluster.start_agent("h1"),
                 _ => {}
             }
-            let ran = cluster.run(line);
-            let new = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
-            let new = settled(new, false);
+            let result = cluster.run(line);
+            let new = serde_json::from_str(&result.stdout).unwrap_or_else(|_| panic!("{result:?}"));
+            let new = normalized(new, false);
             let old = release.snapshot(&format!("json/{name}.json"), &format!("{new:#}\n"));
             assert!(old.len() > 60, "{name} shows nothing");
             lost.extend(losses(&serde_json::from_str(&old).unwrap(), Some(&new), false, name));

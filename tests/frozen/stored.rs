@@ -19,14 +19,14 @@ pub(super) fn open(release: &Release) -> Cluster {
     let mut cluster = release.unpack("stored");
     cluster.start_server();
     for name in ["running", "unreported"] {
-        cluster.once(id(&cluster, name), "UNKWN");
+        cluster.await_state(id(&cluster, name), "UNKWN");
     }
     cluster
 }
 
 /// Asserts that the release's jobs, accounts, usage and token are all there, and that its policy
 /// modules are in force.
-fn is_whole(cluster: &Cluster) {
+fn assert_intact(cluster: &Cluster) {
     let ends = ["done", "failed", "overdue", "unstarted", "killed"].map(|name| {
         let job = jobs(cluster, name).remove(0);
         format!("{} {}", job["cause"].as_str().unwrap(), job["exit_code"])
@@ -41,12 +41,16 @@ fn is_whole(cluster: &Cluster) {
         "100|2.000000\n"
     );
     let shares = cluster.json("sshare -a");
-    let used =
-        |user: &str| shares.iter().find(|it| it["user"] == user).unwrap()["slot_seconds"].as_f64();
+    let used = |user: &str| {
+        shares.iter().find(|share| share["user"] == user).unwrap()["slot_seconds"].as_f64()
+    };
     assert!(used("ann") > Some(1.0) && used("bob") >= Some(864_000.0), "{shares:#?}");
     assert_eq!(cluster.ok("csadmin metrics --token"), cluster.read("token"));
     assert!(
-        cluster.json("csadmin policies").iter().all(|it| it["status"] == "ok" && it["faults"] == 0)
+        cluster
+            .json("csadmin policies")
+            .iter()
+            .all(|policy| policy["status"] == "ok" && policy["faults"] == 0)
     );
 }
 
@@ -59,22 +63,22 @@ fn order(cluster: &Cluster, queue: &str) -> String {
 }
 
 #[test]
-fn its_directory_opens_whole_and_its_hosts_return() {
+fn a_releases_directory_opens_intact_and_its_hosts_return() {
     for release in releases() {
         let mut cluster = open(&release);
-        is_whole(&cluster);
+        assert_intact(&cluster);
         assert_eq!(order(&cluster, "parked"), "script sweep waiting");
         assert_eq!(order(&cluster, "plain"), "moved short10 short20 short30");
         assert_eq!(cluster.run("csadmin ckconfig").stderr, "");
 
         cluster.start_agent("h1");
-        assert_eq!(cluster.once(id(&cluster, "unreported"), "EXIT")["exit_code"], 7);
+        assert_eq!(cluster.await_state(id(&cluster, "unreported"), "EXIT")["exit_code"], 7);
         let address = cluster.address_for_hosts();
         let credentials = Credentials::from_token(&cluster.read("h2/credentials")).unwrap();
         cluster.write("h2/credentials", Credentials { address, ..credentials }.to_token());
         cluster.ok("ckill -u all -J wide");
         cluster.add_agent("h2", cluster.daemon(&["agent", "--dir", "h2"]));
-        assert_eq!(cluster.once(id(&cluster, "running"), "EXIT")["cause"], "lost");
+        assert_eq!(cluster.await_state(id(&cluster, "running"), "EXIT")["cause"], "lost");
         assert_eq!(cluster.submit("-H", "true"), id(&cluster, "wide") + 1);
 
         if is_root() {
@@ -89,17 +93,17 @@ fn its_directory_opens_whole_and_its_hosts_return() {
 }
 
 #[test]
-fn its_backup_is_restored() {
+fn a_releases_backup_is_restored() {
     for release in releases() {
         let mut cluster = release.unpack("stored");
         cluster.ok("rm -r dir && capstan csadmin restore backup");
         cluster.start_server();
-        is_whole(&cluster);
+        assert_intact(&cluster);
     }
 }
 
 #[test]
-fn its_store_moves_to_postgresql() {
+fn a_releases_store_moves_to_postgresql() {
     for release in releases() {
         if !has_postgres() {
             continue;
@@ -110,21 +114,24 @@ fn its_store_moves_to_postgresql() {
         cluster.write("dir/cb.yaml", cluster.read("dir/cb.yaml").replacen("cluster:\n", &store, 1));
         cluster.ok("capstan csadmin migrate");
         cluster.start_server();
-        is_whole(&cluster);
+        assert_intact(&cluster);
     }
 }
 
 #[test]
-fn its_components_pass_the_check_and_its_fault_is_replayed() {
+fn a_releases_components_pass_the_check_and_its_fault_is_replayed() {
     for release in releases() {
-        let place = release.unpack("stored");
+        let workdir = release.unpack("stored");
         let checked =
-            place.ok("capstan policy check dir/rust.wasm && capstan policy check dir/c.wasm");
+            workdir.ok("capstan policy check dir/rust.wasm && capstan policy check dir/c.wasm");
         assert!(
             ["fairshare", "preemption", "host_order"].iter().all(|kind| checked.contains(kind)),
             "{checked}"
         );
-        let ran = place.run("capstan policy replay $(ls dir/faults/* | head -1)");
-        assert!(format!("{ran:?}").contains("told to refuse") && ran.code != Some(0), "{ran:?}");
+        let result = workdir.run("capstan policy replay $(ls dir/faults/* | head -1)");
+        assert!(
+            format!("{result:?}").contains("told to refuse") && result.code != Some(0),
+            "{result:?}"
+        );
     }
 }

@@ -16,17 +16,19 @@ fn api() -> Vec<String> {
         let package = file.package().to_owned();
         for service in &file.service {
             for call in &service.method {
-                let takes = call.input_type();
-                let gives = call.output_type();
-                let [first, second] = [call.client_streaming(), call.server_streaming()]
-                    .map(|streams| if streams { "stream " } else { "" });
+                let input = call.input_type();
+                let output = call.output_type();
+                let [input_stream, output_stream] =
+                    [call.client_streaming(), call.server_streaming()]
+                        .map(|streams| if streams { "stream " } else { "" });
                 let name = format!("{package}.{}.{}", service.name(), call.name());
-                lines.push(format!("rpc {name}({first}{takes}) {second}{gives}"));
+                lines.push(format!("rpc {name}({input_stream}{input}) {output_stream}{output}"));
             }
         }
-        let mut enums: Vec<_> = file.enum_type.iter().map(|it| (package.clone(), it)).collect();
+        let mut enums: Vec<_> =
+            file.enum_type.iter().map(|enum_type| (package.clone(), enum_type)).collect();
         let mut messages: Vec<_> =
-            file.message_type.iter().map(|it| (package.clone(), it)).collect();
+            file.message_type.iter().map(|message| (package.clone(), message)).collect();
         while let Some((outer, message)) = messages.pop() {
             let name = format!("{outer}.{}", message.name());
             for field in &message.field {
@@ -41,13 +43,13 @@ fn api() -> Vec<String> {
                     field.number()
                 ));
             }
-            enums.extend(message.enum_type.iter().map(|it| (name.clone(), it)));
-            messages.extend(message.nested_type.iter().map(|it| (name.clone(), it)));
+            enums.extend(message.enum_type.iter().map(|enum_type| (name.clone(), enum_type)));
+            messages.extend(message.nested_type.iter().map(|nested| (name.clone(), nested)));
         }
-        for (outer, choice) in enums {
-            let values = choice.value.iter();
-            lines.extend(values.map(|it| {
-                format!("value {outer}.{}.{} = {}", choice.name(), it.name(), it.number())
+        for (outer, enum_type) in enums {
+            let values = enum_type.value.iter();
+            lines.extend(values.map(|value| {
+                format!("value {outer}.{}.{} = {}", enum_type.name(), value.name(), value.number())
             }));
         }
     }
@@ -56,7 +58,7 @@ fn api() -> Vec<String> {
 
 /// Lists the digest of each policy contract's declarations and of each store migration, and the
 /// contracts' columns and facts.
-fn files(place: &Cluster) -> Vec<String> {
+fn files(workdir: &Cluster) -> Vec<String> {
     let script = r#"
         for file in wit/*/policy.wit; do
           echo "digest $file $(grep -v '^ *\(//.*\)\?$' $file | sha256sum)"
@@ -64,15 +66,15 @@ fn files(place: &Cluster) -> Vec<String> {
             /^... . `/ { n = split($2, names, "`"); for (i = 2; i < n; i += 2) print "name", file, words[2], names[i] }'
         done
         for file in core/store/src/migrations/*; do echo "digest $file $(sha256sum < $file)"; done"#;
-    let text = place.ok(&format!("cd {} && {script}", repository().display()));
+    let text = workdir.ok(&format!("cd {} && {script}", repository().display()));
     text.lines().map(|line| line.trim_end_matches([' ', '-']).into()).collect()
 }
 
 /// Lists every command and each of its options.
-fn options(place: &Cluster) -> Vec<String> {
+fn options(workdir: &Cluster) -> Vec<String> {
     let mut lines = Vec::new();
-    for command in crate::processes::help::commands(place) {
-        let help = place.ok(&format!("capstan {} --help", command.trim_start_matches("capstan")));
+    for command in crate::processes::help::commands(workdir) {
+        let help = workdir.ok(&format!("capstan {} --help", command.trim_start_matches("capstan")));
         lines.push(format!("command {command}"));
         for line in
             help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"))
@@ -89,8 +91,9 @@ fn options(place: &Cluster) -> Vec<String> {
 fn metrics(cluster: &Cluster) -> Vec<String> {
     let series = |line: &str| {
         let parts = line.rsplit_once(' ').unwrap().0.split(['{', ',', '}']);
-        let kept = parts
-            .filter(|it| !it.is_empty() && !it.starts_with("le=") && !it.starts_with("version="));
+        let kept = parts.filter(|part| {
+            !part.is_empty() && !part.starts_with("le=") && !part.starts_with("version=")
+        });
         format!("metric {}", kept.collect::<Vec<_>>().join(" "))
     };
     cluster
@@ -114,8 +117,8 @@ fn variables(cluster: &Cluster) -> Vec<String> {
         let text = cluster.read("env");
         let command = line.split(' ').next().unwrap();
         let names = text.lines().filter_map(|line| Some(line.split_once('=')?.0));
-        let ours =
-            names.filter(|name| ["CB_", "LS", "SLURM"].iter().any(|it| name.starts_with(it)));
+        let ours = names
+            .filter(|name| ["CB_", "LS", "SLURM"].iter().any(|prefix| name.starts_with(prefix)));
         ours.map(|name| format!("variable {command} {name}")).collect::<Vec<_>>()
     };
     lines.into_iter().flat_map(given).collect()

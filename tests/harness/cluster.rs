@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{CAPSTAN, Daemon, Ran, Run, wait_for};
+use super::{CAPSTAN, Daemon, ProcessOutput, Run, wait_for};
 
 /// Returns a shell line that waits until a file exists. It gives up after about two minutes, so
 /// that a failed test leaves no job behind.
@@ -21,7 +21,7 @@ pub(crate) fn until_exists(file: &str) -> String {
 /// A test's working directory, with the daemons that run in it. Tests that need no daemon use
 /// [`Cluster::empty`] as a plain working directory.
 pub(crate) struct Cluster {
-    top: tempfile::TempDir,
+    workdir: tempfile::TempDir,
     /// A shell line that each daemon runs first, in a mount namespace of its own.
     pub(crate) mounts: Option<String>,
     /// The words that come before the executable in each daemon's command line.
@@ -36,16 +36,16 @@ impl Cluster {
     /// Makes a cluster with nothing running yet. Its working directory is open to all users, and
     /// holds the cluster's directory, `dir`.
     pub(crate) fn empty() -> Self {
-        let top = tempfile::tempdir().unwrap();
-        fs::set_permissions(&top, PermissionsExt::from_mode(0o1777)).unwrap();
-        fs::create_dir(top.path().join("dir")).unwrap();
+        let workdir = tempfile::tempdir().unwrap();
+        fs::set_permissions(&workdir, PermissionsExt::from_mode(0o1777)).unwrap();
+        fs::create_dir(workdir.path().join("dir")).unwrap();
         // Under emulation, compiling the built-in policies takes longer than any test, so the tests
         // share one compile cache.
         if let Some(shared) = std::env::var_os("CAPSTAN_TEST_COMPILED") {
-            fs::create_dir(top.path().join("dir/state")).unwrap();
-            std::os::unix::fs::symlink(shared, top.path().join("dir/state/compiled")).unwrap();
+            fs::create_dir(workdir.path().join("dir/state")).unwrap();
+            std::os::unix::fs::symlink(shared, workdir.path().join("dir/state/compiled")).unwrap();
         }
-        Self { top, mounts: None, wrapper: Vec::new(), server: None, agents: BTreeMap::new() }
+        Self { workdir, mounts: None, wrapper: Vec::new(), server: None, agents: BTreeMap::new() }
     }
 
     /// Starts a cluster with this cb.yaml, and an agent for each of its hosts.
@@ -84,11 +84,12 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     /// Writes cb.yaml, and the test policies that it names. Settings are added so that root may
     /// submit, and so that kill signals and load reports follow each other quickly.
     pub(crate) fn configure(&self, yaml: &str) {
-        let usual = "general: {rootcanrun: yes, job_terminate_interval: 0.3, load_interval: 0.2";
+        let test_settings =
+            "general: {rootcanrun: yes, job_terminate_interval: 0.3, load_interval: 0.2";
         let yaml = if yaml.contains("general: {") {
-            yaml.replace("general: {", &format!("{usual}, "))
+            yaml.replace("general: {", &format!("{test_settings}, "))
         } else {
-            format!("{yaml}\n{usual}}}")
+            format!("{yaml}\n{test_settings}}}")
         };
         for name in ["contrary.wasm", "faulty.wasm"] {
             if yaml.contains(name) {
@@ -98,7 +99,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         self.write("dir/cb.yaml", yaml);
     }
 
-    pub(crate) fn reconfigure(&self, yaml: &str) -> Ran {
+    pub(crate) fn reconfigure(&self, yaml: &str) -> ProcessOutput {
         self.configure(yaml);
         self.run("csadmin reconfig")
     }
@@ -123,7 +124,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
         Command::new(&words[0])
             .args(&words[1..])
             .args(arguments)
-            .current_dir(&self.top)
+            .current_dir(&self.workdir)
             .env_remove("CB_ENVDIR")
             .env("XDG_CACHE_HOME", self.path("cache"))
             .start()
@@ -175,7 +176,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.top.path().join(name)
+        self.workdir.path().join(name)
     }
 
     pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
@@ -189,7 +190,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
 
     /// Waits until a file ends with a newline, and returns its trimmed text.
     #[track_caller]
-    pub(crate) fn line_in(&self, name: &str) -> String {
+    pub(crate) fn await_line(&self, name: &str) -> String {
         wait_for(name, || self.read(name).ends_with('\n'));
         self.read(name).trim().into()
     }
@@ -198,11 +199,12 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     /// `PATH`.
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        let [own, built] = [&self.path("dir/bin"), Path::new(CAPSTAN).parent().unwrap()]
-            .map(|dir| dir.display().to_string());
-        let path = format!("{own}:{built}:{}", std::env::var("PATH").unwrap());
+        let [cluster_bin, build_dir] =
+            [&self.path("dir/bin"), Path::new(CAPSTAN).parent().unwrap()]
+                .map(|dir| dir.display().to_string());
+        let path = format!("{cluster_bin}:{build_dir}:{}", std::env::var("PATH").unwrap());
         command.env("XDG_CACHE_HOME", self.path("cache"));
-        command.current_dir(&self.top).env("CB_ENVDIR", self.path("dir")).env("PATH", path);
+        command.current_dir(&self.workdir).env("CB_ENVDIR", self.path("dir")).env("PATH", path);
         command
     }
 
@@ -212,12 +214,12 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     }
 
     /// Runs a shell line to its end.
-    pub(crate) fn run(&self, line: &str) -> Ran {
+    pub(crate) fn run(&self, line: &str) -> ProcessOutput {
         self.start(line).finish()
     }
 
     /// Runs a shell line with this uid and gid. The system need not have such a user.
-    pub(crate) fn run_as(&self, uid: u32, line: &str) -> Ran {
+    pub(crate) fn run_as(&self, uid: u32, line: &str) -> ProcessOutput {
         self.command("setpriv")
             .args([
                 &format!("--reuid={uid}"),
@@ -259,7 +261,7 @@ queues: [{{name: main, exclusive: yes, resspec: 'order[slots]'}}, {{name: shared
     /// Waits until a job is in `state`, and returns its listing. Fails at once if the job ends in
     /// another state.
     #[track_caller]
-    pub(crate) fn once(&self, id: u64, state: &str) -> Value {
+    pub(crate) fn await_state(&self, id: u64, state: &str) -> Value {
         let mut job = Value::Null;
         wait_for(&format!("job {id} to be {state}"), || {
             job = self.job(id);

@@ -16,15 +16,15 @@ use std::{
 pub(crate) use cluster::{Cluster, until_exists};
 pub(crate) use network::Network;
 pub(crate) use postgres::{Postgres, has_postgres};
-pub(crate) use process::{Daemon, Ran, Run};
+pub(crate) use process::{Daemon, ProcessOutput, Run};
 pub(crate) use random::{Random, seeds};
 
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
 /// The longest that a test waits for anything. No test should come near this time, which only keeps
 /// a broken test from hanging.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 /// The longest that a test waits for a command that compiles a language's runtime.
-const BUILD_PATIENCE: Duration = Duration::from_secs(900);
+const BUILD_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(crate) fn repository() -> PathBuf {
     // Cargo sets this variable at run time too. The run-time value stays right when checkouts share
@@ -42,29 +42,29 @@ pub(crate) fn fixture(name: &str) -> Vec<u8> {
 /// Polls until a condition holds. `what` names the condition if the wait fails.
 #[track_caller]
 pub(crate) fn wait_for(what: &str, holds: impl FnMut() -> bool) {
-    wait_within(PATIENCE, what, holds);
+    wait_within(TIMEOUT, what, holds);
 }
 
 #[track_caller]
-fn wait_within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+fn wait_within(timeout: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < patience, "gave up waiting for {what}");
+        assert!(began.elapsed() < timeout, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
 /// Returns whether this machine has something that a test needs: `probe` is a shell line that
 /// succeeds if it does. If not, the test is reported as skipped.
-pub(crate) fn can(what: &str, probe: &str) -> bool {
-    let is_there = std::process::Command::new("sh")
+pub(crate) fn has_prerequisite(what: &str, probe: &str) -> bool {
+    let is_available = std::process::Command::new("sh")
         .args(["-c", probe])
         .output()
         .is_ok_and(|output| output.status.success());
-    if !is_there {
+    if !is_available {
         skip(what);
     }
-    is_there
+    is_available
 }
 
 /// Reports that a test is skipped because `what` is missing. If `CAPSTAN_TEST_NO_SKIP` is set, the
@@ -78,17 +78,17 @@ pub(crate) fn skip(what: &str) {
 }
 
 pub(crate) fn is_root() -> bool {
-    can("root", "test $(id -u) = 0 && setpriv --reuid 4001 true")
+    has_prerequisite("root", "test $(id -u) = 0 && setpriv --reuid 4001 true")
 }
 
 const FIND_FAKETIME: &str = "ls /usr/lib/*/faketime/libfaketimeMT.so.1";
 
 pub(crate) fn has_faketime() -> bool {
-    can("libfaketime", FIND_FAKETIME)
+    has_prerequisite("libfaketime", FIND_FAKETIME)
 }
 
 pub(crate) fn has_namespaces() -> bool {
-    can(
+    has_prerequisite(
         "root, and mount and network namespaces",
         "test $(id -u) = 0 && unshare -mn ip link add name one type veth peer name two",
     )

@@ -11,13 +11,13 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use super::{Daemon, Run, can, wait_for};
+use super::{Daemon, Run, has_prerequisite, wait_for};
 
 /// A shell assignment that adds Debian's directory of PostgreSQL programs to `PATH`.
-const BIN: &str = "PATH=$(ls -d /usr/lib/postgresql/*/bin 2>/dev/null | tail -n 1):$PATH";
+const ADD_TO_PATH: &str = "PATH=$(ls -d /usr/lib/postgresql/*/bin 2>/dev/null | tail -n 1):$PATH";
 
 pub(crate) fn has_postgres() -> bool {
-    can("PostgreSQL", &format!("{BIN}; command -v initdb"))
+    has_prerequisite("PostgreSQL", &format!("{ADD_TO_PATH}; command -v initdb"))
 }
 
 pub(crate) struct Postgres {
@@ -45,9 +45,9 @@ impl Postgres {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(&dir, PermissionsExt::from_mode(0o777)).unwrap();
-        let own = rcgen::generate_simple_self_signed([address.to_owned()]).unwrap();
-        fs::write(dir.path().join("cert.pem"), own.cert.pem()).unwrap();
-        fs::write(dir.path().join("key.pem"), own.signing_key.serialize_pem()).unwrap();
+        let certificate = rcgen::generate_simple_self_signed([address.to_owned()]).unwrap();
+        fs::write(dir.path().join("cert.pem"), certificate.cert.pem()).unwrap();
+        fs::write(dir.path().join("key.pem"), certificate.signing_key.serialize_pem()).unwrap();
         let mut postgres = Self { server: None, dir, wrapper, address, port, databases: 0.into() };
         postgres.shell("mkdir disk").run().ok();
         prepare(postgres.dir.path().join("disk").to_str().unwrap());
@@ -67,7 +67,7 @@ impl Postgres {
             let as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
             words.extend(as_nobody.map(String::from));
         }
-        let line = format!("{BIN}; cd {} || exit; {line}", self.dir.path().display());
+        let line = format!("{ADD_TO_PATH}; cd {} || exit; {line}", self.dir.path().display());
         words.extend(["sh", "-c", &line].map(String::from));
         let mut command = Command::new(&words[0]);
         command

@@ -20,7 +20,7 @@ pub(crate) struct Daemon {
 
 /// The exit code of a process, and what it printed.
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct ProcessOutput {
     /// `None` if the process is still running, or was killed by a signal.
     pub(crate) code: Option<i32>,
     pub(crate) stdout: String,
@@ -30,7 +30,7 @@ pub(crate) struct Ran {
 pub(crate) trait Run {
     fn start(&mut self) -> Daemon;
 
-    fn run(&mut self) -> Ran {
+    fn run(&mut self) -> ProcessOutput {
         self.start().finish()
     }
 }
@@ -61,36 +61,36 @@ impl Daemon {
     }
 
     /// Returns what the process has printed so far.
-    pub(crate) fn so_far(&self) -> Ran {
+    pub(crate) fn so_far(&self) -> ProcessOutput {
         let [stdout, stderr] = self.output.each_ref().map(|mut file| {
             let mut bytes = Vec::new();
             file.rewind().unwrap();
             file.read_to_end(&mut bytes).unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         });
-        Ran { code: None, stdout, stderr }
+        ProcessOutput { code: None, stdout, stderr }
     }
 
     /// Closes the process's standard input, and waits for it to exit.
-    pub(crate) fn finish(self) -> Ran {
-        self.finish_within(super::PATIENCE)
+    pub(crate) fn finish(self) -> ProcessOutput {
+        self.finish_within(super::TIMEOUT)
     }
 
     /// Like [`Self::finish`], with the longer timeout that a compiler needs.
-    pub(crate) fn finish_building(self) -> Ran {
-        self.finish_within(super::BUILD_PATIENCE)
+    pub(crate) fn finish_building(self) -> ProcessOutput {
+        self.finish_within(super::BUILD_TIMEOUT)
     }
 
     pub(crate) fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    fn finish_within(mut self, patience: std::time::Duration) -> Ran {
+    fn finish_within(mut self, timeout: std::time::Duration) -> ProcessOutput {
         self.child.stdin = None;
-        super::wait_within(patience, "a command to end", || {
+        super::wait_within(timeout, "a command to end", || {
             self.child.try_wait().unwrap().is_some()
         });
-        Ran { code: self.child.wait().unwrap().code(), ..self.so_far() }
+        ProcessOutput { code: self.child.wait().unwrap().code(), ..self.so_far() }
     }
 }
 
@@ -108,7 +108,7 @@ impl Drop for Daemon {
     }
 }
 
-impl Ran {
+impl ProcessOutput {
     /// Asserts that the process succeeded, and returns its standard output.
     #[track_caller]
     pub(crate) fn ok(self) -> String {

@@ -14,7 +14,7 @@ fn no_dialect_lets_an_owner_lift_an_administrators_hold_or_suspension() {
     cluster
         .run_as(OWNER, "sbatch -o /dev/null --wrap 'sleep 600'; sbatch -o /dev/null --wrap true")
         .ok();
-    cluster.once(1, "RUN");
+    cluster.await_state(1, "RUN");
     for (stop, job) in [("cstop", 1), ("bstop", 2), ("scontrol suspend", 1), ("scontrol hold", 2)] {
         cluster.ok(&format!("{stop} {job}"));
         let in_slurm = if job == 1 { "scontrol resume" } else { "scontrol release" };
@@ -41,13 +41,13 @@ fn no_dialect_lets_an_owner_lift_an_administrators_hold_or_suspension() {
 fn scontrol_refuses_to_requeue_a_job_that_may_not_be_requeued() {
     let cluster = Cluster::simple(2);
     cluster.ok("sbatch --no-requeue -o /dev/null --wrap 'sleep 600'; sbatch -W --no-requeue -o /dev/null --wrap true");
-    cluster.once(1, "RUN");
+    cluster.await_state(1, "RUN");
     for line in ["scontrol requeue 1", "scontrol requeuehold 1", "scontrol requeue 2"] {
         cluster.run(line).refused("may not be requeued");
     }
     assert_eq!([&cluster.job(1)["attempts"], &cluster.job(2)["attempts"]], [1, 1]);
     cluster.ok("scontrol update JobId=1 Requeue=1 && scontrol requeuehold 1");
-    cluster.once(1, "PSUSP");
+    cluster.await_state(1, "PSUSP");
 }
 
 #[test]
@@ -67,9 +67,9 @@ fn an_imported_site_lets_no_owner_raise_a_time_limit() {
         owner scontrol update JobId=1 TimeLimit=5 && scontrol update JobId=1 TimeLimit=+25 && squeue -h -o %l"
     );
     cluster.write("session.sh", lines);
-    let ran = cluster.run(
+    let result = cluster.run(
         "capstan import slurm.conf > site.yaml && capstan up --config site.yaml -- sh session.sh",
     );
-    assert!(ran.stderr.contains("only an administrator may raise"), "{ran:#?}");
-    assert_eq!(ran.ok(), "Submitted batch job 1\n30:00\n");
+    assert!(result.stderr.contains("only an administrator may raise"), "{result:#?}");
+    assert_eq!(result.ok(), "Submitted batch job 1\n30:00\n");
 }

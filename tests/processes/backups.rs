@@ -13,11 +13,11 @@ fn yaml(store: Option<&str>) -> String {
 
 /// Starts a cluster with a QOS and three jobs: job 1 is done, job 2 is running, and job 3 is
 /// pending.
-fn busy(store: Option<&str>) -> Cluster {
+fn busy_cluster(store: Option<&str>) -> Cluster {
     let cluster = Cluster::new(&yaml(store));
     cluster.ok("sacctmgr -i add qos high priority=7 && csub -K true");
     cluster.submit("-r", &format!("echo >> runs; {}; exit 7", until_exists("go")));
-    cluster.line_in("runs");
+    cluster.await_line("runs");
     cluster.ok("SHADE=red csub 'echo $SHADE >> shades'");
     cluster
 }
@@ -25,7 +25,7 @@ fn busy(store: Option<&str>) -> Cluster {
 /// Backs up the store `from`, and restores into `to`. Each is a PostgreSQL URL, or `None` for
 /// SQLite.
 fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
-    let mut cluster = busy(from);
+    let mut cluster = busy_cluster(from);
     let stream = cluster.start("for n in $(seq 30); do csub -H true || exit; done");
     cluster.ok("csadmin backup copy");
     assert_eq!(
@@ -36,7 +36,7 @@ fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
     cluster.run("csadmin restore copy").refused("another controller");
     stream.finish().ok();
     cluster.write("go", "");
-    cluster.once(3, "DONE");
+    cluster.await_state(3, "DONE");
     let last = cluster.submit("-H", "true");
 
     cluster.server = None;
@@ -52,12 +52,12 @@ fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
     assert!(cluster.ok("csadmin restore copy").contains("after the backup: 1."));
     cluster.start_server();
     // Job 2 ended after the backup was made, so the restored cluster cannot know how it ended.
-    assert_eq!(cluster.once(2, "EXIT")["cause"], "lost");
+    assert_eq!(cluster.await_state(2, "EXIT")["cause"], "lost");
     assert_eq!([1, 3].map(|id| cluster.job(id)["state"].clone()), ["DONE", "PSUSP"]);
     assert!(cluster.submit("", "true") > last && cluster.ok("sacctmgr show qos").contains("high"));
     assert_eq!([cluster.read("runs"), cluster.read("shades")], ["\n", "red\n"]);
     cluster.ok("cresume 3");
-    cluster.once(3, "DONE");
+    cluster.await_state(3, "DONE");
     assert_eq!(cluster.read("shades"), "red\nred\n");
 }
 
@@ -80,14 +80,14 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
         return;
     }
     let postgres = Postgres::on_loopback();
-    let mut cluster = busy(None);
+    let mut cluster = busy_cluster(None);
     let url = postgres.database();
     cluster.run("csadmin migrate").refused("first add `store:");
     cluster.configure(&yaml(Some(&url)));
     cluster.run("csadmin migrate").refused("stop the controller first");
     cluster.server = None;
     cluster.run("capstan server --name h1").refused("`csadmin migrate` moves it");
-    for (wrong, said) in [
+    for (wrong, message) in [
         (url.replace("hush", "guess"), "password authentication failed"),
         (url.replace(":hush", ""), "give it in PGPASSWORD"),
         (url.split('?').next().unwrap().into(), "no encryption"),
@@ -95,9 +95,9 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
         (url.replace("verify-full", "prefer"), "its sslmode must be"),
     ] {
         cluster.configure(&yaml(Some(&wrong)));
-        let ran = cluster.run("csadmin migrate");
-        assert!(!ran.stderr.contains("hush"), "{ran:?}");
-        ran.refused(said);
+        let result = cluster.run("csadmin migrate");
+        assert!(!result.stderr.contains("hush"), "{result:?}");
+        result.refused(message);
     }
     cluster.configure(&yaml(Some(&url)));
     cluster.ok("csadmin migrate");
@@ -107,12 +107,12 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
     cluster.configure(&yaml(Some(&url)).replace("store:", "stor:"));
     cluster.start_server();
     cluster.configure(&yaml(Some(&url)));
-    let said = cluster.run("csadmin reconfig --dry-run");
+    let printed = cluster.run("csadmin reconfig --dry-run");
     assert!(
-        said.stdout.contains("capstan:*@")
-            && !format!("{said:?}").contains("hush")
-            && said.stderr.is_empty(),
-        "{said:?}"
+        printed.stdout.contains("capstan:*@")
+            && !format!("{printed:?}").contains("hush")
+            && printed.stderr.is_empty(),
+        "{printed:?}"
     );
     cluster.ok("csadmin reconfig && csadmin history 2 --export copy.d && grep hush copy.d/cb.yaml");
     assert_eq!(cluster.ok("stat -c %a copy.d/cb.yaml"), "600\n");
@@ -125,8 +125,8 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
         assert_eq!(cluster.read("open/copy/cb.yaml"), masked);
     }
     cluster.write("go", "");
-    assert_eq!(cluster.once(2, "EXIT")["exit_code"], 7);
-    cluster.once(3, "DONE");
+    assert_eq!(cluster.await_state(2, "EXIT")["exit_code"], 7);
+    cluster.await_state(3, "DONE");
     assert_eq!([cluster.read("runs"), cluster.read("shades")], ["\n", "red\n"]);
 
     cluster.server = None;

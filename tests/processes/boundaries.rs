@@ -35,7 +35,7 @@ async fn channels(cluster: &Cluster) -> [Channel; 2] {
 
 /// Builds a request that a host makes for `user`. For any name but ann, bob and lead, the host
 /// speaks for itself.
-fn by<T>(user: &str, message: T) -> Request<T> {
+fn request_for<T>(user: &str, message: T) -> Request<T> {
     let mut request = Request::new(message);
     if let Some(nth) = ["ann", "bob", "lead"].iter().position(|known| *known == user) {
         peer::vouch(
@@ -72,25 +72,25 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
     let filter = Some(v1::JobFilter { selectors: vec!["1".into()], ..Default::default() });
     macro_rules! plain {
         ($call:ident) => {
-            api.$call(by(user, Default::default())).await.map(|_| true)
+            api.$call(request_for(user, Default::default())).await.map(|_| true)
         };
     }
     let answer: Result<bool, Status> = match method {
         "Submit" => api
-            .submit(by(user, submission()))
+            .submit(request_for(user, submission()))
             .await
-            .map(|it| it.into_inner().results[0].refusal.is_none()),
+            .map(|reply| reply.into_inner().results[0].refusal.is_none()),
         // Job 2 has ended.
-        "Wait" => api.wait(by(user, v1::WaitRequest { id: 2 })).await.map(|_| true),
+        "Wait" => api.wait(request_for(user, v1::WaitRequest { id: 2 })).await.map(|_| true),
         "Control" => {
             let request = v1::ControlRequest {
                 filter,
                 action: Some(v1::control_request::Action::Stop(Default::default())),
                 ..Default::default()
             };
-            api.control(by(user, request))
+            api.control(request_for(user, request))
                 .await
-                .map(|it| it.into_inner().results[0].refusal.is_none())
+                .map(|reply| reply.into_inner().results[0].refusal.is_none())
         }
         "Converse" => {
             let attach = v1::Attach {
@@ -102,11 +102,12 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
                 v1::Frame { body: Some(v1::frame::Body::Attach(attach)), ..Default::default() };
             // The job's owner passes the permission check, and then hears that the job is not
             // running.
-            let status = api.converse(by(user, tokio_stream::iter([frame]))).await.unwrap_err();
+            let status =
+                api.converse(request_for(user, tokio_stream::iter([frame]))).await.unwrap_err();
             if status.code() == Code::NotFound { Ok(true) } else { Err(status) }
         }
         "ListJobs" => match api
-            .list_jobs(by(
+            .list_jobs(request_for(
                 user,
                 v1::ListJobsRequest { filter, details: true, ..Default::default() },
             ))
@@ -122,15 +123,18 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
         "ListPolicies" => plain!(list_policies),
         "ListAccounting" => {
             let command = Some(v1::AccountingCommand { words: vec!["show".into(), "qos".into()] });
-            api.list_accounting(by(user, v1::ListAccountingRequest { command, own_only: false }))
-                .await
-                .map(|_| true)
+            api.list_accounting(request_for(
+                user,
+                v1::ListAccountingRequest { command, own_only: false },
+            ))
+            .await
+            .map(|_| true)
         }
         "ListShares" => plain!(list_shares),
         "EditAccounting" => api
-            .edit_accounting(by(user, Default::default()))
+            .edit_accounting(request_for(user, Default::default()))
             .await
-            .map(|it| it.into_inner().refusal.is_none()),
+            .map(|reply| reply.into_inner().refusal.is_none()),
         "Reconfigure" => plain!(reconfigure),
         "ListConfigurations" => plain!(list_configurations),
         "GetConfiguration" => plain!(get_configuration),
@@ -140,12 +144,13 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
                 names: vec!["q".into()],
                 ..Default::default()
             };
-            api.switch(by(user, request)).await.map(|_| true)
+            api.switch(request_for(user, request)).await.map(|_| true)
         }
         "Invite" => plain!(invite),
-        "Revoke" => {
-            api.revoke(by(user, v1::RevokeRequest { hosts: vec!["h1".into()] })).await.map(|_| true)
-        }
+        "Revoke" => api
+            .revoke(request_for(user, v1::RevokeRequest { hosts: vec!["h1".into()] }))
+            .await
+            .map(|_| true),
         "ListCertificates" => plain!(list_certificates),
         "GetMetrics" => plain!(get_metrics),
         "GetMetricsToken" => plain!(get_metrics_token),
@@ -153,13 +158,13 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
             let hello =
                 v1::report::Report::Hello(v1::Hello { host: "h1".into(), ..Default::default() });
             agents
-                .serve(by(user, tokio_stream::iter([v1::Report { report: Some(hello) }])))
+                .serve(request_for(user, tokio_stream::iter([v1::Report { report: Some(hello) }])))
                 .await
                 .map(|_| true)
         }
         // The stranger's invitation would be accepted here and used up, and later calls need it.
         "Enrol" if user == "stranger" => return "who",
-        "Enrol" => agents.enrol(by(user, Default::default())).await.map(|_| true),
+        "Enrol" => agents.enrol(request_for(user, Default::default())).await.map(|_| true),
         _ => panic!("this test does not know the method {method}"),
     };
     match answer.map_err(|status| status.code()) {
@@ -177,7 +182,10 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
     cluster.start_server();
     let [joined, stranger] = channels(&cluster).await;
     for _ in 1..=2 {
-        SchedulerClient::new(joined.clone()).submit(by("ann", submission())).await.unwrap();
+        SchedulerClient::new(joined.clone())
+            .submit(request_for("ann", submission()))
+            .await
+            .unwrap();
     }
     cluster.ok("ckill 2");
     // Each row has methods, and the answers that five callers get: a stranger, an agent speaking
@@ -197,7 +205,7 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
         ("Serve", "who no no no no"),
         ("Enrol", "who who who who who"),
     ];
-    let mut walked = BTreeSet::new();
+    let mut tested = BTreeSet::new();
     for (methods, expected) in table {
         for method in methods.split(' ') {
             let mut answers = vec![call(method, &stranger, "stranger").await];
@@ -205,7 +213,7 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
                 answers.push(call(method, &joined, user).await);
             }
             assert_eq!(answers.join(" "), expected, "{method}");
-            walked.insert(method.to_owned());
+            tested.insert(method.to_owned());
         }
     }
     assert_eq!(call("Submit", &stranger, "ann").await, "who", "a stranger cannot vouch");
@@ -220,7 +228,7 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
     let declared = protos
         .lines()
         .filter_map(|line| Some(line.trim().strip_prefix("rpc ")?.split_once('(')?.0.to_owned()));
-    assert_eq!(walked, declared.collect());
+    assert_eq!(tested, declared.collect());
 }
 
 #[tokio::test]
@@ -254,7 +262,7 @@ async fn a_controller_is_not_obeyed_by_a_host_that_has_known_a_later_one() {
     let mut cluster = Cluster::empty();
     cluster.configure(SITE);
     cluster.start_server();
-    let greet = async |cluster: &Cluster, epoch| {
+    let register = async |cluster: &Cluster, epoch| {
         let hello =
             v1::report::Report::Hello(v1::Hello { host: "h1".into(), epoch, ..Default::default() });
         let mut agents =
@@ -266,11 +274,11 @@ async fn a_controller_is_not_obeyed_by_a_host_that_has_known_a_later_one() {
             other => panic!("{other:?}"),
         }
     };
-    let first = greet(&cluster, 0).await.unwrap();
-    assert_eq!(greet(&cluster, first + 1).await, Err(Code::Unavailable));
+    let first = register(&cluster, 0).await.unwrap();
+    assert_eq!(register(&cluster, first + 1).await, Err(Code::Unavailable));
     cluster.server = None;
     cluster.start_server();
-    assert!(greet(&cluster, first).await.unwrap() > first);
+    assert!(register(&cluster, first).await.unwrap() > first);
 }
 
 #[tokio::test]
@@ -331,7 +339,7 @@ fn one_users_flood_is_refused_and_locks_nobody_else_out() {
 async fn what_is_past_a_limit_is_refused_by_name() {
     let cluster = Cluster::simple(1);
     let nested = |inner: &str| format!("{}{inner}{}", "(".repeat(40), ")".repeat(40));
-    for (line, said) in [
+    for (line, message) in [
         ("head -c 9m /dev/zero | tr '\\0' x | csub".into(), "is over 8 MB"),
         ("csub -J 'a[1-4000001]' true".into(), "at most 4000000 elements"),
         ("csub -m 'h[1-400][1-400]' true".into(), "more than 100000 hosts"),
@@ -344,7 +352,7 @@ async fn what_is_past_a_limit_is_refused_by_name() {
         ),
         ("truncate -s 257m big.wasm; capstan policy check big.wasm".to_owned(), "is over 256 MB"),
     ] {
-        cluster.run(&line).refused(said);
+        cluster.run(&line).refused(message);
     }
     let mut api =
         SchedulerClient::new(capstan_api::socket::channel(cluster.path("dir/capstan.sock")));
@@ -371,7 +379,7 @@ fn a_users_text_drives_no_terminal_and_forges_no_line() {
     cluster.write("text", "x\x1b]0;t\x07\u{9b}2J\r\nForged: <b>");
     cluster.ok("t=$(cat text); mkdir \"$t\"; cd \"$t\"; csub -J \"$t\" -P \"$t\" --label \"k=$t\" -o \"$t/out\" true \"$t\"");
     cluster.ok("t=$(cat text); sbatch -H -J \"$t\" --comment \"$t\" -o \"$t\" --wrap \"$t\" && csadmin qclose -C \"$t\" q");
-    cluster.once(1, "EXIT");
+    cluster.await_state(1, "EXIT");
     wait_for("the mail", || cluster.read("mail").contains("Forged"));
     let listings = "cjobs -a; cjobs -al; cjobs -aw; chist -l; cjobs --why 2; bjobs -a -o 'name command proj_name'; cqueues -l; \
         squeue -t all -o '%j %k %o %Z'; sacct -P -o jobname,workdir,comment; scontrol show job; scontrol show partition; cjobs -a --json";
@@ -403,7 +411,7 @@ fn state_and_keys_are_private_and_a_link_gives_a_job_nothing() {
     cluster
         .run_as(4001, "echo 'echo $0 > script; sleep 99 # secret' | KEY=secret csub -J job")
         .ok();
-    cluster.line_in("script");
+    cluster.await_line("script");
     let files = cluster
         .ok("find dir desk -type f -size +0 ! -name cb.yaml ! -path '*/lsf/*' ! -name '*.log'");
     assert!(
@@ -419,9 +427,12 @@ fn state_and_keys_are_private_and_a_link_gives_a_job_nothing() {
     cluster.run_as(4002, "csadmin backup copy").refused("Permission denied");
     cluster.ok("echo kept > roots; chmod 600 roots; mkdir own; chown 4002 own");
     for option in ["-o", "-oo", "-e", "-i"] {
-        let ran = cluster
+        let result = cluster
             .run_as(4002, &format!("cd own; ln -sf ../roots link; csub -K {option} link cat"));
-        assert!(ran.code == Some(127) && ran.stderr.contains("Permission denied"), "{ran:?}");
+        assert!(
+            result.code == Some(127) && result.stderr.contains("Permission denied"),
+            "{result:?}"
+        );
     }
     assert_eq!(cluster.read("roots"), "kept\n");
 }

@@ -23,7 +23,7 @@ fn with_hosts(lifetime: &str) -> Cluster {
 
 fn certificate(cluster: &Cluster, host: &str) -> Value {
     let mut all = cluster.json("csadmin certificates").into_iter();
-    all.find(|it| it["host"] == host && it["kind"] == "host").unwrap_or_default()
+    all.find(|row| row["host"] == host && row["kind"] == "host").unwrap_or_default()
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
     let mut cluster = with_hosts("1d");
     let first = certificate(&cluster, "n1");
     let id = cluster.submit("-m n1", &until_exists("go"));
-    cluster.once(id, "RUN");
+    cluster.await_state(id, "RUN");
     cluster.ok("mkdir old && cp n1/credentials old");
     // A shorter lifetime also applies to the certificates that have already been issued.
     cluster.reconfigure(&yaml("n[1-3]", "8s")).ok();
@@ -54,7 +54,7 @@ fn a_certificate_is_renewed_under_a_running_job_and_the_old_one_lapses() {
     cluster.agents.remove("n1");
     cluster.add_agent("n1", cluster.daemon(&["agent", "--dir", "n1"]));
     cluster.write("go", "");
-    assert_eq!(cluster.once(id, "DONE")["attempts"], 1);
+    assert_eq!(cluster.await_state(id, "DONE")["attempts"], 1);
 }
 
 #[test]
@@ -67,8 +67,8 @@ fn a_host_that_has_renewed_since_a_backup_returns_to_the_restored_cluster() {
     cluster.reconfigure(&yaml("n[1-3]", "20s")).ok();
     wait_for("a renewal", || certificate(&cluster, "n1")["fingerprint"] != first["fingerprint"]);
     cluster.server = None;
-    let said = cluster.ok("rm -r dir/state && csadmin restore copy");
-    assert!(said.contains("as they were then: n1, n2. Run `csadmin revoke` again"), "{said}");
+    let printed = cluster.ok("rm -r dir/state && csadmin restore copy");
+    assert!(printed.contains("as they were then: n1, n2. Run `csadmin revoke` again"), "{printed}");
     cluster.start_server();
     cluster.reconfigure(&yaml("n[1-3]", "1d").replace("127.0.0.1:0", &address)).ok();
     cluster.ok("csub -K -m n1 true && CB_ENVDIR=n1 cjobs");
@@ -100,7 +100,7 @@ fn a_token_is_not_spent_beside_a_running_agent() {
     let token = cluster.ok("csadmin invite --parsable n1");
     cluster.run(&format!("capstan agent --dir n1 --join {token}")).refused("stop it first");
     cluster.ok("CB_ENVDIR=n1 csub -K -m n1 true");
-    assert!(cluster.json("csadmin certificates").iter().any(|it| it["kind"] == "invitation"));
+    assert!(cluster.json("csadmin certificates").iter().any(|row| row["kind"] == "invitation"));
 }
 
 #[test]
@@ -115,13 +115,16 @@ fn a_host_that_was_away_past_its_certificate_must_join_again() {
         cluster.wrapper.clear();
         cluster.join("n1", "");
         cluster.agents.clear();
-        for (offset, status, said) in
+        for (offset, status, message) in
             [("+25h", "due", "due for renewal"), ("+49h", "expired", "expired")]
         {
             cluster.ok(&format!("echo {offset} > next && mv next offset"));
             wait_for(status, || certificate(&cluster, "n1")["status"] == status);
             let report = cluster.ok("capstan doctor");
-            assert!(report.lines().any(|it| it.contains("of n1") && it.contains(said)), "{report}");
+            assert!(
+                report.lines().any(|line| line.contains("of n1") && line.contains(message)),
+                "{report}"
+            );
         }
         cluster.run("capstan agent --dir n1").refused("has expired; join again");
         cluster.join("n1", "");
@@ -133,14 +136,14 @@ fn a_host_that_was_away_past_its_certificate_must_join_again() {
 fn a_revoked_host_is_cut_off_at_once_and_until_it_is_invited_again() {
     let mut cluster = with_hosts("1");
     let id = cluster.submit("-m n1", &format!("echo > started; {}; exit 5", until_exists("go")));
-    cluster.line_in("started");
+    cluster.await_line("started");
     let invitation = cluster.ok("csadmin invite --parsable n1");
     cluster.run("csadmin revoke ''").refused("none of these hosts");
     cluster.run("csadmin revoke n3").refused("none of these hosts");
     cluster.run("csadmin revoke n1 n9").refused("n9");
     assert_eq!(cluster.ok("csadmin revoke n1"), "Host <n1> is revoked\n");
     assert_eq!([cluster.host_status("n1"), cluster.host_status("n2")], ["unavail", "ok"]);
-    cluster.once(id, "UNKWN");
+    cluster.await_state(id, "UNKWN");
     wait_for("its agent to hear", || cluster.agents["n1"].so_far().stderr.contains("revoked"));
     cluster.run("CB_ENVDIR=n1 cjobs").refused("may have been revoked");
     cluster.agents.remove("n1");
@@ -149,7 +152,7 @@ fn a_revoked_host_is_cut_off_at_once_and_until_it_is_invited_again() {
 
     cluster.join("n1", "");
     cluster.write("go", "");
-    assert_eq!(cluster.once(id, "EXIT")["exit_code"], 5);
+    assert_eq!(cluster.await_state(id, "EXIT")["exit_code"], 5);
 
     // A host that has been removed from cb.yaml can be revoked too. Its certificate would otherwise
     // be valid again if the host were added back.

@@ -73,10 +73,10 @@ fn jobs_are_signalled_moved_changed_and_requeued() {
         "",
         &format!("trap 'echo got > signalled' USR1; echo >> runs; {}", until_exists("go")),
     );
-    cluster.line_in("runs");
+    cluster.await_line("runs");
     cluster.ok("for name in a b c d; do csub -J $name \"printf $name >> order\"; done");
     assert_eq!(cluster.ok("ckill -s usr1 1"), "Job <1> is being signaled\n");
-    cluster.line_in("signalled");
+    cluster.await_line("signalled");
     assert_eq!(cluster.ok("ctop 4"), "Job <4> has been moved to position 1 from top.\n");
     assert_eq!(
         cluster
@@ -87,7 +87,7 @@ fn jobs_are_signalled_moved_changed_and_requeued() {
     );
     wait_for("its second run", || cluster.read("runs") == "\n\n");
     cluster.write("go", "");
-    assert_eq!(cluster.once(first, "DONE")["attempts"], 2);
+    assert_eq!(cluster.await_state(first, "DONE")["attempts"], 2);
     wait_for("the rest", || cluster.json("cjobs").is_empty());
     assert_eq!(cluster.read("order"), "cba");
     let changed = cluster.job(3);
@@ -98,7 +98,7 @@ fn jobs_are_signalled_moved_changed_and_requeued() {
 
     cluster.run("ckill 1").refused("Job has already finished");
     cluster.ok("crequeue 5");
-    cluster.once(5, "DONE");
+    cluster.await_state(5, "DONE");
     let events: Vec<_> = cluster.json("chist 1")[0]["events"]
         .as_array()
         .unwrap()
@@ -123,7 +123,7 @@ fn queues_and_hosts_are_closed_and_opened() {
     assert!(cluster.ok("csadmin qact all; chosts -l").contains("COMMENT: fan"));
     assert_eq!(cluster.job(id)["state"], "PEND");
     cluster.ok("csadmin hopen all");
-    cluster.once(id, "DONE");
+    cluster.await_state(id, "DONE");
 }
 
 #[test]
@@ -189,12 +189,12 @@ fn bad_input_gets_one_message_and_changes_nothing() {
         ("capstan agent --dir other --join nonsense", "not a whole Capstan token"),
         ("capstan up --dir /dev/null/x -- true", "cannot make /dev/null/x"),
     ] {
-        let ran = cluster.run(line);
+        let result = cluster.run(line);
         assert!(
-            ran.stderr.lines().filter(|line| !line.contains("WARN")).count() <= 2,
-            "{line}: {ran:#?}"
+            result.stderr.lines().filter(|line| !line.contains("WARN")).count() <= 2,
+            "{line}: {result:#?}"
         );
-        ran.refused(message);
+        result.refused(message);
     }
     assert!(cluster.json("cjobs -a").is_empty());
 }

@@ -27,7 +27,7 @@ fn a_job_whose_command_is_lost_fails_alone() {
         "DELETE FROM payloads WHERE id = 1; UPDATE payloads SET environment_difference = x'3f00' WHERE id = 2",
     );
     cluster.ok("cresume 1 2 3");
-    cluster.once(3, "DONE");
+    cluster.await_state(3, "DONE");
     for id in [1, 2] {
         assert!(reason(&cluster, id).contains(&format!("the command of job {id} is missing")));
         assert!(log(&cluster).contains(&format!("job {id} has failed")));
@@ -65,7 +65,7 @@ fn a_garbled_record_is_named_and_stops_neither_the_start_nor_a_listing() {
     assert_eq!([&cluster.job(6)["cause"], &cluster.job(8)["cause"]], ["dependency-lost"; 2]);
     cluster.ok("cjobs -a -u all -l && sacct -a && chist -l 7 && cresume 7");
     cluster.run("crequeue 2").refused("submit it anew");
-    cluster.once(7, "DONE");
+    cluster.await_state(7, "DONE");
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_script_that_no_host_has_room_for_is_held_and_closes_none() {
         cluster.started("cluster: {hosts: [{name: 'h[1-4]', maxslots: 1}]}\nqueues: [{name: q}]");
     cluster.write("large.sh", format!("#!/bin/sh\nexit 0\n{}\n", "#".repeat(6_000_000)));
     cluster.ok("csub -o /dev/null < large.sh");
-    assert_eq!(cluster.once(1, "PSUSP")["attempts"], 3);
+    assert_eq!(cluster.await_state(1, "PSUSP")["attempts"], 3);
     assert!(reason(&cluster, 1).contains("No space left"), "{}", reason(&cluster, 1));
     assert!(cluster.json("chosts").iter().all(|host| host["status"] == "ok"));
     cluster.ok("echo true | csub -K -n 4 -o /dev/null");

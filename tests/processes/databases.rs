@@ -2,9 +2,11 @@
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Cluster, Postgres, Run, can, has_postgres, repository, wait_for};
+use crate::harness::{
+    Cluster, Postgres, Run, has_postgres, has_prerequisite, repository, wait_for,
+};
 
-fn on(url: &str) -> Cluster {
+fn cluster_on(url: &str) -> Cluster {
     let cluster = Cluster::empty();
     cluster.configure(&format!(
         "cluster: {{listen: '127.0.0.1:0', store: '{url}', hosts: [h1]}}\nqueues: [{{name: q}}]"
@@ -20,12 +22,12 @@ fn a_database_that_is_not_utf8_is_refused_and_a_cluster_in_one_can_be_moved() {
     let postgres = Postgres::on_loopback();
     let url = postgres.database();
     postgres.sql("postgres", "CREATE DATABASE latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0");
-    on(&url.replace("/db1", "/latin"))
+    cluster_on(&url.replace("/db1", "/latin"))
         .run("capstan server --name h1")
         .refused("has the encoding LATIN1");
 
     // An earlier release allowed such a database, so a cluster may already be in one.
-    let mut old = on(&url);
+    let mut old = cluster_on(&url);
     old.start_server();
     old.submit("-H", "true");
     old.server = None;
@@ -35,7 +37,7 @@ fn a_database_that_is_not_utf8_is_refused_and_a_cluster_in_one_can_be_moved() {
     );
     old.run("capstan server --name h1").refused("`csadmin backup` still reads this one");
     old.ok("csadmin backup saved");
-    let mut new = on(&postgres.database());
+    let mut new = cluster_on(&postgres.database());
     new.ok(&format!("capstan csadmin restore {}", old.path("saved").display()));
     new.start_server();
     new.submit("-H -J 仿真", "true");
@@ -44,7 +46,7 @@ fn a_database_that_is_not_utf8_is_refused_and_a_cluster_in_one_can_be_moved() {
 
 #[test]
 fn a_certificate_is_refused_in_words_and_the_manuals_recipe_works() {
-    if !has_postgres() || !can("openssl", "command -v openssl") {
+    if !has_postgres() || !has_prerequisite("openssl", "command -v openssl") {
         return;
     }
     let manual = std::fs::read_to_string(repository().join("docs/operations.md")).unwrap();
@@ -73,7 +75,7 @@ fn a_certificate_is_refused_in_words_and_the_manuals_recipe_works() {
         postgres.stop();
         postgres.shell(&format!("set -e; {lines}; cp server.crt server.key disk/data")).run().ok();
         postgres.start();
-        let mut cluster = on(&url.replace("cert.pem", "root.crt"));
+        let mut cluster = cluster_on(&url.replace("cert.pem", "root.crt"));
         match refusal {
             "" => cluster.start_server(),
             _ => cluster.run("capstan server --name h1").refused(refusal),
@@ -87,7 +89,7 @@ fn a_term_that_comes_while_the_controller_steps_down_stops_it() {
         return;
     }
     let mut postgres = Postgres::on_loopback();
-    let mut cluster = on(&postgres.database());
+    let mut cluster = cluster_on(&postgres.database());
     cluster.start_server();
     let server = cluster.server.take().unwrap();
     postgres.stop();

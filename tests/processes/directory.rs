@@ -70,7 +70,7 @@ fn a_job_waits_for_its_groups_through_a_short_outage() {
     cluster.ok("csub -K -o /dev/null true");
     assert!(!cluster.path("out").exists());
     restore_directory(&cluster);
-    cluster.once(1, "DONE");
+    cluster.await_state(1, "DONE");
     assert_eq!(cluster.read("out"), "4001 5000 5001\n");
 }
 
@@ -86,7 +86,7 @@ fn a_long_outage_postpones_a_job_and_closes_no_host() {
     assert_eq!(cluster.job(1)["state"], "PEND");
     restore_directory(&cluster);
     cluster.ok("cmod -b +1s 1");
-    cluster.once(1, "DONE");
+    cluster.await_state(1, "DONE");
     assert_eq!(cluster.read("out"), "4001 5000 5001\n");
 }
 
@@ -146,7 +146,7 @@ fn a_uid_that_has_jobs_under_a_name_keeps_that_name_and_its_limits() {
     let Some(cluster) = with_ann() else { return };
     let mut cluster = cluster.started(SITE);
     cluster.run_as(ANN, "csub -o /dev/null 'echo > ready; sleep 99'").ok();
-    cluster.line_in("ready");
+    cluster.await_line("ready");
     cluster.server = None;
     cluster.write("etc/passwd", ROOT_ONLY);
     cluster.start_server();

@@ -11,7 +11,7 @@ fn api(cluster: &Cluster) -> SchedulerClient<Channel> {
 }
 
 /// Starts a controller with this many hosts, and no agent.
-fn idle(hosts: u32) -> Cluster {
+fn idle_cluster(hosts: u32) -> Cluster {
     let mut cluster = Cluster::empty();
     cluster.configure(&format!("cluster: {{hosts: ['h[1-{hosts}]']}}\nqueues: [{{name: q}}]"));
     cluster.start_server();
@@ -35,7 +35,7 @@ async fn submit(cluster: &Cluster, jobs: Vec<v1::NewJob>) -> (usize, String) {
 
 #[tokio::test]
 async fn a_pattern_is_expanded_once_and_what_patterns_find_is_bounded() {
-    let cluster = idle(1);
+    let cluster = idle_cluster(1);
     let named = |name: &str| v1::JobOptions { name: Some(name.into()), ..Default::default() };
     let after =
         |text: String| held_job(v1::JobOptions { dependency: Some(text), ..named("later") });
@@ -65,7 +65,7 @@ async fn a_pattern_is_expanded_once_and_what_patterns_find_is_bounded() {
 
 #[tokio::test]
 async fn lists_of_hosts_indices_and_shared_environments_are_bounded_for_a_whole_request() {
-    let cluster = idle(10_000);
+    let cluster = idle_cluster(10_000);
     let on = |list: &str, minutes: u64| {
         let hosts = Some(v1::Names { names: vec![list.into()] });
         held_job(v1::JobOptions {
@@ -106,7 +106,7 @@ async fn lists_of_hosts_indices_and_shared_environments_are_bounded_for_a_whole_
 
 #[test]
 fn selectors_neither_spell_an_array_out_nor_cut_it_to_shreds() {
-    let cluster = idle(1);
+    let cluster = idle_cluster(1);
     cluster.ok("csub -H -J 'a[1-4000000]' true");
     cluster.ok("ckill $(seq -f '1[%.0f]' 2000 2000 2000000) '1[3000000-4000000:2]'");
     assert_eq!(cluster.ok("squeue -h -j 1_1999-2001 -o %K"), "1999,2001\n");
@@ -125,7 +125,7 @@ fn a_cb_yaml_that_stands_for_too_much_is_refused_by_name() {
     let doubled: String =
         (1..40).map(|nth| format!("k{nth}: &k{nth} [*k{0}, *k{0}]\n", nth - 1)).collect();
     let tags: Vec<_> = (0..200).map(|nth| format!("t{nth}")).collect();
-    for (text, said) in [
+    for (text, message) in [
         (
             format!("{usual}\na: &a {}\nb: [{}x]", "x".repeat(100_000), "*a,".repeat(3000)),
             "aliases",
@@ -145,23 +145,23 @@ fn a_cb_yaml_that_stands_for_too_much_is_refused_by_name() {
         ),
     ] {
         cluster.write("cb.yaml", text);
-        let ran = cluster.run("ulimit -d 500000; capstan csadmin ckconfig cb.yaml");
+        let result = cluster.run("ulimit -d 500000; capstan csadmin ckconfig cb.yaml");
         assert!(
-            ran.code == Some(255) && (ran.stdout.clone() + &ran.stderr).contains(said),
-            "{said}: {ran:#?}"
+            result.code == Some(255) && (result.stdout.clone() + &result.stderr).contains(message),
+            "{message}: {result:#?}"
         );
     }
 }
 
 #[test]
 fn an_error_that_quotes_a_long_argument_is_still_that_error() {
-    let cluster = idle(1);
+    let cluster = idle_cluster(1);
     for word in ["x".repeat(100_000), "队".repeat(30_000)] {
         cluster.write("word", word);
-        let ran = cluster.run("CB_PATIENCE=5 cjobs -q $(cat word)");
+        let result = cluster.run("CB_PATIENCE=5 cjobs -q $(cat word)");
         assert!(
-            ran.stderr.starts_with("cjobs: no queue is called") && ran.stderr.len() < 2000,
-            "{ran:?}"
+            result.stderr.starts_with("cjobs: no queue is called") && result.stderr.len() < 2000,
+            "{result:?}"
         );
     }
 }
@@ -170,7 +170,7 @@ fn an_error_that_quotes_a_long_argument_is_still_that_error() {
 fn policies_run_where_address_space_is_limited() {
     let cluster = Cluster::empty();
     cluster.configure("cluster: {hosts: [h1]}\nqueues: [a, b, c, d]");
-    let said = cluster.ok("ulimit -v 4000000; capstan csadmin ckconfig \
+    let printed = cluster.ok("ulimit -v 4000000; capstan csadmin ckconfig \
         && capstan up -- sh -c 'csub -K -o /dev/null true && csadmin policies --json'");
-    assert!(said.matches(r#""status": "ok""#).count() == 16, "{said}");
+    assert!(printed.matches(r#""status": "ok""#).count() == 16, "{printed}");
 }

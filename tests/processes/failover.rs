@@ -105,18 +105,22 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
     }
 
     /// Returns the host of the active controller.
-    fn in_charge(&self) -> &'static str {
-        let said = self.cluster.ok("lsid");
+    fn active_controller(&self) -> &'static str {
+        let printed = self.cluster.ok("lsid");
         CANDIDATES
             .into_iter()
-            .find(|host| said.contains(&format!("master name is {host}")))
+            .find(|host| printed.contains(&format!("master name is {host}")))
             .unwrap()
     }
 
     /// Applies a fault to the active controller, and checks that another controller accepts a job
     /// within the promised time. Returns the host of the controller that failed.
-    fn depose(&mut self, how: &str, fault: impl FnOnce(&mut Self, &'static str)) -> &'static str {
-        let old = self.in_charge();
+    fn fail_over(
+        &mut self,
+        how: &str,
+        fault: impl FnOnce(&mut Self, &'static str),
+    ) -> &'static str {
+        let old = self.active_controller();
         fault(self, old);
         // The clock starts once the fault is in place, since the test's own commands can be slow.
         let began = Instant::now();
@@ -124,7 +128,7 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
         let outage = began.elapsed();
         println!("{how}: served again after {:.1} s", outage.as_secs_f64());
         assert!(outage <= PROMISED_TAKEOVER, "{how}: no controller served for {outage:?}");
-        assert_ne!(self.in_charge(), old);
+        assert_ne!(self.active_controller(), old);
         old
     }
 
@@ -160,7 +164,7 @@ fn a_standby_takes_over_with_the_jobs_and_the_policies() {
     let Some(mut site) = Site::new() else { return };
     let id =
         site.cluster.submit("-m c1", &format!("echo $$ >> runs; {}; exit 7", until_exists("go")));
-    let pid = site.cluster.line_in("runs");
+    let pid = site.cluster.await_line("runs");
     let waiter = site.cluster.start(&format!("csub -K -w 'ended({id})' 'exit 5'"));
     wait_for("its id", || waiter.so_far().stdout.contains("submitted"));
     site.cluster.ok("CB_ENVDIR=c2 csub -K true && sed 's/connect_timeout=9&//' c2/cb.yaml | cmp c1/cb.yaml && grep -q timeout=9 c2/cb.yaml && test $(stat -c %a c2/cb.yaml) = 600 && cmp c1/contrary.wasm c2/contrary.wasm");
@@ -172,32 +176,32 @@ fn a_standby_takes_over_with_the_jobs_and_the_policies() {
         "mkdir extra; cp c1/cb.yaml extra; nsenter -n -t $0 capstan server --dir extra --name w"
             .replace("$0", &site.network.pid(4).to_string());
     site.cluster.run(&start_on_w).refused("not a master candidate");
-    site.depose("killed", |site, host| drop(site.servers.remove(host)));
+    site.fail_over("killed", |site, host| drop(site.servers.remove(host)));
     site.cluster.write("go", "");
     wait_for("the job to exit", || !is_alive(&pid));
     assert_eq!(site.cluster.policy("q", "priority")["faults"], 0);
 
     // Commands on c1 work, though the controller on c1 is still dead.
     site.cluster.ok("CB_ENVDIR=c1 csub -K -m c1 true");
-    assert_eq!(site.cluster.once(id, "EXIT")["exit_code"], 7);
+    assert_eq!(site.cluster.await_state(id, "EXIT")["exit_code"], 7);
     assert_eq!((waiter.finish().code, site.cluster.read("runs").lines().count()), (Some(5), 1));
     site.start_server("c1");
-    site.depose("stopped", |site, host| site.servers[host].signal(Signal::SIGTERM));
+    site.fail_over("stopped", |site, host| site.servers[host].signal(Signal::SIGTERM));
 }
 
 #[test]
 fn a_paused_controller_wakes_to_find_that_it_is_a_standby() {
     let Some(mut site) = Site::new() else { return };
     site.under_load(|site| {
-        let old = site.depose("paused", |site, host| site.servers[host].signal(Signal::SIGSTOP));
-        let new = site.in_charge();
+        let old = site.fail_over("paused", |site, host| site.servers[host].signal(Signal::SIGSTOP));
+        let new = site.active_controller();
         let queued = site.cluster.start(&format!("CB_ENVDIR={old} csub -K 'echo once >> queued'"));
         site.await_progress();
         site.servers[old].signal(Signal::SIGCONT);
         site.await_log(old, "stepped down");
         site.await_log(old, &format!("the lease is with {new}"));
         queued.finish().ok();
-        assert_eq!((site.in_charge(), &*site.cluster.read("queued")), (new, "once\n"));
+        assert_eq!((site.active_controller(), &*site.cluster.read("queued")), (new, "once\n"));
     });
 }
 
@@ -207,19 +211,19 @@ fn a_controller_that_is_cut_off_renews_no_lease_and_its_hosts_job_never_runs_in_
     let line = "n=0; until [ -e go ] || [ $((n += 1)) -gt 4000 ]; do echo $CB_ATTEMPT >> beats; sleep 0.03; done";
     let rerunnable = site.cluster.submit("-r -m 'c1+ w'", line);
     let plain = site.cluster.submit("-m c1", &until_exists("go"));
-    assert_eq!(site.cluster.once(rerunnable, "RUN")["hosts"][0], "c1");
+    assert_eq!(site.cluster.await_state(rerunnable, "RUN")["hosts"][0], "c1");
     site.under_load(|site| {
-        site.depose("cut off", |site, host| site.network.plug(machine(host), false));
+        site.fail_over("cut off", |site, host| site.network.plug(machine(host), false));
         site.await_log("c1", "stepped down");
-        site.cluster.once(plain, "UNKWN");
+        site.cluster.await_state(plain, "UNKWN");
         wait_for("a second attempt", || site.cluster.read("beats").ends_with("2\n"));
         site.network.plug(1, true);
-        site.cluster.once(plain, "RUN");
+        site.cluster.await_state(plain, "RUN");
         site.cluster.write("go", "");
     });
     assert_eq!(site.cluster.ok("uniq beats"), "1\n2\n");
     assert_eq!(
-        [rerunnable, plain].map(|id| site.cluster.once(id, "DONE")["attempts"].clone()),
+        [rerunnable, plain].map(|id| site.cluster.await_state(id, "DONE")["attempts"].clone()),
         [2, 1]
     );
 }
@@ -236,7 +240,7 @@ fn a_crash_of_the_database_and_its_full_disk_lose_nothing() {
         let steps_down = |site: &Site| {
             site.servers
                 .values()
-                .map(|it| it.so_far().stderr.matches("stepped down").count())
+                .map(|server| server.so_far().stderr.matches("stepped down").count())
                 .sum::<usize>()
         };
         let before = steps_down(site);
@@ -253,15 +257,15 @@ fn two_hundred_kills_of_controllers_and_agents_lose_no_job_and_repeat_none() {
     let Some(mut site) = Site::new() else { return };
     site.under_load(|site| {
         let mut random = 7_usize;
-        let mut active = site.in_charge();
+        let mut active = site.active_controller();
         for nth in 1..=200 {
             random = (random * 1103 + 12_345) % 65_537;
             let host = ["c1", "c2", "c3", "w"][random % 4];
             if nth % 16 == 0 {
                 site.servers.remove(active);
                 site.start_server(active);
-                active = site.in_charge();
-            } else if random % 3 == 0 && ![active, "w"].contains(&host) {
+                active = site.active_controller();
+            } else if random.is_multiple_of(3) && ![active, "w"].contains(&host) {
                 site.servers.remove(host);
                 site.start_server(host);
             } else {

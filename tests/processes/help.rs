@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use crate::harness::{Cluster, Ran, fixture, has_namespaces, until_exists};
+use crate::harness::{Cluster, ProcessOutput, fixture, has_namespaces, until_exists};
 
 /// The examples that are not run, because they go on until they are stopped or need what other
 /// tests set up.
@@ -29,15 +29,15 @@ const SITE: &str = "cluster: {hosts: [{name: 'n[1-2]', maxslots: 8, memory: 8G}]
 queues: [{name: normal}, {name: night}]";
 
 /// Returns the words that call each command and subcommand.
-pub(crate) fn commands(place: &Cluster) -> BTreeSet<String> {
-    place.ok("capstan man pages --dialect native,lsf,slurm");
+pub(crate) fn commands(workdir: &Cluster) -> BTreeSet<String> {
+    workdir.ok("capstan man pages --dialect native,lsf,slurm");
     let path = |page: &str| page.trim_end_matches(".1").replace('-', " ");
-    place.ok("ls pages").lines().map(path).collect()
+    workdir.ok("ls pages").lines().map(path).collect()
 }
 
 /// Returns the command lines in the "Examples" section of a command's help.
-fn examples(place: &Cluster, command: &str) -> Vec<String> {
-    let help = place.ok(&format!("{} --help", through_capstan(command)));
+fn examples(workdir: &Cluster, command: &str) -> Vec<String> {
+    let help = workdir.ok(&format!("{} --help", through_capstan(command)));
     let (_, section) = help.split_once("\nExamples:\n").expect(command);
     let lines = section.lines().take_while(|line| !line.is_empty()).map(str::trim);
     lines.filter(|line| !line.starts_with('#')).map(String::from).collect()
@@ -52,15 +52,15 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Writes the files that the examples name.
-fn furnish(place: &Cluster) {
-    place.write("simulate", "#!/bin/sh\n");
-    place.write("job.sh", "#!/bin/sh\ntrue\n");
-    place.write("slurm.conf", "NodeName=n1 CPUs=2\nPartitionName=p Nodes=n1 Default=YES\n");
-    place.write("trace.swf", "1 0 0 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n");
-    place.write("tapeout.wasm", fixture("fifo.wasm"));
-    place.write("site.yaml", SITE);
-    place.write("proposed.yaml", SITE);
-    place.ok("chmod +x simulate job.sh");
+fn write_example_files(workdir: &Cluster) {
+    workdir.write("simulate", "#!/bin/sh\n");
+    workdir.write("job.sh", "#!/bin/sh\ntrue\n");
+    workdir.write("slurm.conf", "NodeName=n1 CPUs=2\nPartitionName=p Nodes=n1 Default=YES\n");
+    workdir.write("trace.swf", "1 0 0 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n");
+    workdir.write("tapeout.wasm", fixture("fifo.wasm"));
+    workdir.write("site.yaml", SITE);
+    workdir.write("proposed.yaml", SITE);
+    workdir.ok("chmod +x simulate job.sh");
 }
 
 /// Submits the jobs that an example names (12, 13 and 14), and returns the example with their real
@@ -69,7 +69,7 @@ fn with_jobs(cluster: &Cluster, line: &str) -> String {
     let running = || {
         let line = format!("echo output; {}", until_exists("never"));
         let id = cluster.submit("-J sweep -n 2 -R 'span[ptile=1]' -o log.%J", &line);
-        cluster.line_in(&format!("log.{id}"));
+        cluster.await_line(&format!("log.{id}"));
         id
     };
     let piece = |piece: &str| {
@@ -94,9 +94,9 @@ fn with_jobs(cluster: &Cluster, line: &str) -> String {
 
 /// Runs every example that can be run, with standard input closed and after the shell line
 /// `before`. Each result must pass `check`.
-fn run_examples(before: &str, check: impl Fn(&Ran) -> bool) {
+fn run_examples(before: &str, check: impl Fn(&ProcessOutput) -> bool) {
     let cluster = Cluster::new(SITE);
-    furnish(&cluster);
+    write_example_files(&cluster);
     // Some examples need an earlier configuration to roll back to, or a finished job.
     cluster.reconfigure(&SITE.replace("8G", "9G")).ok();
     cluster.ok("csub -K true");
@@ -105,9 +105,9 @@ fn run_examples(before: &str, check: impl Fn(&Ran) -> bool) {
         for line in examples(&cluster, &command) {
             if !NOT_RUN.iter().any(|start| line.starts_with(start)) {
                 let line = with_jobs(&cluster, &line);
-                let ran = cluster.run(&format!("export HOME=$PWD; exec <&-; {before} {line}"));
-                if !check(&ran) {
-                    failures.push(format!("{line}: {ran:?}"));
+                let result = cluster.run(&format!("export HOME=$PWD; exec <&-; {before} {line}"));
+                if !check(&result) {
+                    failures.push(format!("{line}: {result:?}"));
                 }
             }
         }
@@ -119,16 +119,18 @@ fn run_examples(before: &str, check: impl Fn(&Ran) -> bool) {
 
 #[test]
 fn the_examples_work_and_write_no_escape_codes_to_a_file() {
-    run_examples("", |ran| {
-        ran.code == Some(0) && !ran.stdout.contains('\x1b') && !ran.stderr.contains('\x1b')
+    run_examples("", |result| {
+        result.code == Some(0) && !result.stdout.contains('\x1b') && !result.stderr.contains('\x1b')
     });
 }
 
 /// Returns whether a command kept quiet about a closed pipe. The command may fail, but must not
 /// complain or panic.
-fn is_quiet_about_pipes(ran: &Ran) -> bool {
-    let said = ran.stderr.to_lowercase();
-    matches!(ran.code, Some(0 | 1 | 255)) && !said.contains("pipe") && !said.contains("panic")
+fn is_quiet_about_pipes(result: &ProcessOutput) -> bool {
+    let printed = result.stderr.to_lowercase();
+    matches!(result.code, Some(0 | 1 | 255))
+        && !printed.contains("pipe")
+        && !printed.contains("panic")
 }
 
 /// A shell line that makes standard output a pipe whose reader has gone.
@@ -144,7 +146,7 @@ fn a_long_output_ends_quietly_when_its_reader_has_seen_enough() {
     let cluster = Cluster::simple(8);
     let job =
         cluster.submit("-o long", &format!("seq 200000; echo > ready; {}", until_exists("x")));
-    cluster.line_in("ready");
+    cluster.await_line("ready");
     cluster.submit("-H -J 'a[1-3000]'", "true");
     for line in [
         "cjobs --json",
@@ -157,21 +159,24 @@ fn a_long_output_ends_quietly_when_its_reader_has_seen_enough() {
         &format!("cview -f {job}"),
         &format!("claunch --job {job} h1 seq 9999999"),
     ] {
-        let ran = cluster.run(&format!("{line} | head -2"));
-        assert!(ran.stdout.lines().count() == 2 && is_quiet_about_pipes(&ran), "{line}: {ran:?}");
+        let result = cluster.run(&format!("{line} | head -2"));
+        assert!(
+            result.stdout.lines().count() == 2 && is_quiet_about_pipes(&result),
+            "{line}: {result:?}"
+        );
     }
     cluster.run("cjobs > /dev/full").refused("No space left");
 }
 
 #[test]
 fn help_needs_no_cluster_and_speaks_as_the_command_that_was_called() {
-    let place = Cluster::empty();
-    let commands = commands(&place);
+    let workdir = Cluster::empty();
+    let commands = commands(&workdir);
     for command in &commands {
         let line = format!("{} --help", through_capstan(command));
-        let ran = place.run(&line);
-        assert!(ran.stderr.is_empty() && ran.stdout.contains(&format!("Usage: {command}")));
-        let help = ran.ok();
+        let result = workdir.run(&line);
+        assert!(result.stderr.is_empty() && result.stdout.contains(&format!("Usage: {command}")));
+        let help = result.ok();
         assert!(help.lines().all(|line| line.len() <= 100) && !help.contains('\x1b'), "{help}");
         let is_native =
             |word: &&str| word.starts_with('c') && *word != "capstan" && commands.contains(*word);
@@ -179,45 +184,45 @@ fn help_needs_no_cluster_and_speaks_as_the_command_that_was_called() {
         if command.starts_with(['b', 'l']) {
             assert_eq!(words(&help).find(is_native), None, "{help}");
         }
-        let unread = place.run(&format!("{NO_READER} {line}"));
+        let unread = workdir.run(&format!("{NO_READER} {line}"));
         assert_eq!(unread.stderr, "", "{command}");
     }
-    assert_eq!(place.ok("capstan help sbatch"), place.ok("capstan sbatch --help"));
+    assert_eq!(workdir.ok("capstan help sbatch"), workdir.ok("capstan sbatch --help"));
 }
 
 #[test]
 fn with_no_cluster_every_tool_says_how_to_get_one() {
-    let place = Cluster::empty();
-    furnish(&place);
-    place.write("site.cfg", "Cluster - 'site'\n");
+    let workdir = Cluster::empty();
+    write_example_files(&workdir);
+    workdir.write("site.cfg", "Cluster - 'site'\n");
     // Some examples work on files alone, and need no cluster.
     let needs_none = |line: &str| {
         (line.starts_with("capstan") && !line.contains("--history"))
             || ["ckconfig proposed.yaml", "restore"].iter().any(|part| line.contains(part))
     };
     let mut failures = Vec::new();
-    for command in commands(&place) {
-        for line in examples(&place, &command).into_iter().filter(|line| !needs_none(line)) {
+    for command in commands(&workdir) {
+        for line in examples(&workdir, &command).into_iter().filter(|line| !needs_none(line)) {
             // A command that waited for a controller would outlast the test.
-            let ran =
-                place.run(&format!("CB_PATIENCE=30m CB_BATCH_JID=1 {}", through_capstan(&line)));
-            let says_how = ran.stderr.contains("`capstan up`") && ran.stdout.is_empty();
-            let is_right = says_how && matches!(ran.code, Some(1 | 255));
+            let result =
+                workdir.run(&format!("CB_PATIENCE=30m CB_BATCH_JID=1 {}", through_capstan(&line)));
+            let says_how = result.stderr.contains("`capstan up`") && result.stdout.is_empty();
+            let is_right = says_how && matches!(result.code, Some(1 | 255));
             if !is_right {
-                failures.push(format!("{line}: {ran:?}"));
+                failures.push(format!("{line}: {result:?}"));
             }
         }
     }
     assert!(failures.is_empty(), "{failures:#?}");
-    assert_eq!(fs::read_dir(place.path("dir")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(workdir.path("dir")).unwrap().count(), 0);
 }
 
 #[test]
 fn a_command_points_to_the_packaged_cluster_where_there_is_one() {
     if has_namespaces() {
-        let place = Cluster::empty();
+        let workdir = Cluster::empty();
         let run = |line: &str| {
-            place.run(&format!("unshare -m sh -c 'mount -t tmpfs none /var/lib && {line}'"))
+            workdir.run(&format!("unshare -m sh -c 'mount -t tmpfs none /var/lib && {line}'"))
         };
         run("capstan cjobs").refused("set CB_ENVDIR to its directory");
         run("mkdir /var/lib/capstan && touch /var/lib/capstan/capstan.sock && capstan cjobs")

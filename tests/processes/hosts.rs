@@ -74,7 +74,7 @@ fn a_job_from_a_submit_only_host_spans_two_others() {
         );
         assert!(
             cluster.read("err").contains("has no slots on host desk")
-                && cluster.line_in("in-cgroup") != "0"
+                && cluster.await_line("in-cgroup") != "0"
         );
         assert_eq!(
             ["from_host", "user"].map(|field| cluster.job(1)[field].clone()),
@@ -97,15 +97,15 @@ fn a_partitioned_job_is_frozen_before_it_runs_elsewhere_and_killed_when_its_host
         let cluster = &site.cluster;
         let rerun = cluster.submit("-r", "echo $$ > pid.$CB_ATTEMPT; for n in $(seq 9000); do echo $CB_ATTEMPT >> beats; sleep 0.02; done");
         let plain = cluster.submit("", &format!("echo > started; {}; exit 6", until_exists("go")));
-        let pid = cluster.line_in("pid.1");
-        cluster.line_in("started");
+        let pid = cluster.await_line("pid.1");
+        cluster.await_line("started");
         site.network.plug(1, false);
-        cluster.once(plain, "UNKWN");
+        cluster.await_state(plain, "UNKWN");
         wait_for("the second attempt", || cluster.read("beats").ends_with(&"2\n".repeat(5)));
         assert!(is_alive(&pid) && cluster.job(rerun)["hosts"][0] == "n2");
         cluster.write("go", "");
         site.network.plug(1, true);
-        assert_eq!(cluster.once(plain, "EXIT")["exit_code"], 6);
+        assert_eq!(cluster.await_state(plain, "EXIT")["exit_code"], 6);
         wait_for("the first attempt to be killed", || !is_alive(&pid));
         assert_eq!(cluster.ok("uniq beats"), "1\n2\n");
     }
@@ -117,7 +117,7 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
         let mut site = Site::new();
         let beats = "echo > started; for n in $(seq 9000); do [ -e go ] && break; echo >> beats; sleep 0.02; done; echo done";
         let id = site.cluster.submit("-r -n 4 -o out", &format!("claunch n2 '{beats}'"));
-        site.cluster.line_in("started");
+        site.cluster.await_line("started");
         site.cluster.server = None;
         wait_for("the lease to run out", || {
             let is_frozen = "before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)";
@@ -126,7 +126,7 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
         site.cluster.write("go", "");
         site.start_server();
         assert_eq!(
-            (site.cluster.once(id, "DONE")["attempts"].clone(), site.cluster.read("out")),
+            (site.cluster.await_state(id, "DONE")["attempts"].clone(), site.cluster.read("out")),
             (1.into(), "done\n".into())
         );
     }
@@ -141,7 +141,7 @@ fn a_run_limit_and_a_jobs_end_reach_its_other_hosts() {
     cluster.write("far.sh", format!("for s in USR2 INT TERM; do trap \"echo $s >> signals\" $s; done; echo $$ > pid; {} 2> /dev/null", until_exists("never")));
     let line =
         format!("trap '' USR2 INT TERM; claunch n2 'exec sh far.sh' & {}", until_exists("never"));
-    cluster.once(cluster.submit("-n 4 -W 3s", &line), "EXIT");
+    cluster.await_state(cluster.submit("-n 4 -W 3s", &line), "EXIT");
     assert!(
         cluster.read("signals").starts_with("USR2\nINT\n")
             && cluster.read("signals").ends_with("TERM\n")
@@ -149,7 +149,7 @@ fn a_run_limit_and_a_jobs_end_reach_its_other_hosts() {
     );
 
     cluster.ok("rm pid");
-    cluster.once(
+    cluster.await_state(
         cluster.submit("-n 4", &format!("claunch n2 'exec sh far.sh' & {}", until_exists("pid"))),
         "DONE",
     );
@@ -163,7 +163,7 @@ fn cview_reads_output_that_is_only_on_the_jobs_host() {
         cluster.mounts = Some("mkdir scratch && mount -t tmpfs tmpfs scratch".into());
         cluster.join("n1", "");
         cluster.submit("-o scratch/out", "echo local; echo > started; sleep 99");
-        cluster.line_in("started");
+        cluster.await_line("started");
         assert_eq!([cluster.read("scratch/out"), cluster.ok("cview 1")], ["", "local\n"]);
     }
 }

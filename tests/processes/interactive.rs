@@ -11,24 +11,25 @@ use nix::{
     sys::{signal::Signal, termios::tcgetattr},
 };
 
-use crate::harness::{Cluster, can, is_alive, wait_for};
+use crate::harness::{Cluster, has_prerequisite, is_alive, wait_for};
 
 #[test]
 fn an_interactive_job_passes_its_streams_and_exit_code_through() {
     let cluster = Cluster::simple(1);
-    let ran = cluster.run("seq 300000 | csub --parsable -I 'cat; echo bad > /dev/stderr; exit 4'");
-    assert!(ran.stdout == format!("1\n{}", cluster.ok("seq 300000")));
+    let result =
+        cluster.run("seq 300000 | csub --parsable -I 'cat; echo bad > /dev/stderr; exit 4'");
+    assert!(result.stdout == format!("1\n{}", cluster.ok("seq 300000")));
     assert_eq!(
-        (ran.code, &*ran.stderr),
+        (result.code, &*result.stderr),
         (Some(4), "Job 1 is waiting to be started...\nJob 1 has started on host h1.\nbad\n")
     );
     cluster.ok("csub -I yes | head -n 3");
-    cluster.once(2, "EXIT");
+    cluster.await_state(2, "EXIT");
 }
 
 #[test]
 fn a_terminal_has_its_size_and_takes_ctrl_c() {
-    if !can("setsid", "setsid --version") {
+    if !has_prerequisite("setsid", "setsid --version") {
         return;
     }
     let cluster = Cluster::simple(1);
@@ -80,12 +81,12 @@ fn an_interactive_job_loses_nothing_when_the_controller_and_agent_restart() {
 fn an_interactive_job_ends_with_its_command() {
     let cluster = Cluster::simple(1);
     let running = cluster.start("exec csub -I 'echo $$ > pid; exec sleep 99'");
-    let pid = cluster.line_in("pid");
+    let pid = cluster.await_line("pid");
     let waiting = cluster.start("exec csub -I true");
     wait_for("the second job", || waiting.so_far().stderr.contains("waiting"));
     waiting.signal(Signal::SIGINT);
     assert!(waiting.finish().code != Some(0) && cluster.job(2)["state"] == "EXIT");
     drop(running);
-    assert_eq!(cluster.once(1, "EXIT")["reason"], "Killed when its terminal went away");
+    assert_eq!(cluster.await_state(1, "EXIT")["reason"], "Killed when its terminal went away");
     assert!(!is_alive(&pid));
 }

@@ -87,7 +87,7 @@ general: {{rootcanrun: yes, job_terminate_interval: 0.3, {general}}}"
             .trim()
             .parse()
             .unwrap();
-        self.cluster.once(id, "RUN");
+        self.cluster.await_state(id, "RUN");
         id
     }
 
@@ -100,13 +100,13 @@ general: {{rootcanrun: yes, job_terminate_interval: 0.3, {general}}}"
     }
 
     /// Checks that another user can submit, run, talk to, list and kill jobs from each joined host.
-    fn others_work_goes_on(&self) {
+    fn assert_others_can_work(&self) {
         for host in JOINED {
             assert_eq!(self.run(OTHER, host, "echo there | srun -Q cat"), "there\n");
             let id = self.run(OTHER, host, "csub --parsable -o /dev/null sleep 600");
-            self.cluster.once(id.trim().parse().unwrap(), "RUN");
+            self.cluster.await_state(id.trim().parse().unwrap(), "RUN");
             assert!(self.run(OTHER, host, &format!("cjobs; ckill {id}")).contains("RUN"));
-            self.cluster.once(id.trim().parse().unwrap(), "EXIT");
+            self.cluster.await_state(id.trim().parse().unwrap(), "EXIT");
         }
         let log = self.cluster.server.as_ref().unwrap().so_far().stderr;
         assert!(!log.contains("has disconnected"), "{log}");
@@ -212,7 +212,7 @@ fn leaves_listings_unread(site: &mut Site, random: &mut Random) {
 }
 
 /// One way in which the hog loads the cluster.
-type Habit = fn(&mut Site, &mut Random);
+type Workload = fn(&mut Site, &mut Random);
 
 #[test]
 fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
@@ -227,7 +227,7 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
         site.run(HOG, "desk", "csub -pack pack");
         // The second set uses up the hog's own share of requests, so the first set could not run
         // after it.
-        let sets: [Vec<Habit>; 2] = [
+        let sets: [Vec<Workload>; 2] = [
             vec![
                 suspends_a_job_that_streams,
                 stops_a_busy_srun,
@@ -236,11 +236,11 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
             ],
             vec![makes_many_calls, sends_requests_slowly, leaves_listings_unread],
         ];
-        for mut habits in sets {
-            while !habits.is_empty() {
-                let habit = habits.swap_remove(random.below(habits.len() as u64) as usize);
-                habit(&mut site, &mut random);
-                site.others_work_goes_on();
+        for mut workloads in sets {
+            while !workloads.is_empty() {
+                let workload = workloads.swap_remove(random.below(workloads.len() as u64) as usize);
+                workload(&mut site, &mut random);
+                site.assert_others_can_work();
             }
         }
         site.cluster.ok(&format!("ckill -s KILL -u {HOG} 0"));
@@ -282,5 +282,5 @@ fn a_user_has_a_stream_for_each_slot_and_only_so_many_more() {
     };
     let _streams: Vec<_> = (1..=15).map(|task| open(task).unwrap()).collect();
     wait_for("a refusal", || open(16).unwrap_err().message().contains("you have 15 tasks open"));
-    site.others_work_goes_on();
+    site.assert_others_can_work();
 }

@@ -5,16 +5,18 @@
 
 use std::process::Command;
 
-use crate::harness::{CAPSTAN, Cluster, Ran, Run, can, repository, until_exists};
+use crate::harness::{
+    CAPSTAN, Cluster, ProcessOutput, Run, has_prerequisite, repository, until_exists,
+};
 
 const KINDS: [&str; 4] = ["priority", "fairshare", "preemption", "host-order"];
 
-fn has(tools: &str) -> bool {
-    can(tools, &format!("for tool in {tools}; do command -v $tool || exit; done"))
+fn has_tools(tools: &str) -> bool {
+    has_prerequisite(tools, &format!("for tool in {tools}; do command -v $tool || exit; done"))
 }
 
 fn has_rust() -> bool {
-    can(
+    has_prerequisite(
         "Rust's Wasm target",
         "test -d \"$(${CAPSTAN_TEST_RUSTC:-rustc} --print target-libdir --target wasm32-unknown-unknown)\"",
     )
@@ -24,17 +26,17 @@ fn has_rust() -> bool {
 /// `name` for the next run, because they are slow to make.
 fn shell(cluster: &Cluster, name: &str) -> Command {
     let mut shell = cluster.command("bash");
-    let kept = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let cache = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     shell
-        .env("CARGO_TARGET_DIR", kept.join("target"))
-        .env("ZIG_GLOBAL_CACHE_DIR", kept.join("zig"));
+        .env("CARGO_TARGET_DIR", cache.join("target"))
+        .env("ZIG_GLOBAL_CACHE_DIR", cache.join("zig"));
     if let Some(rustc) = std::env::var_os("CAPSTAN_TEST_RUSTC") {
         shell.env("RUSTC", rustc);
     }
     shell
 }
 
-fn build(cluster: &Cluster, line: &str) -> Ran {
+fn build(cluster: &Cluster, line: &str) -> ProcessOutput {
     shell(cluster, "scaffolds").args(["-ec", line]).start().finish_building()
 }
 
@@ -60,21 +62,22 @@ fn cluster() -> Cluster {
 
 /// Checks that each scaffolded policy makes the decisions of its kind. Neither a built-in policy
 /// nor the fallback would decide the same way.
-fn decide(cluster: &Cluster, modules: [&str; 4]) {
+fn check_decisions(cluster: &Cluster, modules: [&str; 4]) {
     cluster.configure(&config(modules));
     build(cluster, "csadmin reconfig").ok();
-    let start = |options: &str| cluster.once(cluster.submit(options, &until_exists("go")), "RUN");
+    let start =
+        |options: &str| cluster.await_state(cluster.submit(options, &until_exists("go")), "RUN");
     assert_eq!(start("")["hosts"][0], "small");
     let factor = cluster.json("cqueues low")[0]["shares"][0]["factor"].as_f64().unwrap();
     assert!(factor > 4.0, "{factor}");
 
     // The job with the lower id starts later.
-    let young = cluster.submit("-H -n 2 -m large", &until_exists("go"));
+    let newer = cluster.submit("-H -n 2 -m large", &until_exists("go"));
     start("-n 2 -m large");
-    cluster.ok(&format!("cresume {young}"));
-    cluster.once(young, "RUN");
+    cluster.ok(&format!("cresume {newer}"));
+    cluster.await_state(newer, "RUN");
     start("-q high -m large");
-    assert_eq!(cluster.job(young)["state"], "SSUSP");
+    assert_eq!(cluster.job(newer)["state"], "SSUSP");
 
     let waiting = [30, 10, 20].map(|limit| cluster.submit(&format!("-W {limit}"), "true"));
     let order: Vec<_> =
@@ -88,22 +91,22 @@ fn decide(cluster: &Cluster, modules: [&str; 4]) {
 ///
 /// This check is part of each language's test, because two tests that shared a build directory
 /// could not run at once.
-fn released_projects(language: &str, test: &str) {
-    for place in crate::frozen::releases().iter().map(|release| release.unpack("projects")) {
+fn check_released_projects(language: &str, test: &str) {
+    for workdir in crate::frozen::releases().iter().map(|release| release.unpack("projects")) {
         let each = format!(
             "[ -d .capstan ] || cp -r ../priority/.capstan .; find . -type f -exec touch {{}} +; {test}"
         );
         let line = format!(
             "cd projects/{language}; capstan policy build priority; for it in *; do (cd $it; {each}); done"
         );
-        build(&place, &line).ok();
+        build(&workdir, &line).ok();
     }
 }
 
 /// Makes, tests, builds and checks a project of each kind, and each example. Then checks the
 /// decisions of the four scaffolds in a cluster.
-fn scaffolds(language: &str, test: &str, examples: &[&str]) -> Cluster {
-    released_projects(language, test);
+fn check_scaffolds(language: &str, test: &str, examples: &[&str]) -> Cluster {
+    check_released_projects(language, test);
     let cluster = cluster();
     let projects = KINDS.iter().map(|kind| (*kind, format!("--lang {language} --kind {kind}")));
     for (name, options) in
@@ -118,14 +121,17 @@ fn scaffolds(language: &str, test: &str, examples: &[&str]) -> Cluster {
         )
         .ok();
     }
-    decide(&cluster, KINDS.map(|kind| format!("{kind}.wasm")).each_ref().map(String::as_str));
+    check_decisions(
+        &cluster,
+        KINDS.map(|kind| format!("{kind}.wasm")).each_ref().map(String::as_str),
+    );
     cluster
 }
 
 #[test]
 fn rust() {
     if has_rust() {
-        let cluster = scaffolds("rust", "env -u RUSTC cargo test -q", &["keep-off-gpus"]);
+        let cluster = check_scaffolds("rust", "env -u RUSTC cargo test -q", &["keep-off-gpus"]);
         build(&cluster, "echo 'fn (' >> priority/src/lib.rs; capstan policy build priority")
             .refused("src/lib.rs:");
     }
@@ -133,15 +139,15 @@ fn rust() {
 
 #[test]
 fn javascript() {
-    if has("jco node") {
-        scaffolds("js", "node --test", &["spare-nearly-done"]);
+    if has_tools("jco node") {
+        check_scaffolds("js", "node --test", &["spare-nearly-done"]);
     }
 }
 
 #[test]
 fn c() {
-    if has("zig make cc") {
-        let cluster = scaffolds("c", "make test", &[]);
+    if has_tools("zig make cc") {
+        let cluster = check_scaffolds("c", "make test", &[]);
         let prints = "sed -i 's/^    run_limit = /    puts(\"hello\");&/; 1i #include <stdio.h>' priority/policy.c";
         let checked = build(
             &cluster,
@@ -157,10 +163,10 @@ fn c() {
 /// The Python interpreter is slow to compile, so the four scaffolds are joined into one module.
 #[test]
 fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
-    if !has("componentize-py python3") {
+    if !has_tools("componentize-py python3") {
         return;
     }
-    released_projects("python", "python3 -m unittest");
+    check_released_projects("python", "python3 -m unittest");
     let cluster = cluster();
     for kind in KINDS {
         build(&cluster, &format!(
@@ -180,7 +186,7 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
     reconfig.finish().ok();
     // The first two jobs could have run before the compilation began.
     assert!(served > 2, "{served} jobs ran while it was compiled");
-    decide(&cluster, ["all.wasm"; 4]);
+    check_decisions(&cluster, ["all.wasm"; 4]);
     build(&cluster, "capstan policy check dir/all.wasm; rm dir/all.wasm; csadmin rollback").ok();
     let waiting: Vec<_> = cluster.json("cjobs -p").iter().map(|job| job["id"].as_u64()).collect();
     assert!(
@@ -192,13 +198,13 @@ fn python_is_swapped_into_a_busy_cluster_and_rolled_back() {
 
 #[test]
 fn a_component_with_no_sdk_and_with_wasi_imports_schedules() {
-    if has("componentize-py") {
+    if has_tools("componentize-py") {
         let cluster = cluster();
-        let top = repository().display().to_string();
+        let root = repository().display().to_string();
         cluster.configure(&config(["widest.wasm", "", "", ""]));
         let checked = build(&cluster, &format!(
-            "cp {top}/policies/examples/no-sdk/widest.py .
-            componentize-py -q -d {top}/wit/1.0.0 -w priority-policy componentize widest -o dir/widest.wasm
+            "cp {root}/policies/examples/no-sdk/widest.py .
+            componentize-py -q -d {root}/wit/1.0.0 -w priority-policy componentize widest -o dir/widest.wasm
             csadmin reconfig; capstan policy check dir/widest.wasm"
         )).ok();
         assert!(checked.contains("of WASI, which is empty"), "{checked}");
@@ -217,29 +223,29 @@ fn follow_tutorial(skipped: &str) {
         .flat_map(|section| section.split("```sh\n").skip(1))
         .filter_map(|block| block.split("```").next())
         .collect();
-    let place = Cluster::empty();
-    place.ok("mkdir empty");
-    let mut reader = shell(&place, "tutorial");
+    let workdir = Cluster::empty();
+    workdir.ok("mkdir empty");
+    let mut reader = shell(&workdir, "tutorial");
     let mut reader = reader
-        .current_dir(place.path("empty"))
+        .current_dir(workdir.path("empty"))
         .env_remove("CB_ENVDIR")
         .env("SHELLOPTS", "errexit")
         .start();
     reader.input(&commands);
-    let said = reader.finish_building().ok();
+    let printed = reader.finish_building().ok();
     for part in [
         "job 4 would move from place 3 to 1",
         "the shadow has job 4",
         "deadline lift: 1",
         "rollback to 2",
     ] {
-        assert!(said.contains(part), "{part}: {said}");
+        assert!(printed.contains(part), "{part}: {printed}");
     }
 }
 
 #[test]
 fn the_tutorial_in_python() {
-    if has("componentize-py python3") {
+    if has_tools("componentize-py python3") {
         follow_tutorial("In Rust");
     }
 }
@@ -253,24 +259,24 @@ fn the_tutorial_in_rust() {
 
 #[test]
 fn a_missing_toolchain_is_named_with_the_command_that_installs_it() {
-    let place = Cluster::empty();
+    let workdir = Cluster::empty();
     for (language, install) in [
         ("rust", "rustup"),
         ("python", "pip install componentize-py"),
         ("js", "npm install -g"),
         ("c", "pip install ziglang"),
     ] {
-        place.ok(&format!("capstan policy new --lang {language} {language}"));
-        place
+        workdir.ok(&format!("capstan policy new --lang {language} {language}"));
+        workdir
             .run(&format!("PATH=/nowhere RUSTC= {CAPSTAN} policy build {language}"))
             .refused(install);
-        place.run(&format!("capstan policy new --lang c {language}")).refused("exists already");
+        workdir.run(&format!("capstan policy new --lang c {language}")).refused("exists already");
     }
-    place.run("capstan policy build dir").refused("`capstan policy new` makes a project");
-    place
+    workdir.run("capstan policy build dir").refused("`capstan policy new` makes a project");
+    workdir
         .run("echo > python/policy.py; capstan policy build python")
         .refused("needs a class derived from Priority");
-    place
+    workdir
         .run("capstan policy new --example tapeuot new")
         .refused("only these: keep-off-gpus, spare-nearly-done, tapeout");
 }

@@ -19,11 +19,11 @@ fn bsub_joins_its_words_and_reads_a_script_from_a_file_or_its_input() {
         "Job <2> is submitted to queue <shared>.\n"
     );
     cluster.ok("bsub -K < job.lsf");
-    let said = cluster.read("2.4");
+    let printed = cluster.read("2.4");
     assert!(
-        ["v o 4 none n1 n1 n2\n", "v o 4 none n2 n2 n1\n"].contains(&&*said)
+        ["v o 4 none n1 n1 n2\n", "v o 4 none n2 n2 n1\n"].contains(&&*printed)
             && cluster.read("3.2").starts_with("v 4"),
-        "{said}"
+        "{printed}"
     );
     assert_eq!(
         cluster.ok("bjobs -noheader -o \"jobid name runtimelimit:-6 delimiter='\t'\" '2[4]'"),
@@ -34,11 +34,11 @@ fn bsub_joins_its_words_and_reads_a_script_from_a_file_or_its_input() {
 #[test]
 fn an_option_is_honoured_or_recorded_or_refused_by_name() {
     let cluster = Cluster::pair(2);
-    let ran = cluster.run("bsub -H -gpu num=2:mode=shared -nnodes 2 -G lab -a openmpi -R 'rusage[tmp=1]' -M 1000KB true");
+    let result = cluster.run("bsub -H -gpu num=2:mode=shared -nnodes 2 -G lab -a openmpi -R 'rusage[tmp=1]' -M 1000KB true");
     assert!(
-        ran.stderr.contains("-a has no effect")
-            && ran.stderr.contains("rusage[tmp] reserves nothing"),
-        "{ran:?}"
+        result.stderr.contains("-a has no effect")
+            && result.stderr.contains("rusage[tmp] reserves nothing"),
+        "{result:?}"
     );
     let job = cluster.job(1);
     assert_eq!(job["requirement"], "select[tmp>=1] rusage[gpu=2/host] span[hosts=2]");
@@ -70,8 +70,8 @@ fn an_option_is_honoured_or_recorded_or_refused_by_name() {
 fn bjobs_has_the_shapes_that_clients_parse() {
     let cluster = Cluster::pair(1);
     cluster.ok("bsub -J 'rule___(u-1)' 'exit 3'; bsub -J other sleep 60; bsub -H true");
-    cluster.once(1, "EXIT");
-    cluster.once(2, "RUN");
+    cluster.await_state(1, "EXIT");
+    cluster.await_state(2, "RUN");
     assert_eq!(cluster.ok("bjobs -noheader -o 'jobid stat exit_code' -aJ '*u-1*'"), "1 EXIT 3\n");
     assert_eq!(
         cluster.ok("bjobs -o 'jobid:5 stat' 2 99 3"),
@@ -81,7 +81,7 @@ fn bjobs_has_the_shapes_that_clients_parse() {
     cluster.run("bjobs 99").refused("Job <99> is not found");
     cluster.run("bjobs -o 'jobid stta'").refused("did you mean `stat`");
     assert_eq!(cluster.ok("bkill 2"), "Job <2> is being terminated\n");
-    cluster.once(2, "EXIT");
+    cluster.await_state(2, "EXIT");
     let listed: Value = serde_json::from_str(
         &cluster.ok("bjobs -o 'JOBID STAT EXIT_REASON KILL_REASON' -json -a 2 99"),
     )
@@ -108,7 +108,7 @@ fn a_job_of_another_dialect_is_seen_and_controlled() {
     cluster.ok("bstop '1[0]'; bmod -W 5 -J new 1");
     assert_eq!(cluster.ok("squeue -h -o '%i %j %l %t' -j 1_0"), "1_0 new 5:00 S\n");
     cluster.ok("bresume 1; bsub -w 'done(1[*])' true; bkill -d 1");
-    cluster.once(3, "DONE");
+    cluster.await_state(3, "DONE");
     assert_eq!(cluster.ok("bjobs -noheader -o stat 1"), "DONE\nDONE\n");
 }
 

@@ -4,7 +4,7 @@
 use std::{fs, path::PathBuf};
 
 use super::{
-    enforcement::{has_cgroups, holding, noting},
+    enforcement::{has_cgroups, hold_memory, log_signals},
     shutdown::supervisor_of,
 };
 use crate::harness::{Cluster, until_exists, wait_for};
@@ -41,7 +41,7 @@ fn a_kill_for_a_parent_cgroups_limit_is_not_blamed_on_the_jobs() {
     limit_all_jobs(&cluster, "80M");
     let hog = "head -c 200m /dev/zero | tail > /dev/null";
     for options in ["-M 4G", ""] {
-        let job = cluster.once(cluster.submit(options, hog), "EXIT");
+        let job = cluster.await_state(cluster.submit(options, hog), "EXIT");
         let reason = job["reason"].as_str().unwrap();
         assert!(
             job["cause"] == "out-of-memory"
@@ -51,7 +51,7 @@ fn a_kill_for_a_parent_cgroups_limit_is_not_blamed_on_the_jobs() {
         );
     }
     assert_eq!(cluster.ok("sacct -nXP -j 2 -o state"), "OUT_OF_MEMORY\n");
-    let job = cluster.once(cluster.submit("-M 30", hog), "EXIT");
+    let job = cluster.await_state(cluster.submit("-M 30", hog), "EXIT");
     assert_eq!(job["reason"], "Killed at its memory limit of 30M");
 
     // A job with no limit may survive the kill of one of its processes. That kill must not be
@@ -60,8 +60,8 @@ fn a_kill_for_a_parent_cgroups_limit_is_not_blamed_on_the_jobs() {
     let recovers = cluster.submit("", &format!("{hog}; true"));
     let follows = cluster.submit("", "exit 3");
     cluster.ok("csadmin qact q");
-    cluster.once(recovers, "DONE");
-    assert_eq!(cluster.once(follows, "EXIT")["reason"], "Exited with exit code 3");
+    cluster.await_state(recovers, "DONE");
+    assert_eq!(cluster.await_state(follows, "EXIT")["reason"], "Exited with exit code 3");
 }
 
 #[test]
@@ -69,12 +69,15 @@ fn a_cap_below_what_a_job_holds_leaves_it_to_the_queues_signals() {
     let cluster = Cluster::new(
         "cluster: {hosts: [h1]}\nqueues: [{name: q, memlimit: 1G}, {name: small, memlimit: 20M}]",
     );
-    let holder = format!("(trap '' INT TERM; {}) &", holding(60));
-    let id = cluster.submit("", &format!("{holder} {}", noting("INT TERM")));
-    cluster.line_in("ready");
+    let holder = format!("(trap '' INT TERM; {}) &", hold_memory(60));
+    let id = cluster.submit("", &format!("{holder} {}", log_signals("INT TERM")));
+    cluster.await_line("ready");
     wait_for("it to fill", || cluster.job(id)["memory_bytes"].as_u64() > Some(55 << 20));
     cluster.ok("cswitch small 1");
-    assert_eq!(cluster.once(id, "EXIT")["reason"], "Killed at its queue's memory limit of 20M");
+    assert_eq!(
+        cluster.await_state(id, "EXIT")["reason"],
+        "Killed at its queue's memory limit of 20M"
+    );
     assert_eq!(cluster.read("signals"), "INT\nTERM\n");
 }
 
@@ -87,7 +90,8 @@ fn a_limit_too_small_to_start_in_ends_the_job_and_spares_the_host() {
     let queues = sizes.map(|size| format!("{{name: q{size}, memlimit: {size}}}")).join(", ");
     let cluster = Cluster::new(&format!("cluster: {{hosts: [h1]}}\nqueues: [{queues}]"));
     for size in sizes {
-        let job = cluster.once(cluster.submit(&format!("-q q{size}"), &holding(9)), "EXIT");
+        let job =
+            cluster.await_state(cluster.submit(&format!("-q q{size}"), &hold_memory(9)), "EXIT");
         let is_own_fault = job["cause"] == "memory-limit" || job["cause"] == "not-started";
         assert!(is_own_fault && job["attempts"] == 1, "{job:#}");
     }
@@ -108,8 +112,8 @@ fn a_job_is_not_charged_for_the_files_of_the_job_before_it() {
         let id = cluster.submit(&format!("{options} -oo charged -e /dev/null"), show);
         cluster.ok("csadmin qact q");
         wait_for("a start", || cluster.job(id)["attempts"] != 0);
-        assert_eq!(cluster.once(id, "DONE")["attempts"], 1);
-        let charged: u64 = cluster.line_in("charged").parse().unwrap();
+        assert_eq!(cluster.await_state(id, "DONE")["attempts"], 1);
+        let charged: u64 = cluster.await_line("charged").parse().unwrap();
         assert!(charged < 5 << 20, "{options}: {charged}");
     }
     assert_eq!(cluster.host_status("h1"), "ok");
@@ -131,7 +135,7 @@ fn the_supervisor_is_safe_from_the_oom_killer_and_jobs_are_not() {
         let line =
             format!("echo $(cat {FILE}) $(claunch h1 cat {FILE}) > seen; {}", until_exists("go"));
         cluster.submit("", &line);
-        assert_eq!(cluster.line_in("seen"), format!("{of_jobs} {of_jobs}"));
+        assert_eq!(cluster.await_line("seen"), format!("{of_jobs} {of_jobs}"));
         let supervisor = supervisor_of(&cluster, "h1");
         let own = cluster.ok(&format!("cat /proc/{supervisor}/oom_score_adj"));
         assert_eq!(own, format!("{of_supervisor}\n"));

@@ -6,7 +6,7 @@ use std::{
     net::TcpStream,
 };
 
-use crate::harness::{Cluster, can, until_exists, wait_for};
+use crate::harness::{Cluster, has_prerequisite, until_exists, wait_for};
 
 fn yaml(metrics: &str) -> String {
     format!(
@@ -17,7 +17,8 @@ queues: [{{name: q}}, {{name: odd, policies: {{host_order: {{module: faulty.wasm
 
 /// Parses metrics text into the value of each series. Quotes are dropped from the labels.
 fn samples(text: &str) -> BTreeMap<String, f64> {
-    let pairs = text.lines().filter(|it| !it.starts_with('#')).filter_map(|it| it.rsplit_once(' '));
+    let pairs =
+        text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
     pairs.map(|(name, value)| (name.replace('"', ""), value.parse().unwrap())).collect()
 }
 
@@ -37,7 +38,7 @@ fn get(address: &str, request: &str, token: &str) -> std::io::Result<String> {
 fn metrics_follow_queues_hosts_and_policies() {
     let cluster = Cluster::new(&yaml(""));
     cluster.ok("csub -K -q odd true; csadmin hclose h2; csadmin qclose odd");
-    cluster.once(cluster.submit("-n 2", &until_exists("go")), "RUN");
+    cluster.await_state(cluster.submit("-n 2", &until_exists("go")), "RUN");
     cluster.ok("csub -n 2 -J 'a[1-3]' true && csub -H true && ckill 4");
     let text = cluster.ok("csadmin metrics");
     let found = samples(&text);
@@ -60,7 +61,7 @@ fn metrics_follow_queues_hosts_and_policies() {
     ] {
         assert_eq!(found.get(&format!("capstan_{name}")), Some(&value.into()), "{name}: {text}");
     }
-    let policy = ["calls", "faults", "cpu_seconds"].map(|it| format!("policy_{it}_total{odd}"));
+    let policy = ["calls", "faults", "cpu_seconds"].map(|name| format!("policy_{name}_total{odd}"));
     let own = ["pass_seconds_sum", "commit_seconds_count", "queue_longest_wait_seconds{queue=q}"];
     for name in policy.iter().map(String::as_str).chain(own) {
         assert!(found[&format!("capstan_{name}")] > 0.0, "{name}: {text}");
@@ -81,7 +82,10 @@ fn metrics_are_served_only_when_configured_and_only_for_the_token() {
     let sockets = cluster.ok(&format!("ls -l /proc/{pid}/fd"));
     let tcp = cluster.ok("cat /proc/net/tcp*");
     let mut inodes = tcp.lines().filter_map(|line| line.split_whitespace().nth(9));
-    assert!(sockets.contains("socket:[") && !inodes.any(|it| sockets.contains(&format!("[{it}]"))));
+    assert!(
+        sockets.contains("socket:[")
+            && !inodes.any(|inode| sockets.contains(&format!("[{inode}]")))
+    );
 
     cluster.reconfigure(&yaml("metrics: '127.0.0.1:0',")).ok();
     let at = address(&cluster);
@@ -104,7 +108,7 @@ fn metrics_are_served_only_when_configured_and_only_for_the_token() {
 
 #[test]
 fn prometheus_itself_scrapes_them_whatever_a_module_is_called() {
-    if !can("Prometheus", "command -v prometheus && command -v promtool") {
+    if !has_prerequisite("Prometheus", "command -v prometheus && command -v promtool") {
         return;
     }
     let cluster = Cluster::empty();
@@ -137,7 +141,7 @@ fn a_log_in_json_has_an_object_on_every_line_even_the_last_error() {
     let second = cluster.run("capstan server --log-format JSON");
     assert_eq!(second.code, Some(255));
     let daemons = cluster.server.iter().chain(cluster.agents.values());
-    let log: String = daemons.map(|it| it.so_far().stderr).chain([second.stderr]).collect();
+    let log: String = daemons.map(|daemon| daemon.so_far().stderr).chain([second.stderr]).collect();
     let lines: Vec<serde_json::Value> =
         log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
     assert!(lines.iter().all(|line| line["timestamp"].is_string()));
@@ -147,8 +151,8 @@ fn a_log_in_json_has_an_object_on_every_line_even_the_last_error() {
         ("ERROR", "`faulty.wasm` failed"),
         ("ERROR", "already running"),
     ] {
-        let says = |it: &&serde_json::Value| it["message"].as_str().unwrap().contains(text);
-        assert!(lines.iter().filter(says).any(|it| it["level"] == level), "{text}: {log}");
+        let says = |line: &&serde_json::Value| line["message"].as_str().unwrap().contains(text);
+        assert!(lines.iter().filter(says).any(|line| line["level"] == level), "{text}: {log}");
     }
     cluster.run("CAPSTAN_LOG=loud capstan server").refused("CAPSTAN_LOG is not one of");
 }

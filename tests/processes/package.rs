@@ -2,44 +2,50 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{CAPSTAN, Cluster, can, repository};
+use crate::harness::{CAPSTAN, Cluster, has_prerequisite, repository};
 
 const ALL: &str = "--dialect native,lsf,slurm";
 
-fn names(place: &Cluster, dir: &str) -> BTreeSet<String> {
-    place.ok(&format!("ls {dir}")).lines().map(String::from).collect()
+fn names(workdir: &Cluster, dir: &str) -> BTreeSet<String> {
+    workdir.ok(&format!("ls {dir}")).lines().map(String::from).collect()
 }
 
 #[test]
 fn the_packages_run_a_cluster_and_only_those_that_are_opted_for_have_foreign_names() {
-    if !can("dpkg-dev and systemd", "command -v dpkg-shlibdeps && command -v systemd-analyze") {
+    if !has_prerequisite(
+        "dpkg-dev and systemd",
+        "command -v dpkg-shlibdeps && command -v systemd-analyze",
+    ) {
         return;
     }
-    let place = Cluster::empty();
+    let workdir = Cluster::empty();
     let build = repository().join("core/cli/debian/build");
-    place.ok(&format!("CAPSTAN_DEB_COMPRESSION=none {} debs {CAPSTAN}", build.display()));
+    workdir.ok(&format!("CAPSTAN_DEB_COMPRESSION=none {} debs {CAPSTAN}", build.display()));
     for (package, initials) in [("capstan", "c"), ("capstan-lsf", "bl"), ("capstan-slurm", "s")] {
-        place.ok(&format!("dpkg-deb -x debs/{package}_*.deb {package}"));
-        let commands = names(&place, &format!("{package}/usr/bin"));
+        workdir.ok(&format!("dpkg-deb -x debs/{package}_*.deb {package}"));
+        let commands = names(&workdir, &format!("{package}/usr/bin"));
         let share = format!("{package}/usr/share");
         assert!(commands.iter().all(|name| initials.contains(&name[..1])), "{commands:?}");
         let each = |form: &str| commands.iter().map(|name| form.replace("{}", name)).collect();
-        assert_eq!(names(&place, &format!("{share}/bash-completion/completions")), commands);
-        assert_eq!(names(&place, &format!("{share}/zsh/vendor-completions")), each("_{}"));
-        assert_eq!(names(&place, &format!("{share}/fish/vendor_completions.d")), each("{}.fish"));
-        let mut pages = names(&place, &format!("{share}/man/man1"));
+        assert_eq!(names(&workdir, &format!("{share}/bash-completion/completions")), commands);
+        assert_eq!(names(&workdir, &format!("{share}/zsh/vendor-completions")), each("_{}"));
+        assert_eq!(names(&workdir, &format!("{share}/fish/vendor_completions.d")), each("{}.fish"));
+        let mut pages = names(&workdir, &format!("{share}/man/man1"));
         pages.retain(|page| !page.contains('-'));
         assert_eq!(pages, each("{}.1.gz"));
-        place.ok(&format!("dpkg-deb -x debs/{package}_*.deb root"));
+        workdir.ok(&format!("dpkg-deb -x debs/{package}_*.deb root"));
     }
-    assert_eq!(place.ok("dpkg-deb -f debs/capstan-slurm_*.deb Conflicts"), "slurm-client\n");
+    assert_eq!(workdir.ok("dpkg-deb -f debs/capstan-slurm_*.deb Conflicts"), "slurm-client\n");
 
-    let ran = place.ok("root/usr/bin/capstan up -- root/usr/bin/srun echo packaged");
-    assert_eq!((&*ran, names(&place, "dir/bin")), ("packaged\n", names(&place, "root/usr/bin")));
+    let result = workdir.ok("root/usr/bin/capstan up -- root/usr/bin/srun echo packaged");
+    assert_eq!(
+        (&*result, names(&workdir, "dir/bin")),
+        ("packaged\n", names(&workdir, "root/usr/bin"))
+    );
 
     // `systemd-analyze verify` reports a mistyped setting and still succeeds, so its messages are
     // checked too.
-    let verified = place.run(
+    let verified = workdir.run(
         "cd root/usr/lib/systemd/system && sed -i \"s|=/usr/bin/|=$OLDPWD/root/usr/bin/|\" * && \
          systemd-analyze verify --man=no ./*.service",
     );
@@ -48,25 +54,25 @@ fn the_packages_run_a_cluster_and_only_those_that_are_opted_for_have_foreign_nam
 
 #[test]
 fn links_are_made_for_chosen_dialects_and_never_over_another_programs() {
-    let place = Cluster::empty();
-    place.ok("capstan links bin && capstan links bin");
-    assert!(place.ok("bin/csub --version").starts_with("csub "));
-    let native = names(&place, "bin");
+    let workdir = Cluster::empty();
+    workdir.ok("capstan links bin && capstan links bin");
+    assert!(workdir.ok("bin/csub --version").starts_with("csub "));
+    let native = names(&workdir, "bin");
     assert!(native.iter().all(|name| name.starts_with('c')));
 
-    place.write("bin/squeue", "Slurm's own");
-    place.run("capstan links bin --dialect lsf,slurm").refused("another program's squeue");
-    assert_eq!(names(&place, "bin").len(), native.len() + 1);
-    assert_eq!(place.read("bin/squeue"), "Slurm's own");
-    place.ok("capstan links bin --dialect lsf && bin/bsub --version && bin/lsid --version");
+    workdir.write("bin/squeue", "Slurm's own");
+    workdir.run("capstan links bin --dialect lsf,slurm").refused("another program's squeue");
+    assert_eq!(names(&workdir, "bin").len(), native.len() + 1);
+    assert_eq!(workdir.read("bin/squeue"), "Slurm's own");
+    workdir.ok("capstan links bin --dialect lsf && bin/bsub --version && bin/lsid --version");
 }
 
 #[test]
 fn man_pages_are_sound_and_have_options_subcommands_and_examples() {
-    if can("mandoc", "command -v mandoc") {
-        let place = Cluster::empty();
-        place.ok(&format!("capstan man pages {ALL} && mandoc -T lint -W error pages/*"));
-        assert_eq!(place.ok("grep -L '^.SH EXAMPLES' pages/*; true"), "");
+    if has_prerequisite("mandoc", "command -v mandoc") {
+        let workdir = Cluster::empty();
+        workdir.ok(&format!("capstan man pages {ALL} && mandoc -T lint -W error pages/*"));
+        assert_eq!(workdir.ok("grep -L '^.SH EXAMPLES' pages/*; true"), "");
         for (page, text) in [
             ("bsub", " -gpu <GPUS> num=N on each host"),
             ("bsub", " -ENV <LIST> Change the environment: "),
@@ -77,7 +83,7 @@ fn man_pages_are_sound_and_have_options_subcommands_and_examples() {
         ] {
             let line =
                 format!("mandoc -T ascii pages/{page}.1 | sed 's/.\\x08//g' | tr -s ' \\n' ' '");
-            let shown = place.ok(&line);
+            let shown = workdir.ok(&line);
             assert!(shown.contains(text), "{text}: {shown}");
         }
     }
@@ -85,18 +91,21 @@ fn man_pages_are_sound_and_have_options_subcommands_and_examples() {
 
 #[test]
 fn each_shell_completes_subcommands_and_options() {
-    if !can("bash, zsh and fish", "command -v bash && command -v zsh && command -v fish") {
+    if !has_prerequisite(
+        "bash, zsh and fish",
+        "command -v bash && command -v zsh && command -v fish",
+    ) {
         return;
     }
-    let place = Cluster::empty();
-    place.write(
+    let workdir = Cluster::empty();
+    workdir.write(
         "bash",
         r#"source <(capstan completions bash $ALL); COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
         _${COMP_WORDS[0]} ${COMP_WORDS[0]} ${COMP_WORDS[-1]} ${COMP_WORDS[-2]}; echo ${COMPREPLY[@]}"#,
     );
-    place.write("fish", "eval capstan completions fish $ALL | source; complete -C $argv[1]");
+    workdir.write("fish", "eval capstan completions fish $ALL | source; complete -C $argv[1]");
     // zsh completes only in its line editor, which needs a terminal.
-    place.write(
+    workdir.write(
         "zsh",
         r#"capstan completions zsh ${=ALL} --into functions; zmodload zsh/zpty; zpty shell zsh -f
         zpty -w shell 'fpath+=$PWD/functions; autoload compinit; compinit -u -D; echo re""ady'
@@ -112,20 +121,20 @@ fn each_shell_completes_subcommands_and_options() {
             ("capstan csadmin qcl", "qclose"),
             ("capstan policy che", "check"),
         ] {
-            let offered = place.ok(&format!("HOME=$PWD ALL='{ALL}' {shell} ./{shell} '{typed}'"));
-            assert!(offered.split_whitespace().any(|it| it == completed), "{shell}: {offered}");
+            let offered = workdir.ok(&format!("HOME=$PWD ALL='{ALL}' {shell} ./{shell} '{typed}'"));
+            assert!(offered.split_whitespace().any(|word| word == completed), "{shell}: {offered}");
         }
     }
 }
 
 #[test]
 fn bash_is_left_to_complete_an_operand_as_a_file() {
-    if can("bash", "command -v bash") {
-        let place = Cluster::empty();
+    if has_prerequisite("bash", "command -v bash") {
+        let workdir = Cluster::empty();
         let ask = r#"source <(capstan completions bash); COMP_WORDS=($1 ""); COMP_CWORD=1
             _$1 $1 "" $1; echo ${COMPREPLY[@]}"#;
-        place.write("ask", ask);
-        assert_eq!(place.ok("bash ask csub"), "\n");
-        assert!(place.ok("bash ask csadmin").starts_with("reconfig "));
+        workdir.write("ask", ask);
+        assert_eq!(workdir.ok("bash ask csub"), "\n");
+        assert!(workdir.ok("bash ask csadmin").starts_with("reconfig "));
     }
 }

@@ -31,7 +31,7 @@ fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
     }
     cluster.write("go", "");
     for id in running.iter().chain(&waiting) {
-        assert_eq!(cluster.once(*id, "DONE")["attempts"], 1);
+        assert_eq!(cluster.await_state(*id, "DONE")["attempts"], 1);
     }
     ["q", "other"].map(|queue| cluster.read(queue))
 }
@@ -116,7 +116,7 @@ fn a_preemption_swap_changes_the_victim() {
     let victims = decisions_across_swaps("preemption", "least-loss", yaml, |cluster, swap| {
         let [older, newer] = [(); 2].map(|()| cluster.submit("-q other", "sleep 99"));
         swap();
-        cluster.once(cluster.submit("-q q", "sleep 99"), "RUN");
+        cluster.await_state(cluster.submit("-q q", "sleep 99"), "RUN");
         [older, newer].map(|id| cluster.job(id)["state"].clone())
     });
     assert_eq!(victims, [["RUN", "PEND"], ["PEND", "RUN"], ["RUN", "PEND"]]);
@@ -216,15 +216,15 @@ fn removing_a_queue_and_a_host_loses_no_job() {
     let cluster = Cluster::new(&with_priority("fifo"));
     let [running, waiting] = [until_exists("go") + "; exit 3", "true".into()]
         .map(|line| cluster.submit("-q other", &line));
-    let ran =
+    let result =
         cluster.reconfigure("cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
     assert!(
-        ran.stderr.contains("queue `other` is gone but has jobs")
-            && ran.stderr.contains("host `h2` is gone"),
-        "{ran:?}"
+        result.stderr.contains("queue `other` is gone but has jobs")
+            && result.stderr.contains("host `h2` is gone"),
+        "{result:?}"
     );
     cluster.write("go", "");
-    assert_eq!(cluster.once(running, "EXIT")["exit_code"], 3);
+    assert_eq!(cluster.await_state(running, "EXIT")["exit_code"], 3);
     assert!(
         cluster.job(waiting)["reason"]
             .as_str()
@@ -232,7 +232,7 @@ fn removing_a_queue_and_a_host_loses_no_job() {
             .contains("queue `other` is not in the configuration")
     );
     cluster.ok(&format!("cswitch q {waiting}"));
-    cluster.once(waiting, "DONE");
+    cluster.await_state(waiting, "DONE");
 }
 
 #[test]
@@ -284,7 +284,7 @@ fn every_fault_of_every_kind_is_contained_and_shown() {
             "{fault}"
         );
         cluster.ok(&format!("ckill -r {bystander}"));
-        cluster.once(blocked, "DONE");
+        cluster.await_state(blocked, "DONE");
     }
     let log = cluster.server.as_ref().unwrap().so_far().stderr;
     assert!(

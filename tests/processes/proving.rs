@@ -11,14 +11,16 @@ fn one_slot(queue: &str) -> String {
 
 #[test]
 fn every_built_in_passes_its_check() {
-    let place = Cluster::empty();
+    let workdir = Cluster::empty();
     for file in std::fs::read_dir(repository().join("policies/dist")).unwrap() {
         let name = file.unwrap().file_name().into_string().unwrap();
         let findings = name
             .strip_suffix(".wasm")
-            .map(|name| place.json(&format!("capstan policy check {name}")));
+            .map(|name| workdir.json(&format!("capstan policy check {name}")));
         assert!(
-            findings.iter().all(|all| all.len() > 8 && all.iter().all(|it| it["verdict"] == "ok")),
+            findings
+                .iter()
+                .all(|all| all.len() > 8 && all.iter().all(|row| row["verdict"] == "ok")),
             "{findings:#?}"
         );
     }
@@ -26,8 +28,8 @@ fn every_built_in_passes_its_check() {
 
 #[test]
 fn a_check_finds_each_way_to_break_the_contract() {
-    let place = Cluster::empty();
-    place.write("faulty.wasm", fixture("faulty.wasm"));
+    let workdir = Cluster::empty();
+    workdir.write("faulty.wasm", fixture("faulty.wasm"));
     for (kind, fault, check, verdict, detail) in [
         ("priority", "loop", "usual input", "failed", "deadline"),
         ("host-order", "nan", "usual input", "failed", "NaN"),
@@ -42,26 +44,26 @@ fn a_check_finds_each_way_to_break_the_contract() {
         ("priority", "clock", "clock", "warning", "the fact `now`"),
         ("priority", "leak", "steady memory", "warning", "it grew"),
     ] {
-        let ran = place.run(&format!(
+        let result = workdir.run(&format!(
             "capstan policy check faulty.wasm --kind {kind} --param fault={fault} --json"
         ));
-        let findings: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap();
-        let wrong: Vec<_> = findings.iter().filter(|it| it["verdict"] != "ok").collect();
+        let findings: Vec<Value> = serde_json::from_str(&result.stdout).unwrap();
+        let wrong: Vec<_> = findings.iter().filter(|finding| finding["verdict"] != "ok").collect();
         assert!(
             wrong[0]["check"] == check && wrong[0]["verdict"] == verdict,
             "{fault}: {wrong:#?}"
         );
         assert!(wrong[0]["detail"].as_str().unwrap().contains(detail), "{fault}: {wrong:#?}");
         assert_eq!(
-            ran.code == Some(0),
+            result.code == Some(0),
             verdict == "warning" && wrong.len() == 1,
             "{fault}: {wrong:#?}"
         );
     }
-    place.run("capstan policy check faulty.wasm").refused("give that with --param");
-    place.run("capstan policy check fifo --kind preemption").refused("configure");
-    place.run("capstan policy check absent.wasm").refused("absent.wasm: it cannot be read");
-    place
+    workdir.run("capstan policy check faulty.wasm").refused("give that with --param");
+    workdir.run("capstan policy check fifo --kind preemption").refused("configure");
+    workdir.run("capstan policy check absent.wasm").refused("absent.wasm: it cannot be read");
+    workdir
         .run("echo text > text.wasm; capstan policy check text.wasm")
         .refused("not a WebAssembly component");
 }
@@ -101,13 +103,13 @@ This was a dry run. Nothing was changed.
 "
     );
     cluster.configure(&yaml("", "hosts: none").replace("maxslots: 1", "maxslots: 2"));
-    let said = cluster.ok("csadmin reconfig --dry-run");
+    let printed = cluster.ok("csadmin reconfig --dry-run");
     for line in [
         "~ cluster.hosts.h1.maxslots: 1 -> 2",
         "job 4 would start on h1",
         "job 2 could no longer start: no host",
     ] {
-        assert!(said.contains(line), "{said}");
+        assert!(printed.contains(line), "{printed}");
     }
     cluster
         .configure(&yaml("", "policies: {priority: {module: faulty.wasm, params: {fault: nan}}}"));
@@ -128,7 +130,7 @@ queues: [{{name: low}}, {{name: high, priority: 9, preemption: low, fairshare: '
         all.as_array().unwrap().last().unwrap()["text"].as_str().unwrap().to_owned()
     };
     for _ in 0..2 {
-        cluster.once(cluster.submit("-q low", &until_exists("go")), "RUN");
+        cluster.await_state(cluster.submit("-q low", &until_exists("go")), "RUN");
     }
     assert_eq!(
         disagreement("low", "host_order"),
@@ -138,7 +140,7 @@ queues: [{{name: low}}, {{name: high, priority: 9, preemption: low, fairshare: '
         disagreement("low", "priority"),
         "from place 1 of 2, the live policy has job 1, job 2; the shadow has job 2, job 1"
     );
-    cluster.once(cluster.submit("-q high", &until_exists("go")), "RUN");
+    cluster.await_state(cluster.submit("-q high", &until_exists("go")), "RUN");
     assert_eq!(
         disagreement("high", "preemption"),
         "to make room for job 3, from place 1 of 2, the live policy has job 2, job 1; the shadow has job 1, job 2"
@@ -180,10 +182,10 @@ fn a_shadows_faults_are_its_own() {
     let cluster = Cluster::new(&one_slot(""));
     cluster.submit("", &until_exists("go"));
     cluster.submit("", "true");
-    let said = cluster
+    let printed = cluster
         .reconfigure(&one_slot("shadow: {priority: {module: faulty.wasm, params: {fault: trap}}}"))
         .ok();
-    assert!(said.contains("priority shadow none -> faulty.wasm"), "{said}");
+    assert!(printed.contains("priority shadow none -> faulty.wasm"), "{printed}");
     wait_for("a fault", || cluster.policy("q", "priority")["shadow"]["policy"]["faults"] != 0);
     assert_eq!(cluster.policy("q", "priority")["faults"], 0);
     cluster

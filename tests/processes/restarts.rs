@@ -11,10 +11,10 @@ use crate::harness::{Cluster, has_faketime, has_namespaces, is_alive, until_exis
 
 /// Starts a job that logs each start in `NAME.runs`, and exits with `code` once the file `NAME`
 /// exists. Returns the job's id and pid.
-fn gated(cluster: &Cluster, name: &str, code: i32) -> (u64, String) {
+fn start_gated_job(cluster: &Cluster, name: &str, code: i32) -> (u64, String) {
     let id =
         cluster.submit("", &format!("echo $$ >> {name}.runs; {}; exit {code}", until_exists(name)));
-    (id, cluster.line_in(&format!("{name}.runs")))
+    (id, cluster.await_line(&format!("{name}.runs")))
 }
 
 #[test]
@@ -26,16 +26,16 @@ fn the_deepest_dependency_that_is_accepted_outlasts_a_restart() {
     cluster.server = None;
     cluster.start_server();
     cluster.ok("cresume 1");
-    cluster.once(id, "DONE");
+    cluster.await_state(id, "DONE");
 }
 
 /// Kills daemons with `crash`, and brings them back with `recover`. One job ends in between, and
 /// another job ends afterwards.
 fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     let mut cluster = Cluster::simple(3);
-    let (during, pid) = gated(&cluster, "during", 7);
-    let (after, _) = gated(&cluster, "after", 9);
-    let (killed, _) = gated(&cluster, "never", 0);
+    let (during, pid) = start_gated_job(&cluster, "during", 7);
+    let (after, _) = start_gated_job(&cluster, "after", 9);
+    let (killed, _) = start_gated_job(&cluster, "never", 0);
     let waiting = cluster.submit("", "echo once >> waiting.runs");
     let held = cluster.submit("-H", "true");
     let blocked = cluster.start("csub -K 'exit 5'");
@@ -45,12 +45,15 @@ fn jobs_ride_out(crash: impl Fn(&mut Cluster), recover: impl Fn(&mut Cluster)) {
     wait_for("the job to exit", || !is_alive(&pid));
     recover(&mut cluster);
 
-    assert_eq!(cluster.once(during, "EXIT")["exit_code"], 7);
-    cluster.once(waiting, "DONE");
+    assert_eq!(cluster.await_state(during, "EXIT")["exit_code"], 7);
+    cluster.await_state(waiting, "DONE");
     assert_eq!(blocked.finish().code, Some(5));
     assert_eq!([after, held].map(|id| cluster.job(id)["state"].clone()), ["RUN", "PSUSP"]);
     cluster.ok(&format!("touch after; ckill {killed}"));
-    assert_eq!([after, killed].map(|id| cluster.once(id, "EXIT")["exit_code"].clone()), [9, 130]);
+    assert_eq!(
+        [after, killed].map(|id| cluster.await_state(id, "EXIT")["exit_code"].clone()),
+        [9, 130]
+    );
     for name in ["during", "after", "waiting"] {
         assert_eq!(cluster.read(&format!("{name}.runs")).lines().count(), 1);
     }
@@ -70,14 +73,14 @@ fn jobs_ride_out_a_killed_agent() {
 #[test]
 fn an_exit_code_waits_on_disk_when_everything_is_gone() {
     let mut cluster = Cluster::simple(1);
-    let (id, _) = gated(&cluster, "go", 7);
+    let (id, _) = start_gated_job(&cluster, "go", 7);
     cluster.server = None;
     cluster.agents.clear();
     cluster.write("go", "");
     wait_for("the supervisor to leave", || !cluster.path("dir/agents/h1/supervisor.sock").exists());
     cluster.start_server();
     cluster.start_agent("h1");
-    assert_eq!(cluster.once(id, "EXIT")["exit_code"], 7);
+    assert_eq!(cluster.await_state(id, "EXIT")["exit_code"], 7);
 }
 
 #[test]
@@ -151,19 +154,19 @@ fn a_host_whose_clock_is_off_runs_jobs_and_is_reported() {
 #[test]
 fn a_killed_supervisor_takes_its_jobs_with_it() {
     let cluster = Cluster::simple(2);
-    let (lost, pid) = gated(&cluster, "never", 0);
+    let (lost, pid) = start_gated_job(&cluster, "never", 0);
     let rerun =
         cluster.submit("-r", &format!("echo $CB_ATTEMPT >> attempts; {}", until_exists("go")));
-    cluster.line_in("attempts");
+    cluster.await_line("attempts");
     let tasks = fs::read_dir(format!("/proc/{}/task", cluster.agents["h1"].child.id())).unwrap();
     let supervisor: String = tasks
         .filter_map(|task| fs::read_to_string(task.ok()?.path().join("children")).ok())
         .collect();
     kill(Pid::from_raw(supervisor.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
-    assert!(cluster.once(lost, "EXIT")["reason"].as_str().unwrap().starts_with("Lost"));
+    assert!(cluster.await_state(lost, "EXIT")["reason"].as_str().unwrap().starts_with("Lost"));
     wait_for("its process to go", || !is_alive(&pid));
     cluster.write("go", "");
-    cluster.once(rerun, "DONE");
+    cluster.await_state(rerun, "DONE");
     assert_eq!(cluster.read("attempts"), "1\n2\n");
 }
 
@@ -171,13 +174,13 @@ fn a_killed_supervisor_takes_its_jobs_with_it() {
 fn a_run_limit_fires_while_agent_and_controller_are_away() {
     let mut cluster = Cluster::simple(1);
     let id = cluster.submit("-W 3s", "echo $$ > pid; exec sleep 99");
-    let pid = cluster.line_in("pid");
+    let pid = cluster.await_line("pid");
     cluster.server = None;
     cluster.agents.clear();
     wait_for("the limit", || !is_alive(&pid));
     cluster.start_server();
     cluster.start_agent("h1");
-    assert_eq!(cluster.once(id, "EXIT")["reason"], "Killed at its run limit of 3s");
+    assert_eq!(cluster.await_state(id, "EXIT")["reason"], "Killed at its run limit of 3s");
 }
 
 #[test]
@@ -197,11 +200,11 @@ fn steps_of_the_wall_clock_kill_nothing() {
             step(&cluster, offset);
             cluster.agents.clear();
             cluster.start_agent("h1");
-            cluster.once(cluster.submit("", "true"), "DONE")["submit_time"].as_f64().unwrap()
+            cluster.await_state(cluster.submit("", "true"), "DONE")["submit_time"].as_f64().unwrap()
         });
         assert!(submitted[0] - submitted[1] > 7000.0, "the clock was not stepped");
         cluster.write("go", "");
-        assert_eq!(cluster.once(id, "DONE")["attempts"], 1);
+        assert_eq!(cluster.await_state(id, "DONE")["attempts"], 1);
     }
 }
 
@@ -215,7 +218,7 @@ fn a_full_disk_refuses_jobs_and_loses_none() {
             cluster.started("cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
         let filler =
             format!("/proc/{}/cwd/dir/state/filler", cluster.server.as_ref().unwrap().child.id());
-        let (running, pid) = gated(&cluster, "go", 7);
+        let (running, pid) = start_gated_job(&cluster, "go", 7);
         cluster.run(&format!("cat /dev/zero > {filler}"));
         cluster.run("csub true").refused("nothing was changed");
         cluster.write("go", "");

@@ -41,7 +41,7 @@ fn what_a_live_job_needs_is_spared() {
     let array = cluster
         .submit("-J 'a[1-2]'", &format!("[ $CB_JOBINDEX = 1 ] || {{ {}; }}", until_exists("go")));
     cluster.ok(&format!("cresume {needed}"));
-    cluster.once(needed, "DONE");
+    cluster.await_state(needed, "DONE");
     await_purge(&cluster, cluster.submit("", "true"));
     cluster.server = None;
     cluster.start_server();

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use crate::harness::{Cluster, Ran, repository};
+use crate::harness::{Cluster, ProcessOutput, repository};
 
 /// Two Chinese characters in the GBK encoding, which are not valid UTF-8.
 const GBK: &[u8] = b"\xb6\xd3\xc1\xd0";
@@ -14,7 +14,7 @@ fn sample(path: &str) -> String {
 
 /// Returns `text` as editors save it: with a byte-order mark, with a mark and CRLF, with CRLF, with
 /// CR, and with no final newline.
-fn saved(text: &str) -> [String; 5] {
+fn saved_variants(text: &str) -> [String; 5] {
     let windows = text.replace('\n', "\r\n");
     let bare = text.trim_end().into();
     [
@@ -28,7 +28,7 @@ fn saved(text: &str) -> [String; 5] {
 
 /// Makes each replacement in `text`, and fails if a replacement finds nothing to replace.
 #[track_caller]
-fn retyped(text: &str, changes: &[(&str, &str)]) -> String {
+fn with_replacements(text: &str, changes: &[(&str, &str)]) -> String {
     let mut text = text.to_owned();
     for (old, new) in changes {
         assert!(text.contains(old), "there is no `{old}`");
@@ -45,11 +45,11 @@ fn with_gbk(text: &str) -> Vec<u8> {
 /// Asserts that a command failed, and that the messages which name a line of a file match
 /// `expected`, in order.
 #[track_caller]
-fn assert_mistakes(ran: Ran, expected: &[&str]) {
-    let lines: Vec<_> = ran.stderr.lines().filter(|line| line.contains(" line ")).collect();
+fn assert_mistakes(result: ProcessOutput, expected: &[&str]) {
+    let lines: Vec<_> = result.stderr.lines().filter(|line| line.contains(" line ")).collect();
     let fits = lines.iter().zip(expected).all(|(line, part)| line.contains(part));
     assert!(fits && lines.len() == expected.len(), "{lines:#?}");
-    ran.refused("");
+    result.refused("");
 }
 
 #[test]
@@ -57,12 +57,12 @@ fn a_configuration_means_the_same_however_it_is_saved() {
     let read = |text: &str| capstan_config::parse(text.as_bytes()).unwrap();
     for name in ["by-application", "ownership", "preemption"] {
         let clean = sample(&format!("docs/examples/{name}.yaml"));
-        for text in saved(&clean) {
+        for text in saved_variants(&clean) {
             assert_eq!(read(&text), read(&clean), "{text:?}");
         }
     }
     let clean = sample("docs/examples/preemption.yaml");
-    let typed = retyped(
+    let typed = with_replacements(
         &clean,
         &[
             ("cluster:", "---\nusergroups:\nCluster:\n  resources: []"),
@@ -79,7 +79,7 @@ fn a_configuration_means_the_same_however_it_is_saved() {
     assert_eq!(read(&typed), read(&clean));
 
     let mut cluster = Cluster::empty();
-    cluster.write("dir/cb.yaml", &saved(&typed)[1]);
+    cluster.write("dir/cb.yaml", &saved_variants(&typed)[1]);
     cluster.start_server();
     let queues = cluster.json("cqueues");
     cluster.write("dir/cb.yaml", clean);
@@ -89,8 +89,8 @@ fn a_configuration_means_the_same_however_it_is_saved() {
 
 #[test]
 fn every_mistake_in_a_configuration_is_named_whatever_its_syntax() {
-    let place = Cluster::empty();
-    let text = retyped(
+    let workdir = Cluster::empty();
+    let text = with_replacements(
         &sample("docs/examples/preemption.yaml"),
         &[
             ("  name: farm", "  name: farm # ?"),
@@ -102,9 +102,9 @@ fn every_mistake_in_a_configuration_is_named_whatever_its_syntax() {
             ("preemption: regress", "policies: {priority: fofo, host_order: absent.wasm}"),
         ],
     );
-    place.write("cb.yaml", with_gbk(&text));
+    workdir.write("cb.yaml", with_gbk(&text));
     assert_mistakes(
-        place.run("capstan csadmin ckconfig cb.yaml"),
+        workdir.run("capstan csadmin ckconfig cb.yaml"),
         &[
             "warning: cb.yaml: line 28: queues.usres: unknown key, ignored; did you mean `users`?",
             "line 3: it is not UTF-8, but perhaps GBK",
@@ -126,15 +126,15 @@ fn slurm_conf() -> String {
 
 #[test]
 fn a_slurm_conf_means_the_same_however_it_is_saved() {
-    let place = Cluster::empty();
+    let workdir = Cluster::empty();
     let clean = slurm_conf();
     let import = |text: &[u8]| {
-        place.write("slurm.conf", text);
-        place.ok("capstan import slurm.conf")
+        workdir.write("slurm.conf", text);
+        workdir.ok("capstan import slurm.conf")
     };
     let expected = import(clean.as_bytes());
     assert!(expected.contains("tags: a100 h100 ib"), "{expected}");
-    let typed = retyped(
+    let typed = with_replacements(
         &clean,
         &[
             ("NodeName=", "NODENAME = "),
@@ -148,9 +148,9 @@ fn a_slurm_conf_means_the_same_however_it_is_saved() {
         ],
     );
     assert_eq!(import(&with_gbk(&typed)), expected);
-    for text in saved(&clean) {
+    for text in saved_variants(&clean) {
         assert_eq!(import(text.as_bytes()), expected, "{text:?}");
-        place.write("inner.conf", text);
+        workdir.write("inner.conf", text);
         assert_eq!(import("\u{feff}INCLUDE \"inner.conf\"\r\n".as_bytes()), expected);
     }
     let [commas, spaces] = ["n1,n3", "n1 n3"].map(|list| clean.replace("n[1-4]", list));
@@ -159,16 +159,17 @@ fn a_slurm_conf_means_the_same_however_it_is_saved() {
 
 #[test]
 fn every_mistake_in_a_slurm_conf_and_its_includes_is_named() {
-    let place = Cluster::empty();
-    place.write("nodes.conf", with_gbk("NodeName=n[1-2] CPUs=four Feature=?\nInclude slurm.conf"));
-    place.write(
+    let workdir = Cluster::empty();
+    workdir
+        .write("nodes.conf", with_gbk("NodeName=n[1-2] CPUs=four Feature=?\nInclude slurm.conf"));
+    workdir.write(
         "slurm.conf",
         "Include nodes.conf\nInclude absent.conf\nPriorityType=priority/multifactr
         SchedulerTimeSlice=0 SlurmdUser=root\nPartitionName=a Nodes=n1,n22 Default=Yse MaxTme=5
         PartitonName=b Nodes=n2 MaxTime=soon\nKillWait 30\n",
     );
     assert_mistakes(
-        place.run("capstan import slurm.conf"),
+        workdir.run("capstan import slurm.conf"),
         &[
             "warning: slurm.conf, line 5: MaxTme: unknown key, left out; did you mean `MaxTime`?",
             "nodes.conf, line 1: CPUs: `four` is not a whole number",
@@ -199,7 +200,7 @@ fn a_script_runs_the_same_however_it_is_saved() {
         (&format!("#!/bin/sh\n{body}"), "csub -K -J c ./job '1  2'", "ran 1  2\nc\n"),
         (&format!("#!/bin/sh\n{body}"), "bsub -K -J c ./job 1 2", "ran 1 2\nc\n"),
     ] {
-        for text in saved(clean).iter().chain([clean]) {
+        for text in saved_variants(clean).iter().chain([clean]) {
             cluster.write("job", text);
             cluster.ok(&format!("rm -f out; chmod +x job; {line}"));
             assert_eq!(cluster.read("out"), expected, "{line} of {text:?}");
@@ -211,10 +212,10 @@ fn a_script_runs_the_same_however_it_is_saved() {
 fn a_script_keeps_the_bytes_that_are_its_data() {
     let cluster = Cluster::simple(1);
     cluster.write("job", with_gbk("#!/bin/sh\n#SBATCH -J a\r\ncat > out <<E\n?,b\r\nE\n"));
-    let ran = cluster.run("sbatch -W job");
+    let result = cluster.run("sbatch -W job");
     assert!(
-        ran.stderr.contains("job, line 4: it ends in a CR that the first line lacks"),
-        "{ran:?}"
+        result.stderr.contains("job, line 4: it ends in a CR that the first line lacks"),
+        "{result:?}"
     );
     assert_eq!(fs::read(cluster.path("out")).unwrap(), with_gbk("?,b\r\n"));
 
@@ -226,13 +227,13 @@ fn a_script_keeps_the_bytes_that_are_its_data() {
 #[test]
 fn every_mistake_in_a_script_is_named() {
     let cluster = Cluster::simple(1);
-    for (command, prefix, queue, slip) in [
+    for (command, prefix, queue, typo) in [
         ("csub", "#CSUB", "-q", "#CSBU"),
         ("bsub", "#BSUB", "-q", "#BUSB"),
         ("sbatch", "#SBATCH", "-p", "#SBTACH"),
     ] {
         let text = format!(
-            "#!/bin/sh\n{prefix} -n two\n{prefix} {queue} qq\n{prefix} -J ?\n{slip} -n 1\n{prefix} -J 'a\ntrue\n"
+            "#!/bin/sh\n{prefix} -n two\n{prefix} {queue} qq\n{prefix} -J ?\n{typo} -n 1\n{prefix} -J 'a\ntrue\n"
         );
         cluster.write("job", with_gbk(&text));
         assert_mistakes(
@@ -260,40 +261,46 @@ fn every_name_in_a_script_that_the_cluster_lacks_is_named() {
     cluster.ok("sacctmgr -i add account lab");
     let lines = ["-q qq", "-m hh1", "--qos nromal", "--account lba", "-R rusage[mme=1]"];
     cluster.write("job.sh", lines.map(|line| format!("#CSUB {line}\n")).concat() + "true\n");
-    let said = cluster.run("csub job.sh").stderr;
+    let printed = cluster.run("csub job.sh").stderr;
     for (line, near) in (1..).zip(["q", "h1", "normal", "lab", "mem"]) {
-        let place = format!("job.sh, line {line}: ");
+        let position = format!("job.sh, line {line}: ");
         let near = format!("did you mean `{near}`");
-        assert!(said.lines().any(|it| it.contains(&place) && it.contains(&near)), "{said}");
+        assert!(
+            printed.lines().any(|message| message.contains(&position) && message.contains(&near)),
+            "{printed}"
+        );
     }
 }
 
 #[test]
 fn a_mistyped_list_of_users_is_named_and_so_is_the_key_behind_an_error() {
-    let place = Cluster::empty();
+    let workdir = Cluster::empty();
     let check = |queue: &str| {
         let groups = "usergroups: [{name: team, members: ann}, {name: rd1, members: bob}]";
-        place.write("cb.yaml", format!("cluster: {{hosts: h1}}\n{groups}\nqueues: {queue}"));
-        place.run("capstan csadmin ckconfig cb.yaml")
+        workdir.write("cb.yaml", format!("cluster: {{hosts: h1}}\n{groups}\nqueues: {queue}"));
+        workdir.run("capstan csadmin ckconfig cb.yaml")
     };
     for users in ["ann，bob", "ann;bob", "“ann bob”"] {
         check(&format!("[{{name: q, users: {users}}}]")).refused("line 3: queues.users: `");
     }
     for key in ["users: TEAM", "fairshare: '[taem, 9]'"] {
-        let ran = check(&format!("[{{name: q, {key}}}]"));
-        assert!(ran.code == Some(0) && ran.stderr.contains("did you mean `team`"), "{ran:?}");
+        let result = check(&format!("[{{name: q, {key}}}]"));
+        assert!(
+            result.code == Some(0) && result.stderr.contains("did you mean `team`"),
+            "{result:?}"
+        );
     }
     for queues in ["[{name: q, users: rd2 ann DOM\\eve jo@site}]", "[day, night]", "day night"] {
         assert_eq!(check(queues).stderr, "");
     }
-    place.write("dir/cb.yaml", "cluster: {hosts: h1}\nqueus: q");
-    place.run("capstan up -- true").refused("line 2: queus: unknown key");
+    workdir.write("dir/cb.yaml", "cluster: {hosts: h1}\nqueus: q");
+    workdir.run("capstan up -- true").refused("line 2: queus: unknown key");
 }
 
 #[test]
 fn a_pack_and_a_list_of_hosts_are_read_as_they_are_saved() {
     let cluster = Cluster::simple(2);
-    for text in saved("-J a touch 'x y'\n\n# none\n-J b touch z\n") {
+    for text in saved_variants("-J a touch 'x y'\n\n# none\n-J b touch z\n") {
         cluster.write("pack", text);
         cluster.ok("csub -K -pack pack && rm 'x y' z");
     }
@@ -334,7 +341,7 @@ fn a_dump_means_the_same_however_it_is_saved() {
         ("cpu=8,mem=1G", "CPU=8, mem=1g"),
         ("MaxJobs=2", "\tMaxJobs=2:"),
     ];
-    for text in saved(DUMP).into_iter().chain([retyped(DUMP, &changes)]) {
+    for text in saved_variants(DUMP).into_iter().chain([with_replacements(DUMP, &changes)]) {
         assert_eq!(load(&text), expected, "{text:?}");
     }
 }
@@ -347,7 +354,7 @@ fn every_mistake_in_a_dump_is_named() {
         ("Parent - 'lab'", "Parent - 'lba'"),
         ("MaxJobs=2", "MaxJobs=2\nUsre - 'bob'\nAccount - 'x':Description='?'"),
     ];
-    cluster.write("in.cfg", with_gbk(&retyped(DUMP, &changes)));
+    cluster.write("in.cfg", with_gbk(&with_replacements(DUMP, &changes)));
     assert_mistakes(
         cluster.run("sacctmgr -i load in.cfg"),
         &[
@@ -368,20 +375,21 @@ fn a_trace_is_played_the_same_however_it_is_saved_or_else_every_bad_line_is_name
 1 0 0 60 4 -1 -1 4 90 -1 1 7 3 -1 2 -1 -1 -1
 2 10 0 30 2 -1 -1 2 90 -1 1 8 3 -1 2 -1 -1 -1
 ";
-    let place = Cluster::empty();
+    let workdir = Cluster::empty();
     let wait = |text: &str| {
-        place.write("t.swf", text);
-        let figures = place.ok("capstan sim t.swf --json");
+        workdir.write("t.swf", text);
+        let figures = workdir.ok("capstan sim t.swf --json");
         serde_json::from_str::<serde_json::Value>(&figures).unwrap()["mean_wait_s"].as_f64()
     };
-    let typed = retyped(clean, &[("MaxProcs: 4", "MAXPROCS:\"4\""), (" 60 ", " \"60\" ")]);
+    let typed =
+        with_replacements(clean, &[("MaxProcs: 4", "MAXPROCS:\"4\""), (" 60 ", " \"60\" ")]);
     let columns = ["\t", ","].map(|between| clean.replace(' ', between));
-    for text in saved(clean).iter().chain(&columns).chain([&typed]) {
+    for text in saved_variants(clean).iter().chain(&columns).chain([&typed]) {
         assert_eq!(wait(text), Some(25.0), "{text:?}");
     }
-    place.write("t.swf", with_gbk(&format!("; ?\n{}3 4\n?\n", clean.replace(" 60 ", " 1,5 "))));
+    workdir.write("t.swf", with_gbk(&format!("; ?\n{}3 4\n?\n", clean.replace(" 60 ", " 1,5 "))));
     assert_mistakes(
-        place.run("capstan sim t.swf"),
+        workdir.run("capstan sim t.swf"),
         &["line 3: `1,5` is not a number", "line 5: it has 2 fields", "line 6: it is not UTF-8"],
     );
 }

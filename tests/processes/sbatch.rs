@@ -14,17 +14,18 @@ fn a_script_gets_its_arguments_and_slurms_variables() {
     cluster.write("job.sh", "#!/bin/sh\n#SBATCH -N2 -n3 -c2 --mem=1G -J script\n#SBATCH -p shared\nprintf '[%s]' \"$@\"; echo; env");
     let line = "SLURM_JOB_ID=7 SLURM_ARRAY_TASK_ID=1 SBATCH_PARTITION=main sbatch -W -J demo job.sh -n 'a b' ''";
     assert_eq!(cluster.ok(line), "Submitted batch job 1\n");
-    let said = cluster.read("slurm-1.out");
+    let printed = cluster.read("slurm-1.out");
     let first = cluster.job(1)["hosts"][0].as_str().unwrap().to_owned();
     let expected = "JOB_ID=1 JOB_NAME=demo JOB_PARTITION=main JOB_NODELIST=n[1-2] NNODES=2 NTASKS=3 CPUS_PER_TASK=2 TASKS_PER_NODE=2,1 \
         JOB_CPUS_PER_NODE=4,2 CPUS_ON_NODE=4 MEM_PER_NODE=1024 PROCID=0 CLUSTER_NAME=site";
     for variable in expected.split(' ') {
-        assert!(said.contains(&format!("\nSLURM_{variable}\n")), "{variable}: {said}");
+        assert!(printed.contains(&format!("\nSLURM_{variable}\n")), "{variable}: {printed}");
     }
     assert!(
-        said.starts_with("[-n][a b][]\n") && said.contains(&format!("SLURMD_NODENAME={first}\n"))
+        printed.starts_with("[-n][a b][]\n")
+            && printed.contains(&format!("SLURMD_NODENAME={first}\n"))
     );
-    assert!(!said.contains("ARRAY") && !said.contains("\nLSB_"), "{said}");
+    assert!(!printed.contains("ARRAY") && !printed.contains("\nLSB_"), "{printed}");
     assert_eq!(cluster.job(1)["allocation"][1]["memory_bytes"], 1 << 30);
 }
 
@@ -37,12 +38,12 @@ fn each_element_of_an_array_has_a_job_id_and_a_file_of_its_own() {
     );
     sbatch(&cluster, "-a 0-4:2 -o %j.%A_%2a.%x", &body);
     assert_eq!(
-        ["2.1_00.job.sh", "1.1_04.job.sh"].map(|file| cluster.line_in(file)),
+        ["2.1_00.job.sh", "1.1_04.job.sh"].map(|file| cluster.await_line(file)),
         ["2 1 0 0 4 2 3", "1 1 4 0 4 2 3"]
     );
     assert_eq!(sbatch(&cluster, "-d afternotok:3", "true"), 4);
     cluster.ok("scancel 3");
-    cluster.once(4, "DONE");
+    cluster.await_state(4, "DONE");
     assert_eq!(cluster.ok("squeue -h -o '%i %A' -S i"), "1_0 2\n1_4 1\n");
 }
 
@@ -91,14 +92,14 @@ fn dependencies_wait_in_slurms_words() {
     ] {
         sbatch(&cluster, &format!("-J j -d {after}"), "true");
     }
-    cluster.once(6, "DONE");
+    cluster.await_state(6, "DONE");
     assert_eq!(
         cluster.ok("squeue -h -j 2,4 -o '%r %E' -S i"),
         "Dependency afterok:1(unfulfilled)\nDependency afterany:1(unfulfilled)\n"
     );
     cluster.ok("touch go");
     for id in [3, 4, 5] {
-        cluster.once(id, "DONE");
+        cluster.await_state(id, "DONE");
     }
     assert_eq!(
         cluster.ok("squeue -h -o '%i %r' -S i"),
@@ -119,17 +120,17 @@ fn a_signal_goes_to_the_tasks_or_to_the_shell_alone() {
     sbatch(&cluster, "", &body("asked"));
     wait_for("the task", || cluster.path("asked.up").exists());
     cluster.ok("scancel 1 --signal USR1");
-    assert_eq!(cluster.line_in("asked"), "task");
+    assert_eq!(cluster.await_line("asked"), "task");
     cluster.ok("scancel -b -s SIGUSR1 1");
     wait_for("the shell", || cluster.read("asked").contains("shell"));
     sbatch(&cluster, "-t 1 --signal=B:USR1@57", &body("shell"));
     sbatch(&cluster, "-t 1 --signal=10@57", &body("task"));
     for name in ["shell", "task"] {
-        cluster.line_in(name);
+        cluster.await_line(name);
     }
     cluster.ok("touch asked.end shell.end task.end");
     for id in 1..=3 {
-        cluster.once(id, "DONE");
+        cluster.await_state(id, "DONE");
     }
     assert_eq!(
         ["asked", "shell", "task"].map(|name| cluster.read(name)),
@@ -201,12 +202,12 @@ fn a_mistake_is_named_and_has_slurms_exit_code() {
         ("-M other --wrap true", 1, "only `site`"),
         ("-C nosuch --wrap true", 1, "nosuch"),
     ] {
-        let ran = cluster.run(&format!("sbatch {line}"));
+        let result = cluster.run(&format!("sbatch {line}"));
         assert!(
-            ran.code == Some(code)
-                && ran.stderr.starts_with("sbatch: error: ")
-                && ran.stderr.contains(message),
-            "{line}: {ran:?}"
+            result.code == Some(code)
+                && result.stderr.starts_with("sbatch: error: ")
+                && result.stderr.contains(message),
+            "{line}: {result:?}"
         );
     }
     assert_eq!(cluster.ok("squeue -h -t all; sinfo --version"), "slurm 22.05.8\n");

@@ -67,19 +67,19 @@ fn why_gives_a_jobs_place_terms_hosts_obstacles_and_start() {
 queues: [{name: q, hosts: 'h[1-3]', backfill: 1, policies: {priority: {module: multifactor, params: {weights: {jobsize: 80}}}}}]",
     );
     cluster.ok("csadmin hclose h3");
-    let first = cluster.once(cluster.submit("-n 4 -W 30", &until_exists("go")), "RUN");
+    let first = cluster.await_state(cluster.submit("-n 4 -W 30", &until_exists("go")), "RUN");
     cluster.ok("csub -n 4 -W 5 true; csub -J 'a[1-5]' true; csub -H true");
     let job = cluster.json("cjobs --why 2").remove(0);
     let ends = first["start_time"].as_f64().unwrap() + 1800.0;
     assert!((job["expected_start_time"].as_f64().unwrap() - ends).abs() < 60.0, "{job:#}");
-    let said = cluster.ok("cjobs --why 2").split_whitespace().collect::<Vec<_>>().join(" ");
+    let printed = cluster.ok("cjobs --why 2").split_whitespace().collect::<Vec<_>>().join(" ");
     for part in [
         "Place 1 of 6 in queue q Score 30, from multifactor",
         "jobsize: 30",
         "Hosts ruled out host closed (1): h3 no free slot (2): h1, h2 not a host of queue q (1): other",
         "In its way job 1 Expected start",
     ] {
-        assert!(said.contains(part), "{said}");
+        assert!(printed.contains(part), "{printed}");
     }
     let why = |job: &str| cluster.json(&format!("cjobs --why '{job}'"))[0]["why"].clone();
     assert!(
@@ -107,9 +107,9 @@ fn a_fault_is_made_again_from_its_file_alone() {
     std::fs::copy(file, elsewhere.path("fault.json")).unwrap();
     drop(cluster);
 
-    let ran = elsewhere.run("capstan policy replay fault.json");
-    assert_eq!(ran.code, Some(255));
-    assert!(ran.stdout.ends_with("row  run-limit\n  0        inf\nIt fails again, in the same way: its score for row 0 is NaN\n"), "{ran:#?}");
+    let result = elsewhere.run("capstan policy replay fault.json");
+    assert_eq!(result.code, Some(255));
+    assert!(result.stdout.ends_with("row  run-limit\n  0        inf\nIt fails again, in the same way: its score for row 0 is NaN\n"), "{result:#?}");
     let mended = elsewhere.read("fault.json").replace("\"inf\"", "\"60.0\"");
     elsewhere.write("finite.json", mended);
     assert!(elsewhere.ok("capstan policy replay finite.json").ends_with("It does not fail now.\n"));

@@ -10,7 +10,7 @@ use nix::{
 use crate::harness::{Cluster, has_namespaces, is_alive, until_exists, wait_for};
 
 /// Returns a shell line that writes its pid to `file`, and exits with 0 on SIGTERM.
-fn trapping(file: &str) -> String {
+fn trap_term(file: &str) -> String {
     format!("trap 'echo > {file}.term; exit 0' TERM; echo $$ > {file}; sleep 99 & wait")
 }
 
@@ -42,17 +42,17 @@ enum First {
 
 fn term_to_all_loses_the_running_jobs(mut cluster: Cluster, first: First, stops_agent: bool) {
     cluster = cluster.started("cluster: {hosts: [{name: h1, maxslots: 4}]}\nqueues: [{name: q}]");
-    let trapped = cluster.submit("", &trapping("trapped"));
+    let trapped = cluster.submit("", &trap_term("trapped"));
     let dependant = cluster.submit(&format!("-w 'done({trapped})'"), "true");
     // Perl is a case of its own, because it removes its signal handler again before it exits.
     let perl = "echo $$ > perl; exec perl -e '$SIG{TERM} = sub { exit 0 }; open F, q(>handles); print F qq(\\n); close F; sleep 99'";
     let perl = cluster.submit("", perl);
     let rerun = cluster.submit("-r", "echo $$ > rerun; [ $CB_ATTEMPT = 2 ] || exec sleep 99");
     let early = cluster.submit("", &format!("echo $$ > early; {}; exit 7", until_exists("go")));
-    let pids = ["trapped", "perl", "rerun"].map(|file| cluster.line_in(file));
+    let pids = ["trapped", "perl", "rerun"].map(|file| cluster.await_line(file));
     let supervisor = supervisor_of(&cluster, "h1");
-    let early_pid = cluster.line_in("early");
-    cluster.line_in("handles");
+    let early_pid = cluster.await_line("early");
+    cluster.await_line("handles");
 
     if stops_agent {
         stop_agent(&mut cluster);
@@ -82,11 +82,11 @@ fn term_to_all_loses_the_running_jobs(mut cluster: Cluster, first: First, stops_
     }
 
     for id in [trapped, perl] {
-        let job = cluster.once(id, "EXIT");
+        let job = cluster.await_state(id, "EXIT");
         assert!(job["cause"] == "lost" && job["exit_code"] != 0, "{job:#}");
     }
-    assert_eq!(cluster.once(rerun, "DONE")["attempts"], 2);
-    assert_eq!(cluster.once(early, "EXIT")["exit_code"], 7);
+    assert_eq!(cluster.await_state(rerun, "DONE")["attempts"], 2);
+    assert_eq!(cluster.await_state(early, "EXIT")["exit_code"], 7);
     assert_eq!(cluster.job(dependant)["cause"], "dependency-lost");
 }
 
@@ -117,17 +117,17 @@ fn jobs_are_lost_without_cgroups_too() {
 #[test]
 fn a_job_is_lost_when_a_tasks_host_shuts_down() {
     let cluster = Cluster::pair(1);
-    cluster.write("task", trapping("pid"));
+    cluster.write("task", trap_term("pid"));
     let other = "$(echo n1 n2 | sed s/$CB_EXEC_HOST//)";
     cluster.submit(
         "-n 2",
         &format!("echo {other} > host; claunch {other} 'exec sh task' && echo > went-on"),
     );
-    let host = cluster.line_in("host");
-    let task = cluster.line_in("pid");
+    let host = cluster.await_line("host");
+    let task = cluster.await_line("pid");
     terminate(&supervisor_of(&cluster, &host));
     terminate(&task);
-    let job = cluster.once(1, "EXIT");
+    let job = cluster.await_state(1, "EXIT");
     assert!(job["reason"].as_str().unwrap().starts_with(&format!("Lost: host {host}")), "{job:#}");
     assert!(!cluster.path("went-on").exists());
 }
@@ -135,26 +135,26 @@ fn a_job_is_lost_when_a_tasks_host_shuts_down() {
 #[test]
 fn term_to_a_job_alone_or_to_the_supervisor_alone_is_no_shutdown() {
     let cluster = Cluster::simple(3);
-    let trapped = cluster.submit("", &trapping("trapped"));
+    let trapped = cluster.submit("", &trap_term("trapped"));
     let plain = cluster.submit("", "echo $$ > plain; exec sleep 99");
     let survivor = cluster.submit("", &format!("echo > ready; {}", until_exists("go")));
-    terminate(&cluster.line_in("trapped"));
-    terminate(&cluster.line_in("plain"));
-    cluster.once(trapped, "DONE");
-    assert_eq!(cluster.once(plain, "EXIT")["signal"], 15);
+    terminate(&cluster.await_line("trapped"));
+    terminate(&cluster.await_line("plain"));
+    cluster.await_state(trapped, "DONE");
+    assert_eq!(cluster.await_state(plain, "EXIT")["signal"], 15);
 
-    cluster.line_in("ready");
+    cluster.await_line("ready");
     terminate(&supervisor_of(&cluster, "h1"));
     cluster.ok("csub -K sleep 2; touch go");
-    cluster.once(survivor, "DONE");
+    cluster.await_state(survivor, "DONE");
 }
 
 #[test]
 fn the_units_stop_command_ends_running_and_suspended_jobs_as_lost() {
     let mut cluster = Cluster::simple(3);
     let names = ["running", "suspended"];
-    let ids = names.map(|name| cluster.submit("", &trapping(name)));
-    let pids = names.map(|name| cluster.line_in(name));
+    let ids = names.map(|name| cluster.submit("", &trap_term(name)));
+    let pids = names.map(|name| cluster.await_line(name));
     // Once a later job has run, the supervisor must have received the stop.
     cluster.ok("cstop 2; csub -K true");
     stop_agent(&mut cluster);
@@ -163,5 +163,5 @@ fn the_units_stop_command_ends_running_and_suspended_jobs_as_lost() {
     assert!(names.iter().all(|name| cluster.path(&format!("{name}.term")).exists()));
     cluster.ok("capstan shut-down-jobs dir");
     cluster.start_agent("h1");
-    assert_eq!(ids.map(|id| cluster.once(id, "EXIT")["cause"].clone()), ["lost"; 2]);
+    assert_eq!(ids.map(|id| cluster.await_state(id, "EXIT")["cause"].clone()), ["lost"; 2]);
 }

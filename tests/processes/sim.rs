@@ -28,13 +28,13 @@ fn with_trace(jobs: &[Job]) -> Cluster {
             "1 {submit} 0 {run} {slots} -1 -1 {slots} {limit} -1 1 {user} 1 -1 {user} -1 -1 -1\n"
         )
     };
-    let place = Cluster::empty();
-    place.write("t.swf", jobs.iter().map(line).collect::<String>());
-    place
+    let workdir = Cluster::empty();
+    workdir.write("t.swf", jobs.iter().map(line).collect::<String>());
+    workdir
 }
 
-fn sim(place: &Cluster, options: &str) -> Value {
-    serde_json::from_str(&place.ok(&format!("capstan sim {options} --json"))).unwrap()
+fn sim(workdir: &Cluster, options: &str) -> Value {
+    serde_json::from_str(&workdir.ok(&format!("capstan sim {options} --json"))).unwrap()
 }
 
 /// Returns jobs that keep 32 slots nearly full. Each user's jobs have a typical length of their
@@ -55,7 +55,7 @@ fn busy_trace() -> Vec<Job> {
 
 /// Returns each job's wait under EASY backfilling on `machine` slots. No code of the engine is
 /// used, so the result is an independent check.
-fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
+fn easy_waits(jobs: &[Job], machine: u64) -> Vec<u64> {
     let mut starts = vec![None::<u64>; jobs.len()];
     let mut now = 0;
     while starts.contains(&None) {
@@ -67,7 +67,7 @@ fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
             .map(|nth| (starts[nth].unwrap() + jobs[nth].limit, jobs[nth].slots))
             .collect();
         // The first blocked job's reservation: its start time, and the slots to spare at that time.
-        let mut booking = None::<(u64, u64)>;
+        let mut reservation = None::<(u64, u64)>;
         for (job, start) in jobs.iter().zip(&mut starts) {
             if start.is_some() || job.submit > now {
                 continue;
@@ -76,24 +76,24 @@ fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
                 let still_running = ends.iter().filter(|(end, _)| *end > time);
                 machine - still_running.map(|(_, slots)| slots).sum::<u64>()
             };
-            let is_in_the_way =
-                booking.is_some_and(|(from, spare)| now + job.limit > from && job.slots > spare);
+            let is_in_the_way = reservation
+                .is_some_and(|(from, spare)| now + job.limit > from && job.slots > spare);
             if job.slots <= free_at(now) && !is_in_the_way {
-                if let Some((from, spare)) = &mut booking
+                if let Some((from, spare)) = &mut reservation
                     && now + job.limit > *from
                 {
                     *spare -= job.slots;
                 }
                 ends.push((now + job.limit, job.slots));
                 *start = Some(now);
-            } else if booking.is_none() {
+            } else if reservation.is_none() {
                 let from = ends
                     .iter()
                     .map(|(end, _)| *end)
                     .filter(|end| free_at(*end) >= job.slots)
                     .min()
                     .unwrap();
-                booking = Some((from, free_at(from) - job.slots));
+                reservation = Some((from, free_at(from) - job.slots));
             }
         }
         let events = jobs
@@ -106,11 +106,11 @@ fn easy(jobs: &[Job], machine: u64) -> Vec<u64> {
 }
 
 #[test]
-fn fifo_with_one_booking_is_easy_and_responsive_does_better() {
+fn fifo_with_one_reservation_is_easy_and_responsive_does_better() {
     let jobs = busy_trace();
-    let place = with_trace(&jobs);
-    let waits = easy(&jobs, 32);
-    let both = sim(&place, "t.swf --slots 32 --backfill 1 --priority fifo,responsive");
+    let workdir = with_trace(&jobs);
+    let waits = easy_waits(&jobs, 32);
+    let both = sim(&workdir, "t.swf --slots 32 --backfill 1 --priority fifo,responsive");
     assert_eq!(both["max_wait_s"].as_f64(), waits.iter().max().map(|most| *most as f64));
     assert_eq!(both["mean_wait_s"], waits.iter().sum::<u64>() as f64 / jobs.len() as f64);
     let ratio = |figure: &str| {
@@ -121,21 +121,21 @@ fn fifo_with_one_booking_is_easy_and_responsive_does_better() {
         "{:?}",
         ["mean_bounded_slowdown", "max_wait_s"].map(ratio)
     );
-    place.ok("gzip t.swf");
+    workdir.ok("gzip t.swf");
     assert_eq!(
-        sim(&place, "t.swf.gz --slots 32 --backfill 1 --priority responsive")["by_size"][0]["mean_wait_s"],
+        sim(&workdir, "t.swf.gz --slots 32 --backfill 1 --priority responsive")["by_size"][0]["mean_wait_s"],
         both["compared"][0]["by_size"][0]["mean_wait_s"]
     );
 }
 
 #[test]
 fn a_sites_own_module_is_compared_in_text_json_and_html() {
-    let place = with_trace(
+    let workdir = with_trace(
         &[[0, 100, 4, 100, 1], [1, 50, 4, 60, 1], [2, 5, 4, 900, 2], [3, 0, 1, 9, 2]].map(job),
     );
-    place.write("<own>.wasm", fixture("contrary.wasm"));
+    workdir.write("<own>.wasm", fixture("contrary.wasm"));
     let options = "t.swf --slots 4 --priority fifo --priority '<own>.wasm,by=run-limit'";
-    let all = sim(&place, options);
+    let all = sim(&workdir, options);
     let figures = |run: &Value| {
         ["jobs", "mean_wait_s", "max_wait_s", "wait_p50_s", "utilization"]
             .map(|name| run[name].as_f64().unwrap())
@@ -149,17 +149,17 @@ fn a_sites_own_module_is_compared_in_text_json_and_html() {
         (&((1.0 + 149.0 / 50.0 + 15.3) / 3.0).into(), &1.into())
     );
 
-    let said = place
+    let printed = workdir
         .ok(&format!("capstan sim {options} --html r.html"))
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ");
     assert!(
-        said.contains("longest wait 2m28s 1m44s")
-            && said.ends_with("u2 1 2m28s 1m38s -50s 1 0 u1 2 50s 52s +2s500ms 0 1"),
-        "{said}"
+        printed.contains("longest wait 2m28s 1m44s")
+            && printed.ends_with("u2 1 2m28s 1m38s -50s 1 0 u1 2 50s 52s +2s500ms 0 1"),
+        "{printed}"
     );
-    let html = place.read("r.html");
+    let html = workdir.read("r.html");
     assert_eq!((html.matches("<svg").count(), html.matches("<polyline").count()), (6, 8));
     assert!(
         html.contains("&lt;own&gt;.wasm")
@@ -169,14 +169,14 @@ fn a_sites_own_module_is_compared_in_text_json_and_html() {
 
 #[test]
 fn a_whole_configuration_preempts_and_its_lost_work_is_counted() {
-    let place = with_trace(&[[0, 100, 4, 200, 1], [30, 10, 2, 10, 2]].map(job));
+    let workdir = with_trace(&[[0, 100, 4, 200, 1], [30, 10, 2, 10, 2]].map(job));
     for mode in ["requeue", "suspend", "cancel"] {
         let general = format!("general: {{preempt_type: tier, preempt_mode: {mode}}}");
-        place.write(mode, format!("cluster: {{hosts: ['h[1-2]']}}\n{general}\nqueues: [{{name: low}}, {{name: high, priority: 2}}]"));
+        workdir.write(mode, format!("cluster: {{hosts: ['h[1-2]']}}\n{general}\nqueues: [{{name: low}}, {{name: high, priority: 2}}]"));
     }
     let options = "t.swf --config requeue --config suspend --config cancel --queue 2=high";
-    place.run(&format!("capstan sim {options}")).refused("host `h1` has no `maxslots`");
-    let all = sim(&place, &format!("{options} --cpus 2"));
+    workdir.run(&format!("capstan sim {options}")).refused("host `h1` has no `maxslots`");
+    let all = sim(&workdir, &format!("{options} --cpus 2"));
     let figures = |run: &Value| {
         ["work_lost_slot_s", "max_wait_s", "preemptions", "cancelled"]
             .map(|name| run[name].as_f64().unwrap())
@@ -189,26 +189,27 @@ fn a_whole_configuration_preempts_and_its_lost_work_is_counted() {
 
 #[test]
 fn gains_and_losses_are_of_the_jobs_that_ended_under_both() {
-    let place = with_trace(&[[0, 100, 4, 100, 1], [0, 10, 2, 10, 1], [0, 10, 2, 10, 1]].map(job));
+    let workdir = with_trace(&[[0, 100, 4, 100, 1], [0, 10, 2, 10, 1], [0, 10, 2, 10, 1]].map(job));
     for slots in [4, 2] {
-        place.write(
+        workdir.write(
             &slots.to_string(),
             format!("cluster: {{hosts: [{{name: h, maxslots: {slots}}}]}}\nqueues: [{{name: q}}]"),
         );
     }
-    let said = place.ok("capstan sim t.swf --config 4 --config 2 | xargs");
+    let printed = workdir.ok("capstan sim t.swf --config 4 --config 2 | xargs");
     assert!(
-        said.contains("slots 4 2 jobs 3 2") && said.ends_with("u1 2 1m40s 5s -1m35s 2 0\n"),
-        "{said}"
+        printed.contains("slots 4 2 jobs 3 2") && printed.ends_with("u1 2 1m40s 5s -1m35s 2 0\n"),
+        "{printed}"
     );
 }
 
 #[test]
 fn time_slices_and_reservations_go_on_between_events() {
-    let place = with_trace(&[[0, 100, 2, 200, 1], [0, 10, 2, 200, 1], [1, 10, 1, 200, 1]].map(job));
+    let workdir =
+        with_trace(&[[0, 100, 2, 200, 1], [0, 10, 2, 200, 1], [1, 10, 1, 200, 1]].map(job));
     let longest_wait = |queue: &str, slots: u32, user: usize| {
-        place.write("cb.yaml", format!("cluster: {{hosts: [{{name: h, maxslots: {slots}}}]}}\nqueues: [{{name: q, {queue}}}]"));
-        sim(&place, "t.swf --config cb.yaml")["by_size"][user]["max_wait_s"].as_f64().unwrap()
+        workdir.write("cb.yaml", format!("cluster: {{hosts: [{{name: h, maxslots: {slots}}}]}}\nqueues: [{{name: q, {queue}}}]"));
+        sim(&workdir, "t.swf --config cb.yaml")["by_size"][user]["max_wait_s"].as_f64().unwrap()
     };
     assert_eq!([longest_wait("", 2, 1), longest_wait("oversubscribe: 2", 2, 1)], [100.0, 30.0]);
     assert_eq!([longest_wait("", 3, 0), longest_wait("slotreservetime: 20s", 3, 0)], [0.0, 19.0]);
@@ -237,10 +238,10 @@ fn a_clusters_own_history_is_played_on_its_own_hosts_and_accounts() {
 
 #[test]
 fn what_cannot_be_played_or_trusted_is_said() {
-    let place = with_trace(&[[0, 9, 4, 9, 1]].map(job));
-    place.write("faulty.wasm", fixture("faulty.wasm"));
-    place.write("long.swf", with_trace(&busy_trace()).read("t.swf"));
-    place.write("cb.yaml", "cluster: {hosts: [{name: h, maxslots: 4}]}\nqueues: [{name: q}]");
+    let workdir = with_trace(&[[0, 9, 4, 9, 1]].map(job));
+    workdir.write("faulty.wasm", fixture("faulty.wasm"));
+    workdir.write("long.swf", with_trace(&busy_trace()).read("t.swf"));
+    workdir.write("cb.yaml", "cluster: {hosts: [{name: h, maxslots: 4}]}\nqueues: [{name: q}]");
     for (options, message) in [
         ("t.swf", "give --slots"),
         ("t.swf --slots 0", "--slots"),
@@ -258,6 +259,6 @@ fn what_cannot_be_played_or_trusted_is_said() {
         ("t.swf --slots 4 --priority responsive,gaurd=1", "unknown param `gaurd`"),
         ("t.swf --slots 4 --priority faulty.wasm,fault=nan", "is NaN; the fallback decided"),
     ] {
-        place.run(&format!("capstan sim {options}")).refused(message);
+        workdir.run(&format!("capstan sim {options}")).refused(message);
     }
 }

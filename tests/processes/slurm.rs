@@ -13,11 +13,11 @@ fn imported(conf: &str) -> Cluster {
 }
 
 /// Returns a shell line that keeps appending to a file for as long as the job is running.
-fn counting(file: &str) -> String {
+fn keep_appending(file: &str) -> String {
     format!("for n in $(seq 9000); do echo >> {file}; sleep 0.01; done")
 }
 
-const NOTE: &str = "NodeName=linux CPUs=2
+const QOS_SUSPEND_CONF: &str = "NodeName=linux CPUs=2
 PreemptMode=Suspend,Gang
 PreemptType=preempt/qos
 PartitionName=normal Nodes=linux Default=NO  OverSubscribe=FORCE:1
@@ -26,16 +26,16 @@ PartitionName=hi  Nodes=linux Default=NO  OverSubscribe=FORCE:1 PriorityTier=30 
 
 #[test]
 fn a_qos_suspends_its_victim_which_then_goes_on() {
-    let cluster = imported(NOTE);
+    let cluster = imported(QOS_SUSPEND_CONF);
     cluster.ok("sacctmgr -i add qos urgent Preempt=normal");
-    cluster.submit("-n 2", &counting("victim"));
-    cluster.line_in("victim");
+    cluster.submit("-n 2", &keep_appending("victim"));
+    cluster.await_line("victim");
     let both =
         format!("cat victim > before; sleep 0.3; cat victim > after; {}", until_exists("go"));
     cluster.submit("-q normal --qos urgent", &both);
-    cluster.line_in("after");
+    cluster.await_line("after");
     assert_eq!(cluster.read("before"), cluster.read("after"));
-    assert_eq!(cluster.once(1, "SSUSP")["reason"], "Suspended to make room for job 2");
+    assert_eq!(cluster.await_state(1, "SSUSP")["reason"], "Suspended to make room for job 2");
     cluster.write("go", "");
     wait_for("the victim to go on", || cluster.read("victim") != cluster.read("after"));
     assert_eq!(cluster.job(1)["attempts"], 1);
@@ -62,8 +62,8 @@ fn jobs_that_share_a_slot_take_turns_and_all_finish() {
     // If the jobs ran at the same time, the letters would alternate almost every time.
     assert!(turns() * 3 < cluster.read("turns").len(), "{}", cluster.read("turns"));
     cluster.write("go", "");
-    cluster.once(1, "DONE");
-    cluster.once(2, "DONE");
+    cluster.await_state(1, "DONE");
+    cluster.await_state(2, "DONE");
 }
 
 #[test]
@@ -74,9 +74,9 @@ fn a_victim_is_warned_and_then_gets_term_and_kill() {
     );
     let traps = "for s in INT TERM; do trap \"echo $s >> signals\" $s; done; echo > ready";
     cluster.submit("-q low", &format!("{traps}; {}", until_exists("never")));
-    cluster.line_in("ready");
+    cluster.await_line("ready");
     cluster.ok("csub -K -q high true");
-    let victim = cluster.once(1, "EXIT");
+    let victim = cluster.await_state(1, "EXIT");
     assert_eq!(
         (&victim["reason"], &victim["exit_code"]),
         (&"Preempted by job 2".into(), &137.into())
@@ -142,28 +142,28 @@ fn accounts_are_listed_dumped_and_loaded_as_slurm_writes_them() {
 
 #[test]
 fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
-    let place = Cluster::empty();
-    place.write("nodes.conf", "nodename=DEFAULT realmemory=2000 Sockets=2 CoresPerSocket=3\nNODENAME=g[1-2] Gres=gpu:a100:4 Weight=3\n");
-    place.write(
+    let workdir = Cluster::empty();
+    workdir.write("nodes.conf", "nodename=DEFAULT realmemory=2000 Sockets=2 CoresPerSocket=3\nNODENAME=g[1-2] Gres=gpu:a100:4 Weight=3\n");
+    workdir.write(
         "slurm.conf",
         "\u{feff}# site\r\nSlurmctldHost=head\r\nInclude nodes.conf\r\nPartitionName=DEFAULT MaxTime=1-0\r\n\
          PartitionName=gpu Nodes=g1,\\\r\n  g2 \\\r\n  Default=Yes # all\r\n",
     );
-    let import = place.run("capstan import slurm.conf > site.yaml");
+    let import = workdir.run("capstan import slurm.conf > site.yaml");
     for left_out in ["SlurmctldHost=head (slurm.conf, line 2)", "Weight=3 (nodes.conf, line 2)"] {
         assert!(import.stderr.contains(left_out), "{import:#?}");
     }
     let job = "csub -K -o out -n 12 -R 'a100 rusage[mem=4000:gpu=8/job]' 'echo $CB_MCPU_HOSTS $CUDA_VISIBLE_DEVICES'";
-    place.ok(&format!("capstan up --dir dir --config site.yaml --all-hosts -- {job}"));
-    assert_eq!(place.read("out").replace("g2", "g1"), "g1 6 g1 6 0,1,2,3\n");
+    workdir.ok(&format!("capstan up --dir dir --config site.yaml --all-hosts -- {job}"));
+    assert_eq!(workdir.read("out").replace("g2", "g1"), "g1 6 g1 6 0,1,2,3\n");
 
-    place.write(
+    workdir.write(
         "slurm.conf",
         "DefMemPerCPU=9 MinJobAge=0\nNodeName=a Feature=nvme\nNodeName=b Gres=nvme:1
         PartitionName=none Nodes=ALL DefMemPerNode=UNLIMITED\nPartitionName=DEFAULT DefMemPerCPU=5
         PartitionName=own Nodes=ALL DefMemPerNode=70",
     );
-    let yaml = place.ok("capstan import slurm.conf");
+    let yaml = workdir.ok("capstan import slurm.conf");
     let kept: Vec<_> = yaml
         .lines()
         .map(str::trim)
@@ -171,6 +171,6 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
         .collect();
     assert_eq!(kept, ["resspec: rusage[mem=70M/host]"]);
 
-    place.write("slurm.conf", "NodeName=n1 CPUs=four\nPartitionName=p Nodes=n1");
-    place.run("capstan import slurm.conf").refused("line 1: CPUs: `four` is not a whole number");
+    workdir.write("slurm.conf", "NodeName=n1 CPUs=four\nPartitionName=p Nodes=n1");
+    workdir.run("capstan import slurm.conf").refused("line 1: CPUs: `four` is not a whole number");
 }

@@ -5,7 +5,7 @@ use crate::harness::Cluster;
 
 /// Starts a cluster in which job 1 and element 0 of array 2 are running. Each other job is pending
 /// for a different reason.
-fn busy() -> Cluster {
+fn busy_cluster() -> Cluster {
     let cluster = Cluster::pair(2);
     cluster.ok("sbatch -J a_rather_long_job_name -n2 -w n1 -t 1-02:03:04 --mem=100 --wrap 'sleep 600'
         sbatch -a 0-9%1 -J sweep -t 20 --wrap 'sleep 600'
@@ -15,7 +15,7 @@ fn busy() -> Cluster {
 
 #[test]
 fn squeue_has_slurms_columns_states_and_reasons() {
-    let cluster = busy();
+    let cluster = busy_cluster();
     let expected = "             JOBID PARTITION     NAME ST TIME_LIMI  NODES NODELIST(REASON)
                 12      main     wrap PD UNLIMITED      1 (Resources)
                 13      main     wrap PD UNLIMITED      1 (Priority)
@@ -82,7 +82,7 @@ fn sinfo_groups_nodes_that_are_alike() {
 
 #[test]
 fn scancel_chooses_jobs_and_sacct_tells_of_them() {
-    let cluster = busy();
+    let cluster = busy_cluster();
     cluster
         .ok("scancel '2_[3-5]' 999 -Q; scancel -t pending --name wrap --clusters=all; scancel 12");
     let uid = nix::unistd::getuid();
@@ -102,7 +102,7 @@ fn scancel_chooses_jobs_and_sacct_tells_of_them() {
 
 #[test]
 fn scontrol_changes_a_job_only_in_the_states_where_that_makes_sense() {
-    let cluster = busy();
+    let cluster = busy_cluster();
     cluster.run("scontrol hold 1").refused("already started for job 1");
     cluster.run("scontrol suspend 12").refused("not started for job 12");
     assert_eq!(cluster.ok("scontrol suspend 1; scontrol release 1; scontrol hold 12,13; squeue -h -j 1,12 -o '%T %r'"), "PENDING JobHeldUser\nSUSPENDED None\n");
@@ -130,7 +130,7 @@ fn scontrol_changes_a_job_only_in_the_states_where_that_makes_sense() {
 
 #[test]
 fn an_unset_variable_stands_for_no_job() {
-    let cluster = busy();
+    let cluster = busy_cluster();
     let before = cluster.ok("squeue -h -o '%i %t'");
     for line in [
         "scancel -w ''",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::directory::{PRIVATE_ETC, with_ann};
-use crate::harness::{Cluster, Ran, Run};
+use crate::harness::{Cluster, ProcessOutput, Run};
 
 const SITE: &str =
     "cluster: {name: peer, hosts: [{name: n1, maxslots: 4, memory: 4G}]}\nqueues: [{name: main}]";
@@ -55,7 +55,7 @@ const DIFFERENCES: &[(&str, &str)] = &[
 ];
 
 /// Runs a shell line as ann, with only `variables` and the variables that find the cluster.
-fn as_ann(cluster: &Cluster, variables: &BTreeMap<String, String>, line: &str) -> Ran {
+fn as_ann(cluster: &Cluster, variables: &BTreeMap<String, String>, line: &str) -> ProcessOutput {
     let script = format!(
         "{PRIVATE_ETC} && exec setpriv --reuid 4001 --regid 4001 --clear-groups \
          env -i PATH=$CB_ENVDIR/bin:/usr/bin:/bin CB_ENVDIR=$CB_ENVDIR HOME=$PWD/home \"$@\""
@@ -91,7 +91,7 @@ fn jobs_and_tasks_have_the_variables_that_real_slurm_gives() {
         as_ann(&cluster, &submitter, &line).ok();
         let printed = cluster.read("out");
         let mut own: BTreeMap<_, _> =
-            printed.lines().map(|it| it.split_once('=').expect(it)).collect();
+            printed.lines().map(|pair| pair.split_once('=').expect(pair)).collect();
         own.retain(|name, _| !["CB_", "LS_", "LSF_"].iter().any(|ours| name.starts_with(ours)));
         let mut differences = Vec::new();
         for (name, value) in &recorded {
@@ -127,11 +127,12 @@ fn tmpdir_is_made_or_else_replaced_with_a_warning() {
     for unusable in ["/no/such/dir", "/etc", "/bin/sh", ""] {
         for line in ["sbatch -W -o out --wrap 'printenv TMPDIR'", "srun printenv TMPDIR > out 2>&1"]
         {
-            let said = output(&cluster, &format!("TMPDIR={unusable} {line}"));
+            let printed = output(&cluster, &format!("TMPDIR={unusable} {line}"));
             let warning = format!("capstan: warning: TMPDIR `{unusable}` cannot be used");
             assert!(
-                said.matches(&warning).count() == 1 && said.lines().any(|it| it == "/tmp"),
-                "{said}"
+                printed.matches(&warning).count() == 1
+                    && printed.lines().any(|line| line == "/tmp"),
+                "{printed}"
             );
         }
     }
@@ -163,11 +164,11 @@ fn the_login_environment_lies_beneath_what_is_exported() {
         "job.sh",
         "#!/bin/bash\necho $(module) $SITE $TMPDIR ${PATH##*:} $(srun printenv SITE)",
     );
-    let said = output(&cluster, "HOME=/elsewhere sbatch -W -o out --export=NONE job.sh");
-    assert_eq!(said, "loaded lab /var/tmp /login lab\n");
+    let printed = output(&cluster, "HOME=/elsewhere sbatch -W -o out --export=NONE job.sh");
+    assert_eq!(printed, "loaded lab /var/tmp /login lab\n");
     for ask in ["sbatch --get-user-env=L --export=PATH", "SBATCH_GET_USER_ENV=1 sbatch"] {
-        let said = output(&cluster, &format!("PATH=$PATH:/own {ask} -W -o out job.sh"));
-        assert_eq!(said, "loaded lab /var/tmp /own lab\n");
+        let printed = output(&cluster, &format!("PATH=$PATH:/own {ask} -W -o out job.sh"));
+        assert_eq!(printed, "loaded lab /var/tmp /own lab\n");
     }
     assert_eq!(
         output(&cluster, "sbatch -W -o out --export=NIL --wrap 'echo ${SITE-none}'"),
@@ -175,6 +176,9 @@ fn the_login_environment_lies_beneath_what_is_exported() {
     );
 
     cluster.write("home/.profile", "exit");
-    let said = output(&cluster, "sbatch -W -o out --export=NONE --wrap 'echo ran'");
-    assert!(said.contains("without your login environment") && said.ends_with("\nran\n"), "{said}");
+    let printed = output(&cluster, "sbatch -W -o out --export=NONE --wrap 'echo ran'");
+    assert!(
+        printed.contains("without your login environment") && printed.ends_with("\nran\n"),
+        "{printed}"
+    );
 }

@@ -7,8 +7,8 @@ use crate::harness::{Cluster, is_alive, until_exists, wait_for};
 /// Runs a bash script in a job with these `sbatch` options, and returns what the script prints.
 fn in_job(cluster: &Cluster, options: &str, body: &str) -> String {
     cluster.write("job.sh", format!("#!/bin/bash\n{body}\n"));
-    let ran = cluster.run(&format!("sbatch -W -o out {options} job.sh"));
-    assert_eq!(ran.code, Some(0), "{ran:?} {}", cluster.read("out"));
+    let result = cluster.run(&format!("sbatch -W -o out {options} job.sh"));
+    assert_eq!(result.code, Some(0), "{result:?} {}", cluster.read("out"));
     cluster.read("out")
 }
 
@@ -20,7 +20,7 @@ fn tasks_are_numbered_over_the_jobs_hosts() {
         "echo $CB_EXEC_HOST $SLURM_NODEID $SLURM_LOCALID $SLURM_NTASKS $SLURM_STEP_ID",
     );
     let steps = ["", "-m cyclic -n3", "-w n2 -n1", "--ntasks-per-node=1", "-r1 -c2"];
-    let said = in_job(
+    let printed = in_job(
         &cluster,
         "-N2 -n4",
         &steps.map(|options| format!("srun -l {options} sh who | sort | xargs\n")).concat(),
@@ -30,13 +30,13 @@ fn tasks_are_numbered_over_the_jobs_hosts() {
 0: n2 0 0 1 2
 0: n1 0 0 2 3 1: n2 1 0 2 3
 0: n2 0 0 1 4\n";
-    assert_eq!(said, expected);
+    assert_eq!(printed, expected);
 }
 
 #[test]
 fn a_step_larger_than_its_job_is_refused_unless_it_overcommits() {
     let cluster = Cluster::pair(2);
-    let said = in_job(
+    let printed = in_job(
         &cluster,
         "-w n1 -c2",
         "srun -n3 true; srun -N2 true; srun -w n2 true; srun -n2 echo; srun -O -n300 echo x | wc -l",
@@ -46,7 +46,7 @@ fn a_step_larger_than_its_job_is_refused_unless_it_overcommits() {
         "Only allocated 1 nodes asked for 2",
         "the job has only n1\n\n\n300\n",
     ];
-    assert!(parts.iter().all(|part| said.contains(part)), "{said}");
+    assert!(parts.iter().all(|part| printed.contains(part)), "{printed}");
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn steps_share_out_the_jobs_slots_and_gpus_and_wait_for_each_other() {
         cluster.path("beside").exists() && cluster.read("held").lines().count() >= 4
     });
     assert_eq!(cluster.ok("sort held | xargs; touch go"), "n1:0 n1:1 n2:0 n2:1\n");
-    cluster.once(1, "DONE");
+    cluster.await_state(1, "DONE");
     assert_eq!(cluster.read("held").lines().count(), 5);
     let each = in_job(
         &cluster,
@@ -72,27 +72,27 @@ fn steps_share_out_the_jobs_slots_and_gpus_and_wait_for_each_other() {
     );
     assert_eq!(each, "0: 0\n1: 1\n");
     let steps = "for ask in --gpus=2 --gres=none --gpus=20; do srun $ask printenv CUDA_VISIBLE_DEVICES; done; true";
-    let said = in_job(&cluster, "-N2 --gres=gpu:2", steps);
+    let printed = in_job(&cluster, "-N2 --gres=gpu:2", steps);
     assert!(
-        said.starts_with("0\n0\n\n\n") && said.contains("GPUs requested than permitted"),
-        "{said}"
+        printed.starts_with("0\n0\n\n\n") && printed.contains("GPUs requested than permitted"),
+        "{printed}"
     );
 }
 
 #[test]
-fn on_its_own_it_makes_a_job_that_ends_as_its_tasks_did() {
+fn srun_on_its_own_makes_a_job_that_ends_as_its_tasks_did() {
     let cluster = Cluster::pair(2);
     assert_eq!(cluster.ok("seq 50000 | srun -n3 wc -l"), "50000\n".repeat(3));
     assert_eq!(
         cluster.ok("echo in | srun -n2 -l -i 1 cat; printf unended | srun cat"),
         "1: in\nunended"
     );
-    let ran = cluster.run(
+    let result = cluster.run(
         "srun -N2 -J named -o %x.%t sh -c 'echo $SLURM_JOB_NODELIST; exit $((SLURM_PROCID * 3))'",
     );
     assert!(
-        ran.code == Some(3) && ran.stderr.contains("task 1: Exited with exit code 3"),
-        "{ran:?}"
+        result.code == Some(3) && result.stderr.contains("task 1: Exited with exit code 3"),
+        "{result:?}"
     );
     assert_eq!([cluster.read("named.0"), cluster.read("named.1")], ["n[1-2]\n"; 2]);
     assert_eq!(
@@ -118,16 +118,16 @@ fn input_holds_up_neither_other_tasks_nor_an_srun_in_the_background() {
     assert_eq!(cluster.ok("seq 500000 | srun -n2 sh task"), "500000\n".repeat(2));
     // The outer srun gives a terminal to a shell with job control. A line of input is waiting on
     // that terminal.
-    let said =
+    let printed =
         cluster.ok("echo typed | srun --pty bash -mc 'srun sleep 1 & wait $!; echo ended $?'");
-    assert!(said.contains("ended 0"), "{said}");
+    assert!(printed.contains("ended 0"), "{printed}");
 }
 
 #[test]
 fn an_interrupt_ends_the_tasks_or_the_wait_for_room() {
     let cluster = Cluster::pair(1);
     let running = cluster.start("exec srun -N2 sh -c 'echo $$ > pid$SLURM_PROCID; exec sleep 600'");
-    let pids = ["pid0", "pid1"].map(|name| cluster.line_in(name));
+    let pids = ["pid0", "pid1"].map(|name| cluster.await_line(name));
     cluster.run("srun -I true").refused("Requested nodes are busy");
     let waiting = cluster.start("exec srun true");
     wait_for("it to wait", || {
@@ -151,9 +151,9 @@ fn a_cancelled_jobs_tasks_get_one_term_and_leave_nothing_behind() {
         ),
     );
     cluster.ok("sbatch -N2 --wrap 'srun sh task'");
-    let pids = ["pid0", "pid1"].map(|name| cluster.line_in(name));
+    let pids = ["pid0", "pid1"].map(|name| cluster.await_line(name));
     cluster.ok("scancel 1");
-    cluster.once(1, "EXIT");
+    cluster.await_state(1, "EXIT");
     assert!(!pids.iter().any(|pid| is_alive(pid)));
     assert_eq!([cluster.read("got0"), cluster.read("got1")], ["term\n"; 2]);
 }
@@ -173,10 +173,10 @@ fn a_step_loses_nothing_when_the_controller_restarts() {
 #[test]
 fn salloc_runs_a_command_here_whose_sruns_run_there() {
     let cluster = Cluster::pair(2);
-    let ran = cluster.run("salloc -N2 -n3 sh -c 'echo ${CB_EXEC_HOST-here} $SLURM_TASKS_PER_NODE; srun printenv CB_EXEC_HOST | sort; exit 5'");
-    assert_eq!((ran.code, &*ran.stdout), (Some(5), "here 2,1\nn1\nn1\nn2\n"));
+    let result = cluster.run("salloc -N2 -n3 sh -c 'echo ${CB_EXEC_HOST-here} $SLURM_TASKS_PER_NODE; srun printenv CB_EXEC_HOST | sort; exit 5'");
+    assert_eq!((result.code, &*result.stdout), (Some(5), "here 2,1\nn1\nn1\nn2\n"));
     assert!(
-        ran.stderr.contains("salloc: Granted job allocation 1\n")
+        result.stderr.contains("salloc: Granted job allocation 1\n")
             && cluster.ok("squeue -h").is_empty()
     );
     let shell =
@@ -193,7 +193,7 @@ fn salloc_runs_a_command_here_whose_sruns_run_there() {
 }
 
 #[test]
-fn it_runs_in_a_job_of_another_dialect_too() {
+fn srun_runs_in_a_job_of_another_dialect_too() {
     let cluster = Cluster::pair(2);
     cluster.ok("csub -K -n 3 -o out 'srun printenv SLURM_PROCID | sort'");
     assert_eq!(cluster.read("out"), "0\n1\n2\n");

@@ -24,7 +24,7 @@ fn a_command_is_a_shell_line_an_exact_argv_or_a_script() {
     cluster.write("plain", "echo submitted");
     let id = cluster.submit("-H", "plain");
     cluster.ok(&format!("echo 'echo edited' > plain; cresume {id}"));
-    assert_eq!(cluster.line_in(&format!("capstan-{id}.out")), "submitted");
+    assert_eq!(cluster.await_line(&format!("capstan-{id}.out")), "submitted");
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn streams_go_to_the_files_that_were_named() {
 #[test]
 fn an_output_file_that_cannot_be_opened_is_named_and_blocks_nobody() {
     let cluster = Cluster::simple(2);
-    let job = cluster.once(cluster.submit("-o no/such", "true"), "EXIT");
+    let job = cluster.await_state(cluster.submit("-o no/such", "true"), "EXIT");
     assert_eq!(
         job["reason"],
         "Could not start: cannot open the output file no/such: No such file or directory (os error 2)"
@@ -88,7 +88,7 @@ fn an_output_file_that_cannot_be_opened_is_named_and_blocks_nobody() {
     cluster.ok("mkfifo pipe");
     let stuck = cluster.submit("-o pipe", "true");
     cluster.ok(&format!("csub -K true; ckill {stuck}"));
-    assert_eq!(cluster.once(stuck, "EXIT")["signal"], 2);
+    assert_eq!(cluster.await_state(stuck, "EXIT")["signal"], 2);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn arrays_dependencies_and_begin_times_order_real_jobs() {
         [1, 2, 3]
     );
     cluster.ok(&format!("cresume 1; csub -K -w 1 true; cmod -b +1s {later}"));
-    cluster.once(last, "DONE");
+    cluster.await_state(last, "DONE");
     assert_eq!(cluster.read("log"), "1\n2\n3\nlate\nlast\n");
 }
 
@@ -139,9 +139,9 @@ fn a_pack_is_read_whole_before_any_of_it_is_submitted() {
         "pack",
         "# two good\n-J a 'echo $CB_PROJECT_NAME > out'\n\n-q nowhere true\n-w a touch 'x y'\n",
     );
-    let ran = cluster.run("csub --parsable -K -P shared -pack pack");
-    assert_eq!(ran.stdout, "1\n2\n");
-    ran.refused("pack, line 4: no queue is called `nowhere`");
+    let result = cluster.run("csub --parsable -K -P shared -pack pack");
+    assert_eq!(result.stdout, "1\n2\n");
+    result.refused("pack, line 4: no queue is called `nowhere`");
     assert!(cluster.read("out") == "shared\n" && cluster.path("x y").exists());
 }
 

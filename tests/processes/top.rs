@@ -6,13 +6,13 @@ use nix::{
     sys::signal::Signal,
 };
 
-use crate::harness::{Cluster, can, is_alive, is_root, until_exists, wait_for};
+use crate::harness::{Cluster, has_prerequisite, is_alive, is_root, until_exists, wait_for};
 
 const TOP: &str = "capstan top -i 0.1";
 const ONE_SLOT: &str = "cluster: {name: site, hosts: [{name: h1, maxslots: 1}]}";
 
 fn has_tmux() -> bool {
-    can("tmux", "tmux -V")
+    has_prerequisite("tmux", "tmux -V")
 }
 
 /// A shell in a private tmux server, with a window of 80 by 24.
@@ -45,11 +45,11 @@ impl<'a> Terminal<'a> {
     /// Waits until `holds` is true of the screen, and returns the screen with single spaces between
     /// its words.
     #[track_caller]
-    fn once(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
+    fn await_screen(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
         let mut screen = String::new();
         wait_for(what, || {
             let lines = self.tmux("capture-pane -p");
-            screen = lines.lines().map(|line| squeezed(line) + "\n").collect();
+            screen = lines.lines().map(|line| single_spaced(line) + "\n").collect();
             holds(&screen)
         });
         screen
@@ -58,7 +58,9 @@ impl<'a> Terminal<'a> {
     /// Waits until the screen shows all of `texts`, and returns the screen.
     #[track_caller]
     fn shows(&self, texts: &[&str]) -> String {
-        self.once(&format!("{texts:?}"), |screen| texts.iter().all(|text| screen.contains(text)))
+        self.await_screen(&format!("{texts:?}"), |screen| {
+            texts.iter().all(|text| screen.contains(text))
+        })
     }
 
     /// Waits until the selected row, which is in reverse video, begins with `start`.
@@ -69,8 +71,9 @@ impl<'a> Terminal<'a> {
                 // Each piece is the codes of an escape sequence, and the text that follows. Code 7
                 // is reverse video.
                 let pieces = line.split("\x1b[").skip(1).filter_map(|piece| piece.split_once('m'));
-                let marked = pieces.skip_while(|(codes, _)| !codes.split(';').any(|it| it == "7"));
-                squeezed(&marked.map(|(_, text)| text).collect::<String>()).starts_with(start)
+                let marked =
+                    pieces.skip_while(|(codes, _)| !codes.split(';').any(|code| code == "7"));
+                single_spaced(&marked.map(|(_, text)| text).collect::<String>()).starts_with(start)
             })
         });
     }
@@ -78,28 +81,28 @@ impl<'a> Terminal<'a> {
     /// Asserts that the shell has its screen, cursor and terminal settings back, and that the
     /// command exited with `status`.
     #[track_caller]
-    fn is_restored(&self, status: i32) {
+    fn assert_restored(&self, status: i32) {
         wait_for("the usual screen", || {
             self.tmux("display -p '#{alternate_on} #{cursor_flag}'") == "0 1\n"
         });
-        self.once("the prompt", |screen| screen.trim_end().ends_with("ready>"));
+        self.await_screen("the prompt", |screen| screen.trim_end().ends_with("ready>"));
         self.keys("'s=$?; stty -g | cmp - settings && echo same $s' Enter");
         assert!(!self.shows(&[&format!("\nsame {status}\n")]).contains("q quit"));
         self.keys("'clear' Enter");
-        self.once("a clear screen", |screen| screen.trim() == "ready>");
+        self.await_screen("a clear screen", |screen| screen.trim() == "ready>");
     }
 }
 
 impl Drop for Terminal<'_> {
     fn drop(&mut self) {
-        let ran = self.0.run("tmux -S tmux capture-pane -p; tmux -S tmux kill-server");
+        let result = self.0.run("tmux -S tmux capture-pane -p; tmux -S tmux kill-server");
         if std::thread::panicking() {
-            eprintln!("{}", ran.stdout);
+            eprintln!("{}", result.stdout);
         }
     }
 }
 
-fn squeezed(line: &str) -> String {
+fn single_spaced(line: &str) -> String {
     line.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -109,7 +112,7 @@ fn a_selected_job_shows_why_it_waits_and_stays_selected_to_its_end() {
         return;
     }
     let cluster = Cluster::new(&format!("{ONE_SLOT}\nqueues: [{{name: q}}]"));
-    cluster.once(cluster.submit("-J first", &until_exists("one")), "RUN");
+    cluster.await_state(cluster.submit("-J first", &until_exists("one")), "RUN");
     cluster.submit("-J second", &until_exists("two"));
     cluster.submit("-J third", &until_exists("three"));
     let terminal = Terminal::running(&cluster, TOP);
@@ -120,7 +123,7 @@ fn a_selected_job_shows_why_it_waits_and_stays_selected_to_its_end() {
     terminal.shows(&["Place 2 of 2 in queue q, behind job 2"]);
     terminal.tmux("resize-window -x 200 -y 40");
     let why = cluster.ok("cjobs --why 3");
-    terminal.shows(&[&why.lines().map(|line| squeezed(line) + "\n").collect::<String>()]);
+    terminal.shows(&[&why.lines().map(|line| single_spaced(line) + "\n").collect::<String>()]);
 
     cluster.ok("ctop 3");
     terminal.shows(&["Place 1 of 2 in queue q", " 2 of 3\n"]);
@@ -132,7 +135,7 @@ fn a_selected_job_shows_why_it_waits_and_stays_selected_to_its_end() {
     terminal.selects("3 ");
     terminal.keys("End");
     terminal.selects("2 ");
-    terminal.once("the ended job to go", |screen| !screen.contains("third"));
+    terminal.await_screen("the ended job to go", |screen| !screen.contains("third"));
 }
 
 #[test]
@@ -151,7 +154,7 @@ queues:
     cluster.ok(
         "sacctmgr -i add account physics fairshare=40 && sacctmgr -i add user bob account=physics",
     );
-    let job = cluster.once(cluster.submit("-q fair", "sleep 99"), "RUN");
+    let job = cluster.await_state(cluster.submit("-q fair", "sleep 99"), "RUN");
     let user = job["user"].as_str().unwrap();
     wait_for("the policy to be benched", || {
         cluster.submit("-q odd", "true");
@@ -182,7 +185,7 @@ fn a_long_list_is_cut_and_says_so_while_the_totals_are_whole() {
         return;
     }
     let cluster = Cluster::simple(1);
-    cluster.once(cluster.submit("", "sleep 99"), "RUN");
+    cluster.await_state(cluster.submit("", "sleep 99"), "RUN");
     cluster.ok("csub -J 'many[1-1000000]' true; yes true | head -n 600 > pack; csub -pack pack");
     let terminal = Terminal::running(&cluster, TOP);
     terminal.shows(&["1000600 jobs", "2[1-1000000]", "Cut to the first 500 waiting", "501 rows"]);
@@ -216,8 +219,9 @@ fn keys_work_while_the_controller_is_stuck_or_away_and_it_is_found_again() {
     let _server = cluster.daemon(&["server", "--dir", "dir"]);
     cluster.submit("-H -J after", "true");
     terminal.keys("r");
-    terminal
-        .once("fresh news", |screen| screen.contains("after") && !screen.contains("controller"));
+    terminal.await_screen("fresh news", |screen| {
+        screen.contains("after") && !screen.contains("controller")
+    });
 }
 
 #[test]
@@ -228,18 +232,18 @@ fn the_terminal_is_given_back_however_it_ends() {
     let cluster = Cluster::simple(1);
     let terminal = Terminal::running(&cluster, TOP);
     terminal.keys("C-z");
-    terminal.is_restored(128 + Signal::SIGTSTP as i32);
+    terminal.assert_restored(128 + Signal::SIGTSTP as i32);
     terminal.keys("fg Enter");
     terminal.shows(&["q quit", "QUEUE_NAME"]);
     terminal.keys("q");
-    terminal.is_restored(0);
+    terminal.assert_restored(0);
     terminal.start(TOP);
     terminal.keys("/ C-c");
-    terminal.is_restored(0);
+    terminal.assert_restored(0);
     for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT] {
         terminal.start(TOP);
         cluster.ok(&format!("kill -{} $(cat pid)", signal as i32));
-        terminal.is_restored(128 + signal as i32);
+        terminal.assert_restored(128 + signal as i32);
     }
     terminal.start(TOP);
     drop(terminal);
@@ -247,8 +251,8 @@ fn the_terminal_is_given_back_however_it_ends() {
 }
 
 #[test]
-fn it_ends_when_its_terminal_goes_without_a_signal() {
-    if !can("setsid", "setsid --version") {
+fn top_ends_when_its_terminal_goes_without_a_signal() {
+    if !has_prerequisite("setsid", "setsid --version") {
         return;
     }
     let cluster = Cluster::simple(1);
@@ -265,7 +269,7 @@ fn it_ends_when_its_terminal_goes_without_a_signal() {
 }
 
 #[test]
-fn it_follows_the_terminals_size_and_no_name_can_drive_that() {
+fn top_follows_the_terminals_size_and_no_name_can_drive_the_terminal() {
     if !has_tmux() {
         return;
     }
@@ -286,9 +290,9 @@ fn it_follows_the_terminals_size_and_no_name_can_drive_that() {
     assert!(!terminal.tmux("display -p '#{pane_title}'").contains("mine"));
 
     terminal.tmux("resize-window -x 2 -y 1");
-    terminal.once("a tiny screen", |screen| screen.len() < 4);
+    terminal.await_screen("a tiny screen", |screen| screen.len() < 4);
     terminal.tmux("resize-window -x 24 -y 4");
-    terminal.once("a small screen", |screen| screen.ends_with("q quit Tab view Up/Dow\n"));
+    terminal.await_screen("a small screen", |screen| screen.ends_with("q quit Tab view Up/Dow\n"));
     terminal.selects("3 ");
     terminal.tmux("resize-window -x 132 -y 50");
     let screen = terminal.shows(&["6 Policies", "QUEUE_NAME", "Status <EXIT>"]);
@@ -301,7 +305,7 @@ fn no_color_leaves_only_bold_and_reverse() {
         return;
     }
     let cluster = Cluster::simple(1);
-    cluster.once(cluster.submit("", "sleep 99"), "RUN");
+    cluster.await_state(cluster.submit("", "sleep 99"), "RUN");
     for (setting, is_coloured) in [("NO_COLOR=", true), ("NO_COLOR=1", false)] {
         let terminal = Terminal::running(&cluster, &format!("env {setting} {TOP}"));
         terminal.shows(&["RUN q"]);
@@ -315,9 +319,9 @@ fn no_color_leaves_only_bold_and_reverse() {
 #[test]
 fn without_a_terminal_it_prints_one_snapshot() {
     let cluster = Cluster::new(&format!("{ONE_SLOT}\nqueues: [{{name: one}}, {{name: two}}]"));
-    cluster.once(cluster.submit("-q one -J running", "sleep 99"), "RUN");
+    cluster.await_state(cluster.submit("-q one -J running", "sleep 99"), "RUN");
     cluster.submit("-q two -J waiting -H", "true");
-    let all = squeezed(&cluster.ok("CB_ENVDIR= capstan top --dir dir"));
+    let all = single_spaced(&cluster.ok("CB_ENVDIR= capstan top --dir dir"));
     for text in ["Cluster site", "1 of 1 in use", "two 1 Open", "running h1", "PSUSP two"] {
         assert!(all.contains(text) && !all.contains('\x1b'), "{text}: {all}");
     }
@@ -337,7 +341,7 @@ fn a_refusal_and_a_snapshot_leave_the_screen_alone() {
     let cluster = Cluster::simple(1);
     let terminal = Terminal::running(&cluster, TOP);
     terminal.keys("q");
-    terminal.is_restored(0);
+    terminal.assert_restored(0);
     terminal.tmux("pipe-pane 'cat > written'");
     terminal.keys("'capstan top --dir none; capstan top -q none; capstan top --once' Enter");
     terminal.shows(&["no cluster answers in", "is called `none`", "0 of 1 in use"]);
@@ -352,7 +356,7 @@ fn an_ordinary_user_sees_their_own_part() {
     }
     let cluster =
         Cluster::new(&format!("{ONE_SLOT}\nqueues: [{{name: open}}, {{name: vip, users: root}}]"));
-    cluster.once(cluster.submit("-q vip -J secret", "sleep 99"), "RUN");
+    cluster.await_state(cluster.submit("-q vip -J secret", "sleep 99"), "RUN");
     cluster.run_as(4001, "csub -q open -J mine true").ok();
     let user = "setpriv --reuid=4001 --regid=4001 --clear-groups";
     let terminal = Terminal::running(&cluster, &format!("{user} {TOP}"));

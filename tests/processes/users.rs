@@ -42,7 +42,7 @@ fn one_user_cannot_signal_change_or_read_anothers_job() {
             cluster.run_as(BOB, &format!("csadmin {line}")).refused("not an administrator");
         }
         assert!(listing(&cluster, BOB, "cjobs -a -u all").is_empty());
-        for private in [cluster.line_in("script"), "dir/state/capstan.db".into()] {
+        for private in [cluster.await_line("script"), "dir/state/capstan.db".into()] {
             assert!(
                 cluster.run_as(BOB, &format!("cat {private}")).stderr.contains("Permission denied")
             );
@@ -70,12 +70,12 @@ fn a_jobs_paths_are_touched_only_as_its_owner() {
             ("-oo roots", "open the output file"),
             ("-i roots", "open the input file"),
         ] {
-            let ran = cluster.run_as(ANN, &format!("csub -K {options} true"));
+            let result = cluster.run_as(ANN, &format!("csub -K {options} true"));
             assert!(
-                ran.code == Some(127)
-                    && ran.stderr.contains(what)
-                    && ran.stderr.contains("Permission denied"),
-                "{ran:?}"
+                result.code == Some(127)
+                    && result.stderr.contains(what)
+                    && result.stderr.contains("Permission denied"),
+                "{result:?}"
             );
         }
         assert_eq!(
@@ -130,7 +130,7 @@ fn root_needs_rootcanrun_and_an_agent_needs_root_for_other_users() {
         cluster.write("own.yaml", format!("{ONE_QUEUE}\ngeneral: {{rootcanrun: yes}}"));
         let wait = crate::harness::until_exists("go");
         let up = cluster.start(&format!("exec setpriv --reuid {ANN} capstan up --dir own --config own.yaml -- sh -c 'echo > ready; {wait}'"));
-        cluster.line_in("ready");
+        cluster.await_line("ready");
         assert!(
             cluster
                 .run("CB_ENVDIR=own csub -K id")

@@ -90,9 +90,9 @@ fn run_parts(world: &mut World, line: &str) -> Result<(), RequestError> {
     for part in line.split(" & ") {
         let words = shlex::split(part).unwrap();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
-        let is_handled = happen(world, &words) || expect(world, &words);
+        let is_handled = apply_event(world, &words) || check_expectation(world, &words);
         if !is_handled {
-            ask(world, &words)?;
+            make_request(world, &words)?;
         }
     }
     Ok(())
@@ -117,13 +117,13 @@ fn jobs(words: &[&str]) -> Vec<JobRef> {
 }
 
 /// Parses a repeat count, `xN`.
-fn times(word: Option<&&str>) -> Option<usize> {
+fn repeat_count(word: Option<&&str>) -> Option<usize> {
     word?.strip_prefix('x')?.parse().ok()
 }
 
 /// Applies a line about jobs' ends, hosts, time or the controller. Returns false for any other
 /// line.
-fn happen(world: &mut World, words: &[&str]) -> bool {
+fn apply_event(world: &mut World, words: &[&str]) -> bool {
     match *words {
         ["finish", ref list @ ..] => world.finish(&jobs(list).into_iter().collect(), 0),
         ["fail", job, code] => {
@@ -184,7 +184,7 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
         ["rewind", span] => world.now.0 -= time(span).as_millis() as u64,
         ["restart"] => world.restart(),
         ["reconfig", ..] => {
-            for _ in 0..times(words.get(1)).unwrap_or(1) {
+            for _ in 0..repeat_count(words.get(1)).unwrap_or(1) {
                 world.reconfigure(&world.yaml.clone());
             }
         }
@@ -194,13 +194,13 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
 }
 
 /// Asserts a line that states an expectation. Returns false for any other line.
-fn expect(world: &mut World, words: &[&str]) -> bool {
+fn check_expectation(world: &mut World, words: &[&str]) -> bool {
     let find = |job: &str| world.find(jobs(&[job])[0]);
     let run = |job: &str| find(job).0.latest_run().expect("it has not started").clone();
     let on_agents = |wanted: fn(DesiredState) -> bool| {
         let all =
             world.agents.values().filter(|agent| !agent.is_down).flat_map(|agent| &agent.attempts);
-        all.filter(|(_, (steering, _))| wanted(*steering))
+        all.filter(|(_, (desired, _))| wanted(*desired))
             .map(|(attempt, _)| attempt.job.to_string())
             .collect::<BTreeSet<_>>()
     };
@@ -208,14 +208,14 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
         |list: &[&str]| jobs(list).iter().map(ToString::to_string).collect::<BTreeSet<_>>();
     match *words {
         ["running", ref list @ ..] => {
-            assert_eq!(on_agents(|it| !it.stop && !it.paused), listed(list))
+            assert_eq!(on_agents(|desired| !desired.stop && !desired.paused), listed(list))
         }
-        ["stopping", ref list @ ..] => assert_eq!(on_agents(|it| it.stop), listed(list)),
-        ["paused", ref list @ ..] => assert_eq!(on_agents(|it| it.paused), listed(list)),
+        ["stopping", ref list @ ..] => assert_eq!(on_agents(|desired| desired.stop), listed(list)),
+        ["paused", ref list @ ..] => assert_eq!(on_agents(|desired| desired.paused), listed(list)),
         ["order", ref list @ ..] => {
-            let waiting = world.live().into_iter().filter(|view| view.state == JobState::Pend);
+            let pending = world.live().into_iter().filter(|view| view.state == JobState::Pend);
             let mut order = Vec::new();
-            for view in waiting {
+            for view in pending {
                 order.extend(view.job.references());
             }
             assert_eq!(order, jobs(list));
@@ -230,9 +230,9 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
             let events = world.store.events(jobs(&[job])[0]).unwrap();
             assert!(events.iter().any(|(_, line)| line == text), "its history is {events:?}");
         }
-        ["on", job, ref seats @ ..] => assert_eq!(
+        ["on", job, ref hosts @ ..] => assert_eq!(
             capstan_model::JobEvent::start_of(&run(job)).to_string().replace(['<', '>'], ""),
-            format!("Started on {}", seats.join(" "))
+            format!("Started on {}", hosts.join(" "))
         ),
         ["gpus", job, ref parts @ ..] => assert_eq!(
             run(job).seats[0]
@@ -308,105 +308,106 @@ fn caller(name: &str) -> Caller {
 
 /// Parses `csub` options. Returns the settings, an array's indices, and whether the job is held.
 fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
-    let mut asked = Changes::default();
+    let mut changes = Changes::default();
     let mut indices = Indices::default();
     let mut is_held = false;
     while let Some(option) = words.split_off_first() {
         let mut value = || *words.split_off_first().unwrap();
         match *option {
-            "-q" => asked.queue = Some(value().into()),
-            "-P" => asked.project = Some(value().into()),
-            "--account" => asked.account = Some(value().into()),
-            "--qos" => asked.qos = Some(value().into()),
-            "--nice" => asked.nice = Some(value().parse().unwrap()),
-            "--site-factor" => asked.site_factor = Some(value().parse().unwrap()),
-            "--requeue" | "--no-requeue" => asked.requeue = Some(*option == "--requeue"),
-            "-n" => asked.slots = Some(value().parse().unwrap()),
-            "-R" => asked.requirement = Some(value().parse().unwrap()),
-            "-W" => asked.run_limit = Some(Some(time(value()))),
-            "-b" => asked.begin = Some(Some(world.now + time(value()))),
-            "-m" => asked.hosts = Some(names::split_list(value()).map(Name::from).collect()),
-            "-x" => asked.exclusive = Some(true),
-            "-r" | "-rn" => asked.rerunnable = Some(*option == "-r"),
+            "-q" => changes.queue = Some(value().into()),
+            "-P" => changes.project = Some(value().into()),
+            "--account" => changes.account = Some(value().into()),
+            "--qos" => changes.qos = Some(value().into()),
+            "--nice" => changes.nice = Some(value().parse().unwrap()),
+            "--site-factor" => changes.site_factor = Some(value().parse().unwrap()),
+            "--requeue" | "--no-requeue" => changes.requeue = Some(*option == "--requeue"),
+            "-n" => changes.slots = Some(value().parse().unwrap()),
+            "-R" => changes.requirement = Some(value().parse().unwrap()),
+            "-W" => changes.run_limit = Some(Some(time(value()))),
+            "-b" => changes.begin = Some(Some(world.now + time(value()))),
+            "-m" => changes.hosts = Some(names::split_list(value()).map(Name::from).collect()),
+            "-x" => changes.exclusive = Some(true),
+            "-r" | "-rn" => changes.rerunnable = Some(*option == "-r"),
             "-H" => is_held = true,
-            "-wn" => asked.after = Some(None),
+            "-wn" => changes.after = Some(None),
             "--label" => {
                 if let Some((key, value)) = value().split_once('=') {
-                    asked.labels.insert(key.into(), value.into());
+                    changes.labels.insert(key.into(), value.into());
                 }
             }
             "-J" => {
                 let text = value();
                 let (list, limit) = text.split_once('%').unwrap_or((text, ""));
                 indices = list.parse().unwrap_or_default();
-                asked.array_limit = Some(limit.parse().ok());
+                changes.array_limit = Some(limit.parse().ok());
             }
             "-w" => {
                 let by_id = |target: &Target| {
                     if let Target::Job(job) = target { Ok(vec![*job]) } else { Err(()) }
                 };
                 let after = value().parse::<Dependency<Target>>().unwrap().resolve(by_id).unwrap();
-                asked.history = world.store.history(after.targets().into_iter().copied()).unwrap();
-                asked.after = Some(Some(after));
+                changes.history =
+                    world.store.history(after.targets().into_iter().copied()).unwrap();
+                changes.after = Some(Some(after));
             }
             other => panic!("`{other}` is not an option"),
         }
     }
-    (asked, indices, is_held)
+    (changes, indices, is_held)
 }
 
 fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), RequestError> {
-    let (asked, indices, is_held) = options(world, words);
+    let (changes, indices, is_held) = options(world, words);
     let request = Request {
         queue: Name::default(),
         owner: caller.user.clone(),
-        project: asked.project.unwrap_or_default(),
-        account: asked.account.unwrap_or_default(),
-        qos: asked.qos.unwrap_or_default(),
-        slots: asked.slots.unwrap_or(1),
-        requirement: asked.requirement.unwrap_or_default(),
-        run_limit: asked.run_limit.flatten(),
-        hosts: asked.hosts.unwrap_or_default(),
-        exclusive: asked.exclusive.is_some(),
+        project: changes.project.unwrap_or_default(),
+        account: changes.account.unwrap_or_default(),
+        qos: changes.qos.unwrap_or_default(),
+        slots: changes.slots.unwrap_or(1),
+        requirement: changes.requirement.unwrap_or_default(),
+        run_limit: changes.run_limit.flatten(),
+        hosts: changes.hosts.unwrap_or_default(),
+        exclusive: changes.exclusive.is_some(),
         avoided_hosts: Vec::new(),
     };
-    let begin = asked.begin.flatten();
-    let after = asked.after.flatten();
-    let array_limit = asked.array_limit.flatten();
+    let begin = changes.begin.flatten();
+    let after = changes.after.flatten();
+    let array_limit = changes.array_limit.flatten();
     let spec = JobSpec {
         begin,
         after,
         array_limit,
-        rerunnable: asked.rerunnable,
-        labels: asked.labels,
-        requeue: asked.requeue,
-        nice: asked.nice.unwrap_or(0),
-        site_factor: asked.site_factor.unwrap_or(0),
+        rerunnable: changes.rerunnable,
+        labels: changes.labels,
+        requeue: changes.requeue,
+        nice: changes.nice.unwrap_or(0),
+        site_factor: changes.site_factor.unwrap_or(0),
         ..JobSpec::default()
     };
     let submission = Submission {
-        queues: asked.queue.into_iter().collect(),
+        queues: changes.queue.into_iter().collect(),
         request,
         spec,
         indices,
         is_held,
-        history: asked.history,
+        history: changes.history,
     };
     world.engine.submit(caller, submission, world.now).map(drop)
 }
 
 /// Makes the request of a line that starts with a user's name.
-fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
+fn make_request(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
     let caller = caller(words[0]);
     let verb = words[1];
     let rest = &words[2..];
-    let mut turn = |switch, is_on: bool| {
+    let mut set_switch = |switch, is_on: bool| {
         world.engine.switch(&caller, switch, rest, is_on.then(String::new)).map(drop)
     };
     let action = match verb {
-        "hclose" | "hopen" => return turn(Switch::HostClosed, verb == "hclose"),
-        "qclose" | "qopen" => return turn(Switch::QueueClosed, verb == "qclose"),
-        "qinact" | "qact" => return turn(Switch::QueueInactive, verb == "qinact"),
+        "hclose" | "hopen" => return set_switch(Switch::HostClosed, verb == "hclose"),
+        "qclose" | "qopen" => return set_switch(Switch::QueueClosed, verb == "qclose"),
+        "qinact" | "qact" => return set_switch(Switch::QueueInactive, verb == "qinact"),
         "sacctmgr" => {
             let words: Vec<_> = rest.iter().map(ToString::to_string).collect();
             let commands = words
@@ -422,7 +423,7 @@ fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
                 .map_err(|(_, refusal)| refusal);
         }
         "submit" => {
-            let count = times(rest.first());
+            let count = repeat_count(rest.first());
             let words = if count.is_some() { &rest[1..] } else { rest };
             for _ in 0..count.unwrap_or(1) {
                 submit(world, &caller, words)?;

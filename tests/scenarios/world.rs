@@ -16,7 +16,7 @@ use super::checks::Checks;
 
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| Sandbox::new(None).unwrap());
 /// The compiled components, which are kept so that each is compiled once for all scenarios.
-static WARM: Mutex<BTreeMap<String, Arc<Compiled>>> = Mutex::new(BTreeMap::new());
+static COMPILED: Mutex<BTreeMap<String, Arc<Compiled>>> = Mutex::new(BTreeMap::new());
 
 /// A simulated agent. Its host has 4 cores, 8 threads and 16G.
 #[derive(Default)]
@@ -59,7 +59,7 @@ pub(crate) fn load(
         let bytes = files
             .get(&name)
             .map_or_else(|| capstan_sandbox::built_in(&name).unwrap(), Vec::as_slice);
-        WARM.lock().unwrap().entry(name).or_insert_with(|| SANDBOX.compile(bytes).unwrap());
+        COMPILED.lock().unwrap().entry(name).or_insert_with(|| SANDBOX.compile(bytes).unwrap());
     }
     let loaded = SANDBOX.load(&config, &files, earlier);
     assert_eq!((warnings, &loaded.errors), (Vec::new(), &Vec::new()));
@@ -162,9 +162,9 @@ impl World {
             Order::Launch(job, _) => {
                 _ = agent.attempts.insert(job.attempt(), (job.run().unwrap().steering(), Size(0)))
             }
-            Order::Steer(attempt, steering) => {
-                if let Some((desired, _)) = agent.attempts.get_mut(&attempt) {
-                    *desired = steering;
+            Order::Steer(attempt, desired) => {
+                if let Some((known, _)) = agent.attempts.get_mut(&attempt) {
+                    *known = desired;
                 }
             }
             Order::Forget(attempt) => _ = agent.attempts.remove(&attempt),
@@ -225,7 +225,7 @@ impl World {
     pub(crate) fn drain(&mut self, chosen: impl Fn(JobRef) -> bool) {
         let outcome =
             Outcome { exit: Some(Exit::Signal(2)), cause: None, ..Outcome::of(EndCause::Finished) };
-        self.end(|_, attempt, steering| steering.stop && chosen(attempt.job), &outcome);
+        self.end(|_, attempt, desired| desired.stop && chosen(attempt.job), &outcome);
         self.settle();
     }
 

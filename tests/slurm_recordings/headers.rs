@@ -5,7 +5,7 @@ use capstan_model::Indices;
 
 use crate::{
     harness::Cluster,
-    site::{entries, items, own_folder, read, text},
+    site::{entries, items, read, recorded_folder, text},
 };
 
 /// The fields of `scontrol show job` that must agree with Slurm's.
@@ -62,14 +62,14 @@ fn canonical(key: &str, value: &str) -> String {
 
 #[test]
 fn every_header_comes_to_the_job_that_slurm_made_of_it() {
-    let recording = read(own_folder().join("headers.json"));
-    let place = Cluster::empty();
-    place.write(
+    let recording = read(recorded_folder().join("headers.json"));
+    let workdir = Cluster::empty();
+    workdir.write(
         "slurm.conf",
         items(&recording["slurm_conf"]).iter().map(|line| text(line) + "\n").collect::<String>(),
     );
-    place.ok("capstan import slurm.conf > dir/cb.yaml");
-    let mut cluster = place;
+    workdir.ok("capstan import slurm.conf > dir/cb.yaml");
+    let mut cluster = workdir;
     cluster.start_server();
     let mut wrong = Vec::new();
     let mut equal = 0;
@@ -77,27 +77,27 @@ fn every_header_comes_to_the_job_that_slurm_made_of_it() {
         let script = text(&case["script"]);
         let arguments = items(&case["arguments"]).iter().map(text).collect::<Vec<_>>().join(" ");
         cluster.write("job.sh", &script);
-        let ran = cluster.run(&format!(
+        let result = cluster.run(&format!(
             "id=$(sbatch -H --parsable {arguments} job.sh) && scontrol show job $id"
         ));
-        let said = format!("{}{}", ran.stdout, ran.stderr);
+        let printed = format!("{}{}", result.stdout, result.stderr);
         let reported = |key: &str| {
-            let rest = said.split_once(&format!(" {key}="))?.1.lines().next()?;
+            let rest = printed.split_once(&format!(" {key}="))?.1.lines().next()?;
             Some(canonical(key, if key == "JobName" { rest } else { rest.split(' ').next()? }))
         };
         let mut compared =
             entries(&case["reported"]).filter(|(key, _)| COMPARED.contains(&key.as_str()));
-        let is_equal = (ran.code == Some(0)) == case["accepted"]
+        let is_equal = (result.code == Some(0)) == case["accepted"]
             && compared.all(|(key, value)| reported(key) == Some(canonical(key, &text(value))));
         let is_right = match DIFFERENCES.iter().find(|(part, _)| script.contains(part)) {
-            Some((_, answer)) => !is_equal && said.contains(answer),
+            Some((_, answer)) => !is_equal && printed.contains(answer),
             None => is_equal,
         };
         if is_equal {
             equal += 1;
         }
         if !is_right {
-            wrong.push(format!("{case}\n{said}"));
+            wrong.push(format!("{case}\n{printed}"));
         }
     }
     assert!(

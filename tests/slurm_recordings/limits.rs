@@ -48,7 +48,7 @@ fn cluster(common: &Value, limits: &Value) -> World {
 
 /// Whether Capstan's reason includes Slurm's reason `code`. Capstan names every limit in the way,
 /// and Slurm names only one.
-fn gives(reason: &str, code: &str) -> bool {
+fn includes_code(reason: &str, code: &str) -> bool {
     match code {
         "Resources" | "Priority" | "Licenses" => reason.starts_with("Needs "),
         _ => reason.split("; ").any(|part| part.starts_with(&format!("{code}: "))),
@@ -95,22 +95,25 @@ fn check(name: &str, common: &Value, case: &Value) {
         let running = jobs.iter().filter(|view| view.state == JobState::Run).count();
         assert!(recorded["refused"] == refusals.len() && recorded["running"] == running, "{found}");
         assert_eq!(recorded["accepted"], ids.end().0 + 1 - ids.start().0, "{found}");
-        let waiting = |code: Option<&str>| -> u64 {
+        let count_pending = |code: Option<&str>| -> u64 {
             reasons
                 .iter()
-                .filter(|(reason, _)| code.is_none_or(|code| gives(reason, code)))
+                .filter(|(reason, _)| code.is_none_or(|code| includes_code(reason, code)))
                 .map(|(_, jobs)| jobs)
                 .sum()
         };
         let pending =
             || entries(&recorded["pending"]).map(|(code, jobs)| (code, jobs.as_u64().unwrap()));
-        assert_eq!(waiting(None), pending().map(|(_, jobs)| jobs).sum::<u64>(), "{found}");
-        assert!(pending().all(|(code, jobs)| waiting(Some(code)) >= jobs), "{found}");
+        assert_eq!(count_pending(None), pending().map(|(_, jobs)| jobs).sum::<u64>(), "{found}");
+        assert!(pending().all(|(code, jobs)| count_pending(Some(code)) >= jobs), "{found}");
         // A refusal for a limit of an association or a QOS starts with that limit's code.
         let refusal = text(&recorded["refusal"]);
         let code = refusal.lines().next().and_then(|line| line.strip_prefix("sbatch: error: "));
         let code = code.filter(|code| !code.contains(' '));
-        assert!(code.is_none_or(|code| refusals.iter().any(|why| gives(why, code))), "{found}");
+        assert!(
+            code.is_none_or(|code| refusals.iter().any(|why| includes_code(why, code))),
+            "{found}"
+        );
     }
 }
 

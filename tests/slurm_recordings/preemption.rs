@@ -9,7 +9,9 @@ use serde_json::Value;
 use crate::{
     harness::repository,
     scenarios::{script::step, world::World},
-    site::{entries, import, items, own_folder, read, sacctmgr, settings, submit_options, text},
+    site::{
+        entries, import, items, read, recorded_folder, sacctmgr, settings, submit_options, text,
+    },
 };
 
 /// The deliberate differences. Each has its name in docs/moving.md, a recording, a job, and that
@@ -27,7 +29,7 @@ const DIFFERENCES: &[(&str, &str, &str, &str)] = &[
 
 /// Sums up whether a job was requeued or suspended, and how it ended. Running and suspended both
 /// count as "started", because whose time slice it is when a recording ends is a matter of seconds.
-fn story(was_requeued: bool, was_suspended: bool, end: &str) -> String {
+fn summary(was_requeued: bool, was_suspended: bool, end: &str) -> String {
     let mut parts = Vec::new();
     if was_requeued {
         parts.push("requeued");
@@ -39,16 +41,16 @@ fn story(was_requeued: bool, was_suspended: bool, end: &str) -> String {
     parts.join(", ")
 }
 
-fn recorded_story(job: &Value) -> String {
+fn recorded_summary(job: &Value) -> String {
     let states: Vec<_> =
         items(&job["states"]).iter().map(|state| text(&state[1]).to_lowercase()).collect();
     let end = states.last().unwrap().split(' ').next().unwrap();
-    story(job["Restarts"] != 0, states.iter().any(|state| state == "suspended"), end)
+    summary(job["Restarts"] != 0, states.iter().any(|state| state == "suspended"), end)
 }
 
 /// A job of the replay, and what has happened to it so far.
 #[derive(Default)]
-struct Watched {
+struct ReplayedJob {
     id: u64,
     worked_s: u64,
     stopping_s: u64,
@@ -56,7 +58,7 @@ struct Watched {
     was_suspended: bool,
 }
 
-impl Watched {
+impl ReplayedJob {
     /// Lets the job do what it would in one second.
     fn tick(&mut self, world: &mut World, recorded: &Value) {
         let (job, state, _) = world.find(JobRef::plain(self.id));
@@ -77,7 +79,7 @@ impl Watched {
         }
     }
 
-    fn story(&self, world: &World) -> String {
+    fn summary(&self, world: &World) -> String {
         let end = match world.find(JobRef::plain(self.id)) {
             (_, JobState::Pend, _) => "pending",
             (_, JobState::Done, _) => "completed",
@@ -85,7 +87,7 @@ impl Watched {
             (_, JobState::Exit, _) => "cancelled",
             _ => "started",
         };
-        story(self.was_requeued, self.was_suspended, end)
+        summary(self.was_requeued, self.was_suspended, end)
     }
 }
 
@@ -106,7 +108,7 @@ fn play(input: &Value) -> BTreeMap<String, String> {
     }
     sacctmgr(&mut world, &commands);
 
-    let mut jobs = BTreeMap::<String, (&Value, Watched)>::new();
+    let mut jobs = BTreeMap::<String, (&Value, ReplayedJob)>::new();
     for second in 0..input["watch_secs"].as_u64().unwrap() {
         for event in items(&input["jobs"]).iter().filter(|event| event["at"] == second) {
             if let Some((_, job)) = jobs.get(&text(&event["scancel"])) {
@@ -117,7 +119,10 @@ fn play(input: &Value) -> BTreeMap<String, String> {
                     &format!("ann submit {}", submit_options(&text(&event["sbatch"]))),
                 );
                 let id = jobs.len() as u64 + 1;
-                jobs.insert(text(&event["name"]), (event, Watched { id, ..Watched::default() }));
+                jobs.insert(
+                    text(&event["name"]),
+                    (event, ReplayedJob { id, ..ReplayedJob::default() }),
+                );
             }
         }
         for (recorded, job) in jobs.values_mut() {
@@ -125,39 +130,39 @@ fn play(input: &Value) -> BTreeMap<String, String> {
         }
         world.wait(Duration::from_secs(1));
     }
-    jobs.into_iter().map(|(name, (_, job))| (name, job.story(&world))).collect()
+    jobs.into_iter().map(|(name, (_, job))| (name, job.summary(&world))).collect()
 }
 
 #[test]
 fn each_timeline_has_slurms_victims_and_ends_or_a_listed_difference() {
     let manual = std::fs::read_to_string(repository().join("docs/moving.md")).unwrap();
     let files = ["", "quirks/"].into_iter().flat_map(|folder| {
-        let files = std::fs::read_dir(own_folder().join(folder)).unwrap();
+        let files = std::fs::read_dir(recorded_folder().join(folder)).unwrap();
         let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
         names.filter(|name| name.starts_with("preempt-")).map(move |name| format!("{folder}{name}"))
     });
     let mut found = BTreeMap::new();
     let mut expected = BTreeMap::new();
     for file in files {
-        let recording = read(own_folder().join(&file));
+        let recording = read(recorded_folder().join(&file));
         let name = file.trim_end_matches(".json");
-        for (job, story) in play(&recording["input"]) {
-            found.insert(format!("{name} {job}"), story);
+        for (job, summary) in play(&recording["input"]) {
+            found.insert(format!("{name} {job}"), summary);
         }
         for (job, recorded) in entries(&recording["output"]) {
-            expected.insert(format!("{name} {job}"), recorded_story(recorded));
+            expected.insert(format!("{name} {job}"), recorded_summary(recorded));
         }
     }
-    for &(difference, file, job, story) in DIFFERENCES {
+    for &(difference, file, job, summary) in DIFFERENCES {
         assert!(
             manual.contains(&format!("| {difference} |")),
             "`{difference}` is not in the manual"
         );
-        let recorded = expected.insert(format!("{file} {job}"), story.into()).unwrap();
-        assert_ne!(recorded, story, "{file} {job} is no different");
+        let recorded = expected.insert(format!("{file} {job}"), summary.into()).unwrap();
+        assert_ne!(recorded, summary, "{file} {job} is no different");
     }
     // A summary that agrees is removed from both maps, so that only the mistakes remain.
-    found.retain(|job, story| expected.remove(job).as_ref() != Some(story));
+    found.retain(|job, summary| expected.remove(job).as_ref() != Some(summary));
     assert_eq!(
         (found, expected),
         Default::default(),

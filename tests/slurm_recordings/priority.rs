@@ -18,9 +18,9 @@ use crate::{
 /// cannot be worked out again, because a recording has only the whole part of the usage behind
 /// them.
 #[derive(Clone)]
-struct Given(BTreeMap<(String, String), f64>);
+struct RecordedFactors(BTreeMap<(String, String), f64>);
 
-impl Given {
+impl RecordedFactors {
     /// Reads the recorded factors. A factor is a rank divided by the number of users, and that
     /// fraction is more exact than the six decimals that Slurm prints.
     fn new(rows: &[Value]) -> Self {
@@ -35,7 +35,7 @@ impl Given {
     }
 }
 
-impl Policy<FairShare> for Given {
+impl Policy<FairShare> for RecordedFactors {
     fn needs(&self) -> Arc<Needs<FairShare>> {
         Arc::new(Needs::parse(&["name".into(), "parent".into()], &[]).unwrap())
     }
@@ -127,7 +127,7 @@ fn priority_and_each_of_its_terms_are_slurms() {
         let mut world = cluster(input);
         let jobs = submit(&mut world, items(&input["jobs"]));
         let (config, mut loaded) = load(&world.yaml, &[]);
-        let given = Given::new(items(&input["fairshare"]));
+        let given = RecordedFactors::new(items(&input["fairshare"]));
         if !given.0.is_empty() {
             for policies in &mut loaded.policies {
                 policies.fair_share = given.fork();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     harness::Cluster,
     scenarios::world::World,
-    site::{entries, import, items, own_folder, read, recordings, sacctmgr, text, tree},
+    site::{entries, import, items, read, recorded_folder, recordings, sacctmgr, text, tree},
 };
 
 const SMALL: [&str; 2] = ["NodeName=n1", "PartitionName=p Nodes=n1"];
@@ -49,7 +49,7 @@ fn fairtree_has_every_value_of_sshare() {
 /// accounts are pooled. Capstan follows the manual.
 #[test]
 fn fairtree_pools_tied_accounts() {
-    let rows = sshare(&read(own_folder().join("quirks/fairtree-tied-accounts.json"))["input"]);
+    let rows = sshare(&read(recorded_folder().join("quirks/fairtree-tied-accounts.json"))["input"]);
     let factor =
         |user: &str| text(&rows.iter().find(|row| row["User"] == user).unwrap()["FairShare"]);
     assert_eq!(

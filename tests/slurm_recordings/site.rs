@@ -10,7 +10,7 @@ use crate::{
     scenarios::{script, world::World},
 };
 
-pub(crate) fn own_folder() -> PathBuf {
+pub(crate) fn recorded_folder() -> PathBuf {
     repository().join("tests/slurm_recordings/recorded")
 }
 
@@ -25,7 +25,7 @@ pub(crate) fn recordings(kind: &str) -> Vec<(String, Value)> {
     // A relative folder is taken from the repository's root, because Cargo runs a test in its
     // package's directory and not in the user's.
     let folder = std::env::var_os("SLURM_RECORDINGS")
-        .map_or_else(own_folder, |folder| repository().join(folder));
+        .map_or_else(recorded_folder, |folder| repository().join(folder));
     let files = std::fs::read_dir(&folder).unwrap_or_else(|why| panic!("{folder:?}: {why}"));
     let mut names: Vec<_> =
         files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();

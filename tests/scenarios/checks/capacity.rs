@@ -3,7 +3,7 @@
 
 use capstan_model::Job;
 
-use super::model::{Amounts, Cluster, Location, UsageKind, covers};
+use super::model::{Cluster, Location, Resources, UsageKind, covers};
 
 pub(super) fn check(cluster: Cluster<'_>) {
     let usages = cluster.usages();
@@ -11,7 +11,7 @@ pub(super) fn check(cluster: Cluster<'_>) {
     let mut locations: Vec<Location> = hosts.map(|host| Some(host.config.name.clone())).collect();
     locations.push(None);
     for location in locations {
-        let mut used = Amounts::new();
+        let mut used = Resources::new();
         for usage in usages.iter().filter(|usage| usage.location == location && usage.is_of_run()) {
             let run = cluster.job(usage.job).run().unwrap();
             if usage.kind == UsageKind::Slots && run.suspension.gives_up_slots() {
@@ -31,7 +31,7 @@ pub(super) fn check(cluster: Cluster<'_>) {
 
 fn check_slots(job: &Job) {
     if let Some(run) = job.run() {
-        let slots: u32 = run.seats.iter().map(|seat| seat.slots).sum();
+        let slots: u32 = run.seats.iter().map(|allocation| allocation.slots).sum();
         assert_eq!(slots, job.request.slots, "the slots of job {}", job.reference);
     }
 }

@@ -37,8 +37,10 @@ fn check_submission(cluster: Cluster<'_>, job: &Job) {
     let site = cluster.site;
     for limit in site.limits(job).iter().filter(|limit| limit.is_on_submitted_jobs()) {
         // Only the jobs up to `job` are counted, because later jobs may be bound by other limits.
-        let so_far = cluster.state.jobs.iter().filter(|it| it.reference.id <= job.reference.id);
-        let submitted: u64 = so_far.filter(|it| limit.counts(site, job, it)).map(Job::count).sum();
+        let so_far =
+            cluster.state.jobs.iter().filter(|other| other.reference.id <= job.reference.id);
+        let submitted: u64 =
+            so_far.filter(|other| limit.counts(site, job, other)).map(Job::count).sum();
         assert!(submitted <= limit.max, "job {} was accepted over {limit:?}", job.reference);
     }
 }
@@ -49,7 +51,7 @@ fn check_move(cluster: Cluster<'_>, old: &Job, job: &Job) {
     let site = cluster.site;
     for limit in site.limits(job).iter().filter(|limit| !limit.counts(site, job, old)) {
         let is_exceeded = if limit.is_on_submitted_jobs() {
-            let counted = cluster.state.jobs.iter().filter(|it| limit.counts(site, job, it));
+            let counted = cluster.state.jobs.iter().filter(|other| limit.counts(site, job, other));
             counted.map(Job::count).sum::<u64>() > limit.max
         } else {
             job.run().is_some() && limit.is_exceeded(site, job, &cluster.active_jobs_beside(job))

@@ -59,7 +59,7 @@ fn has_precedence(cluster: Cluster<'_>, usage: &Usage, job: &Job) -> bool {
         UsageKind::Backfill | UsageKind::SlotReservation => {
             usage.job != job.reference && !cluster.is_before(job, cluster.job(usage.job))
         }
-        UsageKind::Slots | UsageKind::Rest | UsageKind::Nomination => true,
+        UsageKind::Slots | UsageKind::OtherResources | UsageKind::Nomination => true,
     }
 }
 

@@ -138,14 +138,15 @@ fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, StateCounts> {
 fn check_log_is_complete(at_start: Cluster<'_>, at_end: &Snapshot, decisions: &[Decision]) {
     for job in at_end.jobs.iter().filter(|job| job.run().is_some()) {
         let was_active = at_start.find(job.reference).is_some_and(|old| at_start.is_active(old));
-        let is_logged =
-            decisions.iter().any(|it| it.job == job.reference && it.kind != DecisionKind::Reserve);
+        let is_logged = decisions.iter().any(|decision| {
+            decision.job == job.reference && decision.kind != DecisionKind::Reserve
+        });
         assert!(was_active || is_logged, "job {} started with no decision", job.reference);
     }
-    for victim in victims::displaced_between(at_start.state, at_end) {
-        let is_logged = decisions.iter().any(|it| {
-            it.kind == DecisionKind::Preempt
-                && victims::displaced_between(&it.before, &it.after).contains(&victim)
+    for victim in victims::preempted_between(at_start.state, at_end) {
+        let is_logged = decisions.iter().any(|decision| {
+            decision.kind == DecisionKind::Preempt
+                && victims::preempted_between(&decision.before, &decision.after).contains(&victim)
         });
         assert!(is_logged, "job {victim} was displaced with no decision");
     }

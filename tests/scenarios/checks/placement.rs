@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use capstan_model::{Job, Name};
 
-use super::model::{Amounts, Location, Needs, Resource, Site, Usage, covers};
+use super::model::{Location, Needs, Resource, Resources, Site, Usage, covers};
 
 /// Checks one placement. `allocation` is what the job was given, and `available` says what each
 /// location had for the job.
@@ -13,11 +13,11 @@ pub(super) fn check(
     job: &Job,
     allocation: &[Usage],
     usable_hosts: &[Name],
-    available: impl Fn(&Location) -> Amounts,
+    available: impl Fn(&Location) -> Resources,
 ) {
     let name = job.reference;
     let needs = Needs::of(site, job);
-    let mut given = BTreeMap::<Location, Amounts>::new();
+    let mut given = BTreeMap::<Location, Resources>::new();
     for usage in allocation {
         given.entry(usage.location.clone()).or_default().extend(usage.amounts.clone());
     }

@@ -75,18 +75,19 @@ pub(super) fn check_earlier_jobs(at_start: &Snapshot, before: Cluster<'_>, job: 
     let site = before.site;
     let reserved = reserved_jobs(before);
     let at_start = Cluster { site, state: at_start };
-    for earlier in before.state.jobs.iter().filter(|it| before.is_before(it, before.job(job))) {
+    for earlier in before.state.jobs.iter().filter(|other| before.is_before(other, before.job(job)))
+    {
         let queue = site.queue_of(earlier).unwrap();
-        let is_waiting = |cluster: Cluster<'_>| {
+        let is_pending = |cluster: Cluster<'_>| {
             cluster.find(earlier.reference).is_some_and(|record| {
                 cluster.is_eligible(record) && cluster.exceeded_limits(record, &[]).is_empty()
             })
         };
         if count_in_queue(&reserved, &queue.name) >= queue.backfill
-            || reserved.iter().any(|it| it.reference == earlier.reference)
+            || reserved.iter().any(|other| other.reference == earlier.reference)
             || !is_predictable(before, earlier)
-            || !is_waiting(before)
-            || !is_waiting(at_start)
+            || !is_pending(before)
+            || !is_pending(at_start)
             || !is_within_limits(before, earlier)
         {
             continue;

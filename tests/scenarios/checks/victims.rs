@@ -14,7 +14,7 @@ pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, covera
     let site = before.site;
     let preemptor = before.job(job);
     assert!(before.is_eligible(preemptor), "job {job} preempts though it is not eligible");
-    let victims = displaced_between(before.state, after.state);
+    let victims = preempted_between(before.state, after.state);
     for victim in &victims {
         let is_preemptable = before.is_preemptable(preemptor, before.job(*victim));
         assert!(is_preemptable, "job {job} may not displace job {victim}");
@@ -39,7 +39,7 @@ pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, covera
 }
 
 /// Returns the jobs that a preemptor has suspended or told to stop between two snapshots.
-pub(super) fn displaced_between(before: &Snapshot, after: &Snapshot) -> Vec<JobRef> {
+pub(super) fn preempted_between(before: &Snapshot, after: &Snapshot) -> Vec<JobRef> {
     let mut victims = Vec::new();
     for job in &after.jobs {
         let old = before.jobs.iter().find(|old| old.reference == job.reference).and_then(Job::run);
@@ -95,7 +95,9 @@ fn check_none_could_be_spared(before: Cluster<'_>, preemptor: &Job, victims: &[J
 fn check_no_delay(before: Cluster<'_>, after: Cluster<'_>, preemptor: &Job, victims: &[JobRef]) {
     let run_limit = Needs::of(before.site, preemptor).run_limit().unwrap_or(YEAR);
     let mut usages = before.usages();
-    usages.retain(|it| it.kind != UsageKind::Backfill || before.binds_preemptor(preemptor, it));
+    usages.retain(|usage| {
+        usage.kind != UsageKind::Backfill || before.binds_preemptor(preemptor, usage)
+    });
     let mut changed = usages.clone();
     for usage in changed.iter_mut().filter(|usage| victims.contains(&usage.job)) {
         let is_suspended = after.job(usage.job).run().unwrap().stopping.is_none();

@@ -12,7 +12,7 @@ use super::{Random, STEP, oracle::Oracle};
 /// A message from a host to the controller. A `Duration` is the host's clock at the time of
 /// sending.
 #[derive(Clone)]
-pub(super) enum Up {
+pub(super) enum ToController {
     Hello(Box<Registration>, Duration),
     Status(Vec<Sample>, Duration),
     Ended(Attempt, Outcome),
@@ -20,30 +20,30 @@ pub(super) enum Up {
 
 /// A message from the controller to a host.
 #[derive(Clone)]
-pub(super) enum Down {
+pub(super) enum ToHost {
     Order(Order),
     /// Renews the host's lease, from the time of the report that this message answers.
     Renewal(Duration),
 }
 
 /// The simulated processes of one attempt on one host.
-pub(super) struct Tenant {
+pub(super) struct Processes {
     pub(super) slots: u32,
     /// The time that the job's command has left to run. `None` if the command has exited, or runs
     /// on another host.
     pub(super) work: Option<Duration>,
     pub(super) is_frozen: bool,
     /// The signal that will end the command as soon as it is not frozen.
-    pub(super) doom: Option<i32>,
+    pub(super) fatal_signal: Option<i32>,
     pub(super) is_signalled: bool,
     /// Whether the command ignores every signal but SIGKILL.
-    minds_only_kill: bool,
+    ignores_all_but_kill: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Host {
     attempts: Attempts,
-    pub(super) tenants: BTreeMap<Attempt, Tenant>,
+    pub(super) processes_by_attempt: BTreeMap<Attempt, Processes>,
     reboots: u64,
 }
 
@@ -53,47 +53,47 @@ impl Host {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.tenants.is_empty() && self.attempts.ended().next().is_none()
+        self.processes_by_attempt.is_empty() && self.attempts.ended().next().is_none()
     }
 
     /// Returns the messages that open a connection: the registration, and every end that the
     /// controller has not acknowledged.
-    pub(super) fn hello(&self, now: Duration) -> Vec<Up> {
+    pub(super) fn hello(&self, now: Duration) -> Vec<ToController> {
         let hardware = Hardware { memory: "16G".parse().unwrap(), ..Hardware::default() };
-        let attempts = self.tenants.keys().copied().chain(self.attempts.ended()).collect();
-        let greeting = Registration {
+        let attempts =
+            self.processes_by_attempt.keys().copied().chain(self.attempts.ended()).collect();
+        let registration = Registration {
             hardware,
             load: Load::default(),
             supervisor: 1 + self.reboots,
             attempts,
         };
-        let ended = self
-            .attempts
-            .ended()
-            .map(|attempt| Up::Ended(attempt, self.attempts.outcome(attempt, now).unwrap()));
-        [Up::Hello(greeting.into(), now)].into_iter().chain(ended).collect()
+        let ended = self.attempts.ended().map(|attempt| {
+            ToController::Ended(attempt, self.attempts.outcome(attempt, now).unwrap())
+        });
+        [ToController::Hello(registration.into(), now)].into_iter().chain(ended).collect()
     }
 
-    pub(super) fn status(&self, now: Duration) -> Up {
+    pub(super) fn status(&self, now: Duration) -> ToController {
         let sample = |&attempt| Sample {
             attempt,
             memory: Size(0),
             cpu: Duration::ZERO,
             setup: Duration::ZERO,
         };
-        Up::Status(self.tenants.keys().map(sample).collect(), now)
+        ToController::Status(self.processes_by_attempt.keys().map(sample).collect(), now)
     }
 
-    pub(super) fn obey(
+    pub(super) fn receive(
         &mut self,
-        message: Down,
+        message: ToHost,
         now: Duration,
         random: &mut Random,
         oracle: &mut Oracle,
     ) {
         match message {
-            Down::Renewal(clock) => self.attempts.renew(clock),
-            Down::Order(Order::Launch(job, nth)) => {
+            ToHost::Renewal(clock) => self.attempts.renew(clock),
+            ToHost::Order(Order::Launch(job, nth)) => {
                 let run = job.run().unwrap();
                 let second = Duration::from_secs(1);
                 let terms = Terms {
@@ -111,23 +111,23 @@ impl Host {
                         oracle.note_start(&job);
                     }
                     let slots = run.seats[nth].slots;
-                    let minds_only_kill = random.one_in(3);
-                    let tenant = Tenant {
+                    let ignores_all_but_kill = random.one_in(3);
+                    let processes = Processes {
                         slots,
                         work,
                         is_frozen: false,
-                        doom: None,
+                        fatal_signal: None,
                         is_signalled: false,
-                        minds_only_kill,
+                        ignores_all_but_kill,
                     };
-                    self.tenants.insert(job.attempt(), tenant);
+                    self.processes_by_attempt.insert(job.attempt(), processes);
                 }
             }
-            Down::Order(Order::Steer(attempt, steering)) => {
-                self.attempts.steer(attempt, steering, now)
+            ToHost::Order(Order::Steer(attempt, desired)) => {
+                self.attempts.steer(attempt, desired, now)
             }
-            Down::Order(Order::Forget(attempt)) => self.attempts.forget(attempt, now),
-            Down::Order(Order::Signal(..)) => {}
+            ToHost::Order(Order::Forget(attempt)) => self.attempts.forget(attempt, now),
+            ToHost::Order(Order::Signal(..)) => {}
         }
         self.apply(now);
     }
@@ -136,14 +136,14 @@ impl Host {
     /// processes.
     fn apply(&mut self, now: Duration) {
         for (attempt, effect) in self.attempts.advance(now) {
-            let tenant = self.tenants.get_mut(&attempt).unwrap();
+            let processes = self.processes_by_attempt.get_mut(&attempt).unwrap();
             match effect {
-                Effect::Freeze(is_frozen) => tenant.is_frozen = is_frozen,
+                Effect::Freeze(is_frozen) => processes.is_frozen = is_frozen,
                 Effect::Signal(signal) | Effect::Warn(signal, _) => {
-                    tenant.is_signalled = true;
-                    let is_fatal = signal == SIGKILL || !tenant.minds_only_kill;
-                    if is_fatal && tenant.doom.is_none() {
-                        tenant.doom = Some(signal);
+                    processes.is_signalled = true;
+                    let is_fatal = signal == SIGKILL || !processes.ignores_all_but_kill;
+                    if is_fatal && processes.fatal_signal.is_none() {
+                        processes.fatal_signal = Some(signal);
                     }
                 }
             }
@@ -156,12 +156,15 @@ impl Host {
         now: Duration,
         random: &mut Random,
         oracle: &mut Oracle,
-    ) -> Vec<Up> {
-        for (attempt, tenant) in self.tenants.iter_mut().filter(|(_, tenant)| !tenant.is_frozen) {
-            tenant.work = tenant.work.map(|left| left.saturating_sub(STEP));
-            if tenant.work.is_some_and(|left| left.is_zero() || tenant.doom.is_some()) {
-                tenant.work = None;
-                let exit = match tenant.doom {
+    ) -> Vec<ToController> {
+        for (attempt, processes) in
+            self.processes_by_attempt.iter_mut().filter(|(_, processes)| !processes.is_frozen)
+        {
+            processes.work = processes.work.map(|left| left.saturating_sub(STEP));
+            if processes.work.is_some_and(|left| left.is_zero() || processes.fatal_signal.is_some())
+            {
+                processes.work = None;
+                let exit = match processes.fatal_signal {
                     Some(signal) => Exit::Signal(signal),
                     None => Exit::Code(random.below(3) as i32),
                 };
@@ -169,15 +172,15 @@ impl Host {
                 self.attempts.exited(*attempt, exit, now);
             }
         }
-        let is_empty = |attempt: &Attempt| self.tenants[attempt].work.is_none();
+        let is_empty = |attempt: &Attempt| self.processes_by_attempt[attempt].work.is_none();
         let emptied: Vec<_> =
             self.attempts.closing().map(|(attempt, _)| attempt).filter(is_empty).collect();
         let mut reports = Vec::new();
         for attempt in emptied {
-            self.tenants.remove(&attempt);
+            self.processes_by_attempt.remove(&attempt);
             self.attempts.emptied(attempt, ResourceUse::default(), now);
             if let Some(outcome) = self.attempts.outcome(attempt, now) {
-                reports.push(Up::Ended(attempt, outcome));
+                reports.push(ToController::Ended(attempt, outcome));
             }
         }
         self.apply(now);

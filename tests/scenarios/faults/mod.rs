@@ -14,7 +14,7 @@ use capstan_model::*;
 
 use crate::harness::{Random, seeds};
 use controller::Controller;
-use host::{Down, Host, Up};
+use host::{Host, ToController, ToHost};
 use oracle::Oracle;
 
 const HOSTS: [&str; 3] = ["c1", "c2", "c3"];
@@ -25,7 +25,7 @@ const STEP: Duration = Duration::from_millis(250);
 const FAULTY_STEPS: usize = 240;
 /// Seeds that reach rare cases: a job that ends, unknown to the controller, before it is suspended
 /// and resumed; and steps of the clock during a lease.
-const TELLING_SEEDS: [u64; 4] = [3047, 5065, 7509, 9819];
+const RARE_CASE_SEEDS: [u64; 4] = [3047, 5065, 7509, 9819];
 
 /// One direction of a connection, with the time at which each message arrives. Like TCP, it keeps
 /// messages in order, and can lose a message only together with all later messages.
@@ -54,10 +54,10 @@ impl<T: Clone> Wire<T> {
 
 /// The connection between a host and the controller.
 struct Link {
-    up: Wire<Up>,
-    down: Wire<Down>,
+    up: Wire<ToController>,
+    down: Wire<ToHost>,
     /// Whether the controller has had the host's registration. No order is sent before then.
-    is_welcomed: bool,
+    is_registered: bool,
 }
 
 struct Simulation {
@@ -95,13 +95,13 @@ impl Simulation {
         }
         for (host, order) in output.orders {
             let nth = HOSTS.iter().position(|name| **name == *host).unwrap();
-            self.send_down(nth, Down::Order(order));
+            self.send_down(nth, ToHost::Order(order));
         }
         true
     }
 
-    fn send_down(&mut self, nth: usize, message: Down) {
-        if let Some(link) = self.links[nth].as_mut().filter(|link| link.is_welcomed) {
+    fn send_down(&mut self, nth: usize, message: ToHost) {
+        if let Some(link) = self.links[nth].as_mut().filter(|link| link.is_registered) {
             link.down.send(message, self.now, self.is_faulty.then_some(&mut self.random));
         }
     }
@@ -113,7 +113,7 @@ impl Simulation {
     }
 
     /// Drops a host's connection, and keeps the host away for a random time.
-    fn cut(&mut self, nth: usize) {
+    fn disconnect(&mut self, nth: usize) {
         self.links[nth] = None;
         self.away_until[nth] = self.now + STEP * self.random.pick(&[0, 1, 10, 50]);
         self.controller.engine.host_left(HOSTS[nth]);
@@ -171,9 +171,9 @@ impl Simulation {
         let nth = self.random.below(3) as usize;
         let id = 1 + self.random.below(self.oracle.acknowledged.len() as u64 + 1);
         match self.random.below(240) {
-            0..4 => self.cut(nth),
+            0..4 => self.disconnect(nth),
             4 => {
-                self.cut(nth);
+                self.disconnect(nth);
                 self.hosts[nth].reboot();
             }
             _ if self.now < self.away_until[CONTROLLER] => {}
@@ -183,7 +183,8 @@ impl Simulation {
                     self.random.pick(&[-3_600_000, -3000, 3000, 86_400_000])
             }
             7..11 => {
-                if self.commit() {
+                let is_committed = self.commit();
+                if is_committed {
                     self.controller.reconfigure(&mut self.random, self.now);
                 }
             }
@@ -197,29 +198,29 @@ impl Simulation {
     }
 
     /// Has the controller handle one message from host `nth`.
-    fn hear(&mut self, nth: usize, message: Up) {
+    fn handle_report(&mut self, nth: usize, message: ToController) {
         let now = self.controller.clock(self.now);
         let name = HOSTS[nth];
         let engine = &mut self.controller.engine;
         let link = self.links[nth].as_mut().unwrap();
         let renewal = match message {
-            Up::Hello(..) if link.is_welcomed => None,
-            Up::Hello(greeting, clock) => {
-                link.is_welcomed = true;
-                engine.host_joined(name, *greeting, now).map(|()| clock).ok()
+            ToController::Hello(..) if link.is_registered => None,
+            ToController::Hello(registration, clock) => {
+                link.is_registered = true;
+                engine.host_joined(name, *registration, now).map(|()| clock).ok()
             }
-            Up::Status(samples, clock) => {
+            ToController::Status(samples, clock) => {
                 engine.host_reported(name, Load::default(), samples, now);
                 Some(clock)
             }
-            Up::Ended(attempt, outcome) => {
+            ToController::Ended(attempt, outcome) => {
                 engine.attempt_ended(name, attempt, outcome, now);
                 None
             }
         };
         let is_committed = self.commit();
         if is_committed && let Some(clock) = renewal {
-            self.send_down(nth, Down::Renewal(clock));
+            self.send_down(nth, ToHost::Renewal(clock));
         }
     }
 
@@ -235,7 +236,7 @@ impl Simulation {
                 self.links[nth] = Some(Link {
                     up: Wire(VecDeque::new()),
                     down: Wire(VecDeque::new()),
-                    is_welcomed: false,
+                    is_registered: false,
                 });
             }
             // As in a real supervisor, a lease that has run out takes effect before any order is read.
@@ -243,7 +244,7 @@ impl Simulation {
             while let Some(message) =
                 self.links[nth].as_mut().and_then(|link| link.down.receive(now))
             {
-                self.hosts[nth].obey(message, now, &mut self.random, &mut self.oracle);
+                self.hosts[nth].receive(message, now, &mut self.random, &mut self.oracle);
             }
             if now.as_millis().is_multiple_of(1000) {
                 reports.push(self.hosts[nth].status(now));
@@ -255,7 +256,7 @@ impl Simulation {
             }
             while let Some(message) = self.links[nth].as_mut().and_then(|link| link.up.receive(now))
             {
-                self.hear(nth, message);
+                self.handle_report(nth, message);
             }
         }
         if self.now >= self.away_until[CONTROLLER] {
@@ -309,7 +310,7 @@ fn run(seed: u64) {
 
 #[test]
 fn no_job_is_lost_and_none_runs_twice() {
-    let seeds = seeds(0..40).chain(TELLING_SEEDS);
+    let seeds = seeds(0..40).chain(RARE_CASE_SEEDS);
     let mut failed = Vec::new();
     for seed in seeds {
         if std::panic::catch_unwind(|| run(seed)).is_err() {

@@ -19,7 +19,7 @@ pub(super) struct Oracle {
     /// The slots, attempt number and last committed run of each running job.
     runs: BTreeMap<JobRef, (u32, u32, Run)>,
     /// The jobs that a person or a preemptor has sent back to their queue.
-    sent_back: BTreeSet<JobRef>,
+    requeued: BTreeSet<JobRef>,
     /// The usage of all runs that have ended.
     slot_seconds: f64,
 }
@@ -29,15 +29,19 @@ pub(super) struct Oracle {
 pub(super) fn check_hosts(hosts: &[Host]) {
     let mut live = BTreeMap::new();
     for host in hosts {
-        let awake =
-            || host.tenants.iter().filter(|(_, tenant)| !tenant.is_frozen && tenant.doom.is_none());
-        for (attempt, _) in awake().filter(|(_, tenant)| tenant.work.is_some()) {
+        let awake = || {
+            host.processes_by_attempt
+                .iter()
+                .filter(|(_, processes)| !processes.is_frozen && processes.fatal_signal.is_none())
+        };
+        for (attempt, _) in awake().filter(|(_, processes)| processes.work.is_some()) {
             assert_eq!(live.insert(attempt.job, *attempt), None, "{attempt} is not alone");
         }
         // A signalled job is not counted, because a suspended victim is thawed to take its signals.
-        let busy = awake().filter(|(_, tenant)| tenant.work.is_some() && !tenant.is_signalled);
+        let busy =
+            awake().filter(|(_, processes)| processes.work.is_some() && !processes.is_signalled);
         assert!(
-            busy.map(|(_, tenant)| tenant.slots).sum::<u32>() <= SLOTS,
+            busy.map(|(_, processes)| processes.slots).sum::<u32>() <= SLOTS,
             "a host is overcommitted"
         );
     }
@@ -51,7 +55,7 @@ impl Oracle {
     pub(super) fn note_start(&mut self, job: &Job) {
         assert!(self.starts.insert(job.attempt()), "{} was started twice", job.attempt());
         let may_run_again =
-            job.spec.rerunnable == Some(true) || self.sent_back.contains(&job.reference);
+            job.spec.rerunnable == Some(true) || self.requeued.contains(&job.reference);
         assert!(job.attempts == 1 || may_run_again, "{} may run only once", job.reference);
     }
 
@@ -78,7 +82,7 @@ impl Oracle {
             }
             if let Some(run) = job.run() {
                 if run.stopping.as_ref().is_some_and(|cause| cause.requeues()) {
-                    self.sent_back.insert(job.reference);
+                    self.requeued.insert(job.reference);
                 }
                 self.runs.insert(job.reference, (job.request.slots, job.attempts, run.clone()));
             }

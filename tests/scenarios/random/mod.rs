@@ -124,7 +124,8 @@ fn explore(
     // Another seed, or fewer cases, may miss a situation by chance.
     if is_default_run {
         let met = coverage.into_inner().0;
-        let mut missed: Vec<String> = expected.into_iter().map(|it| it.to_string()).collect();
+        let mut missed: Vec<String> =
+            expected.into_iter().map(|situation| situation.to_string()).collect();
         missed.retain(|situation| !met.contains_key(situation));
         assert!(missed.is_empty(), "no run met {missed:#?}; they met {met:#?}");
     }

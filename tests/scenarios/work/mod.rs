@@ -40,13 +40,13 @@ impl Site {
         let mut engine = Engine::new(config, loaded.policies, Saved::default(), NOW);
         for nth in 1..=hosts {
             let hardware = Hardware { memory: "16G".parse().unwrap(), ..Hardware::default() };
-            let greeting = Registration {
+            let registration = Registration {
                 hardware,
                 load: Load::default(),
                 supervisor: 1,
                 attempts: Default::default(),
             };
-            engine.host_joined(&format!("n{nth}"), greeting, NOW).unwrap();
+            engine.host_joined(&format!("n{nth}"), registration, NOW).unwrap();
         }
         Self { engine, monitors: loaded.monitors }
     }

@@ -12,30 +12,30 @@ use super::{Cluster, Needs, Site};
 pub(crate) const YEAR: Duration = Duration::from_secs(366 * 86_400);
 /// The time that is assumed to remain for a job that is terminating or past its run limit.
 const MOMENT: Duration = Duration::from_millis(1);
-/// A host's whole amount of [`Resource::Tenancy`].
+/// A host's whole amount of [`Resource::Exclusivity`].
 const WHOLE_HOST: u64 = 1 << 32;
 
 /// A host, or `None` for the cluster-wide resources.
 pub(crate) type Location = Option<Name>;
 /// An amount of each resource. A resource that is missing counts as zero.
-pub(crate) type Amounts = BTreeMap<Resource, u64>;
+pub(crate) type Resources = BTreeMap<Resource, u64>;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Slots,
     /// Exclusive use, modelled as a resource. An exclusive job takes a host's whole amount, and any
     /// other job takes 1.
-    Tenancy,
+    Exclusivity,
     Memory,
     Gpu(u32),
     Named(Name),
 }
 
-pub(super) fn tenancy(is_exclusive: bool) -> u64 {
+pub(super) fn exclusivity(is_exclusive: bool) -> u64 {
     if is_exclusive { WHOLE_HOST } else { 1 }
 }
 
-pub(crate) fn covers(available: &Amounts, wanted: &Amounts) -> bool {
+pub(crate) fn covers(available: &Resources, wanted: &Resources) -> bool {
     wanted.iter().all(|(resource, amount)| amount <= available.get(resource).unwrap_or(&0))
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Usage {
     pub(crate) job: JobRef,
     pub(crate) kind: UsageKind,
     pub(crate) location: Location,
-    pub(crate) amounts: Amounts,
+    pub(crate) amounts: Resources,
     /// The start of the usage. It is zero, except for a backfill reservation.
     pub(crate) from: Timestamp,
     pub(crate) until: Timestamp,
@@ -56,7 +56,7 @@ pub(crate) enum UsageKind {
     /// The slots of a job that has started. A suspended job's slots are kept for it.
     Slots,
     /// The memory, GPUs and named resources of a job that has started.
-    Rest,
+    OtherResources,
     Nomination,
     SlotReservation,
     Backfill,
@@ -64,7 +64,7 @@ pub(crate) enum UsageKind {
 
 impl Usage {
     pub(crate) fn is_of_run(&self) -> bool {
-        [UsageKind::Slots, UsageKind::Rest].contains(&self.kind)
+        [UsageKind::Slots, UsageKind::OtherResources].contains(&self.kind)
     }
 }
 
@@ -78,8 +78,8 @@ pub(crate) enum Moment {
 }
 
 impl Site {
-    pub(crate) fn capacity(&self, location: &Location) -> Amounts {
-        let mut amounts = Amounts::new();
+    pub(crate) fn capacity(&self, location: &Location) -> Resources {
+        let mut amounts = Resources::new();
         let Some(name) = location else {
             for (name, resource) in &self.config.cluster.resources {
                 if let capstan_config::Resource::Pool(count) = resource {
@@ -92,7 +92,7 @@ impl Site {
         let hardware = host.hardware.as_ref();
         let memory = host.config.memory.or(hardware.map(|hardware| hardware.memory));
         amounts.insert(Resource::Slots, host.max_slots.unwrap_or(0).into());
-        amounts.insert(Resource::Tenancy, WHOLE_HOST);
+        amounts.insert(Resource::Exclusivity, WHOLE_HOST);
         amounts.insert(Resource::Memory, memory.unwrap_or(Size(0)).0);
         for device in 0..host.config.gpus.or(hardware.map(|hardware| hardware.gpus)).unwrap_or(0) {
             amounts.insert(Resource::Gpu(device), Gpus::WHOLE);
@@ -109,7 +109,7 @@ impl Site {
         location: &Location,
         time: Timestamp,
         usages: impl IntoIterator<Item = &'u Usage>,
-    ) -> Amounts {
+    ) -> Resources {
         let mut left = self.capacity(location);
         for usage in usages {
             if usage.location != *location || !(usage.from..usage.until).contains(&time) {
@@ -131,7 +131,7 @@ impl Site {
         (start, end): (Timestamp, Timestamp),
         usages: &[Usage],
         counts: impl Fn(&Usage, Moment) -> bool,
-    ) -> Amounts {
+    ) -> Resources {
         let in_the_way = |moment| -> Vec<&Usage> {
             usages.iter().filter(|usage| counts(usage, moment)).collect()
         };
@@ -179,10 +179,10 @@ impl Cluster<'_> {
 
     pub(crate) fn usage_of_hold(&self, hold: &Hold) -> Usage {
         let held = &hold.resources;
-        let mut amounts = Amounts::new();
+        let mut amounts = Resources::new();
         if hold.host.is_some() {
             amounts.insert(Resource::Slots, held.slots);
-            amounts.insert(Resource::Tenancy, tenancy(held.exclusive_jobs > 0));
+            amounts.insert(Resource::Exclusivity, exclusivity(held.exclusive_jobs > 0));
             amounts.insert(Resource::Memory, held.memory);
         }
         amounts.extend(held.gpus.iter().map(|(device, parts)| (Resource::Gpu(*device), *parts)));
@@ -213,7 +213,10 @@ impl Cluster<'_> {
         if run.suspension.gives_up_slots() {
             let others = self.state.jobs.iter().filter(|other| other.reference != job.reference);
             for other in others.filter_map(Job::run) {
-                if other.seats.iter().any(|seat| run.seats.iter().any(|own| own.host == seat.host))
+                if other
+                    .seats
+                    .iter()
+                    .any(|allocation| run.seats.iter().any(|own| own.host == allocation.host))
                 {
                     wait = wait.max(time_left(other));
                 }
@@ -237,21 +240,21 @@ fn usages_of_run(job: &Job, run: &Run, until: Timestamp) -> Vec<Usage> {
         until,
     };
     let mut usages = Vec::new();
-    for seat in &run.seats {
-        let slots = Amounts::from([
-            (Resource::Slots, seat.slots.into()),
-            (Resource::Tenancy, tenancy(job.request.exclusive)),
+    for allocation in &run.seats {
+        let slots = Resources::from([
+            (Resource::Slots, allocation.slots.into()),
+            (Resource::Exclusivity, exclusivity(job.request.exclusive)),
         ]);
-        let mut rest = Amounts::from([(Resource::Memory, seat.memory.0)]);
-        for (device, parts) in &seat.gpus {
+        let mut rest = Resources::from([(Resource::Memory, allocation.memory.0)]);
+        for (device, parts) in &allocation.gpus {
             *rest.entry(Resource::Gpu(*device)).or_default() += parts.0;
         }
-        rest.extend(named(&seat.resources));
-        usages.push(usage(UsageKind::Slots, Some(seat.host.clone()), slots));
-        usages.push(usage(UsageKind::Rest, Some(seat.host.clone()), rest));
+        rest.extend(named(&allocation.resources));
+        usages.push(usage(UsageKind::Slots, Some(allocation.host.clone()), slots));
+        usages.push(usage(UsageKind::OtherResources, Some(allocation.host.clone()), rest));
     }
     if !run.pooled.is_empty() {
-        usages.push(usage(UsageKind::Rest, None, named(&run.pooled).collect()));
+        usages.push(usage(UsageKind::OtherResources, None, named(&run.pooled).collect()));
     }
     usages
 }

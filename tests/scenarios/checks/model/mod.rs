@@ -20,7 +20,7 @@ use capstan_model::{
 };
 
 pub(super) use availability::{
-    Amounts, Location, Moment, Resource, Usage, UsageKind, YEAR, covers,
+    Location, Moment, Resource, Resources, Usage, UsageKind, YEAR, covers,
 };
 pub(super) use needs::Needs;
 
@@ -144,14 +144,14 @@ impl<'a> Cluster<'a> {
     /// start.
     fn is_dependency_met(&self, job: &Job) -> bool {
         let Some(dependency) = &job.spec.after else { return true };
-        let tally = |target: JobRef| {
-            let mut tally = self.site.history.get(&target).copied().unwrap_or_default();
+        let counts = |target: JobRef| {
+            let mut counts = self.site.history.get(&target).copied().unwrap_or_default();
             for other in self.state.jobs.iter().filter(|other| other.covers(target)) {
-                tally.add(other, target);
+                counts.add(other, target);
             }
-            tally
+            counts
         };
-        job.attempts > 0 || dependency.verdict(tally) == Some(true)
+        job.attempts > 0 || dependency.verdict(counts) == Some(true)
     }
 
     /// Whether `first` is certain to have its turn before `second`. Between queues of equal
@@ -165,8 +165,9 @@ impl<'a> Cluster<'a> {
         if queue.name != other.name {
             return queue.priority > other.priority;
         }
-        let position =
-            |job: &Job| self.state.pending_order.iter().position(|it| *it == job.reference);
+        let position = |job: &Job| {
+            self.state.pending_order.iter().position(|pending| *pending == job.reference)
+        };
         match (position(first), position(second)) {
             (Some(first), Some(second)) => queue.shares.is_empty() && first < second,
             _ => false,

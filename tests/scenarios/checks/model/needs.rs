@@ -8,7 +8,7 @@ use capstan_model::{
     requirement::{Per, Reserved, Span},
 };
 
-use super::{Amounts, Location, Resource, Site, YEAR, availability::tenancy, covers};
+use super::{Location, Resource, Resources, Site, YEAR, availability::exclusivity, covers};
 
 /// A job's request, with its queue's defaults filled in.
 pub(crate) struct Needs<'a> {
@@ -103,8 +103,8 @@ impl<'a> Needs<'a> {
     }
 
     /// Returns the cluster-wide resources that the job needs, such as licences.
-    pub(crate) fn cluster_wide(&self) -> Amounts {
-        let mut amounts = Amounts::new();
+    pub(crate) fn cluster_wide(&self) -> Resources {
+        let mut amounts = Resources::new();
         for name in self.requirement.site_reserved().filter(|name| self.is_cluster_wide(name)) {
             let total = self.total(&Reserved::Site(name.clone()));
             if total > 0 {
@@ -134,10 +134,10 @@ impl<'a> Needs<'a> {
     }
 
     /// Whether `slots` of the job's slots, and what goes with them, fit in one host's resources.
-    pub(crate) fn fits_on_host(&self, slots: u32, available: &Amounts) -> bool {
-        let mut wanted = Amounts::from([
+    pub(crate) fn fits_on_host(&self, slots: u32, available: &Resources) -> bool {
+        let mut wanted = Resources::from([
             (Resource::Slots, slots.into()),
-            (Resource::Tenancy, tenancy(self.job.request.exclusive)),
+            (Resource::Exclusivity, exclusivity(self.job.request.exclusive)),
             (Resource::Memory, self.on_host(&Reserved::Memory, slots)),
         ]);
         for name in self.requirement.site_reserved().filter(|name| !self.is_cluster_wide(name)) {
@@ -149,7 +149,7 @@ impl<'a> Needs<'a> {
 
     /// Whether the job's GPUs fit on one host. Whole GPUs need devices that nobody uses, and a
     /// fraction must lie on one device.
-    fn gpus_fit(&self, slots: u32, available: &Amounts) -> bool {
+    fn gpus_fit(&self, slots: u32, available: &Resources) -> bool {
         let on_host = self.on_host(&Reserved::Gpus, slots);
         let (size, count) = match self.rusage(&Reserved::Gpus) {
             (amount, Per::Slot) => (amount, u64::from(slots)),
@@ -175,7 +175,7 @@ impl<'a> Needs<'a> {
     }
 
     /// Whether there is any way to place the job on these hosts, given what each has available.
-    pub(crate) fn fits(&self, hosts: &[Name], available: impl Fn(&Location) -> Amounts) -> bool {
+    pub(crate) fn fits(&self, hosts: &[Name], available: impl Fn(&Location) -> Resources) -> bool {
         if !covers(&available(&None), &self.cluster_wide()) {
             return false;
         }

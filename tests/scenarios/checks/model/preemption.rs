@@ -6,7 +6,7 @@ use capstan_config::PreemptType;
 use capstan_engine::HostStatus;
 use capstan_model::{Job, JobRef, Name, accounting::PreemptMode};
 
-use super::{Amounts, Cluster, Location, Moment, Needs, Site, Usage, UsageKind, YEAR};
+use super::{Cluster, Location, Moment, Needs, Resources, Site, Usage, UsageKind, YEAR};
 
 impl Site {
     /// Returns how `preemptor` would preempt `victim`, and the victim's grace time. Returns `None`
@@ -76,7 +76,7 @@ impl Cluster<'_> {
         else {
             return false;
         };
-        let is_already_displaced = run.is_draining() || run.suspension.by_job.is_some();
+        let is_already_preempted = run.is_draining() || run.suspension.by_job.is_some();
         let has_no_slots_to_give = mode == PreemptMode::Suspend && run.suspension.by_slice;
         let wanted = Needs::of(site, preemptor).cluster_wide();
         let has_wanted_licence = run
@@ -84,13 +84,14 @@ impl Cluster<'_> {
             .keys()
             .any(|name| wanted.contains_key(&super::Resource::Named(name.clone())));
         let hosts = site.hosts_for_preemptor(preemptor);
-        let is_within_reach = run.seats.iter().any(|seat| {
-            site.owns(preemptor, &seat.host) && (has_wanted_licence || hosts.contains(&seat.host))
+        let is_within_reach = run.seats.iter().any(|allocation| {
+            site.owns(preemptor, &allocation.host)
+                && (has_wanted_licence || hosts.contains(&allocation.host))
         });
-        !is_already_displaced
+        !is_already_preempted
             && !has_no_slots_to_give
             && is_within_reach
-            && run.seats.iter().all(|seat| site.is_up(&seat.host))
+            && run.seats.iter().all(|allocation| site.is_up(&allocation.host))
     }
 
     /// Whether a preemptor has to respect this backfill reservation. It need not if it could
@@ -108,7 +109,7 @@ impl Cluster<'_> {
         victims: &[JobRef],
         location: &Location,
         usages: &[Usage],
-    ) -> Amounts {
+    ) -> Resources {
         let now = self.site.now;
         let run = (now, Needs::of(self.site, preemptor).end(now));
         self.site.available(location, run, usages, |usage, moment| {
@@ -144,7 +145,10 @@ impl Cluster<'_> {
         };
         if run.is_draining() {
             // A job cannot be counted on to leave while one of its hosts is down.
-            return !run.seats.iter().all(|seat| seat.vacated || self.site.is_up(&seat.host));
+            return !run
+                .seats
+                .iter()
+                .all(|allocation| allocation.vacated || self.site.is_up(&allocation.host));
         }
         match usage.kind {
             UsageKind::Slots if run.suspension.gives_up_slots() => !may_take_idle_slots,
