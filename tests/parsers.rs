@@ -1,5 +1,8 @@
-//! Every parser written here, on text that is strung together from its own words and from hostile ones.
-//! None may panic or hang, and what one prints it must read back. `PROPTEST_CASES` makes this a fuzzer.
+//! Feeds each of Capstan's own parsers random text, made of the parser's own words and of hostile
+//! words.
+//!
+//! No parser may panic or hang, and a parser must read back whatever it prints. Raising
+//! `PROPTEST_CASES` turns these tests into a fuzzer.
 
 use capstan_model::*;
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
@@ -8,24 +11,29 @@ use crate::harness::{Cluster, Run};
 
 const HOSTILE: &str = "0 1 7 -1 1.5 1e999 nan 4294967295 4294967296 18446744073709551615 99999999999999999999 é \u{feff} \0 \\ ' \" \r \n \t";
 
-fn soup(words: &'static str, most: usize) -> impl Strategy<Value = String> {
+/// Generates text of fewer than `max_words` words, mostly from the space-separated `words`, with
+/// some hostile words and spaces mixed in.
+fn random_text(words: &'static str, max_words: usize) -> impl Strategy<Value = String> {
     let all = |words: &'static str| select(words.split(' ').collect::<Vec<_>>());
     let word = prop_oneof![8 => all(words), 1 => all(HOSTILE), 1 => Just(" ")];
-    vec(word, 0..most).prop_map(|words| words.concat())
+    vec(word, 0..max_words).prop_map(|words| words.concat())
 }
 
-/// Lines of one key and a value.
+/// Generates a few settings, joined by `between`. Each is one of the `|`-separated `keys`, followed
+/// by random text from `values`.
 fn settings(
     keys: &'static str,
     values: &'static str,
     between: &'static str,
 ) -> impl Strategy<Value = String> {
-    let line = (select(keys.split('|').collect::<Vec<_>>()), soup(values, 4));
+    let line = (select(keys.split('|').collect::<Vec<_>>()), random_text(values, 4));
     vec(line.prop_map(|(key, value)| format!("{key}{value}")), 0..4)
         .prop_map(move |lines| lines.join(between))
 }
 
-/// The same cases every time, unless `PROPTEST_RNG_SEED` says otherwise. There are fewer where each is a process.
+/// Returns a configuration that gives the same cases every time, unless `PROPTEST_RNG_SEED` is set.
+/// `divisor` cuts the number of cases for slow tests, such as those that start a process for each
+/// case.
 fn config(divisor: u32) -> ProptestConfig {
     let given = ProptestConfig::default();
     let rng_seed =
@@ -50,7 +58,7 @@ fn check<S: Strategy>(divisor: u32, strategy: S, test: impl Fn(S::Value)) {
 
 #[test]
 fn host_ranges() {
-    check(1, soup("c n-1 .x [ ] [1-3] [01-10] [9,11] [098-101] - , 5 00", 8), |text| {
+    check(1, random_text("c n-1 .x [ ] [1-3] [01-10] [9,11] [098-101] - , 5 00", 8), |text| {
         if let Ok(names) = names::expand_list(&text) {
             assert!(names.iter().all(|name| names::is_plain(name)));
             assert_eq!(names::expand_list(&names::fold_ranges(&names)).unwrap(), names);
@@ -61,7 +69,7 @@ fn host_ranges() {
 #[test]
 fn requirements() {
     let inner = "mem ut r15s gpu lic hname type == != < >= && || ! ( ) = : , - + * / 2 4G 0.5 /slot /host hosts=1 ptile=2 block=2 mem=1G";
-    let section = (select(&["select", "rusage", "span", "order", ""][..]), soup(inner, 7));
+    let section = (select(&["select", "rusage", "span", "order", ""][..]), random_text(inner, 7));
     check(
         1,
         vec(section.prop_map(|(name, inner)| format!("{name}[{inner}] ")), 0..3),
@@ -82,17 +90,17 @@ fn dependencies() {
         };
         text.parse::<Dependency<Target>>().ok()?.resolve(find).ok()
     };
-    check(1, soup(words, 7), |text| {
+    check(1, random_text(words, 7), |text| {
         if let Some(dependency) = resolved(&text) {
             let again = resolved(&dependency.to_string()).unwrap();
-            let tally = |job: JobRef| StateCounts {
+            let counts = |job: JobRef| StateCounts {
                 done: job.id.0 % 2,
                 exited: 1 - job.id.0 % 2,
                 ..StateCounts::default()
             };
             assert_eq!(
-                (again.to_string(), again.verdict(tally)),
-                (dependency.to_string(), dependency.verdict(tally))
+                (again.to_string(), again.verdict(counts)),
+                (dependency.to_string(), dependency.verdict(counts))
             );
         }
     });
@@ -100,8 +108,8 @@ fn dependencies() {
 
 #[test]
 fn traces() {
-    let field = prop_oneof![6 => select(&["1", "2", "60", "-1", "0"][..]).prop_map(String::from), 1 => soup("1 e . - ;", 3)];
-    let line = prop_oneof![5 => vec(field, 17..20).prop_map(|fields| fields.join(" ")), 1 => soup("; MaxProcs: UnixStartTime: 8", 5)];
+    let field = prop_oneof![6 => select(&["1", "2", "60", "-1", "0"][..]).prop_map(String::from), 1 => random_text("1 e . - ;", 3)];
+    let line = prop_oneof![5 => vec(field, 17..20).prop_map(|fields| fields.join(" ")), 1 => random_text("; MaxProcs: UnixStartTime: 8", 5)];
     check(4, vec(line, 0..4), |lines| {
         if let Ok(trace) = capstan_sim::Trace::read(lines.join("\n").as_bytes()) {
             let (jobs, dropped) = trace.arrivals(64, &Default::default());
@@ -116,26 +124,31 @@ fn traces() {
 #[test]
 fn cb_yaml() {
     let sample = include_str!("../docs/examples/preemption.yaml");
-    let damage = soup(": - # [ ] { } , = @ &a *a <<: ! | --- ``` \u{a0} \u{ff1a} name n[1-2]", 4);
+    let damage =
+        random_text(": - # [ ] { } , = @ &a *a <<: ! | --- ``` \u{a0} \u{ff1a} name n[1-2]", 4);
     check(4, vec((0..sample.len(), damage), 1..4), |mut changes| {
         let mut text = sample.to_owned();
         changes.sort();
-        changes.iter().rev().for_each(|(at, damage)| text.insert_str(*at, damage));
+        for (at, damage) in changes.iter().rev() {
+            text.insert_str(*at, damage);
+        }
         if let Err(found) = capstan_config::parse(text.as_bytes()) {
             assert!(found.iter().any(|diagnostic| diagnostic.is_error));
         }
     });
 }
 
-/// It succeeds or says why not.
+/// Writes `text` to `file` and runs `capstan`, which must either succeed or print why it failed.
+/// Returns the output if it succeeded.
 fn run(cluster: &Cluster, text: &str, arguments: &[&str]) -> Option<String> {
     cluster.write("file", text);
-    let ran = cluster.command("capstan").args(arguments).env("CB_PATIENCE", "0").run();
+    let result = cluster.command("capstan").args(arguments).env("CB_PATIENCE", "0").run();
     assert!(
-        ran.code == Some(0) || (matches!(ran.code, Some(1 | 255)) && !ran.stderr.is_empty()),
-        "{ran:#?}"
+        result.code == Some(0)
+            || (matches!(result.code, Some(1 | 255)) && !result.stderr.is_empty()),
+        "{result:#?}"
     );
-    (ran.code == Some(0)).then_some(ran.stdout)
+    (result.code == Some(0)).then_some(result.stdout)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A real Capstan, and the ways to speak to it.
+//! Starts a real Capstan cluster for a benchmark, and reaches it by commands or through the API.
 
 use std::{process::Command, sync::LazyLock};
 
@@ -10,12 +10,13 @@ use capstan_api::{
 use tokio::{runtime::Runtime, task::JoinSet};
 use tonic::transport::Channel;
 
-use crate::measure::{Daemon, run, scratch, shell, until};
+use crate::measure::{Daemon, run, shell, temp_dir, wait_until};
 
 pub(crate) const CAPSTAN: &str = env!("CARGO_BIN_EXE_capstan");
 pub(crate) const JOBS_PER_REQUEST: usize = 500;
 
-/// One thread, so that the benchmark's own side can take no more than one core.
+/// The async runtime. It has one thread, so that the benchmark's clients can take no more than one
+/// core from the controller.
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -27,7 +28,7 @@ pub(crate) struct Cluster {
     pub(crate) dir: tempfile::TempDir,
 }
 
-/// A job whose environment is 4 KB, and differs from any other's in one variable.
+/// Builds a job with a 4 KB environment that differs from every other job's in one variable.
 pub(crate) fn job(number: usize, options: v1::JobOptions) -> v1::NewJob {
     static SHARED: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         (0..63).map(|nth| format!("VARIABLE_{nth:02}={:-<51}", "").into()).collect()
@@ -44,22 +45,22 @@ pub(crate) fn job(number: usize, options: v1::JobOptions) -> v1::NewJob {
     v1::NewJob { options: Some(options), payload: Some(payload), ..Default::default() }
 }
 
-/// Sends requests in order, two at a time. Every job must be taken.
+/// Sends the requests in order, with two in flight at a time. Fails if any job is refused.
 pub(crate) fn submit_all(
     channel: &Channel,
     requests: impl Iterator<Item = tonic::Request<v1::SubmitRequest>>,
 ) -> Result<()> {
     RUNTIME.block_on(async {
-        let (mut requests, mut sent) = (requests.fuse(), JoinSet::new());
+        let mut requests = requests.fuse();
+        let mut in_flight = JoinSet::new();
         loop {
-            for request in requests.by_ref().take(2 - sent.len()) {
+            for request in requests.by_ref().take(2 - in_flight.len()) {
                 let mut api = SchedulerClient::new(channel.clone());
-                sent.spawn(async move { api.submit(request).await });
+                in_flight.spawn(async move { api.submit(request).await });
             }
-            let Some(reply) = sent.join_next().await else { return Ok(()) };
-            if let Some(why) =
-                reply??.into_inner().results.into_iter().find_map(|result| result.refusal)
-            {
+            let Some(reply) = in_flight.join_next().await else { return Ok(()) };
+            let results = reply??.into_inner().results;
+            if let Some(why) = results.into_iter().find_map(|result| result.refusal) {
                 bail!("a job was refused: {why}");
             }
         }
@@ -67,16 +68,17 @@ pub(crate) fn submit_all(
 }
 
 impl Cluster {
-    /// `how` is `up` or `server`.
-    pub(crate) fn start(how: &str, yaml: &str) -> Result<Self> {
-        let dir = scratch()?;
+    /// Starts a cluster with this cb.yaml. `subcommand` is `up`, or `server` for a controller
+    /// alone.
+    pub(crate) fn start(subcommand: &str, yaml: &str) -> Result<Self> {
+        let dir = temp_dir()?;
         std::fs::write(dir.path().join("cb.yaml"), yaml)?;
-        let mut cluster = Self { controller: Self::launch(how, &dir)?, dir };
+        let mut cluster = Self { controller: Self::launch(subcommand, &dir)?, dir };
         cluster.await_answer()?;
         Ok(cluster)
     }
 
-    /// One real agent with two slots.
+    /// Starts a cluster that has one real agent with two slots.
     pub(crate) fn local() -> Result<Self> {
         let cluster =
             Self::start("up", "cluster: {hosts: [{name: h, maxslots: 2}]}\nqueues: [{name: q}]")?;
@@ -86,26 +88,28 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn launch(how: &str, dir: &tempfile::TempDir) -> Result<Daemon> {
-        let mut command = shell(&format!("exec \"$0\" {how}"));
+    fn launch(subcommand: &str, dir: &tempfile::TempDir) -> Result<Daemon> {
+        let mut command = shell(&format!("exec \"$0\" {subcommand}"));
         Daemon::start(command.arg(CAPSTAN).env("CB_ENVDIR", dir.path()).env("CAPSTAN_LOG", "warn"))
     }
 
     fn await_answer(&mut self) -> Result<()> {
-        until("the controller", || {
+        wait_until("the controller", || {
             ensure!(self.controller.is_running(), "the controller has stopped");
             Ok(RUNTIME.block_on(self.api().describe_cluster(v1::DescribeClusterRequest {})).is_ok())
         })
     }
 
-    /// Starts another `server` in place of one that has crashed.
+    /// Starts a new controller in place of a controller that has crashed.
     pub(crate) fn restart(&mut self) -> Result<()> {
         self.controller = Self::launch("server", &self.dir)?;
         self.await_answer()
     }
 
+    /// Builds a shell command that runs in the cluster's directory, with its commands on `PATH`.
     pub(crate) fn shell(&self, line: &str) -> Command {
-        let (mut command, path) = (shell(line), std::env::var("PATH").unwrap_or_default());
+        let mut command = shell(line);
+        let path = std::env::var("PATH").unwrap_or_default();
         command.env("CB_ENVDIR", self.dir.path()).current_dir(self.dir.path());
         command.env("PATH", format!("{}/bin:{path}", self.dir.path().display()));
         command
@@ -116,7 +120,7 @@ impl Cluster {
     }
 
     pub(crate) fn channel(&self) -> Channel {
-        let _inside = RUNTIME.enter();
+        let _runtime = RUNTIME.enter();
         socket::channel(self.dir.path().join("capstan.sock"))
     }
 
@@ -124,7 +128,7 @@ impl Cluster {
         SchedulerClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    /// Submits so many separate jobs as this account.
+    /// Submits `count` separate jobs as the user who runs the benchmark.
     pub(crate) fn submit(
         &self,
         count: usize,
@@ -138,15 +142,20 @@ impl Cluster {
         submit_all(&self.channel(), (0..count).step_by(JOBS_PER_REQUEST).map(request))
     }
 
-    /// The slots of the jobs that wait, and of those that run.
+    /// Returns the total slots of the pending jobs, and those of the running jobs.
     pub(crate) fn slots(&self) -> Result<(u64, u64)> {
         let queues = RUNTIME.block_on(self.api().list_queues(v1::ListQueuesRequest::default()))?;
         let counts = queues.into_inner().queues.into_iter().filter_map(|queue| queue.slots);
-        Ok(counts
-            .fold((0, 0), |(waiting, running), own| (waiting + own.pending, running + own.running)))
+        let mut pending = 0;
+        let mut running = 0;
+        for slots in counts {
+            pending += slots.pending;
+            running += slots.running;
+        }
+        Ok((pending, running))
     }
 
     pub(crate) fn await_empty(&self) -> Result<()> {
-        until("the jobs to end", || Ok(self.slots()? == (0, 0)))
+        wait_until("the jobs to end", || Ok(self.slots()? == (0, 0)))
     }
 }

@@ -1,4 +1,4 @@
-//! Real commands and real jobs, beside Slurm and the bare machine.
+//! Times real commands and real jobs, and compares them with Slurm and with no scheduler at all.
 
 use std::{process::Command, time::Duration};
 
@@ -6,11 +6,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cluster::Cluster,
-    measure::{median, run, shell, timed, until},
+    measure::{median, run, shell, timed, wait_until},
     slurm::Slurm,
 };
 
-/// They take turns, so that a change in the machine's speed hits all.
+/// Returns the median of each of the `N` times that `round` measures. Every round measures all `N`,
+/// so that a change in the machine's speed affects them alike.
 fn medians<const N: usize>(
     rounds: usize,
     mut round: impl FnMut() -> Result<[f64; N]>,
@@ -19,41 +20,48 @@ fn medians<const N: usize>(
     Ok(std::array::from_fn(|nth| median(&all.iter().map(|round| round[nth]).collect::<Vec<_>>())))
 }
 
+/// Times 1,000 jobs that do nothing on two slots.
 pub(crate) fn short_jobs() -> Result<()> {
     let cluster = Cluster::local()?;
-    let [capstan, floor] = medians(9, || {
-        let floor = run(&mut shell("seq 1000 | xargs -P2 -n1 sh -c true"))?.0;
-        Ok([cluster.run("csub -K -o /dev/null -J 'short[1-1000]' true")?.0, floor])
+    let [capstan, baseline] = medians(9, || {
+        let baseline = run(&mut shell("seq 1000 | xargs -P2 -n1 sh -c true"))?.0;
+        Ok([cluster.run("csub -K -o /dev/null -J 'short[1-1000]' true")?.0, baseline])
     })?;
     println!(
-        "  1,000 jobs on 2 slots: {capstan:.2} s, {:.2} times xargs ({floor:.2} s)",
-        capstan / floor
+        "  1,000 jobs on 2 slots: {capstan:.2} s, {:.2} times xargs ({baseline:.2} s)",
+        capstan / baseline
     );
     if let Some(slurm) = Slurm::start()? {
         // `sbatch --wait` polls ever more slowly, and would add up to half a minute.
         let line = "sbatch -o /dev/null --array=1-1000 --wrap true && while squeue -h | grep -q .; do sleep 0.2; done";
         let time = slurm.run(line)?.0;
-        until("Slurm's accounts to show 1,000 jobs done", || {
+        wait_until("Slurm's accounts to show 1,000 jobs done", || {
             Ok(slurm.run("sacct -nXP -o state")?.1.matches("COMPLETED").count() == 1000)
         })?;
         println!(
             "  Slurm: {time:.1} s, {:.0} times xargs and {:.0} times Capstan",
-            time / floor,
+            time / baseline,
             time / capstan
         );
     }
     Ok(())
 }
 
-/// From the start of the submitting command to the first thing that the job does.
+/// Returns the median milliseconds from the start of the `submit` command to the job's first
+/// action.
 fn time_to_start(shell: impl Fn(&str) -> Command, submit: &str) -> Result<f64> {
     let pipe = run(&mut shell("mkfifo pipe && printf %s $PWD/pipe"))?.1;
     let mut pauses = (0..).map(|nth| Duration::from_millis(500 + nth * 370 % 1000));
     let [time] = medians(15, || {
-        // Slurm has a tick of one second, so the pauses are spread over that.
+        // Slurm schedules once a second, so the pauses spread the submissions over that second.
         std::thread::sleep(pauses.next().unwrap_or_default());
         let mut command = shell(&format!("exec {submit} 'echo > pipe' >/dev/null"));
-        let (time, mut child) = timed(|| Ok((command.spawn()?, std::fs::read(&pipe)?).0))?;
+        let (time, mut child) = timed(|| {
+            let child = command.spawn()?;
+            // The read blocks until the job has written to the pipe.
+            std::fs::read(&pipe)?;
+            Ok(child)
+        })?;
         ensure!(child.wait()?.success(), "{submit} failed");
         Ok([time])
     })?;
@@ -71,35 +79,34 @@ pub(crate) fn latency() -> Result<()> {
     Ok(())
 }
 
-/// The jobs are held, so that running them takes nothing from the loop.
+/// Measures the rate of submissions from a shell loop. The jobs are held, so that running them
+/// takes no CPU time from the loop.
 pub(crate) fn shell_loop() -> Result<()> {
     const JOBS: f64 = 500.0;
     let line =
         |submit: &str| format!("for n in $(seq {JOBS}); do {submit} true >/dev/null || exit; done");
-    let (cluster, slurm) = (Cluster::local()?, Slurm::start()?);
-    let [capstan, peer, floor] = medians(5, || {
-        let peer = slurm
-            .as_ref()
-            .map(|slurm| slurm.run(&line("sbatch -H -o /dev/null --wrap")))
-            .transpose()?;
-        let floor = run(&mut shell(&line("/bin/true")))?.0;
-        Ok([
-            cluster.run(&line("csub -H -o /dev/null"))?.0,
-            peer.map_or(0.0, |(time, _)| time),
-            floor,
-        ])
+    let cluster = Cluster::local()?;
+    let slurm = Slurm::start()?;
+    let [capstan, slurm_time, baseline] = medians(5, || {
+        let slurm_time = match &slurm {
+            Some(slurm) => slurm.run(&line("sbatch -H -o /dev/null --wrap"))?.0,
+            None => 0.0,
+        };
+        let baseline = run(&mut shell(&line("/bin/true")))?.0;
+        Ok([cluster.run(&line("csub -H -o /dev/null"))?.0, slurm_time, baseline])
     })?;
-    println!("  csub in a loop: {:.0} a second; /bin/true: {:.0}", JOBS / capstan, JOBS / floor);
+    println!("  csub in a loop: {:.0} a second; /bin/true: {:.0}", JOBS / capstan, JOBS / baseline);
     if slurm.is_some() {
         println!(
             "  Slurm: {:.0} a second, so Capstan has {:.1} times its rate",
-            JOBS / peer,
-            peer / capstan
+            JOBS / slurm_time,
+            slurm_time / capstan
         );
     }
     Ok(())
 }
 
+/// Measures the rate at which `csub -pack` submits jobs.
 pub(crate) fn pack() -> Result<()> {
     const JOBS: u64 = 200_000;
     let cluster = Cluster::local()?;
@@ -110,23 +117,25 @@ pub(crate) fn pack() -> Result<()> {
     Ok(())
 }
 
+/// Runs 200,000 real jobs, to show whether the controller slows down or grows as it works.
 pub(crate) fn endurance() -> Result<()> {
-    const PART: usize = 10_000;
-    let (cluster, mut parts) = (Cluster::local()?, Vec::new());
-    let floor =
+    const BATCH: usize = 10_000;
+    let cluster = Cluster::local()?;
+    let mut batches = Vec::new();
+    let baseline =
         || Ok::<_, anyhow::Error>(run(&mut shell("seq 5000 | xargs -P2 -n1 sh -c true"))?.0 * 2.0);
-    let floor_before = floor()?;
+    let baseline_before = baseline()?;
     for _ in 0..20 {
         let (time, ()) = timed(|| {
-            cluster.submit(PART, |_| Default::default())?;
+            cluster.submit(BATCH, |_| Default::default())?;
             cluster.await_empty()
         })?;
-        parts.push((time, cluster.controller.memory("VmRSS")? / 1e6));
+        batches.push((time, cluster.controller.memory("VmRSS")? / 1e6));
     }
-    let floor_after = floor()?;
+    let baseline_after = baseline()?;
     let done = cluster.run("cjobs -a -noheader -o stat | grep -c DONE")?.1;
-    ensure!(done.trim().parse::<usize>()? > 20 * PART, "only {done} jobs are done");
-    let (first, last) = parts.first().zip(parts.last()).context("nothing ran")?;
+    ensure!(done.trim().parse::<usize>()? > 20 * BATCH, "only {done} jobs are done");
+    let (first, last) = batches.first().zip(batches.last()).context("nothing ran")?;
     println!(
         "  200,000 real jobs: the first 10,000 take {:.1} s and the last {:.1} s, {:.2} times",
         first.0,
@@ -134,11 +143,11 @@ pub(crate) fn endurance() -> Result<()> {
         last.0 / first.0
     );
     println!(
-        "  xargs takes {floor_before:.1} s for 10,000 before them, and {floor_after:.1} s after"
+        "  xargs takes {baseline_before:.1} s for 10,000 before them, and {baseline_after:.1} s after"
     );
     println!(
         "  memory after 10,000, 100,000 and 200,000: {:.0}, {:.0} and {:.0} MB",
-        first.1, parts[9].1, last.1
+        first.1, batches[9].1, last.1
     );
     Ok(())
 }

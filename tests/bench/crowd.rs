@@ -1,4 +1,4 @@
-//! A real controller with a million jobs, or with thousands of agents.
+//! Measures a real controller that has a million jobs, or thousands of agents.
 
 use std::{
     net::TcpListener,
@@ -19,10 +19,12 @@ use crate::{
 
 const MILLION: usize = 1_000_000;
 
-fn listening() -> Result<String> {
+/// Returns the `listen` key of cb.yaml, with a free port and a leading comma.
+fn listen_key() -> Result<String> {
     Ok(format!(", listen: '{}'", TcpListener::bind("127.0.0.1:0")?.local_addr()?))
 }
 
+/// Measures the rate of submissions over the API, and the memory that a pending job takes.
 pub(crate) fn submissions() -> Result<()> {
     let cluster = Cluster::start(
         "server",
@@ -39,30 +41,37 @@ pub(crate) fn submissions() -> Result<()> {
     Ok(())
 }
 
-/// Runs `work` while so many threads each repeat `ask`. Gives its result, and the seconds of each ask.
-fn meanwhile<T>(
+/// Runs `work` while `threads` threads each repeat `request`. Returns the result of `work`, and the
+/// seconds that each request took.
+fn with_clients<T>(
     threads: usize,
-    ask: impl Fn() -> Result<f64> + Sync,
+    request: impl Fn() -> Result<f64> + Sync,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<(T, Vec<f64>)> {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
-        let repeat = || {
-            std::iter::from_fn(|| (!is_over.load(Relaxed)).then(&ask)).collect::<Result<Vec<_>>>()
+        let repeat = || -> Result<Vec<f64>> {
+            let mut times = Vec::new();
+            while !is_over.load(Relaxed) {
+                times.push(request()?);
+            }
+            Ok(times)
         };
-        let askers: Vec<_> = (0..threads).map(|_| scope.spawn(repeat)).collect();
-        let (result, mut times) = (work(), Vec::new());
+        let clients: Vec<_> = (0..threads).map(|_| scope.spawn(repeat)).collect();
+        let result = work();
+        let mut times = Vec::new();
         is_over.store(true, Relaxed);
-        for asker in askers {
-            times.extend(asker.join().map_err(|_| anyhow!("a client has panicked"))??);
+        for client in clients {
+            times.extend(client.join().map_err(|_| anyhow!("a client has panicked"))??);
         }
         Ok((result?, times))
     })
 }
 
-/// The site's users submit from a joined host, which vouches for them.
+/// Submits the large site's jobs. They come through a joined host, because such a host may vouch
+/// for any user.
 fn fill_site(cluster: &Cluster) -> Result<()> {
-    const TURN: usize = 20;
+    const JOBS_PER_TURN: usize = 20;
     let commands =
         site::accounts().into_iter().map(|words| v1::AccountingCommand { words }).collect();
     let edited =
@@ -72,33 +81,36 @@ fn fill_site(cluster: &Cluster) -> Result<()> {
         let user = turn % site::USERS;
         let job = |nth: usize| {
             let (slots, requirement, limit) = site::request(user, nth);
-            let (slots, run_limit_ms) = (Some(slots), Some(capstan_api::millis(limit)));
+            let slots = Some(slots);
+            let run_limit_ms = Some(capstan_api::millis(limit));
             let options = v1::JobOptions {
                 slots,
                 requirement: Some(requirement.into()),
                 run_limit_ms,
                 ..Default::default()
             };
-            cluster::job(turn * TURN + nth, options)
+            cluster::job(turn * JOBS_PER_TURN + nth, options)
         };
         let mut request =
-            tonic::Request::new(v1::SubmitRequest { jobs: (0..TURN).map(job).collect() });
+            tonic::Request::new(v1::SubmitRequest { jobs: (0..JOBS_PER_TURN).map(job).collect() });
         capstan_api::peer::vouch(request.metadata_mut(), &site::user(user));
         request
     };
     cluster::submit_all(
         &fleet::enrol(cluster, 1)?[0],
-        (0..(MILLION + site::RUNNING) / TURN).map(request),
+        (0..(MILLION + site::RUNNING) / JOBS_PER_TURN).map(request),
     )
 }
 
+/// Times policy swaps, a reconfig, a listing and a restart at the large site.
 pub(crate) fn site() -> Result<()> {
-    let listen = listening()?;
+    let listen = listen_key()?;
     let mut cluster = Cluster::start("server", &site::yaml(site::MULTIFACTOR, &listen))?;
     fill_site(&cluster)?;
     let fleet = Fleet::local(&cluster, site::HOSTS, false)?;
     thread::sleep(Duration::from_secs(10));
-    let (slots, launches) = (cluster.slots()?, fleet.launches());
+    let slots = cluster.slots()?;
+    let launches = fleet.launches();
     ensure!(slots.1 > site::HOSTS as u64 * 12, "only {} slots were filled", slots.1);
     println!(
         "  memory with every host connected, at its peak: {:.0} MB",
@@ -112,20 +124,20 @@ pub(crate) fn site() -> Result<()> {
         Ok(timed(|| cluster::submit_all(&cluster.channel(), [request].into_iter()))?.0)
     };
     let report = |what: &str, line: &str| {
-        let ((time, said), waits) = meanwhile(1, submit, || cluster.run(line))?;
+        let ((time, printed), waits) = with_clients(1, submit, || cluster.run(line))?;
         println!(
             "  {what}: {time:.2} s; the slowest of {} submissions meanwhile: {:.0} ms",
             waits.len(),
             quantile(&waits, 1.0) * 1e3
         );
-        Ok::<_, anyhow::Error>(said)
+        Ok::<_, anyhow::Error>(printed)
     };
     for (name, priority) in
         [("shortest-first", "shortest-first"), ("multifactor", site::MULTIFACTOR)]
     {
         std::fs::write(cluster.dir.path().join("cb.yaml"), site::yaml(priority, &listen))?;
-        let said = report(&format!("swapping in {name}"), "csadmin reconfig")?;
-        ensure!(said.contains(&format!("-> {name}")), "{said}");
+        let printed = report(&format!("swapping in {name}"), "csadmin reconfig")?;
+        ensure!(printed.contains(&format!("-> {name}")), "{printed}");
     }
     report(
         "a reconfig of more than policies",
@@ -146,13 +158,14 @@ pub(crate) fn site() -> Result<()> {
     Ok(())
 }
 
-/// Every job ends as soon as it is launched, so the controller sets the rate.
+/// Measures how much loops of `squeue` slow down job starts. Every job ends as soon as it is
+/// launched, so only the controller limits the rate.
 pub(crate) fn polls() -> Result<()> {
     const AGENTS: usize = 2_000;
     const SPAN: Duration = Duration::from_secs(15);
     let yaml = format!(
         "cluster: {{hosts: [{{name: 'n[1-{AGENTS}]', maxslots: 1}}]{}}}\ngeneral: {{rootcanrun: yes}}\nqueues: [{{name: q}}]",
-        listening()?
+        listen_key()?
     );
     let cluster = Cluster::start("server", &yaml)?;
     let fleet = Fleet::on(fleet::enrol(&cluster, AGENTS)?, true)?;
@@ -168,7 +181,9 @@ pub(crate) fn polls() -> Result<()> {
         ensure!(lines.lines().count() > 3_000, "squeue left jobs out");
         Ok(time)
     };
-    let (before, (polled, polls), after) = (rate()?, meanwhile(20, poll, rate)?, rate()?);
+    let before = rate()?;
+    let (polled, polls) = with_clients(20, poll, rate)?;
+    let after = rate()?;
     println!(
         "  2,000 agents over TLS: {before:.0} starts a second before the polls, and {after:.0} after"
     );

@@ -1,4 +1,5 @@
-//! The engine alone at the large site, with its policies in the sandbox and linked natively.
+//! Measures the engine alone at the large site, with its policies in the sandbox and linked
+//! natively.
 
 use std::{
     sync::Arc,
@@ -23,7 +24,7 @@ use crate::{
 const START: Timestamp = Timestamp(1_800_000_000_000);
 /// The time between two jobs' ends.
 const STEP: Duration = Duration::from_millis(2);
-/// So many hosts report in each step, which makes it once in 5 s for each.
+/// The number of hosts that report their load in each step. Each host then reports once in 5 s.
 const REPORTS: usize = 4;
 
 struct Site {
@@ -32,6 +33,7 @@ struct Site {
     running: Vec<(Attempt, Vec<Name>)>,
 }
 
+/// Returns a load that varies with `seed`, so that hosts rank differently.
 fn load(seed: usize) -> Load {
     let mut load = Load::default();
     load[LoadIndex::R15s] = (seed * 7919 % 1009) as f64 / 100.0;
@@ -39,7 +41,7 @@ fn load(seed: usize) -> Load {
 }
 
 impl Site {
-    /// Its jobs are scored, and no host is up yet.
+    /// Builds the site with at least `jobs` pending jobs, all scored. No host is up yet.
     fn new(sandbox: &Sandbox, jobs: usize, is_native: bool) -> Result<Self> {
         let parsed = capstan_config::parse(site::yaml(site::MULTIFACTOR, "").as_bytes());
         let (config, _) = parsed.map_err(|mistakes| anyhow!("{mistakes:?}"))?;
@@ -89,7 +91,8 @@ impl Site {
         self.engine.take_output()
     }
 
-    fn note(&mut self, output: Output) {
+    /// Adds the jobs that a pass has launched to `running`.
+    fn note_launches(&mut self, output: Output) {
         for (_, order) in output.orders {
             if let Order::Launch(job, 0) = order {
                 let seats = job.run().into_iter().flat_map(|run| &run.seats);
@@ -98,33 +101,41 @@ impl Site {
         }
     }
 
-    /// Brings every host up. Gives the seconds of the pass that fills them, with its records and orders.
+    /// Brings every host up. Returns the seconds of the pass that fills the hosts, including the
+    /// making of its records and orders.
     fn fill(&mut self) -> Result<f64> {
         for nth in 1..=site::HOSTS {
-            let greeting = Registration {
+            let registration = Registration {
                 hardware: fleet::hardware().into(),
                 load: load(nth),
                 supervisor: 1,
                 attempts: Default::default(),
             };
-            self.engine.host_joined(&format!("n{nth}"), greeting, START)?;
+            self.engine.host_joined(&format!("n{nth}"), registration, START)?;
         }
         let (time, output) = timed(|| Ok(self.pass(START)))?;
-        self.note(output);
+        self.note_launches(output);
         let held: u64 = self.engine.queues().iter().map(|queue| queue.counts.running).sum();
         ensure!(held > site::HOSTS as u64 * 12, "only {held} slots were filled");
         Ok(time)
     }
 
-    /// The seconds of each pass, in real time, until three refreshes are in force. One that begins or
-    /// installs a refresh is charged with that. Each also scores a job that has just been submitted.
+    /// Ends one job and submits another in each step, in real time, until three refreshes of the
+    /// scores are in force. Returns the seconds of each pass.
+    ///
+    /// A pass's time includes scoring the new job, and beginning or installing a refresh if one is
+    /// due.
     fn churn(&mut self) -> Result<Vec<f64>> {
         let finished = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
-        let (began, mut times, mut refreshes) = (Instant::now(), Vec::new(), 0);
-        let (mut scoring, started_before) = (None::<thread::JoinHandle<_>>, self.running.len());
+        let began = Instant::now();
+        let mut times = Vec::new();
+        let mut refreshes = 0;
+        let mut scoring = None::<thread::JoinHandle<_>>;
+        let started_before = self.running.len();
         while refreshes < 3 {
             thread::sleep(STEP);
-            let (now, step) = (START + began.elapsed(), times.len());
+            let now = START + began.elapsed();
+            let step = times.len();
             for nth in step * REPORTS..(step + 1) * REPORTS {
                 self.engine.host_reported(
                     &format!("n{}", 1 + nth % site::HOSTS),
@@ -134,21 +145,28 @@ impl Site {
                 );
             }
             let (attempt, hosts) = self.running.swap_remove(step * 7919 % self.running.len());
-            let scored =
-                scoring.take_if(|thread| thread.is_finished()).map(thread::JoinHandle::join);
-            let scored = scored.map(|scores| scores.ok().context("scoring failed")).transpose()?;
+            let scored = match scoring.take_if(|thread| thread.is_finished()) {
+                Some(thread) => Some(thread.join().ok().context("scoring failed")?),
+                None => None,
+            };
             self.submit(1, now)?;
             let (time, (old, output, refresh)) = timed(|| {
                 let old = scored.map(|scores| self.engine.install(scores, now));
-                hosts.iter().for_each(|host| {
-                    self.engine.attempt_ended(host, attempt, finished.clone(), now)
-                });
+                for host in &hosts {
+                    self.engine.attempt_ended(host, attempt, finished.clone(), now);
+                }
                 Ok((old, self.pass(now), self.engine.begin_refresh(now)))
             })?;
             times.push(time);
-            refreshes += old.map(|old| thread::spawn(|| drop(old))).iter().count();
-            scoring = scoring.or(refresh.map(|refresh| thread::spawn(|| refresh.finish())));
-            self.note(output);
+            if let Some(old) = old {
+                // Freeing the old scores is slow, so another thread does it.
+                thread::spawn(|| drop(old));
+                refreshes += 1;
+            }
+            if let Some(refresh) = refresh {
+                scoring.get_or_insert(thread::spawn(|| refresh.finish()));
+            }
+            self.note_launches(output);
         }
         let started = self.running.len() + times.len() - started_before;
         ensure!(started > times.len() / 2, "only {started} jobs started");
@@ -156,6 +174,7 @@ impl Site {
     }
 }
 
+/// Times passes while jobs come and go, with a million pending jobs and with a tenth as many.
 pub(crate) fn passes() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
     let measure = |name: &str, waiting: usize, is_native: bool| {
@@ -163,31 +182,33 @@ pub(crate) fn passes() -> Result<()> {
         site.fill()?;
         ensure!(site.running.len() <= site::RUNNING, "too few jobs are left waiting");
         let times = site.churn()?;
-        let [middle, high, longest] = [0.5, 0.99, 1.0].map(|part| quantile(&times, part) * 1e3);
+        let [p50, p99, longest] = [0.5, 0.99, 1.0].map(|fraction| quantile(&times, fraction) * 1e3);
         println!(
-            "  {name}: {} passes; median {middle:.3} ms, p99 {high:.3} ms, longest {longest:.1} ms",
+            "  {name}: {} passes; median {p50:.3} ms, p99 {p99:.3} ms, longest {longest:.1} ms",
             times.len()
         );
-        Ok::<_, anyhow::Error>([middle, high])
+        Ok::<_, anyhow::Error>([p50, p99])
     };
     let large = measure("1,000,000 waiting", 1_000_000, false)?;
     let others = [
         ("100,000", measure("100,000 waiting", 100_000, false)?),
         ("native", measure("1,000,000, native", 1_000_000, true)?),
     ];
-    for (name, [middle, high]) in others {
+    for (name, [p50, p99]) in others {
         println!(
             "  against {name}: median {:.2} times, p99 {:.2} times",
-            large[0] / middle,
-            large[1] / high
+            large[0] / p50,
+            large[1] / p99
         );
     }
     Ok(())
 }
 
+/// Times the pass that fills an empty site, and a rescoring of every job.
 pub(crate) fn fills() -> Result<()> {
-    let (sandbox, mut times, mut starts) =
-        (Sandbox::new(None)?, [Vec::new(), Vec::new()], Vec::new());
+    let sandbox = Sandbox::new(None)?;
+    let mut times = [Vec::new(), Vec::new()];
+    let mut starts = Vec::new();
     let mut scoring = times.clone();
     for is_native in [false, true].repeat(3) {
         let mut site = Site::new(&sandbox, 1_000_000 + site::RUNNING, is_native)?;
@@ -199,10 +220,11 @@ pub(crate) fn fills() -> Result<()> {
         starts.push(site.running);
     }
     ensure!(
-        starts.iter().all(|own| *own == starts[0]),
+        starts.iter().all(|started| *started == starts[0]),
         "the two kinds of policy started different jobs"
     );
-    let ([time, native], starts) = (times.map(|times| median(&times)), starts[0].len());
+    let [time, native] = times.map(|times| median(&times));
+    let starts = starts[0].len();
     println!(
         "  {starts} starts in {time:.2} s: {:.0} a second, in {:.2} times the time of native",
         starts as f64 / time,

@@ -1,4 +1,4 @@
-//! Agents that speak the real protocol, and run nothing.
+//! Simulates agents that speak the real protocol and run no processes.
 
 use std::{
     collections::BTreeSet,
@@ -22,10 +22,10 @@ use tonic::transport::Channel;
 
 use crate::{
     cluster::{Cluster, RUNTIME},
-    measure::until,
+    measure::wait_until,
 };
 
-/// As a real agent's, at its longest.
+/// The pause before an agent reconnects. A real agent's longest pause is the same.
 const RETRY: Duration = Duration::from_secs(1);
 const HOSTS_PER_SOCKET: usize = 100;
 
@@ -38,24 +38,24 @@ struct Counts {
     connected: AtomicUsize,
     launches: AtomicUsize,
     /// Whether a command ends as soon as it is launched, rather than when it is told to.
-    is_quick: bool,
+    ends_at_once: bool,
 }
 
-/// The hosts `n1` and up. They leave when this is dropped.
+/// The agents of hosts `n1` and up. They disconnect when the fleet is dropped.
 pub(crate) struct Fleet {
     counts: Arc<Counts>,
     agents: JoinSet<()>,
 }
 
-/// Joins these hosts as `capstan agent --join` does. Each gets a TLS channel of its own.
+/// Joins `hosts` hosts as `capstan agent --join` does, and returns a TLS channel for each.
 pub(crate) fn enrol(cluster: &Cluster, hosts: usize) -> Result<Vec<Channel>> {
     let request = v1::InviteRequest { hosts: vec![format!("n[1-{hosts}]")], ..Default::default() };
     RUNTIME.block_on(async {
-        let (tokens, mut channels) =
-            (cluster.api().invite(request).await?.into_inner().tokens, Vec::new());
+        let tokens = cluster.api().invite(request).await?.into_inner().tokens;
+        let mut channels = Vec::new();
         for nth in 1..=hosts {
-            let (invitation, (key, public_key)) =
-                (Credentials::from_token(&tokens[&format!("n{nth}")])?, tls::new_key()?);
+            let invitation = Credentials::from_token(&tokens[&format!("n{nth}")])?;
+            let (key, public_key) = tls::new_key()?;
             let reply = AgentsClient::new(invitation.channel()?)
                 .enrol(v1::EnrolRequest { public_key })
                 .await?;
@@ -69,33 +69,41 @@ pub(crate) fn enrol(cluster: &Cluster, hosts: usize) -> Result<Vec<Channel>> {
 }
 
 impl Fleet {
-    /// Agents of the controller's own machine.
-    pub(crate) fn local(cluster: &Cluster, hosts: usize, is_quick: bool) -> Result<Self> {
+    /// Starts agents that connect over the cluster's Unix socket, as those on the controller's own
+    /// machine do.
+    pub(crate) fn local(cluster: &Cluster, hosts: usize, ends_at_once: bool) -> Result<Self> {
         let sockets = std::iter::repeat_with(|| vec![cluster.channel(); HOSTS_PER_SOCKET]);
-        Self::on(sockets.flatten().take(hosts), is_quick)
+        Self::on(sockets.flatten().take(hosts), ends_at_once)
     }
 
-    pub(crate) fn on(channels: impl IntoIterator<Item = Channel>, is_quick: bool) -> Result<Self> {
-        let counts = Arc::new(Counts { is_quick, ..Counts::default() });
+    /// Starts an agent on each channel, and waits until all have connected.
+    pub(crate) fn on(
+        channels: impl IntoIterator<Item = Channel>,
+        ends_at_once: bool,
+    ) -> Result<Self> {
+        let counts = Arc::new(Counts { ends_at_once, ..Counts::default() });
         let mut agents = JoinSet::new();
         for (channel, nth) in channels.into_iter().zip(1..) {
             let mut agent =
                 Agent { nth, channel, attempts: BTreeSet::new(), counts: counts.clone() };
             let serve = async move {
                 loop {
-                    _ = agent.converse().await;
+                    _ = agent.run_session().await;
                     sleep(RETRY).await;
                 }
             };
             agents.spawn_on(serve, RUNTIME.handle());
         }
         let fleet = Self { counts, agents };
-        fleet.await_connections(1).map(|()| fleet)
+        fleet.await_connections(1)?;
+        Ok(fleet)
     }
 
-    /// Waits until the agents have been welcomed so many times each.
+    /// Waits until the controller has accepted `times` connections for each agent.
     pub(crate) fn await_connections(&self, times: usize) -> Result<()> {
-        until("the agents", || Ok(self.counts.connected.load(Relaxed) >= times * self.agents.len()))
+        wait_until("the agents", || {
+            Ok(self.counts.connected.load(Relaxed) >= times * self.agents.len())
+        })
     }
 
     pub(crate) fn launches(&self) -> usize {
@@ -125,7 +133,8 @@ impl Agent {
         }
     }
 
-    async fn converse(&mut self) -> Result<()> {
+    /// Registers with the controller, and follows its orders until the connection is lost.
+    async fn run_session(&mut self) -> Result<()> {
         let (sender, reports) = mpsc::unbounded_channel();
         let send = |report| _ = sender.send(v1::Report { report: Some(report) });
         send(Report::Hello(v1::Hello {
@@ -145,7 +154,7 @@ impl Agent {
             let outcome = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
             send(Report::Ended(v1::Ended::of(attempt, outcome)));
         };
-        // Real hosts do not report in step.
+        // The first reports are staggered, because real hosts do not all report at once.
         let mut report = std::pin::pin!(sleep(Duration::from_millis(self.nth * 37 % 5000)));
         loop {
             let order = tokio::select! {
@@ -159,10 +168,14 @@ impl Agent {
             match order {
                 Some(Order::Launch(launch)) => {
                     let attempt = v1::Attempt::read(launch.attempt);
-                    self.counts.launches.fetch_add(self.attempts.insert(attempt).into(), Relaxed);
-                    (launch.payload.is_some() && self.counts.is_quick).then(|| end(attempt));
+                    if self.attempts.insert(attempt) {
+                        self.counts.launches.fetch_add(1, Relaxed);
+                    }
+                    if launch.payload.is_some() && self.counts.ends_at_once {
+                        end(attempt);
+                    }
                 }
-                Some(Order::Steer(steer)) if steer.steering.is_some_and(|it| it.stop) => {
+                Some(Order::Steer(steer)) if steer.steering.is_some_and(|desired| desired.stop) => {
                     end(v1::Attempt::read(steer.attempt))
                 }
                 Some(Order::Forget(attempt)) => {

@@ -1,4 +1,5 @@
-//! Backfill and preemption in the engine alone, each on a full cluster and on one ten times as large.
+//! Measures backfill and preemption in the engine alone, on a full cluster and on another that is
+//! ten times as large.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -19,7 +20,7 @@ const SLOTS_PER_HOST: u32 = 16;
 /// The slots of each job that fills the cluster.
 const FILLER_SLOTS: u32 = 4;
 
-/// What one pass has cost.
+/// The cost of one pass.
 struct Cost {
     seconds: f64,
     host_evaluations: u64,
@@ -32,7 +33,8 @@ struct FullCluster {
 }
 
 impl FullCluster {
-    /// Every slot is taken by a job of queue `normal`, and no two of those end at the same time.
+    /// Builds a cluster whose every slot is taken by a job of queue `normal`. No two of these jobs
+    /// are expected to end at the same time.
     fn new(sandbox: &Sandbox, hosts: u32, backfill: usize) -> Result<Self> {
         let yaml = format!(
             "cluster: {{hosts: [{{name: 'n[1-{hosts}]', maxslots: {SLOTS_PER_HOST}}}]}}
@@ -44,13 +46,13 @@ queues: [{{name: normal, backfill: {backfill}}}, {{name: urgent, priority: 9, pr
         ensure!(loaded.errors.is_empty(), "{:?}", loaded.errors);
         let mut engine = Engine::new(Arc::new(config), loaded.policies, Saved::default(), NOW);
         for nth in 1..=hosts {
-            let greeting = Registration {
+            let registration = Registration {
                 hardware: fleet::hardware().into(),
                 load: Load::default(),
                 supervisor: 1,
                 attempts: Default::default(),
             };
-            engine.host_joined(&format!("n{nth}"), greeting, NOW)?;
+            engine.host_joined(&format!("n{nth}"), registration, NOW)?;
         }
 
         let mut cluster = Self { engine, running: BTreeMap::new() };
@@ -103,7 +105,8 @@ queues: [{{name: normal, backfill: {backfill}}}, {{name: urgent, priority: 9, pr
 fn compare_sizes(what: &str, measure: impl Fn(u32) -> Result<Cost>) -> Result<()> {
     let [small, large] = [measure(SIZES[0])?, measure(SIZES[1])?];
     for (hosts, cost) in SIZES.iter().zip([&small, &large]) {
-        let (milliseconds, evaluations) = (cost.seconds * 1e3, cost.host_evaluations);
+        let milliseconds = cost.seconds * 1e3;
+        let evaluations = cost.host_evaluations;
         println!(
             "  {what}, on {hosts} hosts: {milliseconds:.2} ms, {evaluations} host evaluations"
         );
@@ -112,14 +115,16 @@ fn compare_sizes(what: &str, measure: impl Fn(u32) -> Result<Cost>) -> Result<()
     Ok(())
 }
 
-/// The median pass after one job's end, while 200 jobs of mixed widths wait.
+/// Returns the median cost of the pass that follows a job's end, while 200 jobs of mixed widths are
+/// pending.
 fn cost_of_an_end(sandbox: &Sandbox, hosts: u32, backfill: usize) -> Result<Cost> {
     let mut cluster = FullCluster::new(sandbox, hosts, backfill)?;
     for nth in 0..200 {
         cluster.submit("normal", 8 << (nth % 4), 600 + 60 * nth)?;
     }
     cluster.pass()?;
-    let (mut seconds, mut evaluations) = (Vec::new(), Vec::new());
+    let mut seconds = Vec::new();
+    let mut evaluations = Vec::new();
     for _ in 0..21 {
         cluster.end_oldest_job()?;
         let cost = cluster.pass()?;
@@ -141,7 +146,8 @@ pub(crate) fn backfill() -> Result<()> {
     Ok(())
 }
 
-/// The pass in which `preemptors` jobs of `slots` slots each find their victims.
+/// Returns the cost of the pass in which `preemptors` jobs, each of `slots` slots, find their
+/// victims.
 fn cost_of_preempting(sandbox: &Sandbox, hosts: u32, preemptors: u32, slots: u32) -> Result<Cost> {
     let mut cluster = FullCluster::new(sandbox, hosts, 0)?;
     for _ in 0..preemptors {

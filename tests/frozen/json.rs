@@ -1,19 +1,22 @@
-//! The JSON that commands print of a release's cluster has all that it had then.
+//! Checks that the JSON which commands print about a release's cluster still has every field and
+//! value that it had in that release.
 
 use serde_json::{Value, json};
 
 use super::{releases, stored::open};
 
-/// Fields whose values are prose, or depend on the clock, the machine, or how much work was done.
+/// Fields whose values are prose, or depend on the clock, the machine or the amount of work done.
+/// Only the types of these "loose" fields are compared.
 const LOOSE: &str = "reason text detail remedy settings changes warnings last_fault fault_file load agent \
     cpus host_type run_time_s suspended_time_s expected_start_time room_time calls rows time_s digest shadow";
-/// Lists in those that may be empty on another machine.
+/// The loose lists that may be empty on another machine, though the snapshot has items.
 const OPTIONAL: [&str; 3] = [".enforces", ".disagreements", ".warnings"];
-/// The checks whose verdicts depend on the machine, and how often they are given too.
-const OF_THE_MACHINE: [&str; 6] =
+/// The checks of `capstan doctor` and `capstan policy check` whose verdicts, and numbers of rows,
+/// depend on the machine.
+const MACHINE_CHECKS: [&str; 6] =
     ["directory", "agent", "cgroups", "gpus", "growth", "steady memory"];
 
-/// Each snapshot's name and command. The last three change the cluster.
+/// Each snapshot's name and command. The last three commands change the cluster.
 const LISTINGS: [(&str, &str); 19] = [
     ("chist", "chist -u all -n 0 --json"),
     ("cjobs", "cjobs -u all -l --json"),
@@ -47,21 +50,26 @@ fn is_loose_field(key: &str) -> bool {
     LOOSE.split_whitespace().any(|loose| loose == key)
 }
 
-/// The same with no loose text, which could name this machine's files, and one row for each check.
-fn settled(value: Value, is_loose: bool) -> Value {
+/// Returns `value` without what varies between machines. Loose strings are emptied, since they
+/// could name local files. Each check keeps one row, and a machine-dependent check keeps only its
+/// name.
+fn normalized(value: Value, is_loose: bool) -> Value {
     match value {
         Value::String(_) if is_loose => "".into(),
         Value::Array(mut items) => {
             items.dedup_by(|a, b| a["check"].is_string() && a["check"] == b["check"]);
-            items.into_iter().map(|item| settled(item, is_loose)).collect()
+            items.into_iter().map(|item| normalized(item, is_loose)).collect()
         }
         Value::Object(mut fields) => {
-            if fields.get("check").is_some_and(|name| OF_THE_MACHINE.iter().any(|it| name == it)) {
+            if fields
+                .get("check")
+                .is_some_and(|name| MACHINE_CHECKS.iter().any(|check| name == check))
+            {
                 fields.retain(|key, _| key == "check");
             }
-            let field = |(key, it): (String, Value)| {
-                let it = settled(it, is_loose || is_loose_field(&key));
-                (key, it)
+            let field = |(key, value): (String, Value)| {
+                let value = normalized(value, is_loose || is_loose_field(&key));
+                (key, value)
             };
             fields.into_iter().map(field).collect()
         }
@@ -69,11 +77,17 @@ fn settled(value: Value, is_loose: bool) -> Value {
     }
 }
 
-/// What `new` has lost or changed. It may have more fields. Where it `is_loose`, only types must agree.
+/// Lists what `new` has lost or changed from `old`. Added fields are allowed. Where `is_loose` is
+/// set, only the types must agree.
 fn losses(old: &Value, new: Option<&Value>, is_loose: bool, path: &str) -> Vec<String> {
-    let is_comparable = |old: &[Value], new: &[Value]| match is_loose {
-        true => old.is_empty() || !new.is_empty() || OPTIONAL.iter().any(|it| path.ends_with(it)),
-        false => old.len() == new.len(),
+    let is_comparable = |old: &[Value], new: &[Value]| {
+        if is_loose {
+            old.is_empty()
+                || !new.is_empty()
+                || OPTIONAL.iter().any(|suffix| path.ends_with(suffix))
+        } else {
+            old.len() == new.len()
+        }
     };
     let is_kept = match (old, new) {
         (Value::Object(old), Some(Value::Object(new))) => {
@@ -94,14 +108,17 @@ fn losses(old: &Value, new: Option<&Value>, is_loose: bool, path: &str) -> Vec<S
         (Value::Null, Some(_)) | (Value::Bool(_), Some(Value::Bool(_))) if is_loose => true,
         _ => Some(old) == new,
     };
-    let now = || new.map_or("missing".into(), Value::to_string);
-    Vec::from_iter((!is_kept).then(|| format!("{path} was {old}, and is {}", now())))
+    if is_kept {
+        return Vec::new();
+    }
+    let now = new.map_or("missing".into(), Value::to_string);
+    vec![format!("{path} was {old}, and is {now}")]
 }
 
 #[test]
 fn only_additions_pass() {
     let old = json!([{"id": 1, "hosts": ["a"], "reason": "", "code": null, "changes": [""]}]);
-    let count = |new: Value| losses(&old, Some(&settled(new, false)), false, "").len();
+    let count = |new: Value| losses(&old, Some(&normalized(new, false)), false, "").len();
     let more = json!([{"id": 1, "hosts": ["a"], "reason": "b", "code": null, "changes": ["c", "d"], "new": 1}]);
     assert_eq!((count(more), count(json!([])), count(Value::Null)), (0, 1, 1));
     assert_eq!(count(json!([{"id": 2, "hosts": [], "reason": 1, "changes": []}])), 5);
@@ -111,17 +128,18 @@ fn only_additions_pass() {
 #[test]
 fn every_listing_has_what_it_had() {
     for release in releases() {
-        let (mut cluster, mut lost) = (open(&release), Vec::new());
+        let mut cluster = open(&release);
+        let mut lost = Vec::new();
         for (name, line) in LISTINGS {
-            // h3 has no jobs, so its return changes no other listing.
+            // h3 has no jobs, so starting its agent changes no other listing.
             match name {
                 "chosts" => cluster.start_agent("h3"),
                 "csadmin-policies-faulty" => cluster.start_agent("h1"),
                 _ => {}
             }
-            let ran = cluster.run(line);
-            let new = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
-            let new = settled(new, false);
+            let result = cluster.run(line);
+            let new = serde_json::from_str(&result.stdout).unwrap_or_else(|_| panic!("{result:?}"));
+            let new = normalized(new, false);
             let old = release.snapshot(&format!("json/{name}.json"), &format!("{new:#}\n"));
             assert!(old.len() > 60, "{name} shows nothing");
             lost.extend(losses(&serde_json::from_str(&old).unwrap(), Some(&new), false, name));

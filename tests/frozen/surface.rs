@@ -1,11 +1,14 @@
-//! Every name that a release offered to programs, a line each. None may go.
+//! Checks that every name which a release offered to programs still exists.
+//!
+//! Each function here lists one kind of name, a line for each, as in the release's `surface.txt`.
 
 use std::collections::BTreeSet;
 
 use super::{releases, stored::open};
 use crate::harness::{Cluster, repository};
 
-/// Those between agents and the controller too, since a supervisor outlives an upgrade.
+/// Lists the gRPC methods, fields and enum values. The protocol between agents and the controller
+/// is included, because a supervisor outlives an upgrade.
 fn api() -> Vec<String> {
     let names = ["capstan/v1/scheduler.proto", "capstan/v1/agents.proto"];
     let mut lines = Vec::new();
@@ -13,21 +16,25 @@ fn api() -> Vec<String> {
         let package = file.package().to_owned();
         for service in &file.service {
             for call in &service.method {
-                let (takes, gives) = (call.input_type(), call.output_type());
-                let [first, second] = [call.client_streaming(), call.server_streaming()]
-                    .map(|streams| if streams { "stream " } else { "" });
+                let input = call.input_type();
+                let output = call.output_type();
+                let [input_stream, output_stream] =
+                    [call.client_streaming(), call.server_streaming()]
+                        .map(|streams| if streams { "stream " } else { "" });
                 let name = format!("{package}.{}.{}", service.name(), call.name());
-                lines.push(format!("rpc {name}({first}{takes}) {second}{gives}"));
+                lines.push(format!("rpc {name}({input_stream}{input}) {output_stream}{output}"));
             }
         }
-        let mut enums: Vec<_> = file.enum_type.iter().map(|it| (package.clone(), it)).collect();
+        let mut enums: Vec<_> =
+            file.enum_type.iter().map(|enum_type| (package.clone(), enum_type)).collect();
         let mut messages: Vec<_> =
-            file.message_type.iter().map(|it| (package.clone(), it)).collect();
+            file.message_type.iter().map(|message| (package.clone(), message)).collect();
         while let Some((outer, message)) = messages.pop() {
             let name = format!("{outer}.{}", message.name());
             for field in &message.field {
                 let oneof = field.oneof_index.map(|nth| message.oneof_decl[nth as usize].name());
-                let (label, kind) = (field.label(), field.r#type());
+                let label = field.label();
+                let kind = field.r#type();
                 let kind = field.type_name.clone().unwrap_or(format!("{kind:?}"));
                 let within = oneof.map(|oneof| format!(" in {oneof}")).unwrap_or_default();
                 lines.push(format!(
@@ -36,21 +43,22 @@ fn api() -> Vec<String> {
                     field.number()
                 ));
             }
-            enums.extend(message.enum_type.iter().map(|it| (name.clone(), it)));
-            messages.extend(message.nested_type.iter().map(|it| (name.clone(), it)));
+            enums.extend(message.enum_type.iter().map(|enum_type| (name.clone(), enum_type)));
+            messages.extend(message.nested_type.iter().map(|nested| (name.clone(), nested)));
         }
-        for (outer, choice) in enums {
-            let values = choice.value.iter();
-            lines.extend(values.map(|it| {
-                format!("value {outer}.{}.{} = {}", choice.name(), it.name(), it.number())
+        for (outer, enum_type) in enums {
+            let values = enum_type.value.iter();
+            lines.extend(values.map(|value| {
+                format!("value {outer}.{}.{} = {}", enum_type.name(), value.name(), value.number())
             }));
         }
     }
     lines
 }
 
-/// The digests of each contract's declarations and of each migration, and the contracts' columns and facts.
-fn files(place: &Cluster) -> Vec<String> {
+/// Lists the digest of each policy contract's declarations and of each store migration, and the
+/// contracts' columns and facts.
+fn files(workdir: &Cluster) -> Vec<String> {
     let script = r#"
         for file in wit/*/policy.wit; do
           echo "digest $file $(grep -v '^ *\(//.*\)\?$' $file | sha256sum)"
@@ -58,14 +66,15 @@ fn files(place: &Cluster) -> Vec<String> {
             /^... . `/ { n = split($2, names, "`"); for (i = 2; i < n; i += 2) print "name", file, words[2], names[i] }'
         done
         for file in core/store/src/migrations/*; do echo "digest $file $(sha256sum < $file)"; done"#;
-    let text = place.ok(&format!("cd {} && {script}", repository().display()));
+    let text = workdir.ok(&format!("cd {} && {script}", repository().display()));
     text.lines().map(|line| line.trim_end_matches([' ', '-']).into()).collect()
 }
 
-fn options(place: &Cluster) -> Vec<String> {
+/// Lists every command and each of its options.
+fn options(workdir: &Cluster) -> Vec<String> {
     let mut lines = Vec::new();
-    for command in crate::processes::help::commands(place) {
-        let help = place.ok(&format!("capstan {} --help", command.trim_start_matches("capstan")));
+    for command in crate::processes::help::commands(workdir) {
+        let help = workdir.ok(&format!("capstan {} --help", command.trim_start_matches("capstan")));
         lines.push(format!("command {command}"));
         for line in
             help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"))
@@ -78,12 +87,13 @@ fn options(place: &Cluster) -> Vec<String> {
     lines
 }
 
-/// Each series, less the labels of its release and its bucket.
+/// Lists each metric series, without its `version` label and its histogram bucket.
 fn metrics(cluster: &Cluster) -> Vec<String> {
     let series = |line: &str| {
         let parts = line.rsplit_once(' ').unwrap().0.split(['{', ',', '}']);
-        let kept = parts
-            .filter(|it| !it.is_empty() && !it.starts_with("le=") && !it.starts_with("version="));
+        let kept = parts.filter(|part| {
+            !part.is_empty() && !part.starts_with("le=") && !part.starts_with("version=")
+        });
         format!("metric {}", kept.collect::<Vec<_>>().join(" "))
     };
     cluster
@@ -94,7 +104,7 @@ fn metrics(cluster: &Cluster) -> Vec<String> {
         .collect()
 }
 
-/// Those that an element of an array is given in each dialect.
+/// Lists the environment variables that an array element is given in each dialect.
 fn variables(cluster: &Cluster) -> Vec<String> {
     let lines = [
         "csub -K -m h1 -n 2 -J 'a[1]' -oo env env",
@@ -104,16 +114,18 @@ fn variables(cluster: &Cluster) -> Vec<String> {
     cluster.ok("sacctmgr -i add user $(id -un 2> /dev/null) Account=lab");
     let given = |line: &str| {
         cluster.ok(&format!("env -i PATH=$PATH CB_ENVDIR=$CB_ENVDIR {line}"));
-        let (text, command) = (cluster.read("env"), line.split(' ').next().unwrap());
+        let text = cluster.read("env");
+        let command = line.split(' ').next().unwrap();
         let names = text.lines().filter_map(|line| Some(line.split_once('=')?.0));
-        let ours =
-            names.filter(|name| ["CB_", "LS", "SLURM"].iter().any(|it| name.starts_with(it)));
+        let ours = names
+            .filter(|name| ["CB_", "LS", "SLURM"].iter().any(|prefix| name.starts_with(prefix)));
         ours.map(|name| format!("variable {command} {name}")).collect::<Vec<_>>()
     };
     lines.into_iter().flat_map(given).collect()
 }
 
-/// The keys of a line of the log, which a second controller in the directory gives.
+/// Lists the keys of a JSON log line. A second controller in the same directory refuses to start,
+/// and so logs just one line.
 fn log(cluster: &Cluster) -> Vec<String> {
     let line = cluster.run("capstan server --log-format json").stderr;
     let fields: serde_json::Map<_, _> = serde_json::from_str(&line).unwrap();

@@ -1,4 +1,5 @@
-//! A real PostgreSQL of a test's own, which takes only TLS and a password.
+//! Runs a private PostgreSQL server for one test. Over TCP, the server accepts only TLS with a
+//! password.
 
 use std::{
     fs,
@@ -10,18 +11,19 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use super::{Daemon, Run, can, wait_for};
+use super::{Daemon, Run, has_prerequisite, wait_for};
 
-const BIN: &str = "PATH=$(ls -d /usr/lib/postgresql/*/bin 2>/dev/null | tail -n 1):$PATH";
+/// A shell assignment that adds Debian's directory of PostgreSQL programs to `PATH`.
+const ADD_TO_PATH: &str = "PATH=$(ls -d /usr/lib/postgresql/*/bin 2>/dev/null | tail -n 1):$PATH";
 
 pub(crate) fn has_postgres() -> bool {
-    can("PostgreSQL", &format!("{BIN}; command -v initdb"))
+    has_prerequisite("PostgreSQL", &format!("{ADD_TO_PATH}; command -v initdb"))
 }
 
 pub(crate) struct Postgres {
     server: Option<Daemon>,
     pub(crate) dir: tempfile::TempDir,
-    /// What its command lines start with.
+    /// The words that come before every PostgreSQL command, such as a way into a namespace.
     wrapper: Vec<String>,
     address: &'static str,
     port: u16,
@@ -33,7 +35,8 @@ impl Postgres {
         Self::new(Vec::new(), "127.0.0.1", |_| {})
     }
 
-    /// `prepare` is given the path of its data directory, which is still empty.
+    /// Creates and starts a server. `prepare` is first given the empty directory that will hold the
+    /// data, so that it can mount a file system there.
     pub(crate) fn new(
         wrapper: Vec<String>,
         address: &'static str,
@@ -42,9 +45,9 @@ impl Postgres {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(&dir, PermissionsExt::from_mode(0o777)).unwrap();
-        let own = rcgen::generate_simple_self_signed([address.to_owned()]).unwrap();
-        fs::write(dir.path().join("cert.pem"), own.cert.pem()).unwrap();
-        fs::write(dir.path().join("key.pem"), own.signing_key.serialize_pem()).unwrap();
+        let certificate = rcgen::generate_simple_self_signed([address.to_owned()]).unwrap();
+        fs::write(dir.path().join("cert.pem"), certificate.cert.pem()).unwrap();
+        fs::write(dir.path().join("key.pem"), certificate.signing_key.serialize_pem()).unwrap();
         let mut postgres = Self { server: None, dir, wrapper, address, port, databases: 0.into() };
         postgres.shell("mkdir disk").run().ok();
         prepare(postgres.dir.path().join("disk").to_str().unwrap());
@@ -56,27 +59,26 @@ impl Postgres {
         postgres
     }
 
-    /// PostgreSQL refuses to run as root.
+    /// Builds a command that runs a shell line in the server's directory. Root runs the line as
+    /// `nobody`, because PostgreSQL refuses to run as root.
     pub(crate) fn shell(&self, line: &str) -> Command {
-        let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
-        let nobody = nobody.iter().copied().filter(|_| nix::unistd::geteuid().is_root());
-        let line = format!("{BIN}; cd {} || exit; {line}", self.dir.path().display());
-        let mut words = self
-            .wrapper
-            .iter()
-            .cloned()
-            .chain(nobody.chain(["sh", "-c"]).map(String::from))
-            .chain([line]);
-        let mut command = Command::new(words.next().unwrap());
+        let mut words = self.wrapper.clone();
+        if nix::unistd::geteuid().is_root() {
+            let as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+            words.extend(as_nobody.map(String::from));
+        }
+        let line = format!("{ADD_TO_PATH}; cd {} || exit; {line}", self.dir.path().display());
+        words.extend(["sh", "-c", &line].map(String::from));
+        let mut command = Command::new(&words[0]);
         command
-            .args(words)
+            .args(&words[1..])
             .env("PGHOST", self.dir.path())
             .env("PGPORT", self.port.to_string())
             .env("PGUSER", "capstan");
         command
     }
 
-    /// Starts it unless it runs, and waits until it answers.
+    /// Starts the server unless it is running, and waits until it answers.
     pub(crate) fn start(&mut self) {
         let line = format!(
             "exec postgres -D disk/data -k $PWD -l -h {} -c shared_buffers=16MB",
@@ -90,7 +92,7 @@ impl Postgres {
         });
     }
 
-    /// As in a crash: it writes nothing more.
+    /// Stops the server as a crash would: it writes nothing more.
     pub(crate) fn stop(&mut self) {
         if let Some(server) = self.server.take_if(|server| server.is_running()) {
             server.signal(Signal::SIGQUIT);
@@ -102,7 +104,8 @@ impl Postgres {
         self.shell(&format!("psql -XAtq -v ON_ERROR_STOP=1 -d {database} -c \"{sql}\"")).run().ok()
     }
 
-    /// The URL of a new, empty database. They are called `db1` and up.
+    /// Creates an empty database, and returns its URL. The databases are called `db1`, `db2` and so
+    /// on.
     pub(crate) fn database(&self) -> String {
         let name = format!("db{}", 1 + self.databases.fetch_add(1, Ordering::Relaxed));
         self.sql("postgres", &format!("CREATE DATABASE {name}"));

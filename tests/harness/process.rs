@@ -1,4 +1,4 @@
-//! Commands and daemons that cannot outlive their test.
+//! Runs commands and daemons so that they cannot outlive their test.
 
 use std::{
     fs::File,
@@ -11,15 +11,17 @@ use nix::{
     unistd::Pid,
 };
 
-/// A running process, whose output goes to files so that nothing ever waits on a pipe.
+/// A running process, which is killed when this value is dropped. Its output goes to files, so that
+/// it never blocks on a full pipe.
 pub(crate) struct Daemon {
     pub(crate) child: Child,
     output: [File; 2],
 }
 
-/// What came of a process.
+/// The exit code of a process, and what it printed.
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct ProcessOutput {
+    /// `None` if the process is still running, or was killed by a signal.
     pub(crate) code: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
@@ -28,7 +30,7 @@ pub(crate) struct Ran {
 pub(crate) trait Run {
     fn start(&mut self) -> Daemon;
 
-    fn run(&mut self) -> Ran {
+    fn run(&mut self) -> ProcessOutput {
         self.start().finish()
     }
 }
@@ -58,36 +60,37 @@ impl Daemon {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    /// What it has printed so far.
-    pub(crate) fn so_far(&self) -> Ran {
+    /// Returns what the process has printed so far.
+    pub(crate) fn so_far(&self) -> ProcessOutput {
         let [stdout, stderr] = self.output.each_ref().map(|mut file| {
             let mut bytes = Vec::new();
-            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            file.rewind().unwrap();
+            file.read_to_end(&mut bytes).unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         });
-        Ran { code: None, stdout, stderr }
+        ProcessOutput { code: None, stdout, stderr }
     }
 
-    /// Ends its input, and waits for it.
-    pub(crate) fn finish(self) -> Ran {
-        self.finish_within(super::PATIENCE)
+    /// Closes the process's standard input, and waits for it to exit.
+    pub(crate) fn finish(self) -> ProcessOutput {
+        self.finish_within(super::TIMEOUT)
     }
 
-    /// The same for one that compiles.
-    pub(crate) fn finish_building(self) -> Ran {
-        self.finish_within(super::BUILD_PATIENCE)
+    /// Like [`Self::finish`], with the longer timeout that a compiler needs.
+    pub(crate) fn finish_building(self) -> ProcessOutput {
+        self.finish_within(super::BUILD_TIMEOUT)
     }
 
     pub(crate) fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    fn finish_within(mut self, patience: std::time::Duration) -> Ran {
+    fn finish_within(mut self, timeout: std::time::Duration) -> ProcessOutput {
         self.child.stdin = None;
-        super::wait_within(patience, "a command to end", || {
+        super::wait_within(timeout, "a command to end", || {
             self.child.try_wait().unwrap().is_some()
         });
-        Ran { code: self.child.wait().unwrap().code(), ..self.so_far() }
+        ProcessOutput { code: self.child.wait().unwrap().code(), ..self.so_far() }
     }
 }
 
@@ -105,15 +108,15 @@ impl Drop for Daemon {
     }
 }
 
-impl Ran {
-    /// Its output, which it must have succeeded in giving.
+impl ProcessOutput {
+    /// Asserts that the process succeeded, and returns its standard output.
     #[track_caller]
     pub(crate) fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{self:#?}");
         self.stdout
     }
 
-    /// It must have failed, without a panic, and said this.
+    /// Asserts that the process failed without a panic, and that its standard error has `message`.
     #[track_caller]
     pub(crate) fn refused(self, message: &str) {
         assert!(

@@ -1,4 +1,4 @@
-//! Backups, the move to PostgreSQL, and stores that are refused.
+//! Tests backups, the move to PostgreSQL, and the stores that the controller refuses to use.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -11,18 +11,21 @@ fn yaml(store: Option<&str>) -> String {
     format!("cluster: {{{store}hosts: [{{name: h1, maxslots: 1}}]}}\nqueues: [{{name: q}}]")
 }
 
-/// Job 1 is done, 2 runs and 3 waits, and there is a QOS.
-fn busy(store: Option<&str>) -> Cluster {
+/// Starts a cluster with a QOS and three jobs: job 1 is done, job 2 is running, and job 3 is
+/// pending.
+fn busy_cluster(store: Option<&str>) -> Cluster {
     let cluster = Cluster::new(&yaml(store));
     cluster.ok("sacctmgr -i add qos high priority=7 && csub -K true");
     cluster.submit("-r", &format!("echo >> runs; {}; exit 7", until_exists("go")));
-    cluster.line_in("runs");
+    cluster.await_line("runs");
     cluster.ok("SHADE=red csub 'echo $SHADE >> shades'");
     cluster
 }
 
+/// Backs up the store `from`, and restores into `to`. Each is a PostgreSQL URL, or `None` for
+/// SQLite.
 fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
-    let mut cluster = busy(from);
+    let mut cluster = busy_cluster(from);
     let stream = cluster.start("for n in $(seq 30); do csub -H true || exit; done");
     cluster.ok("csadmin backup copy");
     assert_eq!(
@@ -33,7 +36,7 @@ fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
     cluster.run("csadmin restore copy").refused("another controller");
     stream.finish().ok();
     cluster.write("go", "");
-    cluster.once(3, "DONE");
+    cluster.await_state(3, "DONE");
     let last = cluster.submit("-H", "true");
 
     cluster.server = None;
@@ -48,13 +51,13 @@ fn a_backup_is_restored(from: Option<&str>, to: Option<&str>) {
     cluster.configure(&yaml(to));
     assert!(cluster.ok("csadmin restore copy").contains("after the backup: 1."));
     cluster.start_server();
-    // It ended after the backup, so nobody knows how.
-    assert_eq!(cluster.once(2, "EXIT")["cause"], "lost");
+    // Job 2 ended after the backup was made, so the restored cluster cannot know how it ended.
+    assert_eq!(cluster.await_state(2, "EXIT")["cause"], "lost");
     assert_eq!([1, 3].map(|id| cluster.job(id)["state"].clone()), ["DONE", "PSUSP"]);
     assert!(cluster.submit("", "true") > last && cluster.ok("sacctmgr show qos").contains("high"));
     assert_eq!([cluster.read("runs"), cluster.read("shades")], ["\n", "red\n"]);
     cluster.ok("cresume 3");
-    cluster.once(3, "DONE");
+    cluster.await_state(3, "DONE");
     assert_eq!(cluster.read("shades"), "red\nred\n");
 }
 
@@ -76,14 +79,15 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
     if !has_postgres() {
         return;
     }
-    let (postgres, mut cluster) = (Postgres::on_loopback(), busy(None));
+    let postgres = Postgres::on_loopback();
+    let mut cluster = busy_cluster(None);
     let url = postgres.database();
     cluster.run("csadmin migrate").refused("first add `store:");
     cluster.configure(&yaml(Some(&url)));
     cluster.run("csadmin migrate").refused("stop the controller first");
     cluster.server = None;
     cluster.run("capstan server --name h1").refused("`csadmin migrate` moves it");
-    for (wrong, said) in [
+    for (wrong, message) in [
         (url.replace("hush", "guess"), "password authentication failed"),
         (url.replace(":hush", ""), "give it in PGPASSWORD"),
         (url.split('?').next().unwrap().into(), "no encryption"),
@@ -91,24 +95,24 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
         (url.replace("verify-full", "prefer"), "its sslmode must be"),
     ] {
         cluster.configure(&yaml(Some(&wrong)));
-        let ran = cluster.run("csadmin migrate");
-        assert!(!ran.stderr.contains("hush"), "{ran:?}");
-        ran.refused(said);
+        let result = cluster.run("csadmin migrate");
+        assert!(!result.stderr.contains("hush"), "{result:?}");
+        result.refused(message);
     }
     cluster.configure(&yaml(Some(&url)));
     cluster.ok("csadmin migrate");
-    // No mistake in the file may begin a second cluster.
+    // A mistake in cb.yaml must never create a second cluster.
     cluster.configure(&yaml(Some(&postgres.database())));
     cluster.run("capstan server --name h1").refused("this host's cluster is elsewhere");
     cluster.configure(&yaml(Some(&url)).replace("store:", "stor:"));
     cluster.start_server();
     cluster.configure(&yaml(Some(&url)));
-    let said = cluster.run("csadmin reconfig --dry-run");
+    let printed = cluster.run("csadmin reconfig --dry-run");
     assert!(
-        said.stdout.contains("capstan:*@")
-            && !format!("{said:?}").contains("hush")
-            && said.stderr.is_empty(),
-        "{said:?}"
+        printed.stdout.contains("capstan:*@")
+            && !format!("{printed:?}").contains("hush")
+            && printed.stderr.is_empty(),
+        "{printed:?}"
     );
     cluster.ok("csadmin reconfig && csadmin history 2 --export copy.d && grep hush copy.d/cb.yaml");
     assert_eq!(cluster.ok("stat -c %a copy.d/cb.yaml"), "600\n");
@@ -121,8 +125,8 @@ fn one_command_moves_a_cluster_to_postgresql_under_its_jobs() {
         assert_eq!(cluster.read("open/copy/cb.yaml"), masked);
     }
     cluster.write("go", "");
-    assert_eq!(cluster.once(2, "EXIT")["exit_code"], 7);
-    cluster.once(3, "DONE");
+    assert_eq!(cluster.await_state(2, "EXIT")["exit_code"], 7);
+    cluster.await_state(3, "DONE");
     assert_eq!([cluster.read("runs"), cluster.read("shades")], ["\n", "red\n"]);
 
     cluster.server = None;
@@ -139,7 +143,7 @@ fn a_store_of_a_later_release_is_refused_and_left_as_it_is() {
     let mut cluster = Cluster::simple(1);
     cluster.ok("csadmin backup copy");
     cluster.server = None;
-    // The format is the number at byte 60 of a SQLite file.
+    // The store's format is the big-endian number in bytes 60 to 63 of a SQLite file.
     let mut bytes = std::fs::read(cluster.path("copy")).unwrap();
     bytes[63] = 99;
     cluster.write("copy", &bytes);

@@ -1,4 +1,4 @@
-//! Who may call what, how much, and what becomes of hostile text.
+//! Tests who may call each API method, the limits on requests, and the handling of hostile text.
 
 use std::collections::BTreeSet;
 
@@ -17,12 +17,14 @@ const SITE: &str =
 usergroups: [{name: team, members: ann bob, administrator: lead}]
 queues: [{name: q}]";
 
-/// The channel of a host that has joined, and that of a stranger who has only an invitation.
+/// Returns two channels: that of a host which has joined, and that of a stranger who has only an
+/// invitation.
 async fn channels(cluster: &Cluster) -> [Channel; 2] {
     let invite = |host| {
         Credentials::from_token(&cluster.ok(&format!("csadmin invite --parsable {host}"))).unwrap()
     };
-    let (invitation, (key, public_key)) = (invite("desk"), tls::new_key().unwrap());
+    let invitation = invite("desk");
+    let (key, public_key) = tls::new_key().unwrap();
     let reply = AgentsClient::new(invitation.channel().unwrap())
         .enrol(v1::EnrolRequest { public_key })
         .await;
@@ -31,8 +33,9 @@ async fn channels(cluster: &Cluster) -> [Channel; 2] {
     [joined, invite("h1")].map(|credentials| credentials.channel().unwrap())
 }
 
-/// A request that a host makes for a user, or with no name for itself.
-fn by<T>(user: &str, message: T) -> Request<T> {
+/// Builds a request that a host makes for `user`. For any name but ann, bob and lead, the host
+/// speaks for itself.
+fn request_for<T>(user: &str, message: T) -> Request<T> {
     let mut request = Request::new(message);
     if let Some(nth) = ["ann", "bob", "lead"].iter().position(|known| *known == user) {
         peer::vouch(
@@ -61,32 +64,33 @@ fn submission() -> v1::SubmitRequest {
     }
 }
 
-/// Calls a method about Ann's job 1. Gives `yes`, `no` or, for a caller who is not known at all, `who`.
+/// Calls a method on Ann's job 1. Returns `yes` if the call is allowed, `no` if it is denied, and
+/// `who` if the caller is not authenticated at all.
 async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
-    let (mut api, mut agents) =
-        (SchedulerClient::new(channel.clone()), AgentsClient::new(channel.clone()));
+    let mut api = SchedulerClient::new(channel.clone());
+    let mut agents = AgentsClient::new(channel.clone());
     let filter = Some(v1::JobFilter { selectors: vec!["1".into()], ..Default::default() });
     macro_rules! plain {
         ($call:ident) => {
-            api.$call(by(user, Default::default())).await.map(|_| true)
+            api.$call(request_for(user, Default::default())).await.map(|_| true)
         };
     }
     let answer: Result<bool, Status> = match method {
         "Submit" => api
-            .submit(by(user, submission()))
+            .submit(request_for(user, submission()))
             .await
-            .map(|it| it.into_inner().results[0].refusal.is_none()),
+            .map(|reply| reply.into_inner().results[0].refusal.is_none()),
         // Job 2 has ended.
-        "Wait" => api.wait(by(user, v1::WaitRequest { id: 2 })).await.map(|_| true),
+        "Wait" => api.wait(request_for(user, v1::WaitRequest { id: 2 })).await.map(|_| true),
         "Control" => {
             let request = v1::ControlRequest {
                 filter,
                 action: Some(v1::control_request::Action::Stop(Default::default())),
                 ..Default::default()
             };
-            api.control(by(user, request))
+            api.control(request_for(user, request))
                 .await
-                .map(|it| it.into_inner().results[0].refusal.is_none())
+                .map(|reply| reply.into_inner().results[0].refusal.is_none())
         }
         "Converse" => {
             let attach = v1::Attach {
@@ -96,12 +100,14 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
             };
             let frame =
                 v1::Frame { body: Some(v1::frame::Body::Attach(attach)), ..Default::default() };
-            // Its owner gets as far as to hear that it is not running.
-            let status = api.converse(by(user, tokio_stream::iter([frame]))).await.unwrap_err();
+            // The job's owner passes the permission check, and then hears that the job is not
+            // running.
+            let status =
+                api.converse(request_for(user, tokio_stream::iter([frame]))).await.unwrap_err();
             if status.code() == Code::NotFound { Ok(true) } else { Err(status) }
         }
         "ListJobs" => match api
-            .list_jobs(by(
+            .list_jobs(request_for(
                 user,
                 v1::ListJobsRequest { filter, details: true, ..Default::default() },
             ))
@@ -117,15 +123,18 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
         "ListPolicies" => plain!(list_policies),
         "ListAccounting" => {
             let command = Some(v1::AccountingCommand { words: vec!["show".into(), "qos".into()] });
-            api.list_accounting(by(user, v1::ListAccountingRequest { command, own_only: false }))
-                .await
-                .map(|_| true)
+            api.list_accounting(request_for(
+                user,
+                v1::ListAccountingRequest { command, own_only: false },
+            ))
+            .await
+            .map(|_| true)
         }
         "ListShares" => plain!(list_shares),
         "EditAccounting" => api
-            .edit_accounting(by(user, Default::default()))
+            .edit_accounting(request_for(user, Default::default()))
             .await
-            .map(|it| it.into_inner().refusal.is_none()),
+            .map(|reply| reply.into_inner().refusal.is_none()),
         "Reconfigure" => plain!(reconfigure),
         "ListConfigurations" => plain!(list_configurations),
         "GetConfiguration" => plain!(get_configuration),
@@ -135,12 +144,13 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
                 names: vec!["q".into()],
                 ..Default::default()
             };
-            api.switch(by(user, request)).await.map(|_| true)
+            api.switch(request_for(user, request)).await.map(|_| true)
         }
         "Invite" => plain!(invite),
-        "Revoke" => {
-            api.revoke(by(user, v1::RevokeRequest { hosts: vec!["h1".into()] })).await.map(|_| true)
-        }
+        "Revoke" => api
+            .revoke(request_for(user, v1::RevokeRequest { hosts: vec!["h1".into()] }))
+            .await
+            .map(|_| true),
         "ListCertificates" => plain!(list_certificates),
         "GetMetrics" => plain!(get_metrics),
         "GetMetricsToken" => plain!(get_metrics_token),
@@ -148,13 +158,13 @@ async fn call(method: &str, channel: &Channel, user: &str) -> &'static str {
             let hello =
                 v1::report::Report::Hello(v1::Hello { host: "h1".into(), ..Default::default() });
             agents
-                .serve(by(user, tokio_stream::iter([v1::Report { report: Some(hello) }])))
+                .serve(request_for(user, tokio_stream::iter([v1::Report { report: Some(hello) }])))
                 .await
                 .map(|_| true)
         }
-        // The stranger's invitation is good for this, and must last.
+        // The stranger's invitation would be accepted here and used up, and later calls need it.
         "Enrol" if user == "stranger" => return "who",
-        "Enrol" => agents.enrol(by(user, Default::default())).await.map(|_| true),
+        "Enrol" => agents.enrol(request_for(user, Default::default())).await.map(|_| true),
         _ => panic!("this test does not know the method {method}"),
     };
     match answer.map_err(|status| status.code()) {
@@ -172,10 +182,14 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
     cluster.start_server();
     let [joined, stranger] = channels(&cluster).await;
     for _ in 1..=2 {
-        SchedulerClient::new(joined.clone()).submit(by("ann", submission())).await.unwrap();
+        SchedulerClient::new(joined.clone())
+            .submit(request_for("ann", submission()))
+            .await
+            .unwrap();
     }
     cluster.ok("ckill 2");
-    // A stranger, an agent for itself, another user, the owner's group administrator, and the owner.
+    // Each row has methods, and the answers that five callers get: a stranger, an agent speaking
+    // for itself, another user, the administrator of the owner's group, and the owner.
     let table = [
         (
             "Submit DescribeCluster ListQueues ListHosts ListResources ListPolicies ListAccounting ListShares",
@@ -191,7 +205,7 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
         ("Serve", "who no no no no"),
         ("Enrol", "who who who who who"),
     ];
-    let mut walked = BTreeSet::new();
+    let mut tested = BTreeSet::new();
     for (methods, expected) in table {
         for method in methods.split(' ') {
             let mut answers = vec![call(method, &stranger, "stranger").await];
@@ -199,10 +213,11 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
                 answers.push(call(method, &joined, user).await);
             }
             assert_eq!(answers.join(" "), expected, "{method}");
-            walked.insert(method.to_owned());
+            tested.insert(method.to_owned());
         }
     }
     assert_eq!(call("Submit", &stranger, "ann").await, "who", "a stranger cannot vouch");
+    // The table must cover every method, so that a new method cannot go untested.
     let read = |name| {
         std::fs::read_to_string(
             repository().join(format!("core/api/proto/capstan/v1/{name}.proto")),
@@ -213,7 +228,7 @@ async fn every_method_gives_each_caller_what_is_theirs_and_no_more() {
     let declared = protos
         .lines()
         .filter_map(|line| Some(line.trim().strip_prefix("rpc ")?.split_once('(')?.0.to_owned()));
-    assert_eq!(walked, declared.collect());
+    assert_eq!(tested, declared.collect());
 }
 
 #[tokio::test]
@@ -247,30 +262,23 @@ async fn a_controller_is_not_obeyed_by_a_host_that_has_known_a_later_one() {
     let mut cluster = Cluster::empty();
     cluster.configure(SITE);
     cluster.start_server();
-    let greet = async |cluster: &Cluster, epoch| {
+    let register = async |cluster: &Cluster, epoch| {
         let hello =
             v1::report::Report::Hello(v1::Hello { host: "h1".into(), epoch, ..Default::default() });
         let mut agents =
             AgentsClient::new(capstan_api::socket::channel(cluster.path("dir/capstan.sock")));
         let orders = agents.serve(tokio_stream::iter([v1::Report { report: Some(hello) }])).await;
-        match orders
-            .map_err(|status| status.code())?
-            .into_inner()
-            .message()
-            .await
-            .unwrap()
-            .unwrap()
-            .order
-        {
+        let mut orders = orders.map_err(|status| status.code())?.into_inner();
+        match orders.message().await.unwrap().unwrap().order {
             Some(v1::order::Order::Renewal(renewal)) => Ok(renewal.epoch),
             other => panic!("{other:?}"),
         }
     };
-    let first = greet(&cluster, 0).await.unwrap();
-    assert_eq!(greet(&cluster, first + 1).await, Err(Code::Unavailable));
+    let first = register(&cluster, 0).await.unwrap();
+    assert_eq!(register(&cluster, first + 1).await, Err(Code::Unavailable));
     cluster.server = None;
     cluster.start_server();
-    assert!(greet(&cluster, first).await.unwrap() > first);
+    assert!(register(&cluster, first).await.unwrap() > first);
 }
 
 #[tokio::test]
@@ -315,11 +323,8 @@ fn one_users_flood_is_refused_and_locks_nobody_else_out() {
         wait_for("the flood", || flooder.so_far().stdout == "open\n");
         cluster.run_as(4002, "csub -K -o /dev/null true").ok();
         assert!(descriptors() < before + 50);
-        cluster.run_as(4001, "CB_PATIENCE=0 cjobs").refused(if count == 6 {
-            "more than 5 commands open"
-        } else {
-            "cluster"
-        });
+        let message = if count == 6 { "more than 5 commands open" } else { "cluster" };
+        cluster.run_as(4001, "CB_PATIENCE=0 cjobs").refused(message);
         flooder.finish().ok();
         wait_for("its connections to close", || cluster.run_as(4001, "cqueues").code == Some(0));
     }
@@ -334,7 +339,7 @@ fn one_users_flood_is_refused_and_locks_nobody_else_out() {
 async fn what_is_past_a_limit_is_refused_by_name() {
     let cluster = Cluster::simple(1);
     let nested = |inner: &str| format!("{}{inner}{}", "(".repeat(40), ")".repeat(40));
-    for (line, said) in [
+    for (line, message) in [
         ("head -c 9m /dev/zero | tr '\\0' x | csub".into(), "is over 8 MB"),
         ("csub -J 'a[1-4000001]' true".into(), "at most 4000000 elements"),
         ("csub -m 'h[1-400][1-400]' true".into(), "more than 100000 hosts"),
@@ -347,7 +352,7 @@ async fn what_is_past_a_limit_is_refused_by_name() {
         ),
         ("truncate -s 257m big.wasm; capstan policy check big.wasm".to_owned(), "is over 256 MB"),
     ] {
-        cluster.run(&line).refused(said);
+        cluster.run(&line).refused(message);
     }
     let mut api =
         SchedulerClient::new(capstan_api::socket::channel(cluster.path("dir/capstan.sock")));
@@ -356,14 +361,8 @@ async fn what_is_past_a_limit_is_refused_by_name() {
         request.jobs[0].payload.as_mut().unwrap().environment.push(vec![b'x'; megabytes << 20]);
         request
     };
-    assert!(
-        api.submit(with_environment(17)).await.unwrap().into_inner().results[0]
-            .refusal
-            .as_ref()
-            .unwrap()
-            .message
-            .contains("more than 16")
-    );
+    let results = api.submit(with_environment(17)).await.unwrap().into_inner().results;
+    assert!(results[0].refusal.as_ref().unwrap().message.contains("more than 16"));
     assert_eq!(api.submit(with_environment(65)).await.unwrap_err().code(), Code::OutOfRange);
     let many = v1::SubmitRequest { jobs: vec![submission().jobs.remove(0); 10_001] };
     assert!(api.submit(many).await.unwrap_err().message().contains("at most 10000 jobs"));
@@ -380,11 +379,12 @@ fn a_users_text_drives_no_terminal_and_forges_no_line() {
     cluster.write("text", "x\x1b]0;t\x07\u{9b}2J\r\nForged: <b>");
     cluster.ok("t=$(cat text); mkdir \"$t\"; cd \"$t\"; csub -J \"$t\" -P \"$t\" --label \"k=$t\" -o \"$t/out\" true \"$t\"");
     cluster.ok("t=$(cat text); sbatch -H -J \"$t\" --comment \"$t\" -o \"$t\" --wrap \"$t\" && csadmin qclose -C \"$t\" q");
-    cluster.once(1, "EXIT");
+    cluster.await_state(1, "EXIT");
     wait_for("the mail", || cluster.read("mail").contains("Forged"));
     let listings = "cjobs -a; cjobs -al; cjobs -aw; chist -l; cjobs --why 2; bjobs -a -o 'name command proj_name'; cqueues -l; \
         squeue -t all -o '%j %k %o %Z'; sacct -P -o jobname,workdir,comment; scontrol show job; scontrol show partition; cjobs -a --json";
-    let (listed, logs) = (cluster.run(listings), cluster.agents.values().chain(&cluster.server));
+    let listed = cluster.run(listings);
+    let logs = cluster.agents.values().chain(&cluster.server);
     assert!(listed.stdout.matches("Forged").count() > 20, "{listed:#?}");
     for text in logs.map(|daemon| daemon.so_far().stderr).chain([
         listed.stdout,
@@ -411,7 +411,7 @@ fn state_and_keys_are_private_and_a_link_gives_a_job_nothing() {
     cluster
         .run_as(4001, "echo 'echo $0 > script; sleep 99 # secret' | KEY=secret csub -J job")
         .ok();
-    cluster.line_in("script");
+    cluster.await_line("script");
     let files = cluster
         .ok("find dir desk -type f -size +0 ! -name cb.yaml ! -path '*/lsf/*' ! -name '*.log'");
     assert!(
@@ -427,9 +427,12 @@ fn state_and_keys_are_private_and_a_link_gives_a_job_nothing() {
     cluster.run_as(4002, "csadmin backup copy").refused("Permission denied");
     cluster.ok("echo kept > roots; chmod 600 roots; mkdir own; chown 4002 own");
     for option in ["-o", "-oo", "-e", "-i"] {
-        let ran = cluster
+        let result = cluster
             .run_as(4002, &format!("cd own; ln -sf ../roots link; csub -K {option} link cat"));
-        assert!(ran.code == Some(127) && ran.stderr.contains("Permission denied"), "{ran:?}");
+        assert!(
+            result.code == Some(127) && result.stderr.contains("Permission denied"),
+            "{result:?}"
+        );
     }
     assert_eq!(cluster.read("roots"), "kept\n");
 }

@@ -1,7 +1,8 @@
-//! Listings, job control and bad input.
+//! Tests the native commands' listings, job control and handling of bad input.
 
 use crate::harness::{CAPSTAN, Cluster, until_exists, wait_for};
 
+/// Returns one line of `text`, counted from 0, with single spaces between its words.
 fn words(text: &str, line: usize) -> String {
     text.lines().nth(line).unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -37,15 +38,9 @@ fn listings_show_jobs_queues_hosts_and_resources() {
         ("-u nobody", &[]),
         ("-P other", &[]),
     ] {
-        assert_eq!(
-            cluster
-                .json(&format!("cjobs {options}"))
-                .iter()
-                .map(|job| job["id"].clone())
-                .collect::<Vec<_>>(),
-            expected,
-            "{options}"
-        );
+        let listed = cluster.json(&format!("cjobs {options}"));
+        let ids: Vec<_> = listed.iter().map(|job| job["id"].clone()).collect();
+        assert_eq!(ids, expected, "{options}");
     }
     let queues = cluster.ok("cqueues");
     assert_eq!(
@@ -78,10 +73,10 @@ fn jobs_are_signalled_moved_changed_and_requeued() {
         "",
         &format!("trap 'echo got > signalled' USR1; echo >> runs; {}", until_exists("go")),
     );
-    cluster.line_in("runs");
+    cluster.await_line("runs");
     cluster.ok("for name in a b c d; do csub -J $name \"printf $name >> order\"; done");
     assert_eq!(cluster.ok("ckill -s usr1 1"), "Job <1> is being signaled\n");
-    cluster.line_in("signalled");
+    cluster.await_line("signalled");
     assert_eq!(cluster.ok("ctop 4"), "Job <4> has been moved to position 1 from top.\n");
     assert_eq!(
         cluster
@@ -92,7 +87,7 @@ fn jobs_are_signalled_moved_changed_and_requeued() {
     );
     wait_for("its second run", || cluster.read("runs") == "\n\n");
     cluster.write("go", "");
-    assert_eq!(cluster.once(first, "DONE")["attempts"], 2);
+    assert_eq!(cluster.await_state(first, "DONE")["attempts"], 2);
     wait_for("the rest", || cluster.json("cjobs").is_empty());
     assert_eq!(cluster.read("order"), "cba");
     let changed = cluster.job(3);
@@ -103,7 +98,7 @@ fn jobs_are_signalled_moved_changed_and_requeued() {
 
     cluster.run("ckill 1").refused("Job has already finished");
     cluster.ok("crequeue 5");
-    cluster.once(5, "DONE");
+    cluster.await_state(5, "DONE");
     let events: Vec<_> = cluster.json("chist 1")[0]["events"]
         .as_array()
         .unwrap()
@@ -128,7 +123,7 @@ fn queues_and_hosts_are_closed_and_opened() {
     assert!(cluster.ok("csadmin qact all; chosts -l").contains("COMMENT: fan"));
     assert_eq!(cluster.job(id)["state"], "PEND");
     cluster.ok("csadmin hopen all");
-    cluster.once(id, "DONE");
+    cluster.await_state(id, "DONE");
 }
 
 #[test]
@@ -194,12 +189,12 @@ fn bad_input_gets_one_message_and_changes_nothing() {
         ("capstan agent --dir other --join nonsense", "not a whole Capstan token"),
         ("capstan up --dir /dev/null/x -- true", "cannot make /dev/null/x"),
     ] {
-        let ran = cluster.run(line);
+        let result = cluster.run(line);
         assert!(
-            ran.stderr.lines().filter(|line| !line.contains("WARN")).count() <= 2,
-            "{line}: {ran:#?}"
+            result.stderr.lines().filter(|line| !line.contains("WARN")).count() <= 2,
+            "{line}: {result:#?}"
         );
-        ran.refused(message);
+        result.refused(message);
     }
     assert!(cluster.json("cjobs -a").is_empty());
 }

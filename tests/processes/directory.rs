@@ -1,7 +1,7 @@
-//! Users keep their names and groups when the directory service is away.
+//! Checks that users keep their names and groups while the directory service is down.
 //!
-//! The daemons have an `/etc` of their own. A file that is emptied there is an outage that NSS reports
-//! as "not found", and one that cannot be opened is an outage that it reports as an error.
+//! The daemons have a private `/etc`. Emptying a file there simulates an outage that NSS reports as
+//! "not found". Making a file impossible to open simulates an outage that NSS reports as an error.
 
 use std::fs;
 
@@ -15,6 +15,7 @@ const SITE: &str =
     "cluster: {hosts: [{name: h1, maxslots: 4}]}\nqueues: [{name: q, usermaxslots: 1}]";
 pub(super) const PRIVATE_ETC: &str = "mount --bind etc /etc";
 
+/// Ends an outage, by putting complete `passwd` and `group` files in the private `/etc`.
 fn restore_directory(cluster: &Cluster) {
     let ann = format!("ann:x:4001:4001::{}:/bin/bash\n", cluster.path("home").display());
     for (name, text) in [("passwd", &*format!("{ROOT_ONLY}{ann}")), ("group", GROUPS)] {
@@ -23,7 +24,8 @@ fn restore_directory(cluster: &Cluster) {
     }
 }
 
-/// A cluster that has yet to start, whose daemons will know a user `ann` with a home in `home`.
+/// Returns a cluster that has yet to start, whose daemons will know a user `ann` with her home in
+/// `home`. Returns `None` if the test must be skipped.
 pub(super) fn with_ann() -> Option<Cluster> {
     if !has_namespaces() {
         return None;
@@ -36,7 +38,8 @@ pub(super) fn with_ann() -> Option<Cluster> {
     Some(cluster)
 }
 
-/// The groups of a job that ann submits with this gid. A new gid makes the agent look them up anew.
+/// Returns the groups of a job that ann submits with this gid. A new gid makes the agent look the
+/// groups up again.
 fn groups_of_job(cluster: &Cluster, gid: u32) -> String {
     cluster
         .ok(&format!("setpriv --reuid {ANN} --regid {gid} --clear-groups csub -K -oo out id -G"));
@@ -67,7 +70,7 @@ fn a_job_waits_for_its_groups_through_a_short_outage() {
     cluster.ok("csub -K -o /dev/null true");
     assert!(!cluster.path("out").exists());
     restore_directory(&cluster);
-    cluster.once(1, "DONE");
+    cluster.await_state(1, "DONE");
     assert_eq!(cluster.read("out"), "4001 5000 5001\n");
 }
 
@@ -83,7 +86,7 @@ fn a_long_outage_postpones_a_job_and_closes_no_host() {
     assert_eq!(cluster.job(1)["state"], "PEND");
     restore_directory(&cluster);
     cluster.ok("cmod -b +1s 1");
-    cluster.once(1, "DONE");
+    cluster.await_state(1, "DONE");
     assert_eq!(cluster.read("out"), "4001 5000 5001\n");
 }
 
@@ -143,7 +146,7 @@ fn a_uid_that_has_jobs_under_a_name_keeps_that_name_and_its_limits() {
     let Some(cluster) = with_ann() else { return };
     let mut cluster = cluster.started(SITE);
     cluster.run_as(ANN, "csub -o /dev/null 'echo > ready; sleep 99'").ok();
-    cluster.line_in("ready");
+    cluster.await_line("ready");
     cluster.server = None;
     cluster.write("etc/passwd", ROOT_ONLY);
     cluster.start_server();

@@ -1,4 +1,5 @@
-//! Three master candidates on PostgreSQL, each on a machine of its own, under load and under faults.
+//! Tests failover between three master candidates on PostgreSQL, under load and under faults. Each
+//! candidate has a simulated machine of its own.
 //!
 //! Each takeover must keep to the time that docs/guarantees.md promises. `--nocapture` shows the times.
 
@@ -19,7 +20,8 @@ const CANDIDATES: [&str; 3] = ["c1", "c2", "c3"];
 /// about 6 s of a takeover, and a busy machine does not lengthen those.
 const PROMISED_TAKEOVER: Duration = Duration::from_secs(10);
 
-/// Each host has a DIR of its name. `w` has joined, and commands run there.
+/// The candidates, and a host `w` that has joined. Each host has a cluster directory named after
+/// it, and commands run on `w`.
 struct Site {
     cluster: Cluster,
     servers: BTreeMap<&'static str, Daemon>,
@@ -27,14 +29,18 @@ struct Site {
     network: Network,
 }
 
+/// Returns the number of a host's machine in the network: 1 to 3 for the candidates, and 4 for `w`.
 fn machine(host: &str) -> usize {
     host[1..].parse().unwrap_or(4)
 }
 
 impl Site {
     fn new() -> Option<Self> {
-        (has_namespaces() && has_postgres()).then_some(())?;
-        let (network, cluster) = (Network::new(4), Cluster::empty());
+        if !has_namespaces() || !has_postgres() {
+            return None;
+        }
+        let network = Network::new(4);
+        let cluster = Cluster::empty();
         let wrapper =
             [network.enter(0), vec![format!("--mount=/proc/{}/ns/mnt", network.pid(0))]].concat();
         let mount =
@@ -46,7 +52,8 @@ impl Site {
 general: {{host_timeout: 4s}}
 queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: contrary.wasm, params: {{by: fairshare}}}}}}}}]"
         ));
-        // The standbys have a URL of their own, which no copy of the configuration may replace.
+        // The standbys get a store URL that differs from c1's. Copying the configuration to a
+        // standby must not replace its URL.
         let store = store.replace("?", "?connect_timeout=9&");
         cluster.ok(&format!("mv dir c1 && mkdir c2 c3 && ln -s w dir && echo \"cluster: {{{store}}}\" | tee c2/cb.yaml > c3/cb.yaml"));
         let mut site = Self { cluster, servers: BTreeMap::new(), postgres, network };
@@ -55,10 +62,12 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
         let token = site.cluster.ok("CB_ENVDIR=c1 capstan csadmin invite --parsable w");
         site.start_server("c2");
         site.start_server("c3");
-        ["c2", "c3"]
-            .iter()
-            .for_each(|host| site.await_log(host, "standing by, while the lease is with c1"));
-        CANDIDATES.iter().for_each(|host| site.start_agent(host, &[]));
+        for host in ["c2", "c3"] {
+            site.await_log(host, "standing by, while the lease is with c1");
+        }
+        for host in CANDIDATES {
+            site.start_agent(host, &[]);
+        }
         site.start_agent("w", &["--join", token.trim()]);
         wait_for("the standbys' addresses", || {
             site.cluster.path("w/bin").exists() && site.addresses_of_w().contains("10.9.3.2")
@@ -95,18 +104,23 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
         wait_for(text, || self.servers[host].so_far().stderr.contains(text));
     }
 
-    fn in_charge(&self) -> &'static str {
-        let said = self.cluster.ok("lsid");
+    /// Returns the host of the active controller.
+    fn active_controller(&self) -> &'static str {
+        let printed = self.cluster.ok("lsid");
         CANDIDATES
             .into_iter()
-            .find(|host| said.contains(&format!("master name is {host}")))
+            .find(|host| printed.contains(&format!("master name is {host}")))
             .unwrap()
     }
 
-    /// Applies a fault to the controller in charge, and checks that another accepts a job in the
-    /// promised time. Returns the host of the deposed controller.
-    fn depose(&mut self, how: &str, fault: impl FnOnce(&mut Self, &'static str)) -> &'static str {
-        let old = self.in_charge();
+    /// Applies a fault to the active controller, and checks that another controller accepts a job
+    /// within the promised time. Returns the host of the controller that failed.
+    fn fail_over(
+        &mut self,
+        how: &str,
+        fault: impl FnOnce(&mut Self, &'static str),
+    ) -> &'static str {
+        let old = self.active_controller();
         fault(self, old);
         // The clock starts once the fault is in place, since the test's own commands can be slow.
         let began = Instant::now();
@@ -114,11 +128,12 @@ queues: [{{name: q, resspec: 'order[slots]', policies: {{priority: {{module: con
         let outage = began.elapsed();
         println!("{how}: served again after {:.1} s", outage.as_secs_f64());
         assert!(outage <= PROMISED_TAKEOVER, "{how}: no controller served for {outage:?}");
-        assert_ne!(self.in_charge(), old);
+        assert_ne!(self.active_controller(), old);
         old
     }
 
-    /// Submits job after job meanwhile. Every command must succeed, and every job run exactly once.
+    /// Runs `faults` while jobs are submitted in a loop. Every submission must succeed, and every
+    /// job must run exactly once.
     fn under_load(&mut self, faults: impl FnOnce(&mut Self)) {
         let load = self.cluster.start(
             "for n in $(seq 5000); do [ -e stop ] && break; \
@@ -149,45 +164,44 @@ fn a_standby_takes_over_with_the_jobs_and_the_policies() {
     let Some(mut site) = Site::new() else { return };
     let id =
         site.cluster.submit("-m c1", &format!("echo $$ >> runs; {}; exit 7", until_exists("go")));
-    let (pid, waiter) = (
-        site.cluster.line_in("runs"),
-        site.cluster.start(&format!("csub -K -w 'ended({id})' 'exit 5'")),
-    );
+    let pid = site.cluster.await_line("runs");
+    let waiter = site.cluster.start(&format!("csub -K -w 'ended({id})' 'exit 5'"));
     wait_for("its id", || waiter.so_far().stdout.contains("submitted"));
     site.cluster.ok("CB_ENVDIR=c2 csub -K true && sed 's/connect_timeout=9&//' c2/cb.yaml | cmp c1/cb.yaml && grep -q timeout=9 c2/cb.yaml && test $(stat -c %a c2/cb.yaml) = 600 && cmp c1/contrary.wasm c2/contrary.wasm");
     site.cluster
         .run("sed -i 's/listen: 16324,//' c1/cb.yaml; csadmin reconfig")
         .refused("which standbys need");
     site.cluster.ok("rm c[1-3]/contrary.wasm");
-    site.cluster.run("mkdir extra; cp c1/cb.yaml extra; nsenter -n -t $0 capstan server --dir extra --name w".replace("$0", &site.network.pid(4).to_string()).as_str()).refused("not a master candidate");
-    site.depose("killed", |site, host| drop(site.servers.remove(host)));
+    let start_on_w =
+        "mkdir extra; cp c1/cb.yaml extra; nsenter -n -t $0 capstan server --dir extra --name w"
+            .replace("$0", &site.network.pid(4).to_string());
+    site.cluster.run(&start_on_w).refused("not a master candidate");
+    site.fail_over("killed", |site, host| drop(site.servers.remove(host)));
     site.cluster.write("go", "");
     wait_for("the job to exit", || !is_alive(&pid));
     assert_eq!(site.cluster.policy("q", "priority")["faults"], 0);
 
-    // Its own controller is still dead.
+    // Commands on c1 work, though the controller on c1 is still dead.
     site.cluster.ok("CB_ENVDIR=c1 csub -K -m c1 true");
-    assert_eq!(site.cluster.once(id, "EXIT")["exit_code"], 7);
+    assert_eq!(site.cluster.await_state(id, "EXIT")["exit_code"], 7);
     assert_eq!((waiter.finish().code, site.cluster.read("runs").lines().count()), (Some(5), 1));
     site.start_server("c1");
-    site.depose("stopped", |site, host| site.servers[host].signal(Signal::SIGTERM));
+    site.fail_over("stopped", |site, host| site.servers[host].signal(Signal::SIGTERM));
 }
 
 #[test]
 fn a_paused_controller_wakes_to_find_that_it_is_a_standby() {
     let Some(mut site) = Site::new() else { return };
     site.under_load(|site| {
-        let old = site.depose("paused", |site, host| site.servers[host].signal(Signal::SIGSTOP));
-        let (new, queued) = (
-            site.in_charge(),
-            site.cluster.start(&format!("CB_ENVDIR={old} csub -K 'echo once >> queued'")),
-        );
+        let old = site.fail_over("paused", |site, host| site.servers[host].signal(Signal::SIGSTOP));
+        let new = site.active_controller();
+        let queued = site.cluster.start(&format!("CB_ENVDIR={old} csub -K 'echo once >> queued'"));
         site.await_progress();
         site.servers[old].signal(Signal::SIGCONT);
         site.await_log(old, "stepped down");
         site.await_log(old, &format!("the lease is with {new}"));
         queued.finish().ok();
-        assert_eq!((site.in_charge(), &*site.cluster.read("queued")), (new, "once\n"));
+        assert_eq!((site.active_controller(), &*site.cluster.read("queued")), (new, "once\n"));
     });
 }
 
@@ -195,23 +209,21 @@ fn a_paused_controller_wakes_to_find_that_it_is_a_standby() {
 fn a_controller_that_is_cut_off_renews_no_lease_and_its_hosts_job_never_runs_in_two_places() {
     let Some(mut site) = Site::new() else { return };
     let line = "n=0; until [ -e go ] || [ $((n += 1)) -gt 4000 ]; do echo $CB_ATTEMPT >> beats; sleep 0.03; done";
-    let (rerunnable, plain) = (
-        site.cluster.submit("-r -m 'c1+ w'", line),
-        site.cluster.submit("-m c1", &until_exists("go")),
-    );
-    assert_eq!(site.cluster.once(rerunnable, "RUN")["hosts"][0], "c1");
+    let rerunnable = site.cluster.submit("-r -m 'c1+ w'", line);
+    let plain = site.cluster.submit("-m c1", &until_exists("go"));
+    assert_eq!(site.cluster.await_state(rerunnable, "RUN")["hosts"][0], "c1");
     site.under_load(|site| {
-        site.depose("cut off", |site, host| site.network.plug(machine(host), false));
+        site.fail_over("cut off", |site, host| site.network.plug(machine(host), false));
         site.await_log("c1", "stepped down");
-        site.cluster.once(plain, "UNKWN");
+        site.cluster.await_state(plain, "UNKWN");
         wait_for("a second attempt", || site.cluster.read("beats").ends_with("2\n"));
         site.network.plug(1, true);
-        site.cluster.once(plain, "RUN");
+        site.cluster.await_state(plain, "RUN");
         site.cluster.write("go", "");
     });
     assert_eq!(site.cluster.ok("uniq beats"), "1\n2\n");
     assert_eq!(
-        [rerunnable, plain].map(|id| site.cluster.once(id, "DONE")["attempts"].clone()),
+        [rerunnable, plain].map(|id| site.cluster.await_state(id, "DONE")["attempts"].clone()),
         [2, 1]
     );
 }
@@ -228,10 +240,11 @@ fn a_crash_of_the_database_and_its_full_disk_lose_nothing() {
         let steps_down = |site: &Site| {
             site.servers
                 .values()
-                .map(|it| it.so_far().stderr.matches("stepped down").count())
+                .map(|server| server.so_far().stderr.matches("stepped down").count())
                 .sum::<usize>()
         };
-        let (before, filler) = (steps_down(site), site.postgres.dir.path().join("disk/filler"));
+        let before = steps_down(site);
+        let filler = site.postgres.dir.path().join("disk/filler");
         site.network.run(0, &format!("cat /dev/zero > {}; true", filler.display()));
         wait_for("a commit to fail", || steps_down(site) > before);
         site.network.run(0, &format!("rm {}", filler.display()));
@@ -243,22 +256,24 @@ fn a_crash_of_the_database_and_its_full_disk_lose_nothing() {
 fn two_hundred_kills_of_controllers_and_agents_lose_no_job_and_repeat_none() {
     let Some(mut site) = Site::new() else { return };
     site.under_load(|site| {
-        let (mut random, mut active) = (7_usize, site.in_charge());
+        let mut random = 7_usize;
+        let mut active = site.active_controller();
         for nth in 1..=200 {
             random = (random * 1103 + 12_345) % 65_537;
             let host = ["c1", "c2", "c3", "w"][random % 4];
             if nth % 16 == 0 {
                 site.servers.remove(active);
                 site.start_server(active);
-                active = site.in_charge();
-            } else if random % 3 == 0 && ![active, "w"].contains(&host) {
+                active = site.active_controller();
+            } else if random.is_multiple_of(3) && ![active, "w"].contains(&host) {
                 site.servers.remove(host);
                 site.start_server(host);
             } else {
                 site.cluster.agents.remove(host);
                 site.start_agent(host, &[]);
             }
-            // Not a wait for anything: it spreads the kills over what the daemons are doing.
+            // This sleep waits for nothing. It makes the kills land at varied points in the
+            // daemons' work.
             std::thread::sleep(std::time::Duration::from_millis(random as u64 % 200));
         }
     });

@@ -1,4 +1,4 @@
-//! Hosts that join over TLS.
+//! Tests hosts that join the cluster over TLS.
 
 use capstan_api::{
     tls::{Authority, Credentials},
@@ -26,7 +26,8 @@ fn token(cluster: &Cluster, arguments: &str) -> String {
     cluster.ok(&format!("csadmin invite --parsable {arguments}")).trim().into()
 }
 
-/// A controller on machine 0, and three hosts on the others.
+/// A controller on machine 0 of a simulated network, and a joined host on each of the three other
+/// machines.
 struct Site {
     cluster: Cluster,
     network: Network,
@@ -73,7 +74,7 @@ fn a_job_from_a_submit_only_host_spans_two_others() {
         );
         assert!(
             cluster.read("err").contains("has no slots on host desk")
-                && cluster.line_in("in-cgroup") != "0"
+                && cluster.await_line("in-cgroup") != "0"
         );
         assert_eq!(
             ["from_host", "user"].map(|field| cluster.job(1)[field].clone()),
@@ -96,14 +97,15 @@ fn a_partitioned_job_is_frozen_before_it_runs_elsewhere_and_killed_when_its_host
         let cluster = &site.cluster;
         let rerun = cluster.submit("-r", "echo $$ > pid.$CB_ATTEMPT; for n in $(seq 9000); do echo $CB_ATTEMPT >> beats; sleep 0.02; done");
         let plain = cluster.submit("", &format!("echo > started; {}; exit 6", until_exists("go")));
-        let (pid, _) = (cluster.line_in("pid.1"), cluster.line_in("started"));
+        let pid = cluster.await_line("pid.1");
+        cluster.await_line("started");
         site.network.plug(1, false);
-        cluster.once(plain, "UNKWN");
+        cluster.await_state(plain, "UNKWN");
         wait_for("the second attempt", || cluster.read("beats").ends_with(&"2\n".repeat(5)));
         assert!(is_alive(&pid) && cluster.job(rerun)["hosts"][0] == "n2");
         cluster.write("go", "");
         site.network.plug(1, true);
-        assert_eq!(cluster.once(plain, "EXIT")["exit_code"], 6);
+        assert_eq!(cluster.await_state(plain, "EXIT")["exit_code"], 6);
         wait_for("the first attempt to be killed", || !is_alive(&pid));
         assert_eq!(cluster.ok("uniq beats"), "1\n2\n");
     }
@@ -115,18 +117,16 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
         let mut site = Site::new();
         let beats = "echo > started; for n in $(seq 9000); do [ -e go ] && break; echo >> beats; sleep 0.02; done; echo done";
         let id = site.cluster.submit("-r -n 4 -o out", &format!("claunch n2 '{beats}'"));
-        site.cluster.line_in("started");
+        site.cluster.await_line("started");
         site.cluster.server = None;
         wait_for("the lease to run out", || {
-            site.cluster
-                .run("before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)")
-                .code
-                == Some(0)
+            let is_frozen = "before=$(wc -c < beats); sleep 0.5; test $before = $(wc -c < beats)";
+            site.cluster.run(is_frozen).code == Some(0)
         });
         site.cluster.write("go", "");
         site.start_server();
         assert_eq!(
-            (site.cluster.once(id, "DONE")["attempts"].clone(), site.cluster.read("out")),
+            (site.cluster.await_state(id, "DONE")["attempts"].clone(), site.cluster.read("out")),
             (1.into(), "done\n".into())
         );
     }
@@ -135,18 +135,13 @@ fn a_controller_outage_kills_neither_a_rerunnable_job_nor_its_tasks() {
 #[test]
 fn a_run_limit_and_a_jobs_end_reach_its_other_hosts() {
     let mut cluster = on_loopback();
-    ["n1", "n2"].iter().for_each(|host| cluster.join(host, ""));
+    for host in ["n1", "n2"] {
+        cluster.join(host, "");
+    }
     cluster.write("far.sh", format!("for s in USR2 INT TERM; do trap \"echo $s >> signals\" $s; done; echo $$ > pid; {} 2> /dev/null", until_exists("never")));
-    cluster.once(
-        cluster.submit(
-            "-n 4 -W 3s",
-            &format!(
-                "trap '' USR2 INT TERM; claunch n2 'exec sh far.sh' & {}",
-                until_exists("never")
-            ),
-        ),
-        "EXIT",
-    );
+    let line =
+        format!("trap '' USR2 INT TERM; claunch n2 'exec sh far.sh' & {}", until_exists("never"));
+    cluster.await_state(cluster.submit("-n 4 -W 3s", &line), "EXIT");
     assert!(
         cluster.read("signals").starts_with("USR2\nINT\n")
             && cluster.read("signals").ends_with("TERM\n")
@@ -154,7 +149,7 @@ fn a_run_limit_and_a_jobs_end_reach_its_other_hosts() {
     );
 
     cluster.ok("rm pid");
-    cluster.once(
+    cluster.await_state(
         cluster.submit("-n 4", &format!("claunch n2 'exec sh far.sh' & {}", until_exists("pid"))),
         "DONE",
     );
@@ -168,7 +163,7 @@ fn cview_reads_output_that_is_only_on_the_jobs_host() {
         cluster.mounts = Some("mkdir scratch && mount -t tmpfs tmpfs scratch".into());
         cluster.join("n1", "");
         cluster.submit("-o scratch/out", "echo local; echo > started; sleep 99");
-        cluster.line_in("started");
+        cluster.await_line("started");
         assert_eq!([cluster.read("scratch/out"), cluster.ok("cview 1")], ["", "local\n"]);
     }
 }
@@ -176,7 +171,8 @@ fn cview_reads_output_that_is_only_on_the_jobs_host() {
 #[test]
 fn a_token_works_once_for_a_while_and_a_certificate_for_one_host() {
     let mut cluster = on_loopback();
-    let (expired, used) = (token(&cluster, "n2 --lifetime 1ms"), token(&cluster, "n1"));
+    let expired = token(&cluster, "n2 --lifetime 1ms");
+    let used = token(&cluster, "n1");
     let agent = cluster.daemon(&["agent", "--dir", "n1", "--join", &used]);
     cluster.add_agent("n1", agent);
     for token in [expired, used] {

@@ -1,4 +1,5 @@
-//! One user's requests and streams, through joined hosts, while another user's work must go on.
+//! Checks that one user's requests and streams, sent through joined hosts, cannot hold up another
+//! user's work.
 
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ const HOG: u32 = 4001;
 const OTHER: u32 = 4002;
 const JOINED: [&str; 2] = ["n1", "desk"];
 
-/// Passes one connection on, as the user that it runs as, with a pause after each piece of the request.
+/// A Perl proxy for one connection, which makes the connection come from the user that the proxy
+/// runs as. It pauses after each piece of a request.
 const PROXY: &str = r#"
     use IO::Socket::UNIX; use IO::Select;
     ($own, $far, $pause) = @ARGV;
@@ -28,7 +30,8 @@ const PROXY: &str = r#"
     }"#;
 
 struct Site {
-    /// The hog's processes and calls. They go before the cluster does.
+    /// The hog's processes. They and `calls` are declared first, so that they are dropped before
+    /// the cluster.
     processes: Vec<Daemon>,
     calls: tokio::runtime::Runtime,
     cluster: Cluster,
@@ -64,7 +67,8 @@ general: {{rootcanrun: yes, job_terminate_interval: 0.3, {general}}}"
         self.processes.last().unwrap()
     }
 
-    /// A connection of the hog's to a joined host's socket.
+    /// Connects to a joined host's socket as the hog. Requests pause for `pause_s` after each 16
+    /// KB.
     fn connect(&mut self, host: &str, pause_s: f64) -> SchedulerClient<Channel> {
         let socket = self.cluster.path(&format!("proxy{}", self.processes.len()));
         self.start_as_hog(
@@ -83,32 +87,33 @@ general: {{rootcanrun: yes, job_terminate_interval: 0.3, {general}}}"
             .trim()
             .parse()
             .unwrap();
-        self.cluster.once(id, "RUN");
+        self.cluster.await_state(id, "RUN");
         id
     }
 
-    /// The tasks of `writer` each leave a file whose name starts with this, and then write for ever.
+    /// Waits until `count` tasks of [`writer`] have left their files, whose names start with
+    /// `name`.
     fn await_writers(&self, name: &str, count: u64) {
         wait_for("the tasks to write", || {
             self.cluster.ok(&format!("ls | grep -c ^{name} || true")).trim() == count.to_string()
         });
     }
 
-    /// Someone else submits, runs, talks to, lists and kills jobs, from each host.
-    fn others_work_goes_on(&self) {
+    /// Checks that another user can submit, run, talk to, list and kill jobs from each joined host.
+    fn assert_others_can_work(&self) {
         for host in JOINED {
             assert_eq!(self.run(OTHER, host, "echo there | srun -Q cat"), "there\n");
             let id = self.run(OTHER, host, "csub --parsable -o /dev/null sleep 600");
-            self.cluster.once(id.trim().parse().unwrap(), "RUN");
+            self.cluster.await_state(id.trim().parse().unwrap(), "RUN");
             assert!(self.run(OTHER, host, &format!("cjobs; ckill {id}")).contains("RUN"));
-            self.cluster.once(id.trim().parse().unwrap(), "EXIT");
+            self.cluster.await_state(id.trim().parse().unwrap(), "EXIT");
         }
         let log = self.cluster.server.as_ref().unwrap().so_far().stderr;
         assert!(!log.contains("has disconnected"), "{log}");
     }
 }
 
-/// A task that fills its window, leaves a file, and goes on writing.
+/// Returns a task that fills its flow-control window, leaves a file, and then writes for ever.
 fn writer(name: &str) -> String {
     format!("sh -c \"head -c 2m /dev/zero; : > {name}\\$SLURM_PROCID; exec yes\"")
 }
@@ -135,7 +140,8 @@ fn suspends_a_job_that_streams(site: &mut Site, random: &mut Random) {
 }
 
 fn stops_a_busy_srun(site: &mut Site, random: &mut Random) {
-    let (tasks, host) = (12 + random.below(8), JOINED[random.below(2) as usize]);
+    let tasks = 12 + random.below(8);
+    let host = JOINED[random.below(2) as usize];
     site.start_as_hog(host, &format!("srun -n {tasks} {} > /dev/null", writer("outer")));
     site.await_writers("outer", tasks);
     site.processes.last().unwrap().signal(Signal::SIGSTOP);
@@ -143,9 +149,11 @@ fn stops_a_busy_srun(site: &mut Site, random: &mut Random) {
     site.run(HOG, host, "squeue");
 }
 
-/// It acknowledges output that it never reads, asks for repeats, and sends input past its window.
+/// The hog acknowledges output that it never reads, asks for output again, and sends more input
+/// than its window allows.
 fn ignores_the_rules_of_a_stream(site: &mut Site, random: &mut Random) {
-    let (job, mut api) = (site.start_job("--wrap 'sleep 600'"), site.connect("desk", 0.0));
+    let job = site.start_job("--wrap 'sleep 600'");
+    let mut api = site.connect("desk", 0.0);
     let start =
         frame(1, 0, Body::Start(v1::Start { payload: shell(b"exec yes"), ..Default::default() }));
     let flood = (2..1000 + random.below(1000)).flat_map(move |number| {
@@ -203,7 +211,8 @@ fn leaves_listings_unread(site: &mut Site, random: &mut Random) {
     }
 }
 
-type Habit = fn(&mut Site, &mut Random);
+/// One way in which the hog loads the cluster.
+type Workload = fn(&mut Site, &mut Random);
 
 #[test]
 fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
@@ -212,11 +221,13 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
     }
     for seed in crate::harness::seeds(0..1) {
         println!("seed {seed}");
-        let (mut site, mut random) = (Site::new("load_interval: 4"), Random::new(seed));
+        let mut site = Site::new("load_interval: 4");
+        let mut random = Random::new(seed);
         site.cluster.write("pack", format!("-H -J {} true\n", "n".repeat(4000)).repeat(2000));
         site.run(HOG, "desk", "csub -pack pack");
-        // The second set uses up the hog's own turns, so the first could not follow it.
-        let sets: [Vec<Habit>; 2] = [
+        // The second set uses up the hog's own share of requests, so the first set could not run
+        // after it.
+        let sets: [Vec<Workload>; 2] = [
             vec![
                 suspends_a_job_that_streams,
                 stops_a_busy_srun,
@@ -225,13 +236,11 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
             ],
             vec![makes_many_calls, sends_requests_slowly, leaves_listings_unread],
         ];
-        for mut habits in sets {
-            while !habits.is_empty() {
-                habits.swap_remove(random.below(habits.len() as u64) as usize)(
-                    &mut site,
-                    &mut random,
-                );
-                site.others_work_goes_on();
+        for mut workloads in sets {
+            while !workloads.is_empty() {
+                let workload = workloads.swap_remove(random.below(workloads.len() as u64) as usize);
+                workload(&mut site, &mut random);
+                site.assert_others_can_work();
             }
         }
         site.cluster.ok(&format!("ckill -s KILL -u {HOG} 0"));
@@ -239,7 +248,8 @@ fn nothing_that_one_user_sends_stops_anothers_jobs_and_commands() {
     }
 }
 
-/// The controller's thread makes a pass for each batch of work, so its passes show what has crossed it.
+/// The controller's thread makes a pass for each batch of work, so the number of passes shows
+/// whether the output crossed that thread.
 #[test]
 fn heavy_output_gives_the_scheduling_thread_no_work() {
     if !is_root() {
@@ -252,7 +262,7 @@ fn heavy_output_gives_the_scheduling_thread_no_work() {
         line.trim().parse().unwrap()
     };
     let before = passes();
-    // That is at least 2,048 frames each way, and as many acknowledgements.
+    // 64 MB is at least 2,048 frames each way, and as many acknowledgements.
     let copied = site.run(HOG, "desk", "head -c 64m /dev/zero | srun -Q cat | wc -c");
     assert_eq!(copied.trim(), (64 << 20).to_string());
     assert!(passes() - before < 200, "{} passes", passes() - before);
@@ -264,12 +274,13 @@ fn a_user_has_a_stream_for_each_slot_and_only_so_many_more() {
         return;
     }
     let mut site = Site::new("user_connections: 10");
-    let (job, mut api) = (site.start_job("-n 5 --wrap 'sleep 600'"), site.connect("desk", 0.0));
+    let job = site.start_job("-n 5 --wrap 'sleep 600'");
+    let mut api = site.connect("desk", 0.0);
     let mut open = |task| {
         let frames = tokio_stream::iter([attach(job, task)]).chain(tokio_stream::pending());
         site.calls.block_on(api.converse(frames))
     };
     let _streams: Vec<_> = (1..=15).map(|task| open(task).unwrap()).collect();
     wait_for("a refusal", || open(16).unwrap_err().message().contains("you have 15 tasks open"));
-    site.others_work_goes_on();
+    site.assert_others_can_work();
 }

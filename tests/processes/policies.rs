@@ -1,8 +1,8 @@
-//! Swapping policies, refusing bad ones, and containing those that fail later.
+//! Tests swapping policies, refusing bad policies, and containing policies that fail later.
 
 use crate::harness::{Cluster, fixture, until_exists, wait_for};
 
-/// Hosts `h1` and `h2` with one slot each, and these queues.
+/// Returns a cb.yaml with these queues, and hosts `h1` and `h2` of one slot each.
 fn with_queues(queues: &str) -> String {
     format!("cluster: {{hosts: [{{name: 'h[1-2]', maxslots: 1}}]}}\nqueues: [{queues}]")
 }
@@ -13,10 +13,12 @@ fn with_priority(policy: &str) -> String {
     ))
 }
 
-/// Gives each queue a running job and three waiting, lets `swap` happen, and gives the order in which those then ran.
+/// Gives each queue a running job and three pending jobs, and then calls `swap`. Returns the order
+/// in which each queue's pending jobs ran afterwards.
 fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
     cluster.ok("rm -f go q other");
-    let (mut running, mut waiting) = (Vec::new(), Vec::new());
+    let mut running = Vec::new();
+    let mut waiting = Vec::new();
     for queue in ["q", "other"] {
         running.push(cluster.submit(&format!("-q {queue}"), &until_exists("go")));
         waiting.extend([("a", 30), ("b", 10), ("c", 20)].map(|(name, limit)| {
@@ -24,12 +26,13 @@ fn orders_around(cluster: &Cluster, swap: impl FnOnce()) -> [String; 2] {
         }));
     }
     swap();
-    running.iter().for_each(|id| assert_eq!(cluster.job(*id)["state"], "RUN"));
+    for id in &running {
+        assert_eq!(cluster.job(*id)["state"], "RUN");
+    }
     cluster.write("go", "");
-    running
-        .iter()
-        .chain(&waiting)
-        .for_each(|id| assert_eq!(cluster.once(*id, "DONE")["attempts"], 1));
+    for id in running.iter().chain(&waiting) {
+        assert_eq!(cluster.await_state(*id, "DONE")["attempts"], 1);
+    }
     ["q", "other"].map(|queue| cluster.read(queue))
 }
 
@@ -53,7 +56,9 @@ fn a_priority_swap_changes_who_starts_next_in_that_queue_alone() {
     assert_ne!(cluster.policy("q", "priority")["digest"], digest);
 }
 
-/// Tries a decision under the built-in, under a site's module, and with the built-in's bytes put in that module's place.
+/// Returns the result of `decide` under three policies: the built-in, a site's module, and that
+/// module's file overwritten with the built-in's bytes. `decide` is given the function that makes
+/// the swap.
 fn decisions_across_swaps<T>(
     kind: &str,
     built_in: &str,
@@ -111,7 +116,7 @@ fn a_preemption_swap_changes_the_victim() {
     let victims = decisions_across_swaps("preemption", "least-loss", yaml, |cluster, swap| {
         let [older, newer] = [(); 2].map(|()| cluster.submit("-q other", "sleep 99"));
         swap();
-        cluster.once(cluster.submit("-q q", "sleep 99"), "RUN");
+        cluster.await_state(cluster.submit("-q q", "sleep 99"), "RUN");
         [older, newer].map(|id| cluster.job(id)["state"].clone())
     });
     assert_eq!(victims, [["RUN", "PEND"], ["PEND", "RUN"], ["RUN", "PEND"]]);
@@ -185,15 +190,8 @@ fn a_bad_reconfig_names_its_cause_and_changes_nothing() {
     );
     cluster.server = None;
     cluster.start_server();
-    assert!(
-        cluster
-            .server
-            .as_ref()
-            .unwrap()
-            .so_far()
-            .stderr
-            .contains("differs from the configuration in force")
-    );
+    let log = cluster.server.as_ref().unwrap().so_far().stderr;
+    assert!(log.contains("differs from the configuration in force"));
     assert_eq!(
         (
             cluster.policy("q", "priority")["digest"].clone(),
@@ -218,15 +216,15 @@ fn removing_a_queue_and_a_host_loses_no_job() {
     let cluster = Cluster::new(&with_priority("fifo"));
     let [running, waiting] = [until_exists("go") + "; exit 3", "true".into()]
         .map(|line| cluster.submit("-q other", &line));
-    let ran =
+    let result =
         cluster.reconfigure("cluster: {hosts: [{name: h1, maxslots: 1}]}\nqueues: [{name: q}]");
     assert!(
-        ran.stderr.contains("queue `other` is gone but has jobs")
-            && ran.stderr.contains("host `h2` is gone"),
-        "{ran:?}"
+        result.stderr.contains("queue `other` is gone but has jobs")
+            && result.stderr.contains("host `h2` is gone"),
+        "{result:?}"
     );
     cluster.write("go", "");
-    assert_eq!(cluster.once(running, "EXIT")["exit_code"], 3);
+    assert_eq!(cluster.await_state(running, "EXIT")["exit_code"], 3);
     assert!(
         cluster.job(waiting)["reason"]
             .as_str()
@@ -234,7 +232,7 @@ fn removing_a_queue_and_a_host_loses_no_job() {
             .contains("queue `other` is not in the configuration")
     );
     cluster.ok(&format!("cswitch q {waiting}"));
-    cluster.once(waiting, "DONE");
+    cluster.await_state(waiting, "DONE");
 }
 
 #[test]
@@ -251,8 +249,9 @@ fn every_fault_of_every_kind_is_contained_and_shown() {
     };
     let cluster = Cluster::new(&yaml("none"));
     let all = &["priority", "fairshare", "preemption", "host_order"][..];
-    let (numbers, rows) =
-        (&["priority", "fairshare", "host_order"][..], &["preemption", "host_order"][..]);
+    // Only some kinds of policy answer with numbers, and only some with rows.
+    let numbers = &["priority", "fairshare", "host_order"][..];
+    let rows = &["preemption", "host_order"][..];
     for (fault, kinds, shown) in [
         ("loop", all, "past its deadline of 100ms"),
         ("chatter", all, "past its deadline"),
@@ -285,7 +284,7 @@ fn every_fault_of_every_kind_is_contained_and_shown() {
             "{fault}"
         );
         cluster.ok(&format!("ckill -r {bystander}"));
-        cluster.once(blocked, "DONE");
+        cluster.await_state(blocked, "DONE");
     }
     let log = cluster.server.as_ref().unwrap().so_far().stderr;
     assert!(

@@ -1,4 +1,4 @@
-//! `general.history_retention`.
+//! Tests the purging of old jobs under `general.history_retention`.
 
 use crate::harness::{Cluster, until_exists, wait_for};
 
@@ -41,12 +41,14 @@ fn what_a_live_job_needs_is_spared() {
     let array = cluster
         .submit("-J 'a[1-2]'", &format!("[ $CB_JOBINDEX = 1 ] || {{ {}; }}", until_exists("go")));
     cluster.ok(&format!("cresume {needed}"));
-    cluster.once(needed, "DONE");
+    cluster.await_state(needed, "DONE");
     await_purge(&cluster, cluster.submit("", "true"));
     cluster.server = None;
     cluster.start_server();
     assert_eq!(cluster.json(&format!("chist {needed} {array}")).len(), 3);
     cluster.ok(&format!("cresume {dependent}; touch go"));
-    [dependent, needed, array].into_iter().for_each(|id| await_purge(&cluster, id));
+    for id in [dependent, needed, array] {
+        await_purge(&cluster, id);
+    }
     assert!(cluster.path(&format!("capstan-{dependent}.out")).exists());
 }

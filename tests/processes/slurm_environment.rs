@@ -1,11 +1,11 @@
-//! The whole environment of Slurm's jobs and tasks, beside a recording of real Slurm's.
+//! Compares the whole environment of Slurm-style jobs and tasks with a recording of real Slurm.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use super::directory::{PRIVATE_ETC, with_ann};
-use crate::harness::{Cluster, Ran, Run};
+use crate::harness::{Cluster, ProcessOutput, Run};
 
 const SITE: &str =
     "cluster: {name: peer, hosts: [{name: n1, maxslots: 4, memory: 4G}]}\nqueues: [{name: main}]";
@@ -20,38 +20,42 @@ struct Recording {
 #[derive(Deserialize)]
 struct Case {
     line: String,
-    /// A value that differs from run to run is not recorded.
+    /// The variables that Slurm set. A value that differs from run to run is recorded as `None`.
     variables: BTreeMap<String, Option<String>>,
 }
 
-/// The deliberate differences: part of the lines to which each applies, and the variables that differ.
-/// `-` is for one that Capstan leaves out, and `+` for one that it adds.
+/// The deliberate differences from Slurm. Each entry has a piece of the command lines to which it
+/// applies, and the variables that differ. `-` marks a variable that Capstan leaves out, and `+` a
+/// variable that Capstan adds.
 const DIFFERENCES: &[(&str, &str)] = &[
-    // These describe Slurm's own files, daemons and connections. A task has no connection to its srun.
+    // These variables describe Slurm's own files, daemons and connections. In Capstan, a task has
+    // no connection to its srun.
     ("", "-SLURM_CONF -SLURM_WORKING_CLUSTER -SLURM_NODE_ALIASES -SRUN_DEBUG -SLURM_PRIO_PROCESS"),
     ("srun", "-SLURM_LAUNCH_NODE_IPADDR -SLURM_SRUN_COMM_HOST -SLURM_SRUN_COMM_PORT"),
     ("srun", "-SLURM_STEP_LAUNCHER_PORT -SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_0"),
-    // It is set only when it was asked for, since a later srun takes it for a request.
+    // Capstan sets this variable only when a distribution was asked for, because a later srun would
+    // take it for a request.
     ("srun", "-SLURM_DISTRIBUTION"),
-    // Later releases of Slurm have these.
+    // Later releases of Slurm set these variables too.
     ("", "+SLURM_JOB_START_TIME +SLURM_JOB_END_TIME"),
     ("salloc env", "+SLURM_JOB_USER +SLURM_JOB_UID +SLURM_JOB_GID"),
-    // A job's list does not bind its sruns, whose tasks keep what the script has set up.
+    // A job's `--export` list does not apply to its sruns, whose tasks keep what the script has set
+    // up.
     ("sbatch -W -o out --", "-SLURM_EXPORT_ENV"),
     ("NONE --wrap 'srun", "+A +FROM_PROFILE +ENVIRONMENT +HOSTNAME +SHELL +SHLVL +PWD"),
-    // No list takes these away.
+    // No `--export` list removes these variables.
     ("export=", "+TERM"),
     ("srun --export", "+HOME +USER +LOGNAME +PATH"),
     ("SLURM_EXPORT_ENV=B", "+HOME +USER +LOGNAME +PATH +TERM"),
     ("NONE --wrap 'srun", "+HOME +USER +LOGNAME +PATH"),
-    // Slurm's login goes through `su`, which sets the first, and runs a program that is the second.
+    // Slurm logs in through `su`, which sets `MAIL`, and then runs a program, which sets `_`.
     ("sbatch", "-MAIL -_"),
     // With ALL, login files run only for --get-user-env.
     ("ALL,C=3", "-SLURM_GET_USER_ENV -FROM_PROFILE -SHELL -SHLVL"),
 ];
 
-/// Runs a line as ann, with only these variables beside those that find the cluster.
-fn as_ann(cluster: &Cluster, variables: &BTreeMap<String, String>, line: &str) -> Ran {
+/// Runs a shell line as ann, with only `variables` and the variables that find the cluster.
+fn as_ann(cluster: &Cluster, variables: &BTreeMap<String, String>, line: &str) -> ProcessOutput {
     let script = format!(
         "{PRIVATE_ETC} && exec setpriv --reuid 4001 --regid 4001 --clear-groups \
          env -i PATH=$CB_ENVDIR/bin:/usr/bin:/bin CB_ENVDIR=$CB_ENVDIR HOME=$PWD/home \"$@\""
@@ -62,7 +66,7 @@ fn as_ann(cluster: &Cluster, variables: &BTreeMap<String, String>, line: &str) -
     command.args(["sh", "-c", line]).run()
 }
 
-/// What the line leaves in the file `out`.
+/// Runs a shell line as ann, and returns what it leaves in the file `out`.
 fn output(cluster: &Cluster, line: &str) -> String {
     as_ann(cluster, &BTreeMap::new(), line).ok();
     cluster.read("out")
@@ -81,12 +85,13 @@ fn jobs_and_tasks_have_the_variables_that_real_slurm_gives() {
     for (part, differences) in DIFFERENCES {
         listed.extend(differences.split(' ').map(|difference| (*part, difference)));
     }
-    let (mut unexpected, mut unseen) = (Vec::new(), listed.clone());
+    let mut unexpected = Vec::new();
+    let mut unseen = listed.clone();
     for Case { line, variables: recorded } in cases {
         as_ann(&cluster, &submitter, &line).ok();
         let printed = cluster.read("out");
         let mut own: BTreeMap<_, _> =
-            printed.lines().map(|it| it.split_once('=').expect(it)).collect();
+            printed.lines().map(|pair| pair.split_once('=').expect(pair)).collect();
         own.retain(|name, _| !["CB_", "LS_", "LSF_"].iter().any(|ours| name.starts_with(ours)));
         let mut differences = Vec::new();
         for (name, value) in &recorded {
@@ -99,9 +104,12 @@ fn jobs_and_tasks_have_the_variables_that_real_slurm_gives() {
             }
         }
         differences.extend(own.keys().map(|name| format!("+{name}")));
-        unseen
-            .retain(|(part, it)| !(line.contains(part) && differences.iter().any(|own| own == it)));
-        differences.retain(|own| !listed.iter().any(|(part, it)| line.contains(part) && own == it));
+        let applies = |part: &str| line.contains(part);
+        unseen.retain(|(part, known)| {
+            !(applies(part) && differences.iter().any(|found| found == known))
+        });
+        differences
+            .retain(|found| !listed.iter().any(|(part, known)| applies(part) && found == known));
         if !differences.is_empty() {
             unexpected.push(format!("{line}: {}", differences.join(" ")));
         }
@@ -119,11 +127,12 @@ fn tmpdir_is_made_or_else_replaced_with_a_warning() {
     for unusable in ["/no/such/dir", "/etc", "/bin/sh", ""] {
         for line in ["sbatch -W -o out --wrap 'printenv TMPDIR'", "srun printenv TMPDIR > out 2>&1"]
         {
-            let said = output(&cluster, &format!("TMPDIR={unusable} {line}"));
+            let printed = output(&cluster, &format!("TMPDIR={unusable} {line}"));
             let warning = format!("capstan: warning: TMPDIR `{unusable}` cannot be used");
             assert!(
-                said.matches(&warning).count() == 1 && said.lines().any(|it| it == "/tmp"),
-                "{said}"
+                printed.matches(&warning).count() == 1
+                    && printed.lines().any(|line| line == "/tmp"),
+                "{printed}"
             );
         }
     }
@@ -155,11 +164,11 @@ fn the_login_environment_lies_beneath_what_is_exported() {
         "job.sh",
         "#!/bin/bash\necho $(module) $SITE $TMPDIR ${PATH##*:} $(srun printenv SITE)",
     );
-    let said = output(&cluster, "HOME=/elsewhere sbatch -W -o out --export=NONE job.sh");
-    assert_eq!(said, "loaded lab /var/tmp /login lab\n");
+    let printed = output(&cluster, "HOME=/elsewhere sbatch -W -o out --export=NONE job.sh");
+    assert_eq!(printed, "loaded lab /var/tmp /login lab\n");
     for ask in ["sbatch --get-user-env=L --export=PATH", "SBATCH_GET_USER_ENV=1 sbatch"] {
-        let said = output(&cluster, &format!("PATH=$PATH:/own {ask} -W -o out job.sh"));
-        assert_eq!(said, "loaded lab /var/tmp /own lab\n");
+        let printed = output(&cluster, &format!("PATH=$PATH:/own {ask} -W -o out job.sh"));
+        assert_eq!(printed, "loaded lab /var/tmp /own lab\n");
     }
     assert_eq!(
         output(&cluster, "sbatch -W -o out --export=NIL --wrap 'echo ${SITE-none}'"),
@@ -167,6 +176,9 @@ fn the_login_environment_lies_beneath_what_is_exported() {
     );
 
     cluster.write("home/.profile", "exit");
-    let said = output(&cluster, "sbatch -W -o out --export=NONE --wrap 'echo ran'");
-    assert!(said.contains("without your login environment") && said.ends_with("\nran\n"), "{said}");
+    let printed = output(&cluster, "sbatch -W -o out --export=NONE --wrap 'echo ran'");
+    assert!(
+        printed.contains("without your login environment") && printed.ends_with("\nran\n"),
+        "{printed}"
+    );
 }

@@ -1,4 +1,4 @@
-//! What `csub` is given is what the job gets.
+//! Checks that a job gets exactly the command, environment and files that `csub` was given.
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
@@ -24,12 +24,13 @@ fn a_command_is_a_shell_line_an_exact_argv_or_a_script() {
     cluster.write("plain", "echo submitted");
     let id = cluster.submit("-H", "plain");
     cluster.ok(&format!("echo 'echo edited' > plain; cresume {id}"));
-    assert_eq!(cluster.line_in(&format!("capstan-{id}.out")), "submitted");
+    assert_eq!(cluster.await_line(&format!("capstan-{id}.out")), "submitted");
 }
 
 #[test]
 fn arguments_and_variables_arrive_byte_for_byte() {
-    let (cluster, odd) = (Cluster::simple(1), OsStr::from_bytes(b"a,b\\c '\"\n\xff\xfe=$x"));
+    let cluster = Cluster::simple(1);
+    let odd = OsStr::from_bytes(b"a,b\\c '\"\n\xff\xfe=$x");
     let mut csub = cluster.command("csub");
     csub.env("ODD", odd)
         .env("BASH_FUNC_f%%", "() {  echo 1,2\n}")
@@ -79,7 +80,7 @@ fn streams_go_to_the_files_that_were_named() {
 #[test]
 fn an_output_file_that_cannot_be_opened_is_named_and_blocks_nobody() {
     let cluster = Cluster::simple(2);
-    let job = cluster.once(cluster.submit("-o no/such", "true"), "EXIT");
+    let job = cluster.await_state(cluster.submit("-o no/such", "true"), "EXIT");
     assert_eq!(
         job["reason"],
         "Could not start: cannot open the output file no/such: No such file or directory (os error 2)"
@@ -87,7 +88,7 @@ fn an_output_file_that_cannot_be_opened_is_named_and_blocks_nobody() {
     cluster.ok("mkfifo pipe");
     let stuck = cluster.submit("-o pipe", "true");
     cluster.ok(&format!("csub -K true; ckill {stuck}"));
-    assert_eq!(cluster.once(stuck, "EXIT")["signal"], 2);
+    assert_eq!(cluster.await_state(stuck, "EXIT")["signal"], 2);
 }
 
 #[test]
@@ -115,10 +116,8 @@ fn a_job_waits_until_its_pre_execution_command_succeeds() {
 fn arrays_dependencies_and_begin_times_order_real_jobs() {
     let cluster = Cluster::simple(4);
     cluster.ok("csub -H -J 'step[1-3]%1' 'echo $CB_JOBINDEX >> log'");
-    let (later, last) = (
-        cluster.submit("-b +1h -J late", "echo late >> log"),
-        cluster.submit("-w 'done(step) && ended(\"la*\")'", "echo last >> log"),
-    );
+    let later = cluster.submit("-b +1h -J late", "echo late >> log");
+    let last = cluster.submit("-w 'done(step) && ended(\"la*\")'", "echo last >> log");
     cluster.run("csub -w nobody true").refused("no recent job of yours has that name");
     cluster.run("csub -w 'done(99)' true").refused("job 99, which is not found");
     assert_eq!(
@@ -126,7 +125,7 @@ fn arrays_dependencies_and_begin_times_order_real_jobs() {
         [1, 2, 3]
     );
     cluster.ok(&format!("cresume 1; csub -K -w 1 true; cmod -b +1s {later}"));
-    cluster.once(last, "DONE");
+    cluster.await_state(last, "DONE");
     assert_eq!(cluster.read("log"), "1\n2\n3\nlate\nlast\n");
 }
 
@@ -140,9 +139,9 @@ fn a_pack_is_read_whole_before_any_of_it_is_submitted() {
         "pack",
         "# two good\n-J a 'echo $CB_PROJECT_NAME > out'\n\n-q nowhere true\n-w a touch 'x y'\n",
     );
-    let ran = cluster.run("csub --parsable -K -P shared -pack pack");
-    assert_eq!(ran.stdout, "1\n2\n");
-    ran.refused("pack, line 4: no queue is called `nowhere`");
+    let result = cluster.run("csub --parsable -K -P shared -pack pack");
+    assert_eq!(result.stdout, "1\n2\n");
+    result.refused("pack, line 4: no queue is called `nowhere`");
     assert!(cluster.read("out") == "shared\n" && cluster.path("x y").exists());
 }
 
@@ -171,7 +170,8 @@ fn each_end_is_mailed_unless_mail_is_off() {
     cluster.reconfigure(&yaml(&program)).ok();
     cluster.run("csub -K -J told 'exit 3'");
     wait_for("the mail", || cluster.read("mail").contains("Exited with exit code 3"));
-    let (mail, user) = (cluster.read("mail"), cluster.job(2)["user"].as_str().unwrap().to_owned());
+    let mail = cluster.read("mail");
+    let user = cluster.job(2)["user"].as_str().unwrap().to_owned();
     assert!(
         mail.starts_with(&format!("for {user}\nTo: {user}\nSubject: Job 2: <told>"))
             && !mail.contains("quiet"),

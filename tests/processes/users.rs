@@ -1,4 +1,4 @@
-//! Jobs run as their owners, and users keep to their own.
+//! Checks that jobs run as their owners, and that a user cannot touch another user's jobs.
 
 use serde_json::Value;
 
@@ -35,14 +35,14 @@ fn one_user_cannot_signal_change_or_read_anothers_job() {
                 .refused("User permission denied");
         }
         cluster.run_as(BOB, "ckill -u all 0").refused("No matching job found");
-        ["cjobs -l 1", "chist 1", "cview 1", "csub -w 'exit(1, 3)' true"]
-            .iter()
-            .for_each(|line| cluster.run_as(BOB, line).refused("is not found"));
-        ["reconfig", "qclose q", "hclose h1", "invite h1"].iter().for_each(|line| {
-            cluster.run_as(BOB, &format!("csadmin {line}")).refused("not an administrator")
-        });
+        for line in ["cjobs -l 1", "chist 1", "cview 1", "csub -w 'exit(1, 3)' true"] {
+            cluster.run_as(BOB, line).refused("is not found");
+        }
+        for line in ["reconfig", "qclose q", "hclose h1", "invite h1"] {
+            cluster.run_as(BOB, &format!("csadmin {line}")).refused("not an administrator");
+        }
         assert!(listing(&cluster, BOB, "cjobs -a -u all").is_empty());
-        for private in [cluster.line_in("script"), "dir/state/capstan.db".into()] {
+        for private in [cluster.await_line("script"), "dir/state/capstan.db".into()] {
             assert!(
                 cluster.run_as(BOB, &format!("cat {private}")).stderr.contains("Permission denied")
             );
@@ -70,12 +70,12 @@ fn a_jobs_paths_are_touched_only_as_its_owner() {
             ("-oo roots", "open the output file"),
             ("-i roots", "open the input file"),
         ] {
-            let ran = cluster.run_as(ANN, &format!("csub -K {options} true"));
+            let result = cluster.run_as(ANN, &format!("csub -K {options} true"));
             assert!(
-                ran.code == Some(127)
-                    && ran.stderr.contains(what)
-                    && ran.stderr.contains("Permission denied"),
-                "{ran:?}"
+                result.code == Some(127)
+                    && result.stderr.contains(what)
+                    && result.stderr.contains("Permission denied"),
+                "{result:?}"
             );
         }
         assert_eq!(
@@ -130,7 +130,7 @@ fn root_needs_rootcanrun_and_an_agent_needs_root_for_other_users() {
         cluster.write("own.yaml", format!("{ONE_QUEUE}\ngeneral: {{rootcanrun: yes}}"));
         let wait = crate::harness::until_exists("go");
         let up = cluster.start(&format!("exec setpriv --reuid {ANN} capstan up --dir own --config own.yaml -- sh -c 'echo > ready; {wait}'"));
-        cluster.line_in("ready");
+        cluster.await_line("ready");
         assert!(
             cluster
                 .run("CB_ENVDIR=own csub -K id")

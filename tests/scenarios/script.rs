@@ -1,26 +1,28 @@
-//! Runs the scripts beside this file.
+//! Runs the `.scenario` scripts beside this file.
 //!
-//! `== title` starts a scenario on a new cluster. Lines that start with `|` are its cb.yaml, and
-//! later ones are a reconfig. Jobs are numbered from 1, and `1-3` and `4[1-2]` are lists of them.
+//! `== title` starts a scenario on a new cluster. The first block of lines that start with `|` is
+//! the cluster's cb.yaml, and each later block is a reconfig. Jobs are numbered from 1, and `1-3`
+//! and `4[1-2]` are lists of jobs.
 //!
 //! | Line | Meaning |
 //! |---|---|
 //! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array. `admin` is an administrator |
 //! | `USER kill\|stop\|uhold\|resume\|requeue\|requeuehold\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
-//! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | switches |
+//! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | closes or opens a host or queue; stops or resumes a queue's starts |
 //! | `USER sacctmgr COMMAND [; COMMAND...]` | accounts and QOS |
-//! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | how far off its booked start is; an account's usage |
-//! | `... => TEXT` | it is refused, with this text |
-//! | `A & B` | both happen before the next pass |
-//! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs end by themselves; those told to stop do |
-//! | `break HOST`, `decline HOST`, `postpone HOST`, `pre-exec-fails JOB` | what was just launched could not start |
-//! | `down HOST`, `up HOST`, `reboot HOST`, `load HOST INDEX VALUE`, `use JOB SIZE` | hosts |
+//! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | asserts the time until a job's reserved start; asserts an account's usage |
+//! | `... => TEXT` | the request must be refused, with this text |
+//! | `A & B` | both lines take effect before the next pass |
+//! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs exit with 0; a job exits with a code; the jobs that were told to stop exit |
+//! | `break HOST`, `decline HOST`, `postpone HOST`, `pre-exec-fails JOB` | the attempts on that host, or of that job, could not start |
+//! | `down HOST`, `up HOST`, `reboot HOST`, `load HOST INDEX VALUE`, `use JOB SIZE` | a host changes state, reports a load, or reports a job's memory |
+//! | `report HOST JOB ATTEMPT` | a host reports that this attempt exited with 1, whether or not it has the attempt |
 //! | `wait TIME`, `jump TIME`, `rewind TIME` | time passes; the clock steps forward, or back |
-//! | `restart`, `reconfig [xN]` | the controller |
-//! | `running JOBS`, `stopping JOBS`, `paused JOBS` | exactly these are in that state on their agents |
-//! | `order JOBS` | the waiting jobs, in order |
-//! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB SEATS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | one job |
-//! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | usage; a host's slots; the rows that a policy has been given |
+//! | `restart`, `reconfig [xN]` | the controller restarts, or loads the same cb.yaml again |
+//! | `running JOBS`, `stopping JOBS`, `paused JOBS` | asserts that exactly these jobs are in that state on their agents |
+//! | `order JOBS` | asserts which jobs are pending, and their order |
+//! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB HOSTS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | asserts a fact about a job |
+//! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | asserts a user's usage; a host's slots; the number of rows that a policy has been given |
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 
@@ -29,33 +31,41 @@ use capstan_model::*;
 
 use super::world::World;
 
+/// Runs every scenario in a script. A failure names the scenario and the line.
 pub(super) fn run(text: &str) {
-    let (mut world, mut title) = (None::<World>, "");
+    let mut world = None::<World>;
+    let mut title = "";
     let mut lines = text
         .lines()
         .zip(1..)
         .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
         .peekable();
     while let Some((line, number)) = lines.next() {
-        let mut yaml = line.strip_prefix('|').map(|first| format!("{first}\n"));
-        while let (Some(yaml), Some((more, _))) =
-            (&mut yaml, lines.next_if(|(next, _)| line.starts_with('|') && next.starts_with('|')))
-        {
-            *yaml += &format!("{}\n", &more[1..]);
+        let mut yaml = None;
+        if let Some(first) = line.strip_prefix('|') {
+            let mut block = format!("{first}\n");
+            while let Some((more, _)) = lines.next_if(|(next, _)| next.starts_with('|')) {
+                block += &format!("{}\n", &more[1..]);
+            }
+            yaml = Some(block);
         }
-        let step = || match (line.strip_prefix("== "), &yaml, &mut world) {
-            (Some(next), ..) => (world, title) = (None, next),
+        let run_line = || match (line.strip_prefix("== "), &yaml, &mut world) {
+            (Some(next), ..) => {
+                world = None;
+                title = next;
+            }
             (_, Some(yaml), None) => world = Some(World::new(yaml)),
             (_, Some(yaml), Some(world)) => world.reconfigure(yaml),
             (.., world) => step(world.as_mut().unwrap(), line),
         };
         assert!(
-            std::panic::catch_unwind(AssertUnwindSafe(step)).is_ok(),
+            std::panic::catch_unwind(AssertUnwindSafe(run_line)).is_ok(),
             "`{title}` failed at line {number}: {line}"
         );
     }
 }
 
+/// Runs one line, which must be refused if it ends in `=> TEXT`, and accepted otherwise.
 pub(crate) fn step(world: &mut World, line: &str) {
     let (line, refusal) =
         line.split_once(" => ").map_or((line, None), |(line, text)| (line, Some(text)));
@@ -67,70 +77,75 @@ pub(crate) fn step(world: &mut World, line: &str) {
     }
 }
 
+/// Runs one line, lets the engine come to rest, and returns the refusal if there was any.
 pub(crate) fn try_step(world: &mut World, line: &str) -> Result<(), RequestError> {
-    let result = line.split(" & ").try_for_each(|part| {
-        let words = shlex::split(part).unwrap();
-        let words: Vec<_> = words.iter().map(String::as_str).collect();
-        if happen(world, &words) || expect(world, &words) { Ok(()) } else { ask(world, &words) }
-    });
+    let result = run_parts(world, line);
     world.settle();
     super::checks::check_against_store(&world.engine, &world.store, world.now);
     result
+}
+
+/// Runs the parts of `A & B` in order, and stops at the first part that is refused.
+fn run_parts(world: &mut World, line: &str) -> Result<(), RequestError> {
+    for part in line.split(" & ") {
+        let words = shlex::split(part).unwrap();
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        let is_handled = apply_event(world, &words) || check_expectation(world, &words);
+        if !is_handled {
+            make_request(world, &words)?;
+        }
+    }
+    Ok(())
 }
 
 fn time(text: &str) -> Duration {
     parse_duration(text, TimeUnit::Minutes).unwrap()
 }
 
+/// Expands lists of jobs such as `1-3` and `4[1-2]`.
 fn jobs(words: &[&str]) -> Vec<JobRef> {
-    let expand = |word: &&str| match word.parse::<JobSelector>() {
-        Ok(JobSelector { id, indices: Some(indices) }) => {
-            indices.iter().map(|index| JobRef { id, index: Some(index) }).collect()
+    let mut jobs = Vec::new();
+    for word in words {
+        if let Ok(JobSelector { id, indices: Some(indices) }) = word.parse::<JobSelector>() {
+            jobs.extend(indices.iter().map(|index| JobRef { id, index: Some(index) }));
+        } else {
+            let ids = word.parse::<Indices>().unwrap();
+            jobs.extend(ids.iter().map(|id| JobRef::plain(id.into())));
         }
-        _ => word
-            .parse::<Indices>()
-            .unwrap()
-            .iter()
-            .map(|id| JobRef::plain(id.into()))
-            .collect::<Vec<_>>(),
-    };
-    words.iter().flat_map(expand).collect()
+    }
+    jobs
 }
 
-fn times(word: Option<&&str>) -> Option<usize> {
+/// Parses a repeat count, `xN`.
+fn repeat_count(word: Option<&&str>) -> Option<usize> {
     word?.strip_prefix('x')?.parse().ok()
 }
 
-fn happen(world: &mut World, words: &[&str]) -> bool {
+/// Applies a line about jobs' ends, hosts, time or the controller. Returns false for any other
+/// line.
+fn apply_event(world: &mut World, words: &[&str]) -> bool {
     match *words {
         ["finish", ref list @ ..] => world.finish(&jobs(list).into_iter().collect(), 0),
         ["fail", job, code] => {
             world.finish(&jobs(&[job]).into_iter().collect(), code.parse().unwrap())
         }
         ["drain"] => world.drain(|_| true),
-        ["decline", name] => assert!(
-            world
-                .end(|host, _, _| host == name, &Outcome::of(EndCause::Declined("no room".into())))
-                > 0
-        ),
-        ["postpone", name] => assert!(
-            world.end(
-                |host, _, _| host == name,
-                &Outcome::of(EndCause::Postponed("no groups".into()))
-            ) > 0
-        ),
-        ["break", name] => assert!(
-            world.end(
-                |host, _, _| host == name,
-                &Outcome::of(EndCause::HostFailed("no fork".into()))
-            ) > 0
-        ),
-        ["pre-exec-fails", job] => assert!(
-            world.end(
-                |_, attempt, _| attempt.job == jobs(&[job])[0],
-                &Outcome::of(EndCause::PreExecFailed(3))
-            ) > 0
-        ),
+        ["decline", name] => {
+            let outcome = Outcome::of(EndCause::Declined("no room".into()));
+            assert!(world.end(|host, _, _| host == name, &outcome) > 0);
+        }
+        ["postpone", name] => {
+            let outcome = Outcome::of(EndCause::Postponed("no groups".into()));
+            assert!(world.end(|host, _, _| host == name, &outcome) > 0);
+        }
+        ["break", name] => {
+            let outcome = Outcome::of(EndCause::HostFailed("no fork".into()));
+            assert!(world.end(|host, _, _| host == name, &outcome) > 0);
+        }
+        ["pre-exec-fails", job] => {
+            let outcome = Outcome::of(EndCause::PreExecFailed(3));
+            assert!(world.end(|_, attempt, _| attempt.job == jobs(&[job])[0], &outcome) > 0);
+        }
         ["report", host, job, attempt] => {
             let attempt = Attempt { job: jobs(&[job])[0], number: attempt.parse().unwrap() };
             world.engine.attempt_ended(
@@ -144,7 +159,8 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
             let agent = world.agents.get_mut(host).unwrap();
             agent.is_down = change == "down";
             if change == "reboot" {
-                (agent.supervisor, agent.attempts) = (agent.supervisor + 1, Default::default());
+                agent.supervisor += 1;
+                agent.attempts.clear();
             }
             world.engine.host_left(host);
             world.connect_all();
@@ -156,28 +172,35 @@ fn happen(world: &mut World, words: &[&str]) -> bool {
         }
         ["use", job, size] => {
             let all = world.agents.values_mut().flat_map(|agent| &mut agent.attempts);
-            all.filter(|(attempt, _)| attempt.job == jobs(&[job])[0])
-                .for_each(|(_, known)| known.1 = size.parse().unwrap());
+            for (attempt, (_, memory)) in all {
+                if attempt.job == jobs(&[job])[0] {
+                    *memory = size.parse().unwrap();
+                }
+            }
             world.report();
         }
         ["wait", span] => world.wait(time(span)),
         ["jump", span] => world.now = world.now + time(span),
         ["rewind", span] => world.now.0 -= time(span).as_millis() as u64,
         ["restart"] => world.restart(),
-        ["reconfig", ..] => (0..times(words.get(1)).unwrap_or(1))
-            .for_each(|_| world.reconfigure(&world.yaml.clone())),
+        ["reconfig", ..] => {
+            for _ in 0..repeat_count(words.get(1)).unwrap_or(1) {
+                world.reconfigure(&world.yaml.clone());
+            }
+        }
         _ => return false,
     }
     true
 }
 
-fn expect(world: &mut World, words: &[&str]) -> bool {
+/// Asserts a line that states an expectation. Returns false for any other line.
+fn check_expectation(world: &mut World, words: &[&str]) -> bool {
     let find = |job: &str| world.find(jobs(&[job])[0]);
     let run = |job: &str| find(job).0.latest_run().expect("it has not started").clone();
     let on_agents = |wanted: fn(DesiredState) -> bool| {
         let all =
             world.agents.values().filter(|agent| !agent.is_down).flat_map(|agent| &agent.attempts);
-        all.filter(|(_, (steering, _))| wanted(*steering))
+        all.filter(|(_, (desired, _))| wanted(*desired))
             .map(|(attempt, _)| attempt.job.to_string())
             .collect::<BTreeSet<_>>()
     };
@@ -185,30 +208,31 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
         |list: &[&str]| jobs(list).iter().map(ToString::to_string).collect::<BTreeSet<_>>();
     match *words {
         ["running", ref list @ ..] => {
-            assert_eq!(on_agents(|it| !it.stop && !it.paused), listed(list))
+            assert_eq!(on_agents(|desired| !desired.stop && !desired.paused), listed(list))
         }
-        ["stopping", ref list @ ..] => assert_eq!(on_agents(|it| it.stop), listed(list)),
-        ["paused", ref list @ ..] => assert_eq!(on_agents(|it| it.paused), listed(list)),
+        ["stopping", ref list @ ..] => assert_eq!(on_agents(|desired| desired.stop), listed(list)),
+        ["paused", ref list @ ..] => assert_eq!(on_agents(|desired| desired.paused), listed(list)),
         ["order", ref list @ ..] => {
-            let waiting = world.live().into_iter().filter(|view| view.state == JobState::Pend);
-            assert_eq!(
-                waiting
-                    .flat_map(|view| view.job.references().collect::<Vec<_>>())
-                    .collect::<Vec<_>>(),
-                jobs(list)
-            );
+            let pending = world.live().into_iter().filter(|view| view.state == JobState::Pend);
+            let mut order = Vec::new();
+            for view in pending {
+                order.extend(view.job.references());
+            }
+            assert_eq!(order, jobs(list));
         }
-        ["state", ref list @ .., state] => jobs(list)
-            .into_iter()
-            .for_each(|job| assert_eq!(world.find(job).1.name(), state, "job {job}")),
+        ["state", ref list @ .., state] => {
+            for job in jobs(list) {
+                assert_eq!(world.find(job).1.name(), state, "job {job}");
+            }
+        }
         ["reason", job, text] => assert_eq!(find(job).2, text),
         ["logged", job, text] => {
             let events = world.store.events(jobs(&[job])[0]).unwrap();
             assert!(events.iter().any(|(_, line)| line == text), "its history is {events:?}");
         }
-        ["on", job, ref seats @ ..] => assert_eq!(
+        ["on", job, ref hosts @ ..] => assert_eq!(
             capstan_model::JobEvent::start_of(&run(job)).to_string().replace(['<', '>'], ""),
-            format!("Started on {}", seats.join(" "))
+            format!("Started on {}", hosts.join(" "))
         ),
         ["gpus", job, ref parts @ ..] => assert_eq!(
             run(job).seats[0]
@@ -271,6 +295,7 @@ fn expect(world: &mut World, words: &[&str]) -> bool {
     true
 }
 
+/// Returns the user of this name, with a uid that is derived from the name.
 fn caller(name: &str) -> Caller {
     let uid =
         name.bytes().fold(7, |sum: u32, byte| sum.wrapping_mul(31) + u32::from(byte)) % 60_000 + 1;
@@ -281,99 +306,108 @@ fn caller(name: &str) -> Caller {
     }
 }
 
-/// The options, an array's indices, and whether it is held.
+/// Parses `csub` options. Returns the settings, an array's indices, and whether the job is held.
 fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
-    let (mut asked, mut indices, mut is_held) = (Changes::default(), Indices::default(), false);
+    let mut changes = Changes::default();
+    let mut indices = Indices::default();
+    let mut is_held = false;
     while let Some(option) = words.split_off_first() {
         let mut value = || *words.split_off_first().unwrap();
         match *option {
-            "-q" => asked.queue = Some(value().into()),
-            "-P" => asked.project = Some(value().into()),
-            "--account" => asked.account = Some(value().into()),
-            "--qos" => asked.qos = Some(value().into()),
-            "--nice" => asked.nice = Some(value().parse().unwrap()),
-            "--site-factor" => asked.site_factor = Some(value().parse().unwrap()),
-            "--requeue" | "--no-requeue" => asked.requeue = Some(*option == "--requeue"),
-            "-n" => asked.slots = Some(value().parse().unwrap()),
-            "-R" => asked.requirement = Some(value().parse().unwrap()),
-            "-W" => asked.run_limit = Some(Some(time(value()))),
-            "-b" => asked.begin = Some(Some(world.now + time(value()))),
-            "-m" => asked.hosts = Some(names::split_list(value()).map(Name::from).collect()),
-            "-x" => asked.exclusive = Some(true),
-            "-r" | "-rn" => asked.rerunnable = Some(*option == "-r"),
+            "-q" => changes.queue = Some(value().into()),
+            "-P" => changes.project = Some(value().into()),
+            "--account" => changes.account = Some(value().into()),
+            "--qos" => changes.qos = Some(value().into()),
+            "--nice" => changes.nice = Some(value().parse().unwrap()),
+            "--site-factor" => changes.site_factor = Some(value().parse().unwrap()),
+            "--requeue" | "--no-requeue" => changes.requeue = Some(*option == "--requeue"),
+            "-n" => changes.slots = Some(value().parse().unwrap()),
+            "-R" => changes.requirement = Some(value().parse().unwrap()),
+            "-W" => changes.run_limit = Some(Some(time(value()))),
+            "-b" => changes.begin = Some(Some(world.now + time(value()))),
+            "-m" => changes.hosts = Some(names::split_list(value()).map(Name::from).collect()),
+            "-x" => changes.exclusive = Some(true),
+            "-r" | "-rn" => changes.rerunnable = Some(*option == "-r"),
             "-H" => is_held = true,
-            "-wn" => asked.after = Some(None),
-            "--label" => asked
-                .labels
-                .extend(value().split_once('=').map(|(key, value)| (key.into(), value.into()))),
+            "-wn" => changes.after = Some(None),
+            "--label" => {
+                if let Some((key, value)) = value().split_once('=') {
+                    changes.labels.insert(key.into(), value.into());
+                }
+            }
             "-J" => {
                 let text = value();
                 let (list, limit) = text.split_once('%').unwrap_or((text, ""));
-                (indices, asked.array_limit) =
-                    (list.parse().unwrap_or_default(), Some(limit.parse().ok()));
+                indices = list.parse().unwrap_or_default();
+                changes.array_limit = Some(limit.parse().ok());
             }
             "-w" => {
                 let by_id = |target: &Target| {
                     if let Target::Job(job) = target { Ok(vec![*job]) } else { Err(()) }
                 };
                 let after = value().parse::<Dependency<Target>>().unwrap().resolve(by_id).unwrap();
-                asked.history = world.store.history(after.targets().into_iter().copied()).unwrap();
-                asked.after = Some(Some(after));
+                changes.history =
+                    world.store.history(after.targets().into_iter().copied()).unwrap();
+                changes.after = Some(Some(after));
             }
             other => panic!("`{other}` is not an option"),
         }
     }
-    (asked, indices, is_held)
+    (changes, indices, is_held)
 }
 
 fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), RequestError> {
-    let (asked, indices, is_held) = options(world, words);
+    let (changes, indices, is_held) = options(world, words);
     let request = Request {
         queue: Name::default(),
         owner: caller.user.clone(),
-        project: asked.project.unwrap_or_default(),
-        account: asked.account.unwrap_or_default(),
-        qos: asked.qos.unwrap_or_default(),
-        slots: asked.slots.unwrap_or(1),
-        requirement: asked.requirement.unwrap_or_default(),
-        run_limit: asked.run_limit.flatten(),
-        hosts: asked.hosts.unwrap_or_default(),
-        exclusive: asked.exclusive.is_some(),
+        project: changes.project.unwrap_or_default(),
+        account: changes.account.unwrap_or_default(),
+        qos: changes.qos.unwrap_or_default(),
+        slots: changes.slots.unwrap_or(1),
+        requirement: changes.requirement.unwrap_or_default(),
+        run_limit: changes.run_limit.flatten(),
+        hosts: changes.hosts.unwrap_or_default(),
+        exclusive: changes.exclusive.is_some(),
         avoided_hosts: Vec::new(),
     };
-    let (begin, after, array_limit) =
-        (asked.begin.flatten(), asked.after.flatten(), asked.array_limit.flatten());
+    let begin = changes.begin.flatten();
+    let after = changes.after.flatten();
+    let array_limit = changes.array_limit.flatten();
     let spec = JobSpec {
         begin,
         after,
         array_limit,
-        rerunnable: asked.rerunnable,
-        labels: asked.labels,
-        requeue: asked.requeue,
-        nice: asked.nice.unwrap_or(0),
-        site_factor: asked.site_factor.unwrap_or(0),
+        rerunnable: changes.rerunnable,
+        labels: changes.labels,
+        requeue: changes.requeue,
+        nice: changes.nice.unwrap_or(0),
+        site_factor: changes.site_factor.unwrap_or(0),
         ..JobSpec::default()
     };
     let submission = Submission {
-        queues: asked.queue.into_iter().collect(),
+        queues: changes.queue.into_iter().collect(),
         request,
         spec,
         indices,
         is_held,
-        history: asked.history,
+        history: changes.history,
     };
     world.engine.submit(caller, submission, world.now).map(drop)
 }
 
-fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
-    let (caller, verb, rest) = (caller(words[0]), words[1], &words[2..]);
-    let mut turn = |switch, is_on: bool| {
+/// Makes the request of a line that starts with a user's name.
+fn make_request(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
+    let caller = caller(words[0]);
+    let verb = words[1];
+    let rest = &words[2..];
+    let mut set_switch = |switch, is_on: bool| {
         world.engine.switch(&caller, switch, rest, is_on.then(String::new)).map(drop)
     };
     let action = match verb {
-        "hclose" | "hopen" => return turn(Switch::HostClosed, verb == "hclose"),
-        "qclose" | "qopen" => return turn(Switch::QueueClosed, verb == "qclose"),
-        "qinact" | "qact" => return turn(Switch::QueueInactive, verb == "qinact"),
+        "hclose" | "hopen" => return set_switch(Switch::HostClosed, verb == "hclose"),
+        "qclose" | "qopen" => return set_switch(Switch::QueueClosed, verb == "qclose"),
+        "qinact" | "qact" => return set_switch(Switch::QueueInactive, verb == "qinact"),
         "sacctmgr" => {
             let words: Vec<_> = rest.iter().map(ToString::to_string).collect();
             let commands = words
@@ -389,9 +423,12 @@ fn ask(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
                 .map_err(|(_, refusal)| refusal);
         }
         "submit" => {
-            let count = times(rest.first());
-            return (0..count.unwrap_or(1))
-                .try_for_each(|_| submit(world, &caller, &rest[count.is_some().into()..]));
+            let count = repeat_count(rest.first());
+            let words = if count.is_some() { &rest[1..] } else { rest };
+            for _ in 0..count.unwrap_or(1) {
+                submit(world, &caller, words)?;
+            }
+            return Ok(());
         }
         "kill" => Action::Kill { hurried: false },
         "remove" => Action::Remove,

@@ -1,4 +1,5 @@
-//! The real engine, sandbox and store, with make-believe agents and a clock that a test turns.
+//! Runs the real engine, sandbox and store with simulated agents, on a clock that the test
+//! advances.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,15 +15,16 @@ use capstan_store::Store;
 use super::checks::Checks;
 
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| Sandbox::new(None).unwrap());
-/// Components that are kept, so that each is compiled once for all scenarios.
-static WARM: Mutex<BTreeMap<String, Arc<Compiled>>> = Mutex::new(BTreeMap::new());
+/// The compiled components, which are kept so that each is compiled once for all scenarios.
+static COMPILED: Mutex<BTreeMap<String, Arc<Compiled>>> = Mutex::new(BTreeMap::new());
 
-/// Each has 4 cores, 8 threads and 16G.
+/// A simulated agent. Its host has 4 cores, 8 threads and 16G.
 #[derive(Default)]
 pub(crate) struct Agent {
     pub(crate) is_down: bool,
     pub(crate) supervisor: u64,
     pub(crate) load: Load,
+    /// The desired state and the memory use of each attempt on the host.
     pub(crate) attempts: BTreeMap<Attempt, (DesiredState, Size)>,
 }
 
@@ -36,6 +38,8 @@ pub(crate) struct World {
     pub(crate) checks: Checks,
 }
 
+/// Parses a cb.yaml and loads its policies, which must give no warning or error. `earlier` has the
+/// monitors of the configuration that is being replaced.
 pub(crate) fn load(
     yaml: &str,
     earlier: &[Arc<Monitor>],
@@ -55,7 +59,7 @@ pub(crate) fn load(
         let bytes = files
             .get(&name)
             .map_or_else(|| capstan_sandbox::built_in(&name).unwrap(), Vec::as_slice);
-        WARM.lock().unwrap().entry(name).or_insert_with(|| SANDBOX.compile(bytes).unwrap());
+        COMPILED.lock().unwrap().entry(name).or_insert_with(|| SANDBOX.compile(bytes).unwrap());
     }
     let loaded = SANDBOX.load(&config, &files, earlier);
     assert_eq!((warnings, &loaded.errors), (Vec::new(), &Vec::new()));
@@ -64,11 +68,10 @@ pub(crate) fn load(
 
 impl World {
     pub(crate) fn new(yaml: &str) -> Self {
-        let (now, (config, loaded)) = (Timestamp(1_800_000_000_000), load(yaml, &[]));
-        let (store, engine) = (
-            Store::in_memory().unwrap(),
-            Engine::new(config, loaded.policies, Saved::default(), now),
-        );
+        let now = Timestamp(1_800_000_000_000);
+        let (config, loaded) = load(yaml, &[]);
+        let store = Store::in_memory().unwrap();
+        let engine = Engine::new(config, loaded.policies, Saved::default(), now);
         let mut world = Self {
             engine,
             store,
@@ -84,15 +87,14 @@ impl World {
 
     pub(crate) fn reconfigure(&mut self, yaml: &str) {
         let (config, loaded) = load(yaml, &self.monitors);
-        (self.engine, self.monitors, self.yaml) = (
-            self.engine.reconfigured(config, loaded.policies, self.now),
-            loaded.monitors,
-            yaml.into(),
-        );
+        self.engine = self.engine.reconfigured(config, loaded.policies, self.now);
+        self.monitors = loaded.monitors;
+        self.yaml = yaml.into();
         self.connect_all();
     }
 
-    /// Replaces the engine with one whose indexes are built from nothing, and lets that make a pass.
+    /// Replaces the engine with a new engine whose indexes are built from scratch, and lets it make
+    /// a pass.
     pub(crate) fn rebuild(&mut self) {
         self.engine = self.engine.full_rebuild(self.store.saved().unwrap(), self.now);
         self.settle();
@@ -100,13 +102,12 @@ impl World {
 
     pub(crate) fn restart(&mut self) {
         let (config, loaded) = load(&self.yaml, &[]);
-        (self.engine, self.monitors) = (
-            Engine::new(config, loaded.policies, self.store.saved().unwrap(), self.now),
-            loaded.monitors,
-        );
+        self.engine = Engine::new(config, loaded.policies, self.store.saved().unwrap(), self.now);
+        self.monitors = loaded.monitors;
         self.connect_all();
     }
 
+    /// Registers every agent that is up and that the engine does not have connected.
     pub(crate) fn connect_all(&mut self) {
         for host in self.engine.hosts().into_iter().map(|host| host.config.name) {
             let agent = self.agents.entry(host.clone()).or_default();
@@ -118,24 +119,20 @@ impl World {
                     ..Hardware::default()
                 };
                 let attempts = agent.attempts.keys().copied().collect();
-                self.engine
-                    .host_joined(
-                        &host,
-                        Registration {
-                            hardware,
-                            load: agent.load,
-                            supervisor: agent.supervisor,
-                            attempts,
-                        },
-                        self.now,
-                    )
-                    .unwrap();
+                let registration = Registration {
+                    hardware,
+                    load: agent.load,
+                    supervisor: agent.supervisor,
+                    attempts,
+                };
+                self.engine.host_joined(&host, registration, self.now).unwrap();
             }
         }
         self.settle();
     }
 
-    /// Lets the engine do all that is due, stores it, delivers its orders, and checks the result.
+    /// Lets the engine do all that is due, stores its records, delivers its orders, and checks the
+    /// result.
     pub(crate) fn settle(&mut self) {
         for round in 0.. {
             assert!(round < 1000, "the engine does not come to rest");
@@ -145,9 +142,13 @@ impl World {
             let at_start = self.engine.snapshot();
             let decisions = self.engine.advance_with_log(self.now);
             let output = self.engine.take_output();
-            output.records.iter().for_each(|record| self.store.put(record).unwrap());
+            for record in &output.records {
+                self.store.put(record).unwrap();
+            }
             self.checks.check_pass(&self.engine, &self.store, &at_start, &decisions, self.now);
-            output.orders.into_iter().for_each(|(host, order)| self.deliver(&host, order));
+            for (host, order) in output.orders {
+                self.deliver(&host, order);
+            }
             if self.engine.next_deadline() > self.now {
                 break;
             }
@@ -161,14 +162,17 @@ impl World {
             Order::Launch(job, _) => {
                 _ = agent.attempts.insert(job.attempt(), (job.run().unwrap().steering(), Size(0)))
             }
-            Order::Steer(attempt, steering) => {
-                agent.attempts.get_mut(&attempt).into_iter().for_each(|known| known.0 = steering)
+            Order::Steer(attempt, desired) => {
+                if let Some((known, _)) = agent.attempts.get_mut(&attempt) {
+                    *known = desired;
+                }
             }
             Order::Forget(attempt) => _ = agent.attempts.remove(&attempt),
             Order::Signal(..) => {}
         }
     }
 
+    /// Has every agent that is up report its load and its jobs' memory.
     pub(crate) fn report(&mut self) {
         for (host, agent) in self.agents.iter().filter(|(_, agent)| !agent.is_down) {
             let samples = agent.attempts.iter().map(|(attempt, (_, memory))| Sample {
@@ -182,7 +186,7 @@ impl World {
         self.settle();
     }
 
-    /// Passes time as it would pass, with every tick and report.
+    /// Advances the clock by `span`, with every tick and load report on the way.
     pub(crate) fn wait(&mut self, span: Duration) {
         let until = self.now + span;
         while self.now < until {
@@ -191,36 +195,37 @@ impl World {
         }
     }
 
-    /// Ends the attempts that are `chosen`, on the hosts that are up.
+    /// Ends the attempts that are `chosen`, on the hosts that are up. Returns the number of ends
+    /// that were reported.
     pub(crate) fn end(
         &mut self,
         chosen: impl Fn(&str, Attempt, DesiredState) -> bool,
         outcome: &Outcome,
     ) -> usize {
-        let up = self.agents.iter().filter(|(_, agent)| !agent.is_down);
-        let all = up.flat_map(|(host, agent)| {
-            agent.attempts.iter().map(move |(attempt, (steering, _))| (host, *attempt, *steering))
-        });
-        let ending: Vec<_> =
-            all.filter(|(host, attempt, steering)| chosen(host, *attempt, *steering)).collect();
-        ending.iter().for_each(|(host, attempt, _)| {
-            self.engine.attempt_ended(host, *attempt, outcome.clone(), self.now)
-        });
-        ending.len()
+        let mut ended = 0;
+        for (host, agent) in self.agents.iter().filter(|(_, agent)| !agent.is_down) {
+            for (attempt, (desired, _)) in &agent.attempts {
+                if chosen(host, *attempt, *desired) {
+                    self.engine.attempt_ended(host, *attempt, outcome.clone(), self.now);
+                    ended += 1;
+                }
+            }
+        }
+        ended
     }
 
-    /// Jobs come to their own end, all before the next pass.
+    /// Has these jobs exit with `code`, all before the next pass.
     pub(crate) fn finish(&mut self, jobs: &BTreeSet<JobRef>, code: i32) {
         let outcome = Outcome { exit: Some(Exit::Code(code)), ..Outcome::of(EndCause::Finished) };
         self.end(|_, attempt, _| jobs.contains(&attempt.job), &outcome);
         self.settle();
     }
 
-    /// Those of the `chosen` jobs that were told to stop do so.
+    /// Ends each `chosen` job that has been told to stop.
     pub(crate) fn drain(&mut self, chosen: impl Fn(JobRef) -> bool) {
         let outcome =
             Outcome { exit: Some(Exit::Signal(2)), cause: None, ..Outcome::of(EndCause::Finished) };
-        self.end(|_, attempt, steering| steering.stop && chosen(attempt.job), &outcome);
+        self.end(|_, attempt, desired| desired.stop && chosen(attempt.job), &outcome);
         self.settle();
     }
 
@@ -228,25 +233,15 @@ impl World {
         self.engine.jobs(None, |_| true, self.now)
     }
 
-    /// A job's record, state and reason, whether it has ended or not.
+    /// Returns a job's record, state and reason, whether or not the job has ended.
     pub(crate) fn find(&self, target: JobRef) -> (Job, JobState, String) {
-        let live = self
-            .engine
-            .jobs(Some(target.id), |job| job.covers(target), self.now)
-            .into_iter()
-            .next();
-        live.map(|view| {
-            (view.job, view.state, view.reason.map(|reason| reason.to_string()).unwrap_or_default())
-        })
-        .unwrap_or_else(|| {
-            let job = self
-                .store
-                .ended_of(target.id)
-                .unwrap()
-                .into_iter()
-                .find(|job| job.covers(target))
-                .expect("there is no such job");
-            (job.clone(), job.state(), job.end().unwrap().to_string())
-        })
+        let live = self.engine.jobs(Some(target.id), |job| job.covers(target), self.now);
+        if let Some(view) = live.into_iter().next() {
+            let reason = view.reason.map(|reason| reason.to_string()).unwrap_or_default();
+            return (view.job, view.state, reason);
+        }
+        let ended = self.store.ended_of(target.id).unwrap();
+        let job = ended.into_iter().find(|job| job.covers(target)).expect("there is no such job");
+        (job.clone(), job.state(), job.end().unwrap().to_string())
     }
 }

@@ -1,4 +1,5 @@
-//! Limits: what is accepted, what runs, and why the rest waits.
+//! Compares limits with real Slurm's: which jobs are accepted, which run, and why the rest are
+//! pending.
 
 use capstan_model::{JobId, JobState};
 use serde_json::Value;
@@ -8,7 +9,8 @@ use crate::{
     site::{entries, import, items, recordings, sacctmgr, settings, submit_options, text},
 };
 
-/// The commands for an account and all beneath it, which is a list of users or more accounts.
+/// Returns the `sacctmgr` commands for all that is beneath an account. `beneath` is either a list
+/// of users or a map of more accounts.
 fn accounts(name: &str, beneath: &Value) -> Vec<String> {
     let users = items(beneath).iter().map(|user| format!("add user {} account={name}", text(user)));
     let more = entries(beneath).flat_map(|(child, beneath)| {
@@ -44,8 +46,9 @@ fn cluster(common: &Value, limits: &Value) -> World {
     world
 }
 
-/// Whether Capstan's reason gives Slurm's. It names every limit in the way, and Slurm only one.
-fn gives(reason: &str, code: &str) -> bool {
+/// Whether Capstan's reason includes Slurm's reason `code`. Capstan names every limit in the way,
+/// and Slurm names only one.
+fn includes_code(reason: &str, code: &str) -> bool {
     match code {
         "Resources" | "Priority" | "Licenses" => reason.starts_with("Needs "),
         _ => reason.split("; ").any(|part| part.starts_with(&format!("{code}: "))),
@@ -53,15 +56,21 @@ fn gives(reason: &str, code: &str) -> bool {
 }
 
 fn check(name: &str, common: &Value, case: &Value) {
-    let (mut world, job) = (cluster(common, &case["input"]["limits"]), text(&common["job"]));
+    let mut world = cluster(common, &case["input"]["limits"]);
+    let job = text(&common["job"]);
     let usual = job.strip_prefix("sbatch").and_then(|job| job.split("ARGS").next()).unwrap();
-    let (mut groups, mut last_id) = (Vec::new(), 0);
+    let mut groups = Vec::new();
+    let mut last_id = 0;
     for group in items(&case["input"]["submit"]) {
         let options = submit_options(&format!("{usual} {}", text(&group["args"])));
         let line = format!("{} submit {options}", text(&group["user"]));
         let count = group["count"].as_u64().unwrap();
-        let refusals: Vec<_> =
-            (0..count).filter_map(|_| try_step(&mut world, &line).err()).collect();
+        let mut refusals = Vec::new();
+        for _ in 0..count {
+            if let Err(refusal) = try_step(&mut world, &line) {
+                refusals.push(refusal);
+            }
+        }
         let first_id = last_id + 1;
         last_id += count - refusals.len() as u64;
         groups.push((JobId(first_id)..=JobId(last_id), refusals));
@@ -86,22 +95,25 @@ fn check(name: &str, common: &Value, case: &Value) {
         let running = jobs.iter().filter(|view| view.state == JobState::Run).count();
         assert!(recorded["refused"] == refusals.len() && recorded["running"] == running, "{found}");
         assert_eq!(recorded["accepted"], ids.end().0 + 1 - ids.start().0, "{found}");
-        let waiting = |code: Option<&str>| -> u64 {
+        let count_pending = |code: Option<&str>| -> u64 {
             reasons
                 .iter()
-                .filter(|(reason, _)| code.is_none_or(|code| gives(reason, code)))
+                .filter(|(reason, _)| code.is_none_or(|code| includes_code(reason, code)))
                 .map(|(_, jobs)| jobs)
                 .sum()
         };
         let pending =
             || entries(&recorded["pending"]).map(|(code, jobs)| (code, jobs.as_u64().unwrap()));
-        assert_eq!(waiting(None), pending().map(|(_, jobs)| jobs).sum::<u64>(), "{found}");
-        assert!(pending().all(|(code, jobs)| waiting(Some(code)) >= jobs), "{found}");
+        assert_eq!(count_pending(None), pending().map(|(_, jobs)| jobs).sum::<u64>(), "{found}");
+        assert!(pending().all(|(code, jobs)| count_pending(Some(code)) >= jobs), "{found}");
         // A refusal for a limit of an association or a QOS starts with that limit's code.
         let refusal = text(&recorded["refusal"]);
         let code = refusal.lines().next().and_then(|line| line.strip_prefix("sbatch: error: "));
         let code = code.filter(|code| !code.contains(' '));
-        assert!(code.is_none_or(|code| refusals.iter().any(|why| gives(why, code))), "{found}");
+        assert!(
+            code.is_none_or(|code| refusals.iter().any(|why| includes_code(why, code))),
+            "{found}"
+        );
     }
 }
 

@@ -1,4 +1,4 @@
-//! The multifactor priority, term by term.
+//! Compares the multifactor priority with real Slurm's, term by term.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -14,26 +14,28 @@ use crate::{
     site::{entries, import, items, recordings, sacctmgr, settings, text, tree},
 };
 
-/// The recorded factor of each user in each account. A recording has only the whole part of the
-/// usage that they came from, so they cannot be worked out again.
+/// A fair-share policy that returns the recorded factor of each user in each account. The factors
+/// cannot be worked out again, because a recording has only the whole part of the usage behind
+/// them.
 #[derive(Clone)]
-struct Given(BTreeMap<(String, String), f64>);
+struct RecordedFactors(BTreeMap<(String, String), f64>);
 
-impl Given {
-    /// A factor is a rank over the number of users, which is more exact than its six decimals.
+impl RecordedFactors {
+    /// Reads the recorded factors. A factor is a rank divided by the number of users, and that
+    /// fraction is more exact than the six decimals that Slurm prints.
     fn new(rows: &[Value]) -> Self {
         let users = rows.len() as f64;
         let factor = |row: &Value| {
             let shown: f64 = text(&row["FairShare"]).parse().unwrap();
-            let exact =
-                Some((shown * users).round() / users).filter(|it| (it - shown).abs() < 1e-6);
-            ((text(&row["user"]), text(&row["account"])), exact.unwrap_or(shown))
+            let exact = (shown * users).round() / users;
+            let factor = if (exact - shown).abs() < 1e-6 { exact } else { shown };
+            ((text(&row["user"]), text(&row["account"])), factor)
         };
         Self(rows.iter().map(factor).collect())
     }
 }
 
-impl Policy<FairShare> for Given {
+impl Policy<FairShare> for RecordedFactors {
     fn needs(&self) -> Arc<Needs<FairShare>> {
         Arc::new(Needs::parse(&["name".into(), "parent".into()], &[]).unwrap())
     }
@@ -61,7 +63,7 @@ impl Policy<FairShare> for Given {
     }
 }
 
-/// The recorded cluster, with every host closed as it was there.
+/// Builds the recorded cluster. Every host is closed, as it was in the recording.
 fn cluster(input: &Value) -> World {
     let node = |node: &Value| {
         let [name, cpus, memory, gpus] =
@@ -80,19 +82,20 @@ fn cluster(input: &Value) -> World {
     let qos = entries(&input["qos_priority"])
         .map(|(name, priority)| format!("put qos {name} Priority={priority}"));
     sacctmgr(&mut world, &qos.chain(tree(input)).collect::<Vec<_>>());
-    items(&input["nodes"])
-        .iter()
-        .for_each(|node| step(&mut world, &format!("admin hclose {}", text(&node["name"]))));
+    for node in items(&input["nodes"]) {
+        step(&mut world, &format!("admin hclose {}", text(&node["name"])));
+    }
     world
 }
 
-/// Submits each job to each of its partitions, as long ago as it is old, and gives Capstan's job for
-/// each id and partition. One that is not ageing is held.
+/// Submits each job to each of its partitions, at the time that gives it the recorded age. A job
+/// that is not ageing is held. Returns Capstan's job for each recorded id and partition.
 fn submit(world: &mut World, jobs: &[Value]) -> BTreeMap<(u64, String), JobRef> {
     let age = |job: &Value| Duration::from_secs(job["age_secs"].as_u64().unwrap_or(0));
     let mut jobs: Vec<_> = jobs.iter().collect();
     jobs.sort_by_key(|job| Reverse(age(job)));
-    let (end, mut submitted) = (world.now + age(jobs[0]), BTreeMap::new());
+    let end = world.now + age(jobs[0]);
+    let mut submitted = BTreeMap::new();
     for job in jobs {
         world.now = Timestamp(end.0 - age(job).as_millis() as u64);
         let [user, account, qos, nodes, cpus, memory, gpus, nice, site] =
@@ -119,13 +122,16 @@ fn submit(world: &mut World, jobs: &[Value]) -> BTreeMap<(u64, String), JobRef> 
 #[test]
 fn priority_and_each_of_its_terms_are_slurms() {
     for (name, recording) in recordings("priority") {
-        let (input, output) = (&recording["input"], &recording["output"]);
+        let input = &recording["input"];
+        let output = &recording["output"];
         let mut world = cluster(input);
         let jobs = submit(&mut world, items(&input["jobs"]));
         let (config, mut loaded) = load(&world.yaml, &[]);
-        let given = Given::new(items(&input["fairshare"]));
-        for policies in loaded.policies.iter_mut().filter(|_| !given.0.is_empty()) {
-            policies.fair_share = given.fork();
+        let given = RecordedFactors::new(items(&input["fairshare"]));
+        if !given.0.is_empty() {
+            for policies in &mut loaded.policies {
+                policies.fair_share = given.fork();
+            }
         }
         world.engine = world.engine.reconfigured(config, loaded.policies, world.now);
         let mut explained = |job: JobRef| world.engine.explain_priority(job, world.now).unwrap();
@@ -142,7 +148,9 @@ fn priority_and_each_of_its_terms_are_slurms() {
                 let rounded = value.round_ties_even() as i64;
                 match (&*term, term.strip_prefix("tres.")) {
                     (_, Some(resource)) => {
-                        resources.extend((value != 0.0).then(|| format!("{resource}={value:.0}")))
+                        if value != 0.0 {
+                            resources.push(format!("{resource}={value:.0}"));
+                        }
                     }
                     ("partition", _) => found["partition_factor"] = rounded.into(),
                     ("nice", _) => found["nice"] = (-rounded).into(),
@@ -154,7 +162,8 @@ fn priority_and_each_of_its_terms_are_slurms() {
                 assert_eq!(text(&found[field]), text(value), "{name}: {field} of job {which:?}");
             }
         }
-        // This has the jobs that do not age too, each with one of its partitions' priorities. A held one has 0.
+        // The rows of `scontrol` include the jobs that do not age. Each row has the priority in one
+        // of the job's partitions, or 0 for a held job.
         for row in items(&output["scontrol"]).iter().filter(|row| row["priority"] != 0) {
             let own = jobs.iter().filter(|((id, _), _)| row["id"] == *id);
             let scores: Vec<_> = own.map(|(_, job)| explained(*job).0).collect();

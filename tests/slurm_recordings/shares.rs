@@ -1,23 +1,25 @@
-//! Fair Tree, and the decay of usage.
+//! Compares Fair Tree and the decay of usage with real Slurm's.
 
 use std::time::Duration;
 
 use crate::{
     harness::Cluster,
     scenarios::world::World,
-    site::{entries, import, items, own_folder, read, recordings, sacctmgr, text, tree},
+    site::{entries, import, items, read, recorded_folder, recordings, sacctmgr, text, tree},
 };
 
 const SMALL: [&str; 2] = ["NodeName=n1", "PartitionName=p Nodes=n1"];
 
-/// The rows of `sshare -a -l -P` on a real controller, each with its fields by name.
+/// Returns the rows of `sshare -a -l -P` on a real controller, each with its fields by name.
 fn sshare(input: &serde_json::Value) -> Vec<serde_json::Value> {
     // Recorded usage is that of one moment, so it must not decay while the test runs.
     let conf = [SMALL[0], SMALL[1], "PriorityDecayHalfLife=0"].map(String::from);
     let mut cluster = Cluster::empty();
     cluster.write("dir/cb.yaml", import(&conf));
     cluster.start_server();
-    tree(input).iter().for_each(|command| _ = cluster.ok(&format!("sacctmgr -i {command}")));
+    for command in tree(input) {
+        cluster.ok(&format!("sacctmgr -i {command}"));
+    }
     let listing = cluster.ok("sshare -a -l -P");
     let mut lines = listing.lines().map(|line| line.split('|').map(str::trim));
     let headings = lines.next().unwrap();
@@ -27,7 +29,8 @@ fn sshare(input: &serde_json::Value) -> Vec<serde_json::Value> {
 #[test]
 fn fairtree_has_every_value_of_sshare() {
     for (name, recording) in recordings("fairtree") {
-        let (rows, recorded) = (sshare(&recording["input"]), items(&recording["output"]));
+        let rows = sshare(&recording["input"]);
+        let recorded = items(&recording["output"]);
         assert_eq!(rows.len(), recorded.len(), "{name}: the number of rows");
         for expected in recorded {
             let who = [text(&expected["account"]), text(&expected["user"])];
@@ -42,10 +45,11 @@ fn fairtree_has_every_value_of_sshare() {
     }
 }
 
-/// Slurm ranks all of `q` before all of `p`, though its manual says that tied accounts are pooled.
+/// Slurm ranks all users of account `q` before all users of `p`, though its manual says that tied
+/// accounts are pooled. Capstan follows the manual.
 #[test]
 fn fairtree_pools_tied_accounts() {
-    let rows = sshare(&read(own_folder().join("quirks/fairtree-tied-accounts.json"))["input"]);
+    let rows = sshare(&read(recorded_folder().join("quirks/fairtree-tied-accounts.json"))["input"]);
     let factor =
         |user: &str| text(&rows.iter().find(|row| row["User"] == user).unwrap()["FairShare"]);
     assert_eq!(

@@ -10,7 +10,7 @@ use crate::{
     scenarios::{script, world::World},
 };
 
-pub(crate) fn own_folder() -> PathBuf {
+pub(crate) fn recorded_folder() -> PathBuf {
     repository().join("tests/slurm_recordings/recorded")
 }
 
@@ -20,11 +20,12 @@ pub(crate) fn read(path: PathBuf) -> Value {
         .unwrap_or_else(|why| panic!("{path:?}: {why}"))
 }
 
-/// The recordings of one kind, each with its file's name.
+/// Returns the recordings of one kind, each with its file's name.
 pub(crate) fn recordings(kind: &str) -> Vec<(String, Value)> {
-    // Cargo runs a test in its package's directory, which is not where its user stands.
+    // A relative folder is taken from the repository's root, because Cargo runs a test in its
+    // package's directory and not in the user's.
     let folder = std::env::var_os("SLURM_RECORDINGS")
-        .map_or_else(own_folder, |folder| repository().join(folder));
+        .map_or_else(recorded_folder, |folder| repository().join(folder));
     let files = std::fs::read_dir(&folder).unwrap_or_else(|why| panic!("{folder:?}: {why}"));
     let mut names: Vec<_> =
         files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
@@ -38,7 +39,7 @@ pub(crate) fn recordings(kind: &str) -> Vec<(String, Value)> {
     names.into_iter().map(|name| (name.clone(), read(folder.join(name)))).collect()
 }
 
-/// A value as a command line or slurm.conf would have it.
+/// Formats a value as a command line or slurm.conf would have it.
 pub(crate) fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -57,20 +58,20 @@ pub(crate) fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)>
     object.as_object().into_iter().flatten()
 }
 
-/// An object as `KEY=VALUE` words.
+/// Formats an object as `KEY=VALUE` words, leaving out empty values.
 pub(crate) fn settings(object: &Value) -> Vec<String> {
     let set = entries(object).filter(|(_, value)| !text(value).is_empty());
     set.map(|(key, value)| format!("{key}={}", text(value))).collect()
 }
 
-/// The cb.yaml for these lines of slurm.conf.
+/// Returns the cb.yaml that `capstan import` makes from these lines of slurm.conf.
 pub(crate) fn import(lines: &[String]) -> String {
     let conf = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&conf, lines.join("\n")).unwrap();
     Command::new(CAPSTAN).arg("import").arg(conf.path()).run().ok()
 }
 
-/// The `sacctmgr` commands that make the `accounts` and `users` of a recording.
+/// Returns the `sacctmgr` commands that make the `accounts` and `users` of a recording.
 pub(crate) fn tree(input: &Value) -> Vec<String> {
     let own = |node: &Value| {
         let priority = node["assoc_priority"].as_u64().filter(|priority| *priority > 0);
@@ -81,11 +82,13 @@ pub(crate) fn tree(input: &Value) -> Vec<String> {
         )
     };
     let accounts = items(&input["accounts"]).iter().map(|account| {
-        let (name, parent) = (text(&account["name"]), text(&account["parent"]));
+        let name = text(&account["name"]);
+        let parent = text(&account["parent"]);
         format!("add account {name} parent={parent} {}", own(account))
     });
     let users = items(&input["users"]).iter().map(|user| {
-        let (name, account) = (text(&user["user"]), text(&user["account"]));
+        let name = text(&user["user"]);
+        let account = text(&user["account"]);
         format!("put user {name} account={account} {} RawUsage={}", own(user), user["raw_usage"])
     });
     accounts.chain(users).collect()
@@ -95,14 +98,19 @@ pub(crate) fn sacctmgr(world: &mut World, commands: &[String]) {
     script::step(world, &format!("admin sacctmgr {}", commands.join(" ; ")));
 }
 
-/// Options of `sbatch`, as those of a scenario's `submit`.
+/// Translates options of `sbatch` into options of a scenario's `submit`.
 pub(crate) fn submit_options(sbatch: &str) -> String {
-    let (mut words, mut options, mut rusage) = (sbatch.split_whitespace(), Vec::new(), Vec::new());
-    let (mut tasks, mut cpus_per_task, mut nodes) = (None, 1, None);
+    let mut words = sbatch.split_whitespace();
+    let mut options = Vec::new();
+    let mut rusage = Vec::new();
+    let mut tasks = None;
+    let mut cpus_per_task = 1;
+    let mut nodes = None;
     while let Some(word) = words.next() {
-        let (name, joined) = match word.starts_with("--") {
-            true => word.split_once('=').unwrap_or((word, "")),
-            false => word.split_at(2),
+        let (name, joined) = if word.starts_with("--") {
+            word.split_once('=').unwrap_or((word, ""))
+        } else {
+            word.split_at(2)
         };
         let mut value = || if joined.is_empty() { words.next().unwrap() } else { joined };
         let mut counts = |list: &str, per: &str| {

@@ -1,8 +1,9 @@
-//! Checks that the running jobs together use no more than each host, and the cluster, has.
+//! Checks that the running jobs together use no more than each host has, and no more than the
+//! cluster has.
 
 use capstan_model::Job;
 
-use super::model::{Amounts, Cluster, Location, UsageKind, covers};
+use super::model::{Cluster, Location, Resources, UsageKind, covers};
 
 pub(super) fn check(cluster: Cluster<'_>) {
     let usages = cluster.usages();
@@ -10,7 +11,7 @@ pub(super) fn check(cluster: Cluster<'_>) {
     let mut locations: Vec<Location> = hosts.map(|host| Some(host.config.name.clone())).collect();
     locations.push(None);
     for location in locations {
-        let mut used = Amounts::new();
+        let mut used = Resources::new();
         for usage in usages.iter().filter(|usage| usage.location == location && usage.is_of_run()) {
             let run = cluster.job(usage.job).run().unwrap();
             if usage.kind == UsageKind::Slots && run.suspension.gives_up_slots() {
@@ -30,7 +31,7 @@ pub(super) fn check(cluster: Cluster<'_>) {
 
 fn check_slots(job: &Job) {
     if let Some(run) = job.run() {
-        let slots: u32 = run.seats.iter().map(|seat| seat.slots).sum();
+        let slots: u32 = run.seats.iter().map(|allocation| allocation.slots).sum();
         assert_eq!(slots, job.request.slots, "the slots of job {}", job.reference);
     }
 }

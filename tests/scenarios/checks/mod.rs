@@ -1,7 +1,7 @@
-//! Checkers that watch every scenario and random run, one to a file.
+//! Runs the checkers that watch every scenario and random run. Each checker has a file of its own.
 //!
-//! Each works out its answer from job records and the configuration, with the slow, plain rules in
-//! `model`. None asks the engine what the answer should be.
+//! A checker works out its answer from job records and the configuration, with the slow, plain
+//! rules in `model`. No checker asks the engine what the answer should be.
 
 mod capacity;
 mod indexes;
@@ -45,7 +45,7 @@ pub(crate) struct Checks {
     pub(crate) coverage: Coverage,
     /// The state after the latest pass.
     latest: Option<Snapshot>,
-    /// Each host's load, and when that last changed.
+    /// Each host's load, and the time at which the load last changed.
     loads: BTreeMap<Name, (Load, Timestamp)>,
 }
 
@@ -75,7 +75,8 @@ impl Checks {
     fn check_decision(&mut self, site: &Site, at_start: &Snapshot, decision: &Decision) {
         let before = Cluster { site, state: &decision.before };
         let after = Cluster { site, state: &decision.after };
-        let (job, coverage) = (decision.job, &mut self.coverage);
+        let job = decision.job;
+        let coverage = &mut self.coverage;
         if decision.kind != DecisionKind::Reserve {
             limits::check_start(before, job);
         }
@@ -99,14 +100,16 @@ impl Checks {
         missed_starts::check(cluster, &settling_hosts, &mut self.coverage);
     }
 
-    /// The hosts whose load has changed within the last tick.
+    /// Returns the hosts whose load has changed within the last tick.
     fn hosts_with_new_load(&mut self, site: &Site) -> Vec<Name> {
         let mut hosts = Vec::new();
         for host in &site.hosts {
-            let (name, Some(load)) = (&host.config.name, host.load) else { continue };
+            let name = &host.config.name;
+            let Some(load) = host.load else { continue };
             let (known, changed) = self.loads.entry(name.clone()).or_insert((load, Timestamp(0)));
             if *known != load {
-                (*known, *changed) = (load, site.now);
+                *known = load;
+                *changed = site.now;
             }
             if site.now.since(*changed) < TICK {
                 hosts.push(name.clone());
@@ -124,33 +127,36 @@ pub(crate) fn check_against_store(engine: &Engine, store: &Store, now: Timestamp
     indexes::check(engine, saved, now);
 }
 
-/// The ended jobs of everything that a live job depends on.
+/// Returns the counts of ended jobs for every job or array that a live job depends on.
 fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, StateCounts> {
     let dependencies = state.jobs.iter().filter_map(|job| job.spec.after.as_ref());
     store.history(dependencies.flat_map(|after| after.targets()).copied()).unwrap()
 }
 
-/// A start or a preemption that the engine left out of its log would escape every checker.
+/// Checks that the engine logged every start and preemption. A decision that is missing from the
+/// log would escape every checker.
 fn check_log_is_complete(at_start: Cluster<'_>, at_end: &Snapshot, decisions: &[Decision]) {
     for job in at_end.jobs.iter().filter(|job| job.run().is_some()) {
         let was_active = at_start.find(job.reference).is_some_and(|old| at_start.is_active(old));
-        let is_logged =
-            decisions.iter().any(|it| it.job == job.reference && it.kind != DecisionKind::Reserve);
+        let is_logged = decisions.iter().any(|decision| {
+            decision.job == job.reference && decision.kind != DecisionKind::Reserve
+        });
         assert!(was_active || is_logged, "job {} started with no decision", job.reference);
     }
-    for victim in victims::displaced_between(at_start.state, at_end) {
-        let is_logged = decisions.iter().any(|it| {
-            it.kind == DecisionKind::Preempt
-                && victims::displaced_between(&it.before, &it.after).contains(&victim)
+    for victim in victims::preempted_between(at_start.state, at_end) {
+        let is_logged = decisions.iter().any(|decision| {
+            decision.kind == DecisionKind::Preempt
+                && victims::preempted_between(&decision.before, &decision.after).contains(&victim)
         });
         assert!(is_logged, "job {victim} was displaced with no decision");
     }
 }
 
 /// Checks capacities and limits alone, for a cluster whose limits never change. Unlike the other
-/// checks, this one holds at any moment.
+/// checks, this check holds at any moment.
 pub(crate) fn check_running_jobs(engine: &Engine, now: Timestamp) {
-    let (site, state) = (Site::of(engine, BTreeMap::new(), now), engine.snapshot());
+    let site = Site::of(engine, BTreeMap::new(), now);
+    let state = engine.snapshot();
     let cluster = Cluster { site: &site, state: &state };
     capacity::check(cluster);
     limits::check_running_jobs(cluster);

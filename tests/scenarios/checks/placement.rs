@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 
 use capstan_model::{Job, Name};
 
-use super::model::{Amounts, Location, Needs, Resource, Site, Usage, covers};
+use super::model::{Location, Needs, Resource, Resources, Site, Usage, covers};
 
-/// `allocation` is what the job was given, and `available` what each location had for it.
+/// Checks one placement. `allocation` is what the job was given, and `available` says what each
+/// location had for the job.
 pub(super) fn check(
     site: &Site,
     job: &Job,
     allocation: &[Usage],
     usable_hosts: &[Name],
-    available: impl Fn(&Location) -> Amounts,
+    available: impl Fn(&Location) -> Resources,
 ) {
-    let (name, needs) = (job.reference, Needs::of(site, job));
-    let mut given = BTreeMap::<Location, Amounts>::new();
+    let name = job.reference;
+    let needs = Needs::of(site, job);
+    let mut given = BTreeMap::<Location, Resources>::new();
     for usage in allocation {
         given.entry(usage.location.clone()).or_default().extend(usage.amounts.clone());
     }
@@ -31,7 +33,8 @@ pub(super) fn check(
 
     let mut layout = Vec::new();
     for (location, amounts) in &given {
-        let (host, slots) = (location.as_ref().unwrap(), amounts[&Resource::Slots] as u32);
+        let host = location.as_ref().unwrap();
+        let slots = amounts[&Resource::Slots] as u32;
         assert!(usable_hosts.contains(host), "job {name} may not use {host}");
         assert!(needs.fits_on_host(slots, amounts), "job {name} needs more than {amounts:?}");
         layout.push(slots);

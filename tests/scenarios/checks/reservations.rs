@@ -1,7 +1,7 @@
 //! Checks that reservations go to the right jobs, for the right resources, at the earliest time.
 //!
-//! The other checkers take reservations as given. Without this one, an engine that reserved too
-//! much could leave jobs waiting, and one that reserved too little could starve wide jobs.
+//! The other checkers take reservations as given. Without this checker, an engine could reserve too
+//! much and leave jobs pending, or reserve too little and starve wide jobs.
 
 use std::collections::BTreeSet;
 
@@ -21,13 +21,16 @@ pub(super) fn check_new(
     job: JobRef,
     coverage: &mut Coverage,
 ) {
-    let (site, record) = (before.site, before.job(job));
+    let site = before.site;
+    let record = before.job(job);
     assert!(before.is_eligible(record), "job {job} has a reservation though it is not eligible");
     assert!(is_within_limits(before, record), "job {job} has a reservation over its limits");
 
-    let (usages, reserved) = (before.usages(), new_holds(before, after));
-    let (needs, hosts, start) =
-        (Needs::of(site, record), site.usable_hosts(record), reserved[0].from);
+    let usages = before.usages();
+    let reserved = new_holds(before, after);
+    let needs = Needs::of(site, record);
+    let hosts = site.usable_hosts(record);
+    let start = reserved[0].from;
     assert!(start >= site.now, "the reservation of job {job} is in the past");
     for usage in &reserved {
         assert_eq!((usage.job, usage.from, usage.until), (job, start, needs.end(start)));
@@ -55,6 +58,7 @@ pub(super) fn check_new(
     }
 }
 
+/// Returns the holds that a decision has added, and asserts that it changed no other hold.
 fn new_holds(before: Cluster<'_>, after: Cluster<'_>) -> Vec<Usage> {
     let mut holds = after.state.holds.clone();
     for old in &before.state.holds {
@@ -68,20 +72,22 @@ fn new_holds(before: Cluster<'_>, after: Cluster<'_>) -> Vec<Usage> {
 /// has its turn, as far as its queue's `backfill: N` reaches. `at_start` is the state in which the
 /// pass began: a job that became eligible since then may have missed its turn.
 pub(super) fn check_earlier_jobs(at_start: &Snapshot, before: Cluster<'_>, job: JobRef) {
-    let (site, reserved) = (before.site, reserved_jobs(before));
+    let site = before.site;
+    let reserved = reserved_jobs(before);
     let at_start = Cluster { site, state: at_start };
-    for earlier in before.state.jobs.iter().filter(|it| before.is_before(it, before.job(job))) {
+    for earlier in before.state.jobs.iter().filter(|other| before.is_before(other, before.job(job)))
+    {
         let queue = site.queue_of(earlier).unwrap();
-        let is_waiting = |cluster: Cluster<'_>| {
+        let is_pending = |cluster: Cluster<'_>| {
             cluster.find(earlier.reference).is_some_and(|record| {
                 cluster.is_eligible(record) && cluster.exceeded_limits(record, &[]).is_empty()
             })
         };
         if count_in_queue(&reserved, &queue.name) >= queue.backfill
-            || reserved.iter().any(|it| it.reference == earlier.reference)
+            || reserved.iter().any(|other| other.reference == earlier.reference)
             || !is_predictable(before, earlier)
-            || !is_waiting(before)
-            || !is_waiting(at_start)
+            || !is_pending(before)
+            || !is_pending(at_start)
             || !is_within_limits(before, earlier)
         {
             continue;
@@ -120,7 +126,7 @@ pub(super) fn check_standing(cluster: Cluster<'_>) {
     }
 }
 
-/// The job of each backfill reservation. An array is listed once for each reserved element.
+/// Returns the job of each backfill reservation. An array is listed once for each reserved element.
 fn reserved_jobs<'a>(cluster: Cluster<'a>) -> Vec<&'a Job> {
     let mut jobs = Vec::new();
     for job in &cluster.state.jobs {
@@ -146,7 +152,7 @@ fn count_in_queue(jobs: &[&Job], queue: &Name) -> u32 {
 }
 
 /// Whether the job would be within its limits if every reserved job had started. An array's limit
-/// is left out, since its running elements end before the reserved ones take their places.
+/// is left out, since its running elements end before the reserved elements take their places.
 fn is_within_limits(cluster: Cluster<'_>, job: &Job) -> bool {
     cluster.exceeded_limits(job, &reserved_jobs(cluster)).iter().all(|limit| limit.is_on_array())
 }

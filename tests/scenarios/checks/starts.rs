@@ -15,9 +15,11 @@ pub(super) fn check_start(
     job: JobRef,
     coverage: &mut Coverage,
 ) {
-    let (site, record) = (before.site, before.job(job));
+    let site = before.site;
+    let record = before.job(job);
     assert!(before.is_eligible(record), "job {job} starts though it is not eligible");
-    let (usages, allocation) = (before.usages(), after.allocation(job));
+    let usages = before.usages();
+    let allocation = after.allocation(job);
     let needs = Needs::of(site, record);
     assert_eq!(
         after.job(job).run().unwrap().limits.run,
@@ -36,17 +38,19 @@ pub(super) fn check_start(
     }
 }
 
-/// Checks a start in shared slots. Jobs that take turns can end at any time after their run
-/// limits, so neither the job nor those that it shares with may be in a reservation's way at all.
+/// Checks a start in shared slots. Jobs that take turns can end at any time after their run limits.
+/// So neither this job nor the jobs that it shares with may be in a reservation's way at all.
 pub(super) fn check_share(
     before: Cluster<'_>,
     after: Cluster<'_>,
     job: JobRef,
     coverage: &mut Coverage,
 ) {
-    let (site, record) = (before.site, before.job(job));
+    let site = before.site;
+    let record = before.job(job);
     assert!(before.is_eligible(record), "job {job} starts though it is not eligible");
-    let (usages, allocation) = (before.usages(), after.allocation(job));
+    let usages = before.usages();
+    let allocation = after.allocation(job);
     let is_shared = |usage: &Usage| {
         usage.kind == UsageKind::Slots
             && before.job(usage.job).request.queue == record.request.queue

@@ -11,9 +11,10 @@ use super::{
 };
 
 pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, coverage: &mut Coverage) {
-    let (site, preemptor) = (before.site, before.job(job));
+    let site = before.site;
+    let preemptor = before.job(job);
     assert!(before.is_eligible(preemptor), "job {job} preempts though it is not eligible");
-    let victims = displaced_between(before.state, after.state);
+    let victims = preempted_between(before.state, after.state);
     for victim in &victims {
         let is_preemptable = before.is_preemptable(preemptor, before.job(*victim));
         assert!(is_preemptable, "job {job} may not displace job {victim}");
@@ -21,7 +22,8 @@ pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, covera
         coverage.note(&format!("a victim's mode is {}", mode.name()));
     }
 
-    let (usages, hosts) = (before.usages(), site.hosts_for_preemptor(preemptor));
+    let usages = before.usages();
+    let hosts = site.hosts_for_preemptor(preemptor);
     placement::check(site, preemptor, &after.allocation(job), &hosts, |location| {
         before.available_to_preemptor(preemptor, &victims, location, &usages)
     });
@@ -36,8 +38,8 @@ pub(super) fn check(before: Cluster<'_>, after: Cluster<'_>, job: JobRef, covera
     }
 }
 
-/// The jobs that a preemptor has suspended or told to stop between two snapshots.
-pub(super) fn displaced_between(before: &Snapshot, after: &Snapshot) -> Vec<JobRef> {
+/// Returns the jobs that a preemptor has suspended or told to stop between two snapshots.
+pub(super) fn preempted_between(before: &Snapshot, after: &Snapshot) -> Vec<JobRef> {
     let mut victims = Vec::new();
     for job in &after.jobs {
         let old = before.jobs.iter().find(|old| old.reference == job.reference).and_then(Job::run);
@@ -54,10 +56,11 @@ pub(super) fn displaced_between(before: &Snapshot, after: &Snapshot) -> Vec<JobR
     victims
 }
 
-/// Checks that a victim suffers what the configuration says, and returns that.
+/// Checks that a victim is preempted in the configured mode and grace time, and returns the mode.
 fn check_action(before: Cluster<'_>, preemptor: &Job, victim: &Job) -> PreemptMode {
     let (mode, grace) = before.site.preempt_action(preemptor, victim).unwrap();
-    let (run, by) = (victim.run().unwrap(), preemptor.reference);
+    let run = victim.run().unwrap();
+    let by = preemptor.reference;
     let (suspended_by, stop_cause) = match mode {
         PreemptMode::Suspend => (Some(by), None),
         PreemptMode::Requeue => (None, Some(StopCause::Preempted(by))),
@@ -87,11 +90,14 @@ fn check_none_could_be_spared(before: Cluster<'_>, preemptor: &Job, victims: &[J
     }
 }
 
-/// A suspended victim ends later by the length of the preemptor's run. Any other victim ends now.
+/// Checks that the preemption delays no reservation. A suspended victim ends later by the length of
+/// the preemptor's run, and any other victim ends now.
 fn check_no_delay(before: Cluster<'_>, after: Cluster<'_>, preemptor: &Job, victims: &[JobRef]) {
     let run_limit = Needs::of(before.site, preemptor).run_limit().unwrap_or(YEAR);
     let mut usages = before.usages();
-    usages.retain(|it| it.kind != UsageKind::Backfill || before.binds_preemptor(preemptor, it));
+    usages.retain(|usage| {
+        usage.kind != UsageKind::Backfill || before.binds_preemptor(preemptor, usage)
+    });
     let mut changed = usages.clone();
     for usage in changed.iter_mut().filter(|usage| victims.contains(&usage.job)) {
         let is_suspended = after.job(usage.job).run().unwrap().stopping.is_none();

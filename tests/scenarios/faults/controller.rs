@@ -1,4 +1,4 @@
-//! The engine and its store, with a wall clock that can be stepped.
+//! Simulates the controller: the real engine and store, with a wall clock that can be stepped.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,9 +13,9 @@ use crate::scenarios::world::load;
 pub(super) struct Controller {
     pub(super) engine: Engine,
     pub(super) store: Store,
-    /// What has been added to its clock.
+    /// The difference between the controller's wall clock and the simulation's true time.
     pub(super) offset_ms: i64,
-    /// The settings of its queues, and their policies.
+    /// The current configuration: one of `SETTINGS` for queue `low`, and one of `POLICIES`.
     choice: (&'static str, &'static str),
 }
 
@@ -48,7 +48,8 @@ queues: [{{name: low, priority: 1, usermaxslots: 7, {settings}}}, {{name: high, 
 impl Controller {
     pub(super) fn new(random: &mut Random) -> Self {
         let choice = (random.pick(&SETTINGS), random.pick(&POLICIES));
-        let ((config, policies), offset_ms) = (configuration(choice), 1_800_000_000_000);
+        let (config, policies) = configuration(choice);
+        let offset_ms = 1_800_000_000_000;
         let engine = Engine::new(config, policies, Saved::default(), Timestamp(offset_ms as u64));
         Self { engine, store: Store::in_memory().unwrap(), offset_ms, choice }
     }
@@ -65,22 +66,26 @@ impl Controller {
         }
         self.engine.advance(now);
         let output = self.engine.take_output();
-        output.records.iter().for_each(|record| self.store.put(record).unwrap());
+        for record in &output.records {
+            self.store.put(record).unwrap();
+        }
         output
     }
 
+    /// Discards what was not committed, and loads a new engine from the store as of time `at`.
     pub(super) fn restart(&mut self, at: Duration) {
         self.store.roll_back().unwrap();
         let (config, policies) = configuration(self.choice);
         self.engine = Engine::new(config, policies, self.store.saved().unwrap(), self.clock(at));
     }
 
+    /// Changes to a random configuration. A change of policies alone is a swap, as in the real
+    /// controller.
     pub(super) fn reconfigure(&mut self, random: &mut Random, now: Duration) {
-        self.choice = (
-            if random.one_in(2) { self.choice.0 } else { random.pick(&SETTINGS) },
-            random.pick(&POLICIES),
-        );
-        let ((config, policies), now) = (configuration(self.choice), self.clock(now));
+        let settings = if random.one_in(2) { self.choice.0 } else { random.pick(&SETTINGS) };
+        self.choice = (settings, random.pick(&POLICIES));
+        let (config, policies) = configuration(self.choice);
+        let now = self.clock(now);
         if config.differs_only_in_policies(self.engine.config()) {
             let (swap, refresh) = self.engine.begin_swap(config, policies, now);
             self.engine.finish_swap(swap, refresh.finish(), now);

@@ -1,4 +1,4 @@
-//! A supervisor's own state machine, over make-believe processes.
+//! Simulates a host: the real supervisor's state machine, with simulated processes.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,35 +9,41 @@ use nix::libc::SIGKILL;
 
 use super::{Random, STEP, oracle::Oracle};
 
+/// A message from a host to the controller. A `Duration` is the host's clock at the time of
+/// sending.
 #[derive(Clone)]
-pub(super) enum Up {
+pub(super) enum ToController {
     Hello(Box<Registration>, Duration),
     Status(Vec<Sample>, Duration),
     Ended(Attempt, Outcome),
 }
 
+/// A message from the controller to a host.
 #[derive(Clone)]
-pub(super) enum Down {
+pub(super) enum ToHost {
     Order(Order),
+    /// Renews the host's lease, from the time of the report that this message answers.
     Renewal(Duration),
 }
 
-/// What an attempt has on a host.
-pub(super) struct Tenant {
+/// The simulated processes of one attempt on one host.
+pub(super) struct Processes {
     pub(super) slots: u32,
-    /// How long its command has left to run, while there is one here.
+    /// The time that the job's command has left to run. `None` if the command has exited, or runs
+    /// on another host.
     pub(super) work: Option<Duration>,
     pub(super) is_frozen: bool,
-    /// The signal that will end it, once it is not frozen.
-    pub(super) doom: Option<i32>,
+    /// The signal that will end the command as soon as it is not frozen.
+    pub(super) fatal_signal: Option<i32>,
     pub(super) is_signalled: bool,
-    minds_only_kill: bool,
+    /// Whether the command ignores every signal but SIGKILL.
+    ignores_all_but_kill: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Host {
     attempts: Attempts,
-    pub(super) tenants: BTreeMap<Attempt, Tenant>,
+    pub(super) processes_by_attempt: BTreeMap<Attempt, Processes>,
     reboots: u64,
 }
 
@@ -47,46 +53,49 @@ impl Host {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.tenants.is_empty() && self.attempts.ended().next().is_none()
+        self.processes_by_attempt.is_empty() && self.attempts.ended().next().is_none()
     }
 
-    pub(super) fn hello(&self, now: Duration) -> Vec<Up> {
+    /// Returns the messages that open a connection: the registration, and every end that the
+    /// controller has not acknowledged.
+    pub(super) fn hello(&self, now: Duration) -> Vec<ToController> {
         let hardware = Hardware { memory: "16G".parse().unwrap(), ..Hardware::default() };
-        let attempts = self.tenants.keys().copied().chain(self.attempts.ended()).collect();
-        let greeting = Registration {
+        let attempts =
+            self.processes_by_attempt.keys().copied().chain(self.attempts.ended()).collect();
+        let registration = Registration {
             hardware,
             load: Load::default(),
             supervisor: 1 + self.reboots,
             attempts,
         };
-        let ended = self
-            .attempts
-            .ended()
-            .map(|attempt| Up::Ended(attempt, self.attempts.outcome(attempt, now).unwrap()));
-        [Up::Hello(greeting.into(), now)].into_iter().chain(ended).collect()
+        let ended = self.attempts.ended().map(|attempt| {
+            ToController::Ended(attempt, self.attempts.outcome(attempt, now).unwrap())
+        });
+        [ToController::Hello(registration.into(), now)].into_iter().chain(ended).collect()
     }
 
-    pub(super) fn status(&self, now: Duration) -> Up {
+    pub(super) fn status(&self, now: Duration) -> ToController {
         let sample = |&attempt| Sample {
             attempt,
             memory: Size(0),
             cpu: Duration::ZERO,
             setup: Duration::ZERO,
         };
-        Up::Status(self.tenants.keys().map(sample).collect(), now)
+        ToController::Status(self.processes_by_attempt.keys().map(sample).collect(), now)
     }
 
-    pub(super) fn obey(
+    pub(super) fn receive(
         &mut self,
-        message: Down,
+        message: ToHost,
         now: Duration,
         random: &mut Random,
         oracle: &mut Oracle,
     ) {
         match message {
-            Down::Renewal(clock) => self.attempts.renew(clock),
-            Down::Order(Order::Launch(job, nth)) => {
-                let (run, second) = (job.run().unwrap(), Duration::from_secs(1));
+            ToHost::Renewal(clock) => self.attempts.renew(clock),
+            ToHost::Order(Order::Launch(job, nth)) => {
+                let run = job.run().unwrap();
+                let second = Duration::from_secs(1);
                 let terms = Terms {
                     is_first_host: nth == 0,
                     terminate_interval: second,
@@ -95,70 +104,84 @@ impl Host {
                     warning: None,
                 };
                 if self.attempts.launch(job.attempt(), terms, run.steering(), now) {
-                    let work = (nth == 0).then(|| STEP * (1 + random.below(48) as u32));
-                    work.inspect(|_| oracle.note_start(&job));
-                    let (slots, minds_only_kill) = (run.seats[nth].slots, random.one_in(3));
-                    let tenant = Tenant {
+                    // Only the job's first host runs its command.
+                    let mut work = None;
+                    if nth == 0 {
+                        work = Some(STEP * (1 + random.below(48) as u32));
+                        oracle.note_start(&job);
+                    }
+                    let slots = run.seats[nth].slots;
+                    let ignores_all_but_kill = random.one_in(3);
+                    let processes = Processes {
                         slots,
                         work,
                         is_frozen: false,
-                        doom: None,
+                        fatal_signal: None,
                         is_signalled: false,
-                        minds_only_kill,
+                        ignores_all_but_kill,
                     };
-                    self.tenants.insert(job.attempt(), tenant);
+                    self.processes_by_attempt.insert(job.attempt(), processes);
                 }
             }
-            Down::Order(Order::Steer(attempt, steering)) => {
-                self.attempts.steer(attempt, steering, now)
+            ToHost::Order(Order::Steer(attempt, desired)) => {
+                self.attempts.steer(attempt, desired, now)
             }
-            Down::Order(Order::Forget(attempt)) => self.attempts.forget(attempt, now),
-            Down::Order(Order::Signal(..)) => {}
+            ToHost::Order(Order::Forget(attempt)) => self.attempts.forget(attempt, now),
+            ToHost::Order(Order::Signal(..)) => {}
         }
         self.apply(now);
     }
 
+    /// Applies the freezes and signals that the supervisor wants by `now` to the simulated
+    /// processes.
     fn apply(&mut self, now: Duration) {
         for (attempt, effect) in self.attempts.advance(now) {
-            let tenant = self.tenants.get_mut(&attempt).unwrap();
+            let processes = self.processes_by_attempt.get_mut(&attempt).unwrap();
             match effect {
-                Effect::Freeze(is_frozen) => tenant.is_frozen = is_frozen,
+                Effect::Freeze(is_frozen) => processes.is_frozen = is_frozen,
                 Effect::Signal(signal) | Effect::Warn(signal, _) => {
-                    tenant.is_signalled = true;
-                    tenant.doom = tenant
-                        .doom
-                        .or((signal == SIGKILL || !tenant.minds_only_kill).then_some(signal));
+                    processes.is_signalled = true;
+                    let is_fatal = signal == SIGKILL || !processes.ignores_all_but_kill;
+                    if is_fatal && processes.fatal_signal.is_none() {
+                        processes.fatal_signal = Some(signal);
+                    }
                 }
             }
         }
     }
 
-    /// One step of its processes and timers. Gives the ends to report.
+    /// Advances the host's processes and timers by one step. Returns the ends to report.
     pub(super) fn work(
         &mut self,
         now: Duration,
         random: &mut Random,
         oracle: &mut Oracle,
-    ) -> Vec<Up> {
-        for (attempt, tenant) in self.tenants.iter_mut().filter(|(_, tenant)| !tenant.is_frozen) {
-            tenant.work = tenant.work.map(|left| left.saturating_sub(STEP));
-            if tenant.work.take_if(|left| left.is_zero() || tenant.doom.is_some()).is_some() {
-                let exit =
-                    tenant.doom.map_or_else(|| Exit::Code(random.below(3) as i32), Exit::Signal);
+    ) -> Vec<ToController> {
+        for (attempt, processes) in
+            self.processes_by_attempt.iter_mut().filter(|(_, processes)| !processes.is_frozen)
+        {
+            processes.work = processes.work.map(|left| left.saturating_sub(STEP));
+            if processes.work.is_some_and(|left| left.is_zero() || processes.fatal_signal.is_some())
+            {
+                processes.work = None;
+                let exit = match processes.fatal_signal {
+                    Some(signal) => Exit::Signal(signal),
+                    None => Exit::Code(random.below(3) as i32),
+                };
                 oracle.exits.insert(*attempt, exit);
                 self.attempts.exited(*attempt, exit, now);
             }
         }
-        let is_empty = |attempt: &Attempt| self.tenants[attempt].work.is_none();
+        let is_empty = |attempt: &Attempt| self.processes_by_attempt[attempt].work.is_none();
         let emptied: Vec<_> =
             self.attempts.closing().map(|(attempt, _)| attempt).filter(is_empty).collect();
         let mut reports = Vec::new();
         for attempt in emptied {
-            self.tenants.remove(&attempt);
+            self.processes_by_attempt.remove(&attempt);
             self.attempts.emptied(attempt, ResourceUse::default(), now);
-            reports.extend(
-                self.attempts.outcome(attempt, now).map(|outcome| Up::Ended(attempt, outcome)),
-            );
+            if let Some(outcome) = self.attempts.outcome(attempt, now) {
+                reports.push(ToController::Ended(attempt, outcome));
+            }
         }
         self.apply(now);
         reports

@@ -1,4 +1,5 @@
-//! Who uses what and when, and so what is available to a job for the length of its run.
+//! Works out which job uses what and when, and from that, what is available to a job for the length
+//! of its run.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,33 +8,34 @@ use capstan_model::{Gpus, Job, JobRef, Name, Run, Size, Timestamp};
 
 use super::{Cluster, Needs, Site};
 
-/// How long a job with no run limit is taken to run.
+/// The assumed run time of a job that has no run limit.
 pub(crate) const YEAR: Duration = Duration::from_secs(366 * 86_400);
-/// How long a job that is terminating, or past its run limit, is taken to have left.
+/// The time that is assumed to remain for a job that is terminating or past its run limit.
 const MOMENT: Duration = Duration::from_millis(1);
-/// A host's whole amount of [`Resource::Tenancy`].
+/// A host's whole amount of [`Resource::Exclusivity`].
 const WHOLE_HOST: u64 = 1 << 32;
 
 /// A host, or `None` for the cluster-wide resources.
 pub(crate) type Location = Option<Name>;
-/// So much of each resource. One that is missing counts as zero.
-pub(crate) type Amounts = BTreeMap<Resource, u64>;
+/// An amount of each resource. A resource that is missing counts as zero.
+pub(crate) type Resources = BTreeMap<Resource, u64>;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Slots,
-    /// Exclusiveness as a resource: an exclusive job takes all of a host's, and any other takes 1.
-    Tenancy,
+    /// Exclusive use, modelled as a resource. An exclusive job takes a host's whole amount, and any
+    /// other job takes 1.
+    Exclusivity,
     Memory,
     Gpu(u32),
     Named(Name),
 }
 
-pub(super) fn tenancy(is_exclusive: bool) -> u64 {
+pub(super) fn exclusivity(is_exclusive: bool) -> u64 {
     if is_exclusive { WHOLE_HOST } else { 1 }
 }
 
-pub(crate) fn covers(available: &Amounts, wanted: &Amounts) -> bool {
+pub(crate) fn covers(available: &Resources, wanted: &Resources) -> bool {
     wanted.iter().all(|(resource, amount)| amount <= available.get(resource).unwrap_or(&0))
 }
 
@@ -43,18 +45,18 @@ pub(crate) struct Usage {
     pub(crate) job: JobRef,
     pub(crate) kind: UsageKind,
     pub(crate) location: Location,
-    pub(crate) amounts: Amounts,
-    /// Zero, except for a backfill reservation.
+    pub(crate) amounts: Resources,
+    /// The start of the usage. It is zero, except for a backfill reservation.
     pub(crate) from: Timestamp,
     pub(crate) until: Timestamp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum UsageKind {
-    /// The slots of a job that has started. While it is suspended they are kept for it.
+    /// The slots of a job that has started. A suspended job's slots are kept for it.
     Slots,
     /// The memory, GPUs and named resources of a job that has started.
-    Rest,
+    OtherResources,
     Nomination,
     SlotReservation,
     Backfill,
@@ -62,11 +64,11 @@ pub(crate) enum UsageKind {
 
 impl Usage {
     pub(crate) fn is_of_run(&self) -> bool {
-        [UsageKind::Slots, UsageKind::Rest].contains(&self.kind)
+        [UsageKind::Slots, UsageKind::OtherResources].contains(&self.kind)
     }
 }
 
-/// The moments of a job's run at which available resources can be at their least.
+/// The moments of a job's run at which the available resources can be lowest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Moment {
     /// The job's own start.
@@ -76,8 +78,8 @@ pub(crate) enum Moment {
 }
 
 impl Site {
-    pub(crate) fn capacity(&self, location: &Location) -> Amounts {
-        let mut amounts = Amounts::new();
+    pub(crate) fn capacity(&self, location: &Location) -> Resources {
+        let mut amounts = Resources::new();
         let Some(name) = location else {
             for (name, resource) in &self.config.cluster.resources {
                 if let capstan_config::Resource::Pool(count) = resource {
@@ -90,7 +92,7 @@ impl Site {
         let hardware = host.hardware.as_ref();
         let memory = host.config.memory.or(hardware.map(|hardware| hardware.memory));
         amounts.insert(Resource::Slots, host.max_slots.unwrap_or(0).into());
-        amounts.insert(Resource::Tenancy, WHOLE_HOST);
+        amounts.insert(Resource::Exclusivity, WHOLE_HOST);
         amounts.insert(Resource::Memory, memory.unwrap_or(Size(0)).0);
         for device in 0..host.config.gpus.or(hardware.map(|hardware| hardware.gpus)).unwrap_or(0) {
             amounts.insert(Resource::Gpu(device), Gpus::WHOLE);
@@ -101,13 +103,13 @@ impl Site {
         amounts
     }
 
-    /// What `usages` leave of a location at one time.
+    /// Returns what `usages` leave free of a location at `time`.
     pub(crate) fn left_at<'u>(
         &self,
         location: &Location,
         time: Timestamp,
         usages: impl IntoIterator<Item = &'u Usage>,
-    ) -> Amounts {
+    ) -> Resources {
         let mut left = self.capacity(location);
         for usage in usages {
             if usage.location != *location || !(usage.from..usage.until).contains(&time) {
@@ -121,7 +123,7 @@ impl Site {
         left
     }
 
-    /// The least that a location has free at any moment of a run from `start` to `end`.
+    /// Returns the least that a location has free at any moment of a run from `start` to `end`.
     /// `counts` says which usages are in the job's way at which moments.
     pub(crate) fn available(
         &self,
@@ -129,13 +131,16 @@ impl Site {
         (start, end): (Timestamp, Timestamp),
         usages: &[Usage],
         counts: impl Fn(&Usage, Moment) -> bool,
-    ) -> Amounts {
-        let in_the_way = |moment| usages.iter().filter(|usage| counts(usage, moment)).collect();
-        let (at_start, later): (Vec<_>, Vec<_>) =
-            (in_the_way(Moment::Start), in_the_way(Moment::Reservation));
+    ) -> Resources {
+        let in_the_way = |moment| -> Vec<&Usage> {
+            usages.iter().filter(|usage| counts(usage, moment)).collect()
+        };
+        let at_start = in_the_way(Moment::Start);
+        let later = in_the_way(Moment::Reservation);
         let mut least = self.left_at(location, start, at_start);
         for usage in &later {
-            // A reservation whose start has passed is waiting for an overrun, and still stands.
+            // A reservation whose start has passed is waiting for a job that overruns, and still
+            // stands.
             let is_ahead = usage.from >= start || start == self.now;
             let begins_during_run = is_ahead && usage.from < end;
             if usage.kind == UsageKind::Backfill && usage.location == *location && begins_during_run
@@ -151,7 +156,7 @@ impl Site {
 }
 
 impl Cluster<'_> {
-    /// Everything that jobs use, or that is held for them.
+    /// Returns everything that jobs use, or that is held for them.
     pub(crate) fn usages(&self) -> Vec<Usage> {
         let mut usages = Vec::new();
         for job in &self.state.jobs {
@@ -163,7 +168,7 @@ impl Cluster<'_> {
         usages
     }
 
-    /// What the job runs in, or is nominated for.
+    /// Returns the resources that the job runs in, or is nominated for.
     pub(crate) fn allocation(&self, job: JobRef) -> Vec<Usage> {
         let mut usages = self.usages();
         usages.retain(|usage| {
@@ -174,10 +179,10 @@ impl Cluster<'_> {
 
     pub(crate) fn usage_of_hold(&self, hold: &Hold) -> Usage {
         let held = &hold.resources;
-        let mut amounts = Amounts::new();
+        let mut amounts = Resources::new();
         if hold.host.is_some() {
             amounts.insert(Resource::Slots, held.slots);
-            amounts.insert(Resource::Tenancy, tenancy(held.exclusive_jobs > 0));
+            amounts.insert(Resource::Exclusivity, exclusivity(held.exclusive_jobs > 0));
             amounts.insert(Resource::Memory, held.memory);
         }
         amounts.extend(held.gpus.iter().map(|(device, parts)| (Resource::Gpu(*device), *parts)));
@@ -195,8 +200,8 @@ impl Cluster<'_> {
         Usage { job: hold.job, kind, location: hold.host.clone(), amounts, from, until }
     }
 
-    /// A job that has given up its slots is expected to wait for every other job on its hosts,
-    /// and then to run for the rest of its limit.
+    /// Returns when a job is expected to end. A job that has given up its slots is expected to wait
+    /// for every other job on its hosts, and then to run for the rest of its limit.
     fn expected_end(&self, job: &Job, run: &Run) -> Timestamp {
         let now = self.site.now;
         if run.is_draining() {
@@ -208,7 +213,10 @@ impl Cluster<'_> {
         if run.suspension.gives_up_slots() {
             let others = self.state.jobs.iter().filter(|other| other.reference != job.reference);
             for other in others.filter_map(Job::run) {
-                if other.seats.iter().any(|seat| run.seats.iter().any(|own| own.host == seat.host))
+                if other
+                    .seats
+                    .iter()
+                    .any(|allocation| run.seats.iter().any(|own| own.host == allocation.host))
                 {
                     wait = wait.max(time_left(other));
                 }
@@ -232,21 +240,21 @@ fn usages_of_run(job: &Job, run: &Run, until: Timestamp) -> Vec<Usage> {
         until,
     };
     let mut usages = Vec::new();
-    for seat in &run.seats {
-        let slots = Amounts::from([
-            (Resource::Slots, seat.slots.into()),
-            (Resource::Tenancy, tenancy(job.request.exclusive)),
+    for allocation in &run.seats {
+        let slots = Resources::from([
+            (Resource::Slots, allocation.slots.into()),
+            (Resource::Exclusivity, exclusivity(job.request.exclusive)),
         ]);
-        let mut rest = Amounts::from([(Resource::Memory, seat.memory.0)]);
-        for (device, parts) in &seat.gpus {
+        let mut rest = Resources::from([(Resource::Memory, allocation.memory.0)]);
+        for (device, parts) in &allocation.gpus {
             *rest.entry(Resource::Gpu(*device)).or_default() += parts.0;
         }
-        rest.extend(named(&seat.resources));
-        usages.push(usage(UsageKind::Slots, Some(seat.host.clone()), slots));
-        usages.push(usage(UsageKind::Rest, Some(seat.host.clone()), rest));
+        rest.extend(named(&allocation.resources));
+        usages.push(usage(UsageKind::Slots, Some(allocation.host.clone()), slots));
+        usages.push(usage(UsageKind::OtherResources, Some(allocation.host.clone()), rest));
     }
     if !run.pooled.is_empty() {
-        usages.push(usage(UsageKind::Rest, None, named(&run.pooled).collect()));
+        usages.push(usage(UsageKind::OtherResources, None, named(&run.pooled).collect()));
     }
     usages
 }

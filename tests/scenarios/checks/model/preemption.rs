@@ -1,4 +1,4 @@
-//! Who may preempt whom, and what a preemptor may take.
+//! Works out which jobs may preempt which, and what a preemptor may take.
 
 use std::time::Duration;
 
@@ -6,19 +6,21 @@ use capstan_config::PreemptType;
 use capstan_engine::HostStatus;
 use capstan_model::{Job, JobRef, Name, accounting::PreemptMode};
 
-use super::{Amounts, Cluster, Location, Moment, Needs, Site, Usage, UsageKind, YEAR};
+use super::{Cluster, Location, Moment, Needs, Resources, Site, Usage, UsageKind, YEAR};
 
 impl Site {
-    /// What `victim` would suffer at the hands of `preemptor`, and after how much grace.
-    /// `None` if the configuration does not let the one displace the other.
+    /// Returns how `preemptor` would preempt `victim`, and the victim's grace time. Returns `None`
+    /// if the configuration does not allow this preemption.
     pub(crate) fn preempt_action(
         &self,
         preemptor: &Job,
         victim: &Job,
     ) -> Option<(PreemptMode, Duration)> {
         let general = &self.config.general;
-        let (own_queue, queue) = (self.queue_of(preemptor)?, self.queue_of(victim)?);
-        let (mut mode, mut grace) = (queue.preempt_mode, queue.preempt_grace);
+        let own_queue = self.queue_of(preemptor)?;
+        let queue = self.queue_of(victim)?;
+        let mut mode = queue.preempt_mode;
+        let mut grace = queue.preempt_grace;
         let is_allowed = match general.preempt_type {
             PreemptType::None => false,
             PreemptType::Listed => own_queue.preempts.contains(&queue.name),
@@ -26,7 +28,8 @@ impl Site {
             PreemptType::Qos => {
                 let own_qos = self.accounting.qos.get(&preemptor.request.qos)?;
                 let qos = self.accounting.qos.get(&victim.request.qos)?;
-                (mode, grace) = (qos.preempt_mode, qos.grace);
+                mode = qos.preempt_mode;
+                grace = qos.grace;
                 own_qos.preempts.contains(&victim.request.qos)
             }
         };
@@ -40,13 +43,14 @@ impl Site {
         }
     }
 
-    /// Whether the job's queue may displace others on this host.
+    /// Whether the preemptor's queue may preempt jobs on this host.
     fn owns(&self, preemptor: &Job, host: &Name) -> bool {
         let owned = self.queue_of(preemptor).and_then(|queue| queue.owned_hosts.as_ref());
         owned.is_none_or(|hosts| hosts.contains_key(host))
     }
 
-    /// A preemptor keeps off the hosts where a queue of its own priority could displace it in turn.
+    /// Returns the hosts that a preemptor may use. It avoids the hosts where a queue of its own
+    /// priority could preempt it in turn.
     pub(crate) fn hosts_for_preemptor(&self, preemptor: &Job) -> Vec<Name> {
         let mut hosts = self.usable_hosts(preemptor);
         let Some(own) = self.queue_of(preemptor) else { return hosts };
@@ -65,14 +69,14 @@ impl Site {
 }
 
 impl Cluster<'_> {
-    /// Whether `preemptor` may displace `victim` now, and would gain something by that.
+    /// Whether `preemptor` may preempt `victim` now, and would gain resources by doing so.
     pub(crate) fn is_preemptable(&self, preemptor: &Job, victim: &Job) -> bool {
         let site = self.site;
         let (Some(run), Some((mode, _))) = (victim.run(), site.preempt_action(preemptor, victim))
         else {
             return false;
         };
-        let is_already_displaced = run.is_draining() || run.suspension.by_job.is_some();
+        let is_already_preempted = run.is_draining() || run.suspension.by_job.is_some();
         let has_no_slots_to_give = mode == PreemptMode::Suspend && run.suspension.by_slice;
         let wanted = Needs::of(site, preemptor).cluster_wide();
         let has_wanted_licence = run
@@ -80,13 +84,14 @@ impl Cluster<'_> {
             .keys()
             .any(|name| wanted.contains_key(&super::Resource::Named(name.clone())));
         let hosts = site.hosts_for_preemptor(preemptor);
-        let is_within_reach = run.seats.iter().any(|seat| {
-            site.owns(preemptor, &seat.host) && (has_wanted_licence || hosts.contains(&seat.host))
+        let is_within_reach = run.seats.iter().any(|allocation| {
+            site.owns(preemptor, &allocation.host)
+                && (has_wanted_licence || hosts.contains(&allocation.host))
         });
-        !is_already_displaced
+        !is_already_preempted
             && !has_no_slots_to_give
             && is_within_reach
-            && run.seats.iter().all(|seat| site.is_up(&seat.host))
+            && run.seats.iter().all(|allocation| site.is_up(&allocation.host))
     }
 
     /// Whether a preemptor has to respect this backfill reservation. It need not if it could
@@ -96,14 +101,15 @@ impl Cluster<'_> {
             && self.site.preempt_action(preemptor, self.job(reservation.job)).is_none()
     }
 
-    /// What a location has for `preemptor`, once `victims` and the terminating jobs have left.
+    /// Returns what a location has for `preemptor`, once `victims` and the terminating jobs have
+    /// left.
     pub(crate) fn available_to_preemptor(
         &self,
         preemptor: &Job,
         victims: &[JobRef],
         location: &Location,
         usages: &[Usage],
-    ) -> Amounts {
+    ) -> Resources {
         let now = self.site.now;
         let run = (now, Needs::of(self.site, preemptor).end(now));
         self.site.available(location, run, usages, |usage, moment| {
@@ -111,6 +117,8 @@ impl Cluster<'_> {
         })
     }
 
+    /// Whether `usage` still keeps its resources from `preemptor` at `moment`, once `victims` have
+    /// been preempted.
     fn stays_in_the_way(
         &self,
         preemptor: &Job,
@@ -126,7 +134,8 @@ impl Cluster<'_> {
             return moment == Moment::Reservation && self.binds_preemptor(preemptor, usage);
         }
         if moment == Moment::Reservation {
-            // A suspended job will want its slots back, so only a victim that ends makes room then.
+            // A suspended job will want its slots back, so only a victim that ends frees resources
+            // for a later reservation.
             return !is_ended;
         }
         let is_owned = usage.location.as_ref().is_some_and(|host| self.site.owns(preemptor, host));
@@ -136,7 +145,10 @@ impl Cluster<'_> {
         };
         if run.is_draining() {
             // A job cannot be counted on to leave while one of its hosts is down.
-            return !run.seats.iter().all(|seat| seat.vacated || self.site.is_up(&seat.host));
+            return !run
+                .seats
+                .iter()
+                .all(|allocation| allocation.vacated || self.site.is_up(&allocation.host));
         }
         match usage.kind {
             UsageKind::Slots if run.suspension.gives_up_slots() => !may_take_idle_slots,
@@ -146,7 +158,8 @@ impl Cluster<'_> {
     }
 
     pub(crate) fn fits_by_preempting(&self, preemptor: &Job, victims: &[JobRef]) -> bool {
-        let (hosts, usages) = (self.site.hosts_for_preemptor(preemptor), self.usages());
+        let hosts = self.site.hosts_for_preemptor(preemptor);
+        let usages = self.usages();
         Needs::of(self.site, preemptor).fits(&hosts, |location| {
             self.available_to_preemptor(preemptor, victims, location, &usages)
         })
