@@ -11,6 +11,7 @@
 //! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | closes or opens a host or queue; stops or resumes a queue's starts |
 //! | `USER sacctmgr COMMAND [; COMMAND...]` | accounts and QOS |
 //! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | asserts the time until a job's reserved start; asserts an account's usage |
+//! | `awaits JOB TIME JOBS` | asserts when `cjobs --why` expects resources for a job, and which jobs must end first |
 //! | `... => TEXT` | the request must be refused, with this text |
 //! | `A & B` | both lines take effect before the next pass |
 //! | `finish JOBS`, `fail JOB CODE`, `drain` | jobs exit with 0; a job exits with a code; the jobs that were told to stop exit |
@@ -255,6 +256,12 @@ fn check_expectation(world: &mut World, words: &[&str]) -> bool {
                 view.expected_start.map(|start| start.since(world.now)),
                 (span != "never").then(|| time(span))
             );
+        }
+        ["awaits", job, span, ref others @ ..] => {
+            let now = world.now;
+            let why = world.engine.why(jobs(&[job])[0], now).unwrap();
+            assert_eq!(Vec::from_iter(why.in_the_way), jobs(others));
+            assert_eq!(why.room_at.map(|at| at.since(now)), (span != "never").then(|| time(span)));
         }
         ["charged", account, seconds] => {
             let share = world
