@@ -3,12 +3,12 @@
 mod convert;
 mod dial;
 mod dir;
-pub mod door;
 pub mod file;
 pub mod flow;
 pub mod open_files;
 pub mod patient;
 pub mod peer;
+pub mod rate_limit;
 pub mod relay;
 pub mod socket;
 mod submit_request;

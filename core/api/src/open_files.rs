@@ -28,7 +28,7 @@ pub fn restore_for(command: &mut Command) {
 
 /// Connections, with a pause after each failure to accept one. Running out of descriptors would
 /// otherwise make the listener spin.
-pub fn patient<T>(
+pub fn pause_after_errors<T>(
     incoming: impl Stream<Item = io::Result<T>>,
 ) -> impl Stream<Item = io::Result<T>> {
     let pause = |accepted: io::Result<T>| async {

@@ -21,8 +21,8 @@ use tonic::{
 use tower::{Service, ServiceExt};
 
 use crate::{
-    door::{Limits, RateLimiter},
     peer,
+    rate_limit::{Limits, RateLimiter},
     tls::Dialer,
     v1::scheduler_server::SERVICE_NAME,
 };

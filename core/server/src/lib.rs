@@ -34,7 +34,7 @@ use std::{
 
 use capstan_api::{
     ClusterDir,
-    door::{Limits, RateLimiter},
+    rate_limit::{Limits, RateLimiter},
     socket,
 };
 use capstan_config::Config;

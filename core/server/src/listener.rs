@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use capstan_api::{
     MAX_REQUEST_BYTES, flow,
-    open_files::patient,
+    open_files::pause_after_errors,
     tls::Authority,
     v1::{agents_server::AgentsServer, scheduler_server::SchedulerServer},
 };
@@ -142,7 +142,7 @@ fn serve_hosts(
     );
     let serving = tokio::spawn(async move {
         if let Err(error) =
-            router.serve_with_incoming(patient(incoming.with_nodelay(Some(true)))).await
+            router.serve_with_incoming(pause_after_errors(incoming.with_nodelay(Some(true)))).await
         {
             tracing::error!("the listener on {address} has failed: {error}");
         }

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use capstan_api::{
     ClusterDir, MAX_JOBS_PER_REQUEST,
-    door::RateLimiter,
     patient::REQUEST_ID,
     peer::Peer,
+    rate_limit::RateLimiter,
     v1::{self, frame::Body, scheduler_server::Scheduler},
 };
 use capstan_config::Config;

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use capstan_api::{open_files::patient, tls};
+use capstan_api::{open_files::pause_after_errors, tls};
 use capstan_store::{Secret, Store};
 use http_body_util::Full;
 use hyper::{
@@ -100,7 +100,7 @@ async fn answer(service: &Service, request: Request<Incoming>) -> Response<Full<
 }
 
 pub(crate) async fn serve(incoming: TcpIncoming, service: Service) {
-    let (mut incoming, mut open) = (pin!(patient(incoming)), JoinSet::new());
+    let (mut incoming, mut open) = (pin!(pause_after_errors(incoming)), JoinSet::new());
     while let Some(Ok(stream)) = incoming.next().await {
         let service = service.clone();
         open.spawn(async move {

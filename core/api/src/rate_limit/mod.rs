@@ -128,13 +128,15 @@ impl RateLimiter {
     /// The connections to a socket, less those of a user who has far too many.
     pub fn admit(&self, socket: UnixListener) -> impl Stream<Item = io::Result<Admitted>> + use<> {
         let door = self.clone();
-        crate::open_files::patient(UnixListenerStream::new(socket)).filter_map(move |stream| {
-            let stream = stream.ok()?;
-            let uid = stream.peer_cred().ok()?.uid();
-            let (ticket, count) = door.ticket(uid, 0);
-            (peer::is_operator(uid) || count <= door.most_open() + TOLD)
-                .then_some(Ok(Admitted { stream, _ticket: ticket }))
-        })
+        crate::open_files::pause_after_errors(UnixListenerStream::new(socket)).filter_map(
+            move |stream| {
+                let stream = stream.ok()?;
+                let uid = stream.peer_cred().ok()?.uid();
+                let (ticket, count) = door.ticket(uid, 0);
+                (peer::is_operator(uid) || count <= door.most_open() + TOLD)
+                    .then_some(Ok(Admitted { stream, _ticket: ticket }))
+            },
+        )
     }
 
     /// A service whose requests pass through here.
