@@ -14,6 +14,7 @@ mod jobs;
 mod lease;
 mod payloads;
 mod purge;
+mod read_only;
 mod records;
 mod replies;
 
