@@ -1,0 +1,112 @@
+//! The history reader reads finished jobs, events, commands and past configurations from the store.
+//!
+//! The reader has its own thread and its own read-only connection, so it sees only committed data and
+//! never holds up the transaction core. Each query sees the latest commit. A read that must agree
+//! with the engine at one commit, such as which jobs a listing has, belongs on the core instead.
+
+use std::{path::PathBuf, thread};
+
+use capstan_store::{Error as StoreError, Store, StoredConfig, Url};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::error::{Error, OperationError, Result};
+
+/// When this many queries wait, further callers wait for room, in order.
+const MAX_QUERIES: usize = 256;
+
+/// Where the store is.
+pub(crate) enum Source {
+    /// SQLite, in this state directory.
+    Directory(PathBuf),
+    /// PostgreSQL.
+    Database(Url),
+}
+
+/// The reader's connection, which is opened again after it fails.
+struct Connection {
+    source: Source,
+    store: Option<Store>,
+}
+
+impl Connection {
+    fn open(&mut self) -> capstan_store::Result<&Store> {
+        let store = match (self.store.take(), &self.source) {
+            (Some(store), _) => store,
+            (None, Source::Directory(dir)) => Store::reader_of_directory(dir)?,
+            (None, Source::Database(url)) => Store::reader_of_database(url)?,
+        };
+        Ok(self.store.insert(store))
+    }
+
+    fn read<T>(&mut self, mut query: impl FnMut(&Store) -> capstan_store::Result<T>) -> Result<T> {
+        let mut result = self.open().and_then(&mut query);
+        if result.as_ref().is_err_and(StoreError::is_passing) {
+            // The connection may have broken while it was idle, so a new connection gets one try.
+            self.store = None;
+            result = self.open().and_then(&mut query);
+        }
+        result.map_err(|error| match (&error, &self.source) {
+            (StoreError::Damaged(_), _) => OperationError::Damaged(error.to_string()),
+            // An outage of PostgreSQL will pass, or another controller will take over.
+            (_, Source::Database(_)) if error.is_passing() => {
+                OperationError::Unavailable(error.to_string())
+            }
+            _ => OperationError::internal(error),
+        })
+    }
+}
+
+type Query = Box<dyn FnOnce(&mut Connection) + Send>;
+
+/// The way to the reader's thread, which ends when the last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct HistoryReader(mpsc::Sender<Query>);
+
+impl HistoryReader {
+    pub(crate) fn spawn(source: Source) -> Result<Self, Error> {
+        let (sender, mut queries) = mpsc::channel::<Query>(MAX_QUERIES);
+        let run = move || {
+            let mut connection = Connection { source, store: None };
+            // Connecting now spares the first query the wait. That query reports any failure.
+            _ = connection.open();
+            while let Some(query) = queries.blocking_recv() {
+                query(&mut connection);
+            }
+        };
+        thread::Builder::new().name("history".into()).spawn(run).map_err(|_| Error::Stopped)?;
+        Ok(Self(sender))
+    }
+
+    /// Runs a query on committed data. The query runs a second time if the connection had broken.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnMut(&Store) -> capstan_store::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, result) = oneshot::channel();
+        let run: Query = Box::new(|connection| _ = sender.send(connection.read(query)));
+        self.0.send(run).await.map_err(|_| OperationError::Stopped)?;
+        result.await.unwrap_or(Err(OperationError::Stopped))
+    }
+
+    /// The configuration numbered `serial`, or else the configuration that is `steps_back` before the
+    /// latest. The result includes its number.
+    pub(crate) async fn configuration(
+        &self,
+        serial: Option<u64>,
+        steps_back: u64,
+    ) -> Result<(u64, StoredConfig)> {
+        let query = move |store: &Store| {
+            let latest = store.config_serial()?;
+            let wanted = serial.unwrap_or(latest.saturating_sub(steps_back));
+            Ok((latest, wanted, store.numbered_config(wanted)?))
+        };
+        let (latest, wanted, files) = self.read(query).await?;
+        match (files, serial) {
+            (Some(files), _) => Ok((wanted, files)),
+            (None, Some(_)) => Err(OperationError::not_found(format!(
+                "there is no configuration {wanted}; `csadmin history` lists 1 to {latest}"
+            ))),
+            (None, None) => Err(OperationError::not_found("there has been no other configuration")),
+        }
+    }
+}
