@@ -3,6 +3,8 @@
 use capstan_api::v1::{self, refusal};
 use capstan_engine::RequestError;
 
+const ALREADY_FINISHED: &str = "Job has already finished";
+
 /// The result of an operation.
 pub(crate) type Result<T, E = OperationError> = std::result::Result<T, E>;
 
@@ -16,7 +18,7 @@ pub(crate) enum OperationError {
     #[error("Job <{0}> does not match the other options")]
     FilteredOut(String),
     /// The selector names only jobs that have ended.
-    #[error("Job <{0}>: Job has already finished")]
+    #[error("Job <{0}>: {ALREADY_FINISHED}")]
     AlreadyFinished(String),
     /// The caller's identity cannot be established.
     #[error("{0}")]
@@ -108,6 +110,44 @@ impl From<OperationError> for v1::Refusal {
             ErrorKind::Invalid => refusal::Kind::Invalid,
             _ => refusal::Kind::Unspecified,
         };
-        Self { kind: kind.into(), message: error.to_string(), ..Self::default() }
+        let code = match error {
+            OperationError::Refused(RequestError::NoSuchJob(_)) => refusal::Code::NoSuchJob,
+            OperationError::FilteredOut(_) => refusal::Code::FilteredOut,
+            _ => refusal::Code::Unspecified,
+        };
+        let message = error.to_string();
+        let cause = match error {
+            OperationError::Refused(RequestError::OfJob { cause, .. }) => cause.to_string(),
+            OperationError::AlreadyFinished(_) => ALREADY_FINISHED.into(),
+            _ => message.clone(),
+        };
+        Self { kind: kind.into(), message, code: code.into(), cause }
     }
+}
+
+#[test]
+fn a_refusal_has_a_code_and_its_cause_without_the_jobs_name() {
+    use refusal::{Code, Kind};
+
+    let check = |error: OperationError, kind, code, prefix: &str, cause: &str| {
+        let refusal = v1::Refusal::from(error);
+        assert_eq!((refusal.kind(), refusal.code(), &*refusal.cause), (kind, code, cause));
+        assert_eq!(refusal.message, format!("{prefix}{cause}"));
+    };
+    let missing = RequestError::NoSuchJob("7".into()).into();
+    check(missing, Kind::NotFound, Code::NoSuchJob, "", "Job <7> is not found");
+    let filtered = OperationError::FilteredOut("7".into());
+    check(
+        filtered,
+        Kind::NotFound,
+        Code::FilteredOut,
+        "",
+        "Job <7> does not match the other options",
+    );
+    let finished = OperationError::AlreadyFinished("7".into());
+    check(finished, Kind::Finished, Code::Unspecified, "Job <7>: ", "Job has already finished");
+    let denied = RequestError::Denied("User permission denied".into()).about("7[1]").into();
+    check(denied, Kind::Denied, Code::Unspecified, "Job <7[1]>: ", "User permission denied");
+    let no_queue = OperationError::not_found("no queue is called `q`");
+    check(no_queue, Kind::NotFound, Code::Unspecified, "", "no queue is called `q`");
 }
