@@ -1,6 +1,6 @@
 //! Generates the gRPC code, with no need for `protoc`.
 
-/// Listings are printed as JSON under the names of their fields.
+/// The messages that listings print as JSON, under the names of their fields.
 const LISTED: [&str; 24] = [
     "AgentInfo",
     "CertificateInfo",
@@ -32,12 +32,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let files =
         protox::compile(["capstan/v1/scheduler.proto", "capstan/v1/agents.proto"], ["proto"])?;
-    let serialized = |builder: tonic_prost_build::Builder, name| {
-        builder.type_attribute(name, "#[derive(serde::Serialize)]")
-    };
-    LISTED
-        .into_iter()
-        .fold(tonic_prost_build::configure().btree_map("."), serialized)
+    let mut builder = tonic_prost_build::configure().btree_map(".");
+    for name in LISTED {
+        builder = builder.type_attribute(name, "#[derive(serde::Serialize)]");
+    }
+    builder
         .extern_path(".capstan.v1.SubmitRequest", "crate::v1::SubmitRequest")
         .field_attribute("JobInfo.more_indices", "#[serde(skip)]")
         .field_attribute("JobInfo.output_pattern", "#[serde(skip)]")

@@ -1,4 +1,4 @@
-//! Between the model's types and their messages.
+//! Converts between the model's types and their messages.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -41,7 +41,7 @@ impl v1::Attempt {
         Some(attempt.into())
     }
 
-    /// The attempt in such a field. An absent one is of job 0, which does not exist.
+    /// The attempt in such a field. An absent field gives an attempt of job 0, which does not exist.
     pub fn read(field: Option<Self>) -> Attempt {
         let Self { job, number } = field.unwrap_or_default();
         Attempt { job: job.unwrap_or_default().into(), number }
@@ -74,7 +74,8 @@ impl From<Payload> for v1::Payload {
             Command::Argv(words) => payload::Command::Argv(v1::Argv { words }),
             Command::Script(text) => payload::Command::Script(text),
         });
-        let (stdout, stderr) = (Some(file(stdout)), stderr.map(file));
+        let stdout = Some(file(stdout));
+        let stderr = stderr.map(file);
         Self {
             command,
             arguments,
@@ -90,7 +91,8 @@ impl From<Payload> for v1::Payload {
     }
 }
 
-/// With no early exit this is vectorised, and for short texts far quicker than a search.
+/// Whether any byte is zero. With no early exit the loop is vectorised, and for short texts it is far
+/// quicker than a search.
 fn has_zero(bytes: &[u8]) -> bool {
     bytes.iter().fold(false, |found, byte| found | (*byte == 0))
 }
@@ -139,20 +141,17 @@ impl TryFrom<v1::Payload> for Payload {
             Command::Argv(words) => words,
             Command::Script(_) => &arguments,
         };
-        let paths = [&cwd, &stdout.path]
-            .into_iter()
-            .chain(stderr.iter().map(|file| &file.path))
-            .chain(&stdin)
-            .chain(&login_shell);
-        if paths
-            .clone()
-            .chain(words)
-            .chain(&environment)
-            .chain(&pre_exec)
-            .any(|bytes| has_zero(bytes))
-        {
+        let paths = || {
+            [&cwd, &stdout.path]
+                .into_iter()
+                .chain(stderr.iter().map(|file| &file.path))
+                .chain(&stdin)
+                .chain(&login_shell)
+        };
+        if paths().chain(words).chain(&environment).chain(&pre_exec).any(|bytes| has_zero(bytes)) {
             return Err("a path, argument or variable holds a zero byte".into());
-        } else if { paths }.any(Vec::is_empty) || !cwd.starts_with(b"/") {
+        }
+        if paths().any(Vec::is_empty) || !cwd.starts_with(b"/") {
             return Err("a path is empty, or its working directory is not absolute".into());
         }
         Ok(Self {
@@ -171,12 +170,12 @@ impl TryFrom<v1::Payload> for Payload {
 }
 
 impl v1::JobInfo {
-    /// Which job it is.
+    /// The job's id and index.
     pub fn reference(&self) -> JobRef {
         JobRef { id: JobId(self.id), index: self.index }
     }
 
-    /// One for each of the elements that it stands for.
+    /// An entry for each of the array elements that this entry stands for.
     pub fn unfolded(mut self) -> impl Iterator<Item = Self> {
         let parse = |text: &str| text.parse::<Indices>().unwrap_or_default();
         let more: Vec<_> =
@@ -297,7 +296,7 @@ impl v1::Status {
         LoadIndex::ALL.into_iter().map(|index| (index.name().into(), load[index])).collect()
     }
 
-    /// Its load. An index that is absent or not a number is 0.
+    /// The load in this status. An index that is absent or not a number is 0.
     pub fn read_load(&self) -> Load {
         let mut load = Load::default();
         for index in LoadIndex::ALL {
@@ -345,7 +344,7 @@ impl v1::Ended {
                 }
                 EndCause::Lost(host) => Some(ended::Cause::Lost(host.to_string())),
                 EndCause::OutOfMemory(host) => Some(ended::Cause::OutOfMemory(host.to_string())),
-                // Only the controller knows of these.
+                // Only the controller knows of these causes, so no host reports them.
                 EndCause::Stopped(_) | EndCause::Damaged(_) => None,
             }),
             cpu_ms: millis(used.cpu),
@@ -354,7 +353,7 @@ impl v1::Ended {
         }
     }
 
-    /// The attempt and outcome that it reports.
+    /// The attempt and outcome in this report.
     pub fn read(self) -> (Attempt, Outcome) {
         let outcome = Outcome {
             exit: self.exit.map(|exit| match exit {

@@ -1,4 +1,4 @@
-//! Finds the controller in charge. Of the master candidates, only that one listens.
+//! Finds the controller in charge. Of the master candidates, only the candidate in charge listens.
 
 use std::{
     io,
@@ -10,8 +10,9 @@ use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 use tonic::transport::{Channel, Endpoint};
 
-const CONNECTING_TIME: Duration = Duration::from_secs(2);
-/// The kernel of a controller that hangs still accepts, so a likelier one gets this long to accept first.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The kernel of a hung controller still accepts connections. So an address that is less likely to be
+/// right is tried this much later than the others.
 const HEAD_START: Duration = Duration::from_millis(200);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -21,7 +22,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Default)]
 struct Addresses {
     all: Vec<String>,
-    /// The last to accept a connection of any channel's.
+    /// The address that last accepted a connection, from any channel.
     latest: Option<String>,
 }
 
@@ -44,14 +45,16 @@ impl Dialer {
         lock(&self.addresses).all = list.split(',').map(String::from).collect();
     }
 
-    /// A new channel. It connects when it is used, and again after a failure.
+    /// A new channel. The channel connects when used, and again after a failure.
     pub fn channel(&self) -> Channel {
-        let (addresses, last) = (self.addresses.clone(), Arc::default());
+        let addresses = self.addresses.clone();
+        let last = Arc::default();
         let connector = tower::service_fn(move |_| connect(addresses.clone(), Arc::clone(&last)));
         self.endpoint.connect_with_connector_lazy(connector)
     }
 }
 
+/// Tries all addresses at once, and keeps the first connection that is accepted.
 /// `last` is the address of the channel's last connection, which has failed.
 async fn connect(
     addresses: Arc<Mutex<Addresses>>,
@@ -72,7 +75,7 @@ async fn connect(
                 if waits {
                     tokio::time::sleep(HEAD_START).await;
                 }
-                let stream = timeout(CONNECTING_TIME, TcpStream::connect(&address)).await??;
+                let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&address)).await??;
                 Ok::<_, io::Error>((stream, address))
             });
         }

@@ -1,4 +1,4 @@
-//! Where things are in a cluster's directory.
+//! Names the files and folders in a cluster's directory.
 
 use std::{
     fs, io,
@@ -14,7 +14,7 @@ impl ClusterDir {
     /// The variable that leads commands to a cluster.
     pub const VARIABLE: &str = "CB_ENVDIR";
 
-    /// `given`, else `$CB_ENVDIR`, else `~/.local/state/capstan`.
+    /// Finds the directory: `given`, else `$CB_ENVDIR`, else `~/.local/state/capstan`.
     pub fn find(given: Option<PathBuf>) -> io::Result<Self> {
         let from_environment =
             || std::env::var_os(Self::VARIABLE).filter(|dir| !dir.is_empty()).map(PathBuf::from);
@@ -25,7 +25,7 @@ impl ClusterDir {
         std::path::absolute(dir).map(Self)
     }
 
-    /// Makes it, or one of the directories in it, so that every user can enter.
+    /// Makes a cluster's directory or a folder inside it, and lets every user enter.
     pub fn make_public(dir: &Path) -> io::Result<()> {
         let existed = dir.exists();
         fs::create_dir_all(dir)?;
@@ -46,12 +46,12 @@ impl ClusterDir {
         &self.0
     }
 
-    /// The configuration.
+    /// The configuration file.
     pub fn config(&self) -> PathBuf {
         self.0.join("cb.yaml")
     }
 
-    /// A link for every command.
+    /// The folder that has a link for every command.
     pub fn bin(&self) -> PathBuf {
         self.0.join("bin")
     }
@@ -76,7 +76,7 @@ impl ClusterDir {
         self.0.join("capstan.sock")
     }
 
-    /// The way that commands take: by its socket, or else by the spare one.
+    /// A channel for commands, by [`Self::socket`] or else by [`Self::spare_socket`].
     pub fn channel(&self) -> tonic::transport::Channel {
         crate::socket::channel_with_spare(self.socket(), Some(self.spare_socket()))
     }
@@ -86,7 +86,7 @@ impl ClusterDir {
         self.0.join("state")
     }
 
-    /// The inputs of policies' faults.
+    /// The folder of fault files, which keep the inputs on which policies failed.
     pub fn faults(&self) -> PathBuf {
         self.0.join("faults")
     }
@@ -96,12 +96,13 @@ impl ClusterDir {
         self.0.join("credentials")
     }
 
-    /// Those with which a master candidate, and its agent, reach whichever candidate is in charge.
+    /// The credentials with which a master candidate, and its agent, reach whichever candidate is in charge.
     pub fn candidate_credentials(&self) -> PathBuf {
         self.state().join("credentials")
     }
 
-    /// The socket on which that agent serves commands while its own controller is not running.
+    /// The socket on which a master candidate's agent serves commands while the controller of the same
+    /// host is not running.
     pub fn spare_socket(&self) -> PathBuf {
         self.0.join("agent.sock")
     }

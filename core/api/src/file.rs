@@ -1,4 +1,4 @@
-//! Replacing a file durably and all at once.
+//! Replaces files durably and all at once.
 
 use std::{
     fs::Permissions,
@@ -13,7 +13,7 @@ use atomic_write_file::{AtomicWriteFile, unix::OpenOptionsExt as _};
 pub const PRIVATE: u32 = 0o600;
 
 /// Writes a file's next contents to disk beside it. The file itself changes only when the result is
-/// committed. It then has exactly this `mode`, or with `None` what the umask leaves.
+/// committed. The file then has exactly this `mode`, or with `None` the mode that the umask leaves.
 pub fn stage(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<AtomicWriteFile> {
     let mut file = AtomicWriteFile::options()
         .mode(mode.unwrap_or(0o666))
@@ -33,7 +33,7 @@ pub fn replace(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<()> {
     stage(path, bytes, mode)?.commit()
 }
 
-/// Replaces a file with one that only its owner can read.
+/// Replaces a file, and lets only its owner read the new contents.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     replace(path, bytes, Some(PRIVATE))
 }

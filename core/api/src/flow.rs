@@ -1,4 +1,4 @@
-//! HTTP/2 flow control, set so that no stream can hold up another.
+//! Sets HTTP/2 flow control so that no stream can hold up another.
 //!
 //! Bytes that a stream's reader has not taken count against that stream's window and against the
 //! window of its whole connection. With the usual sizes, one stopped reader uses up both. Here a

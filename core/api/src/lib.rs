@@ -1,4 +1,5 @@
-//! The gRPC API, and the ways to reach it: a cluster's directory, its socket, and mutual TLS.
+//! This crate defines the gRPC API and the ways to reach it: a cluster's directory, its socket, and
+//! mutual TLS.
 
 mod convert;
 mod dial;
@@ -38,12 +39,13 @@ pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// The largest request that a user may make.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
-/// The most jobs in one.
+/// The most jobs in one request.
 pub const MAX_JOBS_PER_REQUEST: usize = 10_000;
-/// The most selectors in one.
+/// The most selectors in one request.
 pub const MAX_SELECTORS_PER_REQUEST: usize = 100_000;
 
-/// How far two clocks may differ unremarked. A report may take a few seconds to be heard.
+/// How far a host's clock may differ from the controller's before a warning is given. The margin is
+/// wide because a report may take a few seconds to be handled.
 pub const MAX_SKEW_S: f64 = 10.0;
 
 /// The wall clock.
@@ -66,7 +68,7 @@ fn lasts_as_long_as_a_job(method: &str) -> bool {
     ["Wait", "Converse"].contains(&method)
 }
 
-/// An error with its causes, which for a connection say more than the error itself.
+/// The text of an error's root cause, which for a connection says more than the error itself.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     let text = |error: &(dyn std::error::Error + 'static)| {

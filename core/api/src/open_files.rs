@@ -1,4 +1,5 @@
-//! A daemon's descriptors. It holds one for every waiting command, and the usual limit is about a thousand.
+//! Manages a daemon's limit on open files. A daemon holds a descriptor for every waiting command, and
+//! the usual limit is only about a thousand.
 
 use std::{io, os::unix::process::CommandExt, process::Command, sync::OnceLock, time::Duration};
 
@@ -9,7 +10,7 @@ const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(500);
 
 static ORIGINAL: OnceLock<(u64, u64)> = OnceLock::new();
 
-/// Raises this process's limit as far as it may.
+/// Raises this process's soft limit to its hard limit.
 pub fn raise_limit() {
     if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE) {
         ORIGINAL.get_or_init(|| (soft, hard));
@@ -17,16 +18,16 @@ pub fn raise_limit() {
     }
 }
 
-/// Gives a child the limit as it was, since programs that use `select` depend on that.
+/// Gives a child the original limit, since programs that use `select` depend on a low limit.
 #[allow(unsafe_code, reason = "a limit can be set only between fork and exec")]
 pub fn restore_for(command: &mut Command) {
     if let Some(&(soft, hard)) = ORIGINAL.get() {
-        // SAFETY: it makes one system call, and neither allocates nor locks.
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };
     }
 }
 
-/// Connections, with a pause after each failure to accept one. Running out of descriptors would
+/// The accepted connections, with a pause after each failure to accept. Running out of descriptors would
 /// otherwise make the listener spin.
 pub fn pause_after_errors<T>(
     incoming: impl Stream<Item = io::Result<T>>,

@@ -1,4 +1,4 @@
-//! A channel for commands, which sends a request again until a controller answers it.
+//! Sends a command's request again until a controller answers it.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -18,46 +18,59 @@ use tower::{Service, ServiceExt};
 
 /// The header by which the controller knows a request that it has carried out already.
 pub const REQUEST_ID: &str = "capstan-request-id";
-/// The controller keeps its answers for longer than this.
+/// The longest that a command may go on retrying. The controller keeps its answers for longer.
 pub const MAX_PATIENCE: Duration = Duration::from_secs(1800);
+/// How long a request is retried before the user is told of the wait.
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
-/// See the module.
+/// A channel that retries each request through an outage of the controller. Every try has the same
+/// [`REQUEST_ID`], so that the request is carried out once.
 #[derive(Clone)]
 pub struct RetryChannel {
-    /// What it sends on.
+    /// The channel that carries the requests.
     pub channel: Channel,
-    /// How long it goes on trying.
+    /// How long a request is retried.
     pub patience: Duration,
-    /// Called once, if a request has waited long enough for a person to wonder. It is given the
-    /// patience, and the reason if a daemon has given one.
+    /// Called once, if a request has waited long enough for a person to wonder. The arguments are the
+    /// patience, and the reason for the outage if a daemon has given any.
     pub notice: fn(Duration, Option<&str>),
 }
 
 type Answer = Result<http::Response<Body>, StdError>;
 
+/// The first cause of a failed answer that has the type `T`.
 fn cause<T: std::error::Error + 'static>(answer: &Answer) -> Option<&T> {
     let first: &dyn std::error::Error = &**answer.as_ref().err()?;
     std::iter::successors(Some(first), |error| error.source())
         .find_map(|error| error.downcast_ref())
 }
 
+/// Whether a failure says that the directory has no socket which the caller could use.
+fn is_missing_socket(answer: &Answer) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+
+    let kind = cause::<io::Error>(answer).map(io::Error::kind);
+    matches!(kind, Some(NotFound | PermissionDenied | NotADirectory))
+}
+
 impl RetryChannel {
     async fn send(self, request: http::Request<Body>) -> Answer {
         let method = crate::method_of(&request).to_owned();
-        // The callers of these try for as long as the job takes.
+        // The callers of these methods do their own retrying, for as long as the job takes.
         if crate::lasts_as_long_as_a_job(&method) {
             return Ok(self.channel.oneshot(request).await?);
         }
         let (mut head, body) = request.into_parts();
-        let (body, began) = (body.collect().await?.to_bytes(), Instant::now());
+        let body = body.collect().await?.to_bytes();
+        let began = Instant::now();
         let id = format!(
             "{:x}-{:016x}",
             crate::now().0,
             RandomState::new().hash_one(std::process::id())
         );
         head.headers.insert(REQUEST_ID, id.try_into()?);
-        let (mut pause, mut notice) = (Duration::ZERO, Some(self.notice));
+        let mut pause = Duration::ZERO;
+        let mut has_given_notice = false;
         loop {
             let request =
                 http::Request::from_parts(head.clone(), Body::new(Full::new(body.clone())));
@@ -66,27 +79,24 @@ impl RetryChannel {
                 Ok(http::Response::from_parts(head, Body::new(body.collect().await?)))
             };
             let answer: Answer = whole.await;
-            let status = answer.as_ref().ok().and_then(|it| Status::from_header_map(it.headers()));
+            let status = answer
+                .as_ref()
+                .ok()
+                .and_then(|response| Status::from_header_map(response.headers()));
             let outage = status.filter(|status| status.code() == Code::Unavailable);
             let is_lost = answer.is_err() || outage.is_some();
-            let kind = cause::<io::Error>(&answer).map(io::Error::kind);
-            let has_no_cluster = pause.is_zero()
-                && matches!(
-                    kind,
-                    Some(
-                        io::ErrorKind::NotFound
-                            | io::ErrorKind::PermissionDenied
-                            | io::ErrorKind::NotADirectory
-                    )
-                );
-            // A second rollback would undo the first.
+            let is_first_try = pause.is_zero();
+            let has_no_cluster = is_first_try && is_missing_socket(&answer);
+            // A reconfig is repeated only if it cannot have been sent, since a second rollback would
+            // undo the first.
             let may_repeat =
                 method != "Reconfigure" || cause::<tonic::ConnectError>(&answer).is_some();
             if !is_lost || has_no_cluster || !may_repeat || began.elapsed() >= self.patience {
                 return answer;
             }
-            if let Some(notice) = notice.take_if(|_| began.elapsed() > QUIET_FOR) {
-                notice(self.patience, outage.as_ref().map(Status::message));
+            if !has_given_notice && began.elapsed() > QUIET_FOR {
+                has_given_notice = true;
+                (self.notice)(self.patience, outage.as_ref().map(Status::message));
             }
             pause = (2 * pause).clamp(Duration::from_millis(20), Duration::from_millis(400));
             tokio::time::sleep(pause).await;

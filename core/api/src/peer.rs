@@ -1,4 +1,5 @@
-//! Who is at the other end of a request. It never comes from a message.
+//! Finds out who is at the other end of a request. The answer comes from the kernel or a certificate,
+//! and never from the request's message.
 
 use std::{
     collections::BTreeMap,
@@ -19,7 +20,8 @@ use tonic::{
 
 /// The header in which an agent names the user whose call it relays: `uid:gid:name`.
 const VOUCHER: &str = "capstan-caller-bin";
-const NAMES_KEPT: Duration = Duration::from_secs(5);
+/// How long a name that was found is used without another look-up.
+const NAME_CACHE_TIME: Duration = Duration::from_secs(5);
 /// For this long after a user or group was last found, its absence is taken for an outage of the
 /// directory service, which NSS often reports as "not found".
 pub const REMEMBERED_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -31,7 +33,7 @@ pub enum Peer {
     Local(Owner),
     /// The holder of a certificate that the cluster's authority signed.
     Remote {
-        /// The certificate's, by which the controller knows what it is good for.
+        /// The certificate's fingerprint, under which the store says what the certificate is good for.
         fingerprint: String,
         /// The user whom the holder vouches for.
         user: Option<Owner>,
@@ -56,12 +58,13 @@ impl Peer {
     }
 }
 
-/// Whether this is root or this process's own account, either of which could change its files.
+/// Whether a uid is root or this process's own account. Either could change the daemon's files anyway.
 pub fn is_operator(uid: u32) -> bool {
     uid == 0 || uid == geteuid().as_raw()
 }
 
-/// Whom a request is counted against. One that the kernel does not name is not yet known to be genuine.
+/// The uid that a request is counted against. A uid that another host vouches for has not been
+/// verified at this point.
 pub(crate) fn uid_of<T>(request: &tonic::codegen::http::Request<T>) -> Option<u32> {
     match request.extensions().get::<UdsConnectInfo>() {
         Some(socket) => socket.peer_cred.map(|process| process.uid()),
@@ -70,7 +73,7 @@ pub(crate) fn uid_of<T>(request: &tonic::codegen::http::Request<T>) -> Option<u3
 }
 
 /// The result of an NSS look-up, without the errors that mean only "not found". A system gives those
-/// for ever if it has no `/etc/passwd`, or lists a service that it does not run.
+/// errors for ever if it has no `/etc/passwd`, or lists a service that it does not run.
 pub fn absent_if_not_found<T>(found: nix::Result<Option<T>>) -> nix::Result<Option<T>> {
     match found {
         Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),
@@ -80,8 +83,8 @@ pub fn absent_if_not_found<T>(found: nix::Result<Option<T>>) -> nix::Result<Opti
 
 /// The user with these ids, named by their uid if they have no account.
 ///
-/// Limits go by name, so while the directory service is away this is `Unavailable`, and a command
-/// waits. An operator is let through, to be able to work during the outage.
+/// Limits go by name, so while the directory service is away the result is `Unavailable`, and a
+/// command waits. An operator is let through, to be able to work during the outage.
 pub async fn user(uid: u32, gid: u32) -> Result<Owner, Status> {
     match name_of(uid).await {
         Ok(name) => Ok(Owner { name, uid, gid }),
@@ -100,19 +103,19 @@ pub async fn own_user() -> Owner {
     Owner { name: name_of(uid).await.unwrap_or_else(|outage| outage.stand_in), uid, gid }
 }
 
-/// A look-up of a name that cannot be trusted.
+/// Why the look-up of a name cannot be trusted.
 struct Outage {
     why: String,
     /// The name that the uid last had, or else its digits.
     stand_in: Name,
 }
 
-/// A look-up may wait on a directory server, so a name that is found is kept for a while.
+/// The name of a uid. A look-up may wait on a directory server, so a name that is found is cached.
 async fn name_of(uid: u32) -> Result<Name, Outage> {
     static NAMES: Mutex<BTreeMap<u32, (Instant, Name)>> = Mutex::new(BTreeMap::new());
     let names = || NAMES.lock().unwrap_or_else(PoisonError::into_inner);
     let earlier = match names().get(&uid) {
-        Some((found, name)) if found.elapsed() < NAMES_KEPT => return Ok(name.clone()),
+        Some((found, name)) if found.elapsed() < NAME_CACHE_TIME => return Ok(name.clone()),
         Some((found, name)) if found.elapsed() < REMEMBERED_FOR => Some(name.clone()),
         _ => None,
     };

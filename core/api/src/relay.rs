@@ -27,12 +27,13 @@ use crate::{
     v1::scheduler_server::SERVICE_NAME,
 };
 
-/// The controller holds users to the cluster's own limits. These only keep this process alive.
+/// The controller holds users to the cluster's own limits. A relay applies only the bounds that keep
+/// its own process alive: those on descriptors and on requests in progress.
 const LIMITS: Limits = Limits { requests: u32::MAX, connections: u32::MAX };
 /// A connection that has had no new request for this long is closed, once its streams have ended.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 
-/// What a connection carries. A user's task streams are apart from their other calls, so that they
+/// What a connection carries. A user's task streams are apart from their other calls, so that the user
 /// can still kill a job however many of its streams have stopped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Traffic {
@@ -52,7 +53,7 @@ struct Pool {
 pub struct Connections(Arc<Mutex<Pool>>);
 
 impl Connections {
-    /// None is made until it is needed.
+    /// An empty pool. Each connection is made when it is first needed.
     pub fn new(dialer: Dialer) -> Self {
         Self(Arc::new(Mutex::new(Pool { dialer, channels: BTreeMap::new() })))
     }
@@ -61,7 +62,7 @@ impl Connections {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Has every later request go by another dialer, as when the host has a new certificate.
+    /// Makes every later request use another dialer, as when the host has a new certificate.
     pub fn redial(&self, dialer: Dialer) {
         *self.pool() = Pool { dialer, channels: BTreeMap::new() };
     }
@@ -89,12 +90,13 @@ struct Relay {
     passes_agents: bool,
 }
 
-/// Serves a socket for ever. A standby `passes_agents` on too, if its own account runs them.
+/// Serves a socket for ever. With `passes_agents`, which a standby sets, the calls of agents that root
+/// or this process's account runs are relayed too.
 pub async fn serve(socket: UnixListener, connections: Connections, passes_agents: bool) {
-    let door = RateLimiter::new(|| LIMITS);
-    let relay = door.guard(Relay { connections: connections.clone(), passes_agents });
+    let limiter = RateLimiter::new(|| LIMITS);
+    let relay = limiter.guard(Relay { connections: connections.clone(), passes_agents });
     tokio::select! {
-        Err(error) = crate::flow::server().serve_with_incoming(relay, door.admit(socket)) => {
+        Err(error) = crate::flow::server().serve_with_incoming(relay, limiter.admit(socket)) => {
             tracing::error!("the socket for commands has failed: {error}");
         }
         _ = connections.close_idle() => {}
@@ -111,7 +113,7 @@ impl Relay {
         match method {
             Some("Converse") => Ok(Traffic::Tasks),
             Some(name) if name.chars().all(char::is_alphanumeric) => Ok(Traffic::Calls),
-            // The agents' service would take any caller for this host.
+            // The agents' service would take any relayed caller to be this host's agent.
             _ if self.passes_agents && peer::uid_of(request).is_some_and(peer::is_operator) => {
                 Ok(Traffic::Agent)
             }

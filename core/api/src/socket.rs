@@ -1,4 +1,4 @@
-//! Unix sockets, at paths of any length.
+//! Listens on and connects to Unix sockets, at paths of any length.
 
 use std::{
     fs, io,
@@ -18,6 +18,7 @@ use tonic::transport::{Channel, Endpoint};
 /// A socket's address holds only about a hundred bytes.
 const MAX_ADDRESS_BYTES: usize = 100;
 
+/// Calls `open` with a path that fits in an address. A long path goes through a descriptor of its directory.
 fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match path.parent().zip(path.file_name()) {
         Some((dir, name)) if path.as_os_str().len() > MAX_ADDRESS_BYTES => {
@@ -28,9 +29,10 @@ fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> i
     }
 }
 
-/// Listens at `path`, in place of whatever did. The caller holds the lock that makes it theirs.
+/// Listens at `path`, in place of any earlier socket. The caller must hold the directory's lock.
 pub fn listen(path: &Path, mode: u32) -> io::Result<UnixListener> {
-    // A command that comes meanwhile must find a socket, or it would take there to be no cluster.
+    // The old socket is replaced by a rename, since a command that finds no socket concludes that
+    // there is no cluster.
     let new = path.with_added_extension("new");
     _ = fs::remove_file(&new);
     let listener = by_short_path(&new, |path| UnixListener::bind(path))?;
@@ -52,12 +54,12 @@ pub fn connect(path: &Path) -> io::Result<tokio::net::UnixStream> {
     tokio::net::UnixStream::from_std(stream)
 }
 
-/// A gRPC channel to the socket at `path`. It connects when it is used, and again after a failure.
+/// A gRPC channel to the socket at `path`. The channel connects when used, and again after a failure.
 pub fn channel(path: PathBuf) -> Channel {
     channel_with_spare(path, None)
 }
 
-/// The same, with another socket for when nothing listens at the first.
+/// As [`channel`], with a `spare` socket for when nothing listens at `path`.
 pub(crate) fn channel_with_spare(path: PathBuf, spare: Option<PathBuf>) -> Channel {
     let connector = tower::service_fn(move |_| {
         let other = |error| spare.as_deref().and_then(|spare| connect(spare).ok()).ok_or(error);

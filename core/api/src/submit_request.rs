@@ -1,4 +1,4 @@
-//! The message `SubmitRequest`, which is written by hand so that it can stop decoding at its limit.
+//! Implements the message `SubmitRequest` by hand, so that decoding can stop at the limit on jobs.
 //!
 //! An empty job is two bytes on the wire and hundreds in memory. Generated code would turn a request
 //! of 64 MB into tens of gigabytes before anything could count its jobs.

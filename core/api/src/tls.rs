@@ -1,10 +1,12 @@
-//! Mutual TLS between hosts.
+//! Sets up mutual TLS between the hosts and the controller.
 //!
 //! The controller is the cluster's certificate authority. Its listener accepts no connection without
-//! a certificate of its own signing, so even an invitation is one: the token is a throwaway key and
-//! certificate, which a host trades, once, for a certificate on a key that never leaves it. A
-//! certificate means only what the controller's store says of its fingerprint. That is also what
-//! expires or revokes it, so the hosts' clocks play no part.
+//! a certificate that it has signed, so even an invitation contains a certificate. The invitation's
+//! token is a throwaway key and certificate, which a host trades, once, for a certificate on a key
+//! that never leaves the host.
+//!
+//! A certificate means only what the controller's store says of its fingerprint. The store also says
+//! when a certificate has expired or been revoked, so the hosts' clocks play no part.
 
 use std::time::Duration;
 
@@ -26,13 +28,14 @@ pub use crate::dial::Dialer;
 const CONTROLLER: &str = "controller.capstan.invalid";
 const TOKEN_PREFIX: &str = "capstan1.";
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// A quiet controller is pinged after this long, and given up as much later. A standby is in charge by then.
+/// A quiet controller is pinged after this long, and given up after as long again. A standby is in
+/// charge by then.
 const QUIET_TIME: Duration = Duration::from_secs(3);
 
 /// Why keys or certificates could not be made or used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// A token or a file of credentials is not one.
+    /// A token or a file of credentials cannot be decoded.
     #[error("it is not a whole Capstan token")]
     Malformed,
     /// Signing failed.
@@ -43,7 +46,7 @@ pub enum Error {
     Transport(#[from] tonic::transport::Error),
 }
 
-/// What a certificate is known by.
+/// The digest by which a certificate is known.
 pub fn fingerprint(der: &[u8]) -> String {
     hex::encode(Sha256::digest(der))
 }
@@ -93,7 +96,7 @@ impl Authority {
         params
     }
 
-    /// A new one's key, as text for [`Self::new`].
+    /// Generates the key of a new authority, as text for [`Self::new`].
     pub fn generate() -> Result<String, Error> {
         Ok(KeyPair::generate_for(&PKCS_ED25519)?.serialize_pem())
     }
@@ -117,7 +120,7 @@ impl Authority {
             .to_vec())
     }
 
-    /// A certificate for a host's key. It cannot pass for the controller's.
+    /// A certificate for a host's key. The certificate is for clients, so its holder cannot pose as the controller.
     pub fn certify(&self, host: &str, public_key: &[u8]) -> Result<Vec<u8>, Error> {
         self.sign(named(host), ExtendedKeyUsagePurpose::ClientAuth, public_key)
     }
@@ -125,7 +128,8 @@ impl Authority {
     /// New credentials for `host`, to reach the controller at `address`.
     pub fn invite(&self, host: &str, address: &str) -> Result<Credentials, Error> {
         let (key, public_key) = new_key()?;
-        let (certificate, authority) = (self.certify(host, &public_key)?, self.certificate.clone());
+        let certificate = self.certify(host, &public_key)?;
+        let authority = self.certificate.clone();
         Ok(Credentials { address: address.into(), host: host.into(), authority, certificate, key })
     }
 
@@ -148,7 +152,7 @@ pub struct Credentials {
     /// The name or address, and port, of each master candidate, with commas between.
     #[prost(string, tag = "1")]
     pub address: String,
-    /// The host that they speak for.
+    /// The host that the credentials speak for.
     #[prost(string, tag = "2")]
     pub host: String,
     /// The authority's certificate.
@@ -157,13 +161,13 @@ pub struct Credentials {
     /// The host's certificate.
     #[prost(bytes, tag = "4")]
     pub certificate: Vec<u8>,
-    /// Its private key.
+    /// The host's private key.
     #[prost(bytes, tag = "5")]
     pub key: Vec<u8>,
 }
 
 impl Credentials {
-    /// The text form.
+    /// The text form of the credentials.
     pub fn to_token(&self) -> String {
         format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(self.encode_to_vec()))
     }
@@ -178,12 +182,12 @@ impl Credentials {
         credentials.filter(|credentials| !credentials.key.is_empty()).ok_or(Error::Malformed)
     }
 
-    /// A channel to the controller. It connects when it is used, and again after a failure.
+    /// A channel to the controller. The channel connects when used, and again after a failure.
     pub fn channel(&self) -> Result<Channel, Error> {
         Ok(self.dialer()?.channel())
     }
 
-    /// The maker of such channels.
+    /// A dialer, which makes channels to the controller.
     pub fn dialer(&self) -> Result<Dialer, Error> {
         let authority = Certificate::from_pem(pem("CERTIFICATE", &self.authority));
         let tls = ClientTlsConfig::new().ca_certificate(authority).timeout(QUIET_TIME);

@@ -1,4 +1,4 @@
-//! One side's books of a task's frames.
+//! Tracks, for one end of a task's stream, which frames have been sent, received and acknowledged.
 
 use std::collections::VecDeque;
 
@@ -9,9 +9,10 @@ use crate::v1::{Frame, frame::Body};
 #[derive(Debug, Default)]
 pub struct Window {
     sent: u64,
+    /// The sender bounds this queue: while it has [`Self::FRAMES`], the sender reads no more input.
     unacknowledged: VecDeque<Frame>,
     received: u64,
-    dealt_with: u64,
+    acknowledged: u64,
 }
 
 impl Window {
@@ -20,7 +21,7 @@ impl Window {
     /// The most frames that may be unacknowledged.
     pub const FRAMES: usize = 32;
 
-    /// The frame that carries `body` for certain.
+    /// Makes a numbered frame for `body`, and keeps a copy until the other side acknowledges it.
     pub fn send(&mut self, body: Body) -> Frame {
         self.sent += 1;
         let frame = Frame { number: self.sent, ..self.note(Some(body)) };
@@ -28,9 +29,9 @@ impl Window {
         frame
     }
 
-    /// A frame that is sent once, and may be lost. With no body it is an acknowledgement.
+    /// Makes a frame that is sent once, and may be lost. A frame with no body is an acknowledgement.
     pub fn note(&self, body: Option<Body>) -> Frame {
-        Frame { number: 0, acknowledged: self.dealt_with, body }
+        Frame { number: 0, acknowledged: self.acknowledged, body }
     }
 
     /// The frames to send again on a new connection.
@@ -38,17 +39,20 @@ impl Window {
         self.unacknowledged.iter().cloned()
     }
 
-    /// The body of a frame, unless it has come before or is out of turn.
+    /// The body of a frame, unless the frame is a repeat or is out of order.
     pub fn receive(&mut self, frame: Frame) -> Option<Body> {
         self.unacknowledged.retain(|sent| sent.number > frame.acknowledged);
         let is_next = frame.number == self.received + 1;
-        self.received += u64::from(is_next);
-        frame.body.filter(|_| is_next || frame.number == 0)
+        if is_next {
+            self.received += 1;
+        }
+        let is_unnumbered = frame.number == 0;
+        if is_next || is_unnumbered { frame.body } else { None }
     }
 
-    /// Acknowledges what has been received, less the last `waiting` frames. Gives the frame that says so.
+    /// Acknowledges what has been received, except the last `waiting` frames. Returns the frame to send.
     pub fn acknowledge(&mut self, waiting: usize) -> Frame {
-        self.dealt_with = self.received.saturating_sub(waiting as u64);
+        self.acknowledged = self.received.saturating_sub(waiting as u64);
         self.note(None)
     }
 
@@ -65,7 +69,8 @@ impl Window {
 
 #[test]
 fn frames_arrive_once_and_in_order_across_a_broken_connection() {
-    let (mut sender, mut receiver) = (Window::default(), Window::default());
+    let mut sender = Window::default();
+    let mut receiver = Window::default();
     let [first, _lost, third] = [1, 2, 3].map(|code| sender.send(Body::ExitCode(code)));
     let frames = [first, third].into_iter().chain(sender.replay());
     let bodies: Vec<_> = frames.filter_map(|frame| receiver.receive(frame)).collect();

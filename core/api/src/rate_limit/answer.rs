@@ -1,4 +1,4 @@
-//! An answer on its way out.
+//! Sends an answer in small pieces while holding its request's turn, and shortens long errors.
 
 use std::{
     pin::Pin,
@@ -17,18 +17,18 @@ const PIECE_BYTES: usize = 64 << 10;
 /// An error travels in a header, at up to three times this size. Some clients break the connection at 8 KB.
 const MAX_ERROR_BYTES: usize = 2000;
 
-/// The body of an answer. It keeps its request's turn until the caller has taken it, so that answers
-/// which nobody reads cannot pile up.
+/// The body of an answer. The request keeps its turn until the caller has read the whole body, so that
+/// answers which nobody reads cannot pile up.
 pub(super) struct Answer {
     body: Body,
     unsent: Bytes,
-    _ticket: Permit,
+    _permit: Permit,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Answer {
-    pub(super) fn new(body: Body, ticket: Permit, turn: Option<OwnedSemaphorePermit>) -> Self {
-        Self { body, unsent: Bytes::new(), _ticket: ticket, _turn: turn }
+    pub(super) fn new(body: Body, permit: Permit, turn: Option<OwnedSemaphorePermit>) -> Self {
+        Self { body, unsent: Bytes::new(), _permit: permit, _turn: turn }
     }
 }
 
@@ -58,7 +58,7 @@ impl http_body::Body for Answer {
     }
 }
 
-/// Cuts the middle out of an error that quotes a long argument. Its start and its end have the cause.
+/// Cuts the middle out of an error that quotes a long argument. The start and the end give the cause.
 pub(super) fn with_short_error(response: http::Response<Body>) -> http::Response<Body> {
     let is_long = |message: &http::HeaderValue| message.len() > MAX_ERROR_BYTES;
     if !response.headers().get(Status::GRPC_MESSAGE).is_some_and(is_long) {

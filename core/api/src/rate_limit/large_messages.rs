@@ -14,30 +14,38 @@ use prost::bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Status, body::Body};
 
+/// Past this many bytes of one user's large messages, the call that brings another is refused.
 pub(super) const MAX_BYTES_PER_USER: usize = 1 << 30;
 /// A call may have a message of this size uncounted.
 const FREE_BYTES: usize = 128 << 10;
 /// In gRPC a message follows a flag and its length.
 const PREFIX_BYTES: usize = 5;
 
-/// The body of a request.
+/// The body of a request, which fails when a message would take its user over the limit.
 pub(super) struct LargeMessages {
     body: Body,
-    users_bytes: Arc<Semaphore>,
+    user_quota: Arc<Semaphore>,
     taken: Vec<OwnedSemaphorePermit>,
     largest: usize,
-    /// As much of the next message's prefix as has come.
+    /// The bytes of the next message's prefix that have arrived so far.
     prefix: Vec<u8>,
     /// How much of the present message is still to come.
     left: usize,
 }
 
 impl LargeMessages {
-    pub(super) fn new(body: Body, users_bytes: Arc<Semaphore>) -> Self {
-        let (taken, prefix) = (Vec::new(), Vec::new());
-        Self { body, users_bytes, taken, largest: FREE_BYTES, prefix, left: 0 }
+    pub(super) fn new(body: Body, user_quota: Arc<Semaphore>) -> Self {
+        Self {
+            body,
+            user_quota,
+            taken: Vec::new(),
+            largest: FREE_BYTES,
+            prefix: Vec::new(),
+            left: 0,
+        }
     }
 
+    /// Finds the messages' prefixes in the next bytes of the stream, and counts each message's length.
     fn count(&mut self, mut data: &[u8]) -> Result<(), Status> {
         loop {
             let passed = self.left.min(data.len());
@@ -57,7 +65,7 @@ impl LargeMessages {
         if length <= self.largest {
             return Ok(());
         }
-        let more = self.users_bytes.clone().try_acquire_many_owned((length - self.largest) as u32);
+        let more = self.user_quota.clone().try_acquire_many_owned((length - self.largest) as u32);
         self.taken.push(more.map_err(|_| {
             Status::resource_exhausted(format!(
                 "your tasks' commands and environments come to more than {} MB; let some end",
@@ -93,14 +101,14 @@ impl http_body::Body for LargeMessages {
 fn a_call_is_charged_its_largest_message_until_it_ends() {
     let message =
         |length: usize| [&[0][..], &(length as u32).to_be_bytes(), &vec![9; length]].concat();
-    let users_bytes = Arc::new(Semaphore::new(1000));
-    let call = || LargeMessages::new(Body::empty(), users_bytes.clone());
-    let (mut first, stream) =
-        (call(), [0, FREE_BYTES + 600, 7, FREE_BYTES + 500].map(message).concat());
+    let user_quota = Arc::new(Semaphore::new(1000));
+    let call = || LargeMessages::new(Body::empty(), user_quota.clone());
+    let mut first = call();
+    let stream = [0, FREE_BYTES + 600, 7, FREE_BYTES + 500].map(message).concat();
     for piece in stream.chunks(3) {
         first.count(piece).unwrap();
     }
-    assert_eq!(users_bytes.available_permits(), 400);
+    assert_eq!(user_quota.available_permits(), 400);
     assert!(call().count(&message(FREE_BYTES + 401)).is_err());
     drop(first);
     assert!(call().count(&message(FREE_BYTES + 1000)).is_ok());
