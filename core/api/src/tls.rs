@@ -120,7 +120,8 @@ impl Authority {
             .to_vec())
     }
 
-    /// A certificate for a host's key. The certificate is for clients, so its holder cannot pose as the controller.
+    /// A certificate for a host's key. The certificate is for clients, so its holder cannot pose as
+    /// the controller.
     pub fn certify(&self, host: &str, public_key: &[u8]) -> Result<Vec<u8>, Error> {
         self.sign(named(host), ExtendedKeyUsagePurpose::ClientAuth, public_key)
     }

@@ -8,7 +8,8 @@ use std::{collections::HashMap, time::Duration};
 use capstan_engine::Engine;
 use capstan_model::{Name, Owner, Timestamp};
 
-/// How long a uid's name, or the fact that it has no name, is trusted before the active jobs are searched again.
+/// How long a uid's name, or the fact that it has no name, is trusted before the active jobs are
+/// searched again.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 
 /// The name that each uid last had, and when.
