@@ -7,7 +7,7 @@ use capstan_model::{Hardware, Name, Size, Threshold, names};
 use crate::{
     Resource,
     cluster::declare,
-    groups::KEYWORDS,
+    host_list::KEYWORDS,
     reader::{Field, Section},
     yaml::Node,
 };

@@ -6,11 +6,13 @@ mod cluster;
 mod difference;
 mod general;
 mod groups;
+mod host_list;
 mod hosts;
 mod policies;
 mod queues;
 mod reader;
 mod shares;
+mod store;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -22,11 +24,13 @@ use capstan_model::{Name, Owner};
 pub use cluster::{Cluster, Resource};
 pub use difference::{Difference, differences};
 pub use general::{CgroupControls, Enforcement, General, PreemptType};
-pub use groups::{HostSet, UserGroup};
+pub use groups::UserGroup;
+pub use host_list::HostSet;
 pub use hosts::{HostConfig, MaxSlots};
 pub use policies::{Module, PolicyChoice};
 pub use queues::{MemoryLimit, QueueConfig, RunLimit};
 pub use shares::{ShareEntry, ShareHolder};
+pub use store::{store_url, without_password};
 pub use yaml::to_yaml;
 
 use reader::{Field, Report};
@@ -148,36 +152,6 @@ pub fn parse_finding(
 /// A file's tree, for looking into one that may have mistakes.
 fn document(bytes: &[u8]) -> Option<yaml::Document> {
     yaml::syntax::read(bytes, |_| 0).0
-}
-
-/// What a file has for `store`, whatever else is wrong with it or missing.
-pub fn store_url(bytes: &[u8]) -> Option<String> {
-    let (document, report) = (document(bytes)?, Report::default());
-    Field::root(&document.root, &report)
-        .section()
-        .get("cluster")
-        .section()
-        .get("store")
-        .text()
-        .map(String::from)
-}
-
-/// A database's URL, fit to be shown.
-pub fn without_password(url: &str) -> String {
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    let hidden = base.rsplit_once('@').and_then(|(user, host)| {
-        let (scheme, user) = user.split_once("://")?;
-        Some(format!("{scheme}://{}:*@{host}", user.split_once(':')?.0))
-    });
-    let pairs = query
-        .split('&')
-        .map(|pair| if pair.starts_with("password=") { "password=*" } else { pair });
-    format!(
-        "{}{}{}",
-        hidden.as_deref().unwrap_or(base),
-        &url[base.len()..url.len() - query.len()],
-        pairs.collect::<Vec<_>>().join("&")
-    )
 }
 
 /// Sections are read in the order in which they refer to each other, whatever the file's order.

@@ -1,100 +1,22 @@
 //! One configured instance of a component, and the calls that can be made to it.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use capstan_engine::policy::Term;
-use capstan_model::{Name, PolicyKind, Size};
-use wasmtime::{
-    Store, WasmBacktrace, bail,
-    component::{Func, InstancePre},
-    format_err,
-};
+use capstan_model::{Name, Size};
+use wasmtime::{Store, bail, component::Func, format_err};
 
 use crate::{
-    Monitor,
-    contract::{self, Export, PACKAGE, VERSION},
+    Compiled, Monitor,
+    compiled::interface,
+    contract::{self, Export},
+    fault::clip,
     guest::Guest,
-    monitor::clip,
 };
 
 /// Starting an interpreter costs more than a decision, so `configure` has this many deadlines.
 const SETUP_DEADLINES: u32 = 4;
 const MAX_TERMS: usize = 64;
-
-/// A call that failed.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
-    /// What went wrong.
-    pub cause: String,
-    /// The guest's frames, each after a line break.
-    pub backtrace: String,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)
-    }
-}
-
-impl From<wasmtime::Error> for Fault {
-    fn from(error: wasmtime::Error) -> Self {
-        let frames =
-            error.downcast_ref::<WasmBacktrace>().map(ToString::to_string).unwrap_or_default();
-        Self {
-            cause: clip(&error.root_cause().to_string()),
-            backtrace: frames.lines().skip(1).map(|frame| format!("\n{}", clip(frame))).collect(),
-        }
-    }
-}
-
-impl From<String> for Fault {
-    fn from(cause: String) -> Self {
-        Self { cause: clip(&cause), backtrace: String::new() }
-    }
-}
-
-/// A component that is ready to have instances.
-pub struct Compiled {
-    pub(crate) linked: InstancePre<Guest>,
-    pub(crate) bytes: Vec<u8>,
-    /// The digest of its bytes.
-    pub digest: String,
-}
-
-fn interface(kind: PolicyKind) -> String {
-    format!("{PACKAGE}/{}@{VERSION}", kind.interface())
-}
-
-impl Compiled {
-    /// The kinds of policy that it exports.
-    pub fn kinds(&self) -> Vec<PolicyKind> {
-        let is_exported = |kind: &PolicyKind| {
-            self.linked.component().get_export_index(None, interface(*kind)).is_some()
-        };
-        PolicyKind::ALL.into_iter().filter(is_exported).collect()
-    }
-
-    /// The interfaces that it imports.
-    pub fn imports(&self) -> Vec<String> {
-        let component = self.linked.component();
-        component
-            .component_type()
-            .imports(component.engine())
-            .map(|(name, _)| name.into())
-            .collect()
-    }
-
-    /// Why it cannot be a policy of this kind.
-    pub(crate) fn lacks(&self, kind: PolicyKind) -> String {
-        let others: Vec<_> = self.kinds().into_iter().map(PolicyKind::interface).collect();
-        let exported = if others.is_empty() {
-            "no policy interface of this version".into()
-        } else {
-            others.join(" and ")
-        };
-        format!("it does not export the interface {}; it exports {exported}", interface(kind))
-    }
-}
 
 /// A configured instance. It must be dropped after any fault, since a trap leaves it unusable.
 pub(crate) struct Instance {

@@ -3,14 +3,19 @@
 //! [`Sandbox::load`] gives the engine its policies, and the controller a [`Monitor`] for each.
 //! [`check`] and [`SavedCall::replay`] call a policy with no engine.
 
+mod answer;
 mod cache;
 mod check;
+mod compiled;
 mod contract;
+mod fault;
 mod guest;
+mod input;
 mod instance;
 mod load;
 mod monitor;
 mod policy;
+mod runtime;
 mod saved;
 mod shadow;
 mod trial;
@@ -25,15 +30,17 @@ use capstan_model::names;
 use sha2::{Digest, Sha256};
 use wasmtime::component::Linker;
 
+pub use answer::Answer;
 use cache::Cache;
 pub use check::{Finding, Verdict, check};
+pub use compiled::Compiled;
+pub use fault::Fault;
 pub use guest::Bounds;
 use guest::Guest;
-pub use instance::{Compiled, Fault};
+pub use input::Input;
 pub use load::{Loaded, ModuleFiles};
 pub use monitor::{Health, Monitor};
 pub use saved::{Replayed, SavedCall};
-pub use trial::{Answer, Input};
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -84,7 +91,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// `cache` is a directory for compiled code, which only this account may be able to write.
     pub fn new(cache: Option<PathBuf>) -> Result<Self, StartError> {
-        let linker = guest::linker().map_err(StartError)?;
+        let linker = runtime::linker().map_err(StartError)?;
         Ok(Self {
             cache: Cache::new(cache, linker.engine()),
             linker,

@@ -9,9 +9,9 @@ use std::{
 };
 
 use capstan_config::PolicyChoice;
-use capstan_model::{Alarm, Name, PolicyKind, Timestamp, format_duration, names::printable};
+use capstan_model::{Alarm, Name, PolicyKind, Timestamp, format_duration};
 
-use crate::{Bounds, Fault};
+use crate::{Bounds, Fault, fault::clip};
 
 /// So many faults bench a policy, unless it gives answers for `PARDON` in between.
 const STRIKES: u32 = 3;
@@ -24,7 +24,6 @@ pub(crate) const FEWEST_ROWS: usize = 16;
 /// Beyond this a batch no longer fits in the processor's cache, and gains nothing.
 pub(crate) const MAX_ROWS: usize = 4096;
 const DISAGREEMENTS_KEPT: usize = 8;
-const MAX_LINE_CHARS: usize = 400;
 const LINES_PER_MINUTE: u32 = 20;
 
 /// How a policy has fared since it was loaded.
@@ -88,11 +87,6 @@ impl fmt::Display for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "queue `{}`: {} {} `{}`", self.queue, self.kind, self.role(), self.choice.module)
     }
-}
-
-/// A guest's text, cut short and made safe to print.
-pub(crate) fn clip(text: &str) -> String {
-    printable(&text.chars().take(MAX_LINE_CHARS).collect::<String>()).into()
 }
 
 impl Monitor {

@@ -3,6 +3,7 @@
 //! A workload comes from a trace ([`Trace`]) or from the caller. [`simulate`] plays it on a [`Site`],
 //! [`Figures`] sums up what came of that, and [`html`] draws several side by side.
 
+mod event_loop;
 mod figures;
 mod report;
 mod run;

@@ -2,6 +2,7 @@
 
 mod limits;
 mod locate;
+mod repair;
 pub(crate) mod syntax;
 
 use std::{collections::BTreeSet, fmt};

@@ -1,70 +1,21 @@
 //! Typed access to the YAML tree. A getter that meets a mistake reports it and gives `None`, so that
 //! reading goes on and every mistake is found.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    fmt::Display,
-    str::FromStr,
-    time::Duration,
-};
+mod report;
+mod section;
 
-use capstan_model::{Name, TimeUnit, names, parse_duration, text::MAX_MISTAKES};
+use std::{collections::BTreeMap, fmt::Display, str::FromStr, time::Duration};
+
+use capstan_model::{Name, TimeUnit, names, parse_duration};
 
 use crate::{
-    Diagnostic, FindModule, Module,
-    yaml::{Document, Node, Step},
+    Module,
+    yaml::{Node, Step},
 };
-
-/// The most names that a file's ranges and groups may stand for in all.
-const MAX_EXPANDED_NAMES: usize = 10_000_000;
-
-/// The diagnostics so far.
-#[derive(Default)]
-pub(crate) struct Report<'a> {
-    /// Whether each is an error, its place, and its text.
-    found: RefCell<Vec<(bool, Vec<Step>, String)>>,
-    find_module: Option<FindModule<'a>>,
-    expanded_names: Cell<usize>,
-}
-
-impl<'a> Report<'a> {
-    pub(crate) fn new(find_module: FindModule<'a>) -> Self {
-        Self { find_module: Some(find_module), ..Self::default() }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.found.borrow().len()
-    }
-
-    /// Adds its own to `diagnostics`. Finding a line costs a parse of the file, so not all may be shown.
-    pub(crate) fn finish(
-        self,
-        document: &Document,
-        mut diagnostics: Vec<Diagnostic>,
-    ) -> Vec<Diagnostic> {
-        let mut found = self.found.into_inner();
-        found.sort_by_key(|(is_error, ..)| !is_error);
-        let left_out = found.len().saturating_sub(MAX_MISTAKES);
-        found.truncate(MAX_MISTAKES);
-        let step = |step: &Step| match step {
-            Step::Key(key, _) => format!("/{key}"),
-            Step::Item(nth) => format!("/{nth}"),
-        };
-        diagnostics.extend(found.into_iter().map(|(is_error, path, message)| Diagnostic {
-            is_error,
-            line: document.line_of(&path),
-            message,
-            pointer: path.iter().map(step).collect(),
-        }));
-        diagnostics.sort_by_key(|diagnostic| diagnostic.line);
-        if left_out > 0 {
-            let more = Diagnostic::error(None, format!("{left_out} more are not shown"));
-            diagnostics.push(Diagnostic { is_error: false, ..more });
-        }
-        diagnostics
-    }
-}
+use report::MAX_EXPANDED_NAMES;
+pub(crate) use report::Report;
+use section::given_twice;
+pub(crate) use section::{Section, bare_key};
 
 /// One place in the file, which may be empty or absent.
 #[derive(Clone)]
@@ -261,57 +212,5 @@ impl<'a> Field<'a> {
     /// A map whose keys Capstan knows.
     pub(crate) fn section(&self) -> Section<'a> {
         Section { unread: self.entries(), field: self.clone(), known: Vec::new() }
-    }
-}
-
-/// A map that is being read. Whatever is left unread at the end gets a warning.
-pub(crate) struct Section<'a> {
-    pub(crate) field: Field<'a>,
-    unread: Vec<(&'a Name, Field<'a>)>,
-    known: Vec<&'static str>,
-}
-
-/// Letter case, `-` and `_` make no difference to a key.
-pub(crate) fn bare_key(key: &str) -> String {
-    key.replace(['-', '_'], "").to_ascii_lowercase()
-}
-
-fn same_key(written: &str, key: &str) -> bool {
-    bare_key(written) == bare_key(key)
-}
-
-fn given_twice(key: &str) -> String {
-    format!("`{key}` is given twice")
-}
-
-impl<'a> Section<'a> {
-    pub(crate) fn get(&mut self, key: &'static str) -> Field<'a> {
-        self.known.push(key);
-        let mut found = self.unread.extract_if(.., |(written, _)| same_key(written, key));
-        let first = found.next().map(|(_, field)| field);
-        found.for_each(|(_, again)| again.error(given_twice(key)));
-        first.unwrap_or_else(|| self.field.child(Step::Key(key.into(), 0), &Node::Empty))
-    }
-
-    /// The entry's `name`, as [`Field::new_name`] checks it.
-    pub(crate) fn name(&mut self, what: &str, taken: impl Fn(&str) -> bool) -> Option<Name> {
-        let field = self.get("name");
-        // An entry that is not a map has been told so.
-        if field.node.is_blank() && matches!(self.field.node, Node::Map(_)) {
-            self.field.error(format!("a {what} has no `name`"));
-        }
-        field.new_name(field.text()?, what, taken)
-    }
-
-    /// Warns of each unread key. Those `unsupported` mean something to AIP, and nothing here.
-    pub(crate) fn finish(&mut self, unsupported: &[&str]) {
-        for (key, field) in self.unread.drain(..) {
-            if unsupported.iter().any(|known| same_key(key, known)) {
-                field.warn("Capstan does not act on this key");
-            } else {
-                let known = self.known.iter().chain(unsupported);
-                field.warn(format!("unknown key, ignored{}", names::did_you_mean(key, known)));
-            }
-        }
     }
 }

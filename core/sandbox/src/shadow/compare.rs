@@ -1,44 +1,18 @@
-//! Shadow mode: a candidate is given a live policy's inputs, and its answers are only compared.
-//!
-//! The engine gathers the candidate's columns after the live policy's. A copy goes to one thread of
-//! the lowest priority, and is dropped if that thread is behind, so the engine never waits for it.
+//! Compares a shadow's answers with the live policy's.
 
-use std::{
-    cmp::Ordering,
-    sync::{Arc, LazyLock, Mutex, PoisonError, mpsc},
-    thread,
-};
+use std::cmp::Ordering;
 
-use capstan_engine::policy::{Needs, Policy, Table, Term};
+use capstan_engine::policy::{Needs, Policy, Table};
 use capstan_model::{PolicyKind, Timestamp};
 
 use crate::{Answer, contract::Export, policy::WasmPolicy};
 
-const MAX_WAITING: usize = 32;
 /// Arrivals are scored a few at a time, so each is compared with so many of the best before it.
 const CARRIED: usize = 256;
 const NAMED: usize = 3;
 
-type Work = Box<dyn FnOnce() + Send>;
-
-static WORKER: LazyLock<mpsc::SyncSender<Work>> = LazyLock::new(|| {
-    let (sender, inbox) = mpsc::sync_channel::<Work>(MAX_WAITING);
-    // Without its thread, every call counts as skipped.
-    _ = thread::Builder::new().name("shadow".into()).spawn(move || {
-        yield_to_all();
-        inbox.into_iter().for_each(|work| work());
-    });
-    sender
-});
-
-#[allow(unsafe_code, reason = "nix has no wrapper for it")]
-fn yield_to_all() {
-    // SAFETY: it takes no pointer. On Linux it changes the calling thread alone.
-    unsafe { nix::libc::nice(19) };
-}
-
 /// The columns and facts that a comparison reads. `now` also has scores renewed, and so compared, regularly.
-fn own_needs<K: Export>() -> Needs<K> {
+pub(super) fn own_needs<K: Export>() -> Needs<K> {
     let (columns, facts): (&[&str], &[&str]) = match K::KIND {
         PolicyKind::Priority => (&["id", "index"], &["now"]),
         PolicyKind::FairShare => (&["name", "is-user"], &["now"]),
@@ -50,7 +24,7 @@ fn own_needs<K: Export>() -> Needs<K> {
 }
 
 /// A job, user or host, with the keys that each of the two policies gave it.
-struct Judged {
+pub(super) struct Judged {
     name: String,
     /// What puts equal keys in order.
     tie: (u64, i64),
@@ -83,10 +57,10 @@ fn difference(rows: &[Judged]) -> Option<String> {
 }
 
 /// The candidate's side of one instance of a live policy.
-struct Candidate<K: Export> {
-    policy: WasmPolicy<K>,
+pub(super) struct Candidate<K: Export> {
+    pub(super) policy: WasmPolicy<K>,
     /// The best jobs so far, and the `now` of their scores.
-    carried: (f64, Vec<Judged>),
+    pub(super) carried: (f64, Vec<Judged>),
 }
 
 impl<K: Export> Candidate<K> {
@@ -104,7 +78,7 @@ impl<K: Export> Candidate<K> {
     }
 
     /// `table` has the candidate's columns and facts, and then [`own_needs`].
-    fn compare(&mut self, table: &Table, live: &Answer, now: Timestamp) {
+    pub(super) fn compare(&mut self, table: &Table, live: &Answer, now: Timestamp) {
         let (Some(keys), [.., first, second], [.., fact]) =
             (self.keys(table, now), &table.columns[..], &table.facts[..])
         else {
@@ -137,65 +111,6 @@ impl<K: Export> Candidate<K> {
             rows.truncate(CARRIED);
             self.carried = (fact[0], rows);
         }
-    }
-}
-
-/// A live policy with a candidate behind it.
-pub(crate) struct Shadowed<K: Export> {
-    live: WasmPolicy<K>,
-    /// It is never called, so it is never locked either.
-    pattern: WasmPolicy<K>,
-    candidate: Arc<Mutex<Candidate<K>>>,
-    needs: Arc<Needs<K>>,
-}
-
-impl<K: Export> Shadowed<K> {
-    pub(crate) fn new(live: WasmPolicy<K>, candidate: WasmPolicy<K>) -> Self {
-        Self {
-            needs: Arc::new(live.needs().followed_by(&candidate.needs()).followed_by(&own_needs())),
-            live,
-            pattern: candidate.twin(),
-            candidate: Arc::new(Mutex::new(Candidate {
-                policy: candidate,
-                carried: Default::default(),
-            })),
-        }
-    }
-}
-
-impl<K: Export> Policy<K> for Shadowed<K> {
-    fn needs(&self) -> Arc<Needs<K>> {
-        self.needs.clone()
-    }
-
-    fn identity(&self) -> &str {
-        self.live.identity()
-    }
-
-    fn rows_per_call(&self) -> usize {
-        self.live.rows_per_call()
-    }
-
-    fn decide(&mut self, table: &Table, now: Timestamp) -> Option<K::Answer> {
-        let answer = self.live.decide(table, now)?;
-        let (columns, facts) = self.live.width();
-        let (copy, live, candidate) =
-            (table.part(0..table.rows, columns, facts), K::erase(&answer), self.candidate.clone());
-        let work = move || {
-            candidate.lock().unwrap_or_else(PoisonError::into_inner).compare(&copy, &live, now)
-        };
-        if WORKER.try_send(Box::new(work)).is_err() {
-            self.pattern.monitor.note_skipped();
-        }
-        Some(answer)
-    }
-
-    fn explain(&mut self, table: &Table, row: usize, now: Timestamp) -> Option<Vec<Term>> {
-        self.live.explain(table, row, now)
-    }
-
-    fn fork(&self) -> Box<dyn Policy<K>> {
-        Box::new(Self::new(self.live.twin(), self.pattern.twin()))
     }
 }
 
