@@ -1,17 +1,17 @@
-//! What two files say differently. Order, comments and the spelling of keys make no difference.
+//! Lists the settings in which two files differ, ignoring order, comments and the spelling of keys.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use crate::{reader::bare_key, yaml::Node};
+use crate::{parse_unvalidated, reader::normalize_key, yaml::Node};
 
-/// One setting that is added, changed or removed.
+/// A setting that is added, changed or removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Difference {
-    /// Its keys, with dots between them. An entry of a list goes by its name.
+    /// The keys that lead to the setting, joined by dots. A list entry is identified by its name.
     pub key: String,
-    /// What it was.
+    /// The value in the old file, or `None` if the setting is added.
     pub old: Option<String>,
-    /// What it is to be.
+    /// The value in the new file, or `None` if the setting is removed.
     pub new: Option<String>,
 }
 
@@ -25,73 +25,88 @@ impl fmt::Display for Difference {
     }
 }
 
-/// Each setting's key as it is compared, its key as it is written, and its value.
-type Settings = Vec<(String, String, String)>;
-
-fn name_of(item: &Node) -> Option<&str> {
-    let Node::Map(entries) = item else { return None };
-    entries.iter().find_map(|(key, value)| match value {
-        Node::Text(name) if key.eq_ignore_ascii_case("name") => Some(name.as_str()),
-        _ => None,
-    })
+/// Lists the added and changed settings in the new file's order, and then the removed settings.
+pub fn differences(old: &[u8], new: &[u8]) -> Vec<Difference> {
+    let mut unmatched: BTreeMap<_, _> =
+        settings(old).into_iter().map(|old| (old.path.normalized.clone(), old)).collect();
+    let mut differences = Vec::new();
+    for Setting { path, value } in settings(new) {
+        let old = unmatched.remove(&path.normalized).map(|old| old.value);
+        let new = Some(value);
+        if old != new {
+            differences.push(Difference { key: path.written, old, new });
+        }
+    }
+    for Setting { path, value } in unmatched.into_values() {
+        differences.push(Difference { key: path.written, old: Some(value), new: None });
+    }
+    differences
 }
 
-fn flatten(node: &Node, [compared, written]: [&str; 2], settings: &mut Settings) {
-    let mut descend = |node: &Node, own: &str, bare: &str| {
-        let dot = if written.is_empty() { "" } else { "." };
-        flatten(node, [&format!("{compared}.{bare}"), &format!("{written}{dot}{own}")], settings);
-    };
-    let text = |item: &Node| if let Node::Text(text) = item { Some(text.clone()) } else { None };
-    match node {
-        Node::Empty => {}
-        // A policy's params are its own affair, down to their letter case.
-        Node::Map(entries) if compared.contains(".params") => {
-            entries.iter().for_each(|(key, value)| descend(value, key, key))
+/// A leaf of a file's tree: a single value, or a list of single values joined by spaces.
+struct Setting {
+    path: KeyPath,
+    value: String,
+}
+
+/// The keys that lead to a setting, joined by dots.
+#[derive(Clone, Default)]
+struct KeyPath {
+    /// The form by which the settings of two files are matched.
+    normalized: String,
+    /// The form that is shown, with each key spelled as in the file.
+    written: String,
+}
+
+impl KeyPath {
+    fn join(&self, written: &str, normalized: &str) -> Self {
+        let dot = if self.written.is_empty() { "" } else { "." };
+        Self {
+            normalized: format!("{}.{normalized}", self.normalized),
+            written: format!("{}{dot}{written}", self.written),
         }
-        Node::Map(entries) => {
-            entries.iter().for_each(|(key, value)| descend(value, key, &bare_key(key)))
-        }
-        Node::List(items) if items.iter().any(|item| text(item).is_none()) => {
-            for (item, nth) in items.iter().zip(1..) {
-                let name =
-                    name_of(item).map(String::from).or(text(item)).unwrap_or(nth.to_string());
-                descend(item, &name, &name);
-            }
-        }
-        Node::List(items) => {
-            let words: Vec<_> = items.iter().filter_map(text).collect();
-            settings.push((compared.into(), written.into(), words.join(" ")));
-        }
-        Node::Text(text) => settings.push((compared.into(), written.into(), text.clone())),
     }
 }
 
-/// The settings that differ between two files, those of the new one first and in its order.
-pub fn differences(old: &[u8], new: &[u8]) -> Vec<Difference> {
-    let [old, new] = [old, new].map(|bytes| {
-        let mut settings = Settings::new();
-        crate::document(bytes)
-            .iter()
-            .for_each(|document| flatten(&document.root, ["", ""], &mut settings));
-        settings
-    });
-    let mut gone: std::collections::BTreeMap<_, _> =
-        old.into_iter().map(|(compared, key, value)| (compared, (key, value))).collect();
-    let mut found: Vec<_> = new
-        .into_iter()
-        .map(|(compared, key, value)| Difference {
-            key,
-            old: gone.remove(&compared).map(|(_, value)| value),
-            new: Some(value),
-        })
-        .collect();
-    found.retain(|setting| setting.old != setting.new);
-    found.extend(gone.into_values().map(|(key, value)| Difference {
-        key,
-        old: Some(value),
-        new: None,
-    }));
-    found
+fn settings(bytes: &[u8]) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    if let Some(document) = parse_unvalidated(bytes) {
+        flatten(&document.root, KeyPath::default(), &mut settings);
+    }
+    settings
+}
+
+/// Appends every setting at or beneath `node` to `settings`.
+fn flatten(node: &Node, path: KeyPath, settings: &mut Vec<Setting>) {
+    match node {
+        Node::Empty => {}
+        Node::Text(text) => settings.push(Setting { path, value: text.clone() }),
+        Node::Map(entries) => {
+            // A policy receives its params as they are written, so their spelling matters.
+            let is_in_params = path.normalized.contains(".params");
+            for (key, value) in entries {
+                let normalized = if is_in_params { key.to_string() } else { normalize_key(key) };
+                flatten(value, path.join(key, &normalized), settings);
+            }
+        }
+        Node::List(items) if items.iter().all(|item| item.as_text().is_some()) => {
+            let words: Vec<_> = items.iter().filter_map(Node::as_text).collect();
+            settings.push(Setting { path, value: words.join(" ") });
+        }
+        Node::List(items) => {
+            for (item, position) in items.iter().zip(1..) {
+                let name = entry_name(item).map_or(position.to_string(), String::from);
+                flatten(item, path.join(&name, &name), settings);
+            }
+        }
+    }
+}
+
+/// The name of a list entry: the value of its `name` key, or its text if it is only a name.
+fn entry_name(item: &Node) -> Option<&str> {
+    let Node::Map(entries) = item else { return item.as_text() };
+    let mut names = entries.iter().filter(|(key, _)| key.eq_ignore_ascii_case("name"));
+    names.find_map(|(_, value)| value.as_text())
 }
 
 #[test]

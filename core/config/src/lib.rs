@@ -1,6 +1,8 @@
 //! Turns the text of `cb.yaml` into a validated [`Config`].
 //!
-//! Reading never stops at the first mistake: [`parse`] reports all that it finds, each with its line.
+//! Reading never stops at the first mistake: [`parse`] reports every mistake, each with its line.
+//! The `yaml` module turns the text into an untyped tree, `reader` gives typed access to that tree
+//! and collects the mistakes, and each section of the file has a module that reads it.
 
 mod cluster;
 mod difference;
@@ -35,10 +37,10 @@ pub use yaml::to_yaml;
 
 use reader::{Field, Report};
 
-/// The largest `cb.yaml` that is read.
+/// The size of the largest `cb.yaml` that Capstan reads.
 pub const MAX_BYTES: usize = 16 << 20;
 
-/// A cluster's whole configuration. Every name in it is defined, and ranges are expanded.
+/// A cluster's whole configuration. Every name that it uses is defined, and ranges are expanded.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     /// The `cluster` section.
@@ -47,31 +49,33 @@ pub struct Config {
     pub general: General,
     /// The hosts of each host group.
     pub host_groups: BTreeMap<Name, HostSet>,
-    /// The user groups.
+    /// The user groups, by name.
     pub user_groups: BTreeMap<Name, UserGroup>,
     /// The queues, in the file's order.
     pub queues: Vec<QueueConfig>,
 }
 
 impl Config {
-    /// The queue of this name.
+    /// Looks up a queue by name.
     pub fn queue(&self, name: &str) -> Option<&QueueConfig> {
         self.queues.iter().find(|queue| *queue.name == *name)
     }
 
-    /// Whether its queues' policies and shadows are all that could tell it from another.
+    /// Whether two configurations are equal apart from their queues' policies and shadows.
     pub fn differs_only_in_policies(&self, other: &Self) -> bool {
-        let mut same = self.clone();
-        same.queues
-            .iter_mut()
-            .zip(&other.queues)
-            .for_each(|(own, other)| own.policies = other.policies.clone());
-        same == *other
+        let mut with_other_policies = self.clone();
+        for (queue, other_queue) in with_other_policies.queues.iter_mut().zip(&other.queues) {
+            queue.policies = other_queue.policies.clone();
+        }
+        with_other_policies == *other
     }
 
-    /// Whether `name`, from a list of users, is this user or one of their groups.
+    /// Whether `name`, an entry in a list of users, is this user or a group that the user is in.
     pub fn names_user(&self, name: &str, user: &Owner) -> bool {
-        self.user_groups.get(name).map_or(*user.name == *name, |group| group.contains(user))
+        match self.user_groups.get(name) {
+            Some(group) => group.contains(user),
+            None => *user.name == *name,
+        }
     }
 
     /// Whether the user may submit to the queue.
@@ -79,28 +83,38 @@ impl Config {
         queue.users.is_empty() || queue.users.iter().any(|name| self.names_user(name, user))
     }
 
-    /// The paths of the sites' own policy modules, as written, each once.
+    /// Resolves a list of hosts, ranges, groups, `all`, `others`, `none`, `~name` and `name+N`.
+    pub fn host_set(&self, words: &[&str]) -> Result<HostSet, String> {
+        self.host_set_counting(words, &mut 0)
+    }
+
+    /// Resolves a list as [`Self::host_set`] does, and adds the number of names that it visited to
+    /// `work`, even if the list is wrong. A caller uses the count to limit what a request may cost.
+    pub fn host_set_counting(&self, words: &[&str], work: &mut usize) -> Result<HostSet, String> {
+        host_list::resolve(words, &self.cluster, &self.host_groups, 1, work)
+            .map_err(|mut bad_words| bad_words.remove(0).message)
+    }
+
+    /// The paths of the site's own policy modules, as the file writes them, without duplicates.
     pub fn module_files(&self) -> Vec<&str> {
-        let modules = self.queues.iter().flat_map(|queue| {
-            queue.policies.live.iter().chain(queue.policies.shadows.iter().flatten())
-        });
-        let mut paths: Vec<_> = modules.filter_map(|choice| choice.module.file()).collect();
+        let choices = self.queues.iter().flat_map(|queue| queue.policies.live_and_shadows());
+        let mut paths: Vec<_> = choices.filter_map(|choice| choice.module.file()).collect();
         paths.sort_unstable();
         paths.dedup();
         paths
     }
 }
 
-/// Something wrong or doubtful in the file.
+/// An error or a warning about the file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Diagnostic {
-    /// Whether it stops the file from being used.
+    /// True for an error, which stops the file from being used, and false for a warning.
     pub is_error: bool,
-    /// Its line, counted from 1, if it has one.
+    /// The line of the mistake, counted from 1, if the mistake has a line.
     pub line: Option<usize>,
     /// The key, the cause and, where it helps, the remedy.
     pub message: String,
-    /// The keys and list positions that lead to it, as in `/queues/0/hosts`.
+    /// The keys and list positions that lead to the mistake, as in `/queues/0/hosts`.
     pub pointer: String,
 }
 
@@ -119,53 +133,55 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Reads a file's bytes. Gives the configuration and its warnings, or else its errors and warnings.
+/// Parses a file. Returns the configuration and its warnings, or else all errors and warnings.
 pub fn parse(bytes: &[u8]) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
     parse_finding(bytes, &|_| Ok(()))
 }
 
-/// Looks for a module, or says why it is not to be had.
+/// A function that checks that a policy module exists, and otherwise says why it is unavailable.
 pub type FindModule<'a> = &'a dyn Fn(&Module) -> Result<(), String>;
 
-/// The same as [`parse`], where a module that cannot be found is one more error.
+/// Parses a file as [`parse`] does, and also reports each module that `find_module` cannot find.
 pub fn parse_finding(
     bytes: &[u8],
     find_module: FindModule<'_>,
 ) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
-    let doubts = |root: &yaml::Node| {
-        let report = Report::default();
-        read(&Field::root(root, &report));
-        report.len()
-    };
-    let (document, earlier) = yaml::syntax::read(bytes, doubts);
-    let Some(document) = document else { return Err(earlier) };
+    let (document, syntax_errors) = yaml::syntax::read(bytes, count_diagnostics);
+    let Some(document) = document else { return Err(syntax_errors) };
     let report = Report::new(find_module);
     let config = read(&Field::root(&document.root, &report));
-    let diagnostics = report.finish(&document, earlier);
-    if diagnostics.iter().any(|d| d.is_error) {
+    let diagnostics = report.finish(&document, syntax_errors);
+    if diagnostics.iter().any(|diagnostic| diagnostic.is_error) {
         Err(diagnostics)
     } else {
         Ok((config, diagnostics))
     }
 }
 
-/// A file's tree, for looking into one that may have mistakes.
-fn document(bytes: &[u8]) -> Option<yaml::Document> {
-    yaml::syntax::read(bytes, |_| 0).0
+/// Counts the errors and warnings that reading this tree as a configuration would give.
+fn count_diagnostics(root: &yaml::Node) -> usize {
+    let report = Report::default();
+    read(&Field::root(root, &report));
+    report.len()
 }
 
-/// Sections are read in the order in which they refer to each other, whatever the file's order.
+/// Parses a file's YAML without validating it, for callers that look into a file with mistakes.
+fn parse_unvalidated(bytes: &[u8]) -> Option<yaml::Document> {
+    let (document, _syntax_errors) = yaml::syntax::read(bytes, |_| 0);
+    document
+}
+
+/// Reads each section after the sections that it refers to, whatever their order in the file.
 fn read(root: &Field<'_>) -> Config {
     let mut top = root.section();
     let cluster = cluster::read(&top.get("cluster"));
     let host_groups = groups::read_host_groups(&top.get("hostgroups"), &cluster);
     let user_groups = groups::read_user_groups(&top.get("usergroups"));
-    let queue_list = top.get("queues");
-    let mut queue_sections = queues::named_sections(&queue_list);
-    let names: Vec<_> = queue_sections.iter().filter_map(|(name, _)| name.clone()).collect();
-    let (general, default_policies) = general::read(&top.get("general"), &names);
+    let queue_entries = queues::entries(&top.get("queues"));
+    let queue_names: Vec<_> = queue_entries.iter().filter_map(|entry| entry.name.clone()).collect();
+    let (general, default_policies) = general::read(&top.get("general"), &queue_names);
     let mut config = Config { cluster, general, host_groups, user_groups, queues: Vec::new() };
-    config.queues = queues::read(&mut queue_sections, &names, &config, &default_policies);
+    config.queues = queues::read(queue_entries, &queue_names, &config, &default_policies);
     top.finish(&["users", "limits", "apps", "power", "scale"]);
     config
 }

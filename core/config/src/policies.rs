@@ -1,4 +1,4 @@
-//! `policies:` and `shadow:` blocks, which choose a module and its params for each kind.
+//! Reads `policies:` and `shadow:` blocks, which choose a module and params for each kind of policy.
 
 use std::fmt;
 
@@ -9,22 +9,22 @@ use crate::{
     yaml::Node,
 };
 
-/// Where a policy's component comes from.
+/// Where a policy's WebAssembly component comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Module {
-    /// The executable, under this name.
+    /// The name of a component that is built into the executable.
     BuiltIn(String),
-    /// This path, from the folder of `cb.yaml`.
+    /// The path of a site's own component, relative to the folder of `cb.yaml`.
     File(String),
 }
 
 impl Module {
-    /// A path if it ends in `.wasm`, and else a built-in.
+    /// Takes text that ends in `.wasm` as a path, and any other text as the name of a built-in.
     pub fn named(text: &str) -> Self {
         if text.ends_with(".wasm") { Self::File(text.into()) } else { Self::BuiltIn(text.into()) }
     }
 
-    /// The path, if it is a site's own.
+    /// The module's path, or `None` for a built-in.
     pub fn file(&self) -> Option<&str> {
         match self {
             Self::BuiltIn(_) => None,
@@ -40,104 +40,144 @@ impl fmt::Display for Module {
     }
 }
 
-/// The policy of one kind for one queue.
+/// The module and params that a queue uses for a kind of policy.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PolicyChoice {
-    /// Its component.
+    /// Where the policy's component comes from.
     pub module: Module,
-    /// Its params, flattened as the contract describes, in the order of their keys.
+    /// The policy's params, flattened as the contract in `wit/` describes, and sorted by key.
     pub params: Vec<(String, String)>,
 }
 
 impl PolicyChoice {
-    /// The params may be in any order.
+    /// Makes a choice from params in any order. Values with the same key keep their order.
     pub fn new(module: Module, mut params: Vec<(String, String)>) -> Self {
         params.sort_by(|(a, _), (b, _)| a.cmp(b));
         Self { module, params }
     }
 }
 
-/// A queue's policies, and the candidates that shadow them, for each of [`PolicyKind::ALL`].
+/// A queue's live policies and their shadows, both in the order of [`PolicyKind::ALL`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Choices {
+pub(crate) struct PolicyChoices {
     pub(crate) live: [PolicyChoice; 4],
     pub(crate) shadows: [Option<PolicyChoice>; 4],
 }
 
-pub(crate) fn built_in() -> Choices {
-    let live = PolicyKind::ALL.map(|kind| PolicyChoice {
-        module: Module::named(kind.default_module()),
-        params: Vec::new(),
-    });
-    Choices { live, shadows: Default::default() }
+impl PolicyChoices {
+    /// The default built-in of each kind, with no params and no shadow.
+    pub(crate) fn built_in() -> Self {
+        let live = PolicyKind::ALL.map(|kind| PolicyChoice {
+            module: Module::named(kind.default_module()),
+            params: Vec::new(),
+        });
+        Self { live, shadows: Default::default() }
+    }
+
+    pub(crate) fn live_and_shadows(&self) -> impl Iterator<Item = &PolicyChoice> {
+        self.live.iter().chain(self.shadows.iter().flatten())
+    }
 }
 
-/// Reads `policies:` and `shadow:`. A shadow that has only params is the live module with those.
-pub(crate) fn read(outer: &mut Section<'_>, inherited: &Choices) -> Choices {
-    let (mut policies, mut shadow) =
-        (outer.get("policies").section(), outer.get("shadow").section());
-    let live = PolicyKind::ALL
-        .map(|kind| choice(&policies.get(kind.key()), &inherited.live[kind as usize], None));
-    let off = Module::named("none");
-    let shadows = PolicyKind::ALL.map(|kind| match shadow.get(kind.key()) {
-        field if field.node().is_blank() => inherited.shadows[kind as usize].clone(),
-        field => {
-            Some(choice(&field, &live[kind as usize], Some(&off))).filter(|it| it.module != off)
+/// Reads the `policies:` and `shadow:` keys of a section. A kind that the section does not mention
+/// is inherited. A shadow that gives only params uses the live policy's module, and a shadow named
+/// `none` turns an inherited shadow off.
+pub(crate) fn read(section: &mut Section<'_>, inherited: &PolicyChoices) -> PolicyChoices {
+    let mut live_section = section.get("policies").section();
+    let mut shadow_section = section.get("shadow").section();
+    let mut choices = inherited.clone();
+    for kind in PolicyKind::ALL {
+        let field = live_section.get(kind.key());
+        if !field.node().is_blank() {
+            let live = &mut choices.live[kind as usize];
+            *live = read_choice(&field, &live.module, None);
         }
-    });
-    policies.finish(&[]);
-    shadow.finish(&[]);
-    Choices { live, shadows }
+    }
+    let no_shadow = Module::named("none");
+    for kind in PolicyKind::ALL {
+        let field = shadow_section.get(kind.key());
+        if !field.node().is_blank() {
+            let shadow = read_choice(&field, &choices.live[kind as usize].module, Some(&no_shadow));
+            choices.shadows[kind as usize] = (shadow.module != no_shadow).then_some(shadow);
+        }
+    }
+    live_section.finish(&[]);
+    shadow_section.finish(&[]);
+    choices
 }
 
-/// `off` is the name that stands for no module, if there is one.
-fn choice(field: &Field<'_>, inherited: &PolicyChoice, off: Option<&Module>) -> PolicyChoice {
-    let (mut named, mut params) = (field.clone(), Vec::new());
-    if field.node().is_blank() {
-        return inherited.clone();
-    } else if let Node::Map(_) = field.node() {
+/// Reads a module's name, or a map with `module` and `params`. The module must exist, unless it is
+/// `placeholder`, a name that stands for no module.
+fn read_choice(
+    field: &Field<'_>,
+    default_module: &Module,
+    placeholder: Option<&Module>,
+) -> PolicyChoice {
+    let mut module_field = field.clone();
+    let mut params = Vec::new();
+    if let Node::Map(_) = field.node() {
         let mut section = field.section();
-        named = section.get("module");
+        module_field = section.get("module");
         for (key, value) in section.get("params").entries() {
-            flatten(key, &value, &mut params);
+            flatten_param(key, &value, &mut params);
         }
         section.finish(&[]);
     }
-    let module = named.text().map(|text| match Module::named(text) {
+    let named = module_field.text().map(|text| match Module::named(text) {
         Module::BuiltIn(name) => Module::BuiltIn(name.to_ascii_lowercase()),
         file => file,
     });
-    module.iter().filter(|it| Some(*it) != off).for_each(|module| named.check_module(module));
-    let module = module.unwrap_or(inherited.module.clone());
-    if module.file().is_none() {
-        params = params.iter().flat_map(|(key, value)| built_in_param(key, value)).collect();
+    if let Some(module) = &named
+        && Some(module) != placeholder
+    {
+        module_field.check_module(module);
+    }
+    let module = named.unwrap_or_else(|| default_module.clone());
+    if let Module::BuiltIn(_) = module {
+        params = normalize_built_in_params(&params);
     }
     PolicyChoice::new(module, params)
 }
 
-/// The params of a built-in are read like the rest of the file: in any letter case, but for the name
-/// of a site's resource, and with a string for a list. A site's own module gets them as they are.
-fn built_in_param(key: &str, value: &str) -> impl Iterator<Item = (String, String)> {
-    let is_own = |nth: usize, part: &str| {
-        nth < 2 || ["cpu", "mem", "gpu"].iter().any(|own| own.eq_ignore_ascii_case(part))
-    };
-    let parts = key.splitn(3, '.').enumerate().map(|(nth, part)| match is_own(nth, part) {
-        true => part.to_ascii_lowercase().replace('-', "_"),
-        false => part.into(),
-    });
-    let key = parts.collect::<Vec<_>>().join(".");
-    names::split_list(value).map(move |word| (key.clone(), word.to_ascii_lowercase()))
-}
-
-fn flatten(key: &str, field: &Field<'_>, params: &mut Vec<(String, String)>) {
+/// Appends a param to `params`. Nested keys are joined by dots, and a list repeats its key.
+fn flatten_param(key: &str, field: &Field<'_>, params: &mut Vec<(String, String)>) {
     match field.node() {
         Node::Empty => params.push((key.into(), String::new())),
         Node::Text(text) => params.push((key.into(), text.clone())),
-        Node::List(_) => field.items().iter().for_each(|item| flatten(key, item, params)),
+        Node::List(_) => {
+            for item in field.items() {
+                flatten_param(key, &item, params);
+            }
+        }
         Node::Map(_) => {
-            for (inner, value) in field.entries() {
-                flatten(&format!("{key}.{inner}"), &value, params);
+            for (inner_key, value) in field.entries() {
+                flatten_param(&format!("{key}.{inner_key}"), &value, params);
             }
         }
     }
+}
+
+/// Lets a built-in's params be written like the rest of the file: in any letter case, and with a
+/// string in place of a list. A site's own module receives its params as they are written.
+fn normalize_built_in_params(params: &[(String, String)]) -> Vec<(String, String)> {
+    let mut normalized = Vec::new();
+    for (key, value) in params {
+        let key = normalize_built_in_key(key);
+        for word in names::split_list(value) {
+            normalized.push((key.clone(), word.to_ascii_lowercase()));
+        }
+    }
+    normalized
+}
+
+/// Puts a key in lower case with `_` for `-`. The third part of a dotted key names a resource, and
+/// is left alone if the site defines that resource, because letter case matters in such names.
+fn normalize_built_in_key(key: &str) -> String {
+    let mut parts = Vec::new();
+    for (index, part) in key.splitn(3, '.').enumerate() {
+        let lower_case = part.to_ascii_lowercase();
+        let is_site_resource = index == 2 && !["cpu", "mem", "gpu"].contains(&lower_case.as_str());
+        parts.push(if is_site_resource { part.into() } else { lower_case.replace('-', "_") });
+    }
+    parts.join(".")
 }

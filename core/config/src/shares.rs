@@ -1,75 +1,112 @@
-//! A queue's `fairshare:` list: `"[alice, 4] [eda, 2] [default, 1]"`.
+//! Reads a queue's `fairshare:` list, such as `"[alice, 4] [eda, 2] [default, 1]"`.
 
 use capstan_model::{Name, names};
 
-use crate::{Config, groups::check_user, reader::Field};
+use crate::{Config, groups::check_user_name, reader::Field};
 
-/// One `[who, shares]` entry.
+/// A `[holder, shares]` entry of the list.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ShareEntry {
     /// Who has the shares.
     pub holder: ShareHolder,
-    /// How many.
+    /// How many shares the holder has.
     pub shares: u32,
 }
 
-/// Whom an entry is for. The variants are in order of precedence: a user takes the first that fits.
+/// Who has an entry's shares. The variants are in order of precedence: a user whom several entries
+/// cover belongs to the entry with the earliest variant.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ShareHolder {
-    /// One user.
+    /// A single user.
     User(Name),
-    /// Each member of a group, separately: `group@`.
+    /// Each member of a group, separately; written `group@`.
     EachOf(Name),
     /// The members of a group, jointly.
     Group(Name),
-    /// Each other user, separately: `default`.
+    /// Each other user, separately; written `default`.
     Default,
-    /// All other users, jointly: `others`.
+    /// All other users, jointly; written `others`.
     Others,
 }
 
-/// Without its quotes the list is YAML, in one of several shapes, so brackets count only as spaces.
 pub(crate) fn read(field: &Field<'_>, config: &Config) -> Vec<ShareEntry> {
-    let pieces = field.items().into_iter().flat_map(|item| item.items());
-    let texts: Vec<_> = pieces.filter_map(|piece| piece.text()).collect();
-    let is_separator = |c: char| c.is_whitespace() || "[],".contains(c);
-    let words = texts.iter().flat_map(|text| text.split(is_separator));
-    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-
+    let words = read_words(field);
     let mut entries: Vec<ShareEntry> = Vec::new();
-    let mut words = words.into_iter().peekable();
-    while let Some(who) = words.next() {
-        // A word with no number after it stands for a number, and is not the next holder.
-        let is_number = |word: &&str| !word.contains(char::is_alphabetic);
-        let is_stray = words.clone().nth(1).is_none_or(|next| !is_number(&next));
-        let shares = words.next_if(|word| is_number(word) || is_stray);
-        let needed = || format!("`{who}` needs a whole number of shares, as in \"[default, 1]\"");
-        let shares = field.check(shares.and_then(|it| it.parse().ok()).ok_or_else(needed));
-        let Some((holder, shares)) = field.check(holder(who, config)).zip(shares) else { continue };
+    for (name, count) in pair_up(&words) {
+        let shares = count.and_then(|count| count.parse().ok());
+        if shares.is_none() {
+            field.error(format!("`{name}` needs a whole number of shares, as in \"[default, 1]\""));
+        }
+        let holder = field.check(parse_holder(name, config));
+        let (Some(holder), Some(shares)) = (holder, shares) else { continue };
         if let ShareHolder::User(user) = &holder {
-            check_user(field, user, &config.user_groups);
+            check_user_name(field, user, &config.user_groups);
         }
         if entries.iter().any(|entry| entry.holder == holder) {
-            field.error(format!("`{who}` is given shares twice"));
+            field.error(format!("`{name}` is given shares twice"));
         }
         entries.push(ShareEntry { holder, shares });
     }
-    if entries.iter().filter(|entry| entry.holder >= ShareHolder::Default).count() > 1 {
+    let is_catch_all =
+        |entry: &&ShareEntry| matches!(entry.holder, ShareHolder::Default | ShareHolder::Others);
+    if entries.iter().filter(is_catch_all).count() > 1 {
         field.error("`default` and `others` both stand for everyone else; keep one");
     }
     entries
 }
 
-fn holder(word: &str, config: &Config) -> Result<ShareHolder, String> {
-    let groups = &config.user_groups;
-    Ok(match (word, word.strip_suffix('@')) {
-        ("default", _) => ShareHolder::Default,
-        ("others", _) => ShareHolder::Others,
-        (_, Some(group)) if groups.contains_key(group) => ShareHolder::EachOf(group.into()),
-        (_, Some(group)) => {
-            let near = names::did_you_mean(group, groups.keys());
-            return Err(format!("no user group is called `{group}`{near}"));
+/// Splits the list into words. Without quotes, YAML reads the list as a list, or as a list of
+/// lists. Brackets therefore count only as separators, so that every form gives the same words.
+fn read_words<'a>(field: &Field<'a>) -> Vec<&'a str> {
+    let is_separator = |c: char| c.is_whitespace() || "[],".contains(c);
+    let mut words = Vec::new();
+    for item in field.items().iter().flat_map(Field::items) {
+        if let Some(text) = item.text() {
+            words.extend(text.split(is_separator).filter(|word| !word.is_empty()));
         }
+    }
+    words
+}
+
+/// Pairs each holder's name with the word that gives its shares, or with `None` if that word is
+/// missing. A name that is followed by another name and a number has lost its shares, as `ann` has
+/// in `ann bob 2`. In every other case the next word is taken for the shares, even if misspelt.
+fn pair_up<'a>(mut words: &[&'a str]) -> Vec<(&'a str, Option<&'a str>)> {
+    let is_number = |word: &str| !word.contains(char::is_alphabetic);
+    let mut pairs = Vec::new();
+    loop {
+        match words {
+            [] => return pairs,
+            [name, next, third, ..] if !is_number(next) && is_number(third) => {
+                pairs.push((*name, None));
+                words = &words[1..];
+            }
+            [name, count, rest @ ..] => {
+                pairs.push((*name, Some(*count)));
+                words = rest;
+            }
+            [name] => {
+                pairs.push((*name, None));
+                words = &[];
+            }
+        }
+    }
+}
+
+/// The exact words `default` and `others` are always keywords. In another letter case they are
+/// keywords unless a user group has that name.
+fn parse_holder(word: &str, config: &Config) -> Result<ShareHolder, String> {
+    let groups = &config.user_groups;
+    if let Some(group) = word.strip_suffix('@') {
+        if !groups.contains_key(group) {
+            let suggestion = names::did_you_mean(group, groups.keys());
+            return Err(format!("no user group is called `{group}`{suggestion}"));
+        }
+        return Ok(ShareHolder::EachOf(group.into()));
+    }
+    Ok(match word {
+        "default" => ShareHolder::Default,
+        "others" => ShareHolder::Others,
         _ if groups.contains_key(word) => ShareHolder::Group(word.into()),
         _ if word.eq_ignore_ascii_case("default") => ShareHolder::Default,
         _ if word.eq_ignore_ascii_case("others") => ShareHolder::Others,

@@ -1,36 +1,37 @@
-//! Finds the database's URL in a file, and hides its password.
+//! Finds the database's URL in a file, and hides the password in such a URL.
 
 use crate::{
-    document,
+    parse_unvalidated,
     reader::{Field, Report},
 };
 
-/// What a file has for `store`, whatever else is wrong with it or missing.
+/// The value of `cluster.store` in a file, even if the rest of the file is wrong or missing.
 pub fn store_url(bytes: &[u8]) -> Option<String> {
-    let (document, report) = (document(bytes)?, Report::default());
-    Field::root(&document.root, &report)
-        .section()
-        .get("cluster")
-        .section()
-        .get("store")
-        .text()
-        .map(String::from)
+    let document = parse_unvalidated(bytes)?;
+    let report = Report::default();
+    let cluster = Field::root(&document.root, &report).section().get("cluster");
+    cluster.section().get("store").text().map(String::from)
 }
 
-/// A database's URL, fit to be shown.
+/// Replaces the password in a database URL with `*`, so that the URL can be shown. The password
+/// may follow the user's name, or be a parameter of the query.
 pub fn without_password(url: &str) -> String {
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    let hidden = base.rsplit_once('@').and_then(|(user, host)| {
-        let (scheme, user) = user.split_once("://")?;
-        Some(format!("{scheme}://{}:*@{host}", user.split_once(':')?.0))
-    });
-    let pairs = query
+    let Some((base, query)) = url.split_once('?') else { return hide_user_password(url) };
+    let parameters: Vec<_> = query
         .split('&')
-        .map(|pair| if pair.starts_with("password=") { "password=*" } else { pair });
-    format!(
-        "{}{}{}",
-        hidden.as_deref().unwrap_or(base),
-        &url[base.len()..url.len() - query.len()],
-        pairs.collect::<Vec<_>>().join("&")
-    )
+        .map(|parameter| if parameter.starts_with("password=") { "password=*" } else { parameter })
+        .collect();
+    format!("{}?{}", hide_user_password(base), parameters.join("&"))
+}
+
+/// Turns `scheme://user:password@host` into `scheme://user:*@host`, and leaves other text alone.
+fn hide_user_password(url: &str) -> String {
+    if let Some((before_host, host)) = url.rsplit_once('@')
+        && let Some((scheme, credentials)) = before_host.split_once("://")
+        && let Some((user, _password)) = credentials.split_once(':')
+    {
+        format!("{scheme}://{user}:*@{host}")
+    } else {
+        url.into()
+    }
 }

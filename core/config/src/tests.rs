@@ -1,3 +1,5 @@
+//! Tests the reading of whole files: what a valid file means, and what a wrong file is told.
+
 use std::time::Duration;
 
 use capstan_model::PolicyKind;
@@ -210,6 +212,6 @@ fn a_file_of_the_wrong_shape_is_an_error() {
     for text in
         ["", "just text", "- a\n- list", "cluster: 3\nqueues: 4", "cluster: {hosts: default}"]
     {
-        assert!(parse(text.as_bytes()).unwrap_err().iter().any(|d| d.is_error), "{text}");
+        assert!(parse(text.as_bytes()).unwrap_err().iter().any(|found| found.is_error), "{text}");
     }
 }

@@ -1,4 +1,4 @@
-//! The `queues` section.
+//! Defines the configuration of a queue. The `read` module builds it from the `queues` section.
 
 mod read;
 
@@ -6,78 +6,79 @@ use std::time::Duration;
 
 use capstan_model::{Name, PolicyKind, Requirement, Size, Threshold, accounting::PreemptMode};
 
-use crate::{HostSet, PolicyChoice, ShareEntry, policies::Choices};
-pub(crate) use read::{known_names, named_sections, read};
+use crate::{HostSet, PolicyChoice, ShareEntry, policies::PolicyChoices};
+pub(crate) use read::{entries, listed_queues, read};
 
-/// One queue.
+/// The configuration of a queue, which Slurm calls a partition.
 #[derive(Debug, Clone, PartialEq)]
 pub struct QueueConfig {
-    /// Its name.
+    /// The queue's name.
     pub name: Name,
-    /// What it is for.
+    /// What the queue is for, in the site's words.
     pub description: String,
-    /// Its tier: a queue with a larger one is served first.
+    /// The queue's priority tier. A queue with a larger number is served first.
     pub priority: i32,
-    /// A number for priority policies to weigh, with no effect of its own.
+    /// A number for priority policies to weigh. The scheduler itself does not use it.
     pub job_factor: u32,
-    /// The users and user groups that may submit; empty for everyone.
+    /// The users and user groups that may submit. If the list is empty, everyone may.
     pub users: Vec<Name>,
-    /// Its hosts; `None` for the whole cluster.
+    /// The hosts on which the queue's jobs run; `None` for the whole cluster.
     pub hosts: Option<HostSet>,
-    /// The most slots that one user may hold in it.
+    /// The most slots that each user may hold in the queue.
     pub user_max_slots: Option<u32>,
-    /// The requirement beneath each job's own.
+    /// The base resource requirement, to which each job's own requirement is added.
     pub requirement: Requirement,
-    /// Its run limits.
+    /// The default and maximum run limits of the queue's jobs.
     pub run_limit: Option<RunLimit>,
     /// The most memory that a job may use on all its hosts together.
     pub memory_limit: Option<MemoryLimit>,
-    /// The load at which its jobs keep off a host, or are suspended there.
+    /// The loads at which a host takes no more of the queue's jobs, or suspends them.
     pub thresholds: Vec<Threshold>,
-    /// How long freed slots are kept for a wide or exclusive job.
+    /// How long freed slots are reserved for a pending job that is wide or exclusive.
     pub reserve_for: Option<Duration>,
-    /// Whether it takes exclusive jobs.
+    /// Whether the queue accepts exclusive jobs.
     pub allows_exclusive: bool,
-    /// Whether its jobs run again when their host fails.
+    /// Whether the queue's jobs run again when their host fails.
     pub reruns: bool,
-    /// What a slot-second in it adds to its user's usage.
+    /// How much each slot-second in the queue adds to a user's usage.
     pub charge_factor: f64,
-    /// Its share tree; if this is not empty, its users take turns.
+    /// The queue's fair-share entries. If there are any, the queue's users take turns.
     pub shares: Vec<ShareEntry>,
-    /// The queues whose jobs it may displace.
+    /// The queues whose jobs this queue may preempt.
     pub preempts: Vec<Name>,
-    /// What its jobs suffer as victims of another queue's; `None` leaves that to the cluster.
+    /// What happens to this queue's jobs when another queue preempts them. With `None`, the
+    /// cluster's mode applies.
     pub preempt_mode: Option<PreemptMode>,
-    /// How long they then have between a warning and their end.
+    /// How long a preempted job of this queue has between a warning signal and its end.
     pub preempt_grace: Duration,
-    /// The QOS whose limits hold in it, once there is one of this name.
+    /// The QOS whose limits apply in the queue, once a QOS of this name exists.
     pub qos: Option<Name>,
-    /// How many of its jobs may take turns in a slot.
+    /// How many of the queue's jobs may take turns in a slot.
     pub oversubscribe: u32,
-    /// How many of its blocked jobs have room booked.
+    /// How many of the queue's blocked jobs get a backfill reservation.
     pub backfill: u32,
-    /// If given, the only hosts on which it displaces them.
+    /// The only hosts on which the queue preempts; `None` for no such restriction.
     pub owned_hosts: Option<HostSet>,
-    pub(crate) policies: Choices,
+    pub(crate) policies: PolicyChoices,
 }
 
 impl QueueConfig {
-    /// Its policy of one kind.
+    /// The queue's live policy of this kind.
     pub fn policy(&self, kind: PolicyKind) -> &PolicyChoice {
         &self.policies.live[kind as usize]
     }
 
-    /// The candidate that shadows it, if there is one.
+    /// The queue's shadow policy of this kind, whose answers are only compared with the live ones.
     pub fn shadow(&self, kind: PolicyKind) -> Option<&PolicyChoice> {
         self.policies.shadows[kind as usize].as_ref()
     }
 
-    /// Puts another policy of one kind in force.
+    /// Replaces the queue's live policy of this kind.
     pub fn set_policy(&mut self, kind: PolicyKind, choice: PolicyChoice) {
         self.policies.live[kind as usize] = choice;
     }
 
-    /// Leaves it with no shadows.
+    /// Removes all of the queue's shadow policies.
     pub fn drop_shadows(&mut self) {
         self.policies.shadows = Default::default();
     }
@@ -86,22 +87,22 @@ impl QueueConfig {
 /// A queue's `runlimit`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RunLimit {
-    /// The limit of a job that gives none.
+    /// The run limit of a job that does not ask for its own.
     pub default: Duration,
-    /// The most that a job may ask for.
+    /// The longest run limit that a job may ask for.
     pub max: Duration,
 }
 
 impl RunLimit {
-    /// A maximum of `unlimited`, which is longer than any that can be written.
+    /// The value of `max` for `unlimited`, which is longer than any limit that can be written.
     pub const NONE: Duration = Duration::from_secs(u32::MAX as u64);
 }
 
 /// A queue's `memlimit`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MemoryLimit {
-    /// For each slot, the first host's memory divided by its processors.
+    /// For each slot of a job, the memory of the job's first host divided by its processors.
     PerCore,
-    /// This much for the job.
+    /// A fixed amount for the whole job.
     Fixed(Size),
 }

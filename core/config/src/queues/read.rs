@@ -1,4 +1,4 @@
-//! Reads the `queues` section.
+//! Reads the `queues` section, and checks the preemption rules between queues.
 
 use std::num::NonZeroU16;
 
@@ -10,134 +10,168 @@ use crate::{
     Config, MemoryLimit, PreemptType, QueueConfig, RunLimit,
     groups::listed_users,
     host_list::listed_hosts,
-    hosts,
-    policies::{self, Choices},
+    hosts::read_thresholds,
+    policies::{self, PolicyChoices},
     reader::{Field, Section},
     shares,
     yaml::Node,
 };
 
-/// The entries with their names, which other sections need before the queues can be read.
-pub(crate) fn named_sections<'a>(field: &Field<'a>) -> Vec<(Option<Name>, Section<'a>)> {
-    let mut sections: Vec<(Option<Name>, Section<'a>)> = Vec::new();
+/// An entry of the `queues` list, of which only the name has been read.
+pub(crate) struct QueueEntry<'a> {
+    /// The queue's name, or `None` if the name is missing, invalid or already taken.
+    pub(crate) name: Option<Name>,
+    section: Section<'a>,
+}
+
+/// Reads only the queues' names, because `general` and the queues themselves refer to queues.
+pub(crate) fn entries<'a>(field: &Field<'a>) -> Vec<QueueEntry<'a>> {
     if field.items().is_empty() {
         field.error("no queue is listed; add `queues:` with a `- name:` entry");
     }
-    let is_taken = |sections: &[(Option<Name>, _)], name: &str| {
-        sections.iter().any(|(own, _)| own.as_deref() == Some(name))
+    let is_taken = |entries: &[QueueEntry<'_>], name: &str| {
+        entries.iter().any(|entry| entry.name.as_deref() == Some(name))
     };
+    let mut entries = Vec::new();
     for item in field.items() {
         if let Node::Text(_) = item.node() {
+            // Queues that have no other keys may be written as just their names.
             for word in item.words() {
-                let name = item.new_name(word, "queue", |name| is_taken(&sections, name));
-                sections.push((name, item.bare_section()));
+                let name = item.check_new_name(word, "queue", |name| is_taken(&entries, name));
+                entries.push(QueueEntry { name, section: item.empty_section() });
             }
         } else {
             let mut section = item.section();
-            sections.push((section.name("queue", |name| is_taken(&sections, name)), section));
+            let name = section.name("queue", |name| is_taken(&entries, name));
+            entries.push(QueueEntry { name, section });
         }
     }
-    sections
+    entries
 }
 
-/// The queues that a field lists, each of which must exist.
-pub(crate) fn known_names(field: &Field<'_>, queues: &[Name]) -> Vec<Name> {
-    let find = |(item, word): (Field<'_>, &str)| {
-        let unknown =
-            || format!("no queue is called `{word}`{}", names::did_you_mean(word, queues));
-        item.check(queues.iter().find(|name| ***name == *word).cloned().ok_or_else(unknown))
-    };
-    field.placed_words().into_iter().filter_map(find).collect()
+/// Reads the queues that a field lists, each of which must be in `queue_names`.
+pub(crate) fn listed_queues(field: &Field<'_>, queue_names: &[Name]) -> Vec<Name> {
+    let mut listed = Vec::new();
+    for (item, word) in field.words_with_items() {
+        if let Some(name) = queue_names.iter().find(|name| ***name == *word) {
+            listed.push(name.clone());
+        } else {
+            let suggestion = names::did_you_mean(word, queue_names);
+            item.error(format!("no queue is called `{word}`{suggestion}"));
+        }
+    }
+    listed
 }
 
-/// An entry with no name of its own is read too, for its other mistakes.
+/// Reads the rest of every entry. An entry without a usable name is read too, so that its other
+/// mistakes are reported, and is then dropped.
 pub(crate) fn read(
-    sections: &mut [(Option<Name>, Section<'_>)],
-    names: &[Name],
+    entries: Vec<QueueEntry<'_>>,
+    queue_names: &[Name],
     config: &Config,
-    default_policies: &Choices,
+    default_policies: &PolicyChoices,
 ) -> Vec<QueueConfig> {
-    let hosts = |field: &Field<'_>| listed_hosts(field, &config.cluster, &config.host_groups);
-    let is_everyone =
-        |user: &Name| user.eq_ignore_ascii_case("all") && !config.user_groups.contains_key(user);
-    let (mut queues, mut preemption_fields) = (Vec::new(), Vec::new());
-    for (name, section) in sections {
-        let preemption = section.get("preemption");
-        let users = listed_users(&section.get("users"), &config.user_groups);
-        let queue = QueueConfig {
-            name: name.clone().unwrap_or_default(),
-            description: section.get("description").phrase().unwrap_or_default(),
-            priority: section.get("priority").number().unwrap_or(1),
-            job_factor: section.get("job_factor").number().unwrap_or(1),
-            users: if users.iter().any(is_everyone) { Vec::new() } else { users },
-            hosts: hosts(&section.get("hosts")),
-            user_max_slots: section.get("usermaxslots").number(),
-            requirement: requirement(&section.get("resspec"), config),
-            run_limit: run_limit(&section.get("runlimit")),
-            memory_limit: memory_limit(&section.get("memlimit")),
-            thresholds: hosts::thresholds(&section.get("thresholds")),
-            reserve_for: section
-                .get("slotreservetime")
-                .duration(TimeUnit::Minutes)
-                .filter(|time| !time.is_zero()),
-            allows_exclusive: section.get("exclusive").flag().unwrap_or(false),
-            reruns: section.get("rerunonhostfail").flag().unwrap_or(false),
-            charge_factor: charge_factor(&section.get("charge_factor")).unwrap_or(1.0),
-            shares: shares::read(&section.get("fairshare"), config),
-            preempts: known_names(&preemption, names),
-            preempt_mode: section.get("preempt_mode").choice(&PreemptMode::NAMED),
-            preempt_grace: section
-                .get("preempt_grace")
-                .duration(TimeUnit::Seconds)
-                .unwrap_or_default(),
-            qos: section.get("qos").text().map(|name| name.to_lowercase().into()),
-            oversubscribe: section
-                .get("oversubscribe")
-                .number::<NonZeroU16>()
-                .map_or(1, |count| count.get().into()),
-            backfill: section.get("backfill").number().unwrap_or(0),
-            owned_hosts: hosts(&section.get("ownership_hosts")),
-            policies: policies::read(section, default_policies),
-        };
-        section.finish(&[]);
-        if name.is_some() {
+    let mut queues = Vec::new();
+    let mut preemption_fields = Vec::new();
+    for mut entry in entries {
+        let preemption = entry.section.get("preemption");
+        let queue = read_queue(&mut entry, &preemption, queue_names, config, default_policies);
+        entry.section.finish(&[]);
+        if entry.name.is_some() {
             queues.push(queue);
             preemption_fields.push(preemption);
         }
     }
+    let preempt_type = config.general.preempt_type;
     for (queue, field) in queues.iter().zip(preemption_fields) {
-        let victims = queues.iter().filter(|victim| queue.preempts.contains(&victim.name));
-        victims.for_each(|victim| _ = field.check(check_preemption(queue, victim)));
-        if !queue.preempts.is_empty() && config.general.preempt_type != PreemptType::Listed {
+        for victim in &queues {
+            if queue.preempts.contains(&victim.name) {
+                field.check(check_preemption(queue, victim));
+            }
+        }
+        if !queue.preempts.is_empty() && preempt_type != PreemptType::Listed {
             field.warn("it has no effect under this `preempt_type`");
         }
     }
-    let tiers: Vec<_> = queues.iter().map(|queue| (queue.name.clone(), queue.priority)).collect();
-    for queue in queues.iter_mut().filter(|_| config.general.preempt_type != PreemptType::Listed) {
-        let lower = tiers.iter().filter(|(_, tier)| {
-            config.general.preempt_type == PreemptType::Tier && *tier < queue.priority
-        });
-        queue.preempts = lower.map(|(name, _)| name.clone()).collect();
-    }
+    apply_preempt_type(&mut queues, preempt_type);
     queues
 }
 
-fn requirement(field: &Field<'_>, config: &Config) -> Requirement {
-    let requirement = field.check(field.phrase().unwrap_or_default().parse()).unwrap_or_default();
+fn read_queue(
+    QueueEntry { name, section }: &mut QueueEntry<'_>,
+    preemption: &Field<'_>,
+    queue_names: &[Name],
+    config: &Config,
+    default_policies: &PolicyChoices,
+) -> QueueConfig {
+    let read_hosts = |field: &Field<'_>| listed_hosts(field, &config.cluster, &config.host_groups);
+    let users = read_users(&section.get("users"), config);
+    QueueConfig {
+        name: name.clone().unwrap_or_default(),
+        description: section.get("description").phrase().unwrap_or_default(),
+        priority: section.get("priority").number().unwrap_or(1),
+        job_factor: section.get("job_factor").number().unwrap_or(1),
+        users,
+        hosts: read_hosts(&section.get("hosts")),
+        user_max_slots: section.get("usermaxslots").number(),
+        requirement: read_requirement(&section.get("resspec"), config),
+        run_limit: read_run_limit(&section.get("runlimit")),
+        memory_limit: read_memory_limit(&section.get("memlimit")),
+        thresholds: read_thresholds(&section.get("thresholds")),
+        reserve_for: section
+            .get("slotreservetime")
+            .duration(TimeUnit::Minutes)
+            .filter(|time| !time.is_zero()),
+        allows_exclusive: section.get("exclusive").flag().unwrap_or(false),
+        reruns: section.get("rerunonhostfail").flag().unwrap_or(false),
+        charge_factor: read_charge_factor(&section.get("charge_factor")).unwrap_or(1.0),
+        shares: shares::read(&section.get("fairshare"), config),
+        preempts: listed_queues(preemption, queue_names),
+        preempt_mode: section.get("preempt_mode").choice(&PreemptMode::NAMED),
+        preempt_grace: section.get("preempt_grace").duration(TimeUnit::Seconds).unwrap_or_default(),
+        qos: section.get("qos").text().map(|name| name.to_lowercase().into()),
+        oversubscribe: section
+            .get("oversubscribe")
+            .number::<NonZeroU16>()
+            .map_or(1, |count| count.get().into()),
+        backfill: section.get("backfill").number().unwrap_or(0),
+        owned_hosts: read_hosts(&section.get("ownership_hosts")),
+        policies: policies::read(section, default_policies),
+    }
+}
+
+/// Reads `users`. A list that includes `all` becomes the empty list, which admits everyone.
+fn read_users(field: &Field<'_>, config: &Config) -> Vec<Name> {
+    let users = listed_users(field, &config.user_groups);
+    let is_everyone =
+        |user: &Name| user.eq_ignore_ascii_case("all") && !config.user_groups.contains_key(user);
+    if users.iter().any(is_everyone) { Vec::new() } else { users }
+}
+
+fn read_requirement(field: &Field<'_>, config: &Config) -> Requirement {
+    let text = field.phrase().unwrap_or_default();
+    let requirement = field.check(text.parse()).unwrap_or_default();
     field.check(config.cluster.check_names(&requirement));
     requirement
 }
 
-fn run_limit(field: &Field<'_>) -> Option<RunLimit> {
-    let read = |word: &str| {
+/// Reads `runlimit`, which is a maximum, or a default and then a maximum.
+fn read_run_limit(field: &Field<'_>) -> Option<RunLimit> {
+    let mut limits = Vec::new();
+    let mut has_bad_word = false;
+    for word in field.words() {
         if word.eq_ignore_ascii_case("unlimited") {
-            Ok(RunLimit::NONE)
+            limits.push(RunLimit::NONE);
+        } else if let Some(limit) = field.check(parse_duration(word, TimeUnit::Minutes)) {
+            limits.push(limit);
         } else {
-            parse_duration(word, TimeUnit::Minutes)
+            has_bad_word = true;
         }
-    };
-    let limits: Vec<_> = field.words().into_iter().map(|word| field.check(read(word))).collect();
-    field.check(match limits.into_iter().collect::<Option<Vec<_>>>()?[..] {
+    }
+    if has_bad_word {
+        return None;
+    }
+    field.check(match limits[..] {
         [] | [RunLimit::NONE, ..] => return None,
         [first, ..] if first.is_zero() => Err("it must be more than 0; leave it out for no limit"),
         [max] => Ok(RunLimit { default: max, max }),
@@ -146,42 +180,64 @@ fn run_limit(field: &Field<'_>) -> Option<RunLimit> {
     })
 }
 
-fn memory_limit(field: &Field<'_>) -> Option<MemoryLimit> {
+fn read_memory_limit(field: &Field<'_>) -> Option<MemoryLimit> {
     let text = field.text()?;
-    field.check(match text.parse() {
-        _ if text.eq_ignore_ascii_case("percore") => Ok(MemoryLimit::PerCore),
-        Ok(size @ Size(1..)) => Ok(MemoryLimit::Fixed(size)),
+    if text.eq_ignore_ascii_case("percore") {
+        return Some(MemoryLimit::PerCore);
+    }
+    field.check(match text.parse::<Size>() {
+        Ok(size) if size.0 > 0 => Ok(MemoryLimit::Fixed(size)),
         _ => Err(format!("`{text}` is not `percore` or a size above 0, such as 16G")),
     })
 }
 
-fn charge_factor(field: &Field<'_>) -> Option<f64> {
+fn read_charge_factor(field: &Field<'_>) -> Option<f64> {
     let text = field.text()?;
-    let factor = text.parse().ok().filter(|factor| (0.0..=1e6).contains(factor));
-    field.check(factor.ok_or_else(|| format!("`{text}` is not a number from 0 to 1000000")))
+    field.check(match text.parse::<f64>() {
+        Ok(factor) if (0.0..=1e6).contains(&factor) => Ok(factor),
+        _ => Err(format!("`{text}` is not a number from 0 to 1000000")),
+    })
 }
 
-/// Refuses any arrangement in which two jobs could displace each other for ever. A victim is of a
-/// lower tier, or of the same tier and on a host that only the preemptor's queue owns.
-fn check_preemption(queue: &QueueConfig, victim: &QueueConfig) -> Result<(), String> {
-    let (name, other) = (&queue.name, &victim.name);
+/// Refuses any arrangement in which two jobs could preempt each other for ever. The victim's queue
+/// must have a lower priority, or else the same priority and none of the preemptor's owned hosts.
+fn check_preemption(preemptor: &QueueConfig, victim: &QueueConfig) -> Result<(), String> {
+    let name = &preemptor.name;
+    let other = &victim.name;
     if name == other {
         return Err(format!("queue `{name}` cannot preempt itself"));
     }
-    if queue.priority != victim.priority {
-        let above = || format!("`{name}` cannot preempt `{other}`, which has a higher priority");
-        return if queue.priority > victim.priority { Ok(()) } else { Err(above()) };
+    if preemptor.priority > victim.priority {
+        return Ok(());
     }
-    let Some(owned) = &queue.owned_hosts else {
+    if preemptor.priority < victim.priority {
+        return Err(format!("`{name}` cannot preempt `{other}`, which has a higher priority"));
+    }
+    let Some(owned) = &preemptor.owned_hosts else {
         return Err(format!(
             "`{name}` and `{other}` have the same priority; raise that of `{name}`, \
              or give it `ownership_hosts`"
         ));
     };
-    match victim.owned_hosts.iter().flatten().find(|(host, _)| owned.contains_key(*host)) {
-        Some((host, _)) => {
-            Err(format!("`{name}` and `{other}` have the same priority and both own {host}"))
+    if let Some(victim_owned) = &victim.owned_hosts
+        && let Some(host) = victim_owned.keys().find(|host| owned.contains_key(*host))
+    {
+        return Err(format!("`{name}` and `{other}` have the same priority and both own {host}"));
+    }
+    Ok(())
+}
+
+/// Replaces each queue's own list of preemptable queues, unless `preempt_type` is `listed`.
+fn apply_preempt_type(queues: &mut [QueueConfig], preempt_type: PreemptType) {
+    let tiers: Vec<_> = queues.iter().map(|queue| (queue.name.clone(), queue.priority)).collect();
+    for queue in queues {
+        match preempt_type {
+            PreemptType::Listed => {}
+            PreemptType::None | PreemptType::Qos => queue.preempts.clear(),
+            PreemptType::Tier => {
+                let lower = tiers.iter().filter(|(_, priority)| *priority < queue.priority);
+                queue.preempts = lower.map(|(name, _)| name.clone()).collect();
+            }
         }
-        None => Ok(()),
     }
 }

@@ -1,5 +1,7 @@
-//! Typed access to the YAML tree. A getter that meets a mistake reports it and gives `None`, so that
-//! reading goes on and every mistake is found.
+//! Gives typed access to the YAML tree.
+//!
+//! A getter that meets a mistake adds it to the [`Report`] and returns `None`, just as it does for
+//! an absent value. The caller then uses its default and reads on, so that every mistake is found.
 
 mod report;
 mod section;
@@ -12,12 +14,12 @@ use crate::{
     Module,
     yaml::{Node, Step},
 };
-use report::MAX_EXPANDED_NAMES;
+use report::Finding;
 pub(crate) use report::Report;
-use section::given_twice;
-pub(crate) use section::{Section, bare_key};
+use section::duplicate_key_message;
+pub(crate) use section::{Section, normalize_key};
 
-/// One place in the file, which may be empty or absent.
+/// A place in the file, with the value that is there. The value may be blank or absent.
 #[derive(Clone)]
 pub(crate) struct Field<'a> {
     node: &'a Node,
@@ -38,66 +40,90 @@ impl<'a> Field<'a> {
         self.node
     }
 
+    /// Whether the key is missing or has no value. An empty string or list is not absent.
     pub(crate) fn is_absent(&self) -> bool {
         matches!(self.node, Node::Empty)
     }
 
-    fn tell(&self, is_error: bool, message: impl Display) {
-        let key = |step: &Step| if let Step::Key(key, _) = step { Some(key.clone()) } else { None };
-        let keys: Vec<_> = self.path.iter().filter_map(key).collect();
-        let place = if keys.is_empty() { String::new() } else { keys.join(".") + ": " };
-        self.report.found.borrow_mut().push((
-            is_error,
-            self.path.clone(),
-            format!("{place}{message}"),
-        ));
-    }
-
     pub(crate) fn error(&self, message: impl Display) {
-        self.tell(true, message);
+        self.add_finding(true, message);
     }
 
     pub(crate) fn warn(&self, message: impl Display) {
-        self.tell(false, message);
+        self.add_finding(false, message);
     }
 
-    /// The value of a result, or its error as this field's.
+    /// Reports a message, prefixed with the keys that lead to this field, as in `queues.hosts: `.
+    fn add_finding(&self, is_error: bool, message: impl Display) {
+        let keys: Vec<_> = self.path.iter().filter_map(Step::key).collect();
+        let message = if keys.is_empty() {
+            message.to_string()
+        } else {
+            format!("{}: {message}", keys.join("."))
+        };
+        self.report.add(Finding { is_error, path: self.path.clone(), message });
+    }
+
+    /// Returns the value of a result, or else reports its error at this field.
     pub(crate) fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
-        result.map_err(|error| self.error(error)).ok()
-    }
-
-    /// Counts names that this field stands for, and says whether the file is still within its limit.
-    pub(crate) fn may_expand(&self, names: usize) -> bool {
-        let before = self.report.expanded_names.get();
-        let after = before.saturating_add(names);
-        self.report.expanded_names.set(after);
-        if before <= MAX_EXPANDED_NAMES && after > MAX_EXPANDED_NAMES {
-            self.error(format!(
-                "the file's ranges and groups stand for more than {MAX_EXPANDED_NAMES} names in all"
-            ));
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.error(error);
+                None
+            }
         }
-        after <= MAX_EXPANDED_NAMES
     }
 
-    /// Reports a module that this field names and that is not to be had.
+    /// Counts the names that this field's ranges and groups stand for against the limit for the
+    /// whole file, which stops a small file from expanding to a huge configuration.
+    pub(crate) fn count_expansion(&self, names: usize) {
+        self.check(self.report.count_expansion(names));
+    }
+
+    /// Whether the file stands for too many names, so that the caller should expand no more.
+    pub(crate) fn is_over_expansion_limit(&self) -> bool {
+        self.report.is_over_expansion_limit()
+    }
+
+    /// Reports an error at this field if the policy module cannot be found.
     pub(crate) fn check_module(&self, module: &Module) {
-        self.check(self.report.find_module.map_or(Ok(()), |find| find(module)));
+        self.check(self.report.find_module(module));
     }
 
-    /// A single value, which may be written as a list of one.
+    /// Checks that the name of a new entry is plain and not taken. `what` is the kind of entry.
+    pub(crate) fn check_new_name(
+        &self,
+        name: &str,
+        what: &str,
+        is_taken: impl Fn(&str) -> bool,
+    ) -> Option<Name> {
+        self.check(if !names::is_plain(name) {
+            Err(format!("`{name}` cannot name a {what}: {}", names::PLAIN_HINT))
+        } else if is_taken(name) {
+            Err(format!("{what} `{name}` is defined twice"))
+        } else {
+            Ok(name.into())
+        })
+    }
+
+    /// Reads a single value, which may be written as a list with a single item.
     pub(crate) fn text(&self) -> Option<&'a str> {
         match self.node {
             node if node.is_blank() => None,
             Node::Text(text) => Some(text.trim()),
             Node::List(items) if items.len() == 1 => self.child(Step::Item(0), &items[0]).text(),
-            _ => self.check(Err("expected a single value")),
+            _ => {
+                self.error("expected a single value");
+                None
+            }
         }
     }
 
-    /// Text with spaces in it, which may be written as a list of its parts.
+    /// Reads text that has spaces in it, and that may be written as a list of its parts.
     pub(crate) fn phrase(&self) -> Option<String> {
         let parts: Vec<_> = self.items().iter().filter_map(Self::text).collect();
-        (!parts.is_empty()).then(|| parts.join(" "))
+        if parts.is_empty() { None } else { Some(parts.join(" ")) }
     }
 
     pub(crate) fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
@@ -109,31 +135,15 @@ impl<'a> Field<'a> {
         self.check(text.parse().map_err(|_| format!("`{text}` is not a whole number in range")))
     }
 
-    pub(crate) fn duration(&self, bare: TimeUnit) -> Option<Duration> {
-        self.check(parse_duration(self.text()?, bare))
+    /// Reads a duration. A number without a unit is in `default_unit`.
+    pub(crate) fn duration(&self, default_unit: TimeUnit) -> Option<Duration> {
+        self.check(parse_duration(self.text()?, default_unit))
     }
 
-    /// A duration that something is repeated at or divided by.
-    pub(crate) fn period(&self, bare: TimeUnit) -> Option<Duration> {
-        let period = self.duration(bare)?;
+    /// Reads a duration that may not be 0, because it is an interval or a divisor.
+    pub(crate) fn period(&self, default_unit: TimeUnit) -> Option<Duration> {
+        let period = self.duration(default_unit)?;
         self.check(if period.is_zero() { Err("it must be more than 0") } else { Ok(period) })
-    }
-
-    /// The value beside one of several words, which may be in any letter case.
-    pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
-        self.chosen(self.text()?, choices)
-    }
-
-    /// The same for each word of a list.
-    pub(crate) fn choices<T: Copy>(&self, choices: &[(&str, T)]) -> Vec<T> {
-        self.placed_words().iter().filter_map(|(item, word)| item.chosen(word, choices)).collect()
-    }
-
-    fn chosen<T: Copy>(&self, text: &str, choices: &[(&str, T)]) -> Option<T> {
-        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        let unknown = || format!("`{text}` is not one of {}", words.join(", "));
-        self.check(found.map(|(_, value)| *value).ok_or_else(unknown))
     }
 
     pub(crate) fn flag(&self) -> Option<bool> {
@@ -145,11 +155,24 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// The items of a list that say something. A lone value is a list of one.
+    /// Reads a word from `choices`, in any letter case, and returns the value paired with it.
+    pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        self.check(look_up(self.text()?, choices))
+    }
+
+    /// Reads a list of words from `allowed`, in any letter case, and returns them as spelled there.
+    pub(crate) fn keywords(&self, allowed: &[&'static str]) -> Vec<&'static str> {
+        let choices: Vec<_> = allowed.iter().map(|word| (*word, *word)).collect();
+        let words = self.words_with_items();
+        words.iter().filter_map(|(item, word)| item.check(look_up(word, &choices))).collect()
+    }
+
+    /// Returns the items of a list that are not blank. Any other value counts as a single item.
     pub(crate) fn items(&self) -> Vec<Self> {
         let mut items = match self.node {
-            Node::List(items) => {
-                items.iter().enumerate().map(|(i, item)| self.child(Step::Item(i), item)).collect()
+            Node::List(nodes) => {
+                let item = |(index, node)| self.child(Step::Item(index), node);
+                nodes.iter().enumerate().map(item).collect()
             }
             _ => vec![self.clone()],
         };
@@ -157,60 +180,61 @@ impl<'a> Field<'a> {
         items
     }
 
-    /// A list of names, written as a YAML list or in one string.
+    /// Reads a list of words, written as a YAML list or as a string with spaces or commas.
     pub(crate) fn words(&self) -> Vec<&'a str> {
         self.items().iter().filter_map(Self::text).flat_map(names::split_list).collect()
     }
 
-    /// The same, each with the item that it is in.
-    pub(crate) fn placed_words(&self) -> Vec<(Self, &'a str)> {
-        let words = |item: Self| item.words().into_iter().map(move |word| (item.clone(), word));
-        self.items().into_iter().flat_map(words).collect()
+    /// Reads a list of words, and pairs each word with the list item that holds it, so that a
+    /// mistake in a word can be reported on the right line.
+    pub(crate) fn words_with_items(&self) -> Vec<(Self, &'a str)> {
+        let mut words = Vec::new();
+        for item in self.items() {
+            for word in item.words() {
+                words.push((item.clone(), word));
+            }
+        }
+        words
     }
 
-    pub(crate) fn names(&self) -> Vec<Name> {
-        self.words().into_iter().map(Name::from).collect()
-    }
-
-    /// The entries of a map whose keys the site chooses.
+    /// Reads the entries of a map. A repeated key is reported, and only its first entry is kept.
     pub(crate) fn entries(&self) -> Vec<(&'a Name, Self)> {
-        let Node::Map(entries) = self.node else {
-            (!self.node.is_blank()).then(|| self.error("expected `key: value` lines"));
+        let Node::Map(nodes) = self.node else {
+            if !self.node.is_blank() {
+                self.error("expected `key: value` lines");
+            }
             return Vec::new();
         };
-        let mut seen = BTreeMap::<&Name, usize>::new();
-        let entry = |(key, node): &'a (Name, Node)| {
-            let earlier = *seen.entry(key).and_modify(|count| *count += 1).or_default();
-            let field = self.child(Step::Key(key.clone(), earlier), node);
-            field.check(if earlier == 0 { Ok(()) } else { Err(given_twice(key)) })?;
-            Some((key, field))
-        };
-        entries.iter().filter_map(entry).collect()
+        let mut entries = Vec::new();
+        let mut occurrences = BTreeMap::<&Name, usize>::new();
+        for (key, node) in nodes {
+            let occurrence = occurrences.entry(key).or_default();
+            let field = self.child(Step::Key { key: key.clone(), occurrence: *occurrence }, node);
+            if *occurrence == 0 {
+                entries.push((key, field));
+            } else {
+                field.error(duplicate_key_message(key));
+            }
+            *occurrence += 1;
+        }
+        entries
     }
 
-    /// The name of an entry, which must be plain and not among those `taken`.
-    pub(crate) fn new_name(
-        &self,
-        name: &str,
-        what: &str,
-        taken: impl Fn(&str) -> bool,
-    ) -> Option<Name> {
-        self.check(if !names::is_plain(name) {
-            Err(format!("`{name}` cannot name a {what}: {}", names::PLAIN_HINT))
-        } else if taken(name) {
-            Err(format!("{what} `{name}` is defined twice"))
-        } else {
-            Ok(name.into())
-        })
-    }
-
-    /// That of an entry which is only a name.
-    pub(crate) fn bare_section(&self) -> Section<'a> {
-        Section { unread: Vec::new(), field: self.clone(), known: Vec::new() }
-    }
-
-    /// A map whose keys Capstan knows.
+    /// Begins to read a map whose keys Capstan defines.
     pub(crate) fn section(&self) -> Section<'a> {
-        Section { unread: self.entries(), field: self.clone(), known: Vec::new() }
+        Section::new(self.clone(), self.entries())
     }
+
+    /// Gives a section without keys, for an entry that is written as just its name.
+    pub(crate) fn empty_section(&self) -> Section<'a> {
+        Section::new(self.clone(), Vec::new())
+    }
+}
+
+fn look_up<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    if let Some((_, value)) = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)) {
+        return Ok(*value);
+    }
+    let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+    Err(format!("`{text}` is not one of {}", words.join(", ")))
 }

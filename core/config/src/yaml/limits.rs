@@ -1,4 +1,4 @@
-//! Bounds on what a YAML text may cost to read. Aliases and nesting can make that far more than its size.
+//! Limits the cost of parsing a YAML text. Aliases and deep nesting can make a small text expensive.
 
 use std::cell::Cell;
 
@@ -7,13 +7,15 @@ use serde::de;
 
 use super::Failure;
 
-/// `serde_yaml` stops at this depth too, but only after a scan whose time grows with the square of it.
+/// The deepest nesting of lists and maps. `serde_yaml` has the same limit, but applies it only
+/// after a scan whose time grows with the square of the depth.
 const MAX_DEPTH: usize = 128;
-/// What aliases may add to a file.
+/// The most nodes that aliases may add to a file's tree.
 const MAX_ALIASED_NODES: usize = 1_000_000;
+/// The most text that aliases may add to a file's tree.
 const MAX_ALIASED_BYTES: usize = 16 << 20;
 
-/// Refuses a text that nests too deep. Any other mistake is left for `serde_yaml` to judge.
+/// Refuses a text that nests too deeply. Any other mistake is left for `serde_yaml` to judge.
 pub(super) fn check_depth(text: &str) -> Result<(), Failure> {
     let too_deep = |line| Failure {
         line: Some(line),
@@ -31,7 +33,7 @@ pub(super) fn check_depth(text: &str) -> Result<(), Failure> {
             }
             Ok((Event::SequenceEnd | Event::MappingEnd, _)) => depth -= 1,
             Ok(_) => {}
-            // The parser's scanner reads ahead of its events, and has a limit of its own.
+            // The parser's scanner reads ahead of its events, and may reach its own limit first.
             Err(error) if error.info().contains("recursion limit") => {
                 return Err(too_deep(error.marker().line()));
             }
@@ -41,38 +43,35 @@ pub(super) fn check_depth(text: &str) -> Result<(), Failure> {
     Ok(())
 }
 
-/// What is left for a tree to take, with every alias written out. `None` once either has run out.
-pub(super) struct Allowance {
-    nodes: Cell<Option<usize>>,
-    bytes: Cell<Option<usize>>,
+/// How much more a tree may grow while it is built, with every alias written out in full.
+/// A count becomes `None` once it is overspent.
+pub(super) struct SizeBudget {
+    nodes_left: Cell<Option<usize>>,
+    bytes_left: Cell<Option<usize>>,
 }
 
-fn take<E: de::Error>(left: &Cell<Option<usize>>, amount: usize) -> Result<(), E> {
-    left.set(left.get().and_then(|left| left.checked_sub(amount)));
-    left.get().map(drop).ok_or_else(|| E::custom("it is too large"))
-}
-
-impl Allowance {
+impl SizeBudget {
+    /// The budget covers the text itself, which has at most a node for each byte, and its aliases.
     pub(super) fn for_text(text: &str) -> Self {
         Self {
-            nodes: Some(text.len() + MAX_ALIASED_NODES).into(),
-            bytes: Some(text.len() + MAX_ALIASED_BYTES).into(),
+            nodes_left: Cell::new(Some(text.len() + MAX_ALIASED_NODES)),
+            bytes_left: Cell::new(Some(text.len() + MAX_ALIASED_BYTES)),
         }
     }
 
-    pub(super) fn take_node<E: de::Error>(&self) -> Result<(), E> {
-        take(&self.nodes, 1)
+    pub(super) fn spend_node<E: de::Error>(&self) -> Result<(), E> {
+        spend(&self.nodes_left, 1)
     }
 
-    pub(super) fn take_text<E: de::Error>(&self, text: &str) -> Result<(), E> {
-        take(&self.bytes, text.len())
+    pub(super) fn spend_text<E: de::Error>(&self, text: &str) -> Result<(), E> {
+        spend(&self.bytes_left, text.len())
     }
 
-    /// Names the limit, if that is what a reading failed on.
+    /// Rewrites a failure that aliases caused so that it names the limit, and leaves others alone.
     pub(super) fn explain(&self, failure: Failure) -> Failure {
-        let has_run_out = self.nodes.get().is_none() || self.bytes.get().is_none();
-        // `serde_yaml` has its own limit, on the number of aliases that it follows.
-        if !has_run_out && !failure.cause.contains("repetition limit") {
+        let is_overspent = self.nodes_left.get().is_none() || self.bytes_left.get().is_none();
+        // `serde_yaml` has its own limit on the number of aliases that it follows.
+        if !is_overspent && !failure.cause.contains("repetition limit") {
             return failure;
         }
         let cause = format!(
@@ -81,4 +80,12 @@ impl Allowance {
         );
         Failure { line: failure.line, cause, is_past_limit: true }
     }
+}
+
+fn spend<E: de::Error>(left: &Cell<Option<usize>>, amount: usize) -> Result<(), E> {
+    left.set(left.get().and_then(|left| left.checked_sub(amount)));
+    if left.get().is_none() {
+        return Err(E::custom("it is too large"));
+    }
+    Ok(())
 }

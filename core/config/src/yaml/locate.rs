@@ -35,7 +35,7 @@ impl<'de> de::Visitor<'de> for FailAt<'_> {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        if let [Step::Key(wanted, earlier), rest @ ..] = self.0 {
+        if let [Step::Key { key: wanted, occurrence: earlier }, rest @ ..] = self.0 {
             let mut earlier = *earlier;
             let key = |earlier| Key { wanted, fail: rest.is_empty() && earlier == 0 };
             while let Some(found) = entries.next_key_seed(key(earlier))? {
