@@ -1,44 +1,48 @@
-//! Holds the decision of a policy of any kind.
+//! Holds the decision of any kind of policy, so that answers can be compared and shown alike.
 
 use std::ops::Range;
 
-use capstan_engine::policy::Ranking;
+use capstan_engine::policy::{MAX_HOST_KEYS, Ranking};
 
-/// A decision of any kind.
+/// The decision of any kind of policy.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
-    /// A score or a factor for each row.
+    /// A priority score or a fair-share factor for each row.
     Numbers(Vec<f64>),
-    /// Victims, the first choice first.
+    /// The rows to preempt, the first choice first.
     Victims(Vec<u32>),
-    /// Keys and vetoes for hosts.
+    /// The sort keys of the hosts, and the hosts that are vetoed.
     Ranking(Ranking),
 }
 
 impl Answer {
-    /// What it says of one row, as keys that put the first choice first. `None` if the row is spared or vetoed.
-    pub(crate) fn keys(&self, row: usize) -> Option<Vec<f64>> {
+    /// Gives a row's sort keys, by which the policy's first choice sorts lowest. Returns `None` for
+    /// a job that is spared or a host that is vetoed.
+    pub(crate) fn sort_keys(&self, row: usize) -> Option<Vec<f64>> {
+        // Subtracting from 0, or adding 0, makes sure that a key is never -0.
         match self {
             Self::Numbers(numbers) => Some(vec![0.0 - numbers[row]]),
-            Self::Victims(rows) => rows
-                .iter()
-                .position(|victim| *victim as usize == row)
-                .map(|place| vec![place as f64]),
-            Self::Ranking(Ranking { keys, vetoed }) => {
-                let keys = (0..capstan_engine::policy::MAX_HOST_KEYS)
-                    .map(|nth| keys.get(nth).map_or(0.0, |keys| keys[row] + 0.0));
-                (!vetoed.contains(&(row as u32))).then(|| keys.collect())
+            Self::Victims(victims) => {
+                let rank = victims.iter().position(|victim| *victim as usize == row)?;
+                Some(vec![rank as f64])
+            }
+            Self::Ranking(ranking) if ranking.vetoed.contains(&(row as u32)) => None,
+            Self::Ranking(ranking) => {
+                let mut keys: Vec<_> = ranking.keys.iter().map(|keys| keys[row] + 0.0).collect();
+                keys.resize(MAX_HOST_KEYS, 0.0);
+                Some(keys)
             }
         }
     }
 
-    /// What it says of some rows, a line each.
+    /// Describes the answer for some rows, with a line of text for each row.
     pub fn describe(&self, rows: Range<usize>) -> impl Iterator<Item = String> {
-        rows.map(move |row| match (self, self.keys(row)) {
+        rows.map(move |row| match (self, self.sort_keys(row)) {
             (Self::Numbers(numbers), _) => numbers[row].to_string(),
             (Self::Victims(_), Some(keys)) => format!("choice {}", keys[0] + 1.0),
             (Self::Victims(_), None) => "spared".into(),
-            (Self::Ranking(_), keys) => keys.map_or("vetoed".into(), |keys| format!("{keys:?}")),
+            (Self::Ranking(_), Some(keys)) => format!("{keys:?}"),
+            (Self::Ranking(_), None) => "vetoed".into(),
         })
     }
 }

@@ -1,5 +1,7 @@
-//! The host's side of the types in `wit/1.0.0`. They are written out, rather than generated, so that
-//! a table is lent to a call and not copied for it.
+//! Declares the host's side of the types in the policy contract, `wit/1.0.0`.
+//!
+//! The types are written by hand, not generated, so that a call borrows its table instead of
+//! copying it.
 
 use capstan_engine::policy::{self, FairShare, HostOrder, Kind, Preemption, Priority};
 use wasmtime::component::{ComponentType, Lift, Lower};
@@ -16,6 +18,7 @@ pub(crate) struct Param<'a> {
     pub(crate) value: &'a str,
 }
 
+/// The names of the columns and facts that a policy asks for, in the order in which it reads them.
 #[derive(ComponentType, Lift, PartialEq, Default)]
 #[component(record)]
 pub(crate) struct Needs {
@@ -23,6 +26,7 @@ pub(crate) struct Needs {
     pub(crate) facts: Vec<String>,
 }
 
+/// The input of a call. A column has a value for each row, and a fact applies to the whole call.
 #[derive(ComponentType, Lower)]
 #[component(record)]
 pub(crate) struct Table<'a> {
@@ -51,21 +55,22 @@ impl From<Ranking> for policy::Ranking {
     }
 }
 
-/// An interface, as a component exports it.
+/// Describes the interface that a component exports for a kind of policy.
 pub(crate) trait Export: Kind {
-    /// The function that decides.
+    /// The name of the exported function that makes the decision.
     const DECIDE: &str;
-    /// What that returns.
+    /// The type that the deciding function returns.
     type Returned: Lift + Into<Self::Answer> + 'static;
 
-    fn erase(answer: &Self::Answer) -> Answer;
+    /// Copies an answer of this kind into the type that holds an answer of any kind.
+    fn to_any_answer(answer: &Self::Answer) -> Answer;
 }
 
 impl Export for Priority {
     const DECIDE: &str = "score";
     type Returned = Vec<f64>;
 
-    fn erase(answer: &Self::Answer) -> Answer {
+    fn to_any_answer(answer: &Self::Answer) -> Answer {
         Answer::Numbers(answer.clone())
     }
 }
@@ -74,7 +79,7 @@ impl Export for FairShare {
     const DECIDE: &str = "factors";
     type Returned = Vec<f64>;
 
-    fn erase(answer: &Self::Answer) -> Answer {
+    fn to_any_answer(answer: &Self::Answer) -> Answer {
         Answer::Numbers(answer.clone())
     }
 }
@@ -83,7 +88,7 @@ impl Export for Preemption {
     const DECIDE: &str = "victims";
     type Returned = Vec<u32>;
 
-    fn erase(answer: &Self::Answer) -> Answer {
+    fn to_any_answer(answer: &Self::Answer) -> Answer {
         Answer::Victims(answer.clone())
     }
 }
@@ -92,7 +97,7 @@ impl Export for HostOrder {
     const DECIDE: &str = "rank";
     type Returned = Ranking;
 
-    fn erase(answer: &Self::Answer) -> Answer {
+    fn to_any_answer(answer: &Self::Answer) -> Answer {
         Answer::Ranking(answer.clone())
     }
 }

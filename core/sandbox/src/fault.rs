@@ -1,4 +1,4 @@
-//! Describes a failed call to a policy.
+//! Describes a failed call to a policy, in text that is safe to log and to print.
 
 use std::fmt;
 
@@ -7,12 +7,12 @@ use wasmtime::WasmBacktrace;
 
 const MAX_LINE_CHARS: usize = 400;
 
-/// A call that failed.
+/// The failure of a call: a trap, an exceeded limit, a returned error or an invalid answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
     /// What went wrong.
     pub cause: String,
-    /// The guest's frames, each after a line break.
+    /// The guest's stack frames, each preceded by a line break. Only a trap has frames.
     pub backtrace: String,
 }
 
@@ -24,22 +24,26 @@ impl fmt::Display for Fault {
 
 impl From<wasmtime::Error> for Fault {
     fn from(error: wasmtime::Error) -> Self {
-        let frames =
-            error.downcast_ref::<WasmBacktrace>().map(ToString::to_string).unwrap_or_default();
-        Self {
-            cause: clip(&error.root_cause().to_string()),
-            backtrace: frames.lines().skip(1).map(|frame| format!("\n{}", clip(frame))).collect(),
+        let mut backtrace = String::new();
+        if let Some(frames) = error.downcast_ref::<WasmBacktrace>() {
+            // The first line is wasmtime's heading.
+            for frame in frames.to_string().lines().skip(1) {
+                backtrace.push('\n');
+                backtrace.push_str(&sanitize(frame));
+            }
         }
+        Self { cause: sanitize(&error.root_cause().to_string()), backtrace }
     }
 }
 
 impl From<String> for Fault {
     fn from(cause: String) -> Self {
-        Self { cause: clip(&cause), backtrace: String::new() }
+        Self { cause: sanitize(&cause), backtrace: String::new() }
     }
 }
 
-/// A guest's text, cut short and made safe to print.
-pub(crate) fn clip(text: &str) -> String {
-    printable(&text.chars().take(MAX_LINE_CHARS).collect::<String>()).into()
+/// Shortens text that came from a guest, and escapes its control characters.
+pub(crate) fn sanitize(text: &str) -> String {
+    let shortened: String = text.chars().take(MAX_LINE_CHARS).collect();
+    printable(&shortened).into()
 }

@@ -1,4 +1,4 @@
-//! One configured instance of a component, and the calls that can be made to it.
+//! Makes and configures an instance of a component, and calls its `decide` and `explain` functions.
 
 use std::sync::Arc;
 
@@ -8,132 +8,144 @@ use wasmtime::{Store, bail, component::Func, format_err};
 
 use crate::{
     Compiled, Monitor,
-    compiled::interface,
     contract::{self, Export},
-    fault::clip,
+    fault::sanitize,
     guest::Guest,
 };
 
-/// Starting an interpreter costs more than a decision, so `configure` has this many deadlines.
+/// How many deadlines instantiation and `configure` may take together. A policy in a language such
+/// as Python starts an interpreter, which costs more than a decision.
 const SETUP_DEADLINES: u32 = 4;
+/// The most terms of an explanation that are kept.
 const MAX_TERMS: usize = 64;
 
-/// A configured instance. It must be dropped after any fault, since a trap leaves it unusable.
+type ConfigureArguments<'a> = (&'a [contract::Param<'a>],);
+type DecideArguments<'a> = (contract::Table<'a>,);
+type ExplainArguments<'a> = (contract::Table<'a>, u32);
+type Returns<T> = (Result<T, String>,);
+
+/// The table of a call, and the strings behind the table's symbols.
+pub(crate) struct CallInput<'a> {
+    pub(crate) table: contract::Table<'a>,
+    pub(crate) symbols: Arc<Vec<Name>>,
+}
+
+/// A configured instance. Drop the instance after any fault, since a trap leaves it unusable.
 pub(crate) struct Instance {
     store: Store<Guest>,
     decide: Func,
     explain: Func,
 }
 
-/// The input of a call, and the strings behind its symbols.
-pub(crate) type Question<'a> = (contract::Table<'a>, Arc<Vec<Name>>);
-type Configure<'a> = (&'a [contract::Param<'a>],);
-type Explain<'a> = (contract::Table<'a>, u32);
-type Returns<T> = (Result<T, String>,);
-
 impl Instance {
-    /// It has the monitor's params and bounds.
+    /// Makes an instance with the monitor's limits, and configures it with the monitor's params.
+    /// Also returns the names of the columns and facts that the policy asks for.
     pub(crate) fn new<K: Export>(
         compiled: &Compiled,
         monitor: &Arc<Monitor>,
     ) -> wasmtime::Result<(Self, contract::Needs)> {
-        let component = compiled.linked.component();
-        let Some(interface) = component.get_export_index(None, interface(K::KIND)) else {
-            bail!("{}", compiled.lacks(K::KIND));
+        let Some(interface) = compiled.find_interface(K::KIND) else {
+            bail!("{}", compiled.missing_interface_message(K::KIND));
         };
-        let mut store = Guest::store(component.engine(), monitor.clone());
-        Guest::allow(&mut store, SETUP_DEADLINES);
+        let component = compiled.linked.component();
+        let mut store = Guest::new_store(component.engine(), monitor.clone());
+        Guest::begin_call(&mut store, SETUP_DEADLINES);
         let instance = compiled.linked.instantiate(&mut store)?;
-        let mut function = |name: &str| {
-            let index = component.get_export_index(Some(&interface), name);
-            index
+
+        let mut find_function = |name: &str| {
+            component
+                .get_export_index(Some(&interface), name)
                 .and_then(|index| instance.get_func(&mut store, index))
                 .ok_or_else(|| format_err!("its interface has no `{name}`"))
         };
-        let (configure, decide, explain) =
-            (function("configure")?, function(K::DECIDE)?, function("explain")?);
+        let configure = find_function("configure")?;
+        let decide = find_function(K::DECIDE)?;
+        let explain = find_function("explain")?;
+
+        // All three signatures are checked now, so that a mismatch is found when the policy loads.
         let mismatch = |name: &str, error: wasmtime::Error| {
             format_err!("its `{name}` does not match the contract: {error:#}")
         };
         decide
-            .typed::<(contract::Table<'_>,), Returns<K::Returned>>(&store)
+            .typed::<DecideArguments<'_>, Returns<K::Returned>>(&store)
             .map_err(|error| mismatch(K::DECIDE, error))?;
         explain
-            .typed::<Explain<'_>, Returns<Vec<contract::Term>>>(&store)
+            .typed::<ExplainArguments<'_>, Returns<Vec<contract::Term>>>(&store)
             .map_err(|error| mismatch("explain", error))?;
-        let params: Vec<_> = monitor
-            .choice
-            .params
-            .iter()
-            .map(|(key, value)| contract::Param { key, value })
-            .collect();
         let configure = configure
-            .typed::<Configure<'_>, Returns<contract::Needs>>(&store)
+            .typed::<ConfigureArguments<'_>, Returns<contract::Needs>>(&store)
             .map_err(|error| mismatch("configure", error))?;
+
+        let params = &monitor.choice.params;
+        let params: Vec<_> =
+            params.iter().map(|(key, value)| contract::Param { key, value }).collect();
         match configure.call(&mut store, (&params,))? {
             (Ok(needs),) => Ok((Self { store, decide, explain }, needs)),
             (Err(why),) => bail!("it refused its params: {why}"),
         }
     }
 
-    /// Another, which must read what the first did.
-    pub(crate) fn again<K: Export>(
+    /// Makes a further instance of a policy that has been configured before. The instance must ask
+    /// for the same columns and facts, because tables are still built for `requested`.
+    pub(crate) fn recreate<K: Export>(
         compiled: &Compiled,
         monitor: &Arc<Monitor>,
-        named: &contract::Needs,
+        requested: &contract::Needs,
     ) -> wasmtime::Result<Self> {
-        match Self::new::<K>(compiled, monitor)? {
-            (instance, needs) if needs == *named => Ok(instance),
-            _ => bail!("it asked for other columns when it was configured again"),
+        let (instance, needs) = Self::new::<K>(compiled, monitor)?;
+        if needs != *requested {
+            bail!("it asked for other columns when it was configured again");
         }
+        Ok(instance)
     }
 
-    fn with_symbols<T>(&mut self, symbols: Arc<Vec<Name>>, call: impl FnOnce(&mut Self) -> T) -> T {
-        Guest::allow(&mut self.store, 1);
+    /// Runs `call` under a fresh deadline, and lets the guest look up `symbols` meanwhile.
+    fn run<T>(&mut self, symbols: Arc<Vec<Name>>, call: impl FnOnce(&mut Store<Guest>) -> T) -> T {
+        Guest::begin_call(&mut self.store, 1);
         self.store.data_mut().symbols = Some(symbols);
-        let result = call(self);
+        let result = call(&mut self.store);
+        // The engine would have to copy the list to add a symbol if this reference were kept.
         self.store.data_mut().symbols = None;
         result
     }
 
-    /// A decision that has passed its kind's checks.
+    /// Asks for a decision, and checks that the answer is valid for this kind of policy.
     pub(crate) fn decide<K: Export>(
         &mut self,
-        (table, symbols): Question<'_>,
+        CallInput { table, symbols }: CallInput<'_>,
     ) -> wasmtime::Result<K::Answer> {
         let rows = table.rows as usize;
-        let decide =
-            self.decide.typed::<(contract::Table<'_>,), Returns<K::Returned>>(&self.store)?;
-        let (returned,) =
-            self.with_symbols(symbols, |own| decide.call(&mut own.store, (table,)))?;
-        let decision = returned.map_err(|why| format_err!("it returned an error: {why}"))?.into();
-        K::check(&decision, rows).map(|()| decision).map_err(wasmtime::Error::msg)
+        let decide = self.decide.typed::<DecideArguments<'_>, Returns<K::Returned>>(&self.store)?;
+        let answer = match self.run(symbols, |store| decide.call(store, (table,)))? {
+            (Ok(returned),) => returned.into(),
+            (Err(why),) => bail!("it returned an error: {why}"),
+        };
+        K::check(&answer, rows).map_err(wasmtime::Error::msg)?;
+        Ok(answer)
     }
 
-    /// A policy that declines to explain has still decided well, so that gives no terms and no fault.
+    /// Asks for the terms behind a row's answer. A policy may decline by returning an error. Its
+    /// decisions are still good, so declining gives no terms and is not a fault.
     pub(crate) fn explain(
         &mut self,
-        (table, symbols): Question<'_>,
+        CallInput { table, symbols }: CallInput<'_>,
         row: usize,
     ) -> wasmtime::Result<Vec<Term>> {
-        let explain =
-            self.explain.typed::<Explain<'_>, Returns<Vec<contract::Term>>>(&self.store)?;
-        let (terms,) =
-            self.with_symbols(symbols, |own| explain.call(&mut own.store, (table, row as u32)))?;
-        Ok(terms
-            .into_iter()
-            .flatten()
-            .take(MAX_TERMS)
-            .map(|term| (clip(&term.name), term.value))
-            .collect())
+        let explain = self
+            .explain
+            .typed::<ExplainArguments<'_>, Returns<Vec<contract::Term>>>(&self.store)?;
+        let (terms,) = self.run(symbols, |store| explain.call(store, (table, row as u32)))?;
+        let terms = terms.unwrap_or_default().into_iter().take(MAX_TERMS);
+        Ok(terms.map(|term| (sanitize(&term.name), term.value)).collect())
     }
 
+    /// Whether the latest call asked for the time of day.
     pub(crate) fn has_read_clock(&self) -> bool {
         self.store.data().has_read_clock()
     }
 
-    /// All its memories and tables.
+    /// The size of all of the instance's memories and tables.
     pub(crate) fn memory(&self) -> Size {
-        Size(self.store.data().memory_used)
+        self.store.data().memory_used()
     }
 }

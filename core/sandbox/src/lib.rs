@@ -1,7 +1,7 @@
-//! Runs policies as WebAssembly components, and keeps their faults from the engine.
+//! Runs scheduling policies as WebAssembly components, and keeps their faults from the engine.
 //!
-//! [`Sandbox::load`] gives the engine its policies, and the controller a [`Monitor`] for each.
-//! [`check`] and [`SavedCall::replay`] call a policy with no engine.
+//! [`Sandbox::load`] gives the engine its policies, and gives the controller a [`Monitor`] for each
+//! policy. [`check`] and [`SavedCall::replay`] call a policy without an engine.
 
 mod answer;
 mod cache;
@@ -22,10 +22,12 @@ mod trial;
 
 use std::{
     collections::BTreeMap,
+    env,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
+use capstan_config::Config;
 use capstan_model::names;
 use sha2::{Digest, Sha256};
 use wasmtime::component::Linker;
@@ -42,13 +44,14 @@ pub use load::{Loaded, ModuleFiles};
 pub use monitor::{Health, Monitor};
 pub use saved::{Replayed, SavedCall};
 
-macro_rules! built_in {
+/// Pairs each name with the bytes of the component of that name in `policies/dist`.
+macro_rules! embed_components {
     ($($name:literal),*) => {
         [$(($name, include_bytes!(concat!("../../../policies/dist/", $name, ".wasm")))),*]
     };
 }
 
-const BUILT_IN: [(&str, &[u8]); 8] = built_in![
+const BUILT_IN: [(&str, &[u8]); 8] = embed_components![
     "dynamic-share",
     "fair-tree",
     "fifo",
@@ -59,17 +62,18 @@ const BUILT_IN: [(&str, &[u8]); 8] = built_in![
     "shortest-first"
 ];
 
-/// The component of a built-in.
+/// Returns the component of a built-in policy. The error lists the built-ins.
 pub fn built_in(name: &str) -> Result<&'static [u8], String> {
-    let found = BUILT_IN.iter().find(|(known, _)| *known == name);
-    found.map(|(_, bytes)| *bytes).ok_or_else(|| {
-        let known = BUILT_IN.map(|(name, _)| name);
-        let near = names::did_you_mean(name, known);
-        format!("it is not a built-in ({}), nor a path that ends in .wasm{near}", known.join(", "))
-    })
+    if let Some((_, bytes)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
+        return Ok(bytes);
+    }
+    let known = BUILT_IN.map(|(name, _)| name);
+    let suggestion = names::did_you_mean(name, known);
+    let known = known.join(", ");
+    Err(format!("it is not a built-in ({known}), nor a path that ends in .wasm{suggestion}"))
 }
 
-/// The SHA-256 of some bytes, in hexadecimal.
+/// The SHA-256 digest of some bytes, in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
@@ -83,40 +87,42 @@ pub struct StartError(wasmtime::Error);
 pub struct Sandbox {
     linker: Linker<Guest>,
     cache: Cache,
+    /// The directory in which failed calls are saved for replay, if they are saved.
     fault_dir: Option<Arc<Path>>,
-    /// The components that a policy is using, by digest.
+    /// The components that some policy is using, by digest, so that they are compiled only once.
     in_use: Mutex<BTreeMap<String, Weak<Compiled>>>,
 }
 
 impl Sandbox {
-    /// `cache` is a directory for compiled code, which only this account may be able to write.
-    pub fn new(cache: Option<PathBuf>) -> Result<Self, StartError> {
-        let linker = runtime::linker().map_err(StartError)?;
-        Ok(Self {
-            cache: Cache::new(cache, linker.engine()),
-            linker,
-            fault_dir: None,
-            in_use: Mutex::default(),
-        })
+    /// Starts the runtime. Compiled code is kept in `cache_dir`, provided that no other account can
+    /// write to that directory.
+    pub fn new(cache_dir: Option<PathBuf>) -> Result<Self, StartError> {
+        let linker = runtime::start().map_err(StartError)?;
+        let cache = Cache::new(cache_dir, linker.engine());
+        Ok(Self { linker, cache, fault_dir: None, in_use: Mutex::default() })
     }
 
-    /// One for a command, which keeps compiled code in its user's cache directory.
+    /// Starts a sandbox for a command, which keeps compiled code in its user's cache directory.
     pub fn for_user() -> Result<Self, StartError> {
-        let named =
-            std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-        Self::new(
-            named
-                .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-                .map(|dir| dir.join("capstan/compiled")),
-        )
+        let user_cache = match env::var_os("XDG_CACHE_HOME").map(PathBuf::from) {
+            Some(dir) if dir.is_absolute() => Some(dir),
+            _ => env::home_dir().map(|home| home.join(".cache")),
+        };
+        Self::new(user_cache.map(|dir| dir.join("capstan/compiled")))
     }
 
-    /// The same, with the input of each new fault saved in `dir`.
+    /// Makes the sandbox save the call behind each new fault in `dir`, as a [`SavedCall`].
     pub fn saving_faults(self, dir: PathBuf) -> Self {
         Self { fault_dir: Some(dir.into()), ..self }
     }
 
-    /// Compiles a component and links its imports, or says why it cannot be a policy.
+    /// Compiles and configures every policy of a configuration. A policy that has not changed keeps
+    /// its monitor from `earlier`, and so keeps its record of calls and faults across a reconfig.
+    pub fn load(&self, config: &Config, files: &ModuleFiles, earlier: &[Arc<Monitor>]) -> Loaded {
+        load::load(self, config, files, earlier)
+    }
+
+    /// Compiles a component and links its imports, or says why the bytes cannot be a policy.
     pub fn compile(&self, bytes: &[u8]) -> Result<Arc<Compiled>, String> {
         let digest = digest(bytes);
         let mut in_use = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
@@ -124,22 +130,30 @@ impl Sandbox {
         if let Some(component) = in_use.get(&digest).and_then(Weak::upgrade) {
             return Ok(component);
         }
-        match bytes {
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
-                return Err("it is a core WebAssembly module, not a component; `wasm-tools component new` wraps one".into());
-            }
-            [0, b'a', b's', b'm', ..] => {}
-            _ => return Err("it is not a WebAssembly component".into()),
-        }
-        let component = self.cache.compile(self.linker.engine(), &digest, bytes);
-        let component = component.map_err(|error| {
-            format!("it is not a valid WebAssembly component: {}", error.root_cause())
-        })?;
-        let linked = self.linker.instantiate_pre(&component);
-        let linked =
-            linked.map_err(|error| format!("it imports what Capstan does not offer: {error}"))?;
+        check_header(bytes)?;
+        let component =
+            self.cache.compile(self.linker.engine(), &digest, bytes).map_err(|error| {
+                format!("it is not a valid WebAssembly component: {}", error.root_cause())
+            })?;
+        let linked = self
+            .linker
+            .instantiate_pre(&component)
+            .map_err(|error| format!("it imports what Capstan does not offer: {error}"))?;
         let compiled = Arc::new(Compiled { linked, bytes: bytes.into(), digest: digest.clone() });
         in_use.insert(digest, Arc::downgrade(&compiled));
         Ok(compiled)
+    }
+}
+
+/// Recognizes a core module, and a file that is not WebAssembly, to give a helpful message for each.
+fn check_header(bytes: &[u8]) -> Result<(), &'static str> {
+    if bytes.starts_with(b"\0asm\x01\0\0\0") {
+        Err(
+            "it is a core WebAssembly module, not a component; `wasm-tools component new` wraps one",
+        )
+    } else if bytes.starts_with(b"\0asm") {
+        Ok(())
+    } else {
+        Err("it is not a WebAssembly component")
     }
 }

@@ -1,4 +1,4 @@
-//! From a configuration to its policies.
+//! Loads the policies that a configuration chooses: four for each queue, and their shadows.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,84 +10,90 @@ use crate::{
     shadow::Shadowed,
 };
 
-/// The bytes of a site's modules, by their paths in cb.yaml.
+/// The bytes of a site's own modules, by their paths in `cb.yaml`.
 pub type ModuleFiles = BTreeMap<String, Vec<u8>>;
 
-/// The policies of one configuration.
+/// The loaded policies of a configuration.
 #[derive(Default)]
 pub struct Loaded {
-    /// For the engine: those of each queue, in order.
+    /// The policies of each queue, in the order of the queues, for the engine.
     pub policies: Vec<Policies>,
-    /// One for each queue and kind, and one for each shadow.
+    /// A monitor for each live policy and for each shadow.
     pub monitors: Vec<Arc<Monitor>>,
-    /// Why some could not be loaded. Those give no answers, so the engine falls back.
+    /// A message for each policy that could not be loaded. Such a policy never answers, so the
+    /// engine uses its fallback.
     pub errors: Vec<String>,
 }
 
-impl Sandbox {
-    /// Compiles and configures every policy. One that is unchanged keeps its monitor from `earlier`.
-    pub fn load(&self, config: &Config, files: &ModuleFiles, earlier: &[Arc<Monitor>]) -> Loaded {
-        let bounds = Bounds::of(&config.general);
-        let mut loader = Loader {
-            sandbox: self,
-            files,
-            earlier,
-            bounds,
-            loaded: Loaded::default(),
-            compiled: BTreeMap::new(),
+/// Implements [`Sandbox::load`].
+pub(crate) fn load(
+    sandbox: &Sandbox,
+    config: &Config,
+    files: &ModuleFiles,
+    earlier_monitors: &[Arc<Monitor>],
+) -> Loaded {
+    let mut loader = Loader {
+        sandbox,
+        files,
+        earlier_monitors,
+        bounds: Bounds::of(&config.general),
+        loaded: Loaded::default(),
+        compiled: BTreeMap::new(),
+    };
+    for queue in &config.queues {
+        let policies = Policies {
+            priority: loader.load_with_shadow(queue),
+            fair_share: loader.load_with_shadow(queue),
+            preemption: loader.load_with_shadow(queue),
+            host_order: loader.load_with_shadow(queue),
         };
-        for queue in &config.queues {
-            let policies = Policies {
-                priority: loader.policy(queue),
-                fair_share: loader.policy(queue),
-                preemption: loader.policy(queue),
-                host_order: loader.policy(queue),
-            };
-            loader.loaded.policies.push(policies);
-        }
-        loader.loaded
+        loader.loaded.policies.push(policies);
     }
+    loader.loaded
 }
 
-/// One call of [`Sandbox::load`].
+/// The state of a call to [`load`].
 struct Loader<'a> {
     sandbox: &'a Sandbox,
     files: &'a ModuleFiles,
-    earlier: &'a [Arc<Monitor>],
+    earlier_monitors: &'a [Arc<Monitor>],
     bounds: Bounds,
     loaded: Loaded,
-    /// Each module, so that one which many queues use is digested once.
+    /// The result for each module's name, so that a module that many queues use is digested once.
     compiled: BTreeMap<String, Result<Arc<Compiled>, String>>,
 }
 
 impl Loader<'_> {
     fn compile(&mut self, module: &Module) -> Result<Arc<Compiled>, String> {
         let compile = || {
-            self.sandbox.compile(match module {
+            let bytes = match module {
                 Module::File(path) => self.files.get(path).ok_or("it could not be read")?,
                 Module::BuiltIn(name) => built_in(name)?,
-            })
+            };
+            self.sandbox.compile(bytes)
         };
         self.compiled.entry(module.to_string()).or_insert_with(compile).clone()
     }
 
-    fn policy<K: Export>(&mut self, queue: &QueueConfig) -> Box<dyn Policy<K>> {
-        let live = self.one::<K>(queue, queue.policy(K::KIND), None);
-        match queue.shadow(K::KIND).map(|choice| self.one(queue, choice, Some(live.identity()))) {
-            Some(candidate) => Box::new(Shadowed::new(live, candidate)),
-            None => Box::new(live),
-        }
+    /// Loads a queue's live policy of kind `K`, and its shadow if it has any.
+    fn load_with_shadow<K: Export>(&mut self, queue: &QueueConfig) -> Box<dyn Policy<K>> {
+        let live = self.load_policy::<K>(queue, queue.policy(K::KIND), None);
+        let Some(choice) = queue.shadow(K::KIND) else { return Box::new(live) };
+        let shadow = self.load_policy(queue, choice, Some(live.identity()));
+        Box::new(Shadowed::new(live, shadow))
     }
 
-    fn one<K: Export>(
+    /// Loads a policy, and records its monitor and any error. For a shadow, `shadow_of` is the
+    /// identity of the live policy.
+    fn load_policy<K: Export>(
         &mut self,
         queue: &QueueConfig,
         choice: &PolicyChoice,
-        shadows: Option<&str>,
+        shadow_of: Option<&str>,
     ) -> WasmPolicy<K> {
         let compiled = self.compile(&choice.module);
         let digest = compiled.as_ref().map(|compiled| compiled.digest.clone()).unwrap_or_default();
-        let fresh = || {
+        let new_monitor = || {
             let mut monitor = Monitor::new(
                 queue.name.clone(),
                 K::KIND,
@@ -95,19 +101,26 @@ impl Loader<'_> {
                 digest.clone(),
                 self.bounds,
             );
-            (monitor.shadows, monitor.fault_dir) =
-                (shadows.map(Into::into), self.sandbox.fault_dir.clone());
+            monitor.shadow_of = shadow_of.map(String::from);
+            monitor.fault_dir = self.sandbox.fault_dir.clone();
             monitor
         };
-        let kept = self.earlier.iter().find(|monitor| monitor.can_stand_for(&fresh()));
-        let mut monitor = kept.cloned().unwrap_or_else(|| Arc::new(fresh()));
-        let (policy, error) = WasmPolicy::new(compiled, monitor.clone());
-        if let Some(error) = error {
-            // A monitor that was kept is still the live policy's, should this configuration be refused.
-            monitor = Arc::new(fresh().broken(&error));
-            self.loaded.errors.push(format!("{monitor}: {error}"));
+        let fresh = new_monitor();
+        let reusable = self.earlier_monitors.iter().find(|old| old.is_reusable_for(&fresh));
+        let monitor = reusable.cloned().unwrap_or_else(|| Arc::new(fresh));
+
+        let mut policy = WasmPolicy::unconfigured(monitor.clone());
+        match compiled.and_then(|compiled| policy.configure(compiled).map_err(|fault| fault.cause))
+        {
+            Ok(()) => self.loaded.monitors.push(monitor),
+            Err(error) => {
+                // The error goes on a new monitor. A reused monitor still belongs to the running
+                // policy, which stays in force if this configuration is refused.
+                let broken = new_monitor().into_broken(&error);
+                self.loaded.errors.push(format!("{broken}: {error}"));
+                self.loaded.monitors.push(Arc::new(broken));
+            }
         }
-        self.loaded.monitors.push(monitor);
         policy
     }
 }

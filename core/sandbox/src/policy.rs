@@ -1,4 +1,7 @@
-//! The engine's [`Policy`], on a component.
+//! Implements the engine's [`Policy`] trait by calling a WebAssembly component.
+//!
+//! A fault never reaches the engine. The call gives no answer, the monitor records the fault, and
+//! the next call goes to a new instance.
 
 use std::sync::Arc;
 
@@ -9,97 +12,112 @@ use crate::{
     Compiled, Fault, Input, Monitor, SavedCall,
     contract::{self, Export},
     guest::thread_time,
-    instance::{Instance, Question},
+    instance::{CallInput, Instance},
 };
 
+/// A policy of kind `K` that runs in the sandbox.
 pub(crate) struct WasmPolicy<K: Export> {
-    /// `None` for a policy that could not be loaded, and never answers.
+    /// The component, or `None` if the policy could not be loaded and so never answers.
     compiled: Option<Arc<Compiled>>,
+    /// The current instance. With `None`, as after a fault, the next call makes a new instance.
     instance: Option<Instance>,
-    named: Arc<contract::Needs>,
+    /// The columns and facts that the policy asked for, by name.
+    requested: Arc<contract::Needs>,
+    /// The columns and facts that the policy asked for, as the engine knows them.
     needs: Arc<Needs<K>>,
     identity: Arc<str>,
     pub(crate) monitor: Arc<Monitor>,
 }
 
 impl<K: Export> WasmPolicy<K> {
-    /// The policy, and why it will never answer if that is so.
-    pub(crate) fn new(
-        compiled: Result<Arc<Compiled>, String>,
-        monitor: Arc<Monitor>,
-    ) -> (Self, Option<String>) {
-        let mut policy = Self {
+    /// Makes a policy that gives no answers until [`Self::configure`] succeeds.
+    pub(crate) fn unconfigured(monitor: Arc<Monitor>) -> Self {
+        Self {
             compiled: None,
             instance: None,
-            named: Arc::default(),
+            requested: Arc::default(),
             needs: Arc::default(),
             identity: format!("{} {:?}", monitor.digest, monitor.choice.params).into(),
             monitor,
-        };
-        let error = compiled
-            .and_then(|compiled| policy.configure(compiled).map_err(|fault| fault.cause))
-            .err();
-        (policy, error)
+        }
     }
 
-    fn configure(&mut self, compiled: Arc<Compiled>) -> Result<(), Fault> {
-        let (instance, named) = Instance::new::<K>(&compiled, &self.monitor)?;
-        self.needs = Arc::new(Needs::parse(&named.columns, &named.facts)?);
-        (self.compiled, self.instance, self.named) =
-            (Some(compiled), Some(instance), Arc::new(named));
+    /// Makes the first instance, and learns which columns and facts the policy reads.
+    pub(crate) fn configure(&mut self, compiled: Arc<Compiled>) -> Result<(), Fault> {
+        let (instance, requested) = Instance::new::<K>(&compiled, &self.monitor)?;
+        self.needs = Arc::new(Needs::parse(&requested.columns, &requested.facts)?);
+        self.requested = Arc::new(requested);
+        self.compiled = Some(compiled);
+        self.instance = Some(instance);
         Ok(())
     }
 
-    /// Another instance, which is made when it is first asked.
-    pub(crate) fn twin(&self) -> Self {
+    /// Copies the policy. The copy shares the monitor, and makes its own instance when first called.
+    pub(crate) fn duplicate(&self) -> Self {
         Self {
             compiled: self.compiled.clone(),
             instance: None,
-            named: self.named.clone(),
+            requested: self.requested.clone(),
             needs: self.needs.clone(),
             identity: self.identity.clone(),
             monitor: self.monitor.clone(),
         }
     }
 
-    /// How many columns and facts it reads. A table may have more after those.
-    pub(crate) fn width(&self) -> (usize, usize) {
-        (self.named.columns.len(), self.named.facts.len())
+    /// How many columns the policy reads. A table may have further columns, for a shadow.
+    pub(crate) fn column_count(&self) -> usize {
+        self.requested.columns.len()
     }
 
-    /// Makes a call on a fresh instance if need be, and keeps the books of it.
+    /// How many facts the policy reads. A table may have further facts, for a shadow.
+    pub(crate) fn fact_count(&self) -> usize {
+        self.requested.facts.len()
+    }
+
+    /// Makes a call, and records its time and any fault with the monitor. Returns `None` if the
+    /// policy is not loaded, is benched, or faults. `explained_row` is saved with a failed call.
     fn call<T>(
         &mut self,
         table: &Table,
-        explained: Option<usize>,
+        explained_row: Option<usize>,
         now: Timestamp,
-        call: impl FnOnce(&mut Instance, Question<'_>) -> wasmtime::Result<T>,
+        call: impl FnOnce(&mut Instance, CallInput<'_>) -> wasmtime::Result<T>,
     ) -> Option<T> {
-        let compiled = self.compiled.as_ref().filter(|_| self.monitor.admits(now))?;
-        let again = || Instance::again::<K>(compiled, &self.monitor, &self.named);
-        let instance = self.instance.take().map_or_else(again, Ok);
-        let (columns, facts) = self.width();
-        let own = contract::Table {
-            rows: table.rows as u32,
-            columns: &table.columns[..columns],
-            facts: &table.facts[..facts],
+        let compiled = self.compiled.as_ref()?;
+        if !self.monitor.admit_call(now) {
+            return None;
+        }
+        let instance = match self.instance.take() {
+            Some(instance) => Ok(instance),
+            None => Instance::recreate::<K>(compiled, &self.monitor, &self.requested),
+        };
+        let input = CallInput {
+            table: contract::Table {
+                rows: table.rows as u32,
+                columns: &table.columns[..self.column_count()],
+                facts: &table.facts[..self.fact_count()],
+            },
+            symbols: table.symbols.texts(),
         };
         let began = thread_time();
-        let result = instance.and_then(|mut instance| {
-            let answer = call(&mut instance, (own, table.symbols.texts()))?;
-            self.instance = Some(instance);
-            Ok(answer)
-        });
-        self.monitor.note_call(table.rows, thread_time().saturating_sub(began));
-        let note_fault = |error: wasmtime::Error| {
-            let fault = Fault::from(error);
-            if self.monitor.note_fault(&fault, now) {
-                let input = Input::named(&self.named, table);
-                SavedCall::new(&self.monitor, compiled, input, explained, fault, now)
-                    .keep(&self.monitor);
+        let result = instance.and_then(|mut instance| Ok((call(&mut instance, input)?, instance)));
+        self.monitor.record_call(table.rows, thread_time().saturating_sub(began));
+        match result {
+            Ok((answer, instance)) => {
+                self.instance = Some(instance);
+                Some(answer)
             }
-        };
-        result.map_err(note_fault).ok()
+            Err(error) => {
+                let fault = Fault::from(error);
+                let is_new_fault = self.monitor.record_fault(&fault, now);
+                if is_new_fault {
+                    let input = Input::from_table(&self.requested, table);
+                    SavedCall::new(&self.monitor, compiled, input, explained_row, fault, now)
+                        .save(&self.monitor);
+                }
+                None
+            }
+        }
     }
 }
 
@@ -121,10 +139,10 @@ impl<K: Export> Policy<K> for WasmPolicy<K> {
     }
 
     fn explain(&mut self, table: &Table, row: usize, now: Timestamp) -> Option<Vec<Term>> {
-        self.call(table, Some(row), now, |instance, question| instance.explain(question, row))
+        self.call(table, Some(row), now, |instance, input| instance.explain(input, row))
     }
 
     fn fork(&self) -> Box<dyn Policy<K>> {
-        Box::new(self.twin())
+        Box::new(self.duplicate())
     }
 }

@@ -6,23 +6,35 @@ use nix::sys::resource::{RLIM_INFINITY, Resource as Limit, getrlimit};
 use wasmtime::{
     Config, Engine, Result, bail,
     component::{Linker, Resource, WasmStr},
-    format_err,
 };
 use wasmtime_wasi::{HostMonotonicClock, p2::DynPollable};
 
 use crate::{
-    contract,
+    contract::{PACKAGE, VERSION},
     guest::{Guest, StoppedClock},
 };
 
-/// How often a running guest is made to look at its deadline.
+/// How often a running guest is interrupted to check its deadline.
 const EPOCH: Duration = Duration::from_millis(20);
+
+/// Starts a runtime, and returns a linker that offers everything that a guest may import.
+pub(crate) fn start() -> Result<Linker<Guest>> {
+    let engine = Engine::new(&runtime_settings()?)?;
+    start_epoch_thread(&engine)?;
+    let mut linker = Linker::new(&engine);
+    wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
+    forbid_sleeping(&mut linker)?;
+    link_host_interface(&mut linker)?;
+    Ok(linker)
+}
+
 fn runtime_settings() -> Result<Config> {
     let mut config = Config::new();
-    // A recorded call must replay to the same answer on any processor.
-    config.epoch_interruption(true).relaxed_simd_deterministic(true);
-    // Reserving 4 GB of addresses for each memory saves a bounds check on every access, but is more
-    // than `ulimit -v` leaves.
+    config.epoch_interruption(true);
+    // A saved call must replay to the same answer on any processor.
+    config.relaxed_simd_deterministic(true);
+    // By default wasmtime reserves 4 GB of addresses for each memory, which saves a bounds check on
+    // every access. A process under `ulimit -v` does not have that many addresses to spare.
     let (address_space, _) = getrlimit(Limit::RLIMIT_AS)?;
     if address_space != RLIM_INFINITY {
         config.memory_reservation(0).memory_guard_size(64 << 10);
@@ -31,19 +43,22 @@ fn runtime_settings() -> Result<Config> {
     Ok(config)
 }
 
-/// A runtime, with everything that a guest may import.
-pub(crate) fn linker() -> Result<Linker<Guest>> {
-    let engine = Engine::new(&runtime_settings()?)?;
-    let ticking = engine.weak();
+/// Starts the thread that interrupts running guests. The thread ends when the engine is dropped.
+fn start_epoch_thread(engine: &Engine) -> Result<()> {
+    let weak_engine = engine.weak();
     thread::Builder::new().name("epoch".into()).spawn(move || {
-        while ticking.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+        while let Some(engine) = weak_engine.upgrade() {
+            engine.increment_epoch();
+            drop(engine);
             thread::sleep(EPOCH);
         }
     })?;
+    Ok(())
+}
 
-    let mut linker = Linker::<Guest>::new(&engine);
-    wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
-    // A sleeping guest is in host code, where no deadline reaches it.
+/// Replaces WASI's monotonic clock with a clock whose timers trap. A sleeping guest would be in
+/// host code, where its deadline cannot interrupt it.
+fn forbid_sleeping(linker: &mut Linker<Guest>) -> Result<()> {
     let mut clock = linker.allow_shadowing(true).instance("wasi:clocks/monotonic-clock@0.2.12")?;
     clock.func_wrap("now", |_, ()| Ok((HostMonotonicClock::now(&StoppedClock::default()),)))?;
     clock.func_wrap("resolution", |_, ()| {
@@ -54,23 +69,21 @@ pub(crate) fn linker() -> Result<Linker<Guest>> {
             bail!("it tried to sleep")
         })?;
     }
-
-    let mut host = linker.instance(&format!("{}/host@{}", contract::PACKAGE, contract::VERSION))?;
-    host.func_wrap("text", |store, (symbol,): (u32,)| {
-        let Some(index) = (symbol as usize).checked_sub(1) else { return Ok((String::new(),)) };
-        let text = store.data().symbols.as_ref().and_then(|symbols| symbols.get(index));
-        Ok((text
-            .ok_or_else(|| format_err!("it looked up symbol {symbol}, which it was never given"))?
-            .to_string(),))
-    })?;
-    host.func_wrap("log", |store, (line,): (WasmStr,)| {
-        store.data().monitor.log(&line.to_str(&store)?);
-        Ok(())
-    })?;
-    Ok(linker)
+    Ok(())
 }
 
-/// Left to itself, x86 turns this NaN into the lowest integer, and Arm into 0.
+/// Links the contract's `host` interface, through which a guest looks up symbols and logs lines.
+fn link_host_interface(linker: &mut Linker<Guest>) -> Result<()> {
+    let mut host = linker.instance(&format!("{PACKAGE}/host@{VERSION}"))?;
+    host.func_wrap("text", |store, (symbol,): (u32,)| Ok((store.data().symbol_text(symbol)?,)))?;
+    host.func_wrap("log", |store, (line,): (WasmStr,)| {
+        store.data().log(&line.to_str(&store)?);
+        Ok(())
+    })?;
+    Ok(())
+}
+
+/// Without the deterministic setting, x86 turns a NaN into the lowest integer, and Arm into 0.
 #[test]
 fn relaxed_simd_gives_the_same_answer_on_every_processor() {
     let module = [

@@ -1,4 +1,4 @@
-//! A call that failed, with all that it takes to make it again elsewhere, and the file that holds it.
+//! Saves a failed call to a file, with everything that is needed to replay it on another machine.
 
 use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc, time::Duration};
 
@@ -10,71 +10,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Answer, Bounds, Compiled, Fault, Input, Monitor, cache, trial::Trial};
 
+/// The version of the file's format that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;
+/// The most saved calls that a directory keeps. The oldest are removed.
 const MAX_FILES: usize = 32;
 
-/// The file's JSON. A list of numbers is one string, since JSON has no NaN or infinity.
-#[derive(Serialize, Deserialize)]
-struct File {
-    format: u32,
-    fault: String,
-    time: f64,
-    queue: Name,
-    kind: String,
-    module: String,
-    params: Vec<(String, String)>,
-    deadline_ms: u64,
-    memory_bytes: u64,
-    explained_row: Option<usize>,
-    rows: usize,
-    columns: BTreeMap<String, String>,
-    facts: BTreeMap<String, String>,
-    symbols: Arc<Vec<Name>>,
-    component_base64: String,
-}
-
-fn written(lists: &BTreeMap<String, Vec<f64>>) -> BTreeMap<String, String> {
-    let words = |list: &[f64]| {
-        list.iter().map(|number| format!("{number:?}")).collect::<Vec<_>>().join(" ")
-    };
-    lists.iter().map(|(name, list)| (name.clone(), words(list))).collect()
-}
-
-fn numbers(lists: BTreeMap<String, String>) -> Result<BTreeMap<String, Vec<f64>>, String> {
-    let list = |(name, words): (String, String)| {
-        let list: Result<_, _> = words.split_whitespace().map(str::parse).collect();
-        list.map(|list| (name.clone(), list)).map_err(|why| format!("`{name}`: {why}"))
-    };
-    lists.into_iter().map(list).collect()
-}
-
-/// A call that failed.
+/// A call to a policy that failed.
 pub struct SavedCall {
-    /// The policy's queue.
+    /// The queue that the policy belongs to.
     pub queue: Name,
-    /// Its kind.
+    /// The kind of policy.
     pub kind: PolicyKind,
-    /// Its module's name, and its params.
+    /// The name of the policy's module, and its params.
     pub choice: PolicyChoice,
-    /// Its module.
+    /// The bytes of the policy's component.
     pub component: Vec<u8>,
-    /// What it ran within.
+    /// The time and memory limits that the call had.
     pub bounds: Bounds,
-    /// What it was given.
+    /// The table that the policy was given.
     pub input: Input,
-    /// The row that it was asked to explain, if it was not asked to decide.
+    /// The row that the policy was asked to explain, or `None` if it was asked to decide.
     pub explained: Option<usize>,
     /// What went wrong.
     pub cause: String,
-    /// When.
+    /// When the call was made.
     pub at: Timestamp,
 }
 
-/// What came of a call that was made again, and did not fail.
+/// The result of a replayed call that did not fail.
 pub enum Replayed {
-    /// A decision.
+    /// The policy made a decision.
     Decided(Answer),
-    /// An explanation.
+    /// The policy explained a row.
     Explained(Vec<Term>),
 }
 
@@ -87,13 +54,11 @@ impl SavedCall {
         fault: Fault,
         at: Timestamp,
     ) -> Self {
-        let (queue, choice, component) =
-            (monitor.queue.clone(), monitor.choice.clone(), compiled.bytes.clone());
         Self {
-            queue,
+            queue: monitor.queue.clone(),
             kind: monitor.kind,
-            choice,
-            component,
+            choice: monitor.choice.clone(),
+            component: compiled.bytes.clone(),
             bounds: monitor.bounds,
             input,
             explained,
@@ -102,25 +67,24 @@ impl SavedCall {
         }
     }
 
-    /// Reads the bytes of a file.
+    /// Parses the bytes of a saved file, which may begin with a byte order mark.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let file: File = serde_json::from_slice(json).map_err(|why| why.to_string())?;
         let input = Input {
             rows: file.rows,
-            columns: numbers(file.columns)?,
-            facts: numbers(file.facts)?,
+            columns: parse_lists(file.columns)?,
+            facts: parse_lists(file.facts)?,
             symbols: file.symbols,
         };
         if file.format > FORMAT {
-            return Err(format!(
-                "it has format {}, and this release reads up to {FORMAT}",
-                file.format
-            ));
-        } else if let Some((name, _)) =
-            input.columns.iter().find(|(_, values)| values.len() != input.rows)
-        {
-            return Err(format!("the column `{name}` does not have {} rows", input.rows));
+            let format = file.format;
+            return Err(format!("it has format {format}, and this release reads up to {FORMAT}"));
+        }
+        for (name, values) in &input.columns {
+            if values.len() != input.rows {
+                return Err(format!("the column `{name}` does not have {} rows", input.rows));
+            }
         }
         Ok(Self {
             queue: file.queue,
@@ -153,29 +117,31 @@ impl SavedCall {
             memory_bytes: self.bounds.memory.0,
             explained_row: self.explained,
             rows: self.input.rows,
-            columns: written(&self.input.columns),
-            facts: written(&self.input.facts),
+            columns: format_lists(&self.input.columns),
+            facts: format_lists(&self.input.facts),
             symbols: self.input.symbols.clone(),
             component_base64: BASE64_STANDARD.encode(&self.component),
         })?)
     }
 
-    /// Writes it to the monitor's folder, if that has one. It names users and labels, so it is private.
-    pub(crate) fn keep(&self, monitor: &Monitor) {
+    /// Writes the call to the monitor's fault directory, if there is such a directory. The input
+    /// names users and labels, so only this account may read the file.
+    pub(crate) fn save(&self, monitor: &Monitor) {
         let Some(dir) = monitor.fault_dir.as_deref() else { return };
-        let path = dir
-            .join(format!("{}-{}-{:.8}-{}.json", self.queue, self.kind, monitor.digest, self.at.0));
-        let write = |path: &Path| {
-            fs::create_dir_all(dir)?;
-            cache::add_file(path, MAX_FILES, &[&self.to_json()?])
-        };
-        match write(&path) {
-            Ok(()) => monitor.note_saved(path),
+        let name = format!("{}-{}-{:.8}-{}.json", self.queue, self.kind, monitor.digest, self.at.0);
+        let path = dir.join(name);
+        match self.write(dir, &path) {
+            Ok(()) => monitor.record_fault_file(path),
             Err(error) => tracing::warn!("cannot save its input in {}: {error}", dir.display()),
         }
     }
 
-    /// Makes the call again, to its own module or to another.
+    fn write(&self, dir: &Path, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(dir)?;
+        cache::write_and_prune(path, MAX_FILES, &[&self.to_json()?])
+    }
+
+    /// Makes the call again. `compiled` may be the saved component, or a mended version of it.
     pub fn replay(&self, compiled: Arc<Compiled>) -> Result<Replayed, Fault> {
         let monitor = Monitor::new(
             self.queue.clone(),
@@ -192,12 +158,50 @@ impl SavedCall {
     }
 }
 
+/// The JSON of a saved call. Each list of numbers is a single string, with spaces between the
+/// numbers, because JSON has no NaN or infinity.
+#[derive(Serialize, Deserialize)]
+struct File {
+    format: u32,
+    fault: String,
+    time: f64,
+    queue: Name,
+    kind: String,
+    module: String,
+    params: Vec<(String, String)>,
+    deadline_ms: u64,
+    memory_bytes: u64,
+    explained_row: Option<usize>,
+    rows: usize,
+    columns: BTreeMap<String, String>,
+    facts: BTreeMap<String, String>,
+    symbols: Arc<Vec<Name>>,
+    component_base64: String,
+}
+
+fn format_lists(lists: &BTreeMap<String, Vec<f64>>) -> BTreeMap<String, String> {
+    let mut texts = BTreeMap::new();
+    for (name, list) in lists {
+        let words: Vec<_> = list.iter().map(|number| format!("{number:?}")).collect();
+        texts.insert(name.clone(), words.join(" "));
+    }
+    texts
+}
+
+fn parse_lists(texts: BTreeMap<String, String>) -> Result<BTreeMap<String, Vec<f64>>, String> {
+    let mut lists = BTreeMap::new();
+    for (name, text) in texts {
+        let list: Result<Vec<f64>, _> = text.split_whitespace().map(str::parse).collect();
+        let list = list.map_err(|why| format!("`{name}`: {why}"))?;
+        lists.insert(name, list);
+    }
+    Ok(lists)
+}
+
 #[test]
 fn every_number_is_read_back_exactly() {
     let list = vec![0.1 + 0.2, -0.0, 5e-324, 1.8e12, f64::MAX, f64::NEG_INFINITY, f64::NAN];
-    let read = numbers(written(&[("x".into(), list.clone())].into())).unwrap();
-    assert_eq!(
-        read["x"].iter().map(|it| it.to_bits()).collect::<Vec<_>>(),
-        list.iter().map(|it| it.to_bits()).collect::<Vec<_>>()
-    );
+    let read = parse_lists(format_lists(&[("x".into(), list.clone())].into())).unwrap();
+    let bits = |list: &[f64]| list.iter().map(|number| number.to_bits()).collect::<Vec<_>>();
+    assert_eq!(bits(&read["x"]), bits(&list));
 }

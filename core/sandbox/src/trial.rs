@@ -1,4 +1,4 @@
-//! A policy away from any engine, of whichever kind, asked about inputs that the caller makes.
+//! Calls a policy of any kind without an engine, for `capstan policy check` and `replay`.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -9,10 +9,10 @@ use crate::{
     Answer, Compiled, Fault, Input, Monitor,
     contract::{self, Export},
     guest::thread_time,
-    instance::{Instance, Question},
+    instance::{CallInput, Instance},
 };
 
-/// Calls a function that is generic over the kind.
+/// Calls a function that is generic over the kind of policy, for a kind known only at run time.
 macro_rules! for_kind {
     ($kind:expr, $function:ident($($argument:expr),*)) => {
         match $kind {
@@ -24,38 +24,24 @@ macro_rules! for_kind {
     };
 }
 
-fn configure<K: Export>(
-    compiled: &Compiled,
-    monitor: &Arc<Monitor>,
-) -> Result<(Instance, contract::Needs), Fault> {
-    let (instance, named) = Instance::new::<K>(compiled, monitor)?;
-    Needs::<K>::parse(&named.columns, &named.facts)?;
-    Ok((instance, named))
-}
-
-fn again<K: Export>(trial: &Trial) -> wasmtime::Result<Instance> {
-    Instance::again::<K>(&trial.compiled, &trial.monitor, &trial.named)
-}
-
-fn decide<K: Export>(instance: &mut Instance, question: Question<'_>) -> wasmtime::Result<Answer> {
-    instance.decide::<K>(question).map(|answer| K::erase(&answer))
-}
-
-/// A configured policy. After a fault, its next call goes to a fresh instance.
+/// A configured policy that is given inputs made by the caller. A fault is returned to the caller,
+/// and the next call goes to a new instance.
 pub(crate) struct Trial {
     compiled: Arc<Compiled>,
     monitor: Arc<Monitor>,
     instance: Option<Instance>,
-    pub(crate) named: contract::Needs,
+    /// The columns and facts that the policy asked for.
+    pub(crate) requested: contract::Needs,
     /// The processor time of the latest call.
-    pub(crate) took: Duration,
+    pub(crate) last_call_time: Duration,
 }
 
 impl Trial {
     pub(crate) fn new(compiled: Arc<Compiled>, monitor: Monitor) -> Result<Self, Fault> {
         let monitor = Arc::new(monitor);
-        let (instance, named) = for_kind!(monitor.kind, configure(&compiled, &monitor))?;
-        Ok(Self { compiled, monitor, instance: Some(instance), named, took: Duration::ZERO })
+        let (instance, requested) = for_kind!(monitor.kind, configure(&compiled, &monitor))?;
+        let instance = Some(instance);
+        Ok(Self { compiled, monitor, instance, requested, last_call_time: Duration::ZERO })
     }
 
     pub(crate) fn kind(&self) -> PolicyKind {
@@ -66,7 +52,7 @@ impl Trial {
         self.monitor.bounds.time
     }
 
-    /// Drops the instance, as Capstan may at any time.
+    /// Drops the instance, as the controller may do between any two calls.
     pub(crate) fn restart(&mut self) {
         self.instance = None;
     }
@@ -80,38 +66,63 @@ impl Trial {
         self.instance.as_ref().map(Instance::memory).unwrap_or_default()
     }
 
-    fn call<T>(
-        &mut self,
-        input: &Input,
-        call: impl FnOnce(&mut Instance, Question<'_>) -> wasmtime::Result<T>,
-    ) -> Result<T, Fault> {
-        let pick = |names: &[String], lists: &BTreeMap<String, Vec<f64>>| {
-            let find = |name: &String| {
-                lists
-                    .get(name)
-                    .cloned()
-                    .ok_or(format!("it reads `{name}`, which this input does not have"))
-            };
-            names.iter().map(find).collect::<Result<Vec<_>, _>>()
-        };
-        let (columns, facts) =
-            (pick(&self.named.columns, &input.columns)?, pick(&self.named.facts, &input.facts)?);
-        let table = contract::Table { rows: input.rows as u32, columns: &columns, facts: &facts };
-        let mut instance =
-            self.instance.take().map_or_else(|| for_kind!(self.kind(), again(self)), Ok)?;
-        let began = thread_time();
-        let result = call(&mut instance, (table, input.symbols.clone()));
-        self.took = thread_time().saturating_sub(began);
-        self.instance = result.is_ok().then_some(instance);
-        Ok(result?)
-    }
-
     pub(crate) fn decide(&mut self, input: &Input) -> Result<Answer, Fault> {
         let kind = self.kind();
-        self.call(input, |instance, question| for_kind!(kind, decide(instance, question)))
+        self.call(input, |instance, input| for_kind!(kind, decide(instance, input)))
     }
 
     pub(crate) fn explain(&mut self, input: &Input, row: usize) -> Result<Vec<Term>, Fault> {
-        self.call(input, |instance, question| instance.explain(question, row))
+        self.call(input, |instance, input| instance.explain(input, row))
     }
+
+    fn call<T>(
+        &mut self,
+        input: &Input,
+        call: impl FnOnce(&mut Instance, CallInput<'_>) -> wasmtime::Result<T>,
+    ) -> Result<T, Fault> {
+        let columns = select_lists(&self.requested.columns, &input.columns)?;
+        let facts = select_lists(&self.requested.facts, &input.facts)?;
+        let table = contract::Table { rows: input.rows as u32, columns: &columns, facts: &facts };
+        let mut instance = match self.instance.take() {
+            Some(instance) => instance,
+            None => for_kind!(self.kind(), recreate(self))?,
+        };
+        let began = thread_time();
+        let result = call(&mut instance, CallInput { table, symbols: input.symbols.clone() });
+        self.last_call_time = thread_time().saturating_sub(began);
+        if result.is_ok() {
+            self.instance = Some(instance);
+        }
+        Ok(result?)
+    }
+}
+
+/// Copies the named columns or facts, in the order of `names`.
+fn select_lists(
+    names: &[String],
+    lists: &BTreeMap<String, Vec<f64>>,
+) -> Result<Vec<Vec<f64>>, String> {
+    let select = |name: &String| match lists.get(name) {
+        Some(list) => Ok(list.clone()),
+        None => Err(format!("it reads `{name}`, which this input does not have")),
+    };
+    names.iter().map(select).collect()
+}
+
+/// Makes the first instance, and checks that the engine offers the columns and facts it asks for.
+fn configure<K: Export>(
+    compiled: &Compiled,
+    monitor: &Arc<Monitor>,
+) -> Result<(Instance, contract::Needs), Fault> {
+    let (instance, requested) = Instance::new::<K>(compiled, monitor)?;
+    Needs::<K>::parse(&requested.columns, &requested.facts)?;
+    Ok((instance, requested))
+}
+
+fn recreate<K: Export>(trial: &Trial) -> wasmtime::Result<Instance> {
+    Instance::recreate::<K>(&trial.compiled, &trial.monitor, &trial.requested)
+}
+
+fn decide<K: Export>(instance: &mut Instance, input: CallInput<'_>) -> wasmtime::Result<Answer> {
+    instance.decide::<K>(input).map(|answer| K::to_any_answer(&answer))
 }
