@@ -1,7 +1,8 @@
-//! The loop. It stands in for the agents, and decides nothing.
+//! Drives the engine through virtual time, in place of the users and the hosts' agents.
 //!
-//! All that happens at one instant, ends first, is followed by one pass. Starting a job takes no time,
-//! a victim leaves as its grace runs out, and no host fails or has any load.
+//! The loop makes no scheduling decisions. At each instant it ends the jobs that are due, submits
+//! the jobs that arrive, and lets the engine make a single pass. Starting a job takes no time, a
+//! victim ends when its grace time runs out, and no host fails or has any load.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,52 +14,144 @@ use capstan_model::{Attempt, DesiredState, EndCause, Exit, Job, JobId, Name, Out
 
 use crate::{Arrival, Fate, Played};
 
-/// A job's attempt on its make-believe hosts.
-pub(crate) struct Running {
+/// A job's attempt on its simulated hosts.
+struct RunningJob {
     attempt: Attempt,
     hosts: Vec<Name>,
+    /// How long the job must run in order to finish.
     length: Duration,
-    /// What it had run when it was last frozen or thawed, and since when it is thawed.
-    progress: (Duration, Option<Timestamp>),
-    /// When it ends, and whether that is its own end.
-    due: Option<(Timestamp, bool)>,
+    /// How long the job had run when its desired state last changed.
+    run_time_before: Duration,
+    /// When the desired state last changed, or `None` while the job is paused.
+    running_since: Option<Timestamp>,
+    /// The job's next end, or `None` while the job is paused and has not been told to stop.
+    end: Option<End>,
     is_stopping: bool,
-    is_victim: bool,
+    /// Whether the job is suspended to make room for another job.
+    is_preempted: bool,
 }
 
-impl Running {
-    fn ran(&self, now: Timestamp) -> Duration {
-        self.progress.0 + self.progress.1.map_or(Duration::ZERO, |since| now.since(since))
+/// The time at which a running job will end, unless its desired state changes again.
+#[derive(Clone, Copy)]
+struct End {
+    at: Timestamp,
+    /// True if the job finishes its work, and false if it is stopped first.
+    is_finished: bool,
+}
+
+impl RunningJob {
+    fn run_time(&self, now: Timestamp) -> Duration {
+        self.run_time_before + self.running_since.map_or(Duration::ZERO, |since| now.since(since))
+    }
+
+    /// Pauses, resumes or begins to stop the job, and works out when it will now end.
+    fn apply(&mut self, desired: &DesiredState, now: Timestamp) {
+        self.run_time_before = self.run_time(now);
+        self.is_stopping = desired.stop;
+        if desired.paused {
+            self.running_since = None;
+            self.end = None;
+        } else {
+            self.running_since = Some(now);
+            let time_left = self.length.saturating_sub(self.run_time_before);
+            self.end = Some(End { at: now + time_left, is_finished: true });
+        }
+        if desired.stop {
+            // A job that finishes within its grace time is not cut short.
+            let stop_at = now + desired.grace;
+            if self.end.is_none_or(|end| stop_at < end.at) {
+                self.end = Some(End { at: stop_at, is_finished: false });
+            }
+        }
     }
 }
 
-pub(crate) struct Simulation<'a> {
-    pub(crate) engine: Engine,
-    pub(crate) arrivals: &'a [Arrival],
-    /// The arrival of each job; ids count from 1.
-    pub(crate) accepted: Vec<usize>,
-    pub(crate) running: BTreeMap<JobId, Running>,
-    pub(crate) ends: BTreeSet<(Timestamp, JobId)>,
-    pub(crate) played: Played,
-    pub(crate) settled: u64,
+/// The state of a simulation in progress.
+pub(crate) struct EventLoop<'a> {
+    engine: Engine,
+    now: Timestamp,
+    arrivals: &'a [Arrival],
+    /// The index of the first arrival that has not been submitted.
+    next_arrival: usize,
+    /// The index of the arrival of each accepted job, in the order of job ids, which count from 1.
+    accepted: Vec<usize>,
+    running: BTreeMap<JobId, RunningJob>,
+    /// The running jobs that have an end, ordered by its time.
+    ends: BTreeSet<(Timestamp, JobId)>,
+    result: Played,
+    settled_jobs: u64,
 }
 
-impl Simulation<'_> {
-    fn arrival(&self, id: JobId) -> usize {
+impl<'a> EventLoop<'a> {
+    pub(crate) fn new(engine: Engine, arrivals: &'a [Arrival], start: Timestamp) -> Self {
+        Self {
+            engine,
+            now: start,
+            arrivals,
+            next_arrival: 0,
+            accepted: Vec::new(),
+            running: BTreeMap::new(),
+            ends: BTreeSet::new(),
+            // A job counts as stuck until it is known to have ended in some other way.
+            result: Played { fates: vec![Fate::Stuck; arrivals.len()], ..Played::default() },
+            settled_jobs: 0,
+        }
+    }
+
+    /// How many jobs have been refused, have been cancelled or have finished.
+    pub(crate) fn settled_jobs(&self) -> u64 {
+        self.settled_jobs
+    }
+
+    /// Returns the engine, which still has the stuck jobs, and the result for jobs and preemptions.
+    pub(crate) fn finish(self) -> (Engine, Played) {
+        (self.engine, self.result)
+    }
+
+    /// Moves to the next instant at which something happens, and handles everything at that instant.
+    /// Returns false if nothing is left to happen.
+    pub(crate) fn step(&mut self) -> bool {
+        let Some(next) = self.next_event_time() else { return false };
+        self.now = self.now.max(next);
+        while let Some(&(at, id)) = self.ends.first()
+            && at <= self.now
+        {
+            self.ends.pop_first();
+            self.end_job(id);
+        }
+        while self.arrivals.get(self.next_arrival).is_some_and(|arrival| arrival.at <= self.now) {
+            self.submit(self.next_arrival);
+            self.next_arrival += 1;
+        }
+        self.pass();
+        true
+    }
+
+    fn next_event_time(&self) -> Option<Timestamp> {
+        let arrival = self.arrivals.get(self.next_arrival).map(|arrival| arrival.at);
+        let end = self.ends.first().map(|(at, _)| *at);
+        let alarm = self.engine.next_alarm();
+        if arrival.is_none() && end.is_none() {
+            // With no job running or still to arrive, a future alarm could not start anything.
+            return alarm.filter(|at| *at <= self.now);
+        }
+        [arrival, end, alarm].into_iter().flatten().min()
+    }
+
+    fn arrival_index(&self, id: JobId) -> usize {
         self.accepted[id.0 as usize - 1]
     }
 
-    fn settle(&mut self, arrival: usize, fate: Fate) {
-        self.played.fates[arrival] = fate;
-        self.settled += 1;
+    fn settle(&mut self, arrival_index: usize, fate: Fate) {
+        self.result.fates[arrival_index] = fate;
+        self.settled_jobs += 1;
     }
 
-    fn submit(&mut self, nth: usize) {
-        let Arrival { at, request, spec, .. } = self.arrivals[nth].clone();
+    fn submit(&mut self, arrival_index: usize) {
+        let Arrival { at, request, spec, .. } = self.arrivals[arrival_index].clone();
         let caller =
             Caller { user: request.owner.clone(), is_operator: true, started_cluster: true };
-        let queues =
-            Some(request.queue.clone()).filter(|queue| !queue.is_empty()).into_iter().collect();
+        let queues = if request.queue.is_empty() { vec![] } else { vec![request.queue.clone()] };
         let submission = Submission {
             queues,
             request,
@@ -68,115 +161,101 @@ impl Simulation<'_> {
             history: Default::default(),
         };
         match self.engine.submit(&caller, submission, at) {
-            Ok(_) => self.accepted.push(nth),
-            Err(refusal) => {
-                self.played.first_trouble.get_or_insert(refusal.to_string());
-                self.settle(nth, Fate::Refused);
+            Ok(_) => self.accepted.push(arrival_index),
+            Err(error) => {
+                self.result.first_trouble.get_or_insert(error.to_string());
+                self.settle(arrival_index, Fate::Refused);
             }
         }
     }
 
-    fn launch(&mut self, job: &Job, now: Timestamp) {
-        let (id, Some(run)) = (job.reference.id, job.run()) else { return };
-        if !self.running.contains_key(&id) {
-            let wanted = self.arrivals[self.arrival(id)].runs_for;
-            let running = Running {
-                attempt: job.attempt(),
-                hosts: run.seats.iter().map(|seat| seat.host.clone()).collect(),
-                length: wanted.min(run.limits.run.unwrap_or(wanted)),
-                progress: (Duration::ZERO, None),
-                due: None,
-                is_stopping: false,
-                is_victim: false,
-            };
-            self.running.insert(id, running);
-            self.steer(job.attempt(), run.steering(), now);
+    /// Lets the engine renew its scores and schedule, and then carries out its orders.
+    fn pass(&mut self) {
+        if let Some(refresh) = self.engine.begin_refresh(self.now) {
+            self.engine.install(refresh.finish(), self.now);
         }
-    }
-
-    fn steer(&mut self, attempt: Attempt, steering: DesiredState, now: Timestamp) {
-        let id = attempt.job.id;
-        let Some(own) =
-            self.running.get_mut(&id).filter(|own| own.attempt == attempt && !own.is_stopping)
-        else {
-            return;
-        };
-        let is_suspended = self
-            .engine
-            .job(attempt.job)
-            .and_then(Job::run)
-            .is_some_and(|run| run.suspension.by_job.is_some());
-        self.played.preemptions += u64::from(steering.stop || (is_suspended && !own.is_victim));
-        (own.is_stopping, own.is_victim) = (steering.stop, is_suspended);
-        own.progress = (own.ran(now), (!steering.paused).then_some(now));
-        let own_end =
-            own.progress.1.map(|_| (now + own.length.saturating_sub(own.progress.0), true));
-        let due = own_end
-            .into_iter()
-            .chain(steering.stop.then_some((now + steering.grace, false)))
-            .min_by_key(|(at, _)| *at);
-        std::mem::replace(&mut own.due, due)
-            .into_iter()
-            .for_each(|(at, _)| _ = self.ends.remove(&(at, id)));
-        self.ends.extend(due.map(|(at, _)| (at, id)));
-    }
-
-    fn end(&mut self, id: JobId, now: Timestamp) {
-        let Some(own) = self.running.remove(&id) else { return };
-        let (arrival, has_finished) = (self.arrival(id), own.due.is_some_and(|(_, is_own)| is_own));
-        let finished = Outcome { exit: Some(Exit::Code(0)), ..Outcome::of(EndCause::Finished) };
-        let outcome =
-            if has_finished { finished } else { Outcome { exit: None, cause: None, ..finished } };
-        own.hosts
-            .iter()
-            .for_each(|host| self.engine.attempt_ended(host, own.attempt, outcome.clone(), now));
-        if has_finished {
-            return self.settle(arrival, Fate::Done(now, own.length));
-        }
-        self.played.lost_slot_s +=
-            own.ran(now).as_secs_f64() * f64::from(self.arrivals[arrival].request.slots);
-        if self.engine.job(own.attempt.job).is_none() {
-            self.settle(arrival, Fate::Cancelled);
-        }
-    }
-
-    fn pass(&mut self, now: Timestamp) {
-        if let Some(refresh) = self.engine.begin_refresh(now) {
-            self.engine.install(refresh.finish(), now);
-        }
-        self.engine.advance(now);
+        self.engine.advance(self.now);
         for (_, order) in self.engine.take_output().orders {
             match order {
-                Order::Launch(job, _) => self.launch(&job, now),
-                Order::Steer(attempt, steering) => self.steer(attempt, steering, now),
+                Order::Launch(job, _) => self.launch(&job),
+                Order::Steer(attempt, desired) => self.set_desired_state(attempt, &desired),
                 Order::Signal(..) | Order::Forget(_) => {}
             }
         }
     }
 
-    /// `goes_on` is told how many jobs have met their fates.
-    pub(crate) fn run(&mut self, mut now: Timestamp, mut goes_on: impl FnMut(u64) -> bool) {
-        let mut coming = (0..self.arrivals.len()).peekable();
-        loop {
-            let events = [
-                coming.peek().map(|nth| self.arrivals[*nth].at),
-                self.ends.first().map(|(at, _)| *at),
-            ];
-            // With nothing running or to come, no later alarm could start anything.
-            let alarm = self.engine.next_alarm().filter(|at| *at <= now || events != [None, None]);
-            let Some(next) = events.into_iter().chain([alarm]).flatten().min() else { return };
-            now = now.max(next);
-            while let Some((_, id)) = self.ends.first().copied().filter(|(at, _)| *at <= now) {
-                self.ends.pop_first();
-                self.end(id, now);
-            }
-            while let Some(nth) = coming.next_if(|nth| self.arrivals[*nth].at <= now) {
-                self.submit(nth);
-            }
-            self.pass(now);
-            if !goes_on(self.settled) {
-                return;
-            }
+    fn launch(&mut self, job: &Job) {
+        let id = job.reference.id;
+        let Some(run) = job.run() else { return };
+        // A job on several hosts is launched once for each host.
+        if self.running.contains_key(&id) {
+            return;
+        }
+        let runs_for = self.arrivals[self.arrival_index(id)].runs_for;
+        let running = RunningJob {
+            attempt: job.attempt(),
+            hosts: run.seats.iter().map(|allocation| allocation.host.clone()).collect(),
+            length: run.limits.run.map_or(runs_for, |limit| limit.min(runs_for)),
+            run_time_before: Duration::ZERO,
+            running_since: None,
+            end: None,
+            is_stopping: false,
+            is_preempted: false,
+        };
+        self.running.insert(id, running);
+        self.set_desired_state(job.attempt(), &run.steering());
+    }
+
+    fn set_desired_state(&mut self, attempt: Attempt, desired: &DesiredState) {
+        let id = attempt.job.id;
+        let Some(job) = self.running.get_mut(&id) else { return };
+        if job.attempt != attempt || job.is_stopping {
+            return;
+        }
+        // Nobody kills a simulated job, so an order to stop is always a preemption. A pause may be
+        // only the end of a time slice, and counts if the engine suspended the job for another job.
+        let run = self.engine.job(attempt.job).and_then(Job::run);
+        let is_preempted = run.is_some_and(|run| run.suspension.by_job.is_some());
+        if desired.stop || (is_preempted && !job.is_preempted) {
+            self.result.preemptions += 1;
+        }
+        job.is_preempted = is_preempted;
+
+        if let Some(old_end) = job.end {
+            self.ends.remove(&(old_end.at, id));
+        }
+        job.apply(desired, self.now);
+        if let Some(new_end) = job.end {
+            self.ends.insert((new_end.at, id));
+        }
+    }
+
+    /// Reports the end of a job's attempt from each of its hosts.
+    fn end_job(&mut self, id: JobId) {
+        let Some(job) = self.running.remove(&id) else { return };
+        let is_finished = job.end.is_some_and(|end| end.is_finished);
+        let mut outcome = Outcome::of(EndCause::Finished);
+        if is_finished {
+            outcome.exit = Some(Exit::Code(0));
+        } else {
+            // The engine knows why it stopped the job.
+            outcome.exit = None;
+            outcome.cause = None;
+        }
+        for host in &job.hosts {
+            self.engine.attempt_ended(host, job.attempt, outcome.clone(), self.now);
+        }
+
+        let arrival_index = self.arrival_index(id);
+        if is_finished {
+            self.settle(arrival_index, Fate::Done(self.now, job.length));
+            return;
+        }
+        let slots = f64::from(self.arrivals[arrival_index].request.slots);
+        self.result.lost_slot_s += job.run_time(self.now).as_secs_f64() * slots;
+        let is_requeued = self.engine.job(job.attempt.job).is_some();
+        if !is_requeued {
+            self.settle(arrival_index, Fate::Cancelled);
         }
     }
 }

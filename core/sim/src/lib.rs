@@ -1,7 +1,8 @@
-//! The production engine and the very components of a cluster, in virtual time.
+//! Simulates a cluster in virtual time, with the production engine and the real policy components.
 //!
-//! A workload comes from a trace ([`Trace`]) or from the caller. [`simulate`] plays it on a [`Site`],
-//! [`Figures`] sums up what came of that, and [`html`] draws several side by side.
+//! A workload is a list of [`Arrival`]s, from a [`Trace`] or from the caller. [`simulate`] runs the
+//! workload on a [`Site`], [`Figures`] summarizes the result, and [`html`] draws the figures of
+//! several simulations side by side.
 
 mod event_loop;
 mod figures;
@@ -18,32 +19,32 @@ pub use report::html;
 pub use run::{Fate, Played, Site, simulate};
 pub use swf::Trace;
 
-/// A job, with what no scheduler knows of it beforehand.
+/// A job of a workload: its submission, and its run time, which the scheduler is not told.
 #[derive(Debug, Clone)]
 pub struct Arrival {
-    /// When it is submitted.
+    /// When the job is submitted.
     pub at: Timestamp,
-    /// How long it runs, unless its run limit is shorter.
+    /// How long the job runs, unless its run limit is shorter.
     pub runs_for: Duration,
-    /// What it asks for. An empty queue stands for the default ones.
+    /// The resources that the job asks for. An empty queue name stands for the default queues.
     pub request: Request,
-    /// What else is said of it.
+    /// The job's other attributes.
     pub spec: JobSpec,
 }
 
-/// Why there could be no simulation.
+/// The reason why a simulation could not be run.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A trace could not be read.
     #[error(transparent)]
     Unreadable(#[from] std::io::Error),
-    /// Some of its lines are not jobs.
+    /// Some lines of a trace are not valid jobs.
     #[error(transparent)]
     Lines(#[from] capstan_model::text::Mistakes),
     /// Policies could not be loaded, or kept failing.
     #[error("{}", .0.join("\n"))]
     Policies(Vec<String>),
-    /// A host has a slot for each processor, and nothing says how many it has.
+    /// A host has a slot for each processor, but its number of processors is not known.
     #[error("host `{0}` has no `maxslots` in the configuration, and its processors are not known")]
     UnknownSize(capstan_model::Name),
 }

@@ -1,4 +1,7 @@
-//! The Standard Workload Format: comments after `;`, and a job of 18 numbers on each line.
+//! Reads a trace in the Standard Workload Format of the Parallel Workloads Archive.
+//!
+//! Each line of a trace is a job of 18 numbers, in which -1 means unknown. A comment begins with
+//! `;`, and the header consists of comments such as `; MaxProcs: 100`.
 
 use std::{
     collections::BTreeMap,
@@ -16,18 +19,123 @@ use crate::{Arrival, Error};
 
 const FIELDS: usize = 18;
 const MAX_LINE_BYTES: usize = 1 << 16;
-/// No trace is near this, and below it no sum of times overflows.
+/// The largest value of a field. No real trace comes near it, and sums of such times cannot overflow.
 const MAX_VALUE: f64 = 1e12;
-/// The start of a trace that names none: 2001-09-09.
-const USUAL_START_S: f64 = 1e9;
+/// The start time of a trace whose header gives none: 2001-09-09.
+const DEFAULT_START_S: f64 = 1e9;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
-/// Drops what a spreadsheet puts around a value.
-fn bare(text: &str) -> &str {
+/// A whole trace.
+pub struct Trace {
+    /// The machine's number of processors, if the header gives it.
+    pub slots: Option<u32>,
+    /// The time from which the jobs' submit times count, in seconds since 1970.
+    start_s: f64,
+    /// The jobs, in order of submission.
+    jobs: Vec<TraceJob>,
+}
+
+impl Trace {
+    /// Reads a trace as plain text or gzip. The error names every line that is not a valid job.
+    pub fn read(source: impl Read) -> Result<Self, Error> {
+        let mut source = BufReader::new(source);
+        if source.fill_buf()?.starts_with(GZIP_MAGIC) {
+            Self::read_text(BufReader::new(MultiGzDecoder::new(source)))
+        } else {
+            Self::read_text(source)
+        }
+    }
+
+    /// Reads a chunk at a time, so that a file without line ends cannot fill the memory. A chunk is
+    /// normally a line, but is many lines where lines end in CR alone.
+    fn read_text(mut source: impl BufRead) -> Result<Self, Error> {
+        let mut trace = Self { slots: None, start_s: DEFAULT_START_S, jobs: Vec::new() };
+        let mut buffer = Vec::new();
+        let mut place = Place::default();
+        let mut mistakes = Mistakes::default();
+        while !mistakes.is_full() {
+            let space_left = MAX_LINE_BYTES - buffer.len();
+            source.by_ref().take(space_left as u64).read_until(b'\n', &mut buffer)?;
+            if buffer.is_empty() {
+                break;
+            }
+            let chunk = take_whole_lines(&mut buffer);
+            let Some(chunk) = mistakes.check(&place.at(place.line + 1), chunk) else { break };
+            for line in chunk.lines() {
+                place.line += 1;
+                mistakes.check(&place, trace.read_line(line));
+            }
+        }
+        mistakes.into_result()?;
+        trace.jobs.sort_by(|a, b| a.submit_s.total_cmp(&b.submit_s));
+        Ok(trace)
+    }
+
+    fn read_line(&mut self, line: &str) -> Result<(), String> {
+        let (fields, comment) = line.split_once([';', '#']).unwrap_or((line, ""));
+        if !unquote(fields).is_empty() {
+            self.jobs.push(TraceJob::parse(fields)?);
+        } else if let Some((key, value)) = comment.split_once(':') {
+            self.read_header(unquote(key), unquote(value));
+        }
+        Ok(())
+    }
+
+    fn read_header(&mut self, key: &str, value: &str) {
+        let Ok(value @ 1..) = value.parse::<u32>() else { return };
+        match key.to_ascii_lowercase().as_str() {
+            "maxprocs" => self.slots = Some(value),
+            "maxnodes" => self.slots = self.slots.or(Some(value)),
+            "unixstarttime" => self.start_s = value.into(),
+            _ => {}
+        }
+    }
+
+    /// Converts the trace's jobs for a machine with `machine_slots` slots. Returns the arrivals in
+    /// order of time, and the number of jobs that were dropped for each defect.
+    ///
+    /// `queues` gives names to some of the trace's queue numbers. User 7 becomes the user `u7`, and
+    /// group 7 becomes the project `g7`.
+    pub fn arrivals(
+        &self,
+        machine_slots: u64,
+        queues: &BTreeMap<i64, Name>,
+    ) -> (Vec<Arrival>, BTreeMap<&'static str, u64>) {
+        let mut arrivals = Vec::new();
+        let mut dropped = BTreeMap::new();
+        for job in &self.jobs {
+            match job.defect(machine_slots) {
+                Some(defect) => *dropped.entry(defect).or_default() += 1,
+                None => arrivals.push(job.to_arrival(self.start_s, queues)),
+            }
+        }
+        (arrivals, dropped)
+    }
+}
+
+/// Removes text from the buffer and decodes it. A full buffer may end in the middle of a line, and
+/// that part of a line is left for the next read to complete.
+fn take_whole_lines(buffer: &mut Vec<u8>) -> Result<String, String> {
+    let decode = |bytes: &[u8]| text::decode(bytes).map_err(|why| why.to_string());
+    let length = if buffer.len() < MAX_LINE_BYTES {
+        buffer.len()
+    } else if let Some(last_line_end) = buffer.iter().rposition(|byte| b"\r\n".contains(byte)) {
+        last_line_end + 1
+    } else {
+        // If the file is not text at all, that is the more helpful thing to say.
+        decode(buffer)?;
+        return Err("it is too long for a job".into());
+    };
+    decode(buffer.drain(..length).as_slice())
+}
+
+/// Trims the spaces, quotes and commas that a spreadsheet puts around a value.
+fn unquote(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || "\"',".contains(c))
 }
 
-/// The fields of one line that matter here.
-struct Line {
+/// The fields of a job that the simulator uses.
+struct TraceJob {
     submit_s: f64,
     run_s: f64,
     slots: f64,
@@ -37,33 +145,38 @@ struct Line {
     queue: i64,
 }
 
-impl Line {
+impl TraceJob {
     fn parse(text: &str) -> Result<Self, String> {
         if text::is_garbled(text) {
             return Err(text::NOT_UTF8.into());
         }
-        let number = |word: &str| {
-            let value = bare(word).parse().ok().filter(|value: &f64| value.abs() <= MAX_VALUE);
-            value.ok_or_else(|| format!("`{word:.30}` is not a number up to 10^12; a job is {FIELDS} numbers with spaces between them"))
-        };
-        // A few commas could be decimal ones, so they part fields only if they part them all.
-        let words: Vec<_> = match text.split(',').count() {
-            FIELDS.. => text.split(',').collect(),
-            _ => text.split_whitespace().collect(),
+        // A few commas could be decimal commas, so commas are separators only if there are enough
+        // of them to separate all the fields.
+        let words: Vec<_> = if text.split(',').count() >= FIELDS {
+            text.split(',').collect()
+        } else {
+            text.split_whitespace().collect()
         };
         if words.len() >= 2 * FIELDS - 1 {
             return Err(format!("it has {} fields, as if two jobs shared the line", words.len()));
         }
-        let fields = words.into_iter().take(FIELDS).map(number).collect::<Result<Vec<_>, _>>()?;
+        let fields: Vec<_> =
+            words.into_iter().take(FIELDS).map(parse_field).collect::<Result<_, _>>()?;
         if fields.len() < FIELDS {
             return Err(format!("it has {} fields, and a job has {FIELDS}", fields.len()));
         }
-        // The format numbers them from 1.
+        // The format's specification numbers the fields from 1.
         let field = |number: usize| fields[number - 1];
+        let allocated_processors = field(5);
+        let requested_processors = field(8);
         Ok(Self {
             submit_s: field(2),
             run_s: field(4),
-            slots: if field(8) > 0.0 { field(8) } else { field(5) },
+            slots: if requested_processors > 0.0 {
+                requested_processors
+            } else {
+                allocated_processors
+            },
             limit_s: field(9),
             user: field(12) as i64,
             group: field(13) as i64,
@@ -71,112 +184,48 @@ impl Line {
         })
     }
 
-    fn defect(&self, machine: u64) -> Option<&'static str> {
-        let defects = [
-            (self.run_s <= 0.0, "no run time"),
-            (self.limit_s <= 0.0, "no requested time"),
-            (self.submit_s < 0.0, "no submit time"),
-            (self.slots < 1.0, "no processor count"),
-            (self.slots > machine as f64, "more processors than the machine"),
-        ];
-        defects.into_iter().find_map(|(has, defect)| has.then_some(defect))
-    }
-}
-
-/// A whole trace.
-pub struct Trace {
-    /// The processors that its header names.
-    pub slots: Option<u32>,
-    start_s: f64,
-    lines: Vec<Line>,
-}
-
-impl Trace {
-    /// Reads plain text, or gzip. The error names every line that is not a job.
-    pub fn read(source: impl Read) -> Result<Self, Error> {
-        let mut source = BufReader::new(source);
-        match source.fill_buf()? {
-            [0x1f, 0x8b, ..] => Self::read_text(BufReader::new(MultiGzDecoder::new(source))),
-            _ => Self::read_text(source),
+    /// Says why the job cannot be simulated, if it cannot.
+    fn defect(&self, machine_slots: u64) -> Option<&'static str> {
+        if self.run_s <= 0.0 {
+            Some("no run time")
+        } else if self.limit_s <= 0.0 {
+            Some("no requested time")
+        } else if self.submit_s < 0.0 {
+            Some("no submit time")
+        } else if self.slots < 1.0 {
+            Some("no processor count")
+        } else if self.slots > machine_slots as f64 {
+            Some("more processors than the machine")
+        } else {
+            None
         }
     }
 
-    fn read_text(mut source: impl BufRead) -> Result<Self, Error> {
-        let mut trace = Self { slots: None, start_s: USUAL_START_S, lines: Vec::new() };
-        let (mut bytes, mut place, mut mistakes) =
-            (Vec::new(), Place::default(), Mistakes::default());
-        while !mistakes.is_full() {
-            let room = MAX_LINE_BYTES - bytes.len();
-            source.by_ref().take(room as u64).read_until(b'\n', &mut bytes)?;
-            // Where lines end in CR alone, a piece has many, and the start of one more.
-            let last_end = bytes.iter().rposition(|byte| b"\r\n".contains(byte));
-            let is_cut = bytes.len() == MAX_LINE_BYTES;
-            let end = last_end.filter(|_| is_cut).map_or(bytes.len(), |at| at + 1);
-            let piece = match text::decode(bytes.drain(..end).as_slice()) {
-                Ok(_) if end == 0 => break,
-                Ok(_) if is_cut && last_end.is_none() => Err("it is too long for a job".into()),
-                decoded => decoded.map_err(|why| why.to_string()),
-            };
-            let Some(piece) = mistakes.check(&place.at(place.line + 1), piece) else { break };
-            for line in piece.lines() {
-                place.line += 1;
-                let (code, comment) = line.split_once([';', '#']).unwrap_or((line, ""));
-                if !bare(code).is_empty() {
-                    trace.lines.extend(mistakes.check(&place, Line::parse(code)));
-                } else if let Some((key, value)) = comment.split_once(':') {
-                    trace.note_header(bare(key), bare(value));
-                }
-            }
-        }
-        mistakes.into_result()?;
-        trace.lines.sort_by(|a, b| a.submit_s.total_cmp(&b.submit_s));
-        Ok(trace)
-    }
-
-    fn note_header(&mut self, key: &str, value: &str) {
-        match (&*key.to_ascii_lowercase(), value.parse::<u32>().ok().filter(|value| *value > 0)) {
-            ("maxprocs", Some(slots)) => self.slots = Some(slots),
-            ("maxnodes", Some(slots)) => self.slots = self.slots.or(Some(slots)),
-            ("unixstarttime", Some(start)) => self.start_s = start.into(),
-            _ => {}
-        }
-    }
-
-    /// Its jobs for a machine of so many slots, in order, and how many were dropped for each defect.
-    /// `queues` names some of its queue numbers. User 7 is `u7`, and group 7 is the project `g7`.
-    pub fn arrivals(
-        &self,
-        machine: u64,
-        queues: &BTreeMap<i64, Name>,
-    ) -> (Vec<Arrival>, BTreeMap<&'static str, u64>) {
-        let (mut arrivals, mut dropped) = (Vec::new(), BTreeMap::new());
-        let millis = |seconds: f64| Duration::from_millis((seconds * 1000.0).ceil() as u64);
-        for line in &self.lines {
-            if let Some(defect) = line.defect(machine) {
-                *dropped.entry(defect).or_default() += 1;
-                continue;
-            }
-            let request = Request {
-                queue: queues.get(&line.queue).cloned().unwrap_or_default(),
-                owner: Owner { name: format!("u{}", line.user.max(0)).into(), ..Owner::default() },
-                project: if line.group < 0 {
-                    Name::default()
-                } else {
-                    format!("g{}", line.group).into()
-                },
-                slots: line.slots as u32,
-                run_limit: Some(millis(line.limit_s)),
+    fn to_arrival(&self, trace_start_s: f64, queues: &BTreeMap<i64, Name>) -> Arrival {
+        let duration = |seconds: f64| Duration::from_millis((seconds * 1000.0).ceil() as u64);
+        let project = if self.group < 0 { String::new() } else { format!("g{}", self.group) };
+        Arrival {
+            at: Timestamp(0) + duration(trace_start_s + self.submit_s),
+            runs_for: duration(self.run_s.min(self.limit_s)),
+            request: Request {
+                queue: queues.get(&self.queue).cloned().unwrap_or_default(),
+                owner: Owner { name: format!("u{}", self.user.max(0)).into(), ..Owner::default() },
+                project: project.into(),
+                slots: self.slots as u32,
+                run_limit: Some(duration(self.limit_s)),
                 ..Request::default()
-            };
-            let at = Timestamp(0) + millis(self.start_s + line.submit_s);
-            arrivals.push(Arrival {
-                at,
-                runs_for: millis(line.run_s.min(line.limit_s)),
-                request,
-                spec: JobSpec::default(),
-            });
+            },
+            spec: JobSpec::default(),
         }
-        (arrivals, dropped)
+    }
+}
+
+fn parse_field(word: &str) -> Result<f64, String> {
+    match unquote(word).parse::<f64>() {
+        Ok(value) if value.abs() <= MAX_VALUE => Ok(value),
+        _ => Err(format!(
+            "`{word:.30}` is not a number up to 10^12; a job is {FIELDS} numbers with spaces between them"
+        )),
     }
 }
 
@@ -229,7 +278,7 @@ mod tests {
     #[test]
     fn lines_that_end_in_cr_alone_are_read_and_counted_across_pieces() {
         let text = format!("{JOB}\r").repeat(5000);
-        assert_eq!(Trace::read(text.as_bytes()).unwrap().lines.len(), 5000);
+        assert_eq!(Trace::read(text.as_bytes()).unwrap().jobs.len(), 5000);
         let error = Trace::read(format!("{text}7\r").as_bytes()).err().unwrap().to_string();
         assert_eq!(error, "line 5001: it has 1 fields, and a job has 18");
     }
