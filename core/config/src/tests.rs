@@ -175,6 +175,55 @@ general:
 }
 
 #[test]
+fn a_mistake_in_an_aliased_merged_or_repeated_key_has_its_line() {
+    let errors = errors(
+        "queues:
+- &first
+  name: a
+  users: &users
+  - ann
+  - b;b
+  backfill: x
+- name: b
+  users: *users
+  qos: one
+  qos: two
+  <<: *first",
+    );
+    let places: Vec<_> = errors.iter().map(|error| error.split(": `").next().unwrap()).collect();
+    assert_eq!(
+        places,
+        [
+            "line 14: queues.users",
+            "line 14: queues.users",
+            "line 15: queues.backfill",
+            "line 16: queues.backfill",
+            "line 19: queues.qos",
+        ]
+    );
+}
+
+/// `serde_yaml` accepts each of these texts, and the parser that gives positions does not.
+#[test]
+fn a_mistake_after_loosely_written_yaml_has_its_line() {
+    for loose in [
+        "  users: [ann,\nbob,\n]",
+        "  users: [\n\tann,\n\tbob]",
+        "  description: \"one\ntwo\nthree\"",
+        "  description:\n    'one\ntwo'",
+        "  description: 'one'#two\n  users: [ann]#bob\n",
+        "  description: one\u{feff}two\n\n",
+        "  users: [ann, -]\n\u{feff}\n",
+    ] {
+        assert_eq!(
+            errors(&format!("queues:\n- name: q\n{loose}\n  backfill: x")),
+            ["line 14: queues.backfill: `x` is not a whole number in range"],
+            "{loose}"
+        );
+    }
+}
+
+#[test]
 fn no_key_is_ignored_in_silence() {
     let (_, warnings) =
         parse_with_hosts("queues:\n- name: q\n  priorty: 3\npower: {idle_time: 5}").unwrap();

@@ -7,7 +7,7 @@ mod locate;
 mod repair;
 pub(crate) mod syntax;
 
-use std::{collections::BTreeSet, fmt};
+use std::{cell::OnceCell, collections::BTreeSet, fmt};
 
 use capstan_model::Name;
 use serde::{
@@ -17,7 +17,7 @@ use serde::{
 use serde_yaml::Deserializer;
 
 use limits::SizeBudget;
-use locate::FailAt;
+use locate::LineIndex;
 
 /// Writes a value as YAML. The result is empty if YAML cannot represent the value.
 pub fn to_yaml(value: &impl serde::Serialize) -> String {
@@ -132,6 +132,8 @@ fn start_line_in(message: &str) -> Option<usize> {
 pub(crate) struct Document {
     text: String,
     pub(crate) root: Node,
+    /// The index is built for the first message, so a file without mistakes does not pay for it.
+    line_index: OnceCell<Option<LineIndex>>,
 }
 
 impl Document {
@@ -157,13 +159,12 @@ impl Document {
         }
         let mut root = read_tree(first_document(text), first_pass.as_ref())?;
         root.apply_merge_keys();
-        Ok(Self { text: text.into(), root })
+        Ok(Self { text: text.into(), root, line_index: OnceCell::new() })
     }
 
-    /// `serde_yaml` gives positions only in errors, so this parses the text again and fails on
-    /// purpose at the place in question.
+    /// The line, counted from 1, of the key or item at the end of a path.
     pub(crate) fn line_of(&self, path: &[Step]) -> Option<usize> {
-        Failure::from(FailAt(path).deserialize(first_document(&self.text)).err()?).line
+        self.line_index.get_or_init(|| LineIndex::of(&self.text)).as_ref()?.line_of(path)
     }
 }
 
