@@ -1,7 +1,7 @@
 //! Holds the host's state for an instance of a policy, and enforces its time and memory limits.
 //!
-//! A guest sees an empty WASI: no files, no network, a stopped clock and fixed "random" bytes. Its
-//! answers therefore depend only on its input.
+//! A guest sees an empty WASI: no files, no network, a stopped clock and fixed "random" bytes. A
+//! policy's answers therefore depend only on its input.
 
 use std::{
     sync::{

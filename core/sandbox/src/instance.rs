@@ -124,8 +124,8 @@ impl Instance {
         Ok(answer)
     }
 
-    /// Asks for the terms behind a row's answer. A policy may decline by returning an error. Its
-    /// decisions are still good, so declining gives no terms and is not a fault.
+    /// Asks for the terms behind a row's answer. A policy may decline by returning an error. The
+    /// policy's decisions are still good, so declining gives no terms and is not a fault.
     pub(crate) fn explain(
         &mut self,
         CallInput { table, symbols }: CallInput<'_>,

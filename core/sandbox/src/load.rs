@@ -75,7 +75,7 @@ impl Loader<'_> {
         self.compiled.entry(module.to_string()).or_insert_with(compile).clone()
     }
 
-    /// Loads a queue's live policy of kind `K`, and its shadow if it has any.
+    /// Loads a queue's live policy of kind `K`, together with any shadow of that policy.
     fn load_with_shadow<K: Export>(&mut self, queue: &QueueConfig) -> Box<dyn Policy<K>> {
         let live = self.load_policy::<K>(queue, queue.policy(K::KIND), None);
         let Some(choice) = queue.shadow(K::KIND) else { return Box::new(live) };

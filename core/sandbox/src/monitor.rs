@@ -1,8 +1,8 @@
 //! Keeps a policy's record of calls and faults, which all of the policy's instances share.
 //!
-//! The monitor also acts on that record. It sizes the policy's batches of rows, limits its log
-//! lines, and *benches* a policy that keeps failing: for a time the policy is not called, and its
-//! queue uses the engine's fallback.
+//! The monitor also sizes the policy's batches of rows, limits its log lines, and *benches* a
+//! policy that keeps failing: for a time the policy is not called, and its queue uses the engine's
+//! fallback.
 
 use std::{
     collections::VecDeque,

@@ -109,7 +109,7 @@ fn select_lists(
     names.iter().map(select).collect()
 }
 
-/// Makes the first instance, and checks that the engine offers the columns and facts it asks for.
+/// Makes the first instance, and checks that the engine offers the requested columns and facts.
 fn configure<K: Export>(
     compiled: &Compiled,
     monitor: &Arc<Monitor>,

@@ -20,7 +20,7 @@ use crate::{Arrival, Error, event_loop::EventLoop};
 const AMPLE: Size = Size(1 << 50);
 
 /// A simulation stops once a policy has had this many faults. A policy that loops costs a whole
-/// deadline of real time for each fault, and benching does not help, as the bench is virtual time.
+/// deadline of real time for each fault, while its time on the bench passes only in virtual time.
 const MAX_FAULTS: u64 = 10;
 
 /// A cluster on which to simulate a workload.
