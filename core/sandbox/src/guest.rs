@@ -1,142 +1,145 @@
-//! All that an instance can reach, and the bounds that it runs within.
+//! Holds the host's state for an instance of a policy, and enforces its time and memory limits.
+//!
+//! A guest sees an empty WASI: no files, no network, a stopped clock and fixed "random" bytes. A
+//! policy's answers therefore depend only on its input.
 
 use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread,
     time::Duration,
 };
 
 use capstan_model::{Name, Size, format_duration};
-use nix::{
-    sys::resource::{RLIM_INFINITY, Resource as Limit, getrlimit},
-    time::ClockId,
-};
+use nix::time::ClockId;
 use wasmtime::{
-    Config, Engine, ResourceLimiter, Result, Store, UpdateDeadline, bail,
-    component::{Linker, Resource, ResourceTable, WasmStr},
-    format_err,
+    Engine, ResourceLimiter, Result, Store, UpdateDeadline, bail, component::ResourceTable,
 };
 use wasmtime_wasi::{
     Deterministic, HostMonotonicClock, HostWallClock, WasiCtx, WasiCtxView, WasiView,
-    p2::DynPollable,
 };
 
-use crate::{Monitor, contract};
+use crate::Monitor;
 
-/// How often a running guest is made to look at its deadline.
-const EPOCH: Duration = Duration::from_millis(20);
-/// The most that the host copies out of a guest for one call.
+/// The most that the host copies out of a guest during a call.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
+/// The most random bytes that a guest may ask for at once.
 const MAX_RANDOM_BYTES: u64 = 1 << 16;
+/// The most core instances, and the most memories, that a component may contain.
 const MAX_INSTANCES: usize = 256;
 
-/// What one instance may use.
+/// The limits on an instance of a policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Bounds {
-    /// Processor time, for one call.
+    /// The deadline: the processor time that a call may take.
     pub time: Duration,
-    /// All its memories together.
+    /// The limit on all of the instance's memories and tables together.
     pub memory: Size,
 }
 
 impl Bounds {
-    /// Those that a configuration sets.
+    /// Takes the limits from a configuration.
     pub fn of(general: &capstan_config::General) -> Self {
         Self { time: general.policy_deadline, memory: general.policy_memory }
     }
 }
 
-/// The state beside one instance.
+/// The processor time that this thread has used. Deadlines are measured in this time, so that a
+/// busy machine does not make a policy late.
+pub(crate) fn thread_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+}
+
+/// The host's state for an instance, which wasmtime keeps in the instance's [`Store`].
 pub(crate) struct Guest {
     wasi: WasiCtx,
     resources: ResourceTable,
     monitor: Arc<Monitor>,
     clock: StoppedClock,
-    pub(crate) memory_used: u64,
-    /// The processor time at which the present call began, and how much it may take.
-    deadline: (Duration, Duration),
-    /// The strings of the present call.
+    memory_used: u64,
+    /// The value of [`thread_time`] when the current call began.
+    call_began: Duration,
+    /// The processor time that the current call may take.
+    time_allowed: Duration,
+    /// The strings behind the current call's symbols; `None` between calls.
     pub(crate) symbols: Option<Arc<Vec<Name>>>,
 }
 
-/// The time that this thread has spent on a processor. A busy machine adds nothing to it.
-pub(crate) fn thread_time() -> Duration {
-    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
-}
-
-/// It notes that it was asked for the time of day.
-#[derive(Default, Clone)]
-struct StoppedClock(Arc<AtomicBool>);
-
-impl HostWallClock for StoppedClock {
-    fn resolution(&self) -> Duration {
-        Duration::from_secs(1)
-    }
-
-    fn now(&self) -> Duration {
-        self.0.store(true, Ordering::Relaxed);
-        Duration::from_secs(1)
-    }
-}
-
-impl HostMonotonicClock for StoppedClock {
-    fn resolution(&self) -> u64 {
-        1
-    }
-
-    /// Not 0, which some runtimes take for a broken clock.
-    fn now(&self) -> u64 {
-        1
-    }
-}
-
 impl Guest {
-    pub(crate) fn store(engine: &Engine, monitor: Arc<Monitor>) -> Store<Self> {
+    /// Makes the store for a new instance, with the limits that the monitor holds.
+    pub(crate) fn new_store(engine: &Engine, monitor: Arc<Monitor>) -> Store<Self> {
         let fixed_bytes = || Deterministic::new((1..=251).collect());
-        let (mut wasi, clock) = (WasiCtx::builder(), StoppedClock::default());
-        wasi.wall_clock(clock.clone())
+        let clock = StoppedClock::default();
+        let wasi = WasiCtx::builder()
+            .wall_clock(clock.clone())
             .monotonic_clock(clock.clone())
             .allow_tcp(false)
-            .allow_udp(false);
-        wasi.secure_random(fixed_bytes()).insecure_random(fixed_bytes()).insecure_random_seed(1);
+            .allow_udp(false)
+            .secure_random(fixed_bytes())
+            .insecure_random(fixed_bytes())
+            .insecure_random_seed(1)
+            .max_random_size(MAX_RANDOM_BYTES)
+            .build();
         let guest = Self {
-            wasi: wasi.max_random_size(MAX_RANDOM_BYTES).build(),
+            wasi,
             resources: ResourceTable::new(),
             monitor,
             clock,
             memory_used: 0,
-            deadline: Default::default(),
+            call_began: Duration::ZERO,
+            time_allowed: Duration::ZERO,
             symbols: None,
         };
         let mut store = Store::new(engine, guest);
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(MAX_ANSWER_BYTES);
-        store.epoch_deadline_callback(|store| match store.data().deadline {
-            (began, allowed) if thread_time().saturating_sub(began) <= allowed => {
-                Ok(UpdateDeadline::Continue(1))
-            }
-            (_, allowed) => bail!("it ran past its deadline of {}", format_duration(allowed)),
-        });
+        store.epoch_deadline_callback(|store| store.data().check_deadline());
         store
     }
 
-    /// Starts the clock of a call that may take so many deadlines.
-    pub(crate) fn allow(store: &mut Store<Self>, deadlines: u32) {
-        let time = store.data().monitor.bounds.time.saturating_mul(deadlines);
-        store.data_mut().deadline = (thread_time(), time);
-        store.data().clock.0.store(false, Ordering::Relaxed);
+    /// Starts timing a call, which may take `deadlines` times the configured deadline.
+    pub(crate) fn begin_call(store: &mut Store<Self>, deadlines: u32) {
+        let guest = store.data_mut();
+        guest.time_allowed = guest.monitor.bounds.time.saturating_mul(deadlines);
+        guest.call_began = thread_time();
+        guest.clock.was_read.store(false, Ordering::Relaxed);
         store.set_epoch_deadline(1);
+    }
+
+    /// Traps a guest that has used up its time, and lets any other guest run for another epoch.
+    fn check_deadline(&self) -> Result<UpdateDeadline> {
+        if thread_time().saturating_sub(self.call_began) > self.time_allowed {
+            bail!("it ran past its deadline of {}", format_duration(self.time_allowed));
+        }
+        Ok(UpdateDeadline::Continue(1))
     }
 
     /// Whether the latest call asked for the time of day.
     pub(crate) fn has_read_clock(&self) -> bool {
-        self.clock.0.load(Ordering::Relaxed)
+        self.clock.was_read.load(Ordering::Relaxed)
     }
 
-    /// A component may have many memories and tables, so the cap is on their sum.
+    /// The size of all of the instance's memories and tables.
+    pub(crate) fn memory_used(&self) -> Size {
+        Size(self.memory_used)
+    }
+
+    /// Looks up a symbol of the current call. Symbols count from 1, and 0 is the empty string.
+    pub(crate) fn symbol_text(&self, symbol: u32) -> Result<String> {
+        let Some(index) = (symbol as usize).checked_sub(1) else { return Ok(String::new()) };
+        match self.symbols.as_ref().and_then(|symbols| symbols.get(index)) {
+            Some(text) => Ok(text.to_string()),
+            None => bail!("it looked up symbol {symbol}, which it was never given"),
+        }
+    }
+
+    pub(crate) fn log(&self, line: &str) {
+        self.monitor.log(line);
+    }
+
+    /// Counts growth against the limit. A component may have many memories and tables, so the limit
+    /// is on their sum.
     fn grow(&mut self, bytes: usize) -> Result<bool> {
         self.memory_used = self.memory_used.saturating_add(bytes as u64);
         if self.memory_used > self.monitor.bounds.memory.0 {
@@ -170,76 +173,31 @@ impl WasiView for Guest {
     }
 }
 
-fn runtime_settings() -> Result<Config> {
-    let mut config = Config::new();
-    // A recorded call must replay to the same answer on any processor.
-    config.epoch_interruption(true).relaxed_simd_deterministic(true);
-    // Reserving 4 GB of addresses for each memory saves a bounds check on every access, but is more
-    // than `ulimit -v` leaves.
-    let (address_space, _) = getrlimit(Limit::RLIMIT_AS)?;
-    if address_space != RLIM_INFINITY {
-        config.memory_reservation(0).memory_guard_size(64 << 10);
-        config.memory_reservation_for_growth(4 << 20);
-    }
-    Ok(config)
+/// A clock that always gives the same time.
+#[derive(Default, Clone)]
+pub(crate) struct StoppedClock {
+    /// Whether the guest has asked for the time of day, which `capstan policy check` warns of.
+    was_read: Arc<AtomicBool>,
 }
 
-/// A runtime, with everything that a guest may import.
-pub(crate) fn linker() -> Result<Linker<Guest>> {
-    let engine = Engine::new(&runtime_settings()?)?;
-    let ticking = engine.weak();
-    thread::Builder::new().name("epoch".into()).spawn(move || {
-        while ticking.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-            thread::sleep(EPOCH);
-        }
-    })?;
-
-    let mut linker = Linker::<Guest>::new(&engine);
-    wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
-    // A sleeping guest is in host code, where no deadline reaches it.
-    let mut clock = linker.allow_shadowing(true).instance("wasi:clocks/monotonic-clock@0.2.12")?;
-    clock.func_wrap("now", |_, ()| Ok((HostMonotonicClock::now(&StoppedClock::default()),)))?;
-    clock.func_wrap("resolution", |_, ()| {
-        Ok((HostMonotonicClock::resolution(&StoppedClock::default()),))
-    })?;
-    for name in ["subscribe-duration", "subscribe-instant"] {
-        clock.func_wrap(name, |_, (_,): (u64,)| -> Result<(Resource<DynPollable>,)> {
-            bail!("it tried to sleep")
-        })?;
+impl HostWallClock for StoppedClock {
+    fn resolution(&self) -> Duration {
+        Duration::from_secs(1)
     }
 
-    let mut host = linker.instance(&format!("{}/host@{}", contract::PACKAGE, contract::VERSION))?;
-    host.func_wrap("text", |store, (symbol,): (u32,)| {
-        let Some(index) = (symbol as usize).checked_sub(1) else { return Ok((String::new(),)) };
-        let text = store.data().symbols.as_ref().and_then(|symbols| symbols.get(index));
-        Ok((text
-            .ok_or_else(|| format_err!("it looked up symbol {symbol}, which it was never given"))?
-            .to_string(),))
-    })?;
-    host.func_wrap("log", |store, (line,): (WasmStr,)| {
-        store.data().monitor.log(&line.to_str(&store)?);
-        Ok(())
-    })?;
-    Ok(linker)
+    fn now(&self) -> Duration {
+        self.was_read.store(true, Ordering::Relaxed);
+        Duration::from_secs(1)
+    }
 }
 
-/// Left to itself, x86 turns this NaN into the lowest integer, and Arm into 0.
-#[test]
-fn relaxed_simd_gives_the_same_answer_on_every_processor() {
-    let module = [
-        &b"\0asm\x01\0\0\0"[..],
-        b"\x01\x06\x01\x60\x01\x7d\x01\x7f", // a type from f32 to i32
-        b"\x03\x02\x01\x00",                 // a function of that type,
-        b"\x07\x05\x01\x01f\x00\x00",        // exported as `f`
-        b"\x0a\x0e\x01\x0c\x00\x20\x00",     // local.get 0
-        b"\xfd\x13\xfd\x81\x02",             // f32x4.splat, i32x4.relaxed_trunc_f32x4_s
-        b"\xfd\x1b\x00\x0b",                 // i32x4.extract_lane 0
-    ];
-    let engine = Engine::new(&runtime_settings().unwrap()).unwrap();
-    let module = wasmtime::Module::from_binary(&engine, &module.concat()).unwrap();
-    let mut store = Store::new(&engine, ());
-    store.set_epoch_deadline(1);
-    let instance = wasmtime::Instance::new(&mut store, &module, &[]).unwrap();
-    let truncate = instance.get_typed_func::<f32, i32>(&mut store, "f").unwrap();
-    assert_eq!([7.5, f32::NAN].map(|value| truncate.call(&mut store, value).unwrap()), [7, 0]);
+impl HostMonotonicClock for StoppedClock {
+    fn resolution(&self) -> u64 {
+        1
+    }
+
+    /// The time is not 0, because some languages' runtimes take 0 for a broken clock.
+    fn now(&self) -> u64 {
+        1
+    }
 }

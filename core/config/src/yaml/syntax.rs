@@ -1,32 +1,29 @@
-//! Names the lines that YAML cannot take. A parser stops at the first, so each is put right in a copy,
-//! and the rest of the file's mistakes are found in that.
+//! Reports all of a file's mistakes of encoding and YAML syntax at once.
+//!
+//! A parser stops at the first syntax error. To find the others, each error is repaired in a copy
+//! of the text, which is then parsed again. A file that needed a repair is still refused.
 
 use std::cmp::Reverse;
 
 use capstan_model::text;
 
-use crate::{
-    Diagnostic, MAX_BYTES,
-    yaml::{Document, Failure, Node},
+use super::{
+    Document, Failure, Node,
+    repair::{self, Repair, errors_with_shared_cause},
 };
+use crate::{Diagnostic, MAX_BYTES};
 
-/// Each repair costs a dozen parses, so a large file gets fewer.
-const REPAIRED_BYTES: usize = 1 << 20;
+/// Each repair costs about a dozen parses, so a file gets only as many repairs as its size goes
+/// into this number, though always at least one.
+const REPAIR_BUDGET_BYTES: usize = 1 << 20;
 const MAX_REPAIRS: usize = 20;
-/// A cause that many lines share is named for so many of them.
-const MAX_ALIKE: usize = 10;
 
-/// A guess at what was meant, and the mistakes that it puts right.
-struct Repair {
-    text: String,
-    found: Vec<Diagnostic>,
-}
-
-/// Gives the mistakes in a file's encoding and syntax, and the tree that it would have without them.
-/// Of two guesses the one is taken whose tree has fewer `doubts`.
+/// Returns the tree that a file would have without its mistakes of encoding and syntax, if they can
+/// be repaired, and those mistakes. Where several repairs give valid YAML, the repair whose tree
+/// has the lowest `count_diagnostics` is taken.
 pub(crate) fn read(
     bytes: &[u8],
-    doubts: impl Fn(&Node) -> usize,
+    count_diagnostics: impl Fn(&Node) -> usize,
 ) -> (Option<Document>, Vec<Diagnostic>) {
     if bytes.len() > MAX_BYTES {
         let message = format!("the file is larger than {} MB", MAX_BYTES >> 20);
@@ -34,138 +31,76 @@ pub(crate) fn read(
     }
     let mut text = match text::decode(bytes) {
         Ok(text) => text,
-        Err(why) => return (None, vec![Diagnostic::error(Some(why.line), why.to_string())]),
+        Err(error) => return (None, vec![Diagnostic::error(Some(error.line), error.to_string())]),
     };
-    let garbled = text.lines().zip(1..).filter(|(line, _)| text::is_garbled(line));
-    let garbled = garbled.filter(|_| str::from_utf8(bytes).is_err());
-    let mut found = alike(garbled.map(|(_, number)| (number, text::NOT_UTF8.into())));
-    let mut repairs_left = (REPAIRED_BYTES / text.len().max(1)).clamp(1, MAX_REPAIRS);
+    let mut errors = encoding_errors(bytes, &text);
+    let mut repairs_left = (REPAIR_BUDGET_BYTES / text.len().max(1)).clamp(1, MAX_REPAIRS);
     let mut parsed = Document::parse(&text);
     loop {
         let failure = match parsed {
-            Ok(document) => return (Some(document), found),
-            Err(Failure { line, cause, is_past_limit: true }) => {
-                found.push(Diagnostic::error(line, cause));
-                return (None, found);
-            }
-            Err(_) if repairs_left == 0 => return (None, found),
+            Ok(document) => return (Some(document), errors),
             Err(failure) => failure,
         };
-        let tried = repairs(&text, &failure).into_iter().map(|it| (Document::parse(&it.text), it));
-        let best = tried.min_by_key(|(parsed, _)| match parsed {
-            Ok(document) => (Reverse(Some(usize::MAX)), doubts(&document.root)),
-            Err(next) => (Reverse(next.line), 0),
-        });
-        let gets_further = |(parsed, _): &(Result<Document, Failure>, Repair)| {
-            parsed.as_ref().err().is_none_or(|next| next.line > failure.line)
+        if failure.is_past_limit {
+            errors.push(Diagnostic::error(failure.line, failure.cause));
+            return (None, errors);
+        }
+        if repairs_left == 0 {
+            return (None, errors);
+        }
+        let Some((repair, reparsed)) = best_repair(&text, &failure, &count_diagnostics) else {
+            errors.push(Diagnostic::error(failure.line, describe_unrepaired(&text, &failure)));
+            return (None, errors);
         };
-        let Some((next, repair)) = best.filter(gets_further) else {
-            found.push(Diagnostic::error(failure.line, unrepaired(&text, &failure)));
-            return (None, found);
-        };
-        repairs_left -= usize::from(!repair.found.is_empty());
-        found.extend(repair.found);
-        (text, parsed) = (repair.text, next);
+        if !repair.errors.is_empty() {
+            repairs_left -= 1;
+        }
+        errors.extend(repair.errors);
+        text = repair.text;
+        parsed = reparsed;
     }
 }
 
-fn alike(mut lines: impl Iterator<Item = (usize, String)>) -> Vec<Diagnostic> {
-    let shown = lines.by_ref().take(MAX_ALIKE);
-    let mut found: Vec<_> = shown.map(|(line, why)| Diagnostic::error(Some(line), why)).collect();
-    if let (Some(last), more @ 1..) = (found.last_mut(), lines.count()) {
-        last.message += &format!(" (the same on {more} more)");
+/// Reports the lines that are not UTF-8. `text` is the result of decoding `bytes`.
+fn encoding_errors(bytes: &[u8], text: &str) -> Vec<Diagnostic> {
+    // A valid file may really contain the character that decoding puts in place of bad bytes.
+    if str::from_utf8(bytes).is_ok() {
+        return Vec::new();
     }
-    found
+    let garbled = text.lines().zip(1..).filter(|(line, _)| text::is_garbled(line));
+    errors_with_shared_cause(garbled.map(|(_, number)| (number, text::NOT_UTF8.into())))
 }
 
-/// A line's indentation, dashes included, and the rest.
-fn split_lead(line: &str) -> (&str, &str) {
-    line.split_at(line.len() - line.trim_start_matches([' ', '\t', '-']).len())
-}
-
-const TAB: &str = "is indented with a tab; YAML takes only spaces";
-const PASTED: &str =
-    "has a no-break space, a wide colon or a code fence, as pasted text may; retype it";
-const UNQUOTED: &str = "has characters that mean something to YAML; put its value in quotes";
-const RANGE_IN_LIST: &str = "has a range within a list; put the range in quotes";
-const NO_COLON: &str = "is not `key: value`, with a colon and then a space";
-const MISALIGNED: &str = "does not line up with the lines above it; check its indentation";
-
-fn quoting(line: &str, cause: &str) -> String {
-    format!("`{:.60}` {cause}", line.trim())
-}
-
-fn unrepaired(text: &str, failure: &Failure) -> String {
-    let line = failure.line.and_then(|line| text.lines().nth(line.checked_sub(1)?));
-    match line.filter(|line| split_lead(line).0.contains('\t')) {
-        Some(line) => quoting(line, TAB),
-        None => format!("not valid YAML: {}", failure.cause),
-    }
-}
-
-/// Changes each line for which `change` gives another. With no cause, that was no mistake.
-fn repair(
+/// Parses every candidate repair, and returns the repair with which the parser gets furthest,
+/// together with the result of parsing it. Returns `None` if no repair gets past the failure.
+fn best_repair(
     text: &str,
-    cause: Option<&str>,
-    change: impl Fn(&str, usize) -> Option<String>,
-) -> Option<Repair> {
-    let (mut repaired, mut changed) = (String::new(), Vec::new());
-    for (line, number) in text.lines().zip(1..) {
-        let new = change(line, number).filter(|new| new != line);
-        repaired.extend([new.as_deref().unwrap_or(line), "\n"]);
-        changed.extend(new.map(|_| (number, line)));
+    failure: &Failure,
+    count_diagnostics: impl Fn(&Node) -> usize,
+) -> Option<(Repair, Result<Document, Failure>)> {
+    let attempts = repair::candidates(text, failure.line?).into_iter().map(|repair| {
+        let parsed = Document::parse(&repair.text);
+        (repair, parsed)
+    });
+    // Among equally good repairs `min_by_key` takes the first, which is the likeliest.
+    let (repair, parsed) = attempts.min_by_key(|(_, parsed)| {
+        let (line_reached, diagnostics) = match parsed {
+            Ok(document) => (Some(usize::MAX), count_diagnostics(&document.root)),
+            Err(next_failure) => (next_failure.line, 0),
+        };
+        (Reverse(line_reached), diagnostics)
+    })?;
+    match &parsed {
+        Err(next_failure) if next_failure.line <= failure.line => None,
+        _ => Some((repair, parsed)),
     }
-    let found = changed.iter().filter_map(|(number, line)| Some((*number, quoting(line, cause?))));
-    (!changed.is_empty()).then(|| Repair { text: repaired, found: alike(found) })
 }
 
-/// What may have been meant, the likelier first.
-fn repairs(text: &str, failure: &Failure) -> Vec<Repair> {
-    let Some(failed) = failure.line else { return Vec::new() };
-    let says_nothing = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
-    let has_tab = |line: &str| split_lead(line).0.contains('\t');
-    let idle = repair(text, None, |line, _| {
-        (says_nothing(line) && has_tab(line)).then(|| line.replace('\t', " "))
-    });
-    let tabs = [2, 4, 8, 1].map(|width| {
-        repair(text, Some(TAB), |line, _| {
-            let (lead, rest) = split_lead(line);
-            let lead = lead.replace("-\t", "- ").replace('\t', &" ".repeat(width));
-            (!says_nothing(line)).then(|| lead + rest)
-        })
-    });
-    let pasted = repair(text, Some(PASTED), |line, number| {
-        let (key, rest) = line.split_at(line.find([':', '#']).unwrap_or(line.len()));
-        let key = key.replace('\u{a0}', " ").replacen('\u{ff1a}', ": ", 1);
-        let plain = key + &rest.replacen(":\u{a0}", ": ", 1);
-        (number <= failed).then(|| if line.starts_with("```") { String::new() } else { plain })
-    });
-    let range = repair(text, Some(RANGE_IN_LIST), |line, number| {
-        let (key, list) = line.split_once(": [").filter(|_| number == failed)?;
-        let (items, _) = list.rsplit_once(']')?;
-        let has_range = items.split_once('[')?.0.ends_with(char::is_alphanumeric);
-        has_range.then(|| format!("{key}: {items}"))
-    });
-    let no_colon = repair(text, Some(NO_COLON), |line, number| {
-        let (key, value) = line.split_once([':', '=']).filter(|_| number == failed)?;
-        (!line.contains(": ") && !value.is_empty()).then(|| format!("{key}: {value}"))
-    });
-    let unquoted = repair(text, Some(UNQUOTED), |line, number| {
-        let (key, value) = line.split_once(": ").filter(|_| number == failed)?;
-        let value = value.split(" #").next()?.trim();
-        (!value.starts_with(['"', '\''])).then(|| format!("{key}: '{}'", value.replace('\'', "''")))
-    });
-    let shifted = [1, -1, 2, -2, 3, -3, 4, -4].map(|shift| {
-        repair(text, Some(MISALIGNED), |line, number| {
-            let rest = Some(line.trim_start_matches(' ')).filter(|_| number == failed)?;
-            Some(" ".repeat((line.len() - rest.len()).checked_add_signed(shift)?) + rest)
-        })
-    });
-    [idle]
-        .into_iter()
-        .chain(tabs)
-        .chain([pasted, range, no_colon, unquoted])
-        .chain(shifted)
-        .flatten()
-        .collect()
+/// Gives the message for a syntax error that no repair helps with.
+fn describe_unrepaired(text: &str, failure: &Failure) -> String {
+    let line = failure.line.and_then(|number| text.lines().nth(number.checked_sub(1)?));
+    match line {
+        Some(line) if repair::is_indented_with_tab(line) => repair::describe(line, repair::TAB),
+        _ => format!("not valid YAML: {}", failure.cause),
+    }
 }
