@@ -25,13 +25,13 @@ use capstan_api::{
 };
 use tonic::Code;
 
-use link::{Break, Link};
+use link::{Disconnect, Link};
 pub use probe::{Probe, find_gpus};
 use remote::Remote;
 pub use supervisor::foresee;
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Why an agent could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
@@ -62,8 +62,8 @@ pub async fn join(dir: &ClusterDir, token: &str) -> Result<(), Error> {
     // The token can be used once, so first make sure that what it buys can be kept.
     ClusterDir::make_public(dir.path()).map_err(|error| Error::File(dir.credentials(), error))?;
     let _lock = lock(dir.path().join(AGENT_LOCK), &invitation.host)?;
-    remote::keep(&remote::enrol(&invitation, invitation.channel()?).await?, &dir.credentials())?;
-    _ = fs::remove_file(remote::previous_beside(&dir.credentials()));
+    remote::save(&remote::enrol(&invitation, invitation.channel()?).await?, &dir.credentials())?;
+    _ = fs::remove_file(remote::previous_path(&dir.credentials()));
     Ok(())
 }
 
@@ -131,7 +131,7 @@ impl Agent {
     /// Serves until something is wrong that waiting cannot mend. A refusal is that only at the first
     /// connection: later it may be a reconfig that is about to be undone.
     pub async fn run(&mut self) -> Error {
-        let (mut retry, mut has_served, mut last_complaint) = (FIRST_RETRY, false, None);
+        let (mut retry, mut has_registered, mut last_error) = (FIRST_RETRY_DELAY, false, None);
         let mut prefers_remote = true;
         loop {
             self.remote =
@@ -146,31 +146,31 @@ impl Agent {
                     Err(error) => return Error::Supervisor(error),
                 },
             };
-            let (was_welcomed, why) = link.serve(controller, &self.probe, &mut self.remote).await;
-            prefers_remote = was_welcomed || !prefers_remote;
-            if was_welcomed {
-                (retry, has_served, last_complaint) = (FIRST_RETRY, true, None);
+            let (was_registered, why) = link.serve(controller, &self.probe, &mut self.remote).await;
+            prefers_remote = was_registered || !prefers_remote;
+            if was_registered {
+                (retry, has_registered, last_error) = (FIRST_RETRY_DELAY, true, None);
             }
             match why {
-                Break::Supervisor => {
+                Disconnect::Supervisor => {
                     tracing::warn!(
                         "host {}: the job supervisor has gone; starting another",
                         self.host
                     );
                     self.link = None;
                 }
-                Break::Controller(status)
+                Disconnect::Controller(status)
                     if status.code() == Code::Unauthenticated
                         && self.remote.as_mut().is_some_and(Remote::fall_back) => {}
-                Break::Controller(status) => {
+                Disconnect::Controller(status) => {
                     let why = capstan_api::describe(&status);
                     let is_refusal = matches!(
                         status.code(),
                         Code::NotFound | Code::PermissionDenied | Code::Unauthenticated
                     );
-                    let (host, is_news) = (&self.host, last_complaint.as_ref() != Some(&why));
+                    let (host, is_news) = (&self.host, last_error.as_ref() != Some(&why));
                     match (is_refusal, is_news) {
-                        (true, _) if !has_served => return Error::Refused(why),
+                        (true, _) if !has_registered => return Error::Refused(why),
                         (true, true) => {
                             tracing::warn!("host {host}: {}", Error::Refused(why.clone()))
                         }
@@ -179,11 +179,11 @@ impl Agent {
                         ),
                         (_, false) => {}
                     }
-                    last_complaint = Some(why);
+                    last_error = Some(why);
                 }
             }
             tokio::time::sleep(retry).await;
-            retry = (2 * retry).min(LONGEST_RETRY);
+            retry = (2 * retry).min(MAX_RETRY_DELAY);
         }
     }
 

@@ -24,19 +24,19 @@ use tonic::{Status, transport::Channel};
 
 use crate::{Probe, Remote, groups::Groups, supervisor, uplink::Uplink, wire};
 
-const STARTING_TIME: Duration = Duration::from_secs(30);
-const CLOSING_TIME: Duration = Duration::from_secs(2);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the controller has to answer a hello. After that it sets the pace itself.
-const WELCOME_TIME: Duration = Duration::from_secs(30);
-const MAX_UNSENT: usize = 1 << 16;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_UNSENT_BYTES: usize = 1 << 16;
 
 /// Which side a connection broke on.
-pub(crate) enum Break {
+pub(crate) enum Disconnect {
     Supervisor,
     Controller(Status),
 }
 
-impl From<Status> for Break {
+impl From<Status> for Disconnect {
     fn from(status: Status) -> Self {
         Self::Controller(status)
     }
@@ -80,7 +80,7 @@ impl Link {
                 command.stderr(File::options().create(true).append(true).open(&log)?).spawn()?,
                 Instant::now(),
             );
-            while stream.is_err() && began.elapsed() < STARTING_TIME && child.try_wait()?.is_none()
+            while stream.is_err() && began.elapsed() < START_TIMEOUT && child.try_wait()?.is_none()
             {
                 sleep(Duration::from_millis(2)).await;
                 stream = socket::connect(&address);
@@ -117,7 +117,7 @@ impl Link {
 
     pub(crate) async fn close(mut self) {
         _ = self.orders.shutdown().await;
-        _ = timeout(CLOSING_TIME, async { while self.reports.recv().await.is_some() {} }).await;
+        _ = timeout(CLOSE_TIMEOUT, async { while self.reports.recv().await.is_some() {} }).await;
     }
 
     /// Orders that come together are written together, so that the supervisor wakes once.
@@ -125,11 +125,11 @@ impl Link {
         wire::encode(&v1::Order { order: Some(order) }, &mut self.unsent);
     }
 
-    async fn flush(&mut self) -> Result<(), Break> {
+    async fn flush(&mut self) -> Result<(), Disconnect> {
         self.orders
             .write_all(&std::mem::take(&mut self.unsent))
             .await
-            .map_err(|_| Break::Supervisor)
+            .map_err(|_| Disconnect::Supervisor)
     }
 
     /// Serves one connection to the controller. Says whether that took the host in, and why it ended.
@@ -138,21 +138,21 @@ impl Link {
         controller: Channel,
         probe: &Probe,
         remote: &mut Option<Remote>,
-    ) -> (bool, Break) {
-        let mut was_welcomed = false;
+    ) -> (bool, Disconnect) {
+        let mut was_registered = false;
         // The controller repeats a launch that a hello does not show.
         self.groups.drop_held();
-        let Err(why) = self.converse(controller, probe, remote, &mut was_welcomed).await;
-        (was_welcomed, self.flush().await.err().unwrap_or(why))
+        let Err(why) = self.relay(controller, probe, remote, &mut was_registered).await;
+        (was_registered, self.flush().await.err().unwrap_or(why))
     }
 
-    async fn converse(
+    async fn relay(
         &mut self,
         controller: Channel,
         probe: &Probe,
         remote: &mut Option<Remote>,
-        was_welcomed: &mut bool,
-    ) -> Result<std::convert::Infallible, Break> {
+        was_registered: &mut bool,
+    ) -> Result<std::convert::Infallible, Disconnect> {
         let uplink = Uplink::default();
         let send = |mut report: Report| {
             if let Report::Status(status) | Report::Hello(v1::Hello { status: Some(status), .. }) =
@@ -167,7 +167,7 @@ impl Link {
         self.order(Order::Poll(true));
         self.flush().await?;
         let hello = loop {
-            if let Report::Hello(hello) = self.reports.recv().await.ok_or(Break::Supervisor)? {
+            if let Report::Hello(hello) = self.reports.recv().await.ok_or(Disconnect::Supervisor)? {
                 break hello;
             }
         };
@@ -181,54 +181,58 @@ impl Link {
 
         let silent = || Status::deadline_exceeded("it has stopped answering");
         let mut client = AgentsClient::new(controller).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let answer = timeout(WELCOME_TIME, client.serve(uplink.reports())).await;
+        let answer = timeout(HELLO_TIMEOUT, client.serve(uplink.reports())).await;
         let mut orders = answer.map_err(|_| silent())??.into_inner();
-        let (mut give_up, mut next_report) = (Instant::now() + WELCOME_TIME, None);
+        let (mut silence_deadline, mut next_report) = (Instant::now() + HELLO_TIMEOUT, None);
         loop {
             // These two come before the choice below, in which a flood of frames could starve them.
             for _ in 0..self.reports.len() {
-                send(self.reports.try_recv().map_err(|_| Break::Supervisor)?);
+                send(self.reports.try_recv().map_err(|_| Disconnect::Supervisor)?);
             }
             if next_report.take_if(|due| *due <= Instant::now()).is_some() {
                 self.order(Order::Poll(false));
             }
             tokio::select! {
                 biased;
-                order = orders.message(), if self.unsent.len() < MAX_UNSENT => {
+                order = orders.message(), if self.unsent.len() < MAX_UNSENT_BYTES => {
                     let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
                     match &mut order {
-                        Order::Launch(launch) => self.complete(launch, probe),
+                        Order::Launch(launch) => self.add_host_details(launch, probe),
                         Order::Renewal(renewal) => {
                             if let Some(remote) = remote {
-                                self.tend(remote, renewal).await.into_iter().for_each(send);
+                                self.maintain_credentials(remote, renewal).await.into_iter().for_each(send);
                             }
                             next_report = Some(Instant::now() + Duration::from_millis(renewal.report_interval_ms));
-                            give_up = Instant::now() + Duration::from_millis(renewal.patience_ms);
-                            if !std::mem::replace(was_welcomed, true) {
+                            silence_deadline = Instant::now() + Duration::from_millis(renewal.patience_ms);
+                            if !std::mem::replace(was_registered, true) {
                                 tracing::info!("host {}: connected to the controller", self.host);
                             }
                         }
                         _ => {}
                     }
-                    self.groups.pass(order).into_iter().for_each(|order| self.order(order));
+                    self.groups.pass_or_hold(order).into_iter().for_each(|order| self.order(order));
                 }
                 released = self.groups.released() => {
                     released.orders.into_iter().for_each(|order| self.order(order));
                     released.failures.into_iter().map(Report::Ended).for_each(send);
                 }
-                () = sleep_until(next_report.unwrap_or(give_up).into()) => match next_report.take() {
+                () = sleep_until(next_report.unwrap_or(silence_deadline).into()) => match next_report.take() {
                     Some(_) => self.order(Order::Poll(false)),
                     None => return Err(silent().into()),
                 },
                 () = std::future::ready(()), if !self.unsent.is_empty() => self.flush().await?,
-                report = self.reports.recv() => send(report.ok_or(Break::Supervisor)?),
+                report = self.reports.recv() => send(report.ok_or(Disconnect::Supervisor)?),
             }
         }
     }
 
     /// Does what a renewal asks of the host's credentials. Gives the report of a new certificate.
-    async fn tend(&self, remote: &mut Remote, renewal: &mut v1::Renewal) -> Option<Report> {
-        remote.learn(&std::mem::take(&mut renewal.candidates));
+    async fn maintain_credentials(
+        &self,
+        remote: &mut Remote,
+        renewal: &mut v1::Renewal,
+    ) -> Option<Report> {
+        remote.update_addresses(&std::mem::take(&mut renewal.candidates));
         if !renewal.certificate_is_due {
             return None;
         }
@@ -241,7 +245,7 @@ impl Link {
     }
 
     /// Adds what only this host knows.
-    fn complete(&self, launch: &mut v1::Launch, probe: &Probe) {
+    fn add_host_details(&self, launch: &mut v1::Launch, probe: &Probe) {
         if launch.gpu_devices.is_empty() {
             launch.gpu_devices = probe.gpu_devices(launch.host_gpus);
         }

@@ -15,24 +15,24 @@ use tonic::transport::Channel;
 
 use crate::{Error, read_credentials};
 
-const ENROLLING_TIME: Duration = Duration::from_secs(30);
+const ENROL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Trades credentials for ones on a new key, which has never left this host.
 pub(crate) async fn enrol(old: &Credentials, channel: Channel) -> Result<Credentials, Error> {
     let ((key, public_key), mut controller) = (tls::new_key()?, AgentsClient::new(channel));
     let failed = |why| Error::Enrol(old.address.clone(), why);
-    let reply = timeout(ENROLLING_TIME, controller.enrol(v1::EnrolRequest { public_key })).await;
+    let reply = timeout(ENROL_TIMEOUT, controller.enrol(v1::EnrolRequest { public_key })).await;
     let reply = reply.map_err(|_| failed("it does not answer".into()))?;
     let reply = reply.map_err(|status| failed(capstan_api::describe(&status)))?;
     Ok(Credentials { certificate: reply.into_inner().certificate, key, ..old.clone() })
 }
 
-pub(crate) fn keep(credentials: &Credentials, path: &Path) -> Result<(), Error> {
+pub(crate) fn save(credentials: &Credentials, path: &Path) -> Result<(), Error> {
     capstan_api::write_private(path, credentials.to_token().as_bytes())
         .map_err(|error| Error::File(path.into(), error))
 }
 
-pub(crate) fn previous_beside(credentials: &Path) -> PathBuf {
+pub(crate) fn previous_path(credentials: &Path) -> PathBuf {
     credentials.with_added_extension("previous")
 }
 
@@ -60,7 +60,7 @@ impl Remote {
         let dialer = credentials.dialer()?;
         let relayed = relay::Connections::new(dialer.clone());
         tokio::spawn(relay::serve(listener, relayed.clone(), false));
-        let previous = read_credentials(&previous_beside(&path)).ok().flatten();
+        let previous = read_credentials(&previous_path(&path)).ok().flatten();
         Ok(Self { path, credentials, previous, channel: dialer.channel(), dialer, relayed })
     }
 
@@ -84,8 +84,8 @@ impl Remote {
     pub(crate) async fn renew(&mut self) -> Result<String, Error> {
         let renewed = enrol(&self.credentials, self.channel()).await?;
         let dialer = renewed.dialer()?;
-        keep(&self.credentials, &previous_beside(&self.path))?;
-        keep(&renewed, &self.path)?;
+        save(&self.credentials, &previous_path(&self.path))?;
+        save(&renewed, &self.path)?;
         self.redial(dialer);
         self.previous = Some(std::mem::replace(&mut self.credentials, renewed));
         Ok(tls::fingerprint(&self.credentials.certificate))
@@ -103,14 +103,14 @@ impl Remote {
 
     /// Keeps where the master candidates are. The address that it joined by stays first, since the
     /// others may not be the ones that work from here.
-    pub(crate) fn learn(&mut self, candidates: &str) {
+    pub(crate) fn update_addresses(&mut self, candidates: &str) {
         let first = self.credentials.address.split(',').next().unwrap_or_default();
         let others = candidates.split(',').filter(|address| *address != first);
         let all = [first].into_iter().chain(others).collect::<Vec<_>>().join(",");
         if !candidates.is_empty() && all != self.credentials.address {
             self.dialer.set_addresses(&all);
             self.credentials.address = all;
-            if let Err(error) = keep(&self.credentials, &self.path) {
+            if let Err(error) = save(&self.credentials, &self.path) {
                 tracing::warn!("cannot keep the addresses of the master candidates: {error}");
             }
         }

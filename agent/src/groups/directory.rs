@@ -15,7 +15,7 @@ use capstan_api::peer::{REMEMBERED_FOR, absent_if_not_found};
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 
 /// How long a launch waits for the directory service.
-const PATIENCE: Duration = Duration::from_secs(15);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// No group has this, so a look-up of it goes through every source.
 const UNUSED_GID: u32 = u32::MAX - 7;
@@ -51,13 +51,13 @@ impl Default for Directory {
 
 impl Directory {
     /// All the groups that a job of `owner` is to have, or why they are not known. It blocks.
-    pub(super) fn await_groups(&self, owner: &Owner) -> Result<Vec<u32>, String> {
+    pub(super) fn groups_with_retries(&self, owner: &Owner) -> Result<Vec<u32>, String> {
         let began = Instant::now();
         let mut found = self.groups(owner);
         if let Err(why) = &found {
             tracing::warn!("new jobs of user {} wait for their groups: {why}", owner.name);
         }
-        while found.is_err() && began.elapsed() < PATIENCE {
+        while found.is_err() && began.elapsed() < LOOKUP_TIMEOUT {
             std::thread::sleep(RETRY_INTERVAL);
             found = self.groups(owner);
         }

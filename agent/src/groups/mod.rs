@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use directory::{Directory, Owner};
 
-const KEPT_FOR: Duration = Duration::from_secs(30);
+const CACHE_TTL: Duration = Duration::from_secs(30);
 
 fn attempt_of(order: &Order) -> Option<v1::Attempt> {
     match order {
@@ -40,15 +40,15 @@ pub(crate) struct Released {
 #[derive(Default)]
 pub(crate) struct Groups {
     directory: Arc<Directory>,
-    known: BTreeMap<Owner, (Instant, Vec<u32>)>,
+    cache: BTreeMap<Owner, (Instant, Vec<u32>)>,
     /// For each look-up under way, the launches that need it and whatever has followed them.
     held: BTreeMap<Owner, Vec<Order>>,
-    look_ups: JoinSet<(Owner, Result<Vec<u32>, String>)>,
+    lookups: JoinSet<(Owner, Result<Vec<u32>, String>)>,
 }
 
 impl Groups {
     /// Gives an order back, unless it must wait for [`Self::released`].
-    pub(crate) fn pass(&mut self, mut order: Order) -> Option<Order> {
+    pub(crate) fn pass_or_hold(&mut self, mut order: Order) -> Option<Order> {
         let attempt = attempt_of(&order);
         let is_about_it = |held: &Order| attempt_of(held) == attempt;
         if let Some(held) = self.held.values_mut().find(|held| held.iter().any(is_about_it)) {
@@ -57,18 +57,21 @@ impl Groups {
         }
         let Order::Launch(launch) = &mut order else { return Some(order) };
         let owner = Owner { name: launch.user.clone(), uid: launch.uid, gid: launch.gid };
-        self.known.retain(|_, (found, _)| found.elapsed() < KEPT_FOR);
-        if let Some((_, groups)) = self.known.get(&owner) {
+        self.cache.retain(|_, (found, _)| found.elapsed() < CACHE_TTL);
+        if let Some((_, groups)) = self.cache.get(&owner) {
             launch.groups.clone_from(groups);
             return Some(order);
         }
         if !self.held.contains_key(&owner) {
             let (directory, owner) = (self.directory.clone(), owner.clone());
-            self.look_ups.spawn_blocking(move || {
+            self.lookups.spawn_blocking(move || {
                 // Only root can set groups. Any other agent's jobs inherit its own.
                 let is_root = nix::unistd::geteuid().is_root();
-                let found =
-                    if is_root { directory.await_groups(&owner) } else { Ok(vec![owner.gid]) };
+                let found = if is_root {
+                    directory.groups_with_retries(&owner)
+                } else {
+                    Ok(vec![owner.gid])
+                };
                 (owner, found)
             });
         }
@@ -78,7 +81,7 @@ impl Groups {
 
     /// Waits for the next look-up to end. It may be cancelled and called again.
     pub(crate) async fn released(&mut self) -> Released {
-        let Some(Ok((owner, found))) = self.look_ups.join_next().await else {
+        let Some(Ok((owner, found))) = self.lookups.join_next().await else {
             return std::future::pending().await;
         };
         let mut released = Released::default();
@@ -97,7 +100,7 @@ impl Groups {
             }
         }
         if let Ok(groups) = found {
-            self.known.insert(owner, (Instant::now(), groups));
+            self.cache.insert(owner, (Instant::now(), groups));
         }
         released
     }
@@ -123,8 +126,9 @@ async fn only_a_new_job_and_its_own_orders_wait_for_a_look_up() {
     };
     let (mut groups, renewal) = (Groups::default(), Order::Renewal(Default::default()));
     let orders = [launch(1, vec![]), Order::Forget(attempt(1)), Order::Forget(attempt(2)), renewal];
-    let passed: Vec<_> = orders.iter().filter_map(|order| groups.pass(order.clone())).collect();
+    let passed: Vec<_> =
+        orders.iter().filter_map(|order| groups.pass_or_hold(order.clone())).collect();
     assert_eq!(passed, orders[2..]);
     assert_eq!(groups.released().await.orders, [launch(1, vec![7]), Order::Forget(attempt(1))]);
-    assert_eq!(groups.pass(launch(3, vec![])), Some(launch(3, vec![7])));
+    assert_eq!(groups.pass_or_hold(launch(3, vec![])), Some(launch(3, vec![7])));
 }

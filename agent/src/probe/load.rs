@@ -16,7 +16,7 @@ struct Counters {
 }
 
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct LoadSampler {
     load: Load,
     last: Option<Counters>,
 }
@@ -29,7 +29,7 @@ pub(super) fn tmp_bytes() -> (u64, u64) {
     })
 }
 
-impl Meter {
+impl LoadSampler {
     pub(super) fn sample(&mut self) -> Load {
         if let Ok(average) = LoadAverage::current() {
             (self.load[R1m], self.load[R15m]) = (average.one.into(), average.fifteen.into());

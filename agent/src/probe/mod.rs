@@ -42,12 +42,12 @@ impl Probe {
             tracing::warn!("no GPUs were found: {error}");
             Vec::new()
         });
-        let mut meter = load::Meter::default();
-        let (sender, load) = watch::channel(meter.sample());
+        let mut sampler = load::LoadSampler::default();
+        let (sender, load) = watch::channel(sampler.sample());
         tokio::spawn(async move {
             while !sender.is_closed() {
                 tokio::time::sleep(SAMPLE_INTERVAL).await;
-                sender.send_replace(meter.sample());
+                sender.send_replace(sampler.sample());
             }
         });
         Self { gpus: gpus.into(), load }

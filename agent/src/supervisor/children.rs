@@ -10,13 +10,13 @@ use std::{collections::BTreeMap, time::Duration};
 use capstan_model::{Attempt, Exit};
 use nix::{libc::SIGTERM, unistd::Pid};
 
-use super::process::News;
+use super::process::ChildEvent;
 
 /// The longest gap that is allowed for between one process's TERM and another's.
 const SIGNAL_SPREAD: Duration = Duration::from_secs(1);
 /// How long a TERM is taken to mean a shutdown. systemd sends KILL after 90 s, so a supervisor that
 /// lives longer than this had a stray signal.
-const SHUTDOWN_TIME: Duration = Duration::from_secs(120);
+const MAX_SHUTDOWN_TIME: Duration = Duration::from_secs(120);
 /// While results can be reported, a hold costs at most the run time over this.
 const RUN_TIME_PER_HOLD: u32 = 10;
 
@@ -34,10 +34,10 @@ pub(super) struct Child {
 }
 
 /// News that is ready to be acted on.
-pub(super) struct Event {
+pub(super) struct DueEvent {
     pub(super) pid: Pid,
     pub(super) child: Child,
-    pub(super) news: News,
+    pub(super) child_event: ChildEvent,
     /// Whether the child's command has ended because the host is shutting down.
     pub(super) is_lost: bool,
 }
@@ -46,7 +46,7 @@ pub(super) struct Event {
 pub(super) struct Children {
     by_pid: BTreeMap<Pid, Child>,
     /// News in the order of its arrival. A reaped child's pid can be reused, so each has its own copy.
-    held: Vec<(Pid, Child, News)>,
+    held: Vec<(Pid, Child, ChildEvent)>,
     /// When the supervisor last got TERM.
     term_at: Option<Duration>,
 }
@@ -64,7 +64,7 @@ impl Children {
 
     /// Records which running commands handle TERM. Python and Perl drop their handlers as they exit,
     /// so a look at the end alone would miss them.
-    pub(super) fn note_handlers(&mut self, handles_term: impl Fn(&Child) -> bool) {
+    pub(super) fn note_term_handlers(&mut self, handles_term: impl Fn(&Child) -> bool) {
         for child in self.by_pid.values_mut() {
             if !child.handles_term && child.ended.is_none() {
                 child.handles_term = handles_term(child);
@@ -82,13 +82,13 @@ impl Children {
     pub(super) fn receive(
         &mut self,
         pid: Pid,
-        news: News,
+        child_event: ChildEvent,
         has_agent: bool,
         latest: Duration,
         now: Duration,
     ) {
         let Some(child) = self.by_pid.get_mut(&pid) else { return };
-        if let (News::Exited { exit, handles_term }, None) = (&news, child.ended) {
+        if let (ChildEvent::Exited { exit, handles_term }, None) = (&child_event, child.ended) {
             let died_of_term = exit.code() == Exit::Signal(SIGTERM).code();
             child.handles_term |= *handles_term || died_of_term;
             child.ended = Some(now);
@@ -102,10 +102,10 @@ impl Children {
             child.due = latest.min(now + hold);
         }
         let child = *child;
-        if matches!(news, News::Reaped(_)) {
+        if matches!(child_event, ChildEvent::Reaped(_)) {
             self.by_pid.remove(&pid);
         }
-        self.held.push((pid, child, news));
+        self.held.push((pid, child, child_event));
     }
 
     /// Stops holding the ends of the chosen attempts.
@@ -118,12 +118,12 @@ impl Children {
         }
     }
 
-    pub(super) fn take_due(&mut self, now: Duration) -> Vec<Event> {
+    pub(super) fn take_due(&mut self, now: Duration) -> Vec<DueEvent> {
         let due = self.held.extract_if(.., |(_, child, _)| child.due <= now);
-        due.map(|(pid, child, news)| Event {
+        due.map(|(pid, child, child_event)| DueEvent {
             pid,
             child,
-            news,
+            child_event,
             is_lost: child.is_lost(self.term_at),
         })
         .collect()
@@ -138,7 +138,7 @@ impl Child {
     /// A command with no handler that is still running well after the supervisor's TERM has had none.
     fn is_lost(&self, term_at: Option<Duration>) -> bool {
         let (Some(term_at), Some(ended)) = (term_at, self.ended) else { return false };
-        let window = if self.handles_term { SHUTDOWN_TIME } else { SIGNAL_SPREAD };
+        let window = if self.handles_term { MAX_SHUTDOWN_TIME } else { SIGNAL_SPREAD };
         self.started <= term_at && ended < term_at + window
     }
 }
@@ -150,12 +150,13 @@ mod tests {
     use super::*;
 
     const PID: Pid = Pid::from_raw(7);
-    const PLAIN: News = News::Exited { exit: Exit::Code(0), handles_term: false };
-    const TRAPPED: News = News::Exited { exit: Exit::Code(0), handles_term: true };
-    const TERMINATED: News = News::Exited { exit: Exit::Signal(SIGTERM), handles_term: false };
+    const PLAIN: ChildEvent = ChildEvent::Exited { exit: Exit::Code(0), handles_term: false };
+    const TRAPPED: ChildEvent = ChildEvent::Exited { exit: Exit::Code(0), handles_term: true };
+    const TERMINATED: ChildEvent =
+        ChildEvent::Exited { exit: Exit::Signal(SIGTERM), handles_term: false };
 
     /// When a command that started at 0 is reported, and whether as lost. Times are in milliseconds.
-    fn report(end: News, end_ms: u64, term_ms: Option<u64>, has_agent: bool) -> (u64, bool) {
+    fn report(end: ChildEvent, end_ms: u64, term_ms: Option<u64>, has_agent: bool) -> (u64, bool) {
         let (mut children, mut end) = (Children::default(), Some(end));
         children.add(PID, Attempt { job: JobRef::plain(1), number: 1 }, 0, Duration::ZERO);
         for ms in 0..=end_ms + 1000 {
@@ -163,8 +164,8 @@ mod tests {
             if term_ms == Some(ms) {
                 children.note_term(now);
             }
-            if let Some(news) = end.take_if(|_| ms == end_ms) {
-                children.receive(PID, news, has_agent, Duration::MAX, now);
+            if let Some(child_event) = end.take_if(|_| ms == end_ms) {
+                children.receive(PID, child_event, has_agent, Duration::MAX, now);
             }
             if let Some(event) = children.take_due(now).pop() {
                 return (ms, event.is_lost);

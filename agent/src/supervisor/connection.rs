@@ -41,7 +41,7 @@ impl Connection {
         })
     }
 
-    pub(super) fn interest(&self) -> PollFd<'_> {
+    pub(super) fn poll_fd(&self) -> PollFd<'_> {
         let writing = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
         PollFd::new(self.stream.as_fd(), PollFlags::POLLIN | writing)
     }

@@ -39,7 +39,7 @@ impl<'a> Environment<'a> {
         // The command of an interactive Slurm job only holds the allocation for `srun` or `salloc`.
         let is_holder = program.task == 0 && program.launch.interactive;
         if !is_holder && environment.get("SLURM_PROCID").is_some() {
-            environment.add_slurms(program.task == 0);
+            environment.add_slurm_variables(program.task == 0);
         }
         environment.add_path();
         environment.correct_pwd(&program.payload.cwd);
@@ -59,7 +59,7 @@ impl<'a> Environment<'a> {
         kept.chain(own).map(Vec::as_slice).collect()
     }
 
-    fn add_slurms(&mut self, is_batch_script: bool) {
+    fn add_slurm_variables(&mut self, is_batch_script: bool) {
         if is_batch_script && self.get("SLURM_GET_USER_ENV").is_some() {
             self.add_login();
         }

@@ -25,7 +25,7 @@ use super::{
     program::Program,
     start_error::StartError,
     sys,
-    task::{Asked, Task},
+    task::{Task, TaskRequest},
 };
 
 /// Each holds some of the descriptors that all of a host's jobs depend on.
@@ -46,14 +46,14 @@ pub(super) struct Job {
     /// Its scripts, and the other files that were made for it.
     files: Vec<PathBuf>,
     /// The memory that the kernel allows it, and the limit which that stands for.
-    kernel_limit: Option<(Size, Size)>,
+    memory_cap: Option<(Size, Size)>,
     used: ResourceUse,
     /// Whether its host's shutdown is ending it.
     is_lost: bool,
 }
 
 /// The lower of a job's own limit, and a cap behind its queue's that leaves it time for INT and TERM.
-fn kernel_limit(limits: Limits) -> Option<(Size, Size)> {
+fn memory_cap(limits: Limits) -> Option<(Size, Size)> {
     let backstop =
         limits.total_memory.map(|limit| (Size(limit.0.saturating_add(limit.0 / 4)), limit));
     limits.memory.map(|limit| (limit, limit)).into_iter().chain(backstop).min()
@@ -69,7 +69,7 @@ impl Job {
             running: BTreeMap::new(),
             tasks: BTreeMap::new(),
             files: Vec::new(),
-            kernel_limit: None,
+            memory_cap: None,
             used: ResourceUse::default(),
             is_lost: false,
         }
@@ -85,7 +85,7 @@ impl Job {
             )));
         }
         let limits = capstan_model::DesiredState::from(launch.steering.unwrap_or_default()).limits;
-        self.kernel_limit = kernel_limit(limits).filter(|_| launch.enforce_memory);
+        self.memory_cap = memory_cap(limits).filter(|_| launch.enforce_memory);
         let devices = launch
             .gpu_devices
             .iter()
@@ -102,9 +102,8 @@ impl Job {
         };
         let name = self.attempt.to_string().replace('[', "_").replace(']', "");
         let failed = |error| StartError::of("make its cgroup", error, &[]);
-        self.container =
-            host.containers.make(&name, self.kernel_limit.is_some()).map_err(failed)?;
-        if let Some((cap, limit)) = self.kernel_limit {
+        self.container = host.containers.make(&name, self.memory_cap.is_some()).map_err(failed)?;
+        if let Some((cap, limit)) = self.memory_cap {
             // EBUSY says that even an empty cgroup takes more.
             self.container.limit_memory(cap, &mut host.warnings).map_err(|error| {
                 StartError::of(&format!("limit its memory to {limit}"), error, &[Errno::EBUSY])
@@ -182,11 +181,11 @@ impl Job {
         let program = Program {
             launch: &self.launch,
             task,
-            has_memory_limit: self.kernel_limit.is_some(),
+            has_memory_limit: self.memory_cap.is_some(),
             variables,
             payload,
             script: &script,
-            cgroup_files: self.container.entrances(),
+            cgroup_files: self.container.join_files(),
             streams,
         };
         let pid = host
@@ -229,10 +228,10 @@ impl Job {
         let Err(error) = write() else { return Ok(()) };
         _ = fs::remove_file(path);
         // If there is room for a script of the usual size, it is this job that is too large.
-        let takes_others = fs::write(path, [0; USUAL_SCRIPT_BYTES]).is_ok();
+        let has_room_for_others = fs::write(path, [0; USUAL_SCRIPT_BYTES]).is_ok();
         _ = fs::remove_file(path);
         match StartError::of(&format!("write {}", path.display()), error, OWNER_ERRORS) {
-            StartError::Host(why) if takes_others => Err(StartError::Declined(why)),
+            StartError::Host(why) if has_room_for_others => Err(StartError::Declined(why)),
             error => Err(error),
         }
     }
@@ -248,8 +247,8 @@ impl Job {
             return None;
         }
         match self.tasks.entry(task).or_default().receive(frame, now)? {
-            Asked::Start(start) => return Some(*start),
-            Asked::Signal(signal) => signal_group(self.command(task)?, signal),
+            TaskRequest::Start(start) => return Some(*start),
+            TaskRequest::Signal(signal) => signal_group(self.command(task)?, signal),
         }
         None
     }
@@ -257,7 +256,7 @@ impl Job {
     /// The first process of a task that is running. Without cgroups it is the child of a shepherd.
     fn command(&self, task: u64) -> Option<Pid> {
         let child = *self.running.get(&task)?;
-        self.container.entrances().is_empty().then(|| first_child(child)).flatten().or(Some(child))
+        self.container.join_files().is_empty().then(|| first_child(child)).flatten().or(Some(child))
     }
 
     pub(super) fn is_running(&self, task: u64) -> bool {
@@ -270,7 +269,7 @@ impl Job {
     }
 
     /// Withholds its tasks' exit codes from now on, so that no `srun` takes one for a result.
-    pub(super) fn lose(&mut self) {
+    pub(super) fn mark_lost(&mut self) {
         self.is_lost = true;
     }
 
@@ -278,8 +277,8 @@ impl Job {
         self.tasks.get_mut(&task).into_iter().for_each(|task| task.refuse(why));
     }
 
-    pub(super) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.tasks.values().flat_map(Task::interests)
+    pub(super) fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.tasks.values().flat_map(Task::poll_fds)
     }
 
     pub(super) fn pump(&mut self, frames: &mut Vec<v1::TaskFrame>) {
@@ -355,24 +354,23 @@ impl Job {
 
     /// Follows a change of queue. If the kernel refuses a lower cap, the queue's own check still holds.
     pub(super) fn limit_memory(&mut self, limits: Limits, host: &mut Host) {
-        let wanted = kernel_limit(limits).filter(|_| self.launch.enforce_memory);
+        let wanted = memory_cap(limits).filter(|_| self.launch.enforce_memory);
         let cap = wanted.map_or(Size(u64::MAX), |(cap, _)| cap);
-        if wanted != self.kernel_limit
-            && self.container.limit_memory(cap, &mut host.warnings).is_ok()
+        if wanted != self.memory_cap && self.container.limit_memory(cap, &mut host.warnings).is_ok()
         {
-            self.kernel_limit = wanted;
+            self.memory_cap = wanted;
         }
     }
 
     /// The cause of its end, if the OOM killer has taken one of its processes. A job with no limit may
     /// recover from that, so it is asked only once its command `has_failed`.
     pub(super) fn oom_cause(&mut self, has_failed: bool, host: &Host) -> Option<EndCause> {
-        if self.kernel_limit.is_none() && !has_failed {
+        if self.memory_cap.is_none() && !has_failed {
             return None;
         }
         match self.container.oom_kill()? {
             OomKill::OwnLimit => {
-                let (cap, limit) = self.kernel_limit?;
+                let (cap, limit) = self.memory_cap?;
                 self.used.peak_memory = self.used.peak_memory.max(cap);
                 Some(EndCause::MemoryLimit(limit))
             }
@@ -396,7 +394,7 @@ impl Job {
         self.files.iter().for_each(|file| _ = fs::remove_file(file));
         // A process's own peak counts the supervisor's pages that it had before `exec`.
         let bound = self.container.memory_bound();
-        host.containers.give_back(self.container);
+        host.containers.recycle(self.container);
         ResourceUse { cpu, peak_memory: self.used.peak_memory.min(bound) }
     }
 }

@@ -16,11 +16,11 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use super::program::{DEFAULT_PATH, SHELL, path};
 
 /// How long login files may take.
-const LOGIN_TIME: Duration = Duration::from_secs(120);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
 /// Divides whatever login files print from the variables.
 const MARKER: &str = "capstan-login-environment";
 /// These describe the login shell's own process, and would be false of the job's.
-const OF_THE_SHELL: [&[u8]; 3] = [b"PWD", b"OLDPWD", b"_"];
+const SHELL_VARIABLES: [&[u8]; 3] = [b"PWD", b"OLDPWD", b"_"];
 
 /// Runs the login shell of the account that `job`'s variables describe, as `su -` would, and gives
 /// the variables that it exports. The caller must have become the job's owner.
@@ -57,10 +57,10 @@ pub(super) fn variables(job: &[Vec<u8>]) -> io::Result<Vec<Vec<u8>>> {
 fn wait(mut shell: Child) -> io::Result<()> {
     let began = Instant::now();
     while shell.try_wait()?.is_none() {
-        if began.elapsed() > LOGIN_TIME {
+        if began.elapsed() > LOGIN_TIMEOUT {
             shell.kill()?;
             shell.wait()?;
-            let seconds = LOGIN_TIME.as_secs();
+            let seconds = LOGIN_TIMEOUT.as_secs();
             return Err(io::Error::other(format!("its login files took more than {seconds} s")));
         }
         std::thread::sleep(Duration::from_millis(1).max(began.elapsed() / 50));
@@ -89,7 +89,7 @@ fn parse(printed: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut variables = Vec::new();
     for entry in printed[at + marker.len()..].split_inclusive(|byte| *byte == 0) {
         if let Some(variable) = entry.strip_suffix(&[0])
-            && !OF_THE_SHELL.contains(&variable_name(variable))
+            && !SHELL_VARIABLES.contains(&variable_name(variable))
         {
             variables.push(variable.to_vec());
         }

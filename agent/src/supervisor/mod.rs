@@ -41,13 +41,13 @@ use nix::{
 };
 
 use attempts::{Attempts, Effect, LEFTOVER_GRACE, Terms};
-use children::{Child, Children, Event};
+use children::{Child, Children, DueEvent};
 use connection::Connection;
 use container::Containers;
 pub use container::foresee;
 use host::Host;
 use job::Job;
-use process::{News, Spawner};
+use process::{ChildEvent, Spawner};
 pub use shutdown::shut_down;
 use spool::Spool;
 
@@ -58,7 +58,7 @@ pub(crate) const SOCKET: &str = "supervisor.sock";
 const LOCK: &str = "supervisor.lock";
 
 /// How long a new supervisor waits for the agent that started it.
-const FIRST_AGENT_TIME: Duration = Duration::from_secs(30);
+const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often an ending attempt is looked at, in case its last process was no descendant of ours.
 const CLOSING_POLL: Duration = Duration::from_millis(100);
 const IDLE_POLL: Duration = Duration::from_secs(1);
@@ -100,7 +100,7 @@ pub fn run(dir: &Path) -> io::Result<()> {
         warned: BTreeSet::new(),
         epoch: 0,
     };
-    let mut expects_agent_until = clock() + FIRST_AGENT_TIME;
+    let mut expects_agent_until = clock() + FIRST_AGENT_TIMEOUT;
     loop {
         if supervisor.wait()? {
             supervisor.agent = Connection::accept(&supervisor.listener).or(supervisor.agent);
@@ -113,7 +113,7 @@ pub fn run(dir: &Path) -> io::Result<()> {
         let parting = supervisor.agent.take_if(|agent| agent.is_closed());
         if parting.is_some() {
             // An agent is the first thing that a shutdown stops.
-            supervisor.note_handlers(false);
+            supervisor.note_term_handlers(false);
         }
         if supervisor.agent.is_none() && supervisor.jobs.is_empty() && clock() > expects_agent_until
         {
@@ -129,9 +129,9 @@ impl Supervisor {
     fn wait(&self) -> io::Result<bool> {
         let readable = [self.listener.as_fd()].into_iter().chain(self.host.spawner.fds());
         let mut fds: Vec<_> = readable.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        fds.extend(self.agent.iter().map(Connection::interest));
+        fds.extend(self.agent.iter().map(Connection::poll_fd));
         if self.takes_frames() {
-            fds.extend(self.jobs.values().flat_map(|job| job.interests()));
+            fds.extend(self.jobs.values().flat_map(|job| job.poll_fds()));
         }
         let has_chores =
             self.attempts.closing().next().is_some() || self.host.containers.has_spares();
@@ -154,7 +154,7 @@ impl Supervisor {
         let is_shutting_down = self.follow_children(now);
         self.close_emptied(now);
         for order in self.agent.as_mut().map(Connection::receive).unwrap_or_default() {
-            self.obey(order, clock());
+            self.handle_order(order, clock());
         }
         let mut frames = Vec::new();
         self.agent.iter_mut().for_each(Connection::flush);
@@ -169,13 +169,13 @@ impl Supervisor {
         let spooled = if is_shutting_down {
             self.spool.flush(&self.attempts, now)
         } else {
-            self.spool.keep(&self.attempts, now)
+            self.spool.write_overdue(&self.attempts, now)
         };
         if let Err(error) = spooled {
             self.host.warnings.push(format!("exit statuses cannot be kept on disk: {error}"));
         }
         self.host.containers.remove_old_spares();
-        self.tell_warnings();
+        self.send_warnings();
         self.agent.iter_mut().for_each(Connection::flush);
     }
 
@@ -190,14 +190,14 @@ impl Supervisor {
     }
 
     /// Each is told once.
-    fn tell_warnings(&mut self) {
+    fn send_warnings(&mut self) {
         let Some(agent) = &mut self.agent else { return };
         let fresh =
             self.host.warnings.drain(..).filter(|warning| self.warned.insert(warning.clone()));
         fresh.for_each(|warning| agent.send(Report::Warning(warning)));
     }
 
-    fn obey(&mut self, order: Order, now: Duration) {
+    fn handle_order(&mut self, order: Order, now: Duration) {
         let read = v1::Attempt::read;
         match order {
             Order::Launch(launch) => self.launch(launch, now),
@@ -207,7 +207,7 @@ impl Supervisor {
                 if steering.stop {
                     // A command that has ended already keeps its result.
                     self.children.release(|held| held == attempt);
-                    self.hear_due(now);
+                    self.handle_due_events(now);
                 }
                 self.attempts.steer(attempt, steering, now);
                 self.jobs
@@ -301,14 +301,14 @@ impl Supervisor {
     /// Takes the news of children and the signals of a shutdown. Says whether such a signal came.
     fn follow_children(&mut self, now: Duration) -> bool {
         // The signals are read second, so that none that came before a child's end is missed.
-        let news = self.host.spawner.news();
+        let child_event = self.host.spawner.events();
         let signals = self.host.spawner.shutdown_signals();
         // TERM alone ends no job, since it may be a stray one that was meant for the daemons.
         if signals.contains(&Signal::SIGTERM) {
             self.children.note_term(now);
-            self.note_handlers(true);
+            self.note_term_handlers(true);
         }
-        for (pid, news) in news {
+        for (pid, child_event) in child_event {
             let Some(attempt) = self.children.attempt_of(pid) else { continue };
             // An end is not held while the supervisor's own signals explain it, or into the run limit.
             let latest = if self.attempts.is_open(attempt) {
@@ -316,16 +316,16 @@ impl Supervisor {
             } else {
                 now
             };
-            self.children.receive(pid, news, self.agent.is_some(), latest, now);
+            self.children.receive(pid, child_event, self.agent.is_some(), latest, now);
         }
-        self.hear_due(now);
+        self.handle_due_events(now);
         if signals.contains(&shutdown::SIGNAL) {
             // This signal comes before any to the jobs, so the ends that are being held are their own.
             self.children.release(|_| true);
-            self.hear_due(now);
+            self.handle_due_events(now);
             for (attempt, job) in &mut self.jobs {
                 if self.attempts.is_open(*attempt) {
-                    job.lose();
+                    job.mark_lost();
                 }
                 self.attempts.lose(*attempt, self.host.name.clone(), shutdown::GRACE, now);
             }
@@ -334,33 +334,33 @@ impl Supervisor {
     }
 
     /// Notes which jobs' commands handle TERM. A job can have many other tasks, so they are optional.
-    fn note_handlers(&mut self, of_all_tasks: bool) {
-        self.children.note_handlers(|child| {
+    fn note_term_handlers(&mut self, of_all_tasks: bool) {
+        self.children.note_term_handlers(|child| {
             (of_all_tasks || child.task == 0)
                 && self.jobs.get(&child.attempt).is_some_and(|job| job.handles_term(child.task))
         });
     }
 
-    fn hear_due(&mut self, now: Duration) {
+    fn handle_due_events(&mut self, now: Duration) {
         for event in self.children.take_due(now) {
-            self.hear(event, now);
+            self.handle_child_event(event, now);
         }
     }
 
-    fn hear(&mut self, event: Event, now: Duration) {
-        let Event { pid, child: Child { attempt, task, .. }, news, is_lost } = event;
+    fn handle_child_event(&mut self, event: DueEvent, now: Duration) {
+        let DueEvent { pid, child: Child { attempt, task, .. }, child_event, is_lost } = event;
         let Some(job) = self.jobs.get_mut(&attempt) else { return };
-        match news {
-            News::Failed(cause) if task == 0 => self.attempts.failed(attempt, cause, now),
-            News::SetUp if task == 0 => {
+        match child_event {
+            ChildEvent::Failed(cause) if task == 0 => self.attempts.failed(attempt, cause, now),
+            ChildEvent::SetUp if task == 0 => {
                 // The job's other hosts need to know, for their own run limits.
                 self.attempts.set_up(attempt, now);
-                self.obey(Order::Poll(false), now);
+                self.handle_order(Order::Poll(false), now);
             }
-            News::Failed(_) | News::SetUp => {}
-            News::Exited { exit, .. } => {
+            ChildEvent::Failed(_) | ChildEvent::SetUp => {}
+            ChildEvent::Exited { exit, .. } => {
                 if is_lost && job.is_running(task) && self.attempts.is_open(attempt) {
-                    job.lose();
+                    job.mark_lost();
                     self.attempts.lose(attempt, self.host.name.clone(), LEFTOVER_GRACE, now);
                 }
                 let has_command_ended = job.note_exit(task, exit) && task == 0;
@@ -372,7 +372,7 @@ impl Supervisor {
                     self.attempts.failed(attempt, cause, now);
                 }
             }
-            News::Reaped(used) => job.note_reaped(pid, used),
+            ChildEvent::Reaped(used) => job.note_reaped(pid, used),
         }
     }
 
@@ -390,10 +390,10 @@ impl Supervisor {
 
     /// Samples every attempt, and ends those that are over their memory limit or have run out.
     fn status(&mut self, now: Duration) -> v1::Status {
-        self.note_handlers(false);
+        self.note_term_handlers(false);
         let mut samples = Vec::new();
         for (&attempt, job) in &mut self.jobs {
-            let DesiredState { limits, setup, .. } = self.attempts.steering(attempt);
+            let DesiredState { limits, setup, .. } = self.attempts.desired_state(attempt);
             let sample = v1::Sample { setup_ms: millis(setup), ..job.sample() };
             let cause = match limits.memory {
                 Some(limit) if sample.memory_bytes > limit.0 => Some(EndCause::MemoryLimit(limit)),

@@ -35,7 +35,7 @@ const ORPHANED: Signal = Signal::SIGPWR;
 const NOT_RUN: i32 = 127;
 
 /// Something about a child.
-pub(super) enum News {
+pub(super) enum ChildEvent {
     /// Its pre-execution command has succeeded.
     SetUp,
     /// It never came to run its command.
@@ -50,9 +50,9 @@ pub(super) enum News {
     Reaped(ResourceUse),
 }
 
-/// The datagram in which a child sends its [`News`]. With no exit and no cause, it is `SetUp`.
+/// The datagram in which a child sends its [`ChildEvent`]. With no exit and no cause, it is `SetUp`.
 #[derive(Message)]
-struct Notice {
+struct EventDatagram {
     #[prost(int32, tag = 1)]
     pid: i32,
     #[prost(message, required, tag = 2)]
@@ -107,22 +107,23 @@ impl Spawner {
         signals
     }
 
-    pub(super) fn news(&self) -> Vec<(Pid, News)> {
+    pub(super) fn events(&self) -> Vec<(Pid, ChildEvent)> {
         while let Ok(Some(_)) = self.child_signals.read_signal() {}
         let mut reaped = Vec::new();
         while let Ok(Some((pid, exited, used))) = reap() {
-            reaped.extend([(pid, exited), (pid, News::Reaped(used))]);
+            reaped.extend([(pid, exited), (pid, ChildEvent::Reaped(used))]);
         }
         let mut news = Vec::new();
         let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
         while let Ok(length) = recv(self.inbox.as_raw_fd(), &mut [], flags) {
             let mut buffer = vec![0; length];
             _ = self.inbox.recv(&mut buffer);
-            let Notice { pid, ended, handles_term } = Notice::decode(&*buffer).unwrap_or_default();
+            let EventDatagram { pid, ended, handles_term } =
+                EventDatagram::decode(&*buffer).unwrap_or_default();
             let told = match ended.read().1 {
-                Outcome { cause: Some(cause), .. } => News::Failed(cause),
-                Outcome { exit: Some(exit), .. } => News::Exited { exit, handles_term },
-                _ => News::SetUp,
+                Outcome { cause: Some(cause), .. } => ChildEvent::Failed(cause),
+                Outcome { exit: Some(exit), .. } => ChildEvent::Exited { exit, handles_term },
+                _ => ChildEvent::SetUp,
             };
             news.push((Pid::from_raw(pid), told));
         }
@@ -131,17 +132,19 @@ impl Spawner {
     }
 
     /// Sends the supervisor news of its child `pid`, from that child or from a descendant of it.
-    fn tell(&self, pid: Pid, news: News) {
+    fn send_event(&self, pid: Pid, news: ChildEvent) {
         let (exit, cause, handles_term) = match news {
-            News::Failed(cause) => (None, Some(cause), false),
-            News::Exited { exit, handles_term } => (Some(exit), None, handles_term),
-            News::SetUp | News::Reaped(_) => (None, None, false),
+            ChildEvent::Failed(cause) => (None, Some(cause), false),
+            ChildEvent::Exited { exit, handles_term } => (Some(exit), None, handles_term),
+            ChildEvent::SetUp | ChildEvent::Reaped(_) => (None, None, false),
         };
         // The supervisor knows the attempt by the pid.
         let unnamed = Attempt { job: JobRef::plain(0), number: 0 };
         let ended =
             v1::Ended::of(unnamed, Outcome { exit, cause, ..Outcome::of(EndCause::Finished) });
-        _ = self.outbox.send(&Notice { pid: pid.as_raw(), ended, handles_term }.encode_to_vec());
+        _ = self
+            .outbox
+            .send(&EventDatagram { pid: pid.as_raw(), ended, handles_term }.encode_to_vec());
     }
 
     /// Starts a program. With no cgroup to hold its descendants, it gets a shepherd for a parent.
@@ -154,13 +157,13 @@ impl Spawner {
                 _ = setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1);
                 // This comes before the job's cgroup, whose limit could not kill a protected process.
                 let Err(cause) = match self.oom_score.unprotect_job() {
-                    Ok(()) => program.exec(|| self.tell(child, News::SetUp)),
+                    Ok(()) => program.exec(|| self.send_event(child, ChildEvent::SetUp)),
                     Err(error) => {
                         Err(EndCause::HostFailed(format!("cannot reset oom_score_adj: {error}")))
                     }
                 };
                 let code = if let EndCause::PreExecFailed(code) = cause { code } else { NOT_RUN };
-                self.tell(child, News::Failed(cause));
+                self.send_event(child, ChildEvent::Failed(cause));
                 code
             };
             if needs_shepherd { self.shepherd(supervisor, run) } else { run() }
@@ -176,7 +179,7 @@ impl Spawner {
             Ok(command) => command,
             Err(error) => {
                 let cause = EndCause::HostFailed(format!("cannot fork: {error}"));
-                self.tell(getpid(), News::Failed(cause));
+                self.send_event(getpid(), ChildEvent::Failed(cause));
                 return NOT_RUN;
             }
         };
@@ -189,7 +192,7 @@ impl Spawner {
             match reap() {
                 Ok(Some((pid, exited, _))) if pid == command => {
                     is_running = false;
-                    self.tell(getpid(), exited);
+                    self.send_event(getpid(), exited);
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => match SigSet::all().wait() {
@@ -208,11 +211,11 @@ impl Spawner {
 }
 
 /// Reaps one child that has ended, if one has. Fails if there are no children at all.
-fn reap() -> nix::Result<Option<(Pid, News, ResourceUse)>> {
+fn reap() -> nix::Result<Option<(Pid, ChildEvent, ResourceUse)>> {
     let Some(pid) = sys::next_zombie()? else { return Ok(None) };
     let handles_term = handles_term(pid);
     let (exit, used) = sys::reap(pid)?;
-    Ok(Some((pid, News::Exited { exit, handles_term }, used)))
+    Ok(Some((pid, ChildEvent::Exited { exit, handles_term }, used)))
 }
 
 /// Whether a process catches or ignores TERM. A zombie still shows what it did, and also counts if

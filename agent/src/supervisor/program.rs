@@ -167,7 +167,7 @@ impl Program<'_> {
             }
             set_up();
         }
-        sys::search_in(OsStr::from_bytes(environment.get("PATH").unwrap_or(DEFAULT_PATH)));
+        sys::set_search_path(OsStr::from_bytes(environment.get("PATH").unwrap_or(DEFAULT_PATH)));
         let (program, words) = self.command_line(environment.has_logged_in);
         // After a fork each page that is written costs a fault, so the variables are copied once, side by side.
         let block = [entries.join(&0), vec![0]].concat();

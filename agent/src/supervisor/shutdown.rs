@@ -20,7 +20,7 @@ pub(super) const SIGNAL: Signal = Signal::SIGPWR;
 /// How long jobs then have between TERM and KILL.
 pub(super) const GRACE: Duration = Duration::from_secs(20);
 /// How long a supervisor has to exit.
-const EXIT_TIME: Duration = Duration::from_secs(25);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Has each supervisor under a cluster's `agents` directory end its jobs, and waits for it to exit.
 /// The agents must have stopped.
@@ -42,7 +42,7 @@ pub async fn shut_down(agents: &Path) -> io::Result<()> {
         _ = kill(Pid::from_raw(pid), SIGNAL);
         supervisors.push((Pid::from_raw(pid), File::open(dir.join(LOCK))?));
     }
-    let deadline = Instant::now() + EXIT_TIME;
+    let deadline = Instant::now() + EXIT_TIMEOUT;
     for (pid, lock) in supervisors {
         while lock.try_lock().is_err() {
             if Instant::now() >= deadline {

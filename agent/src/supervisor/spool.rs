@@ -15,13 +15,13 @@ use prost::Message;
 use super::attempts::Attempts;
 
 /// An outcome that the controller takes sooner than this never costs a write.
-const UNSPOOLED_FOR: Duration = Duration::from_secs(1);
+const WRITE_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Spool {
     path: PathBuf,
     supervisor: u64,
     on_disk: Vec<Attempt>,
-    looked_at: Duration,
+    checked_at: Duration,
 }
 
 impl Spool {
@@ -39,7 +39,7 @@ impl Spool {
         }
         let supervisor = left.supervisor.unwrap_or_else(|| RandomState::new().hash_one(now));
         let mut spool =
-            Self { path, supervisor, on_disk: attempts.ended().collect(), looked_at: now };
+            Self { path, supervisor, on_disk: attempts.ended().collect(), checked_at: now };
         // From here on a crash could lose track of a job, so the number must not be found again.
         if left.supervisor.is_some() {
             spool.write(None, attempts, now)?;
@@ -52,13 +52,13 @@ impl Spool {
         self.supervisor
     }
 
-    pub(super) fn keep(&mut self, attempts: &Attempts, now: Duration) -> io::Result<()> {
-        if now < self.looked_at + UNSPOOLED_FOR {
+    pub(super) fn write_overdue(&mut self, attempts: &Attempts, now: Duration) -> io::Result<()> {
+        if now < self.checked_at + WRITE_DELAY {
             return Ok(());
         }
-        self.looked_at = now;
+        self.checked_at = now;
         let is_overdue = |attempt: &Attempt| {
-            attempts.outcome(*attempt, now).is_some_and(|outcome| outcome.ago >= UNSPOOLED_FOR)
+            attempts.outcome(*attempt, now).is_some_and(|outcome| outcome.ago >= WRITE_DELAY)
         };
         let is_stale = attempts
             .ended()

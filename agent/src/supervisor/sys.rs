@@ -97,7 +97,7 @@ pub(super) fn reap(zombie: Pid) -> nix::Result<(Exit, ResourceUse)> {
 }
 
 /// Sets the path that `execvpe` searches.
-pub(super) fn search_in(path: &OsStr) {
+pub(super) fn set_search_path(path: &OsStr) {
     // SAFETY: there is no other thread to read the environment.
     unsafe { std::env::set_var("PATH", path) };
 }

@@ -22,12 +22,12 @@ use nix::{
 use super::{program::Streams, sys};
 
 /// A command that has been silent for this long is not waited for. One that is there speaks every few seconds.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Ctrl-D.
 const END_OF_INPUT: u8 = 4;
 
 /// What a frame asks of the task's job.
-pub(super) enum Asked {
+pub(super) enum TaskRequest {
     Start(Box<v1::Start>),
     Signal(i32),
 }
@@ -46,7 +46,7 @@ pub(super) struct Task {
     stderr: Option<File>,
     /// Its status, until that has been sent.
     exit_code: Option<i32>,
-    heard: Duration,
+    last_heard: Duration,
 }
 
 fn window_size(window: v1::Window) -> Winsize {
@@ -65,9 +65,9 @@ fn nonblocking(fd: OwnedFd) -> io::Result<Option<File>> {
 
 impl Task {
     /// Takes a frame.
-    pub(super) fn receive(&mut self, frame: v1::Frame, now: Duration) -> Option<Asked> {
+    pub(super) fn receive(&mut self, frame: v1::Frame, now: Duration) -> Option<TaskRequest> {
         let number = frame.number;
-        self.heard = now;
+        self.last_heard = now;
         let is_oversized =
             matches!(&frame.body, Some(Body::Input(bytes)) if bytes.len() > Window::CHUNK_BYTES);
         if number > 0 && (is_oversized || self.input.len() >= Window::FRAMES) {
@@ -75,10 +75,10 @@ impl Task {
             return None;
         }
         match self.window.receive(frame)? {
-            Body::Start(start) if number == 1 => return Some(Asked::Start(start.into())),
+            Body::Start(start) if number == 1 => return Some(TaskRequest::Start(start.into())),
             Body::Attach(_) => self.is_replay_due = true,
             Body::Input(bytes) if number > 1 => self.input.push_back(bytes),
-            Body::Signal(signal) => return Some(Asked::Signal(signal)),
+            Body::Signal(signal) => return Some(TaskRequest::Signal(signal)),
             Body::Window(window) => self
                 .stdout
                 .iter()
@@ -134,7 +134,7 @@ impl Task {
         self.outbox.push(self.window.send(body));
     }
 
-    pub(super) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+    pub(super) fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         let outputs = self.stdout.iter().chain(&self.stderr).filter(|_| !self.window.is_full());
         let stdin = self.stdin.iter().filter(|_| !self.input.is_empty());
         let wait = |flags| move |file| PollFd::new(File::as_fd(file), flags);
@@ -184,7 +184,8 @@ impl Task {
 
     /// Whether its command is there, and has yet to take some of its output.
     pub(super) fn owes_output(&self, now: Duration) -> bool {
-        (self.exit_code.is_some() || !self.window.is_empty()) && now < self.heard + PATIENCE
+        (self.exit_code.is_some() || !self.window.is_empty())
+            && now < self.last_heard + CLIENT_TIMEOUT
     }
 }
 

@@ -49,11 +49,11 @@ enum KillStage {
 
 struct Running {
     terms: Terms,
-    steering: DesiredState,
+    desired: DesiredState,
     /// The time that it ran before its latest thaw, and when that was if it is not frozen again.
     clock: (Duration, Option<Duration>),
     /// The next rung, when it is due, and the gap after it.
-    ladder: Option<(KillStage, Duration, Duration)>,
+    next_signal: Option<(KillStage, Duration, Duration)>,
     exit: Option<Exit>,
     cause: Option<EndCause>,
     /// Whether it is over here as soon as it has no processes.
@@ -64,18 +64,18 @@ struct Running {
 }
 
 impl Running {
-    fn climb_from(&mut self, rung: KillStage, now: Duration, gap: Duration) {
+    fn escalate_to(&mut self, stage: KillStage, now: Duration, gap: Duration) {
         let is_ahead = |(next, due, _): (KillStage, Duration, Duration)| {
-            next > rung || (next == rung && due <= now)
+            next > stage || (next == stage && due <= now)
         };
-        if !self.ladder.is_some_and(is_ahead) {
-            self.ladder = Some((rung, now, gap));
+        if !self.next_signal.is_some_and(is_ahead) {
+            self.next_signal = Some((stage, now, gap));
         }
     }
 
     /// The first cause stands, and none can follow an order to stop.
-    fn blame(&mut self, cause: EndCause) {
-        if !self.steering.stop {
+    fn set_cause(&mut self, cause: EndCause) {
+        if !self.desired.stop {
             self.cause.get_or_insert(cause);
         }
     }
@@ -85,27 +85,27 @@ impl Running {
     }
 
     fn has_time_left(&self, now: Duration) -> bool {
-        self.steering
+        self.desired
             .limits
             .run
-            .is_none_or(|limit| self.run_time(now) < limit.saturating_add(self.steering.setup))
+            .is_none_or(|limit| self.run_time(now) < limit.saturating_add(self.desired.setup))
     }
 
     fn run_limit_due(&self) -> Option<Duration> {
         let ((ran, since), limit) =
-            (self.clock, self.steering.limits.run.filter(|_| self.ladder.is_none())?);
-        Some(since?.saturating_add(limit.saturating_add(self.steering.setup).saturating_sub(ran)))
+            (self.clock, self.desired.limits.run.filter(|_| self.next_signal.is_none())?);
+        Some(since?.saturating_add(limit.saturating_add(self.desired.setup).saturating_sub(ran)))
     }
 
     /// One that would be due before the job began comes halfway instead, when there is a handler for it.
     fn warning_due(&self) -> Option<Duration> {
-        let limit = self.steering.limits.run.filter(|limit| self.warned_of != Some(*limit))?;
+        let limit = self.desired.limits.run.filter(|limit| self.warned_of != Some(*limit))?;
         let before = Some(self.terms.warning?.before).filter(|before| *before < limit);
         Some(self.run_limit_due()?.saturating_sub(before.unwrap_or(limit / 2)))
     }
 
     fn lease_due(&self, renewed: Duration) -> Option<Duration> {
-        self.steering.limits.lease.map(|lease| renewed.saturating_add(lease))
+        self.desired.limits.lease.map(|lease| renewed.saturating_add(lease))
     }
 
     fn advance(&mut self, now: Duration, renewed: Duration, mut effect: impl FnMut(Effect)) {
@@ -113,25 +113,25 @@ impl Running {
             self.terms.warning.filter(|_| self.warning_due().is_some_and(|due| due <= now))
         {
             effect(Effect::Warn(warning.signal, warning.recipients));
-            self.warned_of = self.steering.limits.run;
+            self.warned_of = self.desired.limits.run;
         }
         if let Some(limit) =
-            self.steering.limits.run.filter(|_| self.run_limit_due().is_some_and(|due| due <= now))
+            self.desired.limits.run.filter(|_| self.run_limit_due().is_some_and(|due| due <= now))
         {
             let warns = !self.terms.signals_as_slurm;
             warns.then(|| effect(Effect::Signal(SIGUSR2)));
-            self.ladder = Some((
+            self.next_signal = Some((
                 KillStage::Int,
                 now + self.terms.run_limit_grace * u32::from(warns),
                 self.terms.terminate_interval,
             ));
             if self.terms.is_first_host {
-                self.blame(EndCause::RunLimit(limit));
+                self.set_cause(EndCause::RunLimit(limit));
             }
         }
-        if let Some((rung, _, gap)) = self.ladder.filter(|(_, due, _)| *due <= now) {
-            let (signal, next, wait) = match rung {
-                KillStage::Warn => (SIGTERM, KillStage::Int, self.steering.grace),
+        if let Some((stage, _, gap)) = self.next_signal.filter(|(_, due, _)| *due <= now) {
+            let (signal, next, wait) = match stage {
+                KillStage::Warn => (SIGTERM, KillStage::Int, self.desired.grace),
                 KillStage::Int if self.terms.signals_as_slurm => (SIGTERM, KillStage::Kill, gap),
                 KillStage::Int => (SIGINT, KillStage::Term, gap),
                 KillStage::Term => (SIGTERM, KillStage::Kill, gap),
@@ -140,15 +140,14 @@ impl Running {
                 }
             };
             effect(Effect::Signal(signal));
-            self.ladder = Some((next, now + wait, gap));
+            self.next_signal = Some((next, now + wait, gap));
         }
         // A suspended job is thawed to take its signals. One whose lease has run out may be running
         // elsewhere, so it is thawed only to die.
-        let next = self.ladder.map(|(rung, ..)| rung);
-        let is_frozen =
-            (self.steering.paused && !self.steering.stop && next <= Some(KillStage::Int))
-                || (self.lease_due(renewed).is_some_and(|due| due <= now)
-                    && next != Some(KillStage::KillAgain));
+        let next = self.next_signal.map(|(stage, ..)| stage);
+        let is_frozen = (self.desired.paused && !self.desired.stop && next <= Some(KillStage::Int))
+            || (self.lease_due(renewed).is_some_and(|due| due <= now)
+                && next != Some(KillStage::KillAgain));
         if is_frozen != self.clock.1.is_none() {
             effect(Effect::Freeze(is_frozen));
             self.clock = (self.run_time(now), (!is_frozen).then_some(now));
@@ -171,7 +170,7 @@ impl Attempts {
         &mut self,
         attempt: Attempt,
         terms: Terms,
-        steering: DesiredState,
+        desired: DesiredState,
         now: Duration,
     ) -> bool {
         let is_new = !self.running.contains_key(&attempt) && !self.ended.contains_key(&attempt);
@@ -179,9 +178,9 @@ impl Attempts {
             let clock = (Duration::ZERO, Some(now));
             let running = Running {
                 terms,
-                steering,
+                desired,
                 clock,
-                ladder: None,
+                next_signal: None,
                 exit: None,
                 cause: None,
                 is_closing: false,
@@ -190,34 +189,34 @@ impl Attempts {
             };
             self.running.insert(attempt, running);
         }
-        self.steer(attempt, steering, now);
+        self.steer(attempt, desired, now);
         is_new
     }
 
-    pub fn steer(&mut self, attempt: Attempt, steering: DesiredState, now: Duration) {
+    pub fn steer(&mut self, attempt: Attempt, desired: DesiredState, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt).filter(|running| !running.is_forgotten)
         else {
             return;
         };
-        let earlier = std::mem::replace(&mut running.steering, steering);
-        running.steering.setup = earlier.setup.max(steering.setup);
+        let earlier = std::mem::replace(&mut running.desired, desired);
+        running.desired.setup = earlier.setup.max(desired.setup);
         let is_only_warned =
-            !running.is_closing && matches!(running.ladder, Some((KillStage::Int, ..)));
+            !running.is_closing && matches!(running.next_signal, Some((KillStage::Int, ..)));
         if is_only_warned && running.has_time_left(now) {
             // Its limit was raised during its grace period.
-            (running.ladder, running.cause) = (None, None);
+            (running.next_signal, running.cause) = (None, None);
         }
-        if steering.has_finished && !steering.hurried {
+        if desired.has_finished && !desired.hurried {
             running.is_closing = true;
-            running.ladder.get_or_insert((KillStage::Term, now, LEFTOVER_GRACE));
-        } else if steering.stop {
+            running.next_signal.get_or_insert((KillStage::Term, now, LEFTOVER_GRACE));
+        } else if desired.stop {
             running.is_closing = true;
-            let rung = match () {
-                () if steering.hurried => KillStage::Kill,
-                () if steering.grace.is_zero() => KillStage::Int,
+            let stage = match () {
+                () if desired.hurried => KillStage::Kill,
+                () if desired.grace.is_zero() => KillStage::Int,
                 () => KillStage::Warn,
             };
-            running.climb_from(rung, now, running.terms.terminate_interval);
+            running.escalate_to(stage, now, running.terms.terminate_interval);
         }
     }
 
@@ -238,18 +237,18 @@ impl Attempts {
     /// Its command has ended. If that was of its own accord, what it left behind is ended too.
     pub fn exited(&mut self, attempt: Attempt, exit: Exit, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt) else { return };
-        running.blame(EndCause::Finished);
+        running.set_cause(EndCause::Finished);
         (running.exit, running.is_closing) = (Some(exit), true);
-        running.ladder.get_or_insert((KillStage::Term, now, LEFTOVER_GRACE));
+        running.next_signal.get_or_insert((KillStage::Term, now, LEFTOVER_GRACE));
     }
 
     /// Its host is shutting down. Unless it has a result already it is lost, whatever its command does
     /// next. Its processes get TERM, and KILL after `grace`.
     pub fn lose(&mut self, attempt: Attempt, host: Name, grace: Duration, now: Duration) {
         let Some(running) = self.running.get_mut(&attempt) else { return };
-        running.blame(EndCause::Lost(host));
+        running.set_cause(EndCause::Lost(host));
         running.is_closing = true;
-        running.climb_from(KillStage::Term, now, grace);
+        running.escalate_to(KillStage::Term, now, grace);
     }
 
     /// It could not start, or it has run out of memory, for which what is left of it is killed.
@@ -257,9 +256,9 @@ impl Attempts {
         let Some(running) = self.running.get_mut(&attempt) else { return };
         running.cause.take_if(|known| *known == EndCause::Finished);
         if matches!(cause, EndCause::MemoryLimit(_) | EndCause::OutOfMemory(_)) {
-            running.climb_from(KillStage::Kill, now, Duration::ZERO);
+            running.escalate_to(KillStage::Kill, now, Duration::ZERO);
         }
-        running.blame(cause);
+        running.set_cause(cause);
         running.is_closing = true;
     }
 
@@ -268,13 +267,14 @@ impl Attempts {
         self.running
             .iter()
             .filter(|(_, running)| running.is_closing)
-            .map(|(attempt, running)| (*attempt, running.steering.stop))
+            .map(|(attempt, running)| (*attempt, running.desired.stop))
     }
 
     /// Whether it may start another process.
     pub fn is_open(&self, attempt: Attempt) -> bool {
         self.running.get(&attempt).is_some_and(|running| {
-            !running.is_closing && running.ladder.is_none_or(|(next, ..)| next == KillStage::Int)
+            !running.is_closing
+                && running.next_signal.is_none_or(|(next, ..)| next == KillStage::Int)
         })
     }
 
@@ -288,11 +288,11 @@ impl Attempts {
         self.running
             .get_mut(&attempt)
             .into_iter()
-            .for_each(|running| running.steering.setup = running.run_time(now));
+            .for_each(|running| running.desired.setup = running.run_time(now));
     }
 
-    pub fn steering(&self, attempt: Attempt) -> DesiredState {
-        self.running.get(&attempt).map(|running| running.steering).unwrap_or_default()
+    pub fn desired_state(&self, attempt: Attempt) -> DesiredState {
+        self.running.get(&attempt).map(|running| running.desired).unwrap_or_default()
     }
 
     /// Its last process is gone.
@@ -334,12 +334,12 @@ impl Attempts {
         let deadlines = self.running.values().flat_map(|running| {
             let lease = running.lease_due(self.renewed).filter(|_| {
                 running.clock.1.is_some()
-                    && running.ladder.is_none_or(|(next, ..)| next != KillStage::KillAgain)
+                    && running.next_signal.is_none_or(|(next, ..)| next != KillStage::KillAgain)
             });
             [
                 running.warning_due(),
                 running.run_limit_due(),
-                running.ladder.map(|(_, due, _)| due),
+                running.next_signal.map(|(_, due, _)| due),
                 lease,
             ]
         });

@@ -4,8 +4,8 @@
 //! given, under a parent that is named for the agent's directory, so that several agents can share
 //! a machine.
 
+mod capabilities;
 mod oom_events;
-mod powers;
 mod processors;
 mod tree;
 mod v1;
@@ -28,8 +28,8 @@ use nix::{
     unistd::Pid,
 };
 
-use powers::CgroupCapabilities;
-pub use powers::foresee;
+use capabilities::CgroupCapabilities;
+pub use capabilities::foresee;
 pub(super) use processors::Processors;
 pub(super) use tree::{descendants, first_child};
 
@@ -38,7 +38,7 @@ use super::sys;
 /// How long a new supervisor tries to kill what an earlier one left.
 const SWEEP_ROUNDS: u32 = 200;
 /// How long the cgroup of a job that has ended waits for another.
-const SPARE_TIME: Duration = Duration::from_millis(200);
+const SPARE_TTL: Duration = Duration::from_millis(200);
 
 /// The processors and devices that the kernel is to hold a job to.
 #[derive(Default)]
@@ -83,11 +83,11 @@ trait Cgroup {
     /// One beneath it, which may exist already.
     fn child(&self, name: &str) -> io::Result<Box<dyn Cgroup>>;
     /// What it can do for the jobs beneath it.
-    fn powers(&self) -> CgroupCapabilities;
+    fn capabilities(&self) -> CgroupCapabilities;
     /// Its directories. The first has all of its processes.
     fn dirs(&self) -> Vec<&Path>;
     /// The files to which a process with one thread writes 0 to join it.
-    fn entrances(&self) -> Vec<PathBuf>;
+    fn join_files(&self) -> Vec<PathBuf>;
     /// Fails with `EBUSY`, and kills nothing, if the cgroup holds more than the kernel can reclaim.
     fn limit_memory(&mut self, limit: Size) -> Option<io::Result<()>>;
     fn limit_cpus(&mut self, list: &str) -> Option<io::Result<()>>;
@@ -105,7 +105,7 @@ trait Cgroup {
     /// Whether it has run out of memory at its own limit.
     fn has_reached_limit(&self) -> bool;
     /// Readies an empty one for another job, if that would be unable to tell it from a new one.
-    fn renew(&mut self) -> bool {
+    fn reset_for_reuse(&mut self) -> bool {
         false
     }
     fn rename(&mut self, _name: &str) -> io::Result<()> {
@@ -208,7 +208,7 @@ impl Containers {
     }
 
     pub(super) fn describe(&self) -> capstan_api::v1::AgentInfo {
-        powers::describe(self.parent.as_ref().map(|parent| parent.powers()))
+        capabilities::describe(self.parent.as_ref().map(|parent| parent.capabilities()))
     }
 
     /// A job with a memory limit gets a new cgroup. A spare is still charged for kernel memory, such
@@ -224,9 +224,13 @@ impl Containers {
     }
 
     /// Takes back one that is empty.
-    pub(super) fn give_back(&mut self, Container(cgroup): Container) {
+    pub(super) fn recycle(&mut self, Container(cgroup): Container) {
         let Some(mut cgroup) = cgroup else { return };
-        if cgroup.renew() { self.spares.push((Instant::now(), cgroup)) } else { cgroup.remove() }
+        if cgroup.reset_for_reuse() {
+            self.spares.push((Instant::now(), cgroup))
+        } else {
+            cgroup.remove()
+        }
     }
 
     pub(super) fn has_spares(&self) -> bool {
@@ -234,7 +238,7 @@ impl Containers {
     }
 
     pub(super) fn remove_old_spares(&mut self) {
-        let old = self.spares.extract_if(.., |(since, _)| since.elapsed() > SPARE_TIME);
+        let old = self.spares.extract_if(.., |(since, _)| since.elapsed() > SPARE_TTL);
         old.for_each(|(_, spare)| spare.remove());
     }
 
@@ -250,8 +254,8 @@ pub(super) struct Container(Option<Box<dyn Cgroup>>);
 
 impl Container {
     /// Empty if there is no cgroup.
-    pub(super) fn entrances(&self) -> Vec<PathBuf> {
-        self.0.as_ref().map(|cgroup| cgroup.entrances()).unwrap_or_default()
+    pub(super) fn join_files(&self) -> Vec<PathBuf> {
+        self.0.as_ref().map(|cgroup| cgroup.join_files()).unwrap_or_default()
     }
 
     /// Sets the kernel's cap on its memory, or warns that there can be none.

@@ -41,14 +41,14 @@ fn own_cgroup() -> Option<PathBuf> {
 }
 
 /// Hands down each controller that it has.
-fn hand_down(dir: &Path) {
+fn enable_controllers(dir: &Path) {
     CONTROLLERS
         .iter()
         .for_each(|name| _ = fs::write(dir.join("cgroup.subtree_control"), format!("+{name}")));
 }
 
 /// The processes in a cgroup itself.
-fn present_in(dir: &Path) -> io::Result<Vec<Pid>> {
+fn processes_in(dir: &Path) -> io::Result<Vec<Pid>> {
     let listed = fs::read_to_string(dir.join("cgroup.procs"))?;
     Ok(listed.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect())
 }
@@ -65,7 +65,7 @@ fn enter(dir: &Path) -> io::Result<PathBuf> {
     if is_root(&dir) {
         return Err(io::Error::other("it is not a cgroup beneath the root"));
     }
-    move_to_daemons(&dir, &[present_in(&dir)?, vec![getpid()]].concat()).map(|()| dir)
+    move_to_daemons(&dir, &[processes_in(&dir)?, vec![getpid()]].concat()).map(|()| dir)
 }
 
 fn is_root(dir: &Path) -> bool {
@@ -74,7 +74,7 @@ fn is_root(dir: &Path) -> bool {
 
 /// Leaves the agent's cgroup empty, if only Capstan is in it.
 fn vacate(top: &Path) {
-    let present = present_in(top).unwrap_or_default();
+    let present = processes_in(top).unwrap_or_default();
     let is_ours =
         |pid: &Pid| [getpid(), getppid()].contains(pid) || parent_of(*pid) == Some(getppid());
     if !is_root(top) && !present.is_empty() && present.iter().all(is_ours) {
@@ -102,24 +102,24 @@ pub(super) fn open(name: &str, warning: &mut Option<String>) -> Option<Box<dyn C
         }
     };
     // A cgroup that has processes would accept `cpuset`, and then refuse any to its children.
-    let is_clear = is_root(&top) || present_in(&top).is_ok_and(|present| present.is_empty());
+    let is_clear = is_root(&top) || processes_in(&top).is_ok_and(|present| present.is_empty());
     let parent = V2(top.clone()).child(name).ok()?;
     if is_clear {
-        hand_down(&top);
-        hand_down(parent.dirs()[0]);
+        enable_controllers(&top);
+        enable_controllers(parent.dirs()[0]);
     }
     parent.dirs()[0].join("cgroup.freeze").exists().then_some(parent)
 }
 
-pub(super) fn foresee() -> Option<CgroupCapabilities> {
+pub(super) fn predict_capabilities() -> Option<CgroupCapabilities> {
     let own = own_cgroup()?;
     access(&own.join("cgroup.procs"), AccessFlags::W_OK).ok()?;
-    let is_clear = is_root(&own) || present_in(&own).is_ok_and(|present| present == [getpid()]);
-    Some(powers(is_clear.then(|| own.join("cgroup.controllers"))))
+    let is_clear = is_root(&own) || processes_in(&own).is_ok_and(|present| present == [getpid()]);
+    Some(capabilities(is_clear.then(|| own.join("cgroup.controllers"))))
 }
 
 /// Those that a file's list of controllers gives. Devices need none.
-fn powers(list: Option<PathBuf>) -> CgroupCapabilities {
+fn capabilities(list: Option<PathBuf>) -> CgroupCapabilities {
     let listed = list.and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
     let [memory, cpus] = CONTROLLERS.map(|name| listed.split_whitespace().any(|it| it == name));
     CgroupCapabilities { version: 2, memory, cpus, devices: true }
@@ -130,7 +130,7 @@ fn parent_of(pid: Pid) -> Option<Pid> {
 }
 
 /// An eBPF program that refuses these devices and allows all others.
-fn fence(devices: &[Device]) -> Vec<[u8; 8]> {
+fn device_filter(devices: &[Device]) -> Vec<[u8; 8]> {
     const LOAD_WORD: u8 = 0x61;
     const AND: u8 = 0x57;
     const SKIP_UNLESS: u8 = 0x55;
@@ -197,15 +197,15 @@ impl Cgroup for V2 {
         Ok(Box::new(Self(self.0.join(name))))
     }
 
-    fn powers(&self) -> CgroupCapabilities {
-        powers(Some(self.0.join("cgroup.subtree_control")))
+    fn capabilities(&self) -> CgroupCapabilities {
+        capabilities(Some(self.0.join("cgroup.subtree_control")))
     }
 
     fn dirs(&self) -> Vec<&Path> {
         vec![&self.0]
     }
 
-    fn entrances(&self) -> Vec<PathBuf> {
+    fn join_files(&self) -> Vec<PathBuf> {
         vec![self.0.join("cgroup.procs")]
     }
 
@@ -230,7 +230,7 @@ impl Cgroup for V2 {
 
     fn deny(&mut self, devices: &[Device]) -> Option<io::Result<()>> {
         let attached = File::open(&self.0)
-            .and_then(|dir| sys::attach_device_program(dir.as_fd(), &fence(devices)));
+            .and_then(|dir| sys::attach_device_program(dir.as_fd(), &device_filter(devices)));
         let is_unavailable = |error: &io::Error| {
             matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
         };

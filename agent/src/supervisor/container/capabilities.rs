@@ -13,9 +13,9 @@ pub(super) struct CgroupCapabilities {
     pub(super) devices: bool,
 }
 
-pub(super) fn describe(powers: Option<CgroupCapabilities>) -> AgentInfo {
+pub(super) fn describe(capabilities: Option<CgroupCapabilities>) -> AgentInfo {
     let uid = geteuid().as_raw();
-    let Some(CgroupCapabilities { version, memory, cpus, devices }) = powers else {
+    let Some(CgroupCapabilities { version, memory, cpus, devices }) = capabilities else {
         return AgentInfo { uid, tracking: "process-tree".into(), ..AgentInfo::default() };
     };
     let all = [("mem", memory), ("cpu", cpus), ("gpu", devices && uid == 0)];
@@ -25,5 +25,5 @@ pub(super) fn describe(powers: Option<CgroupCapabilities>) -> AgentInfo {
 
 /// What an agent would say of its cgroups if it were this process. It makes none.
 pub fn foresee() -> AgentInfo {
-    describe(v1::foresee().or_else(v2::foresee))
+    describe(v1::predict_capabilities().or_else(v2::predict_capabilities))
 }
