@@ -1,36 +1,36 @@
-//! The agent's two connections, and the traffic between them.
+//! Relays orders from the controller to the supervisor, and reports from the supervisor back.
+//!
+//! Each connection to the controller begins with a hello, which registers the host. The controller
+//! answers the hello, and every status report after it, with a renewal. A renewal says when the
+//! next report is due, and how long to wait for the next renewal before connecting again.
 
 use std::{
-    collections::BTreeSet,
-    fs::File,
+    convert::Infallible,
     io,
     os::unix::ffi::OsStrExt,
-    process::Stdio,
-    sync::Mutex,
     time::{Duration, Instant},
 };
 
 use capstan_api::{
-    ClusterDir, MAX_MESSAGE_BYTES, socket,
+    ClusterDir, MAX_MESSAGE_BYTES,
     v1::{self, agents_client::AgentsClient, order::Order, report::Report},
 };
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::unix::OwnedWriteHalf,
-    sync::mpsc,
-    time::{sleep, sleep_until, timeout},
-};
+use tokio::time::{sleep_until, timeout};
 use tonic::{Status, transport::Channel};
 
-use crate::{Probe, Remote, groups::Groups, supervisor, uplink::Uplink, wire};
+use crate::{
+    Probe, Remote,
+    groups::Groups,
+    supervisor_client::{SupervisorClient, SupervisorGone, warn_once},
+    uplink::Uplink,
+};
 
-const START_TIMEOUT: Duration = Duration::from_secs(30);
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long the controller has to answer a hello. After that it sets the pace itself.
+/// How long the controller has to answer a hello. Each renewal then sets the next deadline.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_UNSENT_BYTES: usize = 1 << 16;
+const REQUEST_HELLO: Order = Order::Poll(true);
+const REQUEST_STATUS: Order = Order::Poll(false);
 
-/// Which side a connection broke on.
+/// Which of the agent's two connections broke.
 pub(crate) enum Disconnect {
     Supervisor,
     Controller(Status),
@@ -42,97 +42,33 @@ impl From<Status> for Disconnect {
     }
 }
 
-/// A connection to the supervisor.
+impl From<SupervisorGone> for Disconnect {
+    fn from(_: SupervisorGone) -> Self {
+        Self::Supervisor
+    }
+}
+
+/// The relay for one supervisor. A link outlasts any number of connections to the controller.
 pub(crate) struct Link {
     host: String,
     dir: ClusterDir,
-    orders: OwnedWriteHalf,
-    unsent: Vec<u8>,
-    reports: mpsc::UnboundedReceiver<Report>,
+    supervisor: SupervisorClient,
     groups: Groups,
 }
 
-/// Agents in one process share a machine, and so its shortcomings.
-fn warn_once(host: &str, warning: String) {
-    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if GIVEN.lock().is_ok_and(|mut given| given.insert(warning.clone())) {
-        tracing::warn!("host {host}: {warning}");
-    }
-}
-
 impl Link {
-    /// Connects to the host's supervisor, starting one if there is none.
+    /// Connects to the host's supervisor, starting it if necessary.
     pub(crate) async fn open(dir: &ClusterDir, host: &str) -> io::Result<Self> {
-        let own = dir.agents().join(host);
-        let (address, log) = (own.join(supervisor::SOCKET), own.join("supervisor.log"));
-        let mut stream = socket::connect(&address);
-        if stream.is_err() {
-            let mut command = tokio::process::Command::new("/proc/self/exe");
-            command
-                .arg0("capstan")
-                .arg(supervisor::COMMAND)
-                .arg(&own)
-                .current_dir("/")
-                .stdin(Stdio::null())
-                .stdout(Stdio::null());
-            capstan_api::open_files::restore_for(command.as_std_mut());
-            let (mut child, began) = (
-                command.stderr(File::options().create(true).append(true).open(&log)?).spawn()?,
-                Instant::now(),
-            );
-            while stream.is_err() && began.elapsed() < START_TIMEOUT && child.try_wait()?.is_none()
-            {
-                sleep(Duration::from_millis(2)).await;
-                stream = socket::connect(&address);
-            }
-            tokio::spawn(async move { child.wait().await });
-        }
-        let stream =
-            stream.map_err(|error| io::Error::other(format!("{error}; see {}", log.display())))?;
-        let ((mut reader, orders), (sender, reports), name) =
-            (stream.into_split(), mpsc::unbounded_channel(), host.to_owned());
-        tokio::spawn(async move {
-            let mut read = Vec::with_capacity(1 << 16);
-            while reader.read_buf(&mut read).await.is_ok_and(|bytes| bytes > 0) {
-                for report in wire::decode::<v1::Report>(&mut read)
-                    .into_iter()
-                    .filter_map(|report| report.report)
-                {
-                    match report {
-                        Report::Warning(warning) => warn_once(&name, warning),
-                        report => _ = sender.send(report),
-                    }
-                }
-            }
-        });
-        Ok(Self {
-            host: host.into(),
-            dir: dir.clone(),
-            orders,
-            unsent: Vec::new(),
-            reports,
-            groups: Groups::default(),
-        })
+        let supervisor = SupervisorClient::connect(&dir.agents().join(host), host).await?;
+        Ok(Self { host: host.into(), dir: dir.clone(), supervisor, groups: Groups::default() })
     }
 
-    pub(crate) async fn close(mut self) {
-        _ = self.orders.shutdown().await;
-        _ = timeout(CLOSE_TIMEOUT, async { while self.reports.recv().await.is_some() {} }).await;
+    pub(crate) async fn close(self) {
+        self.supervisor.close().await;
     }
 
-    /// Orders that come together are written together, so that the supervisor wakes once.
-    fn order(&mut self, order: Order) {
-        wire::encode(&v1::Order { order: Some(order) }, &mut self.unsent);
-    }
-
-    async fn flush(&mut self) -> Result<(), Disconnect> {
-        self.orders
-            .write_all(&std::mem::take(&mut self.unsent))
-            .await
-            .map_err(|_| Disconnect::Supervisor)
-    }
-
-    /// Serves one connection to the controller. Says whether that took the host in, and why it ended.
+    /// Serves one connection to the controller. Returns whether the controller registered the host,
+    /// and why the connection ended.
     pub(crate) async fn serve(
         &mut self,
         controller: Channel,
@@ -140,93 +76,108 @@ impl Link {
         remote: &mut Option<Remote>,
     ) -> (bool, Disconnect) {
         let mut was_registered = false;
-        // The controller repeats a launch that a hello does not show.
+        // Held launches can be dropped: the controller repeats any launch that a hello does not
+        // list.
         self.groups.drop_held();
         let Err(why) = self.relay(controller, probe, remote, &mut was_registered).await;
-        (was_registered, self.flush().await.err().unwrap_or(why))
+        match self.supervisor.flush().await {
+            Ok(()) => (was_registered, why),
+            Err(SupervisorGone) => (was_registered, Disconnect::Supervisor),
+        }
     }
 
+    /// Registers the host, and then relays messages until a connection breaks.
     async fn relay(
         &mut self,
         controller: Channel,
         probe: &Probe,
         remote: &mut Option<Remote>,
         was_registered: &mut bool,
-    ) -> Result<std::convert::Infallible, Disconnect> {
+    ) -> Result<Infallible, Disconnect> {
         let uplink = Uplink::default();
-        let send = |mut report: Report| {
-            if let Report::Status(status) | Report::Hello(v1::Hello { status: Some(status), .. }) =
-                &mut report
-            {
-                (status.load, status.time_ms) =
-                    (v1::Status::load_of(probe.load()), capstan_api::now().0);
+        let send = |report| uplink.send(with_load_and_time(report, probe));
+        send(Report::Hello(self.hello(probe).await?));
+
+        let silent = || Status::deadline_exceeded("it has stopped answering");
+        let closed = || Status::unavailable("it closed the connection");
+        let mut client = AgentsClient::new(controller).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let answer = timeout(HELLO_TIMEOUT, client.serve(uplink.reports())).await;
+        let mut orders = answer.map_err(|_| silent())??.into_inner();
+        let mut silence_deadline = Instant::now() + HELLO_TIMEOUT;
+        let mut next_report = None;
+        loop {
+            // These two steps come before the `select!`, where a flood of frames could starve them.
+            self.supervisor.forward_reports(send)?;
+            if next_report.is_some_and(|due| due <= Instant::now()) {
+                next_report = None;
+                self.supervisor.queue(REQUEST_STATUS);
             }
-            uplink.send(report);
-        };
-        // Whatever the supervisor said before its hello, it says again after.
-        self.order(Order::Poll(true));
-        self.flush().await?;
+            tokio::select! {
+                biased;
+                message = orders.message(), if self.supervisor.can_queue_more() => {
+                    let Some(mut order) = message?.ok_or_else(closed)?.order else { continue };
+                    if let Order::Launch(launch) = &mut order {
+                        self.add_host_details(launch, probe);
+                    } else if let Order::Renewal(renewal) = &mut order {
+                        if let Some(remote) = remote
+                            && let Some(report) = self.maintain_credentials(remote, renewal).await
+                        {
+                            send(report);
+                        }
+                        next_report = Some(from_now(renewal.report_interval_ms));
+                        silence_deadline = from_now(renewal.patience_ms);
+                        if !*was_registered {
+                            *was_registered = true;
+                            tracing::info!("host {}: connected to the controller", self.host);
+                        }
+                    }
+                    if let Some(order) = self.groups.pass_or_hold(order) {
+                        self.supervisor.queue(order);
+                    }
+                }
+                released = self.groups.released() => {
+                    for order in released.orders {
+                        self.supervisor.queue(order);
+                    }
+                    for ended in released.failures {
+                        send(Report::Ended(ended));
+                    }
+                }
+                () = sleep_until(next_report.unwrap_or(silence_deadline).into()) => {
+                    if next_report.take().is_none() {
+                        return Err(silent().into());
+                    }
+                    self.supervisor.queue(REQUEST_STATUS);
+                }
+                () = std::future::ready(()), if self.supervisor.has_queued_orders() => {
+                    self.supervisor.flush().await?;
+                }
+                report = self.supervisor.next_report() => send(report?),
+            }
+        }
+    }
+
+    /// Asks the supervisor for a hello, and adds what the agent knows about the host.
+    async fn hello(&mut self, probe: &Probe) -> Result<v1::Hello, SupervisorGone> {
+        self.supervisor.queue(REQUEST_HELLO);
+        self.supervisor.flush().await?;
+        // Earlier reports can be skipped, because the supervisor repeats them after its hello.
         let hello = loop {
-            if let Report::Hello(hello) = self.reports.recv().await.ok_or(Disconnect::Supervisor)? {
+            if let Report::Hello(hello) = self.supervisor.next_report().await? {
                 break hello;
             }
         };
-        let (host, hardware) = (self.host.clone(), probe.hardware());
+        let hardware = probe.hardware();
         let agent = Some(v1::AgentInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             gpus: hardware.gpus,
             ..hello.agent.clone().unwrap_or_default()
         });
-        send(Report::Hello(v1::Hello { host, hardware: Some(hardware), agent, ..hello }));
-
-        let silent = || Status::deadline_exceeded("it has stopped answering");
-        let mut client = AgentsClient::new(controller).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let answer = timeout(HELLO_TIMEOUT, client.serve(uplink.reports())).await;
-        let mut orders = answer.map_err(|_| silent())??.into_inner();
-        let (mut silence_deadline, mut next_report) = (Instant::now() + HELLO_TIMEOUT, None);
-        loop {
-            // These two come before the choice below, in which a flood of frames could starve them.
-            for _ in 0..self.reports.len() {
-                send(self.reports.try_recv().map_err(|_| Disconnect::Supervisor)?);
-            }
-            if next_report.take_if(|due| *due <= Instant::now()).is_some() {
-                self.order(Order::Poll(false));
-            }
-            tokio::select! {
-                biased;
-                order = orders.message(), if self.unsent.len() < MAX_UNSENT_BYTES => {
-                    let Some(mut order) = order?.ok_or_else(|| Status::unavailable("it closed the connection"))?.order else { continue };
-                    match &mut order {
-                        Order::Launch(launch) => self.add_host_details(launch, probe),
-                        Order::Renewal(renewal) => {
-                            if let Some(remote) = remote {
-                                self.maintain_credentials(remote, renewal).await.into_iter().for_each(send);
-                            }
-                            next_report = Some(Instant::now() + Duration::from_millis(renewal.report_interval_ms));
-                            silence_deadline = Instant::now() + Duration::from_millis(renewal.patience_ms);
-                            if !std::mem::replace(was_registered, true) {
-                                tracing::info!("host {}: connected to the controller", self.host);
-                            }
-                        }
-                        _ => {}
-                    }
-                    self.groups.pass_or_hold(order).into_iter().for_each(|order| self.order(order));
-                }
-                released = self.groups.released() => {
-                    released.orders.into_iter().for_each(|order| self.order(order));
-                    released.failures.into_iter().map(Report::Ended).for_each(send);
-                }
-                () = sleep_until(next_report.unwrap_or(silence_deadline).into()) => match next_report.take() {
-                    Some(_) => self.order(Order::Poll(false)),
-                    None => return Err(silent().into()),
-                },
-                () = std::future::ready(()), if !self.unsent.is_empty() => self.flush().await?,
-                report = self.reports.recv() => send(report.ok_or(Disconnect::Supervisor)?),
-            }
-        }
+        Ok(v1::Hello { host: self.host.clone(), hardware: Some(hardware), agent, ..hello })
     }
 
-    /// Does what a renewal asks of the host's credentials. Gives the report of a new certificate.
+    /// Saves the master candidates' addresses from a renewal, and renews the host's certificate if
+    /// it is due. Returns the report that announces a new certificate.
     async fn maintain_credentials(
         &self,
         remote: &mut Remote,
@@ -236,22 +187,40 @@ impl Link {
         if !renewal.certificate_is_due {
             return None;
         }
-        let renewed = remote.renew().await;
-        match &renewed {
-            Ok(_) => tracing::info!("host {}: its certificate is renewed", self.host),
-            Err(error) => warn_once(&self.host, format!("its certificate is not renewed: {error}")),
+        match remote.renew().await {
+            Ok(fingerprint) => {
+                tracing::info!("host {}: its certificate is renewed", self.host);
+                Some(Report::Renewed(fingerprint))
+            }
+            Err(error) => {
+                warn_once(&self.host, format!("its certificate is not renewed: {error}"));
+                None
+            }
         }
-        renewed.ok().map(Report::Renewed)
     }
 
-    /// Adds what only this host knows.
+    /// Adds to a launch what only this host knows: its GPU device nodes, and the cluster's paths.
     fn add_host_details(&self, launch: &mut v1::Launch, probe: &Probe) {
         if launch.gpu_devices.is_empty() {
             launch.gpu_devices = probe.gpu_devices(launch.host_gpus);
         }
-        let variable = |(name, path): (&str, std::path::PathBuf)| {
-            [name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat()
-        };
-        launch.variables.extend(self.dir.variables().map(variable));
+        for (name, path) in self.dir.variables() {
+            launch.variables.push([name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat());
+        }
     }
+}
+
+/// Fills in the host's load and wall clock, if the report has a status.
+fn with_load_and_time(mut report: Report, probe: &Probe) -> Report {
+    if let Report::Status(status) | Report::Hello(v1::Hello { status: Some(status), .. }) =
+        &mut report
+    {
+        status.load = v1::Status::load_of(probe.load());
+        status.time_ms = capstan_api::now().0;
+    }
+    report
+}
+
+fn from_now(milliseconds: u64) -> Instant {
+    Instant::now() + Duration::from_millis(milliseconds)
 }

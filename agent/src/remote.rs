@@ -1,4 +1,4 @@
-//! The way to a controller over TLS, for the agent and for this machine's commands.
+//! Connects the agent, and the commands of this machine's users, to a controller over TLS.
 
 use std::{
     path::{Path, PathBuf},
@@ -17,9 +17,10 @@ use crate::{Error, read_credentials};
 
 const ENROL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Trades credentials for ones on a new key, which has never left this host.
+/// Exchanges `old` for credentials with a new private key, which never leaves this host.
 pub(crate) async fn enrol(old: &Credentials, channel: Channel) -> Result<Credentials, Error> {
-    let ((key, public_key), mut controller) = (tls::new_key()?, AgentsClient::new(channel));
+    let (key, public_key) = tls::new_key()?;
+    let mut controller = AgentsClient::new(channel);
     let failed = |why| Error::Enrol(old.address.clone(), why);
     let reply = timeout(ENROL_TIMEOUT, controller.enrol(v1::EnrolRequest { public_key })).await;
     let reply = reply.map_err(|_| failed("it does not answer".into()))?;
@@ -32,24 +33,28 @@ pub(crate) fn save(credentials: &Credentials, path: &Path) -> Result<(), Error> 
         .map_err(|error| Error::File(path.into(), error))
 }
 
+/// The file, beside `credentials`, that holds the credentials from before the last renewal.
 pub(crate) fn previous_path(credentials: &Path) -> PathBuf {
     credentials.with_added_extension("previous")
 }
 
+/// The host's credentials, and the connections that are made with them.
 pub(crate) struct Remote {
-    /// Where its credentials are kept.
+    /// The file in which `credentials` are saved.
     path: PathBuf,
     credentials: Credentials,
-    /// Those from before its last renewal, which are what a cluster knows if it is restored from a backup.
+    /// The credentials from before the last renewal. A cluster that is restored from a backup may
+    /// know only these.
     previous: Option<Credentials>,
     dialer: Dialer,
-    /// The agent's own, which carries nothing that is relayed.
+    /// The agent's own connection, which carries no relayed commands.
     channel: Channel,
+    /// The connections that carry users' commands.
     relayed: relay::Connections,
 }
 
 impl Remote {
-    /// It relays the commands that come to `socket`.
+    /// Sets up the connections, and starts relaying the commands that arrive at `socket`.
     pub(crate) fn new(
         path: PathBuf,
         credentials: Credentials,
@@ -64,10 +69,12 @@ impl Remote {
         Ok(Self { path, credentials, previous, channel: dialer.channel(), dialer, relayed })
     }
 
-    /// That of the master candidate whose directory this is, if it is one and is this host.
+    /// Connects with a master candidate's credentials, if `dir` has some and they are for `host`.
     pub(crate) fn of_candidate(dir: &ClusterDir, host: &str) -> Option<Self> {
-        let credentials =
-            read_credentials(&dir.candidate_credentials()).ok()?.filter(|it| it.host == host)?;
+        let credentials = read_credentials(&dir.candidate_credentials()).ok()??;
+        if credentials.host != host {
+            return None;
+        }
         Self::new(dir.candidate_credentials(), credentials, dir.spare_socket()).ok()
     }
 
@@ -77,10 +84,12 @@ impl Remote {
 
     fn redial(&mut self, dialer: Dialer) {
         self.relayed.redial(dialer.clone());
-        (self.channel, self.dialer) = (dialer.channel(), dialer);
+        self.channel = dialer.channel();
+        self.dialer = dialer;
     }
 
-    /// Gets a new certificate for all later connections, and gives its fingerprint once it is on disk.
+    /// Gets a new certificate for all later connections. Returns its fingerprint once it is on
+    /// disk.
     pub(crate) async fn renew(&mut self) -> Result<String, Error> {
         let renewed = enrol(&self.credentials, self.channel()).await?;
         let dialer = renewed.dialer()?;
@@ -91,7 +100,7 @@ impl Remote {
         Ok(tls::fingerprint(&self.credentials.certificate))
     }
 
-    /// Goes back to the certificate that it had before, and says whether there was one.
+    /// Switches back to the previous certificate. Returns false if there is none to use.
     pub(crate) fn fall_back(&mut self) -> bool {
         let Some(previous) = self.previous.take() else { return false };
         let previous = Credentials { address: self.credentials.address.clone(), ..previous };
@@ -101,18 +110,23 @@ impl Remote {
         true
     }
 
-    /// Keeps where the master candidates are. The address that it joined by stays first, since the
-    /// others may not be the ones that work from here.
+    /// Records the master candidates' addresses, which have commas between them. The address by
+    /// which the host joined stays first, since the others may not be reachable from here.
     pub(crate) fn update_addresses(&mut self, candidates: &str) {
+        if candidates.is_empty() {
+            return;
+        }
         let first = self.credentials.address.split(',').next().unwrap_or_default();
-        let others = candidates.split(',').filter(|address| *address != first);
-        let all = [first].into_iter().chain(others).collect::<Vec<_>>().join(",");
-        if !candidates.is_empty() && all != self.credentials.address {
-            self.dialer.set_addresses(&all);
-            self.credentials.address = all;
-            if let Err(error) = save(&self.credentials, &self.path) {
-                tracing::warn!("cannot keep the addresses of the master candidates: {error}");
-            }
+        let mut addresses = vec![first];
+        addresses.extend(candidates.split(',').filter(|address| *address != first));
+        let addresses = addresses.join(",");
+        if addresses == self.credentials.address {
+            return;
+        }
+        self.dialer.set_addresses(&addresses);
+        self.credentials.address = addresses;
+        if let Err(error) = save(&self.credentials, &self.path) {
+            tracing::warn!("cannot keep the addresses of the master candidates: {error}");
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The reports that wait for the connection to the controller.
+//! Queues the reports that wait to be sent to the controller, and decides their order.
 //!
 //! Tasks may write faster than the network carries. The host's own reports therefore go first, and
-//! tasks take turns a frame at a time, so that no task can make its host seem silent or starve another.
+//! tasks take turns a frame at a time, so that no task can make its host seem silent or starve
+//! another.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -18,20 +19,25 @@ use capstan_api::{
 use capstan_model::Attempt;
 use tokio_stream::Stream;
 
-/// A task has more frames waiting only if its command acknowledges what it cannot have read.
+/// Frames beyond this are dropped. A task can exceed it only if its client (`srun`, say)
+/// acknowledges frames that it cannot have read.
 const MAX_FRAMES_PER_TASK: usize = 2 * Window::FRAMES;
 
+/// An attempt, and the number of a task in it.
 type TaskId = (Attempt, u64);
 
 #[derive(Default)]
 struct Backlog {
+    /// The host's own reports, which go before any frame.
     reports: VecDeque<Report>,
-    /// No queue here is empty.
+    /// Each task's frames. A task is removed when its queue becomes empty.
     frames: BTreeMap<TaskId, VecDeque<v1::Frame>>,
-    /// The ends that wait for their attempts' frames, since the controller takes none after an end.
+    /// End reports that wait until their attempt's frames are sent, because the controller accepts
+    /// no frame after an attempt's end.
     ends: BTreeMap<Attempt, v1::Ended>,
+    /// The task that sent the latest frame. The task after it has the next turn.
     last_served: Option<TaskId>,
-    /// The connection's, while it waits for a report.
+    /// Wakes the connection, while it is waiting for a report.
     waker: Option<Waker>,
 }
 
@@ -44,7 +50,8 @@ impl Backlog {
         match report {
             Report::Frame(v1::TaskFrame { attempt, task, frame: Some(frame) }) => {
                 let queue = self.frames.entry((v1::Attempt::read(attempt), task)).or_default();
-                // A frame that is sent again replaces its copy, and an acknowledgement the one before.
+                // An acknowledgement, which has the number 0, replaces the previous
+                // acknowledgement. A replayed frame replaces the queued frames from its number on.
                 match frame.number {
                     0 => queue.retain(|waiting| waiting.number > 0),
                     number => queue.retain(|waiting| waiting.number < number),
@@ -65,15 +72,19 @@ impl Backlog {
             return Some(report);
         }
         let later = (self.last_served.map_or(Unbounded, Excluded), Unbounded);
-        let (&id @ (attempt, task), _) = self.frames.range(later).chain(&self.frames).next()?;
+        // After the last task, the turn wraps around to the first.
+        let (&id, _) = self.frames.range(later).chain(&self.frames).next()?;
+        let (attempt, task) = id;
         self.last_served = Some(id);
         let queue = self.frames.get_mut(&id)?;
         let frame = queue.pop_front();
         if queue.is_empty() {
             self.frames.remove(&id);
         }
-        if !self.has_frames(attempt) {
-            self.reports.extend(self.ends.remove(&attempt).map(Report::Ended));
+        if !self.has_frames(attempt)
+            && let Some(ended) = self.ends.remove(&attempt)
+        {
+            self.reports.push_back(Report::Ended(ended));
         }
         Some(Report::Frame(v1::TaskFrame { attempt: v1::Attempt::of(attempt), task, frame }))
     }
@@ -91,7 +102,7 @@ fn lock(backlog: &Mutex<Backlog>) -> MutexGuard<'_, Backlog> {
     backlog.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Takes the reports for one connection.
+/// The queue of reports for one connection to the controller.
 #[derive(Default)]
 pub(crate) struct Uplink(Arc<Mutex<Backlog>>);
 
@@ -104,7 +115,7 @@ impl Uplink {
         }
     }
 
-    /// The reports in the order in which they are to go. The stream ends when `self` is dropped.
+    /// Streams the reports in sending order. The stream ends when `self` is dropped.
     pub(crate) fn reports(&self) -> impl Stream<Item = v1::Report> + use<> {
         Reports(Arc::downgrade(&self.0))
     }

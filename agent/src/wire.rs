@@ -1,4 +1,6 @@
-//! Messages between an agent and its supervisor: each is its length in four bytes, then its protobuf.
+//! Frames the messages between an agent and its supervisor.
+//!
+//! Each message is its length, in four little-endian bytes, followed by its protobuf encoding.
 
 use prost::Message;
 
@@ -8,15 +10,19 @@ pub(crate) fn encode(message: &impl Message, out: &mut impl Extend<u8>) {
     out.extend(bytes);
 }
 
-/// Takes the whole messages out of what has been read. One that cannot be decoded is skipped.
-pub(crate) fn decode<M: Message + Default>(read: &mut Vec<u8>) -> Vec<M> {
-    let (mut messages, mut rest) = (Vec::new(), &read[..]);
+/// Removes the complete messages from the front of `buffer`, and returns them. A message that
+/// cannot be decoded is skipped.
+pub(crate) fn decode<M: Message + Default>(buffer: &mut Vec<u8>) -> Vec<M> {
+    let mut messages = Vec::new();
+    let mut rest = &buffer[..];
     while let Some((length, after)) = rest.split_first_chunk()
         && let Some((bytes, tail)) = after.split_at_checked(u32::from_le_bytes(*length) as usize)
     {
-        messages.extend(M::decode(bytes));
+        if let Ok(message) = M::decode(bytes) {
+            messages.push(message);
+        }
         rest = tail;
     }
-    read.drain(..read.len() - rest.len());
+    buffer.drain(..buffer.len() - rest.len());
     messages
 }

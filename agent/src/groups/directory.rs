@@ -1,7 +1,9 @@
-//! Asks the system for a user's groups, and tells an outage of the directory service from an answer.
+//! Asks the system for a user's groups, and tells an outage of the directory service from an
+//! answer.
 //!
-//! NSS seldom reports an outage. `getpwuid` often says that there is no such user, and `getgrouplist`
-//! leaves out the groups of a source that is away. So an answer is checked against what is known.
+//! NSS seldom reports an outage. `getpwuid` often says that there is no such user, and
+//! `getgrouplist` leaves out the groups of a source that is down. Each answer is therefore compared
+//! with earlier ones.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,7 +19,7 @@ use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 /// How long a launch waits for the directory service.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// No group has this, so a look-up of it goes through every source.
+/// No group has this id, so looking it up goes through every source.
 const UNUSED_GID: u32 = u32::MAX - 7;
 /// The sources in `nsswitch.conf` that need no other machine.
 const LOCAL_SOURCES: [&str; 7] =
@@ -31,10 +33,18 @@ pub(super) struct Owner {
     pub(super) gid: u32,
 }
 
-/// When a user was last found, and when they were last found in each group.
-type Seen = (Instant, BTreeMap<u32, Instant>);
+/// What earlier lookups found about a user.
+#[derive(Clone)]
+struct Seen {
+    /// When the user was last found.
+    at: Instant,
+    /// When the user was last found in each group, by gid.
+    groups: BTreeMap<u32, Instant>,
+}
 
+/// Looks up groups, and remembers the answers in order to recognise an outage.
 pub(super) struct Directory {
+    /// Earlier answers, by uid.
     seen: Mutex<BTreeMap<u32, Seen>>,
 }
 
@@ -43,14 +53,14 @@ impl Default for Directory {
     fn default() -> Self {
         let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
         let uids = passwd.lines().filter_map(|line| line.split(':').nth(2)?.parse().ok());
-        Self {
-            seen: Mutex::new(uids.map(|uid| (uid, (Instant::now(), BTreeMap::new()))).collect()),
-        }
+        let seen = uids.map(|uid| (uid, Seen { at: Instant::now(), groups: BTreeMap::new() }));
+        Self { seen: Mutex::new(seen.collect()) }
     }
 }
 
 impl Directory {
-    /// All the groups that a job of `owner` is to have, or why they are not known. It blocks.
+    /// Returns all the groups for a job of `owner`, or why they are not known. During an outage the
+    /// call blocks, and retries for up to [`LOOKUP_TIMEOUT`].
     pub(super) fn groups_with_retries(&self, owner: &Owner) -> Result<Vec<u32>, String> {
         let began = Instant::now();
         let mut found = self.groups(owner);
@@ -68,24 +78,26 @@ impl Directory {
         let failed = |errno: nix::Error| format!("the directory service fails ({})", errno.desc());
         let seen = || self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = seen().get(&owner.uid).cloned();
-        let earlier = earlier.filter(|(at, _)| at.elapsed() < REMEMBERED_FOR);
+        let earlier = earlier.filter(|earlier| earlier.at.elapsed() < REMEMBERED_FOR);
         let found = absent_if_not_found(User::from_uid(Uid::from_raw(owner.uid)));
         let Some(user) = found.map_err(failed)? else {
             return without_account(owner, earlier.is_some());
         };
-        // The job's own gid is not the login group after `newgrp`, and the job is to have both.
+        // After `newgrp` the job's gid differs from the login group, and the job must have both.
         let name = CString::new(user.name).map_err(|error| error.to_string())?;
         let listed = getgrouplist(&name, user.gid).map_err(failed)?;
-        let exists =
-            |gid| absent_if_not_found(Group::from_gid(Gid::from_raw(gid))).map(|it| it.is_some());
-        // This look-up does report a source that fails.
+        let exists = |gid| {
+            absent_if_not_found(Group::from_gid(Gid::from_raw(gid))).map(|group| group.is_some())
+        };
+        // Unlike `getgrouplist`, looking up a group does report a source that fails.
         exists(UNUSED_GID).map_err(failed)?;
 
         let now = Instant::now();
         let mut groups: BTreeMap<_, _> = listed.iter().map(|gid| (gid.as_raw(), now)).collect();
-        for (gid, at) in earlier.map(|(_, groups)| groups).unwrap_or_default() {
-            // The user has been taken out of a group that still exists. One that has vanished may be
-            // deleted or only out of reach, and to wait for a deleted group would stop all its members.
+        for (gid, at) in earlier.map(|earlier| earlier.groups).unwrap_or_default() {
+            // If a group is no longer listed but still exists, the user has been removed from it. A
+            // group that has vanished may be deleted or only unreachable. Jobs keep such a group,
+            // because waiting for a deleted group would stop the jobs of all its members.
             if !groups.contains_key(&gid)
                 && at.elapsed() < REMEMBERED_FOR
                 && !exists(gid).map_err(failed)?
@@ -98,12 +110,13 @@ impl Directory {
             }
         }
         let all: BTreeSet<_> = groups.keys().copied().chain([owner.gid]).collect();
-        seen().insert(owner.uid, (now, groups));
+        seen().insert(owner.uid, Seen { at: now, groups });
         Ok(all.into_iter().collect())
     }
 }
 
-/// A user who truly has no account on this host, as in a container, has only the job's own group.
+/// Decides whether "no such user" is an outage. A user who truly has no account on this host, as in
+/// a container, gets only the job's own group.
 fn without_account(owner: &Owner, was_seen: bool) -> Result<Vec<u32>, String> {
     let has_name = owner.name != owner.uid.to_string();
     let nsswitch = fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
@@ -121,12 +134,17 @@ fn without_account(owner: &Owner, was_seen: bool) -> Result<Vec<u32>, String> {
 
 /// Whether an `nsswitch.conf` looks for users anywhere but on this machine.
 fn uses_directory_service(nsswitch: &str) -> bool {
-    let lines =
-        nsswitch.lines().filter_map(|line| line.split('#').next()?.trim().strip_prefix("passwd:"));
     let is_action = |word: &str| word.contains(['[', ']', '=']);
-    lines
-        .flat_map(str::split_whitespace)
-        .any(|word| !is_action(word) && !LOCAL_SOURCES.contains(&word))
+    let is_remote = |word: &str| !is_action(word) && !LOCAL_SOURCES.contains(&word);
+    for line in nsswitch.lines() {
+        let uncommented = line.split('#').next().unwrap_or_default();
+        if let Some(sources) = uncommented.trim().strip_prefix("passwd:")
+            && sources.split_whitespace().any(is_remote)
+        {
+            return true;
+        }
+    }
+    false
 }
 
 #[test]

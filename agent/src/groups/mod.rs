@@ -1,5 +1,7 @@
-//! Gives each launch its owner's groups. A directory server may be slow, or hang, so only the orders
-//! of that user's new jobs wait for it. A job whose groups cannot be found is postponed.
+//! Adds the owner's supplementary groups to each launch.
+//!
+//! A directory server may be slow, or hang, so lookups run on other threads, and only the orders
+//! for that user's new jobs wait. A job whose groups cannot be found is postponed.
 
 mod directory;
 
@@ -15,6 +17,7 @@ use tokio::task::JoinSet;
 
 use directory::{Directory, Owner};
 
+/// How long a user's groups are reused before they are looked up again.
 const CACHE_TTL: Duration = Duration::from_secs(30);
 
 fn attempt_of(order: &Order) -> Option<v1::Attempt> {
@@ -28,44 +31,48 @@ fn attempt_of(order: &Order) -> Option<v1::Attempt> {
     }
 }
 
-/// What the end of a look-up sets free.
+/// The messages to send when a lookup ends.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Released {
-    /// For the supervisor.
+    /// The orders that were held, for the supervisor.
     pub(crate) orders: Vec<Order>,
-    /// For the controller: the attempts that are not to start here.
+    /// The attempts that cannot start here, for the controller.
     pub(crate) failures: Vec<v1::Ended>,
 }
 
+/// Caches users' groups, and holds orders back while a lookup runs.
 #[derive(Default)]
 pub(crate) struct Groups {
     directory: Arc<Directory>,
+    /// When each owner's groups were found, and their ids.
     cache: BTreeMap<Owner, (Instant, Vec<u32>)>,
-    /// For each look-up under way, the launches that need it and whatever has followed them.
+    /// For each lookup under way, the launches that need it and later orders for the same attempts.
     held: BTreeMap<Owner, Vec<Order>>,
     lookups: JoinSet<(Owner, Result<Vec<u32>, String>)>,
 }
 
 impl Groups {
-    /// Gives an order back, unless it must wait for [`Self::released`].
+    /// Returns the order if it can go to the supervisor now. Otherwise [`Self::released`] returns
+    /// it later.
     pub(crate) fn pass_or_hold(&mut self, mut order: Order) -> Option<Order> {
         let attempt = attempt_of(&order);
-        let is_about_it = |held: &Order| attempt_of(held) == attempt;
-        if let Some(held) = self.held.values_mut().find(|held| held.iter().any(is_about_it)) {
+        let is_same_attempt = |held: &Order| attempt_of(held) == attempt;
+        if let Some(held) = self.held.values_mut().find(|held| held.iter().any(is_same_attempt)) {
             held.push(order);
             return None;
         }
         let Order::Launch(launch) = &mut order else { return Some(order) };
         let owner = Owner { name: launch.user.clone(), uid: launch.uid, gid: launch.gid };
-        self.cache.retain(|_, (found, _)| found.elapsed() < CACHE_TTL);
+        self.cache.retain(|_, (found_at, _)| found_at.elapsed() < CACHE_TTL);
         if let Some((_, groups)) = self.cache.get(&owner) {
             launch.groups.clone_from(groups);
             return Some(order);
         }
         if !self.held.contains_key(&owner) {
-            let (directory, owner) = (self.directory.clone(), owner.clone());
+            let directory = self.directory.clone();
+            let owner = owner.clone();
             self.lookups.spawn_blocking(move || {
-                // Only root can set groups. Any other agent's jobs inherit its own.
+                // Only root can set groups. The jobs of any other agent inherit the agent's groups.
                 let is_root = nix::unistd::geteuid().is_root();
                 let found = if is_root {
                     directory.groups_with_retries(&owner)
@@ -79,7 +86,7 @@ impl Groups {
         None
     }
 
-    /// Waits for the next look-up to end. It may be cancelled and called again.
+    /// Waits for the next lookup to end. Nothing is lost if the wait is cancelled.
     pub(crate) async fn released(&mut self) -> Released {
         let Some(Ok((owner, found))) = self.lookups.join_next().await else {
             return std::future::pending().await;
@@ -87,14 +94,14 @@ impl Groups {
         let mut released = Released::default();
         for order in self.held.remove(&owner).unwrap_or_default() {
             match (order, &found) {
-                (Order::Launch(launch), Ok(groups)) => released
-                    .orders
-                    .push(Order::Launch(v1::Launch { groups: groups.clone(), ..launch })),
+                (Order::Launch(mut launch), Ok(groups)) => {
+                    launch.groups.clone_from(groups);
+                    released.orders.push(Order::Launch(launch));
+                }
                 (Order::Launch(launch), Err(why)) => {
+                    let attempt = v1::Attempt::read(launch.attempt);
                     let outcome = Outcome::of(EndCause::Postponed(why.clone()));
-                    released
-                        .failures
-                        .push(v1::Ended::of(v1::Attempt::read(launch.attempt), outcome));
+                    released.failures.push(v1::Ended::of(attempt, outcome));
                 }
                 (order, _) => released.orders.push(order),
             }
@@ -105,8 +112,11 @@ impl Groups {
         released
     }
 
+    /// Discards the held orders. The lookups go on, and still fill the cache.
     pub(crate) fn drop_held(&mut self) {
-        self.held.values_mut().for_each(Vec::clear);
+        for orders in self.held.values_mut() {
+            orders.clear();
+        }
     }
 }
 
@@ -114,17 +124,18 @@ impl Groups {
 async fn only_a_new_job_and_its_own_orders_wait_for_a_look_up() {
     let attempt = |number| v1::Attempt { number, ..Default::default() };
     let launch = |number, groups| {
-        let (attempt, uid, gid) = (Some(attempt(number)), 4_000_001, 7);
+        let uid = 4_000_001;
         Order::Launch(v1::Launch {
-            attempt,
+            attempt: Some(attempt(number)),
             user: uid.to_string(),
             uid,
-            gid,
+            gid: 7,
             groups,
             ..Default::default()
         })
     };
-    let (mut groups, renewal) = (Groups::default(), Order::Renewal(Default::default()));
+    let mut groups = Groups::default();
+    let renewal = Order::Renewal(Default::default());
     let orders = [launch(1, vec![]), Order::Forget(attempt(1)), Order::Forget(attempt(2)), renewal];
     let passed: Vec<_> =
         orders.iter().filter_map(|order| groups.pass_or_hold(order.clone())).collect();

@@ -1,11 +1,11 @@
-//! The load indices, from `/proc`. One that cannot be read keeps its last value.
+//! Samples the load indices from `/proc`. An index that cannot be read keeps its last value.
 
 use std::{fs, os::unix::fs::MetadataExt, time::Instant};
 
 use capstan_model::{Load, LoadIndex::*, Size};
 use procfs::{Current, CurrentSI, KernelStats, LoadAverage, Meminfo, Uptime};
 
-/// The counters that rates are made from.
+/// The kernel's cumulative counters. Rates are the differences between two readings.
 #[derive(Clone, Copy)]
 struct Counters {
     at: Instant,
@@ -21,52 +21,50 @@ pub(super) struct LoadSampler {
     last: Option<Counters>,
 }
 
-/// The size of the file system that holds `/tmp`, and what is free of it.
+/// Returns the total and the available bytes of the file system that holds `/tmp`.
 pub(super) fn tmp_bytes() -> (u64, u64) {
-    let found = nix::sys::statvfs::statvfs("/tmp");
-    found.map_or((0, 0), |fs| {
-        (fs.blocks() * fs.fragment_size(), fs.blocks_available() * fs.fragment_size())
-    })
+    let Ok(tmp) = nix::sys::statvfs::statvfs("/tmp") else { return (0, 0) };
+    (tmp.blocks() * tmp.fragment_size(), tmp.blocks_available() * tmp.fragment_size())
 }
 
 impl LoadSampler {
     pub(super) fn sample(&mut self) -> Load {
         if let Ok(average) = LoadAverage::current() {
-            (self.load[R1m], self.load[R15m]) = (average.one.into(), average.fifteen.into());
+            self.load[R1m] = average.one.into();
+            self.load[R15m] = average.fifteen.into();
         }
         if let Ok(memory) = Meminfo::current() {
             self.load[Mem] = Size(memory.mem_available.unwrap_or(memory.mem_free)).as_mb().floor();
             self.load[Swp] = Size(memory.swap_free).as_mb().floor();
         }
-        self.load[Tmp] = Size(tmp_bytes().1).as_mb().floor();
+        let (_, tmp_available) = tmp_bytes();
+        self.load[Tmp] = Size(tmp_available).as_mb().floor();
         self.sample_terminals();
         self.sample_rates();
-        // Hosts that are as good as idle then tie, and the next key of `order[]` decides.
+        // Rounding makes nearly idle hosts tie, so that the next key of `order[]` decides.
         let mut rounded = self.load;
         rounded[R15s] = (rounded[R15s] * 10.0).round() / 10.0;
         rounded
     }
 
+    /// Samples `ls`, the number of login sessions, and `it`, the minutes since a terminal was used.
     fn sample_terminals(&mut self) {
-        let terminals = fs::read_dir("/dev/pts")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| entry.file_name() != "ptmx");
-        let used: Vec<_> =
-            terminals.filter_map(|entry| Some(entry.metadata().ok()?.atime() as f64)).collect();
+        let last_uses = terminal_access_times();
         let since_use =
-            used.iter().map(|at| capstan_api::now().as_secs_f64() - at).reduce(f64::min);
-        let idle_s =
-            since_use.or(Uptime::current().ok().map(|uptime| uptime.uptime)).unwrap_or(0.0);
-        (self.load[Ls], self.load[It]) = (used.len() as f64, (idle_s.max(0.0) / 60.0).floor());
+            last_uses.iter().map(|at| capstan_api::now().as_secs_f64() - at).reduce(f64::min);
+        let uptime = Uptime::current().ok().map(|uptime| uptime.uptime);
+        let idle_s = since_use.or(uptime).unwrap_or(0.0);
+        self.load[Ls] = last_uses.len() as f64;
+        self.load[It] = (idle_s.max(0.0) / 60.0).floor();
     }
 
+    /// Samples `r15s`, `ut`, `pg` and `io`, which are exponential moving averages.
     fn sample_rates(&mut self) {
-        let (Ok(kernel), Ok(paging)) = (KernelStats::current(), procfs::vmstat()) else { return };
-        let (cpu, sum) = (&kernel.total, |names: [&str; 2]| {
-            names.iter().filter_map(|name| paging.get(*name)).sum()
-        });
+        let kernel = KernelStats::current();
+        let paging = procfs::vmstat();
+        let (Ok(kernel), Ok(paging)) = (kernel, paging) else { return };
+        let cpu = &kernel.total;
+        let sum = |names: [&str; 2]| names.iter().filter_map(|name| paging.get(*name)).sum();
         let now = Counters {
             at: Instant::now(),
             busy_ticks: cpu.user
@@ -78,13 +76,15 @@ impl LoadSampler {
             swapped_pages: sum(["pswpin", "pswpout"]),
             disk_kb: sum(["pgpgin", "pgpgout"]),
         };
-        let Some(last) = self.last.replace(now) else { return self.load[R15s] = self.load[R1m] };
+        let Some(last) = self.last.replace(now) else {
+            // The first sample has no history, so the kernel's one-minute average stands in.
+            self.load[R15s] = self.load[R1m];
+            return;
+        };
         let seconds = (now.at - last.at).as_secs_f64().max(1e-3);
-        let (busy, idle) = (
-            now.busy_ticks.saturating_sub(last.busy_ticks),
-            now.idle_ticks.saturating_sub(last.idle_ticks),
-        );
-        // This process is running as it reads, and does not count.
+        let busy = now.busy_ticks.saturating_sub(last.busy_ticks);
+        let idle = now.idle_ticks.saturating_sub(last.idle_ticks);
+        // The agent itself is running while it reads the count, so it is left out.
         let runnable =
             kernel.procs_running.unwrap_or(1).saturating_sub(1) + kernel.procs_blocked.unwrap_or(0);
         for (index, value, window_s) in [
@@ -93,7 +93,23 @@ impl LoadSampler {
             (Pg, (now.swapped_pages - last.swapped_pages) as f64 / seconds, 60.0),
             (Io, (now.disk_kb - last.disk_kb) as f64 / seconds, 60.0),
         ] {
-            self.load[index] += (value - self.load[index]) * -(-seconds / window_s).exp_m1();
+            // The new value's weight is 1 - e^(-seconds / window).
+            let weight = -(-seconds / window_s).exp_m1();
+            self.load[index] += (value - self.load[index]) * weight;
         }
     }
+}
+
+/// Returns when each pseudo-terminal was last read, in seconds since 1970.
+fn terminal_access_times() -> Vec<f64> {
+    let mut times = Vec::new();
+    let Ok(entries) = fs::read_dir("/dev/pts") else { return times };
+    for entry in entries.flatten() {
+        if entry.file_name() != "ptmx"
+            && let Ok(metadata) = entry.metadata()
+        {
+            times.push(metadata.atime() as f64);
+        }
+    }
+    times
 }

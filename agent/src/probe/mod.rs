@@ -1,4 +1,4 @@
-//! Measures this machine.
+//! Measures this machine's hardware and load.
 
 mod load;
 pub(crate) mod topology;
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The machine's hardware and its latest load. The agents of one process share it.
+/// The machine's hardware and its latest load. The agents of one process share a probe.
 #[derive(Clone)]
 pub struct Probe {
     /// The device node of each GPU that was found, in the order of their PCI addresses.
@@ -21,7 +21,8 @@ pub struct Probe {
     load: watch::Receiver<Load>,
 }
 
-/// The device node of each GPU. NVIDIA's library is loaded at run time, so a host without it simply has none.
+/// Returns the device node of each GPU. NVIDIA's library is loaded at run time, so a host without
+/// the library simply has no GPUs.
 pub fn find_gpus() -> Result<Vec<String>, String> {
     let find = || {
         let nvml = Nvml::init()?;
@@ -58,19 +59,22 @@ impl Probe {
     }
 
     pub(crate) fn hardware(&self) -> v1::Hardware {
-        let (cores, memory) = (topology::cores(), Meminfo::current().ok());
+        let cores = topology::cores();
+        let memory = Meminfo::current().ok();
+        let (tmp_bytes, _) = load::tmp_bytes();
         v1::Hardware {
             cores: cores.len() as u32,
             threads: cores.iter().map(Vec::len).sum::<usize>() as u32,
             memory_bytes: memory.as_ref().map_or(0, |memory| memory.mem_total),
             swap_bytes: memory.map_or(0, |memory| memory.swap_total),
-            tmp_bytes: load::tmp_bytes().0,
+            tmp_bytes,
             gpus: self.gpus.len() as u32,
             host_type: format!("{}Linux", std::env::consts::ARCH),
         }
     }
 
-    /// The device nodes of a host that is said to have this many GPUs, and of any more that it has.
+    /// Returns the device nodes of all GPUs that were found. If the configuration declares more
+    /// GPUs than that, the rest are assumed to have the usual names.
     pub(crate) fn gpu_devices(&self, declared: u32) -> Vec<String> {
         let assumed =
             (self.gpus.len() as u32..declared).map(|number| format!("/dev/nvidia{number}"));

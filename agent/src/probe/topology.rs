@@ -1,4 +1,4 @@
-//! The processors that this process may use.
+//! Finds the processors that this process may use.
 
 use std::{collections::BTreeMap, fs};
 
@@ -7,7 +7,7 @@ use nix::{
     unistd::Pid,
 };
 
-/// The hardware threads of each core.
+/// Returns the hardware threads of each core.
 pub(crate) fn cores() -> Vec<Vec<usize>> {
     let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
     let mut by_siblings = BTreeMap::<_, Vec<_>>::new();
