@@ -1,4 +1,7 @@
+//! Tests the signals and outcomes of attempts, in virtual time.
+
 use capstan_model::{JobRef, Limits};
+use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
 use super::{Effect::*, *};
 
@@ -8,24 +11,32 @@ fn s(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+const TERMS: Terms = Terms {
+    is_first_host: true,
+    terminate_interval: Duration::from_secs(10),
+    run_limit_grace: Duration::from_secs(300),
+    signals_as_slurm: false,
+    warning: None,
+};
+
 fn launched(limits: Limits) -> Attempts {
+    launched_on(TERMS, limits)
+}
+
+fn launched_on(terms: Terms, limits: Limits) -> Attempts {
     let mut attempts = Attempts::default();
-    let terms = Terms {
-        is_first_host: true,
-        terminate_interval: s(10),
-        run_limit_grace: s(300),
-        signals_as_slurm: false,
-        warning: None,
-    };
     assert!(attempts.launch(JOB, terms, DesiredState { limits, ..DesiredState::default() }, s(0)));
     assert!(!attempts.launch(JOB, terms, DesiredState { limits, ..DesiredState::default() }, s(0)));
     attempts
 }
 
-/// Every effect from one second to another, with its time.
+/// Runs the timers from second `from` to second `until`, and returns each effect with its time.
 fn effects(attempts: &mut Attempts, from: u64, until: u64) -> Vec<(u64, Effect)> {
-    let (mut seen, mut now) = (Vec::new(), Some(s(from)));
-    while let Some(at) = now.filter(|at| *at <= s(until)) {
+    let mut seen = Vec::new();
+    let mut now = Some(s(from));
+    while let Some(at) = now
+        && at <= s(until)
+    {
         seen.extend(attempts.advance(at).into_iter().map(|(_, effect)| (at.as_secs(), effect)));
         now = attempts.next_deadline();
     }
@@ -33,7 +44,7 @@ fn effects(attempts: &mut Attempts, from: u64, until: u64) -> Vec<(u64, Effect)>
 }
 
 #[test]
-fn a_run_limit_warns_waits_and_then_climbs_the_ladder() {
+fn a_run_limit_warns_waits_and_then_escalates_to_kill() {
     let mut attempts = launched(Limits { run: Some(s(60)), ..Limits::default() });
     let expected = [
         (60, Signal(SIGUSR2)),
@@ -51,9 +62,9 @@ fn a_run_limit_warns_waits_and_then_climbs_the_ladder() {
 #[test]
 fn a_jobs_own_warning_comes_once_for_each_limit() {
     let limits = |seconds| Limits { run: Some(s(seconds)), ..Limits::default() };
-    let (mut attempts, recipients) = (launched(limits(60)), Recipients::Tasks);
+    let recipients = Recipients::Tasks;
     let warning = Some(Warning { signal: 10, before: s(90), recipients });
-    attempts.running.values_mut().for_each(|running| running.terms.warning = warning);
+    let mut attempts = launched_on(Terms { warning, ..TERMS }, limits(60));
     assert_eq!(effects(&mut attempts, 0, 50), [(30, Warn(10, recipients))]);
     attempts.steer(JOB, DesiredState { limits: limits(300), ..DesiredState::default() }, s(50));
     assert_eq!(effects(&mut attempts, 50, 299), [(210, Warn(10, recipients))]);
@@ -118,8 +129,7 @@ fn a_shutdown_thaws_and_ends_a_job_which_is_lost_unless_it_had_finished() {
 
 #[test]
 fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
-    let mut attempts = launched(Limits::default());
-    attempts.running.values_mut().for_each(|running| running.terms.signals_as_slurm = true);
+    let mut attempts = launched_on(Terms { signals_as_slurm: true, ..TERMS }, Limits::default());
     let stop = DesiredState { stop: true, grace: s(60), ..DesiredState::default() };
     attempts.steer(JOB, stop, s(5));
     assert_eq!(effects(&mut attempts, 5, 20), [(5, Signal(SIGTERM))]);
@@ -128,7 +138,7 @@ fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
 }
 
 #[test]
-fn a_repeated_stop_does_not_restart_the_ladder_and_thaws_a_suspended_job() {
+fn a_repeated_stop_does_not_restart_the_kill_sequence_and_thaws_a_suspended_job() {
     let mut attempts = launched(Limits::default());
     attempts.steer(JOB, DesiredState { paused: true, ..DesiredState::default() }, s(0));
     attempts.advance(s(0));
