@@ -1,9 +1,10 @@
-//! The supervisor's children, and whether each one's end is its own or the work of a shutdown.
+//! Tracks the supervisor's children, and decides whether an exit is a result or is due to a
+//! shutdown.
 //!
-//! A host that shuts down sends TERM to jobs and their supervisor alike, in no fixed order. A job that
-//! traps the signal may exit with 0 before the supervisor has had its own. So an end that TERM could
-//! have caused is held for a moment, and is *lost* if the supervisor gets TERM meanwhile. Any other
-//! end is passed on at once. Like [`super::attempts`], this has no I/O and no clock.
+//! A host that shuts down sends TERM to jobs and their supervisor alike, in no fixed order. A job
+//! that traps the signal may exit with 0 before TERM reaches the supervisor. So an exit that TERM
+//! could have caused is held for a moment, and is *lost* if the supervisor gets TERM meanwhile. Any
+//! other exit is passed on at once. Like [`super::attempts`], this module has no I/O and no clock.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,32 +13,34 @@ use nix::{libc::SIGTERM, unistd::Pid};
 
 use super::process::ChildEvent;
 
-/// The longest gap that is allowed for between one process's TERM and another's.
+/// The longest time that a shutdown is expected to take between sending TERM to two processes.
 const SIGNAL_SPREAD: Duration = Duration::from_secs(1);
 /// How long a TERM is taken to mean a shutdown. systemd sends KILL after 90 s, so a supervisor that
 /// lives longer than this had a stray signal.
 const MAX_SHUTDOWN_TIME: Duration = Duration::from_secs(120);
-/// While results can be reported, a hold costs at most the run time over this.
+/// While an agent is connected, an exit is held for at most the run time divided by this, so that
+/// short jobs are not slowed down.
 const RUN_TIME_PER_HOLD: u32 = 10;
 
+/// A process that the supervisor forked for a task.
 #[derive(Clone, Copy)]
 pub(super) struct Child {
     pub(super) attempt: Attempt,
     pub(super) task: u64,
     started: Duration,
-    /// Whether its command has been seen to catch or ignore TERM.
+    /// Whether the task's command has been seen to catch or ignore TERM.
     handles_term: bool,
-    /// When its command was first heard to have ended.
+    /// When the supervisor first learnt that the command had exited.
     ended: Option<Duration>,
-    /// When news of it may be passed on.
+    /// When the child's events may be passed on.
     due: Duration,
 }
 
-/// News that is ready to be acted on.
+/// A child's event that is no longer held.
 pub(super) struct DueEvent {
     pub(super) pid: Pid,
     pub(super) child: Child,
-    pub(super) child_event: ChildEvent,
+    pub(super) event: ChildEvent,
     /// Whether the child's command has ended because the host is shutting down.
     pub(super) is_lost: bool,
 }
@@ -45,7 +48,8 @@ pub(super) struct DueEvent {
 #[derive(Default)]
 pub(super) struct Children {
     by_pid: BTreeMap<Pid, Child>,
-    /// News in the order of its arrival. A reaped child's pid can be reused, so each has its own copy.
+    /// Events in the order of their arrival. A reaped child's pid can be reused, so each event has
+    /// its own copy of the child.
     held: Vec<(Pid, Child, ChildEvent)>,
     /// When the supervisor last got TERM.
     term_at: Option<Duration>,
@@ -62,8 +66,8 @@ impl Children {
         self.by_pid.get(&pid).map(|child| child.attempt)
     }
 
-    /// Records which running commands handle TERM. Python and Perl drop their handlers as they exit,
-    /// so a look at the end alone would miss them.
+    /// Records which running commands handle TERM. Python and Perl drop their handlers as they
+    /// exit, so checking only at the exit would miss them.
     pub(super) fn note_term_handlers(&mut self, handles_term: impl Fn(&Child) -> bool) {
         for child in self.by_pid.values_mut() {
             if !child.handles_term && child.ended.is_none() {
@@ -72,23 +76,25 @@ impl Children {
         }
     }
 
-    /// The supervisor has had TERM. Ends that are being held need wait no longer.
+    /// Records that the supervisor got TERM. That settles the held exits, so they are released.
     pub(super) fn note_term(&mut self, now: Duration) {
         self.term_at = Some(now);
         self.release(|_| true);
     }
 
-    /// Takes news of a child. An end is not held past `latest`.
+    /// Queues a child's event for [`Self::take_due`]. An exit is not held past `latest`.
     pub(super) fn receive(
         &mut self,
         pid: Pid,
-        child_event: ChildEvent,
+        event: ChildEvent,
         has_agent: bool,
         latest: Duration,
         now: Duration,
     ) {
         let Some(child) = self.by_pid.get_mut(&pid) else { return };
-        if let (ChildEvent::Exited { exit, handles_term }, None) = (&child_event, child.ended) {
+        if let ChildEvent::Exited { exit, handles_term } = &event
+            && child.ended.is_none()
+        {
             let died_of_term = exit.code() == Exit::Signal(SIGTERM).code();
             child.handles_term |= *handles_term || died_of_term;
             child.ended = Some(now);
@@ -102,13 +108,13 @@ impl Children {
             child.due = latest.min(now + hold);
         }
         let child = *child;
-        if matches!(child_event, ChildEvent::Reaped(_)) {
+        if matches!(event, ChildEvent::Reaped(_)) {
             self.by_pid.remove(&pid);
         }
-        self.held.push((pid, child, child_event));
+        self.held.push((pid, child, event));
     }
 
-    /// Stops holding the ends of the chosen attempts.
+    /// Stops holding the exits of the chosen attempts.
     pub(super) fn release(&mut self, is_chosen: impl Fn(Attempt) -> bool) {
         let held = self.held.iter_mut().map(|(_, child, _)| child);
         for child in held.chain(self.by_pid.values_mut()) {
@@ -118,12 +124,13 @@ impl Children {
         }
     }
 
+    /// Removes and returns the events that are no longer held.
     pub(super) fn take_due(&mut self, now: Duration) -> Vec<DueEvent> {
         let due = self.held.extract_if(.., |(_, child, _)| child.due <= now);
-        due.map(|(pid, child, child_event)| DueEvent {
+        due.map(|(pid, child, event)| DueEvent {
             pid,
             child,
-            child_event,
+            event,
             is_lost: child.is_lost(self.term_at),
         })
         .collect()
@@ -135,7 +142,8 @@ impl Children {
 }
 
 impl Child {
-    /// A command with no handler that is still running well after the supervisor's TERM has had none.
+    /// Whether a shutdown caused the command's exit, given when the supervisor got TERM. A command
+    /// with no handler dies of TERM at once, so if it ran well past that time, it got no TERM.
     fn is_lost(&self, term_at: Option<Duration>) -> bool {
         let (Some(term_at), Some(ended)) = (term_at, self.ended) else { return false };
         let window = if self.handles_term { MAX_SHUTDOWN_TIME } else { SIGNAL_SPREAD };
@@ -155,17 +163,21 @@ mod tests {
     const TERMINATED: ChildEvent =
         ChildEvent::Exited { exit: Exit::Signal(SIGTERM), handles_term: false };
 
-    /// When a command that started at 0 is reported, and whether as lost. Times are in milliseconds.
+    /// Returns when the exit of a command that started at 0 is passed on, in milliseconds, and
+    /// whether it is lost.
     fn report(end: ChildEvent, end_ms: u64, term_ms: Option<u64>, has_agent: bool) -> (u64, bool) {
-        let (mut children, mut end) = (Children::default(), Some(end));
+        let mut children = Children::default();
+        let mut end = Some(end);
         children.add(PID, Attempt { job: JobRef::plain(1), number: 1 }, 0, Duration::ZERO);
         for ms in 0..=end_ms + 1000 {
             let now = Duration::from_millis(ms);
             if term_ms == Some(ms) {
                 children.note_term(now);
             }
-            if let Some(child_event) = end.take_if(|_| ms == end_ms) {
-                children.receive(PID, child_event, has_agent, Duration::MAX, now);
+            if ms == end_ms
+                && let Some(event) = end.take()
+            {
+                children.receive(PID, event, has_agent, Duration::MAX, now);
             }
             if let Some(event) = children.take_due(now).pop() {
                 return (ms, event.is_lost);

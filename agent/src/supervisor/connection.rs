@@ -1,4 +1,4 @@
-//! The supervisor's end of its agent's connection. It never blocks.
+//! Reads orders from one connection to the agent, and writes reports to it, without ever blocking.
 
 use std::{
     collections::VecDeque,
@@ -17,28 +17,28 @@ use nix::{
 
 use crate::wire;
 
+/// With more than this waiting to be written, the agent counts as backed up.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
 
 pub(super) struct Connection {
     stream: UnixStream,
-    read: Vec<u8>,
+    /// The bytes that do not make a whole order yet.
+    received: Vec<u8>,
     unsent: VecDeque<u8>,
     is_closed: bool,
 }
 
 impl Connection {
-    /// A waiting connection, if it is from this same account. Orders name the user to run as.
+    /// Accepts a waiting connection, but only from the supervisor's own account, because an order
+    /// can name any user to run as.
     pub(super) fn accept(listener: &UnixListener) -> Option<Self> {
         let (stream, _) = listener.accept().ok()?;
         stream.set_nonblocking(true).ok()?;
-        let is_own =
-            getsockopt(&stream, PeerCredentials).ok()?.uid() == nix::unistd::geteuid().as_raw();
-        is_own.then_some(Self {
-            stream,
-            read: Vec::new(),
-            unsent: VecDeque::new(),
-            is_closed: false,
-        })
+        let peer = getsockopt(&stream, PeerCredentials).ok()?;
+        if peer.uid() != nix::unistd::geteuid().as_raw() {
+            return None;
+        }
+        Some(Self { stream, received: Vec::new(), unsent: VecDeque::new(), is_closed: false })
     }
 
     pub(super) fn poll_fd(&self) -> PollFd<'_> {
@@ -46,7 +46,6 @@ impl Connection {
         PollFd::new(self.stream.as_fd(), PollFlags::POLLIN | writing)
     }
 
-    /// Whether the agent is so far behind that tasks' output is to stay in its pipes for now.
     pub(super) fn is_backed_up(&self) -> bool {
         self.unsent.len() > MAX_UNSENT_BYTES
     }
@@ -55,15 +54,14 @@ impl Connection {
         self.is_closed
     }
 
+    /// Returns the orders that have arrived.
     pub(super) fn receive(&mut self) -> Vec<Order> {
-        self.is_closed |= !self
-            .stream
-            .read_to_end(&mut self.read)
-            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        wire::decode::<v1::Order>(&mut self.read)
-            .into_iter()
-            .filter_map(|order| order.order)
-            .collect()
+        match self.stream.read_to_end(&mut self.received) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(_) | Err(_) => self.is_closed = true,
+        }
+        let messages = wire::decode::<v1::Order>(&mut self.received);
+        messages.into_iter().filter_map(|message| message.order).collect()
     }
 
     pub(super) fn send(&mut self, report: Report) {
@@ -71,11 +69,16 @@ impl Connection {
         self.flush();
     }
 
+    /// Writes as much as the socket takes in one call.
     pub(super) fn flush(&mut self) {
-        match (!self.unsent.is_empty()).then(|| self.stream.write(self.unsent.as_slices().0)) {
-            Some(Ok(written)) => _ = self.unsent.drain(..written),
-            Some(Err(error)) => self.is_closed |= error.kind() != ErrorKind::WouldBlock,
-            None => {}
+        if self.unsent.is_empty() {
+            return;
+        }
+        let (front, _) = self.unsent.as_slices();
+        match self.stream.write(front) {
+            Ok(written) => _ = self.unsent.drain(..written),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(_) => self.is_closed = true,
         }
     }
 }

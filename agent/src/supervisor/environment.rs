@@ -1,4 +1,5 @@
-//! The variables that can be worked out only in a job's own process, on its host and as its owner.
+//! Builds a job's environment, adding the variables that can be worked out only in the job's own
+//! process, on its host and as its owner.
 
 use std::{
     fs::{self, DirBuilder},
@@ -13,22 +14,26 @@ use nix::unistd::{AccessFlags, access, getpid};
 use super::{
     login,
     program::{DEFAULT_PATH, Program, path},
+    task::COMMAND_TASK,
 };
 
 const DEFAULT_TMPDIR: &str = "/tmp";
 
-/// A process's environment, in three layers. A later one replaces variables of the first.
+/// A process's environment, in three layers. The second and third override the first.
 pub(super) struct Environment<'a> {
+    /// The submitter's variables.
     submitted: &'a [Vec<u8>],
-    /// Those that the controller and the agent give every process of the job.
+    /// The variables that the controller and the agent give every process of the job.
     of_job: &'a [Vec<u8>],
+    /// The variables that this module works out.
     added: Vec<Vec<u8>>,
-    /// Whether the owner's login files have had their turn.
+    /// Whether the owner's login files have been run, or at least tried.
     pub(super) has_logged_in: bool,
 }
 
 impl<'a> Environment<'a> {
-    /// Call it in the working directory. Warnings go to standard error, which is the job's by then.
+    /// Builds the environment. The process must be in the job's working directory already. Warnings
+    /// go to standard error, which is the job's by then.
     pub(super) fn of(program: &'a Program<'_>) -> Self {
         let mut environment = Self {
             submitted: &program.payload.environment,
@@ -36,10 +41,11 @@ impl<'a> Environment<'a> {
             added: Vec::new(),
             has_logged_in: false,
         };
+        let is_command = program.task == COMMAND_TASK;
         // The command of an interactive Slurm job only holds the allocation for `srun` or `salloc`.
-        let is_holder = program.task == 0 && program.launch.interactive;
+        let is_holder = is_command && program.launch.interactive;
         if !is_holder && environment.get("SLURM_PROCID").is_some() {
-            environment.add_slurm_variables(program.task == 0);
+            environment.add_slurm_variables(is_command);
         }
         environment.add_path();
         environment.correct_pwd(&program.payload.cwd);
@@ -51,14 +57,16 @@ impl<'a> Environment<'a> {
         layers.into_iter().find_map(|layer| variable_value(layer, name))
     }
 
-    /// The submitter's variables in their order, less those that are replaced, and then the others.
+    /// Returns the submitter's variables in their order, without any that are overridden, followed
+    /// by Capstan's own.
     pub(super) fn entries(&self) -> Vec<&[u8]> {
         let own = self.of_job.iter().chain(&self.added);
         let names: Vec<_> = own.clone().map(|ours| variable_name(ours)).collect();
-        let kept = self.submitted.iter().filter(|it| !names.contains(&variable_name(it)));
+        let kept = self.submitted.iter().filter(|entry| !names.contains(&variable_name(entry)));
         kept.chain(own).map(Vec::as_slice).collect()
     }
 
+    /// Adds the variables that Slurm sets on the execution host.
     fn add_slurm_variables(&mut self, is_batch_script: bool) {
         if is_batch_script && self.get("SLURM_GET_USER_ENV").is_some() {
             self.add_login();
@@ -93,7 +101,8 @@ impl<'a> Environment<'a> {
         }
     }
 
-    /// A job that was submitted without a PATH still finds the cluster's commands.
+    /// Sets PATH for a job that was submitted without it, so that the job still finds the cluster's
+    /// commands.
     fn add_path(&mut self) {
         if variable_value(self.submitted, "PATH").is_none()
             && let Some(bin) = self.get("CB_BINDIR")
@@ -103,6 +112,7 @@ impl<'a> Environment<'a> {
         }
     }
 
+    /// Resets PWD if it does not name the working directory.
     fn correct_pwd(&mut self, cwd: &[u8]) {
         let identity = |dir: &Path| fs::metadata(dir).map(|found| (found.dev(), found.ino())).ok();
         if self.get("PWD").is_some_and(|given| identity(path(given)) != identity(Path::new("."))) {
@@ -111,7 +121,7 @@ impl<'a> Environment<'a> {
     }
 }
 
-/// Makes the directory if it is missing, though not its parents, and checks that it takes files.
+/// Makes the directory if it is missing, though not its parents, and checks that it is writable.
 fn make_usable(dir: &Path) -> io::Result<()> {
     if let Err(error) = DirBuilder::new().mode(0o700).create(dir)
         && !dir.is_dir()

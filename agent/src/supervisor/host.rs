@@ -1,17 +1,25 @@
-//! What all of a host's attempts share.
+//! Holds what all of a host's attempts share: the clock, cgroups, processors and script directory.
 
 use std::{
     fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use capstan_model::Name;
+use nix::time::ClockId;
 
 use super::{
     container::{Containers, Processors},
     process::Spawner,
 };
+
+/// Reads the supervisor's clock, which never steps. The clock also counts the time that the machine
+/// is suspended, so a job cannot outlive its lease by sleeping through it.
+pub(super) fn clock() -> Duration {
+    ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
+}
 
 pub(super) struct Host {
     pub(super) name: Name,
@@ -20,15 +28,18 @@ pub(super) struct Host {
     pub(super) containers: Containers,
     pub(super) spawner: Spawner,
     pub(super) processors: Processors,
-    /// For the agent's log.
+    /// Warnings that wait to be sent to the agent, for its log.
     pub(super) warnings: Vec<String>,
 }
 
 impl Host {
+    /// Sets up the host whose agent has the directory `dir`, which is named after the host. Scripts
+    /// that an earlier supervisor left are removed.
     pub(super) fn new(
         dir: &Path,
-        (containers, warning): (Containers, Option<String>),
+        containers: Containers,
         spawner: Spawner,
+        warning: Option<String>,
     ) -> io::Result<Self> {
         let scripts = dir.join("scripts");
         _ = fs::remove_dir_all(&scripts);

@@ -1,4 +1,5 @@
-//! The variables that a user has after logging in, for `sbatch --export` and `--get-user-env`.
+//! Finds the variables that a user has after logging in, for `sbatch --export` and
+//! `--get-user-env`.
 
 use std::{
     ffi::OsStr,
@@ -13,25 +14,25 @@ use std::{
 use capstan_model::{variable_name, variable_value};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::program::{DEFAULT_PATH, SHELL, path};
+use super::program::{DEFAULT_PATH, SHELL, login_name, path};
 
 /// How long login files may take.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
-/// Divides whatever login files print from the variables.
+/// The line that separates whatever login files print from the variables.
 const MARKER: &str = "capstan-login-environment";
-/// These describe the login shell's own process, and would be false of the job's.
+/// The variables that describe the login shell's own process, and would be wrong for the job.
 const SHELL_VARIABLES: [&[u8]; 3] = [b"PWD", b"OLDPWD", b"_"];
 
-/// Runs the login shell of the account that `job`'s variables describe, as `su -` would, and gives
-/// the variables that it exports. The caller must have become the job's owner.
+/// Runs the login shell of the account that `job`'s variables describe, as `su -` would, and
+/// returns the variables that it exports. The caller must have become the job's owner.
 pub(super) fn variables(job: &[Vec<u8>]) -> io::Result<Vec<Vec<u8>>> {
     let shell = path(variable_value(job, "SHELL").unwrap_or(SHELL));
     let home = variable_value(job, "HOME").map(path).filter(|home| home.is_dir());
-    // A pipe would stay open for as long as any daemon that a login file starts.
+    // The output goes to a file, because a daemon that a login file starts would keep a pipe open.
     let mut output = File::from(memfd_create(c"login", MFdFlags::MFD_CLOEXEC)?);
     let mut command = Command::new(shell);
     command
-        .arg0(path(&[b"-", shell.file_name().unwrap_or_default().as_bytes()].concat()))
+        .arg0(path(&login_name(shell)))
         .args(["-c", &format!("echo {MARKER}; exec /bin/cat /proc/self/environ")])
         .current_dir(home.unwrap_or(Path::new("/")))
         .stdin(Stdio::null())
@@ -54,6 +55,7 @@ pub(super) fn variables(job: &[Vec<u8>]) -> io::Result<Vec<Vec<u8>>> {
     parse(&printed).ok_or_else(|| failed(&"it exited before the end of its login files"))
 }
 
+/// Waits for the shell to exit, and kills it after [`LOGIN_TIMEOUT`].
 fn wait(mut shell: Child) -> io::Result<()> {
     let began = Instant::now();
     while shell.try_wait()?.is_none() {
@@ -68,7 +70,7 @@ fn wait(mut shell: Child) -> io::Result<()> {
     Ok(())
 }
 
-/// The settings of `/etc/environment`, which PAM gives to every login.
+/// Parses the settings of `/etc/environment`, which PAM gives to every login.
 fn system_wide(text: &str) -> Vec<(&str, &str)> {
     let mut settings = Vec::new();
     for line in text.lines().map(str::trim) {
@@ -82,7 +84,7 @@ fn system_wide(text: &str) -> Vec<(&str, &str)> {
     settings
 }
 
-/// The variables after the marker, each of which ends with a zero byte.
+/// Returns the variables after the marker, each of which ends with a zero byte.
 fn parse(printed: &[u8]) -> Option<Vec<Vec<u8>>> {
     let marker = format!("{MARKER}\n");
     let at = printed.windows(marker.len()).position(|text| text == marker.as_bytes())?;

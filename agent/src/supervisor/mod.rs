@@ -1,8 +1,21 @@
-//! The parent of a host's jobs.
+//! Runs the supervisor, the process that is the parent of a host's jobs.
 //!
-//! It has one thread, so that it can fork safely, and never waits on anything that a job or a user
-//! controls. It outlives its agent for as long as any job runs.
+//! The supervisor has one thread, so that it can fork safely, and never waits on anything that a
+//! job or a user controls. It outlives its agent for as long as any job runs.
+//!
+//! This file has the event loop. The parts that it drives are:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `agent_socket` | exchanges orders and reports with the agent |
+//! | `jobs` | carries out the orders, and follows each attempt to its end |
+//! | [`attempts`] | decides when to signal or freeze an attempt, and how it ended |
+//! | `job` | holds one attempt's cgroup, processes, files and streams |
+//! | `process`, `program` | fork a process, and take it to the job's command |
+//! | `container` | tracks and limits processes, with cgroups where possible |
+//! | `spool` | keeps unacknowledged outcomes on disk |
 
+mod agent_socket;
 pub mod attempts;
 mod children;
 mod connection;
@@ -10,6 +23,7 @@ mod container;
 mod environment;
 mod host;
 mod job;
+mod jobs;
 mod login;
 mod oom_score;
 mod process;
@@ -20,412 +34,184 @@ mod start_error;
 mod sys;
 mod task;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io,
-    os::{fd::AsFd, unix::net::UnixListener},
-    path::Path,
-    time::Duration,
-};
+use std::{fs::File, io, path::Path, time::Duration};
 
-use capstan_api::{
-    millis, socket,
-    v1::{self, order::Order, report::Report},
-};
-use capstan_model::{Attempt, DesiredState, EndCause, Exit, Recipients};
-use nix::{
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::signal::Signal,
-    time::ClockId,
-};
+use capstan_api::v1::{self, order::Order, report::Report};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use attempts::{Attempts, Effect, LEFTOVER_GRACE, Terms};
-use children::{Child, Children, DueEvent};
-use connection::Connection;
+use agent_socket::AgentSocket;
+use attempts::Attempts;
 use container::Containers;
 pub use container::foresee;
-use host::Host;
-use job::Job;
-use process::{ChildEvent, Spawner};
+use host::{Host, clock};
+use jobs::Jobs;
+use process::Spawner;
 pub use shutdown::shut_down;
 use spool::Spool;
 
 /// The hidden subcommand of the executable that calls [`run`] with its one argument.
 pub const COMMAND: &str = "supervisor";
+/// The socket, in the agent's directory, on which the supervisor listens.
 pub(crate) const SOCKET: &str = "supervisor.sock";
-/// Held for as long as a supervisor lives.
+/// The file that a supervisor keeps locked for as long as it lives.
 const LOCK: &str = "supervisor.lock";
 
 /// How long a new supervisor waits for the agent that started it.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often an ending attempt is looked at, in case its last process was no descendant of ours.
+/// The longest sleep while an attempt is ending or a spare cgroup is kept. An attempt's last
+/// process may be no descendant of the supervisor, and then no signal announces its exit.
 const CLOSING_POLL: Duration = Duration::from_millis(100);
+/// The longest sleep at any other time.
 const IDLE_POLL: Duration = Duration::from_secs(1);
 
-/// It counts a machine's sleep too, so a lease cannot be slept through.
-fn clock() -> Duration {
-    ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
-}
-
 struct Supervisor {
-    listener: UnixListener,
-    agent: Option<Connection>,
-    attempts: Attempts,
-    jobs: BTreeMap<Attempt, Box<Job>>,
-    children: Children,
-    host: Host,
+    agent: AgentSocket,
+    jobs: Jobs,
     spool: Spool,
-    warned: BTreeSet<String>,
-    /// That of the latest controller that it has obeyed.
+    /// The highest epoch of any controller whose renewal has arrived.
     epoch: u64,
 }
 
-/// Supervises the jobs of the agent whose directory this is, until there are neither.
+/// Supervises the jobs of the agent whose directory is `dir`. Returns when no agent is connected
+/// and no job is left.
 pub fn run(dir: &Path) -> io::Result<()> {
     let spawner = Spawner::new()?;
     let lock = File::create(dir.join(LOCK))?;
     lock.lock()?;
-    // What an earlier supervisor left running is killed here, before the controller hears that it is lost.
-    let host = Host::new(dir, Containers::open(dir), spawner)?;
+    // This kills the jobs that an earlier supervisor left, before the controller hears they are
+    // lost.
+    let (containers, warning) = Containers::open(dir);
+    let host = Host::new(dir, containers, spawner, warning)?;
     let mut attempts = Attempts::default();
-    let mut supervisor = Supervisor {
-        spool: Spool::open(dir, &mut attempts, clock())?,
-        listener: socket::listen(&dir.join(SOCKET), 0o600)?,
-        agent: None,
-        attempts,
-        jobs: BTreeMap::new(),
-        children: Children::default(),
-        host,
-        warned: BTreeSet::new(),
-        epoch: 0,
-    };
+    let spool = Spool::open(dir, &mut attempts, clock())?;
+    let agent = AgentSocket::listen(&dir.join(SOCKET))?;
+    let mut supervisor = Supervisor { agent, jobs: Jobs::new(host, attempts), spool, epoch: 0 };
     let mut expects_agent_until = clock() + FIRST_AGENT_TIMEOUT;
     loop {
-        if supervisor.wait()? {
-            supervisor.agent = Connection::accept(&supervisor.listener).or(supervisor.agent);
+        let is_agent_connecting = supervisor.wait()?;
+        if is_agent_connecting {
+            supervisor.agent.accept();
         }
         supervisor.work(clock());
-        if supervisor.agent.is_some() {
+        if supervisor.agent.is_connected() {
             expects_agent_until = Duration::ZERO;
         }
-        // A connection that the agent has shut is kept until here, since it may be waiting for the exit.
-        let parting = supervisor.agent.take_if(|agent| agent.is_closed());
-        if parting.is_some() {
-            // An agent is the first thing that a shutdown stops.
-            supervisor.note_term_handlers(false);
+        // A closed connection is dropped only at the end of this iteration, after any cleanup
+        // below, because the agent may be waiting on it for the supervisor to exit.
+        let closed_connection = supervisor.agent.take_closed();
+        if closed_connection.is_some() {
+            // A shutdown stops the agent first, so TERM may be about to reach the jobs.
+            supervisor.jobs.note_term_handlers(false);
         }
-        if supervisor.agent.is_none() && supervisor.jobs.is_empty() && clock() > expects_agent_until
-        {
+        let is_idle = !supervisor.agent.is_connected() && supervisor.jobs.is_empty();
+        if is_idle && clock() > expects_agent_until {
             _ = std::fs::remove_file(dir.join(SOCKET));
-            supervisor.host.containers.close();
-            return supervisor.spool.close(&supervisor.attempts, clock());
+            supervisor.jobs.host().containers.close();
+            return supervisor.spool.close(supervisor.jobs.attempts(), clock());
         }
     }
 }
 
 impl Supervisor {
-    /// Says whether an agent is calling.
+    /// Sleeps until there is something to do. Returns whether an agent is waiting to be accepted.
     fn wait(&self) -> io::Result<bool> {
-        let readable = [self.listener.as_fd()].into_iter().chain(self.host.spawner.fds());
-        let mut fds: Vec<_> = readable.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        fds.extend(self.agent.iter().map(Connection::poll_fd));
-        if self.takes_frames() {
-            fds.extend(self.jobs.values().flat_map(|job| job.poll_fds()));
+        let mut fds = vec![self.agent.listener_poll_fd()];
+        for fd in self.jobs.host().spawner.fds() {
+            fds.push(PollFd::new(fd, PollFlags::POLLIN));
         }
-        let has_chores =
-            self.attempts.closing().next().is_some() || self.host.containers.has_spares();
-        let routine = if has_chores { CLOSING_POLL } else { IDLE_POLL };
-        let deadlines = [self.attempts.next_deadline(), self.children.next_deadline()];
-        let timeout = deadlines
-            .into_iter()
-            .flatten()
-            .min()
-            .map_or(routine, |due| due.saturating_sub(clock()).min(routine));
-        let timeout =
-            PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
-        match poll(&mut fds, timeout) {
+        fds.extend(self.agent.connection_poll_fd());
+        if !self.agent.is_backed_up() {
+            fds.extend(self.jobs.poll_fds());
+        }
+        match poll(&mut fds, self.poll_timeout()) {
             Ok(_) | Err(nix::Error::EINTR) => Ok(fds[0].any() == Some(true)),
             Err(errno) => Err(errno.into()),
         }
     }
 
+    fn poll_timeout(&self) -> PollTimeout {
+        let is_closing = self.jobs.attempts().closing().next().is_some();
+        let has_spares = self.jobs.host().containers.has_spares();
+        let mut timeout = if is_closing || has_spares { CLOSING_POLL } else { IDLE_POLL };
+        if let Some(due) = self.jobs.next_deadline() {
+            timeout = timeout.min(due.saturating_sub(clock()));
+        }
+        PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
+    }
+
+    /// Does everything that can be done without blocking.
     fn work(&mut self, now: Duration) {
-        let is_shutting_down = self.follow_children(now);
-        self.close_emptied(now);
-        for order in self.agent.as_mut().map(Connection::receive).unwrap_or_default() {
+        let is_shutting_down = self.jobs.follow_children(&mut self.agent, now);
+        self.jobs.close_emptied(&mut self.agent, now);
+        for order in self.agent.receive_orders() {
             self.handle_order(order, clock());
         }
-        let mut frames = Vec::new();
-        self.agent.iter_mut().for_each(Connection::flush);
-        if self.takes_frames() {
-            self.jobs.values_mut().for_each(|job| job.pump(&mut frames));
+        self.agent.flush();
+        if !self.agent.is_backed_up() {
+            for frame in self.jobs.pump() {
+                self.agent.send(Report::Frame(frame));
+            }
         }
-        frames.into_iter().for_each(|frame| self.report(Report::Frame(frame)));
-        self.close_emptied(now);
-        for (attempt, effect) in self.attempts.advance(clock()) {
-            self.apply(attempt, effect);
-        }
+        self.jobs.close_emptied(&mut self.agent, now);
+        self.jobs.run_timers(clock());
         let spooled = if is_shutting_down {
-            self.spool.flush(&self.attempts, now)
+            self.spool.flush(self.jobs.attempts(), now)
         } else {
-            self.spool.write_overdue(&self.attempts, now)
+            self.spool.write_overdue(self.jobs.attempts(), now)
         };
+        let host = self.jobs.host_mut();
         if let Err(error) = spooled {
-            self.host.warnings.push(format!("exit statuses cannot be kept on disk: {error}"));
+            host.warnings.push(format!("exit statuses cannot be kept on disk: {error}"));
         }
-        self.host.containers.remove_old_spares();
-        self.send_warnings();
-        self.agent.iter_mut().for_each(Connection::flush);
-    }
-
-    fn takes_frames(&self) -> bool {
-        !self.agent.as_ref().is_some_and(Connection::is_backed_up)
-    }
-
-    fn report(&mut self, report: Report) {
-        if let Some(agent) = &mut self.agent {
-            agent.send(report);
-        }
-    }
-
-    /// Each is told once.
-    fn send_warnings(&mut self) {
-        let Some(agent) = &mut self.agent else { return };
-        let fresh =
-            self.host.warnings.drain(..).filter(|warning| self.warned.insert(warning.clone()));
-        fresh.for_each(|warning| agent.send(Report::Warning(warning)));
+        host.containers.remove_old_spares();
+        self.agent.send_warnings(&mut host.warnings);
+        self.agent.flush();
     }
 
     fn handle_order(&mut self, order: Order, now: Duration) {
-        let read = v1::Attempt::read;
         match order {
-            Order::Launch(launch) => self.launch(launch, now),
+            Order::Launch(launch) => self.jobs.launch(launch, now),
             Order::Steer(steer) => {
-                let (attempt, steering) =
-                    (read(steer.attempt), DesiredState::from(steer.steering.unwrap_or_default()));
-                if steering.stop {
-                    // A command that has ended already keeps its result.
-                    self.children.release(|held| held == attempt);
-                    self.handle_due_events(now);
-                }
-                self.attempts.steer(attempt, steering, now);
-                self.jobs
-                    .get_mut(&attempt)
-                    .into_iter()
-                    .for_each(|job| job.limit_memory(steering.limits, &mut self.host));
+                let attempt = v1::Attempt::read(steer.attempt);
+                let desired = steer.steering.unwrap_or_default().into();
+                self.jobs.set_desired_state(attempt, desired, &mut self.agent, now);
             }
             Order::Signal(signal) => {
-                let job = self.jobs.get(&read(signal.attempt));
-                job.into_iter()
-                    .for_each(|job| job.signal(signal.number, signal.recipients().into()));
+                let attempt = v1::Attempt::read(signal.attempt);
+                self.jobs.signal(attempt, signal.number, signal.recipients().into());
             }
-            Order::Forget(attempt) => self.attempts.forget(read(Some(attempt)), now),
+            Order::Forget(attempt) => self.jobs.forget(v1::Attempt::read(Some(attempt)), now),
             Order::Renewal(renewal) => {
                 self.epoch = self.epoch.max(renewal.epoch);
-                self.attempts.renew(Duration::from_millis(renewal.clock_ms).min(now))
+                self.jobs.renew_leases(Duration::from_millis(renewal.clock_ms).min(now));
             }
             Order::Frame(v1::TaskFrame { attempt, task, frame }) => {
-                let (attempt, frame) = (read(attempt), frame.unwrap_or_default());
-                let Some(job) = self.jobs.get_mut(&attempt) else { return };
-                let Some(start) = job.receive(task, frame, now) else { return };
-                self.start(attempt, task, Some(start), now);
+                let attempt = v1::Attempt::read(attempt);
+                self.jobs.receive_frame(attempt, task, frame.unwrap_or_default(), now);
             }
-            Order::Poll(false) => {
-                let status = self.status(now);
-                self.report(Report::Status(status));
-            }
-            Order::Poll(true) => {
-                let ended: Vec<_> = self.attempts.ended().collect();
-                let attempts = self.jobs.keys().chain(&ended).copied().map(Into::into).collect();
-                let (supervisor, status) = (self.spool.supervisor(), Some(self.status(now)));
-                self.report(Report::Hello(v1::Hello {
-                    supervisor,
-                    attempts,
-                    status,
-                    epoch: self.epoch,
-                    agent: Some(v1::AgentInfo {
-                        supervisor_version: env!("CARGO_PKG_VERSION").into(),
-                        ..self.host.containers.describe()
-                    }),
-                    ..v1::Hello::default()
-                }));
-                ended.into_iter().for_each(|attempt| self.report_end(attempt, now));
-            }
+            Order::Poll(false) => self.agent.send(Report::Status(self.jobs.status(now))),
+            Order::Poll(true) => self.send_hello(now),
         }
     }
 
-    fn launch(&mut self, launch: v1::Launch, now: Duration) {
-        let (attempt, ms) = (v1::Attempt::read(launch.attempt), Duration::from_millis);
-        let terms = Terms {
-            is_first_host: launch.payload.is_some(),
-            terminate_interval: ms(launch.terminate_interval_ms),
-            run_limit_grace: ms(launch.run_limit_grace_ms),
-            signals_as_slurm: launch.signals_as_slurm,
-            warning: launch.warning.map(Into::into),
-        };
-        if !self.attempts.launch(attempt, terms, launch.steering.unwrap_or_default().into(), now) {
-            return;
-        }
-        // A job that begins by waiting for its turn starts when it is first thawed.
-        let is_paused = launch.steering.is_some_and(|steering| steering.paused);
-        let mut job = Job::new(attempt, launch);
-        let prepared = job.prepare(&mut self.host);
-        let starts_now = job.has_command_to_start() && !is_paused;
-        self.jobs.insert(attempt, Box::new(job));
-        match prepared {
-            Ok(()) if starts_now => self.start(attempt, 0, None, now),
-            // It is frozen before any later order is read, so that there is a thaw to start it.
-            Ok(()) => self
-                .attempts
-                .advance(now)
-                .into_iter()
-                .for_each(|(attempt, effect)| self.apply(attempt, effect)),
-            Err(error) => self.attempts.failed(attempt, error.into(), now),
-        }
-    }
-
-    /// Starts the job's command, which is task 0, or another task.
-    fn start(&mut self, attempt: Attempt, task: u64, start: Option<v1::Start>, now: Duration) {
-        let Some(job) = self.jobs.get_mut(&attempt) else { return };
-        if !self.attempts.is_open(attempt) {
-            return job.refuse(task, "the job is ending");
-        }
-        match job.start(task, start, &self.host) {
-            Ok(pid) => self.children.add(pid, attempt, task, now),
-            Err(error) if task == 0 => self.attempts.failed(attempt, error.into(), now),
-            Err(error) => job.refuse(task, &error.to_string()),
-        }
-    }
-
-    /// Takes the news of children and the signals of a shutdown. Says whether such a signal came.
-    fn follow_children(&mut self, now: Duration) -> bool {
-        // The signals are read second, so that none that came before a child's end is missed.
-        let child_event = self.host.spawner.events();
-        let signals = self.host.spawner.shutdown_signals();
-        // TERM alone ends no job, since it may be a stray one that was meant for the daemons.
-        if signals.contains(&Signal::SIGTERM) {
-            self.children.note_term(now);
-            self.note_term_handlers(true);
-        }
-        for (pid, child_event) in child_event {
-            let Some(attempt) = self.children.attempt_of(pid) else { continue };
-            // An end is not held while the supervisor's own signals explain it, or into the run limit.
-            let latest = if self.attempts.is_open(attempt) {
-                self.attempts.run_limit_due(attempt).unwrap_or(Duration::MAX)
-            } else {
-                now
-            };
-            self.children.receive(pid, child_event, self.agent.is_some(), latest, now);
-        }
-        self.handle_due_events(now);
-        if signals.contains(&shutdown::SIGNAL) {
-            // This signal comes before any to the jobs, so the ends that are being held are their own.
-            self.children.release(|_| true);
-            self.handle_due_events(now);
-            for (attempt, job) in &mut self.jobs {
-                if self.attempts.is_open(*attempt) {
-                    job.mark_lost();
-                }
-                self.attempts.lose(*attempt, self.host.name.clone(), shutdown::GRACE, now);
-            }
-        }
-        !signals.is_empty()
-    }
-
-    /// Notes which jobs' commands handle TERM. A job can have many other tasks, so they are optional.
-    fn note_term_handlers(&mut self, of_all_tasks: bool) {
-        self.children.note_term_handlers(|child| {
-            (of_all_tasks || child.task == 0)
-                && self.jobs.get(&child.attempt).is_some_and(|job| job.handles_term(child.task))
-        });
-    }
-
-    fn handle_due_events(&mut self, now: Duration) {
-        for event in self.children.take_due(now) {
-            self.handle_child_event(event, now);
-        }
-    }
-
-    fn handle_child_event(&mut self, event: DueEvent, now: Duration) {
-        let DueEvent { pid, child: Child { attempt, task, .. }, child_event, is_lost } = event;
-        let Some(job) = self.jobs.get_mut(&attempt) else { return };
-        match child_event {
-            ChildEvent::Failed(cause) if task == 0 => self.attempts.failed(attempt, cause, now),
-            ChildEvent::SetUp if task == 0 => {
-                // The job's other hosts need to know, for their own run limits.
-                self.attempts.set_up(attempt, now);
-                self.handle_order(Order::Poll(false), now);
-            }
-            ChildEvent::Failed(_) | ChildEvent::SetUp => {}
-            ChildEvent::Exited { exit, .. } => {
-                if is_lost && job.is_running(task) && self.attempts.is_open(attempt) {
-                    job.mark_lost();
-                    self.attempts.lose(attempt, self.host.name.clone(), LEFTOVER_GRACE, now);
-                }
-                let has_command_ended = job.note_exit(task, exit) && task == 0;
-                if has_command_ended {
-                    self.attempts.exited(attempt, exit, now);
-                }
-                let has_failed = has_command_ended && exit != Exit::Code(0);
-                if let Some(cause) = job.oom_cause(has_failed, &self.host) {
-                    self.attempts.failed(attempt, cause, now);
-                }
-            }
-            ChildEvent::Reaped(used) => job.note_reaped(pid, used),
-        }
-    }
-
-    fn apply(&mut self, attempt: Attempt, effect: Effect) {
-        let Some(job) = self.jobs.get_mut(&attempt) else { return };
-        match effect {
-            Effect::Signal(signal) => job.signal(signal, Recipients::All),
-            Effect::Warn(signal, recipients) => job.signal(signal, recipients),
-            Effect::Freeze(is_frozen) => job.freeze(is_frozen, &mut self.host),
-        }
-        if effect == Effect::Freeze(false) && job.has_command_to_start() {
-            self.start(attempt, 0, None, clock());
-        }
-    }
-
-    /// Samples every attempt, and ends those that are over their memory limit or have run out.
-    fn status(&mut self, now: Duration) -> v1::Status {
-        self.note_term_handlers(false);
-        let mut samples = Vec::new();
-        for (&attempt, job) in &mut self.jobs {
-            let DesiredState { limits, setup, .. } = self.attempts.desired_state(attempt);
-            let sample = v1::Sample { setup_ms: millis(setup), ..job.sample() };
-            let cause = match limits.memory {
-                Some(limit) if sample.memory_bytes > limit.0 => Some(EndCause::MemoryLimit(limit)),
-                _ => job.oom_cause(false, &self.host),
-            };
-            if let Some(cause) = cause {
-                self.attempts.failed(attempt, cause, now);
-            }
-            samples.push(sample);
-        }
-        v1::Status { clock_ms: millis(now), samples, ..v1::Status::default() }
-    }
-
-    fn close_emptied(&mut self, now: Duration) {
-        for (attempt, was_stopped) in self.attempts.closing().collect::<Vec<_>>() {
-            if self
-                .jobs
-                .get(&attempt)
-                .is_some_and(|job| !job.is_empty() || (!was_stopped && job.owes_output(now)))
-            {
-                continue;
-            }
-            let used =
-                self.jobs.remove(&attempt).map(|job| job.close(&mut self.host)).unwrap_or_default();
-            self.attempts.emptied(attempt, used, now);
-            self.report_end(attempt, now);
-        }
-    }
-
-    fn report_end(&mut self, attempt: Attempt, now: Duration) {
-        if let Some(outcome) = self.attempts.outcome(attempt, now) {
-            self.report(Report::Ended(v1::Ended::of(attempt, outcome)));
+    /// Lists every attempt that the supervisor knows, and then repeats each unacknowledged end.
+    fn send_hello(&mut self, now: Duration) {
+        let ended: Vec<_> = self.jobs.attempts().ended().collect();
+        let attempts = self.jobs.running().chain(ended.iter().copied()).map(Into::into).collect();
+        let status = self.jobs.status(now);
+        self.agent.send(Report::Hello(v1::Hello {
+            supervisor: self.spool.supervisor(),
+            attempts,
+            status: Some(status),
+            epoch: self.epoch,
+            agent: Some(v1::AgentInfo {
+                supervisor_version: env!("CARGO_PKG_VERSION").into(),
+                ..self.jobs.host().containers.describe()
+            }),
+            ..v1::Hello::default()
+        }));
+        for attempt in ended {
+            self.jobs.report_end(attempt, &mut self.agent, now);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the kernel's OOM killer off the supervisor, and on its jobs.
+//! Protects the supervisor from the kernel's OOM killer, without protecting its jobs.
 
 use std::{fs, io};
 
@@ -6,7 +6,7 @@ const FILE: &str = "/proc/self/oom_score_adj";
 /// The adjustment that exempts a process.
 const EXEMPT: i32 = -1000;
 
-/// The adjustment that jobs are to have, if it is not the supervisor's.
+/// The `oom_score_adj` to give jobs, or `None` if they can inherit the supervisor's.
 pub(super) struct OomScore(Option<i32>);
 
 impl OomScore {
@@ -17,11 +17,11 @@ impl OomScore {
         let inherited: i32 = inherited.unwrap_or(0);
         let own = if fs::write(FILE, EXEMPT.to_string()).is_ok() { EXEMPT } else { inherited };
         let for_jobs = inherited.max(0);
-        Self((for_jobs != own).then_some(for_jobs))
+        if for_jobs == own { Self(None) } else { Self(Some(for_jobs)) }
     }
 
     /// Drops the protection in a job's process. When root does so, the kernel also stops the job's
-    /// owner from taking it back.
+    /// owner from restoring the protection.
     pub(super) fn unprotect_job(&self) -> io::Result<()> {
         match self.0 {
             Some(adjustment) => fs::write(FILE, adjustment.to_string()),

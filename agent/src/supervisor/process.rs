@@ -1,7 +1,11 @@
-//! Starts processes, and learns what becomes of them.
+//! Forks the processes of jobs, and learns what becomes of them.
 //!
-//! The supervisor does not wait for a child to reach `exec`: opening a job's output may block for
-//! ever. A child that fails on the way says why in a datagram, which is read before it is reaped.
+//! The supervisor does not wait for a child to reach `exec`, because opening a job's output may
+//! block for ever. A child that fails on the way says why in a datagram, and the supervisor passes
+//! that event on before the child's exit.
+//!
+//! Where there are no cgroups, the child is a *shepherd*: it forks the command, and stays to adopt
+//! the command's orphans, so that all of a job's processes remain its descendants.
 
 use std::{
     io,
@@ -29,28 +33,30 @@ use prost::Message;
 
 use super::{container::descendants, oom_score::OomScore, program::Program, shutdown, sys};
 
-/// What a shepherd gets when the supervisor dies.
+/// The signal that a shepherd gets when the supervisor dies.
 const ORPHANED: Signal = Signal::SIGPWR;
 /// The status of a command that could not be run, as in a shell.
 const NOT_RUN: i32 = 127;
 
-/// Something about a child.
+/// Something that has happened to a child of the supervisor.
 pub(super) enum ChildEvent {
-    /// Its pre-execution command has succeeded.
+    /// The job's pre-execution command has succeeded.
     SetUp,
-    /// It never came to run its command.
+    /// The child failed before it could run its command.
     Failed(EndCause),
-    /// Its command has ended. This may be heard twice, and then the first is true.
+    /// The command has exited. With a shepherd this event comes twice, and only the first has the
+    /// command's status.
     Exited {
         exit: Exit,
         /// Whether the command would have outlived a TERM, and so may have exited in answer to one.
         handles_term: bool,
     },
-    /// It is gone, and with the descendants that it waited for it consumed this.
+    /// The child is gone. The usage includes the descendants that it waited for.
     Reaped(ResourceUse),
 }
 
-/// The datagram in which a child sends its [`ChildEvent`]. With no exit and no cause, it is `SetUp`.
+/// The datagram in which a child sends its [`ChildEvent`]. A datagram with neither an exit nor a
+/// cause means `SetUp`.
 #[derive(Message)]
 struct EventDatagram {
     #[prost(int32, tag = 1)]
@@ -61,20 +67,24 @@ struct EventDatagram {
     handles_term: bool,
 }
 
+/// Forks the supervisor's children, and receives their events and the supervisor's signals.
 pub(super) struct Spawner {
     child_signals: SignalFd,
     shutdown_signals: SignalFd,
     oom_score: OomScore,
+    /// The supervisor's end of the socket pair that carries each [`EventDatagram`].
     inbox: UnixDatagram,
+    /// The children's end of that pair.
     outbox: UnixDatagram,
-    /// The limit on open files as it was, for jobs.
+    /// The soft and hard limits on open files that the supervisor inherited. Jobs get them back.
     open_files: (u64, u64),
 }
 
 impl Spawner {
-    /// Makes this process a fit parent: in a session of its own, safe from the OOM killer and from
-    /// every signal that can be blocked, and the heir of its descendants' orphans. It must come before
-    /// any file is opened.
+    /// Prepares this process to be the parent of jobs. The process gets its own session, is
+    /// protected from the OOM killer and from every signal that can be blocked, and adopts its
+    /// descendants' orphans. Call this before opening any file, because it closes every other
+    /// descriptor.
     pub(super) fn new() -> io::Result<Self> {
         sys::close_others(&[]);
         setsid()?;
@@ -83,7 +93,8 @@ impl Spawner {
         SigSet::all().thread_block()?;
         sys::default_signal_actions();
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
-        _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1);
+        let (_, hard_limit) = open_files;
+        _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         let child_signals = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
         let shutdown_signals = SignalFd::with_flags(&(Signal::SIGTERM | shutdown::SIGNAL), flags)?;
@@ -93,89 +104,107 @@ impl Spawner {
         Ok(Self { child_signals, shutdown_signals, oom_score, inbox, outbox, open_files })
     }
 
-    /// These become readable when there is news.
+    /// Returns the descriptors that become readable when there is an event or a shutdown signal.
     pub(super) fn fds(&self) -> [BorrowedFd<'_>; 3] {
         [self.child_signals.as_fd(), self.shutdown_signals.as_fd(), self.inbox.as_fd()]
     }
 
-    /// Which of TERM and [`shutdown::SIGNAL`] have come since the last call.
+    /// Returns which of TERM and [`shutdown::SIGNAL`] have come since the last call.
     pub(super) fn shutdown_signals(&self) -> Vec<Signal> {
         let mut signals = Vec::new();
         while let Ok(Some(info)) = self.shutdown_signals.read_signal() {
-            signals.extend(Signal::try_from(info.ssi_signo as i32));
+            if let Ok(signal) = Signal::try_from(info.ssi_signo as i32) {
+                signals.push(signal);
+            }
         }
         signals
     }
 
+    /// Reaps the children that have exited, and returns all events since the last call.
     pub(super) fn events(&self) -> Vec<(Pid, ChildEvent)> {
         while let Ok(Some(_)) = self.child_signals.read_signal() {}
+        // Children are reaped first, so that every datagram of a reaped child is in the inbox by
+        // the time that it is read. The datagrams are still returned first.
         let mut reaped = Vec::new();
         while let Ok(Some((pid, exited, used))) = reap() {
             reaped.extend([(pid, exited), (pid, ChildEvent::Reaped(used))]);
         }
-        let mut news = Vec::new();
-        let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
-        while let Ok(length) = recv(self.inbox.as_raw_fd(), &mut [], flags) {
+        let mut events = Vec::new();
+        let peek_length = MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
+        while let Ok(length) = recv(self.inbox.as_raw_fd(), &mut [], peek_length) {
             let mut buffer = vec![0; length];
             _ = self.inbox.recv(&mut buffer);
             let EventDatagram { pid, ended, handles_term } =
                 EventDatagram::decode(&*buffer).unwrap_or_default();
-            let told = match ended.read().1 {
+            let (_, outcome) = ended.read();
+            let event = match outcome {
                 Outcome { cause: Some(cause), .. } => ChildEvent::Failed(cause),
                 Outcome { exit: Some(exit), .. } => ChildEvent::Exited { exit, handles_term },
                 _ => ChildEvent::SetUp,
             };
-            news.push((Pid::from_raw(pid), told));
+            events.push((Pid::from_raw(pid), event));
         }
-        news.extend(reaped);
-        news
+        events.extend(reaped);
+        events
     }
 
-    /// Sends the supervisor news of its child `pid`, from that child or from a descendant of it.
-    fn send_event(&self, pid: Pid, news: ChildEvent) {
-        let (exit, cause, handles_term) = match news {
+    /// Sends the supervisor an event of its child `pid`. The caller is that child or its
+    /// descendant.
+    fn send_event(&self, pid: Pid, event: ChildEvent) {
+        let (exit, cause, handles_term) = match event {
             ChildEvent::Failed(cause) => (None, Some(cause), false),
             ChildEvent::Exited { exit, handles_term } => (Some(exit), None, handles_term),
             ChildEvent::SetUp | ChildEvent::Reaped(_) => (None, None, false),
         };
-        // The supervisor knows the attempt by the pid.
-        let unnamed = Attempt { job: JobRef::plain(0), number: 0 };
-        let ended =
-            v1::Ended::of(unnamed, Outcome { exit, cause, ..Outcome::of(EndCause::Finished) });
-        _ = self
-            .outbox
-            .send(&EventDatagram { pid: pid.as_raw(), ended, handles_term }.encode_to_vec());
+        // The attempt is a placeholder, since the supervisor finds the real attempt by the pid.
+        let placeholder = Attempt { job: JobRef::plain(0), number: 0 };
+        let outcome = Outcome { exit, cause, ..Outcome::of(EndCause::Finished) };
+        let ended = v1::Ended::of(placeholder, outcome);
+        let datagram = EventDatagram { pid: pid.as_raw(), ended, handles_term };
+        _ = self.outbox.send(&datagram.encode_to_vec());
     }
 
-    /// Starts a program. With no cgroup to hold its descendants, it gets a shepherd for a parent.
+    /// Forks a child to run a program. A job with no cgroup to hold its processes `needs_shepherd`.
     pub(super) fn spawn(&self, program: &Program, needs_shepherd: bool) -> io::Result<Pid> {
         let supervisor = getpid();
         sys::fork(|| {
             let child = getpid();
-            sys::close_others(&program.fds().chain([self.outbox.as_raw_fd()]).collect::<Vec<_>>());
-            let run = || {
-                _ = setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1);
-                // This comes before the job's cgroup, whose limit could not kill a protected process.
-                let Err(cause) = match self.oom_score.unprotect_job() {
-                    Ok(()) => program.exec(|| self.send_event(child, ChildEvent::SetUp)),
-                    Err(error) => {
-                        Err(EndCause::HostFailed(format!("cannot reset oom_score_adj: {error}")))
-                    }
-                };
-                let code = if let EndCause::PreExecFailed(code) = cause { code } else { NOT_RUN };
-                self.send_event(child, ChildEvent::Failed(cause));
-                code
-            };
+            let kept: Vec<_> = program.fds().chain([self.outbox.as_raw_fd()]).collect();
+            sys::close_others(&kept);
+            let run = || self.run_program(program, child);
             if needs_shepherd { self.shepherd(supervisor, run) } else { run() }
         })
     }
 
-    /// Runs a command as its child, inherits its orphans, and exits when the last of them has. It
-    /// passes signals on to the command's process group, and kills everything if it is orphaned.
+    /// Replaces the forked process with the program. If that fails, reports the failure as an event
+    /// of `child`, and returns the status to exit with.
+    fn run_program(&self, program: &Program, child: Pid) -> i32 {
+        let (soft_limit, hard_limit) = self.open_files;
+        _ = setrlimit(Resource::RLIMIT_NOFILE, soft_limit, hard_limit);
+        // The OOM protection is dropped before the process joins the job's cgroup, whose memory
+        // limit could not kill a protected process.
+        let cause = match self.oom_score.unprotect_job() {
+            Ok(()) => {
+                let Err(cause) = program.exec(|| self.send_event(child, ChildEvent::SetUp));
+                cause
+            }
+            Err(error) => EndCause::HostFailed(format!("cannot reset oom_score_adj: {error}")),
+        };
+        let code = if let EndCause::PreExecFailed(code) = cause { code } else { NOT_RUN };
+        self.send_event(child, ChildEvent::Failed(cause));
+        code
+    }
+
+    /// Acts as a shepherd: forks the command, adopts its orphans, and returns when the last of them
+    /// has exited. The shepherd passes signals on to the command's process group, and kills the job
+    /// if the supervisor dies.
     fn shepherd(&self, supervisor: Pid, run: impl FnOnce() -> i32) -> i32 {
-        let started =
-            prctl::set_child_subreaper(true).and_then(|()| prctl::set_pdeathsig(ORPHANED));
-        let command = match started.map_err(io::Error::from).and_then(|()| sys::fork(run)) {
+        let fork_command = || -> io::Result<Pid> {
+            prctl::set_child_subreaper(true)?;
+            prctl::set_pdeathsig(ORPHANED)?;
+            sys::fork(run)
+        };
+        let command = match fork_command() {
             Ok(command) => command,
             Err(error) => {
                 let cause = EndCause::HostFailed(format!("cannot fork: {error}"));
@@ -187,7 +216,9 @@ impl Spawner {
         let mut is_running = true;
         loop {
             if getppid() != supervisor {
-                descendants(&[getpid()]).into_iter().for_each(|pid| sys::kill(pid, SIGKILL));
+                for pid in descendants(&[getpid()]) {
+                    sys::kill(pid, SIGKILL);
+                }
             }
             match reap() {
                 Ok(Some((pid, exited, _))) if pid == command => {
@@ -195,22 +226,24 @@ impl Spawner {
                     self.send_event(getpid(), exited);
                 }
                 Ok(Some(_)) => {}
-                Ok(None) => match SigSet::all().wait() {
-                    Ok(signal)
-                        if is_running
-                            && ![Signal::SIGCHLD, Signal::SIGPIPE, ORPHANED].contains(&signal) =>
+                // No child has exited, so the shepherd sleeps until a signal comes.
+                Ok(None) => {
+                    if let Ok(signal) = SigSet::all().wait()
+                        && is_running
+                        && ![Signal::SIGCHLD, Signal::SIGPIPE, ORPHANED].contains(&signal)
                     {
-                        signal_group(command, signal as i32)
+                        signal_group(command, signal as i32);
                     }
-                    _ => {}
-                },
+                }
+                // No child is left.
                 Err(_) => return 0,
             }
         }
     }
 }
 
-/// Reaps one child that has ended, if one has. Fails if there are no children at all.
+/// Reaps one child that has exited, if there is such a child. Fails if there are no children at
+/// all.
 fn reap() -> nix::Result<Option<(Pid, ChildEvent, ResourceUse)>> {
     let Some(pid) = sys::next_zombie()? else { return Ok(None) };
     let handles_term = handles_term(pid);
@@ -218,8 +251,8 @@ fn reap() -> nix::Result<Option<(Pid, ChildEvent, ResourceUse)>> {
     Ok(Some((pid, ChildEvent::Exited { exit, handles_term }, used)))
 }
 
-/// Whether a process catches or ignores TERM. A zombie still shows what it did, and also counts if
-/// it blocked the signal, which a live process may be doing only for a moment.
+/// Whether a process catches or ignores TERM. A zombie still shows how it handled signals. For a
+/// zombie, blocking TERM counts too; a live process may be blocking it only for a moment.
 pub(super) fn handles_term(pid: Pid) -> bool {
     let Ok(stat) = Stat::from_file(format!("/proc/{pid}/stat")) else { return false };
     let blocked = if stat.state == 'Z' { stat.blocked } else { 0 };

@@ -1,6 +1,7 @@
-//! A new process's way from the supervisor's fork to its job's command.
+//! Takes a forked process from the supervisor to its job's command.
 //!
-//! It joins the job's cgroups, becomes the job's owner, and only then touches a path that the owner gave.
+//! The process joins the job's cgroups and becomes the job's owner. Only then does it touch any
+//! path that the owner gave.
 
 use std::{
     convert::Infallible,
@@ -30,31 +31,37 @@ use super::{environment::Environment, start_error::StartError, sys};
 pub(super) const SHELL: &[u8] = b"/bin/sh";
 pub(super) const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
-/// Standard streams that the supervisor holds the other ends of.
+/// The standard input, output and error of a task. The supervisor holds their other ends.
 pub(super) struct Streams {
     pub(super) fds: [OwnedFd; 3],
     pub(super) is_terminal: bool,
 }
 
+/// Everything that a forked process needs to run a task.
 pub(super) struct Program<'a> {
     pub(super) launch: &'a v1::Launch,
-    /// 0 for the job's command.
+    /// The task's number within its job.
     pub(super) task: u64,
-    /// Whether its cgroup limits its memory.
+    /// Whether the job's cgroup has a memory limit.
     pub(super) has_memory_limit: bool,
-    /// Capstan's own, as `NAME=value`.
+    /// The variables that Capstan adds, as `NAME=value`.
     pub(super) variables: Vec<Vec<u8>>,
     pub(super) payload: Payload,
     /// Where the payload's script has been written.
     pub(super) script: &'a Path,
-    /// Writing 0 to each of these puts the process in its cgroups.
+    /// The files to which the process writes 0 to join the job's cgroups.
     pub(super) cgroup_files: Vec<PathBuf>,
-    /// `None` to use the payload's files.
+    /// The streams of a task with a client. Any other task uses the files that its payload names.
     pub(super) streams: Option<Streams>,
 }
 
 pub(super) fn path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
+}
+
+/// Returns the zeroth argument that makes a shell a login shell, such as `-bash`.
+pub(super) fn login_name(shell: &Path) -> Vec<u8> {
+    [b"-", shell.file_name().unwrap_or_default().as_bytes()].concat()
 }
 
 fn cannot(verb: &str, what: &[u8], error: impl Into<io::Error>) -> EndCause {
@@ -65,16 +72,64 @@ fn cannot(verb: &str, what: &[u8], error: impl Into<io::Error>) -> EndCause {
     ))
 }
 
-/// The interpreter of a script and its one optional argument, as the kernel would read them.
+/// Returns the interpreter of a script and its one optional argument, as the kernel would read
+/// them.
 fn interpreter(script: &[u8]) -> Vec<Vec<u8>> {
-    let line = script.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
-    let line = line.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).unwrap_or(SHELL);
+    let first_line = script.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let named = first_line.strip_prefix(b"#!").unwrap_or_default().trim_ascii();
+    let line = if named.is_empty() { SHELL } else { named };
     line.splitn(2, u8::is_ascii_whitespace).map(|word| word.trim_ascii().to_vec()).collect()
 }
 
+/// Quotes a word for the shell.
 fn quoted(word: &[u8]) -> Vec<u8> {
-    [b"'", &word.split(|byte| *byte == b'\'').collect::<Vec<_>>().join(&b"'\\''"[..])[..], b"'"]
-        .concat()
+    let parts: Vec<_> = word.split(|byte| *byte == b'\'').collect();
+    let escaped = parts.join(&br"'\''"[..]);
+    [b"'", &escaped[..], b"'"].concat()
+}
+
+/// Runs a pre-execution command in the shell, and waits for it.
+fn run_pre_exec(line: &[u8], variables: &[&[u8]]) -> Result<(), EndCause> {
+    let mut shell = std::process::Command::new(path(SHELL));
+    shell.arg("-c").arg(path(line)).env_clear().stdin(std::process::Stdio::null());
+    for variable in variables {
+        let name = variable_name(variable);
+        if let Some(value) = variable.get(name.len() + 1..) {
+            shell.env(OsStr::from_bytes(name), OsStr::from_bytes(value));
+        }
+    }
+    let status = shell.status().map_err(|error| cannot("run", SHELL, error))?;
+    if status.success() {
+        return Ok(());
+    }
+    let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+    Err(EndCause::PreExecFailed(code))
+}
+
+/// Replaces this process with `program`, which is searched for in this process's PATH.
+fn execute(program: &[u8], words: Vec<Vec<u8>>, variables: &[&[u8]]) -> io::Result<Infallible> {
+    // After a fork each page that is written costs a fault, so the variables are copied only once,
+    // into a single block.
+    let block = [variables.join(&0), vec![0]].concat();
+    let words = words.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
+    let variables: Vec<_> = block
+        .split_inclusive(|byte| *byte == 0)
+        .filter_map(|variable| CStr::from_bytes_with_nul(variable).ok())
+        .collect();
+    Ok(unistd::execvpe(&CString::new(program)?, &words, &variables)?)
+}
+
+/// Opens an output file. The file is in append mode even after it is emptied, so that two streams
+/// can share it.
+fn open_output(output: &Output) -> Result<File, EndCause> {
+    let open = || -> io::Result<File> {
+        let file = File::options().create(true).append(true).open(path(&output.path))?;
+        if output.overwrite && file.metadata()?.is_file() {
+            file.set_len(0)?;
+        }
+        Ok(file)
+    };
+    open().map_err(|error| cannot("open the output file", &output.path, error))
 }
 
 impl Program<'_> {
@@ -82,7 +137,8 @@ impl Program<'_> {
         self.streams.iter().flat_map(|streams| &streams.fds).map(AsRawFd::as_raw_fd)
     }
 
-    /// Comes back only if the command could not be run. `set_up` is called after a pre-execution command.
+    /// Replaces this process with the command, and returns only if that fails. `set_up` is called
+    /// when a pre-execution command has succeeded.
     pub(super) fn exec(&self, set_up: impl FnOnce()) -> Result<Infallible, EndCause> {
         self.enter_job()?;
         let result = self.run_as_owner(set_up);
@@ -92,8 +148,10 @@ impl Program<'_> {
         result
     }
 
+    /// Does the steps that need the supervisor's privileges, and then gives those privileges up.
     fn enter_job(&self) -> Result<(), StartError> {
-        // Once the process is in the job's cgroup, the kernel's allocations count against its limit.
+        // Once the process is in the job's cgroup, the kernel's allocations count against its
+        // limit.
         let over_limit: &[_] = if self.has_memory_limit { &[Errno::ENOMEM] } else { &[] };
         for file in &self.cgroup_files {
             fs::write(file, "0").map_err(|error| {
@@ -113,30 +171,39 @@ impl Program<'_> {
             .map_err(|error| StartError::of("unblock signals", error, &[]))
     }
 
+    /// Starts a session, and connects the task's streams if it has any.
     fn take_streams(&self) -> io::Result<()> {
         unistd::setsid()?;
         let Some(Streams { fds: [stdin, stdout, stderr], is_terminal }) = &self.streams else {
-            // Until its own files are open it must not write to the supervisor's log.
+            // Standard error is the supervisor's log, which the job must not write to. Until the
+            // job's own files are open, it goes to /dev/null, as standard output does.
             return Ok(unistd::dup2_stderr(io::stdout())?);
         };
         unistd::dup2_stdin(stdin)
             .and(unistd::dup2_stdout(stdout))
             .and(unistd::dup2_stderr(stderr))?;
-        is_terminal.then(sys::take_terminal).transpose()?;
+        if *is_terminal {
+            sys::take_terminal()?;
+        }
         Ok(())
     }
 
     fn become_owner(&self) -> nix::Result<()> {
-        let (uid, gid) = (Uid::from_raw(self.launch.uid), Gid::from_raw(self.launch.gid));
+        let uid = Uid::from_raw(self.launch.uid);
+        let gid = Gid::from_raw(self.launch.gid);
         if !unistd::geteuid().is_root() {
-            // Only this account's own jobs have come this far.
+            // An agent that is not root has refused every job but its own user's already.
             return Ok(());
         }
         let groups: Vec<_> = self.launch.groups.iter().copied().map(Gid::from_raw).collect();
         // Root of a user namespace may not set groups, and has no need to for its own jobs.
-        unistd::setgroups(&groups)
-            .or_else(|error| if uid.is_root() { Ok(()) } else { Err(error) })?;
-        unistd::setresgid(gid, gid, gid).and_then(|()| unistd::setresuid(uid, uid, uid))
+        if let Err(error) = unistd::setgroups(&groups)
+            && !uid.is_root()
+        {
+            return Err(error);
+        }
+        unistd::setresgid(gid, gid, gid)?;
+        unistd::setresuid(uid, uid, uid)
     }
 
     fn run_as_owner(&self, set_up: impl FnOnce()) -> Result<Infallible, EndCause> {
@@ -147,80 +214,39 @@ impl Program<'_> {
         let environment = Environment::of(self);
         let entries = environment.entries();
         if let Some(line) = pre_exec {
-            let pairs = entries.iter().filter_map(|&variable| {
-                Some((variable_name(variable), variable.get(variable_name(variable).len() + 1..)?))
-            });
-            let mut shell = std::process::Command::new(path(SHELL));
-            shell
-                .arg("-c")
-                .arg(path(line))
-                .env_clear()
-                .envs(pairs.map(|(name, value)| (path(name), path(value))));
-            let status = shell
-                .stdin(std::process::Stdio::null())
-                .status()
-                .map_err(|error| cannot("run", SHELL, error))?;
-            if !status.success() {
-                return Err(EndCause::PreExecFailed(
-                    status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
-                ));
-            }
+            run_pre_exec(line, &entries)?;
             set_up();
         }
         sys::set_search_path(OsStr::from_bytes(environment.get("PATH").unwrap_or(DEFAULT_PATH)));
         let (program, words) = self.command_line(environment.has_logged_in);
-        // After a fork each page that is written costs a fault, so the variables are copied once, side by side.
-        let block = [entries.join(&0), vec![0]].concat();
-        let exec = || {
-            let words = words.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
-            let variables = block.split_inclusive(|byte| *byte == 0).map(CStr::from_bytes_with_nul);
-            let variables: Vec<_> = variables.flatten().collect();
-            Ok::<_, io::Error>(unistd::execvpe(&CString::new(&*program)?, &words, &variables)?)
-        };
-        exec().map_err(|error| cannot("run", &program, error))
+        execute(&program, words, &entries).map_err(|error| cannot("run", &program, error))
     }
 
+    /// Connects the standard streams to the files that the payload names.
     fn open_files(&self) -> Result<(), EndCause> {
         let Payload { stdin, stdout, stderr, .. } = &self.payload;
-        let open = |output: &Output| {
-            let name = &output.path;
-            let file = File::options().create(true).append(true).open(path(name));
-            // Appending even after emptying lets two streams share one file.
-            let emptied = file.and_then(|file| {
-                if output.overwrite && file.metadata()?.is_file() {
-                    file.set_len(0).map(|()| file)
-                } else {
-                    Ok(file)
-                }
-            });
-            emptied.map_err(|error| cannot("open the output file", name, error))
-        };
-        let redirect = |result: nix::Result<()>| {
-            result.map_err(|error| EndCause::HostFailed(error.to_string()))
-        };
+        let failed = |error: Errno| EndCause::HostFailed(error.to_string());
         if self.streams.is_none() {
-            let file = open(stdout)?;
-            redirect(unistd::dup2_stdout(&file).and(unistd::dup2_stderr(&file)))?;
-            stderr
-                .as_ref()
-                .map(|stderr| redirect(unistd::dup2_stderr(open(stderr)?)))
-                .transpose()?;
+            let file = open_output(stdout)?;
+            unistd::dup2_stdout(&file).and(unistd::dup2_stderr(&file)).map_err(failed)?;
+            if let Some(stderr) = stderr {
+                unistd::dup2_stderr(open_output(stderr)?).map_err(failed)?;
+            }
         }
         if let Some(name) = stdin {
-            redirect(unistd::dup2_stdin(
-                File::open(path(name))
-                    .map_err(|error| cannot("open the input file", name, error))?,
-            ))?;
+            let file = File::open(path(name))
+                .map_err(|error| cannot("open the input file", name, error))?;
+            unistd::dup2_stdin(file).map_err(failed)?;
         }
         Ok(())
     }
 
-    /// The program to run, and its arguments from the zeroth.
+    /// Returns the program to run, and its arguments, beginning with the zeroth.
     fn command_line(&self, has_logged_in: bool) -> (Vec<u8>, Vec<Vec<u8>>) {
         let words = match &self.payload.command {
             Command::Shell(line) => vec![SHELL.to_vec(), b"-c".to_vec(), line.clone()],
             Command::Argv(words) => words.clone(),
-            // The script is not executed itself, so the spool may be on a `noexec` file system.
+            // The interpreter is run directly, so that scripts may be on a `noexec` file system.
             Command::Script(text) => [
                 interpreter(text),
                 vec![self.script.as_os_str().as_bytes().to_vec()],
@@ -228,13 +254,15 @@ impl Program<'_> {
             ]
             .concat(),
         };
-        let (Some(shell), false) = (&self.payload.login_shell, has_logged_in) else {
-            return (words[0].clone(), words);
+        let shell = match &self.payload.login_shell {
+            Some(shell) if !has_logged_in => shell,
+            _ => return (words[0].clone(), words),
         };
+        // Login files may change the directory, so the shell changes back before it runs the
+        // command.
         let command = words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(&b' ');
         let line = [b"cd ", &quoted(&self.payload.cwd)[..], b" && exec ", &command].concat();
-        let as_login = [b"-", path(shell).file_name().unwrap_or_default().as_bytes()].concat();
-        (shell.clone(), vec![as_login, b"-c".to_vec(), line])
+        (shell.clone(), vec![login_name(path(shell)), b"-c".to_vec(), line])
     }
 }
 

@@ -15,18 +15,18 @@ use nix::{
 
 use super::{LOCK, SOCKET};
 
-/// Tells a supervisor to end its jobs, and to record them as lost with their host.
+/// The signal that tells a supervisor to end its jobs, and to record them as lost with their host.
 pub(super) const SIGNAL: Signal = Signal::SIGPWR;
-/// How long jobs then have between TERM and KILL.
+/// How long jobs have between TERM and KILL after that signal.
 pub(super) const GRACE: Duration = Duration::from_secs(20);
 /// How long a supervisor has to exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// Has each supervisor under a cluster's `agents` directory end its jobs, and waits for it to exit.
-/// The agents must have stopped.
+/// Tells each supervisor under a cluster's `agents` directory to end its jobs, and waits for it to
+/// exit. The agents must have stopped.
 ///
-/// A supervisor that stays, as one of release 0.1.0 does, is killed. Otherwise it would take the
-/// shutdown's TERM for its jobs' own ends.
+/// A supervisor that does not exit is killed; a supervisor of release 0.1.0 ignores the signal.
+/// Left alive, it would record the exits that the shutdown's TERM causes as the jobs' own results.
 pub async fn shut_down(agents: &Path) -> io::Result<()> {
     let hosts = match fs::read_dir(agents) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -37,7 +37,8 @@ pub async fn shut_down(agents: &Path) -> io::Result<()> {
         let dir = host?.path();
         // A host that has no jobs has no supervisor.
         let Ok(stream) = socket::connect(&dir.join(SOCKET)) else { continue };
-        // A supervisor in another pid namespace is shown as 0, which would mean our own group.
+        // A supervisor in another pid namespace has the pid 0 here, and signalling 0 would reach
+        // this process's own group.
         let Some(pid @ 1..) = stream.peer_cred()?.pid() else { continue };
         _ = kill(Pid::from_raw(pid), SIGNAL);
         supervisors.push((Pid::from_raw(pid), File::open(dir.join(LOCK))?));

@@ -14,18 +14,20 @@ use prost::Message;
 
 use super::attempts::Attempts;
 
-/// An outcome that the controller takes sooner than this never costs a write.
+/// How old an outcome must be to cause a write. The controller usually takes it much sooner.
 const WRITE_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Spool {
     path: PathBuf,
     supervisor: u64,
+    /// The attempts whose outcomes the file has, in ascending order.
     on_disk: Vec<Attempt>,
+    /// When [`Self::write_overdue`] last looked for outcomes to write.
     checked_at: Duration,
 }
 
 impl Spool {
-    /// Takes over what the last supervisor left.
+    /// Loads the outcomes that the previous supervisor left into `attempts`.
     pub(super) fn open(dir: &Path, attempts: &mut Attempts, now: Duration) -> io::Result<Self> {
         let path = dir.join("spool");
         let left = fs::read(&path)
@@ -40,18 +42,21 @@ impl Spool {
         let supervisor = left.supervisor.unwrap_or_else(|| RandomState::new().hash_one(now));
         let mut spool =
             Self { path, supervisor, on_disk: attempts.ended().collect(), checked_at: now };
-        // From here on a crash could lose track of a job, so the number must not be found again.
+        // From here on a crash could lose track of a job, so the id is erased from the file: the
+        // next supervisor may inherit it only after a clean exit.
         if left.supervisor.is_some() {
             spool.write(None, attempts, now)?;
         }
         Ok(spool)
     }
 
-    /// The number by which the controller knows that no launch can have been forgotten.
+    /// Returns the supervisor's id. While the id stays the same, the controller knows that no
+    /// launch can have been forgotten.
     pub(super) fn supervisor(&self) -> u64 {
         self.supervisor
     }
 
+    /// Writes the file if it lacks an outcome that is older than [`WRITE_DELAY`].
     pub(super) fn write_overdue(&mut self, attempts: &Attempts, now: Duration) -> io::Result<()> {
         if now < self.checked_at + WRITE_DELAY {
             return Ok(());
@@ -71,7 +76,8 @@ impl Spool {
         self.write(None, attempts, now)
     }
 
-    /// No attempt is running.
+    /// Writes every outcome, and the id for the next supervisor to inherit. No attempt may be
+    /// running.
     pub(super) fn close(mut self, attempts: &Attempts, now: Duration) -> io::Result<()> {
         self.write(Some(self.supervisor), attempts, now)
     }

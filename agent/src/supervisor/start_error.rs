@@ -1,16 +1,20 @@
-//! Why a process could not be started, and whose fault that is.
+//! Describes why a process could not be started, and whether the job or the host is at fault.
 
 use std::{fmt, io};
 
 use capstan_model::EndCause;
 use nix::errno::Errno;
 
+/// The errors of `chown` that are the job's fault: its owner is over quota, or has a uid that this
+/// user namespace does not map.
+pub(super) const OWNER_ERRORS: &[Errno] = &[Errno::EDQUOT, Errno::EINVAL];
+
 pub(super) enum StartError {
     /// The job or its owner is at fault, so other jobs can still start on this host.
     Job(String),
-    /// The host is at fault, so the job may start on another.
+    /// The host is at fault, so the job may start on another host.
     Host(String),
-    /// The job is too much for this host, which can still start others.
+    /// The job is too large for this host, which can still start other jobs.
     Declined(String),
 }
 

@@ -1,5 +1,6 @@
-//! The system calls that have no safe wrapper. The supervisor has one thread, which they rely on.
-#![allow(unsafe_code, reason = "this module is where it is kept")]
+//! Wraps the system calls that have no safe wrapper. The wrappers rely on the supervisor having
+//! only one thread.
+#![allow(unsafe_code, reason = "the agent's unsafe code is all in this module")]
 
 use std::{
     ffi::OsStr,
@@ -11,7 +12,7 @@ use std::{
 use capstan_model::{Exit, ResourceUse, Size};
 use nix::{errno::Errno, libc, pty::Winsize, unistd::Pid};
 
-/// Runs `child` in a new process, which then exits with the code that it gives.
+/// Runs `child` in a new process, which then exits with the code that `child` returns.
 pub(super) fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     // SAFETY: there is no other thread, so the child may do all that the parent could.
     match unsafe { nix::unistd::fork() }? {
@@ -19,53 +20,66 @@ pub(super) fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
         nix::unistd::ForkResult::Child => {
             // Unwinding would carry on with the supervisor's work in a second process.
             let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(127);
-            // SAFETY: it ends the process, and runs nothing of the parent's on the way.
+            // SAFETY: `_exit` ends the process, and runs nothing of the parent's on the way.
             unsafe { libc::_exit(code) }
         }
     }
 }
 
-/// Closes every descriptor above the standard three, but for `kept`. Their owners must never be
-/// used or dropped again, so this is for the start of a process or for a child that never returns.
+/// Closes every descriptor above the standard three, except `kept`. The values that own the closed
+/// descriptors must never be used or dropped again, so call this only at the start of a process, or
+/// in a child that never returns.
 pub(super) fn close_others(kept: &[RawFd]) {
-    let mut kept: Vec<_> =
-        kept.iter().map(|fd| *fd as u32).filter(|fd| *fd > 2).chain([2, u32::MAX]).collect();
-    kept.sort_unstable();
-    for (first, last) in
-        kept.windows(2).filter(|pair| pair[1] - pair[0] > 1).map(|pair| (pair[0] + 1, pair[1] - 1))
-    {
-        // SAFETY: it takes only numbers, and the caller vouches for the descriptors.
-        if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
-            // Before Linux 5.9 they have to be listed.
-            let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-            let open: Vec<u32> =
-                open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-            open.into_iter()
-                .filter(|fd| (first..=last).contains(fd))
-                .for_each(|fd| _ = nix::unistd::close(fd as RawFd));
+    // The descriptors to close are the gaps between these bounds.
+    let mut bounds = vec![2, u32::MAX];
+    bounds.extend(kept.iter().map(|fd| *fd as u32).filter(|fd| *fd > 2));
+    bounds.sort_unstable();
+    for pair in bounds.windows(2) {
+        if pair[1] - pair[0] > 1 {
+            close_range(pair[0] + 1, pair[1] - 1);
         }
     }
 }
 
-/// Gives every signal its default action. A program inherits those that were ignored.
+fn close_range(first: u32, last: u32) {
+    // SAFETY: the call takes only numbers, and the caller vouches for the descriptors.
+    if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {
+        return;
+    }
+    // Before Linux 5.9 there is no such call. The open descriptors are all listed before any is
+    // closed, because the listing has a descriptor of its own.
+    let Ok(entries) = std::fs::read_dir("/proc/self/fd") else { return };
+    let open: Vec<u32> =
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    for fd in open {
+        if (first..=last).contains(&fd) {
+            _ = nix::unistd::close(fd as RawFd);
+        }
+    }
+}
+
+/// Gives every signal its default action. Otherwise jobs would inherit any ignored signals.
 pub(super) fn default_signal_actions() {
-    // The C library would refuse to set the two that it keeps for itself, which `posix_spawn` leaves ignored.
-    let (default, mask_bytes) = ([0u64; 8], size_of::<u64>());
+    // The system call is made directly, because the C library refuses to set the two signals that
+    // it reserves for itself, and `posix_spawn` leaves those two ignored.
+    let default = [0u64; 8];
+    let mask_bytes = size_of::<u64>();
     for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: all zeros is the default action with no flags, and is only read. KILL and STOP just fail.
+        // SAFETY: all zeros is the default action with no flags, and the kernel only reads it. For
+        // KILL and STOP the call just fails.
         unsafe {
             libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0usize, mask_bytes)
         };
     }
 }
 
-/// Sends any signal, real-time ones included. A process that has gone is no error.
+/// Sends any signal, including a real-time signal. A process that has gone is not an error.
 pub(super) fn kill(pid: Pid, signal: i32) {
-    // SAFETY: it takes only numbers.
+    // SAFETY: `kill` takes only numbers.
     unsafe { libc::kill(pid.as_raw(), signal) };
 }
 
-/// A child that has ended, if one has. It is left a zombie. Fails if there are no children at all.
+/// Finds a child that has exited, and leaves it a zombie. Fails if there are no children at all.
 pub(super) fn next_zombie() -> nix::Result<Option<Pid>> {
     let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: all zeros is a valid `siginfo_t`.
@@ -74,13 +88,14 @@ pub(super) fn next_zombie() -> nix::Result<Option<Pid>> {
     Errno::result(unsafe { libc::waitid(libc::P_ALL, 0, &raw mut info, flags) })?;
     // SAFETY: `waitid` has filled in the fields of SIGCHLD, or left them zero.
     let pid = unsafe { info.si_pid() };
-    Ok((pid != 0).then_some(Pid::from_raw(pid)))
+    Ok(if pid == 0 { None } else { Some(Pid::from_raw(pid)) })
 }
 
-/// Reaps a zombie.
+/// Reaps a zombie, and returns its exit status and what it consumed.
 pub(super) fn reap(zombie: Pid) -> nix::Result<(Exit, ResourceUse)> {
+    let mut status = 0;
     // SAFETY: all zeros is a valid `rusage`.
-    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    let mut usage = unsafe { std::mem::zeroed::<libc::rusage>() };
     // SAFETY: both pointers are to locals of the right types.
     Errno::result(unsafe { libc::wait4(zombie.as_raw(), &raw mut status, 0, &raw mut usage) })?;
     let exit = if libc::WIFSIGNALED(status) {
@@ -102,7 +117,7 @@ pub(super) fn set_search_path(path: &OsStr) {
     unsafe { std::env::set_var("PATH", path) };
 }
 
-/// Makes the terminal on standard input this session's.
+/// Makes the terminal on standard input the controlling terminal of this session.
 pub(super) fn take_terminal() -> nix::Result<()> {
     // SAFETY: this request takes a number.
     Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) }).map(drop)
@@ -124,25 +139,41 @@ pub(super) fn attach_device_program(
     const ATTACH_CGROUP_DEVICE: u32 = 6;
     const ALLOW_MULTI: u32 = 2;
 
-    /// The start of `bpf_attr`, as each command reads it. The kernel takes the rest for zero.
+    /// The first fields of `bpf_attr` for `PROG_LOAD`. The kernel takes the rest for zero.
     #[repr(C)]
-    struct Load(u32, u32, u64, u64);
+    struct Load {
+        prog_type: u32,
+        insn_cnt: u32,
+        insns: u64,
+        license: u64,
+    }
+    /// The first fields of `bpf_attr` for `PROG_ATTACH`.
     #[repr(C)]
-    struct Attach(RawFd, RawFd, u32, u32);
+    struct Attach {
+        target_fd: RawFd,
+        attach_bpf_fd: RawFd,
+        attach_type: u32,
+        attach_flags: u32,
+    }
 
-    let load = Load(
-        TYPE_CGROUP_DEVICE,
-        instructions.len() as u32,
-        instructions.as_ptr() as u64,
-        c"".as_ptr() as u64,
-    );
+    let load = Load {
+        prog_type: TYPE_CGROUP_DEVICE,
+        insn_cnt: instructions.len() as u32,
+        insns: instructions.as_ptr() as u64,
+        license: c"".as_ptr() as u64,
+    };
     // SAFETY: `load` and what it points to outlive the call, which only reads them.
     let program = Errno::result(unsafe {
         libc::syscall(libc::SYS_bpf, PROG_LOAD, &raw const load, size_of::<Load>())
     })?;
-    // SAFETY: the call has just made this descriptor, and nothing else has it.
+    // SAFETY: the call has just made this descriptor, and nothing else owns it.
     let program = unsafe { OwnedFd::from_raw_fd(program as RawFd) };
-    let attach = Attach(cgroup.as_raw_fd(), program.as_raw_fd(), ATTACH_CGROUP_DEVICE, ALLOW_MULTI);
+    let attach = Attach {
+        target_fd: cgroup.as_raw_fd(),
+        attach_bpf_fd: program.as_raw_fd(),
+        attach_type: ATTACH_CGROUP_DEVICE,
+        attach_flags: ALLOW_MULTI,
+    };
     // SAFETY: `attach` outlives the call, which only reads it.
     Errno::result(unsafe {
         libc::syscall(libc::SYS_bpf, PROG_ATTACH, &raw const attach, size_of::<Attach>())

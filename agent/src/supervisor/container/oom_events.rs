@@ -1,8 +1,8 @@
 //! Tells on cgroup v1 whether a job has run out of memory at its own limit.
 //!
-//! v1 counts a cgroup's OOM kills whatever their cause. But it also notifies a cgroup when that or an
-//! ancestor reaches its limit, and never when the host runs out. So a job has reached its own limit
-//! if its cgroup has had more notifications than the parent.
+//! Cgroup v1 counts OOM kills whatever their cause. But it also sends a cgroup a notification when
+//! the cgroup or an ancestor reaches its limit, and never when the host runs out. So a job has
+//! reached its own limit if its cgroup has had more notifications than the parent cgroup.
 
 use std::{
     cell::Cell,
@@ -14,7 +14,7 @@ use std::{
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-/// The notifications of one cgroup.
+/// Counts the notifications of one cgroup.
 struct Counter {
     events: EventFd,
     total: Cell<u64>,
@@ -35,6 +35,8 @@ impl Counter {
     }
 }
 
+/// Watches a job's cgroup and its parent.
+///
 /// The kernel notifies the parent first. The parent is therefore registered first and read last, so
 /// that an ancestor's event is never seen in the job's cgroup alone.
 pub(super) struct OomEvents {

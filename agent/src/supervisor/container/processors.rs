@@ -1,4 +1,4 @@
-//! Deals out processors to the jobs that are confined to some.
+//! Chooses the processors for each job that is confined to a cpuset.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use capstan_model::Attempt;
 pub(in crate::supervisor) struct Processors {
     /// The hardware threads of each core.
     cores: Vec<Vec<usize>>,
+    /// The hardware threads of each attempt that is not suspended.
     assigned: BTreeMap<Attempt, Vec<usize>>,
 }
 
@@ -15,13 +16,15 @@ impl Processors {
         Self { cores: crate::probe::topology::cores(), assigned: BTreeMap::new() }
     }
 
-    /// The least used core or thread for each slot. A host with more slots than those shares them.
+    /// Assigns the least used core, or thread, to each slot, and returns their hardware threads. On
+    /// a host with more slots than processors, jobs share processors.
     pub(in crate::supervisor) fn assign(
         &mut self,
         attempt: Attempt,
         slots: u32,
         slot_is_thread: bool,
     ) -> Vec<usize> {
+        // A unit is what one slot gets: a single thread, or all the threads of a core.
         let unit_size = if slot_is_thread { 1 } else { usize::MAX };
         let mut units: Vec<_> = self.cores.iter().flat_map(|core| core.chunks(unit_size)).collect();
         units.sort_by_cached_key(|unit| {

@@ -1,4 +1,6 @@
-//! cgroup v1, which hybrid hosts use too. A job is in a cgroup of each hierarchy that it needs.
+//! Implements containers on cgroup v1, which hybrid hosts use too.
+//!
+//! Each controller has a hierarchy of its own, and a job has a directory in each that it needs.
 
 use std::{
     cell::Cell,
@@ -17,22 +19,27 @@ use cgroups_rs::fs::{
     freezer::FreezerController,
     hierarchies,
 };
+use nix::unistd::{AccessFlags, access};
 
 use super::{
-    Cgroup, CgroupCapabilities, Device, make_dir, number_in, oom_events::OomEvents, remove_tree,
-    sum_of,
+    capabilities::CgroupCapabilities,
+    cgroup::{Cgroup, Device},
+    cgroup_fs::{LEAF_DIR_LINKS, make_dir, number_in, remove_tree, sum_of},
+    oom_events::OomEvents,
 };
 
-/// The most kernel memory that a cgroup may pass on to another job, which could be given a limit later.
+/// The most kernel memory that a reused cgroup may carry over, since its next job could be given a
+/// memory limit later.
 const MAX_LEFTOVER_BYTES: u64 = 4 << 20;
 
-/// A cgroup in one hierarchy. It is made only when it is needed, since each adds to a job's start.
+/// A cgroup's directory in one hierarchy. The directory is made only when it is needed, because
+/// each adds to the time that a job takes to start.
 struct HierarchyDir {
     dir: PathBuf,
     is_made: bool,
 }
 
-/// The hierarchies, as indexes into [`V1`]. A job always has the first three.
+/// An index into [`V1::by_hierarchy`]. Every job is put in the first three hierarchies.
 #[derive(Clone, Copy)]
 enum Hierarchy {
     Freezer,
@@ -44,18 +51,21 @@ enum Hierarchy {
 
 #[derive(Default)]
 struct V1 {
+    /// `None` for a hierarchy that is not mounted, or that the agent may not write to.
     by_hierarchy: [Option<HierarchyDir>; 5],
-    /// Whether it has been limited or frozen, and so is not fit for another job.
+    /// Whether the cgroup has been limited or frozen, and so cannot be reused.
     was_modified: Cell<bool>,
-    /// Its processor time when it was last read, and when its present job began.
-    cpu_ns: (Cell<u64>, u64),
-    /// The processes that the kernel had killed in it before it had a limit.
+    /// The latest reading of `cpuacct.usage`.
+    latest_cpu_ns: Cell<u64>,
+    /// The part of `cpuacct.usage` that belongs to the cgroup's earlier jobs.
+    earlier_cpu_ns: u64,
+    /// How many OOM kills the cgroup had before it was given a memory limit.
     earlier_kills: u64,
-    /// Watched from when it is first given a memory limit.
+    /// The OOM notifications, which are watched from the first memory limit on.
     oom_events: Option<OomEvents>,
 }
 
-/// The parent of this agent's jobs, if the freezer is there to be used.
+/// Makes the parent cgroup of this agent's jobs. Returns `None` if the v1 freezer cannot be used.
 pub(super) fn open(name: &str) -> Option<Box<dyn Cgroup>> {
     own_cgroup()?.child(name).ok()
 }
@@ -64,82 +74,121 @@ pub(super) fn predict_capabilities() -> Option<CgroupCapabilities> {
     own_cgroup().map(|own| own.capabilities())
 }
 
+/// Finds the cgroup that this process is in, if it may write to the freezer hierarchy there.
 fn own_cgroup() -> Option<V1> {
-    let (mounts, own) = (hierarchies::V1::new(), get_cgroups_relative_paths().ok()?);
-    let branch = |controller: Controllers| {
-        let path = Path::new(own.get(&controller.to_string())?);
+    let mounts = hierarchies::V1::new();
+    let own_paths = get_cgroups_relative_paths().ok()?;
+    let writable_dir = |controller: Controllers| {
+        let path = Path::new(own_paths.get(&controller.to_string())?);
         let (mount, mounted_root) = mounts.get_mount_point(controller)?;
         let dir = mount.join(path.strip_prefix(mounted_root).ok()?);
-        let is_writable = nix::unistd::access(&dir, nix::unistd::AccessFlags::W_OK).is_ok();
-        is_writable.then_some(HierarchyDir { dir, is_made: true })
+        access(&dir, AccessFlags::W_OK).ok()?;
+        Some(HierarchyDir { dir, is_made: true })
     };
     use Controllers::*;
-    let started_in =
-        V1 { by_hierarchy: [Freezer, Mem, CpuAcct, CpuSet, Devices].map(branch), ..V1::default() };
-    started_in.dir(Hierarchy::Freezer).is_some().then_some(started_in)
+    let by_hierarchy = [Freezer, Mem, CpuAcct, CpuSet, Devices].map(writable_dir);
+    let own = V1 { by_hierarchy, ..V1::default() };
+    if own.dir(Hierarchy::Freezer).is_some() { Some(own) } else { None }
 }
 
-/// A new cpuset takes no process until it has its parent's processors and memory nodes.
+/// Makes a cpuset with its parent's processors and memory nodes. Without them it takes no process.
 fn make_cpuset(dir: &Path) -> io::Result<()> {
     let parent = dir.parent().unwrap_or(dir);
     if !parent.exists() {
         make_cpuset(parent)?;
     }
     make_dir(dir)?;
-    ["cpuset.cpus", "cpuset.mems"]
-        .iter()
-        .try_for_each(|file| fs::write(dir.join(file), fs::read(parent.join(file))?))
+    for file in ["cpuset.cpus", "cpuset.mems"] {
+        fs::write(dir.join(file), fs::read(parent.join(file))?)?;
+    }
+    Ok(())
+}
+
+fn set_memory_limit(dir: &Path, limit: Size) -> io::Result<()> {
+    let bytes = limit.0.min(i64::MAX as u64).to_string();
+    let set = |file| fs::write(dir.join(file), &bytes);
+    // The limit on memory may never exceed the limit on memory plus swap. The second is therefore
+    // written both before, for a rise, and after, for a fall.
+    _ = set("memory.memsw.limit_in_bytes");
+    set("memory.limit_in_bytes")?;
+    if set("memory.memsw.limit_in_bytes").is_err() {
+        // Where swap is not accounted, the job is kept out of swap instead.
+        fs::write(dir.join("memory.swappiness"), "0")?;
+    }
+    Ok(())
+}
+
+fn deny_devices(dir: PathBuf, devices: &[Device]) -> io::Result<()> {
+    let controller = DevicesController::new(dir, PathBuf::new());
+    for &Device { is_block, major, minor } in devices {
+        let kind = if is_block { DeviceType::Block } else { DeviceType::Char };
+        controller
+            .deny_device(kind, major.into(), minor.into(), &DevicePermissions::all())
+            .map_err(io::Error::other)?;
+    }
+    Ok(())
 }
 
 impl V1 {
     fn dir(&self, hierarchy: Hierarchy) -> Option<&PathBuf> {
-        self.by_hierarchy[hierarchy as usize].as_ref().map(|branch| &branch.dir)
+        self.by_hierarchy[hierarchy as usize].as_ref().map(|entry| &entry.dir)
     }
 
+    fn is_made(&self, hierarchy: Hierarchy) -> bool {
+        self.by_hierarchy[hierarchy as usize].as_ref().is_some_and(|entry| entry.is_made)
+    }
+
+    /// Returns the cgroup's directory in a hierarchy, after making it with `make` the first time.
     fn make(
         &mut self,
         hierarchy: Hierarchy,
         make: fn(&Path) -> io::Result<()>,
     ) -> Option<io::Result<PathBuf>> {
-        let branch = self.by_hierarchy[hierarchy as usize].as_mut()?;
-        let made =
-            if std::mem::replace(&mut branch.is_made, true) { Ok(()) } else { make(&branch.dir) };
-        Some(made.map(|()| branch.dir.clone()))
+        let entry = self.by_hierarchy[hierarchy as usize].as_mut()?;
+        if !entry.is_made {
+            entry.is_made = true;
+            if let Err(error) = make(&entry.dir) {
+                return Some(Err(error));
+            }
+        }
+        Some(Ok(entry.dir.clone()))
+    }
+
+    fn memory_number(&self, file: &str) -> Option<u64> {
+        number_in(&self.dir(Hierarchy::Memory)?.join(file))
     }
 }
 
 impl Cgroup for V1 {
     fn child(&self, name: &str) -> io::Result<Box<dyn Cgroup>> {
-        let below =
-            |branch: &HierarchyDir| HierarchyDir { dir: branch.dir.join(name), is_made: false };
-        let mut child = Self {
-            by_hierarchy: self.by_hierarchy.each_ref().map(|branch| branch.as_ref().map(below)),
-            ..Self::default()
-        };
-        let made = [Hierarchy::Freezer, Hierarchy::Memory, Hierarchy::CpuAcct]
-            .into_iter()
-            .filter_map(|hierarchy| child.make(hierarchy, make_dir))
-            .collect::<io::Result<Vec<_>>>();
-        made.inspect_err(|_| child.remove())?;
+        let below = |own: &HierarchyDir| HierarchyDir { dir: own.dir.join(name), is_made: false };
+        let by_hierarchy = self.by_hierarchy.each_ref().map(|own| own.as_ref().map(below));
+        let mut child = Self { by_hierarchy, ..Self::default() };
+        for hierarchy in [Hierarchy::Freezer, Hierarchy::Memory, Hierarchy::CpuAcct] {
+            if let Some(Err(error)) = child.make(hierarchy, make_dir) {
+                child.remove();
+                return Err(error);
+            }
+        }
         Ok(Box::new(child))
     }
 
     fn capabilities(&self) -> CgroupCapabilities {
-        let [memory, cpus, devices] = [Hierarchy::Memory, Hierarchy::CpuSet, Hierarchy::Devices]
-            .map(|hierarchy| self.dir(hierarchy).is_some());
-        CgroupCapabilities { version: 1, memory, cpus, devices }
+        CgroupCapabilities {
+            version: 1,
+            memory: self.dir(Hierarchy::Memory).is_some(),
+            cpus: self.dir(Hierarchy::CpuSet).is_some(),
+            devices: self.dir(Hierarchy::Devices).is_some(),
+        }
     }
 
     fn dirs(&self) -> Vec<&Path> {
-        self.by_hierarchy
-            .iter()
-            .flatten()
-            .filter(|branch| branch.is_made)
-            .map(|branch| &*branch.dir)
-            .collect()
+        let made = self.by_hierarchy.iter().flatten().filter(|entry| entry.is_made);
+        made.map(|entry| entry.dir.as_path()).collect()
     }
 
-    /// Moving a thread through `tasks` avoids a lock that is global to the kernel, and can take milliseconds.
+    /// A process joins through `tasks`, because `cgroup.procs` takes a lock that is global to the
+    /// kernel, which can take milliseconds.
     fn join_files(&self) -> Vec<PathBuf> {
         self.dirs().into_iter().rev().map(|dir| dir.join("tasks")).collect()
     }
@@ -151,125 +200,104 @@ impl Cgroup for V1 {
             self.earlier_kills += self.oom_kills()?;
             self.oom_events = OomEvents::watch(&dir).ok();
         }
-        let bytes = limit.0.min(i64::MAX as u64).to_string();
-        let set = |file| fs::write(dir.join(file), &bytes);
-        // The limit on memory may never be above that on memory and swap, so a rise starts with that.
-        _ = set("memory.memsw.limit_in_bytes");
-        // Where swap is not accounted, the job is kept out of it instead.
-        Some(set("memory.limit_in_bytes").and_then(|()| {
-            set("memory.memsw.limit_in_bytes")
-                .or_else(|_| fs::write(dir.join("memory.swappiness"), "0"))
-        }))
+        Some(set_memory_limit(&dir, limit))
     }
 
     fn limit_cpus(&mut self, list: &str) -> Option<io::Result<()>> {
-        let limit = |dir| {
-            CpuSetController::new(dir, PathBuf::new(), false)
-                .set_cpus(list)
-                .map_err(io::Error::other)
-        };
-        Some(self.make(Hierarchy::CpuSet, make_cpuset)?.and_then(limit))
+        let made = self.make(Hierarchy::CpuSet, make_cpuset)?;
+        Some(made.and_then(|dir| {
+            let controller = CpuSetController::new(dir, PathBuf::new(), false);
+            controller.set_cpus(list).map_err(io::Error::other)
+        }))
     }
 
     fn deny(&mut self, devices: &[Device]) -> Option<io::Result<()>> {
-        let deny = |dir| {
-            let controller = DevicesController::new(dir, PathBuf::new());
-            devices.iter().try_for_each(|device| {
-                let kind = if device.is_block { DeviceType::Block } else { DeviceType::Char };
-                controller
-                    .deny_device(
-                        kind,
-                        device.major.into(),
-                        device.minor.into(),
-                        &DevicePermissions::all(),
-                    )
-                    .map_err(io::Error::other)
-            })
-        };
-        Some(self.make(Hierarchy::Devices, |dir| fs::create_dir_all(dir))?.and_then(deny))
+        let made = self.make(Hierarchy::Devices, |dir| fs::create_dir_all(dir))?;
+        Some(made.and_then(|dir| deny_devices(dir, devices)))
     }
 
     fn freeze(&self, is_frozen: bool) -> io::Result<()> {
         self.was_modified.set(true);
         let freezer = FreezerController::new(self.dirs()[0].into(), PathBuf::new(), false);
-        if is_frozen { freezer.freeze() } else { freezer.thaw() }.map_err(io::Error::other)
-    }
-
-    fn kill(&self) -> Option<()> {
-        None
+        let result = if is_frozen { freezer.freeze() } else { freezer.thaw() };
+        result.map_err(io::Error::other)
     }
 
     fn memory(&self) -> Option<Size> {
-        sum_of(
-            &self.dir(Hierarchy::Memory)?.join("memory.stat"),
-            &["total_rss", "total_shmem", "total_swap"],
-        )
-        .map(Size)
+        let stat = self.dir(Hierarchy::Memory)?.join("memory.stat");
+        sum_of(&stat, &["total_rss", "total_shmem", "total_swap"]).map(Size)
     }
 
     fn peak(&self) -> Option<Size> {
-        let peak = |file| number_in(&self.dir(Hierarchy::Memory)?.join(file));
-        peak("memory.memsw.max_usage_in_bytes")
-            .or_else(|| peak("memory.max_usage_in_bytes"))
-            .map(Size)
+        let with_swap = self.memory_number("memory.memsw.max_usage_in_bytes");
+        with_swap.or_else(|| self.memory_number("memory.max_usage_in_bytes")).map(Size)
     }
 
     fn cpu(&self) -> Option<Duration> {
-        self.cpu_ns.0.set(number_in(&self.dir(Hierarchy::CpuAcct)?.join("cpuacct.usage"))?);
-        Some(Duration::from_nanos(self.cpu_ns.0.get().saturating_sub(self.cpu_ns.1)))
+        let total_ns = number_in(&self.dir(Hierarchy::CpuAcct)?.join("cpuacct.usage"))?;
+        self.latest_cpu_ns.set(total_ns);
+        Some(Duration::from_nanos(total_ns.saturating_sub(self.earlier_cpu_ns)))
     }
 
     fn oom_kills(&self) -> Option<u64> {
-        let kills =
-            sum_of(&self.dir(Hierarchy::Memory)?.join("memory.oom_control"), &["oom_kill"])?;
-        Some(kills.saturating_sub(self.earlier_kills))
+        let control = self.dir(Hierarchy::Memory)?.join("memory.oom_control");
+        Some(sum_of(&control, &["oom_kill"])?.saturating_sub(self.earlier_kills))
     }
 
     fn has_reached_limit(&self) -> bool {
         if let Some(events) = &self.oom_events {
             return events.has_reached_own_limit();
         }
-        // A real-time kernel has no notifications. File cache can raise these counts too.
-        let count = |file| number_in(&self.dir(Hierarchy::Memory)?.join(file));
-        count("memory.failcnt") > Some(0) || count("memory.memsw.failcnt") > Some(0)
+        // A real-time kernel has no notifications, so the failure counts stand in. They are less
+        // exact, because the file cache can raise them too.
+        let has_failed = |file| self.memory_number(file).is_some_and(|count| count > 0);
+        has_failed("memory.failcnt") || has_failed("memory.memsw.failcnt")
     }
 
-    /// Its processor time has been read since its last process went.
+    /// The caller must have called [`Self::cpu`] since the last process exited.
     fn reset_for_reuse(&mut self) -> bool {
-        let has_no_children = |dir: &&Path| fs::metadata(dir).is_ok_and(|found| found.nlink() == 2);
-        let is_plain = !self.was_modified.get()
-            && self.by_hierarchy[Hierarchy::CpuSet as usize..]
-                .iter()
-                .flatten()
-                .all(|branch| !branch.is_made)
-            && self.dirs().iter().all(has_no_children);
-        let Some(memory) = self.dir(Hierarchy::Memory).filter(|_| is_plain) else { return false };
-        // Its file cache may stay, but what it has left in a tmpfs would count as the next job's.
+        let is_leaf =
+            |dir: &&Path| fs::metadata(dir).is_ok_and(|found| found.nlink() == LEAF_DIR_LINKS);
+        if self.was_modified.get()
+            || self.is_made(Hierarchy::CpuSet)
+            || self.is_made(Hierarchy::Devices)
+            || !self.dirs().iter().all(is_leaf)
+        {
+            return false;
+        }
+        self.earlier_cpu_ns = self.latest_cpu_ns.get();
+        let Some(memory) = self.dir(Hierarchy::Memory) else { return false };
+        // The last job's file cache may stay, but what it left in a tmpfs would count as the next
+        // job's.
         let is_clear = self.memory() == Some(Size(0))
-            && number_in(&memory.join("memory.kmem.usage_in_bytes")) <= Some(MAX_LEFTOVER_BYTES)
+            && self.memory_number("memory.kmem.usage_in_bytes").unwrap_or(0) <= MAX_LEFTOVER_BYTES
             && self.oom_kills() == Some(0);
-        let reset = |file| fs::write(memory.join(file), "0");
-        let is_reset = is_clear
-            && reset("memory.memsw.max_usage_in_bytes")
-                .or_else(|_| reset("memory.max_usage_in_bytes"))
-                .is_ok();
-        self.cpu_ns.1 = self.cpu_ns.0.get();
-        is_reset
+        if !is_clear {
+            return false;
+        }
+        let reset = |file| fs::write(memory.join(file), "0").is_ok();
+        reset("memory.memsw.max_usage_in_bytes") || reset("memory.max_usage_in_bytes")
     }
 
     fn rename(&mut self, name: &str) -> io::Result<()> {
         for HierarchyDir { dir, is_made } in self.by_hierarchy.iter_mut().flatten() {
             let new = dir.with_file_name(name);
-            // Controllers that are mounted together have one directory, which has moved already.
-            match is_made.then(|| fs::rename(&dir, &new)) {
-                Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => *dir = new,
+            // Controllers that are mounted together share a directory, which may have moved
+            // already.
+            if *is_made
+                && let Err(error) = fs::rename(&dir, &new)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(error);
             }
+            *dir = new;
         }
         Ok(())
     }
 
     fn remove(&self) {
-        self.by_hierarchy.iter().flatten().for_each(|branch| remove_tree(&branch.dir));
+        for entry in self.by_hierarchy.iter().flatten() {
+            remove_tree(&entry.dir);
+        }
     }
 }
