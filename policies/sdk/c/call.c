@@ -89,12 +89,12 @@ void capstan_log(const char *format, ...) {
 /// Capstan is asked once for each symbol. It numbers them densely, so an array does for a cache.
 const char *capstan_symbol_text(uint32_t symbol) {
     static const char **texts;
-    static size_t room;
-    if (symbol < room && texts[symbol]) return texts[symbol];
+    static size_t capacity;
+    if (symbol < capacity && texts[symbol]) return texts[symbol];
     const char *text = capstan_keep(capstan_host_text(symbol)).bytes;
-    if (symbol >= room) {
+    if (symbol >= capacity) {
         texts = capstan_resize(texts, (size_t)symbol + 1, 2 * sizeof *texts);
-        while (room < 2 * ((size_t)symbol + 1)) texts[room++] = NULL;
+        while (capacity < 2 * ((size_t)symbol + 1)) texts[capacity++] = NULL;
     }
     return texts[symbol] = text;
 }

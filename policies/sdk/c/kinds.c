@@ -154,7 +154,7 @@ static void explain_host_order(capstan_row host) {
 }
 
 capstan_terms capstan_explain(capstan_row row) {
-    static void (*const plainly[])(capstan_row) = {
+    static void (*const default_explain[])(capstan_row) = {
         [CAPSTAN_KIND_priority] = explain_priority,
         [CAPSTAN_KIND_fair_share] = explain_fair_share,
         [CAPSTAN_KIND_preemption] = explain_preemption,
@@ -162,6 +162,6 @@ capstan_terms capstan_explain(capstan_row row) {
     };
     const capstan_policy *policy = capstan_configured;
     term_count = 0;
-    (policy->explain ? policy->explain : plainly[policy->kind])(row);
+    (policy->explain ? policy->explain : default_explain[policy->kind])(row);
     return (capstan_terms){terms, term_count};
 }

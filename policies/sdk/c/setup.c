@@ -49,7 +49,7 @@ const char *capstan_param_item(capstan_setup *setup, const char *key, size_t n) 
     return NULL;
 }
 
-static const char *one(capstan_setup *setup, const char *key, bool is_required) {
+static const char *single_value(capstan_setup *setup, const char *key, bool is_required) {
     const char *text = capstan_param_item(setup, key, 0);
     if (!text && is_required) capstan_refuse("param `%s` is missing", key);
     if (capstan_param_item(setup, key, 1)) {
@@ -59,14 +59,14 @@ static const char *one(capstan_setup *setup, const char *key, bool is_required) 
 }
 
 const char *capstan_param_text(capstan_setup *setup, const char *key, const char *fallback) {
-    const char *text = one(setup, key, !fallback);
+    const char *text = single_value(setup, key, !fallback);
     if (text) return text;
     // `configure` runs on after a failure, and should not meet a null pointer.
     return fallback ? fallback : "";
 }
 
 double capstan_param_number(capstan_setup *setup, const char *key, double fallback) {
-    const char *text = one(setup, key, isnan(fallback));
+    const char *text = single_value(setup, key, isnan(fallback));
     if (!text) return fallback;
     char *end;
     double number = strtod(text, &end);
@@ -80,7 +80,7 @@ static bool is_any(const char *text, const char *a, const char *b, const char *c
 }
 
 bool capstan_param_flag(capstan_setup *setup, const char *key, bool fallback) {
-    const char *text = one(setup, key, false);
+    const char *text = single_value(setup, key, false);
     if (!text) return fallback;
     if (is_any(text, "yes", "y", "true")) return true;
     if (is_any(text, "no", "n", "false")) return false;

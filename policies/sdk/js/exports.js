@@ -26,7 +26,7 @@ function describe(error) {
  * @template T
  * @param {() => T} call
  */
-function reported(call) {
+function guarded(call) {
   try {
     return call();
   } catch (error) {
@@ -39,7 +39,7 @@ function reported(call) {
  * @param {Record<string, any>} module
  * @param {Function} Kind
  */
-function exported(module, Kind) {
+function findClass(module, Kind) {
   const all = [...new Set(Object.values(module))].filter((each) => each?.prototype instanceof Kind);
   const found = all.filter((each) => !all.some((other) => other.prototype instanceof each));
   if (found.length === 1) return found[0];
@@ -61,12 +61,12 @@ export function exportAs(module, Kind, decide) {
   return {
     /** @param {Param[]} params */
     configure(params) {
-      instance = reported(() => new Instance(exported(module, Kind), params));
+      instance = guarded(() => new Instance(findClass(module, Kind), params));
       return instance.needs;
     },
     /** @param {Input} input */
-    [decide]: (input) => reported(() => instance.decide(input)),
+    [decide]: (input) => guarded(() => instance.decide(input)),
     /** @type {typeof terms} */
-    explain: (input, row) => reported(() => terms(input, row)),
+    explain: (input, row) => guarded(() => terms(input, row)),
   };
 }

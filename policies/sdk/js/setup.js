@@ -85,7 +85,7 @@ export class Setup {
    * @param {number} [fallback]
    */
   number(key, fallback) {
-    return this.#one(key, fallback, parseNumber);
+    return this.#single(key, fallback, parseNumber);
   }
 
   /**
@@ -94,7 +94,7 @@ export class Setup {
    * @param {boolean} [fallback]
    */
   flag(key, fallback) {
-    return this.#one(key, fallback, parseFlag);
+    return this.#single(key, fallback, parseFlag);
   }
 
   /**
@@ -103,7 +103,7 @@ export class Setup {
    * @param {string} [fallback]
    */
   text(key, fallback) {
-    return this.#one(key, fallback, (_, text) => text);
+    return this.#single(key, fallback, (_, text) => text);
   }
 
   /**
@@ -134,7 +134,7 @@ export class Setup {
    * @param {T | undefined} fallback
    * @param {(key: string, text: string) => T} parse
    */
-  #one(key, fallback, parse) {
+  #single(key, fallback, parse) {
     const texts = this.texts(key);
     if (texts.length > 1) throw new PolicyError(`param \`${key}\` takes one value, not a list`);
     if (texts.length === 1) return parse(key, texts[0]);

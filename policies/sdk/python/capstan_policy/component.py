@@ -32,7 +32,7 @@ def _describe(error: BaseException) -> str:
     return f"{place}{kind}{error}"
 
 
-def _reported(call: Callable[[], T]) -> T:
+def _guarded(call: Callable[[], T]) -> T:
     """Makes any exception the call's error. One that escaped would be a trap with no message."""
     try:
         return call()
@@ -40,7 +40,7 @@ def _reported(call: Callable[[], T]) -> T:
         raise Err(_describe(error)) from None
 
 
-def _defined(kind: Kind) -> Kind:
+def _find_class(kind: Kind) -> Kind:
     """The class of that kind in policy.py, leaving out those that another derives from."""
     classes = {value for value in vars(policy).values() if isinstance(value, type)}
     found = [each for each in classes if issubclass(each, kind) and each.__module__ == "policy"]
@@ -58,16 +58,16 @@ class _Export:
 
     def configure(self, params: list[Param]) -> Needs:
         pairs = [(param.key, param.value) for param in params]
-        instance = _Export.instance = _reported(lambda: Instance(_defined(self.kind), pairs))
+        instance = _Export.instance = _guarded(lambda: Instance(_find_class(self.kind), pairs))
         return Needs(instance.columns, instance.facts)
 
     def decide(self, given: Table) -> Any:
         table = self.instance.table(given.rows, given.columns, given.facts)
-        return _reported(lambda: self.instance.decide(table))
+        return _guarded(lambda: self.instance.decide(table))
 
     def explain(self, given: Table, row: int) -> list[Term]:
         table = self.instance.table(given.rows, given.columns, given.facts)
-        terms = _reported(lambda: self.instance.explain(table, row))
+        terms = _guarded(lambda: self.instance.explain(table, row))
         return [Term(name, value) for name, value in terms.items()]
 
 

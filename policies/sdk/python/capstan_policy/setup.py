@@ -58,15 +58,15 @@ class Setup:
 
     def number(self, key: str, default: float | None = None) -> float:
         """A param that is a number."""
-        return self._one(key, default, _number)
+        return self._single(key, default, _number)
 
     def flag(self, key: str, default: bool | None = None) -> bool:
         """A param that is yes or no."""
-        return self._one(key, default, _flag)
+        return self._single(key, default, _flag)
 
     def text(self, key: str, default: str | None = None) -> str:
         """A param as it was written."""
-        return self._one(key, default, lambda _, text: text)
+        return self._single(key, default, lambda _, text: text)
 
     def numbers(self, key: str) -> list[float]:
         """Every item of a param that is a list of numbers."""
@@ -81,7 +81,7 @@ class Setup:
         """The keys of all params, for a policy whose keys the site chooses."""
         return list(self._params)
 
-    def _one(self, key: str, default: T | None, parse: Callable[[str, str], T]) -> T:
+    def _single(self, key: str, default: T | None, parse: Callable[[str, str], T]) -> T:
         texts = self.texts(key)
         if len(texts) > 1:
             raise PolicyError(f"param `{key}` takes one value, not a list")
