@@ -1,12 +1,14 @@
-//! Lists the contract, the SDKs, the templates and the examples, to be embedded.
+//! Lists the files of the contract, the SDKs, the templates and the examples, for `project.rs` to
+//! embed.
 
 use std::{env, fs, io, path::Path};
 
 const FOLDERS: [&str; 4] = ["wit", "policies/examples", "policies/sdk", "policies/templates"];
-/// What an SDK's user has no need of, and what tools leave behind.
+/// The names of files that an SDK's user does not need, and of folders that tools leave behind.
 const LEFT_OUT: [&str; 7] =
     ["tests", "Cargo.toml", "Cargo.lock", "ruff.toml", "target", "node_modules", "__pycache__"];
 
+/// Adds a line of Rust to `lines` for each file at or beneath `path`.
 fn list(root: &Path, path: &str, lines: &mut Vec<String>) -> io::Result<()> {
     if root.join(path).is_symlink() || path.ends_with(".wasm") {
         return Ok(());
@@ -30,8 +32,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         list(Path::new("../.."), folder, &mut lines)?;
     }
     lines.sort();
-    Ok(fs::write(
-        Path::new(&env::var("OUT_DIR")?).join("embedded.rs"),
-        format!("&[{}]", lines.join("\n")),
-    )?)
+    let output = Path::new(&env::var("OUT_DIR")?).join("embedded.rs");
+    fs::write(output, format!("&[{}]", lines.join("\n")))?;
+    Ok(())
 }

@@ -1,5 +1,7 @@
-//! The committed components. Each `dist/` folder has one for every policy crate beside it, and a
-//! `DIGESTS` file with a line for each: its name, its sources' digest and its own.
+//! Rebuilds the committed components, and checks that they match their sources.
+//!
+//! Each `dist/` folder has a component for every policy crate beside it. Its `DIGESTS` file has a
+//! line for each component: the name, the digest of the sources, and the digest of the component.
 
 use std::{
     fs,
@@ -11,12 +13,14 @@ use sha2::{Digest, Sha256};
 
 use crate::rust;
 
-/// The built-ins, and the components that the tests load as a site's own.
+/// The folders of the built-in policies, and of the components that the tests load as a site's own.
 const FOLDERS: [&str; 2] = ["policies", "tests/policies"];
+/// The sources that go into every component, besides its own crate.
 const SHARED_SOURCES: [&str; 2] = ["wit", "policies/sdk/rust"];
 
 fn repository() -> PathBuf {
-    // Cargo sets this at run time too, which stays right when a target directory is shared.
+    // Cargo sets this variable at run time too, and that value stays right when several checkouts
+    // share a target directory.
     let this_crate = std::env::var_os("CARGO_MANIFEST_DIR");
     PathBuf::from(this_crate.unwrap_or(env!("CARGO_MANIFEST_DIR").into())).join("../..")
 }
@@ -38,6 +42,7 @@ fn component_path(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!("dist/{name}.wasm"))
 }
 
+/// Lists the names in a directory in order, without hidden files.
 pub(crate) fn sorted_entries(dir: &Path) -> Result<Vec<String>> {
     let entries = fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))?;
     let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
@@ -53,7 +58,7 @@ fn policy_crates(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// What `DIGESTS` says if the components were built from the sources as they are now.
+/// Returns the text that `DIGESTS` has if the components were built from the present sources.
 fn digests(folder: &Path) -> Result<String> {
     let mut lines = String::new();
     for name in policy_crates(folder)? {
@@ -65,8 +70,9 @@ fn digests(folder: &Path) -> Result<String> {
         let path = component_path(folder, &name);
         let component =
             fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (sources, component) = (sources.finalize(), Sha256::digest(component));
-        lines += &format!("{name} {} {}\n", hex::encode(sources), hex::encode(component));
+        let sources_digest = hex::encode(sources.finalize());
+        let component_digest = hex::encode(Sha256::digest(component));
+        lines += &format!("{name} {sources_digest} {component_digest}\n");
     }
     Ok(lines)
 }

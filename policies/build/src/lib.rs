@@ -1,5 +1,5 @@
-//! Makes policy projects and builds them into components, and keeps the committed components in step
-//! with their sources.
+//! Makes policy projects and builds them into components, and keeps the committed components in
+//! step with their sources.
 
 mod dist;
 mod project;

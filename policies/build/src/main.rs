@@ -1,4 +1,5 @@
-//! `cargo policies`: rebuilds every component that this repository commits. RUSTC chooses the compiler.
+//! Implements `cargo policies`, which rebuilds every component that this repository commits. The
+//! variable RUSTC chooses the compiler.
 
 fn main() -> anyhow::Result<()> {
     anyhow::ensure!(

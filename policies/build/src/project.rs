@@ -1,17 +1,21 @@
-//! A policy's project: its author's files, and `.capstan/`, which has the contract and the SDK.
+//! Creates and builds policy projects.
+//!
+//! A project has its author's files, and a `.capstan/` folder with the contract and the SDK.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::symlink, path::Path};
+use std::{collections::BTreeMap, fs, io, os::unix::fs::symlink, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{rust, tools};
 
-/// Each file's path in the repository, and its text.
+/// The files that `build.rs` lists: each file's path in the repository, and its text.
 const EMBEDDED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
-pub(crate) const OWN: &str = ".capstan";
+/// The folder of a project that Capstan writes, and renews at each build.
+const CAPSTAN_DIR: &str = ".capstan";
 pub(crate) const WIT: &str = ".capstan/wit/1.0.0";
 
-/// In the repository the SDK takes these from its workspace.
+/// The manifest of a project's copy of the Rust SDK. The SDK's own manifest cannot be used, because
+/// it takes these values from the repository's workspace.
 const RUST_SDK_MANIFEST: &str = r#"[package]
 name = "capstan-policy"
 version = "1.0.0"
@@ -44,25 +48,40 @@ impl Language {
     const ALL: [Self; 4] = [Self::Rust, Self::Python, Self::Js, Self::C];
 
     fn folder(self) -> &'static str {
-        ["rust", "python", "js", "c"][self as usize]
+        match self {
+            Self::Rust => "rust",
+            Self::Python => "python",
+            Self::Js => "js",
+            Self::C => "c",
+        }
     }
 
-    /// The file by which its projects are known.
+    /// Returns the file that marks a project as being in this language.
     fn marker(self) -> &'static str {
-        ["Cargo.toml", "policy.py", "policy.js", "policy.c"][self as usize]
+        match self {
+            Self::Rust => "Cargo.toml",
+            Self::Python => "policy.py",
+            Self::Js => "policy.js",
+            Self::C => "policy.c",
+        }
     }
 
-    /// The file that has the policy.
+    /// Returns the file that holds the policy's source.
     pub fn source(self) -> &'static str {
         if self == Self::Rust { "src/lib.rs" } else { self.marker() }
     }
 
-    /// The command that runs a project's unit test.
+    /// Returns the command that runs a project's unit test.
     pub fn test_command(self) -> &'static str {
-        ["cargo test", "python3 -m unittest", "node --test", "make test"][self as usize]
+        match self {
+            Self::Rust => "cargo test",
+            Self::Python => "python3 -m unittest",
+            Self::Js => "node --test",
+            Self::C => "make test",
+        }
     }
 
-    /// Where its imports look for the SDK, and the way from there to it.
+    /// Returns the symbolic link through which the language's imports find the SDK, and its target.
     fn link(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::Python => Some(("capstan_policy", ".capstan/policies/sdk/python/capstan_policy")),
@@ -72,83 +91,105 @@ impl Language {
     }
 }
 
-/// A file that has the right text already keeps its time, so that nothing is compiled again.
+/// Writes a file, and makes its directory. A file that has the right text already is left alone, so
+/// that nothing is compiled again.
 pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
         return Ok(());
     }
-    let written =
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+    let written = make_parent(path).and_then(|()| fs::write(path, text));
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn beneath(folder: String) -> impl Iterator<Item = (&'static str, &'static str)> {
+fn make_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+/// Whether anything is at `path`, even a broken link.
+fn is_taken(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
+/// Lists the embedded files beneath a folder: each file's path from that folder, and its text.
+fn embedded_in(folder: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
     EMBEDDED.iter().filter_map(move |(path, text)| {
-        Some((path.strip_prefix(&folder)?.strip_prefix('/')?, *text))
+        Some((path.strip_prefix(folder)?.strip_prefix('/')?, *text))
     })
 }
 
+/// Writes the contract and a language's SDK into a project.
 fn write_sdk(dir: &Path, language: Language) -> Result<()> {
-    for folder in ["wit".into(), format!("policies/sdk/{}", language.folder())] {
-        let own = dir.join(OWN).join(&folder);
-        beneath(folder).try_for_each(|(path, text)| write(&own.join(path), text))?;
+    let capstan_dir = dir.join(CAPSTAN_DIR);
+    for folder in ["wit", &format!("policies/sdk/{}", language.folder())] {
+        for (path, text) in embedded_in(folder) {
+            write(&capstan_dir.join(folder).join(path), text)?;
+        }
     }
     if language == Language::Rust {
-        write(&dir.join(OWN).join("policies/sdk/rust/Cargo.toml"), RUST_SDK_MANIFEST)?;
+        write(&capstan_dir.join("policies/sdk/rust/Cargo.toml"), RUST_SDK_MANIFEST)?;
     }
-    let link = language.link().map(|(link, target)| (dir.join(link), target));
-    link.filter(|(link, _)| fs::symlink_metadata(link).is_err()).map_or(Ok(()), |(link, target)| {
-        let linked =
-            link.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| symlink(target, &link));
-        linked.with_context(|| format!("cannot make the link {}", link.display()))
-    })
+    if let Some((link, target)) = language.link() {
+        let link = dir.join(link);
+        if !is_taken(&link) {
+            let linked = make_parent(&link).and_then(|()| symlink(target, &link));
+            linked.with_context(|| format!("cannot make the link {}", link.display()))?;
+        }
+    }
+    Ok(())
 }
 
-/// Makes a project in `dir`. `kind` is a folder of the templates.
+/// Makes a project in `dir` from a template. `kind` is the name of the template's folder.
 pub fn scaffold(dir: &Path, language: Language, kind: &str) -> Result<()> {
-    copy(dir, language, format!("policies/templates/{}/{kind}", language.folder()))
+    copy(dir, language, &format!("policies/templates/{}/{kind}", language.folder()))
 }
 
-/// Makes one of an example, and gives its language.
+/// Makes a project in `dir` from an example, and returns the example's language.
 pub fn scaffold_example(dir: &Path, name: &str) -> Result<Language> {
-    let language = |(path, _): (&'static str, _)| {
-        let (example, file) = path.split_once('/')?;
-        Some((example, Language::ALL.into_iter().find(|language| language.source() == file)?))
+    let examples = examples();
+    let Some(&language) = examples.get(name) else {
+        let names: Vec<_> = examples.into_keys().collect();
+        bail!("there is no example `{name}`, only these: {}", names.join(", "));
     };
-    let examples: BTreeMap<_, _> =
-        beneath("policies/examples".into()).filter_map(language).collect();
-    let unknown = || {
-        format!(
-            "there is no example `{name}`, only these: {}",
-            examples.keys().copied().collect::<Vec<_>>().join(", ")
-        )
-    };
-    let language = *examples.get(name).with_context(unknown)?;
-    copy(dir, language, format!("policies/examples/{name}")).map(|()| language)
+    copy(dir, language, &format!("policies/examples/{name}"))?;
+    Ok(language)
 }
 
-/// Copies what a language's projects have in common, and then a folder. It overwrites nothing of an author's.
-fn copy(dir: &Path, language: Language, folder: String) -> Result<()> {
-    let templates =
-        [format!("policies/templates/{}/common", language.folder()), folder].map(beneath);
-    // Under their own names, git and cargo would take these for the repository's.
-    let named =
-        |path: &str| dir.join(path.replace("gitignore", ".gitignore").trim_end_matches(".in"));
-    let files: Vec<_> =
-        templates.into_iter().flatten().map(|(path, text)| (named(path), text)).collect();
-    let markers = Language::ALL.map(|language| dir.join(language.marker()));
-    if let Some(taken) = markers
-        .iter()
-        .chain(files.iter().map(|(path, _)| path))
-        .find(|path| fs::symlink_metadata(path).is_ok())
-    {
-        bail!("{} exists already; choose another directory", taken.display());
+/// Returns the language of each example that uses an SDK, by the example's name.
+fn examples() -> BTreeMap<&'static str, Language> {
+    let mut examples = BTreeMap::new();
+    for (path, _) in embedded_in("policies/examples") {
+        if let Some((name, file)) = path.split_once('/')
+            && let Some(language) = Language::ALL.into_iter().find(|each| each.source() == file)
+        {
+            examples.insert(name, language);
+        }
     }
-    files.iter().try_for_each(|(path, text)| write(path, text))?;
+    examples
+}
+
+/// Copies the files that a language's projects have in common, then `folder`, and then the SDK. The
+/// copy is refused if it would overwrite any of an author's files.
+fn copy(dir: &Path, language: Language, folder: &str) -> Result<()> {
+    let common = format!("policies/templates/{}/common", language.folder());
+    let mut files = Vec::new();
+    for (path, text) in embedded_in(&common).chain(embedded_in(folder)) {
+        // `.gitignore` and `Cargo.toml` are stored under other names, or git and cargo would take
+        // them for the repository's own.
+        let path = path.replace("gitignore", ".gitignore");
+        files.push((dir.join(path.trim_end_matches(".in")), text));
+    }
+    let markers = Language::ALL.map(|language| dir.join(language.marker()));
+    for path in markers.iter().chain(files.iter().map(|(path, _)| path)) {
+        ensure!(!is_taken(path), "{} exists already; choose another directory", path.display());
+    }
+    for (path, text) in &files {
+        write(path, text)?;
+    }
     write_sdk(dir, language)
 }
 
-/// Renews a project's SDK, and gives its component. The tools' own messages go to standard error.
+/// Renews a project's SDK, builds the project, and returns its component. The tools' own messages
+/// go to standard error.
 pub fn build(dir: &Path) -> Result<Vec<u8>> {
     ensure!(dir.is_dir(), "{} is not a directory", dir.display());
     let Some(language) =

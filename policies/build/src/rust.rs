@@ -1,4 +1,4 @@
-//! Builds Rust with cargo.
+//! Builds a Rust policy with cargo.
 
 use std::{
     env, fs,
@@ -13,14 +13,15 @@ const TARGET: &str = "wasm32-unknown-unknown";
 const INSTALL: &str =
     "`curl https://sh.rustup.rs -sSf | sh -s -- -t wasm32-unknown-unknown` installs Rust";
 
+/// Fails, with the remedy, unless the compiler has the WebAssembly target.
 fn ensure_target() -> Result<()> {
     let rustc = env::var_os("RUSTC").filter(|rustc| !rustc.is_empty()).unwrap_or("rustc".into());
     let output =
         Command::new(&rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
     let output = output.with_context(|| format!("cannot run {}; {INSTALL}", rustc.display()))?;
-    let is_there = Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir();
+    let is_installed = Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir();
     ensure!(
-        is_there,
+        is_installed,
         "{} has no WebAssembly target; `rustup target add {TARGET}` installs it",
         rustc.display()
     );
@@ -44,18 +45,34 @@ pub(crate) fn build(dir: &Path, profile: &str) -> Result<Vec<u8>> {
     wit_component::ComponentEncoder::default().module(&module)?.validate(true).encode()
 }
 
-/// Keeps the builder's directories out of the panic messages in a component.
+/// Returns the compiler flags that keep the builder's directories out of a component's panic
+/// messages.
 fn path_remapping() -> String {
-    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
-    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo")));
-    let registries = home.and_then(|home| fs::read_dir(home.join("registry/src")).ok());
-    let remap = |dir: fs::DirEntry| format!("--remap-path-prefix={}=crates", dir.path().display());
-    registries.into_iter().flatten().flatten().map(remap).collect::<Vec<_>>().join("\x1f")
+    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let cargo_home = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let mut flags = Vec::new();
+    if let Some(cargo_home) = cargo_home
+        && let Ok(registries) = fs::read_dir(cargo_home.join("registry/src"))
+    {
+        for registry in registries.flatten() {
+            flags.push(format!("--remap-path-prefix={}=crates", registry.path().display()));
+        }
+    }
+    // This is the separator of CARGO_ENCODED_RUSTFLAGS.
+    flags.join("\x1f")
 }
 
+/// Finds the last `.wasm` file that cargo's JSON messages name.
 fn last_module(cargo_messages: &[u8]) -> Option<PathBuf> {
+    let mut last = None;
     let messages = serde_json::Deserializer::from_slice(cargo_messages).into_iter::<Value>();
-    let files = messages.flatten().filter_map(|message| message["filenames"].as_array().cloned());
-    let paths = files.flatten().filter_map(|file| file.as_str().map(PathBuf::from));
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "wasm")).last()
+    for message in messages.flatten() {
+        let Some(files) = message["filenames"].as_array() else { continue };
+        for path in files.iter().filter_map(Value::as_str).map(Path::new) {
+            if path.extension().is_some_and(|extension| extension == "wasm") {
+                last = Some(path.to_path_buf());
+            }
+        }
+    }
+    last
 }

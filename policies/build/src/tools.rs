@@ -1,4 +1,7 @@
-//! Builds Python, JavaScript and C with the tools on PATH.
+//! Builds Python, JavaScript and C policies with the tools on PATH.
+//!
+//! A component must export only the kinds of policy that its author defines. Each builder therefore
+//! scans the source for those kinds, and writes a WIT world that includes just them.
 
 use std::{
     fs, io,
@@ -14,8 +17,9 @@ use wit_component::{ComponentEncoder, StringEncoding};
 
 use crate::project::{WIT, write};
 
+/// The file, in the project, to which a tool writes what it builds.
 const OUTPUT: &str = ".capstan/built.wasm";
-/// Each kind's class in Python and JavaScript, its macro in C, and its world.
+/// For each kind of policy: its class in Python and JavaScript, its macro in C, and its WIT world.
 const KINDS: [(&str, &str, &str); 4] = [
     ("Priority", "CAPSTAN_PRIORITY", "priority-policy"),
     ("FairShare", "CAPSTAN_FAIR_SHARE", "fair-share-policy"),
@@ -23,10 +27,12 @@ const KINDS: [(&str, &str, &str); 4] = [
     ("HostOrder", "CAPSTAN_HOST_ORDER", "host-order-policy"),
 ];
 
-/// A program, the ways in which it may be called, and the command that installs it.
+/// An external program that builds policies.
 struct Tool {
     name: &'static str,
+    /// The command lines that may run the tool, in order of preference.
     calls: &'static [&'static [&'static str]],
+    /// The command that installs the tool.
     install: &'static str,
 }
 
@@ -47,28 +53,13 @@ const ZIG: Tool = Tool {
 };
 
 impl Tool {
-    /// Runs it in `dir`, and gives what it wrote to [`OUTPUT`].
+    /// Runs the tool in `dir`, and returns what it wrote to [`OUTPUT`].
     fn run(&self, dir: &Path, arguments: &str, files: &[String]) -> Result<Vec<u8>> {
-        let command = |call: &[&str]| {
-            let mut command = Command::new(call[0]);
-            // A Rust backtrace of the tool's own would bury the author's error.
-            command
-                .args(&call[1..])
-                .current_dir(dir)
-                .env("RUST_BACKTRACE", "0")
-                .stdin(Stdio::null());
-            command
-        };
-        let is_there = |call: &&&[&str]| match call.len() {
-            1 => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-                .any(|path| path.join(call[0]).is_file()),
-            _ => command(call).arg("version").output().is_ok_and(|output| output.status.success()),
-        };
-        let Some(call) = self.calls.iter().find(is_there) else {
+        let Some(call) = self.calls.iter().find(|call| is_installed(call, dir)) else {
             bail!("{} is not on PATH; `{}` installs it", self.name, self.install);
         };
         _ = fs::remove_file(dir.join(OUTPUT));
-        let status = command(call)
+        let status = command(call, dir)
             .args(arguments.split_whitespace())
             .args(files)
             .args(["-o", OUTPUT])
@@ -80,42 +71,69 @@ impl Tool {
     }
 }
 
+fn command(call: &[&str], dir: &Path) -> Command {
+    let mut command = Command::new(call[0]);
+    // A Rust backtrace from the tool itself would bury the author's error.
+    command.args(&call[1..]).current_dir(dir).env("RUST_BACKTRACE", "0").stdin(Stdio::null());
+    command
+}
+
+/// Whether a command line works. A plain program is looked for on PATH, but a command line with
+/// arguments, such as a Python module, has to be tried.
+fn is_installed(call: &[&str], dir: &Path) -> bool {
+    if let [program] = call {
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        return std::env::split_paths(&search_path).any(|path| path.join(program).is_file());
+    }
+    command(call, dir).arg("version").output().is_ok_and(|output| output.status.success())
+}
+
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
 }
 
-/// Writes a world, `module`, that exports the kinds which `parents` names.
-fn write_world(dir: &Path, parents: &[&str], how: &str) -> Result<()> {
-    let kinds =
-        KINDS.iter().filter(|(class, name, _)| parents.contains(class) || parents.contains(name));
-    let includes: String = kinds.map(|(.., world)| format!("    include {world};\n")).collect();
-    ensure!(!includes.is_empty(), "{} has no policy: {how}", dir.display());
+/// Writes the world `module`, which exports each kind whose class or macro is among `names`. If
+/// there is no such kind, the error ends with `remedy`.
+fn write_world(dir: &Path, names: &[&str], remedy: &str) -> Result<()> {
+    let mut includes = String::new();
+    for (class, c_macro, world) in KINDS {
+        if names.contains(&class) || names.contains(&c_macro) {
+            includes += &format!("    include {world};\n");
+        }
+    }
+    ensure!(!includes.is_empty(), "{} has no policy: {remedy}", dir.display());
     write(
         &dir.join(WIT).join("module.wit"),
         &format!("package capstan:policy@1.0.0;\n\nworld module {{\n{includes}}}\n"),
     )
 }
 
-fn source(dir: &Path, name: &str) -> Result<String> {
-    let bytes = fs::read(dir.join(name))
-        .with_context(|| format!("cannot read {}", dir.join(name).display()))?;
+/// Reads a source file without its byte order mark. A newline is put in front, so that a search for
+/// the start of a line finds the first line too.
+fn read_source(dir: &Path, name: &str) -> Result<String> {
+    let path = dir.join(name);
+    let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(format!("\n{}", String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
 }
 
-/// The words of what follows each `start` in a source, up to `end`.
-fn declared<'a>(source: &'a str, start: &'a str, end: char) -> Vec<&'a str> {
-    source
-        .split(start)
-        .skip(1)
-        .flat_map(|rest| words(rest.split(end).next().unwrap_or_default()))
-        .collect()
+/// Returns the words between each `start` in a source and the next `end`.
+fn words_between<'a>(source: &'a str, start: &str, end: char) -> Vec<&'a str> {
+    let mut found = Vec::new();
+    for rest in source.split(start).skip(1) {
+        found.extend(words(rest.split(end).next().unwrap_or_default()));
+    }
+    found
 }
 
 pub(crate) fn python(dir: &Path) -> Result<Vec<u8>> {
-    let source = source(dir, "policy.py")?;
-    let bases =
-        source.split("\nclass ").skip(1).filter_map(|rest| rest.split(':').next()?.split_once('('));
-    let parents: Vec<_> = bases.flat_map(|(_, bases)| words(bases)).collect();
+    let source = read_source(dir, "policy.py")?;
+    let mut parents = Vec::new();
+    for class in source.split("\nclass ").skip(1) {
+        let header = class.split(':').next().unwrap_or_default();
+        if let Some((_, bases)) = header.split_once('(') {
+            parents.extend(words(bases));
+        }
+    }
     write_world(
         dir,
         &parents,
@@ -129,18 +147,20 @@ pub(crate) fn python(dir: &Path) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn js(dir: &Path) -> Result<Vec<u8>> {
-    let source = source(dir, "policy.js")?;
+    let source = read_source(dir, "policy.js")?;
+    // Comment lines are left out, since they may contain " extends " too.
     let code: Vec<_> =
         source.lines().filter(|line| !line.trim_start().starts_with(['/', '*'])).collect();
     write_world(
         dir,
-        &declared(&code.join(" "), " extends ", '{'),
+        &words_between(&code.join(" "), " extends ", '{'),
         "policy.js needs to export a class that extends Priority, FairShare, Preemption or HostOrder",
     )?;
     let entry = ".capstan/policies/sdk/js/component.js";
     JCO.run(dir, &format!("componentize {entry} --cwd . --wit {WIT} -n module --backend qjs --backend-qjs-disable-async"), &[])
 }
 
+/// Lists the C files in a folder of the project, except for unit tests.
 fn c_files(dir: &Path, folder: &str) -> Result<Vec<String>> {
     let names = crate::dist::sorted_entries(&dir.join(folder))?.into_iter();
     Ok(names
@@ -150,11 +170,12 @@ fn c_files(dir: &Path, folder: &str) -> Result<Vec<String>> {
 }
 
 pub(crate) fn c(dir: &Path) -> Result<Vec<u8>> {
-    let (own, sdk) = (c_files(dir, "")?, ".capstan/policies/sdk/c/");
-    let sources = own.iter().map(|name| source(dir, name)).collect::<Result<String>>()?;
+    let own = c_files(dir, "")?;
+    let sdk = ".capstan/policies/sdk/c/";
+    let sources = own.iter().map(|name| read_source(dir, name)).collect::<Result<String>>()?;
     write_world(
         dir,
-        &declared(&sources, "\n", '('),
+        &words_between(&sources, "\n", '('),
         "policy.c needs a line that starts with CAPSTAN_PRIORITY( or its like",
     )?;
     let flags = format!(
@@ -171,7 +192,8 @@ pub(crate) fn c(dir: &Path) -> Result<Vec<u8>> {
         StringEncoding::UTF8,
         false,
     )?;
-    // The adapter stays out unless the module needs it, as one that calls printf does.
+    // The encoder leaves the WASI adapter out unless the module needs it, for example to call
+    // printf.
     ComponentEncoder::default()
         .module(&module)?
         .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
