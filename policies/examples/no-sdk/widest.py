@@ -1,4 +1,4 @@
-"""The widest job first, written against the contract alone. In this directory:
+"""Starts the widest job first, using the contract and no SDK. To build it in this directory:
 
 componentize-py -d ../../../wit/1.0.0 -w priority-policy componentize widest -o widest.wasm
 """

@@ -2,8 +2,8 @@ import { Action, PolicyError, Preemption } from "capstan-policy";
 /** @import { RunningJob, Setup, Table } from "capstan-policy" */
 
 /**
- * The least work lost first, and never a job that has used more than the param `fraction` of its
- * run limit. A job with no limit has used none of it.
+ * Takes the victim that loses the least work first, and spares any job that has used more than the
+ * param `fraction` of its run limit. A job with no run limit counts as having used none.
  */
 export class SpareNearlyDone extends Preemption {
   /** @param {Setup} setup */
@@ -33,7 +33,7 @@ function used(job) {
 }
 
 /**
- * A job that is suspended keeps its work.
+ * Returns the slot-seconds that a victim loses. A job that is suspended keeps its work.
  * @param {RunningJob} job
  */
 function lost(job) {

@@ -6,11 +6,11 @@ HOUR_S = 3600
 
 
 class Tapeout(Priority):
-    """Order of arrival, with a lift for a job as its deadline nears.
+    """Starts jobs in order of arrival, but lifts a job as its deadline nears.
 
     The label `deadline` is in seconds since 1970. The lift begins `window_hours` before it, and
-    grows until the job counts as having waited `lift_hours` longer than it has. It grows no
-    further, so a job with no deadline that has waited that long is overtaken by no newcomer.
+    grows until the job counts as having waited `lift_hours` longer than it has. The lift grows no
+    further, so no new job overtakes a job with no deadline that has waited that long.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -22,7 +22,7 @@ class Tapeout(Priority):
             raise PolicyError("param `window_hours` must be more than 0")
 
     def waited(self, job: WaitingJob) -> float:
-        # `now` is renewed at intervals, so a new job can be from after it.
+        # `now` is renewed at intervals, so a new job may have been submitted after it.
         return max(job.now - job.submit_time, 0) / HOUR_S
 
     def lift(self, job: WaitingJob) -> float:

@@ -1,4 +1,4 @@
-// The memory and the failure of the present call, and calls from a policy to Capstan.
+// Keeps the scratch memory and the failure of the present call, and wraps calls to Capstan.
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 
 #include "internal.h"
 
-/// Longer than any line that Capstan shows whole.
+/// The size of a message buffer, which is longer than any line that Capstan shows whole.
 #define LINE_BYTES 1024
 
 typedef struct block {
@@ -54,7 +54,8 @@ void capstan_end_call(void) {
     has_failed = false;
 }
 
-/// Formats after what `line` has. Half of a UTF-8 character would trap, so a cut leaves none.
+/// Appends formatted text to `line`. Text that is too long is cut between characters, because
+/// half of a UTF-8 character would trap.
 static void append(char line[LINE_BYTES], const char *format, va_list arguments) {
     size_t used = strlen(line);
     int wanted = vsnprintf(line + used, LINE_BYTES - used, format, arguments);
@@ -86,7 +87,8 @@ void capstan_log(const char *format, ...) {
     capstan_host_log(capstan_string_of(line));
 }
 
-/// Capstan is asked once for each symbol. It numbers them densely, so an array does for a cache.
+/// Capstan is asked only once for each symbol. Symbols are numbered densely, so the cache is an
+/// array.
 const char *capstan_symbol_text(uint32_t symbol) {
     static const char **texts;
     static size_t capacity;

@@ -1,5 +1,5 @@
-// The exports of a component, as the canonical ABI names and flattens them. capstan_policy.h
-// includes this; component.c has the rest.
+// Defines a component's exports, as the canonical ABI names and flattens them. capstan_policy.h
+// includes this file, and component.c has the functions that the exports call.
 
 #ifndef CAPSTAN_COMPONENT_H
 #define CAPSTAN_COMPONENT_H
@@ -14,8 +14,8 @@ void capstan_end_call(void);
 
 #define CAPSTAN_ABI_NAME(interface, function) "capstan:policy/" interface "@1.0.0#" function
 
-/// Begins the definition of an export, after that of the function which Capstan calls once it has
-/// read the answer.
+/// Begins the definition of an export. The macro first defines the export's post-return function,
+/// which Capstan calls once it has read the answer.
 #define CAPSTAN_EXPORT(symbol, name)                                                   \
     __attribute__((export_name("cabi_post_" name))) void symbol##_post(void *answer) { \
         (void)answer;                                                                  \

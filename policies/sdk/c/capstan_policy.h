@@ -1,7 +1,7 @@
 // Write a Capstan scheduling policy in C.
 //
 // In policy.c, use one or more of CAPSTAN_PRIORITY, CAPSTAN_FAIR_SHARE, CAPSTAN_PREEMPTION and
-// CAPSTAN_HOST_ORDER. wit/1.0.0/policy.wit lists the columns and facts that each can read.
+// CAPSTAN_HOST_ORDER. wit/1.0.0/policy.wit lists the columns and facts that each kind can read.
 //
 //     static capstan_handle slots;
 //
@@ -25,18 +25,18 @@
 /// Writes a line to the controller's log, or to standard error in a native test.
 void capstan_log(const char *format, ...) CAPSTAN_PRINTF(1);
 
-/// Makes the present call end in an error, with this file and line. It returns, and whatever the
-/// policy then answers is dropped. The first failure of a call is the one reported.
+/// Makes the present call end in an error that names this file and line. The macro does return,
+/// but whatever the policy then answers is dropped. Only a call's first failure is reported.
 #define capstan_fail(...) capstan_fail_at(__FILE__, __LINE__, __VA_ARGS__)
 void capstan_fail_at(const char *file, int line, const char *format, ...) CAPSTAN_PRINTF(3);
 
 // Configuration
 
-/// What `configure` works with. A param that it never asks for is refused, so a misspelt one is
-/// not lost in silence.
+/// The argument of `configure`. A param that `configure` never asks for is refused, so that a
+/// misspelt param does not go unnoticed.
 typedef struct capstan_setup capstan_setup;
 
-/// Reads one column or fact from a row.
+/// The handle with which one column or fact is read from a row.
 typedef struct {
     enum { CAPSTAN_UNSET, CAPSTAN_COLUMN, CAPSTAN_FACT } source;
     uint32_t index;
@@ -48,17 +48,17 @@ capstan_handle capstan_column(capstan_setup *setup, const char *name);
 /// Asks for a fact: "now", "cluster.slots", "job.gpus".
 capstan_handle capstan_fact(capstan_setup *setup, const char *name);
 
-/// A param that is a number. With a fallback of NAN it must be given.
+/// Reads a param that is a number. With a fallback of NAN, the param must be given.
 double capstan_param_number(capstan_setup *setup, const char *key, double fallback);
 
-/// A param that is yes or no.
+/// Reads a param that is yes or no.
 bool capstan_param_flag(capstan_setup *setup, const char *key, bool fallback);
 
-/// A param as it was written, which lasts as long as the instance. With a fallback of NULL it must
-/// be given.
+/// Reads a param as it was written. The text lasts as long as the instance. With a fallback of
+/// NULL, the param must be given.
 const char *capstan_param_text(capstan_setup *setup, const char *key, const char *fallback);
 
-/// Item `n`, from 0, of a param that is a list; NULL past its end.
+/// Reads item `n`, counting from 0, of a param that is a list. Returns NULL past the end.
 const char *capstan_param_item(capstan_setup *setup, const char *key, size_t n);
 
 // Input
@@ -68,7 +68,7 @@ typedef struct {
     size_t length;
 } capstan_list;
 
-/// The input of one call. It lasts until the call returns.
+/// The input of one call, which lasts until the call returns.
 typedef struct {
     uint32_t rows;
     const capstan_list *columns, *facts;
@@ -80,13 +80,13 @@ typedef struct {
     uint32_t number;
 } capstan_row;
 
-/// The number in a column or fact.
+/// Returns the number in a column or fact.
 #define capstan_get(row, handle) capstan_get_at(row, handle, #handle, __FILE__, __LINE__)
 
-/// The string in a text column or fact. It lasts as long as the instance.
+/// Returns the string in a text column or fact. The string lasts as long as the instance.
 #define capstan_text(row, handle) capstan_symbol_text((uint32_t)capstan_get(row, handle))
 
-/// A whole column, or all the values of a fact that is a list.
+/// Returns a whole column, or all the values of a fact that is a list.
 #define capstan_values(table, handle) capstan_values_at(table, handle, #handle, __FILE__, __LINE__)
 
 const char *capstan_symbol_text(uint32_t symbol);
@@ -113,24 +113,24 @@ static inline double capstan_get_at(capstan_row row, capstan_handle handle, cons
 
 #define CAPSTAN_MAX_KEYS 4
 
-/// Sort keys, compared in turn, the smaller first: `(capstan_keys){.key = {a, b}}`. One that is
-/// `excluded` spares its job, or vetoes its host.
+/// Sort keys, such as `(capstan_keys){.key = {a, b}}`. They are compared in turn, and the smaller
+/// key sorts first. Setting `excluded` spares the job, or vetoes the host.
 typedef struct {
     double key[CAPSTAN_MAX_KEYS];
     bool excluded;
 } capstan_keys;
 
-/// Writes row numbers by ascending keys, without the excluded ones, and returns how many.
+/// Writes the row numbers in order of their keys, without the excluded rows. Returns their count.
 uint32_t capstan_sorted_by(const capstan_table *table, capstan_keys (*keys)(capstan_row),
                            uint32_t *numbers);
 
-/// Adds one named part to an explanation. It is for `explain` to call.
+/// Adds one named part to an explanation. Only `explain` should call this function.
 void capstan_term(const char *name, double value);
 
-/// A policy's functions. Each kind takes the one that answers for a row, or else the one that
-/// answers for a whole batch; that writes to an array with room for every row.
+/// A policy's functions. Each kind needs either its function for one row or its function for a
+/// whole batch. A batch function writes its answer to an array that has room for every row.
 typedef struct {
-    /// CAPSTAN_PRIORITY and its like set this.
+    /// CAPSTAN_PRIORITY and the other three macros set the kind.
     enum {
         CAPSTAN_KIND_priority,
         CAPSTAN_KIND_fair_share,
@@ -145,21 +145,21 @@ typedef struct {
     double (*score)(capstan_row job);
     void (*scores)(const capstan_table *jobs, double *scores);
 
-    /// Fair share: a factor for each node; the user with the largest has the next turn.
+    /// Fair share: writes a factor for each node. The user with the largest has the next turn.
     void (*factors)(const capstan_table *tree, double *factors);
 
     /// Preemption and host order: the row with the smallest keys is taken first.
     capstan_keys (*keys)(capstan_row row);
     /// Preemption: writes row numbers, the first choice first, and returns how many.
     uint32_t (*victims)(const capstan_table *running, uint32_t *victims);
-    /// Host order.
+    /// Host order: writes the keys of every host.
     void (*rank)(const capstan_table *hosts, capstan_keys *keys);
 
-    /// Calls `capstan_term` for what makes up the answer about one row. It may be left out.
+    /// Calls `capstan_term` for each term of the answer about one row. This function is optional.
     void (*explain)(capstan_row row);
 } capstan_policy;
 
-/// Each of these defines the policy of one kind from fields of `capstan_policy`, and exports it.
+/// Each macro defines the policy of one kind from fields of `capstan_policy`, and exports it.
 #define CAPSTAN_PRIORITY(...) CAPSTAN_DEFINE(priority, "priority", "score", __VA_ARGS__)
 #define CAPSTAN_FAIR_SHARE(...) CAPSTAN_DEFINE(fair_share, "fair-share", "factors", __VA_ARGS__)
 #define CAPSTAN_PREEMPTION(...) CAPSTAN_DEFINE(preemption, "preemption", "victims", __VA_ARGS__)

@@ -1,4 +1,4 @@
-// Joins a policy to Capstan by the Component Model's canonical ABI.
+// Connects a policy to Capstan through the Component Model's canonical ABI.
 
 #include <string.h>
 
@@ -20,7 +20,7 @@ capstan_string capstan_host_text(uint32_t symbol) {
 
 void capstan_host_log(capstan_string line) { capstan_abi_log(line.bytes, line.length); }
 
-/// Capstan allocates a call's arguments with this, so they are freed with the call.
+/// Capstan allocates a call's arguments with this function, so they are freed when the call ends.
 __attribute__((export_name("cabi_realloc")))
 void *capstan_abi_realloc(void *old, size_t old_size, size_t align, size_t size) {
     (void)align;

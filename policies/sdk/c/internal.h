@@ -1,4 +1,4 @@
-// What the SDK's files share. Types that cross to Capstan have the canonical ABI's layout.
+// Declares what the SDK's files share. Types that cross to Capstan have the canonical ABI's layout.
 
 #ifndef CAPSTAN_INTERNAL_H
 #define CAPSTAN_INTERNAL_H
@@ -35,23 +35,23 @@ typedef struct {
 
 // component.c, or testing.c in a native build
 
-/// A string that need not outlast the present call.
+/// Returns a symbol's string, which may last only until the present call ends.
 capstan_string capstan_host_text(uint32_t symbol);
 void capstan_host_log(capstan_string line);
 
 // call.c
 
-/// `realloc` that does not fail.
+/// Works as `realloc` does, but aborts instead of failing.
 void *capstan_resize(void *memory, size_t count, size_t size);
-/// A copy that ends in NUL and is never freed.
+/// Returns a copy that ends in NUL and is never freed.
 capstan_string capstan_keep(capstan_string text);
 capstan_string capstan_string_of(const char *text);
-/// Zeroed memory that lasts until the present call ends.
+/// Returns zeroed memory that lasts until the present call ends.
 void *capstan_scratch(size_t count, size_t size);
-/// The first failure of the present call, or NULL.
+/// Returns the first failure of the present call, or NULL.
 const char *capstan_failure(void);
 void capstan_end_call(void);
-/// A failure that is at no one line of the author's.
+/// Fails the present call without naming a line of the author's code.
 #define capstan_refuse(...) capstan_fail_at(NULL, 0, __VA_ARGS__)
 
 // setup.c

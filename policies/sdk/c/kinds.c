@@ -1,4 +1,4 @@
-// The four kinds of policy: each one's answer, and its explanation if the author gives none.
+// Computes the answer of each kind of policy, and its explanation if the author gives none.
 
 #include <math.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 #include "internal.h"
 
-/// Capstan shows no more than this.
+/// Capstan shows no more terms than this.
 #define MAX_TERMS 64
 
 static capstan_named terms[MAX_TERMS];

@@ -1,4 +1,4 @@
-// Configuration: reading params, and saying what the policy reads.
+// Lets a policy read its params, and ask for the columns and facts that it needs.
 
 #include <math.h>
 #include <stdlib.h>

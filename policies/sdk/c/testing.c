@@ -9,7 +9,7 @@
 
 #include "capstan_testing.h"
 
-/// Room for any number that `%g` or `%u` writes, and what stands around it.
+/// Enough room for any number that `%g` or `%u` writes, with its separators.
 #define NUMBER_BYTES 32
 
 typedef struct given {
@@ -79,7 +79,7 @@ static const capstan_list *find(capstan_names asked) {
     return lists;
 }
 
-/// Begins a call. If what was given makes no table, the call has failed, and this has no rows.
+/// Begins a call. If the given values do not make a table, the call fails and the table is empty.
 static const capstan_table *begin(void) {
     capstan_end_call();
     capstan_table *table = capstan_scratch(1, sizeof *table);

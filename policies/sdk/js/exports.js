@@ -1,4 +1,4 @@
-// Joins a policy's class to an interface of the contract.
+// Connects a policy's class to an interface of the contract.
 
 import { PolicyError } from "./host.js";
 import { Instance } from "./instance.js";
@@ -6,12 +6,12 @@ import { Instance } from "./instance.js";
 /** @import { Input } from "./instance.js" */
 /** @import { Param } from "./setup.js" */
 
-/** The file and line of a frame in a stack trace. */
+/** Matches the file and line of a frame in a stack trace. */
 const FRAME = /([^\s(]+\.[cm]?js):(\d+)/g;
 const IN_SDK = /\/(capstan-policy|policies\/sdk\/js)\//;
 
 /**
- * The message, after the innermost line of the author's that led to it.
+ * Returns an error's message, after the last line of the author's code that led to it.
  * @param {unknown} error
  */
 function describe(error) {
@@ -22,7 +22,7 @@ function describe(error) {
 }
 
 /**
- * Makes any exception the call's error, which the bindings want as a thrown string.
+ * Turns any exception into the call's error, which the bindings want as a thrown string.
  * @template T
  * @param {() => T} call
  */
@@ -35,7 +35,7 @@ function guarded(call) {
 }
 
 /**
- * The class of that kind that a module exports, leaving out those that another extends.
+ * Finds a module's exported class of the given kind, ignoring any that another export extends.
  * @param {Record<string, any>} module
  * @param {Function} Kind
  */
@@ -47,7 +47,7 @@ function findClass(module, Kind) {
 }
 
 /**
- * The functions of one interface.
+ * Returns the functions of one interface of the contract.
  * @param {Record<string, unknown>} module
  * @param {Function} Kind
  * @param {string} decide The name of the function that decides.

@@ -1,10 +1,10 @@
-// Calls from a policy to Capstan.
+// Wraps the calls from a policy to Capstan.
 
 /** A message for the administrator. Any other exception is reported too, with its type. */
 export class PolicyError extends Error {}
 
 /**
- * A component puts Capstan's functions here, and a native test its stand-ins.
+ * Capstan's functions. A component fills in the real functions, and a native test stand-ins.
  * @type {{ text: (symbol: number) => string, log: (line: string) => void }}
  */
 export const host = { text: () => "", log: () => {} };
@@ -21,7 +21,7 @@ export function log(line) {
 }
 
 /**
- * The string behind a symbol. Capstan is asked once for each.
+ * Returns the string that a symbol stands for. Capstan is asked only once for each symbol.
  * @param {number} symbol
  */
 export function text(symbol) {

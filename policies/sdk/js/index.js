@@ -2,7 +2,8 @@
  * Write a Capstan scheduling policy in JavaScript.
  *
  * In policy.js, export a class that extends `Priority`, `FairShare`, `Preemption` or `HostOrder`,
- * or one for each of several. `wit/1.0.0/policy.wit` lists the columns and facts of each.
+ * or one class for each of several kinds. `wit/1.0.0/policy.wit` lists each kind's columns and
+ * facts.
  *
  *     export class WidestFirst extends Priority {
  *       constructor(setup) {

@@ -1,4 +1,4 @@
-// A configured policy, as both a component and a native test hold one.
+// Holds a configured policy, for a component and a native test alike.
 
 import { DECIDE, VIEW } from "./kinds.js";
 import { Setup } from "./setup.js";

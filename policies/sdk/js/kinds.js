@@ -1,4 +1,4 @@
-// The four kinds of policy.
+// Defines the four kinds of policy.
 
 import { PolicyError } from "./host.js";
 import { Host, Node, RunningJob, WaitingJob } from "./rows.js";
@@ -15,10 +15,10 @@ import { checkNumbers } from "./table.js";
 
 const MAX_KEYS = 4;
 
-// Symbols, so that no name of an author's can clash with them.
+// These keys are symbols, so that they cannot clash with any name that an author chooses.
 /** The class of a kind's rows. */
 export const VIEW = Symbol("view");
-/** The method that gives a kind's answer, if it is one that the contract allows. */
+/** The method that returns a kind's answer, or throws if the contract does not allow it. */
 export const DECIDE = Symbol("decide");
 
 /** @type {(policy: object, what: string) => PolicyError} */
@@ -47,7 +47,7 @@ export class Priority {
   [VIEW] = WaitingJob;
 
   /**
-   * The highest score starts first, and ties go by id.
+   * Scores a job. The job with the highest score starts first, and ties go by id.
    * @param {WaitingJob} job
    * @returns {number}
    */
@@ -56,7 +56,7 @@ export class Priority {
   }
 
   /**
-   * A whole batch. Override it to work on the facts once, or on whole columns.
+   * Handles a whole batch. Override this to read the facts only once, or whole columns.
    * @param {Table<WaitingJob>} jobs
    */
   scores(jobs) {
@@ -64,7 +64,7 @@ export class Priority {
   }
 
   /**
-   * What makes up a score; `cjobs -l` shows it.
+   * Returns the terms that make up a job's score, which `cjobs -l` shows.
    * @param {WaitingJob} job
    * @returns {Terms}
    */
@@ -83,7 +83,7 @@ export class FairShare {
   [VIEW] = Node;
 
   /**
-   * A factor for each node; the user with the largest has the next turn.
+   * Returns a factor for each node. The user with the largest factor has the next turn.
    * @param {Table<Node>} tree
    * @returns {number[]}
    */
@@ -92,7 +92,7 @@ export class FairShare {
   }
 
   /**
-   * What makes up a factor.
+   * Returns the terms that make up a node's factor.
    * @param {Node} node
    * @returns {Terms}
    */
@@ -106,12 +106,12 @@ export class FairShare {
   }
 }
 
-/** Chooses which running jobs make room for a waiting one. Define `victims`. */
+/** Chooses which running jobs are preempted for a waiting job. Define `victims`. */
 export class Preemption {
   [VIEW] = RunningJob;
 
   /**
-   * Row numbers, the first choice first; see `Table.sortedBy`. A row left out is spared.
+   * Returns row numbers, the first victim first (see `Table.sortedBy`). Other jobs are spared.
    * @param {Table<RunningJob>} running
    * @returns {number[]}
    */
@@ -120,7 +120,7 @@ export class Preemption {
   }
 
   /**
-   * What gives a job its place.
+   * Returns the terms that explain a job's place among the victims.
    * @param {RunningJob} job
    * @returns {Terms}
    */
@@ -140,7 +140,7 @@ export class HostOrder {
   [VIEW] = Host;
 
   /**
-   * Up to four keys. The host with the smallest is taken first; `null` vetoes the host.
+   * Returns up to four keys, or `null` to veto the host. The smallest keys go first.
    * @param {Host} host
    * @returns {Keys | null}
    */
@@ -149,7 +149,7 @@ export class HostOrder {
   }
 
   /**
-   * A whole batch. Override it to work on the facts once, or on whole columns.
+   * Handles a whole batch. Override this to read the facts only once, or whole columns.
    * @param {Table<Host>} hosts
    * @returns {Ranking}
    */
@@ -172,7 +172,7 @@ export class HostOrder {
   }
 
   /**
-   * What makes up a host's keys.
+   * Returns the terms that make up a host's keys.
    * @param {Host} host
    * @returns {Terms}
    */

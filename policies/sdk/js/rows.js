@@ -1,4 +1,4 @@
-// The columns of each kind of row, as typed properties. The contract says what each means.
+// Presents each kind of row's columns as typed properties. The contract says what they mean.
 
 import { Row } from "./table.js";
 
@@ -63,7 +63,7 @@ export class WaitingJob extends Job {
   }
 }
 
-/** What a victim would suffer: the values of `RunningJob.action`. */
+/** What would be done to a victim: the values of `RunningJob.action`. */
 export const Action = Object.freeze({ SUSPEND: 0, REQUEUE: 1, CANCEL: 2 });
 
 /** A row of `preemption`. */
@@ -74,7 +74,7 @@ export class RunningJob extends Job {
   get firstHost() { return this.text("first-host"); }
   get usableSlots() { return this.get("usable-slots"); }
 
-  /** The job that needs the room: `waiting.slots` is the fact `job.slots`. */
+  /** The job that would preempt this job: `waiting.slots` is the fact `job.slots`. */
   get waiting() {
     return new Job(this.table.jobFacts, 0);
   }
@@ -89,7 +89,7 @@ export class Node extends Row {
   get usage() { return this.get("usage"); }
   get runningSlots() { return this.get("running-slots"); }
 
-  /** The row number of its parent, which comes before it; `null` for the root. */
+  /** The row number of the node's parent, which is an earlier row; `null` for the root. */
   get parent() {
     const parent = this.get("parent");
     return parent >= 0 ? parent : null;

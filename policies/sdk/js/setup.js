@@ -1,4 +1,4 @@
-// Configuration: reading params, and saying what the policy reads.
+// Lets a policy read its params, and ask for the columns and facts that it needs.
 
 import { PolicyError } from "./host.js";
 
@@ -28,10 +28,10 @@ function addNames(method, known, names) {
 }
 
 /**
- * What a policy's constructor works with.
+ * The argument of a policy's constructor.
  *
- * A param with no fallback must be given. One that the constructor never asks for is refused, so a
- * misspelt one is not lost in silence.
+ * A param with no fallback must be given. A param that the constructor never asks for is refused,
+ * so that a misspelt param does not go unnoticed.
  */
 export class Setup {
   #params;
@@ -45,7 +45,7 @@ export class Setup {
   }
 
   /**
-   * Configures a policy, and tells what it asked to read.
+   * Configures a policy, and returns it with the columns and facts that it asked for.
    * @internal
    * @template P
    * @param {new (setup: Setup) => P} Kind
@@ -80,7 +80,7 @@ export class Setup {
   }
 
   /**
-   * A param that is a number.
+   * Reads a param that is a number.
    * @param {string} key
    * @param {number} [fallback]
    */
@@ -89,7 +89,7 @@ export class Setup {
   }
 
   /**
-   * A param that is yes or no.
+   * Reads a param that is yes or no.
    * @param {string} key
    * @param {boolean} [fallback]
    */
@@ -98,7 +98,7 @@ export class Setup {
   }
 
   /**
-   * A param as it was written.
+   * Reads a param as it was written.
    * @param {string} key
    * @param {string} [fallback]
    */
@@ -107,7 +107,7 @@ export class Setup {
   }
 
   /**
-   * Every item of a param that is a list of numbers.
+   * Reads every item of a param that is a list of numbers.
    * @param {string} key
    */
   numbers(key) {
@@ -115,7 +115,7 @@ export class Setup {
   }
 
   /**
-   * Every item of a param that is a list.
+   * Reads every item of a param that is a list.
    * @param {string} key
    */
   texts(key) {
@@ -123,7 +123,7 @@ export class Setup {
     return this.#params.filter((param) => param.key === key).map((param) => param.value);
   }
 
-  /** The keys of all params, for a policy whose keys the site chooses. */
+  /** Returns the keys of all params, for a policy whose keys the site chooses. */
   keys() {
     return [...new Set(this.#params.map((param) => param.key))];
   }

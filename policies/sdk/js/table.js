@@ -1,13 +1,13 @@
-// A call's input, seen a row at a time.
+// Presents the input of a call as a table of rows.
 
 import { PolicyError, text } from "./host.js";
 
-/** @typedef {number[]} Keys Sort keys, compared in turn, the smaller first. */
+/** @typedef {number[]} Keys Sort keys, which are compared in turn. The smaller sorts first. */
 /** @typedef {Record<string, number[]>} Gathered */
 
 /**
- * Names the lists of a call. A name that is not there falls through to the prototype, which says
- * how to ask for it; so a read that succeeds pays for no check.
+ * Makes a call's columns or facts readable by name. A missing name falls through to the prototype,
+ * whose error says how to ask for it, so a read that succeeds pays for no check.
  * @param {[string, number[]][]} entries
  * @param {"columns" | "facts"} method
  * @returns {Gathered}
@@ -24,7 +24,7 @@ export function gathered(entries, method, prefix = "") {
 }
 
 /**
- * Refuses NaN, and what is no number at all, on which the bindings would trap.
+ * Refuses NaN, and any value that is not a number, which would make the bindings trap.
  * @param {string} what
  * @param {number[]} values
  */
@@ -65,9 +65,9 @@ export class Table {
     this.#View = View;
     /** The number of rows. */
     this.length = length;
-    /** Whole columns by name, which is the fastest way to read one. */
+    /** Whole columns by name. Reading these is faster than reading row by row. */
     this.columns = columns;
-    /** All the values of each fact, for those that are lists. */
+    /** All the values of each fact, for the facts that are lists. */
     this.facts = facts;
   }
 
@@ -81,7 +81,7 @@ export class Table {
   }
 
   /**
-   * What `each` gives for every row, in order.
+   * Calls `each` on every row in order, and returns the results.
    * @template T
    * @param {(row: R) => T} each
    */
@@ -95,7 +95,7 @@ export class Table {
   }
 
   /**
-   * A fact that is a number.
+   * Returns a fact that is a number.
    * @param {string} name
    */
   fact(name) {
@@ -103,7 +103,7 @@ export class Table {
   }
 
   /**
-   * A fact that is text.
+   * Returns a fact that is text.
    * @param {string} name
    */
   factText(name) {
@@ -111,7 +111,7 @@ export class Table {
   }
 
   /**
-   * Row numbers by ascending keys, without the rows for which `keys` gives `null`.
+   * Sorts the row numbers by their keys, leaving out rows for which `keys` returns `null`.
    * @param {(row: R) => Keys | null} keys
    */
   sortedBy(keys) {
@@ -122,7 +122,7 @@ export class Table {
   }
 
   /**
-   * A fact has one value, so the facts `job.COLUMN` make a table of one row.
+   * Presents the facts `job.COLUMN` as a table of one row, since each has one value.
    * @internal
    */
   get jobFacts() {
@@ -142,14 +142,14 @@ export class Row {
    * @param {number} number
    */
   constructor(table, number) {
-    /** The table that it is part of. */
+    /** The table that the row belongs to. */
     this.table = table;
-    /** Its place in the table. */
+    /** The row's position in the table, counting from 0. */
     this.number = number;
   }
 
   /**
-   * Any column, as a number.
+   * Returns any column as a number.
    * @param {string} column
    */
   get(column) {
@@ -157,7 +157,7 @@ export class Row {
   }
 
   /**
-   * The string in any text column.
+   * Returns the string in any text column.
    * @param {string} column
    */
   text(column) {
@@ -165,7 +165,7 @@ export class Row {
   }
 
   /**
-   * A fact that is a number. `row.table` has the others.
+   * Returns a fact that is a number. `row.table` has methods for the other facts.
    * @param {string} name
    */
   fact(name) {

@@ -10,7 +10,7 @@ import { compareKeys } from "./table.js";
 
 /** @typedef {number | string | boolean} Value */
 /**
- * Params, or columns and facts, by name. One value stands for a list of one.
+ * Params, or columns and facts, by name. A single value stands for a list of one item.
  * @typedef {Record<string, Value | Value[]>} Values
  */
 
@@ -23,7 +23,7 @@ host.text = (symbol) => {
 };
 
 /**
- * A number as it is, and for a string a symbol, made up as Capstan would.
+ * Returns a number unchanged, and gives a string a symbol, as Capstan would.
  * @param {Value} value
  */
 function cell(value) {
@@ -50,7 +50,7 @@ export class Trial {
   }
 
   /**
-   * The scores, factors, victims or ranking. An answer that Capstan would refuse throws.
+   * Returns the scores, factors, victims or ranking. Throws if Capstan would refuse them.
    * @param {Values} values
    */
   decide(values) {
@@ -58,7 +58,7 @@ export class Trial {
   }
 
   /**
-   * The terms of one row.
+   * Returns the terms that explain one row.
    * @param {Values} values
    * @param {number} row
    */
@@ -83,7 +83,7 @@ export class Trial {
 }
 
 /**
- * Row numbers in the order in which Capstan would try the hosts.
+ * Returns row numbers in the order in which Capstan would try the hosts.
  * @param {Ranking} ranking
  */
 export function order({ keys, vetoed }) {

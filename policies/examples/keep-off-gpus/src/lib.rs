@@ -1,7 +1,9 @@
+//! This host-order policy keeps small jobs off the hosts that have GPUs.
+
 use capstan_policy::{Column, Fact, HostOrder, Keys, Result, Row, Setup};
 
-/// A job that asks for no GPU takes hosts without GPUs first. If it has fewer slots than the param
-/// `min_slots`, it takes no other.
+/// A job that asks for no GPU takes hosts without GPUs first. If the job also has fewer slots than
+/// the param `min_slots`, it never takes a host with GPUs.
 struct KeepOffGpus {
     min_slots: f64,
     gpus: Column,
@@ -23,8 +25,10 @@ impl HostOrder for KeepOffGpus {
 
     fn keys(&self, host: Row<'_>) -> Option<Keys> {
         let wastes_gpus = host[self.gpus] > 0.0 && host[self.job_gpus] == 0.0;
-        let is_vetoed = wastes_gpus && host[self.job_slots] < self.min_slots;
-        (!is_vetoed).then(|| Keys::from([wastes_gpus.into(), host[self.load]]))
+        if wastes_gpus && host[self.job_slots] < self.min_slots {
+            return None;
+        }
+        Some(Keys::from([wastes_gpus.into(), host[self.load]]))
     }
 }
 

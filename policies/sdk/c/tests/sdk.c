@@ -1,3 +1,5 @@
+// Tests the C SDK natively.
+
 #include <assert.h>
 #include <capstan_testing.h>
 #include <math.h>

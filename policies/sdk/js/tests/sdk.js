@@ -1,3 +1,5 @@
+// Tests the JavaScript SDK natively.
+
 import assert from "node:assert/strict";
 import test from "node:test";
 
@@ -6,7 +8,7 @@ import { Action, FairShare, HostOrder, Preemption, Priority, Setup } from "../in
 import { order, Trial } from "../testing.js";
 
 /**
- * A trial of a policy that asks for those names, and has those functions as its methods.
+ * Makes a trial of a policy that asks for the given names, and has the given methods.
  * @param {any} Kind
  * @param {{ columns: string[], facts?: string[] }} needs
  * @param {Record<string, (input: any) => unknown>} methods

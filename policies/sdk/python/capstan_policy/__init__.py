@@ -1,7 +1,7 @@
 """Write a Capstan scheduling policy in Python.
 
-In policy.py, derive a class from `Priority`, `FairShare`, `Preemption` or `HostOrder`, or one from
-each of several. `wit/1.0.0/policy.wit` lists the columns and facts that each can read.
+In policy.py, derive a class from `Priority`, `FairShare`, `Preemption` or `HostOrder`, or one class
+for each of several kinds. `wit/1.0.0/policy.wit` lists the columns and facts of each kind.
 
     class WidestFirst(Priority):
         def __init__(self, setup: Setup) -> None:

@@ -1,4 +1,4 @@
-"""Joins the classes in policy.py to the component's exports. It is componentize-py's app."""
+"""Connects the classes in policy.py to the component's exports, as componentize-py's app module."""
 
 import os
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _PROJECT = os.path.dirname(policy.__file__) + "/"
 
 
 def _describe(error: BaseException) -> str:
-    """The message, after the innermost line of the author's that led to it."""
+    """Returns an error's message, after the last line of the author's code that led to it."""
     place = ""
     for frame, line in walk_tb(error.__traceback__):
         file = frame.f_code.co_filename
@@ -33,7 +33,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _guarded(call: Callable[[], T]) -> T:
-    """Makes any exception the call's error. One that escaped would be a trap with no message."""
+    """Turns any exception into the call's error. Otherwise it would be a trap with no message."""
     try:
         return call()
     except BaseException as error:
@@ -41,7 +41,7 @@ def _guarded(call: Callable[[], T]) -> T:
 
 
 def _find_class(kind: Kind) -> Kind:
-    """The class of that kind in policy.py, leaving out those that another derives from."""
+    """Finds policy.py's class of the given kind, ignoring the base classes of its other classes."""
     classes = {value for value in vars(policy).values() if isinstance(value, type)}
     found = [each for each in classes if issubclass(each, kind) and each.__module__ == "policy"]
     found = [each for each in found if classes.isdisjoint(each.__subclasses__())]
@@ -51,7 +51,7 @@ def _find_class(kind: Kind) -> Kind:
 
 
 class _Export:
-    """The bindings may make an object for each call, so the configured policy is on the class."""
+    """An exported interface. The policy is kept on the class, as each call may get a new object."""
 
     kind: Kind
     instance: Instance[Any, Any]
@@ -71,7 +71,7 @@ class _Export:
         return [Term(name, value) for name, value in terms.items()]
 
 
-# componentize-py looks these up by name, and only those of the world that it builds.
+# componentize-py looks these classes up by name, but only for the world that it builds.
 
 
 class Priority(_Export):

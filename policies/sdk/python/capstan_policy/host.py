@@ -1,4 +1,4 @@
-"""Calls from a policy to Capstan, and what stands in for them in a native test."""
+"""Wraps the calls from a policy to Capstan, and stands in for Capstan in a native test."""
 
 import sys
 
@@ -30,4 +30,4 @@ class _Texts(dict[float, str]):
 
 
 texts = _Texts({0.0: ""})
-"""The string behind each symbol. Capstan is asked once for each."""
+"""The string that each symbol stands for. Capstan is asked only once for each symbol."""

@@ -1,4 +1,4 @@
-"""A configured policy, as both a component and a native test hold one."""
+"""Holds a configured policy, for a component and a native test alike."""
 
 from collections.abc import Iterable, Sequence
 from typing import Generic
@@ -19,15 +19,15 @@ class Instance(Generic[R, A]):
         self.columns, self.facts = setup._finish()
 
     def table(self, rows: int, columns: Lists, facts: Lists) -> Table[R]:
-        """Gives names to lists that are in the order in which the policy asked."""
+        """Makes a table from lists that are in the order in which the policy asked for them."""
         named_columns = Gathered(zip(self.columns, columns, strict=True), "columns")
         named_facts = Gathered(zip(self.facts, facts, strict=True), "facts")
         return Table(self.policy._view, rows, named_columns, named_facts)
 
     def decide(self, table: Table[R]) -> A:
-        """The policy's answer, checked."""
+        """Returns the policy's answer, after checking it."""
         return self.policy._decide(table)
 
     def explain(self, table: Table[R], row: int) -> dict[str, float]:
-        """The terms of one row, as strings and floats."""
+        """Returns the terms that explain one row, as strings and floats."""
         return {str(name): float(value) for name, value in self.policy.explain(table[row]).items()}

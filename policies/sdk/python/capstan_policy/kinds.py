@@ -1,4 +1,4 @@
-"""The four kinds of policy."""
+"""Defines the four kinds of policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,13 @@ R = TypeVar("R", bound=Row)
 A = TypeVar("A")
 
 Terms = Mapping[str, float]
-"""The named parts of an explanation, shown to users as they stand."""
+"""The named parts of an explanation, which users see unchanged."""
 
 MAX_KEYS = 4
 
 
 class Ranking(NamedTuple):
-    """The answer about a batch of hosts: up to four lists with a key for each, and the vetoes."""
+    """The answer about a batch of hosts: up to four lists with a key per host, and the vetoes."""
 
     keys: list[list[float]]
     vetoed: list[int]
@@ -43,7 +43,7 @@ def _row_numbers(numbers: Sequence[int], table: Table[Row]) -> list[int]:
 
 
 class Policy(ABC, Generic[R, A]):
-    """What the kinds share: rows of the type `R` go in, and an answer of the type `A` comes out."""
+    """The base of every kind. Rows of the type `R` go in, and an answer of type `A` comes out."""
 
     _view: type[R]
 
@@ -52,11 +52,11 @@ class Policy(ABC, Generic[R, A]):
 
     @abstractmethod
     def explain(self, row: R, /) -> Terms:
-        """What makes up the answer about one row."""
+        """Returns the terms that make up the answer about one row."""
 
     @abstractmethod
     def _decide(self, table: Table[R]) -> A:
-        """The answer, if it is one that the contract allows."""
+        """Returns the answer, or raises if the contract does not allow it."""
 
 
 class Priority(Policy[WaitingJob, list[float]]):
@@ -65,15 +65,15 @@ class Priority(Policy[WaitingJob, list[float]]):
     _view = WaitingJob
 
     def score(self, job: WaitingJob, /) -> float:
-        """The highest score starts first, and ties go by id."""
+        """Scores a job. The job with the highest score starts first, and ties go by id."""
         raise PolicyError(f"{type(self).__name__} defines neither `score` nor `scores`")
 
     def scores(self, jobs: Table[WaitingJob], /) -> Sequence[float]:
-        """A whole batch. Override it to work on the facts once, or on whole columns."""
+        """Handles a whole batch. Override this to read the facts only once, or whole columns."""
         return list(map(self.score, jobs))
 
     def explain(self, job: WaitingJob, /) -> Terms:
-        """What makes up a score; `cjobs -l` shows it."""
+        """Returns the terms that make up a job's score, which `cjobs -l` shows."""
         return {"score": self.scores(job.table)[job.number]}
 
     def _decide(self, table: Table[WaitingJob]) -> list[float]:
@@ -87,10 +87,10 @@ class FairShare(Policy[Node, list[float]]):
 
     @abstractmethod
     def factors(self, tree: Table[Node], /) -> Sequence[float]:
-        """A factor for each node; the user with the largest has the next turn."""
+        """Returns a factor for each node. The user with the largest factor has the next turn."""
 
     def explain(self, node: Node, /) -> Terms:
-        """What makes up a factor."""
+        """Returns the terms that make up a node's factor."""
         return {"factor": self.factors(node.table)[node.number]}
 
     def _decide(self, table: Table[Node]) -> list[float]:
@@ -98,16 +98,16 @@ class FairShare(Policy[Node, list[float]]):
 
 
 class Preemption(Policy[RunningJob, list[int]]):
-    """Chooses which running jobs make room for a waiting one."""
+    """Chooses which running jobs are preempted for a waiting job."""
 
     _view = RunningJob
 
     @abstractmethod
     def victims(self, running: Table[RunningJob], /) -> Sequence[int]:
-        """Row numbers, the first choice first; see `Table.sorted_by`. A row left out is spared."""
+        """Returns row numbers, first victim first (see `Table.sorted_by`). Others are spared."""
 
     def explain(self, job: RunningJob, /) -> Terms:
-        """What gives a job its place."""
+        """Returns the terms that explain a job's place among the victims."""
         victims = self.victims(job.table)
         return {"place": victims.index(job.number) + 1} if job.number in victims else {"spared": 1}
 
@@ -121,18 +121,18 @@ class HostOrder(Policy[Host, Ranking]):
     _view = Host
 
     def keys(self, host: Host, /) -> Keys | None:
-        """Up to four keys. The host with the smallest is taken first; `None` vetoes the host."""
+        """Returns up to four keys, or `None` to veto the host. The smallest keys go first."""
         raise PolicyError(f"{type(self).__name__} defines neither `keys` nor `rank`")
 
     def rank(self, hosts: Table[Host], /) -> Ranking:
-        """A whole batch. Override it to work on the facts once, or on whole columns."""
+        """Handles a whole batch. Override this to read the facts only once, or whole columns."""
         answers = list(map(self.keys, hosts))
         columns = zip_longest(*(() if keys is None else keys for keys in answers), fillvalue=0.0)
         vetoed = [number for number, keys in enumerate(answers) if keys is None]
         return Ranking(list(map(list, columns)), vetoed)
 
     def explain(self, host: Host, /) -> Terms:
-        """What makes up a host's keys."""
+        """Returns the terms that make up a host's keys."""
         keys, vetoed = self.rank(host.table)
         if host.number in vetoed:
             return {"vetoed": 1}

@@ -1,4 +1,4 @@
-"""The columns of each kind of row, as typed attributes. The contract says what each means."""
+"""Presents each kind of row's columns as typed attributes. The contract says what they mean."""
 
 from enum import IntEnum
 from typing import cast
@@ -6,7 +6,7 @@ from typing import cast
 from .host import texts
 from .table import Row
 
-# Each reader goes to the column itself, since a second call would double the cost of a read.
+# Each property reads the column directly, since a second call would double the cost of a read.
 
 
 def _number(name: str) -> float:
@@ -73,7 +73,7 @@ class WaitingJob(Job):
 
 
 class Action(IntEnum):
-    """What a victim would suffer."""
+    """What would be done to a victim."""
 
     SUSPEND = 0
     REQUEUE = 1
@@ -97,7 +97,7 @@ class RunningJob(Job):
 
     @property
     def waiting(self) -> Job:
-        """The job that needs the room: `waiting.slots` is the fact `job.slots`."""
+        """The job that would preempt this job: `waiting.slots` is the fact `job.slots`."""
         return Job(self.table._job_facts, 0)
 
 
@@ -115,7 +115,7 @@ class Node(Row):
 
     @property
     def parent(self) -> int | None:
-        """The row number of its parent, which comes before it; `None` for the root."""
+        """The row number of the node's parent, which is an earlier row; `None` for the root."""
         parent = int(self["parent"])
         return parent if parent >= 0 else None
 

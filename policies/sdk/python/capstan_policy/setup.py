@@ -1,4 +1,4 @@
-"""Configuration: reading params, and saying what the policy reads."""
+"""Lets a policy read its params, and ask for the columns and facts that it needs."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -34,10 +34,10 @@ def _names(method: str, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Setup:
-    """What a policy's `__init__` works with.
+    """The argument of a policy's `__init__`.
 
-    A param with no default must be given. One that `__init__` never asks for is refused, so a
-    misspelt one is not lost in silence.
+    A param with no default must be given. A param that `__init__` never asks for is refused, so
+    that a misspelt param does not go unnoticed.
     """
 
     def __init__(self, params: Iterable[tuple[str, str]]) -> None:
@@ -57,28 +57,28 @@ class Setup:
         self._facts += _names("facts", names)
 
     def number(self, key: str, default: float | None = None) -> float:
-        """A param that is a number."""
+        """Reads a param that is a number."""
         return self._single(key, default, _number)
 
     def flag(self, key: str, default: bool | None = None) -> bool:
-        """A param that is yes or no."""
+        """Reads a param that is yes or no."""
         return self._single(key, default, _flag)
 
     def text(self, key: str, default: str | None = None) -> str:
-        """A param as it was written."""
+        """Reads a param as it was written."""
         return self._single(key, default, lambda _, text: text)
 
     def numbers(self, key: str) -> list[float]:
-        """Every item of a param that is a list of numbers."""
+        """Reads every item of a param that is a list of numbers."""
         return [_number(key, text) for text in self.texts(key)]
 
     def texts(self, key: str) -> list[str]:
-        """Every item of a param that is a list."""
+        """Reads every item of a param that is a list."""
         self._asked.append(key)
         return list(self._params.get(key, ()))
 
     def keys(self) -> list[str]:
-        """The keys of all params, for a policy whose keys the site chooses."""
+        """Returns the keys of all params, for a policy whose keys the site chooses."""
         return list(self._params)
 
     def _single(self, key: str, default: T | None, parse: Callable[[str, str], T]) -> T:
@@ -92,7 +92,7 @@ class Setup:
         return default
 
     def _finish(self) -> tuple[list[str], list[str]]:
-        """The columns and the facts that were asked for, each once."""
+        """Refuses unknown params, and returns the columns and facts asked for, each only once."""
         for key in self._params:
             if key not in self._asked:
                 known = ", ".join(dict.fromkeys(self._asked)) or "none"

@@ -1,4 +1,4 @@
-"""A call's input, seen a row at a time."""
+"""Presents the input of a call as a table of rows."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from .host import PolicyError, texts
 R = TypeVar("R", bound="Row", covariant=True)
 
 Keys = Sequence[float]
-"""Sort keys, compared in turn, the smaller first."""
+"""Sort keys. They are compared in turn, and the smaller key sorts first."""
 
 
 def check_numbers(what: str, values: Iterable[float]) -> None:
-    """Refuses NaN, and what is no number at all, on which the bindings would trap."""
+    """Refuses NaN, and any value that is not a number, which would make the bindings trap."""
     try:
         if any(map(isnan, values)):
             raise PolicyError(f"a {what} is NaN")
@@ -26,7 +26,7 @@ def check_numbers(what: str, values: Iterable[float]) -> None:
 
 
 class Gathered(dict[str, Sequence[float]]):
-    """Values by name. One that is not there was not asked for, and the error says how to."""
+    """Columns or facts by name. Reading a missing name raises an error that says how to ask."""
 
     def __init__(
         self, values: Iterable[tuple[str, Sequence[float]]], method: str, prefix: str = ""
@@ -57,23 +57,23 @@ class Table(Generic[R]):
         return self._view(self, self._numbers[number])
 
     def column(self, name: str) -> Sequence[float]:
-        """A whole column, which is the fastest way to read one."""
+        """Returns a whole column, which is faster than reading it row by row."""
         return self._columns[name]
 
     def fact(self, name: str) -> float:
-        """A fact that is a number."""
+        """Returns a fact that is a number."""
         return self._facts[name][0]
 
     def fact_text(self, name: str) -> str:
-        """A fact that is text."""
+        """Returns a fact that is text."""
         return texts[self._facts[name][0]]
 
     def fact_list(self, name: str) -> Sequence[float]:
-        """All the values of a fact that is a list."""
+        """Returns all the values of a fact that is a list."""
         return self._facts[name]
 
     def sorted_by(self, keys: Callable[[R], Keys | None]) -> list[int]:
-        """Row numbers by ascending keys, without the rows for which `keys` gives `None`."""
+        """Sorts the row numbers by their keys, leaving out rows for which `keys` returns `None`."""
         answers = enumerate(map(keys, self))
         keyed = {number: tuple(key) for number, key in answers if key is not None}
         check_numbers("sort key", chain.from_iterable(keyed.values()))
@@ -81,7 +81,7 @@ class Table(Generic[R]):
 
     @cached_property
     def _job_facts(self) -> Table[Row]:
-        """A fact has one value, so the facts `job.COLUMN` make a table of one row."""
+        """Presents the facts `job.COLUMN` as a table of one row, since each has one value."""
         facts = self._facts
         names = (name for name in facts if name.startswith("job."))
         job = ((name.removeprefix("job."), facts[name]) for name in names)
@@ -101,11 +101,11 @@ class Row:
         return self.table._columns[column][self.number]
 
     def text(self, column: str) -> str:
-        """The string in any text column."""
+        """Returns the string in any text column."""
         return texts[self.table._columns[column][self.number]]
 
     def fact(self, name: str) -> float:
-        """A fact that is a number. `row.table` has the others."""
+        """Returns a fact that is a number. `row.table` has methods for the other facts."""
         return self.table._facts[name][0]
 
     @property

@@ -10,7 +10,7 @@ from .table import Table
 
 Value = float | str
 Values = Mapping[str, Value | Sequence[Value]]
-"""Params, or columns and facts, by name. One value stands for a list of one."""
+"""Params, or columns and facts, by name. A single value stands for a list of one item."""
 
 
 def _items(given: Value | Sequence[Value]) -> Sequence[Value]:
@@ -18,7 +18,7 @@ def _items(given: Value | Sequence[Value]) -> Sequence[Value]:
 
 
 def _cell(value: Value) -> float:
-    """A number as it is, and for a string a symbol, made up as Capstan would."""
+    """Returns a number unchanged, and gives a string a symbol, as Capstan would."""
     if not isinstance(value, str):
         return float(value)
     symbol = next((symbol for symbol, text in texts.items() if text == value), float(len(texts)))
@@ -34,11 +34,11 @@ class Trial(Generic[R, A]):
         self._instance = Instance(kind, pairs)
 
     def decide(self, values: Values) -> A:
-        """The scores, factors, victims or ranking. An answer that Capstan would refuse raises."""
+        """Returns the scores, factors, victims or ranking. Raises if Capstan would refuse them."""
         return self._instance.decide(self._table(values))
 
     def explain(self, values: Values, row: int) -> dict[str, float]:
-        """The terms of one row."""
+        """Returns the terms that explain one row."""
         return self._instance.explain(self._table(values), row)
 
     def _table(self, values: Values) -> Table[R]:
@@ -55,6 +55,6 @@ class Trial(Generic[R, A]):
 
 
 def order(ranking: Ranking) -> list[int]:
-    """Row numbers in the order in which Capstan would try the hosts."""
+    """Returns row numbers in the order in which Capstan would try the hosts."""
     rows = list(zip(*ranking.keys, strict=True))
     return sorted((n for n in range(len(rows)) if n not in ranking.vetoed), key=rows.__getitem__)

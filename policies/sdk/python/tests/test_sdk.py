@@ -1,3 +1,5 @@
+"""Tests the Python SDK natively."""
+
 import math
 import unittest
 
@@ -14,7 +16,7 @@ from capstan_policy.testing import Trial, order
 
 
 def policy(kind, columns=(), facts=(), **methods):
-    """A trial of a policy that asks for those names, and has those functions as its methods."""
+    """Makes a trial of a policy that asks for the given names, and has the given methods."""
 
     def configure(_, setup):
         setup.columns(*columns)

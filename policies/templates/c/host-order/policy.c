@@ -1,4 +1,4 @@
-// Preferred hosts first, then the fullest, which keeps whole hosts free for wide jobs.
+// Takes preferred hosts first, then the fullest, to keep whole hosts free for wide jobs.
 
 #include <capstan_policy.h>
 
@@ -9,7 +9,7 @@ static void configure(capstan_setup *setup) {
     free_slots = capstan_column(setup, "free-slots");
 }
 
-// Up to four keys. The host with the smallest is taken first; `.excluded = true` vetoes the host.
+// Returns up to four keys. The smallest keys go first, and `.excluded = true` vetoes the host.
 static capstan_keys keys(capstan_row host) {
     return (capstan_keys){.key = {-capstan_get(host, preference), capstan_get(host, free_slots)}};
 }

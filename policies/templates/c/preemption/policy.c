@@ -1,4 +1,4 @@
-// Victims from the lowest queue first, and among those the ones that have run least.
+// Takes victims from the lowest queue first, and within it the jobs that have run least.
 
 #include <capstan_policy.h>
 
@@ -9,7 +9,7 @@ static void configure(capstan_setup *setup) {
     run_time = capstan_column(setup, "run-time");
 }
 
-// The job with the smallest keys gives way first. `.excluded = true` spares the job.
+// The job with the smallest keys is the first victim. `.excluded = true` spares the job.
 static capstan_keys keys(capstan_row job) {
     return (capstan_keys){.key = {capstan_get(job, tier), capstan_get(job, run_time)}};
 }

@@ -1,4 +1,4 @@
-// The shortest run limit first. Jobs past the param `horizon_s` go last, as they arrived.
+// Starts the shortest run limit first. Jobs over the param `horizon_s` go last, by arrival.
 
 #include <capstan_policy.h>
 #include <math.h>
@@ -11,7 +11,7 @@ static void configure(capstan_setup *setup) {
     horizon_s = capstan_param_number(setup, "horizon_s", 7 * 86400);
 }
 
-// The highest score starts first, and ties go by id.
+// Scores a job. The job with the highest score starts first, and ties go by id.
 static double score(capstan_row job) { return -fmin(capstan_get(job, run_limit), horizon_s); }
 
 CAPSTAN_PRIORITY(.configure = configure, .score = score);

@@ -1,7 +1,7 @@
 import { HostOrder } from "capstan-policy";
 /** @import { Host, Setup } from "capstan-policy" */
 
-/** Preferred hosts first, then the fullest, which keeps whole hosts free for wide jobs. */
+/** Takes preferred hosts first, then the fullest, to keep whole hosts free for wide jobs. */
 export class Pack extends HostOrder {
   /** @param {Setup} setup */
   constructor(setup) {
@@ -10,7 +10,7 @@ export class Pack extends HostOrder {
   }
 
   /**
-   * Up to four keys. The host with the smallest is taken first; `null` vetoes the host.
+   * Returns up to four keys, or `null` to veto the host. The smallest keys go first.
    * @param {Host} host
    */
   keys(host) {

@@ -1,7 +1,7 @@
 import { Preemption } from "capstan-policy";
 /** @import { RunningJob, Setup, Table } from "capstan-policy" */
 
-/** Victims from the lowest queue first, and among those the ones that have run least. */
+/** Takes victims from the lowest queue first, and within it the jobs that have run least. */
 export class YoungestFirst extends Preemption {
   /** @param {Setup} setup */
   constructor(setup) {
@@ -10,7 +10,7 @@ export class YoungestFirst extends Preemption {
   }
 
   /**
-   * The job with the smallest keys gives way first. `null` in place of the keys spares a job.
+   * The job with the smallest keys is the first victim. `null` in place of the keys spares a job.
    * @param {Table<RunningJob>} running
    */
   victims(running) {

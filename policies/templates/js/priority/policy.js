@@ -1,7 +1,7 @@
 import { Priority } from "capstan-policy";
 /** @import { Setup, WaitingJob } from "capstan-policy" */
 
-/** The shortest run limit first. Jobs past the param `horizon_s` go last, as they arrived. */
+/** Starts the shortest run limit first. Jobs over the param `horizon_s` go last, by arrival. */
 export class ShortestFirst extends Priority {
   /** @param {Setup} setup */
   constructor(setup) {
@@ -11,7 +11,7 @@ export class ShortestFirst extends Priority {
   }
 
   /**
-   * The highest score starts first, and ties go by id.
+   * Scores a job. The job with the highest score starts first, and ties go by id.
    * @param {WaitingJob} job
    */
   score(job) {

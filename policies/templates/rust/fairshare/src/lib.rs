@@ -1,3 +1,5 @@
+//! This crate is a fair-share policy for Capstan.
+
 use capstan_policy::{Column, FairShare, Result, Setup, Table};
 
 /// A node's factor is its parent's, times its shares / (1 + its decayed slot-hours).

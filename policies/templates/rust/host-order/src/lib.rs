@@ -1,6 +1,8 @@
+//! This crate is a host-order policy for Capstan.
+
 use capstan_policy::{Column, HostOrder, Keys, Result, Row, Setup};
 
-/// Preferred hosts first, then the fullest, which keeps whole hosts free for wide jobs.
+/// Takes preferred hosts first, then the fullest, to keep whole hosts free for wide jobs.
 struct Pack {
     preference: Column,
     free_slots: Column,
@@ -11,7 +13,7 @@ impl HostOrder for Pack {
         Ok(Self { preference: setup.column("preference"), free_slots: setup.column("free-slots") })
     }
 
-    /// Up to four keys. The host with the smallest is taken first; `None` vetoes the host.
+    /// Returns up to four keys, or `None` to veto the host. The smallest keys go first.
     fn keys(&self, host: Row<'_>) -> Option<Keys> {
         Some(Keys::from([-host[self.preference], host[self.free_slots]]))
     }

@@ -1,6 +1,8 @@
+//! This crate is a preemption policy for Capstan.
+
 use capstan_policy::{Column, Keys, Preemption, Result, Setup, Table};
 
-/// Victims from the lowest queue first, and among those the ones that have run least.
+/// Takes victims from the lowest queue first, and within it the jobs that have run least.
 struct YoungestFirst {
     tier: Column,
     run_time: Column,
@@ -11,7 +13,7 @@ impl Preemption for YoungestFirst {
         Ok(Self { tier: setup.column("tier"), run_time: setup.column("run-time") })
     }
 
-    /// The job with the smallest keys gives way first. `None` spares the job.
+    /// The job with the smallest keys is the first victim. `None` spares the job.
     fn victims(&self, running: &Table) -> Result<Vec<u32>> {
         Ok(running.sorted_by(|job| Some(Keys::from([job[self.tier], job[self.run_time]]))))
     }

@@ -1,6 +1,8 @@
+//! This crate is a priority policy for Capstan.
+
 use capstan_policy::{Column, Priority, Result, Row, Setup};
 
-/// The shortest run limit first. Jobs past the param `horizon_s` go last, as they arrived.
+/// Starts the shortest run limit first. Jobs over the param `horizon_s` go last, by arrival.
 struct ShortestFirst {
     run_limit: Column,
     horizon_s: f64,
@@ -12,7 +14,7 @@ impl Priority for ShortestFirst {
         Ok(Self { run_limit: setup.column("run-limit"), horizon_s })
     }
 
-    /// The highest score starts first, and ties go by id.
+    /// Scores a job. The job with the highest score starts first, and ties go by id.
     fn score(&self, job: Row<'_>) -> f64 {
         -job[self.run_limit].min(self.horizon_s)
     }
