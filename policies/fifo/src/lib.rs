@@ -1,14 +1,15 @@
-//! First come, first served. A job that was held or preempted keeps its place.
+//! Starts jobs in the order of their arrival. A job that was held or preempted keeps its place.
 
 use capstan_policy::{Column, Priority, Result, Row, Setup, Term};
 
-/// The policy. It takes no params.
+/// The `fifo` priority policy, which takes no params.
 pub struct Fifo {
     id: Column,
 }
 
 impl Priority for Fifo {
-    /// Ids give the order of arrival even when the clock is set back, which submit times do not.
+    /// The policy reads ids rather than submit times, because ids keep the order of arrival even
+    /// when the clock is set back.
     fn configure(setup: &mut Setup) -> Result<Self> {
         Ok(Self { id: setup.column("id") })
     }

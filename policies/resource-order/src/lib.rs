@@ -1,10 +1,10 @@
-//! Preferred hosts first, then by the keys of the job's or the queue's `order[]`.
+//! Orders hosts by preference, and then by the keys of the job's or the queue's `order[]`.
 
 use capstan_policy::{Column, HostOrder, Keys, Result, Row, Setup, Term};
 
 const ORDER_COLUMNS: [&str; 3] = ["order.1", "order.2", "order.3"];
 
-/// The policy. It takes no params.
+/// The `resource-order` host-order policy, which takes no params.
 pub struct ResourceOrder {
     preference: Column,
     order: [Column; 3],
@@ -22,9 +22,11 @@ impl HostOrder for ResourceOrder {
     }
 
     fn explain(&self, host: Row<'_>) -> Vec<Term> {
-        let order =
-            ORDER_COLUMNS.iter().zip(self.order).map(|(name, key)| Term::new(name, host[key]));
-        [Term::new("preference", host[self.preference])].into_iter().chain(order).collect()
+        let mut terms = vec![Term::new("preference", host[self.preference])];
+        for (name, key) in ORDER_COLUMNS.iter().zip(self.order) {
+            terms.push(Term::new(name, host[key]));
+        }
+        terms
     }
 }
 

@@ -1,58 +1,66 @@
-//! The job that is expected to take least goes first, until another has waited nearly as long as any has lately.
+//! Starts the job with the shortest expected run first, until another job's wait nears the longest
+//! recent wait in the queue.
 //!
-//! The size terms are logarithms, so they are bounded, and the waiting term is not: no job starves.
-//! That term measures a wait against the queue's own longest, so it has no time scale of its own. A
-//! new record is then set mostly by a backlog that would hold up arrival order as well.
+//! The size terms are logarithms, so they are bounded. The waiting term is not, so no job starves.
+//! The waiting term compares a job's wait with the queue's longest, and so has no time scale of its
+//! own. The longest wait then grows mostly under a backlog that would delay arrival order as well.
 //!
 //! | Param | Default | Meaning |
 //! |---|---|---|
-//! | `guard` | 50 | the weight of waiting. More shortens the longest wait, and lengthens the mean |
+//! | `guard` | 50 | the weight of waiting. A higher weight shortens the longest wait, and lengthens the mean |
 
 use capstan_policy::{Column, Fact, Priority, Result, Row, Setup, Term};
 
-/// Shorter runs than this are all the same to the people who wait for them.
+/// Shorter runs count as this long, since the people who wait for them notice no difference.
 const SHORTEST_S: f64 = 10.0;
-/// What backfill takes a job with no run limit to need.
+/// The run time that backfill assumes for a job with no run limit.
 const LONGEST_S: f64 = 366.0 * 86_400.0;
-/// The part of the machine that a job counts as having beside its own, so that narrow jobs rise too.
+/// The fraction of the queue's slots that is added to every job's width, so that narrow jobs gain
+/// from waiting too.
 const LEAST_WIDTH: f64 = 0.03;
+/// The weights of a user's last four runs, the latest first.
+const RUN_WEIGHTS: [f64; 4] = [8.0, 4.0, 2.0, 1.0];
 
-/// The policy.
+/// The `responsive` priority policy.
 pub struct Responsive {
     guard: f64,
-    /// Each of `eligible-since`, `run-limit` and `slots`.
-    columns: [Column; 3],
-    /// The latest first.
+    eligible_since: Column,
+    run_limit: Column,
+    slots: Column,
+    /// The run times of the user's last jobs, the latest first.
     past_runs: [Column; 4],
-    /// Each of `now`, `queue.longest-wait` and `queue.slots`.
-    facts: [Fact; 3],
+    now: Fact,
+    longest_wait: Fact,
+    queue_slots: Fact,
 }
 
 impl Responsive {
-    /// The logarithm of a geometric mean of its user's last runs, each with twice the weight of the one before.
+    /// Returns the logarithm of the job's expected run time, which is a weighted geometric mean of
+    /// its user's last runs. With no past runs, the job is expected to run to its limit.
     fn log_expected_run(&self, job: Row<'_>, limit: f64) -> f64 {
-        let known = self
-            .past_runs
-            .iter()
-            .map(|run| job[*run])
-            .zip([8.0, 4.0, 2.0, 1.0])
-            .filter(|(run, _)| !run.is_nan());
-        let (sum, weights) = known.fold((0.0, 0.0), |(sum, weights), (run, weight)| {
-            (sum + weight * run.clamp(SHORTEST_S, limit).ln(), weights + weight)
-        });
+        let mut sum = 0.0;
+        let mut weights = 0.0;
+        for (column, weight) in self.past_runs.into_iter().zip(RUN_WEIGHTS) {
+            let run = job[column];
+            if !run.is_nan() {
+                sum += weight * run.clamp(SHORTEST_S, limit).ln();
+                weights += weight;
+            }
+        }
         if weights > 0.0 { sum / weights } else { limit.ln() }
     }
 
     fn terms(&self, job: Row<'_>) -> [(&'static str, f64); 4] {
-        let ([since, limit, slots], [now, longest_wait, all_slots]) =
-            (self.columns.map(|it| job[it]), self.facts.map(|it| job[it]));
-        let limit = limit.clamp(SHORTEST_S, LONGEST_S);
-        let lateness = (now - since).max(0.0) / longest_wait.max(1.0);
-        // A wide job starts only once room is booked for it, which takes longer, so it rises sooner.
-        let width = (slots / all_slots.max(slots) + LEAST_WIDTH).sqrt();
+        let slots = job[self.slots];
+        let limit = job[self.run_limit].clamp(SHORTEST_S, LONGEST_S);
+        let waited = (job[self.now] - job[self.eligible_since]).max(0.0);
+        let lateness = waited / job[self.longest_wait].max(1.0);
+        // A wide job starts only after a reservation, which takes time, so its score rises sooner.
+        let width = (slots / job[self.queue_slots].max(slots) + LEAST_WIDTH).sqrt();
         [
             ("expected run time", -self.log_expected_run(job, limit)),
             ("run limit", -0.5 * limit.ln()),
+            // Negation would show the term of a one-slot job as -0.
             ("width", 0.0 - slots.ln()),
             ("waiting", self.guard * width * lateness.powi(4)),
         ]
@@ -61,13 +69,19 @@ impl Responsive {
 
 impl Priority for Responsive {
     fn configure(setup: &mut Setup) -> Result<Self> {
-        let guard =
-            Some(setup.param("guard")?.unwrap_or(50.0)).filter(|guard| (1e-9..1e9).contains(guard));
+        let guard: f64 = setup.param("guard")?.unwrap_or(50.0);
+        if !(1e-9..1e9).contains(&guard) {
+            return Err("param `guard` must be more than 0, and less than a billion".into());
+        }
         Ok(Self {
-            guard: guard.ok_or("param `guard` must be more than 0, and less than a billion")?,
-            columns: ["eligible-since", "run-limit", "slots"].map(|name| setup.column(name)),
+            guard,
+            eligible_since: setup.column("eligible-since"),
+            run_limit: setup.column("run-limit"),
+            slots: setup.column("slots"),
             past_runs: [1, 2, 3, 4].map(|nth| setup.column(&format!("user-run-time.{nth}"))),
-            facts: ["now", "queue.longest-wait", "queue.slots"].map(|name| setup.fact(name)),
+            now: setup.fact("now"),
+            longest_wait: setup.fact("queue.longest-wait"),
+            queue_slots: setup.fact("queue.slots"),
         })
     }
 

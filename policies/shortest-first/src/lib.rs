@@ -1,8 +1,8 @@
-//! The shortest run limit first, and jobs without one last.
+//! Starts the job with the shortest run limit first. Jobs with no run limit go last.
 
 use capstan_policy::{Column, Priority, Result, Row, Setup, Term};
 
-/// The policy. It takes no params.
+/// The `shortest-first` priority policy, which takes no params.
 pub struct ShortestFirst {
     run_limit: Column,
 }

@@ -1,4 +1,4 @@
-//! Joins a policy's type to the component's exports.
+//! Connects a policy's type to the component's exports.
 
 use std::{any::Any, cell::RefCell, marker::PhantomData};
 
@@ -65,7 +65,7 @@ macro_rules! export_as {
             type Exported = $crate::export::Exported<$policy>;
     $crate::bindings::$module::$raw!(Exported with_types_in $crate::bindings::$module);
         };
-        // Checks the type in a native build too, and counts as a use of it.
+        // This checks the type in a native build too, and keeps it from being reported as unused.
         const _: () = {
             use $crate::bindings::$module::exports::capstan::policy::$module::Guest;
             let _ = <$crate::export::Exported<$policy> as Guest>::configure;

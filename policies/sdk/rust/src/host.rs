@@ -1,4 +1,4 @@
-//! Calls from a policy to Capstan, and what stands in for them in a native build.
+//! Wraps the calls from a policy to Capstan, and stands in for Capstan in a native build.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
@@ -15,13 +15,13 @@ pub fn log(line: &str) {
     if IN_SANDBOX { host::log(line) } else { eprintln!("{line}") }
 }
 
-/// The string behind a symbol. Capstan is asked once for each.
+/// Returns the string that a symbol stands for. Capstan is asked only once for each symbol.
 pub(crate) fn text(symbol: u32) -> Rc<str> {
     let ask = || if IN_SANDBOX { host::text(symbol).into() } else { "".into() };
     TEXTS.with_borrow_mut(|texts| texts.entry(symbol).or_insert_with(ask).clone())
 }
 
-/// Makes up a symbol, as Capstan would.
+/// Gives a string a symbol for a native test, as Capstan would.
 pub(crate) fn intern(text: &str) -> u32 {
     if text.is_empty() {
         return 0;

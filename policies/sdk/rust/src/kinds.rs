@@ -1,4 +1,4 @@
-//! The four kinds of policy.
+//! Defines the four kinds of policy.
 
 use std::cmp::Ordering;
 
@@ -6,13 +6,14 @@ pub use crate::bindings::{host_order::exports::capstan::policy::host_order::Rank
 use crate::{Result, Row, Setup, Table};
 
 impl Term {
-    /// One named part of an explanation.
+    /// Makes one named part of an explanation.
     pub fn new(name: &str, value: f64) -> Self {
         Self { name: name.into(), value }
     }
 }
 
-/// Up to four sort keys, compared in turn, the smaller first: `Keys::from([a, b])`.
+/// Up to four sort keys, made with `Keys::from([a, b])`. They are compared in turn, and the smaller
+/// key sorts first.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Keys([f64; 4]);
 
@@ -40,15 +41,15 @@ pub trait Priority: Sized + 'static {
     /// Reads the params and asks for columns and facts.
     fn configure(setup: &mut Setup) -> Result<Self>;
 
-    /// The highest score starts first, and ties go by id.
+    /// Scores one job. The job with the highest score starts first, and ties go by id.
     fn score(&self, job: Row<'_>) -> f64;
 
-    /// What makes up a score; `cjobs -l` shows it.
+    /// Returns the terms that make up a job's score, which `cjobs -l` shows.
     fn explain(&self, job: Row<'_>) -> Vec<Term> {
         vec![Term::new("score", self.score(job))]
     }
 
-    /// A whole batch. Override it to work on the facts once, or to return an error.
+    /// Scores a whole batch. Override this to work on the facts only once, or to return an error.
     fn scores(&self, jobs: &Table) -> Result<Vec<f64>> {
         Ok(jobs.rows().map(|job| self.score(job)).collect())
     }
@@ -59,25 +60,29 @@ pub trait FairShare: Sized + 'static {
     /// Reads the params and asks for columns and facts.
     fn configure(setup: &mut Setup) -> Result<Self>;
 
-    /// A factor for each node; the user with the largest has the next turn.
+    /// Returns a factor for each node. The user with the largest factor has the next turn.
     fn factors(&self, tree: &Table) -> Result<Vec<f64>>;
 
-    /// What makes up a factor.
+    /// Returns the terms that make up a node's factor.
     fn explain(&self, node: Row<'_>) -> Vec<Term> {
         let factors = self.factors(node.table()).unwrap_or_default();
-        factors.get(node.number()).map(|&factor| Term::new("factor", factor)).into_iter().collect()
+        match factors.get(node.number()) {
+            Some(&factor) => vec![Term::new("factor", factor)],
+            None => Vec::new(),
+        }
     }
 }
 
-/// Chooses which running jobs make room for a waiting one.
+/// Chooses which running jobs are preempted for a waiting job.
 pub trait Preemption: Sized + 'static {
     /// Reads the params and asks for columns and facts.
     fn configure(setup: &mut Setup) -> Result<Self>;
 
-    /// Row numbers, the first choice first; see [`Table::sorted_by`]. A row left out is spared.
+    /// Returns the victims' row numbers, the first choice first; see [`Table::sorted_by`]. A job
+    /// whose row is left out is spared.
     fn victims(&self, running: &Table) -> Result<Vec<u32>>;
 
-    /// What gives a job its place.
+    /// Returns the terms that explain a job's place among the victims.
     fn explain(&self, job: Row<'_>) -> Vec<Term> {
         let victims = self.victims(job.table()).unwrap_or_default();
         match victims.iter().position(|&victim| victim as usize == job.number()) {
@@ -92,24 +97,30 @@ pub trait HostOrder: Sized + 'static {
     /// Reads the params and asks for columns and facts.
     fn configure(setup: &mut Setup) -> Result<Self>;
 
-    /// The host with the smallest keys is taken first. `None` vetoes the host.
+    /// Returns a host's sort keys, or `None` to veto the host. The host with the smallest keys is
+    /// taken first.
     fn keys(&self, host: Row<'_>) -> Option<Keys>;
 
-    /// What makes up a host's keys.
+    /// Returns the terms that make up a host's keys.
     fn explain(&self, host: Row<'_>) -> Vec<Term> {
         let Some(Keys(keys)) = self.keys(host) else { return vec![Term::new("vetoed", 1.0)] };
         (1..).zip(keys).map(|(n, key)| Term::new(&format!("key {n}"), key)).collect()
     }
 
-    /// A whole batch. Override it to work on the facts once, or to return an error.
+    /// Ranks a whole batch. Override this to work on the facts only once, or to return an error.
     fn rank(&self, hosts: &Table) -> Result<Ranking> {
         let mut ranking = Ranking { keys: vec![Vec::new(); 4], vetoed: Vec::new() };
         for host in hosts.rows() {
-            let Keys(keys) = self.keys(host).unwrap_or_else(|| {
-                ranking.vetoed.push(host.number() as u32);
-                Keys::from([])
-            });
-            ranking.keys.iter_mut().zip(keys).for_each(|(column, key)| column.push(key));
+            let keys = match self.keys(host) {
+                Some(Keys(keys)) => keys,
+                None => {
+                    ranking.vetoed.push(host.number() as u32);
+                    [0.0; 4]
+                }
+            };
+            for (column, key) in ranking.keys.iter_mut().zip(keys) {
+                column.push(key);
+            }
         }
         Ok(ranking)
     }

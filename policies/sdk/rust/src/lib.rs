@@ -1,7 +1,8 @@
 //! Write a Capstan scheduling policy in Rust.
 //!
 //! Implement one or more of [`Priority`], [`FairShare`], [`Preemption`] and [`HostOrder`], and
-//! export each with its macro. `wit/1.0.0/policy.wit` lists the columns and facts that each can read.
+//! export each with its macro. `wit/1.0.0/policy.wit` lists the columns and facts that each kind of
+//! policy can read.
 //!
 //! ```
 //! use capstan_policy::{Column, Priority, Result, Row, Setup};
@@ -23,7 +24,7 @@
 //! capstan_policy::export_priority!(WidestFirst);
 //! ```
 //!
-//! The same source compiles natively, where [`testing`] feeds it tables.
+//! A policy also compiles natively, where [`testing`] feeds it tables.
 
 #[doc(hidden)]
 pub mod bindings;

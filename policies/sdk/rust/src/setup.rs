@@ -1,4 +1,4 @@
-//! Configuration: reading params, and saying what the policy reads.
+//! Lets a policy read its params, and ask for the columns and facts that it needs.
 
 use std::{fmt::Display, str::FromStr};
 
@@ -7,9 +7,9 @@ use crate::{
     bindings::types::{Needs, Param},
 };
 
-/// What a policy's `configure` works with.
+/// The argument of a policy's `configure`.
 ///
-/// A param that `configure` never asks for is refused, so a misspelt one is not lost in silence.
+/// A param that `configure` never asks for is refused, so a misspelt param does not go unnoticed.
 pub struct Setup {
     params: Vec<Param>,
     asked: Vec<String>,
@@ -31,17 +31,17 @@ impl Setup {
         Err(format!("unknown param `{}`; this policy takes {known}", unknown.key))
     }
 
-    /// Asks for a column, and gives the handle that reads it from a row.
+    /// Asks for a column, and returns the handle that reads it from a row.
     pub fn column(&mut self, name: &str) -> Column {
         Column(position_or_push(&mut self.needs.columns, name))
     }
 
-    /// Asks for a fact, and gives the handle that reads it from a row or a table.
+    /// Asks for a fact, and returns the handle that reads it from a row or a table.
     pub fn fact(&mut self, name: &str) -> Fact {
         Fact(position_or_push(&mut self.needs.facts, name))
     }
 
-    /// A param that may be left out.
+    /// Reads a param that may be left out.
     pub fn param<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Option<T>> {
         let mut values = self.list(key)?;
         if values.len() > 1 {
@@ -50,7 +50,7 @@ impl Setup {
         Ok(values.pop())
     }
 
-    /// One that is yes or no, as cb.yaml spells those.
+    /// Reads a param that is yes or no, in any spelling that cb.yaml accepts.
     pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
         let read = |text: String| match &*text.to_lowercase() {
             "yes" | "y" | "true" => Ok(true),
@@ -60,12 +60,12 @@ impl Setup {
         self.param(key)?.map(read).transpose()
     }
 
-    /// A param that must be given.
+    /// Reads a param that must be given.
     pub fn required<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<T> {
         self.param(key)?.ok_or_else(|| format!("param `{key}` is missing"))
     }
 
-    /// Every item of a param that is a list.
+    /// Reads every item of a param that is a list.
     pub fn list<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Vec<T>> {
         position_or_push(&mut self.asked, key);
         let parse = |param: &Param| {
@@ -77,7 +77,7 @@ impl Setup {
         self.params.iter().filter(|param| param.key == key).map(parse).collect()
     }
 
-    /// The keys of all params, for a policy whose keys the site chooses.
+    /// Returns the keys of all params, for a policy whose keys the site chooses.
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<_> = self.params.iter().map(|param| param.key.clone()).collect();
         keys.dedup();
@@ -86,10 +86,11 @@ impl Setup {
 }
 
 fn position_or_push(names: &mut Vec<String>, name: &str) -> usize {
-    names.iter().position(|known| known == name).unwrap_or_else(|| {
-        names.push(name.into());
-        names.len() - 1
-    })
+    if let Some(position) = names.iter().position(|known| known == name) {
+        return position;
+    }
+    names.push(name.into());
+    names.len() - 1
 }
 
 #[cfg(test)]

@@ -1,14 +1,15 @@
-//! A call's input, seen a row at a time.
+//! Presents the input of a call as a table of rows.
 
 use std::{ops::Index, rc::Rc};
 
 use crate::{Keys, bindings::types, host};
 
-/// Reads one column: `row[column]`. Made by [`Setup::column`](crate::Setup::column).
+/// The handle that reads a column, as `row[column]`. [`Setup::column`](crate::Setup::column) makes
+/// it.
 #[derive(Debug, Clone, Copy)]
 pub struct Column(pub(crate) usize);
 
-/// Reads one fact: `row[fact]`. Made by [`Setup::fact`](crate::Setup::fact).
+/// The handle that reads a fact, as `row[fact]`. [`Setup::fact`](crate::Setup::fact) makes it.
 #[derive(Debug, Clone, Copy)]
 pub struct Fact(pub(crate) usize);
 
@@ -16,27 +17,28 @@ pub struct Fact(pub(crate) usize);
 pub struct Table(pub(crate) types::Table);
 
 impl Table {
-    /// Every row, in order.
+    /// Returns every row, in order.
     #[inline]
     pub fn rows(&self) -> impl DoubleEndedIterator<Item = Row<'_>> + ExactSizeIterator {
         (0..self.0.rows as usize).map(|number| self.row(number))
     }
 
-    /// One row. Reading from a row that does not exist panics.
+    /// Returns one row. Reading from a row that does not exist panics.
     #[inline]
     pub fn row(&self, number: usize) -> Row<'_> {
         Row { table: self, number }
     }
 
-    /// All the values of a fact that is a list.
+    /// Returns all the values of a fact that is a list.
     pub fn list(&self, fact: Fact) -> &[f64] {
         &self.0.facts[fact.0]
     }
 
-    /// Row numbers by ascending keys, without the rows for which `keys` gives `None`.
+    /// Returns the row numbers in ascending order of their keys, without the rows for which `keys`
+    /// returns `None`.
     ///
     /// # Panics
-    /// If a key is NaN. In Capstan that is a fault, so nobody is displaced.
+    /// Panics if a key is NaN. Capstan treats the panic as a fault, and preempts no job.
     pub fn sorted_by(&self, keys: impl Fn(Row<'_>) -> Option<Keys>) -> Vec<u32> {
         let keyed = self.rows().filter_map(|row| Some((keys(row)?, row.number as u32)));
         let mut keyed: Vec<_> = keyed.collect();
@@ -54,17 +56,17 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// Its place in the table.
+    /// Returns the row's position in the table, counting from 0.
     pub fn number(self) -> usize {
         self.number
     }
 
-    /// The table that it is part of.
+    /// Returns the table that the row belongs to.
     pub fn table(self) -> &'a Table {
         self.table
     }
 
-    /// The string in a text column or fact.
+    /// Returns the string in a text column or fact.
     pub fn text<H>(self, handle: H) -> Rc<str>
     where
         Self: Index<H, Output = f64>,

@@ -2,9 +2,9 @@
 
 use crate::{Result, Setup, Table, bindings::types, host};
 
-/// A configured policy, and what it asked to read.
+/// A configured policy, with the columns and facts that it asked for.
 pub struct Trial<P> {
-    /// The policy.
+    /// The policy under test.
     pub policy: P,
     needs: types::Needs,
 }
@@ -18,22 +18,22 @@ impl<P> Trial<P> {
         Ok(Self { policy, needs })
     }
 
-    /// The names of the columns and of the facts that it reads.
+    /// Returns the names of the columns, and of the facts, that the policy reads.
     #[doc(hidden)]
     pub fn names(&self) -> (&[String], &[String]) {
         (&self.needs.columns, &self.needs.facts)
     }
 
-    /// A table of their values, in that order.
+    /// Makes a table from values that are in the order of [`Self::names`].
     #[doc(hidden)]
     pub fn table_in_order(&self, columns: Vec<Vec<f64>>, facts: Vec<Vec<f64>>) -> Table {
         Table(types::Table { rows: columns.first().map_or(0, Vec::len) as u32, columns, facts })
     }
 
-    /// A table made of named columns and facts, in any order.
+    /// Makes a table from named columns and facts, given in any order.
     ///
     /// # Panics
-    /// If the policy reads a name that is not given.
+    /// Panics if the policy reads a name that is not given.
     pub fn table(&self, values: &[(&str, &[f64])]) -> Table {
         let find = |name: &String| match values.iter().find(|(given, _)| given == name) {
             Some((_, values)) => values.to_vec(),
@@ -44,7 +44,7 @@ impl<P> Trial<P> {
     }
 }
 
-/// The value that stands for `text` in a text column.
+/// Returns the value that stands for `text` in a text column.
 pub fn symbol(text: &str) -> f64 {
     host::intern(text).into()
 }

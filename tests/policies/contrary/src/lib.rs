@@ -1,12 +1,12 @@
-//! A site's own component, with all four interfaces. Each decides the other way from its built-in,
-//! so a test can tell which of them made a decision.
+//! Stands for a site's own component in tests. Each of its four policies decides the opposite way
+//! from the built-in, so that a test can tell which of the two made a decision.
 
 use capstan_policy::{
     Column, FairShare, HostOrder, Keys, Preemption, Priority, Result, Row, Setup, Table,
 };
 
-/// The largest value of the column `by` first, which is the newest job unless the param says
-/// otherwise. Jobs of the project `lift` go before all others.
+/// Starts the job with the largest value in the column that the param `by` names, which by default
+/// is the newest job. Jobs of the project that the param `lift` names go before all others.
 struct Largest {
     by: Column,
     project: Column,
@@ -29,7 +29,7 @@ impl Priority for Largest {
     }
 }
 
-/// The user who runs most has the next turn.
+/// Gives the next turn to the user with the most running slots.
 struct Busiest(Column);
 
 impl FairShare for Busiest {
@@ -42,7 +42,7 @@ impl FairShare for Busiest {
     }
 }
 
-/// The oldest job is the first victim.
+/// Chooses the oldest job as the first victim.
 struct Oldest(Column);
 
 impl Preemption for Oldest {
@@ -55,7 +55,8 @@ impl Preemption for Oldest {
     }
 }
 
-/// The host with the fewest free slots first, and never the one that the param `veto` names.
+/// Takes the host with the fewest free slots first, and vetoes the host that the param `veto`
+/// names.
 struct Fullest {
     free: Column,
     name: Column,
@@ -72,7 +73,10 @@ impl HostOrder for Fullest {
     }
 
     fn keys(&self, host: Row<'_>) -> Option<Keys> {
-        (self.veto.as_deref() != Some(&host.text(self.name))).then(|| Keys::from([host[self.free]]))
+        if self.veto.as_deref() == Some(&host.text(self.name)) {
+            return None;
+        }
+        Some(Keys::from([host[self.free]]))
     }
 }
 

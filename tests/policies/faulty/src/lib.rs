@@ -1,5 +1,8 @@
-//! A component with all four interfaces, which fails in the way that the param `fault` names: in
-//! every decision, or in `configure` if the param `early` is true. Some ways only a check can find.
+//! Provides all four kinds of policy, for tests of how Capstan handles faults.
+//!
+//! Each policy fails in the way that the param `fault` names. It fails in every decision, or in
+//! `configure` if the param `early` is true. Only `capstan policy check` can find some of the
+//! faults.
 
 use std::{
     hint::black_box,
@@ -36,8 +39,11 @@ mod system {
     });
 }
 
-/// The fault, and the run limit if that reads it.
-struct Faulty(String, Option<Column>);
+struct Faulty {
+    fault: String,
+    /// The column `run-limit`, which only the fault `unlimited` reads.
+    run_limit: Option<Column>,
+}
 
 static CALLS: AtomicU32 = AtomicU32::new(0);
 
@@ -48,16 +54,17 @@ fn recurse(depth: u64) -> u64 {
 impl Faulty {
     fn new(setup: &mut Setup) -> Result<Self> {
         let fault: String = setup.required("fault")?;
-        let policy = Self(fault.clone(), (fault == "unlimited").then(|| setup.column("run-limit")));
+        let run_limit = if fault == "unlimited" { Some(setup.column("run-limit")) } else { None };
+        let policy = Self { fault, run_limit };
         if setup.param("early")?.unwrap_or(false) {
             policy.misbehave()?;
         }
         Ok(policy)
     }
 
-    /// The faults that give no answer at all.
+    /// Commits the fault, if it is a fault that gives no answer at all.
     fn misbehave(&self) -> Result<()> {
-        match self.0.as_str() {
+        match self.fault.as_str() {
             "loop" => while black_box(true) {},
             "chatter" => loop {
                 capstan_policy::log("still here");
@@ -74,10 +81,11 @@ impl Faulty {
         Ok(())
     }
 
+    /// Returns a score, factor or key for each row, spoilt as the fault requires.
     fn numbers(&self, table: &Table) -> Result<Vec<f64>> {
         self.misbehave()?;
         let rows = table.rows().len();
-        Ok(match self.0.as_str() {
+        Ok(match self.fault.as_str() {
             "nan" => vec![f64::NAN; rows],
             "length" => vec![0.0; rows + 1],
             "count" => vec![CALLS.fetch_add(1, Ordering::Relaxed).into(); rows],
@@ -87,17 +95,19 @@ impl Faulty {
             "relative" => vec![rows as f64; rows],
             "empty" if rows == 0 => vec![0.0],
             "large" if rows > 100 => return Err("too many".into()),
-            "unlimited" => {
-                table.rows().flat_map(|job| self.1.map(|limit| job[limit] * 0.0)).collect()
-            }
+            // A job with no run limit has an infinite limit, which makes this NaN.
+            "unlimited" => match self.run_limit {
+                Some(limit) => table.rows().map(|job| job[limit] * 0.0).collect(),
+                None => Vec::new(),
+            },
             "leak" => black_box(vec![0.0; 8192].leak())[..rows].to_vec(),
             _ => vec![0.0; rows],
         })
     }
 
-    /// Row 0, and then one that is not allowed.
+    /// Returns row 0 followed by a row number that is not allowed, if the fault requires that.
     fn row_numbers(&self, table: &Table) -> Vec<u32> {
-        match self.0.as_str() {
+        match self.fault.as_str() {
             "stranger" => vec![0, table.rows().len() as u32],
             "twice" => vec![0, 0],
             _ => Vec::new(),
