@@ -1,4 +1,4 @@
-// The four kinds of policy: each one's answer, and its explanation if the author gives none.
+// Computes the answer of each kind of policy, and its explanation if the author gives none.
 
 #include <math.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 #include "internal.h"
 
-/// Capstan shows no more than this.
+/// Capstan shows no more terms than this.
 #define MAX_TERMS 64
 
 static capstan_named terms[MAX_TERMS];
@@ -154,7 +154,7 @@ static void explain_host_order(capstan_row host) {
 }
 
 capstan_terms capstan_explain(capstan_row row) {
-    static void (*const plainly[])(capstan_row) = {
+    static void (*const default_explain[])(capstan_row) = {
         [CAPSTAN_KIND_priority] = explain_priority,
         [CAPSTAN_KIND_fair_share] = explain_fair_share,
         [CAPSTAN_KIND_preemption] = explain_preemption,
@@ -162,6 +162,6 @@ capstan_terms capstan_explain(capstan_row row) {
     };
     const capstan_policy *policy = capstan_configured;
     term_count = 0;
-    (policy->explain ? policy->explain : plainly[policy->kind])(row);
+    (policy->explain ? policy->explain : default_explain[policy->kind])(row);
     return (capstan_terms){terms, term_count};
 }

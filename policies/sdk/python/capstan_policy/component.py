@@ -1,4 +1,4 @@
-"""Joins the classes in policy.py to the component's exports. It is componentize-py's app."""
+"""Connects the classes in policy.py to the component's exports, as componentize-py's app module."""
 
 import os
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _PROJECT = os.path.dirname(policy.__file__) + "/"
 
 
 def _describe(error: BaseException) -> str:
-    """The message, after the innermost line of the author's that led to it."""
+    """Returns an error's message, after the last line of the author's code that led to it."""
     place = ""
     for frame, line in walk_tb(error.__traceback__):
         file = frame.f_code.co_filename
@@ -32,16 +32,16 @@ def _describe(error: BaseException) -> str:
     return f"{place}{kind}{error}"
 
 
-def _reported(call: Callable[[], T]) -> T:
-    """Makes any exception the call's error. One that escaped would be a trap with no message."""
+def _guarded(call: Callable[[], T]) -> T:
+    """Turns any exception into the call's error. Otherwise it would be a trap with no message."""
     try:
         return call()
     except BaseException as error:
         raise Err(_describe(error)) from None
 
 
-def _defined(kind: Kind) -> Kind:
-    """The class of that kind in policy.py, leaving out those that another derives from."""
+def _find_class(kind: Kind) -> Kind:
+    """Finds policy.py's class of the given kind, ignoring the base classes of its other classes."""
     classes = {value for value in vars(policy).values() if isinstance(value, type)}
     found = [each for each in classes if issubclass(each, kind) and each.__module__ == "policy"]
     found = [each for each in found if classes.isdisjoint(each.__subclasses__())]
@@ -51,27 +51,27 @@ def _defined(kind: Kind) -> Kind:
 
 
 class _Export:
-    """The bindings may make an object for each call, so the configured policy is on the class."""
+    """An exported interface. The policy is kept on the class, as each call may get a new object."""
 
     kind: Kind
     instance: Instance[Any, Any]
 
     def configure(self, params: list[Param]) -> Needs:
         pairs = [(param.key, param.value) for param in params]
-        instance = _Export.instance = _reported(lambda: Instance(_defined(self.kind), pairs))
+        instance = _Export.instance = _guarded(lambda: Instance(_find_class(self.kind), pairs))
         return Needs(instance.columns, instance.facts)
 
     def decide(self, given: Table) -> Any:
         table = self.instance.table(given.rows, given.columns, given.facts)
-        return _reported(lambda: self.instance.decide(table))
+        return _guarded(lambda: self.instance.decide(table))
 
     def explain(self, given: Table, row: int) -> list[Term]:
         table = self.instance.table(given.rows, given.columns, given.facts)
-        terms = _reported(lambda: self.instance.explain(table, row))
+        terms = _guarded(lambda: self.instance.explain(table, row))
         return [Term(name, value) for name, value in terms.items()]
 
 
-# componentize-py looks these up by name, and only those of the world that it builds.
+# componentize-py looks these classes up by name, but only for the world that it builds.
 
 
 class Priority(_Export):
