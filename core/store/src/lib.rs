@@ -16,7 +16,6 @@ mod jobs;
 mod lease;
 mod payloads;
 mod purge;
-mod read_only;
 mod records;
 mod replies;
 mod secrets;

@@ -70,6 +70,24 @@ impl Store {
         Sqlite::in_memory().map(Self::on)
     }
 
+    /// Connects a reader to the SQLite store of a state directory, which [`Self::open`] must have opened
+    /// already. A reader cannot write, and unlike a snapshot, each of its queries sees the latest commit.
+    pub fn reader_of_directory(dir: &Path) -> Result<Self> {
+        let path = directory::file_in(dir);
+        // Opening a missing file would create it.
+        std::fs::metadata(&path).map_err(|error| Error::File(path.clone(), error))?;
+        let db = Sqlite::open(&path, true)?;
+        db.read("PRAGMA query_only = ON", &[], &mut |_| Ok(()))?;
+        Ok(Self::on(db))
+    }
+
+    /// Connects a reader to a PostgreSQL database that has its tables already.
+    pub fn reader_of_database(url: &Url) -> Result<Self> {
+        let db = Postgres::connect(url)?;
+        db.script("SET default_transaction_read_only = on")?;
+        Ok(Self::on(db))
+    }
+
     /// A read-only view of a SQLite file as it is at this moment. A controller may be using the file.
     pub fn snapshot_of_file(path: &Path) -> Result<Self> {
         Sqlite::snapshot(path).map(Self::on)
