@@ -32,6 +32,75 @@ const ENGINE: Layers = &[
     ),
 ];
 
+const SERVER: Layers = &[
+    ("error", &[]),
+    ("addresses", &[]),
+    ("sync", &["error"]),
+    ("identity", &["error"]),
+    ("history", &["error"]),
+    ("agents", &["sync"]),
+    ("txn", &["error", "addresses", "sync", "agents"]),
+    ("secrets", &["error", "txn"]),
+    ("metrics", &["txn"]),
+    ("notify", &["sync", "txn"]),
+    ("streams", &["error", "sync", "agents", "txn"]),
+    ("config", &["error", "sync", "identity", "history", "txn", "secrets"]),
+    ("app", SERVER_PARTS),
+    ("grpc", &["error", "app"]),
+    ("http", &["app"]),
+    (
+        "daemon",
+        &[
+            "app",
+            "grpc",
+            "http",
+            "error",
+            "addresses",
+            "sync",
+            "identity",
+            "history",
+            "agents",
+            "txn",
+            "secrets",
+            "metrics",
+            "notify",
+            "streams",
+            "config",
+        ],
+    ),
+];
+
+/// Everything beneath the server's operations.
+const SERVER_PARTS: &[&str] = &[
+    "error",
+    "addresses",
+    "sync",
+    "identity",
+    "history",
+    "agents",
+    "txn",
+    "secrets",
+    "metrics",
+    "notify",
+    "streams",
+    "config",
+];
+
+#[test]
+fn the_servers_modules_import_only_in_the_allowed_directions() {
+    check_crate("core/server/src", SERVER, &[]);
+}
+
+#[test]
+fn only_the_grpc_transport_knows_grpcs_errors() {
+    let source_dir = repository().join("core/server/src");
+    for file in rust_files(&source_dir) {
+        let code = code_of(&fs::read_to_string(&file).unwrap());
+        let is_transport = file.starts_with(source_dir.join("grpc"));
+        assert!(is_transport || !(code.contains("tonic") && code.contains("Status")), "{} uses tonic::Status", file.display());
+    }
+}
+
 #[test]
 fn the_engines_modules_import_only_in_the_allowed_directions() {
     check_crate("core/engine/src", ENGINE, &["RECENT_RUNS"]);
