@@ -1,4 +1,4 @@
-//! The connection to a cluster.
+//! This module connects to a cluster and makes typed calls to its controller.
 
 use std::{path::Path, time::Duration};
 
@@ -13,23 +13,26 @@ use tonic::{Code, Response, Status};
 
 /// The pause between tries, for a command that outlasts a restart of the controller.
 pub(crate) const RETRY: Duration = Duration::from_millis(200);
+/// How long a call waits for a controller that is away, unless `CB_PATIENCE` says otherwise.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The DIR of the Debian package's units.
+/// The cluster directory that the Debian package's systemd units use.
 const PACKAGED: &str = "/var/lib/capstan";
 
+/// A connection to one cluster. A call is retried while the controller is away.
 #[derive(Clone)]
 pub(crate) struct Client {
+    /// The cluster's directory, which holds its socket.
     pub(crate) dir: ClusterDir,
     channel: RetryChannel,
 }
 
-/// Whether the connection failed, rather than the request.
+/// Whether the connection failed, rather than the request, so that a retry may succeed.
 pub(crate) fn is_passing(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown | Code::Internal)
 }
 
 impl Client {
-    /// One that waits for a controller that is away, for as long as CB_PATIENCE says.
+    /// Makes a client that waits for an absent controller for as long as `CB_PATIENCE` says.
     pub(crate) fn new(dir: ClusterDir) -> Result<Self> {
         let given = std::env::var("CB_PATIENCE").ok().filter(|text| !text.is_empty());
         let patience = given.map(|text| parse_duration(&text, TimeUnit::Seconds)).transpose();
@@ -37,6 +40,7 @@ impl Client {
         Ok(Self::with_patience(dir, patience.unwrap_or(PATIENCE).min(MAX_PATIENCE)))
     }
 
+    /// Makes a client that retries each call for at most `patience`.
     pub(crate) fn with_patience(dir: ClusterDir, patience: Duration) -> Self {
         let notice = |patience, why: Option<&str>| {
             let patience = format_duration(patience);
@@ -48,15 +52,17 @@ impl Client {
         Self { channel: RetryChannel { channel: dir.channel(), patience, notice }, dir }
     }
 
+    /// The gRPC client, for a call that has no method here. Pass the answer to [`Self::check`].
     pub(crate) fn api(&self) -> SchedulerClient<RetryChannel> {
         SchedulerClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    /// An answer, or else an error for the user.
+    /// Unwraps a reply, or turns its status into an error for the user.
     pub(crate) fn check<T>(&self, answer: Result<Response<T>, Status>) -> Result<T> {
         answer.map(Response::into_inner).map_err(|status| self.explain(&status))
     }
 
+    /// Words a failed call for the user, with a remedy if no cluster answers.
     pub(crate) fn explain(&self, status: &Status) -> anyhow::Error {
         let (dir, cause) = (self.dir.path().display(), capstan_api::describe(status));
         match (std::error::Error::source(status), status.code()) {
@@ -70,12 +76,13 @@ impl Client {
         }
     }
 
-    /// Whether a daemon has served in its directory, and so may be back.
+    /// Whether a daemon has served in the cluster's directory, and so may come back.
     pub(crate) fn has_socket(&self) -> bool {
         self.dir.socket().exists() || self.dir.spare_socket().exists()
     }
 
-    /// For a command that reads the cluster's files, and so would not find out by calling it.
+    /// Fails if the directory holds no cluster. A command that only reads the cluster's files needs
+    /// this check, because it makes no call that would fail.
     pub(crate) fn expect_files(&self) -> Result<()> {
         let places = [self.dir.config(), self.dir.state(), self.dir.socket()];
         let is_empty = places.iter().all(|path| matches!(path.try_exists(), Ok(false)));
@@ -104,9 +111,10 @@ impl Client {
         }
     }
 
+    /// Lists jobs, and joins the parts of the streamed reply.
     pub(crate) async fn jobs(&self, request: v1::ListJobsRequest) -> Result<v1::ListJobsReply> {
-        let (mut parts, mut all) =
-            (self.check(self.api().list_jobs(request).await)?, v1::ListJobsReply::default());
+        let mut parts = self.check(self.api().list_jobs(request).await)?;
+        let mut all = v1::ListJobsReply::default();
         while let Some(part) = parts.message().await.map_err(|status| self.explain(&status))? {
             all.jobs.extend(part.jobs);
             all.not_found.extend(part.not_found);
@@ -114,7 +122,7 @@ impl Client {
         Ok(all)
     }
 
-    /// The jobs that selectors name, whatever their state and age.
+    /// Lists the jobs that the selectors name, whatever their state and age.
     pub(crate) async fn jobs_named(
         &self,
         selectors: Vec<String>,
@@ -124,30 +132,36 @@ impl Client {
         self.jobs(v1::ListJobsRequest { filter, details, ..Default::default() }).await
     }
 
-    /// The queues that the caller may see. Of the default ones, only that which is tried first is marked.
+    /// Lists the queues that the caller may see. Of several default queues, only the first to be
+    /// tried is marked as the default.
     pub(crate) async fn queues(&self) -> Result<Vec<v1::QueueInfo>> {
         let mut queues =
             self.check(self.api().list_queues(v1::ListQueuesRequest::default()).await)?.queues;
         let mut defaults = self.cluster().await?.default_queues.into_iter();
         let first = defaults.find(|name| queues.iter().any(|queue| queue.name == *name));
-        queues.iter_mut().for_each(|queue| queue.is_default = Some(&queue.name) == first.as_ref());
+        for queue in &mut queues {
+            queue.is_default = Some(&queue.name) == first.as_ref();
+        }
         Ok(queues)
     }
 
-    /// `names` are hosts, ranges and groups, or none for all.
+    /// Lists hosts. `names` holds hosts, ranges and groups, or is empty for all hosts.
     pub(crate) async fn hosts(&self, names: Vec<String>) -> Result<Vec<v1::HostInfo>> {
         Ok(self.check(self.api().list_hosts(v1::ListHostsRequest { names }).await)?.hosts)
     }
 
+    /// Lists the site's own resources and tags.
     pub(crate) async fn resources(&self) -> Result<Vec<v1::ResourceInfo>> {
         Ok(self.check(self.api().list_resources(v1::ListResourcesRequest {}).await)?.resources)
     }
 
+    /// Describes the cluster and the caller.
     pub(crate) async fn cluster(&self) -> Result<v1::ClusterInfo> {
         self.check(self.api().describe_cluster(v1::DescribeClusterRequest {}).await)
     }
 
-    /// Gives the queues or hosts that `names` stood for.
+    /// Opens, closes, activates or inactivates queues or hosts, and returns the names that `names`
+    /// expanded to.
     pub(crate) async fn switch(
         &self,
         kind: Kind,
@@ -159,23 +173,25 @@ impl Client {
         Ok(self.check(self.api().switch(request).await)?.names)
     }
 
+    /// Submits jobs, and returns an id or a refusal for each, in order.
     pub(crate) async fn submit(&self, jobs: Vec<v1::NewJob>) -> Result<Vec<v1::Submitted>> {
         Ok(self.check(self.api().submit(v1::SubmitRequest { jobs }).await)?.results)
     }
 
-    /// Acts on the jobs that selectors name, and with no selector on none.
+    /// Applies an action to the jobs that the selectors name. With no selector it acts on no job.
     pub(crate) async fn control(
         &self,
         selectors: Vec<String>,
         action: Action,
     ) -> Result<Vec<v1::Controlled>> {
         if std::env::var_os("CB_JOBID").is_some() {
-            // A job that requeues itself must hear that this has worked, though its TERM may come before the answer.
+            // A job that requeues itself must hear that the requeue worked, though its TERM may
+            // arrive before the reply.
             crate::task::catch(&[nix::libc::SIGTERM])?;
         }
         let mut results = Vec::new();
-        for some in selectors.chunks(MAX_SELECTORS_PER_REQUEST) {
-            let filter = Some(v1::JobFilter { selectors: some.to_vec(), ..Default::default() });
+        for batch in selectors.chunks(MAX_SELECTORS_PER_REQUEST) {
+            let filter = Some(v1::JobFilter { selectors: batch.to_vec(), ..Default::default() });
             let request =
                 v1::ControlRequest { filter, action: Some(action.clone()), ..Default::default() };
             results.extend(self.check(self.api().control(request).await)?.results);
@@ -183,13 +199,15 @@ impl Client {
         Ok(results)
     }
 
-    /// Waits for a submission to end, through any restarts of the controller. Gives its exit code.
+    /// Waits for a job or array to end, through any restarts of the controller, and returns its
+    /// exit code.
     pub(crate) async fn wait(&self, id: u64) -> Result<u8> {
         let mut has_complained = false;
         let verdict = loop {
             match self.api().wait(v1::WaitRequest { id }).await {
                 Err(status) if is_passing(&status) => {
-                    if !std::mem::replace(&mut has_complained, true) {
+                    if !has_complained {
+                        has_complained = true;
                         crate::output::complain(format!(
                             "The controller does not answer; still waiting for job {id}."
                         ));
@@ -199,10 +217,9 @@ impl Client {
                 answer => break self.check(answer)?,
             }
         };
-        verdict
-            .reason
-            .iter()
-            .for_each(|reason| crate::output::complain(format!("Job {id}: {reason}.")));
+        if let Some(reason) = &verdict.reason {
+            crate::output::complain(format!("Job {id}: {reason}."));
+        }
         Ok(verdict.exit_code as u8)
     }
 }

@@ -1,4 +1,5 @@
-//! The commands that act on jobs.
+//! This module has the native and LSF commands that act on jobs: kill, stop, resume, requeue,
+//! switch and move.
 
 use anyhow::{Context, Result, bail};
 use capstan_api::v1::{
@@ -21,7 +22,8 @@ pub(crate) struct Jobs {
     filters: Filters,
 }
 
-/// Has an action done, and reports on each job. `done` has `{}` for the job.
+/// Applies an action to the jobs that a filter finds, and reports on each job. `done` is the
+/// message for a success, with `{}` in the place of the job.
 pub(crate) async fn act(
     client: &Client,
     filter: v1::JobFilter,
@@ -37,7 +39,7 @@ pub(crate) async fn act(
     }
     let accepted: Vec<_> = results.iter().filter(|result| result.refusal.is_none()).collect();
     for v1::Refusal { message, .. } in results.iter().flat_map(|result| &result.refusal) {
-        // Clients of LSF know these words for a job that is gone.
+        // Programs that drive LSF look for these words to tell that a job is gone.
         let gone = if message.ends_with("> is not found") { ": No matching job found" } else { "" };
         output::complain(format!("{message}{gone}"));
     }
@@ -62,13 +64,13 @@ impl Jobs {
             .await
     }
 
+    /// Stops the jobs, or resumes them if `stop` is false.
     pub(crate) async fn stop(self, client: Client, stop: bool) -> Result<u8> {
-        self.act(
-            client,
-            (if stop { Action::Stop } else { Action::Resume })(v1::Pausing::default()),
-            if stop { "is being stopped" } else { "is being resumed" },
-        )
-        .await
+        if stop {
+            self.act(client, Action::Stop(v1::Pausing::default()), "is being stopped").await
+        } else {
+            self.act(client, Action::Resume(v1::Pausing::default()), "is being resumed").await
+        }
     }
 }
 
@@ -94,6 +96,7 @@ pub(crate) struct Ckill {
     jobs: Jobs,
 }
 
+/// Reads a signal given by number, or by name in any case and with or without `SIG`.
 pub(crate) fn signal_number(text: &str) -> Result<i32> {
     let name = text.to_ascii_uppercase();
     let named =
@@ -130,13 +133,8 @@ impl Ckill {
                 self.jobs.stop(client, signal == nix::libc::SIGSTOP).await
             }
             Some(signal) => {
-                self.jobs
-                    .act(
-                        client,
-                        Action::Signal(v1::Signalling { number: signal, ..Default::default() }),
-                        "is being signaled",
-                    )
-                    .await
+                let signalling = v1::Signalling { number: signal, ..Default::default() };
+                self.jobs.act(client, Action::Signal(signalling), "is being signaled").await
             }
         }
     }
@@ -154,13 +152,8 @@ pub(crate) struct Crequeue {
 
 impl Crequeue {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
-        self.jobs
-            .act(
-                client,
-                Action::Requeue(v1::Requeue { held: self.held, only_requeueable: false }),
-                "is being requeued",
-            )
-            .await
+        let requeue = v1::Requeue { held: self.held, only_requeueable: false };
+        self.jobs.act(client, Action::Requeue(requeue), "is being requeued").await
     }
 }
 
@@ -176,16 +169,8 @@ pub(crate) struct Cswitch {
 impl Cswitch {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         let done = format!("is switched to queue <{}>", self.destination);
-        self.jobs
-            .act(
-                client,
-                Action::Modify(v1::JobOptions {
-                    queues: vec![self.destination],
-                    ..Default::default()
-                }),
-                &done,
-            )
-            .await
+        let options = v1::JobOptions { queues: vec![self.destination], ..Default::default() };
+        self.jobs.act(client, Action::Modify(options), &done).await
     }
 }
 

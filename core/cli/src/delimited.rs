@@ -1,4 +1,5 @@
-//! Keeps users' text to one field of a listing that programs split at a delimiter.
+//! This module keeps a user's text within one field of a listing that programs split at a
+//! delimiter.
 //!
 //! A delimiter inside such text is written as `\x7c`. Fields that Capstan makes itself are left as they
 //! are, since programs expect the commas of a host list and the colons of a time.
@@ -7,13 +8,14 @@ use std::fmt::Write;
 
 use capstan_model::names::printable;
 
-/// The headings of the fields that hold text of a user's or an administrator's, in every dialect.
+/// The headings, in every dialect, of the fields that hold text written by a user or an
+/// administrator. A new column of such text must be added here.
 const FREE_TEXT: &str = "ACCOUNT COMBINED_RESREQ COMMAND COMMENT CONSTRAINTS DEPENDENCY DESCR \
     EFFECTIVE_RESREQ ERROR_FILE EXEC_CWD EXIT_REASON FEATURES INPUT_FILE JOBNAME JOB_DESCRIPTION JOB_GROUP \
     JOB_NAME NAME ORG OUTPUT_FILE PEND_REASON PROJ_NAME QOS REASON STDERR STDOUT SUB_CWD USER_GROUP WCKEY \
     WORKDIR WORK_DIR";
 
-/// What stands between the fields of one listing.
+/// The strings that separate the fields of one listing.
 #[derive(Default)]
 pub(crate) struct Delimiters(Vec<String>);
 
@@ -26,13 +28,14 @@ fn escape(text: &str) -> String {
 }
 
 impl Delimiters {
-    /// A delimiter that was asked for as one.
+    /// Takes a single delimiter that the user gave explicitly. An empty string means no delimiter.
     pub(crate) fn one(delimiter: &str) -> Self {
         Self(if delimiter.is_empty() { Vec::new() } else { vec![delimiter.into()] })
     }
 
-    /// Those in the text around the fields of a free format, such as `%i|%j`. Letters, spaces and
-    /// the marks of a path are taken for words, as in `%Z/%j-%i.out`.
+    /// Finds the delimiters in the text around the fields of a free format, such as `%i|%j`.
+    /// Letters, spaces and the punctuation of a path do not count as delimiters, so that
+    /// `%Z/%j-%i.out` still gives a usable path.
     pub(crate) fn among<'a>(literals: impl IntoIterator<Item = &'a str>) -> Self {
         let is_word = |c: char| c.is_alphanumeric() || c.is_whitespace() || "/-_.".contains(c);
         let pieces = literals.into_iter().flat_map(|literal| literal.split(is_word));
@@ -42,7 +45,7 @@ impl Delimiters {
         Self(all)
     }
 
-    /// The value of the field with this heading, with no delimiter in it if it is free text.
+    /// Escapes the delimiters in a field's value, if the field with this heading holds free text.
     pub(crate) fn field(&self, heading: &str, value: String) -> String {
         if self.0.is_empty() || !FREE_TEXT.split(' ').any(|own| own.eq_ignore_ascii_case(heading)) {
             return value;
@@ -50,7 +53,8 @@ impl Delimiters {
         let value = printable(&value);
         let mut safe = String::new();
         for (at, c) in value.char_indices() {
-            // Text that ends in the start of a delimiter would make one with what follows it.
+            // Text that ends with the start of a delimiter could form a whole delimiter with what
+            // follows the field.
             let rest = &value[at..];
             let begins_one = |delimiter: &String| {
                 rest.starts_with(delimiter.as_str())

@@ -1,4 +1,9 @@
-//! The one executable. It is every command: under that command's name, or as `capstan COMMAND`.
+//! Capstan is one executable. It runs every command, either under that command's own name through a
+//! link, or as `capstan COMMAND`.
+//!
+//! Each module uses only those after it in this list: `dispatch` parses a command line and runs it,
+//! `help` adds examples to the declarations, `registry` declares every command, and `commands`
+//! implements them.
 
 mod admin;
 mod client;
@@ -32,7 +37,8 @@ use clap::{Parser, Subcommand};
 
 use tools::Tool;
 
-/// The status of a command that failed, as in LSF. Lower ones are left to the jobs that it waits for.
+/// The exit status of a command that failed, as in LSF. Lower values are left for the exit codes of
+/// the jobs that a command waits for.
 const FAILED: u8 = 255;
 const MAX_WORKERS: usize = 8;
 
@@ -69,7 +75,8 @@ enum Capstan {
 }
 
 impl Capstan {
-    /// Reads the command line. Gives the command's name, for its messages.
+    /// Parses the command line. Also returns the command's name, with which its error messages
+    /// begin.
     fn from_arguments(mut words: Vec<OsString>) -> (String, Self) {
         let called = words
             .first()
@@ -84,11 +91,13 @@ impl Capstan {
             words.push("--help".into());
         }
         let name = words.get(1).and_then(|name| name.to_str()).unwrap_or_default().to_owned();
-        let command = match is_tool(&name) {
-            true => Self::Tool(Tool::parse(&name, &words[1..]).into()),
-            false => Self::try_parse_from(&words).unwrap_or_else(|error| {
+        let command = if is_tool(&name) {
+            Self::Tool(Tool::parse(&name, &words[1..]).into())
+        } else {
+            // After a failure, the full declarations parse the words again to give the help or error.
+            Self::try_parse_from(&words).unwrap_or_else(|error| {
                 help::capstan().try_get_matches_from(&words).err().unwrap_or(error).exit()
-            }),
+            })
         };
         (if is_tool(&name) { name } else { format!("capstan {name}") }, command)
     }
@@ -126,7 +135,8 @@ impl Capstan {
     }
 }
 
-/// The engine has a thread of its own, and more workers than the other cores only wake each other.
+/// Builds the controller's runtime. The engine has a thread of its own, so there is one worker
+/// fewer than there are cores: more workers would only wake each other.
 fn workers() -> tokio::runtime::Builder {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -134,6 +144,7 @@ fn workers() -> tokio::runtime::Builder {
     runtime
 }
 
+/// Runs a command to its end on a new runtime.
 fn block_on(
     mut runtime: tokio::runtime::Builder,
     work: impl Future<Output = Result<u8>>,
@@ -147,16 +158,18 @@ fn block_on(
 
 fn main() -> ExitCode {
     let (name, command) = Capstan::from_arguments(std::env::args_os().collect());
-    ExitCode::from(command.run().unwrap_or_else(|error| {
-        let (label, code) =
-            if Tool::is_slurms(&name) { ("error: ", slurm::FAILED) } else { ("", FAILED) };
-        if !output::is_broken_pipe(&error) {
-            format!("{error:#}")
-                .lines()
-                .for_each(|line| output::complain(format!("{name}: {label}{line}")));
+    let error = match command.run() {
+        Ok(code) => return ExitCode::from(code),
+        Err(error) => error,
+    };
+    let (label, code) =
+        if Tool::is_slurms(&name) { ("error: ", slurm::FAILED) } else { ("", FAILED) };
+    if !output::is_broken_pipe(&error) {
+        for line in format!("{error:#}").lines() {
+            output::complain(format!("{name}: {label}{line}"));
         }
-        code
-    }))
+    }
+    ExitCode::from(code)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! docs/options.md, which comes from the declarations.
+//! This test checks, or regenerates, docs/options.md from the declarations of the options.
 
 use crate::{
     slurm::{SALLOC, SBATCH, SRUN},
@@ -20,7 +20,7 @@ An option that is not here is refused by name. One that is *recorded* becomes a 
 |---|---|---|---|
 ";
 
-/// A command, an option with its value, its status and its help.
+/// A row of the manual: a command, then an option with its value, its status and its help.
 type Row = (String, [String; 3]);
 
 fn of_table<D: AsMut<Draft>>(syntax: &Syntax<D>) -> Vec<Row> {
@@ -41,10 +41,10 @@ fn of_declared(tool: &clap::Command) -> Vec<Row> {
             .into_iter()
             .flatten()
             .map(|name| format!("--{name}"));
-        let value = option
-            .get_value_names()
-            .filter(|_| option.get_action().takes_values())
-            .map_or("", |names| &names[0]);
+        let value = match option.get_value_names() {
+            Some(names) if option.get_action().takes_values() => names[0].as_str(),
+            _ => "",
+        };
         let names = format!("{} {value}", shorts.chain(longs).collect::<Vec<_>>().join(", "));
         Some((tool.get_name().into(), [names, "honoured".into(), option.get_help()?.to_string()]))
     };

@@ -1,4 +1,5 @@
-//! Printing: tables, JSON, times and messages. Text that users wrote is made safe for a terminal here.
+//! This module prints lines, tables, JSON, times and messages. Text that users wrote is made safe
+//! for a terminal here.
 
 use std::{
     fmt::Display,
@@ -16,39 +17,46 @@ pub(crate) fn say_all(lines: impl IntoIterator<Item: Display>) -> Result<()> {
     say_as_is(lines.into_iter().map(|line| printable(&line.to_string()).into_owned()))
 }
 
-/// The same for lines in a format of the reader's own, whose values have been made safe already.
+/// Writes lines to standard output without escaping them. The caller must have made the values safe
+/// already; the rest of each line is the user's own format.
 pub(crate) fn say_as_is(lines: impl IntoIterator<Item = String>) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
-    lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    for line in lines {
+        writeln!(out, "{line}")?;
+    }
     Ok(out.flush()?)
 }
 
+/// Writes one line to standard output.
 pub(crate) fn say(line: impl Display) -> Result<()> {
     say_all([line])
 }
 
-/// Writes a line to standard error, if that can be written to.
+/// Writes a line to standard error, made safe for a terminal. A failure to write is ignored.
 pub(crate) fn complain(line: impl Display) {
     _ = io::stderr().write_all(format!("{}\n", printable(&line.to_string())).as_bytes());
 }
 
-/// Tells a terminal what is going on, unless what this gives is dropped within a moment.
+/// Prints a progress notice to a terminal, unless the returned guard is dropped within two seconds.
 pub(crate) fn notice_if_slow(line: String) -> mpsc::Sender<()> {
     let (guard, dropped) = mpsc::channel();
     std::thread::spawn(move || {
         let is_slow =
             dropped.recv_timeout(Duration::from_secs(2)) == Err(mpsc::RecvTimeoutError::Timeout);
-        (is_slow && io::stderr().is_terminal()).then(|| complain(line));
+        if is_slow && io::stderr().is_terminal() {
+            complain(line);
+        }
     });
     guard
 }
 
-/// Whether the error is only that the reader of a pipe has seen enough.
+/// Whether the error means only that the reader of a pipe has closed it, as `head` does.
 pub(crate) fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Escapes the control characters that JSON allows in a string. Each write is of whole characters.
+/// A writer that escapes the control characters which JSON allows in a string, so that they cannot
+/// drive a terminal. Each write must hold whole characters.
 struct Inert<W>(W);
 
 impl<W: Write> Write for Inert<W> {
@@ -71,7 +79,7 @@ impl<W: Write> Write for Inert<W> {
     }
 }
 
-/// Writes an array, an item at a time.
+/// Writes a JSON array, one item at a time.
 pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
     let mut out = Inert(io::BufWriter::new(io::stdout().lock()));
     serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), items)
@@ -80,12 +88,12 @@ pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<(
     Ok(out.flush()?)
 }
 
-/// Writes one value.
+/// Writes one JSON value.
 pub(crate) fn json_object(object: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(Inert(io::stdout()), "{}", serde_json::to_string_pretty(object)?)?)
 }
 
-/// A number, to six significant digits or to its units.
+/// Formats a number to six significant digits, but never rounds away a digit before the point.
 pub(crate) fn number(value: f64) -> String {
     match value.abs() {
         size if !size.is_normal() => (value + 0.0).to_string(),
@@ -101,27 +109,25 @@ pub(crate) fn number(value: f64) -> String {
     }
 }
 
-/// A value, or `-` for none.
+/// Formats a value, or `-` if there is none.
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-/// An instant in local time, in the format of `strftime`.
+/// Formats seconds since the epoch as a local time, with a `strftime` format.
 pub(crate) fn local_time(seconds: f64, format: &str) -> String {
     let time = jiff::Timestamp::from_second(seconds as i64)
         .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
     or_dash(time.ok().map(|time| time.strftime(format).to_string()))
 }
 
-/// A duration, to the second if it is over a minute.
+/// Formats a duration, rounded to seconds if it is a minute or more.
 pub(crate) fn span(seconds: f64) -> String {
-    format_duration(
-        Duration::try_from_secs_f64(if seconds < 60.0 { seconds } else { seconds.round() })
-            .unwrap_or_default(),
-    )
+    let seconds = if seconds < 60.0 { seconds } else { seconds.round() };
+    format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
-/// A value made safe, and cut or padded to a width if it has one.
+/// Makes a value safe for a terminal, and cuts or pads it to `width` if a width is given.
 pub(crate) fn cell(value: &str, width: Option<usize>, is_right: bool) -> String {
     match (printable(value), width) {
         (value, None) => value.into(),
@@ -130,35 +136,59 @@ pub(crate) fn cell(value: &str, width: Option<usize>, is_right: bool) -> String 
     }
 }
 
-/// Reads the width of a column.
+/// Reads the width of a column. No digits, or 0, means that the column has no fixed width.
 pub(crate) fn width(digits: &str) -> Result<Option<usize>> {
-    const MOST: usize = 10_000;
-    let width = if digits.is_empty() {
-        Some(0)
-    } else {
-        digits.parse().ok().filter(|width| *width <= MOST)
-    };
-    let width =
-        width.ok_or_else(|| anyhow::anyhow!("`{digits}` is not a width of up to {MOST}"))?;
-    Ok(Some(width).filter(|width| *width > 0))
+    const MAX_WIDTH: usize = 10_000;
+    if digits.is_empty() {
+        return Ok(None);
+    }
+    match digits.parse() {
+        Ok(0) => Ok(None),
+        Ok(width @ 1..=MAX_WIDTH) => Ok(Some(width)),
+        _ => anyhow::bail!("`{digits}` is not a width of up to {MAX_WIDTH}"),
+    }
 }
 
-/// One column of a table of `T`. A heading that starts with a space is set to the right.
-pub(crate) struct Column<T>(pub(crate) &'static str, pub(crate) fn(&T) -> String);
+/// One column of a table whose rows are `T`.
+pub(crate) struct Column<T> {
+    /// The text above the column.
+    pub(crate) heading: &'static str,
+    /// Whether cells are aligned to the right.
+    pub(crate) is_right: bool,
+    /// Makes the cell of one row.
+    pub(crate) value: fn(&T) -> String,
+}
 
-/// The heading and then a line for each row, with columns as wide as their widest cell.
+impl<T> Column<T> {
+    /// Declares a column that is aligned to the left, as text is.
+    pub(crate) const fn left(heading: &'static str, value: fn(&T) -> String) -> Self {
+        Self { heading, is_right: false, value }
+    }
+
+    /// Declares a column that is aligned to the right, as numbers are.
+    pub(crate) const fn right(heading: &'static str, value: fn(&T) -> String) -> Self {
+        Self { heading, is_right: true, value }
+    }
+}
+
+/// Lays out a heading line and then a line for each row. Each column is as wide as its widest cell.
 pub(crate) fn table<'a, T: 'a>(
     columns: &[Column<T>],
     rows: impl IntoIterator<Item = &'a T>,
 ) -> Vec<String> {
-    let heading = columns.iter().map(|column| column.0.trim().to_owned()).collect();
-    let cells = rows.into_iter().map(|row| columns.iter().map(|column| column.1(row)).collect());
-    grid(std::iter::once(heading).chain(cells).collect(), |nth| columns[nth].0.starts_with(' '))
+    let mut lines = vec![columns.iter().map(|column| column.heading.to_owned()).collect()];
+    for row in rows {
+        lines.push(columns.iter().map(|column| (column.value)(row)).collect());
+    }
+    grid(lines, |nth| columns[nth].is_right)
 }
 
-/// Lines of cells, with each column as wide as its widest.
+/// Lays out lines of cells. Each column is as wide as its widest cell, and `is_right` says by a
+/// column's index whether it is aligned to the right.
 pub(crate) fn grid(mut lines: Vec<Vec<String>>, is_right: impl Fn(usize) -> bool) -> Vec<String> {
-    lines.iter_mut().flatten().for_each(|cell| *cell = printable(cell).into_owned());
+    for cell in lines.iter_mut().flatten() {
+        *cell = printable(cell).into_owned();
+    }
     let width = |nth: usize| lines.iter().map(|line| line[nth].width()).max().unwrap_or(0);
     let widths: Vec<_> = (0..lines.first().map_or(0, Vec::len)).map(width).collect();
     let set = |(nth, cell): (usize, &String)| {
@@ -186,7 +216,7 @@ fn a_number_keeps_its_units_and_six_digits() {
 #[test]
 fn columns_line_up_with_wide_characters_and_no_cell_can_drive_the_terminal() {
     let columns: [Column<(&str, u32)>; 2] =
-        [Column("NAME", |row| row.0.into()), Column(" N", |row| row.1.to_string())];
+        [Column::left("NAME", |row| row.0.into()), Column::right("N", |row| row.1.to_string())];
     assert_eq!(
         table(&columns, &[("队列名", 5), ("a\n", 10)]),
         ["NAME     N", "队列名   5", "a\\n     10"]

@@ -1,4 +1,4 @@
-//! This process's terminal, and the threads that wait on its standard streams.
+//! This module handles the process's terminal, and the threads that wait on its standard streams.
 
 use std::{
     io::{self, Read, Write},
@@ -17,20 +17,25 @@ use nix::{
 };
 use tokio::sync::mpsc;
 
-/// The terminal's size, or the usual one if there is no terminal.
+/// Returns the terminal's size, or 24 by 80 if no standard stream is a terminal.
 #[allow(unsafe_code, reason = "the request has no safe wrapper")]
 pub(crate) fn size() -> v1::Window {
     let mut size = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the request writes one `winsize`, or fails.
-    (0..=2).find(|fd| unsafe { nix::libc::ioctl(*fd, nix::libc::TIOCGWINSZ, &raw mut size) } == 0);
+    for fd in 0..=2 {
+        // SAFETY: the request writes one `winsize`, or fails.
+        if unsafe { nix::libc::ioctl(fd, nix::libc::TIOCGWINSZ, &raw mut size) } == 0 {
+            break;
+        }
+    }
     v1::Window { rows: size.ws_row.into(), columns: size.ws_col.into() }
 }
 
-/// While this lives, keys such as Ctrl-C reach the job's terminal and not this one.
+/// A guard that keeps the terminal in raw mode, so that keys such as Ctrl-C reach the job's
+/// terminal instead of acting here.
 pub(crate) struct RawMode(Termios);
 
 impl RawMode {
-    /// `None` if standard input is not a terminal.
+    /// Switches to raw mode. Returns `None` if standard input is not a terminal.
     pub(crate) fn enter() -> Option<Self> {
         let usual = termios::tcgetattr(io::stdin()).ok()?;
         let mut raw = usual.clone();
@@ -45,8 +50,8 @@ impl Drop for RawMode {
     }
 }
 
-/// Standard input. A read from a terminal waits until this process is in the foreground, where it
-/// would otherwise be stopped.
+/// A reader of standard input. A read from a terminal waits until this process is in the
+/// foreground, because a read in the background would stop the process.
 pub(crate) struct Input;
 
 impl Read for Input {
@@ -65,7 +70,7 @@ impl Read for Input {
     }
 }
 
-/// Reads a source as fast as it is taken. The last piece is empty.
+/// Reads a source on its own thread, as fast as the chunks are taken. The last chunk is empty.
 pub(crate) fn read_input(mut source: impl Read + Send + 'static, pieces: mpsc::Sender<Vec<u8>>) {
     thread::spawn(move || {
         let mut buffer = vec![0; Window::CHUNK_BYTES];
@@ -78,14 +83,15 @@ pub(crate) fn read_input(mut source: impl Read + Send + 'static, pieces: mpsc::S
     });
 }
 
-/// Bytes for standard error if so marked, or else for standard output.
+/// A chunk of output: `true` for standard error or `false` for standard output, and the bytes.
 pub(crate) type Piece = (bool, Vec<u8>);
 
-/// Writes pieces in order, and tells how each went. A slow reader then holds up nothing else.
+/// Starts a thread that writes chunks in order and reports the result of each write. A slow reader
+/// of the output therefore holds up nothing else.
 pub(crate) fn write_output()
 -> (std::sync::mpsc::Sender<Piece>, mpsc::UnboundedReceiver<io::Result<()>>) {
-    let ((sender, pieces), (done, results)) =
-        (std::sync::mpsc::channel::<Piece>(), mpsc::unbounded_channel());
+    let (sender, pieces) = std::sync::mpsc::channel::<Piece>();
+    let (done, results) = mpsc::unbounded_channel();
     thread::spawn(move || {
         for (is_error, bytes) in pieces {
             let stream: &mut dyn Write =

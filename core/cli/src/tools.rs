@@ -1,4 +1,5 @@
-//! The commands of the three dialects, each of which has a link of its own in `DIR/bin`.
+//! This module declares every command. A *tool* is a native, LSF or Slurm command, which has a link
+//! of its own in `DIR/bin`. To add a command, declare it here and run it in `dispatch`.
 
 use std::ffi::OsString;
 
@@ -18,7 +19,7 @@ use crate::{
     task,
 };
 
-/// Whose command a tool is.
+/// The family of commands that a tool belongs to.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Dialect {
     Native,
@@ -27,6 +28,7 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
+    /// Tells a command's dialect by the first letter of its name.
     pub(crate) fn of(name: &str) -> Self {
         match name.as_bytes() {
             [b'c', ..] => Self::Native,
@@ -36,7 +38,8 @@ impl Dialect {
     }
 }
 
-/// A `b` command whose options are those of its `c` command shares its type.
+/// The tools. An LSF `b` command that has the options of its native `c` command shares that
+/// command's type.
 #[derive(Subcommand)]
 pub(crate) enum Tool {
     /// Submit a job
@@ -108,16 +111,18 @@ pub(crate) enum Tool {
 }
 
 impl Tool {
+    /// The bare declarations of all tools, without the examples that `help` adds.
     pub(crate) fn all() -> clap::Command {
         let all = Self::augment_subcommands(
             clap::Command::new("capstan").multicall(true).max_term_width(100),
         );
         all.mut_subcommands(|tool| {
-            match Self::is_slurms(tool.get_name()) {
-                true => tool.display_name("slurm").version(slurm::RELEASE).infer_long_args(true),
-                false => tool.version(env!("CARGO_PKG_VERSION")),
-            }
-            .args_override_self(true)
+            let tool = if Self::is_slurms(tool.get_name()) {
+                tool.display_name("slurm").version(slurm::RELEASE).infer_long_args(true)
+            } else {
+                tool.version(env!("CARGO_PKG_VERSION"))
+            };
+            tool.args_override_self(true)
         })
     }
 
@@ -129,9 +134,11 @@ impl Tool {
         Dialect::of(name) == Dialect::Slurm
     }
 
-    /// `words` start with the command's name.
+    /// Parses a tool's command line, in which `words` start with the tool's name. Exits after
+    /// printing help or a usage error.
     pub(crate) fn parse(name: &str, words: &[OsString]) -> Self {
-        // These have tables of their own, since a script may give their options too.
+        // These tools parse their own words by option tables, since a script may give their options
+        // too.
         let by_table = match name {
             "csub" => Self::Csub,
             "cmod" => Self::Cmod,
@@ -145,10 +152,12 @@ impl Tool {
         by_table(Words { words: words[1..].to_vec() })
     }
 
-    /// Reads the words of one that has no table, by the declarations in `all`.
+    /// Parses the words of a tool that has no option table, by the declarations in `all`.
     pub(crate) fn read(all: clap::Command, name: &str, words: &[OsString]) -> Result<Self, Error> {
-        // LSF spells long options with one dash.
-        let spelt = |word: &OsString| match word.to_str().filter(|_| !name.ends_with("launch")) {
+        // LSF spells long options with one dash. The words of `blaunch` and `claunch` include a
+        // command, so they are left alone.
+        let spelt = |word: &OsString| match word.to_str() {
+            _ if name.ends_with("launch") => word.clone(),
             Some("-noheader") => "--noheader".into(),
             Some("-json") => "--records".into(),
             Some("-sum") => "--sum".into(),
@@ -162,14 +171,11 @@ impl Tool {
     fn parse_declared(name: &str, words: &[OsString]) -> Self {
         let read = |all| Self::read(all, name, words);
         read(Self::all()).or_else(|_| read(help::tools())).unwrap_or_else(|error| {
-            match error
-                .get(ContextKind::InvalidArg)
-                .filter(|_| error.kind() == ErrorKind::UnknownArgument)
-            {
-                Some(word) => output::complain(format!(
+            match (error.kind(), error.get(ContextKind::InvalidArg)) {
+                (ErrorKind::UnknownArgument, Some(word)) => output::complain(format!(
                     "{name}: error: `{word}` is not supported; --help lists its options"
                 )),
-                None => _ = error.print(),
+                _ => _ = error.print(),
             }
             std::process::exit(match (error.exit_code(), Dialect::of(name)) {
                 (code @ 0, _) | (code, Dialect::Native) => code,

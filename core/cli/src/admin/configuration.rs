@@ -1,4 +1,4 @@
-//! `csadmin reconfig`, `ckconfig`, `history` and `rollback`.
+//! This module implements `csadmin reconfig`, `ckconfig`, `history` and `rollback`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,6 +19,7 @@ use crate::{
     output::{self, Column, local_time},
 };
 
+/// The most decisions of each kind that a dry run lists.
 const SHOWN_OF_EACH: usize = 20;
 
 #[derive(Args)]
@@ -31,16 +32,25 @@ pub(crate) struct Apply {
     json: bool,
 }
 
-/// Prints what is wrong. Says whether anything is.
-fn complain(reply: &v1::ReconfigureReply, verdict: &str) -> bool {
-    reply.warnings.iter().for_each(|warning| output::complain(format!("warning: {warning}")));
-    reply.errors.iter().for_each(|error| output::complain(format!("error: {error}")));
-    (!reply.errors.is_empty()).then(|| output::complain(verdict)).is_some()
+/// Prints a reply's warnings and errors, and then `verdict` if there were errors. Returns whether
+/// there were errors.
+fn print_findings(reply: &v1::ReconfigureReply, verdict: &str) -> bool {
+    for warning in &reply.warnings {
+        output::complain(format!("warning: {warning}"));
+    }
+    for error in &reply.errors {
+        output::complain(format!("error: {error}"));
+    }
+    let has_errors = !reply.errors.is_empty();
+    if has_errors {
+        output::complain(verdict);
+    }
+    has_errors
 }
 
 pub(super) async fn check(path: PathBuf) -> Result<u8> {
     let findings = tokio::task::spawn_blocking(move || capstan_server::check_file(&path)).await?;
-    if complain(&findings.into(), "The configuration cannot be used.") {
+    if print_findings(&findings.into(), "The configuration cannot be used.") {
         return Ok(FAILED);
     }
     output::say("No errors found.").map(|()| 0)
@@ -57,29 +67,29 @@ fn section(heading: &str, if_none: &str, lines: impl Iterator<Item = String>) ->
 
 fn preview(reply: &v1::ReconfigureReply) -> Vec<String> {
     let mut shown = BTreeMap::<_, usize>::new();
-    let decisions = reply.decisions.iter().filter_map(|decision| {
+    let mut decisions = Vec::new();
+    for decision in &reply.decisions {
         let count = shown.entry(&decision.change).or_default();
         *count += 1;
-        match (*count).cmp(&(SHOWN_OF_EACH + 1)) {
-            std::cmp::Ordering::Less => Some(format!("job {} {}", decision.job, decision.text)),
-            std::cmp::Ordering::Equal => Some(format!(
-                "and {} more such",
-                reply.decision_counts[&decision.change] - SHOWN_OF_EACH as u64
-            )),
-            std::cmp::Ordering::Greater => None,
+        if *count <= SHOWN_OF_EACH {
+            decisions.push(format!("job {} {}", decision.job, decision.text));
+        } else if *count == SHOWN_OF_EACH + 1 {
+            let more = reply.decision_counts[&decision.change] - SHOWN_OF_EACH as u64;
+            decisions.push(format!("and {more} more such"));
         }
-    });
+    }
     [
         section("Settings", "no change", reply.settings.iter().cloned()),
         section("Modules", "no change", reply.changes.iter().cloned()),
-        section("Decisions", "no job would start, move or be displaced", decisions),
+        section("Decisions", "no job would start, move or be displaced", decisions.into_iter()),
         vec!["This was a dry run. Nothing was changed.".into()],
     ]
     .concat()
 }
 
 impl Apply {
-    /// `rollback` has the number of a stored configuration, if one was named.
+    /// Applies a configuration. `rollback` is `None` for a reconfig; for a rollback it holds the
+    /// number of the stored configuration, if the user named one.
     pub(super) async fn run(self, client: Client, rollback: Option<Option<u64>>) -> Result<u8> {
         let request = v1::ReconfigureRequest {
             dry_run: self.dry_run,
@@ -91,9 +101,17 @@ impl Apply {
         );
         let reply = client.check(client.api().reconfigure(request).await)?;
         drop(notice);
-        self.json.then(|| output::json_object(&reply)).transpose()?;
-        if complain(&reply, "Nothing was changed.") {
+        if self.json {
+            output::json_object(&reply)?;
+        }
+        if print_findings(&reply, "Nothing was changed.") {
             return Ok(FAILED);
+        }
+        if self.json {
+            return Ok(0);
+        }
+        if self.dry_run {
+            return output::say_all(preview(&reply)).map(|()| 0);
         }
         let verdict = match rollback {
             None => "The new configuration is in force.".into(),
@@ -103,18 +121,10 @@ impl Apply {
                 reply.serial
             ),
         };
-        let done = || {
-            reply
-                .settings
-                .iter()
-                .filter(|_| rollback.is_some())
-                .chain(&reply.changes)
-                .cloned()
-                .chain([verdict])
-                .collect()
-        };
-        let lines = if self.dry_run { preview(&reply) } else { done() };
-        output::say_all(lines.into_iter().filter(|_| !self.json)).map(|()| 0)
+        let mut lines = if rollback.is_some() { reply.settings } else { Vec::new() };
+        lines.extend(reply.changes);
+        lines.push(verdict);
+        output::say_all(lines).map(|()| 0)
     }
 }
 
@@ -134,7 +144,7 @@ pub(crate) struct History {
     json: bool,
 }
 
-/// Those that are not the default of their kind.
+/// Lists a configuration's policy modules, except those that are the default of their kind.
 fn modules(info: &ConfigurationInfo) -> String {
     let is_default = |module: &str| {
         capstan_model::PolicyKind::ALL.iter().any(|kind| kind.default_module() == module)
@@ -149,12 +159,14 @@ fn modules(info: &ConfigurationInfo) -> String {
 }
 
 const COLUMNS: [Column<ConfigurationInfo>; 6] = [
-    Column(" NUMBER", |info| format!("{}{}", if info.in_force { "* " } else { "" }, info.serial)),
-    Column("TIME", |info| local_time(info.time, "%F %T")),
-    Column("USER", |info| info.user.clone()),
-    Column("ACTION", |info| info.action.clone()),
-    Column("CB_YAML", |info| format!("{:.12}", info.digest)),
-    Column("MODULES", modules),
+    Column::right("NUMBER", |info| {
+        format!("{}{}", if info.in_force { "* " } else { "" }, info.serial)
+    }),
+    Column::left("TIME", |info| local_time(info.time, "%F %T")),
+    Column::left("USER", |info| info.user.clone()),
+    Column::left("ACTION", |info| info.action.clone()),
+    Column::left("CB_YAML", |info| format!("{:.12}", info.digest)),
+    Column::left("MODULES", modules),
 ];
 
 fn details(info: &ConfigurationInfo) -> Vec<String> {
@@ -184,6 +196,8 @@ fn details(info: &ConfigurationInfo) -> Vec<String> {
     .concat()
 }
 
+/// Writes a stored configuration into `dir`. A module whose path would lead out of `dir` is written
+/// under `elsewhere`.
 async fn export(client: &Client, serial: Option<u64>, dir: &Path) -> Result<()> {
     let files = client
         .check(client.api().get_configuration(v1::GetConfigurationRequest { serial }).await)?;

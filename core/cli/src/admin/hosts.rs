@@ -1,4 +1,4 @@
-//! `csadmin invite`, `revoke` and `certificates`.
+//! This module implements `csadmin invite`, `revoke` and `certificates`.
 
 use std::time::Duration;
 
@@ -36,14 +36,16 @@ impl Invite {
             address: self.address.unwrap_or_default(),
         };
         let tokens = client.check(client.api().invite(request).await)?.tokens;
-        let lines = |(host, token): (String, String)| match self.parsable {
-            true => vec![token],
-            false => vec![
-                format!("# On {host}, as root:"),
-                format!("capstan agent --dir /var/lib/capstan --join {token}"),
-            ],
-        };
-        output::say_all(tokens.into_iter().flat_map(lines)).map(|()| 0)
+        let mut lines = Vec::new();
+        for (host, token) in tokens {
+            if self.parsable {
+                lines.push(token);
+            } else {
+                lines.push(format!("# On {host}, as root:"));
+                lines.push(format!("capstan agent --dir /var/lib/capstan --join {token}"));
+            }
+        }
+        output::say_all(lines).map(|()| 0)
     }
 }
 
@@ -53,17 +55,21 @@ pub(super) async fn revoke(client: Client, hosts: Vec<String>) -> Result<u8> {
 }
 
 const COLUMNS: [Column<CertificateInfo>; 6] = [
-    Column("HOST", |it| it.host.clone()),
-    Column("KIND", |it| it.kind.clone()),
-    Column("STATUS", |it| it.status.clone()),
-    Column("ISSUED", |it| or_dash(it.issue_time.map(|time| local_time(time, "%F %T")))),
-    Column("EXPIRES", |it| or_dash(it.expiry_time.map(|time| local_time(time, "%F %T")))),
-    Column("FINGERPRINT", |it| format!("{:.12}", it.fingerprint)),
+    Column::left("HOST", |it| it.host.clone()),
+    Column::left("KIND", |it| it.kind.clone()),
+    Column::left("STATUS", |it| it.status.clone()),
+    Column::left("ISSUED", |it| or_dash(it.issue_time.map(|time| local_time(time, "%F %T")))),
+    Column::left("EXPIRES", |it| or_dash(it.expiry_time.map(|time| local_time(time, "%F %T")))),
+    Column::left("FINGERPRINT", |it| format!("{:.12}", it.fingerprint)),
 ];
 
 pub(super) async fn list_certificates(client: Client, json: bool) -> Result<u8> {
     let reply = client.api().list_certificates(v1::ListCertificatesRequest {}).await;
     let all = client.check(reply)?.certificates;
-    if json { output::json(all) } else { output::say_all(output::table(&COLUMNS, &all)) }
-        .map(|()| 0)
+    if json {
+        output::json(all)?;
+    } else {
+        output::say_all(output::table(&COLUMNS, &all))?;
+    }
+    Ok(0)
 }

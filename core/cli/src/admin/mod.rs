@@ -1,4 +1,5 @@
-//! `csadmin`.
+//! This module declares the subcommands of `csadmin`, and hands each to the module that implements
+//! it.
 
 mod configuration;
 mod hosts;

@@ -1,4 +1,4 @@
-//! `csadmin policies`.
+//! This module implements `csadmin policies`.
 
 use anyhow::Result;
 use capstan_api::v1::{self, PolicyInfo, ShadowInfo};
@@ -9,14 +9,14 @@ use crate::{
 };
 
 const COLUMNS: [Column<PolicyInfo>; 8] = [
-    Column("QUEUE", |policy| policy.queue.clone()),
-    Column("KIND", |policy| policy.kind.clone()),
-    Column("MODULE", |policy| policy.module.clone()),
-    Column("DIGEST", |policy| format!("{:.12}", policy.digest)),
-    Column(" CALLS", |policy| policy.calls.to_string()),
-    Column(" TIME", |policy| format!("{:.2}ms", policy.time_s * 1e3)),
-    Column(" FAULTS", |policy| policy.faults.to_string()),
-    Column("STATUS", |policy| policy.status.clone()),
+    Column::left("QUEUE", |policy| policy.queue.clone()),
+    Column::left("KIND", |policy| policy.kind.clone()),
+    Column::left("MODULE", |policy| policy.module.clone()),
+    Column::left("DIGEST", |policy| format!("{:.12}", policy.digest)),
+    Column::right("CALLS", |policy| policy.calls.to_string()),
+    Column::right("TIME", |policy| format!("{:.2}ms", policy.time_s * 1e3)),
+    Column::right("FAULTS", |policy| policy.faults.to_string()),
+    Column::left("STATUS", |policy| policy.status.clone()),
 ];
 
 fn fault(policy: &PolicyInfo) -> impl Iterator<Item = String> {
@@ -27,9 +27,10 @@ fn fault(policy: &PolicyInfo) -> impl Iterator<Item = String> {
     cause.chain(policy.fault_file.iter().map(|file| format!("  capstan policy replay {file}")))
 }
 
-fn comparison((live, shadow): (&PolicyInfo, &ShadowInfo)) -> impl Iterator<Item = String> {
-    let (queue, kind, ShadowInfo { compared, disagreed, skipped, .. }) =
-        (&live.queue, &live.kind, shadow);
+/// Says how often a shadow policy disagreed with the live policy, with examples.
+fn comparison(live: &PolicyInfo, shadow: &ShadowInfo) -> impl Iterator<Item = String> {
+    let PolicyInfo { queue, kind, .. } = live;
+    let ShadowInfo { compared, disagreed, skipped, .. } = shadow;
     let missed =
         if *skipped > 0 { format!(", and was too slow for {skipped} more") } else { String::new() };
     let examples = shadow
@@ -47,17 +48,18 @@ pub(super) async fn list(client: Client, json: bool) -> Result<u8> {
     if json {
         return output::json(&policies).map(|()| 0);
     }
-    let with_shadow = |live: &PolicyInfo| {
-        let shadow = live.shadow.as_ref().and_then(|shadow| shadow.policy.clone());
-        [live.clone()]
-            .into_iter()
-            .chain(shadow.map(|own| PolicyInfo { kind: format!("{} shadow", own.kind), ..*own }))
-    };
-    let rows: Vec<_> = policies.iter().flat_map(with_shadow).collect();
-    let shadows = policies.iter().filter_map(|live| Some((live, live.shadow.as_deref()?)));
-    let lines = output::table(&COLUMNS, &rows)
-        .into_iter()
-        .chain(rows.iter().flat_map(fault))
-        .chain(shadows.flat_map(comparison));
+    let mut rows = Vec::new();
+    let mut comparisons = Vec::new();
+    for live in &policies {
+        rows.push(live.clone());
+        let Some(shadow) = &live.shadow else { continue };
+        if let Some(policy) = shadow.policy.clone() {
+            rows.push(PolicyInfo { kind: format!("{} shadow", policy.kind), ..*policy });
+        }
+        comparisons.extend(comparison(live, shadow));
+    }
+    let mut lines = output::table(&COLUMNS, &rows);
+    lines.extend(rows.iter().flat_map(fault));
+    lines.extend(comparisons);
     output::say_all(lines).map(|()| 0)
 }

@@ -1,5 +1,5 @@
-//! `csadmin backup`, `restore` and `migrate`. They open the store themselves, so they are for the
-//! controller's own account, and ask nothing of the controller.
+//! This module implements `csadmin backup`, `restore` and `migrate`. These commands open the store
+//! themselves and ask nothing of the controller, so they must run as the controller's own account.
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +15,8 @@ use clap::Args;
 
 use crate::output;
 
-/// How many ids a restored cluster passes over, for the jobs that came after the backup.
+/// How many job ids a restored cluster skips, so that it does not reuse the id of a job that was
+/// submitted after the backup.
 const SKIPPED_IDS: u64 = 10_000_000;
 
 #[derive(Args)]
@@ -42,7 +43,7 @@ pub(super) fn back_up(dir: &ClusterDir, file: &Path) -> Result<u8> {
     .map(|()| 0)
 }
 
-/// A database in which no cluster has run.
+/// Takes the lease of a PostgreSQL database. Fails if a cluster has run in that database.
 fn take_empty(url: &Url) -> Result<Store> {
     let mut standby = Standby::connect(url)?;
     loop {
@@ -56,17 +57,21 @@ fn take_empty(url: &Url) -> Result<Store> {
 
 impl Restore {
     pub(super) fn run(self, dir: &ClusterDir) -> Result<u8> {
-        let (backup, now) = (Store::snapshot_of_file(&self.file)?, capstan_api::now());
-        let (lock, last) = (Lock::take(&dir.state())?, backup.last_id()?);
-        let (files, location) = (backup.config()?.unwrap_or_default(), Location::of(dir)?);
+        let backup = Store::snapshot_of_file(&self.file)?;
+        let now = capstan_api::now();
+        let lock = Lock::take(&dir.state())?;
+        let last = backup.last_id()?;
+        let files = backup.config()?.unwrap_or_default();
+        let location = Location::of(dir)?;
         ensure!(
             dir.config().exists() || capstan_config::store_url(&files.text).is_none(),
             "the backup is of a cluster on PostgreSQL; first write {}, with a `store` that names an empty database, or with none for SQLite",
             dir.config().display()
         );
-        let mut store = location
-            .as_ref()
-            .map_or_else(|| Ok(Store::open_for_restore(&lock, now)?), |at| take_empty(&at.url))?;
+        let mut store = match &location {
+            Some(location) => take_empty(&location.url)?,
+            None => Store::open_for_restore(&lock, now)?,
+        };
         ensure!(
             store.is_empty()?,
             "{} already holds a cluster; move it away first",
@@ -74,20 +79,26 @@ impl Restore {
         );
         let last = self.last_id.map_or(JobId(last.0 + SKIPPED_IDS), JobId).max(last);
         let held = store.restore(&backup, last, now)?;
-        location.map(|at| at.remember(dir)).transpose()?;
+        if let Some(location) = location {
+            location.remember(dir)?;
+        }
         if !dir.config().exists() {
             capstan_server::write_files(&files, dir)?;
         }
         let hosts: BTreeSet<_> = store.certificates()?.into_iter().map(|it| it.host).collect();
-        let hosts = (!hosts.is_empty()).then(|| format!(
-            "These hosts are let in, as they were then: {}. Run `csadmin revoke` again for any that was revoked since, and `csadmin invite` for any that joined since.",
-            some_of(hosts, 100)
-        ));
-        output::say_all([
+        let mut lines = vec![
             format!("The cluster is restored, and its next job is {}.", last.0 + 1),
-            format!("Waiting jobs that are held, since they may have run after the backup: {held}. `cresume` releases them."),
-        ].into_iter().chain(hosts))
-        .map(|()| 0)
+            format!(
+                "Waiting jobs that are held, since they may have run after the backup: {held}. `cresume` releases them."
+            ),
+        ];
+        if !hosts.is_empty() {
+            lines.push(format!(
+                "These hosts are let in, as they were then: {}. Run `csadmin revoke` again for any that was revoked since, and `csadmin invite` for any that joined since.",
+                some_of(hosts, 100)
+            ));
+        }
+        output::say_all(lines).map(|()| 0)
     }
 }
 
@@ -98,10 +109,12 @@ pub(super) fn migrate(dir: &ClusterDir) -> Result<u8> {
             dir.config().display()
         );
     };
-    let (url, file) = (&location.url, file_in(&dir.state()));
+    let url = &location.url;
+    let file = file_in(&dir.state());
     ensure!(file.exists(), "{} has no SQLite store to move", dir.path().display());
     let lock = Lock::take(&dir.state()).context("stop the controller first; its jobs run on")?;
-    let (old, mut new) = (Store::open(&lock, capstan_api::now())?, take_empty(url)?);
+    let old = Store::open(&lock, capstan_api::now())?;
+    let mut new = take_empty(url)?;
     new.copy_from(&old)?;
     new.commit()?;
     location.remember(dir)?;

@@ -1,4 +1,4 @@
-//! `DIR/bin`, which has a link for every command.
+//! This module fills `DIR/bin` with a link for every command.
 
 use std::{
     fs, io,
@@ -15,7 +15,7 @@ fn is_open_to_all(path: &Path) -> bool {
     path.ancestors().all(|part| fs::metadata(part).is_ok_and(|found| found.mode() & 0o001 != 0))
 }
 
-/// Puts a new file in the place of `path` in one step, since someone may be running the old one.
+/// Replaces the file at `path` in one step, since someone may be running the old file.
 fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let new = path.with_extension(format!("new-{}", std::process::id()));
     let made = make(&new).and_then(|()| fs::rename(&new, path));
@@ -27,13 +27,14 @@ pub(super) fn fill(dir: &ClusterDir) -> Result<()> {
     let bin = dir.bin();
     let fill = || {
         ClusterDir::make_public(&bin)?;
-        let (own, link) = (std::env::current_exe()?, bin.join(EXECUTABLE));
+        let own = std::env::current_exe()?;
+        let link = bin.join(EXECUTABLE);
         if own == fs::canonicalize(&bin)?.join(EXECUTABLE) {
-            // It is running from the copy that it made before.
+            // This process runs from the copy that an earlier start put there.
         } else if is_open_to_all(&own) || !is_open_to_all(&bin) {
             replace(&link, |new| symlink(&own, new))?;
         } else {
-            // Other users can reach the cluster, but could not follow a link to where this was built.
+            // Other users can reach the cluster, but could not follow a link to this executable.
             replace(&link, |new| {
                 fs::hard_link(&own, new).or_else(|_| fs::copy(&own, new).map(drop))
             })?;

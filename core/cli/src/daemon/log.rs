@@ -1,4 +1,4 @@
-//! The daemons' log, on standard error.
+//! This module sets up the daemons' log, which goes to standard error.
 
 use std::io::{self, IsTerminal};
 
@@ -30,8 +30,8 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    /// Logs from now on, at the level of CAPSTAN_LOG if that is set.
-    pub(crate) fn start(self, usual: LevelFilter) -> Result<()> {
+    /// Starts logging, at the level in `CAPSTAN_LOG` or else at `default_level`.
+    pub(crate) fn start(self, default_level: LevelFilter) -> Result<()> {
         let given = std::env::var("CAPSTAN_LOG").ok().filter(|level| !level.is_empty());
         let level = given.map(|level| level.parse()).transpose().ok();
         let level = level.context("CAPSTAN_LOG is not one of off, error, warn, info or debug")?;
@@ -43,11 +43,12 @@ impl Log {
             Format::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
-        let ours = Targets::new().with_target("capstan", level.unwrap_or(usual));
+        let ours = Targets::new().with_target("capstan", level.unwrap_or(default_level));
         Ok(tracing_subscriber::registry().with(lines).with(ours).try_init()?)
     }
 
-    /// What a daemon ends with. In JSON, its last error must be in that form too.
+    /// Passes on a daemon's result. A JSON log must hold nothing but JSON, so in that format a
+    /// final error is logged here instead of being printed as text.
     pub(super) fn end(self, result: Result<u8>) -> Result<u8> {
         match result {
             Err(error)

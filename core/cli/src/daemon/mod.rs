@@ -1,4 +1,4 @@
-//! The commands that run a cluster: `server`, `agent`, and `up`, which is both.
+//! This module has the commands that run a cluster: `server`, `agent`, and `up`, which is both.
 
 mod links;
 mod log;
@@ -66,7 +66,7 @@ pub(crate) struct Agent {
 }
 
 impl Place {
-    /// Readies this process to be a daemon, and gives its directory.
+    /// Prepares this process to be a daemon, and returns the cluster's directory.
     fn prepare(&self, usual: LevelFilter) -> Result<ClusterDir> {
         capstan_api::open_files::raise_limit();
         self.log.start(usual)?;
@@ -74,12 +74,12 @@ impl Place {
     }
 }
 
-/// The signals that ask a daemon to stop. They are caught from the moment that this is made.
+/// The signals that ask a daemon to stop. They are caught from the moment that this value is made.
 struct Stop([unix::Signal; 3]);
 
 impl Stop {
     fn catch() -> io::Result<Self> {
-        // Under nohup a hangup stays ignored.
+        // Under nohup, SIGHUP must stay ignored, so SIGTERM is caught a second time in its place.
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let ignored = status
             .lines()
@@ -89,9 +89,11 @@ impl Stop {
         } else {
             SignalKind::hangup()
         };
-        let [a, b, c] =
-            [SignalKind::terminate(), SignalKind::interrupt(), hangup].map(unix::signal);
-        Ok(Self([a?, b?, c?]))
+        Ok(Self([
+            unix::signal(SignalKind::terminate())?,
+            unix::signal(SignalKind::interrupt())?,
+            unix::signal(hangup)?,
+        ]))
     }
 
     async fn next(&mut self) -> Signal {
@@ -105,9 +107,11 @@ impl Stop {
     }
 }
 
-/// This machine's entry, or else the first host that has slots.
+/// Chooses the host of cb.yaml that this machine acts as: its own entry, or else the first host
+/// that has slots.
 fn local_host(config: &Config) -> Name {
-    let (own, hosts) = (capstan_api::host_name(), &config.cluster.hosts);
+    let own = capstan_api::host_name();
+    let hosts = &config.cluster.hosts;
     config
         .cluster
         .host_of_machine(&own)
@@ -116,7 +120,8 @@ fn local_host(config: &Config) -> Name {
         .map_or(own.into(), |host| host.name.clone())
 }
 
-/// The host of an agent that was given none. While cb.yaml is broken or gone, it is the one that it was before.
+/// Chooses the host of an agent that was given no `--name`. While cb.yaml is broken or missing, the
+/// agent acts as the same host as before.
 fn default_host(dir: &ClusterDir) -> Result<String> {
     let text = std::fs::read(dir.config()).ok();
     if let Some(Ok((config, _))) = text.as_deref().map(capstan_config::parse) {
@@ -133,6 +138,7 @@ fn default_host(dir: &ClusterDir) -> Result<String> {
     }
 }
 
+/// Takes the controller's lock on a directory, and renews the links in `DIR/bin`.
 fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
     if dir.credentials().exists() {
         bail!(
@@ -149,12 +155,13 @@ impl Server {
         self.place.log.end(self.serve())
     }
 
-    /// Each term has a runtime of its own, which takes every listener and connection with it.
+    /// Runs the controller, term after term. Each term as leader has a runtime of its own, so that
+    /// stepping down closes every listener and connection.
     fn serve(self) -> Result<u8> {
         let dir = self.place.prepare(LevelFilter::INFO)?;
         let seat = ControllerIdentity { host: self.name.map(Name::from), address: self.address };
         let locked = lock_controller(&dir)?;
-        // The signals stay caught from one term to the next, so that none is lost between two.
+        // The signals stay caught from one term to the next, so that no signal is lost in between.
         let mut caught = None;
         let mut term = async || {
             let stop = match &mut caught {
@@ -180,7 +187,7 @@ impl Server {
                 }
                 result => return result,
             }
-            // If the fault is this host's own, another candidate gets there first.
+            // If the fault lies with this host, the pause lets another candidate take over first.
             std::thread::sleep(Duration::from_millis(500));
         }
     }
@@ -207,9 +214,13 @@ impl Agent {
                 return Ok(0);
             }
         }
-        let (credentials, mut stop) = (capstan_agent::credentials(&dir)?, Stop::catch()?);
+        let credentials = capstan_agent::credentials(&dir)?;
+        let mut stop = Stop::catch()?;
         let certified = credentials.as_ref().map(|credentials| credentials.host.clone());
-        let host = self.name.or(certified).map_or_else(|| default_host(&dir), Ok)?;
+        let host = match self.name.or(certified) {
+            Some(host) => host,
+            None => default_host(&dir)?,
+        };
         anyhow::ensure!(
             names::is_plain(&host),
             "`{host}` cannot name a host: {}",

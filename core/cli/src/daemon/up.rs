@@ -1,4 +1,4 @@
-//! `capstan up`.
+//! This module implements `capstan up`, which runs a controller and agents in one process.
 
 use std::{
     collections::BTreeSet,
@@ -48,7 +48,8 @@ pub(crate) struct Up {
     command: Vec<OsString>,
 }
 
-/// A file that would be refused changes nothing, and one that is replaced is kept beside the new.
+/// Copies a cb.yaml and its modules into the cluster's directory. A configuration that would be
+/// refused changes nothing, and a file that is replaced is kept beside the new file.
 fn install(file: &Path, dir: &ClusterDir) -> Result<()> {
     let files = capstan_server::read_files(file).map_err(Error::Config)?;
     let relative = files.modules.iter().filter(|(path, _)| Path::new(path).is_relative());
@@ -75,7 +76,7 @@ fn install(file: &Path, dir: &ClusterDir) -> Result<()> {
     Ok(capstan_server::write_files(&files, dir)?)
 }
 
-/// The agents of this process.
+/// The agents that run in this process.
 struct Agents {
     dir: ClusterDir,
     all_hosts: bool,
@@ -86,7 +87,7 @@ struct Agents {
 }
 
 impl Agents {
-    /// Starts those that a configuration calls for, and gives their hosts.
+    /// Starts the agents that a configuration calls for, and returns their hosts.
     fn serve(&mut self, config: &Config) -> Result<Vec<Name>> {
         let listed = config.cluster.hosts.iter().map(|host| host.name.clone());
         let own = listed
@@ -98,11 +99,13 @@ impl Agents {
     }
 
     fn start(&mut self, hosts: &[Name]) -> Result<()> {
-        for host in hosts.iter().filter(|host| self.started.insert((*host).clone())) {
-            let (mut agent, mut closing) = (
-                Agent::new(self.dir.clone(), host.to_string(), None, self.probe.clone())?,
-                self.closing.subscribe(),
-            );
+        for host in hosts {
+            if !self.started.insert(host.clone()) {
+                continue;
+            }
+            let mut agent =
+                Agent::new(self.dir.clone(), host.to_string(), None, self.probe.clone())?;
+            let mut closing = self.closing.subscribe();
             self.running.spawn(async move {
                 let failure = tokio::select! {
                     error = agent.run() => Some(error),
@@ -115,7 +118,7 @@ impl Agents {
         Ok(())
     }
 
-    /// Follows the configuration, until an agent or the controller fails.
+    /// Starts agents as the configuration changes, until an agent or the controller fails.
     async fn failure(&mut self, server: &Server) -> anyhow::Error {
         let mut configs = server.configs();
         loop {
@@ -137,32 +140,29 @@ impl Up {
 
     async fn serve(self) -> Result<u8> {
         let level = if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN };
-        let (dir, mut stop) = (self.place.prepare(level)?, Stop::catch()?);
+        let dir = self.place.prepare(level)?;
+        let mut stop = Stop::catch()?;
         let locked = lock_controller(&dir)?;
-        // Jobs that were left waiting start with the cluster, so a mistyped command must be found out first.
+        // Jobs that were left pending start with the cluster, so a mistyped command must be caught
+        // before the cluster starts.
         let command = command_in(&dir, &self.command)?;
-        tokio::task::block_in_place(|| {
-            self.config.as_deref().map_or(Ok(()), |file| install(file, &dir))
-        })?;
+        if let Some(file) = &self.config {
+            tokio::task::block_in_place(|| install(file, &dir))?;
+        }
         let server = locked.start(Mode::Up, &ControllerIdentity::default()).await?;
         crate::lsf::keep_files(&dir, Some(server.configs())).await;
-        let (started, running, closing) = (BTreeSet::new(), JoinSet::new(), watch::Sender::new(()));
         let mut agents = Agents {
             dir: dir.clone(),
             all_hosts: self.all_hosts,
             probe: Probe::start(),
-            started,
-            running,
-            closing,
+            started: BTreeSet::new(),
+            running: JoinSet::new(),
+            closing: watch::Sender::new(()),
         };
         let mut hosts = agents.serve(&server.configs().borrow().clone())?;
-        // An earlier start may have left jobs on hosts that this one would have no agent for.
-        let busy: Vec<_> = server
-            .busy_hosts()
-            .await?
-            .into_iter()
-            .filter(|host| dir.agents().join(&**host).exists())
-            .collect();
+        // An earlier start may have left jobs on hosts for which this start would run no agent.
+        let mut busy = server.busy_hosts().await?;
+        busy.retain(|host| dir.agents().join(&**host).exists());
         agents.start(&busy)?;
         hosts.extend(busy);
         let work = async {
@@ -180,11 +180,14 @@ impl Up {
         agents.closing.send_replace(());
         agents.running.join_all().await;
         _ = fs::remove_file(dir.socket());
-        result.and_then(|code| Ok(wound_down.map(|()| code)?))
+        let code = result?;
+        wound_down?;
+        Ok(code)
     }
 }
 
-/// The command, with the cluster's own first on its PATH. It fails if there is no such program.
+/// Builds the user's command, with the cluster's `bin` first on its PATH. Fails if there is no such
+/// program.
 fn command_in(dir: &ClusterDir, words: &[OsString]) -> Result<Option<Command>> {
     let Some((program, arguments)) = words.split_first() else { return Ok(None) };
     let inherited = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
@@ -208,7 +211,7 @@ fn command_in(dir: &ClusterDir, words: &[OsString]) -> Result<Option<Command>> {
     Ok(Some(command))
 }
 
-/// Runs the command, or with none waits to be stopped.
+/// Runs the user's command. Without a command, waits for a signal to stop.
 async fn attend(dir: &ClusterDir, command: Option<Command>, stop: &mut Stop) -> Result<u8> {
     let Some(mut command) = command else {
         let quoted = shlex::try_quote(&dir.path().to_string_lossy())?.into_owned();
@@ -227,9 +230,11 @@ async fn attend(dir: &ClusterDir, command: Option<Command>, stop: &mut Stop) -> 
             status = child.wait() => return Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)?),
             signal = stop.next() => signal,
         };
-        // The command has had a Ctrl-C from the terminal already.
-        if signal != Signal::SIGINT || tcgetpgrp(std::io::stdin()) != Ok(getpgrp()) {
-            child.id().map(|pid| kill(Pid::from_raw(pid as i32), signal));
+        // A Ctrl-C at the terminal has reached the command already.
+        let is_from_terminal =
+            signal == Signal::SIGINT && tcgetpgrp(std::io::stdin()) == Ok(getpgrp());
+        if !is_from_terminal && let Some(pid) = child.id() {
+            _ = kill(Pid::from_raw(pid as i32), signal);
         }
     }
 }

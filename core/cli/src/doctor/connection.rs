@@ -1,4 +1,5 @@
-//! The way to the controller, and the checks of what that says.
+//! This module checks that the controller can be reached, and checks the certificates, clocks and
+//! policies that the controller reports.
 
 use std::time::Duration;
 
@@ -18,30 +19,32 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 8;
 pub(super) const NO_CONTROLLER: &str = "it needs the controller";
 
-/// What the controller has said.
+/// The controller's answers, which several checks share.
 pub(super) struct Cluster {
     pub(super) info: v1::ClusterInfo,
     /// The hosts whose agents belong in this directory.
     pub(super) own: Vec<v1::HostInfo>,
     others: Vec<v1::HostInfo>,
     policies: Vec<v1::PolicyInfo>,
-    /// Only an administrator is told these.
+    /// The hosts' certificates, which only an administrator may list.
     certificates: Option<Vec<v1::CertificateInfo>>,
-    /// Likewise, the digest of the cb.yaml that is in force.
+    /// The digest of the cb.yaml that is in force, which only an administrator may read.
     pub(super) in_force: Option<String>,
     /// How far this machine's clock is ahead of the controller's, at the least.
     skew_s: f64,
 }
 
 impl Cluster {
-    /// That by which this host reaches it, unless this is the controller.
+    /// The certificate with which this host reaches the controller. The controller's own host has
+    /// none.
     pub(super) fn certificate(&self) -> Option<&v1::CertificateInfo> {
         self.info.caller.as_ref()?.certificate.as_ref()
     }
 }
 
 async fn ask(dir: &ClusterDir, channel: Channel) -> Result<Cluster, Status> {
-    // Over TLS this process stands in for the agent, which would vouch for it. A socket ignores this.
+    // Over TLS this process stands in for the agent, so it vouches for its user as the agent would.
+    // A call over the socket ignores that claim.
     let user = peer::own_user().await;
     fn by<T: Default>(user: &Owner) -> Request<T> {
         let mut request = Request::new(T::default());
@@ -73,15 +76,16 @@ async fn ask(dir: &ClusterDir, channel: Channel) -> Result<Cluster, Status> {
     timeout(PATIENCE, all).await.unwrap_or_else(|_| Err(silent()))
 }
 
-/// Asks by the socket, as commands do. If that fails on a joined host, it asks over TLS, to tell a
-/// stopped agent from a controller that is out of reach.
+/// Calls the controller over the socket, as commands do. If that fails on a joined host, tries
+/// again over TLS, to tell a stopped agent from a controller that is out of reach.
 pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
-    let (mut check, place) = (Check::new("controller"), quoted(dir.path()));
+    let mut check = Check::new("controller");
+    let place = quoted(dir.path());
     let channel = dir.channel();
     let mut answer = ask(dir, channel).await;
     let credentials = capstan_agent::credentials(dir).ok().flatten();
-    if let Some(Ok(channel)) =
-        credentials.as_ref().filter(|_| answer.is_err()).map(Credentials::channel)
+    if answer.is_err()
+        && let Some(Ok(channel)) = credentials.as_ref().map(Credentials::channel)
     {
         answer = ask(dir, channel).await;
         if answer.is_ok() {
@@ -128,9 +132,10 @@ pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
             "start one with `capstan up`, join one with `capstan agent --join`, or give its directory in --dir or CB_ENVDIR",
         ),
     }
-    (check.1, None)
+    (check.findings, None)
 }
 
+/// Lists the first few names, or returns `None` if there is no name.
 fn some<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
     Some(some_of(names, MAX_NAMED)).filter(|listed| !listed.is_empty())
 }

@@ -1,4 +1,4 @@
-//! The checks of DIR.
+//! This module checks the cluster's directory: its disk, its permissions and its cb.yaml.
 
 use std::{
     fs, io,
@@ -15,14 +15,15 @@ use super::{Check, Finding, connection::Cluster};
 const LITTLE_ROOM: Size = Size(1 << 30);
 const NO_ROOM: Size = Size(16 << 20);
 
-/// A path as a word of a command that is given as a remedy.
+/// Quotes a path for the shell command in a remedy.
 pub(super) fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
     shlex::try_quote(&text).map_or(text.to_string(), String::from)
 }
 
 pub(super) fn directory(dir: &ClusterDir) -> Vec<Finding> {
-    let (mut check, path) = (Check::new("directory"), dir.path().display());
+    let mut check = Check::new("directory");
+    let path = dir.path().display();
     match fs::metadata(dir.path().join(".")) {
         Ok(_) => {}
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -31,16 +32,15 @@ pub(super) fn directory(dir: &ClusterDir) -> Vec<Finding> {
         Err(error) => {
             let remedy = "its owner can let you in with `chmod o+x`, on it and on those above it";
             check.fail(format!("cannot enter {path}: {error}"), remedy);
-            return check.1;
+            return check.findings;
         }
     }
     if let Err(error) = capstan_store::check_place(dir.path()) {
-        match capstan_store::file_in(&dir.state()).exists() {
-            true => check.fail(error.to_string(), "stop the daemons, and move it to a local disk"),
-            false => check.warn(
-                format!("{path} is on a network file system"),
-                "give each host a DIR on its own disk",
-            ),
+        if capstan_store::file_in(&dir.state()).exists() {
+            check.fail(error.to_string(), "stop the daemons, and move it to a local disk");
+        } else {
+            let remedy = "give each host a DIR on its own disk";
+            check.warn(format!("{path} is on a network file system"), remedy);
         }
     }
     let free = statvfs(dir.path()).map(|disk| Size(disk.blocks_available() * disk.fragment_size()));
@@ -71,7 +71,7 @@ pub(super) fn permissions(dir: &ClusterDir) -> Vec<Finding> {
         return check.or_skipped("there is no directory to look at");
     };
     let mode = |path: &Path| fs::metadata(path).ok().map(|found| found.mode());
-    // The daemon made one of these, and so they are its account's.
+    // The daemon made one of these directories, so its owner is the daemon's account.
     let own = [dir.state(), dir.agents(), top.clone()].iter().find_map(|it| fs::metadata(it).ok());
     let (uid, gid) = own.map_or((0, 0), |own| (own.uid(), own.gid()));
     let secrets = [(dir.state(), "the store"), (dir.credentials(), "this host's key")];
@@ -81,12 +81,12 @@ pub(super) fn permissions(dir: &ClusterDir) -> Vec<Finding> {
             check.fail(text, format!("chmod go= {}", quoted(path)));
         }
     }
-    // Whoever can change one of these can put their own in the place of what the daemons and users run.
+    // Whoever can change one of these paths can replace what the daemons and users run.
     let inside = [dir.config(), dir.bin(), dir.agents(), dir.state(), dir.credentials()];
     let above = top.ancestors().map(PathBuf::from);
     for path in inside.into_iter().chain(above) {
         let Ok(found) = fs::metadata(&path) else { continue };
-        // In a sticky directory above it, others can only add their own.
+        // In a sticky directory above the cluster's, other users can only add files of their own.
         let writers =
             if found.mode() & 0o1000 != 0 && !path.starts_with(&top) { 0 } else { found.mode() };
         let so = format!("{}, and so take over the cluster", path.display());
@@ -110,7 +110,7 @@ pub(super) fn permissions(dir: &ClusterDir) -> Vec<Finding> {
     // A cluster that is not root's runs only its own user's jobs, so nobody else need reach it.
     let is_roots = fs::metadata(&top).is_ok_and(|found| found.uid() == 0);
     let shut = top.ancestors().filter(|it| mode(it).is_some_and(|mode| mode & 0o001 == 0)).last();
-    if let Some(shut) = shut.filter(|_| is_roots) {
+    if is_roots && let Some(shut) = shut {
         let text = format!("other users cannot enter {}, and so cannot submit", shut.display());
         check.warn(text, format!("use --dir /var/lib/capstan, or chmod o+x {}", quoted(shut)));
     }
@@ -127,11 +127,14 @@ pub(super) fn configuration(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<
     let diagnostics = capstan_config::parse(&text).map_or_else(|all| all, |(_, warnings)| warnings);
     let remedy = format!("mend {}, and run `csadmin reconfig`", dir.config().display());
     for diagnostic in diagnostics {
-        let add = if diagnostic.is_error { Check::fail } else { Check::warn };
-        add(&mut check, diagnostic.to_string(), &remedy);
+        if diagnostic.is_error {
+            check.fail(diagnostic.to_string(), &remedy);
+        } else {
+            check.warn(diagnostic.to_string(), &remedy);
+        }
     }
     let in_force = cluster.and_then(|cluster| cluster.in_force.as_ref());
-    // On PostgreSQL each directory has a URL of its own in it.
+    // On PostgreSQL each controller's cb.yaml has its own database URL, so the files may differ.
     if in_force.is_some_and(|digest| *digest != capstan_sandbox::digest(&text))
         && capstan_config::store_url(&text).is_none()
     {

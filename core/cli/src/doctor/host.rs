@@ -1,4 +1,4 @@
-//! The checks of what this machine can do for jobs.
+//! This module checks what this machine can do for jobs: its agent, cgroups and GPUs.
 
 use std::{fs, path::Path};
 
@@ -19,16 +19,15 @@ pub(super) fn agent(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<Finding>
     let Some(cluster) = cluster else { return check.or_skipped(NO_CONTROLLER) };
     let start = format!("start it, or read its log: capstan agent --dir {}", quoted(dir.path()));
     for host @ v1::HostInfo { name, status, .. } in &cluster.own {
-        let Some(agent) = host.agent.as_ref().filter(|_| status != "unavail") else {
-            match cluster.own.iter().any(|other| other.agent.is_some()) {
-                true => check.warn(
+        let (Some(agent), false) = (&host.agent, status == "unavail") else {
+            if cluster.own.iter().any(|other| other.agent.is_some()) {
+                let folder = quoted(&dir.agents().join(name));
+                check.warn(
                     format!("that of host {name} has run here too, and is not connected"),
-                    format!(
-                        "if it is not to run here again, remove {}",
-                        quoted(&dir.agents().join(name))
-                    ),
-                ),
-                false => check.fail(format!("that of host {name} is not connected"), &start),
+                    format!("if it is not to run here again, remove {folder}"),
+                );
+            } else {
+                check.fail(format!("that of host {name} is not connected"), &start);
             }
             continue;
         };
@@ -86,7 +85,7 @@ pub(super) fn cgroups(cluster: Option<&Cluster>) -> Vec<Finding> {
     if agent.tracking == "process-tree" {
         let text = format!("{who} none, so the kernel enforces no limit and a job can escape");
         check.warn(text, format!("{delegate}; in a container, mount /sys/fs/cgroup writable"));
-        return check.1;
+        return check.findings;
     }
     let wanted = cluster.map_or(vec!["mem".into()], |cluster| cluster.info.cgroup.clone());
     for word in wanted.iter().filter(|word| !agent.enforces.contains(word)) {
@@ -108,7 +107,8 @@ pub(super) fn cgroups(cluster: Option<&Cluster>) -> Vec<Finding> {
     check.or_ok(format!("{who} {}, and can enforce: {}", agent.tracking, agent.enforces.join(" ")))
 }
 
-/// NVIDIA's display and 3D controllers on the PCI bus, which are there with or without a driver.
+/// Counts NVIDIA's display and 3D controllers on the PCI bus, which are listed there with or
+/// without a driver.
 fn cards() -> usize {
     let starts = |card: &Path, file: &str, prefix: &str| {
         fs::read_to_string(card.join(file)).is_ok_and(|text| text.starts_with(prefix))
@@ -125,8 +125,9 @@ pub(super) fn gpus(cluster: Option<&Cluster>) -> Vec<Finding> {
         check.fail(format!("NVIDIA's library fails: {why}"), remedy);
         Vec::new()
     });
-    let (count, cards) = (found.len(), cards());
-    if count < cards && check.1.is_empty() {
+    let count = found.len();
+    let cards = cards();
+    if count < cards && check.findings.is_empty() {
         let remedy = "install NVIDIA's driver, with libnvidia-ml.so.1, and restart the agent";
         check
             .warn(format!("this machine has {cards} NVIDIA GPUs, and {count} can be used"), remedy);

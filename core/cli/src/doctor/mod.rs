@@ -1,4 +1,5 @@
-//! `capstan doctor`. It only looks, so it is safe beside running daemons.
+//! This module implements `capstan doctor`. The checks change nothing, so they are safe beside
+//! running daemons.
 
 mod connection;
 mod files;
@@ -45,16 +46,19 @@ struct Finding {
     remedy: Option<String>,
 }
 
-/// The findings of one check.
-struct Check(&'static str, Vec<Finding>);
+/// One check in progress, with what it has found so far.
+struct Check {
+    name: &'static str,
+    findings: Vec<Finding>,
+}
 
 impl Check {
     fn new(name: &'static str) -> Self {
-        Self(name, Vec::new())
+        Self { name, findings: Vec::new() }
     }
 
     fn add(&mut self, verdict: Verdict, detail: String, remedy: Option<String>) {
-        self.1.push(Finding { check: self.0, verdict, detail, remedy });
+        self.findings.push(Finding { check: self.name, verdict, detail, remedy });
     }
 
     fn warn(&mut self, detail: impl Into<String>, remedy: impl Into<String>) {
@@ -65,32 +69,40 @@ impl Check {
         self.add(Verdict::Failed, detail.into(), Some(remedy.into()));
     }
 
-    /// Ends it, with this word if it has found nothing wrong.
+    /// Ends the check. If it found nothing wrong, it passes with this detail.
     fn or_ok(self, detail: impl Into<String>) -> Vec<Finding> {
         self.or(Verdict::Ok, detail.into())
     }
 
-    /// The same for one that could not look.
+    /// Ends a check that could not be made. If it found nothing wrong, it is skipped for this
+    /// reason.
     fn or_skipped(self, why: impl Into<String>) -> Vec<Finding> {
         self.or(Verdict::Skipped, why.into())
     }
 
     fn or(mut self, verdict: Verdict, detail: String) -> Vec<Finding> {
-        if self.1.is_empty() {
+        if self.findings.is_empty() {
             self.add(verdict, detail, None);
         }
-        self.1
+        self.findings
     }
 }
 
 fn lines(findings: &[Finding]) -> Vec<String> {
-    let rows = findings.iter().flat_map(|Finding { check, verdict, detail, remedy }| {
-        let verdict = ["ok", "skipped", "WARNING", "FAILED"][*verdict as usize];
-        let remedy =
-            remedy.iter().map(|remedy| ["", "", &format!("-> {remedy}")].map(String::from));
-        [[verdict, check, detail].map(String::from)].into_iter().chain(remedy).map(Vec::from)
-    });
-    output::grid(rows.collect(), |_| false)
+    let mut rows = Vec::new();
+    for Finding { check, verdict, detail, remedy } in findings {
+        let verdict = match verdict {
+            Verdict::Ok => "ok",
+            Verdict::Skipped => "skipped",
+            Verdict::Warning => "WARNING",
+            Verdict::Failed => "FAILED",
+        };
+        rows.push(vec![verdict.to_owned(), check.to_string(), detail.clone()]);
+        if let Some(remedy) = remedy {
+            rows.push(vec![String::new(), String::new(), format!("-> {remedy}")]);
+        }
+    }
+    output::grid(rows, |_| false)
 }
 
 impl Doctor {
@@ -111,7 +123,11 @@ impl Doctor {
             connection::policies(cluster),
         ];
         let findings: Vec<_> = checks.into_iter().flatten().collect();
-        if self.json { output::json(&findings) } else { output::say_all(lines(&findings)) }?;
+        if self.json {
+            output::json(&findings)?;
+        } else {
+            output::say_all(lines(&findings))?;
+        }
         Ok(findings.iter().any(|finding| finding.verdict == Verdict::Failed).into())
     }
 }

@@ -1,4 +1,4 @@
-//! `capstan completions`.
+//! This module implements `capstan completions`.
 
 use std::{fs, path::PathBuf};
 
@@ -9,7 +9,8 @@ use clap_complete::{Generator, Shell};
 use super::{Dialects, subcommands, tables};
 use crate::output;
 
-/// Before anything is typed, bash is offered no options, so that it goes on to the names of files.
+/// The generated bash script is patched to offer no options before anything is typed, so that bash
+/// falls back to file names.
 const BASH_OFFER: &str = r#"compgen -W "${opts}" --"#;
 const BASH_OFFER_NO_OPTIONS: &str =
     r#"compgen -W "${opts}" -X "$([ -n "${cur}" ] || echo '-*')" --"#;
@@ -33,7 +34,8 @@ enum Known {
     Fish,
 }
 
-/// Every tool can follow `capstan`, though its help does not list them all.
+/// Declares `capstan` with every tool as a subcommand. Any tool can follow `capstan`, though its
+/// help does not list them all.
 fn with_tools(capstan: &Command) -> Command {
     Command::new("capstan")
         .version(env!("CARGO_PKG_VERSION"))
@@ -49,7 +51,8 @@ impl Completions {
             Known::Fish => Shell::Fish,
         };
         for command in self.dialects.commands() {
-            let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+            let name = command.get_name().to_owned();
+            let mut script = Vec::new();
             let mut command = if name == "capstan" { with_tools(&command) } else { command };
             clap_complete::generate(shell, &mut command, &name, &mut script);
             let script = tables::with_one_dash(&script).replace(BASH_OFFER, BASH_OFFER_NO_OPTIONS);

@@ -1,13 +1,14 @@
-//! The examples of every command, which are in `examples.txt`.
+//! This module looks up each command's examples in `examples.txt`.
 
-/// Each command's follow its path in brackets.
+/// A command's examples follow a line that has the command's words in brackets.
 const EXAMPLES: &str = include_str!("examples.txt");
 
 fn sections() -> impl Iterator<Item = (&'static str, &'static str)> {
     EXAMPLES.split("\n[").filter_map(|section| section.split_once("]\n"))
 }
 
-/// Shell lines and their comments. A command of LSF's that has none of its own has its twin's.
+/// Returns a command's example lines and their comments. An LSF command with no examples of its own
+/// gets those of its native twin.
 pub(super) fn of(path: &str) -> Option<String> {
     let own = sections().find(|(name, _)| *name == path).map(|(_, lines)| lines.into());
     own.or_else(|| {
@@ -75,8 +76,10 @@ mod tests {
                 .filter(|words| format!("{} ", words.join(" ")).starts_with(&format!("{path} ")))
                 .collect();
             assert!(!own.is_empty(), "no example of `{path}` runs it");
-            own.iter().for_each(|it| parse(it).unwrap_or_else(|why| panic!("{it:?}: {why}")));
-            // Clap would break a longer one on a usual terminal.
+            for example in own {
+                parse(example).unwrap_or_else(|why| panic!("{example:?}: {why}"));
+            }
+            // Clap would wrap a longer line on an 80-column terminal.
             assert!(examples.lines().all(|line| line.len() <= 78), "{examples}");
         }
     }
@@ -84,6 +87,8 @@ mod tests {
     #[test]
     fn every_example_has_its_command() {
         let paths = paths();
-        super::sections().for_each(|(name, _)| assert!(paths.contains(&name.into()), "{name}"));
+        for (name, _) in super::sections() {
+            assert!(paths.contains(&name.into()), "{name}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! `capstan links`.
+//! This module implements `capstan links`.
 
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
@@ -21,7 +21,8 @@ pub(crate) struct Links {
 
 impl Links {
     pub(crate) fn run(self) -> Result<u8> {
-        let (dir, own) = (&self.dir, std::env::current_exe()?);
+        let dir = &self.dir;
+        let own = std::env::current_exe()?;
         let is_beside = fs::canonicalize(dir.join(EXECUTABLE)).is_ok_and(|found| found == own);
         let target = if is_beside { EXECUTABLE.into() } else { own };
         let names = self.dialects.commands().map(|command| command.get_name().to_owned());

@@ -1,4 +1,4 @@
-//! `capstan man`.
+//! This module implements `capstan man`.
 
 use std::{
     fs, io,
@@ -30,7 +30,7 @@ impl Man {
     }
 }
 
-/// `path` is the words that call the command.
+/// Writes the pages of a command and its subcommands. `path` is the words that call the command.
 fn write_pages(command: &Command, path: &str, dir: &Path) -> io::Result<()> {
     fs::write(dir.join(format!("{}.1", title(path))), page(command, path)?)?;
     subcommands(command)
@@ -41,18 +41,19 @@ fn title(path: &str) -> String {
     path.replace(' ', "-")
 }
 
-/// Says in an option's help what clap_mangen leaves out.
+/// Adds an option's aliases to its help, because clap_mangen leaves them out.
 fn with_aliases(arg: Arg) -> Arg {
     let shorts = arg.get_visible_short_aliases().into_iter().flatten().map(|it| format!("-{it}"));
     let longs = arg.get_visible_aliases().into_iter().flatten().map(|it| format!("--{it}"));
-    let (aliases, help): (Vec<_>, _) = (shorts.chain(longs).collect(), text(arg.get_help()));
-    match aliases.is_empty() {
-        true => arg,
-        false => arg.help(format!("{help} [also: {}]", aliases.join(", "))),
+    let aliases: Vec<_> = shorts.chain(longs).collect();
+    if aliases.is_empty() {
+        return arg;
     }
+    let help = text(arg.get_help());
+    arg.help(format!("{help} [also: {}]", aliases.join(", ")))
 }
 
-/// A package that is built twice gets the same pages, by the usual variable.
+/// The date of the pages. `SOURCE_DATE_EPOCH` sets it, so that a package builds reproducibly.
 fn date() -> String {
     let given = std::env::var("SOURCE_DATE_EPOCH").ok().and_then(|text| text.parse().ok());
     let time = given.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
@@ -88,7 +89,8 @@ fn last_sections(command: &Command, path: &str) -> Roff {
         roff.control("SH", ["COMMANDS"]);
     }
     for inner in listed {
-        let (name, about) = (inner.get_name(), text(inner.get_about()));
+        let name = inner.get_name();
+        let about = text(inner.get_about());
         let is_own = subcommands(command).any(|own| own.get_name() == name);
         let page = if is_own { title(&format!("{path} {name}")) } else { name.into() };
         roff.control("TP", []).text([bold(page), roman("(1)")]).text([roman(about)]);

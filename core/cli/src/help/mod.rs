@@ -1,6 +1,8 @@
-//! What comes from the declarations of the commands: help, man pages, completions and links.
+//! This module builds the full declarations of the commands, from which help, man pages and
+//! completions are made.
 //!
-//! A command line is read by the bare declarations. These fuller ones are built only to be shown.
+//! A command line is parsed by the bare declarations in `registry`. The full declarations add
+//! examples and the options of the tables, and are built only to be shown.
 
 mod completions;
 mod examples;
@@ -23,7 +25,8 @@ const ENVIRONMENT: &str = "Environment:
   CB_ENVDIR    The cluster's directory [default: ~/.local/state/capstan]
   CB_PATIENCE  How long to wait for a controller that is away [default: 60s]";
 
-/// Where commands share a declaration: those that it does not suit, its words, and theirs.
+/// Corrections to help text that several commands share. Each row has the commands that the text
+/// does not suit, the shared words, and their replacement.
 #[rustfmt::skip]
 const REWORDED: &[(&str, &str, &str)] = &[
     ("bjobs bhist bqueues bhosts", ". The b commands spell this", "; also spelt"),
@@ -34,7 +37,7 @@ const REWORDED: &[(&str, &str, &str)] = &[
     ("claunch", " blaunch joins its words into a line for the shell, and with no host runs that once for each of the job's slots.", ""),
 ];
 
-/// The options that choose which commands to do something for.
+/// The option that chooses the dialects to make links, man pages or completions for.
 #[derive(clap::Args)]
 struct Dialects {
     /// Whose commands: the c commands, LSF's b and ls commands, or Slurm's s commands
@@ -43,18 +46,19 @@ struct Dialects {
 }
 
 impl Dialects {
-    /// `capstan` itself is among the native ones.
+    /// Returns the commands of the chosen dialects. `capstan` itself counts as native.
     fn commands(&self) -> impl Iterator<Item = Command> {
         all().into_iter().filter(|command| self.chosen.contains(&Dialect::of(command.get_name())))
     }
 }
 
-/// Every command that has a name on a PATH, whole.
+/// Returns the full declaration of every command that has a name on the PATH.
 fn all() -> Vec<Command> {
     std::iter::once(capstan()).chain(tools().get_subcommands().cloned()).collect()
 }
 
-/// `capstan`, which only names the tools of LSF and Slurm.
+/// Returns the full declaration of `capstan`. Its help describes the native tools, and only names
+/// the LSF and Slurm tools.
 pub(crate) fn capstan() -> Command {
     let named = |(heading, dialect)| {
         let names = Tool::names().into_iter().filter(|name| Dialect::of(name) == dialect);
@@ -69,7 +73,7 @@ pub(crate) fn capstan() -> Command {
     with_examples(capstan.after_help(dialects.map(named).join("\n\n")), "capstan")
 }
 
-/// Every tool, with those whose options are in tables.
+/// Returns the full declarations of all tools, including those whose options are in tables.
 pub(crate) fn tools() -> Command {
     let tabled = tables::commands();
     Tool::all().mut_subcommands(|declared| {
@@ -84,16 +88,17 @@ pub(crate) fn tools() -> Command {
     })
 }
 
-/// What follows the options in a tool's help.
+/// Returns the text that follows the options in a tool's help.
 pub(crate) fn afterword(name: &str) -> String {
     text(tools().find_subcommand(name).and_then(Command::get_after_help))
 }
 
+/// Returns a piece of help as plain text, which is empty if the piece is missing.
 fn text(styled: Option<&StyledStr>) -> String {
     styled.map(StyledStr::to_string).unwrap_or_default()
 }
 
-/// Gives it and its subcommands their examples. `path` is the words that call it.
+/// Adds examples to a command and its subcommands. `path` is the words that call the command.
 fn with_examples(command: Command, path: &str) -> Command {
     let own = command.get_after_help().map(StyledStr::to_string);
     let examples = examples::of(path).map(|lines| {
@@ -106,25 +111,32 @@ fn with_examples(command: Command, path: &str) -> Command {
     })
 }
 
-/// Makes a shared declaration speak as the tool of this name.
-fn reworded(command: Command, name: &str) -> Command {
-    let say = |styled: Option<&StyledStr>| {
+/// Rewords a declaration that several tools share, so that it suits the tool called `name`.
+fn reworded(mut command: Command, name: &str) -> Command {
+    let reword = |styled: Option<&StyledStr>| {
         let own = REWORDED.iter().filter(|(tools, ..)| tools.split(' ').any(|tool| tool == name));
         let said = own.fold(styled?.to_string(), |said, (_, old, new)| said.replace(old, new));
         Some(StyledStr::from(if Dialect::of(name) == Dialect::Lsf { as_lsf(&said) } else { said }))
     };
-    let (about, long_about) = (say(command.get_about()), say(command.get_long_about()));
-    let command = about.into_iter().fold(command, Command::about);
-    let command = long_about.into_iter().fold(command, Command::long_about);
-    command.mut_subcommands(|inner| reworded(inner, name)).mut_args(|arg| {
-        let (help, long_help) = (say(arg.get_help()), say(arg.get_long_help()));
-        long_help
-            .into_iter()
-            .fold(help.into_iter().fold(arg, clap::Arg::help), clap::Arg::long_help)
+    let long_about = reword(command.get_long_about());
+    if let Some(about) = reword(command.get_about()) {
+        command = command.about(about);
+    }
+    if let Some(long_about) = long_about {
+        command = command.long_about(long_about);
+    }
+    command.mut_subcommands(|inner| reworded(inner, name)).mut_args(|mut arg| {
+        if let Some(help) = reword(arg.get_help()) {
+            arg = arg.help(help);
+        }
+        if let Some(long_help) = reword(arg.get_long_help()) {
+            arg = arg.long_help(long_help);
+        }
+        arg
     })
 }
 
-/// The text, with LSF's name for each native command that has one.
+/// Replaces the name of each native command in a text with its LSF name, if it has one.
 fn as_lsf(text: &str) -> String {
     let twin = |word: &str| match word {
         "cview" => Some("bpeek".into()),
@@ -151,7 +163,8 @@ pub(crate) fn wrap(text: &str, indent: usize, width: usize) -> String {
     lines.join(&format!("\n{:indent$}", ""))
 }
 
-/// The subcommands that are a command's own, and that a user is meant to run.
+/// Returns the visible subcommands that belong to a command. The tools that can follow `capstan`
+/// are commands in their own right, and are left out.
 fn subcommands(command: &Command) -> impl Iterator<Item = &Command> {
     command.get_subcommands().filter(|inner| {
         let is_tool = command.get_name() == "capstan" && Tool::has_subcommand(inner.get_name());

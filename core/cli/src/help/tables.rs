@@ -1,4 +1,5 @@
-//! The commands whose options are in tables, as clap would declare them.
+//! This module turns an option table into a clap declaration, from which man pages and completions
+//! are generated.
 
 use clap::{Arg, ArgAction, Command, ValueHint};
 
@@ -8,10 +9,11 @@ use crate::submit::{
     table::{Opt, SECTIONS, Syntax},
 };
 
-/// Clap has no long names with one dash, such as `-gpu`. They are declared with this before them,
-/// and [`with_one_dash`] mends what is generated.
+/// Clap has no long names with one dash, such as `-gpu`. Such a name is declared with this prefix,
+/// and [`with_one_dash`] removes the prefix from the generated text.
 const ONE_DASH: &str = "ONEDASH";
-/// Stands for what follows the options, so that shells complete paths there. The usage explains it.
+/// The id of a hidden argument that stands for the operands, so that shells complete paths there.
+/// The usage line explains the operands.
 pub(super) const OPERANDS: &str = "words";
 
 pub(super) fn commands() -> Vec<Command> {
@@ -19,7 +21,8 @@ pub(super) fn commands() -> Vec<Command> {
     own.into_iter().chain(Words::slurm_declarations()).collect()
 }
 
-/// A long name is written `-l NAME` for fish, and with its dashes escaped for roff.
+/// Restores the one-dash long names in a generated man page or completion script. Fish writes a
+/// long name as `-l NAME`, and roff escapes its dashes.
 pub(super) fn with_one_dash(generated: &[u8]) -> String {
     let spellings = [("-l ", "-o "), ("\\-\\-", "\\-"), ("--", "-")];
     spellings.iter().fold(String::from_utf8_lossy(generated).into(), |text, (long, short)| {

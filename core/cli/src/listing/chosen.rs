@@ -1,4 +1,5 @@
-//! Listings of the fields that `-o` chooses, as LSF prints them.
+//! This module prints a listing in the form that its options ask for: a table, details, JSON, or
+//! the fields that `-o` chooses, as LSF prints them.
 
 use anyhow::{Context, Result, ensure};
 use capstan_model::names;
@@ -10,6 +11,7 @@ use crate::{
     output::{self, Column, cell},
 };
 
+/// A column that `-o` chose, with the width and alignment that the user gave.
 struct Chosen<'a, T> {
     heading: &'static str,
     column: &'a Column<T>,
@@ -17,7 +19,7 @@ struct Chosen<'a, T> {
     is_right: bool,
 }
 
-/// The words of a format, and its delimiter.
+/// Splits the value of `-o` into its field words and its delimiter.
 fn split(format: &str) -> Result<(String, &str)> {
     let Some((before, after)) = format.split_once("delimiter=") else {
         return Ok((format.into(), " "));
@@ -28,24 +30,24 @@ fn split(format: &str) -> Result<(String, &str)> {
     Ok((format!("{before} {rest}"), delimiter))
 }
 
-/// A column's heading may be followed by other names for it.
+/// Finds the column that a word such as `job_name:20` names. A column's heading may be followed by
+/// aliases, with spaces between them.
 fn choose<'a, T>(word: &str, known: &[&'a Column<T>]) -> Result<Chosen<'a, T>> {
     let mut parts = word.split(':');
-    let (name, width) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-    let names = |column: &Column<T>| column.0.split_whitespace();
+    let name = parts.next().unwrap_or_default();
+    let width = parts.next().unwrap_or_default();
+    let names = |column: &Column<T>| column.heading.split_whitespace();
     let column =
         known.iter().find(|column| names(column).any(|own| own.eq_ignore_ascii_case(name)));
-    let column = *column.with_context(|| {
+    let Some(&column) = column else {
         let all: Vec<_> =
             known.iter().filter_map(|column| Some(names(column).next()?.to_lowercase())).collect();
-        format!(
-            "there is no field `{name}`{}",
-            Some(names::did_you_mean(name, &all))
-                .filter(|near| !near.is_empty())
-                .unwrap_or(format!(", only these: {}", all.join(" ")))
-        )
-    })?;
-    let (heading, is_right) = (names(column).next().unwrap_or_default(), width.starts_with('-'));
+        let near = names::did_you_mean(name, &all);
+        ensure!(near.is_empty(), "there is no field `{name}`{near}");
+        anyhow::bail!("there is no field `{name}`, only these: {}", all.join(" "));
+    };
+    let heading = names(column).next().unwrap_or_default();
+    let is_right = width.starts_with('-');
     Ok(Chosen { heading, column, width: output::width(width.trim_start_matches('-'))?, is_right })
 }
 
@@ -54,7 +56,8 @@ impl Format {
         self.fields.is_some() || self.records
     }
 
-    /// `more` can be chosen beside the `usual` columns, and `not_found` are jobs that get a record with an error.
+    /// Prints the fields that `-o` chose from the `usual` columns and from `more`. In LSF's JSON,
+    /// each job in `not_found` gets a record with an error.
     pub(super) fn print_chosen<T>(
         &self,
         rows: &[T],
@@ -62,7 +65,7 @@ impl Format {
         more: &[Column<T>],
         not_found: &[String],
     ) -> Result<()> {
-        let headings = usual.iter().map(|column| column.0).collect::<Vec<_>>().join(" ");
+        let headings = usual.iter().map(|column| column.heading).collect::<Vec<_>>().join(" ");
         let (words, delimiter) = split(self.fields.as_deref().unwrap_or(&headings))?;
         let known: Vec<_> = more.iter().chain(usual).collect();
         let chosen = words
@@ -76,7 +79,7 @@ impl Format {
                 .iter()
                 .map(|id| json!({"JOBID": id, "ERROR": format!("Job <{id}> is not found")}));
             let records: Vec<_> = records.into_iter().chain(missing).collect();
-            let (command, what) = match usual[0].0 {
+            let (command, what) = match usual[0].heading {
                 "JOBID" => ("bjobs", "JOBS"),
                 "QUEUE_NAME" => ("bqueues", "QUEUES"),
                 _ => ("bhosts", "HOSTS"),
@@ -94,20 +97,23 @@ impl Format {
         };
         let heading = (!self.noheader && !rows.is_empty()).then(|| line(&|it| it.heading.into()));
         let filled = |value: String| if value.is_empty() { "-".into() } else { value };
-        // A space is the usual delimiter, and LSF's own fields have spaces in them.
+        // A space is the default delimiter and is never escaped, because LSF's own fields contain
+        // spaces.
         let delimiters = Delimiters::one(delimiter.trim());
-        let row_line = |row| line(&|it| filled(delimiters.field(it.heading, it.column.1(row))));
+        let row_line =
+            |row| line(&|it| filled(delimiters.field(it.heading, (it.column.value)(row))));
         output::say_as_is(heading.into_iter().chain(rows.iter().map(row_line)))
     }
 }
 
 fn record<T>(row: &T, chosen: &[Chosen<'_, T>]) -> Value {
-    // PSI/J asks for these two together, and stops polling if either has a value.
+    // PSI/J asks for KILL_REASON and EXIT_REASON together, and stops polling if either has a value.
     let has_kill_reason = chosen.iter().any(|it| it.heading == "KILL_REASON");
     let field = |it: &Chosen<'_, T>| {
         let is_withheld = has_kill_reason && it.heading == "EXIT_REASON";
-        let value = Some(it.column.1(row)).filter(|value| value != "-" && !is_withheld);
-        (it.heading.to_owned(), value.unwrap_or_default().into())
+        let value = (it.column.value)(row);
+        let value = if is_withheld || value == "-" { String::new() } else { value };
+        (it.heading.to_owned(), value.into())
     };
     chosen.iter().map(field).collect::<Map<_, _>>().into()
 }

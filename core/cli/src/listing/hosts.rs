@@ -1,4 +1,4 @@
-//! `chosts`.
+//! This module implements `chosts` and `bhosts`, and declares their columns.
 
 use anyhow::Result;
 use capstan_api::v1::{HostInfo, ResourceInfo};
@@ -24,24 +24,27 @@ pub(crate) struct Chosts {
     format: Format,
 }
 
+/// The columns of `chosts`. A column added here can be chosen with `-o`, and `capstan top` shows
+/// it.
 pub(crate) const COLUMNS: [Column<HostInfo>; 10] = [
-    Column("HOST_NAME", |host| host.name.clone()),
-    Column("STATUS", |host| host.status.clone()),
-    Column(" JL/U", |_| "-".into()),
-    Column(" MAX", |host| or_dash(host.max_slots)),
-    Column(" NJOBS", |host| all_slots(host.slots).to_string()),
-    Column(" RUN", |host| count(host.slots, |slots| slots.running)),
-    Column(" SSUSP", |host| count(host.slots, |slots| slots.system_suspended)),
-    Column(" USUSP", |host| count(host.slots, |slots| slots.user_suspended)),
-    Column(" RSV", |host| count(host.slots, |slots| slots.reserved)),
-    Column(" gpu", free_gpus),
+    Column::left("HOST_NAME", |host| host.name.clone()),
+    Column::left("STATUS", |host| host.status.clone()),
+    Column::right("JL/U", |_| "-".into()),
+    Column::right("MAX", |host| or_dash(host.max_slots)),
+    Column::right("NJOBS", |host| all_slots(host.slots).to_string()),
+    Column::right("RUN", |host| count(host.slots, |slots| slots.running)),
+    Column::right("SSUSP", |host| count(host.slots, |slots| slots.system_suspended)),
+    Column::right("USUSP", |host| count(host.slots, |slots| slots.user_suspended)),
+    Column::right("RSV", |host| count(host.slots, |slots| slots.reserved)),
+    Column::right("gpu", free_gpus),
 ];
 
+/// The columns of `chosts -s`.
 const SHARED_COLUMNS: [Column<ResourceInfo>; 4] = [
-    Column("RESOURCE", |resource| resource.name.clone()),
-    Column(" TOTAL", |resource| resource.total.to_string()),
-    Column(" RESERVED", |resource| resource.used.to_string()),
-    Column("LOCATION", |resource| resource.scope.clone()),
+    Column::left("RESOURCE", |resource| resource.name.clone()),
+    Column::right("TOTAL", |resource| resource.total.to_string()),
+    Column::right("RESERVED", |resource| resource.used.to_string()),
+    Column::left("LOCATION", |resource| resource.scope.clone()),
 ];
 
 fn free_gpus(host: &HostInfo) -> String {
@@ -50,6 +53,7 @@ fn free_gpus(host: &HostInfo) -> String {
     or_dash(gpus.map(|gpus| ((gpus.total - gpus.used) * 1e3).round() / 1e3))
 }
 
+/// The lines of `chosts -l` for one host.
 pub(crate) fn details(host: &HostInfo) -> Vec<String> {
     let load = LoadIndex::ALL.iter().filter_map(|index| {
         Some(format!("{} {}", index.name(), index.show(*host.load.get(index.name())?)))
@@ -57,21 +61,14 @@ pub(crate) fn details(host: &HostInfo) -> Vec<String> {
     let reserved = |ResourceInfo { name, used, total, .. }: &ResourceInfo| {
         format!("{name} {} of {}", load_value(name, *used), load_value(name, *total))
     };
+    let resources = host.resources.iter().filter(|resource| resource.total > 0.0);
     let facts = fields([
         ("COMMENT", host.comment().into()),
         ("TYPE", host.host_type().into()),
         ("CPUS", host.cpus.map(|cpus| cpus.to_string()).unwrap_or_default()),
         ("TAGS", host.tags.join(" ")),
         ("CURRENT LOAD", load.collect::<Vec<_>>().join(", ")),
-        (
-            "RESERVED",
-            host.resources
-                .iter()
-                .filter(|resource| resource.total > 0.0)
-                .map(reserved)
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
+        ("RESERVED", resources.map(reserved).collect::<Vec<_>>().join(", ")),
         ("THRESHOLDS", thresholds(&host.thresholds)),
     ]);
     [format!("HOST  {}", host.name)]

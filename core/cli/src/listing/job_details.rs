@@ -1,4 +1,4 @@
-//! One job, at length.
+//! This module describes one job at length, for `cjobs -l`, `chist -l` and `capstan top`.
 
 use capstan_api::v1::{JobInfo, SeatInfo};
 use capstan_model::Size;
@@ -10,7 +10,7 @@ fn stamp(time: f64) -> String {
     local_time(time, "%a %b %e %H:%M:%S")
 }
 
-/// `Name <value>` for each that has a value, with commas between them.
+/// Formats each field that has a value as `Name <value>`, with commas between the fields.
 fn tagged<const N: usize>(all: [(&str, String); N]) -> String {
     all.iter()
         .filter(|(_, value)| !value.is_empty())
@@ -27,10 +27,12 @@ fn size(bytes: Option<u64>) -> String {
     shown(bytes, |bytes| Size(bytes).to_string())
 }
 
+/// Describes what a job was allocated on one host.
 fn seat(seat: &SeatInfo) -> String {
-    let memory = shown((seat.memory_bytes > 0).then_some(seat.memory_bytes), |bytes| {
-        format!(", mem {}", Size(bytes))
-    });
+    let memory = match seat.memory_bytes {
+        0 => String::new(),
+        bytes => format!(", mem {}", Size(bytes)),
+    };
     let gpus: String =
         seat.gpus.iter().map(|(device, part)| format!(", {part} of GPU {device}")).collect();
     format!("{}*{}{memory}{gpus}", seat.slots, seat.host)
@@ -47,6 +49,8 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         (job.interactive, "interactive"),
         (job.rerunnable(), "rerunnable"),
     ];
+    let modes: Vec<_> = marks.iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| *mark).collect();
+    let labels: Vec<_> = job.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let heading = tagged([
         ("Job", job.index.map_or(job.id.to_string(), |index| format!("{}[{index}{more}]", job.id))),
         ("Job Name", job.name.clone()),
@@ -69,39 +73,18 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         ("Dependency", job.dependency().into()),
         ("Begin Time", shown(job.begin_time, stamp)),
         ("Array Limit", shown(job.array_limit, |limit| limit.to_string())),
-        (
-            "Labels",
-            job.labels
-                .iter()
-                .map(|(key, value)| format!("{key}={value}"))
-                .collect::<Vec<_>>()
-                .join(" "),
-        ),
-        (
-            "Mode",
-            marks
-                .iter()
-                .filter(|(is_set, _)| *is_set)
-                .map(|(_, mark)| *mark)
-                .collect::<Vec<_>>()
-                .join(" "),
-        ),
+        ("Labels", labels.join(" ")),
+        ("Mode", modes.join(" ")),
     ]);
     let events = job.events.iter().map(|event| format!("{}: {};", stamp(event.time), event.text));
     let reason = |states: &[&str]| {
-        shown(job.reason.clone().filter(|_| states.contains(&&*job.state)), |reason| reason)
+        if states.contains(&&*job.state) { job.reason().to_owned() } else { String::new() }
     };
+    let terms = job.score_terms.iter().map(|term| format!("{} {}", term.name, number(term.value)));
     let facts = fields([
         (" PENDING REASONS", reason(&["PEND", "PSUSP"])),
         (" STATUS", reason(&["RUN", "USUSP", "SSUSP", "UNKWN"])),
-        (
-            " PRIORITY",
-            job.score_terms
-                .iter()
-                .map(|term| format!("{} {}", term.name, number(term.value)))
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
+        (" PRIORITY", terms.collect::<Vec<_>>().join(", ")),
         (" EXPECTED START", shown(job.expected_start_time, stamp)),
         (" EFFECTIVE REQUIREMENT", job.effective_requirement().into()),
         (" RESOURCE ALLOCATION", job.allocation.iter().map(seat).collect::<Vec<_>>().join("; ")),

@@ -1,4 +1,8 @@
-//! The fields of a job that `-o` can choose, by LSF's names.
+//! This module declares the columns of `cjobs` and `chist`, and the further fields that `-o` can
+//! choose.
+//!
+//! To add a field for `-o`, add a row to `FIELDS`. Scripts read the default columns by position, so
+//! `JOB_COLUMNS` and `HISTORY_COLUMNS` should not be reordered.
 
 use capstan_api::v1::JobInfo;
 use capstan_model::{Placeholders, Size};
@@ -24,7 +28,7 @@ fn label(job: &JobInfo, key: &str) -> String {
 }
 
 fn reason_if(job: &JobInfo, states: &[&str]) -> String {
-    or_dash(job.reason.as_ref().filter(|_| states.contains(&&*job.state)))
+    if states.contains(&&*job.state) { or_dash(job.reason.as_ref()) } else { "-".into() }
 }
 
 fn exit_reason(job: &JobInfo) -> String {
@@ -41,55 +45,57 @@ fn exit_reason(job: &JobInfo) -> String {
 }
 
 fn time_left(job: &JobInfo) -> Option<String> {
-    let minutes = (job.run_limit_s? - job.run_time_s.filter(|_| job.end_time.is_none())?).max(0.0)
-        as u64
-        / 60;
+    if job.end_time.is_some() {
+        return None;
+    }
+    let minutes = (job.run_limit_s? - job.run_time_s?).max(0.0) as u64 / 60;
     Some(format!("{}:{:02} L", minutes / 60, minutes % 60))
 }
 
-/// Those beside the usual columns, and those that have other names too.
+/// The fields that `-o` can choose beside the default columns, by LSF's names. Words after the
+/// first in a heading are aliases; a default column is repeated here if it has an alias.
 #[rustfmt::skip]
 pub(super) const FIELDS: &[Column<JobInfo>] = &[
-    Column("JOBID id", |job| job.id.to_string()),
-    Column("JOB_NAME name", super::jobs::name),
-    Column("JOBINDEX", |job| job.index().to_string()),
-    Column("PROJ_NAME proj project", |job| job.project.clone()),
-    Column("JOB_DESCRIPTION description", |job| label(job, "Jd")),
-    Column("JOB_GROUP group", |job| label(job, "g")),
-    Column("USER_GROUP ugroup", |job| label(job, "G")),
-    Column("COMMAND cmd", |job| job.command().into()),
-    Column("DEPENDENCY", |job| job.dependency().into()),
-    Column("FIRST_HOST", |job| or_dash(job.hosts.first())),
-    Column("NEXEC_HOST", |job| or_dash(job.start_time.map(|_| job.hosts.len()))),
-    Column("ALLOC_SLOT", super::jobs::hosts),
-    Column("SLOTS", |job| or_dash(job.start_time.map(|_| job.slots))),
-    Column("NALLOC_SLOT", |job| job.start_time.map_or(0, |_| job.slots).to_string()),
-    Column("NREQ_SLOT", |job| job.slots.to_string()),
-    Column("MIN_REQ_PROC", |job| job.slots.to_string()),
-    Column("MAX_REQ_PROC", |job| job.slots.to_string()),
-    Column("START_TIME", |job| time(job.start_time)),
-    Column("FINISH_TIME", |job| time(job.end_time)),
-    Column("ESTIMATED_START_TIME estart_time", |job| time(job.expected_start_time)),
-    Column("SPECIFIED_START_TIME sstart_time", |job| time(job.begin_time)),
-    Column("PEND_TIME", |job| format!("{:.0}", super::jobs::waited_s(job))),
-    Column("RUN_TIME", |job| format!("{:.0} second(s)", job.run_time_s())),
-    Column("TIME_LEFT", |job| or_dash(time_left(job))),
-    Column("CPU_USED", |job| or_dash(job.cpu_time_s.map(|seconds| format!("{seconds:.1} second(s)")))),
-    Column("RUNTIMELIMIT rtlimit", |job| or_dash(job.run_limit_s.map(|seconds| format!("{:.1}", seconds / 60.0)))),
-    Column("MEM", |job| size(job.memory_bytes)),
-    Column("MAX_MEM", |job| size(job.peak_memory_bytes)),
-    Column("MEMLIMIT", |job| or_dash(job.memory_limit_bytes.map(|bytes| format!("{} M", bytes / Size::MB)))),
-    Column("COMBINED_RESREQ cresreq", |job| job.effective_requirement.clone().unwrap_or(job.requirement.clone())),
-    Column("EFFECTIVE_RESREQ eresreq", |job| job.effective_requirement.clone().unwrap_or(job.requirement.clone())),
-    Column("EXIT_CODE", |job| or_dash(job.exit_code.filter(|_| job.state == "EXIT"))),
-    Column("EXIT_REASON", exit_reason),
-    Column("PEND_REASON", |job| reason_if(job, &["PEND", "PSUSP"])),
-    // In LSF these two are the comments of bkill -C and bstop -C.
-    Column("KILL_REASON", |_| String::new()),
-    Column("SUSPEND_REASON", |_| String::new()),
-    Column("SUB_CWD", |job| job.cwd().into()),
-    Column("EXEC_CWD", |job| job.cwd().into()),
-    Column("INPUT_FILE", |job| path(job, &job.input_pattern)),
-    Column("OUTPUT_FILE", |job| path(job, &job.output_pattern)),
-    Column("ERROR_FILE", |job| path(job, &job.error_pattern)),
+    Column::left("JOBID id", |job| job.id.to_string()),
+    Column::left("JOB_NAME name", super::jobs::name),
+    Column::left("JOBINDEX", |job| job.index().to_string()),
+    Column::left("PROJ_NAME proj project", |job| job.project.clone()),
+    Column::left("JOB_DESCRIPTION description", |job| label(job, "Jd")),
+    Column::left("JOB_GROUP group", |job| label(job, "g")),
+    Column::left("USER_GROUP ugroup", |job| label(job, "G")),
+    Column::left("COMMAND cmd", |job| job.command().into()),
+    Column::left("DEPENDENCY", |job| job.dependency().into()),
+    Column::left("FIRST_HOST", |job| or_dash(job.hosts.first())),
+    Column::left("NEXEC_HOST", |job| or_dash(job.start_time.map(|_| job.hosts.len()))),
+    Column::left("ALLOC_SLOT", super::jobs::hosts),
+    Column::left("SLOTS", |job| or_dash(job.start_time.map(|_| job.slots))),
+    Column::left("NALLOC_SLOT", |job| job.start_time.map_or(0, |_| job.slots).to_string()),
+    Column::left("NREQ_SLOT", |job| job.slots.to_string()),
+    Column::left("MIN_REQ_PROC", |job| job.slots.to_string()),
+    Column::left("MAX_REQ_PROC", |job| job.slots.to_string()),
+    Column::left("START_TIME", |job| time(job.start_time)),
+    Column::left("FINISH_TIME", |job| time(job.end_time)),
+    Column::left("ESTIMATED_START_TIME estart_time", |job| time(job.expected_start_time)),
+    Column::left("SPECIFIED_START_TIME sstart_time", |job| time(job.begin_time)),
+    Column::left("PEND_TIME", |job| format!("{:.0}", super::jobs::waited_s(job))),
+    Column::left("RUN_TIME", |job| format!("{:.0} second(s)", job.run_time_s())),
+    Column::left("TIME_LEFT", |job| or_dash(time_left(job))),
+    Column::left("CPU_USED", |job| or_dash(job.cpu_time_s.map(|seconds| format!("{seconds:.1} second(s)")))),
+    Column::left("RUNTIMELIMIT rtlimit", |job| or_dash(job.run_limit_s.map(|seconds| format!("{:.1}", seconds / 60.0)))),
+    Column::left("MEM", |job| size(job.memory_bytes)),
+    Column::left("MAX_MEM", |job| size(job.peak_memory_bytes)),
+    Column::left("MEMLIMIT", |job| or_dash(job.memory_limit_bytes.map(|bytes| format!("{} M", bytes / Size::MB)))),
+    Column::left("COMBINED_RESREQ cresreq", |job| job.effective_requirement.clone().unwrap_or(job.requirement.clone())),
+    Column::left("EFFECTIVE_RESREQ eresreq", |job| job.effective_requirement.clone().unwrap_or(job.requirement.clone())),
+    Column::left("EXIT_CODE", |job| or_dash(if job.state == "EXIT" { job.exit_code } else { None })),
+    Column::left("EXIT_REASON", exit_reason),
+    Column::left("PEND_REASON", |job| reason_if(job, &["PEND", "PSUSP"])),
+    // In LSF these two fields hold the comments of `bkill -C` and `bstop -C`.
+    Column::left("KILL_REASON", |_| String::new()),
+    Column::left("SUSPEND_REASON", |_| String::new()),
+    Column::left("SUB_CWD", |job| job.cwd().into()),
+    Column::left("EXEC_CWD", |job| job.cwd().into()),
+    Column::left("INPUT_FILE", |job| path(job, &job.input_pattern)),
+    Column::left("OUTPUT_FILE", |job| path(job, &job.output_pattern)),
+    Column::left("ERROR_FILE", |job| path(job, &job.error_pattern)),
 ];

@@ -1,4 +1,5 @@
-//! `cjobs` and `chist`.
+//! This module implements `cjobs` and `chist`, and their LSF twins. Their columns are in
+//! `job_columns`.
 
 use std::time::Duration;
 
@@ -78,6 +79,7 @@ pub(super) fn name(job: &JobInfo) -> String {
     job.index.map_or(job.name.clone(), |index| format!("{}[{index}]", job.name))
 }
 
+/// Lists a job's hosts as LSF does, as in `4*n1:n2`.
 pub(crate) fn hosts(job: &JobInfo) -> String {
     let seat = |seat: &v1::SeatInfo| {
         if seat.slots == 1 { seat.host.clone() } else { format!("{}*{}", seat.slots, seat.host) }
@@ -85,7 +87,7 @@ pub(crate) fn hosts(job: &JobInfo) -> String {
     or_dash(job.allocation.iter().map(seat).reduce(|list, seat| format!("{list}:{seat}")))
 }
 
-/// Cuts what would make a table too wide.
+/// Cuts a job's name and list of hosts, which would make a table too wide.
 pub(crate) fn shorten(job: &mut JobInfo) {
     if job.name.chars().count() > NAME_CHARS {
         job.name = format!("{:.*}...", NAME_CHARS - 3, job.name);
@@ -100,6 +102,7 @@ pub(crate) fn shorten(job: &mut JobInfo) {
     }
 }
 
+/// The seconds from a job's submission to its start, or to its end or now if it has not started.
 pub(crate) fn waited_s(job: &JobInfo) -> f64 {
     job.start_time.or(job.end_time).unwrap_or(capstan_api::now().as_secs_f64()) - job.submit_time
 }
@@ -108,36 +111,39 @@ fn seconds(time: Option<f64>) -> String {
     or_dash(time.map(|seconds| format!("{:.0}", seconds.max(0.0))))
 }
 
+/// The default columns of `cjobs`.
 const JOB_COLUMNS: [Column<JobInfo>; 8] = [
-    Column("JOBID", |job| job.id.to_string()),
-    Column("USER", |job| job.user.clone()),
-    Column("STAT", |job| job.state.clone()),
-    Column("QUEUE", |job| job.queue.clone()),
-    Column("FROM_HOST", |job| job.from_host.clone()),
-    Column("EXEC_HOST", hosts),
-    Column("JOB_NAME", name),
-    Column("SUBMIT_TIME", |job| local_time(job.submit_time, "%b %e %H:%M")),
+    Column::left("JOBID", |job| job.id.to_string()),
+    Column::left("USER", |job| job.user.clone()),
+    Column::left("STAT", |job| job.state.clone()),
+    Column::left("QUEUE", |job| job.queue.clone()),
+    Column::left("FROM_HOST", |job| job.from_host.clone()),
+    Column::left("EXEC_HOST", hosts),
+    Column::left("JOB_NAME", name),
+    Column::left("SUBMIT_TIME", |job| local_time(job.submit_time, "%b %e %H:%M")),
 ];
 
+/// The default columns of `chist`.
 const HISTORY_COLUMNS: [Column<JobInfo>; 10] = [
-    Column("JOBID", |job| job.id.to_string()),
-    Column("USER", |job| job.user.clone()),
-    Column("JOB_NAME", name),
-    Column("STAT", |job| job.state.clone()),
-    Column(" PEND", |job| seconds(Some(waited_s(job)))),
-    Column(" RUN", |job| seconds(job.run_time_s)),
-    Column(" SUSP", |job| seconds(job.suspended_time_s)),
-    Column(" CPU_TIME", |job| or_dash(job.cpu_time_s.map(|seconds| format!("{seconds:.2}")))),
-    Column(" MAX_MEM", |job| or_dash(job.peak_memory_bytes.map(Size))),
-    Column(" EXIT_CODE", |job| or_dash(job.exit_code)),
+    Column::left("JOBID", |job| job.id.to_string()),
+    Column::left("USER", |job| job.user.clone()),
+    Column::left("JOB_NAME", name),
+    Column::left("STAT", |job| job.state.clone()),
+    Column::right("PEND", |job| seconds(Some(waited_s(job)))),
+    Column::right("RUN", |job| seconds(job.run_time_s)),
+    Column::right("SUSP", |job| seconds(job.suspended_time_s)),
+    Column::right("CPU_TIME", |job| or_dash(job.cpu_time_s.map(|seconds| format!("{seconds:.2}")))),
+    Column::right("MAX_MEM", |job| or_dash(job.peak_memory_bytes.map(Size))),
+    Column::right("EXIT_CODE", |job| or_dash(job.exit_code)),
 ];
 
-/// A row for each element of the arrays that came folded.
+/// Expands each folded array into a row for each element.
 fn unfold(jobs: Vec<JobInfo>) -> impl Iterator<Item = JobInfo> {
     jobs.into_iter().flat_map(JobInfo::unfolded)
 }
 
-/// `if_none` is the message for an empty listing.
+/// Prints a listing of jobs, and returns the exit status. `if_none` is the message for an empty
+/// listing.
 fn print(
     reply: v1::ListJobsReply,
     format: &Format,
@@ -149,38 +155,45 @@ fn print(
         let jobs: Vec<_> = unfold(reply.jobs).collect();
         return format.print_chosen(&jobs, columns, FIELDS, &reply.not_found).map(|()| 0);
     }
-    reply
-        .not_found
-        .iter()
-        .for_each(|selector| output::complain(format!("Job <{selector}> is not found")));
+    for selector in &reply.not_found {
+        output::complain(format!("Job <{selector}> is not found"));
+    }
     if format.json {
         output::json(unfold(reply.jobs))?;
     } else if format.is_chosen() {
-        (reply.jobs.is_empty() && reply.not_found.is_empty()).then(|| output::complain(if_none));
+        if reply.jobs.is_empty() && reply.not_found.is_empty() {
+            output::complain(if_none);
+        }
         format.print_chosen(&unfold(reply.jobs).collect::<Vec<_>>(), columns, FIELDS, &[])?;
     } else if reply.jobs.is_empty() {
-        reply.not_found.is_empty().then(|| output::complain(if_none));
+        if reply.not_found.is_empty() {
+            output::complain(if_none);
+        }
     } else if format.long {
         format.print(&reply.jobs, columns, details)?;
     } else {
         let mut jobs: Vec<_> = unfold(reply.jobs).collect();
-        jobs.iter_mut().filter(|_| !format.wide).for_each(shorten);
-        let mut lines = output::table(columns, &jobs).into_iter();
-        let heading = lines.next().filter(|_| !format.noheader);
-        let reason = |job: &JobInfo| {
-            job.reason.as_ref().filter(|_| with_reasons).map(|reason| format!(" {reason}"))
-        };
-        output::say_all(
-            heading.into_iter().chain(
-                lines.zip(&jobs).flat_map(|(line, job)| [Some(line), reason(job)]).flatten(),
-            ),
-        )?;
+        if !format.wide {
+            for job in &mut jobs {
+                shorten(job);
+            }
+        }
+        let mut table = output::table(columns, &jobs);
+        let rows = table.split_off(1);
+        let mut lines = if format.noheader { Vec::new() } else { table };
+        for (row, job) in rows.into_iter().zip(&jobs) {
+            lines.push(row);
+            if with_reasons && let Some(reason) = &job.reason {
+                lines.push(format!(" {reason}"));
+            }
+        }
+        output::say_all(lines)?;
     }
     Ok(if reply.not_found.is_empty() { 0 } else { FAILED })
 }
 
 impl Cjobs {
-    /// `bjobs` succeeds if it finds any of the jobs that it was asked for.
+    /// Lists the jobs. As `bjobs`, it succeeds if it finds any of the jobs that were named.
     pub(crate) async fn run(mut self, client: Client, is_lsf: bool) -> Result<u8> {
         self.jobs.retain(|job| job != "0");
         let asked = [
@@ -199,7 +212,8 @@ impl Cjobs {
         } else {
             "No unfinished job found"
         });
-        let (filter, ended) = (Some(self.filters.with(self.jobs)), self.all || self.done);
+        let filter = Some(self.filters.with(self.jobs));
+        let ended = self.all || self.done;
         let reply = client
             .jobs(v1::ListJobsRequest {
                 filter,
@@ -231,8 +245,8 @@ impl Chist {
             .iter()
             .filter(|(_, is_asked)| *is_asked && !self.all)
             .map(|(state, _)| state.to_string());
-        let (filter, details) =
-            (Some(self.filters.with(self.jobs)), self.format.long || self.format.json);
+        let filter = Some(self.filters.with(self.jobs));
+        let details = self.format.long || self.format.json;
         let mut reply = client
             .jobs(v1::ListJobsRequest {
                 filter,

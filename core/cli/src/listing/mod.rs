@@ -1,4 +1,9 @@
-//! The commands that show the cluster.
+//! This module has the native and LSF commands that list jobs, queues, hosts and resources.
+//!
+//! A listing column is one `Column` row: a heading, and a function from the API's record to text.
+//! The columns of jobs are in `job_columns`; those of queues, hosts and resources are the `COLUMNS`
+//! of `queues`, `hosts` and `resources`. A value that the API lacks must first be added to its
+//! `.proto` message and filled in by the server. Slurm's listings are in the `capstan-slurm` crate.
 
 mod chosen;
 pub(crate) mod hosts;
@@ -41,17 +46,22 @@ pub(crate) struct Filters {
     project: Option<String>,
 }
 
-/// An unset variable in a script must not turn a filter into none.
+/// Refuses a blank value, because an unset variable in a script must not remove a filter.
 pub(crate) fn not_blank(text: &str) -> Result<String, &'static str> {
     capstan_model::names::split_list(text).next().map(|_| text.into()).ok_or("it is empty")
 }
 
 impl Filters {
+    /// Combines the options with job selectors into the API's filter.
     pub(crate) fn with(self, selectors: Vec<String>) -> v1::JobFilter {
-        let [user, queue, host, name, project] =
-            [self.user, self.queue, self.host, self.name, self.project]
-                .map(Option::unwrap_or_default);
-        v1::JobFilter { selectors, user, queue, host, name, project }
+        v1::JobFilter {
+            selectors,
+            user: self.user.unwrap_or_default(),
+            queue: self.queue.unwrap_or_default(),
+            host: self.host.unwrap_or_default(),
+            name: self.name.unwrap_or_default(),
+            project: self.project.unwrap_or_default(),
+        }
     }
 }
 
@@ -108,12 +118,12 @@ fn count(counts: Option<SlotCounts>, which: fn(SlotCounts) -> u64) -> String {
     which(counts.unwrap_or_default()).to_string()
 }
 
-/// A value of the load index of this name, as people write one.
+/// Formats a value of the named load index in that index's usual unit.
 pub(crate) fn load_value(index: &str, value: f64) -> String {
     LoadIndex::from_name(index).map_or(value.to_string(), |index| index.show(value))
 }
 
-/// As in cb.yaml, with commas between them.
+/// Formats load thresholds as cb.yaml writes them, with commas between them.
 fn thresholds(all: &[ThresholdInfo]) -> String {
     let bound = |threshold: &ThresholdInfo, bound: Option<f64>| {
         or_dash(bound.map(|value| load_value(&threshold.index, value)))
@@ -124,7 +134,7 @@ fn thresholds(all: &[ThresholdInfo]) -> String {
         .join(", ")
 }
 
-/// `NAME: value` for each that has a value.
+/// Formats each field that has a value as `NAME: value`.
 pub(crate) fn fields<const N: usize>(all: [(&str, String); N]) -> impl Iterator<Item = String> {
     all.into_iter()
         .filter(|(_, value)| !value.is_empty())

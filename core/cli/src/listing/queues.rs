@@ -1,4 +1,4 @@
-//! `cqueues`.
+//! This module implements `cqueues` and `bqueues`, and declares their columns.
 
 use anyhow::Result;
 use capstan_api::v1::{self, QueueInfo, ShareInfo};
@@ -26,34 +26,39 @@ pub(crate) struct Cqueues {
     format: Format,
 }
 
-/// Scripts find columns by position, so those of AIP's limits that Capstan does not have are kept.
+/// The columns of `cqueues`. Scripts find columns by position, so the columns for AIP's limits that
+/// Capstan lacks are kept. A column added here can be chosen with `-o`, and `capstan top` shows it.
 pub(crate) const COLUMNS: [Column<QueueInfo>; 11] = [
-    Column("QUEUE_NAME", |queue| queue.name.clone()),
-    Column(" PRIO", |queue| queue.priority.to_string()),
-    Column("STATUS", |queue| queue.status.clone()),
-    Column(" MAX", |_| "-".into()),
-    Column(" JL/U", |queue| or_dash(queue.user_max_slots)),
-    Column(" JL/P", |_| "-".into()),
-    Column(" JL/H", |_| "-".into()),
-    Column(" NJOBS", |queue| all_slots(queue.slots).to_string()),
-    Column(" PEND", |queue| count(queue.slots, |slots| slots.pending)),
-    Column(" RUN", |queue| count(queue.slots, |slots| slots.running)),
-    Column(" SUSP", |queue| {
+    Column::left("QUEUE_NAME", |queue| queue.name.clone()),
+    Column::right("PRIO", |queue| queue.priority.to_string()),
+    Column::left("STATUS", |queue| queue.status.clone()),
+    Column::right("MAX", |_| "-".into()),
+    Column::right("JL/U", |queue| or_dash(queue.user_max_slots)),
+    Column::right("JL/P", |_| "-".into()),
+    Column::right("JL/H", |_| "-".into()),
+    Column::right("NJOBS", |queue| all_slots(queue.slots).to_string()),
+    Column::right("PEND", |queue| count(queue.slots, |slots| slots.pending)),
+    Column::right("RUN", |queue| count(queue.slots, |slots| slots.running)),
+    Column::right("SUSP", |queue| {
         count(queue.slots, |slots| slots.system_suspended + slots.user_suspended)
     }),
 ];
 
+/// The columns of the fair-share table in `cqueues -l`.
 const SHARE_COLUMNS: [Column<ShareInfo>; 8] = [
-    Column("USER/GROUP", |share| format!("{}{}", share.name, if share.is_user { "" } else { "/" })),
-    Column(" SHARES", |share| or_dash(share.shares)),
-    Column(" PRIORITY", |share| format!("{:.3}", share.factor)),
-    Column(" PEND", |share| count(share.slots, |slots| slots.pending)),
-    Column(" RUN", |share| count(share.slots, |slots| slots.running)),
-    Column(" USUSP", |share| count(share.slots, |slots| slots.user_suspended)),
-    Column(" SSUSP", |share| count(share.slots, |slots| slots.system_suspended)),
-    Column(" RUNTIME", |share| format!("{:.3}", share.slot_seconds / 3600.0)),
+    Column::left("USER/GROUP", |share| {
+        format!("{}{}", share.name, if share.is_user { "" } else { "/" })
+    }),
+    Column::right("SHARES", |share| or_dash(share.shares)),
+    Column::right("PRIORITY", |share| format!("{:.3}", share.factor)),
+    Column::right("PEND", |share| count(share.slots, |slots| slots.pending)),
+    Column::right("RUN", |share| count(share.slots, |slots| slots.running)),
+    Column::right("USUSP", |share| count(share.slots, |slots| slots.user_suspended)),
+    Column::right("SSUSP", |share| count(share.slots, |slots| slots.system_suspended)),
+    Column::right("RUNTIME", |share| format!("{:.3}", share.slot_seconds / 3600.0)),
 ];
 
+/// The lines of `cqueues -l` for one queue.
 pub(crate) fn details(queue: &QueueInfo) -> Vec<String> {
     let or = |list: &[String], otherwise: &str| {
         if list.is_empty() { otherwise.into() } else { list.join(" ") }
@@ -62,13 +67,14 @@ pub(crate) fn details(queue: &QueueInfo) -> Vec<String> {
     let description =
         if queue.description.is_empty() { "No description provided." } else { &queue.description };
     let run_limit = queue.default_run_limit_s.map(|default| {
-        (
-            default,
-            queue
-                .max_run_limit_s
-                .map_or("no maximum".into(), |max| format!("{} at most", span(max))),
-        )
+        let max = queue
+            .max_run_limit_s
+            .map_or("no maximum".into(), |max| format!("{} at most", span(max)));
+        format!("{} by default, {max}", span(default))
     });
+    let if_over =
+        |floor: u64, count: u64| if count > floor { count.to_string() } else { String::new() };
+    let policies = queue.policies.iter().map(|(kind, module)| format!("{kind}={module}"));
     let with_level = |host: &String| match queue.host_preferences.get(host) {
         None => host.clone(),
         Some(1) => format!("{host}+"),
@@ -89,51 +95,19 @@ pub(crate) fn details(queue: &QueueInfo) -> Vec<String> {
         ("USERS", or(&queue.users, "all users")),
         ("HOSTS", or(&hosts, if queue.has_all_hosts { "all hosts" } else { "none" })),
         ("RES_REQ", queue.requirement.clone()),
-        (
-            "RUNLIMIT",
-            run_limit
-                .map(|(default, max)| format!("{} by default, {max}", span(default)))
-                .unwrap_or_default(),
-        ),
+        ("RUNLIMIT", run_limit.unwrap_or_default()),
         ("MEMLIMIT", memory_limit.or(per_core).unwrap_or_default()),
         ("THRESHOLDS", thresholds(&queue.thresholds)),
         ("PREEMPTS", queue.preempts.join(" ")),
         ("OWNED HOSTS", queue.ownership_hosts.join(" ")),
         ("SLOT RESERVE TIME", queue.slot_reserve_time_s.map(span).unwrap_or_default()),
-        (
-            "RESERVED SLOTS",
-            queue
-                .slots
-                .filter(|slots| slots.reserved > 0)
-                .map(|slots| slots.reserved.to_string())
-                .unwrap_or_default(),
-        ),
+        ("RESERVED SLOTS", if_over(0, queue.slots.map_or(0, |slots| slots.reserved))),
         ("QOS", queue.qos().into()),
-        (
-            "BACKFILL",
-            Some(queue.backfill)
-                .filter(|jobs| *jobs > 0)
-                .map(|jobs| jobs.to_string())
-                .unwrap_or_default(),
-        ),
-        (
-            "JOBS PER SLOT",
-            Some(queue.oversubscribe)
-                .filter(|jobs| *jobs > 1)
-                .map(|jobs| jobs.to_string())
-                .unwrap_or_default(),
-        ),
+        ("BACKFILL", if_over(0, queue.backfill.into())),
+        ("JOBS PER SLOT", if_over(1, queue.oversubscribe.into())),
         ("EXCLUSIVE", yes(queue.exclusive)),
         ("RERUN ON HOST FAILURE", yes(queue.rerun_on_host_fail)),
-        (
-            "SCHEDULING POLICIES",
-            queue
-                .policies
-                .iter()
-                .map(|(kind, module)| format!("{kind}={module}"))
-                .collect::<Vec<_>>()
-                .join(" "),
-        ),
+        ("SCHEDULING POLICIES", policies.collect::<Vec<_>>().join(" ")),
     ]));
     if !queue.shares.is_empty() {
         lines.extend(output::table(&SHARE_COLUMNS, &queue.shares));
@@ -148,10 +122,7 @@ impl Cqueues {
             user: self.user.unwrap_or_default(),
             host: self.host.unwrap_or_default(),
         };
-        self.format.print(
-            &client.check(client.api().list_queues(request).await)?.queues,
-            &COLUMNS,
-            details,
-        )
+        let queues = client.check(client.api().list_queues(request).await)?.queues;
+        self.format.print(&queues, &COLUMNS, details)
     }
 }

@@ -1,4 +1,4 @@
-//! `cinfo`.
+//! This module implements `cinfo`, and declares its columns.
 
 use anyhow::{Result, bail};
 use capstan_api::v1;
@@ -21,16 +21,17 @@ pub(crate) struct Cinfo {
 #[derive(serde::Serialize)]
 struct Resource {
     name: String,
-    /// numeric, tag or text.
+    /// The type is `numeric`, `tag` or `text`.
     r#type: &'static str,
-    /// Given for a number.
+    /// Whether the value rises as a host gets busier. Only a numeric resource has a direction.
     rises_with_load: Option<bool>,
     /// Whether a bare amount in `rusage[]` is for each slot.
     per_slot: bool,
-    /// Whether jobs are given particular ones.
+    /// Whether a job is given particular units of the resource, as with GPUs.
     assigned: bool,
     description: Option<String>,
-    /// These three are given for the site's own, as in the API's `ResourceInfo`.
+    /// Only the site's own resources have a scope, a total and a used amount, as in the API's
+    /// `ResourceInfo`.
     scope: Option<String>,
     total: Option<f64>,
     used: Option<f64>,
@@ -65,23 +66,31 @@ fn yes_or_no(yes: bool) -> String {
 }
 
 const COLUMNS: [Column<Resource>; 6] = [
-    Column("RESOURCE_NAME", |resource| resource.name.clone()),
-    Column("TYPE", |resource| resource.r#type[..1].to_uppercase() + &resource.r#type[1..]),
-    Column("DIR.", |resource| {
+    Column::left("RESOURCE_NAME", |resource| resource.name.clone()),
+    Column::left("TYPE", |resource| resource.r#type[..1].to_uppercase() + &resource.r#type[1..]),
+    Column::left("DIR.", |resource| {
         resource.rises_with_load.map_or("N/A", |rises| if rises { "Inc" } else { "Dec" }).into()
     }),
-    Column("SLOT_RES", |resource| yes_or_no(resource.per_slot)),
-    Column("ASSIGNED", |resource| yes_or_no(resource.assigned)),
-    Column("DESCRIPTION", Resource::described),
+    Column::left("SLOT_RES", |resource| yes_or_no(resource.per_slot)),
+    Column::left("ASSIGNED", |resource| yes_or_no(resource.assigned)),
+    Column::left("DESCRIPTION", Resource::described),
 ];
 
 impl Resource {
     fn new(name: String, r#type: &'static str, description: Option<String>) -> Self {
         let rises = LoadIndex::from_name(&name).is_some_and(LoadIndex::rises_with_load);
-        let (rises_with_load, is_gpu) = ((r#type == "numeric").then_some(rises), name == "gpu");
-        let (scope, total, used) = Default::default();
-        let (per_slot, assigned) = (is_gpu, is_gpu);
-        Self { name, r#type, rises_with_load, per_slot, assigned, description, scope, total, used }
+        let is_gpu = name == "gpu";
+        Self {
+            name,
+            r#type,
+            rises_with_load: (r#type == "numeric").then_some(rises),
+            per_slot: is_gpu,
+            assigned: is_gpu,
+            description,
+            scope: None,
+            total: None,
+            used: None,
+        }
     }
 
     fn of_site(
@@ -92,7 +101,8 @@ impl Resource {
     }
 
     fn described(&self) -> String {
-        let (total, used) = (self.total.unwrap_or(0.0), self.used.unwrap_or(0.0));
+        let total = self.total.unwrap_or(0.0);
+        let used = self.used.unwrap_or(0.0);
         let amount = match self.scope.as_deref() {
             None => return self.description.clone().unwrap_or_default(),
             Some("tag") => format!("On {total} of the hosts"),
@@ -105,7 +115,8 @@ impl Resource {
 
 impl Cinfo {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
-        let (site, cluster) = (client.resources().await?, client.cluster().await?);
+        let site = client.resources().await?;
+        let cluster = client.cluster().await?;
         let built_in = BUILT_IN.map(|(name, description)| {
             let resource = Resource::new(
                 name.into(),
@@ -129,7 +140,7 @@ impl Cinfo {
         }
         all.retain(|resource| self.names.is_empty() || self.names.contains(&resource.name));
         self.format.print(&all, &COLUMNS, |resource| {
-            fields(COLUMNS.map(|column| (column.0, column.1(resource)))).collect()
+            fields(COLUMNS.map(|column| (column.heading, (column.value)(resource)))).collect()
         })
     }
 }

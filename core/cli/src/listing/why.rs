@@ -1,10 +1,11 @@
-//! `cjobs --why`.
+//! This module explains why a job is pending, for `cjobs --why` and `capstan top`.
 
 use capstan_api::v1::{JobInfo, WhyInfo};
 use capstan_model::names::some_of;
 
 use crate::output::{self, local_time, span};
 
+/// The most hosts or jobs that one line names, unless the listing is wide.
 const NAMED: usize = 8;
 
 fn when(time: f64) -> String {
@@ -32,7 +33,8 @@ fn place(job: &JobInfo, why: &WhyInfo) -> String {
 }
 
 pub(crate) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
-    let (id, most) = (job.reference(), if is_wide { usize::MAX } else { NAMED });
+    let id = job.reference();
+    let most = if is_wide { usize::MAX } else { NAMED };
     let reason = job.reason.iter().map(|reason| format!(": {reason}")).collect::<String>();
     let heading = format!("Job {id} is {}{reason}", job.state);
     let Some(why) = &job.why else { return vec![heading] };
@@ -58,13 +60,9 @@ pub(crate) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
         format!("{} ({}): {}", out.reason, out.hosts.len(), some_of(hosts, most))
     };
     add("Hosts ruled out", why.ruled_out.iter().map(cause).collect());
-    add(
-        "In its way",
-        (!why.in_the_way.is_empty())
-            .then(|| format!("job {}", some_of(&why.in_the_way, most)))
-            .into_iter()
-            .collect(),
-    );
+    if !why.in_the_way.is_empty() {
+        add("In its way", vec![format!("job {}", some_of(&why.in_the_way, most))]);
+    }
     let begin = job
         .begin_time
         .filter(|begin| *begin > capstan_api::now().as_secs_f64())

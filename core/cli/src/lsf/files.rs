@@ -1,4 +1,5 @@
-//! `DIR/lsf`: the `lsf.conf` and `lsb.params` that clients read. Capstan only writes them.
+//! This module writes `lsf.conf` and `lsb.params` in `DIR/lsf`, for programs that drive LSF.
+//! Capstan never reads these files.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
@@ -10,7 +11,7 @@ use tokio::sync::watch;
 
 use crate::client::{Client, RETRY};
 
-/// How often a joined host asks, since it does not hear of a reconfig.
+/// How often a joined host polls the controller, since a reconfig is not announced to it.
 const INTERVAL: Duration = Duration::from_secs(60);
 const HEADING: &str =
     "# Written by Capstan from cb.yaml, for clients of LSF. A change here has no effect.\n";
@@ -30,16 +31,18 @@ pub(super) fn settings(dir: &ClusterDir, cluster: &ClusterInfo) -> Vec<(&'static
     ]
 }
 
-/// Replaces a file all at once, and lets everyone read it.
+/// Replaces a file atomically, and lets everyone read it.
 fn publish(top: &Path, path: &str, text: &str) -> std::io::Result<()> {
-    let (path, text) = (top.join(path), format!("{HEADING}{text}"));
+    let path = top.join(path);
+    let text = format!("{HEADING}{text}");
     if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
         return Ok(());
     }
     let folder = path.parent().unwrap_or(top);
     fs::create_dir_all(folder)?;
-    let mut folders = folder.ancestors().take_while(|folder| folder.starts_with(top));
-    folders.try_for_each(|folder| fs::set_permissions(folder, PermissionsExt::from_mode(0o755)))?;
+    for folder in folder.ancestors().take_while(|folder| folder.starts_with(top)) {
+        fs::set_permissions(folder, PermissionsExt::from_mode(0o755))?;
+    }
     capstan_api::file::replace(&path, text.as_bytes(), Some(0o644))
 }
 
@@ -48,28 +51,29 @@ fn write(dir: &ClusterDir, cluster: &ClusterInfo) -> Result<()> {
         settings(dir, cluster).iter().map(|(key, value)| format!("{key}={value}\n")).collect();
     let params = format!(
         "Begin Parameters\nDEFAULT_QUEUE = {}\nCLEAN_PERIOD = {:.0}\nMAX_JOB_ARRAY_SIZE = {}\nEnd Parameters\n",
-        // Snakemake passes this to -q without quotes.
+        // Snakemake passes this list to -q without quotes, so it must hold no space.
         cluster.default_queues.join(","),
         cluster.keep_finished_s,
         Indices::MAX
     );
-    let (top, name) = (dir.lsf(), &cluster.name);
+    let top = dir.lsf();
+    let name = &cluster.name;
     publish(&top, "lsf.conf", &conf)
         .and_then(|()| publish(&top, &format!("lsbatch/{name}/configdir/lsb.params"), &params))
         .with_context(|| format!("cannot write in {}", top.display()))
 }
 
-/// Says whether the controller answered.
+/// Rewrites the files from the controller's settings. Returns whether the controller answered.
 async fn renew(client: &Client) -> bool {
-    let cluster = client.cluster().await;
-    if let Ok(Err(error)) = cluster.as_ref().map(|cluster| write(&client.dir, cluster)) {
+    let Ok(cluster) = client.cluster().await else { return false };
+    if let Err(error) = write(&client.dir, &cluster) {
         tracing::warn!("{error:#}");
     }
-    cluster.is_ok()
+    true
 }
 
-/// Keeps the files current for as long as this process runs. A controller gives its `configs`, and
-/// has the files when this returns.
+/// Keeps the files current for as long as this process runs. A controller passes its `configs`, and
+/// its files exist when this function returns. A joined host passes `None`, and polls.
 pub(crate) async fn keep_files(dir: &ClusterDir, configs: Option<watch::Receiver<Arc<Config>>>) {
     let client = Client::with_patience(dir.clone(), Duration::ZERO);
     if let Some(mut configs) = configs {

@@ -1,4 +1,5 @@
-//! What LSF's clients need beside the `b` names of the native commands.
+//! This module has the LSF commands that have no native twin: `badmin showconf`, `lsclusters` and
+//! `lsid`.
 
 mod files;
 
@@ -48,7 +49,8 @@ pub(crate) struct Lsclusters {
 
 impl Lsclusters {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
-        let (cluster, hosts) = (client.cluster().await?, client.hosts(Vec::new()).await?);
+        let cluster = client.cluster().await?;
+        let hosts = client.hosts(Vec::new()).await?;
         let servers = hosts.iter().filter(|host| host.max_slots != Some(0)).count();
         let headings = ["CLUSTER_NAME", "STATUS", "MASTER_HOST", "ADMIN", "HOSTS", "SERVERS"]
             .map(String::from);

@@ -1,4 +1,4 @@
-//! `capstan policy check`.
+//! This module implements `capstan policy check`.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -39,10 +39,10 @@ pub(crate) struct Check {
 }
 
 const COLUMNS: [Column<Finding>; 4] = [
-    Column("KIND", |it| or_dash(it.kind)),
-    Column("CHECK", |it| it.check.into()),
-    Column("VERDICT", |it| ["ok", "warning", "FAILED"][it.verdict as usize].into()),
-    Column("DETAIL", |it| it.detail.clone()),
+    Column::left("KIND", |it| or_dash(it.kind)),
+    Column::left("CHECK", |it| it.check.into()),
+    Column::left("VERDICT", |it| ["ok", "warning", "FAILED"][it.verdict as usize].into()),
+    Column::left("DETAIL", |it| it.detail.clone()),
 ];
 
 impl Check {
@@ -56,10 +56,10 @@ impl Check {
             Bounds { time: self.deadline, memory: self.memory },
         );
         if self.json {
-            output::json(&findings)
+            output::json(&findings)?;
         } else {
-            output::say_all(output::table(&COLUMNS, &findings))
-        }?;
+            output::say_all(output::table(&COLUMNS, &findings))?;
+        }
         let failed: Vec<_> = findings.iter().filter(|it| it.verdict == Verdict::Failed).collect();
         if failed.iter().any(|it| it.detail.contains("refused its params")) {
             output::complain("If it lacks a param, give that with --param KEY=VALUE.");

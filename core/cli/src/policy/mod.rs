@@ -1,4 +1,5 @@
-//! `capstan policy`: writing, building and vetting a policy. None of it needs a cluster.
+//! This module implements `capstan policy`, which writes, builds and checks a policy without a
+//! cluster.
 
 mod check;
 mod replay;
@@ -55,7 +56,7 @@ pub(crate) fn param(text: &str) -> Result<(String, String), String> {
         .ok_or("write it as KEY=VALUE".into())
 }
 
-/// Compiles a file, or else the built-in of that name.
+/// Compiles a module's file, or else the built-in policy of that name.
 fn compile(sandbox: &Sandbox, module: &Path) -> Result<Arc<Compiled>> {
     let name = module.to_string_lossy();
     let bytes = match Module::named(&name) {
@@ -69,12 +70,15 @@ fn compile(sandbox: &Sandbox, module: &Path) -> Result<Arc<Compiled>> {
     bytes.and_then(|bytes| sandbox.compile(&bytes)).map_err(|why| anyhow!("{name}: {why}"))
 }
 
-/// A cluster may read the file at any moment, so it is replaced all at once.
+/// Writes a component. A cluster may read the file at any moment, so a regular file is replaced
+/// atomically.
 fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
         return fs::write(path, bytes);
     }
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
     capstan_api::file::replace(path, bytes, None)
 }
 
@@ -97,12 +101,12 @@ impl Policy {
                 ])
             }
             Self::Build { dir, output } => {
-                let (component, path) =
-                    (capstan_policy_build::build(&dir)?, output.unwrap_or(dir.join("policy.wasm")));
+                let component = capstan_policy_build::build(&dir)?;
+                let path = output.unwrap_or(dir.join("policy.wasm"));
                 replace(&path, &component)
                     .with_context(|| format!("cannot write {}", path.display()))?;
-                let (size, digest) =
-                    (component.len().div_ceil(1024), capstan_sandbox::digest(&component));
+                let size = component.len().div_ceil(1024);
+                let digest = capstan_sandbox::digest(&component);
                 output::say(format!("Wrote {} ({size} KB, digest {digest:.12})", path.display()))
             }
             Self::Check(command) => return command.run(),

@@ -1,4 +1,4 @@
-//! `capstan policy replay`.
+//! This module implements `capstan policy replay`.
 
 use std::path::PathBuf;
 
@@ -29,24 +29,28 @@ pub(crate) struct Replay {
     all: bool,
 }
 
-/// The first so many rows, with what the policy made of each if it answered.
+/// Lays out the first `most` rows of a call's input, with the policy's answer for each row if the
+/// policy answered.
 fn rows(input: &Input, most: usize, answers: Option<Vec<String>>) -> Vec<String> {
-    let heading = ["row"]
-        .into_iter()
-        .chain(input.columns.keys().map(String::as_str))
-        .chain(answers.as_ref().map(|_| "answer"));
-    let line = |row: usize| {
-        let cells = input.columns.iter().map(|(name, values)| input.show(name, values[row]));
-        [row.to_string()]
-            .into_iter()
-            .chain(cells)
-            .chain(answers.as_ref().map(|all| all[row].clone()))
-            .collect()
-    };
-    let lines = [heading.map(String::from).collect()].into_iter().chain((0..most).map(line));
-    let more = (input.rows > most)
-        .then(|| format!("and {} more rows, which --all shows", input.rows - most));
-    output::grid(lines.collect(), |_| true).into_iter().chain(more).collect()
+    let mut heading = vec!["row".to_owned()];
+    heading.extend(input.columns.keys().cloned());
+    if answers.is_some() {
+        heading.push("answer".into());
+    }
+    let mut cells = vec![heading];
+    for row in 0..most {
+        let mut line = vec![row.to_string()];
+        line.extend(input.columns.iter().map(|(name, values)| input.show(name, values[row])));
+        if let Some(answers) = &answers {
+            line.push(answers[row].clone());
+        }
+        cells.push(line);
+    }
+    let mut lines = output::grid(cells, |_| true);
+    if input.rows > most {
+        lines.push(format!("and {} more rows, which --all shows", input.rows - most));
+    }
+    lines
 }
 
 impl Replay {
@@ -60,7 +64,8 @@ impl Replay {
         if !self.params.is_empty() {
             call.choice.params.clone_from(&self.params);
         }
-        let (sandbox, input) = (Sandbox::for_user()?, &call.input);
+        let sandbox = Sandbox::for_user()?;
+        let input = &call.input;
         let compiled = match &self.module {
             Some(module) => super::compile(&sandbox, module)?,
             None => sandbox
@@ -83,8 +88,8 @@ impl Replay {
         };
         output::say_all(input.facts.iter().map(fact))?;
 
-        let (replayed, most) =
-            (call.replay(compiled), if self.all { input.rows } else { input.rows.min(SHOWN_ROWS) });
+        let replayed = call.replay(compiled);
+        let most = if self.all { input.rows } else { input.rows.min(SHOWN_ROWS) };
         let answers = if let Ok(Replayed::Decided(answer)) = &replayed {
             Some(answer.describe(0..most).collect())
         } else {

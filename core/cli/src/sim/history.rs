@@ -1,4 +1,4 @@
-//! A live cluster as a site, and its finished jobs as arrivals.
+//! This module turns a live cluster into a simulated site, and its finished jobs into arrivals.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use crate::{client::Client, slurm};
 fn hardware(host: &HostInfo) -> Option<(Name, Hardware)> {
     let total =
         |name: &str| host.resources.iter().find(|it| it.name == name).map_or(0.0, |it| it.total);
-    let (memory, gpus) = (Size((total("mem") * Size::MB as f64) as u64), total("gpu") as u32);
+    let memory = Size((total("mem") * Size::MB as f64) as u64);
+    let gpus = total("gpu") as u32;
     let hardware = Hardware {
         cores: host.cpus?,
         threads: host.cpus?,
@@ -24,7 +25,8 @@ fn hardware(host: &HostInfo) -> Option<(Name, Hardware)> {
     Some((host.name.as_str().into(), hardware))
 }
 
-/// A job arrives when it became free to start, so its holds and dependencies need not be played.
+/// Converts a finished job. The job arrives when it became eligible, so its holds and dependencies
+/// need not be simulated.
 fn arrival(job: JobInfo) -> Option<Arrival> {
     let seconds = |seconds: f64| Duration::try_from_secs_f64(seconds).ok();
     let request = Request {
@@ -60,9 +62,12 @@ fn arrival(job: JobInfo) -> Option<Arrival> {
     })
 }
 
-/// Leaves a job only what one plain machine can give it.
+/// Strips a job's request down to what one plain machine can give.
 pub(super) fn keep_to_slots(Arrival { request, .. }: &mut Arrival) {
-    (request.queue, request.requirement, request.hosts, request.exclusive) = Default::default();
+    request.queue = Default::default();
+    request.requirement = Default::default();
+    request.hosts.clear();
+    request.exclusive = false;
 }
 
 pub(super) async fn fetch(client: &Client, since: Duration) -> Result<(Site, Vec<Arrival>)> {
@@ -77,7 +82,9 @@ pub(super) async fn fetch(client: &Client, since: Duration) -> Result<(Site, Vec
         ..super::site(&files.text, files.modules)?
     };
     // The controller admitted these jobs, whoever may use their queues now.
-    site.config.queues.iter_mut().for_each(|queue| queue.users.clear());
+    for queue in &mut site.config.queues {
+        queue.users.clear();
+    }
     let request = v1::ListJobsRequest {
         filter: Some(v1::JobFilter { user: "all".into(), ..Default::default() }),
         states: vec!["DONE".into(), "EXIT".into()],

@@ -1,4 +1,5 @@
-//! `capstan sim`.
+//! This module implements `capstan sim`, which plays a workload on one or more sites and compares
+//! the results.
 
 mod history;
 mod variants;
@@ -74,12 +75,13 @@ fn queue(text: &str) -> Result<(i64, Name), String> {
     pair.ok_or("write it as in 1=normal".into())
 }
 
+/// Makes a site from the text of a cb.yaml and its policy modules.
 fn site(text: &[u8], modules: BTreeMap<String, Vec<u8>>) -> Result<Site> {
     let (config, _) = capstan_config::parse(text).map_err(|mistakes| anyhow!("{}", mistakes[0]))?;
     Ok(Site { config, modules: Arc::new(modules), hardware: BTreeMap::new(), accounting: None })
 }
 
-/// One host and one queue.
+/// Makes a site of one host and one queue.
 fn machine(slots: u32) -> Result<Site> {
     let yaml = format!(
         "cluster: {{hosts: [{{name: machine, maxslots: {slots}}}]}}\ngeneral: {{accounting_enforce: limits}}\nqueues: [{{name: all}}]"
@@ -93,12 +95,14 @@ fn read_trace(path: &Path) -> Result<Trace> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// A bar on a terminal, and elsewhere a line at each tenth that takes a while to reach.
+/// Waits for `work` and reports its progress. A terminal has the bar; any other output gets a line
+/// at each tenth, once the run has taken a while.
 fn show_progress(bar: &ProgressBar, work: &thread::ScopedJoinHandle<'_, impl Sized>) {
     let mut shown = 0;
     while !work.is_finished() {
         thread::park_timeout(Duration::from_millis(50));
-        let (done, all) = (bar.position(), bar.length().unwrap_or(1));
+        let done = bar.position();
+        let all = bar.length().unwrap_or(1);
         if !io::stderr().is_terminal() && bar.elapsed().as_millis() > 200 && done * 10 / all > shown
         {
             shown = done * 10 / all;
@@ -108,7 +112,8 @@ fn show_progress(bar: &ProgressBar, work: &thread::ScopedJoinHandle<'_, impl Siz
 }
 
 impl Sim {
-    /// The sites that were asked for, each with its name.
+    /// Builds the sites that the options ask for, each with its name. `usual` makes the site for
+    /// when they ask for none.
     fn sites(&self, usual: impl FnOnce() -> Result<Site>) -> Result<Vec<(String, Site)>> {
         let read = |path: &PathBuf| {
             let files = capstan_server::read_files(path).map_err(capstan_server::Error::Config)?;
@@ -121,20 +126,17 @@ impl Sim {
         }
     }
 
-    /// Adds what the options say of every site, and gives the slots of the largest.
+    /// Applies `--accounts` and `--cpus` to every site, and returns the slots of the largest site.
     fn complete(&self, sites: &mut [(String, Site)]) -> Result<u64> {
-        let (accounting, mut most) =
-            (self.accounts.as_deref().map(slurm::read_accounts).transpose()?, 0);
+        let accounting = self.accounts.as_deref().map(slurm::read_accounts).transpose()?;
+        let mut most = 0;
         for (_, site) in sites {
             site.accounting = accounting.clone().or(site.accounting.take());
-            for (host, cores) in
-                site.config.cluster.hosts.iter().filter_map(|host| Some((host, self.cpus?)))
-            {
-                site.hardware.entry(host.name.clone()).or_insert(Hardware {
-                    cores,
-                    threads: cores,
-                    ..Hardware::default()
-                });
+            if let Some(cores) = self.cpus {
+                for host in &site.config.cluster.hosts {
+                    let hardware = Hardware { cores, threads: cores, ..Hardware::default() };
+                    site.hardware.entry(host.name.clone()).or_insert(hardware);
+                }
             }
             most =
                 most.max(site.slots().map_err(|error| anyhow!("{error}; give them with --cpus"))?);
@@ -142,6 +144,8 @@ impl Sim {
         Ok(most)
     }
 
+    /// Returns the sites, the arrivals, and how many of a trace's jobs were dropped for each
+    /// defect.
     async fn workload(
         &self,
     ) -> Result<(Vec<(String, Site)>, Vec<Arrival>, BTreeMap<&'static str, u64>)> {
@@ -150,21 +154,27 @@ impl Sim {
                 history::fetch(&Client::new(ClusterDir::find(None)?)?, self.since).await?;
             let mut sites = self.sites(|| Ok(own.clone()))?;
             for (_, site) in &mut sites {
-                (site.hardware, site.accounting) = (own.hardware.clone(), own.accounting.clone());
+                site.hardware = own.hardware.clone();
+                site.accounting = own.accounting.clone();
                 capstan_server::look_up_groups(&mut site.config)
                     .context("cannot look up the system's groups")?;
             }
-            arrivals.iter_mut().filter(|_| self.slots.is_some()).for_each(history::keep_to_slots);
-            return self.complete(&mut sites).map(|_| (sites, arrivals, BTreeMap::new()));
+            if self.slots.is_some() {
+                for arrival in &mut arrivals {
+                    history::keep_to_slots(arrival);
+                }
+            }
+            self.complete(&mut sites)?;
+            return Ok((sites, arrivals, BTreeMap::new()));
         };
         let trace = read_trace(path)?;
         let mut sites = self.sites(|| {
             machine(trace.slots.context("the trace has no MaxProcs; give --slots or --config")?)
         })?;
-        for ((_, name), (file, site)) in
-            self.queues.iter().flat_map(|queue| sites.iter().map(move |site| (queue, site)))
-        {
-            ensure!(site.config.queue(name).is_some(), "--queue: {file} has no queue `{name}`");
+        for (_, name) in &self.queues {
+            for (file, site) in &sites {
+                ensure!(site.config.queue(name).is_some(), "--queue: {file} has no queue `{name}`");
+            }
         }
         let (arrivals, dropped) =
             trace.arrivals(self.complete(&mut sites)?, &self.queues.iter().cloned().collect());
@@ -173,17 +183,21 @@ impl Sim {
 
     /// Plays every site, as many at a time as there are processors.
     fn play(&self, sites: &[(String, Site)], arrivals: &[Arrival]) -> Result<Vec<Played>> {
-        let (sandbox, all) = (Sandbox::for_user()?, (sites.len() * arrivals.len()) as u64);
+        let sandbox = Sandbox::for_user()?;
+        let all = (sites.len() * arrivals.len()) as u64;
         let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(all) };
         bar.set_style(ProgressStyle::with_template(
             "{wide_bar} {human_pos}/{human_len} jobs, {eta} left",
         )?);
-        let (left, played) = (Mutex::new(sites.iter().enumerate()), Mutex::new(BTreeMap::new()));
+        let left = Mutex::new(sites.iter().enumerate());
+        let played = Mutex::new(BTreeMap::new());
         let worker = || {
             while let Some((nth, (_, site))) = left.lock().ok().and_then(|mut left| left.next()) {
                 let shown = std::cell::Cell::new(0);
                 let progress = |done: u64| {
-                    _ = (done > shown.get()).then(|| bar.inc(done - shown.replace(done)))
+                    if done > shown.get() {
+                        bar.inc(done - shown.replace(done));
+                    }
                 };
                 let result = capstan_sim::simulate(&sandbox, site, arrivals, progress);
                 played.lock().unwrap_or_else(PoisonError::into_inner).insert(nth, result);
@@ -192,9 +206,15 @@ impl Sim {
         thread::scope(|scope| {
             let threads = thread::available_parallelism().map_or(1, usize::from).min(sites.len());
             let work = scope.spawn(move || {
-                thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(worker)))
+                thread::scope(|scope| {
+                    for _ in 0..threads {
+                        scope.spawn(worker);
+                    }
+                })
             });
-            (!self.quiet).then(|| show_progress(&bar, &work));
+            if !self.quiet {
+                show_progress(&bar, &work);
+            }
         });
         bar.finish_and_clear();
         Ok(played
@@ -204,7 +224,8 @@ impl Sim {
             .collect::<Result<_, _>>()?)
     }
 
-    /// A mistake here must not cost the simulation, or its input.
+    /// Checks the path of `--html` first, so that a mistake in it neither wastes the simulation nor
+    /// overwrites an input.
     fn check_report_path(&self) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
         let mut inputs = self.trace.iter().chain(&self.configs).chain(&self.accounts);
@@ -225,33 +246,32 @@ impl Sim {
         });
         let defects: Vec<_> =
             dropped.iter().map(|(defect, count)| format!("{count} with {defect}")).collect();
-        let defects = match defects.is_empty() {
-            true => String::new(),
-            false => format!("; left out: {}", defects.join(", ")),
+        let defects = if defects.is_empty() {
+            String::new()
+        } else {
+            format!("; left out: {}", defects.join(", "))
         };
         ensure!(!arrivals.is_empty(), "{source} has no job that can be played{defects}");
         let sites = self.variants.of(sites)?;
-        let (mut all, mut has_faults) = (Vec::<Figures>::new(), false);
+        let mut all = Vec::<Figures>::new();
+        let mut has_faults = false;
         for ((name, _), played) in sites.iter().zip(self.play(&sites, &arrivals)?) {
-            let (figures, trouble) =
-                (Figures::of(name.clone(), &arrivals, &played, all.first()), played.first_trouble);
-            let trouble = trouble.map(|why| {
-                format!(
+            let figures = Figures::of(name.clone(), &arrivals, &played, all.first());
+            if let Some(why) = &played.first_trouble {
+                let trouble = format!(
                     "{} jobs were refused or never started, the first because: {why}",
                     figures.refused + figures.never_started
-                )
-            });
-            if let Some(trouble) = trouble.as_ref().filter(|_| figures.all.jobs == 0) {
-                bail!("{name}: {trouble}");
+                );
+                if figures.all.jobs == 0 {
+                    bail!("{name}: {trouble}");
+                }
+                output::complain(format!("warning: {name}: {trouble}"));
             }
-            let faults = played
-                .last_faults
-                .iter()
-                .map(|fault| format!("{fault}; the fallback decided in its place"));
-            trouble
-                .into_iter()
-                .chain(faults)
-                .for_each(|warning| output::complain(format!("warning: {name}: {warning}")));
+            for fault in &played.last_faults {
+                output::complain(format!(
+                    "warning: {name}: {fault}; the fallback decided in its place"
+                ));
+            }
             has_faults |= played.faults > 0;
             all.push(figures);
         }
@@ -261,29 +281,31 @@ impl Sim {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         if self.json {
-            print_json(&all, dropped.values().sum())
+            print_json(&all, dropped.values().sum())?;
         } else {
-            print(&format!("{title}{defects}"), &all)
-        }?;
+            print(&format!("{title}{defects}"), &all)?;
+        }
         Ok(if has_faults { FAILED } else { 0 })
     }
 }
 
 fn print_json(all: &[Figures], dropped: u64) -> Result<()> {
     let mut object = serde_json::to_value(&all[0])?;
-    (object["dropped"], object["compared"]) = (dropped.into(), serde_json::to_value(&all[1..])?);
+    object["dropped"] = dropped.into();
+    object["compared"] = serde_json::to_value(&all[1..])?;
     output::json_object(&object)
 }
 
 fn print(title: &str, all: &[Figures]) -> Result<()> {
     let table = |lines| [String::new()].into_iter().chain(output::grid(lines, |column| column > 0));
     output::say_all([title.to_owned()].into_iter().chain(table(Figures::side_by_side(all))))?;
-    all[1..].iter().try_for_each(|own| {
+    for own in &all[1..] {
         output::say_all([
             String::new(),
             format!("Who gains and loses under {}, beside {}:", own.all.name, all[0].all.name),
         ])?;
         let tables = own.gains_and_losses(LISTED_USERS).into_iter().filter(|lines| lines.len() > 1);
-        output::say_all(tables.flat_map(table))
-    })
+        output::say_all(tables.flat_map(table))?;
+    }
+    Ok(())
 }

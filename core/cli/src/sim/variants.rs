@@ -1,4 +1,5 @@
-//! The options that change a site's policies, and so may make several sites of one.
+//! This module has the options that change a site's policies. An option with several values makes
+//! several sites to compare.
 
 use std::{path::Path, sync::Arc};
 
@@ -8,7 +9,7 @@ use capstan_model::PolicyKind;
 use capstan_sim::Site;
 use clap::Args;
 
-/// As many as a report has colours for.
+/// The most simulations that can be compared, which is as many as a report has colours for.
 const MOST: usize = 8;
 
 #[derive(Args)]
@@ -32,7 +33,8 @@ pub(super) struct Variants {
 
 type Named = (String, Site);
 
-/// Each site with each of `options`. An option that tells them apart is added to their names.
+/// Combines each site with each of `options`. If there are several options, each option's name is
+/// added to its site's name.
 fn crossed<T>(
     sites: Vec<Named>,
     options: &[(String, T)],
@@ -42,18 +44,26 @@ fn crossed<T>(
         sites.len() * options.len() <= MOST,
         "at most {MOST} simulations can be compared at once"
     );
-    let pairs =
-        sites.iter().flat_map(|site| options.iter().map(move |option| (site.clone(), option)));
-    let with = |((name, mut site), (own, option)): (Named, &(String, T))| {
-        apply(&mut site, option)?;
-        Ok((
-            if options.len() > 1 { format!("{name} {own}").trim_start().into() } else { name },
-            site,
-        ))
-    };
-    if options.is_empty() { Ok(sites) } else { pairs.map(with).collect() }
+    if options.is_empty() {
+        return Ok(sites);
+    }
+    let mut variants = Vec::new();
+    for (name, site) in &sites {
+        for (label, option) in options {
+            let mut site = site.clone();
+            apply(&mut site, option)?;
+            let name = if options.len() > 1 {
+                format!("{name} {label}").trim_start().into()
+            } else {
+                name.clone()
+            };
+            variants.push((name, site));
+        }
+    }
+    Ok(variants)
 }
 
+/// Groups the words of a policy option into modules, each with the params that follow it.
 fn choices(words: &[String]) -> Result<Vec<(String, PolicyChoice)>> {
     let is_param = |word: &String| word.contains('=') && !word.ends_with(".wasm");
     let choice = |words: &[String]| {
@@ -69,13 +79,15 @@ fn set_policy(site: &mut Site, kind: PolicyKind, choice: &PolicyChoice) -> Resul
     if let Module::File(path) = &mut choice.module {
         let bytes = capstan_server::read_module(Path::new(path))
             .with_context(|| format!("cannot read {path}"))?;
-        // A configuration's module of the same name is from its own folder.
+        // The configuration may have a different module of the same name, from its own folder.
         if site.modules.get(path).is_some_and(|other| *other != bytes) {
             *path = std::path::absolute(&*path)?.display().to_string();
         }
         Arc::make_mut(&mut site.modules).insert(path.clone(), bytes);
     }
-    site.config.queues.iter_mut().for_each(|queue| queue.set_policy(kind, choice.clone()));
+    for queue in &mut site.config.queues {
+        queue.set_policy(kind, choice.clone());
+    }
     Ok(())
 }
 
@@ -89,7 +101,9 @@ impl Variants {
         let depths: Vec<_> =
             self.backfill.iter().map(|depth| (format!("backfill {depth}"), *depth)).collect();
         sites = crossed(sites, &depths, |site, depth| {
-            site.config.queues.iter_mut().for_each(|queue| queue.backfill = *depth);
+            for queue in &mut site.config.queues {
+                queue.backfill = *depth;
+            }
             Ok(())
         })?;
         ensure!(sites.len() <= MOST, "at most {MOST} simulations can be compared at once");

@@ -1,4 +1,4 @@
-//! The options by which `squeue`, `sacct` and `scancel` choose jobs.
+//! This module has the options by which `squeue`, `sacct` and `scancel` choose jobs.
 
 use anyhow::Result;
 use capstan_api::v1;
@@ -9,16 +9,16 @@ use clap::Args;
 use super::job::{Job, selector, states_named};
 use crate::client::Client;
 
-/// Whether a list lets a value pass.
+/// Whether a filter's list lets a value pass. An empty list lets every value pass.
 pub(super) fn has(list: &[String], value: &str) -> bool {
     list.is_empty() || list.iter().any(|own| own == value)
 }
 
-/// An empty list rules out nothing.
+/// The conditions that a job must meet to be chosen. An empty list rules out nothing.
 #[derive(Default)]
 pub(super) struct Choice {
     pub(super) ids: Vec<String>,
-    /// Names or uids.
+    /// The users, by name or uid.
     pub(super) users: Vec<String>,
     pub(super) names: Vec<String>,
     pub(super) partitions: Vec<String>,
@@ -74,6 +74,7 @@ impl Narrowing {
     }
 }
 
+/// Returns a list of users that holds only the caller.
 pub(super) fn me() -> Vec<String> {
     vec![nix::unistd::getuid().to_string()]
 }
@@ -83,7 +84,8 @@ pub(super) fn expand_nodes(list: &str) -> Result<Vec<String>> {
     Ok(names::expand_list(list)?)
 }
 
-/// Splits lists of ids at the commas that are not in brackets.
+/// Turns lists of Slurm's job ids into selectors. A list is split at the commas that are not in
+/// brackets.
 pub(super) fn selectors(lists: &[String]) -> Result<Vec<String>> {
     // An unset variable in a script must not stand for every job.
     anyhow::ensure!(
@@ -93,7 +95,7 @@ pub(super) fn selectors(lists: &[String]) -> Result<Vec<String>> {
     lists.iter().flat_map(|list| names::split_list(list)).map(selector).collect()
 }
 
-/// Refuses a `--clusters` that leaves out this one.
+/// Refuses a `--clusters` list that leaves out this cluster.
 pub(super) async fn check_clusters(client: &Client, list: Option<&str>) -> Result<()> {
     let Some(list) = list.filter(|list| !["all", "-1"].contains(list)) else { return Ok(()) };
     let own = client.cluster().await?.name;
@@ -105,13 +107,14 @@ pub(super) async fn check_clusters(client: &Client, list: Option<&str>) -> Resul
 }
 
 impl Choice {
-    /// Whether it goes by anything but ids.
+    /// Whether the query has any condition other than ids.
     pub(super) fn has_filter(&self) -> bool {
         let lists = [&self.users, &self.names, &self.partitions, &self.accounts, &self.qos];
         self.nodes.is_some() || !self.states.is_empty() || lists.iter().any(|list| !list.is_empty())
     }
 
-    /// The jobs, and the ids that found nothing. `request` says which have ended lately, and in what detail.
+    /// Returns the matching jobs, and the ids that found nothing. `request` says which ended jobs
+    /// to include, and in what detail.
     pub(super) async fn jobs(
         &self,
         client: &Client,
@@ -119,7 +122,7 @@ impl Choice {
     ) -> Result<(Vec<Job>, Vec<String>)> {
         check_clusters(client, self.clusters.as_deref()).await?;
         let nodes = self.nodes.as_deref().map(expand_nodes).transpose()?.unwrap_or_default();
-        // What the controller can rule out need not be sent.
+        // The controller filters by user and name where it can, so that fewer jobs are sent.
         let user = match &self.users[..] {
             only if only == me() && self.ids.is_empty() => "",
             [only] if only.parse::<u32>().is_err() && self.ids.is_empty() => only,
@@ -142,8 +145,13 @@ impl Choice {
                 && has(&self.qos, &job.qos())
                 && (nodes.is_empty() || info.hosts.iter().any(|host| nodes.contains(host)))
                 && (self.states.is_empty() || self.states.contains(&job.state()))
-                && seen.insert(job.id())
         };
-        Ok((reply.jobs.into_iter().map(Job::from).filter(is_chosen).collect(), reply.not_found))
+        let mut jobs = Vec::new();
+        for job in reply.jobs.into_iter().map(Job::from) {
+            if is_chosen(&job) && seen.insert(job.id()) {
+                jobs.push(job);
+            }
+        }
+        Ok((jobs, reply.not_found))
     }
 }

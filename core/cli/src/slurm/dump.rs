@@ -1,4 +1,5 @@
-//! `sacctmgr dump`, which writes lines such as `User - 'ann':Fairshare=4:MaxJobs=9`.
+//! This module implements `sacctmgr dump`, which writes lines such as
+//! `User - 'ann':Fairshare=4:MaxJobs=9`.
 
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ use capstan_model::accounting::Row;
 use super::sacctmgr::rows;
 use crate::{client::Client, output};
 
+/// Finds the path of a `file=PATH` word.
 pub(super) fn file_among(words: &[String]) -> Option<PathBuf> {
     words.iter().find_map(|word| {
         word.split_once('=')
@@ -32,24 +34,29 @@ fn line(kind: &str, name: &str, row: &Row) -> String {
     })
 }
 
-/// The cluster's name, and its dump.
+/// Returns the cluster's name and the text of its dump.
 pub(super) async fn text(client: &Client) -> Result<(String, String)> {
     let all = async |entity: &str| rows(client, vec!["show".into(), entity.into()], true).await;
-    let ((cluster, qos), (_, associations)) = (all("qos").await?, all("associations").await?);
+    let (cluster, qos) = all("qos").await?;
+    let (_, associations) = all("associations").await?;
     let mut lines: Vec<_> = qos.iter().map(|row| line("QOS", &row["Name"], row)).collect();
     let mut current = None;
     for row in &associations {
-        let (account, user) = (&row["Account"], row.get("User"));
-        let Some(parent) = user.map(|_| account).or(row.get("ParentName")) else {
+        let account = &row["Account"];
+        let user = row.get("User");
+        let parent = if user.is_some() { Some(account) } else { row.get("ParentName") };
+        let Some(parent) = parent else {
             lines.push(line("Cluster", &cluster, row));
             continue;
         };
-        lines.extend(
-            (current.replace(parent) != Some(parent)).then(|| format!("Parent - '{parent}'")),
-        );
-        lines.push(
-            user.map_or_else(|| line("Account", account, row), |user| line("User", user, row)),
-        );
+        if current != Some(parent) {
+            current = Some(parent);
+            lines.push(format!("Parent - '{parent}'"));
+        }
+        lines.push(match user {
+            Some(user) => line("User", user, row),
+            None => line("Account", account, row),
+        });
     }
     Ok((cluster, lines.join("\n") + "\n"))
 }

@@ -1,4 +1,5 @@
-//! The formats of `squeue` and `sinfo`: `-o "%.8i %j"` and `-O jobid:.8,name`.
+//! This module parses and prints the formats of `squeue` and `sinfo`: `-o "%.8i %j"` and
+//! `-O jobid:.8,name`.
 
 use std::cmp::Ordering;
 
@@ -10,16 +11,29 @@ use crate::{
     output::{self, cell},
 };
 
-/// The width of a field of `-O` that gives none.
+/// The width of a field of `-O` that gives no width.
 const USUAL_WIDTH: usize = 20;
 
-/// A field's letter, or a space if it has none; its names; its heading; and its value.
-pub(super) struct Field<T>(
-    pub(super) char,
-    pub(super) &'static str,
-    pub(super) &'static str,
-    pub(super) fn(&T) -> String,
-);
+/// A field that a format can name.
+pub(super) struct Field<T> {
+    /// The letter for `-o` and `--sort`, or a space if the field has no letter.
+    pub(super) letter: char,
+    /// The names for `-O`, with spaces between them.
+    names: &'static str,
+    pub(super) heading: &'static str,
+    pub(super) value: fn(&T) -> String,
+}
+
+impl<T> Field<T> {
+    pub(super) const fn new(
+        letter: char,
+        names: &'static str,
+        heading: &'static str,
+        value: fn(&T) -> String,
+    ) -> Self {
+        Self { letter, names, heading, value }
+    }
+}
 
 struct Part<T: 'static> {
     field: &'static Field<T>,
@@ -33,7 +47,8 @@ pub(super) struct Format<T: 'static> {
     parts: Vec<Part<T>>,
 }
 
-/// `.8` and the like, and what follows it.
+/// Splits a size such as `.8` into whether it aligns to the right, its digits, and the text that
+/// follows it.
 fn size(text: &str) -> (bool, &str, &str) {
     let rest = text.trim_start_matches(['.', '-', '#']);
     let (digits, rest) =
@@ -42,7 +57,7 @@ fn size(text: &str) -> (bool, &str, &str) {
 }
 
 fn lettered<T>(known: &'static [Field<T>], letter: Option<char>) -> Result<&'static Field<T>> {
-    let field = known.iter().find(|field| Some(field.0) == letter && field.0 != ' ');
+    let field = known.iter().find(|field| Some(field.letter) == letter && field.letter != ' ');
     field.with_context(|| format!("Invalid format specification: %{}", letter.unwrap_or(' ')))
 }
 
@@ -64,11 +79,11 @@ impl<T> Format<T> {
         let part = |word: &str| {
             let (name, sized) =
                 word.split_once(':').map_or((word, None), |(name, rest)| (name, Some(size(rest))));
-            let field = known
-                .iter()
-                .find(|field| field.1.split(' ').any(|own| own.eq_ignore_ascii_case(name.trim())));
+            let field = known.iter().find(|field| {
+                field.names.split(' ').any(|own| own.eq_ignore_ascii_case(name.trim()))
+            });
             let near =
-                || names::did_you_mean(name, known.iter().flat_map(|field| field.1.split(' ')));
+                || names::did_you_mean(name, known.iter().flat_map(|field| field.names.split(' ')));
             let field =
                 field.with_context(|| format!("Invalid format specification: {name}{}", near()))?;
             let width =
@@ -76,14 +91,8 @@ impl<T> Format<T> {
             let (is_right, _, suffix) = sized.unwrap_or_default();
             Ok(Part { field, width, is_right, suffix: suffix.into() })
         };
-        Ok(Self {
-            prefix: String::new(),
-            parts: text
-                .split(',')
-                .filter(|word| !word.is_empty())
-                .map(part)
-                .collect::<Result<_>>()?,
-        })
+        let words = text.split(',').filter(|word| !word.is_empty());
+        Ok(Self { prefix: String::new(), parts: words.map(part).collect::<Result<_>>()? })
     }
 
     pub(super) fn fields(&self) -> impl Iterator<Item = &'static Field<T>> {
@@ -98,23 +107,27 @@ impl<T> Format<T> {
         self.prefix.clone() + &cells.collect::<String>()
     }
 
-    /// `is_dated` puts the time above the heading, as a long listing has it.
+    /// Prints the rows. `is_dated` puts the time above the heading, as Slurm's long listings do.
     pub(super) fn print(&self, rows: &[T], has_heading: bool, is_dated: bool) -> Result<u8> {
-        let date = is_dated
-            .then(|| output::local_time(capstan_api::now().as_secs_f64(), "%a %b %d %H:%M:%S %Y"));
-        let heading =
-            date.into_iter().chain([self.line(|field| field.2.into())]).filter(|_| has_heading);
+        let mut heading = Vec::new();
+        if has_heading {
+            if is_dated {
+                let now = capstan_api::now().as_secs_f64();
+                heading.push(output::local_time(now, "%a %b %d %H:%M:%S %Y"));
+            }
+            heading.push(self.line(|field| field.heading.into()));
+        }
         let suffixes = self.parts.iter().map(|part| &*part.suffix);
         let delimiters = match self.parts.len() {
             0 | 1 => Delimiters::default(),
             _ => Delimiters::among(suffixes.chain([&*self.prefix])),
         };
-        let line = |row| self.line(|field| delimiters.field(field.2, field.3(row)));
-        output::say_as_is(heading.chain(rows.iter().map(line))).map(|()| 0)
+        let line = |row| self.line(|field| delimiters.field(field.heading, (field.value)(row)));
+        output::say_as_is(heading.into_iter().chain(rows.iter().map(line))).map(|()| 0)
     }
 }
 
-/// Sorts by letters, as in `P,-t`. The numbers in a value are compared as numbers.
+/// Sorts rows by field letters, as in `P,-t`. The numbers within a value are compared as numbers.
 pub(super) fn sort<T>(rows: &mut [T], order: &str, known: &'static [Field<T>]) -> Result<()> {
     let compare = |a: &str, b: &str| {
         let pieces = |text: &str| {
@@ -132,7 +145,7 @@ pub(super) fn sort<T>(rows: &mut [T], order: &str, known: &'static [Field<T>]) -
     for key in order.rsplit(',').filter(|key| !key.is_empty()) {
         let field = lettered(known, key.trim_start_matches(['+', '-', '#']).chars().next())?;
         let signed = if key.starts_with('-') { Ordering::reverse } else { std::convert::identity };
-        rows.sort_by(|a, b| signed(compare(&field.3(a), &field.3(b))));
+        rows.sort_by(|a, b| signed(compare(&(field.value)(a), &(field.value)(b))));
     }
     Ok(())
 }

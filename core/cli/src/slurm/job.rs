@@ -1,4 +1,4 @@
-//! A job in Slurm's words.
+//! This module describes a job in Slurm's terms: its id, state, reason and resources.
 
 use anyhow::{Context, Result, bail};
 use capstan_api::v1::JobInfo;
@@ -7,7 +7,8 @@ use capstan_model::{
     requirement::{Per, Reserved, Span},
 };
 
-/// Each state's name and code. Those at the end are only ever asked for.
+/// The name and code of each of Slurm's job states. No job here has the states from BOOT_FAIL on,
+/// but a filter may name them.
 const STATES: [(&str, &str); 18] = [
     ("PENDING", "PD"),
     ("RUNNING", "R"),
@@ -29,21 +30,23 @@ const STATES: [(&str, &str); 18] = [
     ("STOPPED", "ST"),
 ];
 
-/// The names of the states that were asked for, in which `all` stands for every one.
+/// Returns the full names of the states that these words ask for. `all` stands for every state.
 pub(super) fn states_named(words: &[String]) -> Result<Vec<&'static str>> {
-    let named = |word: &String| {
+    let mut states = Vec::new();
+    for word in words {
         let fits = |(name, code): &&(&str, &str)| {
             [*name, *code, "all"].iter().any(|own| own.eq_ignore_ascii_case(word))
         };
         let found: Vec<_> = STATES.iter().filter(fits).map(|(name, _)| *name).collect();
-        Some(found)
-            .filter(|found| !found.is_empty())
-            .with_context(|| format!("Invalid job state specified: {word}"))
-    };
-    Ok(words.iter().map(named).collect::<Result<Vec<_>>>()?.concat())
+        if found.is_empty() {
+            bail!("Invalid job state specified: {word}");
+        }
+        states.extend(found);
+    }
+    Ok(states)
 }
 
-/// `12`, `12_3` or `12_[1-5]` as a selector.
+/// Translates a Slurm job id such as `12`, `12_3` or `12_[1-5]` into a selector.
 pub(super) fn selector(text: &str) -> Result<String> {
     let native = match text.split_once('_') {
         None if text.contains('.') => {
@@ -56,14 +59,11 @@ pub(super) fn selector(text: &str) -> Result<String> {
             indices.trim_matches(['[', ']']).split('%').next().unwrap_or_default()
         ),
     };
-    native
-        .parse::<JobSelector>()
-        .ok()
-        .with_context(|| format!("Invalid job id {text}"))
-        .map(|_| native)
+    native.parse::<JobSelector>().ok().with_context(|| format!("Invalid job id {text}"))?;
+    Ok(native)
 }
 
-/// Megabytes in the largest unit that leaves a whole number.
+/// Formats a size in whole megabytes, or in the largest unit that leaves a whole number.
 pub(super) fn megabytes(bytes: u64) -> String {
     let mb = bytes.div_ceil(Size::MB);
     let unit = [(20, 'T'), (10, 'G')].into_iter().find(|(shift, _)| mb.is_multiple_of(1 << shift));
@@ -74,11 +74,12 @@ pub(super) fn megabytes(bytes: u64) -> String {
     }
 }
 
+/// Returns the text, or Slurm's `(null)` if the text is empty.
 pub(super) fn or_null(text: impl Into<String>) -> String {
     Some(text.into()).filter(|text| !text.is_empty()).unwrap_or("(null)".into())
 }
 
-/// What a listing has for a job, or for a run of an array's elements.
+/// One row of a listing: a job, or a folded range of an array's elements.
 pub(super) struct Job {
     pub(super) info: JobInfo,
     pub(super) requirement: Requirement,
@@ -96,19 +97,19 @@ impl Job {
         self.state() == "PENDING"
     }
 
-    /// Its indices, and while it waits its array's limit.
+    /// Returns the row's array indices. While the array has not started, its limit follows them.
     pub(super) fn indices(&self) -> Option<String> {
-        let (info, first) = (&self.info, self.info.index?);
-        let all = format!("{first},{}", info.more_indices)
-            .trim_end_matches(',')
-            .parse::<capstan_model::Indices>()
-            .ok()?;
-        let limit = info.array_limit.filter(|_| {
-            self.is_pending()
-                && info.attempts == 0
-                && (all.len() > 1 || info.array() == first.to_string())
-        });
-        Some(format!("{all}{}", limit.map(|limit| format!("%{limit}")).unwrap_or_default()))
+        let info = &self.info;
+        let first = info.index?;
+        let list = format!("{first},{}", info.more_indices);
+        let all: capstan_model::Indices = list.trim_end_matches(',').parse().ok()?;
+        let shows_limit = self.is_pending()
+            && info.attempts == 0
+            && (all.len() > 1 || info.array() == first.to_string());
+        match info.array_limit {
+            Some(limit) if shows_limit => Some(format!("{all}%{limit}")),
+            _ => Some(all.to_string()),
+        }
     }
 
     pub(super) fn id(&self) -> String {
@@ -119,12 +120,12 @@ impl Job {
         }
     }
 
-    /// A run of elements goes by its array's.
+    /// Returns the job's own number. A folded range of elements has its array's number.
     pub(super) fn number(&self) -> u64 {
         if self.info.more_indices.is_empty() { self.info.number } else { self.info.id }
     }
 
-    /// The selector for just what it stands for.
+    /// Returns the selector for exactly the jobs of this row.
     pub(super) fn selector(&self) -> String {
         selector(&self.id()).unwrap_or_default()
     }
@@ -168,7 +169,8 @@ impl Job {
             "run-limit" => "TimeLimit",
             "not-started" => "JobLaunchFailure",
             "lost" => "NodeDown",
-            // The state says more. With Slurm's OutOfMemory or None here, PSI/J stops polling.
+            // The state tells these causes apart. PSI/J stops polling if the reason is Slurm's
+            // OutOfMemory or None.
             "finished" | "memory-limit" | "out-of-memory" | "preempted"
                 if self.info.state == "EXIT" =>
             {
@@ -188,7 +190,7 @@ impl Job {
         names::fold_ranges(&self.info.hosts)
     }
 
-    /// Those that it has, or the fewest that it could have.
+    /// Returns the number of nodes that the job has, or the fewest that it could have.
     pub(super) fn nodes(&self) -> u64 {
         match (self.info.hosts.len(), self.requirement.span) {
             (0, Some(Span::Hosts(hosts))) => hosts.into(),
@@ -209,14 +211,16 @@ impl Job {
         self.info.slots.div_ceil(self.cpus_per_task())
     }
 
-    /// All that it asks for of something, in that thing's unit.
+    /// Returns the whole amount of a resource that the job asks for, in that resource's unit.
     fn total(&self, what: &Reserved) -> u64 {
         let usual = if *what == Reserved::Gpus { Per::Slot } else { Per::Job };
-        self.requirement.rusage.get(what).map_or(0, |amount| {
-            amount.value.saturating_mul(
-                [self.info.slots.into(), self.nodes(), 1][amount.per.unwrap_or(usual) as usize],
-            )
-        })
+        let Some(amount) = self.requirement.rusage.get(what) else { return 0 };
+        let times = match amount.per.unwrap_or(usual) {
+            Per::Slot => self.info.slots.into(),
+            Per::Host => self.nodes(),
+            Per::Job => 1,
+        };
+        amount.value.saturating_mul(times)
     }
 
     pub(super) fn memory(&self) -> u64 {
@@ -225,7 +229,7 @@ impl Job {
         reserved.unwrap_or(self.total(&Reserved::Memory))
     }
 
-    /// Its memory for each CPU or node, and which of the two.
+    /// Returns the job's memory for each CPU or for each node, and which of the two it is for.
     pub(super) fn least_memory(&self) -> (String, &'static str) {
         match self.requirement.rusage.get(&Reserved::Memory) {
             Some(amount) if amount.per == Some(Per::Slot) => (megabytes(amount.value), "CPU"),
@@ -239,7 +243,8 @@ impl Job {
     }
 
     pub(super) fn tres(&self) -> Vec<String> {
-        let (memory, gpus) = (self.memory(), self.total(&Reserved::Gpus));
+        let memory = self.memory();
+        let gpus = self.total(&Reserved::Gpus);
         let all = [
             Some(format!("cpu={}", self.cpus())),
             (memory > 0).then(|| format!("mem={}", megabytes(memory))),
@@ -263,15 +268,12 @@ impl Job {
         let counted = self.requirement.rusage.iter().filter(|(what, amount)| {
             matches!(what, Reserved::Site(_)) && amount.per != Some(Per::Host)
         });
-        or_null(
-            counted
-                .map(|(name, amount)| format!("{name}:{}", amount.value))
-                .collect::<Vec<_>>()
-                .join(","),
-        )
+        let each: Vec<_> =
+            counted.map(|(name, amount)| format!("{name}:{}", amount.value)).collect();
+        or_null(each.join(","))
     }
 
-    /// Those that it asked for, or those that it ruled out.
+    /// Returns the nodes that the job asked for, or those that it excluded.
     pub(super) fn listed_nodes(&self, are_excluded: bool) -> Vec<&str> {
         let named = self
             .info
@@ -286,13 +288,11 @@ impl Job {
     }
 
     pub(super) fn dependency(&self) -> String {
-        let Some(native) =
-            self.info.dependency.as_ref().filter(|_| {
-                self.info.cause().starts_with("dependency") || self.info.state == "PSUSP"
-            })
-        else {
+        let is_shown = self.info.cause().starts_with("dependency") || self.info.state == "PSUSP";
+        let Some(native) = &self.info.dependency else { return or_null("") };
+        if !is_shown {
             return or_null("");
-        };
+        }
         let verdict =
             if self.info.cause() == "dependency-lost" { "(failed)" } else { "(unfulfilled)" };
         let words = [
@@ -308,7 +308,7 @@ impl Job {
         ];
         let translated =
             words.iter().fold(native.clone(), |text, (ours, theirs)| text.replace(ours, theirs));
-        // What Slurm has no words for stays in Capstan's.
+        // A condition that Slurm cannot express stays in Capstan's syntax.
         if native.contains(['!', ','])
             || native.contains("num")
             || native.contains("))")
@@ -357,7 +357,8 @@ impl Job {
         group.map_or(self.info.gid.to_string(), |group| group.name)
     }
 
-    /// Its policy's score while it waits, where Slurm's range has that.
+    /// Returns the job's score, clamped to Slurm's range of priorities. Only a held job has
+    /// priority 0.
     pub(super) fn priority(&self) -> u32 {
         if self.info.state == "PSUSP" { 0 } else { (self.info.score() as u32).max(1) }
     }
@@ -366,13 +367,13 @@ impl Job {
         self.info.attempts.saturating_sub(self.info.start_time.is_some().into())
     }
 
-    /// When it started, or is expected to.
+    /// Returns when the job started, or is expected to start.
     pub(super) fn start_time(&self) -> Option<f64> {
-        let begin = self.info.begin_time.filter(|_| self.info.cause() == "begin");
+        let begin = if self.info.cause() == "begin" { self.info.begin_time } else { None };
         self.info.start_time.or(self.info.expected_start_time).or(begin)
     }
 
-    /// When it ended, or will have to.
+    /// Returns when the job ended, or will reach its run limit.
     pub(super) fn end_time(&self) -> Option<f64> {
         self.info.end_time.or_else(|| {
             Some(self.start_time()? + self.info.run_limit_s? + self.info.suspended_time_s())

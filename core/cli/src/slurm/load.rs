@@ -1,4 +1,5 @@
-//! Reads the flat file of `sacctmgr dump`, for `sacctmgr load` and the simulator.
+//! This module reads the flat file that `sacctmgr dump` writes, for `sacctmgr load` and the
+//! simulator.
 
 use std::{
     collections::BTreeMap,
@@ -19,8 +20,9 @@ const KINDS: [&str; 5] = ["Cluster", "QOS", "Parent", "Account", "User"];
 
 /// Splits at the colons that are not in quotes or in a time, and drops the quotes.
 fn items(text: &str) -> Option<Vec<String>> {
-    let (mut items, mut quote, mut chars) =
-        (vec![String::new()], None, text.trim().chars().peekable());
+    let mut items = vec![String::new()];
+    let mut quote = None;
+    let mut chars = text.trim().chars().peekable();
     while let Some(next) = chars.next() {
         match (quote, next) {
             (None, '\'' | '"') => quote = Some(next),
@@ -35,7 +37,8 @@ fn items(text: &str) -> Option<Vec<String>> {
     quote.is_none().then(|| items.iter().map(|item| item.trim().into()).collect())
 }
 
-/// Why a setting is of something that Capstan lacks. A mere mistake in it is left for the controller to refuse.
+/// Returns the reason if a setting is for a feature that Capstan lacks. A mere mistake in the
+/// setting is left for the controller to refuse.
 fn lacking(entity: &str, setting: &str) -> Option<String> {
     let words = ["put", entity, "x", "account=root", setting]
         .map(String::from)
@@ -47,7 +50,7 @@ fn lacking(entity: &str, setting: &str) -> Option<String> {
     (why.contains("Capstan") || why.starts_with("AdminLevel")).then_some(why)
 }
 
-/// A line's kind in lower case, its name, and its settings.
+/// Splits a line into its kind in lower case, its name, and its settings.
 fn parts(line: &str) -> Result<(String, String, Vec<String>), String> {
     if text::is_garbled(line) {
         return Err(text::NOT_UTF8.into());
@@ -63,10 +66,12 @@ fn parts(line: &str) -> Result<(String, String, Vec<String>), String> {
     Ok((kind.to_ascii_lowercase(), items.next().ok_or(usage)?, items.collect()))
 }
 
-/// Each resource and flag is a setting of its own, so that one that is lacking takes no other with it.
+/// Splits a list of resources or flags into a setting for each, so that leaving out an unsupported
+/// element does not lose the others.
 fn one_by_one(setting: &str) -> Result<Vec<String>, String> {
     let (key, value) = setting.split_once('=').ok_or(format!("`{setting}` is not KEY=VALUE"))?;
-    let (key, value) = (key.trim(), value.trim());
+    let key = key.trim();
+    let value = value.trim();
     let list = names::split_list(value);
     Ok(match canonical_field(key).unwrap_or_default() {
         _ if key.to_ascii_lowercase().contains("tres") && !value.is_empty() => {
@@ -82,21 +87,23 @@ fn one_by_one(setting: &str) -> Result<Vec<String>, String> {
     })
 }
 
-/// A dump, tried line by line on some accounts.
+/// A dump that has been checked by applying it, line by line, to a copy of the accounts.
 #[derive(Default)]
 pub(super) struct Dump {
-    /// The command that each line stands for, and its place.
+    /// The command that each line stands for. `places` has each command's line.
     pub(super) commands: Vec<Vec<String>>,
     pub(super) places: Vec<Place>,
     accounts: Accounting,
-    /// The QOS and accounts that settings name, which a later line may define, and where each is first named.
+    /// The QOS and accounts that settings name, and where each is first named. A later line may
+    /// define them, so they are checked at the end.
     named: BTreeMap<(&'static str, String), Place>,
     mistakes: Mistakes,
 }
 
 impl Dump {
     fn read(text: &str, file: &Place, accounts: Accounting) -> Result<Self> {
-        let (mut dump, mut parent) = (Self { accounts, ..Self::default() }, ROOT.to_owned());
+        let mut dump = Self { accounts, ..Self::default() };
+        let mut parent = ROOT.to_owned();
         let lines = text.lines().map(str::trim).zip(1..);
         for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
             let place = file.at(number);
@@ -125,7 +132,8 @@ impl Dump {
         Ok(dump)
     }
 
-    /// The root stands in for one that is not there, so that the lines beneath it are not blamed.
+    /// Checks the account of a `Parent` line. The root stands in for an unknown account, so that
+    /// the lines beneath it are not blamed too.
     fn parent(&mut self, name: &str, place: &Place) -> String {
         if self.accounts.accounts.contains_key(&*name.to_lowercase()) {
             return name.into();
@@ -146,26 +154,29 @@ impl Dump {
             given.retain(|setting| has_key(setting, "defaultaccount"));
         }
         let split = given.iter().filter_map(|it| self.mistakes.check(&place, one_by_one(it)));
-        let is_kept = |setting: &String| {
-            lacking(kind, setting)
-                .inspect(|why| output::complain(format!("{place}: left out {setting}: {why}")))
-                .is_none()
-        };
-        let settings: Vec<_> = split.flatten().filter(is_kept).collect();
+        let mut settings = Vec::new();
+        for setting in split.flatten() {
+            match lacking(kind, &setting) {
+                Some(why) => output::complain(format!("{place}: left out {setting}: {why}")),
+                None => settings.push(setting),
+            }
+        }
         let mut head = vec!["put".into(), kind.into(), format!("name={name}")];
         match kind {
             "account" => head.push(format!("parent={parent}")),
             "user" => head.push(format!("account={parent}")),
             _ => {}
         }
-        // A command stops at its first mistake, so each setting is tried in one of its own.
+        // A command stops at its first mistake, so each setting is tried in a command of its own.
         for setting in [None].into_iter().chain(settings.iter().map(Some)) {
             let words: Vec<_> = head.iter().chain(setting).cloned().collect();
             let apply = |command| self.accounts.apply(&command, &mut Vec::new());
             let applied = Command::parse(&words).and_then(apply);
             self.mistakes.check(&place, applied);
         }
-        settings.iter().for_each(|setting| self.note_names(setting, &place));
+        for setting in &settings {
+            self.note_names(setting, &place);
+        }
         self.commands.push([head, settings].concat());
         self.places.push(place);
     }
@@ -187,7 +198,8 @@ impl Dump {
         Self::read(&read_text(path)?, &Place::file(path.display()), accounts)
     }
 
-    /// The one that the words after `load` name, which is to be added to the cluster's accounts.
+    /// Reads the dump that the words after `load` name, and checks it against the cluster's present
+    /// accounts.
     pub(super) async fn for_load(client: &Client, words: &[String]) -> Result<Self> {
         if words.iter().any(|word| word.eq_ignore_ascii_case("clean")) {
             bail!("a load only adds and changes; use `delete` for what is to go");
@@ -200,13 +212,14 @@ impl Dump {
     }
 }
 
-/// The accounts and QOS of a dump.
+/// Reads the accounts and QOS in a dump file.
 pub(crate) fn read_accounts(path: &Path) -> Result<Accounting> {
     Ok(Dump::from_file(path, Accounting::default())?.accounts)
 }
 
-/// Those of a cluster.
+/// Fetches the accounts and QOS of a running cluster.
 pub(crate) async fn fetch_accounts(client: &Client) -> Result<Accounting> {
-    let (text, origin) = (dump::text(client).await?.1, Place::file("the cluster's accounts"));
+    let (_, text) = dump::text(client).await?;
+    let origin = Place::file("the cluster's accounts");
     Ok(Dump::read(&text, &origin, Accounting::default())?.accounts)
 }

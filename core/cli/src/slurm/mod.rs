@@ -1,4 +1,7 @@
-//! Slurm's commands, and the import of its configuration.
+//! This crate has Slurm's commands, and the import of a slurm.conf. It reaches a cluster only
+//! through the API, and must not depend on the server, the store or the sandbox.
+//!
+//! To add a column to a listing, add a row to `FIELDS` in `squeue`, `sinfo` or `sacct/fields`.
 
 mod choice;
 mod dump;
@@ -40,7 +43,7 @@ use crate::{delimited::Delimiters, output};
 
 /// The release of Slurm that these commands follow. Launchers read it to choose their options.
 pub(crate) const RELEASE: &str = "22.05.8";
-/// The status of one that failed.
+/// The exit status of a Slurm command that failed.
 pub(crate) const FAILED: u8 = 1;
 
 /// The options that choose how a table looks.
@@ -58,12 +61,13 @@ struct Layout {
 }
 
 impl Layout {
-    /// This delimiter if the table is to have one.
+    /// Returns the delimiter to escape in free text, which only a parsable table has.
     fn delimiters(&self, delimiter: &str) -> Delimiters {
         Delimiters::one(if self.parsable || self.parsable2 { delimiter } else { "" })
     }
 
-    /// A column is as wide as its widest cell, and is set to the right unless it is the `left` one.
+    /// Prints a table. A column is as wide as its widest cell and at least 10 wide, and is aligned
+    /// to the right unless `left` is its index.
     fn print(
         &self,
         headings: &[String],
@@ -83,19 +87,12 @@ impl Layout {
             return output::say_all(heading.into_iter().chain(rows).map(line)).map(|()| 0);
         }
         let width = |nth: usize| {
-            rows.iter()
-                .map(|row| &row[nth])
-                .chain([&headings[nth]])
-                .map(|cell| cell.chars().count())
-                .max()
-                .unwrap_or(0)
-                .max(10)
+            let cells = rows.iter().map(|row| &row[nth]).chain([&headings[nth]]);
+            cells.map(|cell| cell.chars().count()).fold(10, usize::max)
         };
         let widths: Vec<_> = (0..headings.len()).map(width).collect();
-        let rule = heading
-            .as_ref()
-            .filter(|_| has_rule)
-            .map(|_| widths.iter().map(|width| "-".repeat(*width)).collect());
+        let rule = (has_rule && !self.noheader)
+            .then(|| widths.iter().map(|width| "-".repeat(*width)).collect());
         let set = |(nth, (cell, width)): (usize, (&String, &usize))| {
             if left == Some(nth) { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
         };
@@ -106,7 +103,7 @@ impl Layout {
     }
 }
 
-/// A file's text, whatever an editor made of its start and its line ends.
+/// Reads a text file, whatever byte order mark and line ends an editor gave it.
 fn read_text(path: &std::path::Path) -> Result<String> {
     let unreadable = || format!("cannot read {}", path.display());
     anyhow::ensure!(

@@ -1,4 +1,4 @@
-//! Hosts and queues in Slurm's words.
+//! This module describes hosts and queues in Slurm's terms, as nodes and partitions.
 
 use capstan_api::v1::{HostInfo, QueueInfo};
 
@@ -8,17 +8,12 @@ use crate::client::Client;
 pub(super) struct Node(pub(super) HostInfo);
 
 impl Node {
-    /// The hosts that run jobs, of those that are named or of all.
+    /// Lists the named hosts, or all hosts, leaving out those that run no jobs.
     pub(super) async fn list(client: &Client, names: Option<&str>) -> anyhow::Result<Vec<Self>> {
         let names =
             capstan_model::names::split_list(names.unwrap_or_default()).map(String::from).collect();
-        Ok(client
-            .hosts(names)
-            .await?
-            .into_iter()
-            .filter(|host| host.max_slots != Some(0))
-            .map(Self)
-            .collect())
+        let hosts = client.hosts(names).await?;
+        Ok(hosts.into_iter().filter(|host| host.max_slots != Some(0)).map(Self).collect())
     }
 
     pub(super) fn is_in(&self, queue: &QueueInfo) -> bool {
@@ -38,7 +33,7 @@ impl Node {
         !["unavail", "closed_Adm"].contains(&&*self.0.status)
     }
 
-    /// Its state, in short and in full.
+    /// Returns the node's state, abbreviated and in full.
     pub(super) fn state(&self) -> (&'static str, &'static str) {
         match (&*self.0.status, self.busy_cpus()) {
             ("unavail", _) => ("down*", "down*"),
@@ -55,7 +50,7 @@ impl Node {
         (!self.takes_jobs()).then(|| self.0.comment.clone().unwrap_or(usual.into()))
     }
 
-    /// All that it has of a resource, and what is reserved. Memory is in MB.
+    /// Returns the node's total of a resource, and the amount that is allocated. Memory is in MB.
     pub(super) fn amounts(&self, name: &str) -> (u64, u64) {
         let resource = self.0.resources.iter().find(|resource| resource.name == name);
         resource.map_or((0, 0), |resource| (resource.total as u64, resource.used.ceil() as u64))
@@ -81,7 +76,8 @@ impl Node {
     }
 }
 
-/// A partition that is down starts no jobs, one that drains accepts none, and an inactive one does neither.
+/// Names a queue's state. A partition that is down starts no jobs, a draining partition accepts no
+/// jobs, and an inactive partition does neither.
 pub(super) fn partition_state(queue: &QueueInfo) -> &'static str {
     match (queue.is_open, queue.is_active) {
         (true, true) => "up",

@@ -1,4 +1,4 @@
-//! `sacct`.
+//! This module implements `sacct`. Its columns are in `fields`.
 
 use anyhow::{Context, Result};
 use capstan_api::v1;
@@ -89,7 +89,7 @@ pub(crate) struct Sacct {
     layout: Layout,
 }
 
-/// A job, or the step that stands for its script.
+/// One line of the listing: a job, or the `batch` step that stands for the job's script.
 struct Row<'a> {
     job: &'a Job,
     is_step: bool,
@@ -102,6 +102,7 @@ impl Row<'_> {
         id.to_string() + if self.is_step { ".batch" } else { "" }
     }
 
+    /// Returns a value that only the job's line shows, and the step's line leaves blank.
     fn of_job(&self, value: impl ToString) -> String {
         if self.is_step { String::new() } else { value.to_string() }
     }
@@ -124,7 +125,8 @@ impl Row<'_> {
         }
     }
 
-    /// That of a job which was ended from outside is its step's to show.
+    /// Returns the exit code. As in Slurm, a job that was cancelled or timed out shows 0:0, and its
+    /// step shows the signal.
     fn exit_code(&self) -> String {
         if !self.is_step && ["CANCELLED", "TIMEOUT"].contains(&self.job.state()) {
             "0:0".into()
@@ -140,8 +142,10 @@ impl Row<'_> {
     }
 
     fn peak_memory(&self) -> String {
-        let peak = self.job.info.peak_memory_bytes.filter(|_| self.is_step);
-        peak.map(|bytes| self.size(bytes, format!("{}K", bytes >> 10))).unwrap_or_default()
+        match self.job.info.peak_memory_bytes {
+            Some(bytes) if self.is_step => self.size(bytes, format!("{}K", bytes >> 10)),
+            _ => String::new(),
+        }
     }
 
     fn tres(&self) -> String {
@@ -157,86 +161,98 @@ impl Row<'_> {
     fn total_cpu(&self) -> String {
         let seconds = self.job.info.cpu_time_s();
         let clock = long(seconds);
-        clock
-            .strip_prefix("00:")
-            .filter(|_| seconds > 0.0)
-            .map_or(clock.clone(), |rest| format!("{rest}.{:03}", (seconds.fract() * 1e3) as u32))
+        match clock.strip_prefix("00:") {
+            Some(rest) if seconds > 0.0 => format!("{rest}.{:03}", (seconds.fract() * 1e3) as u32),
+            _ => clock,
+        }
     }
 }
 
-/// A field's heading and other names; its width, which is negative if it is set to the left; and its value.
-struct Field(&'static str, isize, fn(&Row<'_>) -> String);
+/// A column of `sacct`.
+struct Field {
+    /// The heading and then any aliases, with spaces between them.
+    names: &'static str,
+    /// The default width, which is negative for a column that is aligned to the left.
+    width: isize,
+    value: fn(&Row<'_>) -> String,
+}
 
 #[rustfmt::skip]
 const FIELDS: &[Field] = &[
-    Field("Account", 10, |row| row.job.info.account().into()),
-    Field("AllocCPUS", 10, |row| row.job.cpus().to_string()),
-    Field("AllocNodes", 10, |row| row.job.info.hosts.len().to_string()),
-    Field("AllocTRES", 10, |row| row.job.info.start_time.map(|_| row.tres()).unwrap_or_default()),
-    Field("Cluster", 10, |row| row.cluster.into()),
-    Field("Comment", 14, |row| row.of_job(row.job.label("comment"))),
-    Field("Constraints", 19, |row| row.of_job(row.job.features().replace("(null)", ""))),
-    Field("CPUTime", 10, |row| long(row.elapsed_s() * f64::from(row.job.cpus()))),
-    Field("CPUTimeRAW", 10, |row| (row.elapsed_s() * f64::from(row.job.cpus())).to_string()),
-    Field("DerivedExitCode", 15, |row| row.of_job(row.exit_code())),
-    Field("Elapsed", 10, |row| long(row.elapsed_s())),
-    Field("ElapsedRaw", 10, |row| row.elapsed_s().to_string()),
-    Field("Eligible", 19, |row| instant(Some(row.job.info.eligible_time), "")),
-    Field("End", 19, |row| instant(row.job.info.end_time, "Unknown")),
-    Field("ExitCode", 8, |row| row.exit_code()),
-    Field("GID", 6, |row| row.of_job(row.job.info.gid)),
-    Field("Group", 9, |row| row.of_job(row.job.group())),
-    Field("JobID", -12, |row| row.id(row.job.id())),
-    Field("JobIDRaw", -12, |row| row.id(row.job.number())),
-    Field("JobName", 10, |row| if row.is_step { "batch".into() } else { row.job.info.name.clone() }),
-    Field("MaxRSS", 10, |row| row.peak_memory()),
-    Field("NCPUS", 10, |row| row.job.cpus().to_string()),
-    Field("NNodes", 8, |row| row.job.nodes().to_string()),
-    Field("NodeList", 15, |row| Some(row.job.node_list()).filter(|list| !list.is_empty()).unwrap_or("None assigned".into())),
-    Field("NTasks", 8, |row| if row.is_step { "1" } else { "" }.into()),
-    Field("Partition", 10, |row| row.of_job(&row.job.info.queue)),
-    Field("Planned Reserved", 10, |row| row.of_job(long(row.job.info.start_time.or(row.job.info.end_time).unwrap_or(capstan_api::now().as_secs_f64()) - row.job.info.eligible_time))),
-    Field("QOS", 10, |row| row.of_job(row.job.qos())),
-    Field("Reason", 22, |row| row.of_job(row.job.reason())),
-    Field("ReqCPUS", 8, |row| row.job.info.slots.to_string()),
-    Field("ReqMem", 10, |row| row.of_job(row.size(row.job.memory(), megabytes(row.job.memory())))),
-    Field("ReqNodes", 8, |row| row.job.nodes().to_string()),
-    Field("ReqTRES", 10, |row| row.of_job(row.tres())),
-    Field("Restarts", 8, |row| row.of_job(row.job.restarts())),
-    Field("Start", 19, |row| instant(row.job.info.start_time, if row.job.is_pending() { "Unknown" } else { "None" })),
-    Field("State", 10, |row| row.state()),
-    Field("StdErr", 20, |row| row.of_job(row.job.stderr())),
-    Field("StdOut", 20, |row| row.of_job(row.job.stdout())),
-    Field("Submit", 19, |row| instant(Some(row.job.info.submit_time), "")),
-    Field("Suspended", 10, |row| long(row.job.info.suspended_time_s())),
-    Field("Timelimit", 10, |row| row.of_job(row.job.info.run_limit_s.map_or("UNLIMITED".into(), long))),
-    Field("TimelimitRaw", 12, |row| row.of_job(row.job.info.run_limit_s.map_or("UNLIMITED".into(), |limit| (limit / 60.0).ceil().to_string()))),
-    Field("TotalCPU", 10, |row| row.total_cpu()),
-    Field("UID", 6, |row| row.of_job(row.job.info.uid)),
-    Field("User", 9, |row| row.of_job(&row.job.info.user)),
-    Field("WCKey", 10, |row| row.of_job(row.job.label("wckey"))),
-    Field("WorkDir", 20, |row| row.of_job(row.job.info.cwd())),
-    // Nothing measures these. They are empty, as in a Slurm that gathers no accounting.
-    Field("AveCPU", 10, |_| String::new()),
-    Field("AveRSS", 10, |_| String::new()),
-    Field("MaxDiskRead", 12, |_| String::new()),
-    Field("MaxDiskWrite", 14, |_| String::new()),
-    Field("MaxVMSize", 10, |_| String::new()),
-    Field("SystemCPU", 10, |_| String::new()),
-    Field("UserCPU", 10, |_| String::new()),
+    Field::new("Account", 10, |row| row.job.info.account().into()),
+    Field::new("AllocCPUS", 10, |row| row.job.cpus().to_string()),
+    Field::new("AllocNodes", 10, |row| row.job.info.hosts.len().to_string()),
+    Field::new("AllocTRES", 10, |row| row.job.info.start_time.map(|_| row.tres()).unwrap_or_default()),
+    Field::new("Cluster", 10, |row| row.cluster.into()),
+    Field::new("Comment", 14, |row| row.of_job(row.job.label("comment"))),
+    Field::new("Constraints", 19, |row| row.of_job(row.job.features().replace("(null)", ""))),
+    Field::new("CPUTime", 10, |row| long(row.elapsed_s() * f64::from(row.job.cpus()))),
+    Field::new("CPUTimeRAW", 10, |row| (row.elapsed_s() * f64::from(row.job.cpus())).to_string()),
+    Field::new("DerivedExitCode", 15, |row| row.of_job(row.exit_code())),
+    Field::new("Elapsed", 10, |row| long(row.elapsed_s())),
+    Field::new("ElapsedRaw", 10, |row| row.elapsed_s().to_string()),
+    Field::new("Eligible", 19, |row| instant(Some(row.job.info.eligible_time), "")),
+    Field::new("End", 19, |row| instant(row.job.info.end_time, "Unknown")),
+    Field::new("ExitCode", 8, |row| row.exit_code()),
+    Field::new("GID", 6, |row| row.of_job(row.job.info.gid)),
+    Field::new("Group", 9, |row| row.of_job(row.job.group())),
+    Field::new("JobID", -12, |row| row.id(row.job.id())),
+    Field::new("JobIDRaw", -12, |row| row.id(row.job.number())),
+    Field::new("JobName", 10, |row| if row.is_step { "batch".into() } else { row.job.info.name.clone() }),
+    Field::new("MaxRSS", 10, |row| row.peak_memory()),
+    Field::new("NCPUS", 10, |row| row.job.cpus().to_string()),
+    Field::new("NNodes", 8, |row| row.job.nodes().to_string()),
+    Field::new("NodeList", 15, |row| Some(row.job.node_list()).filter(|list| !list.is_empty()).unwrap_or("None assigned".into())),
+    Field::new("NTasks", 8, |row| if row.is_step { "1" } else { "" }.into()),
+    Field::new("Partition", 10, |row| row.of_job(&row.job.info.queue)),
+    Field::new("Planned Reserved", 10, |row| row.of_job(long(row.job.info.start_time.or(row.job.info.end_time).unwrap_or(capstan_api::now().as_secs_f64()) - row.job.info.eligible_time))),
+    Field::new("QOS", 10, |row| row.of_job(row.job.qos())),
+    Field::new("Reason", 22, |row| row.of_job(row.job.reason())),
+    Field::new("ReqCPUS", 8, |row| row.job.info.slots.to_string()),
+    Field::new("ReqMem", 10, |row| row.of_job(row.size(row.job.memory(), megabytes(row.job.memory())))),
+    Field::new("ReqNodes", 8, |row| row.job.nodes().to_string()),
+    Field::new("ReqTRES", 10, |row| row.of_job(row.tres())),
+    Field::new("Restarts", 8, |row| row.of_job(row.job.restarts())),
+    Field::new("Start", 19, |row| instant(row.job.info.start_time, if row.job.is_pending() { "Unknown" } else { "None" })),
+    Field::new("State", 10, |row| row.state()),
+    Field::new("StdErr", 20, |row| row.of_job(row.job.stderr())),
+    Field::new("StdOut", 20, |row| row.of_job(row.job.stdout())),
+    Field::new("Submit", 19, |row| instant(Some(row.job.info.submit_time), "")),
+    Field::new("Suspended", 10, |row| long(row.job.info.suspended_time_s())),
+    Field::new("Timelimit", 10, |row| row.of_job(row.job.info.run_limit_s.map_or("UNLIMITED".into(), long))),
+    Field::new("TimelimitRaw", 12, |row| row.of_job(row.job.info.run_limit_s.map_or("UNLIMITED".into(), |limit| (limit / 60.0).ceil().to_string()))),
+    Field::new("TotalCPU", 10, |row| row.total_cpu()),
+    Field::new("UID", 6, |row| row.of_job(row.job.info.uid)),
+    Field::new("User", 9, |row| row.of_job(&row.job.info.user)),
+    Field::new("WCKey", 10, |row| row.of_job(row.job.label("wckey"))),
+    Field::new("WorkDir", 20, |row| row.of_job(row.job.info.cwd())),
+    // Capstan does not measure the remaining fields. They are empty, as in a Slurm that gathers no
+    // accounting.
+    Field::new("AveCPU", 10, |_| String::new()),
+    Field::new("AveRSS", 10, |_| String::new()),
+    Field::new("MaxDiskRead", 12, |_| String::new()),
+    Field::new("MaxDiskWrite", 14, |_| String::new()),
+    Field::new("MaxVMSize", 10, |_| String::new()),
+    Field::new("SystemCPU", 10, |_| String::new()),
+    Field::new("UserCPU", 10, |_| String::new()),
 ];
 
 impl Field {
-    fn heading(&self) -> &'static str {
-        self.0.split(' ').next().unwrap_or_default()
+    const fn new(names: &'static str, width: isize, value: fn(&Row<'_>) -> String) -> Self {
+        Self { names, width, value }
     }
 
-    /// The field that a word such as `state%20` names, or starts to, and its width.
+    fn heading(&self) -> &'static str {
+        self.names.split(' ').next().unwrap_or_default()
+    }
+
+    /// Finds the field that a word such as `state%20` names or abbreviates, and returns it with its
+    /// width.
     fn named(word: &str) -> Result<(&'static Self, isize)> {
         let (name, width) = word.trim().split_once('%').unwrap_or((word.trim(), ""));
         let lower = name.to_lowercase();
         let find = |fits: &dyn Fn(&str) -> bool| {
-            FIELDS.iter().find(|field| field.0.to_lowercase().split(' ').any(fits))
+            FIELDS.iter().find(|field| field.names.to_lowercase().split(' ').any(fits))
         };
         let field = find(&|own| own == lower)
             .or_else(|| find(&|own| lower.len() > 2 && own.starts_with(&lower)));
@@ -244,11 +260,8 @@ impl Field {
         let field =
             field.with_context(|| format!("Invalid field requested: \"{name}\"{}", near()))?;
         let sign = if width.starts_with('-') { -1 } else { 1 };
-        Ok((
-            field,
-            output::width(width.trim_start_matches('-'))?
-                .map_or(field.1, |width| sign * width as isize),
-        ))
+        let width = output::width(width.trim_start_matches('-'))?;
+        Ok((field, width.map_or(field.width, |width| sign * width as isize)))
     }
 }
 
@@ -267,10 +280,12 @@ impl Sacct {
         let is_parsable = self.layout.parsable || self.layout.parsable2;
         let set = |(value, signed): (String, isize)| {
             let width = signed.unsigned_abs();
-            match value.chars().count() > width {
-                _ if is_parsable => output::cell(&value, None, false),
-                true => output::cell(&value, Some(width - 1), false) + "+",
-                false => output::cell(&value, Some(width), signed > 0),
+            if is_parsable {
+                output::cell(&value, None, false)
+            } else if value.chars().count() > width {
+                output::cell(&value, Some(width - 1), false) + "+"
+            } else {
+                output::cell(&value, Some(width), signed > 0)
             }
         };
         let between = if is_parsable { &self.delimiter } else { " " };
@@ -278,16 +293,18 @@ impl Sacct {
             + if self.layout.parsable2 { "" } else { between }
     }
 
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         if self.helpformat {
             return output::say_all(FIELDS.iter().map(Field::heading)).map(|()| 0);
         }
-        let (fields, now) = (self.fields()?, jiff::ZonedDateTime::now());
+        let fields = self.fields()?;
+        let now = jiff::ZonedDateTime::now();
         let time =
             |text: Option<&str>| text.map(|text| parse_instant(text, &now, true)).transpose();
         let from = time(self.starttime.as_deref().or(self.jobs.is_empty().then_some("midnight")))?;
         let until = time(self.endtime.as_deref())?;
-        // An id may name a step. Each job has one, `batch`.
+        // An id may name a step. The only step that a job has here is `batch`.
         let ids: Vec<_> = self
             .jobs
             .iter()
@@ -296,8 +313,8 @@ impl Sacct {
             .collect();
         anyhow::ensure!(ids.is_empty() == self.jobs.is_empty(), "Invalid job id: it is empty");
         let names_step = |name: &str| ids.is_empty() || ids.iter().any(|(_, step)| *step == name);
-        let (has_jobs, has_steps) =
-            (names_step(""), !self.allocations && (names_step("") || names_step("batch")));
+        let has_jobs = names_step("");
+        let has_steps = !self.allocations && (has_jobs || names_step("batch"));
         let is_everyones = self.allusers || !ids.is_empty() || nix::unistd::getuid().is_root();
         let choice = Choice {
             ids: ids.iter().map(|(id, _)| id.to_string()).collect(),
@@ -320,29 +337,35 @@ impl Sacct {
             jobs = jobs.into_iter().flat_map(|job| job.info.unfolded()).map(Job::from).collect();
         }
         jobs.sort_by_key(|job| job.info.reference());
-        let cluster = if fields.iter().any(|(field, _)| field.0 == "Cluster") {
+        let cluster = if fields.iter().any(|(field, _)| field.names == "Cluster") {
             client.cluster().await?.name
         } else {
             String::new()
         };
-        let rows = jobs.iter().flat_map(|job| {
-            let has_step = has_steps && job.info.start_time.is_some() && !job.info.interactive;
-            [has_jobs.then_some(false), has_step.then_some(true)]
-                .into_iter()
-                .flatten()
-                .map(|is_step| Row { job, is_step, cluster: &cluster, unit: self.units.as_deref() })
-        });
+        let mut rows = Vec::new();
+        for job in &jobs {
+            let row =
+                |is_step| Row { job, is_step, cluster: &cluster, unit: self.units.as_deref() };
+            if has_jobs {
+                rows.push(row(false));
+            }
+            if has_steps && job.info.start_time.is_some() && !job.info.interactive {
+                rows.push(row(true));
+            }
+        }
         let line = |value: &dyn Fn(&Field, isize) -> String| {
             self.line(fields.iter().map(|(field, width)| (value(field, *width), *width)))
         };
-        let rule = (!self.layout.parsable && !self.layout.parsable2)
-            .then(|| line(&|_, width| "-".repeat(width.unsigned_abs())));
-        let heading = [line(&|field, _| field.heading().into())]
-            .into_iter()
-            .chain(rule)
-            .filter(|_| !self.layout.noheader);
+        let mut heading = Vec::new();
+        if !self.layout.noheader {
+            heading.push(line(&|field, _| field.heading().into()));
+            if !self.layout.parsable && !self.layout.parsable2 {
+                heading.push(line(&|_, width| "-".repeat(width.unsigned_abs())));
+            }
+        }
         let delimiters = self.layout.delimiters(&self.delimiter);
-        let job_line = |row| line(&|field, _| delimiters.field(field.heading(), field.2(&row)));
-        output::say_as_is(heading.chain(rows.map(job_line))).map(|()| 0)
+        let job_line =
+            |row| line(&|field, _| delimiters.field(field.heading(), (field.value)(row)));
+        output::say_as_is(heading.into_iter().chain(rows.iter().map(job_line))).map(|()| 0)
     }
 }

@@ -1,4 +1,4 @@
-//! `sacctmgr`.
+//! This module implements `sacctmgr`. Its `dump` and `load` commands have modules of their own.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -32,14 +32,17 @@ pub(crate) struct Sacctmgr {
     words: Vec<String>,
 }
 
+/// The default fields of a listing of associations.
 const ASSOCIATION: &str = "Cluster,Account,User,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
+/// The default fields of a listing of QOS.
 const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptMode,Flags,UsageFactor,GrpTRES,GrpJobs,GrpSubmit,MaxTRES,MaxWall,\
     MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxJobsPA,MaxSubmitPA";
 
-/// Fields of Slurm's that nothing can set here. A listing that asks for one has an empty column.
+/// Slurm's fields that nothing can set here. A listing that asks for such a field gets an empty
+/// column.
 const UNSET: &str = "GrpWall,GrpNodes,GrpTRESMins,GrpTRESRunMins,MaxNodes,MaxTRESMins,MaxTRESPerNode,MinTRES,PreemptExemptTime,UsageThres";
 
-/// The heading that Slurm gives a field.
+/// Returns the heading that Slurm gives a field.
 fn heading(field: &'static str, entity: Entity) -> &'static str {
     match (field, entity) {
         ("MaxJobs", Entity::Qos) => "MaxJobsPU",
@@ -61,7 +64,7 @@ fn heading(field: &'static str, entity: Entity) -> &'static str {
     }
 }
 
-/// The cluster's name, and the rows of a `show` command.
+/// Runs a `sacctmgr show` command, and returns the cluster's name and the rows.
 pub(crate) async fn rows(
     client: &Client,
     words: Vec<String>,
@@ -74,6 +77,7 @@ pub(crate) async fn rows(
 }
 
 impl Sacctmgr {
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(mut self, client: Client) -> Result<u8> {
         let (places, commands, done) = match &*self.words[0].to_ascii_lowercase() {
             "dump" => return dump::write(&client, &self.words[1..]).await,
@@ -82,7 +86,9 @@ impl Sacctmgr {
                 (dump.places, dump.commands, "Loaded")
             }
             _ => {
-                self.words.extend(self.associations.then(|| "withassoc".into()));
+                if self.associations {
+                    self.words.push("withassoc".into());
+                }
                 let done = match Command::parse(&self.words).map_err(|why| anyhow!(why))? {
                     command @ Command { verb: Verb::Show, .. } => {
                         return self.show(&client, command).await;
@@ -96,12 +102,8 @@ impl Sacctmgr {
         };
         if !self.immediate && io::stdin().is_terminal() {
             io::stderr().write_all(b"Would you like to commit changes? (N/y): ")?;
-            if !io::stdin()
-                .lines()
-                .next()
-                .transpose()?
-                .is_some_and(|answer| answer.trim().to_lowercase().starts_with('y'))
-            {
+            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+            if !answer.trim().to_lowercase().starts_with('y') {
                 bail!("Changes discarded");
             }
         }
@@ -115,11 +117,13 @@ impl Sacctmgr {
                 .map(|place| format!("{place}: "));
             bail!("{}{why}\nNothing was changed.", place.unwrap_or_default());
         }
-        reply.warnings.iter().for_each(|warning| output::complain(format!("warning: {warning}")));
-        output::say_all(
-            reply.touched.iter().filter(|_| !self.quiet).map(|name| format!(" {done} {name}")),
-        )
-        .map(|()| 0)
+        for warning in &reply.warnings {
+            output::complain(format!("warning: {warning}"));
+        }
+        if !self.quiet {
+            output::say_all(reply.touched.iter().map(|name| format!(" {done} {name}")))?;
+        }
+        Ok(0)
     }
 
     async fn show(self, client: &Client, command: Command) -> Result<u8> {
@@ -129,20 +133,17 @@ impl Sacctmgr {
             (Entity::Account, false) => "Account,Description,Organization",
             _ => ASSOCIATION,
         };
-        // A column is as wide as it needs to be, so the width in `User%20` has no use.
+        // A column is as wide as it needs to be, so the width in `User%20` is ignored.
         let asked = command.format.iter().map(|field| field.split('%').next().unwrap_or_default());
         let names: Vec<_> =
             if command.format.is_empty() { usual.split(',').collect() } else { asked.collect() };
-        let fields = names
-            .into_iter()
-            .map(|name| {
-                UNSET
-                    .split(',')
-                    .find(|unset| unset.eq_ignore_ascii_case(name))
-                    .map_or_else(|| canonical_field(name), Ok)
-            })
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|why| anyhow!(why))?;
+        let mut fields = Vec::new();
+        for name in names {
+            fields.push(match UNSET.split(',').find(|unset| unset.eq_ignore_ascii_case(name)) {
+                Some(unset) => unset,
+                None => canonical_field(name).map_err(|why| anyhow!(why))?,
+            });
+        }
         let (cluster, rows) = rows(client, self.words, false).await?;
         if self.json {
             return output::json(rows).map(|()| 0);

@@ -1,4 +1,4 @@
-//! `scancel`.
+//! This module implements `scancel`.
 
 use anyhow::{Result, ensure};
 use capstan_api::v1::{self, Recipients, control_request::Action, refusal::Kind};
@@ -59,6 +59,7 @@ impl Scancel {
         })
     }
 
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         let action = self.action()?;
         let is_kill = matches!(action, Action::Kill(_));
@@ -80,13 +81,11 @@ impl Scancel {
         };
         let mut code = 0;
         for v1::Controlled { selector, refusal } in client.control(chosen, action).await? {
-            self.verbose.then(|| {
-                output::complain(format!(
-                    "scancel: {} job {selector}",
-                    if is_kill { "Terminating" } else { "Signalling" }
-                ))
-            });
-            // A job that is gone is what was wanted, so as in Slurm that is no failure.
+            if self.verbose {
+                let verb = if is_kill { "Terminating" } else { "Signalling" };
+                output::complain(format!("scancel: {verb} job {selector}"));
+            }
+            // As in Slurm, killing a job that is gone or has ended is no failure.
             let Some(refusal) = refusal else { continue };
             let (is_reported, has_failed, why) = match refusal.kind() {
                 Kind::NotFound => (!self.quiet, !is_kill, "Invalid job id specified"),
@@ -95,12 +94,14 @@ impl Scancel {
                 }
                 _ => (true, true, &*refusal.message),
             };
-            is_reported.then(|| {
+            if is_reported {
                 output::complain(format!(
                     "scancel: error: Kill job error on job id {selector}: {why}"
-                ))
-            });
-            code = if has_failed { FAILED } else { code };
+                ));
+            }
+            if has_failed {
+                code = FAILED;
+            }
         }
         Ok(code)
     }

@@ -1,4 +1,5 @@
-//! `sprio` and `sshare`, which print what the policies say of their own answers.
+//! This module implements `sprio` and `sshare`, which print the terms by which the policies explain
+//! their own answers.
 
 use anyhow::Result;
 use capstan_api::v1::{self, AccountShare, JobInfo, Term};
@@ -39,11 +40,13 @@ pub(crate) struct Sprio {
     help: Option<bool>,
 }
 
-/// The order of `multifactor`'s terms in Slurm. Those of other policies follow.
+/// The order in which Slurm prints the terms of `multifactor`. The terms of other policies follow
+/// these.
 const TERM_ORDER: [&str; 8] =
     ["site", "age", "assoc", "fairshare", "jobsize", "partition", "qos", "nice"];
 
 impl Sprio {
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         let filter =
             Some(v1::JobFilter { selectors: self.jobs, user: "all".into(), ..Default::default() });
@@ -75,7 +78,9 @@ impl Sprio {
             .filter(|term| self.long || term.value != 0.0 || term.name == "site")
         {
             let name = term.name.strip_prefix("tres.").map_or(&*term.name, |_| "tres");
-            names.extend((!names.contains(&name)).then_some(name));
+            if !names.contains(&name) {
+                names.push(name);
+            }
         }
         names.sort_by_key(|name| {
             TERM_ORDER.iter().position(|known| known == name).unwrap_or(TERM_ORDER.len())
@@ -87,11 +92,8 @@ impl Sprio {
             "nice" => job.nice.to_string(),
             "tres" => {
                 let resource = |term: &Term| {
-                    Some(format!(
-                        "{}={}",
-                        term.name.strip_prefix("tres.").filter(|_| term.value != 0.0)?,
-                        whole(Some(term.value))
-                    ))
+                    let name = term.name.strip_prefix("tres.")?;
+                    (term.value != 0.0).then(|| format!("{name}={}", whole(Some(term.value))))
                 };
                 job.score_terms.iter().filter_map(resource).collect::<Vec<_>>().join(",")
             }
@@ -111,12 +113,8 @@ impl Sprio {
             .into_iter()
             .filter(|name| self.long || *name != "user");
         let headings: Vec<_> = known.chain(names.iter().copied()).map(str::to_uppercase).collect();
-        Layout { noheader: self.noheader, ..Layout::default() }.print(
-            &headings,
-            jobs.iter().map(row).collect(),
-            Some(1),
-            false,
-        )
+        let layout = Layout { noheader: self.noheader, ..Layout::default() };
+        layout.print(&headings, jobs.iter().map(row).collect(), Some(1), false)
     }
 }
 
@@ -161,6 +159,7 @@ const FIELDS: [&str; 9] = [
 ];
 
 impl Sshare {
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         let users = if self.all && self.users.is_empty() { vec!["all".into()] } else { self.users };
         let mut shares =
@@ -216,11 +215,7 @@ impl Sshare {
             .map(|share| fields.iter().map(|field| cell(share, field)).collect())
             .collect();
         let headings: Vec<_> = fields.iter().map(ToString::to_string).collect();
-        self.layout.print(
-            &headings,
-            rows,
-            fields.iter().position(|field| *field == "Account"),
-            true,
-        )
+        let left = fields.iter().position(|field| *field == "Account");
+        self.layout.print(&headings, rows, left, true)
     }
 }

@@ -1,4 +1,4 @@
-//! `sinfo`.
+//! This module implements `sinfo`, and declares its columns in `FIELDS`.
 
 use std::{collections::BTreeMap, rc::Rc};
 
@@ -68,7 +68,8 @@ pub(crate) struct Sinfo {
     help: (),
 }
 
-/// Nodes of a partition that have the same values.
+/// One line of the listing: the nodes of a partition that have the same values in the chosen
+/// fields.
 struct Row {
     queue: Rc<QueueInfo>,
     nodes: Vec<Rc<Node>>,
@@ -79,12 +80,20 @@ impl Row {
         self.nodes.first().map_or("n/a".into(), |node| value(node).to_string())
     }
 
-    /// The allocated, the idle, the others and all, of what `parts` counts as busy and in all.
+    /// Formats `allocated/idle/other/total` over the row's nodes. `parts` returns a node's busy
+    /// amount and its total.
     fn counts(&self, parts: fn(&Node) -> (u64, u64)) -> String {
-        let (mut busy, mut idle, mut other) = (0, 0, 0);
-        for (node, (used, all)) in self.nodes.iter().map(|node| (node, parts(node))) {
+        let mut busy = 0;
+        let mut idle = 0;
+        let mut other = 0;
+        for node in &self.nodes {
+            let (used, all) = parts(node);
             busy += used;
-            *if node.takes_jobs() { &mut idle } else { &mut other } += all - used;
+            if node.takes_jobs() {
+                idle += all - used;
+            } else {
+                other += all - used;
+            }
         }
         format!("{busy}/{idle}/{other}/{}", busy + idle + other)
     }
@@ -94,49 +103,49 @@ impl Row {
     }
 }
 
-/// The letters of the fields that add up over nodes.
+/// The letters of the fields that add up over nodes, and so do not keep nodes on separate lines.
 const SUMMED: &str = "NDCFA";
 
 #[rustfmt::skip]
 const FIELDS: &[Field<Row>] = &[
-    Field('P', "Partition", "PARTITION", |row| format!("{}{}", row.queue.name, if row.queue.is_default { "*" } else { "" })),
-    Field('R', "PartitionName", "PARTITION", |row| row.queue.name.clone()),
-    Field('a', "Available", "AVAIL", |row| partition_state(&row.queue).chars().take(5).collect()),
-    Field('l', "Time", "TIMELIMIT", |row| row.queue.max_run_limit_s.map_or("infinite".into(), short)),
-    Field('L', "DefaultTime", "DEFAULTTIME", |row| row.queue.default_run_limit_s.map_or("n/a".into(), short)),
-    Field('s', "Size", "JOB_SIZE", |_| "1-infinite".into()),
-    Field('r', "Root", "ROOT", |_| "no".into()),
-    Field('h', "OverSubscribe", "OVERSUBSCRIBE", |row| oversubscribe(&row.queue)),
-    Field('g', "Groups", "GROUPS", |row| if row.queue.users.is_empty() { "all".into() } else { row.queue.users.join(",") }),
-    Field('p', "PriorityTier", "PRIO_TIER", |row| row.queue.priority.to_string()),
-    Field('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", |row| row.queue.job_factor.to_string()),
-    Field('N', "NodeList", "NODELIST", |row| names::fold_ranges(&row.nodes.iter().map(|node| &node.0.name).collect::<Vec<_>>())),
-    Field('D', "Nodes", "NODES", |row| row.nodes.len().to_string()),
-    Field('C', "CPUsState", "CPUS(A/I/O/T)", |row| row.counts(|node| (node.busy_cpus(), node.cpus()))),
-    Field('F', "NodeAIOT", "NODES(A/I/O/T)", Row::node_counts),
-    Field('A', "NodeAI", "NODES(A/I)", |row| row.node_counts().split('/').take(2).collect::<Vec<_>>().join("/")),
-    Field('n', "NodeHost", "HOSTNAMES", |row| row.first(|node| node.0.name.clone())),
-    Field('o', "NodeAddr", "NODE_ADDR", |row| row.first(|node| node.0.name.clone())),
-    Field('t', "StateCompact", "STATE", |row| row.first(|node| node.state().0)),
-    Field('T', "StateLong", "STATE", |row| row.first(|node| node.state().1)),
-    Field('c', "CPUs", "CPUS", |row| row.first(Node::cpus)),
-    Field('X', "Sockets", "SOCKETS", |row| row.first(Node::cpus)),
-    Field('Y', "Cores", "CORES", |_| "1".into()),
-    Field('Z', "Threads", "THREADS", |_| "1".into()),
-    Field('z', "SocketCoreThread", "S:C:T", |row| row.first(|node| format!("{}:1:1", node.cpus()))),
-    Field('m', "Memory", "MEMORY", |row| row.first(|node| node.amounts("mem").0)),
-    Field(' ', "AllocMem", "ALLOCMEM", |row| row.first(|node| node.amounts("mem").1)),
-    Field('e', "FreeMem", "FREE_MEM", |row| row.first(|node| node.load("mem", 0))),
-    Field('O', "CPUsLoad", "CPU_LOAD", |row| row.first(|node| node.load("r1m", 2))),
-    Field('d', "Disk", "TMP_DISK", |_| "0".into()),
-    Field('w', "Weight", "WEIGHT", |_| "1".into()),
-    Field('G', "Gres", "GRES", |row| row.first(|node| node.gres(false))),
-    Field(' ', "GresUsed", "GRES_USED", |row| row.first(|node| node.gres(true))),
-    Field('f', "Features", "AVAIL_FEATURES", |row| row.first(Node::features)),
-    Field('b', "features_act", "ACTIVE_FEATURES", |row| row.first(Node::features)),
-    Field('E', "Reason", "REASON", |row| row.first(|node| node.reason().unwrap_or("none".into()))),
-    Field('u', "User", "USER", |_| "Unknown".into()),
-    Field('H', "TimeStamp", "TIMESTAMP", |_| "Unknown".into()),
+    Field::new('P', "Partition", "PARTITION", |row| format!("{}{}", row.queue.name, if row.queue.is_default { "*" } else { "" })),
+    Field::new('R', "PartitionName", "PARTITION", |row| row.queue.name.clone()),
+    Field::new('a', "Available", "AVAIL", |row| partition_state(&row.queue).chars().take(5).collect()),
+    Field::new('l', "Time", "TIMELIMIT", |row| row.queue.max_run_limit_s.map_or("infinite".into(), short)),
+    Field::new('L', "DefaultTime", "DEFAULTTIME", |row| row.queue.default_run_limit_s.map_or("n/a".into(), short)),
+    Field::new('s', "Size", "JOB_SIZE", |_| "1-infinite".into()),
+    Field::new('r', "Root", "ROOT", |_| "no".into()),
+    Field::new('h', "OverSubscribe", "OVERSUBSCRIBE", |row| oversubscribe(&row.queue)),
+    Field::new('g', "Groups", "GROUPS", |row| if row.queue.users.is_empty() { "all".into() } else { row.queue.users.join(",") }),
+    Field::new('p', "PriorityTier", "PRIO_TIER", |row| row.queue.priority.to_string()),
+    Field::new('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", |row| row.queue.job_factor.to_string()),
+    Field::new('N', "NodeList", "NODELIST", |row| names::fold_ranges(&row.nodes.iter().map(|node| &node.0.name).collect::<Vec<_>>())),
+    Field::new('D', "Nodes", "NODES", |row| row.nodes.len().to_string()),
+    Field::new('C', "CPUsState", "CPUS(A/I/O/T)", |row| row.counts(|node| (node.busy_cpus(), node.cpus()))),
+    Field::new('F', "NodeAIOT", "NODES(A/I/O/T)", Row::node_counts),
+    Field::new('A', "NodeAI", "NODES(A/I)", |row| row.node_counts().split('/').take(2).collect::<Vec<_>>().join("/")),
+    Field::new('n', "NodeHost", "HOSTNAMES", |row| row.first(|node| node.0.name.clone())),
+    Field::new('o', "NodeAddr", "NODE_ADDR", |row| row.first(|node| node.0.name.clone())),
+    Field::new('t', "StateCompact", "STATE", |row| row.first(|node| node.state().0)),
+    Field::new('T', "StateLong", "STATE", |row| row.first(|node| node.state().1)),
+    Field::new('c', "CPUs", "CPUS", |row| row.first(Node::cpus)),
+    Field::new('X', "Sockets", "SOCKETS", |row| row.first(Node::cpus)),
+    Field::new('Y', "Cores", "CORES", |_| "1".into()),
+    Field::new('Z', "Threads", "THREADS", |_| "1".into()),
+    Field::new('z', "SocketCoreThread", "S:C:T", |row| row.first(|node| format!("{}:1:1", node.cpus()))),
+    Field::new('m', "Memory", "MEMORY", |row| row.first(|node| node.amounts("mem").0)),
+    Field::new(' ', "AllocMem", "ALLOCMEM", |row| row.first(|node| node.amounts("mem").1)),
+    Field::new('e', "FreeMem", "FREE_MEM", |row| row.first(|node| node.load("mem", 0))),
+    Field::new('O', "CPUsLoad", "CPU_LOAD", |row| row.first(|node| node.load("r1m", 2))),
+    Field::new('d', "Disk", "TMP_DISK", |_| "0".into()),
+    Field::new('w', "Weight", "WEIGHT", |_| "1".into()),
+    Field::new('G', "Gres", "GRES", |row| row.first(|node| node.gres(false))),
+    Field::new(' ', "GresUsed", "GRES_USED", |row| row.first(|node| node.gres(true))),
+    Field::new('f', "Features", "AVAIL_FEATURES", |row| row.first(Node::features)),
+    Field::new('b', "features_act", "ACTIVE_FEATURES", |row| row.first(Node::features)),
+    Field::new('E', "Reason", "REASON", |row| row.first(|node| node.reason().unwrap_or("none".into()))),
+    Field::new('u', "User", "USER", |_| "Unknown".into()),
+    Field::new('H', "TimeStamp", "TIMESTAMP", |_| "Unknown".into()),
 ];
 
 const STATES: [&str; 9] =
@@ -144,6 +153,7 @@ const STATES: [&str; 9] =
 
 impl Sinfo {
     fn format(&self, queues: &[QueueInfo], nodes: &[Rc<Node>]) -> Result<Format<Row>> {
+        // These are the widths of the partition and node columns.
         let p = queues.iter().map(|queue| queue.name.len() + 1).fold(9, usize::max);
         let n = nodes.iter().map(|node| node.0.name.len()).fold(9, usize::max);
         let letters = match (&self.named_format, &self.format) {
@@ -162,17 +172,17 @@ impl Sinfo {
     }
 
     fn is_chosen(&self, node: &Node) -> bool {
-        let ((brief, full), is_dead) = (node.state(), node.0.status == "unavail");
-        (self.states.is_empty()
-            || self
-                .states
-                .iter()
-                .any(|state| state == "all" || state == brief || full.starts_with(state)))
+        let (brief, full) = node.state();
+        let is_dead = node.0.status == "unavail";
+        let has_state =
+            |state: &String| state == "all" || state == brief || full.starts_with(state);
+        (self.states.is_empty() || self.states.iter().any(has_state))
             && !(self.responding && is_dead)
             && (!self.dead || is_dead)
             && !(self.list_reasons && node.takes_jobs())
     }
 
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(mut self, client: Client) -> Result<u8> {
         check_clusters(&client, self.clusters.as_deref()).await?;
         for state in &mut self.states {
@@ -188,7 +198,8 @@ impl Sinfo {
         let nodes: Vec<_> =
             nodes.into_iter().filter(|node| self.is_chosen(node)).map(Rc::new).collect();
         let format = self.format(&queues, &nodes)?;
-        let (mut rows, mut places) = (Vec::<Row>::new(), BTreeMap::new());
+        let mut rows = Vec::<Row>::new();
+        let mut places = BTreeMap::new();
         let mut seen = std::collections::BTreeSet::new();
         for queue in queues.into_iter().map(Rc::new) {
             let own: Vec<_> = nodes.iter().filter(|node| node.is_in(&queue)).collect();
@@ -197,26 +208,24 @@ impl Sinfo {
             }
             for node in own {
                 let row = Row { queue: queue.clone(), nodes: vec![node.clone()] };
-                let values = format
-                    .fields()
-                    .filter(|field| !SUMMED.contains(field.0))
-                    .map(|field| field.3(&row));
-                let key: Vec<_> = values
-                    .chain(self.by_node.then(|| format!("{} {}", node.0.name, queue.name)))
-                    .collect();
+                let compared = format.fields().filter(|field| !SUMMED.contains(field.letter));
+                let mut key: Vec<_> = compared.map(|field| (field.value)(&row)).collect();
+                if self.by_node {
+                    key.push(format!("{} {}", node.0.name, queue.name));
+                }
                 let place = *places.entry(key).or_insert(rows.len());
+                // A node of several partitions counts once in a line that they share.
+                if !seen.insert((place, &node.0.name)) {
+                    continue;
+                }
                 match rows.get_mut(place) {
-                    _ if !seen.insert((place, &node.0.name)) => {}
                     Some(alike) => alike.nodes.push(node.clone()),
                     None => rows.push(row),
                 }
             }
         }
-        format::sort(
-            &mut rows,
-            self.sort.as_deref().unwrap_or(if self.by_node { "N" } else { "" }),
-            FIELDS,
-        )?;
+        let order = self.sort.as_deref().unwrap_or(if self.by_node { "N" } else { "" });
+        format::sort(&mut rows, order, FIELDS)?;
         format.print(&rows, !self.noheader, self.long)
     }
 }

@@ -1,4 +1,4 @@
-//! `squeue`.
+//! This module implements `squeue`, and declares its columns in `FIELDS`.
 
 use anyhow::{Result, bail};
 use capstan_api::v1;
@@ -69,58 +69,58 @@ fn limit(job: &Job, used_s: f64) -> String {
 
 #[rustfmt::skip]
 const FIELDS: &[Field<Job>] = &[
-    Field('i', "JobArrayID", "JOBID", Job::id),
-    Field('A', "JobID", "JOBID", |job| job.number().to_string()),
-    Field('F', "ArrayJobID", "ARRAY_JOB_ID", |job| job.info.id.to_string()),
-    Field('K', "ArrayTaskID", "ARRAY_TASK_ID", |job| job.indices().unwrap_or("N/A".into())),
-    Field('j', "Name", "NAME", |job| job.info.name.clone()),
-    Field('u', "UserName", "USER", |job| job.info.user.clone()),
-    Field('U', "UserID", "UID", |job| job.info.uid.to_string()),
-    Field('g', "GroupName", "GROUP", Job::group),
-    Field('G', "GroupID", "GROUP", |job| job.info.gid.to_string()),
-    Field('a', "Account", "ACCOUNT", |job| or_null(job.info.account())),
-    Field('q', "QOS", "QOS", Job::qos),
-    Field('P', "Partition", "PARTITION", |job| job.info.queue.clone()),
-    Field('t', "StateCompact", "ST", |job| job.state_code().into()),
-    Field('T', "State", "STATE", |job| job.state().into()),
-    Field('r', "Reason", "REASON", |job| job.reason().into()),
-    Field('R', "ReasonList", "NODELIST(REASON)", place),
-    Field('Q', "PriorityLong", "PRIORITY", |job| job.priority().to_string()),
-    Field('p', "Priority", "PRIORITY", |job| format!("{:.14}", f64::from(job.priority()) / f64::from(u32::MAX))),
-    Field('y', "Nice", "NICE", |job| job.info.nice.to_string()),
-    Field('C', "NumCPUs", "CPUS", |job| job.cpus().to_string()),
-    Field('c', "MinCpus", "MIN_CPUS", |job| job.cpus_per_task().to_string()),
-    Field(' ', "cpus-per-task", "CPUS_PER_TASK", |job| job.cpus_per_task().to_string()),
-    Field(' ', "NumTasks", "TASKS", |job| job.tasks().to_string()),
-    Field('D', "NumNodes", "NODES", |job| job.nodes().to_string()),
-    Field('m', "MinMemory", "MIN_MEMORY", |job| job.least_memory().0),
-    Field('b', "tres-per-node gres", "TRES_PER_NODE", Job::gpus_per_node),
-    Field(' ', "tres-alloc tres", "TRES_ALLOC", |job| job.tres().join(",")),
-    Field('f', "Feature", "FEATURES", Job::features),
-    Field('W', "Licenses", "LICENSES", Job::licences),
-    Field('h', "OverSubscribe", "OVER_SUBSCRIBE", |job| if job.info.exclusive { "NO" } else { "OK" }.into()),
-    Field('l', "TimeLimit", "TIME_LIMIT", |job| limit(job, 0.0)),
-    Field('L', "TimeLeft", "TIME_LEFT", |job| limit(job, job.info.run_time_s())),
-    Field('M', "TimeUsed", "TIME", |job| short(job.info.run_time_s())),
-    Field('V', "SubmitTime", "SUBMIT_TIME", |job| instant(Some(job.info.submit_time), "")),
-    Field(' ', "EligibleTime", "ELIGIBLE_TIME", |job| instant(Some(job.info.eligible_time), "")),
-    Field('S', "StartTime", "START_TIME", |job| instant(job.start_time(), "N/A")),
-    Field('e', "EndTime", "END_TIME", |job| instant(job.end_time(), "N/A")),
-    Field('E', "Dependency", "DEPENDENCY", Job::dependency),
-    Field('N', "NodeList", "NODELIST", Job::node_list),
-    Field('n', "ReqNodes", "REQ_NODES", |job| job.named_nodes(false)),
-    Field('x', "ExcNodes", "EXC_NODES", |job| job.named_nodes(true)),
-    Field('B', "BatchHost", "EXEC_HOST", |job| job.info.hosts.first().cloned().unwrap_or("n/a".into())),
-    Field('Y', "SchedNodes", "SCHEDNODES", |_| or_null("")),
-    Field('v', "Reservation", "RESERVATION", |_| or_null("")),
-    Field('Z', "WorkDir", "WORK_DIR", |job| job.info.cwd().into()),
-    Field('o', "Command", "COMMAND", Job::command),
-    Field('k', "Comment", "COMMENT", |job| or_null(job.label("comment"))),
-    Field('w', "WCKey", "WCKEY", |job| or_null(job.label("wckey"))),
-    Field(' ', "StdOut", "STDOUT", Job::stdout),
-    Field(' ', "StdErr", "STDERR", Job::stderr),
-    Field(' ', "exit_code", "EXIT_CODE", |job| job.info.signal.unwrap_or(job.info.exit_code() << 8).to_string()),
-    Field(' ', "RestartCnt", "RESTART_COUNT", |job| job.restarts().to_string()),
+    Field::new('i', "JobArrayID", "JOBID", Job::id),
+    Field::new('A', "JobID", "JOBID", |job| job.number().to_string()),
+    Field::new('F', "ArrayJobID", "ARRAY_JOB_ID", |job| job.info.id.to_string()),
+    Field::new('K', "ArrayTaskID", "ARRAY_TASK_ID", |job| job.indices().unwrap_or("N/A".into())),
+    Field::new('j', "Name", "NAME", |job| job.info.name.clone()),
+    Field::new('u', "UserName", "USER", |job| job.info.user.clone()),
+    Field::new('U', "UserID", "UID", |job| job.info.uid.to_string()),
+    Field::new('g', "GroupName", "GROUP", Job::group),
+    Field::new('G', "GroupID", "GROUP", |job| job.info.gid.to_string()),
+    Field::new('a', "Account", "ACCOUNT", |job| or_null(job.info.account())),
+    Field::new('q', "QOS", "QOS", Job::qos),
+    Field::new('P', "Partition", "PARTITION", |job| job.info.queue.clone()),
+    Field::new('t', "StateCompact", "ST", |job| job.state_code().into()),
+    Field::new('T', "State", "STATE", |job| job.state().into()),
+    Field::new('r', "Reason", "REASON", |job| job.reason().into()),
+    Field::new('R', "ReasonList", "NODELIST(REASON)", place),
+    Field::new('Q', "PriorityLong", "PRIORITY", |job| job.priority().to_string()),
+    Field::new('p', "Priority", "PRIORITY", |job| format!("{:.14}", f64::from(job.priority()) / f64::from(u32::MAX))),
+    Field::new('y', "Nice", "NICE", |job| job.info.nice.to_string()),
+    Field::new('C', "NumCPUs", "CPUS", |job| job.cpus().to_string()),
+    Field::new('c', "MinCpus", "MIN_CPUS", |job| job.cpus_per_task().to_string()),
+    Field::new(' ', "cpus-per-task", "CPUS_PER_TASK", |job| job.cpus_per_task().to_string()),
+    Field::new(' ', "NumTasks", "TASKS", |job| job.tasks().to_string()),
+    Field::new('D', "NumNodes", "NODES", |job| job.nodes().to_string()),
+    Field::new('m', "MinMemory", "MIN_MEMORY", |job| job.least_memory().0),
+    Field::new('b', "tres-per-node gres", "TRES_PER_NODE", Job::gpus_per_node),
+    Field::new(' ', "tres-alloc tres", "TRES_ALLOC", |job| job.tres().join(",")),
+    Field::new('f', "Feature", "FEATURES", Job::features),
+    Field::new('W', "Licenses", "LICENSES", Job::licences),
+    Field::new('h', "OverSubscribe", "OVER_SUBSCRIBE", |job| if job.info.exclusive { "NO" } else { "OK" }.into()),
+    Field::new('l', "TimeLimit", "TIME_LIMIT", |job| limit(job, 0.0)),
+    Field::new('L', "TimeLeft", "TIME_LEFT", |job| limit(job, job.info.run_time_s())),
+    Field::new('M', "TimeUsed", "TIME", |job| short(job.info.run_time_s())),
+    Field::new('V', "SubmitTime", "SUBMIT_TIME", |job| instant(Some(job.info.submit_time), "")),
+    Field::new(' ', "EligibleTime", "ELIGIBLE_TIME", |job| instant(Some(job.info.eligible_time), "")),
+    Field::new('S', "StartTime", "START_TIME", |job| instant(job.start_time(), "N/A")),
+    Field::new('e', "EndTime", "END_TIME", |job| instant(job.end_time(), "N/A")),
+    Field::new('E', "Dependency", "DEPENDENCY", Job::dependency),
+    Field::new('N', "NodeList", "NODELIST", Job::node_list),
+    Field::new('n', "ReqNodes", "REQ_NODES", |job| job.named_nodes(false)),
+    Field::new('x', "ExcNodes", "EXC_NODES", |job| job.named_nodes(true)),
+    Field::new('B', "BatchHost", "EXEC_HOST", |job| job.info.hosts.first().cloned().unwrap_or("n/a".into())),
+    Field::new('Y', "SchedNodes", "SCHEDNODES", |_| or_null("")),
+    Field::new('v', "Reservation", "RESERVATION", |_| or_null("")),
+    Field::new('Z', "WorkDir", "WORK_DIR", |job| job.info.cwd().into()),
+    Field::new('o', "Command", "COMMAND", Job::command),
+    Field::new('k', "Comment", "COMMENT", |job| or_null(job.label("comment"))),
+    Field::new('w', "WCKey", "WCKEY", |job| or_null(job.label("wckey"))),
+    Field::new(' ', "StdOut", "STDOUT", Job::stdout),
+    Field::new(' ', "StdErr", "STDERR", Job::stderr),
+    Field::new(' ', "exit_code", "EXIT_CODE", |job| job.info.signal.unwrap_or(job.info.exit_code() << 8).to_string()),
+    Field::new(' ', "RestartCnt", "RESTART_COUNT", |job| job.restarts().to_string()),
 ];
 
 impl Squeue {
@@ -136,6 +136,7 @@ impl Squeue {
         Format::of_letters(letters, FIELDS)
     }
 
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         let format = self.format()?;
         let usual = if self.start {
@@ -145,22 +146,22 @@ impl Squeue {
         };
         let mut choice = self.narrowing.with([self.jobs, self.more_jobs].concat(), self.name)?;
         let ended = !choice.states.is_empty();
-        choice.states.extend(usual.iter().filter(|_| !ended));
+        if choice.states.is_empty() {
+            choice.states.extend(usual);
+        }
         let order = self.sort.unwrap_or(if self.start { "S" } else { "" }.into());
         let details =
-            format.fields().any(|field| field.2 == "PRIORITY") || order.contains(['p', 'Q']);
+            format.fields().any(|field| field.heading == "PRIORITY") || order.contains(['p', 'Q']);
         let of_command = ["WORK_DIR", "COMMAND", "STDOUT", "STDERR"];
-        let without_commands = !format.fields().any(|field| of_command.contains(&field.2))
+        let without_commands = !format.fields().any(|field| of_command.contains(&field.heading))
             && !order.contains(['Z', 'o']);
-        let (mut jobs, not_found) = choice
-            .jobs(
-                &client,
-                v1::ListJobsRequest { ended, details, without_commands, ..Default::default() },
-            )
-            .await?;
+        let request =
+            v1::ListJobsRequest { ended, details, without_commands, ..Default::default() };
+        let (mut jobs, not_found) = choice.jobs(&client, request).await?;
         if not_found.len() == 1 && selectors(&choice.ids)?.len() == 1 {
             bail!("Invalid job id specified");
-        } else if self.array {
+        }
+        if self.array {
             jobs = jobs.into_iter().flat_map(|job| job.info.unfolded()).map(Job::from).collect();
         }
         jobs.sort_by_cached_key(|job| {

@@ -1,4 +1,4 @@
-//! Instants and durations as Slurm's commands read and print them.
+//! This module reads and prints instants and durations as Slurm's commands do.
 
 use anyhow::{Context, Result};
 use capstan_model::{TimeUnit, format_slurm_duration, parse_duration, parse_slurm_duration};
@@ -13,32 +13,33 @@ pub(super) fn instant(seconds: Option<f64>, if_none: &str) -> String {
     seconds.map_or(if_none.into(), |seconds| local_time(seconds, "%Y-%m-%dT%H:%M:%S"))
 }
 
-/// `02:00:00`, `7-00:00:00`.
+/// Formats a duration as `02:00:00` or `7-00:00:00`.
 pub(super) fn long(seconds: f64) -> String {
     format_slurm_duration(std::time::Duration::from_secs(seconds.max(0.0) as u64))
 }
 
-/// `0:06`, `2:00:00`, `7-00:00:00`.
+/// Formats a duration as `0:06`, `2:00:00` or `7-00:00:00`.
 pub(super) fn short(seconds: f64) -> String {
     let text = long(seconds);
     let clock = text.strip_prefix("00:").unwrap_or(&text);
     clock.strip_prefix('0').unwrap_or(clock).into()
 }
 
-/// A run limit in milliseconds, and 0 for none. As in Slurm it is rounded up to minutes, unless it has a unit.
+/// Reads a run limit as milliseconds, with 0 for no limit. As in Slurm the limit is rounded up to
+/// minutes, unless it has a unit.
 pub(super) fn limit_ms(text: &str) -> Result<u64> {
     if ["unlimited", "infinite", "-1"].contains(&&*text.trim().to_lowercase()) {
         return Ok(0);
     }
-    let with_unit = parse_duration(text, TimeUnit::Minutes)
-        .ok()
-        .filter(|_| text.ends_with(char::is_alphabetic));
-    match with_unit {
-        Some(limit) => Ok(capstan_api::millis(limit)),
-        None => Ok(parse_slurm_duration(text)?.as_secs().div_ceil(60) * 60_000),
+    if text.ends_with(char::is_alphabetic)
+        && let Ok(limit) = parse_duration(text, TimeUnit::Minutes)
+    {
+        return Ok(capstan_api::millis(limit));
     }
+    Ok(parse_slurm_duration(text)?.as_secs().div_ceil(60) * 60_000)
 }
 
+/// Reads a time of day.
 fn clock(text: &str) -> Option<Time> {
     let named = [("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
     if let Some((_, hour)) = named.iter().find(|(name, _)| *name == text) {
@@ -57,7 +58,7 @@ fn clock(text: &str) -> Option<Time> {
     Time::new(half.map_or(hour, |(_, hours)| hour % 12 + hours), minute, second, 0).ok()
 }
 
-/// A day, and whether it names its year.
+/// Reads a day, and also returns whether the text settles the year.
 fn day(text: &str, today: Date) -> Option<(Date, bool)> {
     let digits: String = text.chars().filter(|c| !"/.".contains(*c)).collect();
     let pair = |nth: usize| digits.get(2 * nth..2 * nth + 2)?.parse::<i8>().ok();
@@ -66,12 +67,13 @@ fn day(text: &str, today: Date) -> Option<(Date, bool)> {
         ("tomorrow", _) => (today.tomorrow().ok()?, true),
         (_, 4) => (Date::new(today.year(), pair(0)?, pair(1)?).ok()?, false),
         (_, 6) => (Date::new(2000 + i16::from(pair(2)?), pair(0)?, pair(1)?).ok()?, true),
-        _ => (text.parse().ok().filter(|_| text.len() == 10)?, true),
+        _ if text.len() == 10 => (text.parse().ok()?, true),
+        _ => return None,
     })
 }
 
-/// Reads an instant, in seconds. One that leaves out its day or year is the next such, or if it
-/// `looks_back` that of this day or year.
+/// Reads an instant, as seconds since the epoch. A text that leaves out the day or year means the
+/// next such instant; with `looks_back` it means the instant on this day or in this year.
 pub(super) fn parse_instant(text: &str, now: &ZonedDateTime, looks_back: bool) -> Result<f64> {
     let lower = text.trim().to_lowercase();
     let read = || {
@@ -103,9 +105,10 @@ pub(super) fn parse_instant(text: &str, now: &ZonedDateTime, looks_back: bool) -
                     (date.to_datetime(time), (!has_year).then(|| 1.year()))
                 }
             };
-        let then = period
-            .filter(|_| !looks_back && then < now.datetime())
-            .map_or(then, |period| then.saturating_add(period));
+        let then = match period {
+            Some(period) if !looks_back && then < now.datetime() => then.saturating_add(period),
+            _ => then,
+        };
         Some(then.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp().as_second() as f64)
     };
     read().with_context(|| {

@@ -1,14 +1,14 @@
-//! The time of `csub -b`.
+//! This module reads the begin time of `csub -b`.
 
 use anyhow::{Context, Result};
 use capstan_model::{TimeUnit, parse_duration};
 use jiff::{Timestamp, ToSpan, ZonedDateTime, civil::DateTime};
 
-/// Far enough to reach any 29 February.
+/// How many days to search for a date with no year, which is enough to reach any 29 February.
 const DAYS_AHEAD: usize = 8 * 366;
 
-/// Reads `[[[year:]month:]day:]h:m`, `+DURATION` or an ISO date and time. With no year it is the next
-/// such time, counting the present minute.
+/// Reads `[[[year:]month:]day:]h:m`, `+DURATION` or an ISO date and time. Without a year, the
+/// result is the next such time, counting the present minute.
 pub(super) fn parse(text: &str, now: &ZonedDateTime) -> Result<Timestamp> {
     if let Some(delay) = text.trim().strip_prefix('+') {
         return Ok(now.timestamp().checked_add(parse_duration(delay, TimeUnit::Minutes)?)?);

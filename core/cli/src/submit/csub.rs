@@ -1,4 +1,5 @@
-//! `csub` and `cmod`, and `bsub` and `bmod`, which differ in their wording and in how they take a command.
+//! This module implements `csub` and `cmod`, and `bsub` and `bmod`, which differ from them in
+//! wording and in how they take a command.
 
 use std::{
     ffi::OsString,
@@ -37,7 +38,8 @@ impl Syntax<Draft> {
         self.style == Style::Lsf
     }
 
-    /// The job, with the options of its script beneath those of `words`.
+    /// Reads a job's options and command. The options in `words` override the directives of the
+    /// job's script.
     fn draft(&self, words: &[OsString], may_read_stdin: bool) -> Result<(Draft, Command)> {
         let mut given = Draft::default();
         let mut operands = self.read(&mut given, words)?.to_vec();
@@ -57,11 +59,9 @@ impl Syntax<Draft> {
         };
         let mut draft = Draft::default();
         script.apply_directives(self, &mut draft);
-        // An -R on the command line takes the place of the script's, where several would add up.
-        if words[..words.len() - operands.len().min(words.len())]
-            .iter()
-            .any(|word| word.as_encoded_bytes().starts_with(b"-R"))
-        {
+        // An -R on the command line replaces the script's, although several -R options usually add up.
+        let options = &words[..words.len().saturating_sub(operands.len())];
+        if options.iter().any(|word| word.as_encoded_bytes().starts_with(b"-R")) {
             draft.options.requirement = None;
         }
         self.read(&mut draft, words)?;
@@ -74,7 +74,8 @@ impl Syntax<Draft> {
         Ok((draft, Command::Script(script.into_text())))
     }
 
-    /// The command of some operands. If the first is a script, the others are its arguments.
+    /// Makes a command of the operands. If the first operand is a script, the others are its
+    /// arguments.
     fn command(&self, words: Vec<OsString>, script: Option<Script>, draft: &mut Draft) -> Command {
         let name = words[0].display();
         if script.as_ref().is_some_and(Script::has_directives) {
@@ -99,6 +100,7 @@ impl Syntax<Draft> {
         if self.is_lsf() { joined(&words) } else { command_of(words) }
     }
 
+    /// Reads and checks one job's command line, and builds the job for the API.
     async fn job(
         &self,
         client: &Client,
@@ -114,7 +116,7 @@ impl Syntax<Draft> {
         Ok((draft, job))
     }
 
-    /// What says that the job of a draft was taken.
+    /// Returns the function that words the announcement of this draft's job, once it is accepted.
     fn announcer(&self, draft: &Draft) -> impl Fn(&v1::Submitted) -> String + use<> {
         let default = if draft.options.queues.is_empty() { "default " } else { "" };
         let manner = (draft.is_parsable, self.is_lsf());
@@ -126,6 +128,7 @@ impl Syntax<Draft> {
     }
 }
 
+/// Runs `csub` or `bsub`.
 pub(crate) async fn submit(
     syntax: &Syntax<Draft>,
     client: Client,
@@ -135,7 +138,8 @@ pub(crate) async fn submit(
     let operands = syntax.read(&mut given, &words)?;
     if let Some(result) = syntax.inform(&given) {
         return result;
-    } else if let Some(file) = &given.pack {
+    }
+    if let Some(file) = &given.pack {
         ensure!(operands.is_empty(), "-pack takes its commands from its file");
         return pack(syntax, &client, file, &words).await;
     }
@@ -145,73 +149,96 @@ pub(crate) async fn submit(
         let refusal = draft.placed(&client, &why.message).await;
         bail!("{refusal}{} Job not submitted.", if refusal.ends_with('?') { "" } else { "." });
     }
-    let (id, is_lsf) = (submitted.id, syntax.is_lsf());
+    let id = submitted.id;
+    let is_lsf = syntax.is_lsf();
     output::say(syntax.announcer(&draft)(&submitted))
         .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
     if !draft.waits && draft.interactive.is_none() {
         return Ok(0);
-    } else if is_lsf {
+    }
+    if is_lsf {
         output::complain("<<Waiting for dispatch ...>>");
     }
     if let Some(mode) = draft.interactive {
-        (!is_lsf).then(|| output::complain(format!("Job {id} is waiting to be started...")));
-        let wiring = Wiring::here(draft.stdin.is_none()).then(move |host| match is_lsf {
-            true => output::complain(format!("<<Starting on {host}>>")),
-            false => output::complain(format!("Job {id} has started on host {host}.")),
+        if !is_lsf {
+            output::complain(format!("Job {id} is waiting to be started..."));
+        }
+        let wiring = Wiring::here(draft.stdin.is_none()).when_started(move |host| {
+            if is_lsf {
+                output::complain(format!("<<Starting on {host}>>"));
+            } else {
+                output::complain(format!("Job {id} has started on host {host}."));
+            }
         });
-        Conversation::of_job(
-            &client,
-            id,
-            (mode != Interactive::Pipes).then(terminal::size),
-            wiring,
-        )
-        .hold()
-        .await?;
+        let window = (mode != Interactive::Pipes).then(terminal::size);
+        Conversation::of_job(&client, id, window, wiring).hold().await?;
     }
     let code = client.wait(id).await?;
-    (is_lsf && draft.interactive.is_none()).then(|| output::complain("<<Job is finished>>"));
+    if is_lsf && draft.interactive.is_none() {
+        output::complain("<<Job is finished>>");
+    }
     Ok(code)
 }
 
-/// Submits a job for each line of a file. A line that cannot be read stops them all.
+/// What is needed to report on one job of a pack, once the controller has answered.
+struct PackLine<F> {
+    place: capstan_model::text::Place,
+    announce: F,
+    waits: bool,
+}
+
+/// Submits a job for each line of a file. If any line cannot be read, no job is submitted.
 async fn pack(
     syntax: &Syntax<Draft>,
     client: &Client,
     file: &Path,
     shared: &[OsString],
 ) -> Result<u8> {
-    let (mut jobs, mut last_environment) = (Vec::new(), Vec::new());
-    // The jobs and bytes of the last request.
-    let mut filled = (0, 0);
+    // The jobs of each request, and their lines. `bytes` is the size of the last request.
+    let mut requests = Vec::<(Vec<v1::NewJob>, Vec<_>)>::new();
+    let mut bytes = 0;
+    let mut last_environment = Vec::new();
     let mut mistakes = Mistakes::default();
     for (place, words) in Script::read(file)?.lines_of_words() {
         let read = async {
-            let (draft, mut job) = syntax.job(client, &[shared, &words?].concat(), false).await?;
+            let (draft, job) = syntax.job(client, &[shared, &words?].concat(), false).await?;
             ensure!(draft.interactive.is_none(), "a pack cannot have an interactive job");
-            let begins_request = filled.0 == JOBS_PER_REQUEST || filled.1 > MAX_REQUEST_BYTES / 2;
-            let own = &mut job.payload.get_or_insert_default().environment;
-            job.same_environment = *own == last_environment && filled.0 > 0 && !begins_request;
-            last_environment = if job.same_environment { std::mem::take(own) } else { own.clone() };
-            filled = if begins_request { (0, 0) } else { filled };
-            filled = (filled.0 + 1, filled.1 + job.encoded_len());
-            Ok((job, (syntax.announcer(&draft), draft.waits, place.clone(), begins_request)))
+            anyhow::Ok((draft, job))
         };
-        match read.await.map_err(|error: anyhow::Error| format!("{error:#}")) {
-            Ok(job) => jobs.push(job),
+        let (draft, mut job) = match read.await {
+            Ok(read) => read,
             Err(_) if mistakes.is_full() => break,
-            Err(why) => why.lines().for_each(|line| mistakes.add(&place, line)),
+            Err(error) => {
+                for line in format!("{error:#}").lines() {
+                    mistakes.add(&place, line);
+                }
+                continue;
+            }
+        };
+        let begins_request = bytes > MAX_REQUEST_BYTES / 2
+            || requests.last().is_none_or(|(jobs, _)| jobs.len() == JOBS_PER_REQUEST);
+        if begins_request {
+            requests.push((Vec::new(), Vec::new()));
+            bytes = 0;
+        }
+        // Within a request, an environment that repeats the previous job's is not sent again.
+        let own = &mut job.payload.get_or_insert_default().environment;
+        job.same_environment = !begins_request && *own == last_environment;
+        last_environment = if job.same_environment { std::mem::take(own) } else { own.clone() };
+        bytes += job.encoded_len();
+        if let Some((jobs, lines)) = requests.last_mut() {
+            jobs.push(job);
+            lines.push(PackLine { place, announce: syntax.announcer(&draft), waits: draft.waits });
         }
     }
     ensure!(mistakes.is_empty(), "{mistakes}\nNo job was submitted.");
-    ensure!(!jobs.is_empty(), "{} lists no job", file.display());
-    let (mut code, mut awaited) = (0, Vec::new());
-    let mut jobs = jobs.into_iter().peekable();
-    while let Some(first) = jobs.next() {
-        let more = std::iter::from_fn(|| jobs.next_if(|(_, (.., begins_request))| !begins_request));
-        let (batch, notes): (_, Vec<_>) = [first].into_iter().chain(more).unzip();
-        let results = client.submit(batch).await?;
+    ensure!(!requests.is_empty(), "{} lists no job", file.display());
+    let mut code = 0;
+    let mut awaited = Vec::new();
+    for (jobs, lines) in requests {
+        let results = client.submit(jobs).await?;
         let mut announcements = Vec::new();
-        for (submitted, (announce, waits, place, _)) in results.iter().zip(notes) {
+        for (submitted, PackLine { place, announce, waits }) in results.iter().zip(lines) {
             if let Some(refusal) = &submitted.refusal {
                 output::complain(format!(
                     "{}: {place}: {refusal}. Job not submitted.",
@@ -220,7 +247,9 @@ async fn pack(
                 code = FAILED;
             } else {
                 announcements.push(announce(submitted));
-                awaited.extend(waits.then_some(submitted.id));
+                if waits {
+                    awaited.push(submitted.id);
+                }
             }
         }
         output::say_all(announcements)?;
@@ -231,21 +260,26 @@ async fn pack(
     Ok(code)
 }
 
+/// Runs `cmod` or `bmod`.
 pub(crate) async fn modify(
     syntax: &Syntax<Draft>,
     client: Client,
     Words { words }: Words,
 ) -> Result<u8> {
-    let (mut draft, mut jobs, mut rest) = (Draft::default(), Vec::new(), &words[..]);
+    let mut draft = Draft::default();
+    let mut jobs = Vec::new();
+    let mut rest = &words[..];
     while let [job, after @ ..] = syntax.read(&mut draft, rest)? {
         jobs.push(job.to_string_lossy().into_owned());
         rest = after;
     }
     if let Some(result) = syntax.inform(&draft) {
         return result;
-    } else if jobs.is_empty() || draft.options == v1::JobOptions::default() {
+    }
+    if jobs.is_empty() || draft.options == v1::JobOptions::default() {
         bail!("give what to change and a job, as in `{} -W 2h 12`", syntax.name);
-    } else if !draft.indices.is_empty() || draft.options.queues.len() > 1 {
+    }
+    if !draft.indices.is_empty() || draft.options.queues.len() > 1 {
         bail!("an array's indices cannot be changed, and a job moves to one queue");
     }
     draft.print_warnings(syntax.name);
@@ -254,12 +288,6 @@ pub(crate) async fn modify(
     } else {
         "Job <{}> has its parameters changed"
     };
-    control::act(
-        &client,
-        Filters::default().with(jobs),
-        Reach::Selected,
-        Action::Modify(draft.options),
-        done,
-    )
-    .await
+    let filter = Filters::default().with(jobs);
+    control::act(&client, filter, Reach::Selected, Action::Modify(draft.options), done).await
 }

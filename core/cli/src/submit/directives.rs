@@ -1,4 +1,4 @@
-//! The `#CSUB`, `#BSUB` and `#SBATCH` lines of a script.
+//! This module reads the `#CSUB`, `#BSUB` and `#SBATCH` lines of a script.
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
@@ -15,7 +15,8 @@ const PREFIXES: [&str; 4] = ["#CSUB", "#BSUB", "#SBATCH", "#PBS"];
 const CURLY_QUOTES: [&str; 5] = ["\u{2018}", "\u{2019}", "\u{201c}", "\u{201d}", "\u{201e}"];
 const HARD_SPACE: &str = "\u{a0}";
 
-/// The dialect of a directive, and what follows its prefix.
+/// Splits a directive into its prefix, such as `#BSUB`, and its options. Returns `None` for any
+/// other line.
 pub(super) fn directive(line: &[u8]) -> Option<(&'static str, &[u8])> {
     PREFIXES.into_iter().find_map(|known| {
         let (prefix, rest) = line.trim_ascii_start().split_at_checked(known.len())?;
@@ -24,9 +25,12 @@ pub(super) fn directive(line: &[u8]) -> Option<(&'static str, &[u8])> {
     })
 }
 
-/// Splits a directive at spaces that are not in quotes, up to a comment. Slurm lets that begin within a word.
+/// Splits a directive at spaces that are not in quotes, up to a comment. In Slurm a comment may
+/// begin within a word.
 fn words(mut line: &[u8], style: Style) -> Result<Vec<OsString>> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    let mut words = Vec::new();
+    let mut word = None::<Vec<u8>>;
+    let mut quote = None;
     while let [byte, rest @ ..] = line {
         let is_typographic =
             CURLY_QUOTES.iter().chain([&HARD_SPACE]).any(|mark| line.starts_with(mark.as_bytes()));
@@ -36,7 +40,11 @@ fn words(mut line: &[u8], style: Style) -> Result<Vec<OsString>> {
                 bail!("it has a typographic quote or space; write a plain one")
             }
             (None, b'#') if word.is_none() || style == Style::Gnu => break,
-            (None, b'"' | b'\'') => (quote, word) = (Some(*byte), Some(word.unwrap_or_default())),
+            (None, b'"' | b'\'') => {
+                quote = Some(*byte);
+                // Empty quotes still make a word.
+                word.get_or_insert_default();
+            }
             (None, b' ' | b'\t' | b'\r') => words.extend(word.take()),
             (Some(open), _) if open == *byte => quote = None,
             (None | Some(b'"'), b'\\')
@@ -51,13 +59,15 @@ fn words(mut line: &[u8], style: Style) -> Result<Vec<OsString>> {
     Ok(words.into_iter().chain(word).map(OsString::from_vec).collect())
 }
 
-/// The prefix that a comment such as `#SBTACH -n 4` was meant to have.
+/// Finds the prefix that a comment such as `#SBTACH -n 4` was meant to have.
 fn misspelt(line: &[u8], own: &[&'static str]) -> Option<&'static str> {
     let mut words = str::from_utf8(line).ok()?.split_whitespace();
     let (prefix, option) = (words.next()?, words.next()?);
     let is_alike = option.starts_with('-') && prefix[1..].chars().all(char::is_alphabetic);
-    let near = own.iter().copied().find(|known| text::is_slip(prefix, known));
-    near.filter(|_| is_alike && directive(line).is_none())
+    if !is_alike || directive(line).is_some() {
+        return None;
+    }
+    own.iter().copied().find(|known| text::is_slip(prefix, known))
 }
 
 fn apply<D: AsMut<Draft>>(
@@ -78,8 +88,8 @@ fn apply<D: AsMut<Draft>>(
 }
 
 impl Script {
-    /// Directives end at the first command, since a later one may be in a here-document. Their
-    /// mistakes are kept for [`Draft::check_directives`].
+    /// Reads a script's directives into `into`. Directives end at the first command, since a later
+    /// directive may be inside a here-document. Mistakes are kept for [`Draft::check_directives`].
     pub(crate) fn apply_directives<D: AsMut<Draft>>(&self, syntax: &Syntax<D>, into: &mut D) {
         let own = if syntax.style == Style::Gnu { &PREFIXES[2..3] } else { &PREFIXES[..2] };
         let is_own = |line: &[u8]| directive(line).is_some_and(|(prefix, _)| own.contains(&prefix));
@@ -109,9 +119,12 @@ impl Script {
                 draft.warn(format!("{place}: it is read as a comment; did you mean `{prefix}`?"));
             }
         }
-        // A script that has directives for several schedulers means each to read its own.
+        // A script that has directives for several schedulers expects each scheduler to read only
+        // its own.
         let foreign = others.iter().find_map(|(place, line)| Some((place, directive(line)?.0)));
-        if let Some((place, prefix)) = foreign.filter(|_| ours.is_empty()) {
+        if ours.is_empty()
+            && let Some((place, prefix)) = foreign
+        {
             draft.warn(format!("{place}: {} does not read {prefix} lines", syntax.name));
         }
         if let Some((place, _)) = lines.find(|(_, line)| is_own(line)) {
@@ -126,7 +139,8 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<(Draft, Vec<u8>)> {
-        let (script, mut draft) = (Script::new("job.sh", text.as_bytes())?, Draft::default());
+        let script = Script::new("job.sh", text.as_bytes())?;
+        let mut draft = Draft::default();
         script.apply_directives(&crate::submit::options::CSUB, &mut draft);
         draft.directives.mistakes.clone().into_result()?;
         Ok((draft, script.into_text()))

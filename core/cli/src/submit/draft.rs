@@ -1,4 +1,4 @@
-//! The one request that the options of every dialect fill in.
+//! This module has [`Draft`], the one job request that the options of every dialect fill in.
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
 
@@ -8,40 +8,64 @@ use capstan_api::v1::{self, payload::Command};
 use super::{environment, findings, payload_here};
 use crate::{client::Client, output};
 
+/// How an interactive job is connected to the submitter's terminal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Interactive {
+    /// The job's standard streams are pipes.
     Pipes,
+    /// The job has a pseudo-terminal.
     Terminal,
+    /// The job has a pseudo-terminal, and runs the user's shell if it is given no command.
     Shell,
 }
 
-/// What the options have said so far. A later one overrides an earlier.
+/// A job as its options have described it so far. A later option overrides an earlier option.
 #[derive(Default)]
 pub(crate) struct Draft {
+    /// The options that the API takes as they are.
     pub(crate) options: v1::JobOptions,
+    /// The indices of an array, or an empty string for a single job.
     pub(crate) indices: String,
+    /// Whether the job is submitted held.
     pub(crate) is_held: bool,
+    /// How the job is connected to this terminal, if it is interactive.
     pub(crate) interactive: Option<Interactive>,
+    /// How the job's slots divide into Slurm's tasks.
     pub(crate) tasks: v1::Tasks,
+    /// The signal to send ahead of the run limit.
     pub(crate) warning: Option<v1::Warning>,
-    /// Each with whether to overwrite it.
+    /// The file for standard output, and whether to overwrite it.
     pub(crate) stdout: Option<(PathBuf, bool)>,
+    /// The file for standard error, and whether to overwrite it.
     pub(crate) stderr: Option<(PathBuf, bool)>,
+    /// The file for standard input.
     pub(crate) stdin: Option<OsString>,
+    /// The job's working directory, which may be relative to the submitter's.
     pub(crate) cwd: Option<PathBuf>,
+    /// A shell line to run before the job's command.
     pub(crate) pre_exec: Option<OsString>,
+    /// The shell whose login files make the job's environment.
     pub(crate) login_shell: Option<OsString>,
+    /// The arguments of the job's script.
     pub(crate) arguments: Vec<OsString>,
     /// Lists that change the environment, as `-env` takes them.
     pub(crate) environment: Vec<OsString>,
-    /// The option that asks for whole hosts where its queue allows that, and what it gets where not.
+    /// The option that asked for whole hosts, and the words that say what the job gets instead if
+    /// its queue takes no exclusive jobs.
     pub(crate) whole_hosts: Option<(&'static str, &'static str)>,
+    /// Whether the command waits for the job to end.
     pub(crate) waits: bool,
+    /// Whether the command prints only the job's id.
     pub(crate) is_parsable: bool,
+    /// The file of `-pack`, which lists a job on each line.
     pub(crate) pack: Option<PathBuf>,
+    /// The mistakes in the script's directives, and the line that gave each name.
     pub(crate) directives: findings::Findings,
+    /// The warnings that have not been printed yet.
     pub(crate) warnings: Vec<String>,
+    /// Whether `--help` was given.
     pub(crate) wants_help: bool,
+    /// Whether `--version` was given.
     pub(crate) wants_version: bool,
 }
 
@@ -52,19 +76,22 @@ impl AsMut<Self> for Draft {
 }
 
 impl Draft {
+    /// Adds a warning, unless the draft has it already.
     pub(crate) fn warn(&mut self, warning: String) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }
 
+    /// Prints and forgets the warnings. `command` is the name that begins each line.
     pub(crate) fn print_warnings(&mut self, command: &str) {
-        self.warnings
-            .drain(..)
-            .for_each(|warning| output::complain(format!("{command}: warning: {warning}")));
+        for warning in self.warnings.drain(..) {
+            output::complain(format!("{command}: warning: {warning}"));
+        }
     }
 
-    /// Settles what depends on the cluster.
+    /// Settles the options that depend on the cluster: a job gets whole hosts only if its queue
+    /// takes exclusive jobs.
     pub(crate) async fn consult(&mut self, client: &Client) -> Result<()> {
         if !self.indices.is_empty() && self.options.dependency().contains("[*]") {
             self.warn(
@@ -72,10 +99,10 @@ impl Draft {
                     .into(),
             );
         }
-        let Some((option, otherwise)) = self.whole_hosts.filter(|_| !self.options.exclusive())
-        else {
+        let Some((option, otherwise)) = self.whole_hosts else { return Ok(()) };
+        if self.options.exclusive() {
             return Ok(());
-        };
+        }
         let is_first = |queue: &v1::QueueInfo| {
             self.options.queues.first().map_or(queue.is_default, |name| *name == queue.name)
         };
@@ -89,6 +116,7 @@ impl Draft {
         Ok(())
     }
 
+    /// Builds the job for the API, with this process's directory, umask and environment.
     pub(crate) fn job(&self, command: Command, dialect: v1::Dialect) -> Result<v1::NewJob> {
         if self.interactive.is_some() && (self.stdout.is_some() || self.stderr.is_some()) {
             bail!("an interactive job writes to this terminal, so it takes no -o or -e");

@@ -1,34 +1,40 @@
-//! A job's environment: the submitter's, as `-env`, `--export` and `-L` change it.
+//! This module makes a job's environment from the submitter's, as `-env`, `--export` and `-L` ask.
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use anyhow::{Result, ensure};
 use capstan_model::variable_name;
 
-/// What a job keeps when it is to start afresh.
+/// The variables that a job keeps even when it asks for none of the submitter's.
 const ESSENTIAL: [&[u8]; 4] = [b"HOME", b"USER", b"LOGNAME", b"TERM"];
 
+/// Returns this process's variables, each as `NAME=VALUE`.
 pub(crate) fn current() -> Vec<Vec<u8>> {
     std::env::vars_os()
         .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='))
         .collect()
 }
 
-/// Leaves out what describes the job that this process is part of, which would be false of a new one.
+/// Removes the variables that describe the job in which this process runs, because they would be
+/// false for a new job.
 pub(super) fn without_job(mut own: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     let has = |name: &str| own.iter().any(|variable| variable_name(variable) == name.as_bytes());
     let mut stale = vec!["CB_STEPS=", "CB_JOBINDEX_"];
     if has("SLURM_JOB_ID") {
         stale.extend(["SLURM_", "SLURMD_", "HOSTNAME=", "ENVIRONMENT=BATCH"]);
     }
-    stale.extend(has("LSB_JOBID").then_some("LSB_"));
+    if has("LSB_JOBID") {
+        stale.push("LSB_");
+    }
     own.retain(|variable| !stale.iter().any(|start| variable.starts_with(start.as_bytes())));
     own
 }
 
 /// Splits at commas that are not in quotes, and drops the quotes.
 fn items(list: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let (mut items, mut item, mut quote) = (Vec::new(), Vec::new(), None);
+    let mut items = Vec::new();
+    let mut item = Vec::new();
+    let mut quote = None;
     for &byte in list.trim_ascii_end() {
         match (quote, byte) {
             (None, b'\'' | b'"') => quote = Some(byte),
@@ -46,13 +52,13 @@ fn items_of_all(lists: &[OsString]) -> Result<Vec<Vec<u8>>> {
     Ok(lists.iter().map(|list| items(list.as_bytes())).collect::<Result<Vec<_>>>()?.concat())
 }
 
-/// The words of the lists, and the names of the variables that they set.
+/// Returns the words of the lists, with each `NAME=VALUE` cut down to its name.
 pub(crate) fn names(lists: &[OsString]) -> Result<Vec<Vec<u8>>> {
     Ok(items_of_all(lists)?.iter().map(|item| variable_name(item).trim_ascii().to_vec()).collect())
 }
 
-/// It starts from all of `own`, unless a list says `none` or names variables to keep, or a login
-/// shell is to make the rest.
+/// Applies `-env` lists to the variables in `own`. The result starts from all of `own`, unless a
+/// list says `none` or names the variables to keep, or a login shell is to make the rest.
 pub(crate) fn changed(
     own: Vec<Vec<u8>>,
     lists: &[OsString],

@@ -1,4 +1,5 @@
-//! The mistakes in a script's directives, with those that only the cluster can find.
+//! This module collects the mistakes in a script's directives, including the names that the cluster
+//! does not know.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tonic::Code;
 use super::Draft;
 use crate::{client::Client, slurm};
 
-/// A script that has mistakes anyway waits no longer than this for its names to be looked up.
+/// How long a script that will be refused anyway waits for its names to be looked up.
 const NAMES_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What reading a script's directives has shown, besides their options.
@@ -25,7 +26,7 @@ pub(crate) struct Findings {
     pub(super) origins: Vec<((&'static str, String), Place)>,
 }
 
-/// The names among a job's options that only the cluster can check, each after its kind.
+/// Lists the names in a job's options that only the cluster can check, as pairs of kind and name.
 pub(super) fn cluster_names(options: &JobOptions) -> Vec<(&'static str, String)> {
     let queues = options.queues.iter().map(|name| ("queue", name));
     let hosts = options.hosts.iter().flat_map(|hosts| &hosts.names).map(|name| ("host", name));
@@ -37,7 +38,8 @@ pub(super) fn cluster_names(options: &JobOptions) -> Vec<(&'static str, String)>
     named.map(|(kind, name)| (kind, name.clone())).chain(resources).collect()
 }
 
-/// Why the cluster has no such thing, if it says that it has none.
+/// Looks a name up, and returns a message if the cluster says that it has no such thing. A failed
+/// call returns `None`.
 async fn absence(client: &Client, kind: &str, name: &str) -> Option<String> {
     let column = async |entity: &str, field: &str| {
         let (_, rows) =
@@ -67,28 +69,32 @@ async fn absence(client: &Client, kind: &str, name: &str) -> Option<String> {
 }
 
 impl Draft {
-    /// The names that directives gave and that nothing has overridden, the last first.
+    /// Returns the names that directives gave and that no later option has overridden, the last
+    /// first.
     fn names_of_directives(&self) -> impl Iterator<Item = &((&'static str, String), Place)> {
         let current = cluster_names(&self.options);
         self.directives.origins.iter().rev().filter(move |(name, _)| current.contains(name))
     }
 
-    /// Fails with all the mistakes in the directives, if there are any. The job will not reach the
-    /// controller, so its names are looked up here.
+    /// Fails with all the mistakes in the directives, if there are any. Such a job never reaches
+    /// the controller, so its names are looked up here, to report every mistake at once.
     pub(crate) async fn check_directives(&mut self, client: &Client, command: &str) -> Result<()> {
         let mut mistakes = std::mem::take(&mut self.directives.mistakes);
         if mistakes.is_empty() {
             return Ok(());
         }
         self.print_warnings(command);
-        self.absences(client).await.iter().for_each(|(place, why)| mistakes.add(place, why));
+        for (place, why) in self.absences(client).await {
+            mistakes.add(place, why);
+        }
         Err(mistakes.into())
     }
 
-    /// What the directives name and the cluster does not have, as far as it answers.
+    /// Lists the names in the directives that the cluster does not have, as far as the cluster
+    /// answers in time.
     async fn absences(&self, client: &Client) -> Vec<(&Place, String)> {
-        let (hasty, mut found) =
-            (Client::with_patience(client.dir.clone(), Duration::ZERO), Vec::new());
+        let hasty = Client::with_patience(client.dir.clone(), Duration::ZERO);
+        let mut found = Vec::new();
         let ask = async {
             for ((kind, name), place) in self.names_of_directives() {
                 found.extend(absence(&hasty, kind, name).await.map(|why| (place, why)));
@@ -98,14 +104,19 @@ impl Draft {
         found
     }
 
-    /// The controller's refusal, after the place of the directive whose name it is about. That stops at
-    /// the first, so if the directives have several names that are wrong, all are given.
+    /// Prefixes the controller's refusal with the place of the directive whose name it is about.
+    /// The controller stops at the first wrong name, so if the directives have several wrong names,
+    /// all of them are listed instead.
     pub(crate) async fn placed(&self, client: &Client, refusal: &str) -> String {
         if let all @ [_, _, ..] = &self.absences(client).await[..] {
             let mut mistakes = Mistakes::default();
-            all.iter().for_each(|(place, why)| mistakes.add(place, why));
+            for (place, why) in all {
+                mistakes.add(place, why);
+            }
             return mistakes.to_string();
         }
+        // No field of a refusal says which name it is about, so the name is taken from its words.
+        // If the words change, only the place is lost.
         let (cause, subject) = refusal.split_once('`').unwrap_or_default();
         let subject = subject.split('`').next().unwrap_or_default();
         let is_about = |((kind, name), _): &&((&str, String), Place)| {

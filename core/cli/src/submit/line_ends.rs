@@ -1,4 +1,5 @@
-//! The line ends of a script. A shell takes a CR for part of a command, but data may need its own.
+//! This module converts a script's line ends to LF. A shell takes a CR for part of a command, but
+//! data inside the script may need to keep its CRs.
 
 /// A script with LF at the end of its lines.
 pub(super) struct Mended {
@@ -15,8 +16,9 @@ fn may_begin_data(line: &[u8]) -> bool {
     !line.starts_with(b"#") && (has_here || b"'\"".iter().any(is_open))
 }
 
-/// The first line shows how an editor ended every line. Any other CR is dropped only until data may
-/// begin. A script with binary data in it, such as an installer, is left alone.
+/// Converts the line ends of a script. The first line shows how the editor ended every line, and
+/// that ending is always dropped. Any further CR is dropped only up to the point where data may
+/// begin. A script that holds binary data, such as an installer, is left alone.
 pub(super) fn mend(bytes: &[u8]) -> Mended {
     if bytes.contains(&0) {
         return Mended { text: bytes.into(), doubtful_line: None };
@@ -24,12 +26,13 @@ pub(super) fn mend(bytes: &[u8]) -> Mended {
     let end = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     let mut lines: Vec<_> = bytes.split(|byte| *byte == end).collect();
     let returns = |line: &[u8]| line.iter().rev().take_while(|byte| **byte == b'\r').count();
-    let (usual, mut is_code) = (returns(lines[0]), true);
+    let usual = returns(lines[0]);
+    let mut is_code = true;
     for line in &mut lines {
         is_code &= !may_begin_data(line);
         let dropped = if is_code { returns(line) } else { returns(line).min(usual) };
         *line = &line[..line.len() - dropped];
-        // What the shell never reaches may be a payload.
+        // Lines that the shell never reaches may be data.
         is_code &= !line.starts_with(b"exit") && !line.starts_with(b"exec ");
     }
     let doubtful_line = lines.iter().position(|line| line.ends_with(b"\r")).map(|nth| nth + 1);

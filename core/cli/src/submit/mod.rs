@@ -1,4 +1,5 @@
-//! Submitting jobs: what every dialect shares, and `csub`, `bsub`, `cmod` and `bmod`.
+//! This module has the native and LSF commands that submit and modify jobs: `csub`, `bsub`, `cmod`
+//! and `bmod`.
 
 mod begin;
 mod csub;
@@ -28,7 +29,7 @@ pub(crate) use draft::{Draft, Interactive};
 pub(crate) use script::Script;
 use table::put;
 
-/// Arguments that are read by a table of options.
+/// The raw arguments of a command that parses them by an option table.
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Words {
@@ -36,22 +37,24 @@ pub(crate) struct Words {
     pub(crate) words: Vec<OsString>,
 }
 
+/// Returns the user's shell, from `SHELL`.
 pub(crate) fn user_shell() -> OsString {
     std::env::var_os("SHELL").unwrap_or("/bin/sh".into())
 }
 
-/// The text of a file that lists hosts.
+/// Reads a file that lists hosts.
 pub(crate) fn read_host_file(path: &Path) -> Result<String> {
     let read = || anyhow::Ok(capstan_model::text::decode(&fs::read(path)?)?);
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Words as LSF takes them: joined into a line for the shell.
+/// Joins words into one line for the shell, as LSF does.
 pub(crate) fn joined(words: &[OsString]) -> Command {
     Command::Shell(words.join(" ".as_ref()).into_vec())
 }
 
-/// One operand is a shell line, and several are a program and its exact arguments.
+/// Makes a native command: one operand is a shell line, and several operands are a program and its
+/// exact arguments.
 pub(crate) fn command_of(mut words: Vec<OsString>) -> Command {
     match words.len() {
         1 => Command::Shell(words.remove(0).into_vec()),
@@ -59,20 +62,20 @@ pub(crate) fn command_of(mut words: Vec<OsString>) -> Command {
     }
 }
 
-/// The working directory as the shell names it. Through an automounter, that is the name which
-/// works on other hosts.
+/// Returns the working directory as the shell names it. Under an automounter, only that name works
+/// on other hosts.
 pub(crate) fn working_directory() -> Result<PathBuf> {
     let identity = |dir: &Path| fs::metadata(dir).map(|found| (found.dev(), found.ino())).ok();
     let named = std::env::var_os("PWD")
         .map(PathBuf::from)
         .filter(|dir| dir.is_absolute() && identity(dir) == identity(Path::new(".")));
-    named.map_or_else(
-        || std::env::current_dir().context("the working directory cannot be found"),
-        Ok,
-    )
+    match named {
+        Some(dir) => Ok(dir),
+        None => std::env::current_dir().context("the working directory cannot be found"),
+    }
 }
 
-/// A command in this process's directory, umask and environment.
+/// Makes a payload that runs a command with this process's directory, umask and environment.
 pub(crate) fn payload_here(command: Command) -> Result<v1::Payload> {
     let mask = umask(Mode::empty());
     umask(mask);

@@ -1,4 +1,4 @@
-//! The options of `csub` and `cmod`, which are those of `bsub` and `bmod` too.
+//! This module declares `csub`, `bsub`, `cmod` and `bmod`, which share one table of options.
 
 use capstan_api::v1;
 
@@ -154,10 +154,8 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> Result<(Draft, usize)> {
-        let (words, mut draft): (Vec<_>, _) = (
-            shlex::split(line).unwrap().into_iter().map(OsString::from).collect(),
-            Draft::default(),
-        );
+        let words: Vec<_> = shlex::split(line).unwrap().into_iter().map(OsString::from).collect();
+        let mut draft = Draft::default();
         let operands = CSUB.read(&mut draft, &words)?.len();
         Ok((draft, operands))
     }
@@ -208,10 +206,8 @@ mod tests {
     #[test]
     fn bsub_joins_letters_and_values_and_has_lsfs_names_for_resources() {
         let line = "-HKqnight -Jx -eo e -R'rusage[mem=2:ngpus_physical=2:tmp=1G]' -R span[block=2] -nnodes 3 -G g";
-        let (words, mut draft): (Vec<_>, _) = (
-            shlex::split(line).unwrap().into_iter().map(OsString::from).collect(),
-            Draft::default(),
-        );
+        let words: Vec<_> = shlex::split(line).unwrap().into_iter().map(OsString::from).collect();
+        let mut draft = Draft::default();
         assert!(BSUB.read(&mut draft, &words).unwrap().is_empty() && draft.is_held && draft.waits);
         assert_eq!(
             (&*draft.options.queues[0], draft.options.name(), draft.stderr),

@@ -1,4 +1,4 @@
-//! Job scripts and packs, as people save them.
+//! This module reads job scripts and `-pack` files, however an editor saved them.
 
 use std::{
     ffi::OsString,
@@ -15,12 +15,14 @@ use super::{Draft, directives::directive, line_ends};
 
 const MAX_BYTES: u64 = 8 << 20;
 
+/// The text of a script, with its byte order mark dropped and its line ends converted.
 pub(crate) struct Script {
     file: Place,
     text: Vec<u8>,
-    /// A line whose CR is kept.
+    /// The first line whose CR was kept, because the CR may be data.
     doubtful_line: Option<usize>,
-    /// Whether its path would be a command, but for a byte order mark or line ends.
+    /// Whether the script's path would run as a command, but for a byte order mark or CRLF line
+    /// ends.
     pub(super) is_unfit_command: bool,
 }
 
@@ -29,9 +31,10 @@ fn is_runnable(path: &Path) -> bool {
 }
 
 impl Script {
-    /// Drops a byte order mark, and mends the line ends.
+    /// Reads a script, drops its byte order mark, and converts its line ends.
     pub(super) fn new(name: impl std::fmt::Display, source: impl Read) -> Result<Self> {
-        let (file, mut bytes) = (Place::file(name), Vec::new());
+        let file = Place::file(name);
+        let mut bytes = Vec::new();
         source
             .take(MAX_BYTES + 1)
             .read_to_end(&mut bytes)
@@ -42,30 +45,37 @@ impl Script {
         Ok(Self { file, text, doubtful_line, is_unfit_command: false })
     }
 
+    /// Reads a script from standard input. Fails if the script is blank.
     pub(crate) fn from_stdin() -> Result<Self> {
         let script = Self::new("standard input", io::stdin())?;
         ensure!(!script.is_blank(), "give a command, or a script as a file or on standard input");
         Ok(script)
     }
 
+    /// Reads a script from a file.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let name = path.display();
         Self::new(&name, File::open(path).with_context(|| format!("cannot read {name}"))?)
     }
 
-    /// The script in the file that an operand names: one with directives, or one that the shell
-    /// could not run by that name or as it is saved. Anything else is a command.
+    /// Reads the file that an operand names, if that file is to be submitted as a script: it has
+    /// directives, or the shell could not run it by that name or as it is saved. Returns `None` for
+    /// any other operand, which is a command.
     pub(crate) fn named_by(path: &Path) -> Result<Option<Self>> {
         let is_small = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= MAX_BYTES);
-        let bytes = is_small.then(|| fs::read(path).ok()).flatten();
-        let Some(bytes) = bytes.filter(|bytes| !bytes.starts_with(b"\x7fELF")) else {
+        if !is_small {
             return Ok(None);
-        };
+        }
+        let Ok(bytes) = fs::read(path) else { return Ok(None) };
+        if bytes.starts_with(b"\x7fELF") {
+            return Ok(None);
+        }
         let is_path = path.as_os_str().as_encoded_bytes().contains(&b'/');
-        let shell_finds_it = match is_path {
-            true => is_runnable(path),
-            false => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-                .any(|dir| is_runnable(&dir.join(path))),
+        let shell_finds_it = if is_path {
+            is_runnable(path)
+        } else {
+            std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+                .any(|dir| is_runnable(&dir.join(path)))
         };
         let mut script = match Self::new(path.display(), &bytes[..]) {
             Err(_) if shell_finds_it && !is_path => return Ok(None),
@@ -81,14 +91,17 @@ impl Script {
         lines.zip(1..).map(|(line, number)| (self.file.at(number), line))
     }
 
+    /// Whether the script holds nothing but white space.
     pub(super) fn is_blank(&self) -> bool {
         self.text.trim_ascii().is_empty()
     }
 
+    /// Whether any line is a directive, for any scheduler.
     pub(crate) fn has_directives(&self) -> bool {
         self.lines().any(|(_, line)| directive(line).is_some())
     }
 
+    /// Warns if a line keeps a CR that may be data.
     pub(super) fn warn_of_line_ends(&self, draft: &mut Draft) {
         if let Some(line) = self.doubtful_line {
             draft.warn(format!(
@@ -98,7 +111,7 @@ impl Script {
         }
     }
 
-    /// Each line that is not blank or a comment, with its place.
+    /// Splits each line that is not blank or a comment into words, and returns it with its place.
     pub(crate) fn lines_of_words(&self) -> impl Iterator<Item = (Place, Result<Vec<OsString>>)> {
         let words = |line: &[u8]| {
             let line = line.strip_suffix(b"\r").unwrap_or(line);
@@ -110,6 +123,7 @@ impl Script {
             .filter(|(_, words): &(_, Result<_>)| !words.as_ref().is_ok_and(Vec::is_empty))
     }
 
+    /// Returns the script's text, as the job will run it.
     pub(crate) fn into_text(self) -> Vec<u8> {
         self.text
     }

@@ -1,4 +1,4 @@
-//! The values of the options of `csub` and `bsub`.
+//! This module reads the values of the options of `csub` and `bsub`.
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1;
@@ -8,25 +8,30 @@ use capstan_model::{
 
 use super::{Draft, put};
 
+/// Reads a count of at least 1. `of_what` names the things counted, for the error message.
 pub(crate) fn count(text: &str, of_what: &str) -> Result<u32> {
     let number = text.trim().parse().ok().filter(|number| *number > 0);
     number.with_context(|| format!("`{text}` is not a number of {of_what}, from 1"))
 }
 
+/// Reads a signed adjustment of priority, such as a nice value.
 pub(crate) fn adjustment(text: &str) -> Result<i32> {
     text.trim().parse().ok().with_context(|| format!("`{text}` is not a whole number in range"))
 }
 
+/// Sets a draft's queues from a list.
 pub(crate) fn queues(draft: &mut Draft, text: &str) -> Result<()> {
     draft.options.queues = names::split_list(text).map(String::from).collect();
     Ok(())
 }
 
+/// Reads how many elements of an array may run at once.
 pub(crate) fn array_limit(text: &str) -> Result<u32> {
     count(text, "elements that may run at once")
 }
 
-/// Brackets that hold anything but numbers, as in `build[x86]`, are part of the name.
+/// Reads `-J`: a name, which may end in an array's indices and limit. Brackets that hold anything
+/// but numbers, as in `build[x86]`, are part of the name.
 pub(super) fn name(draft: &mut Draft, text: &str) -> Result<()> {
     let (rest, limit) = match text.rsplit_once('%') {
         Some((rest, limit)) if rest.is_empty() || rest.ends_with(']') => {
@@ -40,8 +45,8 @@ pub(super) fn name(draft: &mut Draft, text: &str) -> Result<()> {
         .unwrap_or((rest, ""));
     draft.indices =
         if indices.is_empty() { String::new() } else { indices.parse::<Indices>()?.to_string() };
-    (draft.options.name, draft.options.array_limit) =
-        (Some(name.into()).filter(|_| !name.is_empty()), limit);
+    draft.options.name = if name.is_empty() { None } else { Some(name.into()) };
+    draft.options.array_limit = limit;
     Ok(())
 }
 
@@ -53,11 +58,12 @@ pub(super) fn label(draft: &mut Draft, text: &str) -> Result<()> {
 
 pub(super) fn slots(draft: &mut Draft, text: &str) -> Result<()> {
     let (least, most) = text.split_once(',').unwrap_or((text, text));
-    let (least, most) = (count(least, "slots")?, count(most, "slots")?);
+    let least = count(least, "slots")?;
+    let most = count(most, "slots")?;
     ensure!(least <= most, "the smaller number comes first");
-    (least < most).then(|| {
-        draft.warn(format!("-n {text}: a job has a fixed number of slots, so it gets {least}"))
-    });
+    if least < most {
+        draft.warn(format!("-n {text}: a job has a fixed number of slots, so it gets {least}"));
+    }
     put(&mut draft.options.slots, least)
 }
 
@@ -68,7 +74,7 @@ pub(super) fn whole_hosts(draft: &mut Draft, text: &str) -> Result<()> {
     requirement(draft, &format!("span[hosts={hosts}]"))
 }
 
-/// One item of LSF's `rusage[]`, as a requirement in Capstan's names.
+/// Translates one item of LSF's `rusage[]` into a requirement with Capstan's names.
 fn reservation(draft: &mut Draft, item: &str) -> String {
     match item.split_once('=').map(|(name, amount)| (name.trim(), amount.trim())) {
         Some(("ngpus_physical" | "ngpus_excl_p", amount)) if !amount.contains('/') => {
@@ -91,17 +97,19 @@ fn reservation(draft: &mut Draft, item: &str) -> String {
     }
 }
 
+/// Reads `-R`, and merges it with the requirement so far. The later requirement wins a conflict.
 pub(super) fn requirement(draft: &mut Draft, text: &str) -> Result<()> {
-    let (mut translated, mut rest) = (String::new(), text);
-    while let Some((before, (body, after))) =
-        rest.split_once("rusage[").and_then(|(before, on)| Some((before, on.split_once(']')?)))
+    let mut translated = String::new();
+    let mut rest = text;
+    while let Some((before, inside)) = rest.split_once("rusage[")
+        && let Some((body, after)) = inside.split_once(']')
     {
         translated += before;
         translated.extend(body.split([':', ',']).map(|item| reservation(draft, item)));
         rest = after;
     }
-    let (earlier, later): (Requirement, Requirement) =
-        (draft.options.requirement().parse()?, (translated + rest).parse()?);
+    let earlier: Requirement = draft.options.requirement().parse()?;
+    let later: Requirement = (translated + rest).parse()?;
     if draft.whole_hosts.is_some() && earlier.span.zip(later.span).is_some_and(|(a, b)| a != b) {
         draft.warn("-nnodes and span[] disagree, and the later one holds".into());
     }
@@ -127,7 +135,8 @@ pub(super) fn gpus(draft: &mut Draft, text: &str) -> Result<()> {
 
 pub(super) fn milliseconds(text: &str) -> Result<u64> {
     let limit = capstan_api::millis(parse_duration(text, TimeUnit::Minutes)?);
-    Some(limit).filter(|ms| *ms > 0).context("it must be more than 0")
+    ensure!(limit > 0, "it must be more than 0");
+    Ok(limit)
 }
 
 pub(super) fn memory_limit(draft: &mut Draft, text: &str) -> Result<()> {
@@ -146,7 +155,7 @@ pub(super) fn dependency(draft: &mut Draft, text: &str) -> Result<()> {
     put(&mut draft.options.dependency, text)
 }
 
-/// The warning that `-wa` and `-wt` each give a part of.
+/// Returns the warning signal, of which `-wa` and `-wt` each set a part.
 pub(super) fn warning(draft: &mut Draft) -> &mut v1::Warning {
     draft.warning.get_or_insert(v1::Warning {
         signal: nix::libc::SIGURG,

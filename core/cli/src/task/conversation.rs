@@ -1,4 +1,5 @@
-//! The command's end of a task's streams. It connects again for as long as the job lasts.
+//! This module is the command's end of a task's streams. A session reconnects for as long as the
+//! job lasts.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -22,18 +23,20 @@ use crate::{
     terminal::{self, RawMode},
 };
 
-/// The task's host takes a longer silence to mean that nobody is waiting for its output.
+/// How often a session sends an empty frame. The task's host takes a longer silence to mean that
+/// nobody is waiting for the task's output.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
+/// Carries the input, output and signals of one task, or of an interactive job's command.
 pub(crate) struct Conversation {
     client: Client,
     attach: v1::Attach,
     has_terminal: bool,
     window: Window,
-    /// The present connection, or one that leads nowhere.
+    /// The sender of the present connection. Before the first connection it leads nowhere.
     outgoing: mpsc::UnboundedSender<v1::Frame>,
     wiring: Wiring,
-    /// Frames that have been received and not yet dealt with.
+    /// The number of output frames that have been received and not yet written.
     unwritten: usize,
     has_started: bool,
     has_ended_input: bool,
@@ -43,7 +46,7 @@ pub(crate) struct Conversation {
 
 type Signals = mpsc::UnboundedReceiver<i32>;
 
-/// Why a connection was left.
+/// Why a connection ended.
 enum Parting {
     Finished,
     Broken(Status),
@@ -51,7 +54,8 @@ enum Parting {
 }
 
 impl Conversation {
-    /// With the command of an interactive job, which has a terminal if it is given a size.
+    /// Makes a session with the command of an interactive job. The command gets a terminal if
+    /// `window` gives a size.
     pub(crate) fn of_job(
         client: &Client,
         id: u64,
@@ -62,7 +66,8 @@ impl Conversation {
         Self::new(client, attach, v1::Start { window, ..Default::default() }, wiring)
     }
 
-    /// With a new task on one of a job's hosts, or on its first if `host` is empty.
+    /// Makes a session with a new task on one of a job's hosts, or on the job's first host if
+    /// `host` is empty.
     pub(crate) fn of_task(
         client: &Client,
         job: JobRef,
@@ -71,16 +76,13 @@ impl Conversation {
         wiring: Wiring,
     ) -> Self {
         let task = RandomState::new().hash_one(std::process::id()).max(1);
-        Self::new(
-            client,
-            v1::Attach { job: Some(job.into()), task, host: host.into() },
-            start,
-            wiring,
-        )
+        let attach = v1::Attach { job: Some(job.into()), task, host: host.into() };
+        Self::new(client, attach, start, wiring)
     }
 
     fn new(client: &Client, attach: v1::Attach, start: v1::Start, wiring: Wiring) -> Self {
-        let (has_terminal, mut window) = (start.window.is_some(), Window::default());
+        let has_terminal = start.window.is_some();
+        let mut window = Window::default();
         window.send(Body::Start(start));
         Self {
             client: client.clone(),
@@ -105,10 +107,11 @@ impl Conversation {
         self.attach.task == 0
     }
 
-    /// Holds the task's streams until it ends, or for an interactive job until that does. Gives the
-    /// task's exit code, unless the job ended first.
+    /// Carries the streams until the task ends, or until an interactive job ends. Returns the
+    /// task's exit code, or `None` if the job ended first.
     pub(crate) async fn hold(mut self) -> Result<Option<u8>> {
-        let (mut signals, has_cluster) = (self.wiring.take_signals()?, self.client.has_socket());
+        let mut signals = self.wiring.take_signals()?;
+        let has_cluster = self.client.has_socket();
         loop {
             match self.connect(&mut signals).await {
                 Parting::Broken(status) if has_cluster && self.tries_again_after(&status) => {
@@ -132,7 +135,8 @@ impl Conversation {
         Ok(self.exit_code)
     }
 
-    /// A task that runs already is not given up because its user is at a limit for the moment.
+    /// Whether to reconnect after a failure. A running task is not given up just because its user
+    /// is at a request limit for the moment.
     fn tries_again_after(&self, status: &Status) -> bool {
         is_passing(status) || (self.has_started && status.code() == Code::ResourceExhausted)
     }
@@ -174,6 +178,7 @@ impl Conversation {
         Parting::Finished
     }
 
+    /// Sends a frame that is not numbered, and so is not repeated after a reconnection.
     fn note(&self, body: Option<Body>) {
         _ = self.outgoing.send(self.window.note(body));
     }
@@ -183,7 +188,8 @@ impl Conversation {
         _ = self.outgoing.send(self.window.send(Body::Input(bytes)));
     }
 
-    /// The exit code is acknowledged only with the last of the output, which comes before it.
+    /// Acknowledges the frames that have been written. The exit code is acknowledged only with the
+    /// last of the output, which comes before it.
     fn acknowledge(&mut self) {
         let waiting = self.unwritten + usize::from(self.unwritten > 0 && self.exit_code.is_some());
         _ = self.outgoing.send(self.window.acknowledge(waiting));
@@ -192,7 +198,9 @@ impl Conversation {
     fn receive(&mut self, frame: v1::Frame) {
         match self.window.receive(frame) {
             Some(Body::Attach(_)) => {
-                self.window.replay().for_each(|frame| _ = self.outgoing.send(frame))
+                for frame in self.window.replay() {
+                    _ = self.outgoing.send(frame);
+                }
             }
             Some(Body::Started(host)) => self.begin(&host),
             Some(Body::Stdout(bytes)) => {
@@ -209,24 +217,25 @@ impl Conversation {
 
     fn begin(&mut self, host: &str) {
         self.has_started = true;
-        self.wiring.on_start.drain(..).for_each(|tell| tell(host));
+        for callback in self.wiring.on_start.drain(..) {
+            callback(host);
+        }
         if self.has_terminal {
             self.raw_mode = RawMode::enter();
             self.note(Some(Body::Window(terminal::size())));
         }
     }
 
-    /// An interrupt goes to the running command. Any other signal ends an interactive job.
+    /// Forwards a signal. SIGINT goes to the running command; any other signal also kills an
+    /// interactive job.
     async fn pass_on(&mut self, signal: i32) {
         let is_running = self.has_started && self.exit_code.is_none();
         if !self.is_whole_job() || is_running {
             self.note(Some(Body::Signal(signal)));
         }
         if self.is_whole_job() && (signal != SIGINT || !is_running) {
-            _ = self
-                .client
-                .control(vec![self.job().to_string()], Action::Kill(v1::Kill::default()))
-                .await;
+            let kill = Action::Kill(v1::Kill::default());
+            _ = self.client.control(vec![self.job().to_string()], kill).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `claunch` and `blaunch`.
+//! This module implements `claunch` and `blaunch`, which run a command on the hosts of a job.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -47,14 +47,12 @@ impl Claunch {
         if is_lsf && list.is_none() {
             let found = client.jobs_named(vec![job.to_string()], false).await?.jobs;
             let seats = found.first().map_or(&[][..], |job| &job.allocation);
-            let by_slot = || {
-                seats
-                    .iter()
-                    .map(|seat| format!("{} ", seat.host).repeat(seat.slots as usize))
-                    .collect()
-            };
-            list = (!seats.is_empty() && seats.iter().all(|seat| self.words[0] != *seat.host))
-                .then(by_slot);
+            // Unless its first word is one of the job's hosts, `blaunch` runs once for each slot.
+            if !seats.is_empty() && seats.iter().all(|seat| self.words[0] != *seat.host) {
+                let by_slot =
+                    seats.iter().map(|seat| format!("{} ", seat.host).repeat(seat.slots as usize));
+                list = Some(by_slot.collect());
+            }
         }
         let reads_input = !self.no_input && list.is_none();
         let list = list.unwrap_or_else(|| self.words.remove(0).to_string_lossy().into());
@@ -67,19 +65,23 @@ impl Claunch {
         } else {
             submit::command_of(self.words)
         })?;
-        let (mut tasks, reads_input) =
-            (tokio::task::JoinSet::new(), reads_input && hosts.len() == 1);
+        let mut tasks = tokio::task::JoinSet::new();
+        let reads_input = reads_input && hosts.len() == 1;
         for (host, number) in hosts.into_iter().zip(1u32..) {
             let mut payload = payload.clone();
-            is_lsf.then(|| {
-                set_variable(&mut payload.environment, "LSF_PM_TASKID", number.to_string())
-            });
+            if is_lsf {
+                set_variable(&mut payload.environment, "LSF_PM_TASKID", number.to_string());
+            }
             let start = v1::Start { payload: Some(payload), ..Default::default() };
             let task = Conversation::of_task(&client, job, &host, start, Wiring::here(reads_input));
             tasks.spawn(async move {
                 task.hold().await?.with_context(|| format!("job {job} is not running on {host}"))
             });
         }
-        tasks.join_all().await.into_iter().try_fold(0, |worst, code| Ok(worst.max(code?)))
+        let mut worst = 0;
+        for code in tasks.join_all().await {
+            worst = worst.max(code?);
+        }
+        Ok(worst)
     }
 }

@@ -1,4 +1,5 @@
-//! Reaching into a running job: `claunch`, `cview`, and the streams of `csub -I` and `srun`.
+//! This module carries the streams of a task in a running job, for `csub -I`, `claunch`, `cview`
+//! and `srun`.
 
 mod conversation;
 mod launch;

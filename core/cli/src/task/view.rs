@@ -1,4 +1,4 @@
-//! `cview`.
+//! This module implements `cview` and `bpeek`, which print a job's output.
 
 use std::{
     ffi::OsStr,
@@ -43,7 +43,7 @@ pub(crate) struct Cview {
 }
 
 impl Cview {
-    /// `has_heading` is for `bpeek`, which says what it prints.
+    /// Prints the output. `has_heading` is for `bpeek`, which first says which stream it prints.
     pub(crate) async fn run(mut self, client: Client, has_heading: bool) -> Result<u8> {
         let job = match self.job {
             Some(job) => job,
@@ -61,7 +61,8 @@ impl Cview {
                 if self.errors { "stderr" } else { "stdout" }
             ))?;
         }
-        // Once a task has caught these signals, they no longer end the process by themselves.
+        // Once a task session has caught these signals they no longer end the process, so they are
+        // handled here throughout.
         let mut signals = catch(&[SIGINT, SIGTERM, SIGHUP])?;
         tokio::select! {
             result = self.print(client, job) => result,
@@ -70,19 +71,21 @@ impl Cview {
     }
 
     async fn print(self, client: Client, job: JobRef) -> Result<u8> {
-        let (mut printed, mut was_found) = (0, false);
+        let mut printed = 0;
+        let mut was_found = false;
         loop {
             let info = look_up(&client, job).await?;
-            let pattern =
-                info.error_pattern.clone().filter(|_| self.errors).or(info.output_pattern.clone());
+            let has_error_file = self.errors && info.error_pattern.is_some();
+            let pattern = if has_error_file { &info.error_pattern } else { &info.output_pattern };
             let path = match pattern {
-                Some(path) => Placeholders::from(&info).fill(&path),
+                Some(path) => Placeholders::from(&info).fill(path),
                 None if info.interactive => {
                     bail!("Job <{job}> is interactive, and has no output file")
                 }
                 None => bail!("Job <{job}>: User permission denied"),
             };
-            let (has_started, has_ended) = (info.start_time.is_some(), info.end_time.is_some());
+            let has_started = info.start_time.is_some();
+            let has_ended = info.end_time.is_some();
             if has_started {
                 let read = match copy_local(Path::new(OsStr::from_bytes(&path)), printed)? {
                     None if !has_ended => {
@@ -112,7 +115,8 @@ async fn look_up(client: &Client, job: JobRef) -> Result<v1::JobInfo> {
     Ok(info)
 }
 
-/// Prints a file from `offset` on. Gives how much that was, or `None` if there is no such file.
+/// Prints a local file from `offset` on. Returns the number of bytes printed, or `None` if there is
+/// no such file.
 fn copy_local(path: &Path, offset: u64) -> Result<Option<u64>> {
     let mut file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -124,7 +128,8 @@ fn copy_local(path: &Path, offset: u64) -> Result<Option<u64>> {
     Ok(Some(copied))
 }
 
-/// The same for a file on the job's first host.
+/// Prints a file on the job's first host from `offset` on, by running `tail` there. Returns the
+/// number of bytes printed, or `None` if the file cannot be read.
 async fn copy_remote(
     client: &Client,
     job: JobRef,
@@ -139,8 +144,10 @@ async fn copy_remote(
         cwd: b"/".into(),
         ..Default::default()
     };
-    let (mut wiring, count) = (Wiring::here(false), Arc::new(AtomicU64::new(0)));
-    let (print, counter) = (wiring.output, count.clone());
+    let mut wiring = Wiring::here(false);
+    let count = Arc::new(AtomicU64::new(0));
+    let counter = count.clone();
+    let print = wiring.output;
     wiring.output = Box::new(move |(is_error, bytes)| {
         let bytes = if is_error { Vec::new() } else { bytes };
         counter.fetch_add(bytes.len() as u64, Ordering::Relaxed);

@@ -1,4 +1,4 @@
-//! Where a task's input and signals come from, and where its output goes.
+//! This module says where a task's input and signals come from, and where its output goes.
 
 use std::io;
 
@@ -10,14 +10,16 @@ use tokio::{
 
 use crate::terminal::{self, Piece};
 
-/// Those that a task is given, and the change in a terminal's size.
+/// The signals that are forwarded to a task, and the signal for a change in the terminal's size.
 const USUAL_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGWINCH];
 
-/// From now on these signals come here, and no longer end this process.
+/// Catches signals from now on. They arrive on the returned channel, and no longer end this
+/// process.
 pub(crate) fn catch(signals: &[i32]) -> io::Result<mpsc::UnboundedReceiver<i32>> {
     let (sender, caught) = mpsc::unbounded_channel();
     for &number in signals {
-        let (mut each, sender) = (signal(SignalKind::from_raw(number))?, sender.clone());
+        let mut each = signal(SignalKind::from_raw(number))?;
+        let sender = sender.clone();
         tokio::spawn(
             async move { while each.recv().await.is_some() && sender.send(number).is_ok() {} },
         );
@@ -25,35 +27,45 @@ pub(crate) fn catch(signals: &[i32]) -> io::Result<mpsc::UnboundedReceiver<i32>>
     Ok(caught)
 }
 
+/// The channels that connect a task's session to this process.
 pub(crate) struct Wiring {
-    /// It is read once the task has started. It ends with an empty piece, or by being closed.
+    /// The task's input, which is read once the task has started. The input ends with an empty
+    /// chunk, or when the channel is closed.
     pub(crate) input: mpsc::Receiver<Vec<u8>>,
-    /// Takes a piece without waiting, and says whether `written` will tell how that went.
+    /// Takes a chunk of output without waiting. Returns whether `written` will report the result.
     pub(crate) output: Box<dyn Fn(Piece) -> bool + Send + Sync>,
+    /// The result of writing each chunk, in order.
     pub(crate) written: mpsc::UnboundedReceiver<io::Result<()>>,
-    /// `None` for this process's own.
+    /// The signals to forward to the task, or `None` to forward this process's own.
     pub(crate) signals: Option<mpsc::UnboundedReceiver<i32>>,
-    /// Each is told the task's host when it starts.
+    /// The callbacks that are given the task's host when the task starts.
     pub(crate) on_start: Vec<OnStart>,
 }
 
+/// A callback that is given a task's host when the task starts.
 type OnStart = Box<dyn FnOnce(&str) + Send + Sync>;
 
 impl Wiring {
-    /// This process's own streams and signals.
+    /// Connects a task to this process's own streams and signals.
     pub(crate) fn here(reads_input: bool) -> Self {
-        let ((sender, input), (pieces, written)) = (mpsc::channel(1), terminal::write_output());
+        let (sender, input) = mpsc::channel(1);
+        let (pieces, written) = terminal::write_output();
         let output = Box::new(move |piece| pieces.send(piece).is_ok());
         let wiring = Self { input, output, written, signals: None, on_start: Vec::new() };
-        // Input that was read before the start could not be given back.
+        // Reading begins only when the task starts, because input that was read for a task that
+        // never ran could not be given back.
         if reads_input {
-            wiring.then(|_| terminal::read_input(terminal::Input, sender))
+            wiring.when_started(|_| terminal::read_input(terminal::Input, sender))
         } else {
             wiring
         }
     }
 
-    pub(crate) fn then(mut self, on_start: impl FnOnce(&str) + Send + Sync + 'static) -> Self {
+    /// Adds a callback that is given the task's host when the task starts.
+    pub(crate) fn when_started(
+        mut self,
+        on_start: impl FnOnce(&str) + Send + Sync + 'static,
+    ) -> Self {
         self.on_start.push(Box::new(on_start));
         self
     }

@@ -1,4 +1,5 @@
-//! The screen, from top to bottom: views, summary, table, details, notices and keys.
+//! This module draws the screen. From top to bottom it has tabs, a summary, a table, details,
+//! notices and keys.
 
 use capstan_model::names::printable;
 use ratatui::{
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::output::local_time;
 
-/// A table's heading and three rows, which nothing else may crowd out.
+/// The lines that the table always keeps: its heading and three rows.
 const LEAST_TABLE: usize = 4;
 
 fn style(tone: Tone) -> Style {
@@ -34,20 +35,23 @@ fn line(Text(text, tone): &Text) -> Line<'static> {
     Line::styled(printable(text).into_owned(), style(*tone))
 }
 
-/// Takes so many lines from the top of an area, or from its bottom.
+/// Takes `lines` lines from the top of an area, or from its bottom.
 fn take(area: &mut Rect, lines: usize, is_from_top: bool) -> Rect {
     let height = lines.min(area.height.into()) as u16;
     let y = if is_from_top { area.y } else { area.bottom() - height };
-    (area.y, area.height) = (area.y + if is_from_top { height } else { 0 }, area.height - height);
+    if is_from_top {
+        area.y += height;
+    }
+    area.height -= height;
     Rect { y, height, ..*area }
 }
 
-/// Takes the top line, unless that is the only one.
+/// Takes the top line, unless the area has no other line.
 fn take_heading(area: &mut Rect) -> Rect {
     take(area, usize::from(area.height > 1), true)
 }
 
-/// A line with something at its right end too, if there is room for both.
+/// Draws a line, and at its right end the first of `rights` that there is room for.
 fn ends(frame: &mut Frame<'_>, area: Rect, left: Line<'_>, rights: &[String]) {
     let fits = |right: &&String| left.width() + right.width() < area.width.into();
     if let Some(right) = rights.iter().find(fits) {
@@ -58,7 +62,8 @@ fn ends(frame: &mut Frame<'_>, area: Rect, left: Line<'_>, rights: &[String]) {
 
 fn title(frame: &mut Frame<'_>, area: Rect, state: &State, narrowing: &str) {
     let tab = |view: View, is_named: bool| {
-        let (number, is_open) = (view as usize + 1, view == state.view);
+        let number = view as usize + 1;
+        let is_open = view == state.view;
         let name = if is_named || is_open { format!("{view:?} ") } else { String::new() };
         let style = if is_open { Style::new().reversed() } else { Style::new() };
         Span::styled(format!(" {number} {name}"), style)
@@ -90,7 +95,9 @@ fn keys(frame: &mut Frame<'_>, area: Rect, state: &State) {
 
 fn table(frame: &mut Frame<'_>, mut area: Rect, state: &mut State) {
     let heading = take_heading(&mut area);
-    let (place, page, all) = (state.place(), usize::from(area.height), state.sheet.rows.len());
+    let place = state.place();
+    let page = usize::from(area.height);
+    let all = state.sheet.rows.len();
     let mut top = state.cursor().top.min(all.saturating_sub(page));
     if let Some(place) = place {
         top = top.max((place + 1).saturating_sub(page)).min(place);
@@ -100,18 +107,24 @@ fn table(frame: &mut Frame<'_>, mut area: Rect, state: &mut State) {
     let widest = rows.iter().map(Line::width).fold(state.sheet.heading.width(), usize::max);
     let left =
         usize::from(state.cursor().left).min(widest.saturating_sub(area.width.into())) as u16;
-    rows.extend((all == 0).then(|| Line::raw(state.sheet.if_empty)));
+    if all == 0 {
+        rows.push(Line::raw(state.sheet.if_empty));
+    }
     let names = line(&Text(state.sheet.heading.clone(), Tone::Heading));
     frame.render_widget(Paragraph::new(names).scroll((0, left)), heading);
     frame.render_widget(Paragraph::new(rows).scroll((0, left)), area);
-    if let Some(place) = place.filter(|_| page > 0) {
+    if page > 0
+        && let Some(place) = place
+    {
         let row = Rect { y: area.y + (place - top) as u16, height: 1, ..area };
         frame.buffer_mut().set_style(row, Style::new().reversed());
     }
-    (state.cursor_mut().top, state.cursor_mut().left, state.page) = (top, left, page);
+    state.cursor_mut().top = top;
+    state.cursor_mut().left = left;
+    state.page = page;
 }
 
-/// Draws lines from `first` on, under a rule that says if there are more.
+/// Draws lines from `first` on, under a rule that says how many more there are.
 fn details(frame: &mut Frame<'_>, mut area: Rect, lines: &[String], first: usize, key: &str) {
     let rule = take_heading(&mut area);
     let more = match lines.len().saturating_sub(first + usize::from(area.height)) {
@@ -126,7 +139,8 @@ fn details(frame: &mut Frame<'_>, mut area: Rect, lines: &[String], first: usize
 
 pub(super) fn all(frame: &mut Frame<'_>, state: &mut State, narrowing: &str, notice: Option<Text>) {
     let mut area = frame.area();
-    let (top, bottom) = (take(&mut area, 1, true), take(&mut area, 1, false));
+    let top = take(&mut area, 1, true);
+    let bottom = take(&mut area, 1, false);
     title(frame, top, state, narrowing);
     for notice in notice.into_iter().chain(state.sheet.notice.clone()) {
         frame.render_widget(line(&notice), take(&mut area, 1, false));
@@ -143,7 +157,7 @@ pub(super) fn all(frame: &mut Frame<'_>, state: &mut State, narrowing: &str, not
     }
     let spare = |area: Rect| usize::from(area.height).saturating_sub(LEAST_TABLE);
     if !lines.is_empty() {
-        // Its height does not follow its text, or the table would jump with each step.
+        // The pane's height does not follow its text, or the table would jump with each step.
         let height = (usize::from(area.height) / 2).min(16).min(spare(area));
         details(frame, take(&mut area, height, false), &lines, 0, "Enter");
     }

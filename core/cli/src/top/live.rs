@@ -1,4 +1,4 @@
-//! The loop that takes keys, signals and answers, and draws after each.
+//! This module has the loop that takes keys, signals and answers, and draws after each.
 
 use std::time::{Duration, Instant};
 
@@ -18,25 +18,30 @@ use super::{
 };
 use crate::{client::is_passing, task::catch};
 
-/// The longest time between drawings, which keep the clock going and find a terminal that has gone.
+/// The longest time between redraws, which keep the clock going and detect a terminal that has
+/// gone.
 const TICK: Duration = Duration::from_millis(500);
-/// Nothing new is asked until the keys have rested this long: to scroll past a job costs nothing.
+/// No new query is sent until the keys have rested this long, so that scrolling past a job costs
+/// nothing.
 const SETTLING: Duration = Duration::from_millis(80);
-/// From when an answer is said to be late, and when it is given up.
+/// How long an answer may take before the screen calls it slow.
 const LATE: Duration = Duration::from_secs(2);
+/// How long an answer may take before its query is given up.
 const TOO_LATE: Duration = Duration::from_secs(120);
 
 async fn ask(source: &Source, topic: Topic) -> Result<Answer, String> {
     let answer = timeout(TOO_LATE, source.ask(topic)).await;
     answer.unwrap_or_else(|_| Err(Status::unavailable(""))).map_err(|status| {
-        match is_passing(&status) {
-            true => "The controller does not answer; still trying.".into(),
-            false => format!("The controller says: {}.", source.explain(&status)),
+        if is_passing(&status) {
+            "The controller does not answer; still trying.".into()
+        } else {
+            format!("The controller says: {}.", source.explain(&status))
         }
     })
 }
 
-/// Says so if what is shown is not fresh. `waited` is how long the present question has been out.
+/// Returns a notice if the data on the screen is stale. `waited` is how long the query in flight
+/// has taken so far.
 fn staleness(
     schedule: &Schedule,
     topics: &[Topic],
@@ -48,7 +53,8 @@ fn staleness(
     let age = age.unwrap_or_default();
     if let Some(trouble) = schedule.trouble(topics) {
         return Some(Text(format!("{trouble}{age}"), Tone::Bad));
-    } else if waited.is_some_and(|waited| waited > LATE) {
+    }
+    if waited.is_some_and(|waited| waited > LATE) {
         return Some(Text(format!("The controller is slow to answer.{age}"), Tone::Odd));
     }
     let (topic, age) = oldest.filter(|(_, age)| *age > interval + LATE)?;
@@ -65,27 +71,37 @@ fn staleness(
         "The {what} is {} old, to spare the controller; r refreshes.",
         brief(age.as_secs_f64())
     );
-    // One that is old only because its view was not open is about to be asked for.
-    schedule.next(&[topic], Instant::now()).filter(|(_, due)| *due > Instant::now())?;
+    // A topic that is stale only because its view was closed is about to be queried, and needs no
+    // notice.
+    let (_, due) = schedule.next(&[topic], Instant::now())?;
+    if due <= Instant::now() {
+        return None;
+    }
     Some(Text(line, Tone::Plain))
 }
 
 pub(super) async fn run(source: &Source, mut state: State, interval: Duration) -> Result<u8> {
     let mut signals = catch(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let mut screen = Screen::open().context("cannot use the terminal; try --once")?;
-    let (mut events, mut schedule) = (screen::events(), Schedule::new(interval));
-    let (narrowing, mut settled) = (source.narrowing(), Instant::now());
+    let mut events = screen::events();
+    let mut schedule = Schedule::new(interval);
+    let narrowing = source.narrowing();
+    let mut settled = Instant::now();
     let mut question = None;
     loop {
-        let (topics, now) = (state.topics(), Instant::now());
+        let topics = state.topics();
+        let now = Instant::now();
         let mut wake = now + TICK;
-        if let Some((topic, due)) = schedule.next(&topics, settled).filter(|_| question.is_none()) {
-            match due <= now {
-                true => question = Some((topic, now, Box::pin(ask(source, topic)))),
-                false => wake = wake.min(due),
+        if question.is_none()
+            && let Some((topic, due)) = schedule.next(&topics, settled)
+        {
+            if due <= now {
+                question = Some((topic, now, Box::pin(ask(source, topic))));
+            } else {
+                wake = wake.min(due);
             }
         }
-        // Keys that have piled up are all taken first.
+        // Keys that have piled up are all handled before the next redraw.
         if events.is_empty() {
             let waited = question.as_ref().map(|(_, began, _)| now - *began);
             let notice = staleness(&schedule, &topics, waited, interval);

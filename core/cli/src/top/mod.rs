@@ -1,4 +1,4 @@
-//! `capstan top`.
+//! This module implements `capstan top`, a live view of the cluster in a terminal.
 
 mod draw;
 mod live;

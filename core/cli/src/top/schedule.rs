@@ -1,11 +1,12 @@
-//! When to ask what. One question is out at a time, and a slow one is asked less often.
+//! This module decides when to query each topic. One query is in flight at a time, and a slow query
+//! is repeated less often.
 
 use std::time::{Duration, Instant};
 
 use super::source::Topic;
 
-/// The rest after an answer, in lengths of the time that it took. A listing of jobs costs the
-/// controller as much as there are jobs, however few of them are read.
+/// The pause after an answer, as a multiple of the time that the answer took. A listing of jobs
+/// costs the controller in proportion to all its jobs, however few of them are read.
 const REST: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(300);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -13,15 +14,15 @@ const LONGEST_RETRY: Duration = Duration::from_secs(1);
 struct Asked {
     topic: Topic,
     due: Instant,
-    /// When it was last answered, and how long that took.
+    /// When the topic was last answered, and how long that answer took.
     answered: Option<(Instant, Duration)>,
-    /// What went wrong, if it did the last time.
+    /// The error of the last query, if that query failed.
     trouble: Option<String>,
 }
 
 pub(super) struct Schedule {
     interval: Duration,
-    /// One of each kind.
+    /// The state of each topic. Only the latest `Topic::Job` is kept.
     asked: Vec<Asked>,
 }
 
@@ -40,15 +41,18 @@ impl Schedule {
         self.asked.push(new);
     }
 
-    /// The one of these to ask next, and when. One that is new is due at `first`.
+    /// Chooses which of these topics to query next, and when. A topic that has never been queried
+    /// is due at `first`.
     pub(super) fn next(&self, topics: &[Topic], first: Instant) -> Option<(Topic, Instant)> {
         let due = |topic: &Topic| (*topic, self.find(*topic).map_or(first, |asked| asked.due));
         topics.iter().map(due).min_by_key(|(_, due)| *due)
     }
 
     pub(super) fn note_answer(&mut self, topic: Topic, began: Instant, now: Instant) {
-        // One slow answer says more about the moment than about the question.
-        let (took, before) = (now - began, self.find(topic).and_then(|asked| asked.answered));
+        // One slow answer says more about the moment than about the query, so the quicker of the last
+        // two answers counts.
+        let took = now - began;
+        let before = self.find(topic).and_then(|asked| asked.answered);
         let usual = before.map_or(took, |(_, before)| before.min(took));
         let due = now + (REST * usual).min(LONGEST_REST).max(self.interval);
         self.put(Asked { topic, due, answered: Some((now, took)), trouble: None });
@@ -60,16 +64,18 @@ impl Schedule {
         self.put(Asked { topic, due, answered, trouble: Some(trouble) });
     }
 
-    /// Makes everything due.
+    /// Makes every topic due now.
     pub(super) fn hurry(&mut self, now: Instant) {
-        self.asked.iter_mut().for_each(|asked| asked.due = asked.due.min(now));
+        for asked in &mut self.asked {
+            asked.due = asked.due.min(now);
+        }
     }
 
     pub(super) fn trouble(&self, topics: &[Topic]) -> Option<&str> {
         topics.iter().find_map(|topic| self.find(*topic)?.trouble.as_deref())
     }
 
-    /// The one of these whose answer is the oldest, and its age.
+    /// Returns the topic whose answer is the oldest, and that answer's age.
     pub(super) fn oldest(&self, topics: &[Topic], now: Instant) -> Option<(Topic, Duration)> {
         let age = |topic: &Topic| Some((*topic, now - self.find(*topic)?.answered?.0));
         topics.iter().filter_map(age).max_by_key(|(_, age)| *age)

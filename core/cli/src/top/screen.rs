@@ -1,4 +1,4 @@
-//! The terminal: taking it over, its keys, and giving it back.
+//! This module takes over the terminal, reads its keys, and restores it afterwards.
 
 use std::{
     io::{self, Stdout},
@@ -20,9 +20,10 @@ use ratatui::{
 };
 use tokio::sync::mpsc;
 
-/// The terminal is as it was once this is dropped, and before a panic's message.
+/// The terminal in full-screen mode. The terminal is restored when this value is dropped, and
+/// before a panic prints its message.
 pub(super) struct Screen {
-    /// Its own `drop` panics if the terminal has gone.
+    /// Ratatui's `Terminal` is never dropped, because its `drop` panics if the terminal has gone.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
     has_colour: bool,
 }
@@ -53,26 +54,29 @@ impl Screen {
         enter().map(|()| screen)
     }
 
-    /// It always writes something, and so fails if the terminal has gone.
+    /// Draws a frame. Drawing always writes something, and so fails if the terminal has gone.
     pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
         let whole = |frame: &mut Frame<'_>| {
             draw(frame);
             // Left to crossterm, NO_COLOR turns each colour into a reset of bold and reverse too.
             if !self.has_colour {
-                frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+                for cell in &mut frame.buffer_mut().content {
+                    cell.fg = Color::Reset;
+                }
             }
         };
         self.terminal.draw(whole).map(drop)
     }
 
-    /// Makes the next drawing start from nothing.
+    /// Makes the next frame redraw the whole screen.
     pub(super) fn clear(&mut self) -> io::Result<()> {
         // `Terminal::clear` asks where the cursor is, and the thread that reads keys would take the answer.
         let size = self.terminal.size()?;
         self.terminal.resize(size.into())
     }
 
-    /// What Ctrl-Z usually does. It returns once the shell has resumed this process.
+    /// Suspends the process, as Ctrl-Z usually does. Returns once the shell has resumed the
+    /// process.
     pub(super) fn suspend(&mut self) -> io::Result<()> {
         leave();
         raise(Signal::SIGTSTP)?;
@@ -86,7 +90,7 @@ impl Drop for Screen {
     }
 }
 
-/// Keys and changes of size, until the terminal cannot be read.
+/// Delivers keys and changes of size, until the terminal cannot be read.
 pub(super) fn events() -> mpsc::Receiver<Event> {
     let (sender, events) = mpsc::channel(256);
     thread::spawn(

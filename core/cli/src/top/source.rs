@@ -1,4 +1,4 @@
-//! What is asked of the controller, and what is known from its answers.
+//! This module queries the controller, and keeps the latest answers.
 
 use std::collections::BTreeSet;
 
@@ -11,11 +11,12 @@ use tonic::{Status, transport::Channel};
 
 use crate::client::Client;
 
-/// Of started jobs, and of waiting ones.
+/// The most started jobs that are listed, and also the most pending jobs.
 pub(super) const MAX_JOBS: usize = 500;
 pub(super) const WAITING: [&str; 2] = ["PEND", "PSUSP"];
 const STARTED: [&str; 4] = ["RUN", "USUSP", "SSUSP", "UNKWN"];
 
+/// Something that the controller can be asked about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Topic {
     Cluster,
@@ -24,7 +25,7 @@ pub(super) enum Topic {
     Policies,
     Accounts,
     Jobs,
-    /// All about one, with why it waits.
+    /// The details of one job, with why it is pending.
     Job(JobRef),
 }
 
@@ -38,7 +39,7 @@ pub(super) enum Answer {
     Job(JobRef, Option<Box<JobInfo>>),
 }
 
-/// The started jobs and then the waiting ones, with arrays still folded.
+/// The started jobs and then the pending jobs, with arrays still folded.
 #[derive(Default)]
 pub(super) struct Jobs {
     pub(super) rows: Vec<JobInfo>,
@@ -46,7 +47,7 @@ pub(super) struct Jobs {
     pub(super) has_more_waiting: bool,
 }
 
-/// The latest answer on each topic, or `None` before the first.
+/// The latest answer on each topic, or `None` before the first answer.
 #[derive(Default)]
 pub(super) struct Facts {
     pub(super) cluster: v1::ClusterInfo,
@@ -55,7 +56,7 @@ pub(super) struct Facts {
     pub(super) policies: Option<Vec<v1::PolicyInfo>>,
     pub(super) accounts: Option<Vec<v1::AccountShare>>,
     pub(super) jobs: Option<Jobs>,
-    /// The job that was last asked about, and what was found.
+    /// The job that was last queried, and its details if it was found.
     pub(super) job: Option<(JobRef, Option<Box<JobInfo>>)>,
 }
 
@@ -79,8 +80,8 @@ impl Facts {
 
 pub(super) struct Source {
     client: Client,
-    /// The client's own channel tries again without a word, and reads each stream to its end before
-    /// it gives any of it.
+    /// A plain channel is used, because the client's own channel retries silently and reads each
+    /// stream to its end before it returns any of it.
     api: SchedulerClient<Channel>,
     user: String,
     queue: Option<String>,
@@ -97,10 +98,16 @@ impl Source {
         self.client.explain(status)
     }
 
-    /// The options that narrow down what is shown.
+    /// Returns the `-u` and `-q` options in force, for the title line.
     pub(super) fn narrowing(&self) -> String {
-        let user = (self.user != "all").then(|| format!(" -u {}", self.user));
-        user.into_iter().chain(self.queue.iter().map(|queue| format!(" -q {queue}"))).collect()
+        let mut options = String::new();
+        if self.user != "all" {
+            options += &format!(" -u {}", self.user);
+        }
+        if let Some(queue) = &self.queue {
+            options += &format!(" -q {queue}");
+        }
+        options
     }
 
     pub(super) async fn ask(&self, topic: Topic) -> Result<Answer, Status> {
@@ -137,7 +144,8 @@ impl Source {
         })
     }
 
-    /// In one listing, a large cluster's started jobs would leave no room for any that waits.
+    /// Lists started and pending jobs separately. In one listing, a large cluster's started jobs
+    /// would leave no room for any pending job.
     async fn jobs(&self) -> Result<Jobs, Status> {
         let request = |states: &[&str]| v1::ListJobsRequest {
             filter: Some(v1::JobFilter {
@@ -149,7 +157,8 @@ impl Source {
             without_commands: true,
             ..Default::default()
         };
-        // In this order, a job that starts meanwhile is in both and not in neither.
+        // Pending jobs are listed first, so that a job which starts in between is in both listings
+        // rather than in neither.
         let (waiting, has_more_waiting) = self.first_jobs(request(&WAITING)).await?;
         let (mut rows, has_more_started) = self.first_jobs(request(&STARTED)).await?;
         let started: BTreeSet<_> = rows.iter().map(JobInfo::reference).collect();
@@ -157,13 +166,14 @@ impl Source {
         Ok(Jobs { rows, has_more_started, has_more_waiting })
     }
 
-    /// The start of a listing, and whether it has more. To drop the stream ends it on the controller.
+    /// Reads the start of a listing, and says whether the listing has more. Dropping the stream
+    /// ends the listing on the controller.
     async fn first_jobs(
         &self,
         request: v1::ListJobsRequest,
     ) -> Result<(Vec<JobInfo>, bool), Status> {
-        let (mut parts, mut jobs) =
-            (self.api.clone().list_jobs(request).await?.into_inner(), Vec::new());
+        let mut parts = self.api.clone().list_jobs(request).await?.into_inner();
+        let mut jobs = Vec::new();
         while jobs.len() <= MAX_JOBS
             && let Some(part) = parts.message().await?
         {
@@ -175,11 +185,13 @@ impl Source {
     }
 }
 
-/// What is left of a waiting row without the jobs that have started since.
+/// Removes from a pending row the array elements that have started since. Returns `None` if nothing
+/// is left.
 fn less_started(mut job: JobInfo, started: &BTreeSet<JobRef>) -> Option<JobInfo> {
     while started.contains(&job.reference()) {
         let mut more: Indices = job.more_indices.parse().ok()?;
-        (job.index, job.more_indices) = (Some(more.pop_first()?), more.to_string());
+        job.index = Some(more.pop_first()?);
+        job.more_indices = more.to_string();
     }
     Some(job)
 }

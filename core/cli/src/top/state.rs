@@ -1,4 +1,4 @@
-//! What is shown and selected, and how keys and answers change that.
+//! This module tracks what is shown and selected, and how keys and answers change that.
 
 use capstan_api::v1::JobInfo;
 use capstan_model::JobRef;
@@ -9,10 +9,10 @@ use super::{
     views::{Key, Sheet, View},
 };
 
-/// The cells that Left and Right move by.
+/// The number of cells by which Left and Right scroll.
 const SIDESTEP: u16 = 16;
 
-/// What a key asks for that is not a change of the state.
+/// An action that a key asks for, other than a change of the state.
 pub(super) enum Command {
     Quit,
     Refresh,
@@ -26,7 +26,8 @@ pub(super) struct Cursor {
     pub(super) selected: Option<Key>,
     /// Only rows that have this text are shown.
     pub(super) search: String,
-    /// The first row and cell on the screen. Drawing keeps them within the table.
+    /// The first row on the screen. Drawing keeps this row and `left`, the first cell, within the
+    /// table.
     pub(super) top: usize,
     pub(super) left: u16,
 }
@@ -44,17 +45,17 @@ pub(super) struct State {
     pub(super) facts: Facts,
     pub(super) view: View,
     pub(super) mode: Mode,
-    /// The view's table, with only the rows that are searched for.
+    /// The view's table, with only the rows that match the search.
     pub(super) sheet: Sheet,
-    /// The rows that were last on the screen.
+    /// The number of rows that fitted on the screen when it was last drawn.
     pub(super) page: usize,
     cursors: [Cursor; View::ALL.len()],
 }
 
 impl State {
     pub(super) fn new(facts: Facts, view: View) -> Self {
-        let (sheet, cursors) = (view.sheet(&facts), Default::default());
-        Self { facts, view, mode: Mode::Browsing, sheet, page: 1, cursors }
+        let sheet = view.sheet(&facts);
+        Self { facts, view, mode: Mode::Browsing, sheet, page: 1, cursors: Default::default() }
     }
 
     pub(super) fn cursor(&self) -> &Cursor {
@@ -65,7 +66,7 @@ impl State {
         &mut self.cursors[self.view.table() as usize]
     }
 
-    /// The selected row's place in the sheet.
+    /// Returns the index of the selected row in the table.
     pub(super) fn place(&self) -> Option<usize> {
         let selected = self.cursor().selected.as_ref()?;
         self.sheet.rows.iter().position(|(key, _)| key == selected)
@@ -75,13 +76,14 @@ impl State {
         if let Some(Key::Job(job)) = self.cursor().selected { Some(job) } else { None }
     }
 
-    /// What has to be asked to keep the screen true, the most pressing first.
+    /// Returns the topics to query to keep the screen current, the most urgent first.
     pub(super) fn topics(&self) -> Vec<Topic> {
         let job = self.selected_job().map(Topic::Job);
         job.into_iter().chain(self.view.topics().iter().copied()).chain([Topic::Cluster]).collect()
     }
 
-    /// The selected job keeps its row when it ends or drops off a list that is cut, until another is selected.
+    /// Takes in an answer. The selected job keeps its row when it ends or drops off a truncated
+    /// list, until another job is selected.
     pub(super) fn take(&mut self, topic: Topic, mut answer: Answer) {
         let place = |rows: &[JobInfo], job| rows.iter().position(|row| row.reference() == job);
         let selected = match self.cursors[View::Jobs as usize].selected {
@@ -112,7 +114,8 @@ impl State {
 
     fn rebuild(&mut self) {
         let mut sheet = self.view.sheet(&self.facts);
-        let (selected, search) = (&self.cursor().selected, self.cursor().search.to_lowercase());
+        let selected = &self.cursor().selected;
+        let search = self.cursor().search.to_lowercase();
         if !search.is_empty() && !sheet.rows.is_empty() {
             sheet.if_empty = "No row has that text.";
             sheet.rows.retain(|(key, text)| {
@@ -127,14 +130,16 @@ impl State {
     }
 
     fn show(&mut self, nth: usize) {
-        (self.view, self.mode) = (View::ALL[nth % View::ALL.len()], Mode::Browsing);
+        self.view = View::ALL[nth % View::ALL.len()];
+        self.mode = Mode::Browsing;
         self.rebuild();
     }
 
     /// Moves through the rows, or through the details. The first step down is onto the screen's first row.
     fn step(&mut self, by: isize) {
         if let Mode::Reading(line) = &mut self.mode {
-            return *line = line.saturating_add_signed(by);
+            *line = line.saturating_add_signed(by);
+            return;
         }
         let to = match self.place() {
             Some(place) => place.saturating_add_signed(by),
@@ -153,13 +158,14 @@ impl State {
 
     pub(super) fn press(&mut self, key: KeyEvent) -> Option<Command> {
         use KeyCode::*;
-        let (page, view) = (self.page.max(1) as isize, self.view as usize);
+        let page = self.page.max(1) as isize;
+        let view = self.view as usize;
         if key.modifiers.contains(KeyModifiers::CONTROL) {
             return match key.code {
                 Char('c') => Some(Command::Quit),
                 Char('l') => Some(Command::Redraw),
                 Char('z') => Some(Command::Suspend),
-                // What some terminals send for Backspace.
+                // Some terminals send Ctrl-H for Backspace.
                 Char('h') => self.press(Backspace.into()),
                 _ => None,
             };

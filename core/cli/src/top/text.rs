@@ -1,11 +1,11 @@
-//! Lines of text, and fitting them to a width.
+//! This module has styled lines of text, and fits them to a width.
 
 use capstan_model::names::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::output::span;
 
-/// How much attention a line deserves. Its words always say the same.
+/// How much attention a line deserves. A line's words always say as much as its colour does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tone {
     Plain,
@@ -18,24 +18,26 @@ pub(super) enum Tone {
 #[derive(Clone)]
 pub(super) struct Text(pub(super) String, pub(super) Tone);
 
-/// A duration in its two largest units.
+/// Formats a duration in its two largest units.
 pub(super) fn brief(seconds: f64) -> String {
     let unit = [(86_400.0, 3600.0), (3600.0, 60.0)].into_iter().find(|(from, _)| seconds >= *from);
     let unit = unit.map_or(1.0, |(_, unit)| unit);
     span((seconds / unit).floor() * unit)
 }
 
-/// The longest start of a text that fits in so many cells.
+/// Returns the longest prefix of a text that fits in `width` cells.
 fn start(text: &str, width: usize) -> &str {
     let mut used = 0;
-    let over = text.char_indices().find(|(_, c)| {
+    for (at, c) in text.char_indices() {
         used += c.width().unwrap_or(0);
-        used > width
-    });
-    over.map_or(text, |(at, _)| &text[..at])
+        if used > width {
+            return &text[..at];
+        }
+    }
+    text
 }
 
-/// A text made safe, and ended with dots if it is wider than this.
+/// Makes a text safe for a terminal, and ends it with dots if it is wider than `width`.
 pub(super) fn cut(text: &str, width: usize) -> String {
     match printable(text) {
         text if text.width() <= width => text.into(),
@@ -43,13 +45,16 @@ pub(super) fn cut(text: &str, width: usize) -> String {
     }
 }
 
-/// A line made safe and broken, between words if it can be. The rest of a labelled value stays under that value.
+/// Makes a line safe for a terminal and wraps it, between words where possible. The continuation of
+/// a labelled value is indented to stay under that value.
 pub(super) fn wrap(line: &str, width: usize) -> Vec<String> {
     const WIDEST_LABEL: usize = 24;
     let line = printable(line);
     let label = start(&line, WIDEST_LABEL.min(width / 3));
     let indent = label.rfind("  ").map_or(2.min(width / 3), |at| label[..at + 2].width());
-    let (mut lines, mut rest, mut margin) = (Vec::new(), &*line, 0);
+    let mut lines = Vec::new();
+    let mut rest = &*line;
+    let mut margin = 0;
     loop {
         let mut piece = start(rest, width.max(2) - margin);
         if piece.len() < rest.len() && !rest[piece.len()..].starts_with(' ') {
@@ -59,7 +64,8 @@ pub(super) fn wrap(line: &str, width: usize) -> Vec<String> {
         // A character may be wider than the whole line.
         let piece = &rest[..rest.ceil_char_boundary(piece.len().max(1))];
         lines.push(" ".repeat(margin) + piece);
-        (rest, margin) = (rest[piece.len()..].trim_start(), indent);
+        rest = rest[piece.len()..].trim_start();
+        margin = indent;
         if rest.is_empty() {
             return lines;
         }

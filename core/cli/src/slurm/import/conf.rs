@@ -1,4 +1,4 @@
-//! The syntax of slurm.conf.
+//! This module parses the syntax of slurm.conf.
 
 use std::path::{Path, PathBuf};
 
@@ -10,24 +10,28 @@ use crate::slurm::read_text;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-/// A node, node set or partition: its name, and the values of `DEFAULT` lines before its own.
+/// A node, node set or partition: the item that names it, and its other items, which follow those
+/// of earlier `DEFAULT` lines.
 pub(super) type Entry<'a> = (Item<'a>, Items<'a>);
 
-/// A whole file, with those that it includes.
+/// A whole slurm.conf, with the files that it includes.
 #[derive(Default)]
 pub(super) struct Conf<'a> {
     pub(super) cluster: Vec<Item<'a>>,
     pub(super) nodes: Vec<Entry<'a>>,
     pub(super) node_sets: Vec<Entry<'a>>,
     pub(super) partitions: Vec<Entry<'a>>,
-    defaults: [Vec<Item<'a>>; 2],
-    /// The files that are being read.
+    node_defaults: Vec<Item<'a>>,
+    partition_defaults: Vec<Item<'a>>,
+    /// The files that are being read, by which a loop of includes is detected.
     open: Vec<PathBuf>,
 }
 
-/// Lines with comments removed and continuations joined, each with the number that it starts at.
+/// Removes comments and joins continued lines. Each line is returned with the number at which it
+/// starts.
 fn logical_lines(text: &str) -> Vec<(String, usize)> {
-    let (mut lines, mut continues) = (Vec::<(String, usize)>::new(), false);
+    let mut lines = Vec::<(String, usize)>::new();
+    let mut continues = false;
     for (line, number) in text.lines().zip(1..) {
         let comment = line
             .match_indices('#')
@@ -35,11 +39,12 @@ fn logical_lines(text: &str) -> Vec<(String, usize)> {
             .map_or(line.len(), |(at, _)| at);
         let code = line[..comment].trim_end().replace("\\#", "#");
         let bare = code.strip_suffix('\\');
-        match lines.last_mut().filter(|_| continues) {
+        let content = bare.unwrap_or(&code);
+        match lines.last_mut() {
             // A list that is broken after a comma goes on in the same word.
-            Some((open, _)) if open.ends_with(',') => *open += bare.unwrap_or(&code).trim_start(),
-            Some((open, _)) => *open += bare.unwrap_or(&code),
-            None => lines.push((bare.unwrap_or(&code).into(), number)),
+            Some((open, _)) if continues && open.ends_with(',') => *open += content.trim_start(),
+            Some((open, _)) if continues => *open += content,
+            _ => lines.push((content.into(), number)),
         }
         continues = bare.is_some();
     }
@@ -51,21 +56,25 @@ fn first_word(text: &str) -> (&str, &str) {
     text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()))
 }
 
-/// The key that the text begins with, and what follows its `=`.
+/// Splits off the key that the text begins with, and returns it with what follows its `=`.
 fn key(text: &str) -> Option<(&str, &str)> {
     let text = text.trim_start();
     let (key, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_')?);
-    Some((key, rest.trim_start().strip_prefix('=')?)).filter(|_| !key.is_empty())
+    if key.is_empty() {
+        return None;
+    }
+    Some((key, rest.trim_start().strip_prefix('=')?))
 }
 
-/// The value that the text begins with, and what follows it.
+/// Splits off the value that the text begins with, and returns it with what follows it. `of` is the
+/// value's key.
 fn value<'t>(of: &str, text: &'t str) -> Result<(String, &'t str), String> {
     if let Some(quote) = text.trim_start().chars().next().filter(|c| ['"', '\''].contains(c)) {
         let closed = text.trim_start()[1..].split_once(quote);
         let (value, rest) = closed.ok_or(format!("{of}: a quote is not closed"))?;
         return Ok((value.trim().into(), rest));
     }
-    // Some lists are of pairs, which look like keys.
+    // Some keys take lists of `NAME=VALUE` pairs, and such a pair looks like the next key.
     let has_pairs =
         ["parameters", "tres", "weights"].iter().any(|end| of.to_lowercase().ends_with(end));
     if text.starts_with(char::is_whitespace) && key(text).is_some() && !has_pairs {
@@ -76,7 +85,8 @@ fn value<'t>(of: &str, text: &'t str) -> Result<(String, &'t str), String> {
     loop {
         let (word, after) = first_word(rest);
         let has_comma = value.ends_with(',') || word.starts_with(',');
-        // Any other word could be a key that lacks its `=`, but a node that is not defined will show.
+        // A bare word continues the value only after a comma, or in `Nodes`. Elsewhere it could be
+        // a key that lacks its `=`; in `Nodes` such a mistake shows up as an undefined node.
         let goes_on = match key(rest) {
             Some(_) => has_comma && has_pairs,
             None => has_comma || of.eq_ignore_ascii_case("nodes"),
@@ -100,9 +110,10 @@ fn items<'a>(mut line: &str, place: &Place, report: &'a Report) -> Vec<Item<'a>>
             let stray = start[..start.len() - line.len()].trim();
             let hint =
                 if items.is_empty() { "" } else { "; a list takes commas, and text takes quotes" };
-            match text::is_garbled(stray) {
-                true => report.mistake(place, text::NOT_UTF8),
-                false => report.mistake(place, format!("`{stray:.60}` is not KEY=VALUE{hint}")),
+            if text::is_garbled(stray) {
+                report.mistake(place, text::NOT_UTF8);
+            } else {
+                report.mistake(place, format!("`{stray:.60}` is not KEY=VALUE{hint}"));
             }
             continue;
         };
@@ -117,9 +128,11 @@ fn items<'a>(mut line: &str, place: &Place, report: &'a Report) -> Vec<Item<'a>>
 }
 
 impl<'a> Conf<'a> {
-    /// Fails only if this very file cannot be read. The mistakes in it go to the report.
+    /// Reads a file and those that it includes. Fails only if this file itself cannot be read; the
+    /// mistakes in it go to the report.
     pub(super) fn read(&mut self, path: &Path, report: &'a Report) -> Result<()> {
-        let (text, real) = (read_text(path)?, path.canonicalize()?);
+        let text = read_text(path)?;
+        let real = path.canonicalize()?;
         ensure!(!self.open.contains(&real), "{} includes itself", path.display());
         ensure!(self.open.len() <= MAX_INCLUDE_DEPTH, "includes are over {MAX_INCLUDE_DEPTH} deep");
         self.open.push(real);
@@ -143,7 +156,8 @@ impl<'a> Conf<'a> {
         let cluster = self.cluster.iter().rfind(|item| item.is("ClusterName"));
         let name = name.trim().trim_matches(['"', '\'']);
         let named = from.with_file_name(name.replace("%c", cluster.map_or("", |it| &it.value)));
-        // A copy of a site's files still names them where they stood.
+        // A copy of a site's files still includes them by their original paths, so a missing file
+        // is also looked for beside the including file.
         let beside = named.file_name().map(|name| from.with_file_name(name));
         beside.filter(|beside| !named.exists() && beside.exists()).unwrap_or(named)
     }
@@ -159,8 +173,8 @@ impl<'a> Conf<'a> {
         }
         items.remove(0);
         let (list, defaults) = match kind {
-            "NodeName" => (&mut self.nodes, &mut self.defaults[0]),
-            "PartitionName" => (&mut self.partitions, &mut self.defaults[1]),
+            "NodeName" => (&mut self.nodes, &mut self.node_defaults),
+            "PartitionName" => (&mut self.partitions, &mut self.partition_defaults),
             _ => return self.node_sets.push((first, Items::new(items))),
         };
         if first.says(&["default"]) {

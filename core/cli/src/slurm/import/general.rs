@@ -1,4 +1,5 @@
-//! The keys that concern the whole cluster, as the `general` section.
+//! This module translates the keys that concern the whole cluster into the `general` section of
+//! cb.yaml.
 
 use serde_json::{Map, Value, json};
 
@@ -9,7 +10,8 @@ use super::{
     section::{Section, span},
 };
 
-/// Each booking is made anew in every pass, so Slurm's hundreds would cost more than they gain.
+/// The deepest backfill that is imported. Each reservation is made anew in every pass, so Slurm's
+/// hundreds would cost more than they gain.
 const MAX_RESERVATIONS: u64 = 20;
 const WEIGHTS: [(&str, &str); 6] = [
     ("age", "PriorityWeightAge"),
@@ -46,8 +48,11 @@ fn priority(items: &mut Items<'_>) -> Value {
     if !is_multifactor {
         return "fifo".into();
     }
-    let (mut weights, mut params) = (Section::default(), Section::default());
-    WEIGHTS.into_iter().for_each(|(key, theirs)| weights.set(key, items.number(theirs)));
+    let mut weights = Section::default();
+    let mut params = Section::default();
+    for (key, theirs) in WEIGHTS {
+        weights.set(key, items.number(theirs));
+    }
     weights.set("tres", items.take("PriorityWeightTRES").as_ref().and_then(tres_weights));
     params.nest("weights", weights);
     params.set("max_age", items.take("PriorityMaxAge").and_then(|it| Some(it.time()?.max(1))));
@@ -78,7 +83,7 @@ fn enforcement(items: &mut Items<'_>) -> String {
     .into()
 }
 
-/// How many blocked jobs of each queue have room booked.
+/// Returns the backfill depth: how many blocked jobs of each queue get a reservation.
 fn backfill(items: &mut Items<'_>) -> u64 {
     const TESTED: &str = "bf_max_job_test=";
     let tuning = items.unread.iter().rfind(|item| item.is("SchedulerParameters")).cloned();
@@ -134,13 +139,13 @@ pub(super) fn read<'a>(items: &mut Items<'a>) -> (Section<'a>, QueueDefaults) {
     general.put("job_signals", "slurm");
     general.put("job_terminate_interval", 30);
     general.set_from("job_terminate_interval", items.take("KillWait"), Item::number);
-    // 0 keeps them for ever.
+    // A `MinJobAge` of 0 keeps finished jobs for ever, which is imported as ten years.
     let kept =
         |item: &Item<'_>| item.number().map(|age| if age == 0 { 3650 * 86_400 } else { age });
     general.set_from("memperiod", items.take("MinJobAge"), kept);
     general.put("rootcanrun", items.flag("DisableRootJobs") != Some(true));
     general.put("user_view_alljobs", items.words("PrivateData", |word| word == "jobs").is_empty());
-    // The nodes' and licences' own keys imply these.
+    // The keys of the nodes and licences imply these two keys, so they are dropped silently.
     items.take_any(&["GresTypes", "AccountingStorageTRES"]);
     let defaults = QueueDefaults {
         memory: default_memory(items).flatten(),

@@ -1,5 +1,5 @@
-//! Typed access to slurm.conf's values. A getter that meets a mistake reports it and gives `None`, so
-//! that reading goes on and every mistake is found.
+//! This module gives typed access to the values of slurm.conf. A getter that meets a mistake
+//! reports it and returns `None`, so that reading goes on and every mistake is found.
 
 use std::{cell::RefCell, collections::BTreeSet, fmt::Display, str::FromStr};
 
@@ -8,10 +8,10 @@ use capstan_model::{
     text::{self, Mistakes, Place},
 };
 
-/// Keys of Slurm's that are within a slip of one that is imported.
+/// Real Slurm keys that look like a typo of an imported key, and must not be reported as typos.
 const LOOKALIKES: [&str; 2] = ["SlurmdUser", "DefMemPerGPU"];
 
-/// What there is to say of a slurm.conf.
+/// The mistakes, likely typos and omissions found in a slurm.conf.
 #[derive(Default)]
 pub(super) struct Report {
     pub(super) mistakes: RefCell<Mistakes>,
@@ -26,7 +26,7 @@ impl Report {
     }
 }
 
-/// One `KEY=VALUE`.
+/// One `KEY=VALUE` of slurm.conf.
 #[derive(Clone)]
 pub(super) struct Item<'a> {
     pub(super) key: String,
@@ -36,18 +36,19 @@ pub(super) struct Item<'a> {
 }
 
 impl Item<'_> {
-    /// The value of a result, or its error as this item's.
+    /// Returns a result's value, or reports its error as a mistake in this item.
     pub(super) fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
         result.map_err(|why| self.report.mistake(&self.place, format!("{}: {why}", self.key))).ok()
     }
 
-    /// Says that the import leaves it out, and perhaps why.
+    /// Reports that the import leaves this item out. `why` may be empty.
     pub(super) fn leave(&self, why: &str) {
         self.leave_part(&self.value, why);
     }
 
     pub(super) fn leave_part(&self, part: &str, why: &str) {
-        let (key, place, colon) = (&self.key, &self.place, if why.is_empty() { "" } else { ": " });
+        let Self { key, place, .. } = self;
+        let colon = if why.is_empty() { "" } else { ": " };
         self.report.left_out.borrow_mut().insert(format!("{key}={part}{colon}{why} ({place})"));
     }
 
@@ -55,7 +56,7 @@ impl Item<'_> {
         self.key.eq_ignore_ascii_case(key)
     }
 
-    /// Whether its value is one of these words, in any letter case.
+    /// Whether the value is one of these words, in any letter case.
     pub(super) fn says(&self, words: &[&str]) -> bool {
         words.iter().any(|word| word.eq_ignore_ascii_case(&self.value))
     }
@@ -64,7 +65,7 @@ impl Item<'_> {
         self.count(&self.value)
     }
 
-    /// A number within its value.
+    /// Parses a number that is part of the value.
     pub(super) fn count<T: FromStr>(&self, text: &str) -> Option<T> {
         self.check(text.parse().map_err(|_| format!("`{text}` is not a whole number in range")))
     }
@@ -73,37 +74,44 @@ impl Item<'_> {
         self.says(&["infinite", "unlimited", "none", "-1"])
     }
 
-    /// Seconds, or `None` for no limit.
+    /// Parses the value as a time in seconds. Returns `None` for no limit.
     pub(super) fn time(&self) -> Option<u64> {
-        let span = (!self.is_unlimited()).then(|| parse_slurm_duration(&self.value))?;
-        Some(self.check(span)?.as_secs())
+        if self.is_unlimited() {
+            return None;
+        }
+        Some(self.check(parse_slurm_duration(&self.value))?.as_secs())
     }
 
     pub(super) fn flag(&self) -> Option<bool> {
         let is_yes = self.says(&["yes", "y", "true", "on", "1", "up", "all", "any"]);
         let is_flag = is_yes || self.says(&["no", "n", "false", "off", "0", "down"]);
-        self.check(is_flag.then_some(is_yes).ok_or(format!("`{}` is not YES or NO", self.value)))
+        if !is_flag {
+            return self.check(Err(format!("`{}` is not YES or NO", self.value)));
+        }
+        Some(is_yes)
     }
 
-    /// Which of these plugins it names, with or without the family's name.
+    /// Finds which of these plugins the value names, with or without the prefix of the plugin's
+    /// family.
     pub(super) fn plugin(&self, known: &[&'static str]) -> Option<&'static str> {
         let names = |full: &&str| self.says(&[full, full.rsplit('/').next().unwrap_or(full)]);
         let unknown = || format!("`{}` is not one of {}", self.value, known.join(", "));
         self.check(known.iter().copied().find(names).ok_or_else(unknown))
     }
 
-    /// Its value as a list.
+    /// Splits the value as a list.
     pub(super) fn list(&self) -> Vec<&str> {
         names::split_list(&self.value).collect()
     }
 
-    /// The same in lower case.
+    /// Splits the value as a list, in lower case.
     pub(super) fn words(&self) -> Vec<String> {
         self.list().into_iter().map(str::to_ascii_lowercase).collect()
     }
 }
 
-/// The items of one node, partition or the cluster. What is never taken is what the import leaves out.
+/// The items of one node, one partition or the cluster. An item that is never taken is reported as
+/// left out.
 pub(super) struct Items<'a> {
     pub(super) unread: Vec<Item<'a>>,
     known: Vec<&'static str>,
@@ -114,7 +122,8 @@ impl<'a> Items<'a> {
         Self { unread, known: Vec::new() }
     }
 
-    /// The last of any of these keys, in any letter case, unless its value is empty.
+    /// Takes every item that has one of these keys, in any letter case. Returns the last such item,
+    /// unless its value is empty.
     pub(super) fn take_any(&mut self, keys: &[&'static str]) -> Option<Item<'a>> {
         self.known.extend(keys);
         let last = self.unread.extract_if(.., |item| keys.iter().any(|key| item.is(key))).last()?;
@@ -134,7 +143,8 @@ impl<'a> Items<'a> {
         self.take(key)?.flag()
     }
 
-    /// The words of a list that are `known`. The others are left out.
+    /// Takes a list, and returns its words that are `known`. The other words are reported as left
+    /// out.
     pub(super) fn words(&mut self, key: &'static str, known: impl Fn(&str) -> bool) -> Vec<String> {
         let Some(item) = self.take(key) else { return Vec::new() };
         let (kept, others): (_, Vec<_>) = item.words().into_iter().partition(|word| known(word));
@@ -144,7 +154,7 @@ impl<'a> Items<'a> {
         kept
     }
 
-    /// Leaves out what is unread.
+    /// Reports each item that was never taken, as a likely typo or as left out.
     pub(super) fn finish(self) {
         for item in &self.unread {
             let is_real = LOOKALIKES.iter().any(|key| item.is(key));

@@ -1,4 +1,4 @@
-//! `capstan import`: slurm.conf to cb.yaml.
+//! This module implements `capstan import`, which translates a slurm.conf into a cb.yaml.
 
 mod conf;
 mod general;
@@ -30,8 +30,10 @@ pub(crate) struct Import {
 }
 
 fn translate(conf: Conf<'_>) -> Section<'_> {
-    let (mut nodes, mut partitions) = (Nodes::new(&conf), Partitions::default());
-    let (mut top, mut cluster) = (Section::default(), Section::default());
+    let mut nodes = Nodes::new(&conf);
+    let mut partitions = Partitions::default();
+    let mut top = Section::default();
+    let mut cluster = Section::default();
     let mut items = Items::new(conf.cluster);
     cluster.set("name", items.take("ClusterName").map(|item| item.value));
     cluster.set("administrators", items.take("SlurmUser").map(|item| item.value));
@@ -50,7 +52,8 @@ fn translate(conf: Conf<'_>) -> Section<'_> {
     top
 }
 
-/// Gives the text of cb.yaml. What that would be refused for is a mistake in the item that it comes from.
+/// Returns the text of cb.yaml. Each error that the text would be refused for is reported as a
+/// mistake in the slurm.conf item that caused it.
 fn checked(top: &Section<'_>, file: &Place, report: &Report) -> String {
     let yaml = capstan_config::to_yaml(&top.values);
     let found = capstan_config::parse(yaml.as_bytes()).err().unwrap_or_default();
@@ -65,8 +68,10 @@ fn checked(top: &Section<'_>, file: &Place, report: &Report) -> String {
 }
 
 impl Import {
+    /// Prints the cb.yaml, and returns the exit status.
     pub(crate) fn run(self) -> Result<u8> {
-        let (report, file) = (Report::default(), Place::file(self.file.display()));
+        let report = Report::default();
+        let file = Place::file(self.file.display());
         let mut conf = Conf::default();
         conf.read(&self.file, &report)?;
         let is_whole = !conf.nodes.is_empty() && !conf.partitions.is_empty();
@@ -78,13 +83,13 @@ impl Import {
             String::new()
         };
         let slips = report.slips.take().to_string();
-        slips.lines().for_each(|slip| output::complain(format!("warning: {slip}")));
+        for slip in slips.lines() {
+            output::complain(format!("warning: {slip}"));
+        }
         report.mistakes.take().into_result()?;
-        report
-            .left_out
-            .take()
-            .iter()
-            .for_each(|what| output::complain(format!("left out: {what}")));
+        for what in report.left_out.take() {
+            output::complain(format!("left out: {what}"));
+        }
         output::say_all(yaml.lines()).map(|()| 0)
     }
 }

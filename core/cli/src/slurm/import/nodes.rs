@@ -1,4 +1,4 @@
-//! Nodes, node sets and licences, as hosts, host groups and resources.
+//! This module translates nodes, node sets and licences into hosts, host groups and resources.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,12 +11,12 @@ use super::{
     section::Section,
 };
 
-/// Whether a site's resource may be called this.
+/// Whether a site's resource may have this name, which a built-in attribute must not have already.
 pub(super) fn is_free_name(name: &str) -> bool {
     matches!(name.parse(), Ok(Attribute::Site(_))) && !["type", "hname"].contains(&name)
 }
 
-/// A `Nodes` list.
+/// Translates a `Nodes` list into a list of hosts.
 pub(super) fn hosts(nodes: &Item<'_>) -> Option<String> {
     Some(if nodes.says(&["all"]) { "all".into() } else { nodes.list().join(",") })
 }
@@ -47,7 +47,7 @@ fn cpus(items: &mut Items<'_>) -> u64 {
     items.number("CPUs").or(items.number("Procs")).unwrap_or(product)
 }
 
-/// What the nodes have in common.
+/// What the translation of one node needs to know about all the nodes.
 pub(super) struct Nodes {
     /// The nodes that have each feature.
     features: BTreeMap<String, Vec<String>>,
@@ -68,9 +68,11 @@ impl Nodes {
         is_free_name(name) && !self.counted.contains(&name.to_lowercase())
     }
 
-    /// The amount of each resource, and the GPUs' type if it can be a tag.
+    /// Reads a `Gres` item. Returns the amount of each resource, and the GPUs' type if that can be
+    /// a tag.
     fn gres(&self, gres: &Item<'_>) -> (BTreeMap<String, u64>, Option<String>) {
-        let (mut counted, mut tag) = (BTreeMap::<String, u64>::new(), None);
+        let mut counted = BTreeMap::<String, u64>::new();
+        let mut tag = None;
         for one in gres.words() {
             let mut parts: Vec<_> = one.split('(').next().unwrap_or_default().split(':').collect();
             let name = parts.remove(0);

@@ -1,4 +1,4 @@
-//! Partitions, as queues.
+//! This module translates partitions into queues.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::{
     section::{Section, span},
 };
 
-/// What the cluster's keys say of every partition.
+/// The settings that the cluster's keys give to every partition.
 pub(super) struct QueueDefaults {
     pub(super) memory: Option<String>,
     pub(super) counts_memory: bool,
@@ -21,14 +21,15 @@ pub(super) struct QueueDefaults {
     pub(super) goes_by_tier: bool,
 }
 
-/// The mode among a `PreemptMode`'s words.
+/// Finds the mode among the words of a `PreemptMode` item.
 pub(super) fn preempt_mode(item: &Item<'_>) -> Option<String> {
     let is_mode = |word: &String| !["gang", "within", "priority"].contains(&word.as_str());
     let mode = item.words().into_iter().find(is_mode)?;
     item.check(mode.parse::<PreemptMode>()).map(|_| mode)
 }
 
-/// A default reservation of memory, as a `rusage[]` section, if one is set. The last that is written holds.
+/// Translates the default memory into a `rusage[]` section. The last key that is written wins. The
+/// outer `None` means that no key is set, and the inner `None` that the key sets no default.
 pub(super) fn default_memory(items: &mut Items<'_>) -> Option<Option<String>> {
     let item = items.take_any(&["DefMemPerCPU", "DefMemPerNode"])?;
     let per = if item.is("DefMemPerCPU") { "slot" } else { "host" };
@@ -59,7 +60,7 @@ fn oversubscribe(item: &Item<'_>, has_gang: bool) -> Option<u16> {
     Some(count)
 }
 
-/// What the partitions say of the rest of the cluster.
+/// The settings that the partitions imply for the rest of the cluster.
 #[derive(Default)]
 pub(super) struct Partitions<'a> {
     pub(super) user_groups: BTreeMap<String, Section<'a>>,
@@ -83,7 +84,9 @@ impl<'a> Partitions<'a> {
         queue.set("runlimit", run_limit(&mut items));
         queue.set("qos", items.take("QOS").map(|qos| qos.value));
         let memory = default_memory(&mut items).unwrap_or(all.memory.clone());
-        queue.set("resspec", memory.filter(|_| all.counts_memory));
+        if all.counts_memory {
+            queue.set("resspec", memory);
+        }
         if let Some(groups) = items.take("AllowGroups").filter(|it| !it.says(&["all"])) {
             for name in groups.list() {
                 let mut group = Section::named(name, &groups);

@@ -1,4 +1,5 @@
-//! The cb.yaml that is being made, and the item of slurm.conf that each part of it comes from.
+//! This module builds the cb.yaml, and remembers the slurm.conf item that each part of it comes
+//! from.
 
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use super::items::Item;
 #[derive(Default)]
 pub(super) struct Section<'a> {
     pub(super) values: Map<String, Value>,
-    /// Each with the pointer to what was made of it, as in `/queues/0`.
+    /// The items that this section was made from, each with a JSON pointer to its part, such as
+    /// `/queues/0`.
     origins: Vec<(String, Item<'a>)>,
 }
 
@@ -20,7 +22,7 @@ pub(super) fn span(seconds: u64) -> String {
 }
 
 impl<'a> Section<'a> {
-    /// An entry of a list, which that item defines.
+    /// Starts a named entry of a list. `origin` is the item that defines the entry.
     pub(super) fn named(name: &str, origin: &Item<'a>) -> Self {
         let values = Map::from_iter([("name".into(), name.into())]);
         Self { values, origins: vec![(String::new(), origin.clone())] }
@@ -34,7 +36,8 @@ impl<'a> Section<'a> {
         self.values.extend(value.map(|value| (key.into(), value.into())));
     }
 
-    /// Sets what is `read` from an item, which is then blamed if cb.yaml does not take that.
+    /// Sets a key to the value that `read` makes of an item. The item is blamed if cb.yaml refuses
+    /// that value.
     pub(super) fn set_from<V: Into<Value>>(
         &mut self,
         key: &str,
@@ -63,7 +66,8 @@ impl<'a> Section<'a> {
         self.set(key, (!values.is_empty()).then_some(values));
     }
 
-    /// The item that this place comes from, or else the nearest place that holds it.
+    /// Finds the item that the part at `pointer` comes from, or else the item of the nearest part
+    /// that encloses it.
     pub(super) fn origin(&self, pointer: &str) -> Option<&Item<'a>> {
         let holds = |(own, _): &&(String, Item<'a>)| {
             pointer.strip_prefix(own).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

@@ -1,4 +1,4 @@
-//! `scontrol`.
+//! This module implements `scontrol`. Its `show` and `update` commands have modules of their own.
 
 mod show;
 mod update;
@@ -40,7 +40,7 @@ pub(crate) struct Scontrol {
     words: Vec<String>,
 }
 
-/// The first of `known` that a word is the start of, in any case.
+/// Finds the first keyword in `known` that a word spells or abbreviates, in any letter case.
 fn keyword(word: &str, known: &[&'static str]) -> Result<&'static str> {
     let lower = word.to_lowercase();
     let found =
@@ -50,7 +50,7 @@ fn keyword(word: &str, known: &[&'static str]) -> Result<&'static str> {
         .with_context(|| format!("invalid keyword: {word}; there are {}", known.join(", ")))
 }
 
-/// Says what was refused.
+/// Applies an action to jobs, reports each refusal in Slurm's words, and returns the exit status.
 async fn act(client: &Client, jobs: Vec<String>, action: Action) -> Result<u8> {
     let mut code = 0;
     for v1::Controlled { selector, refusal } in client.control(jobs, action).await? {
@@ -65,21 +65,15 @@ async fn act(client: &Client, jobs: Vec<String>, action: Action) -> Result<u8> {
     Ok(code)
 }
 
-/// Those that operands such as `12,13`, `JobId=12` or `JobName=x` name.
+/// Returns the selectors of the jobs that operands such as `12,13`, `JobId=12` or `JobName=x` name.
 async fn named_jobs(client: &Client, operands: &[String]) -> Result<Vec<String>> {
     let mut jobs = Vec::new();
     for operand in operands {
         match operand.split_once('=').map(|(key, value)| (key.to_lowercase(), value)) {
             Some((key, name)) if key.ends_with("name") => {
                 let choice = Choice { names: vec![name.into()], users: me(), ..Choice::default() };
-                jobs.extend(
-                    choice
-                        .jobs(client, v1::ListJobsRequest::default())
-                        .await?
-                        .0
-                        .iter()
-                        .map(Job::selector),
-                );
+                let (found, _) = choice.jobs(client, v1::ListJobsRequest::default()).await?;
+                jobs.extend(found.iter().map(Job::selector));
             }
             Some((_, ids)) => jobs.extend(selectors(&[ids.into()])?),
             None if operand.eq_ignore_ascii_case("job") => {}
@@ -92,15 +86,15 @@ async fn named_jobs(client: &Client, operands: &[String]) -> Result<Vec<String>>
 
 async fn reconfigure(client: &Client) -> Result<u8> {
     let reply = client.check(client.api().reconfigure(v1::ReconfigureRequest::default()).await)?;
-    reply
-        .warnings
-        .iter()
-        .for_each(|warning| output::complain(format!("scontrol: warning: {warning}")));
+    for warning in &reply.warnings {
+        output::complain(format!("scontrol: warning: {warning}"));
+    }
     ensure!(reply.errors.is_empty(), "{}\nNothing was changed.", reply.errors.join("\n"));
     Ok(0)
 }
 
 impl Scontrol {
+    /// Runs the command, and returns its exit status.
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         check_clusters(&client, self.clusters.as_deref()).await?;
         let known = [
@@ -118,7 +112,8 @@ impl Scontrol {
             "ping",
             "version",
         ];
-        let (command, operands) = (keyword(&self.words[0], &known)?, &self.words[1..]);
+        let command = keyword(&self.words[0], &known)?;
+        let operands = &self.words[1..];
         let only = |only: Only| v1::Pausing { only: only.into(), as_owner: command == "uhold" };
         let action = match command {
             "show" => return show::show(&client, operands, self.oneliner).await.map(|()| 0),

@@ -1,4 +1,4 @@
-//! `scontrol show`.
+//! This module implements `scontrol show`. The text of each record is made in `records`.
 
 use anyhow::{Context, Result, ensure};
 use capstan_api::v1::{self, ClusterInfo, QueueInfo};
@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// The lines of one thing.
+/// The lines that describe one job, node, partition or licence.
 type Record = Vec<String>;
 
 fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
@@ -32,7 +32,7 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
         .map(|indices| format!("ArrayJobId={} ArrayTaskId={indices} {throttle}", info.id));
     let time = |seconds| instant(seconds, "Unknown");
     let (memory, per) = job.least_memory();
-    let eligible = Some(info.eligible_time).filter(|_| info.eligible || !job.is_pending());
+    let eligible = (info.eligible || !job.is_pending()).then_some(info.eligible_time);
     let gpus = Some(job.gpus_per_node()).filter(|gpus| gpus != "N/A");
     let mut lines = vec![
         format!(
@@ -102,11 +102,11 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
         ("MailUser", "mail-user"),
         ("MailType", "mail-type"),
     ];
-    lines.extend(
-        labels.iter().filter_map(|(name, key)| {
-            Some(format!("{name}={}", keyed_value(info.labels.get(*key)?)))
-        }),
-    );
+    for (name, key) in labels {
+        if let Some(value) = info.labels.get(key) {
+            lines.push(format!("{name}={}", keyed_value(value)));
+        }
+    }
     if info.output_pattern.is_some() {
         let stdin = job.path(Some(info.input_pattern.as_ref().unwrap_or(&b"/dev/null".into())));
         lines.extend([
@@ -125,8 +125,9 @@ fn tres(cpus: u64, memory_mb: u64, gpus: u64) -> String {
 }
 
 fn node(node: &Node, queues: &[QueueInfo]) -> Record {
-    let ((memory, used_memory), (gpus, used_gpus), host) =
-        (node.amounts("mem"), node.amounts("gpu"), &node.0);
+    let host = &node.0;
+    let (memory, used_memory) = node.amounts("mem");
+    let (gpus, used_gpus) = node.amounts("gpu");
     let state = match node.state().1 {
         "down*" => "DOWN+NOT_RESPONDING".into(),
         "drained" => "IDLE+DRAIN".into(),
@@ -177,13 +178,8 @@ fn node(node: &Node, queues: &[QueueInfo]) -> Record {
 fn partition(queue: &QueueInfo, nodes: &[Node], cluster: &ClusterInfo) -> Record {
     let own: Vec<_> = nodes.iter().filter(|node| node.is_in(queue)).collect();
     let sum = |amount: fn(&Node) -> u64| own.iter().map(|node| amount(node)).sum::<u64>();
-    let memory = match queue
-        .requirement
-        .parse::<Requirement>()
-        .unwrap_or_default()
-        .rusage
-        .get(&Reserved::Memory)
-    {
+    let requirement = queue.requirement.parse::<Requirement>().unwrap_or_default();
+    let memory = match requirement.rusage.get(&Reserved::Memory) {
         Some(amount)
             if amount.per == Some(Per::Slot)
                 || (amount.per.is_none() && cluster.memory_per_slot) =>
@@ -241,13 +237,10 @@ fn config(cluster: &ClusterInfo, queues: &[QueueInfo]) -> Vec<String> {
     let usual = queues.iter().find(|queue| queue.is_default).or(queues.first());
     let priority =
         usual.and_then(|queue| queue.policies.get("priority")).map_or("fifo", |module| module);
+    let enforced = cluster.accounting_enforce.join(",");
+    let has_backfill = queues.iter().any(|queue| queue.backfill > 0);
     let settings = [
-        (
-            "AccountingStorageEnforce",
-            Some(cluster.accounting_enforce.join(","))
-                .filter(|list| !list.is_empty())
-                .unwrap_or("none".into()),
-        ),
+        ("AccountingStorageEnforce", if enforced.is_empty() { "none".into() } else { enforced }),
         ("ClusterName", cluster.name.clone()),
         ("EnforcePartLimits", if cluster.refuses_over_queue_limits { "ALL" } else { "NO" }.into()),
         ("JobRequeue", u8::from(cluster.job_requeue).to_string()),
@@ -266,15 +259,7 @@ fn config(cluster: &ClusterInfo, queues: &[QueueInfo]) -> Vec<String> {
             format!("priority/{}", if priority == "fifo" { "basic" } else { priority }),
         ),
         ("SchedulerTimeSlice", seconds(cluster.time_slice_s)),
-        (
-            "SchedulerType",
-            if queues.iter().any(|queue| queue.backfill > 0) {
-                "sched/backfill"
-            } else {
-                "sched/builtin"
-            }
-            .into(),
-        ),
+        ("SchedulerType", if has_backfill { "sched/backfill" } else { "sched/builtin" }.into()),
         ("SelectType", "select/cons_tres".into()),
         ("SlurmctldHost[0]", cluster.controller_host.clone()),
         ("SLURM_VERSION", RELEASE.into()),
@@ -291,8 +276,8 @@ async fn records(client: &Client, entity: &str, name: Option<&str>) -> Result<Ve
             let choice =
                 Choice { ids: name.map(String::from).into_iter().collect(), ..Choice::default() };
             let request = v1::ListJobsRequest { ended: true, details: true, ..Default::default() };
-            let ((jobs, not_found), cluster) =
-                (choice.jobs(client, request).await?, client.cluster().await?);
+            let (jobs, not_found) = choice.jobs(client, request).await?;
+            let cluster = client.cluster().await?;
             ensure!(not_found.is_empty(), "Invalid job id specified");
             jobs.iter().map(|each| job(each, &cluster)).collect()
         }
@@ -301,40 +286,30 @@ async fn records(client: &Client, entity: &str, name: Option<&str>) -> Result<Ve
             Node::list(client, name).await?.iter().map(|each| node(each, &queues)).collect()
         }
         "licenses" => {
-            let pools = client
-                .resources()
-                .await?
-                .into_iter()
-                .filter(|it| it.scope == "cluster" && is_named(&it.name));
-            pools
-                .map(|it| {
-                    vec![
-                        format!("LicenseName={}", it.name),
-                        format!(
-                            "Total={} Used={} Free={} Reserved=0 Remote=no",
-                            it.total,
-                            it.used,
-                            it.total - it.used
-                        ),
-                    ]
-                })
-                .collect()
+            let mut pools = client.resources().await?;
+            pools.retain(|pool| pool.scope == "cluster" && is_named(&pool.name));
+            let record = |v1::ResourceInfo { name, total, used, .. }| {
+                let free = total - used;
+                vec![
+                    format!("LicenseName={name}"),
+                    format!("Total={total} Used={used} Free={free} Reserved=0 Remote=no"),
+                ]
+            };
+            pools.into_iter().map(record).collect()
         }
         "reservations" => Vec::new(),
         _ => {
-            let (nodes, cluster) = (Node::list(client, None).await?, client.cluster().await?);
-            client
-                .queues()
-                .await?
-                .iter()
-                .filter(|queue| is_named(&queue.name))
-                .map(|queue| partition(queue, &nodes, &cluster))
-                .collect()
+            let nodes = Node::list(client, None).await?;
+            let cluster = client.cluster().await?;
+            let mut queues = client.queues().await?;
+            queues.retain(|queue| is_named(&queue.name));
+            queues.iter().map(|queue| partition(queue, &nodes, &cluster)).collect()
         }
     })
 }
 
 pub(super) async fn show(client: &Client, operands: &[String], is_one_line: bool) -> Result<()> {
+    // The first operand may hold the name too, as in `job=12`.
     let words: Vec<_> = operands
         .iter()
         .enumerate()
@@ -359,17 +334,18 @@ pub(super) async fn show(client: &Client, operands: &[String], is_one_line: bool
     let name = words.get(1).copied();
     if entity == "config" {
         return output::say_all(config(&client.cluster().await?, &client.queues().await?));
-    } else if entity.starts_with("host") {
+    }
+    if entity.starts_with("host") {
         let list = name
             .map(String::from)
             .or(std::env::var("SLURM_JOB_NODELIST").ok())
             .context("host list is empty")?;
         let mut hosts = expand_nodes(&list)?;
-        (entity == "hostlistsorted").then(|| {
+        if entity == "hostlistsorted" {
             hosts.sort_by_key(|host| {
                 (host.trim_end_matches(char::is_numeric).to_owned(), host.len(), host.clone())
-            })
-        });
+            });
+        }
         return output::say_all(if entity == "hostnames" {
             hosts
         } else {
@@ -383,8 +359,10 @@ pub(super) async fn show(client: &Client, operands: &[String], is_one_line: bool
     }
     let indented =
         |(nth, line): (usize, String)| if nth == 0 { line } else { format!("   {line}") };
-    output::say_all(records.into_iter().flat_map(|lines| match is_one_line {
-        true => vec![lines.join(" ")],
-        false => lines.into_iter().enumerate().map(indented).chain([String::new()]).collect(),
-    }))
+    if is_one_line {
+        return output::say_all(records.iter().map(|lines| lines.join(" ")));
+    }
+    let paragraph =
+        |lines: Record| lines.into_iter().enumerate().map(indented).chain([String::new()]);
+    output::say_all(records.into_iter().flat_map(paragraph))
 }

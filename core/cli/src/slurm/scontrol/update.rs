@@ -1,4 +1,4 @@
-//! `scontrol update`.
+//! This module implements `scontrol update`, for jobs, nodes and partitions.
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{self, control_request::Action, switch_request::Kind};
@@ -15,7 +15,7 @@ use crate::{
     submit::values::{adjustment, count},
 };
 
-/// The keys that are options of `sbatch`.
+/// The keys that are read as options of `sbatch`, each with that option's name.
 const OPTIONS: [(&str, &str); 17] = [
     ("name", "job-name"),
     ("jobname", "job-name"),
@@ -36,6 +36,7 @@ const OPTIONS: [(&str, &str); 17] = [
     ("excnodelist", "exclude"),
 ];
 
+/// Reads `TimeLimit`, which may add to or take from the job's present limit. Returns milliseconds.
 fn time_limit(job: &Job, value: &str) -> Result<u64> {
     let present = || {
         job.info
@@ -50,16 +51,19 @@ fn time_limit(job: &Job, value: &str) -> Result<u64> {
     })
 }
 
+/// Translates the settings of `scontrol update JobId=...` into changes of one job's options.
 async fn changes(
     client: &Client,
     job: &Job,
     settings: &[(String, &str)],
 ) -> Result<v1::JobOptions> {
-    let (mut asked, old) = (Asked::default(), job.info.requirement.parse::<Requirement>()?);
+    let mut asked = Asked::default();
+    let old = job.info.requirement.parse::<Requirement>()?;
     let mut requirement = old.clone();
     let listed =
         |are_excluded| job.listed_nodes(are_excluded).into_iter().map(String::from).collect();
-    (asked.shape.wanted_nodes, asked.shape.excluded_nodes) = (listed(false), listed(true));
+    asked.shape.wanted_nodes = listed(false);
+    asked.shape.excluded_nodes = listed(true);
     for (key, value) in settings {
         let options = &mut asked.draft.options;
         // Slurm also takes `TimeLimit+=10`.
@@ -67,7 +71,9 @@ async fn changes(
             Some(bare) => (bare, &*format!("{}{value}", &key[bare.len()..])),
             None => (&**key, *value),
         };
-        (key == "features").then(|| requirement.select.clear());
+        if key == "features" {
+            requirement.select.clear();
+        }
         match (key, value) {
             ("timelimit", _) => options.run_limit_ms = Some(time_limit(job, value)?),
             ("requeue", "0" | "1") => options.requeue = Some(value == "1"),
@@ -95,8 +101,8 @@ async fn changes(
     }
     asked.settle_dependency(client, &job.info.name).await?;
     asked.draft.print_warnings("scontrol");
-    let (requirement, mut options) =
-        (asked.shape.resources(job.tasks())?.over(&requirement), asked.draft.options);
+    let requirement = asked.shape.resources(job.tasks())?.over(&requirement);
+    let mut options = asked.draft.options;
     options.requirement = (requirement != old).then(|| requirement.to_string());
     let names_nodes = settings.iter().any(|(key, _)| key.ends_with("nodelist"));
     options.hosts = names_nodes.then(|| asked.shape.hosts().unwrap_or_default());
@@ -128,22 +134,15 @@ pub(super) async fn update(client: &Client, operands: &[String]) -> Result<u8> {
             let job = Job::from(
                 found.with_context(|| format!("Invalid job id specified for job {selector}"))?,
             );
-            code = code.max(
-                act(
-                    client,
-                    vec![selector],
-                    Action::Modify(changes(client, &job, &settings).await?),
-                )
-                .await?,
-            );
+            let modify = Action::Modify(changes(client, &job, &settings).await?);
+            code = code.max(act(client, vec![selector], modify).await?);
         }
         return Ok(code);
     }
-    let (nodes, partition) = (take(&["nodename", "node"]), take(&["partitionname", "partition"]));
-    let (state, reason) = (
-        take(&["state"]).unwrap_or_default().to_lowercase(),
-        take(&["reason"]).unwrap_or_default(),
-    );
+    let nodes = take(&["nodename", "node"]);
+    let partition = take(&["partitionname", "partition"]);
+    let state = take(&["state"]).unwrap_or_default().to_lowercase();
+    let reason = take(&["reason"]).unwrap_or_default();
     match (nodes, partition, &*state, settings.first()) {
         (None, None, ..) => bail!("name a JobId, NodeName or PartitionName"),
         (.., Some((key, _))) => {
@@ -153,22 +152,10 @@ pub(super) async fn update(client: &Client, operands: &[String]) -> Result<u8> {
             switch(client, Kind::HostClosed, nodes, state == "drain", reason).await
         }
         (None, Some(name), "up" | "down" | "drain" | "inactive", _) => {
-            switch(
-                client,
-                Kind::QueueClosed,
-                name,
-                ["drain", "inactive"].contains(&&*state),
-                reason,
-            )
-            .await?;
-            switch(
-                client,
-                Kind::QueueInactive,
-                name,
-                ["down", "inactive"].contains(&&*state),
-                reason,
-            )
-            .await
+            let is_closed = ["drain", "inactive"].contains(&&*state);
+            let is_inactive = ["down", "inactive"].contains(&&*state);
+            switch(client, Kind::QueueClosed, name, is_closed, reason).await?;
+            switch(client, Kind::QueueInactive, name, is_inactive, reason).await
         }
         _ => bail!(
             "give State=DRAIN or RESUME for nodes, and State=UP, DOWN, DRAIN or INACTIVE for a partition"

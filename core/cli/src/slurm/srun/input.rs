@@ -1,7 +1,8 @@
-//! One input for several tasks, each at its own pace.
+//! This module copies one input to several tasks, each at its own pace.
 //!
-//! It is read as fast as the quickest task takes it, and kept in a temporary file for the others.
-//! Most programs read it in one task while the rest wait for that, so the slowest cannot set the pace.
+//! The input is read as fast as the quickest task takes it, and is kept in a temporary file for the
+//! others. Most programs read their input in one task while the other tasks wait for that task, so
+//! the slowest task cannot be allowed to set the pace.
 
 use std::{
     fs::File,
@@ -16,16 +17,19 @@ use tokio::sync::{mpsc::Sender, watch};
 
 use crate::{output, terminal};
 
-/// The file and its length, once there has been any input.
+/// The temporary file and its length, once there has been any input.
 type Kept = Option<(Arc<File>, u64)>;
 
-/// Reads a piece whenever a task that has had all so far says how much that is.
+/// Copies the source to the temporary file. Each task sends on `wants` how much it has had, and
+/// another chunk is read whenever a task has had everything so far.
 fn keep(
     mut source: impl Read,
     wants: mpsc::Receiver<u64>,
     kept: watch::Sender<Kept>,
 ) -> io::Result<()> {
-    let (mut buffer, mut file, mut length) = (vec![0; Window::CHUNK_BYTES], None, 0);
+    let mut buffer = vec![0; Window::CHUNK_BYTES];
+    let mut file = None;
+    let mut length = 0;
     for had in wants {
         if had == length {
             let Ok(more @ 1..) = source.read(&mut buffer) else { break };
@@ -38,6 +42,7 @@ fn keep(
     Ok(())
 }
 
+/// Sends the temporary file to one task, until the input or the task ends.
 async fn feed(
     task: Sender<Vec<u8>>,
     wants: mpsc::Sender<u64>,
@@ -59,8 +64,11 @@ pub(super) fn broadcast(source: impl Read + Send + 'static, mut tasks: Vec<Sende
     if tasks.len() == 1 {
         return terminal::read_input(source, tasks.remove(0));
     }
-    let ((wants, inbox), (kept, seen)) = (mpsc::channel(), watch::channel(None));
-    tasks.into_iter().for_each(|task| _ = tokio::spawn(feed(task, wants.clone(), seen.clone())));
+    let (wants, inbox) = mpsc::channel();
+    let (kept, seen) = watch::channel(None);
+    for task in tasks {
+        tokio::spawn(feed(task, wants.clone(), seen.clone()));
+    }
     thread::spawn(move || {
         if let Err(error) = keep(source, inbox, kept) {
             output::complain(format!(

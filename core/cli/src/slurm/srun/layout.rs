@@ -1,4 +1,4 @@
-//! Which of a job's hosts the tasks of one `srun` go on.
+//! This module chooses the hosts of a job on which the tasks of one `srun` run.
 
 use anyhow::{Result, bail, ensure};
 use capstan_api::v1::SeatInfo;
@@ -6,7 +6,7 @@ use capstan_api::v1::SeatInfo;
 use super::StepOptions;
 use crate::slurm::{job::Job, submit::Shape};
 
-/// What is free on one of the job's hosts.
+/// The free slots and GPUs on one of the job's hosts.
 #[derive(Clone, Copy)]
 pub(super) struct Room {
     pub(super) slots: u32,
@@ -19,32 +19,33 @@ impl From<&SeatInfo> for Room {
     }
 }
 
-/// What a step wants. Its hosts are known by their places among the job's.
+/// The resources that a step asks for. Hosts are given as indices into the job's hosts.
 pub(super) struct Want {
     hosts: Vec<usize>,
-    /// The fewest and the most of those to use.
+    /// The fewest and the most of `hosts` to use.
     nodes: (usize, usize),
     tasks: u32,
     most_per_node: u32,
-    /// 0 if its tasks need none.
+    /// The slots of each task, or 0 if the step overcommits.
     pub(super) slots_each: u32,
     pub(super) gpus_each: u32,
     pub(super) gpus_per_node: u32,
 }
 
-/// Hosts, each with its number of tasks.
+/// The hosts of a step, each with its number of tasks.
 pub(super) type Layout = Vec<(usize, u32)>;
 
 impl Want {
-    /// What the options leave open is as in the job. It fails if the job has too little.
+    /// Works out a step's request. Whatever the options leave open is as in the job. Fails if the
+    /// job has too little for the step.
     pub(super) fn new(
         job: &Job,
         shape: &Shape,
         step: &StepOptions,
         inherited_gpus: Option<u32>,
     ) -> Result<Self> {
-        let (names, rooms): (_, Vec<Room>) =
-            (&job.info.hosts, job.info.allocation.iter().map(Room::from).collect());
+        let names = &job.info.hosts;
+        let rooms: Vec<_> = job.info.allocation.iter().map(Room::from).collect();
         let place = |name: &String| names.iter().position(|own| own == name);
         let mut hosts = match shape.wanted_nodes.iter().map(place).collect::<Option<Vec<_>>>() {
             Some(listed) if listed.is_empty() => {
@@ -70,30 +71,32 @@ impl Want {
         let is_counted =
             job.info.dialect != "slurm" || job.info.tasks.is_some_and(|tasks| tasks.counted);
         let each = shape.cpus_per_task.unwrap_or(job.cpus_per_task());
-        let as_in_job = |host: &usize| match is_counted {
-            true => (job.info.allocation[*host].slots / each.max(job.cpus_per_task())).max(1),
-            false => 1,
+        let as_in_job = |host: &usize| {
+            if is_counted {
+                (job.info.allocation[*host].slots / each.max(job.cpus_per_task())).max(1)
+            } else {
+                1
+            }
         };
         let tasks =
             shape.tasks.or(shape.tasks_per_node.map(|many| many.saturating_mul(nodes as u32)));
         let tasks = tasks.unwrap_or(hosts[..nodes].iter().map(as_in_job).sum());
         let nodes = nodes.min(tasks as usize);
+        let inherited_gpus = if shape.wants_no_gpus { None } else { inherited_gpus };
         let mut want = Self {
             nodes: (nodes, if shape.nodes.is_some() { nodes } else { hosts.len() }),
             hosts,
             tasks,
             most_per_node: shape.tasks_per_node.unwrap_or(u32::MAX),
             slots_each: if step.overcommits { 0 } else { each },
-            gpus_each: shape
-                .gpus_per_task
-                .or(inherited_gpus.filter(|_| !shape.wants_no_gpus))
-                .unwrap_or(0),
+            gpus_each: shape.gpus_per_task.or(inherited_gpus).unwrap_or(0),
             gpus_per_node: shape
                 .gpus_per_node
                 .or(shape.gpus.map(|all| all.div_ceil(nodes as u32)))
                 .unwrap_or(0),
         };
-        // What was only inherited gives way to what was asked for.
+        // If the step does not fit, the amounts that it only inherited from the job give way to
+        // those that it asked for.
         if want.lay_out(&rooms).is_none() {
             want.slots_each = want.slots_each.min(shape.cpus_per_task.unwrap_or(1));
             want.gpus_each = shape.gpus_per_task.unwrap_or(0);
@@ -107,6 +110,7 @@ impl Want {
         Ok(want)
     }
 
+    /// Returns how many of the step's tasks fit in a host's free resources.
     fn capacity(&self, room: Room) -> u32 {
         let bounds =
             [room.slots.checked_div(self.slots_each), room.gpus.checked_div(self.gpus_each)];
@@ -117,7 +121,8 @@ impl Want {
         }
     }
 
-    /// Its tasks as evenly as can be on the first hosts that have room, or else on the roomiest.
+    /// Spreads the tasks as evenly as possible over the first hosts that can hold them, or else
+    /// over the hosts with the most free resources.
     pub(super) fn lay_out(&self, rooms: &[Room]) -> Option<Layout> {
         let usable: Vec<_> = self
             .hosts
@@ -133,10 +138,12 @@ impl Want {
         let choices = (self.nodes.0..=self.nodes.1)
             .flat_map(|count| [usable.get(..count), roomiest.get(..count)]);
         let chosen = choices.flatten().find(holds_all)?;
-        // The hosts with least room take their share first, and what they cannot take goes to the others.
+        // The hosts with the least capacity take their share first, and what they cannot take goes
+        // to the others.
         let mut by_room: Vec<_> = (0..chosen.len()).rev().collect();
         by_room.sort_by_key(|nth| chosen[*nth].1);
-        let (mut layout, mut left) = (chosen.to_vec(), self.tasks);
+        let mut layout = chosen.to_vec();
+        let mut left = self.tasks;
         for (done, nth) in by_room.into_iter().enumerate() {
             layout[nth].1 = chosen[nth].1.min(left / (chosen.len() - done) as u32);
             left -= layout[nth].1;
@@ -145,14 +152,17 @@ impl Want {
     }
 }
 
-/// For each task in order, the place of its host in the layout, and its own place on that host.
+/// Numbers the tasks. For each task in order, returns the index of its host in the layout, and its
+/// own index on that host.
 pub(super) fn number(layout: &Layout, is_cyclic: bool) -> Vec<(usize, u32)> {
     let each = layout
         .iter()
         .enumerate()
         .flat_map(|(node, (_, tasks))| (0..*tasks).map(move |local| (node, local)));
     let mut tasks: Vec<_> = each.collect();
-    is_cyclic.then(|| tasks.sort_by_key(|(node, local)| (*local, *node)));
+    if is_cyclic {
+        tasks.sort_by_key(|(node, local)| (*local, *node));
+    }
     tasks
 }
 

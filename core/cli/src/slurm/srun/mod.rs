@@ -1,4 +1,4 @@
-//! `srun`. The tasks that one starts are a step of its job.
+//! This module implements `srun`. The tasks that one `srun` starts are a *step* of its job.
 
 mod claims;
 mod input;
@@ -32,7 +32,7 @@ use crate::{
 use layout::{Room, Want};
 use step::Step;
 
-/// The shortest and the longest pause between looks at what other steps hold.
+/// The shortest and the longest pause between attempts to claim slots that other steps hold.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
 
 /// The options that only a step has.
@@ -54,18 +54,21 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The job that this is part of, if there is one, and whether that is the one that the variables describe.
+/// Finds the job to run in, if there is one. Also returns whether that job is the one that this
+/// process's variables describe.
 fn enclosing_job(options: &StepOptions) -> Option<(String, bool)> {
-    let (number, exact) =
-        (variable("SLURM_JOB_ID").or(variable("SLURM_JOBID")), variable("CB_BATCH_JID"));
+    let number = variable("SLURM_JOB_ID").or(variable("SLURM_JOBID"));
+    let exact = variable("CB_BATCH_JID");
     match &options.job {
         Some(given) if Some(given) != number.as_ref() => Some((given.clone(), false)),
-        // The last element of an array has the number of the whole.
+        // The last element of an array has the number of the whole array, so the exact id is
+        // preferred.
         _ => exact.or(number).map(|job| (job, true)),
     }
 }
 
-/// A program that is not on the PATH is looked for in the working directory, as Slurm does.
+/// Builds the tasks' payload. A program that is not on the PATH is looked for in the working
+/// directory, as Slurm does.
 fn payload(asked: &Asked, words: &[OsString]) -> Result<v1::Payload> {
     let mut payload = submit::payload_here(Command::Argv(v1::Argv::default()))?;
     let cwd = PathBuf::from(OsString::from_vec(payload.cwd))
@@ -89,7 +92,8 @@ fn payload(asked: &Asked, words: &[OsString]) -> Result<v1::Payload> {
     })
 }
 
-/// Waits until the job's other steps leave room. `None` if a signal came first.
+/// Waits until the job's other steps leave enough free, and claims it. Returns `None` if a signal
+/// comes first.
 async fn claim(
     want: &Want,
     job: &Job,
@@ -97,20 +101,20 @@ async fn claim(
     file: Option<&Path>,
     signals: &mut mpsc::UnboundedReceiver<i32>,
 ) -> Result<Option<claims::Claim>> {
-    let (rooms, began): (Vec<_>, _) =
-        (job.info.allocation.iter().map(Room::from).collect(), Instant::now());
-    let (mut pause, number) = (PAUSES.0, job.number());
+    let rooms: Vec<_> = job.info.allocation.iter().map(Room::from).collect();
+    let began = Instant::now();
+    let mut pause = PAUSES.0;
+    let number = job.number();
     loop {
         if let Some(claim) = claims::claim(file, want, &rooms, asked.step.overlaps)
             .context("cannot lock the job's file of steps")?
         {
             return Ok(Some(claim));
-        } else if asked
-            .patience_s
-            .is_some_and(|seconds| began.elapsed().as_secs() >= seconds.into())
-        {
+        }
+        if asked.patience_s.is_some_and(|seconds| began.elapsed().as_secs() >= seconds.into()) {
             bail!("Unable to create step for job {number}: Requested nodes are busy");
-        } else if pause == PAUSES.0 && !asked.is_quiet {
+        }
+        if pause == PAUSES.0 && !asked.is_quiet {
             output::complain(format!(
                 "srun: Job {number} step creation temporarily disabled, retrying (Requested nodes are busy)"
             ));
@@ -124,6 +128,8 @@ async fn claim(
     }
 }
 
+/// Runs a step in an existing job. `is_own` says whether this process's variables describe that
+/// job.
 async fn run_in(
     client: &Client,
     selector: &str,
@@ -144,7 +150,7 @@ async fn run_in(
         "Unable to create step for job {selector}: it is {}",
         job.state().to_lowercase()
     );
-    let inherited = |name| variable(name).filter(|_| is_own);
+    let inherited = |name| if is_own { variable(name) } else { None };
     let count = |name| inherited(name)?.parse::<u32>().ok().filter(|count| *count > 0);
     asked.shape.cpus_per_task = asked.shape.cpus_per_task.or(count("SRUN_CPUS_PER_TASK"));
     asked.step.is_cyclic |=
@@ -158,7 +164,8 @@ async fn run_in(
     asked.draft.print_warnings(SRUN.name);
     let want = Want::new(&job, &asked.shape, &asked.step, count("SLURM_GPUS_PER_TASK"));
     let want = want.with_context(|| format!("Unable to create step for job {}", job.number()))?;
-    let (file, payload) = (inherited("CB_STEPS").map(PathBuf::from), payload(&asked, words)?);
+    let file = inherited("CB_STEPS").map(PathBuf::from);
+    let payload = payload(&asked, words)?;
     let claim = claim(&want, &job, &asked, file.as_deref(), signals)
         .await?
         .context("Cancelled pending job step")?;
@@ -168,6 +175,7 @@ async fn run_in(
         .await
 }
 
+/// Submits a job for the step, runs the step in it, and ends the job.
 async fn run_alone(
     client: &Client,
     mut asked: Asked,
@@ -178,18 +186,14 @@ async fn run_alone(
     let program = Path::new(&words[0]).file_name().unwrap_or(&words[0]).to_string_lossy();
     asked.draft.options.name.get_or_insert(program.into());
     let mut payload = payload(&asked, words)?;
-    asked
-        .variables()?
-        .into_iter()
-        .for_each(|(name, value)| set_variable(&mut payload.environment, name, value));
-    let allocation = Allocation::obtain(
-        client,
-        SRUN.name,
-        &mut asked,
-        words,
-        &mut catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?,
-    )
-    .await?;
+    for (name, value) in asked.variables()? {
+        set_variable(&mut payload.environment, name, value);
+    }
+    let allocation = {
+        let mut interrupts = catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
+        Allocation::obtain(client, SRUN.name, &mut asked, words, &mut interrupts).await?
+    };
+    // Signals that came while the job was pending are not for its tasks.
     while signals.try_recv().is_ok() {}
     let job = Job::from(allocation.job.clone());
     let run = async {
@@ -205,6 +209,7 @@ async fn run_alone(
     result.map(|code| if code == 0 { of_job } else { code })
 }
 
+/// Runs `srun`, and returns its exit status.
 pub(crate) async fn srun(client: Client, Words { words }: Words) -> Result<u8> {
     let mut asked = Asked::default();
     let operands = match SRUN.read_all(&mut asked, &words) {

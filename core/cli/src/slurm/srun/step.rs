@@ -1,4 +1,4 @@
-//! The tasks of one `srun`: what each is given, and watching them until they have ended.
+//! This module starts the tasks of one `srun`, and watches them until they have ended.
 
 use std::{ffi::OsString, fs::File, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
 
@@ -31,7 +31,7 @@ use crate::{
 
 /// How long tasks that `srun` ends have between TERM and KILL.
 const KILL_WAIT: Duration = Duration::from_secs(5);
-/// The exit code of a task whose job ended before that was heard.
+/// The exit code given to a task whose job ended before the task's own exit code arrived.
 const CUT_SHORT: u8 = 128 + SIGTERM as u8;
 
 pub(super) struct Step<'a> {
@@ -40,55 +40,63 @@ pub(super) struct Step<'a> {
     pub(super) asked: &'a Asked,
     pub(super) claim: Claim,
     pub(super) gpus_each: u32,
-    /// `None` where the job's own limit is the step's.
+    /// The step's time limit, or `None` where the job's own limit applies.
     pub(super) limit: Option<Duration>,
 }
 
-/// A task's number, the place of its host in the step, and its own place on that host.
 #[derive(Clone, Copy)]
-struct Task(usize, usize, u32);
+struct Task {
+    /// The task's rank in the step.
+    number: usize,
+    /// The index of the task's host in the step's layout.
+    node: usize,
+    /// The task's rank on its host.
+    local: u32,
+}
 
 impl Step<'_> {
     fn host(&self, node: usize) -> &str {
         &self.job.info.hosts[self.claim.layout[node].0]
     }
 
-    /// The variables that are the same for every task.
+    /// Sets the variables that are the same for every task.
     fn describe(&self, variables: &mut Vec<Vec<u8>>, tasks: usize) {
         let Claim { step, layout, .. } = &self.claim;
         let hosts: Vec<_> = (0..layout.len()).map(|node| self.host(node)).collect();
         let counts: Vec<_> = layout.iter().map(|(_, tasks)| *tasks).collect();
-        self.job
-            .info
-            .slurm_variables
-            .iter()
-            .for_each(|(name, value)| set_variable(variables, name, value));
-        let own = [
+        for (name, value) in &self.job.info.slurm_variables {
+            set_variable(variables, name, value);
+        }
+        let mut own = vec![
             ("STEP_ID STEPID", step.to_string()),
             ("NTASKS NPROCS STEP_NUM_TASKS", tasks.to_string()),
             ("NNODES STEP_NUM_NODES", layout.len().to_string()),
             ("STEP_NODELIST", names::fold_ranges(&hosts)),
             ("TASKS_PER_NODE STEP_TASKS_PER_NODE", names::fold_counts(&counts)),
         ];
-        for (names, value) in own
-            .into_iter()
-            .chain(self.asked.shape.cpus_per_task.map(|cpus| ("CPUS_PER_TASK", cpus.to_string())))
-        {
-            names
-                .split(' ')
-                .for_each(|name| set_variable(variables, &format!("SLURM_{name}"), &value));
+        if let Some(cpus) = self.asked.shape.cpus_per_task {
+            own.push(("CPUS_PER_TASK", cpus.to_string()));
+        }
+        for (names, value) in own {
+            for name in names.split(' ') {
+                set_variable(variables, &format!("SLURM_{name}"), &value);
+            }
         }
     }
 
+    /// Builds the message that starts one task, with the task's own variables and GPUs.
     fn start(
         &self,
-        Task(number, node, local): Task,
+        Task { number, node, local }: Task,
         all: &[Task],
         mut payload: v1::Payload,
     ) -> v1::Start {
         let seat = &self.job.info.allocation[self.claim.layout[node].0];
-        let neighbours: Vec<_> =
-            all.iter().filter(|task| task.1 == node).map(|task| task.0.to_string()).collect();
+        let neighbours: Vec<_> = all
+            .iter()
+            .filter(|task| task.node == node)
+            .map(|task| task.number.to_string())
+            .collect();
         let own = [
             ("SLURM_PROCID", number.to_string()),
             ("SLURM_NODEID", node.to_string()),
@@ -100,13 +108,18 @@ impl Step<'_> {
             ("SLURM_UMASK", format!("{:04o}", payload.umask)),
             ("SLURMD_NODENAME", seat.host.clone()),
         ];
-        let gpus_here =
-            (!seat.gpus.is_empty()).then(|| ("SLURM_GPUS_ON_NODE", seat.gpus.len().to_string()));
-        own.into_iter()
-            .chain(gpus_here)
-            .for_each(|(name, value)| set_variable(&mut payload.environment, name, value));
+        for (name, value) in own {
+            set_variable(&mut payload.environment, name, value);
+        }
+        if !seat.gpus.is_empty() {
+            set_variable(
+                &mut payload.environment,
+                "SLURM_GPUS_ON_NODE",
+                seat.gpus.len().to_string(),
+            );
+        }
         let gpus = match self.gpus_each as usize {
-            // No GPU has this place.
+            // An empty list would show the task all GPUs, so it gets an index that no GPU has.
             0 if self.asked.shape.wants_no_gpus => vec![u32::MAX],
             0 => self.claim.gpus[node].clone(),
             each => self.claim.gpus[node][each * local as usize..][..each].into(),
@@ -118,7 +131,8 @@ impl Step<'_> {
         }
     }
 
-    fn path(&self, pattern: &OsString, Task(number, node, _): Task) -> PathBuf {
+    /// Fills in the pattern of a task's input or output file.
+    fn path(&self, pattern: &OsString, Task { number, node, .. }: Task) -> PathBuf {
         let info = &self.job.info;
         let own = |letter, width| match letter {
             b't' => Some(format!("{number:0width$}")),
@@ -138,8 +152,8 @@ impl Step<'_> {
     }
 
     fn streams(&self, tasks: &[Task]) -> Result<Vec<[Stream; 2]>> {
-        let (Asked { output, error, appends, step, .. }, mut files) =
-            (self.asked, Files::default());
+        let Asked { output, error, appends, step, .. } = self.asked;
+        let mut files = Files::default();
         let width = (tasks.len() - 1).to_string().len();
         let of_task = |task: &Task| {
             let mut sink = |pattern: Option<&OsString>, usual| match pattern {
@@ -156,14 +170,14 @@ impl Step<'_> {
             let keeps_lines_whole = tasks.len() > 1 && !step.is_unbuffered && !step.has_terminal;
             let label = step
                 .labels_lines
-                .then(|| format!("{:width$}: ", task.0))
+                .then(|| format!("{:width$}: ", task.number))
                 .or(keeps_lines_whole.then(String::new));
             Ok(sinks.map(|sink| Stream::new(sink, label.clone())))
         };
         tasks.iter().map(of_task).collect()
     }
 
-    /// Starts reading the input of those tasks that have any.
+    /// Starts reading the input of the tasks that have any.
     fn feed(&self, tasks: &[Task], mut feeds: Vec<mpsc::Sender<Vec<u8>>>) -> Result<()> {
         let usual = if self.asked.step.has_terminal { "0" } else { "all" }.into();
         let source = self.asked.input.as_ref().unwrap_or(&usual);
@@ -175,9 +189,9 @@ impl Step<'_> {
             }
             _ => {
                 let mut readers = std::collections::BTreeMap::<_, Vec<_>>::new();
-                tasks.iter().zip(feeds).for_each(|(task, feed)| {
-                    readers.entry(self.path(source, *task)).or_default().push(feed)
-                });
+                for (task, feed) in tasks.iter().zip(feeds) {
+                    readers.entry(self.path(source, *task)).or_default().push(feed);
+                }
                 for (path, feeds) in readers {
                     broadcast(
                         File::open(&path)
@@ -190,7 +204,8 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Whether a TERM that came here has gone to every process of the job, and so to the tasks already.
+    /// Whether the job is ending, in which case a TERM that came here has gone to every process of
+    /// the job, and so to the tasks already.
     async fn is_job_ending(&self) -> bool {
         let asking = tokio::time::timeout(
             Duration::from_secs(1),
@@ -202,7 +217,7 @@ impl Step<'_> {
         })
     }
 
-    /// Gives the largest of the tasks' exit codes.
+    /// Runs the tasks, and returns the largest of their exit codes.
     pub(super) async fn run(
         self,
         mut payload: v1::Payload,
@@ -212,11 +227,11 @@ impl Step<'_> {
         let numbered =
             layout::number(&self.claim.layout, options.is_cyclic).into_iter().enumerate();
         let tasks: Vec<_> =
-            numbered.map(|(number, (node, local))| Task(number, node, local)).collect();
+            numbered.map(|(number, (node, local))| Task { number, node, local }).collect();
         self.describe(&mut payload.environment, tasks.len());
         let printer = Printer::new(self.streams(&tasks)?);
         let (wirings, feeds, steers): (Vec<_>, Vec<_>, Vec<_>) =
-            tasks.iter().map(|task| printer.wiring(task.0)).collect();
+            tasks.iter().map(|task| printer.wiring(task.number)).collect();
         self.feed(&tasks, feeds)?;
         let mut running = JoinSet::new();
         for (&task, wiring) in tasks.iter().zip(wirings) {
@@ -224,15 +239,21 @@ impl Step<'_> {
             let conversation = Conversation::of_task(
                 self.client,
                 self.job.info.reference(),
-                self.host(task.1),
+                self.host(task.node),
                 start,
                 wiring,
             );
             running.spawn(async move { (task, conversation.hold().await) });
         }
-        let send = |signal| steers.iter().for_each(|steer| _ = steer.send(signal));
-        let (mut worst, mut failure, mut was_interrupted) = (0, None, false);
-        // The next signal that ends the tasks, and when it is due.
+        let send = |signal| {
+            for steer in &steers {
+                _ = steer.send(signal);
+            }
+        };
+        let mut worst = 0;
+        let mut failure = None;
+        let mut was_interrupted = false;
+        // `ending` is the next signal that ends the tasks, and when that signal is due.
         let mut ending = self.limit.map(|limit| (SIGTERM, Instant::now() + limit));
         let end_within = |ending: Option<(i32, Instant)>, delay: Duration| {
             ending
@@ -243,10 +264,10 @@ impl Step<'_> {
             tokio::select! {
                 ended = running.join_next() => {
                     let Some((task, result)) = ended.transpose()? else { break };
-                    match printer.finish(task.0).await.and(result).map(|code| code.unwrap_or(CUT_SHORT)) {
+                    match printer.finish(task.number).await.and(result).map(|code| code.unwrap_or(CUT_SHORT)) {
                         Ok(0) => {}
                         Ok(code) => {
-                            output::complain(format!("srun: error: {}: task {}: {}", self.host(task.1), task.0, fate(code)));
+                            output::complain(format!("srun: error: {}: task {}: {}", self.host(task.node), task.number, fate(code)));
                             worst = worst.max(code);
                         }
                         Err(error) => _ = failure.get_or_insert(error),
@@ -258,7 +279,9 @@ impl Step<'_> {
                     }
                 }
                 () = sleep_until(ending.map_or(Instant::now(), |(_, due)| due)), if ending.is_some() => {
-                    ending.iter().for_each(|(signal, _)| send(*signal));
+                    if let Some((signal, _)) = ending {
+                        send(signal);
+                    }
                     ending = Some((SIGKILL, Instant::now() + KILL_WAIT));
                 }
                 Some(signal) = signals.recv() => match signal {
@@ -273,6 +296,7 @@ impl Step<'_> {
     }
 }
 
+/// Describes a task's exit code in Slurm's words.
 fn fate(code: u8) -> String {
     match i32::from(code) - 128 {
         SIGINT => "Interrupt".into(),

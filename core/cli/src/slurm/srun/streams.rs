@@ -1,4 +1,4 @@
-//! The output of all the tasks of one `srun`.
+//! This module writes the output of all the tasks of one `srun`.
 
 use std::{
     collections::BTreeMap,
@@ -14,7 +14,7 @@ use tokio::sync::mpsc as channel;
 
 use crate::task::Wiring;
 
-/// A line that grows past this is written before it ends.
+/// A line that grows past this size is written before it ends.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// Where one stream of a task goes.
@@ -32,25 +32,24 @@ pub(super) struct Files(BTreeMap<PathBuf, Arc<File>>);
 impl Files {
     pub(super) fn open(&mut self, path: PathBuf, appends: bool) -> Result<Sink> {
         if !self.0.contains_key(&path) {
-            let file = File::options().create(true).append(true).open(&path).and_then(|file| {
-                (!appends && file.metadata()?.is_file())
-                    .then(|| file.set_len(0))
-                    .transpose()
-                    .map(|_| file)
-            });
-            self.0.insert(
-                path.clone(),
-                file.with_context(|| format!("cannot open {}", path.display()))?.into(),
-            );
+            let open = || {
+                let file = File::options().create(true).append(true).open(&path)?;
+                if !appends && file.metadata()?.is_file() {
+                    file.set_len(0)?;
+                }
+                io::Result::Ok(file)
+            };
+            let file = open().with_context(|| format!("cannot open {}", path.display()))?;
+            self.0.insert(path.clone(), file.into());
         }
         Ok(Sink::File(self.0[&path].clone()))
     }
 }
 
-/// One stream of a task, and the line that it has not ended.
+/// One output stream of a task, with the line that the task has not yet ended.
 pub(super) struct Stream {
     sink: Sink,
-    /// What starts each line; `None` if output is not held back until a line has ended.
+    /// The prefix of each line, or `None` if output is not held back until a line has ended.
     label: Option<String>,
     unended: Vec<u8>,
 }
@@ -60,7 +59,7 @@ impl Stream {
         Self { sink, label, unended: Vec::new() }
     }
 
-    /// `None` for its end.
+    /// Writes a chunk of output. `None` marks the end of the stream, and flushes the last line.
     fn write(&mut self, bytes: Option<&[u8]>) -> io::Result<()> {
         self.unended.extend(bytes.unwrap_or_default());
         let is_held_back =
@@ -92,20 +91,25 @@ type Work = Box<dyn FnOnce(&mut Vec<[Stream; 2]>) + Send>;
 pub(super) struct Printer(mpsc::Sender<Work>);
 
 impl Printer {
-    /// `streams` are the output and the errors of each task.
+    /// Starts the thread. `streams` has each task's standard output and standard error.
     pub(super) fn new(mut streams: Vec<[Stream; 2]>) -> Self {
         let (sender, inbox) = mpsc::channel::<Work>();
-        thread::spawn(move || inbox.into_iter().for_each(|work| work(&mut streams)));
+        thread::spawn(move || {
+            for work in inbox {
+                work(&mut streams);
+            }
+        });
         Self(sender)
     }
 
-    /// A task's wiring, and where to send its input and its signals.
+    /// Returns a task's channels, and the senders of its input and its signals.
     pub(super) fn wiring(
         &self,
         task: usize,
     ) -> (Wiring, channel::Sender<Vec<u8>>, channel::UnboundedSender<i32>) {
-        let ((feed, input), (steer, signals), (done, written)) =
-            (channel::channel(1), channel::unbounded_channel(), channel::unbounded_channel());
+        let (feed, input) = channel::channel(1);
+        let (steer, signals) = channel::unbounded_channel();
+        let (done, written) = channel::unbounded_channel();
         let printer = self.0.clone();
         let output = Box::new(move |(is_error, bytes): (bool, Vec<u8>)| {
             let done = done.clone();
@@ -122,7 +126,7 @@ impl Printer {
         )
     }
 
-    /// Writes what a task that has ended left unwritten.
+    /// Writes the unfinished lines of a task that has ended.
     pub(super) async fn finish(&self, task: usize) -> Result<()> {
         let (done, result) = tokio::sync::oneshot::channel();
         _ = self.0.send(Box::new(move |streams| {

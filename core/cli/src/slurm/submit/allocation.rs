@@ -1,7 +1,7 @@
-//! The job that `salloc`, or an `srun` outside any job, holds while it runs.
+//! This module has the job that `salloc`, or an `srun` outside any job, holds while it runs.
 //!
-//! It is an interactive job whose command only waits to be told its exit code. It therefore ends as
-//! its tasks did, and ends too if its submitter dies.
+//! The job is interactive, and its command only waits to be told its exit code. The job therefore
+//! ends as its tasks did, and also ends if its submitter dies.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -31,11 +31,11 @@ use crate::{
 };
 
 const HOLDER: &str = "trap '' USR1 USR2; read code; exit $code";
-/// A job that starts sooner than this is not said to have waited.
+/// A job that starts sooner than this is not reported as queued.
 const MOMENT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Allocation {
-    /// With its details.
+    /// The running job, with its details.
     pub(crate) job: JobInfo,
     client: Client,
     input: mpsc::Sender<Vec<u8>>,
@@ -43,7 +43,8 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    /// Submits a job for these words, and waits until it has started. Any of the `signals` gives it up.
+    /// Submits a job for these words, and waits until it has started. Any of the `signals` cancels
+    /// the job. `by` is the command's name, for messages.
     pub(crate) async fn obtain(
         client: &Client,
         by: &str,
@@ -63,27 +64,31 @@ impl Allocation {
             .submit(client, by, command)
             .await?
             .map_err(|why| anyhow!("Unable to allocate resources: {why}"))?;
-        let ((input, inbox), (has_started, mut started)) = (mpsc::channel(1), oneshot::channel());
+        let (input, inbox) = mpsc::channel(1);
+        let (has_started, mut started) = oneshot::channel();
         let wiring = Wiring {
             input: inbox,
             signals: Some(mpsc::unbounded_channel().1),
             ..Wiring::here(false)
         };
-        let holder = tokio::spawn(
-            Conversation::of_job(client, id, None, wiring.then(|_| _ = has_started.send(())))
-                .hold(),
-        );
-        let say = |text: &str| {
-            (!asked.is_quiet).then(|| output::complain(format!("{by}: job {id} {text}")))
+        let wiring = wiring.when_started(|_| _ = has_started.send(()));
+        let holder = tokio::spawn(Conversation::of_job(client, id, None, wiring).hold());
+        let report = |text: &str| {
+            if !asked.is_quiet {
+                output::complain(format!("{by}: job {id} {text}"));
+            }
         };
         let patience =
             asked.patience_s.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
-        let (mut has_waited, mut deadline) = (false, std::pin::pin!(sleep(patience)));
+        let mut has_waited = false;
+        let mut deadline = std::pin::pin!(sleep(patience));
         let why = loop {
             tokio::select! {
                 result = &mut started => match result {
                     Ok(()) => {
-                        has_waited.then(|| say("has been allocated resources"));
+                        if has_waited {
+                            report("has been allocated resources");
+                        }
                         let job = client.jobs_named(vec![id.to_string()], true).await?.jobs.pop().unwrap_or_default();
                         return Ok(Self { job, client: client.clone(), input, holder });
                     }
@@ -91,7 +96,7 @@ impl Allocation {
                 },
                 () = sleep(MOMENT), if !has_waited => {
                     has_waited = true;
-                    say("queued and waiting for resources");
+                    report("queued and waiting for resources");
                 }
                 () = &mut deadline => break "Requested nodes are busy",
                 _ = signals.recv() => break "it was interrupted",
@@ -102,13 +107,15 @@ impl Allocation {
         bail!("Unable to allocate resources: {why}")
     }
 
-    /// Ends the job with this code, unless it has ended, and gives the code that it has.
+    /// Ends the job with this exit code, unless it has ended already. Returns the job's real exit
+    /// code.
     pub(crate) async fn release(self, code: u8) -> Result<u8> {
         _ = self.input.send(format!("{code}\n").into()).await;
         self.client.wait(self.job.id).await
     }
 }
 
+/// Runs `salloc`, and returns its exit status.
 pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8> {
     let mut asked = Asked::default();
     let mut operands = match SALLOC.read_all(&mut asked, &words) {
@@ -118,15 +125,21 @@ pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8>
     if let Some(result) = SALLOC.inform(&asked.draft) {
         return result;
     }
-    operands.is_empty().then(|| operands.push(submit::user_shell()));
+    if operands.is_empty() {
+        operands.push(submit::user_shell());
+    }
     asked.draft.options.name.get_or_insert("interactive".into());
-    let (steps, mut signals) =
-        (tempfile::NamedTempFile::new()?, catch(&[SIGINT, SIGQUIT, SIGTERM, SIGHUP])?);
+    let steps = tempfile::NamedTempFile::new()?;
+    let mut signals = catch(&[SIGINT, SIGQUIT, SIGTERM, SIGHUP])?;
     let mut allocation =
         Allocation::obtain(&client, SALLOC.name, &mut asked, &operands, &mut signals).await?;
     let id = allocation.job.id;
-    let say = |text: String| (!asked.is_quiet).then(|| output::complain(format!("salloc: {text}")));
-    say(format!("Granted job allocation {id}"));
+    let report = |text: String| {
+        if !asked.is_quiet {
+            output::complain(format!("salloc: {text}"));
+        }
+    };
+    report(format!("Granted job allocation {id}"));
     let mut command = tokio::process::Command::new(&operands[0]);
     command
         .args(&operands[1..])
@@ -134,7 +147,9 @@ pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8>
         .env("CB_BATCH_JID", id.to_string())
         .env("CB_STEPS", steps.path());
     command.envs(asked.variables()?.iter().map(|(name, value)| (name, OsStr::from_bytes(value))));
-    asked.draft.cwd.iter().for_each(|dir| _ = command.current_dir(dir));
+    if let Some(dir) = &asked.draft.cwd {
+        command.current_dir(dir);
+    }
     let run = async {
         let mut child =
             command.spawn().with_context(|| format!("cannot run {}", operands[0].display()))?;
@@ -144,17 +159,19 @@ pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8>
                 status = child.wait() => break anyhow::Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)?),
                 _ = &mut allocation.holder, if is_held => {
                     is_held = false;
-                    say(format!("Job allocation {id} has been revoked."));
+                    report(format!("Job allocation {id} has been revoked."));
                 }
-                // The terminal has given the command its own INT and QUIT.
-                Some(signal) = signals.recv() => if [SIGTERM, SIGHUP].contains(&signal) {
-                    child.id().map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGHUP));
-                },
+                // The terminal has sent INT and QUIT to the command itself.
+                Some(signal) = signals.recv() => {
+                    if [SIGTERM, SIGHUP].contains(&signal) && let Some(pid) = child.id() {
+                        _ = kill(Pid::from_raw(pid as i32), Signal::SIGHUP);
+                    }
+                }
             }
         }
     };
     let result = run.await;
-    say(format!("Relinquishing job allocation {id}"));
+    report(format!("Relinquishing job allocation {id}"));
     allocation.release(*result.as_ref().unwrap_or(&1)).await?;
     result
 }

@@ -13,8 +13,8 @@ use nix::unistd::{User, getuid};
 use super::Asked;
 use crate::submit::environment;
 
-/// Turns `--export` into lists of `-env`. One that does not say ALL keeps only what it names, and
-/// Slurm's own variables. NIL is NONE without the login environment.
+/// Translates `--export` into lists of `-env`. A list that does not say ALL keeps only the
+/// variables that it names, and Slurm's own variables. NIL is NONE without the login environment.
 pub(super) fn export(asked: &mut Asked, list: OsString) {
     asked.is_export_nil = list.eq_ignore_ascii_case("NIL");
     let mut kept = vec![b"none".to_vec()];
@@ -29,7 +29,8 @@ pub(super) fn export(asked: &mut Asked, list: OsString) {
 }
 
 impl Asked {
-    /// Has a batch job's host add the owner's login environment, if the options call for that.
+    /// Asks a batch job's host to add the owner's login environment, if `--export` or
+    /// `--get-user-env` calls for that.
     pub(super) fn request_login(&self, variables: &mut Vec<Vec<u8>>) -> Result<()> {
         let named = environment::names(&self.draft.environment)?;
         let exports_all =

@@ -1,4 +1,4 @@
-//! What `sbatch`, `srun` and `salloc` ask for, and the job that it comes to.
+//! This module has `sbatch` and `salloc`, and the options that they share with `srun`.
 
 mod allocation;
 mod export;
@@ -31,7 +31,8 @@ use crate::{
     submit::{self, Draft, table::Syntax},
 };
 
-/// The ends of the variables that stand for options, as in `SBATCH_PARTITION`.
+/// The variables that stand for options: each variable's suffix, as in `SBATCH_PARTITION`, and its
+/// option.
 const VARIABLES: [(&str, &str); 9] = [
     ("PARTITION", "partition"),
     ("ACCOUNT", "account"),
@@ -43,7 +44,7 @@ const VARIABLES: [(&str, &str); 9] = [
     ("RESERVATION", "reservation"),
     ("CLUSTERS", "clusters"),
 ];
-/// Those that only `sbatch` has.
+/// The further variables that only `sbatch` reads.
 const BATCH_VARIABLES: [(&str, &str); 12] = [
     ("JOB_NAME", "job-name"),
     ("ARRAY_INX", "array"),
@@ -58,10 +59,10 @@ const BATCH_VARIABLES: [(&str, &str); 12] = [
     ("GPUS", "gpus"),
     ("GPUS_PER_NODE", "gpus-per-node"),
 ];
-/// Those that only `srun` has.
+/// The further variables that only `srun` reads.
 const STEP_VARIABLES: [(&str, &str); 1] = [("EXPORT_ENV", "export")];
 
-/// What the options have said so far.
+/// A job or step as the options of `sbatch`, `srun` or `salloc` have described it so far.
 #[derive(Default)]
 pub(crate) struct Asked {
     pub(super) draft: Draft,
@@ -72,9 +73,9 @@ pub(crate) struct Asked {
     pub(super) input: Option<OsString>,
     pub(super) appends: Option<bool>,
     pub(super) is_quiet: bool,
-    /// How long to wait for room.
+    /// How many seconds to wait for resources, from `--immediate`.
     pub(super) patience_s: Option<u32>,
-    /// Its tests, and what joins them.
+    /// The conditions of `--dependency`, and the operator that joins them.
     dependency: Option<(Vec<String>, &'static str)>,
     wrap: Option<OsString>,
     clusters: Option<String>,
@@ -89,13 +90,14 @@ impl AsMut<Draft> for Asked {
 }
 
 impl Syntax<Asked> {
-    /// Reads the variables that stand for options, and then a command line. Gives its operands.
+    /// Reads the variables that stand for options, and then a command line. Returns the operands.
     pub(super) fn read_all<'w>(
         &self,
         asked: &mut Asked,
         words: &'w [OsString],
     ) -> Result<&'w [OsString]> {
-        // Two kinds of memory conflict, except that a variable's gives way to the command line's.
+        // Two kinds of memory option conflict, except that a variable's option gives way to the
+        // command line's.
         let of_script = asked.shape.memory.take();
         let family = if self.name == "srun" { "SLURM".into() } else { self.name.to_uppercase() };
         let own: &[_] = match self.name {
@@ -111,22 +113,27 @@ impl Syntax<Asked> {
             }
         }
         let of_variables = asked.shape.memory.take();
-        asked.shape.memory = of_script.filter(|_| of_variables.is_none());
+        if of_variables.is_none() {
+            asked.shape.memory = of_script;
+        }
         let operands = self.read(asked, words)?;
         asked.shape.memory = asked.shape.memory.or(of_variables);
         Ok(operands)
     }
 
-    /// Says what is wrong with an option, for which Slurm has an exit code apart.
+    /// Prints what is wrong with an option, and returns the separate exit status that Slurm has for
+    /// such an error.
     pub(super) fn misused(&self, error: &anyhow::Error) -> Result<u8> {
-        let text = format!("{error:#}");
-        text.lines().for_each(|line| output::complain(format!("{}: error: {line}", self.name)));
+        for line in format!("{error:#}").lines() {
+            output::complain(format!("{}: error: {line}", self.name));
+        }
         Ok(crate::FAILED)
     }
 }
 
 impl Asked {
-    /// Puts the jobs that `singleton` stands for in its place.
+    /// Sets the job's dependency, in which `singleton` is replaced by the user's unfinished jobs of
+    /// this name.
     pub(super) async fn settle_dependency(&mut self, client: &Client, name: &str) -> Result<()> {
         let Some((mut tests, joint)) = self.dependency.take() else { return Ok(()) };
         if let Some(at) = tests.iter().position(|test| test == values::SINGLETON) {
@@ -135,35 +142,32 @@ impl Asked {
             let ids: std::collections::BTreeSet<_> = jobs.iter().map(|job| job.info.id).collect();
             tests[at] =
                 ids.iter().map(|id| format!("ended({id})")).collect::<Vec<_>>().join(" && ");
-            // One test that holds is enough for an `or`.
-            (ids.is_empty() && joint.contains('|')).then(|| tests.clear());
+            // With no such job, `singleton` holds, and that satisfies the whole of an `or`.
+            if ids.is_empty() && joint.contains('|') {
+                tests.clear();
+            }
             tests.retain(|test| !test.is_empty() && test != values::SINGLETON);
         }
         self.draft.options.dependency = Some(tests.join(joint));
         Ok(())
     }
 
-    /// The variables that tell a job what was asked for, and from where.
+    /// Returns the variables that tell a job what was asked for, and from which directory.
     pub(super) fn variables(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
-        let cyclic = self.step.is_cyclic.then(|| ("SLURM_DISTRIBUTION", "cyclic".to_owned()));
-        let mode = self
-            .appends
-            .map(|appends| ("SLURM_OPEN_MODE", if appends { "a" } else { "t" }.to_owned()));
-        let asked = self
-            .shape
-            .variables()
-            .chain(cyclic)
-            .chain(mode)
-            .map(|(name, value)| (name, value.into_bytes()));
-        Ok(asked
-            .chain([(
-                "SLURM_SUBMIT_DIR",
-                submit::working_directory()?.as_os_str().as_bytes().into(),
-            )])
-            .collect())
+        let mut variables: Vec<_> =
+            self.shape.variables().map(|(name, value)| (name, value.into_bytes())).collect();
+        if self.step.is_cyclic {
+            variables.push(("SLURM_DISTRIBUTION", "cyclic".into()));
+        }
+        if let Some(appends) = self.appends {
+            variables.push(("SLURM_OPEN_MODE", if appends { "a" } else { "t" }.into()));
+        }
+        variables
+            .push(("SLURM_SUBMIT_DIR", submit::working_directory()?.as_os_str().as_bytes().into()));
+        Ok(variables)
     }
 
-    /// Submits it, and gives its id or why it was refused.
+    /// Submits the job, and returns its id or the controller's refusal. `by` is the command's name.
     async fn submit(
         &mut self,
         client: &Client,
@@ -173,13 +177,9 @@ impl Asked {
         check_clusters(client, self.clusters.as_deref()).await?;
         if self.shape.depends_on_hosts() {
             let nodes = Node::list(client, None).await?;
-            let most = |amount: fn(&Node) -> u64| {
-                nodes
-                    .iter()
-                    .map(amount)
-                    .max()
-                    .filter(|most| *most > 0)
-                    .map_or(u32::MAX, |most| most as u32)
+            let most = |amount: fn(&Node) -> u64| match nodes.iter().map(amount).max() {
+                None | Some(0) => u32::MAX,
+                Some(most) => most as u32,
             };
             self.shape.largest_host = Some((most(Node::cpus), most(|node| node.amounts("gpu").0)));
         }
@@ -190,9 +190,9 @@ impl Asked {
         self.draft.print_warnings(by);
         let mut job = self.draft.job(command, v1::Dialect::Slurm)?;
         let variables = &mut job.payload.get_or_insert_default().environment;
-        self.variables()?
-            .into_iter()
-            .for_each(|(name, value)| set_variable(variables, name, value));
+        for (name, value) in self.variables()? {
+            set_variable(variables, name, value);
+        }
         if by == SBATCH.name {
             self.request_login(variables)?;
         }

@@ -1,4 +1,4 @@
-//! The options of `sbatch`, `srun` and `salloc`.
+//! This module declares `sbatch`, `srun` and `salloc`, which share two tables of options.
 
 use super::{
     Asked,
@@ -58,8 +58,8 @@ const HONOURED: &[Opt<Asked>] = &[
     Opt("-D, --workdir, --chdir", "DIR", ALL, "Run here", Bytes(|it, path| it.draft.cwd = Some(path.into()))),
     Opt("-a, --array", "INDICES", BATCH, "An array, as in 0-99:2,200%10", Text(array)),
     Opt("--wrap", "LINE", BATCH, "Run this shell line in place of a script", Bytes(|it, line| it.wrap = Some(line))),
-    Opt("--requeue", "", BATCH, "Run again if it is preempted or a host fails", Flag(|it| (it.draft.options.requeue, it.draft.options.rerunnable) = (Some(true), Some(true)))),
-    Opt("--no-requeue", "", BATCH, "Do not", Flag(|it| (it.draft.options.requeue, it.draft.options.rerunnable) = (Some(false), None))),
+    Opt("--requeue", "", BATCH, "Run again if it is preempted or a host fails", Flag(|it| { it.draft.options.requeue = Some(true); it.draft.options.rerunnable = Some(true); })),
+    Opt("--no-requeue", "", BATCH, "Do not", Flag(|it| { it.draft.options.requeue = Some(false); it.draft.options.rerunnable = None; })),
     Opt("--get-user-env", "[=HOW]", BATCH, "Add what your login files set", Flag(|it| it.reads_login_files = true)),
     Opt("-W, --wait", "", BATCH, "Wait for the job to end, and exit with its code", Flag(|it| it.draft.waits = true)),
     Opt("--parsable", "", BATCH, "Print only the job's id", Flag(|it| it.draft.is_parsable = true)),

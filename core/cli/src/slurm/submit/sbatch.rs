@@ -1,4 +1,4 @@
-//! `sbatch`.
+//! This module implements `sbatch`.
 
 use std::{
     ffi::OsString,
@@ -17,13 +17,15 @@ use crate::{
     submit::{Script, Words, user_shell},
 };
 
-/// That of a job which did not exit by itself is 1.
+/// Returns a job's exit code for `--wait`. A job that did not exit by itself gives 1.
 fn exit_code(job: &JobInfo) -> u8 {
     let own = job.exit_code.filter(|code| *code != 0 && job.signal.is_none());
     if job.state == "DONE" { 0 } else { own.unwrap_or(1) as u8 }
 }
 
 impl Asked {
+    /// Sets the job's input and output files, with Slurm's patterns translated. `name` is the job's
+    /// name.
     fn name_files(&mut self, name: &str) {
         let is_array = !self.draft.indices.is_empty();
         let path = |pattern: &OsString| {
@@ -37,13 +39,12 @@ impl Asked {
         };
         let usual = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into();
         self.draft.stdout = Some(file(self.output.as_ref().unwrap_or(&usual)));
-        (self.draft.stderr, self.draft.stdin) = (
-            self.error.as_ref().map(file),
-            self.input.as_ref().filter(|path| *path != "none").map(path),
-        );
+        self.draft.stderr = self.error.as_ref().map(file);
+        self.draft.stdin = self.input.as_ref().filter(|path| *path != "none").map(path);
     }
 }
 
+/// Runs `sbatch`, and returns its exit status.
 pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8> {
     let mut asked = Asked::default();
     let operands = match SBATCH.read_all(&mut asked, &words) {
@@ -61,6 +62,8 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
         }
         (None, path) => {
             let script = path.map_or_else(Script::from_stdin, Script::read)?;
+            // The options are read again on top of the directives, so that they override the
+            // directives.
             asked = Asked::default();
             script.apply_directives(&SBATCH, &mut asked);
             let read = SBATCH.read_all(&mut asked, &words);
@@ -68,17 +71,14 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
                 return SBATCH.misused(&error);
             }
             ensure!(asked.wrap.is_none(), "--wrap cannot be a directive");
-            let full = path.map(std::path::absolute).transpose()?;
-            asked
-                .draft
-                .options
-                .labels
-                .extend(full.map(|path| ("command".into(), path.display().to_string())));
-            (
-                path.and_then(Path::file_name)
-                    .map_or("sbatch".into(), |name| name.to_string_lossy()),
-                script.into_text(),
-            )
+            if let Some(path) = path {
+                let full = std::path::absolute(path)?;
+                asked.draft.options.labels.insert("command".into(), full.display().to_string());
+            }
+            let name = path
+                .and_then(Path::file_name)
+                .map_or("sbatch".into(), |name| name.to_string_lossy());
+            (name, script.into_text())
         }
     };
     ensure!(!text.trim_ascii().is_empty(), "Batch script is empty!");
@@ -90,9 +90,11 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
     asked.name_files(&name);
     asked.draft.arguments = operands.iter().skip(1).cloned().collect();
     if asked.reads_login_files {
-        // A supervisor of release 0.1.0 reads login files only for this.
+        // A supervisor of release 0.1.0 reads login files only if the job has a login shell.
         asked.draft.login_shell = Some(user_shell());
-        asked.draft.environment.is_empty().then(|| asked.draft.environment.push("all".into()));
+        if asked.draft.environment.is_empty() {
+            asked.draft.environment.push("all".into());
+        }
     }
     let id = match asked.submit(&client, SBATCH.name, Command::Script(text)).await? {
         Ok(id) => id,
@@ -103,16 +105,13 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
     };
     let announcement =
         if asked.draft.is_parsable { id.to_string() } else { format!("Submitted batch job {id}") };
-    output::say_all(Some(announcement).filter(|_| !asked.is_quiet || asked.draft.is_parsable))
-        .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
+    if !asked.is_quiet || asked.draft.is_parsable {
+        output::say(announcement)
+            .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
+    }
     if !asked.draft.waits || client.wait(id).await? == 0 {
         return Ok(0);
     }
-    Ok(client
-        .jobs_named(vec![id.to_string()], false)
-        .await?
-        .jobs
-        .iter()
-        .map(exit_code)
-        .fold(1, u8::max))
+    let jobs = client.jobs_named(vec![id.to_string()], false).await?.jobs;
+    Ok(jobs.iter().map(exit_code).fold(1, u8::max))
 }

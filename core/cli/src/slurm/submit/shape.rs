@@ -1,4 +1,5 @@
-//! Nodes, tasks, CPUs, memory and GPUs as Slurm's options ask for them, and the slots and requirement that they come to.
+//! This module turns a job's *shape* (the nodes, tasks, CPUs, memory and GPUs that Slurm's options
+//! ask for) into slots and a requirement.
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1;
@@ -12,7 +13,7 @@ use crate::{
     submit::{Draft, values::count},
 };
 
-/// What a size of memory is for.
+/// The unit that an amount of memory is given for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Of {
     Node,
@@ -22,7 +23,7 @@ pub(crate) enum Of {
 
 #[derive(Default)]
 pub(crate) struct Shape {
-    /// The fewest and the most.
+    /// The fewest and the most nodes.
     pub(crate) nodes: Option<(u32, u32)>,
     pub(crate) tasks: Option<u32>,
     pub(crate) tasks_per_node: Option<u32>,
@@ -33,13 +34,14 @@ pub(crate) struct Shape {
     pub(crate) gpus: Option<u32>,
     pub(crate) gpus_per_node: Option<u32>,
     pub(crate) gpus_per_task: Option<u32>,
-    /// Whether `gpus_per_node` is from `--gres`, so that a later one of those replaces it.
+    /// Whether `gpus_per_node` came from `--gres`, so that a later `--gres` replaces it.
     has_gpus_by_gres: bool,
-    /// Whether it said so, which a step must if it is to be shown none.
+    /// Whether the options explicitly asked for no GPUs. Only then is a step shown no GPU.
     pub(crate) wants_no_gpus: bool,
-    /// The most slots and GPUs that a host has, where the number of nodes depends on that.
+    /// The most slots and GPUs that any host has. They are looked up only if the number of nodes
+    /// depends on them.
     pub(super) largest_host: Option<(u32, u32)>,
-    /// A tag that its hosts must have.
+    /// The type of GPU, which is a tag that the job's hosts must have.
     gpu_type: Option<String>,
     gres: Vec<(String, u32)>,
     pub(crate) licences: Vec<(String, u32)>,
@@ -49,7 +51,7 @@ pub(crate) struct Shape {
     pub(crate) excluded_nodes: Vec<String>,
 }
 
-/// `name`, `name:2` or `name:type:2`, as its words and its number.
+/// Splits `name`, `name:2` or `name:type:2` into its words and its count.
 fn counted(item: &str) -> (Vec<&str>, u32) {
     let mut words: Vec<_> = item.trim().split([':', '*']).collect();
     let number = words.last().and_then(|last| last.parse().ok());
@@ -65,7 +67,7 @@ pub(crate) fn licences(list: &str) -> Result<Vec<(String, u32)>> {
     list.split(',').map(licence).collect()
 }
 
-/// A list, or the name of a file that has one.
+/// Reads a list of nodes, or the name of a file that holds such a list.
 pub(crate) fn node_list(text: &str) -> Result<Vec<String>> {
     let read = || crate::submit::read_host_file(text.as_ref());
     let mut nodes = expand_nodes(&if text.contains('/') { read()? } else { text.into() })?;
@@ -74,7 +76,7 @@ pub(crate) fn node_list(text: &str) -> Result<Vec<String>> {
     Ok(nodes)
 }
 
-/// Features, as a condition on tags.
+/// Translates `--constraint` features into a condition on tags.
 pub(crate) fn constraint(text: &str) -> Result<String> {
     ensure!(
         !text.contains(['[', '*']),
@@ -91,7 +93,8 @@ pub(crate) fn constraint(text: &str) -> Result<String> {
 impl Shape {
     pub(super) fn set_nodes(&mut self, text: &str) -> Result<()> {
         let (least, most) = text.split_once('-').unwrap_or((text, text));
-        let (least, most) = (count(least, "nodes")?, count(most, "nodes")?);
+        let least = count(least, "nodes")?;
+        let most = count(most, "nodes")?;
         ensure!(least <= most, "the smaller number comes first");
         self.nodes = Some((least, most));
         Ok(())
@@ -106,7 +109,7 @@ impl Shape {
         Ok(())
     }
 
-    /// Reads `[type:]number`, and gives the number.
+    /// Reads `[type:]number`, keeps the type, and returns the number unless it is 0.
     pub(super) fn read_gpus(&mut self, text: &str) -> Result<Option<u32>> {
         let (words, number) = counted(text);
         ensure!(
@@ -119,7 +122,8 @@ impl Shape {
     }
 
     pub(super) fn set_gres(&mut self, list: &str) -> Result<()> {
-        let (earlier, mut gpus) = (self.gpus_per_node.filter(|_| !self.has_gpus_by_gres), None);
+        let earlier = if self.has_gpus_by_gres { None } else { self.gpus_per_node };
+        let mut gpus = None;
         self.gres.clear();
         for item in
             list.split(',').map(|item| item.trim_start_matches("gres:").trim_start_matches("gres/"))
@@ -137,15 +141,18 @@ impl Shape {
                 _ => bail!("only GPUs have types; write NAME:COUNT, and not `{item}`"),
             }
         }
-        (self.gpus_per_node, self.has_gpus_by_gres) = (gpus.or(earlier), gpus.is_some());
+        self.gpus_per_node = gpus.or(earlier);
+        self.has_gpus_by_gres = gpus.is_some();
         Ok(())
     }
 
     pub(super) fn set_gpus_per_node(&mut self, text: &str) -> Result<()> {
-        (self.gpus_per_node, self.has_gpus_by_gres) = (self.read_gpus(text)?, false);
+        self.gpus_per_node = self.read_gpus(text)?;
+        self.has_gpus_by_gres = false;
         Ok(())
     }
 
+    /// Whether the number of nodes depends on the size of the cluster's hosts.
     pub(super) fn depends_on_hosts(&self) -> bool {
         self.nodes.map_or(self.gpus > Some(1), |(least, most)| least < most)
     }
@@ -162,12 +169,13 @@ impl Shape {
             .then_some(v1::Names { names })
     }
 
-    /// 0 if it has none, or one that follows from its slots on a host.
+    /// Returns the memory limit on each host. 0 means no limit, or a limit that follows from the
+    /// job's slots on a host.
     pub(crate) fn memory_limit(&self) -> u64 {
         self.memory.filter(|(_, of)| *of == Of::Node).map_or(0, |(size, _)| size.0)
     }
 
-    /// Its GPUs, and what that number is for.
+    /// Returns the number of GPUs, and whether that number is for each host or for the job.
     fn gpu_amount(&self, tasks: u32) -> Option<(u64, Per)> {
         let in_all = self
             .gpus
@@ -179,7 +187,7 @@ impl Shape {
             .or(in_all.or(by_ratio).map(|all| (all, Per::Job)))
     }
 
-    /// What so many tasks select and reserve.
+    /// Returns the `select[]` and `rusage[]` of a job with this many tasks.
     pub(crate) fn resources(&self, tasks: u32) -> Result<Requirement> {
         let tmp = self
             .tmp
@@ -193,22 +201,19 @@ impl Shape {
         let mut reserve =
             |what, (value, per)| requirement.rusage.insert(what, Amount { value, per: Some(per) });
         let gpus = self.gpu_amount(tasks);
-        gpus.map(|(number, per)| {
-            reserve(Reserved::Gpus, (number.saturating_mul(Gpus::WHOLE), per))
-        });
+        if let Some((number, per)) = gpus {
+            reserve(Reserved::Gpus, (number.saturating_mul(Gpus::WHOLE), per));
+        }
         if let Some((Size(bytes), of)) = self.memory {
-            let of_gpus = || {
-                gpus.map(|(number, per)| (bytes.saturating_mul(number), per))
-                    .context("--mem-per-gpu needs GPUs")
+            let amount = match of {
+                Of::Node => (bytes, Per::Host),
+                Of::Cpu => (bytes, Per::Slot),
+                Of::Gpu => {
+                    let (number, per) = gpus.context("--mem-per-gpu needs GPUs")?;
+                    (bytes.saturating_mul(number), per)
+                }
             };
-            reserve(
-                Reserved::Memory,
-                if of == Of::Gpu {
-                    of_gpus()?
-                } else {
-                    (bytes, if of == Of::Cpu { Per::Slot } else { Per::Host })
-                },
-            );
+            reserve(Reserved::Memory, amount);
         }
         for (list, per) in [(&self.gres, Per::Host), (&self.licences, Per::Job)] {
             for (name, number) in list {
@@ -221,13 +226,13 @@ impl Shape {
         Ok(requirement)
     }
 
-    /// The number of nodes, if that is fixed, and of tasks.
+    /// Works out the number of nodes, if that number is fixed, and the number of tasks.
     fn counts(&self, draft: &mut Draft) -> Result<(Option<u32>, u32)> {
         let listed = u32::try_from(self.wanted_nodes.len()).ok().filter(|nodes| *nodes > 0);
         let (most_slots, most_gpus) = self.largest_host.unwrap_or((u32::MAX, u32::MAX));
         let for_gpus =
             self.gpus.map_or(1, |all| all.div_ceil(self.gpus_per_node.unwrap_or(most_gpus).max(1)));
-        // Tasks that were counted spread their GPUs by themselves.
+        // If the tasks were counted, they spread the GPUs over hosts by themselves.
         let by_gpus = Some(for_gpus)
             .filter(|nodes| *nodes > 1 && (self.gpus_per_node.is_some() || self.tasks.is_none()));
         let mut nodes = self.nodes.map(|(least, _)| least).or(listed).or(by_gpus);
@@ -248,17 +253,15 @@ impl Shape {
                 needed.clamp(least, most)
             ));
         }
-        let gpus =
-            self.gpus.or(self.gpus_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1))));
+        let least_nodes = nodes.unwrap_or(1);
+        let on_all_nodes = |each: u32| each.saturating_mul(least_nodes);
+        let gpus = self.gpus.or(self.gpus_per_node.map(on_all_nodes));
         let tasks = self
             .tasks
-            .or(self.tasks_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1))))
+            .or(self.tasks_per_node.map(on_all_nodes))
             .or(self.tasks_per_gpu.zip(gpus).map(|(each, gpus)| each.saturating_mul(gpus)))
-            .or(self
-                .gpus_per_task
-                .zip(gpus)
-                .map(|(each, gpus)| (gpus / each).max(nodes.unwrap_or(1))))
-            .unwrap_or(nodes.unwrap_or(1));
+            .or(self.gpus_per_task.zip(gpus).map(|(each, gpus)| (gpus / each).max(least_nodes)))
+            .unwrap_or(least_nodes);
         if let Some(many) = nodes.filter(|nodes| *nodes > tasks) {
             draft.warn(format!("{tasks} tasks cannot be on {many} nodes, so it gets {tasks}"));
         }
@@ -284,6 +287,7 @@ impl Shape {
         Ok((nodes, tasks))
     }
 
+    /// Sets a draft's slots, hosts, requirement and memory limit from this shape.
     pub(super) fn apply(&self, draft: &mut Draft) -> Result<()> {
         let (nodes, tasks) = self.counts(draft)?;
         let gpus = self.gpu_amount(tasks).map(|(number, per)| {
@@ -305,7 +309,8 @@ impl Shape {
         let block = each.filter(|each| *each > 1 && tasks > 1);
         draft.options.requirement =
             Some(Requirement { span, block, ..self.resources(tasks)? }.to_string());
-        (draft.options.slots, draft.options.hosts) = (Some(slots), self.hosts());
+        draft.options.slots = Some(slots);
+        draft.options.hosts = self.hosts();
         draft.options.memory_limit_bytes = Some(self.memory_limit());
         draft.tasks = v1::Tasks {
             counted: tasks != nodes.unwrap_or(1) || self.tasks.or(self.tasks_per_node).is_some(),
@@ -317,12 +322,12 @@ impl Shape {
         Ok(())
     }
 
-    /// What is left for a step to ask, once a job has been made to this shape.
+    /// Returns what is left for a step to ask for, once its job has been made to this shape.
     pub(crate) fn within_own_job(&self) -> Self {
         Self { gpus_per_task: self.gpus_per_task, ..Self::default() }
     }
 
-    /// The variables that repeat what was asked for.
+    /// Returns the variables that tell the job what was asked for.
     pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
         let of_gpu = self
             .memory
@@ -358,8 +363,8 @@ fn a_shape_comes_to_slots_and_a_requirement() {
         ("--gpus=8 --gpus-per-node=4 --ntasks-per-gpu=2", "16 rusage[gpu=4/host] span[hosts=2]"),
         ("-w n[1-3] --gres=gpu:0", "3 span[hosts=3]"),
     ] {
-        let (words, mut asked): (Vec<_>, _) =
-            (line.split(' ').map(Into::into).collect(), super::Asked::default());
+        let words: Vec<_> = line.split(' ').map(Into::into).collect();
+        let mut asked = super::Asked::default();
         super::SBATCH.read(&mut asked, &words).unwrap();
         asked.shape.apply(&mut asked.draft).unwrap();
         assert_eq!(

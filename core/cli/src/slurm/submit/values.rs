@@ -1,4 +1,4 @@
-//! The values of Slurm's options, other than those of a job's shape.
+//! This module reads the values of Slurm's options, other than those that give a job's shape.
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
@@ -13,7 +13,7 @@ use crate::{
     submit::{table::put, values::array_limit},
 };
 
-/// What `%a` is outside an array.
+/// The value of `%a` outside an array, as in Slurm.
 const NO_INDEX: &str = "4294967294";
 
 pub(super) fn array(asked: &mut Asked, text: &str) -> Result<()> {
@@ -25,7 +25,7 @@ pub(super) fn array(asked: &mut Asked, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// `[B:]SIGNAL[@SECONDS]`.
+/// Reads `--signal`, which is `[B:]SIGNAL[@SECONDS]`.
 pub(super) fn warning(asked: &mut Asked, text: &str) -> Result<()> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
     let (signal, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
@@ -47,7 +47,8 @@ pub(super) fn warning(asked: &mut Asked, text: &str) -> Result<()> {
     )
 }
 
-/// A dependency in Capstan's language, in which `singleton` still stands for itself.
+/// Translates `--dependency` into Capstan's conditions. `singleton` is kept as it is until the
+/// job's name is known.
 pub(super) fn dependency(asked: &mut Asked, text: &str) -> Result<()> {
     ensure!(
         !(text.contains(',') && text.contains('?')),
@@ -81,6 +82,7 @@ pub(super) fn dependency(asked: &mut Asked, text: &str) -> Result<()> {
 
 pub(super) const SINGLETON: &str = "singleton";
 
+/// Returns the index of the word in `known` that `text` is, in any letter case.
 pub(super) fn one_of(text: &str, known: &[&str]) -> Result<usize> {
     let found = known.iter().position(|own| own.eq_ignore_ascii_case(text));
     found.with_context(|| {
@@ -88,13 +90,15 @@ pub(super) fn one_of(text: &str, known: &[&str]) -> Result<usize> {
     })
 }
 
-/// A path with Slurm's marks, in the marks of [`Placeholders`]. `more` gives what a task's own stand for.
+/// Translates the `%` patterns in a Slurm file name into those of [`Placeholders`]. `more` fills in
+/// the patterns that belong to one task.
 pub(crate) fn file_pattern(
     pattern: &OsStr,
     name: &str,
     is_array: bool,
     more: impl Fn(u8, usize) -> Option<String>,
 ) -> Vec<u8> {
+    // As in Slurm, a backslash turns all patterns off.
     if pattern.as_bytes().contains(&b'\\') {
         return Placeholders::literal(
             &pattern.as_bytes().iter().copied().filter(|byte| *byte != b'\\').collect::<Vec<_>>(),
@@ -125,7 +129,8 @@ pub(crate) fn file_pattern(
     })
 }
 
-/// A job's name as part of a path. It may name a folder beneath, and cannot lead up or to the root.
+/// Makes a job's name safe as part of a path. The name may lead into a subfolder, but not upwards
+/// or to the root.
 fn within_folder(name: &str) -> String {
     let leaves = name.starts_with('/') || name.split('/').any(|part| part == "..");
     if leaves { name.replace('/', "_").replace("..", "__") } else { name.into() }

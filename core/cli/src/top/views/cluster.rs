@@ -1,4 +1,5 @@
-//! Queues and hosts, with the columns of `cqueues` and `chosts`.
+//! This module has the views of queues and hosts, which reuse the columns of `cqueues` and
+//! `chosts`.
 
 use capstan_api::v1::{HostInfo, QueueInfo};
 
@@ -32,14 +33,16 @@ impl Item for HostInfo {
     }
 }
 
-/// A listing's columns, less those that are blank or not worth their room, and then some more.
+/// Takes a listing's columns, removes those in `less`, which are blank or not worth their room, and
+/// appends `more`.
 fn columns<T>(usual: &[Column<T>], less: &[&str], more: Vec<Column<T>>) -> Vec<Column<T>> {
-    let kept = usual.iter().filter(|column| !less.contains(&column.0.trim()));
-    kept.map(|column| Column(column.0, column.1)).chain(more).collect()
+    let kept = usual.iter().filter(|column| !less.contains(&column.heading));
+    kept.map(|column| Column { ..*column }).chain(more).collect()
 }
 
 pub(super) fn queues(facts: &Facts) -> Sheet {
-    let more: Vec<Column<QueueInfo>> = vec![Column("COMMENT", |queue| queue.comment().into())];
+    let more: Vec<Column<QueueInfo>> =
+        vec![Column::left("COMMENT", |queue| queue.comment().into())];
     let columns = columns(&queues::COLUMNS, &["MAX", "JL/P", "JL/H"], more);
     Sheet::new(&columns, Some(&facts.queues), "There is no queue that you may use.")
 }
@@ -50,10 +53,10 @@ fn load(host: &HostInfo, index: &str) -> String {
 
 pub(super) fn hosts(facts: &Facts) -> Sheet {
     let more: Vec<Column<HostInfo>> = vec![
-        Column(" r1m", |host| load(host, "r1m")),
-        Column(" ut", |host| load(host, "ut")),
-        Column(" mem", |host| load(host, "mem")),
-        Column("COMMENT", |host| host.comment().into()),
+        Column::right("r1m", |host| load(host, "r1m")),
+        Column::right("ut", |host| load(host, "ut")),
+        Column::right("mem", |host| load(host, "mem")),
+        Column::left("COMMENT", |host| host.comment().into()),
     ];
     let columns = columns(&hosts::COLUMNS, &["JL/U", "NJOBS"], more);
     Sheet::new(&columns, facts.hosts.as_deref(), "There is no host.")

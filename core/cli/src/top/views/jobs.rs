@@ -1,4 +1,4 @@
-//! Jobs. The waiting elements of an array share a row.
+//! This module has the view of jobs. The pending elements of an array share a row.
 
 use capstan_api::v1::JobInfo;
 
@@ -15,19 +15,19 @@ use crate::{
 const NAME_CELLS: usize = 20;
 
 const COLUMNS: [Column<JobInfo>; 8] = [
-    Column("JOBID", id),
-    Column("USER", |job| job.user.clone()),
-    Column("STAT", |job| job.state.clone()),
-    Column("QUEUE", |job| job.queue.clone()),
-    Column(" SLOTS", |job| job.slots.to_string()),
-    Column(" TIME", |job| brief(job.run_time_s.unwrap_or_else(|| jobs::waited_s(job)))),
-    Column("JOB_NAME", |job| cut(&job.name, NAME_CELLS)),
-    Column("HOSTS OR REASON", |job| job.reason.clone().unwrap_or_else(|| hosts(job))),
+    Column::left("JOBID", id),
+    Column::left("USER", |job| job.user.clone()),
+    Column::left("STAT", |job| job.state.clone()),
+    Column::left("QUEUE", |job| job.queue.clone()),
+    Column::right("SLOTS", |job| job.slots.to_string()),
+    Column::right("TIME", |job| brief(job.run_time_s.unwrap_or_else(|| jobs::waited_s(job)))),
+    Column::left("JOB_NAME", |job| cut(&job.name, NAME_CELLS)),
+    Column::left("HOSTS OR REASON", |job| job.reason.clone().unwrap_or_else(|| hosts(job))),
 ];
 
 fn id(job: &JobInfo) -> String {
-    match job.index.filter(|_| !job.more_indices.is_empty()) {
-        Some(first) => {
+    match job.index {
+        Some(first) if !job.more_indices.is_empty() => {
             let joined = job.more_indices.strip_prefix(&format!("{}-", u64::from(first) + 1));
             let all = match joined.filter(|rest| !rest.contains(':')) {
                 Some(rest) => format!("{first}-{rest}"),
@@ -35,7 +35,7 @@ fn id(job: &JobInfo) -> String {
             };
             format!("{}[{}]", job.id, cut(&all, 14))
         }
-        None => job.reference().to_string(),
+        _ => job.reference().to_string(),
     }
 }
 
@@ -76,7 +76,7 @@ pub(super) fn sheet(facts: &Facts) -> Sheet {
     Sheet { notice: cut.map(notice), ..Sheet::new(&COLUMNS, rows, if_empty) }
 }
 
-/// What `cjobs --why` says of one that waits, and `cjobs -l` of any other.
+/// Returns what `cjobs --why` says of a pending job, or what `cjobs -l` says of any other job.
 pub(super) fn details(facts: &Facts, key: &Key) -> Vec<String> {
     match facts.job.as_ref().filter(|(job, _)| Key::Job(*job) == *key) {
         Some((_, Some(job))) if WAITING.contains(&&*job.state) => why::lines(job, false),

@@ -1,4 +1,4 @@
-//! What each view says, as plain lines: a table, and more about any of its rows.
+//! This module renders each view as plain lines: a table, and the details of any of its rows.
 
 mod cluster;
 mod jobs;
@@ -28,29 +28,30 @@ pub(super) enum View {
     Policies,
 }
 
-/// What tells a row from the others, from one refresh to the next.
+/// The identity of a row, which lasts from one refresh to the next.
 #[derive(Clone, PartialEq)]
 pub(super) enum Key {
     Job(JobRef),
     Named(String),
 }
 
+/// A table that has been laid out as lines.
 pub(super) struct Sheet {
     pub(super) heading: String,
     pub(super) rows: Vec<(Key, Text)>,
     pub(super) if_empty: &'static str,
-    /// What has been left out.
+    /// A line that says what the table leaves out.
     pub(super) notice: Option<Text>,
 }
 
-/// What a table can have a row for.
+/// A record that can be a row of a table.
 trait Item {
     fn key(&self) -> Key;
     fn tone(&self) -> Tone;
 }
 
 impl Sheet {
-    /// `items` are `None` until the controller has answered.
+    /// Lays out a table. `items` is `None` until the controller has answered.
     fn new<T: Item>(columns: &[Column<T>], items: Option<&[T]>, if_empty: &'static str) -> Self {
         let mut lines = output::table(columns, items.unwrap_or_default()).into_iter();
         let row = |(item, line): (&T, String)| (item.key(), Text(line, item.tone()));
@@ -78,7 +79,7 @@ impl View {
     pub(super) const ALL: [Self; 6] =
         [Self::Overview, Self::Jobs, Self::Queues, Self::Hosts, Self::Shares, Self::Policies];
 
-    /// The view whose table it has.
+    /// Returns the view whose table this view shows.
     pub(super) fn table(self) -> Self {
         if self == Self::Overview { Self::Jobs } else { self }
     }
@@ -94,7 +95,7 @@ impl View {
         }
     }
 
-    /// Whether an answer on this topic can change its table.
+    /// Whether an answer on this topic can change the view's table.
     pub(super) fn is_made_from(self, topic: Topic) -> bool {
         let topic = if let Topic::Job(_) = topic { Topic::Jobs } else { topic };
         self.table().topics().contains(&topic)
@@ -121,7 +122,7 @@ impl View {
         }
     }
 
-    /// All of it, for output that is not a screen.
+    /// Renders the whole view, for output that is not a screen.
     pub(super) fn snapshot(self, facts: &Facts) -> Vec<String> {
         let mut lines = Vec::new();
         if self == Self::Overview {

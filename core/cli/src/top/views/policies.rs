@@ -1,4 +1,4 @@
-//! Policies, with their faults and shadows.
+//! This module has the view of policies, with their faults and shadows.
 
 use capstan_api::v1::{PolicyInfo, ShadowInfo};
 
@@ -9,14 +9,14 @@ use crate::{
 };
 
 const COLUMNS: [Column<PolicyInfo>; 8] = [
-    Column("QUEUE", |it| it.queue.clone()),
-    Column("KIND", |it| it.kind.clone()),
-    Column("STATUS", |it| it.status.clone()),
-    Column(" FAULTS", |it| it.faults.to_string()),
-    Column(" CALLS", |it| it.calls.to_string()),
-    Column(" TIME", |it| time(it.time_s)),
-    Column("MODULE", |it| it.module.clone()),
-    Column("SHADOW", |it| or_dash(it.shadow.as_deref().map(shadow))),
+    Column::left("QUEUE", |it| it.queue.clone()),
+    Column::left("KIND", |it| it.kind.clone()),
+    Column::left("STATUS", |it| it.status.clone()),
+    Column::right("FAULTS", |it| it.faults.to_string()),
+    Column::right("CALLS", |it| it.calls.to_string()),
+    Column::right("TIME", |it| time(it.time_s)),
+    Column::left("MODULE", |it| it.module.clone()),
+    Column::left("SHADOW", |it| or_dash(it.shadow.as_deref().map(shadow))),
 ];
 
 fn time(seconds: f64) -> String {
@@ -55,6 +55,8 @@ fn health(policy: &PolicyInfo) -> impl Iterator<Item = String> {
     let PolicyInfo { calls, rows, time_s, .. } = *policy;
     let each = (calls > 0).then(|| format!(", {} each, {rows} rows", time(time_s / calls as f64)));
     let replay = policy.fault_file.as_ref().map(|file| format!("capstan policy replay {file}"));
+    let params: Vec<_> =
+        policy.params.iter().map(|it| format!("{}={}", it.key, it.value)).collect();
     fields([
         (
             "  Benched until",
@@ -63,15 +65,7 @@ fn health(policy: &PolicyInfo) -> impl Iterator<Item = String> {
         ("  Last fault", policy.last_fault().into()),
         ("  To replay it", replay.unwrap_or_default()),
         ("  Calls", format!("{calls}{}", each.unwrap_or_default())),
-        (
-            "  Params",
-            policy
-                .params
-                .iter()
-                .map(|it| format!("{}={}", it.key, it.value))
-                .collect::<Vec<_>>()
-                .join(" "),
-        ),
+        ("  Params", params.join(" ")),
         ("  Digest", format!("{:.12}", policy.digest)),
     ])
 }

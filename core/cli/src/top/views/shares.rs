@@ -1,4 +1,4 @@
-//! Shares: each queue's own list, and then the tree of accounts.
+//! This module has the view of fair shares: each queue's own list, and then the tree of accounts.
 
 use capstan_api::v1::{AccountShare, QueueInfo, ShareInfo, Term};
 
@@ -6,7 +6,7 @@ use super::{Facts, Item, Key, Sheet, Tone};
 use crate::output::{Column, number, or_dash};
 
 pub(super) struct Share {
-    /// `queue NAME`, or `accounts`.
+    /// The tree that the share belongs to: `queue NAME`, or `accounts`.
     tree: String,
     /// The account of a user in the tree of accounts.
     account: Option<String>,
@@ -17,18 +17,19 @@ pub(super) struct Share {
 }
 
 const COLUMNS: [Column<Share>; 7] = [
-    Column("SHARES OF", |share| share.tree.clone()),
-    Column("USER/GROUP", |share| " ".repeat(share.depth) + &share.name()),
-    Column(" SHARES", |share| or_dash(share.info.shares)),
-    Column(" FACTOR", |it| or_dash(it.has_factor.then(|| format!("{:.3}", it.info.factor)))),
-    Column(" SLOT_HOURS", |share| format!("{:.3}", share.info.slot_seconds / 3600.0)),
-    Column(" PEND", |share| or_dash(share.info.slots.map(|slots| slots.pending))),
-    Column(" RUN", |share| or_dash(share.info.slots.map(|slots| slots.running))),
+    Column::left("SHARES OF", |share| share.tree.clone()),
+    Column::left("USER/GROUP", |share| " ".repeat(share.depth) + &share.name()),
+    Column::right("SHARES", |share| or_dash(share.info.shares)),
+    Column::right("FACTOR", |it| or_dash(it.has_factor.then(|| format!("{:.3}", it.info.factor)))),
+    Column::right("SLOT_HOURS", |share| format!("{:.3}", share.info.slot_seconds / 3600.0)),
+    Column::right("PEND", |share| or_dash(share.info.slots.map(|slots| slots.pending))),
+    Column::right("RUN", |share| or_dash(share.info.slots.map(|slots| slots.running))),
 ];
 
 impl Share {
     fn of_queue(queue: &QueueInfo, info: &ShareInfo) -> Self {
-        let (tree, info) = (format!("queue {}", queue.name), info.clone());
+        let tree = format!("queue {}", queue.name);
+        let info = info.clone();
         Self { tree, account: None, depth: 0, has_factor: true, info, terms: Vec::new() }
     }
 
@@ -41,7 +42,7 @@ impl Share {
             info: ShareInfo {
                 name: share.user.as_ref().unwrap_or(&share.account).clone(),
                 is_user: share.user.is_some(),
-                shares: share.shares.filter(|_| share.depth > 0),
+                shares: if share.depth > 0 { share.shares } else { None },
                 factor: share.factor(),
                 slot_seconds: share.slot_seconds,
                 slots: None,

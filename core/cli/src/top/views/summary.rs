@@ -1,4 +1,4 @@
-//! The cluster at a glance.
+//! This module summarises the cluster at the top of the overview.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -8,10 +8,12 @@ use super::{ASKING, Facts, Item, Text, Tone, cluster};
 
 const GAUGE_CELLS: u64 = 20;
 
-/// How many have each status, the worst first.
+/// Counts the items that have each status, and lists the worst status first.
 fn tally<'a>(all: impl Iterator<Item = (Tone, &'a str)>) -> Text {
     let mut counts = BTreeMap::<_, usize>::new();
-    all.for_each(|(tone, status)| *counts.entry((Reverse(tone), status)).or_default() += 1);
+    for (tone, status) in all {
+        *counts.entry((Reverse(tone), status)).or_default() += 1;
+    }
     let words: Vec<_> = counts.iter().map(|((_, status), n)| format!("{n} {status}")).collect();
     match counts.first_key_value() {
         Some(((Reverse(worst), _), _)) => Text(words.join(", "), *worst),
@@ -28,7 +30,8 @@ fn slots(hosts: &[HostInfo]) -> Text {
         hosts.iter().map(|host| which(host.slots.unwrap_or_default())).sum()
     };
     let size = |host: &HostInfo| u64::from(host.max_slots());
-    let (running, all) = (sum(|slots| slots.running), hosts.iter().map(size).sum::<u64>());
+    let running = sum(|slots| slots.running);
+    let all: u64 = hosts.iter().map(size).sum();
     let others = [
         (sum(|slots| slots.system_suspended + slots.user_suspended), "suspended"),
         (sum(|slots| slots.reserved), "reserved"),
@@ -60,7 +63,7 @@ fn policies(policies: &[PolicyInfo]) -> Text {
     Text(format!("{counts}; {faults}{}", names.join(", ")), tone)
 }
 
-/// Hosts, slots, waiting jobs, policies and then queues, in at most so many lines.
+/// Summarises hosts, slots, pending jobs, policies and then queues, in at most `room` lines.
 pub(in crate::top) fn summary(facts: &Facts, room: usize) -> Vec<Text> {
     let labelled = |(label, text): (&str, Option<Text>)| {
         let Text(text, tone) = text.unwrap_or(Text(ASKING.into(), Tone::Plain));
@@ -72,10 +75,11 @@ pub(in crate::top) fn summary(facts: &Facts, room: usize) -> Vec<Text> {
         ("Waiting", Some(waiting(&facts.queues))),
         ("Policies", facts.policies.as_deref().map(policies)),
     ];
-    let (mut lines, gap) = (totals.map(labelled).to_vec(), Text(String::new(), Tone::Plain));
+    let mut lines = totals.map(labelled).to_vec();
+    let gap = Text(String::new(), Tone::Plain);
     lines.push(gap.clone());
-    let (mut queues, left) =
-        (cluster::queues(facts).into_lines(), room.saturating_sub(lines.len() + 1));
+    let mut queues = cluster::queues(facts).into_lines();
+    let left = room.saturating_sub(lines.len() + 1);
     if queues.len() > left && left >= 3 {
         let more = queues.split_off(left - 1).len();
         queues.push(Text(format!("and {more} more queues, in view 3"), Tone::Plain));
