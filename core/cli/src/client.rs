@@ -12,11 +12,11 @@ use capstan_model::{TimeUnit, format_duration, parse_duration};
 use tonic::{Code, Response, Status};
 
 /// The pause between tries, for a command that outlasts a restart of the controller.
-pub(crate) const RETRY: Duration = Duration::from_millis(200);
+pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a call waits for a controller that is away, unless `CB_PATIENCE` says otherwise.
-const PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 /// The cluster directory that the Debian package's systemd units use.
-const PACKAGED: &str = "/var/lib/capstan";
+const PACKAGE_DIR: &str = "/var/lib/capstan";
 
 /// A connection to one cluster. A call is retried while the controller is away.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(crate) struct Client {
 }
 
 /// Whether the connection failed, rather than the request, so that a retry may succeed.
-pub(crate) fn is_passing(status: &Status) -> bool {
+pub(crate) fn is_transient(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown | Code::Internal)
 }
 
@@ -37,14 +37,14 @@ impl Client {
         let given = std::env::var("CB_PATIENCE").ok().filter(|text| !text.is_empty());
         let patience = given.map(|text| parse_duration(&text, TimeUnit::Seconds)).transpose();
         let patience = patience.map_err(|error| anyhow!("CB_PATIENCE: {error}"))?;
-        Ok(Self::with_patience(dir, patience.unwrap_or(PATIENCE).min(MAX_PATIENCE)))
+        Ok(Self::with_patience(dir, patience.unwrap_or(DEFAULT_PATIENCE).min(MAX_PATIENCE)))
     }
 
     /// Makes a client that retries each call for at most `patience`.
     pub(crate) fn with_patience(dir: ClusterDir, patience: Duration) -> Self {
         let notice = |patience, why: Option<&str>| {
             let patience = format_duration(patience);
-            crate::output::complain(match why {
+            crate::output::print_error(match why {
                 Some(why) => format!("Trying for up to {patience}, since {why}."),
                 None => format!("The controller does not answer; trying for up to {patience}."),
             })
@@ -100,11 +100,11 @@ impl Client {
             return "you cannot enter that directory, which `capstan doctor` can show its owner"
                 .into();
         }
-        let is_packaged = ClusterDir::find(Some(PACKAGED.into()))
+        let is_packaged = ClusterDir::find(Some(PACKAGE_DIR.into()))
             .is_ok_and(|packaged| packaged.socket().exists());
-        match (is_packaged, self.dir.path() == Path::new(PACKAGED)) {
+        match (is_packaged, self.dir.path() == Path::new(PACKAGE_DIR)) {
             (true, false) => format!(
-                "this machine has one in {PACKAGED}, so `export CB_ENVDIR={PACKAGED}`, or start your own with `capstan up`"
+                "this machine has one in {PACKAGE_DIR}, so `export CB_ENVDIR={PACKAGE_DIR}`, or start your own with `capstan up`"
             ),
             (_, true) => "start its daemon, as by `systemctl start capstan-server` or `capstan-agent`".into(),
             (false, false) => "start its daemon, or a new one with `capstan up`, or set CB_ENVDIR to its directory".into(),
@@ -202,24 +202,24 @@ impl Client {
     /// Waits for a job or array to end, through any restarts of the controller, and returns its
     /// exit code.
     pub(crate) async fn wait(&self, id: u64) -> Result<u8> {
-        let mut has_complained = false;
-        let verdict = loop {
+        let mut has_warned = false;
+        let outcome = loop {
             match self.api().wait(v1::WaitRequest { id }).await {
-                Err(status) if is_passing(&status) => {
-                    if !has_complained {
-                        has_complained = true;
-                        crate::output::complain(format!(
+                Err(status) if is_transient(&status) => {
+                    if !has_warned {
+                        has_warned = true;
+                        crate::output::print_error(format!(
                             "The controller does not answer; still waiting for job {id}."
                         ));
                     }
-                    tokio::time::sleep(RETRY).await;
+                    tokio::time::sleep(RETRY_INTERVAL).await;
                 }
                 answer => break self.check(answer)?,
             }
         };
-        if let Some(reason) = &verdict.reason {
-            crate::output::complain(format!("Job {id}: {reason}."));
+        if let Some(reason) = &outcome.reason {
+            crate::output::print_error(format!("Job {id}: {reason}."));
         }
-        Ok(verdict.exit_code as u8)
+        Ok(outcome.exit_code as u8)
     }
 }

@@ -10,16 +10,16 @@ use capstan_api::v1::{
 use clap::Args;
 use nix::sys::signal::Signal;
 
-use crate::{FAILED, client::Client, listing::Filters, output};
+use crate::{FAILED, client::Client, listing::JobFilters, output};
 
 #[derive(Args)]
-pub(crate) struct Jobs {
+pub(crate) struct JobSelection {
     /// Jobs, such as 12 or "12[1-5]", or 0 for all that the options find. With options alone, the
     /// newest that they find
     #[arg(value_name = "JOB")]
     jobs: Vec<String>,
     #[command(flatten)]
-    filters: Filters,
+    filters: JobFilters,
 }
 
 /// Applies an action to the jobs that a filter finds, and reports on each job. `done` is the
@@ -41,16 +41,16 @@ pub(crate) async fn act(
     for v1::Refusal { message, .. } in results.iter().flat_map(|result| &result.refusal) {
         // Programs that drive LSF look for these words to tell that a job is gone.
         let gone = if message.ends_with("> is not found") { ": No matching job found" } else { "" };
-        output::complain(format!("{message}{gone}"));
+        output::print_error(format!("{message}{gone}"));
     }
-    output::say_all(accepted.iter().map(|result| done.replacen("{}", &result.selector, 1)))?;
+    output::print_lines(accepted.iter().map(|result| done.replacen("{}", &result.selector, 1)))?;
     Ok(if accepted.len() == results.len() { 0 } else { FAILED })
 }
 
-impl Jobs {
+impl JobSelection {
     async fn act(self, client: Client, action: Action, done: &str) -> Result<u8> {
         let reach = if self.jobs.is_empty() { Reach::Newest } else { Reach::All };
-        if self.jobs.is_empty() && self.filters == Filters::default() {
+        if self.jobs.is_empty() && self.filters == JobFilters::default() {
             bail!("name a job, or 0 for all of yours");
         }
         let selectors = match &self.jobs[..] {
@@ -93,7 +93,7 @@ pub(crate) struct Ckill {
     #[arg(short, exclusive = true)]
     list: bool,
     #[command(flatten)]
-    jobs: Jobs,
+    jobs: JobSelection,
 }
 
 /// Reads a signal given by number, or by name in any case and with or without `SIG`.
@@ -112,7 +112,7 @@ impl Ckill {
         if self.list {
             let names: Vec<_> =
                 Signal::iterator().map(|signal| &signal.as_str()["SIG".len()..]).collect();
-            return output::say(names.join(" ")).map(|()| 0);
+            return output::print_line(names.join(" ")).map(|()| 0);
         }
         let kill = |way: Way| Action::Kill(v1::Kill { way: way.into() });
         match self.signal.as_deref().map(signal_number).transpose()? {
@@ -147,7 +147,7 @@ pub(crate) struct Crequeue {
     #[arg(short = 'H')]
     held: bool,
     #[command(flatten)]
-    jobs: Jobs,
+    jobs: JobSelection,
 }
 
 impl Crequeue {
@@ -163,7 +163,7 @@ pub(crate) struct Cswitch {
     /// The queue to move them to
     destination: String,
     #[command(flatten)]
-    jobs: Jobs,
+    jobs: JobSelection,
 }
 
 impl Cswitch {
@@ -191,6 +191,7 @@ impl Move {
             if from_top { "top" } else { "bottom" }
         );
         let action = Action::Move(v1::Move { from_top, position: self.position });
-        act(&client, Filters::default().with(vec![self.job]), Reach::Selected, action, &done).await
+        act(&client, JobFilters::default().with(vec![self.job]), Reach::Selected, action, &done)
+            .await
     }
 }

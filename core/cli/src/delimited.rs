@@ -77,7 +77,7 @@ impl Delimiters {
 
 /// Keeps free text to one value of a record such as `JobName=x JobState=RUNNING`, where a key is a
 /// word that starts with a capital.
-pub(crate) fn keyed_value(value: &str) -> String {
+pub(crate) fn escape_keyed_value(value: &str) -> String {
     let mut words: Vec<_> = value.split(' ').map(String::from).collect();
     for word in words.iter_mut().skip(1) {
         let key = word.split('=').next().unwrap_or_default();
@@ -101,5 +101,5 @@ fn free_text_has_no_delimiter_and_is_otherwise_as_it_was() {
     assert_eq!(Delimiters::one(",").field("NodeList", "n[1,3]".into()), "n[1,3]");
     let free = Delimiters::among(["id=", " | ", "/out-", ".txt"]);
     assert_eq!(free.field("NAME", "a b/c-d|e=f".into()), r"a b/c-d\x7ce\x3df");
-    assert_eq!(keyed_value("N=1 n=2 JobState=X"), r"N=1 n=2 JobState\x3dX");
+    assert_eq!(escape_keyed_value("N=1 n=2 JobState=X"), r"N=1 n=2 JobState\x3dX");
 }

@@ -163,10 +163,10 @@ fn main() -> ExitCode {
         Err(error) => error,
     };
     let (label, code) =
-        if Tool::is_slurms(&name) { ("error: ", slurm::FAILED) } else { ("", FAILED) };
+        if Tool::is_slurm(&name) { ("error: ", slurm::FAILED) } else { ("", FAILED) };
     if !output::is_broken_pipe(&error) {
         for line in format!("{error:#}").lines() {
-            output::complain(format!("{name}: {label}{line}"));
+            output::print_error(format!("{name}: {label}{line}"));
         }
     }
     ExitCode::from(code)

@@ -13,13 +13,13 @@ use capstan_model::{format_duration, names::printable};
 use unicode_width::UnicodeWidthStr;
 
 /// Writes lines to standard output.
-pub(crate) fn say_all(lines: impl IntoIterator<Item: Display>) -> Result<()> {
-    say_as_is(lines.into_iter().map(|line| printable(&line.to_string()).into_owned()))
+pub(crate) fn print_lines(lines: impl IntoIterator<Item: Display>) -> Result<()> {
+    print_raw_lines(lines.into_iter().map(|line| printable(&line.to_string()).into_owned()))
 }
 
 /// Writes lines to standard output without escaping them. The caller must have made the values safe
 /// already; the rest of each line is the user's own format.
-pub(crate) fn say_as_is(lines: impl IntoIterator<Item = String>) -> Result<()> {
+pub(crate) fn print_raw_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     for line in lines {
         writeln!(out, "{line}")?;
@@ -28,12 +28,12 @@ pub(crate) fn say_as_is(lines: impl IntoIterator<Item = String>) -> Result<()> {
 }
 
 /// Writes one line to standard output.
-pub(crate) fn say(line: impl Display) -> Result<()> {
-    say_all([line])
+pub(crate) fn print_line(line: impl Display) -> Result<()> {
+    print_lines([line])
 }
 
 /// Writes a line to standard error, made safe for a terminal. A failure to write is ignored.
-pub(crate) fn complain(line: impl Display) {
+pub(crate) fn print_error(line: impl Display) {
     _ = io::stderr().write_all(format!("{}\n", printable(&line.to_string())).as_bytes());
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn notice_if_slow(line: String) -> mpsc::Sender<()> {
         let is_slow =
             dropped.recv_timeout(Duration::from_secs(2)) == Err(mpsc::RecvTimeoutError::Timeout);
         if is_slow && io::stderr().is_terminal() {
-            complain(line);
+            print_error(line);
         }
     });
     guard
@@ -57,9 +57,9 @@ pub(crate) fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 /// A writer that escapes the control characters which JSON allows in a string, so that they cannot
 /// drive a terminal. Each write must hold whole characters.
-struct Inert<W>(W);
+struct ControlEscaper<W>(W);
 
-impl<W: Write> Write for Inert<W> {
+impl<W: Write> Write for ControlEscaper<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         for piece in
             String::from_utf8_lossy(bytes).split_inclusive(|c: char| c > '~' && c.is_control())
@@ -81,7 +81,7 @@ impl<W: Write> Write for Inert<W> {
 
 /// Writes a JSON array, one item at a time.
 pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
-    let mut out = Inert(io::BufWriter::new(io::stdout().lock()));
+    let mut out = ControlEscaper(io::BufWriter::new(io::stdout().lock()));
     serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), items)
         .map_err(io::Error::from)?;
     writeln!(out)?;
@@ -90,7 +90,7 @@ pub(crate) fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<(
 
 /// Writes one JSON value.
 pub(crate) fn json_object(object: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(Inert(io::stdout()), "{}", serde_json::to_string_pretty(object)?)?)
+    Ok(writeln!(ControlEscaper(io::stdout()), "{}", serde_json::to_string_pretty(object)?)?)
 }
 
 /// Formats a number to six significant digits, but never rounds away a digit before the point.

@@ -37,10 +37,10 @@ pub(crate) struct RawMode(Termios);
 impl RawMode {
     /// Switches to raw mode. Returns `None` if standard input is not a terminal.
     pub(crate) fn enter() -> Option<Self> {
-        let usual = termios::tcgetattr(io::stdin()).ok()?;
-        let mut raw = usual.clone();
+        let saved = termios::tcgetattr(io::stdin()).ok()?;
+        let mut raw = saved.clone();
         termios::cfmakeraw(&mut raw);
-        termios::tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw).ok().map(|()| Self(usual))
+        termios::tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw).ok().map(|()| Self(saved))
     }
 }
 
@@ -71,12 +71,12 @@ impl Read for Input {
 }
 
 /// Reads a source on its own thread, as fast as the chunks are taken. The last chunk is empty.
-pub(crate) fn read_input(mut source: impl Read + Send + 'static, pieces: mpsc::Sender<Vec<u8>>) {
+pub(crate) fn read_input(mut source: impl Read + Send + 'static, chunks: mpsc::Sender<Vec<u8>>) {
     thread::spawn(move || {
         let mut buffer = vec![0; Window::CHUNK_BYTES];
         loop {
             let length = source.read(&mut buffer).unwrap_or(0);
-            if pieces.blocking_send(buffer[..length].to_vec()).is_err() || length == 0 {
+            if chunks.blocking_send(buffer[..length].to_vec()).is_err() || length == 0 {
                 return;
             }
         }
@@ -84,16 +84,16 @@ pub(crate) fn read_input(mut source: impl Read + Send + 'static, pieces: mpsc::S
 }
 
 /// A chunk of output: `true` for standard error or `false` for standard output, and the bytes.
-pub(crate) type Piece = (bool, Vec<u8>);
+pub(crate) type Chunk = (bool, Vec<u8>);
 
 /// Starts a thread that writes chunks in order and reports the result of each write. A slow reader
 /// of the output therefore holds up nothing else.
 pub(crate) fn write_output()
--> (std::sync::mpsc::Sender<Piece>, mpsc::UnboundedReceiver<io::Result<()>>) {
-    let (sender, pieces) = std::sync::mpsc::channel::<Piece>();
+-> (std::sync::mpsc::Sender<Chunk>, mpsc::UnboundedReceiver<io::Result<()>>) {
+    let (sender, chunks) = std::sync::mpsc::channel::<Chunk>();
     let (done, results) = mpsc::unbounded_channel();
     thread::spawn(move || {
-        for (is_error, bytes) in pieces {
+        for (is_error, bytes) in chunks {
             let stream: &mut dyn Write =
                 if is_error { &mut io::stderr() } else { &mut io::stdout() };
             _ = done.send(stream.write_all(&bytes).and_then(|()| stream.flush()));

@@ -15,7 +15,7 @@ use crate::{
     admin::Csadmin,
     client::Client,
     control, help, listing, lsf, output, slurm,
-    submit::{self, Words, options},
+    submit::{self, RawArgs, options},
     task,
 };
 
@@ -43,17 +43,17 @@ impl Dialect {
 #[derive(Subcommand)]
 pub(crate) enum Tool {
     /// Submit a job
-    Csub(Words),
+    Csub(RawArgs),
     /// Change what a job asked for
-    Cmod(Words),
+    Cmod(RawArgs),
     Cjobs(listing::Cjobs),
     Chist(listing::Chist),
     Cview(task::Cview),
     Ckill(control::Ckill),
     /// Hold waiting jobs, and suspend running ones
-    Cstop(control::Jobs),
+    Cstop(control::JobSelection),
     /// Release held jobs, and resume suspended ones
-    Cresume(control::Jobs),
+    Cresume(control::JobSelection),
     Crequeue(control::Crequeue),
     Cswitch(control::Cswitch),
     /// Move a waiting job before your others; an administrator moves it before everyone's
@@ -68,17 +68,17 @@ pub(crate) enum Tool {
     Csadmin(Csadmin),
 
     /// Submit a job, as in LSF
-    Bsub(Words),
+    Bsub(RawArgs),
     /// Change what a job asked for
-    Bmod(Words),
+    Bmod(RawArgs),
     Bjobs(listing::Cjobs),
     Bhist(listing::Chist),
     Bpeek(task::Cview),
     Bkill(control::Ckill),
     /// Hold waiting jobs, and suspend running ones
-    Bstop(control::Jobs),
+    Bstop(control::JobSelection),
     /// Release held jobs, and resume suspended ones
-    Bresume(control::Jobs),
+    Bresume(control::JobSelection),
     Brequeue(control::Crequeue),
     Bswitch(control::Cswitch),
     /// Move a waiting job before your others
@@ -95,11 +95,11 @@ pub(crate) enum Tool {
     Lsid,
 
     /// Submit a script, as in Slurm
-    Sbatch(Words),
+    Sbatch(RawArgs),
     /// Run tasks in a job, or in a new one
-    Srun(Words),
+    Srun(RawArgs),
     /// Run a shell or a command here, with a job for its sruns
-    Salloc(Words),
+    Salloc(RawArgs),
     Squeue(slurm::Squeue),
     Scancel(slurm::Scancel),
     Sinfo(slurm::Sinfo),
@@ -117,7 +117,7 @@ impl Tool {
             clap::Command::new("capstan").multicall(true).max_term_width(100),
         );
         all.mut_subcommands(|tool| {
-            let tool = if Self::is_slurms(tool.get_name()) {
+            let tool = if Self::is_slurm(tool.get_name()) {
                 tool.display_name("slurm").version(slurm::RELEASE).infer_long_args(true)
             } else {
                 tool.version(env!("CARGO_PKG_VERSION"))
@@ -130,7 +130,7 @@ impl Tool {
         Self::all().get_subcommands().map(|command| command.get_name().into()).collect()
     }
 
-    pub(crate) fn is_slurms(name: &str) -> bool {
+    pub(crate) fn is_slurm(name: &str) -> bool {
         Dialect::of(name) == Dialect::Slurm
     }
 
@@ -149,7 +149,7 @@ impl Tool {
             "salloc" => Self::Salloc,
             _ => return Self::parse_declared(name, words),
         };
-        by_table(Words { words: words[1..].to_vec() })
+        by_table(RawArgs { words: words[1..].to_vec() })
     }
 
     /// Parses the words of a tool that has no option table, by the declarations in `all`.
@@ -162,7 +162,7 @@ impl Tool {
             Some("-json") => "--records".into(),
             Some("-sum") => "--sum".into(),
             Some("-UF") => "-l".into(),
-            Some("-X") if !Self::is_slurms(name) => "-w".into(),
+            Some("-X") if !Self::is_slurm(name) => "-w".into(),
             _ => word.clone(),
         };
         Self::from_arg_matches(&all.try_get_matches_from(words.iter().map(spelt))?)
@@ -172,7 +172,7 @@ impl Tool {
         let read = |all| Self::read(all, name, words);
         read(Self::all()).or_else(|_| read(help::tools())).unwrap_or_else(|error| {
             match (error.kind(), error.get(ContextKind::InvalidArg)) {
-                (ErrorKind::UnknownArgument, Some(word)) => output::complain(format!(
+                (ErrorKind::UnknownArgument, Some(word)) => output::print_error(format!(
                     "{name}: error: `{word}` is not supported; --help lists its options"
                 )),
                 _ => _ = error.print(),

@@ -36,14 +36,14 @@ pub(crate) struct Apply {
 /// there were errors.
 fn print_findings(reply: &v1::ReconfigureReply, verdict: &str) -> bool {
     for warning in &reply.warnings {
-        output::complain(format!("warning: {warning}"));
+        output::print_error(format!("warning: {warning}"));
     }
     for error in &reply.errors {
-        output::complain(format!("error: {error}"));
+        output::print_error(format!("error: {error}"));
     }
     let has_errors = !reply.errors.is_empty();
     if has_errors {
-        output::complain(verdict);
+        output::print_error(verdict);
     }
     has_errors
 }
@@ -53,7 +53,7 @@ pub(super) async fn check(path: PathBuf) -> Result<u8> {
     if print_findings(&findings.into(), "The configuration cannot be used.") {
         return Ok(FAILED);
     }
-    output::say("No errors found.").map(|()| 0)
+    output::print_line("No errors found.").map(|()| 0)
 }
 
 fn section(heading: &str, if_none: &str, lines: impl Iterator<Item = String>) -> Vec<String> {
@@ -111,7 +111,7 @@ impl Apply {
             return Ok(0);
         }
         if self.dry_run {
-            return output::say_all(preview(&reply)).map(|()| 0);
+            return output::print_lines(preview(&reply)).map(|()| 0);
         }
         let verdict = match rollback {
             None => "The new configuration is in force.".into(),
@@ -124,7 +124,7 @@ impl Apply {
         let mut lines = if rollback.is_some() { reply.settings } else { Vec::new() };
         lines.extend(reply.changes);
         lines.push(verdict);
-        output::say_all(lines).map(|()| 0)
+        output::print_lines(lines).map(|()| 0)
     }
 }
 
@@ -215,7 +215,7 @@ async fn export(client: &Client, serial: Option<u64>, dir: &Path) -> Result<()> 
         let write = |()| file::replace(&path, &bytes, is_secret.then_some(file::PRIVATE));
         let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(write);
         written.with_context(|| format!("cannot write {}", path.display()))?;
-        output::say(format!(
+        output::print_line(format!(
             "Wrote {}{}",
             path.display(),
             if is_inside { String::new() } else { format!(", which cb.yaml calls {name}") }
@@ -238,9 +238,9 @@ impl History {
         if self.json {
             output::json(all)
         } else if self.long || self.serial.is_some() {
-            output::say_all(all.iter().map(details).collect::<Vec<_>>().join(&String::new()))
+            output::print_lines(all.iter().map(details).collect::<Vec<_>>().join(&String::new()))
         } else {
-            output::say_all(output::table(&COLUMNS, &all))
+            output::print_lines(output::table(&COLUMNS, &all))
         }
         .map(|()| 0)
     }

@@ -45,13 +45,13 @@ impl Invite {
                 lines.push(format!("capstan agent --dir /var/lib/capstan --join {token}"));
             }
         }
-        output::say_all(lines).map(|()| 0)
+        output::print_lines(lines).map(|()| 0)
     }
 }
 
 pub(super) async fn revoke(client: Client, hosts: Vec<String>) -> Result<u8> {
     let hosts = client.check(client.api().revoke(v1::RevokeRequest { hosts }).await)?.hosts;
-    output::say_all(hosts.iter().map(|host| format!("Host <{host}> is revoked"))).map(|()| 0)
+    output::print_lines(hosts.iter().map(|host| format!("Host <{host}> is revoked"))).map(|()| 0)
 }
 
 const COLUMNS: [Column<CertificateInfo>; 6] = [
@@ -69,7 +69,7 @@ pub(super) async fn list_certificates(client: Client, json: bool) -> Result<u8> 
     if json {
         output::json(all)?;
     } else {
-        output::say_all(output::table(&COLUMNS, &all))?;
+        output::print_lines(output::table(&COLUMNS, &all))?;
     }
     Ok(0)
 }

@@ -42,17 +42,17 @@ pub(crate) enum Csadmin {
         json: bool,
     },
     /// Let queues accept jobs again
-    Qopen(Switched),
+    Qopen(SwitchArgs),
     /// Stop queues from accepting jobs
-    Qclose(Switched),
+    Qclose(SwitchArgs),
     /// Let queues start jobs again
-    Qact(Switched),
+    Qact(SwitchArgs),
     /// Stop queues from starting jobs
-    Qinact(Switched),
+    Qinact(SwitchArgs),
     /// Let hosts take jobs again
-    Hopen(Switched),
+    Hopen(SwitchArgs),
     /// Stop hosts from taking new jobs
-    Hclose(Switched),
+    Hclose(SwitchArgs),
     /// Print the command with which a host of cb.yaml joins the cluster
     ///
     /// The token in it works once, for that host alone. The controller must have `listen:` under
@@ -96,7 +96,7 @@ pub(crate) enum Csadmin {
 }
 
 #[derive(Args)]
-pub(crate) struct Switched {
+pub(crate) struct SwitchArgs {
     /// Their names, or `all`. Hosts may be given as ranges and groups
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
@@ -105,11 +105,12 @@ pub(crate) struct Switched {
     comment: String,
 }
 
-impl Switched {
-    async fn turn(self, client: Client, kind: Kind, on: bool, done: &str) -> Result<u8> {
+impl SwitchArgs {
+    async fn apply(self, client: Client, kind: Kind, on: bool, done: &str) -> Result<u8> {
         let names = client.switch(kind, self.names, on, self.comment).await?;
         let what = if kind == Kind::HostClosed { "Host" } else { "Queue" };
-        output::say_all(names.iter().map(|name| format!("{what} <{name}> is {done}"))).map(|()| 0)
+        output::print_lines(names.iter().map(|name| format!("{what} <{name}> is {done}")))
+            .map(|()| 0)
     }
 }
 
@@ -128,27 +129,27 @@ impl Csadmin {
             Self::History(history) => history.run(client).await,
             Self::Rollback { serial, apply } => apply.run(client, Some(serial)).await,
             Self::Policies { json } => policies::list(client, json).await,
-            Self::Qopen(queues) => queues.turn(client, Kind::QueueClosed, false, "opened").await,
-            Self::Qclose(queues) => queues.turn(client, Kind::QueueClosed, true, "closed").await,
+            Self::Qopen(queues) => queues.apply(client, Kind::QueueClosed, false, "opened").await,
+            Self::Qclose(queues) => queues.apply(client, Kind::QueueClosed, true, "closed").await,
             Self::Qact(queues) => {
-                queues.turn(client, Kind::QueueInactive, false, "activated").await
+                queues.apply(client, Kind::QueueInactive, false, "activated").await
             }
             Self::Qinact(queues) => {
-                queues.turn(client, Kind::QueueInactive, true, "inactivated").await
+                queues.apply(client, Kind::QueueInactive, true, "inactivated").await
             }
-            Self::Hopen(hosts) => hosts.turn(client, Kind::HostClosed, false, "opened").await,
-            Self::Hclose(hosts) => hosts.turn(client, Kind::HostClosed, true, "closed").await,
+            Self::Hopen(hosts) => hosts.apply(client, Kind::HostClosed, false, "opened").await,
+            Self::Hclose(hosts) => hosts.apply(client, Kind::HostClosed, true, "closed").await,
             Self::Invite(invite) => invite.run(client).await,
             Self::Revoke { hosts } => hosts::revoke(client, hosts).await,
             Self::Certificates { json } => hosts::list_certificates(client, json).await,
             Self::Metrics { token: false, new_token: false } => {
                 let reply = client.api().get_metrics(v1::GetMetricsRequest {}).await;
-                output::say_all(client.check(reply)?.text.lines()).map(|()| 0)
+                output::print_lines(client.check(reply)?.text.lines()).map(|()| 0)
             }
             Self::Metrics { new_token: renew, .. } => {
                 let reply =
                     client.api().get_metrics_token(v1::GetMetricsTokenRequest { renew }).await;
-                output::say(client.check(reply)?.token).map(|()| 0)
+                output::print_line(client.check(reply)?.token).map(|()| 0)
             }
         }
     }

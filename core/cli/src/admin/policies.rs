@@ -61,5 +61,5 @@ pub(super) async fn list(client: Client, json: bool) -> Result<u8> {
     let mut lines = output::table(&COLUMNS, &rows);
     lines.extend(rows.iter().flat_map(fault));
     lines.extend(comparisons);
-    output::say_all(lines).map(|()| 0)
+    output::print_lines(lines).map(|()| 0)
 }

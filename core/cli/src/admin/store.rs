@@ -36,7 +36,7 @@ pub(super) fn back_up(dir: &ClusterDir, file: &Path) -> Result<u8> {
             .context("a backup is taken on a controller, by its own account or root")?,
     };
     snapshot.back_up(file)?;
-    output::say(format!(
+    output::print_line(format!(
         "The cluster is saved in {}, with its keys and its users' scripts.",
         file.display()
     ))
@@ -44,14 +44,14 @@ pub(super) fn back_up(dir: &ClusterDir, file: &Path) -> Result<u8> {
 }
 
 /// Takes the lease of a PostgreSQL database. Fails if a cluster has run in that database.
-fn take_empty(url: &Url) -> Result<Store> {
+fn open_empty_database(url: &Url) -> Result<Store> {
     let mut standby = Standby::connect(url)?;
     loop {
         ensure!(standby.store.is_empty()?, "{url} already holds a cluster; give an empty one");
         if let Some(store) = standby.try_to_take_over("csadmin", capstan_api::now())? {
             return Ok(store);
         }
-        std::thread::sleep(crate::client::RETRY);
+        std::thread::sleep(crate::client::RETRY_INTERVAL);
     }
 }
 
@@ -69,7 +69,7 @@ impl Restore {
             dir.config().display()
         );
         let mut store = match &location {
-            Some(location) => take_empty(&location.url)?,
+            Some(location) => open_empty_database(&location.url)?,
             None => Store::open_for_restore(&lock, now)?,
         };
         ensure!(
@@ -98,7 +98,7 @@ impl Restore {
                 some_of(hosts, 100)
             ));
         }
-        output::say_all(lines).map(|()| 0)
+        output::print_lines(lines).map(|()| 0)
     }
 }
 
@@ -114,14 +114,14 @@ pub(super) fn migrate(dir: &ClusterDir) -> Result<u8> {
     ensure!(file.exists(), "{} has no SQLite store to move", dir.path().display());
     let lock = Lock::take(&dir.state()).context("stop the controller first; its jobs run on")?;
     let old = Store::open(&lock, capstan_api::now())?;
-    let mut new = take_empty(url)?;
+    let mut new = open_empty_database(url)?;
     new.copy_from(&old)?;
     new.commit()?;
     location.remember(dir)?;
     drop(old);
     let kept = file.with_added_extension("migrated");
     std::fs::rename(&file, &kept)?;
-    output::say(format!(
+    output::print_line(format!(
         "The cluster is now in {url}. Its old store is kept as {}.",
         kept.display()
     ))

@@ -21,7 +21,7 @@ pub(crate) use log::Log;
 pub(crate) use up::Up;
 
 #[derive(Args)]
-struct Place {
+struct DaemonArgs {
     /// The directory of the configuration, state and socket [default: $CB_ENVDIR, or ~/.local/state/capstan]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -37,7 +37,7 @@ struct Place {
 #[derive(Args)]
 pub(crate) struct Server {
     #[command(flatten)]
-    place: Place,
+    daemon: DaemonArgs,
     /// With PostgreSQL: which of the first three hosts of cb.yaml this is [default: this machine's entry]
     #[arg(long, value_name = "HOST")]
     name: Option<String>,
@@ -52,7 +52,7 @@ pub(crate) struct Server {
 #[derive(Args)]
 pub(crate) struct Agent {
     #[command(flatten)]
-    place: Place,
+    daemon: DaemonArgs,
     /// The host of cb.yaml to act as [default: the token's, or this machine's entry]
     #[arg(long, value_name = "HOST")]
     name: Option<String>,
@@ -65,19 +65,19 @@ pub(crate) struct Agent {
     only_join: bool,
 }
 
-impl Place {
+impl DaemonArgs {
     /// Prepares this process to be a daemon, and returns the cluster's directory.
-    fn prepare(&self, usual: LevelFilter) -> Result<ClusterDir> {
+    fn prepare(&self, default_level: LevelFilter) -> Result<ClusterDir> {
         capstan_api::open_files::raise_limit();
-        self.log.start(usual)?;
+        self.log.start(default_level)?;
         Ok(ClusterDir::find(self.dir.clone())?)
     }
 }
 
 /// The signals that ask a daemon to stop. They are caught from the moment that this value is made.
-struct Stop([unix::Signal; 3]);
+struct StopSignals([unix::Signal; 3]);
 
-impl Stop {
+impl StopSignals {
     fn catch() -> io::Result<Self> {
         // Under nohup, SIGHUP must stay ignored, so SIGTERM is caught a second time in its place.
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -152,24 +152,25 @@ fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
 
 impl Server {
     pub(crate) fn run(self) -> Result<u8> {
-        self.place.log.end(self.serve())
+        self.daemon.log.end(self.serve())
     }
 
     /// Runs the controller, term after term. Each term as leader has a runtime of its own, so that
     /// stepping down closes every listener and connection.
     fn serve(self) -> Result<u8> {
-        let dir = self.place.prepare(LevelFilter::INFO)?;
-        let seat = ControllerIdentity { host: self.name.map(Name::from), address: self.address };
+        let dir = self.daemon.prepare(LevelFilter::INFO)?;
+        let identity =
+            ControllerIdentity { host: self.name.map(Name::from), address: self.address };
         let locked = lock_controller(&dir)?;
         // The signals stay caught from one term to the next, so that no signal is lost in between.
         let mut caught = None;
         let mut term = async || {
             let stop = match &mut caught {
                 Some(stop) => stop,
-                first => first.insert(Stop::catch()?),
+                first => first.insert(StopSignals::catch()?),
             };
             let serve = async {
-                let server = locked.start(Mode::Server, &seat).await?;
+                let server = locked.start(Mode::Server, &identity).await?;
                 crate::lsf::keep_files(&dir, Some(server.configs())).await;
                 tracing::info!("the controller is serving {}", dir.path().display());
                 Err(server.failure().await.into())
@@ -195,11 +196,11 @@ impl Server {
 
 impl Agent {
     pub(crate) async fn run(self) -> Result<u8> {
-        self.place.log.end(self.serve().await)
+        self.daemon.log.end(self.serve().await)
     }
 
     async fn serve(self) -> Result<u8> {
-        let dir = self.place.prepare(LevelFilter::INFO)?;
+        let dir = self.daemon.prepare(LevelFilter::INFO)?;
         if let Some(token) = self.join {
             if dir.state().exists() {
                 bail!(
@@ -215,7 +216,7 @@ impl Agent {
             }
         }
         let credentials = capstan_agent::credentials(&dir)?;
-        let mut stop = Stop::catch()?;
+        let mut stop = StopSignals::catch()?;
         let certified = credentials.as_ref().map(|credentials| credentials.host.clone());
         let host = match self.name.or(certified) {
             Some(host) => host,

@@ -23,7 +23,7 @@ use nix::{
 use tokio::{process::Command, sync::watch, task::JoinSet};
 use tracing::level_filters::LevelFilter;
 
-use super::{Place, Stop, local_host, lock_controller};
+use super::{DaemonArgs, StopSignals, local_host, lock_controller};
 use crate::output;
 
 /// How long jobs have between INT and KILL when the cluster shuts down.
@@ -36,7 +36,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 #[derive(Args)]
 pub(crate) struct Up {
     #[command(flatten)]
-    place: Place,
+    daemon: DaemonArgs,
     /// Copy this to DIR/cb.yaml first, with the policy modules that it names
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -135,13 +135,13 @@ impl Agents {
 
 impl Up {
     pub(crate) async fn run(self) -> Result<u8> {
-        self.place.log.end(self.serve().await)
+        self.daemon.log.end(self.serve().await)
     }
 
     async fn serve(self) -> Result<u8> {
         let level = if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN };
-        let dir = self.place.prepare(level)?;
-        let mut stop = Stop::catch()?;
+        let dir = self.daemon.prepare(level)?;
+        let mut stop = StopSignals::catch()?;
         let locked = lock_controller(&dir)?;
         // Jobs that were left pending start with the cluster, so a mistyped command must be caught
         // before the cluster starts.
@@ -170,7 +170,7 @@ impl Up {
                 joined = server.await_hosts(hosts) => joined?,
                 signal = stop.next() => return Ok(128 + signal as u8),
             }
-            attend(&dir, command, &mut stop).await
+            run_command(&dir, command, &mut stop).await
         };
         let result = tokio::select! {
             error = agents.failure(&server) => Err(error),
@@ -212,10 +212,14 @@ fn command_in(dir: &ClusterDir, words: &[OsString]) -> Result<Option<Command>> {
 }
 
 /// Runs the user's command. Without a command, waits for a signal to stop.
-async fn attend(dir: &ClusterDir, command: Option<Command>, stop: &mut Stop) -> Result<u8> {
+async fn run_command(
+    dir: &ClusterDir,
+    command: Option<Command>,
+    stop: &mut StopSignals,
+) -> Result<u8> {
     let Some(mut command) = command else {
         let quoted = shlex::try_quote(&dir.path().to_string_lossy())?.into_owned();
-        output::say_all([
+        output::print_lines([
             "Capstan is up. In another shell:".into(),
             format!("  export CB_ENVDIR={quoted} LSF_ENVDIR={quoted}/lsf PATH={quoted}/bin:$PATH"),
         ])?;

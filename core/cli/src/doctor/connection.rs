@@ -136,7 +136,7 @@ pub(super) async fn reach(dir: &ClusterDir) -> (Vec<Finding>, Option<Cluster>) {
 }
 
 /// Lists the first few names, or returns `None` if there is no name.
-fn some<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
+fn list_some<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
     Some(some_of(names, MAX_NAMED)).filter(|listed| !listed.is_empty())
 }
 
@@ -166,12 +166,13 @@ pub(super) fn certificates(dir: &ClusterDir, cluster: Option<&Cluster>) -> Vec<F
         return check.or_skipped("this host needs none, and only administrators see the others'");
     };
     let hosts = || all.iter().filter(|it| it.kind == "host");
-    let that_are = |status: &str| some(hosts().filter(|it| it.status == status).map(|it| &it.host));
-    if let Some(names) = that_are("due") {
+    let with_status =
+        |status: &str| list_some(hosts().filter(|it| it.status == status).map(|it| &it.host));
+    if let Some(names) = with_status("due") {
         let remedy = "start their agents before they expire; `csadmin certificates` says when";
         check.warn(format!("those of {names} are due for renewal"), remedy);
     }
-    if let Some(names) = that_are("expired") {
+    if let Some(names) = with_status("expired") {
         let remedy = "`csadmin invite` lets them join again, and `csadmin revoke` forgets them";
         check.warn(format!("those of {names} have expired"), remedy);
     }
@@ -194,7 +195,7 @@ pub(super) fn clock(cluster: Option<&Cluster>) -> Vec<Finding> {
         return check.or_ok(format!("it is within {MAX_SKEW_S} s of the controller's"));
     }
     let off = cluster.others.iter().filter(|host| host.clock_skew_s.is_some());
-    if let Some(names) = some(off.map(|host| &host.name)) {
+    if let Some(names) = list_some(off.map(|host| &host.name)) {
         check.warn(format!("those of {names} are over {MAX_SKEW_S} s from this one"), remedy);
     }
     check.or_ok(format!("no connected host's is over {MAX_SKEW_S} s from this one"))

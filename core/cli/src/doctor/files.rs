@@ -12,8 +12,8 @@ use nix::sys::statvfs::statvfs;
 
 use super::{Check, Finding, connection::Cluster};
 
-const LITTLE_ROOM: Size = Size(1 << 30);
-const NO_ROOM: Size = Size(16 << 20);
+const LOW_SPACE: Size = Size(1 << 30);
+const NO_SPACE: Size = Size(16 << 20);
 
 /// Quotes a path for the shell command in a remedy.
 pub(super) fn quoted(path: &Path) -> String {
@@ -47,8 +47,8 @@ pub(super) fn directory(dir: &ClusterDir) -> Vec<Finding> {
     let remedy =
         "make room there; on a controller, `history_retention` in cb.yaml bounds the store";
     match free {
-        Ok(free) if free < NO_ROOM => check.fail(format!("the disk of {path} is full"), remedy),
-        Ok(free) if free < LITTLE_ROOM => {
+        Ok(free) if free < NO_SPACE => check.fail(format!("the disk of {path} is full"), remedy),
+        Ok(free) if free < LOW_SPACE => {
             check.warn(format!("the disk of {path} has only {:.0} MB free", free.as_mb()), remedy)
         }
         _ => {}
@@ -109,10 +109,10 @@ pub(super) fn permissions(dir: &ClusterDir) -> Vec<Finding> {
     }
     // A cluster that is not root's runs only its own user's jobs, so nobody else need reach it.
     let is_roots = fs::metadata(&top).is_ok_and(|found| found.uid() == 0);
-    let shut = top.ancestors().filter(|it| mode(it).is_some_and(|mode| mode & 0o001 == 0)).last();
-    if is_roots && let Some(shut) = shut {
-        let text = format!("other users cannot enter {}, and so cannot submit", shut.display());
-        check.warn(text, format!("use --dir /var/lib/capstan, or chmod o+x {}", quoted(shut)));
+    let closed = top.ancestors().filter(|it| mode(it).is_some_and(|mode| mode & 0o001 == 0)).last();
+    if is_roots && let Some(closed) = closed {
+        let text = format!("other users cannot enter {}, and so cannot submit", closed.display());
+        check.warn(text, format!("use --dir /var/lib/capstan, or chmod o+x {}", quoted(closed)));
     }
     check.or_ok("nothing is open to more users than it should be")
 }

@@ -126,7 +126,7 @@ impl Doctor {
         if self.json {
             output::json(&findings)?;
         } else {
-            output::say_all(lines(&findings))?;
+            output::print_lines(lines(&findings))?;
         }
         Ok(findings.iter().any(|finding| finding.verdict == Verdict::Failed).into())
     }

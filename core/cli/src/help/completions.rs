@@ -19,7 +19,7 @@ const BASH_OFFER_NO_OPTIONS: &str =
 #[derive(clap::Args)]
 pub(crate) struct Completions {
     /// The shell
-    shell: Known,
+    shell: SupportedShell,
     /// Write a file for each command here instead
     #[arg(long, value_name = "DIR")]
     into: Option<PathBuf>,
@@ -28,7 +28,7 @@ pub(crate) struct Completions {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Known {
+enum SupportedShell {
     Bash,
     Zsh,
     Fish,
@@ -46,9 +46,9 @@ fn with_tools(capstan: &Command) -> Command {
 impl Completions {
     pub(crate) fn run(self) -> Result<u8> {
         let shell = match self.shell {
-            Known::Bash => Shell::Bash,
-            Known::Zsh => Shell::Zsh,
-            Known::Fish => Shell::Fish,
+            SupportedShell::Bash => Shell::Bash,
+            SupportedShell::Zsh => Shell::Zsh,
+            SupportedShell::Fish => Shell::Fish,
         };
         for command in self.dialects.commands() {
             let name = command.get_name().to_owned();
@@ -63,7 +63,7 @@ impl Completions {
                         .and_then(|()| fs::write(dir.join(file), script))
                         .with_context(|| format!("cannot write in {}", dir.display()))?
                 }
-                None => output::say_as_is([script])?,
+                None => output::print_raw_lines([script])?,
             }
         }
         Ok(0)

@@ -89,7 +89,7 @@ pub(crate) fn tools() -> Command {
 }
 
 /// Returns the text that follows the options in a tool's help.
-pub(crate) fn afterword(name: &str) -> String {
+pub(crate) fn footer(name: &str) -> String {
     text(tools().find_subcommand(name).and_then(Command::get_after_help))
 }
 

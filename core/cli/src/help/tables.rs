@@ -4,7 +4,7 @@
 use clap::{Arg, ArgAction, Command, ValueHint};
 
 use crate::submit::{
-    Draft, Words,
+    Draft, RawArgs,
     options::{BMOD, BSUB, CMOD, CSUB},
     table::{Opt, SECTIONS, Syntax},
 };
@@ -18,7 +18,7 @@ pub(super) const OPERANDS: &str = "words";
 
 pub(super) fn commands() -> Vec<Command> {
     let own = [&CSUB, &CMOD, &BSUB, &BMOD].map(Syntax::declaration);
-    own.into_iter().chain(Words::slurm_declarations()).collect()
+    own.into_iter().chain(RawArgs::slurm_declarations()).collect()
 }
 
 /// Restores the one-dash long names in a generated man page or completion script. Fish writes a

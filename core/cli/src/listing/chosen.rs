@@ -102,7 +102,7 @@ impl Format {
         let delimiters = Delimiters::one(delimiter.trim());
         let row_line =
             |row| line(&|it| filled(delimiters.field(it.heading, (it.column.value)(row))));
-        output::say_as_is(heading.into_iter().chain(rows.iter().map(row_line)))
+        output::print_raw_lines(heading.into_iter().chain(rows.iter().map(row_line)))
     }
 }
 

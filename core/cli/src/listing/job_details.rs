@@ -6,7 +6,7 @@ use capstan_model::Size;
 use super::fields;
 use crate::output::{local_time, number, span};
 
-fn stamp(time: f64) -> String {
+fn timestamp(time: f64) -> String {
     local_time(time, "%a %b %e %H:%M:%S")
 }
 
@@ -28,14 +28,17 @@ fn size(bytes: Option<u64>) -> String {
 }
 
 /// Describes what a job was allocated on one host.
-fn seat(seat: &SeatInfo) -> String {
-    let memory = match seat.memory_bytes {
+fn host_allocation(host_allocation: &SeatInfo) -> String {
+    let memory = match host_allocation.memory_bytes {
         0 => String::new(),
         bytes => format!(", mem {}", Size(bytes)),
     };
-    let gpus: String =
-        seat.gpus.iter().map(|(device, part)| format!(", {part} of GPU {device}")).collect();
-    format!("{}*{}{memory}{gpus}", seat.slots, seat.host)
+    let gpus: String = host_allocation
+        .gpus
+        .iter()
+        .map(|(device, part)| format!(", {part} of GPU {device}"))
+        .collect();
+    format!("{}*{}{memory}{gpus}", host_allocation.slots, host_allocation.host)
 }
 
 pub(crate) fn details(job: &JobInfo) -> Vec<String> {
@@ -71,12 +74,13 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         ("Requested Resources", job.requirement.clone()),
         ("Specified Hosts", job.requested_hosts.join(" ")),
         ("Dependency", job.dependency().into()),
-        ("Begin Time", shown(job.begin_time, stamp)),
+        ("Begin Time", shown(job.begin_time, timestamp)),
         ("Array Limit", shown(job.array_limit, |limit| limit.to_string())),
         ("Labels", labels.join(" ")),
         ("Mode", modes.join(" ")),
     ]);
-    let events = job.events.iter().map(|event| format!("{}: {};", stamp(event.time), event.text));
+    let events =
+        job.events.iter().map(|event| format!("{}: {};", timestamp(event.time), event.text));
     let reason = |states: &[&str]| {
         if states.contains(&&*job.state) { job.reason().to_owned() } else { String::new() }
     };
@@ -85,9 +89,12 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         (" PENDING REASONS", reason(&["PEND", "PSUSP"])),
         (" STATUS", reason(&["RUN", "USUSP", "SSUSP", "UNKWN"])),
         (" PRIORITY", terms.collect::<Vec<_>>().join(", ")),
-        (" EXPECTED START", shown(job.expected_start_time, stamp)),
+        (" EXPECTED START", shown(job.expected_start_time, timestamp)),
         (" EFFECTIVE REQUIREMENT", job.effective_requirement().into()),
-        (" RESOURCE ALLOCATION", job.allocation.iter().map(seat).collect::<Vec<_>>().join("; ")),
+        (
+            " RESOURCE ALLOCATION",
+            job.allocation.iter().map(host_allocation).collect::<Vec<_>>().join("; "),
+        ),
         (" RUN LIMIT", shown(job.run_limit_s, span)),
         (" MEMORY LIMIT", size(job.memory_limit_bytes)),
         (" QUEUE MEMORY LIMIT", size(job.total_memory_limit_bytes)),
@@ -97,7 +104,7 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         (" MAX MEMORY", size(job.peak_memory_bytes)),
         (" EXIT CODE", shown(job.exit_code, |code| code.to_string())),
     ]);
-    [heading, format!("{}: {submission};", stamp(job.submit_time))]
+    [heading, format!("{}: {submission};", timestamp(job.submit_time))]
         .into_iter()
         .chain(events)
         .chain(facts)

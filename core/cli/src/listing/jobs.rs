@@ -8,7 +8,7 @@ use capstan_api::v1::{self, JobInfo};
 use capstan_model::{Size, TimeUnit, parse_duration};
 use clap::Args;
 
-use super::{Filters, Format, job_details::details, job_fields::FIELDS, why};
+use super::{Format, JobFilters, job_details::details, job_fields::FIELDS, why};
 use crate::{
     FAILED,
     client::Client,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 const NAME_CHARS: usize = 32;
-const NAMED_HOSTS: usize = 3;
+const MAX_NAMED_HOSTS: usize = 3;
 
 /// List jobs: by default yours that have not ended, with waiting ones in the order they would start
 #[derive(Args)]
@@ -43,7 +43,7 @@ pub(crate) struct Cjobs {
     #[arg(long, requires = "jobs")]
     why: bool,
     #[command(flatten)]
-    filters: Filters,
+    filters: JobFilters,
     #[command(flatten)]
     format: Format,
 }
@@ -70,7 +70,7 @@ pub(crate) struct Chist {
     #[arg(short)]
     exited: bool,
     #[command(flatten)]
-    filters: Filters,
+    filters: JobFilters,
     #[command(flatten)]
     format: Format,
 }
@@ -81,10 +81,19 @@ pub(super) fn name(job: &JobInfo) -> String {
 
 /// Lists a job's hosts as LSF does, as in `4*n1:n2`.
 pub(crate) fn hosts(job: &JobInfo) -> String {
-    let seat = |seat: &v1::SeatInfo| {
-        if seat.slots == 1 { seat.host.clone() } else { format!("{}*{}", seat.slots, seat.host) }
+    let host_allocation = |host_allocation: &v1::SeatInfo| {
+        if host_allocation.slots == 1 {
+            host_allocation.host.clone()
+        } else {
+            format!("{}*{}", host_allocation.slots, host_allocation.host)
+        }
     };
-    or_dash(job.allocation.iter().map(seat).reduce(|list, seat| format!("{list}:{seat}")))
+    or_dash(
+        job.allocation
+            .iter()
+            .map(host_allocation)
+            .reduce(|list, host_allocation| format!("{list}:{host_allocation}")),
+    )
 }
 
 /// Cuts a job's name and list of hosts, which would make a table too wide.
@@ -92,10 +101,10 @@ pub(crate) fn shorten(job: &mut JobInfo) {
     if job.name.chars().count() > NAME_CHARS {
         job.name = format!("{:.*}...", NAME_CHARS - 3, job.name);
     }
-    if job.allocation.len() > NAMED_HOSTS {
-        job.allocation.truncate(NAMED_HOSTS - 1);
+    if job.allocation.len() > MAX_NAMED_HOSTS {
+        job.allocation.truncate(MAX_NAMED_HOSTS - 1);
         job.allocation.push(v1::SeatInfo {
-            host: format!("+{}", job.hosts.len() + 1 - NAMED_HOSTS),
+            host: format!("+{}", job.hosts.len() + 1 - MAX_NAMED_HOSTS),
             slots: 1,
             ..Default::default()
         });
@@ -156,18 +165,18 @@ fn print(
         return format.print_chosen(&jobs, columns, FIELDS, &reply.not_found).map(|()| 0);
     }
     for selector in &reply.not_found {
-        output::complain(format!("Job <{selector}> is not found"));
+        output::print_error(format!("Job <{selector}> is not found"));
     }
     if format.json {
         output::json(unfold(reply.jobs))?;
     } else if format.is_chosen() {
         if reply.jobs.is_empty() && reply.not_found.is_empty() {
-            output::complain(if_none);
+            output::print_error(if_none);
         }
         format.print_chosen(&unfold(reply.jobs).collect::<Vec<_>>(), columns, FIELDS, &[])?;
     } else if reply.jobs.is_empty() {
         if reply.not_found.is_empty() {
-            output::complain(if_none);
+            output::print_error(if_none);
         }
     } else if format.long {
         format.print(&reply.jobs, columns, details)?;
@@ -187,7 +196,7 @@ fn print(
                 lines.push(format!(" {reason}"));
             }
         }
-        output::say_all(lines)?;
+        output::print_lines(lines)?;
     }
     Ok(if reply.not_found.is_empty() { 0 } else { FAILED })
 }
@@ -227,7 +236,7 @@ impl Cjobs {
             .await?;
         if self.why && !self.format.json && reply.not_found.is_empty() {
             let each = reply.jobs.iter().map(|job| why::lines(job, self.format.wide));
-            return output::say_all(each.collect::<Vec<_>>().join(&String::new())).map(|()| 0);
+            return output::print_lines(each.collect::<Vec<_>>().join(&String::new())).map(|()| 0);
         }
         let is_enough = is_lsf && !reply.jobs.is_empty();
         let code =

@@ -28,7 +28,7 @@ use crate::output::{self, Column, or_dash};
 
 /// The options that narrow down jobs.
 #[derive(Args, Default, PartialEq)]
-pub(crate) struct Filters {
+pub(crate) struct JobFilters {
     /// The jobs of this user or user group, or of `all`, and not yours
     #[arg(short, value_parser = not_blank)]
     user: Option<String>,
@@ -51,7 +51,7 @@ pub(crate) fn not_blank(text: &str) -> Result<String, &'static str> {
     capstan_model::names::split_list(text).next().map(|_| text.into()).ok_or("it is empty")
 }
 
-impl Filters {
+impl JobFilters {
     /// Combines the options with job selectors into the API's filter.
     pub(crate) fn with(self, selectors: Vec<String>) -> v1::JobFilter {
         v1::JobFilter {
@@ -100,9 +100,11 @@ impl Format {
         } else if self.is_chosen() {
             self.print_chosen(rows, columns, &[], &[])?;
         } else if self.long {
-            output::say_all(rows.iter().map(details).collect::<Vec<_>>().join(&String::new()))?;
+            output::print_lines(rows.iter().map(details).collect::<Vec<_>>().join(&String::new()))?;
         } else {
-            output::say_all(output::table(columns, rows).into_iter().skip(self.noheader.into()))?;
+            output::print_lines(
+                output::table(columns, rows).into_iter().skip(self.noheader.into()),
+            )?;
         }
         Ok(0)
     }

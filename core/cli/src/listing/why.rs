@@ -6,7 +6,7 @@ use capstan_model::names::some_of;
 use crate::output::{self, local_time, span};
 
 /// The most hosts or jobs that one line names, unless the listing is wide.
-const NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 fn when(time: f64) -> String {
     format!(
@@ -34,7 +34,7 @@ fn place(job: &JobInfo, why: &WhyInfo) -> String {
 
 pub(crate) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
     let id = job.reference();
-    let most = if is_wide { usize::MAX } else { NAMED };
+    let most = if is_wide { usize::MAX } else { MAX_NAMED };
     let reason = job.reason.iter().map(|reason| format!(": {reason}")).collect::<String>();
     let heading = format!("Job {id} is {}{reason}", job.state);
     let Some(why) = &job.why else { return vec![heading] };

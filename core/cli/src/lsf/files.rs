@@ -9,7 +9,7 @@ use capstan_config::Config;
 use capstan_model::Indices;
 use tokio::sync::watch;
 
-use crate::client::{Client, RETRY};
+use crate::client::{Client, RETRY_INTERVAL};
 
 /// How often a joined host polls the controller, since a reconfig is not announced to it.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -85,7 +85,7 @@ pub(crate) async fn keep_files(dir: &ClusterDir, configs: Option<watch::Receiver
         });
     } else {
         tokio::spawn(async move {
-            let mut pause = RETRY;
+            let mut pause = RETRY_INTERVAL;
             loop {
                 tokio::time::sleep(pause).await;
                 pause = if renew(&client).await { INTERVAL } else { INTERVAL.min(pause * 2) };

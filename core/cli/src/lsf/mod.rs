@@ -35,7 +35,7 @@ impl Badmin {
             output::local_time(capstan_api::now().as_secs_f64(), "%a %b %e %H:%M:%S %Y")
         );
         let lines = settings.iter().map(|(key, value)| format!("    {key} = {value}"));
-        output::say_all([title].into_iter().chain(lines)).map(|()| 0)
+        output::print_lines([title].into_iter().chain(lines)).map(|()| 0)
     }
 }
 
@@ -62,13 +62,14 @@ impl Lsclusters {
             hosts.len().to_string(),
             servers.to_string(),
         ];
-        output::say_all(output::grid(vec![headings.into(), row.into()], |nth| nth > 3)).map(|()| 0)
+        output::print_lines(output::grid(vec![headings.into(), row.into()], |nth| nth > 3))
+            .map(|()| 0)
     }
 }
 
 pub(crate) async fn lsid(client: Client) -> Result<u8> {
     let cluster = client.cluster().await?;
-    output::say_all([
+    output::print_lines([
         format!("Capstan {}, with the commands of LSF 10.1.0.0", env!("CARGO_PKG_VERSION")),
         String::new(),
         format!("My cluster name is {}", cluster.name),

@@ -58,15 +58,15 @@ impl Check {
         if self.json {
             output::json(&findings)?;
         } else {
-            output::say_all(output::table(&COLUMNS, &findings))?;
+            output::print_lines(output::table(&COLUMNS, &findings))?;
         }
         let failed: Vec<_> = findings.iter().filter(|it| it.verdict == Verdict::Failed).collect();
         if failed.iter().any(|it| it.detail.contains("refused its params")) {
-            output::complain("If it lacks a param, give that with --param KEY=VALUE.");
+            output::print_error("If it lacks a param, give that with --param KEY=VALUE.");
         }
         if !failed.is_empty() {
             let checks: Vec<_> = failed.iter().map(|it| it.check).collect();
-            output::complain(format!("{} failed: {}", choice.module, checks.join(", ")));
+            output::print_error(format!("{} failed: {}", choice.module, checks.join(", ")));
         }
         Ok(if failed.is_empty() { 0 } else { FAILED })
     }

@@ -93,7 +93,7 @@ impl Policy {
                     None => scaffold_example(&dir, &example.unwrap_or_default())?,
                 };
                 let dir = shlex::try_quote(&dir.to_string_lossy()).map(String::from)?;
-                output::say_all([
+                output::print_lines([
                     format!("The policy is in {dir}/{}. Next:", lang.source()),
                     format!("  (cd {dir} && {})", lang.test_command()),
                     format!("  capstan policy build {dir} -o policy.wasm"),
@@ -107,7 +107,10 @@ impl Policy {
                     .with_context(|| format!("cannot write {}", path.display()))?;
                 let size = component.len().div_ceil(1024);
                 let digest = capstan_sandbox::digest(&component);
-                output::say(format!("Wrote {} ({size} KB, digest {digest:.12})", path.display()))
+                output::print_line(format!(
+                    "Wrote {} ({size} KB, digest {digest:.12})",
+                    path.display()
+                ))
             }
             Self::Check(command) => return command.run(),
             Self::Replay(command) => return command.run(),

@@ -73,11 +73,11 @@ impl Replay {
                 .map_err(|why| anyhow!("the module in {name}: {why}"))?,
         };
         let time = output::local_time(call.at.as_secs_f64(), "%F %T");
-        output::say(format!(
+        output::print_line(format!(
             "At {time} the {} policy `{}` of queue `{}` failed: {}",
             call.kind, call.choice.module, call.queue, call.cause
         ))?;
-        output::say_all(
+        output::print_lines(
             call.choice.params.iter().map(|(key, value)| format!("param {key}: {value}")),
         )?;
         let fact = |(name, values): (&String, &Vec<f64>)| {
@@ -86,7 +86,7 @@ impl Replay {
                 values.iter().map(|value| input.show(name, *value)).collect::<Vec<_>>().join(" ")
             )
         };
-        output::say_all(input.facts.iter().map(fact))?;
+        output::print_lines(input.facts.iter().map(fact))?;
 
         let replayed = call.replay(compiled);
         let most = if self.all { input.rows } else { input.rows.min(SHOWN_ROWS) };
@@ -95,17 +95,17 @@ impl Replay {
         } else {
             None
         };
-        output::say_all(rows(input, most, answers))?;
+        output::print_lines(rows(input, most, answers))?;
         match replayed {
-            Ok(Replayed::Decided(_)) => output::say("It does not fail now.").map(|()| 0),
+            Ok(Replayed::Decided(_)) => output::print_line("It does not fail now.").map(|()| 0),
             Ok(Replayed::Explained(terms)) => {
-                output::say(format!("It does not fail now, and explains with {terms:?}"))
+                output::print_line(format!("It does not fail now, and explains with {terms:?}"))
                     .map(|()| 0)
             }
             Err(fault) => {
                 let how =
                     if fault.cause == call.cause { "in the same way" } else { "in another way" };
-                output::say_all(
+                output::print_lines(
                     format!("It fails again, {how}: {fault}{}", fault.backtrace).lines(),
                 )
                 .map(|()| FAILED)

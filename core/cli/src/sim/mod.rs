@@ -106,7 +106,7 @@ fn show_progress(bar: &ProgressBar, work: &thread::ScopedJoinHandle<'_, impl Siz
         if !io::stderr().is_terminal() && bar.elapsed().as_millis() > 200 && done * 10 / all > shown
         {
             shown = done * 10 / all;
-            output::complain(format!("{}% ({done} of {all} jobs)", shown * 10));
+            output::print_error(format!("{}% ({done} of {all} jobs)", shown * 10));
         }
     }
 }
@@ -265,10 +265,10 @@ impl Sim {
                 if figures.all.jobs == 0 {
                     bail!("{name}: {trouble}");
                 }
-                output::complain(format!("warning: {name}: {trouble}"));
+                output::print_error(format!("warning: {name}: {trouble}"));
             }
             for fault in &played.last_faults {
-                output::complain(format!(
+                output::print_error(format!(
                     "warning: {name}: {fault}; the fallback decided in its place"
                 ));
             }
@@ -298,14 +298,14 @@ fn print_json(all: &[Figures], dropped: u64) -> Result<()> {
 
 fn print(title: &str, all: &[Figures]) -> Result<()> {
     let table = |lines| [String::new()].into_iter().chain(output::grid(lines, |column| column > 0));
-    output::say_all([title.to_owned()].into_iter().chain(table(Figures::side_by_side(all))))?;
+    output::print_lines([title.to_owned()].into_iter().chain(table(Figures::side_by_side(all))))?;
     for own in &all[1..] {
-        output::say_all([
+        output::print_lines([
             String::new(),
             format!("Who gains and loses under {}, beside {}:", own.all.name, all[0].all.name),
         ])?;
         let tables = own.gains_and_losses(LISTED_USERS).into_iter().filter(|lines| lines.len() > 1);
-        output::say_all(tables.flat_map(table))?;
+        output::print_lines(tables.flat_map(table))?;
     }
     Ok(())
 }

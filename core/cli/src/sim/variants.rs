@@ -10,7 +10,7 @@ use capstan_sim::Site;
 use clap::Args;
 
 /// The most simulations that can be compared, which is as many as a report has colours for.
-const MOST: usize = 8;
+const MAX_VARIANTS: usize = 8;
 
 #[derive(Args)]
 pub(super) struct Variants {
@@ -35,14 +35,14 @@ type Named = (String, Site);
 
 /// Combines each site with each of `options`. If there are several options, each option's name is
 /// added to its site's name.
-fn crossed<T>(
+fn cross_product<T>(
     sites: Vec<Named>,
     options: &[(String, T)],
     apply: impl Fn(&mut Site, &T) -> Result<()>,
 ) -> Result<Vec<Named>> {
     ensure!(
-        sites.len() * options.len() <= MOST,
-        "at most {MOST} simulations can be compared at once"
+        sites.len() * options.len() <= MAX_VARIANTS,
+        "at most {MAX_VARIANTS} simulations can be compared at once"
     );
     if options.is_empty() {
         return Ok(sites);
@@ -95,18 +95,22 @@ impl Variants {
     pub(super) fn of(&self, mut sites: Vec<Named>) -> Result<Vec<Named>> {
         let all = [&self.priority, &self.fairshare, &self.preemption, &self.host_order];
         for (kind, words) in PolicyKind::ALL.into_iter().zip(all) {
-            sites =
-                crossed(sites, &choices(words)?, |site, choice| set_policy(site, kind, choice))?;
+            sites = cross_product(sites, &choices(words)?, |site, choice| {
+                set_policy(site, kind, choice)
+            })?;
         }
         let depths: Vec<_> =
             self.backfill.iter().map(|depth| (format!("backfill {depth}"), *depth)).collect();
-        sites = crossed(sites, &depths, |site, depth| {
+        sites = cross_product(sites, &depths, |site, depth| {
             for queue in &mut site.config.queues {
                 queue.backfill = *depth;
             }
             Ok(())
         })?;
-        ensure!(sites.len() <= MOST, "at most {MOST} simulations can be compared at once");
+        ensure!(
+            sites.len() <= MAX_VARIANTS,
+            "at most {MAX_VARIANTS} simulations can be compared at once"
+        );
         for (name, site) in sites.iter_mut().filter(|(name, _)| name.is_empty()) {
             *name = site.config.queues[0].policy(PolicyKind::Priority).module.to_string();
         }

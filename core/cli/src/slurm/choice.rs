@@ -16,7 +16,7 @@ pub(super) fn has(list: &[String], value: &str) -> bool {
 
 /// The conditions that a job must meet to be chosen. An empty list rules out nothing.
 #[derive(Default)]
-pub(super) struct Choice {
+pub(super) struct JobQuery {
     pub(super) ids: Vec<String>,
     /// The users, by name or uid.
     pub(super) users: Vec<String>,
@@ -31,7 +31,7 @@ pub(super) struct Choice {
 
 /// The options that `squeue` and `scancel` have in common.
 #[derive(Args)]
-pub(super) struct Narrowing {
+pub(super) struct FilterArgs {
     /// Only those of these users
     #[arg(short, long, visible_alias = "users", value_name = "USERS", value_delimiter = ',')]
     user: Vec<String>,
@@ -58,9 +58,9 @@ pub(super) struct Narrowing {
     clusters: Option<String>,
 }
 
-impl Narrowing {
-    pub(super) fn with(self, ids: Vec<String>, names: Vec<String>) -> Result<Choice> {
-        Ok(Choice {
+impl FilterArgs {
+    pub(super) fn with(self, ids: Vec<String>, names: Vec<String>) -> Result<JobQuery> {
+        Ok(JobQuery {
             ids,
             users: if self.me { me() } else { self.user },
             names,
@@ -106,7 +106,7 @@ pub(super) async fn check_clusters(client: &Client, list: Option<&str>) -> Resul
     Ok(())
 }
 
-impl Choice {
+impl JobQuery {
     /// Whether the query has any condition other than ids.
     pub(super) fn has_filter(&self) -> bool {
         let lists = [&self.users, &self.names, &self.partitions, &self.accounts, &self.qos];

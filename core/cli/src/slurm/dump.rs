@@ -65,6 +65,6 @@ pub(super) async fn write(client: &Client, words: &[String]) -> Result<u8> {
     let (cluster, text) = text(client).await?;
     let path = file_among(words).unwrap_or(format!("{cluster}.cfg").into());
     std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-    output::complain(format!("Wrote {}", path.display()));
+    output::print_error(format!("Wrote {}", path.display()));
     Ok(0)
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The width of a field of `-O` that gives no width.
-const USUAL_WIDTH: usize = 20;
+const DEFAULT_WIDTH: usize = 20;
 
 /// A field that a format can name.
 pub(super) struct Field<T> {
@@ -87,7 +87,7 @@ impl<T> Format<T> {
             let field =
                 field.with_context(|| format!("Invalid format specification: {name}{}", near()))?;
             let width =
-                sized.map_or(Ok(Some(USUAL_WIDTH)), |(_, digits, _)| output::width(digits))?;
+                sized.map_or(Ok(Some(DEFAULT_WIDTH)), |(_, digits, _)| output::width(digits))?;
             let (is_right, _, suffix) = sized.unwrap_or_default();
             Ok(Part { field, width, is_right, suffix: suffix.into() })
         };
@@ -123,7 +123,7 @@ impl<T> Format<T> {
             _ => Delimiters::among(suffixes.chain([&*self.prefix])),
         };
         let line = |row| self.line(|field| delimiters.field(field.heading, (field.value)(row)));
-        output::say_as_is(heading.into_iter().chain(rows.iter().map(line))).map(|()| 0)
+        output::print_raw_lines(heading.into_iter().chain(rows.iter().map(line))).map(|()| 0)
     }
 }
 

@@ -200,7 +200,12 @@ impl Job {
     }
 
     pub(super) fn cpus(&self) -> u32 {
-        self.info.allocation.iter().map(|seat| seat.usable_slots).sum::<u32>().max(self.info.slots)
+        self.info
+            .allocation
+            .iter()
+            .map(|host_allocation| host_allocation.usable_slots)
+            .sum::<u32>()
+            .max(self.info.slots)
     }
 
     pub(super) fn cpus_per_task(&self) -> u32 {
@@ -224,8 +229,12 @@ impl Job {
     }
 
     pub(super) fn memory(&self) -> u64 {
-        let reserved =
-            self.info.allocation.iter().map(|seat| seat.memory_bytes).reduce(u64::saturating_add);
+        let reserved = self
+            .info
+            .allocation
+            .iter()
+            .map(|host_allocation| host_allocation.memory_bytes)
+            .reduce(u64::saturating_add);
         reserved.unwrap_or(self.total(&Reserved::Memory))
     }
 

@@ -39,7 +39,7 @@ fn items(text: &str) -> Option<Vec<String>> {
 
 /// Returns the reason if a setting is for a feature that Capstan lacks. A mere mistake in the
 /// setting is left for the controller to refuse.
-fn lacking(entity: &str, setting: &str) -> Option<String> {
+fn unsupported(entity: &str, setting: &str) -> Option<String> {
     let words = ["put", entity, "x", "account=root", setting]
         .map(String::from)
         .into_iter()
@@ -68,7 +68,7 @@ fn parts(line: &str) -> Result<(String, String, Vec<String>), String> {
 
 /// Splits a list of resources or flags into a setting for each, so that leaving out an unsupported
 /// element does not lose the others.
-fn one_by_one(setting: &str) -> Result<Vec<String>, String> {
+fn split_setting(setting: &str) -> Result<Vec<String>, String> {
     let (key, value) = setting.split_once('=').ok_or(format!("`{setting}` is not KEY=VALUE"))?;
     let key = key.trim();
     let value = value.trim();
@@ -148,16 +148,16 @@ impl Dump {
             setting.split('=').next().is_some_and(|own| own.trim().eq_ignore_ascii_case(key))
         };
         if given.iter().any(|setting| has_key(setting, "partition")) {
-            output::complain(format!(
+            output::print_error(format!(
                 "{place}: left out all but the membership: Capstan has no associations for one partition"
             ));
             given.retain(|setting| has_key(setting, "defaultaccount"));
         }
-        let split = given.iter().filter_map(|it| self.mistakes.check(&place, one_by_one(it)));
+        let split = given.iter().filter_map(|it| self.mistakes.check(&place, split_setting(it)));
         let mut settings = Vec::new();
         for setting in split.flatten() {
-            match lacking(kind, &setting) {
-                Some(why) => output::complain(format!("{place}: left out {setting}: {why}")),
+            match unsupported(kind, &setting) {
+                Some(why) => output::print_error(format!("{place}: left out {setting}: {why}")),
                 None => settings.push(setting),
             }
         }

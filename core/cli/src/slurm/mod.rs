@@ -48,7 +48,7 @@ pub(crate) const FAILED: u8 = 1;
 
 /// The options that choose how a table looks.
 #[derive(Args, Default)]
-struct Layout {
+struct TableLayout {
     /// Leave out the heading
     #[arg(short, long)]
     noheader: bool,
@@ -60,7 +60,7 @@ struct Layout {
     parsable2: bool,
 }
 
-impl Layout {
+impl TableLayout {
     /// Returns the delimiter to escape in free text, which only a parsable table has.
     fn delimiters(&self, delimiter: &str) -> Delimiters {
         Delimiters::one(if self.parsable || self.parsable2 { delimiter } else { "" })
@@ -84,7 +84,7 @@ impl Layout {
                 let fields = named.map(|(heading, cell)| delimiters.field(heading, cell));
                 fields.collect::<Vec<_>>().join("|") + end
             };
-            return output::say_all(heading.into_iter().chain(rows).map(line)).map(|()| 0);
+            return output::print_lines(heading.into_iter().chain(rows).map(line)).map(|()| 0);
         }
         let width = |nth: usize| {
             let cells = rows.iter().map(|row| &row[nth]).chain([&headings[nth]]);
@@ -99,7 +99,7 @@ impl Layout {
         let line = |cells: Vec<String>| {
             cells.iter().zip(&widths).enumerate().map(set).collect::<Vec<_>>().join(" ")
         };
-        output::say_all(heading.into_iter().chain(rule).chain(rows).map(line)).map(|()| 0)
+        output::print_lines(heading.into_iter().chain(rule).chain(rows).map(line)).map(|()| 0)
     }
 }
 

@@ -6,8 +6,8 @@ use capstan_model::names;
 use clap::Args;
 
 use super::{
-    Layout,
-    choice::{Choice, me},
+    TableLayout,
+    choice::{JobQuery, me},
     job::{Job, megabytes, states_named},
     time::{instant, long, parse_instant},
 };
@@ -86,7 +86,7 @@ pub(crate) struct Sacct {
     #[arg(short = 'L', long, short_alias = 'D', visible_aliases = ["duplicates", "local", "noconvert"])]
     allclusters: bool,
     #[command(flatten)]
-    layout: Layout,
+    layout: TableLayout,
 }
 
 /// One line of the listing: a job, or the `batch` step that stands for the job's script.
@@ -296,7 +296,7 @@ impl Sacct {
     /// Runs the command, and returns its exit status.
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         if self.helpformat {
-            return output::say_all(FIELDS.iter().map(Field::heading)).map(|()| 0);
+            return output::print_lines(FIELDS.iter().map(Field::heading)).map(|()| 0);
         }
         let fields = self.fields()?;
         let now = jiff::ZonedDateTime::now();
@@ -316,7 +316,7 @@ impl Sacct {
         let has_jobs = names_step("");
         let has_steps = !self.allocations && (has_jobs || names_step("batch"));
         let is_everyones = self.allusers || !ids.is_empty() || nix::unistd::getuid().is_root();
-        let choice = Choice {
+        let query = JobQuery {
             ids: ids.iter().map(|(id, _)| id.to_string()).collect(),
             users: if self.user.is_empty() && !is_everyones { me() } else { self.user.clone() },
             names: self.name.clone(),
@@ -328,7 +328,7 @@ impl Sacct {
             clusters: self.clusters.clone(),
         };
         let request = v1::ListJobsRequest { ended: true, ended_since: from, ..Default::default() };
-        let mut jobs = choice.jobs(&client, request).await?.0;
+        let mut jobs = query.jobs(&client, request).await?.0;
         jobs.retain(|Job { info, .. }| {
             until.is_none_or(|until| info.submit_time.floor() <= until)
                 && info.end_time.zip(from).is_none_or(|(end, from)| end >= from)
@@ -366,6 +366,6 @@ impl Sacct {
         let delimiters = self.layout.delimiters(&self.delimiter);
         let job_line =
             |row| line(&|field, _| delimiters.field(field.heading(), (field.value)(row)));
-        output::say_as_is(heading.into_iter().chain(rows.iter().map(job_line))).map(|()| 0)
+        output::print_raw_lines(heading.into_iter().chain(rows.iter().map(job_line))).map(|()| 0)
     }
 }

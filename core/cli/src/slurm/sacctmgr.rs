@@ -7,7 +7,7 @@ use capstan_api::v1;
 use capstan_model::accounting::{Command, Entity, Row, Verb, canonical_field};
 use clap::Args;
 
-use super::{Layout, dump, load::Dump};
+use super::{TableLayout, dump, load::Dump};
 use crate::{client::Client, output};
 
 /// Show and change accounts, their users, and QOS, in Slurm's syntax
@@ -26,7 +26,7 @@ pub(crate) struct Sacctmgr {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    layout: Layout,
+    layout: TableLayout,
     /// add, modify, delete, show, list, dump or load, and then what that takes
     #[arg(required = true, value_name = "WORD")]
     words: Vec<String>,
@@ -118,10 +118,10 @@ impl Sacctmgr {
             bail!("{}{why}\nNothing was changed.", place.unwrap_or_default());
         }
         for warning in &reply.warnings {
-            output::complain(format!("warning: {warning}"));
+            output::print_error(format!("warning: {warning}"));
         }
         if !self.quiet {
-            output::say_all(reply.touched.iter().map(|name| format!(" {done} {name}")))?;
+            output::print_lines(reply.touched.iter().map(|name| format!(" {done} {name}")))?;
         }
         Ok(0)
     }
@@ -134,9 +134,13 @@ impl Sacctmgr {
             _ => ASSOCIATION,
         };
         // A column is as wide as it needs to be, so the width in `User%20` is ignored.
-        let asked = command.format.iter().map(|field| field.split('%').next().unwrap_or_default());
-        let names: Vec<_> =
-            if command.format.is_empty() { usual.split(',').collect() } else { asked.collect() };
+        let requested =
+            command.format.iter().map(|field| field.split('%').next().unwrap_or_default());
+        let names: Vec<_> = if command.format.is_empty() {
+            usual.split(',').collect()
+        } else {
+            requested.collect()
+        };
         let mut fields = Vec::new();
         for name in names {
             fields.push(match UNSET.split(',').find(|unset| unset.eq_ignore_ascii_case(name)) {

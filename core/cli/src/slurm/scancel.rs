@@ -7,7 +7,7 @@ use nix::libc::SIGKILL;
 
 use super::{
     FAILED,
-    choice::{Narrowing, check_clusters, me, selectors},
+    choice::{FilterArgs, check_clusters, me, selectors},
     job::Job,
 };
 use crate::{client::Client, control::signal_number, output};
@@ -28,7 +28,7 @@ pub(crate) struct Scancel {
     #[arg(short, long)]
     full: bool,
     #[command(flatten)]
-    narrowing: Narrowing,
+    filters: FilterArgs,
     /// Only those of this name
     #[arg(short, long, visible_alias = "jobname", value_name = "NAME")]
     name: Vec<String>,
@@ -63,27 +63,26 @@ impl Scancel {
     pub(crate) async fn run(self, client: Client) -> Result<u8> {
         let action = self.action()?;
         let is_kill = matches!(action, Action::Kill(_));
-        let mut choice = self.narrowing.with(self.jobs, self.name)?;
-        ensure!(choice.has_filter() || !choice.ids.is_empty(), "No job identification provided");
-        let chosen = if choice.has_filter() {
-            if choice.users.is_empty() && choice.ids.is_empty() && !nix::unistd::getuid().is_root()
-            {
-                choice.users = me();
+        let mut query = self.filters.with(self.jobs, self.name)?;
+        ensure!(query.has_filter() || !query.ids.is_empty(), "No job identification provided");
+        let chosen = if query.has_filter() {
+            if query.users.is_empty() && query.ids.is_empty() && !nix::unistd::getuid().is_root() {
+                query.users = me();
             }
-            let jobs = choice.jobs(&client, v1::ListJobsRequest::default()).await?.0;
+            let jobs = query.jobs(&client, v1::ListJobsRequest::default()).await?.0;
             jobs.iter()
                 .filter(|job| job.info.end_time.is_none() && (is_kill || !job.is_pending()))
                 .map(Job::selector)
                 .collect()
         } else {
-            check_clusters(&client, choice.clusters.as_deref()).await?;
-            selectors(&choice.ids)?
+            check_clusters(&client, query.clusters.as_deref()).await?;
+            selectors(&query.ids)?
         };
         let mut code = 0;
         for v1::Controlled { selector, refusal } in client.control(chosen, action).await? {
             if self.verbose {
                 let verb = if is_kill { "Terminating" } else { "Signalling" };
-                output::complain(format!("scancel: {verb} job {selector}"));
+                output::print_error(format!("scancel: {verb} job {selector}"));
             }
             // As in Slurm, killing a job that is gone or has ended is no failure.
             let Some(refusal) = refusal else { continue };
@@ -95,7 +94,7 @@ impl Scancel {
                 _ => (true, true, &*refusal.message),
             };
             if is_reported {
-                output::complain(format!(
+                output::print_error(format!(
                     "scancel: error: Kill job error on job id {selector}: {why}"
                 ));
             }

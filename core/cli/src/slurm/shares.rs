@@ -5,7 +5,7 @@ use anyhow::Result;
 use capstan_api::v1::{self, AccountShare, JobInfo, Term};
 use clap::Args;
 
-use super::Layout;
+use super::TableLayout;
 use super::choice::has;
 use crate::{client::Client, output};
 
@@ -113,7 +113,7 @@ impl Sprio {
             .into_iter()
             .filter(|name| self.long || *name != "user");
         let headings: Vec<_> = known.chain(names.iter().copied()).map(str::to_uppercase).collect();
-        let layout = Layout { noheader: self.noheader, ..Layout::default() };
+        let layout = TableLayout { noheader: self.noheader, ..TableLayout::default() };
         layout.print(&headings, jobs.iter().map(row).collect(), Some(1), false)
     }
 }
@@ -143,7 +143,7 @@ pub(crate) struct Sshare {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    layout: Layout,
+    layout: TableLayout,
 }
 
 const FIELDS: [&str; 9] = [
@@ -171,11 +171,12 @@ impl Sshare {
         if self.json {
             return output::json(shares).map(|()| 0);
         }
-        let known = |asked: &String| {
+        let known = |requested: &String| {
             let found = FIELDS.into_iter().find(|field| {
-                field.eq_ignore_ascii_case(asked.split('%').next().unwrap_or_default())
+                field.eq_ignore_ascii_case(requested.split('%').next().unwrap_or_default())
             });
-            found.ok_or_else(|| anyhow::anyhow!("`{asked}` is not one of {}", FIELDS.join(", ")))
+            found
+                .ok_or_else(|| anyhow::anyhow!("`{requested}` is not one of {}", FIELDS.join(", ")))
         };
         let usual = FIELDS
             .into_iter()

@@ -5,7 +5,7 @@ use capstan_api::v1;
 use clap::{ArgAction, Args};
 
 use super::{
-    choice::{Narrowing, selectors},
+    choice::{FilterArgs, selectors},
     format::{self, Field, Format},
     job::{Job, or_null},
     time::{instant, short},
@@ -23,7 +23,7 @@ pub(crate) struct Squeue {
     #[arg(value_name = "IDS")]
     more_jobs: Vec<String>,
     #[command(flatten)]
-    narrowing: Narrowing,
+    filters: FilterArgs,
     /// Only those of these names
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     name: Vec<String>,
@@ -144,10 +144,10 @@ impl Squeue {
         } else {
             &["PENDING", "RUNNING", "SUSPENDED", "COMPLETING"]
         };
-        let mut choice = self.narrowing.with([self.jobs, self.more_jobs].concat(), self.name)?;
-        let ended = !choice.states.is_empty();
-        if choice.states.is_empty() {
-            choice.states.extend(usual);
+        let mut query = self.filters.with([self.jobs, self.more_jobs].concat(), self.name)?;
+        let ended = !query.states.is_empty();
+        if query.states.is_empty() {
+            query.states.extend(usual);
         }
         let order = self.sort.unwrap_or(if self.start { "S" } else { "" }.into());
         let details =
@@ -157,8 +157,8 @@ impl Squeue {
             && !order.contains(['Z', 'o']);
         let request =
             v1::ListJobsRequest { ended, details, without_commands, ..Default::default() };
-        let (mut jobs, not_found) = choice.jobs(&client, request).await?;
-        if not_found.len() == 1 && selectors(&choice.ids)?.len() == 1 {
+        let (mut jobs, not_found) = query.jobs(&client, request).await?;
+        if not_found.len() == 1 && selectors(&query.ids)?.len() == 1 {
             bail!("Invalid job id specified");
         }
         if self.array {

@@ -18,16 +18,16 @@ use capstan_model::text::Mistakes;
 use prost::Message;
 
 use super::{
-    Draft, Interactive, Script, Words, command_of, joined,
+    Draft, Interactive, RawArgs, Script, command_of, joined,
     table::{Style, Syntax},
 };
 use crate::{
     FAILED,
     client::Client,
     control,
-    listing::Filters,
+    listing::JobFilters,
     output,
-    task::{Conversation, Wiring},
+    task::{TaskIo, TaskSession},
     terminal,
 };
 
@@ -85,7 +85,7 @@ impl Syntax<Draft> {
             let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.,:/=+@%".contains(byte);
             !word.is_empty() && word.as_encoded_bytes().iter().all(is_plain)
         };
-        match script.filter(|script| script.is_unfit_command) {
+        match script.filter(|script| script.needs_conversion) {
             Some(script) if !self.is_lsf() || words.iter().all(is_literal) => {
                 script.warn_of_line_ends(draft);
                 draft.arguments = words[1..].to_vec();
@@ -109,7 +109,7 @@ impl Syntax<Draft> {
     ) -> Result<(Draft, v1::NewJob)> {
         let (mut draft, command) = self.draft(words, may_read_stdin)?;
         draft.check_directives(client, self.name).await?;
-        draft.consult(client).await?;
+        draft.resolve(client).await?;
         draft.print_warnings(self.name);
         let job = draft
             .job(command, if self.is_lsf() { v1::Dialect::Lsf } else { v1::Dialect::Native })?;
@@ -132,11 +132,11 @@ impl Syntax<Draft> {
 pub(crate) async fn submit(
     syntax: &Syntax<Draft>,
     client: Client,
-    Words { words }: Words,
+    RawArgs { words }: RawArgs,
 ) -> Result<u8> {
     let mut given = Draft::default();
     let operands = syntax.read(&mut given, &words)?;
-    if let Some(result) = syntax.inform(&given) {
+    if let Some(result) = syntax.print_help_or_version(&given) {
         return result;
     }
     if let Some(file) = &given.pack {
@@ -146,36 +146,36 @@ pub(crate) async fn submit(
     let (draft, job) = syntax.job(&client, &words, true).await?;
     let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
     if let Some(why) = &submitted.refusal {
-        let refusal = draft.placed(&client, &why.message).await;
+        let refusal = draft.locate_refusal(&client, &why.message).await;
         bail!("{refusal}{} Job not submitted.", if refusal.ends_with('?') { "" } else { "." });
     }
     let id = submitted.id;
     let is_lsf = syntax.is_lsf();
-    output::say(syntax.announcer(&draft)(&submitted))
+    output::print_line(syntax.announcer(&draft)(&submitted))
         .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
     if !draft.waits && draft.interactive.is_none() {
         return Ok(0);
     }
     if is_lsf {
-        output::complain("<<Waiting for dispatch ...>>");
+        output::print_error("<<Waiting for dispatch ...>>");
     }
     if let Some(mode) = draft.interactive {
         if !is_lsf {
-            output::complain(format!("Job {id} is waiting to be started..."));
+            output::print_error(format!("Job {id} is waiting to be started..."));
         }
-        let wiring = Wiring::here(draft.stdin.is_none()).when_started(move |host| {
+        let task_io = TaskIo::here(draft.stdin.is_none()).when_started(move |host| {
             if is_lsf {
-                output::complain(format!("<<Starting on {host}>>"));
+                output::print_error(format!("<<Starting on {host}>>"));
             } else {
-                output::complain(format!("Job {id} has started on host {host}."));
+                output::print_error(format!("Job {id} has started on host {host}."));
             }
         });
         let window = (mode != Interactive::Pipes).then(terminal::size);
-        Conversation::of_job(&client, id, window, wiring).hold().await?;
+        TaskSession::of_job(&client, id, window, task_io).run().await?;
     }
     let code = client.wait(id).await?;
     if is_lsf && draft.interactive.is_none() {
-        output::complain("<<Job is finished>>");
+        output::print_error("<<Job is finished>>");
     }
     Ok(code)
 }
@@ -240,7 +240,7 @@ async fn pack(
         let mut announcements = Vec::new();
         for (submitted, PackLine { place, announce, waits }) in results.iter().zip(lines) {
             if let Some(refusal) = &submitted.refusal {
-                output::complain(format!(
+                output::print_error(format!(
                     "{}: {place}: {refusal}. Job not submitted.",
                     syntax.name
                 ));
@@ -252,7 +252,7 @@ async fn pack(
                 }
             }
         }
-        output::say_all(announcements)?;
+        output::print_lines(announcements)?;
     }
     for id in awaited {
         code = code.max(client.wait(id).await?);
@@ -264,7 +264,7 @@ async fn pack(
 pub(crate) async fn modify(
     syntax: &Syntax<Draft>,
     client: Client,
-    Words { words }: Words,
+    RawArgs { words }: RawArgs,
 ) -> Result<u8> {
     let mut draft = Draft::default();
     let mut jobs = Vec::new();
@@ -273,7 +273,7 @@ pub(crate) async fn modify(
         jobs.push(job.to_string_lossy().into_owned());
         rest = after;
     }
-    if let Some(result) = syntax.inform(&draft) {
+    if let Some(result) = syntax.print_help_or_version(&draft) {
         return result;
     }
     if jobs.is_empty() || draft.options == v1::JobOptions::default() {
@@ -288,6 +288,6 @@ pub(crate) async fn modify(
     } else {
         "Job <{}> has its parameters changed"
     };
-    let filter = Filters::default().with(jobs);
+    let filter = JobFilters::default().with(jobs);
     control::act(&client, filter, Reach::Selected, Action::Modify(draft.options), done).await
 }

@@ -86,13 +86,13 @@ impl Draft {
     /// Prints and forgets the warnings. `command` is the name that begins each line.
     pub(crate) fn print_warnings(&mut self, command: &str) {
         for warning in self.warnings.drain(..) {
-            output::complain(format!("{command}: warning: {warning}"));
+            output::print_error(format!("{command}: warning: {warning}"));
         }
     }
 
     /// Settles the options that depend on the cluster: a job gets whole hosts only if its queue
     /// takes exclusive jobs.
-    pub(crate) async fn consult(&mut self, client: &Client) -> Result<()> {
+    pub(crate) async fn resolve(&mut self, client: &Client) -> Result<()> {
         if !self.indices.is_empty() && self.options.dependency().contains("[*]") {
             self.warn(
                 "elements are not paired with those of another array; each waits for all of it"

@@ -40,7 +40,7 @@ pub(super) fn cluster_names(options: &JobOptions) -> Vec<(&'static str, String)>
 
 /// Looks a name up, and returns a message if the cluster says that it has no such thing. A failed
 /// call returns `None`.
-async fn absence(client: &Client, kind: &str, name: &str) -> Option<String> {
+async fn look_up(client: &Client, kind: &str, name: &str) -> Option<String> {
     let column = async |entity: &str, field: &str| {
         let (_, rows) =
             slurm::rows(client, vec!["show".into(), entity.into()], false).await.ok()?;
@@ -84,7 +84,7 @@ impl Draft {
             return Ok(());
         }
         self.print_warnings(command);
-        for (place, why) in self.absences(client).await {
+        for (place, why) in self.unknown_names(client).await {
             mistakes.add(place, why);
         }
         Err(mistakes.into())
@@ -92,12 +92,12 @@ impl Draft {
 
     /// Lists the names in the directives that the cluster does not have, as far as the cluster
     /// answers in time.
-    async fn absences(&self, client: &Client) -> Vec<(&Place, String)> {
-        let hasty = Client::with_patience(client.dir.clone(), Duration::ZERO);
+    async fn unknown_names(&self, client: &Client) -> Vec<(&Place, String)> {
+        let no_retry = Client::with_patience(client.dir.clone(), Duration::ZERO);
         let mut found = Vec::new();
         let ask = async {
             for ((kind, name), place) in self.names_of_directives() {
-                found.extend(absence(&hasty, kind, name).await.map(|why| (place, why)));
+                found.extend(look_up(&no_retry, kind, name).await.map(|why| (place, why)));
             }
         };
         _ = tokio::time::timeout(NAMES_PATIENCE, ask).await;
@@ -107,8 +107,8 @@ impl Draft {
     /// Prefixes the controller's refusal with the place of the directive whose name it is about.
     /// The controller stops at the first wrong name, so if the directives have several wrong names,
     /// all of them are listed instead.
-    pub(crate) async fn placed(&self, client: &Client, refusal: &str) -> String {
-        if let all @ [_, _, ..] = &self.absences(client).await[..] {
+    pub(crate) async fn locate_refusal(&self, client: &Client, refusal: &str) -> String {
+        if let all @ [_, _, ..] = &self.unknown_names(client).await[..] {
             let mut mistakes = Mistakes::default();
             for (place, why) in all {
                 mistakes.add(place, why);

@@ -2,10 +2,10 @@
 //! data inside the script may need to keep its CRs.
 
 /// A script with LF at the end of its lines.
-pub(super) struct Mended {
+pub(super) struct Converted {
     pub(super) text: Vec<u8>,
     /// The first line that still ends in CR, unless the script is partly binary.
-    pub(super) doubtful_line: Option<usize>,
+    pub(super) kept_cr_line: Option<usize>,
 }
 
 /// Whether a here-document or a quoted string may begin at the end of this line.
@@ -19,9 +19,9 @@ fn may_begin_data(line: &[u8]) -> bool {
 /// Converts the line ends of a script. The first line shows how the editor ended every line, and
 /// that ending is always dropped. Any further CR is dropped only up to the point where data may
 /// begin. A script that holds binary data, such as an installer, is left alone.
-pub(super) fn mend(bytes: &[u8]) -> Mended {
+pub(super) fn convert(bytes: &[u8]) -> Converted {
     if bytes.contains(&0) {
-        return Mended { text: bytes.into(), doubtful_line: None };
+        return Converted { text: bytes.into(), kept_cr_line: None };
     }
     let end = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     let mut lines: Vec<_> = bytes.split(|byte| *byte == end).collect();
@@ -35,8 +35,8 @@ pub(super) fn mend(bytes: &[u8]) -> Mended {
         // Lines that the shell never reaches may be data.
         is_code &= !line.starts_with(b"exit") && !line.starts_with(b"exec ");
     }
-    let doubtful_line = lines.iter().position(|line| line.ends_with(b"\r")).map(|nth| nth + 1);
-    Mended { text: lines.join(&b'\n'), doubtful_line }
+    let kept_cr_line = lines.iter().position(|line| line.ends_with(b"\r")).map(|nth| nth + 1);
+    Converted { text: lines.join(&b'\n'), kept_cr_line }
 }
 
 #[cfg(test)]
@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn a_carriage_return_goes_unless_it_may_be_data() {
-        for (saved, mended, doubtful_line) in [
+        for (saved, converted, kept_cr_line) in [
             ("a\r\n\r\nb\r\n", "a\n\nb\n", None),
             ("a\r\rb\r", "a\n\nb\n", None),
             ("# it's\na\r\r\nb\r\n", "# it's\na\nb\n", None),
@@ -56,8 +56,8 @@ mod tests {
             ("tr -d '\r'\n", "tr -d '\r'\n", None),
             ("a\r\n\0\r\n", "a\r\n\0\r\n", None),
         ] {
-            let got = mend(saved.as_bytes());
-            assert_eq!((&got.text[..], got.doubtful_line), (mended.as_bytes(), doubtful_line));
+            let got = convert(saved.as_bytes());
+            assert_eq!((&got.text[..], got.kept_cr_line), (converted.as_bytes(), kept_cr_line));
         }
     }
 }

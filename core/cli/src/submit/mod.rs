@@ -32,7 +32,7 @@ use table::put;
 /// The raw arguments of a command that parses them by an option table.
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
-pub(crate) struct Words {
+pub(crate) struct RawArgs {
     /// See its own --help
     pub(crate) words: Vec<OsString>,
 }

@@ -20,10 +20,10 @@ pub(crate) struct Script {
     file: Place,
     text: Vec<u8>,
     /// The first line whose CR was kept, because the CR may be data.
-    doubtful_line: Option<usize>,
+    kept_cr_line: Option<usize>,
     /// Whether the script's path would run as a command, but for a byte order mark or CRLF line
     /// ends.
-    pub(super) is_unfit_command: bool,
+    pub(super) needs_conversion: bool,
 }
 
 fn is_runnable(path: &Path) -> bool {
@@ -41,8 +41,8 @@ impl Script {
             .with_context(|| format!("cannot read {file}"))?;
         ensure!(bytes.len() as u64 <= MAX_BYTES, "{file} is over {} MB", MAX_BYTES >> 20);
         let unmarked = text::unmarked(&bytes).map_err(|why| anyhow!("{file}: {why}"))?;
-        let line_ends::Mended { text, doubtful_line } = line_ends::mend(unmarked);
-        Ok(Self { file, text, doubtful_line, is_unfit_command: false })
+        let line_ends::Converted { text, kept_cr_line } = line_ends::convert(unmarked);
+        Ok(Self { file, text, kept_cr_line, needs_conversion: false })
     }
 
     /// Reads a script from standard input. Fails if the script is blank.
@@ -81,8 +81,8 @@ impl Script {
             Err(_) if shell_finds_it && !is_path => return Ok(None),
             script => script?,
         };
-        script.is_unfit_command = shell_finds_it && is_path && script.text != bytes;
-        let is_command = shell_finds_it && !script.is_unfit_command && !script.has_directives();
+        script.needs_conversion = shell_finds_it && is_path && script.text != bytes;
+        let is_command = shell_finds_it && !script.needs_conversion && !script.has_directives();
         Ok((!is_command).then_some(script))
     }
 
@@ -103,7 +103,7 @@ impl Script {
 
     /// Warns if a line keeps a CR that may be data.
     pub(super) fn warn_of_line_ends(&self, draft: &mut Draft) {
-        if let Some(line) = self.doubtful_line {
+        if let Some(line) = self.kept_cr_line {
             draft.warn(format!(
                 "{}: it ends in a CR that the first line lacks, which is kept since it may be data",
                 self.file.at(line)

@@ -170,14 +170,14 @@ impl<D: AsMut<Draft>> Syntax<D> {
     }
 
     /// Prints the help or the version, if one was asked for.
-    pub(crate) fn inform(&self, draft: &Draft) -> Option<Result<u8>> {
+    pub(crate) fn print_help_or_version(&self, draft: &Draft) -> Option<Result<u8>> {
         let version = match self.style {
             Style::Gnu => format!("slurm {}", crate::slurm::RELEASE),
             _ => format!("{} {}", self.name, env!("CARGO_PKG_VERSION")),
         };
         let text =
             draft.wants_help.then(|| self.help()).or(draft.wants_version.then_some(version))?;
-        Some(crate::output::say_all(text.lines()).map(|()| 0))
+        Some(crate::output::print_lines(text.lines()).map(|()| 0))
     }
 
     pub(crate) fn intro(&self) -> String {
@@ -199,7 +199,7 @@ impl<D: AsMut<Draft>> Syntax<D> {
             if lines.is_empty() { lines } else { format!("\n\n{heading}:{lines}") }
         };
         let sections = SECTIONS.map(section).concat();
-        format!("{}{sections}\n\n{}", self.intro(), help::afterword(self.name))
+        format!("{}{sections}\n\n{}", self.intro(), help::footer(self.name))
     }
 }
 

@@ -17,9 +17,9 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use super::Wiring;
+use super::TaskIo;
 use crate::{
-    client::{Client, RETRY, is_passing},
+    client::{Client, RETRY_INTERVAL, is_transient},
     terminal::{self, RawMode},
 };
 
@@ -28,14 +28,14 @@ use crate::{
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
 /// Carries the input, output and signals of one task, or of an interactive job's command.
-pub(crate) struct Conversation {
+pub(crate) struct TaskSession {
     client: Client,
     attach: v1::Attach,
     has_terminal: bool,
     window: Window,
     /// The sender of the present connection. Before the first connection it leads nowhere.
     outgoing: mpsc::UnboundedSender<v1::Frame>,
-    wiring: Wiring,
+    task_io: TaskIo,
     /// The number of output frames that have been received and not yet written.
     unwritten: usize,
     has_started: bool,
@@ -47,23 +47,23 @@ pub(crate) struct Conversation {
 type Signals = mpsc::UnboundedReceiver<i32>;
 
 /// Why a connection ended.
-enum Parting {
+enum Disconnect {
     Finished,
     Broken(Status),
     Failed(anyhow::Error),
 }
 
-impl Conversation {
+impl TaskSession {
     /// Makes a session with the command of an interactive job. The command gets a terminal if
     /// `window` gives a size.
     pub(crate) fn of_job(
         client: &Client,
         id: u64,
         window: Option<v1::Window>,
-        wiring: Wiring,
+        task_io: TaskIo,
     ) -> Self {
         let attach = v1::Attach { job: Some(v1::JobRef { id, index: None }), ..Default::default() };
-        Self::new(client, attach, v1::Start { window, ..Default::default() }, wiring)
+        Self::new(client, attach, v1::Start { window, ..Default::default() }, task_io)
     }
 
     /// Makes a session with a new task on one of a job's hosts, or on the job's first host if
@@ -73,14 +73,14 @@ impl Conversation {
         job: JobRef,
         host: &str,
         start: v1::Start,
-        wiring: Wiring,
+        task_io: TaskIo,
     ) -> Self {
         let task = RandomState::new().hash_one(std::process::id()).max(1);
         let attach = v1::Attach { job: Some(job.into()), task, host: host.into() };
-        Self::new(client, attach, start, wiring)
+        Self::new(client, attach, start, task_io)
     }
 
-    fn new(client: &Client, attach: v1::Attach, start: v1::Start, wiring: Wiring) -> Self {
+    fn new(client: &Client, attach: v1::Attach, start: v1::Start, task_io: TaskIo) -> Self {
         let has_terminal = start.window.is_some();
         let mut window = Window::default();
         window.send(Body::Start(start));
@@ -90,7 +90,7 @@ impl Conversation {
             has_terminal,
             window,
             outgoing: mpsc::unbounded_channel().0,
-            wiring,
+            task_io,
             unwritten: 0,
             has_started: false,
             has_ended_input: false,
@@ -109,28 +109,28 @@ impl Conversation {
 
     /// Carries the streams until the task ends, or until an interactive job ends. Returns the
     /// task's exit code, or `None` if the job ended first.
-    pub(crate) async fn hold(mut self) -> Result<Option<u8>> {
-        let mut signals = self.wiring.take_signals()?;
+    pub(crate) async fn run(mut self) -> Result<Option<u8>> {
+        let mut signals = self.task_io.take_signals()?;
         let has_cluster = self.client.has_socket();
         loop {
             match self.connect(&mut signals).await {
-                Parting::Broken(status) if has_cluster && self.tries_again_after(&status) => {
+                Disconnect::Broken(status) if has_cluster && self.tries_again_after(&status) => {
                     tokio::select! {
-                        () = tokio::time::sleep(RETRY) => {}
+                        () = tokio::time::sleep(RETRY_INTERVAL) => {}
                         Some(signal) = signals.recv() => if signal != SIGWINCH {
                             return Err(self.client.explain(&status));
                         },
                     }
                 }
-                Parting::Broken(status) if status.code() != Code::NotFound => {
+                Disconnect::Broken(status) if status.code() != Code::NotFound => {
                     return Err(self.client.explain(&status));
                 }
-                Parting::Failed(error) => return Err(error),
-                Parting::Finished | Parting::Broken(_) => break,
+                Disconnect::Failed(error) => return Err(error),
+                Disconnect::Finished | Disconnect::Broken(_) => break,
             }
         }
         for _ in 0..self.unwritten {
-            self.wiring.written.recv().await.transpose()?;
+            self.task_io.written.recv().await.transpose()?;
         }
         Ok(self.exit_code)
     }
@@ -138,17 +138,17 @@ impl Conversation {
     /// Whether to reconnect after a failure. A running task is not given up just because its user
     /// is at a request limit for the moment.
     fn tries_again_after(&self, status: &Status) -> bool {
-        is_passing(status) || (self.has_started && status.code() == Code::ResourceExhausted)
+        is_transient(status) || (self.has_started && status.code() == Code::ResourceExhausted)
     }
 
-    async fn connect(&mut self, signals: &mut Signals) -> Parting {
+    async fn connect(&mut self, signals: &mut Signals) -> Disconnect {
         let (outgoing, frames) = mpsc::unbounded_channel();
         self.outgoing = outgoing;
         self.note(Some(Body::Attach(self.attach.clone())));
         let mut incoming =
             match self.client.api().converse(UnboundedReceiverStream::new(frames)).await {
                 Ok(incoming) => incoming.into_inner(),
-                Err(status) => return Parting::Broken(status),
+                Err(status) => return Disconnect::Broken(status),
             };
         let mut keepalive = tokio::time::interval(KEEPALIVE);
         while self.is_whole_job() || self.exit_code.is_none() {
@@ -156,26 +156,26 @@ impl Conversation {
             tokio::select! {
                 frame = incoming.message() => match frame {
                     Ok(Some(frame)) => self.receive(frame),
-                    Ok(None) => return Parting::Broken(Status::unavailable("the connection was closed")),
-                    Err(status) => return Parting::Broken(status),
+                    Ok(None) => return Disconnect::Broken(Status::unavailable("the connection was closed")),
+                    Err(status) => return Disconnect::Broken(status),
                 },
-                bytes = self.wiring.input.recv(), if takes_input => self.send_input(bytes.unwrap_or_default()),
-                Some(result) = self.wiring.written.recv() => {
+                bytes = self.task_io.input.recv(), if takes_input => self.send_input(bytes.unwrap_or_default()),
+                Some(result) = self.task_io.written.recv() => {
                     self.unwritten -= 1;
                     self.acknowledge();
                     if let Err(error) = result {
-                        self.pass_on(SIGHUP).await;
-                        return Parting::Failed(error.into());
+                        self.forward_signal(SIGHUP).await;
+                        return Disconnect::Failed(error.into());
                     }
                 }
                 Some(signal) = signals.recv() => match signal {
                     SIGWINCH => self.note(self.has_terminal.then(|| Body::Window(terminal::size()))),
-                    signal => self.pass_on(signal).await,
+                    signal => self.forward_signal(signal).await,
                 },
                 _ = keepalive.tick() => self.note(None),
             }
         }
-        Parting::Finished
+        Disconnect::Finished
     }
 
     /// Sends a frame that is not numbered, and so is not repeated after a reconnection.
@@ -204,10 +204,10 @@ impl Conversation {
             }
             Some(Body::Started(host)) => self.begin(&host),
             Some(Body::Stdout(bytes)) => {
-                self.unwritten += usize::from((self.wiring.output)((false, bytes)))
+                self.unwritten += usize::from((self.task_io.output)((false, bytes)))
             }
             Some(Body::Stderr(bytes)) => {
-                self.unwritten += usize::from((self.wiring.output)((true, bytes)))
+                self.unwritten += usize::from((self.task_io.output)((true, bytes)))
             }
             Some(Body::ExitCode(code)) => self.exit_code = Some(code as u8),
             _ => return,
@@ -217,7 +217,7 @@ impl Conversation {
 
     fn begin(&mut self, host: &str) {
         self.has_started = true;
-        for callback in self.wiring.on_start.drain(..) {
+        for callback in self.task_io.on_start.drain(..) {
             callback(host);
         }
         if self.has_terminal {
@@ -228,7 +228,7 @@ impl Conversation {
 
     /// Forwards a signal. SIGINT goes to the running command; any other signal also kills an
     /// interactive job.
-    async fn pass_on(&mut self, signal: i32) {
+    async fn forward_signal(&mut self, signal: i32) {
         let is_running = self.has_started && self.exit_code.is_none();
         if !self.is_whole_job() || is_running {
             self.note(Some(Body::Signal(signal)));

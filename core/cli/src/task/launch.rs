@@ -7,7 +7,7 @@ use capstan_api::v1;
 use capstan_model::{JobRef, names, set_variable};
 use clap::Args;
 
-use super::{Conversation, Wiring};
+use super::{TaskIo, TaskSession};
 use crate::{client::Client, submit};
 
 /// Run a command on other hosts of the job that this is part of
@@ -46,11 +46,13 @@ impl Claunch {
             self.host_file.as_deref().map(submit::read_host_file).transpose()?.or(self.hosts);
         if is_lsf && list.is_none() {
             let found = client.jobs_named(vec![job.to_string()], false).await?.jobs;
-            let seats = found.first().map_or(&[][..], |job| &job.allocation);
+            let allocation = found.first().map_or(&[][..], |job| &job.allocation);
             // Unless its first word is one of the job's hosts, `blaunch` runs once for each slot.
-            if !seats.is_empty() && seats.iter().all(|seat| self.words[0] != *seat.host) {
-                let by_slot =
-                    seats.iter().map(|seat| format!("{} ", seat.host).repeat(seat.slots as usize));
+            if !allocation.is_empty() && allocation.iter().all(|share| self.words[0] != *share.host)
+            {
+                let by_slot = allocation
+                    .iter()
+                    .map(|share| format!("{} ", share.host).repeat(share.slots as usize));
                 list = Some(by_slot.collect());
             }
         }
@@ -73,9 +75,9 @@ impl Claunch {
                 set_variable(&mut payload.environment, "LSF_PM_TASKID", number.to_string());
             }
             let start = v1::Start { payload: Some(payload), ..Default::default() };
-            let task = Conversation::of_task(&client, job, &host, start, Wiring::here(reads_input));
+            let task = TaskSession::of_task(&client, job, &host, start, TaskIo::here(reads_input));
             tasks.spawn(async move {
-                task.hold().await?.with_context(|| format!("job {job} is not running on {host}"))
+                task.run().await?.with_context(|| format!("job {job} is not running on {host}"))
             });
         }
         let mut worst = 0;

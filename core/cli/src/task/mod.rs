@@ -6,7 +6,7 @@ mod launch;
 mod view;
 mod wiring;
 
-pub(crate) use conversation::Conversation;
+pub(crate) use conversation::TaskSession;
 pub(crate) use launch::Claunch;
 pub(crate) use view::Cview;
-pub(crate) use wiring::{Wiring, catch};
+pub(crate) use wiring::{TaskIo, catch};

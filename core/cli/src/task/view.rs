@@ -19,8 +19,8 @@ use capstan_model::{JobRef, Placeholders};
 use clap::Args;
 use nix::libc::{SIGHUP, SIGINT, SIGTERM};
 
-use super::{Conversation, Wiring, catch};
-use crate::{client::Client, listing::Filters, output, submit};
+use super::{TaskIo, TaskSession, catch};
+use crate::{client::Client, listing::JobFilters, output, submit};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -33,7 +33,7 @@ pub(crate) struct Cview {
     /// A job, such as 12 or "12[3]"; by default the newest that the options find
     job: Option<JobRef>,
     #[command(flatten)]
-    filters: Filters,
+    filters: JobFilters,
     /// Wait for the job to start, and go on printing until it ends
     #[arg(short)]
     follow: bool,
@@ -56,7 +56,7 @@ impl Cview {
             }
         };
         if has_heading && look_up(&client, job).await?.start_time.is_some() {
-            output::say(format!(
+            output::print_line(format!(
                 "<< output from {} >>",
                 if self.errors { "stderr" } else { "stdout" }
             ))?;
@@ -144,16 +144,16 @@ async fn copy_remote(
         cwd: b"/".into(),
         ..Default::default()
     };
-    let mut wiring = Wiring::here(false);
+    let mut task_io = TaskIo::here(false);
     let count = Arc::new(AtomicU64::new(0));
     let counter = count.clone();
-    let print = wiring.output;
-    wiring.output = Box::new(move |(is_error, bytes)| {
+    let print = task_io.output;
+    task_io.output = Box::new(move |(is_error, bytes)| {
         let bytes = if is_error { Vec::new() } else { bytes };
         counter.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         print((false, bytes))
     });
     let start = v1::Start { payload: Some(payload), ..Default::default() };
-    let code = Conversation::of_task(client, job, "", start, wiring).hold().await?;
+    let code = TaskSession::of_task(client, job, "", start, task_io).run().await?;
     Ok(Some(count.load(Ordering::Relaxed)).filter(|count| code == Some(0) || *count > 0))
 }

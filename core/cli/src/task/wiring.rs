@@ -8,10 +8,10 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::terminal::{self, Piece};
+use crate::terminal::{self, Chunk};
 
 /// The signals that are forwarded to a task, and the signal for a change in the terminal's size.
-const USUAL_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGWINCH];
+const DEFAULT_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGWINCH];
 
 /// Catches signals from now on. They arrive on the returned channel, and no longer end this
 /// process.
@@ -28,12 +28,12 @@ pub(crate) fn catch(signals: &[i32]) -> io::Result<mpsc::UnboundedReceiver<i32>>
 }
 
 /// The channels that connect a task's session to this process.
-pub(crate) struct Wiring {
+pub(crate) struct TaskIo {
     /// The task's input, which is read once the task has started. The input ends with an empty
     /// chunk, or when the channel is closed.
     pub(crate) input: mpsc::Receiver<Vec<u8>>,
     /// Takes a chunk of output without waiting. Returns whether `written` will report the result.
-    pub(crate) output: Box<dyn Fn(Piece) -> bool + Send + Sync>,
+    pub(crate) output: Box<dyn Fn(Chunk) -> bool + Send + Sync>,
     /// The result of writing each chunk, in order.
     pub(crate) written: mpsc::UnboundedReceiver<io::Result<()>>,
     /// The signals to forward to the task, or `None` to forward this process's own.
@@ -45,19 +45,19 @@ pub(crate) struct Wiring {
 /// A callback that is given a task's host when the task starts.
 type OnStart = Box<dyn FnOnce(&str) + Send + Sync>;
 
-impl Wiring {
+impl TaskIo {
     /// Connects a task to this process's own streams and signals.
     pub(crate) fn here(reads_input: bool) -> Self {
         let (sender, input) = mpsc::channel(1);
-        let (pieces, written) = terminal::write_output();
-        let output = Box::new(move |piece| pieces.send(piece).is_ok());
-        let wiring = Self { input, output, written, signals: None, on_start: Vec::new() };
+        let (chunks, written) = terminal::write_output();
+        let output = Box::new(move |chunk| chunks.send(chunk).is_ok());
+        let task_io = Self { input, output, written, signals: None, on_start: Vec::new() };
         // Reading begins only when the task starts, because input that was read for a task that
         // never ran could not be given back.
         if reads_input {
-            wiring.when_started(|_| terminal::read_input(terminal::Input, sender))
+            task_io.when_started(|_| terminal::read_input(terminal::Input, sender))
         } else {
-            wiring
+            task_io
         }
     }
 
@@ -71,6 +71,6 @@ impl Wiring {
     }
 
     pub(super) fn take_signals(&mut self) -> io::Result<mpsc::UnboundedReceiver<i32>> {
-        self.signals.take().map_or_else(|| catch(&USUAL_SIGNALS), Ok)
+        self.signals.take().map_or_else(|| catch(&DEFAULT_SIGNALS), Ok)
     }
 }

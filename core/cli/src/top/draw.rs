@@ -19,14 +19,14 @@ use super::{
 use crate::output::local_time;
 
 /// The lines that the table always keeps: its heading and three rows.
-const LEAST_TABLE: usize = 4;
+const MIN_TABLE_LINES: usize = 4;
 
 fn style(tone: Tone) -> Style {
     match tone {
         Tone::Plain => Style::new(),
         Tone::Heading => Style::new().bold(),
         Tone::Good => Style::new().green(),
-        Tone::Odd => Style::new().yellow(),
+        Tone::Warning => Style::new().yellow(),
         Tone::Bad => Style::new().red().bold(),
     }
 }
@@ -60,7 +60,7 @@ fn ends(frame: &mut Frame<'_>, area: Rect, left: Line<'_>, rights: &[String]) {
     frame.render_widget(left, area);
 }
 
-fn title(frame: &mut Frame<'_>, area: Rect, state: &State, narrowing: &str) {
+fn title(frame: &mut Frame<'_>, area: Rect, state: &State, filter_options: &str) {
     let tab = |view: View, is_named: bool| {
         let number = view as usize + 1;
         let is_open = view == state.view;
@@ -69,7 +69,7 @@ fn title(frame: &mut Frame<'_>, area: Rect, state: &State, narrowing: &str) {
         Span::styled(format!(" {number} {name}"), style)
     };
     let tabs = |are_named| Line::from_iter(View::ALL.map(|view| tab(view, are_named)));
-    let name = format!("{}{narrowing}", state.facts.cluster.name);
+    let name = format!("{}{filter_options}", state.data.cluster.name);
     let time = local_time(capstan_api::now().as_secs_f64(), "%T");
     let tabs = tabs(tabs(true).width() <= area.width.into());
     ends(frame, area, tabs, &[format!("{name}  {time}"), name, time]);
@@ -86,7 +86,7 @@ fn keys(frame: &mut Frame<'_>, area: Rect, state: &State) {
         }
         _ => "q quit  Tab view  Up/Down select  Left/Right pan  / find".into(),
     };
-    let rows = state.sheet.rows.len();
+    let rows = state.table.rows.len();
     let place = state.place().map(|place| format!("{} of {rows}", place + 1));
     let count = format!("{rows} {}", if rows == 1 { "row" } else { "rows" });
     ends(frame, area, line(&Text(hint, Tone::Plain)), &[place.unwrap_or(count)]);
@@ -97,20 +97,20 @@ fn table(frame: &mut Frame<'_>, mut area: Rect, state: &mut State) {
     let heading = take_heading(&mut area);
     let place = state.place();
     let page = usize::from(area.height);
-    let all = state.sheet.rows.len();
+    let all = state.table.rows.len();
     let mut top = state.cursor().top.min(all.saturating_sub(page));
     if let Some(place) = place {
         top = top.max((place + 1).saturating_sub(page)).min(place);
     }
     let mut rows: Vec<_> =
-        state.sheet.rows[top..].iter().take(page).map(|(_, text)| line(text)).collect();
-    let widest = rows.iter().map(Line::width).fold(state.sheet.heading.width(), usize::max);
+        state.table.rows[top..].iter().take(page).map(|(_, text)| line(text)).collect();
+    let widest = rows.iter().map(Line::width).fold(state.table.heading.width(), usize::max);
     let left =
         usize::from(state.cursor().left).min(widest.saturating_sub(area.width.into())) as u16;
     if all == 0 {
-        rows.push(Line::raw(state.sheet.if_empty));
+        rows.push(Line::raw(state.table.if_empty));
     }
-    let names = line(&Text(state.sheet.heading.clone(), Tone::Heading));
+    let names = line(&Text(state.table.heading.clone(), Tone::Heading));
     frame.render_widget(Paragraph::new(names).scroll((0, left)), heading);
     frame.render_widget(Paragraph::new(rows).scroll((0, left)), area);
     if page > 0
@@ -137,15 +137,20 @@ fn details(frame: &mut Frame<'_>, mut area: Rect, lines: &[String], first: usize
     frame.render_widget(Paragraph::new(shown.collect::<Vec<_>>()), area);
 }
 
-pub(super) fn all(frame: &mut Frame<'_>, state: &mut State, narrowing: &str, notice: Option<Text>) {
+pub(super) fn all(
+    frame: &mut Frame<'_>,
+    state: &mut State,
+    filter_options: &str,
+    notice: Option<Text>,
+) {
     let mut area = frame.area();
     let top = take(&mut area, 1, true);
     let bottom = take(&mut area, 1, false);
-    title(frame, top, state, narrowing);
-    for notice in notice.into_iter().chain(state.sheet.notice.clone()) {
+    title(frame, top, state, filter_options);
+    for notice in notice.into_iter().chain(state.table.notice.clone()) {
         frame.render_widget(line(&notice), take(&mut area, 1, false));
     }
-    let about = state.cursor().selected.as_ref().map(|key| state.view.details(&state.facts, key));
+    let about = state.cursor().selected.as_ref().map(|key| state.view.details(&state.data, key));
     let lines: Vec<_> =
         about.iter().flatten().flat_map(|line| wrap(line, area.width.into())).collect();
     if let Mode::Reading(first) = state.mode {
@@ -155,7 +160,7 @@ pub(super) fn all(frame: &mut Frame<'_>, state: &mut State, narrowing: &str, not
         details(frame, area, &lines, first, "Down");
         return keys(frame, bottom, state);
     }
-    let spare = |area: Rect| usize::from(area.height).saturating_sub(LEAST_TABLE);
+    let spare = |area: Rect| usize::from(area.height).saturating_sub(MIN_TABLE_LINES);
     if !lines.is_empty() {
         // The pane's height does not follow its text, or the table would jump with each step.
         let height = (usize::from(area.height) / 2).min(16).min(spare(area));
@@ -163,7 +168,7 @@ pub(super) fn all(frame: &mut Frame<'_>, state: &mut State, narrowing: &str, not
     }
     if state.view == View::Overview {
         let room = spare(area).min(usize::from(area.height) * 2 / 3);
-        let summary: Vec<_> = views::summary(&state.facts, room).iter().map(line).collect();
+        let summary: Vec<_> = views::summary(&state.data, room).iter().map(line).collect();
         let place = take(&mut area, summary.len(), true);
         frame.render_widget(Paragraph::new(summary), place);
     }
@@ -176,11 +181,11 @@ fn every_view_can_be_drawn_at_any_size() {
     use capstan_api::v1;
     use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 
-    use super::source::{Facts, Jobs};
+    use super::source::{Jobs, Snapshot};
 
     let name = || "队列 e\u{301}\x1b[2J".to_owned();
     let job = |id| v1::JobInfo { id, name: name(), state: "PEND".into(), ..Default::default() };
-    let facts = Facts {
+    let data = Snapshot {
         cluster: v1::ClusterInfo { name: name(), ..Default::default() },
         queues: vec![v1::QueueInfo { name: name(), ..Default::default() }],
         hosts: Some(vec![v1::HostInfo { name: name(), ..Default::default() }]),
@@ -189,7 +194,7 @@ fn every_view_can_be_drawn_at_any_size() {
         jobs: Some(Jobs { rows: (1..9).map(job).collect(), ..Default::default() }),
         job: None,
     };
-    let mut state = State::new(facts, View::Overview);
+    let mut state = State::new(data, View::Overview);
     let keys = [KeyCode::End, KeyCode::Right, KeyCode::Enter, KeyCode::End, KeyCode::Tab];
     for (width, height) in
         [0, 1, 2, 3, 7, 30].into_iter().flat_map(|w| (0..13).map(move |h| (w, h)))

@@ -16,23 +16,23 @@ use super::{
     state::{Command, State},
     text::{Text, Tone, brief},
 };
-use crate::{client::is_passing, task::catch};
+use crate::{client::is_transient, task::catch};
 
 /// The longest time between redraws, which keep the clock going and detect a terminal that has
 /// gone.
 const TICK: Duration = Duration::from_millis(500);
 /// No new query is sent until the keys have rested this long, so that scrolling past a job costs
 /// nothing.
-const SETTLING: Duration = Duration::from_millis(80);
+const DEBOUNCE: Duration = Duration::from_millis(80);
 /// How long an answer may take before the screen calls it slow.
-const LATE: Duration = Duration::from_secs(2);
+const SLOW_AFTER: Duration = Duration::from_secs(2);
 /// How long an answer may take before its query is given up.
-const TOO_LATE: Duration = Duration::from_secs(120);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 async fn ask(source: &Source, topic: Topic) -> Result<Answer, String> {
-    let answer = timeout(TOO_LATE, source.ask(topic)).await;
+    let answer = timeout(QUERY_TIMEOUT, source.ask(topic)).await;
     answer.unwrap_or_else(|_| Err(Status::unavailable(""))).map_err(|status| {
-        if is_passing(&status) {
+        if is_transient(&status) {
             "The controller does not answer; still trying.".into()
         } else {
             format!("The controller says: {}.", source.explain(&status))
@@ -51,13 +51,13 @@ fn staleness(
     let oldest = schedule.oldest(topics, Instant::now());
     let age = oldest.map(|(_, age)| format!(" This is {} old.", brief(age.as_secs_f64())));
     let age = age.unwrap_or_default();
-    if let Some(trouble) = schedule.trouble(topics) {
-        return Some(Text(format!("{trouble}{age}"), Tone::Bad));
+    if let Some(error) = schedule.error(topics) {
+        return Some(Text(format!("{error}{age}"), Tone::Bad));
     }
-    if waited.is_some_and(|waited| waited > LATE) {
-        return Some(Text(format!("The controller is slow to answer.{age}"), Tone::Odd));
+    if waited.is_some_and(|waited| waited > SLOW_AFTER) {
+        return Some(Text(format!("The controller is slow to answer.{age}"), Tone::Warning));
     }
-    let (topic, age) = oldest.filter(|(_, age)| *age > interval + LATE)?;
+    let (topic, age) = oldest.filter(|(_, age)| *age > interval + SLOW_AFTER)?;
     let what = match topic {
         Topic::Cluster => "cluster's name",
         Topic::Queues => "list of queues",
@@ -85,53 +85,53 @@ pub(super) async fn run(source: &Source, mut state: State, interval: Duration) -
     let mut screen = Screen::open().context("cannot use the terminal; try --once")?;
     let mut events = screen::events();
     let mut schedule = Schedule::new(interval);
-    let narrowing = source.narrowing();
+    let filter_options = source.filter_options();
     let mut settled = Instant::now();
-    let mut question = None;
+    let mut query = None;
     loop {
         let topics = state.topics();
         let now = Instant::now();
         let mut wake = now + TICK;
-        if question.is_none()
+        if query.is_none()
             && let Some((topic, due)) = schedule.next(&topics, settled)
         {
             if due <= now {
-                question = Some((topic, now, Box::pin(ask(source, topic))));
+                query = Some((topic, now, Box::pin(ask(source, topic))));
             } else {
                 wake = wake.min(due);
             }
         }
         // Keys that have piled up are all handled before the next redraw.
         if events.is_empty() {
-            let waited = question.as_ref().map(|(_, began, _)| now - *began);
+            let waited = query.as_ref().map(|(_, began, _)| now - *began);
             let notice = staleness(&schedule, &topics, waited, interval);
-            screen.draw(|frame| draw::all(frame, &mut state, &narrowing, notice))?;
+            screen.draw(|frame| draw::all(frame, &mut state, &filter_options, notice))?;
         }
         let answered = async {
-            let (topic, began, answer) = question.as_mut()?;
+            let (topic, began, answer) = query.as_mut()?;
             Some((*topic, *began, answer.await))
         };
         tokio::select! {
             Some(signal) = signals.recv() => return Ok(128 + signal as u8),
             event = events.recv() => {
                 let Event::Key(key) = event.context("cannot read the terminal")? else { continue };
-                settled = Instant::now() + SETTLING;
+                settled = Instant::now() + DEBOUNCE;
                 match state.press(key) {
                     Some(Command::Quit) => return Ok(0),
-                    Some(Command::Refresh) => schedule.hurry(Instant::now()),
+                    Some(Command::Refresh) => schedule.make_all_due(Instant::now()),
                     Some(Command::Redraw) => screen.clear()?,
                     Some(Command::Suspend) => screen.suspend()?,
                     None => {}
                 }
             }
             Some((topic, began, answer)) = answered => {
-                question = None;
+                query = None;
                 match answer {
                     Ok(answer) => {
-                        schedule.note_answer(topic, began, Instant::now());
+                        schedule.record_answer(topic, began, Instant::now());
                         state.take(topic, answer);
                     }
-                    Err(trouble) => schedule.note_trouble(topic, trouble, Instant::now()),
+                    Err(error) => schedule.record_error(topic, error, Instant::now()),
                 }
             }
             () = sleep_until(wake.into()) => {}

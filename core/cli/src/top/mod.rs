@@ -20,7 +20,7 @@ use capstan_api::ClusterDir;
 use capstan_model::{TimeUnit, parse_duration};
 
 use crate::{client::Client, listing::not_blank, output};
-use source::{Facts, Source, Topic};
+use source::{Snapshot, Source, Topic};
 use views::View;
 
 /// Watch queues, hosts, jobs, shares and policies, and see why a job waits
@@ -64,17 +64,17 @@ fn interval(text: &str) -> Result<Duration> {
 impl Top {
     pub(crate) async fn run(self) -> Result<u8> {
         let client = Client::new(ClusterDir::find(self.dir)?)?;
-        let mut facts = Facts { cluster: client.cluster().await?, ..Facts::default() };
+        let mut data = Snapshot { cluster: client.cluster().await?, ..Snapshot::default() };
         let source = Source::new(client, self.user, self.queue);
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         let is_live = !self.once && io::stdout().is_terminal() && !is_dumb;
         // A misspelt queue is refused before the screen is touched.
         for topic in if is_live { &[Topic::Queues] } else { self.view.topics() } {
-            facts.take(source.ask(*topic).await.map_err(|status| source.explain(&status))?);
+            data.take(source.ask(*topic).await.map_err(|status| source.explain(&status))?);
         }
         if is_live {
-            return live::run(&source, state::State::new(facts, self.view), self.interval).await;
+            return live::run(&source, state::State::new(data, self.view), self.interval).await;
         }
-        output::say_all(self.view.snapshot(&facts)).map(|()| 0)
+        output::print_lines(self.view.render_once(&data)).map(|()| 0)
     }
 }

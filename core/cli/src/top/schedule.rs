@@ -7,23 +7,23 @@ use super::source::Topic;
 
 /// The pause after an answer, as a multiple of the time that the answer took. A listing of jobs
 /// costs the controller in proportion to all its jobs, however few of them are read.
-const REST: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_secs(300);
-const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const PAUSE_FACTOR: u32 = 20;
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Asked {
+struct TopicState {
     topic: Topic,
     due: Instant,
     /// When the topic was last answered, and how long that answer took.
     answered: Option<(Instant, Duration)>,
     /// The error of the last query, if that query failed.
-    trouble: Option<String>,
+    error: Option<String>,
 }
 
 pub(super) struct Schedule {
     interval: Duration,
     /// The state of each topic. Only the latest `Topic::Job` is kept.
-    asked: Vec<Asked>,
+    asked: Vec<TopicState>,
 }
 
 impl Schedule {
@@ -31,11 +31,11 @@ impl Schedule {
         Self { interval, asked: Vec::new() }
     }
 
-    fn find(&self, topic: Topic) -> Option<&Asked> {
+    fn find(&self, topic: Topic) -> Option<&TopicState> {
         self.asked.iter().find(|asked| asked.topic == topic)
     }
 
-    fn put(&mut self, new: Asked) {
+    fn put(&mut self, new: TopicState) {
         let kind = std::mem::discriminant;
         self.asked.retain(|old| kind(&old.topic) != kind(&new.topic));
         self.asked.push(new);
@@ -48,31 +48,31 @@ impl Schedule {
         topics.iter().map(due).min_by_key(|(_, due)| *due)
     }
 
-    pub(super) fn note_answer(&mut self, topic: Topic, began: Instant, now: Instant) {
+    pub(super) fn record_answer(&mut self, topic: Topic, began: Instant, now: Instant) {
         // One slow answer says more about the moment than about the query, so the quicker of the last
         // two answers counts.
         let took = now - began;
         let before = self.find(topic).and_then(|asked| asked.answered);
         let usual = before.map_or(took, |(_, before)| before.min(took));
-        let due = now + (REST * usual).min(LONGEST_REST).max(self.interval);
-        self.put(Asked { topic, due, answered: Some((now, took)), trouble: None });
+        let due = now + (PAUSE_FACTOR * usual).min(MAX_PAUSE).max(self.interval);
+        self.put(TopicState { topic, due, answered: Some((now, took)), error: None });
     }
 
-    pub(super) fn note_trouble(&mut self, topic: Topic, trouble: String, now: Instant) {
+    pub(super) fn record_error(&mut self, topic: Topic, error: String, now: Instant) {
         let answered = self.find(topic).and_then(|asked| asked.answered);
-        let due = now + self.interval.min(LONGEST_RETRY);
-        self.put(Asked { topic, due, answered, trouble: Some(trouble) });
+        let due = now + self.interval.min(MAX_RETRY_INTERVAL);
+        self.put(TopicState { topic, due, answered, error: Some(error) });
     }
 
     /// Makes every topic due now.
-    pub(super) fn hurry(&mut self, now: Instant) {
+    pub(super) fn make_all_due(&mut self, now: Instant) {
         for asked in &mut self.asked {
             asked.due = asked.due.min(now);
         }
     }
 
-    pub(super) fn trouble(&self, topics: &[Topic]) -> Option<&str> {
-        topics.iter().find_map(|topic| self.find(*topic)?.trouble.as_deref())
+    pub(super) fn error(&self, topics: &[Topic]) -> Option<&str> {
+        topics.iter().find_map(|topic| self.find(*topic)?.error.as_deref())
     }
 
     /// Returns the topic whose answer is the oldest, and that answer's age.
@@ -88,15 +88,15 @@ fn a_question_that_is_always_slow_is_asked_less_often() {
     let at = |ms| zero + Duration::from_millis(ms);
     let mut schedule = Schedule::new(Duration::from_secs(2));
     let both = [Topic::Jobs, Topic::Queues];
-    schedule.note_answer(Topic::Jobs, at(0), at(1000));
+    schedule.record_answer(Topic::Jobs, at(0), at(1000));
     assert_eq!(schedule.next(&both, zero), Some((Topic::Queues, zero)));
-    schedule.note_answer(Topic::Queues, at(1000), at(1001));
+    schedule.record_answer(Topic::Queues, at(1000), at(1001));
     assert_eq!(schedule.next(&both, zero), Some((Topic::Queues, at(3001))));
     assert_eq!(schedule.next(&[Topic::Jobs], zero), Some((Topic::Jobs, at(21_000))));
 
-    schedule.note_answer(Topic::Queues, at(3001), at(9000));
+    schedule.record_answer(Topic::Queues, at(3001), at(9000));
     assert_eq!(schedule.next(&both, zero), Some((Topic::Queues, at(11_000))), "slow only once");
     assert_eq!(schedule.oldest(&both, at(9000)), Some((Topic::Jobs, Duration::from_secs(8))));
-    schedule.hurry(at(9500));
+    schedule.make_all_due(at(9500));
     assert_eq!(schedule.next(&both, zero), Some((Topic::Jobs, at(9500))));
 }

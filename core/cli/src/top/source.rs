@@ -13,7 +13,7 @@ use crate::client::Client;
 
 /// The most started jobs that are listed, and also the most pending jobs.
 pub(super) const MAX_JOBS: usize = 500;
-pub(super) const WAITING: [&str; 2] = ["PEND", "PSUSP"];
+pub(super) const PENDING: [&str; 2] = ["PEND", "PSUSP"];
 const STARTED: [&str; 4] = ["RUN", "USUSP", "SSUSP", "UNKWN"];
 
 /// Something that the controller can be asked about.
@@ -44,12 +44,12 @@ pub(super) enum Answer {
 pub(super) struct Jobs {
     pub(super) rows: Vec<JobInfo>,
     pub(super) has_more_started: bool,
-    pub(super) has_more_waiting: bool,
+    pub(super) has_more_pending: bool,
 }
 
 /// The latest answer on each topic, or `None` before the first answer.
 #[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct Snapshot {
     pub(super) cluster: v1::ClusterInfo,
     pub(super) queues: Vec<v1::QueueInfo>,
     pub(super) hosts: Option<Vec<v1::HostInfo>>,
@@ -60,7 +60,7 @@ pub(super) struct Facts {
     pub(super) job: Option<(JobRef, Option<Box<JobInfo>>)>,
 }
 
-impl Facts {
+impl Snapshot {
     pub(super) fn take(&mut self, answer: Answer) {
         match answer {
             Answer::Cluster(cluster) => self.cluster = *cluster,
@@ -99,7 +99,7 @@ impl Source {
     }
 
     /// Returns the `-u` and `-q` options in force, for the title line.
-    pub(super) fn narrowing(&self) -> String {
+    pub(super) fn filter_options(&self) -> String {
         let mut options = String::new();
         if self.user != "all" {
             options += &format!(" -u {}", self.user);
@@ -159,11 +159,11 @@ impl Source {
         };
         // Pending jobs are listed first, so that a job which starts in between is in both listings
         // rather than in neither.
-        let (waiting, has_more_waiting) = self.first_jobs(request(&WAITING)).await?;
+        let (pending, has_more_pending) = self.first_jobs(request(&PENDING)).await?;
         let (mut rows, has_more_started) = self.first_jobs(request(&STARTED)).await?;
         let started: BTreeSet<_> = rows.iter().map(JobInfo::reference).collect();
-        rows.extend(waiting.into_iter().filter_map(|job| less_started(job, &started)));
-        Ok(Jobs { rows, has_more_started, has_more_waiting })
+        rows.extend(pending.into_iter().filter_map(|job| without_started(job, &started)));
+        Ok(Jobs { rows, has_more_started, has_more_pending })
     }
 
     /// Reads the start of a listing, and says whether the listing has more. Dropping the stream
@@ -187,7 +187,7 @@ impl Source {
 
 /// Removes from a pending row the array elements that have started since. Returns `None` if nothing
 /// is left.
-fn less_started(mut job: JobInfo, started: &BTreeSet<JobRef>) -> Option<JobInfo> {
+fn without_started(mut job: JobInfo, started: &BTreeSet<JobRef>) -> Option<JobInfo> {
     while started.contains(&job.reference()) {
         let mut more: Indices = job.more_indices.parse().ok()?;
         job.index = Some(more.pop_first()?);
@@ -205,7 +205,7 @@ fn a_job_that_starts_between_two_listings_is_listed_once() {
         ..JobInfo::default()
     };
     let started = [job(1, None, ""), job(2, Some(1), ""), job(2, Some(2), "")];
-    let left = |job| less_started(job, &started.iter().map(JobInfo::reference).collect());
+    let left = |job| without_started(job, &started.iter().map(JobInfo::reference).collect());
     assert_eq!(left(job(1, None, "")), None);
     assert_eq!(left(job(2, Some(1), "2")), None);
     assert_eq!(left(job(2, Some(1), "2-9")), Some(job(2, Some(3), "4-9")));

@@ -5,12 +5,12 @@ use capstan_model::JobRef;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
-    source::{Answer, Facts, Topic},
-    views::{Key, Sheet, View},
+    source::{Answer, Snapshot, Topic},
+    views::{Key, Table, View},
 };
 
 /// The number of cells by which Left and Right scroll.
-const SIDESTEP: u16 = 16;
+const SCROLL_CELLS: u16 = 16;
 
 /// An action that a key asks for, other than a change of the state.
 pub(super) enum Command {
@@ -42,34 +42,34 @@ pub(super) enum Mode {
 }
 
 pub(super) struct State {
-    pub(super) facts: Facts,
+    pub(super) data: Snapshot,
     pub(super) view: View,
     pub(super) mode: Mode,
     /// The view's table, with only the rows that match the search.
-    pub(super) sheet: Sheet,
+    pub(super) table: Table,
     /// The number of rows that fitted on the screen when it was last drawn.
     pub(super) page: usize,
     cursors: [Cursor; View::ALL.len()],
 }
 
 impl State {
-    pub(super) fn new(facts: Facts, view: View) -> Self {
-        let sheet = view.sheet(&facts);
-        Self { facts, view, mode: Mode::Browsing, sheet, page: 1, cursors: Default::default() }
+    pub(super) fn new(data: Snapshot, view: View) -> Self {
+        let table = view.table(&data);
+        Self { data, view, mode: Mode::Browsing, table, page: 1, cursors: Default::default() }
     }
 
     pub(super) fn cursor(&self) -> &Cursor {
-        &self.cursors[self.view.table() as usize]
+        &self.cursors[self.view.table_view() as usize]
     }
 
     pub(super) fn cursor_mut(&mut self) -> &mut Cursor {
-        &mut self.cursors[self.view.table() as usize]
+        &mut self.cursors[self.view.table_view() as usize]
     }
 
     /// Returns the index of the selected row in the table.
     pub(super) fn place(&self) -> Option<usize> {
         let selected = self.cursor().selected.as_ref()?;
-        self.sheet.rows.iter().position(|(key, _)| key == selected)
+        self.table.rows.iter().position(|(key, _)| key == selected)
     }
 
     fn selected_job(&self) -> Option<JobRef> {
@@ -90,7 +90,7 @@ impl State {
             Some(Key::Job(job)) => Some(job),
             _ => None,
         };
-        match (&mut answer, &mut self.facts.jobs) {
+        match (&mut answer, &mut self.data.jobs) {
             (Answer::Jobs(new), Some(old)) => {
                 let missing = selected.filter(|job| place(&new.rows, *job).is_none());
                 if let Some(at) = missing.and_then(|job| place(&old.rows, job)) {
@@ -106,23 +106,23 @@ impl State {
             }
             _ => {}
         }
-        self.facts.take(answer);
+        self.data.take(answer);
         if self.view.is_made_from(topic) {
             self.rebuild();
         }
     }
 
     fn rebuild(&mut self) {
-        let mut sheet = self.view.sheet(&self.facts);
+        let mut table = self.view.table(&self.data);
         let selected = &self.cursor().selected;
         let search = self.cursor().search.to_lowercase();
-        if !search.is_empty() && !sheet.rows.is_empty() {
-            sheet.if_empty = "No row has that text.";
-            sheet.rows.retain(|(key, text)| {
+        if !search.is_empty() && !table.rows.is_empty() {
+            table.if_empty = "No row has that text.";
+            table.rows.retain(|(key, text)| {
                 selected.as_ref() == Some(key) || text.0.to_lowercase().contains(&search)
             });
         }
-        self.sheet = sheet;
+        self.table = table;
         if self.place().is_none() {
             self.cursor_mut().selected = None;
             self.mode = if self.mode == Mode::Typing { Mode::Typing } else { Mode::Browsing };
@@ -145,7 +145,7 @@ impl State {
             Some(place) => place.saturating_add_signed(by),
             None => self.cursor().top.saturating_add_signed(by - by.signum()),
         };
-        let row = self.sheet.rows.get(to).or(self.sheet.rows.last());
+        let row = self.table.rows.get(to).or(self.table.rows.last());
         self.cursor_mut().selected = row.map(|(key, _)| key.clone());
     }
 
@@ -191,10 +191,10 @@ impl State {
             (Mode::Reading(_), Enter | Esc) => self.mode = Mode::Browsing,
             (Mode::Reading(_), _) => {}
             (_, Right | Char('l')) => {
-                self.cursor_mut().left = self.cursor().left.saturating_add(SIDESTEP)
+                self.cursor_mut().left = self.cursor().left.saturating_add(SCROLL_CELLS)
             }
             (_, Left | Char('h')) => {
-                self.cursor_mut().left = self.cursor().left.saturating_sub(SIDESTEP)
+                self.cursor_mut().left = self.cursor().left.saturating_sub(SCROLL_CELLS)
             }
             (_, Enter) if self.place().is_some() => self.mode = Mode::Reading(0),
             (_, Enter) => self.step(1),

@@ -11,7 +11,7 @@ pub(super) enum Tone {
     Plain,
     Heading,
     Good,
-    Odd,
+    Warning,
     Bad,
 }
 

@@ -16,7 +16,7 @@ const LOOKALIKES: [&str; 2] = ["SlurmdUser", "DefMemPerGPU"];
 pub(super) struct Report {
     pub(super) mistakes: RefCell<Mistakes>,
     /// The keys that seem to be misspelt.
-    pub(super) slips: RefCell<Mistakes>,
+    pub(super) typos: RefCell<Mistakes>,
     pub(super) left_out: RefCell<BTreeSet<String>>,
 }
 
@@ -163,7 +163,7 @@ impl<'a> Items<'a> {
                 "" => item.leave(""),
                 near => {
                     let why = format!("{}: unknown key, left out{near}", item.key);
-                    item.report.slips.borrow_mut().add(&item.place, why);
+                    item.report.typos.borrow_mut().add(&item.place, why);
                 }
             }
         }

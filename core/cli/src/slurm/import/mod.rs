@@ -82,14 +82,14 @@ impl Import {
             report.mistake(&file, "it needs at least one NodeName line and one PartitionName line");
             String::new()
         };
-        let slips = report.slips.take().to_string();
-        for slip in slips.lines() {
-            output::complain(format!("warning: {slip}"));
+        let typos = report.typos.take().to_string();
+        for typo in typos.lines() {
+            output::print_error(format!("warning: {typo}"));
         }
         report.mistakes.take().into_result()?;
         for what in report.left_out.take() {
-            output::complain(format!("left out: {what}"));
+            output::print_error(format!("left out: {what}"));
         }
-        output::say_all(yaml.lines()).map(|()| 0)
+        output::print_lines(yaml.lines()).map(|()| 0)
     }
 }

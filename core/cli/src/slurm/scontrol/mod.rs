@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::{
     FAILED, RELEASE,
-    choice::{Choice, check_clusters, me, selectors},
+    choice::{JobQuery, check_clusters, me, selectors},
     job::Job,
 };
 use crate::{client::Client, output};
@@ -59,7 +59,7 @@ async fn act(client: &Client, jobs: Vec<String>, action: Action) -> Result<u8> {
             (v1::refusal::Kind::NotFound, _) => "Invalid job id specified",
             (_, why) => why.split_once(">: ").map_or(why, |(_, why)| why),
         };
-        output::complain(format!("{why} for job {selector}"));
+        output::print_error(format!("{why} for job {selector}"));
         code = FAILED;
     }
     Ok(code)
@@ -71,8 +71,9 @@ async fn named_jobs(client: &Client, operands: &[String]) -> Result<Vec<String>>
     for operand in operands {
         match operand.split_once('=').map(|(key, value)| (key.to_lowercase(), value)) {
             Some((key, name)) if key.ends_with("name") => {
-                let choice = Choice { names: vec![name.into()], users: me(), ..Choice::default() };
-                let (found, _) = choice.jobs(client, v1::ListJobsRequest::default()).await?;
+                let query =
+                    JobQuery { names: vec![name.into()], users: me(), ..JobQuery::default() };
+                let (found, _) = query.jobs(client, v1::ListJobsRequest::default()).await?;
                 jobs.extend(found.iter().map(Job::selector));
             }
             Some((_, ids)) => jobs.extend(selectors(&[ids.into()])?),
@@ -87,7 +88,7 @@ async fn named_jobs(client: &Client, operands: &[String]) -> Result<Vec<String>>
 async fn reconfigure(client: &Client) -> Result<u8> {
     let reply = client.check(client.api().reconfigure(v1::ReconfigureRequest::default()).await)?;
     for warning in &reply.warnings {
-        output::complain(format!("scontrol: warning: {warning}"));
+        output::print_error(format!("scontrol: warning: {warning}"));
     }
     ensure!(reply.errors.is_empty(), "{}\nNothing was changed.", reply.errors.join("\n"));
     Ok(0)
@@ -130,9 +131,10 @@ impl Scontrol {
             "reconfigure" => return reconfigure(&client).await,
             "ping" => {
                 let host = client.cluster().await?.controller_host;
-                return output::say(format!("Slurmctld(primary) at {host} is UP")).map(|()| 0);
+                return output::print_line(format!("Slurmctld(primary) at {host} is UP"))
+                    .map(|()| 0);
             }
-            _ => return output::say(format!("slurm {RELEASE}")).map(|()| 0),
+            _ => return output::print_line(format!("slurm {RELEASE}")).map(|()| 0),
         };
         act(&client, named_jobs(&client, operands).await?, action).await
     }

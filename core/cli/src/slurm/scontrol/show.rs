@@ -10,11 +10,11 @@ use capstan_model::{
 use super::keyword;
 use crate::{
     client::Client,
-    delimited::keyed_value,
+    delimited::escape_keyed_value,
     output,
     slurm::{
         RELEASE,
-        choice::{Choice, expand_nodes},
+        choice::{JobQuery, expand_nodes},
         job::{Job, megabytes, or_null},
         node::{Node, oversubscribe, partition_state},
         time::{instant, long},
@@ -39,15 +39,15 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
             "JobId={} {}JobName={}",
             job.number(),
             array.unwrap_or_default(),
-            keyed_value(&info.name)
+            escape_keyed_value(&info.name)
         ),
         format!("UserId={}({}) GroupId={}({})", info.user, info.uid, job.group(), info.gid),
         format!(
             "Priority={} Nice={} Account={} QOS={}",
             job.priority(),
             info.nice,
-            or_null(keyed_value(info.account())),
-            keyed_value(&job.qos())
+            or_null(escape_keyed_value(info.account())),
+            escape_keyed_value(&job.qos())
         ),
         format!("JobState={} Reason={} Dependency={}", job.state(), job.reason(), job.dependency()),
         format!(
@@ -87,14 +87,14 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
         ),
         format!("TRES={}", job.tres().join(",")),
         format!("MinCPUsNode={} MinMemory{per}={memory} MinTmpDiskNode=0", job.cpus_per_task()),
-        format!("Features={}", keyed_value(&job.features())),
+        format!("Features={}", escape_keyed_value(&job.features())),
         format!(
             "OverSubscribe={} Contiguous=0 Licenses={}",
             if info.exclusive { "NO" } else { "OK" },
             job.licences()
         ),
-        format!("Command={}", keyed_value(&job.command())),
-        format!("WorkDir={}", keyed_value(info.cwd())),
+        format!("Command={}", escape_keyed_value(&job.command())),
+        format!("WorkDir={}", escape_keyed_value(info.cwd())),
     ]);
     let labels = [
         ("Comment", "comment"),
@@ -104,15 +104,15 @@ fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record {
     ];
     for (name, key) in labels {
         if let Some(value) = info.labels.get(key) {
-            lines.push(format!("{name}={}", keyed_value(value)));
+            lines.push(format!("{name}={}", escape_keyed_value(value)));
         }
     }
     if info.output_pattern.is_some() {
         let stdin = job.path(Some(info.input_pattern.as_ref().unwrap_or(&b"/dev/null".into())));
         lines.extend([
-            format!("StdErr={}", keyed_value(&job.stderr())),
-            format!("StdIn={}", keyed_value(&stdin)),
-            format!("StdOut={}", keyed_value(&job.stdout())),
+            format!("StdErr={}", escape_keyed_value(&job.stderr())),
+            format!("StdIn={}", escape_keyed_value(&stdin)),
+            format!("StdOut={}", escape_keyed_value(&job.stdout())),
         ]);
     }
     lines.extend(gpus.map(|gpus| format!("TresPerNode={gpus}")));
@@ -171,7 +171,7 @@ fn node(node: &Node, queues: &[QueueInfo]) -> Record {
     ];
     lines
         .into_iter()
-        .chain(node.reason().map(|reason| format!("Reason={}", keyed_value(&reason))))
+        .chain(node.reason().map(|reason| format!("Reason={}", escape_keyed_value(&reason))))
         .collect()
 }
 
@@ -273,10 +273,12 @@ async fn records(client: &Client, entity: &str, name: Option<&str>) -> Result<Ve
     let is_named = |own: &str| name.is_none_or(|name| name == own);
     Ok(match entity {
         "jobs" | "jobid" => {
-            let choice =
-                Choice { ids: name.map(String::from).into_iter().collect(), ..Choice::default() };
+            let query = JobQuery {
+                ids: name.map(String::from).into_iter().collect(),
+                ..JobQuery::default()
+            };
             let request = v1::ListJobsRequest { ended: true, details: true, ..Default::default() };
-            let (jobs, not_found) = choice.jobs(client, request).await?;
+            let (jobs, not_found) = query.jobs(client, request).await?;
             let cluster = client.cluster().await?;
             ensure!(not_found.is_empty(), "Invalid job id specified");
             jobs.iter().map(|each| job(each, &cluster)).collect()
@@ -333,7 +335,7 @@ pub(super) async fn show(client: &Client, operands: &[String], is_one_line: bool
     ensure!(words.len() <= 2, "too many arguments for keyword: show");
     let name = words.get(1).copied();
     if entity == "config" {
-        return output::say_all(config(&client.cluster().await?, &client.queues().await?));
+        return output::print_lines(config(&client.cluster().await?, &client.queues().await?));
     }
     if entity.starts_with("host") {
         let list = name
@@ -346,7 +348,7 @@ pub(super) async fn show(client: &Client, operands: &[String], is_one_line: bool
                 (host.trim_end_matches(char::is_numeric).to_owned(), host.len(), host.clone())
             });
         }
-        return output::say_all(if entity == "hostnames" {
+        return output::print_lines(if entity == "hostnames" {
             hosts
         } else {
             vec![names::fold_ranges(&hosts)]
@@ -355,14 +357,14 @@ pub(super) async fn show(client: &Client, operands: &[String], is_one_line: bool
     let records = records(client, entity, name).await?;
     if records.is_empty() {
         ensure!(name.is_none(), "{} not found", words.join(" "));
-        return output::say(format!("No {entity} in the system"));
+        return output::print_line(format!("No {entity} in the system"));
     }
     let indented =
         |(nth, line): (usize, String)| if nth == 0 { line } else { format!("   {line}") };
     if is_one_line {
-        return output::say_all(records.iter().map(|lines| lines.join(" ")));
+        return output::print_lines(records.iter().map(|lines| lines.join(" ")));
     }
     let paragraph =
         |lines: Record| lines.into_iter().enumerate().map(indented).chain([String::new()]);
-    output::say_all(records.into_iter().flat_map(paragraph))
+    output::print_lines(records.into_iter().flat_map(paragraph))
 }

@@ -9,7 +9,7 @@ use crate::{
     client::Client,
     slurm::{
         job::Job,
-        submit::{Asked, SBATCH},
+        submit::{SBATCH, Submission},
         time::limit_ms,
     },
     submit::values::{adjustment, count},
@@ -57,15 +57,15 @@ async fn changes(
     job: &Job,
     settings: &[(String, &str)],
 ) -> Result<v1::JobOptions> {
-    let mut asked = Asked::default();
+    let mut submission = Submission::default();
     let old = job.info.requirement.parse::<Requirement>()?;
     let mut requirement = old.clone();
     let listed =
         |are_excluded| job.listed_nodes(are_excluded).into_iter().map(String::from).collect();
-    asked.shape.wanted_nodes = listed(false);
-    asked.shape.excluded_nodes = listed(true);
+    submission.shape.wanted_nodes = listed(false);
+    submission.shape.excluded_nodes = listed(true);
     for (key, value) in settings {
-        let options = &mut asked.draft.options;
+        let options = &mut submission.draft.options;
         // Slurm also takes `TimeLimit+=10`.
         let (key, value) = match key.strip_suffix(['+', '-']) {
             Some(bare) => (bare, &*format!("{}{value}", &key[bare.len()..])),
@@ -87,26 +87,26 @@ async fn changes(
             }
             ("numnodes", _) => requirement.span = Some(Span::Hosts(count(value, "nodes")?)),
             ("dependency", "" | "0") => options.dependency = Some(String::new()),
-            ("reqnodelist", "") => asked.shape.wanted_nodes.clear(),
-            ("excnodelist", "") => asked.shape.excluded_nodes.clear(),
+            ("reqnodelist", "") => submission.shape.wanted_nodes.clear(),
+            ("excnodelist", "") => submission.shape.excluded_nodes.clear(),
             ("features", "") => {}
             _ => {
                 let option = OPTIONS.iter().find(|(own, _)| *own == key);
                 let (_, option) = option.with_context(|| {
                     format!("Update of this parameter is not supported: {key}={value}")
                 })?;
-                SBATCH.read(&mut asked, &[format!("--{option}={value}").into()])?;
+                SBATCH.read(&mut submission, &[format!("--{option}={value}").into()])?;
             }
         }
     }
-    asked.settle_dependency(client, &job.info.name).await?;
-    asked.draft.print_warnings("scontrol");
-    let requirement = asked.shape.resources(job.tasks())?.over(&requirement);
-    let mut options = asked.draft.options;
+    submission.settle_dependency(client, &job.info.name).await?;
+    submission.draft.print_warnings("scontrol");
+    let requirement = submission.shape.resources(job.tasks())?.over(&requirement);
+    let mut options = submission.draft.options;
     options.requirement = (requirement != old).then(|| requirement.to_string());
     let names_nodes = settings.iter().any(|(key, _)| key.ends_with("nodelist"));
-    options.hosts = names_nodes.then(|| asked.shape.hosts().unwrap_or_default());
-    options.memory_limit_bytes = asked.shape.memory.map(|_| asked.shape.memory_limit());
+    options.hosts = names_nodes.then(|| submission.shape.hosts().unwrap_or_default());
+    options.memory_limit_bytes = submission.shape.memory.map(|_| submission.shape.memory_limit());
     Ok(options)
 }
 

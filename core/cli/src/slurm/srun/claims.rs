@@ -11,7 +11,7 @@ use nix::{
     libc,
 };
 
-use super::layout::{Layout, Room, Want};
+use super::layout::{FreeResources, Layout, StepRequest};
 
 /// The size of one host's range of bytes, which holds the host's GPUs and then its slots.
 const BYTES_PER_HOST: i64 = 1 << 32;
@@ -50,8 +50,8 @@ fn next_step(file: &File) -> io::Result<u32> {
 /// the step `overlaps`, other steps are ignored.
 pub(super) fn claim(
     path: Option<&Path>,
-    want: &Want,
-    rooms: &[Room],
+    request: &StepRequest,
+    free_by_host: &[FreeResources],
     overlaps: bool,
 ) -> io::Result<Option<Claim>> {
     let file = path.and_then(|path| File::options().read(true).write(true).open(path).ok());
@@ -63,35 +63,38 @@ pub(super) fn claim(
     let base = |host: usize, are_slots: bool| {
         host as i64 * BYTES_PER_HOST + if are_slots { BYTES_FOR_GPUS } else { 0 }
     };
-    let seize = |base: i64, count: u32| -> Vec<u32> {
-        let mut seized = Vec::new();
+    let lock_free_units = |base: i64, count: u32| -> Vec<u32> {
+        let mut locked = Vec::new();
         for nth in 0..count {
             if locks.is_none_or(|file| set_lock(file, libc::F_WRLCK, base + i64::from(nth), 1)) {
-                seized.push(nth);
+                locked.push(nth);
             }
         }
-        seized
+        locked
     };
     // To find the free units, lock all that can be locked and then unlock them again.
-    let free: Vec<_> = rooms
+    let free: Vec<_> = free_by_host
         .iter()
         .enumerate()
-        .map(|(host, room)| {
-            (seize(base(host, true), room.slots), seize(base(host, false), room.gpus))
+        .map(|(host, free)| {
+            (
+                lock_free_units(base(host, true), free.slots),
+                lock_free_units(base(host, false), free.gpus),
+            )
         })
         .collect();
     let left: Vec<_> = free
         .iter()
-        .map(|(slots, gpus)| Room { slots: slots.len() as u32, gpus: gpus.len() as u32 })
+        .map(|(slots, gpus)| FreeResources { slots: slots.len() as u32, gpus: gpus.len() as u32 })
         .collect();
     if let Some(file) = locks {
         set_lock(file, libc::F_UNLCK, 0, 0);
     }
-    let Some(layout) = want.lay_out(&left) else { return Ok(None) };
+    let Some(layout) = request.lay_out(&left) else { return Ok(None) };
     let mut step_gpus = Vec::new();
     for &(host, tasks) in &layout {
-        let slots = &free[host].0[..(tasks * want.slots_each) as usize];
-        let gpus = &free[host].1[..(tasks * want.gpus_each).max(want.gpus_per_node) as usize];
+        let slots = &free[host].0[..(tasks * request.slots_each) as usize];
+        let gpus = &free[host].1[..(tasks * request.gpus_each).max(request.gpus_per_node) as usize];
         if let Some(file) = locks {
             for (base, units) in [(base(host, true), slots), (base(host, false), gpus)] {
                 for nth in units {

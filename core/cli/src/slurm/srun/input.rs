@@ -71,7 +71,7 @@ pub(super) fn broadcast(source: impl Read + Send + 'static, mut tasks: Vec<Sende
     }
     thread::spawn(move || {
         if let Err(error) = keep(source, inbox, kept) {
-            output::complain(format!(
+            output::print_error(format!(
                 "srun: error: the input is cut short, since it cannot be kept ({error}); try --input=0"
             ));
         }

@@ -8,19 +8,19 @@ use crate::slurm::{job::Job, submit::Shape};
 
 /// The free slots and GPUs on one of the job's hosts.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct FreeResources {
     pub(super) slots: u32,
     pub(super) gpus: u32,
 }
 
-impl From<&SeatInfo> for Room {
-    fn from(seat: &SeatInfo) -> Self {
-        Self { slots: seat.usable_slots, gpus: seat.gpus.len() as u32 }
+impl From<&SeatInfo> for FreeResources {
+    fn from(host_allocation: &SeatInfo) -> Self {
+        Self { slots: host_allocation.usable_slots, gpus: host_allocation.gpus.len() as u32 }
     }
 }
 
 /// The resources that a step asks for. Hosts are given as indices into the job's hosts.
-pub(super) struct Want {
+pub(super) struct StepRequest {
     hosts: Vec<usize>,
     /// The fewest and the most of `hosts` to use.
     nodes: (usize, usize),
@@ -35,7 +35,7 @@ pub(super) struct Want {
 /// The hosts of a step, each with its number of tasks.
 pub(super) type Layout = Vec<(usize, u32)>;
 
-impl Want {
+impl StepRequest {
     /// Works out a step's request. Whatever the options leave open is as in the job. Fails if the
     /// job has too little for the step.
     pub(super) fn new(
@@ -45,7 +45,7 @@ impl Want {
         inherited_gpus: Option<u32>,
     ) -> Result<Self> {
         let names = &job.info.hosts;
-        let rooms: Vec<_> = job.info.allocation.iter().map(Room::from).collect();
+        let free_by_host: Vec<_> = job.info.allocation.iter().map(FreeResources::from).collect();
         let place = |name: &String| names.iter().position(|own| own == name);
         let mut hosts = match shape.wanted_nodes.iter().map(place).collect::<Option<Vec<_>>>() {
             Some(listed) if listed.is_empty() => {
@@ -83,7 +83,7 @@ impl Want {
         let tasks = tasks.unwrap_or(hosts[..nodes].iter().map(as_in_job).sum());
         let nodes = nodes.min(tasks as usize);
         let inherited_gpus = if shape.wants_no_gpus { None } else { inherited_gpus };
-        let mut want = Self {
+        let mut request = Self {
             nodes: (nodes, if shape.nodes.is_some() { nodes } else { hosts.len() }),
             hosts,
             tasks,
@@ -97,24 +97,24 @@ impl Want {
         };
         // If the step does not fit, the amounts that it only inherited from the job give way to
         // those that it asked for.
-        if want.lay_out(&rooms).is_none() {
-            want.slots_each = want.slots_each.min(shape.cpus_per_task.unwrap_or(1));
-            want.gpus_each = shape.gpus_per_task.unwrap_or(0);
+        if request.lay_out(&free_by_host).is_none() {
+            request.slots_each = request.slots_each.min(shape.cpus_per_task.unwrap_or(1));
+            request.gpus_each = shape.gpus_per_task.unwrap_or(0);
         }
-        let what = if want.gpus_each + want.gpus_per_node > 0 {
+        let what = if request.gpus_each + request.gpus_per_node > 0 {
             "processors or GPUs"
         } else {
             "processors"
         };
-        ensure!(want.lay_out(&rooms).is_some(), "More {what} requested than permitted");
-        Ok(want)
+        ensure!(request.lay_out(&free_by_host).is_some(), "More {what} requested than permitted");
+        Ok(request)
     }
 
     /// Returns how many of the step's tasks fit in a host's free resources.
-    fn capacity(&self, room: Room) -> u32 {
+    fn capacity(&self, free: FreeResources) -> u32 {
         let bounds =
-            [room.slots.checked_div(self.slots_each), room.gpus.checked_div(self.gpus_each)];
-        if room.gpus < self.gpus_per_node {
+            [free.slots.checked_div(self.slots_each), free.gpus.checked_div(self.gpus_each)];
+        if free.gpus < self.gpus_per_node {
             0
         } else {
             bounds.into_iter().flatten().fold(self.most_per_node, u32::min)
@@ -123,28 +123,28 @@ impl Want {
 
     /// Spreads the tasks as evenly as possible over the first hosts that can hold them, or else
     /// over the hosts with the most free resources.
-    pub(super) fn lay_out(&self, rooms: &[Room]) -> Option<Layout> {
+    pub(super) fn lay_out(&self, free_by_host: &[FreeResources]) -> Option<Layout> {
         let usable: Vec<_> = self
             .hosts
             .iter()
-            .map(|host| (*host, self.capacity(rooms[*host])))
+            .map(|host| (*host, self.capacity(free_by_host[*host])))
             .filter(|(_, tasks)| *tasks > 0)
             .collect();
-        let mut roomiest = usable.clone();
-        roomiest.sort_by_key(|(_, tasks)| std::cmp::Reverse(*tasks));
+        let mut by_most_free = usable.clone();
+        by_most_free.sort_by_key(|(_, tasks)| std::cmp::Reverse(*tasks));
         let holds_all = |hosts: &&[(usize, u32)]| {
             hosts.iter().map(|(_, tasks)| u64::from(*tasks)).sum::<u64>() >= self.tasks.into()
         };
         let choices = (self.nodes.0..=self.nodes.1)
-            .flat_map(|count| [usable.get(..count), roomiest.get(..count)]);
+            .flat_map(|count| [usable.get(..count), by_most_free.get(..count)]);
         let chosen = choices.flatten().find(holds_all)?;
         // The hosts with the least capacity take their share first, and what they cannot take goes
         // to the others.
-        let mut by_room: Vec<_> = (0..chosen.len()).rev().collect();
-        by_room.sort_by_key(|nth| chosen[*nth].1);
+        let mut by_capacity: Vec<_> = (0..chosen.len()).rev().collect();
+        by_capacity.sort_by_key(|nth| chosen[*nth].1);
         let mut layout = chosen.to_vec();
         let mut left = self.tasks;
-        for (done, nth) in by_room.into_iter().enumerate() {
+        for (done, nth) in by_capacity.into_iter().enumerate() {
             layout[nth].1 = chosen[nth].1.min(left / (chosen.len() - done) as u32);
             left -= layout[nth].1;
         }
@@ -169,7 +169,7 @@ pub(super) fn number(layout: &Layout, is_cyclic: bool) -> Vec<(usize, u32)> {
 #[test]
 fn tasks_are_spread_evenly_as_far_as_room_allows() {
     let lay_out = |tasks, nodes, slots: [u32; 3]| {
-        let want = Want {
+        let request = StepRequest {
             hosts: vec![0, 1, 2],
             nodes,
             tasks,
@@ -178,7 +178,7 @@ fn tasks_are_spread_evenly_as_far_as_room_allows() {
             gpus_each: 0,
             gpus_per_node: 0,
         };
-        want.lay_out(&slots.map(|slots| Room { slots, gpus: 0 }))
+        request.lay_out(&slots.map(|slots| FreeResources { slots, gpus: 0 }))
     };
     assert_eq!(lay_out(5, (3, 3), [8, 8, 8]).unwrap(), [(0, 2), (1, 2), (2, 1)]);
     assert_eq!(lay_out(7, (3, 3), [2, 8, 5]).unwrap(), [(0, 1), (1, 4), (2, 2)]);

@@ -21,15 +21,15 @@ use tokio::sync::mpsc;
 
 use super::{
     job::Job,
-    submit::{Allocation, Asked, SRUN},
+    submit::{Allocation, SRUN, Submission},
 };
 use crate::{
     client::Client,
     output,
-    submit::{self, Words, environment},
+    submit::{self, RawArgs, environment},
     task::catch,
 };
-use layout::{Room, Want};
+use layout::{FreeResources, StepRequest};
 use step::Step;
 
 /// The shortest and the longest pause between attempts to claim slots that other steps hold.
@@ -43,7 +43,7 @@ pub(crate) struct StepOptions {
     pub(super) is_unbuffered: bool,
     pub(super) has_terminal: bool,
     pub(super) ends_on_failure: bool,
-    pub(super) stragglers_s: Option<u32>,
+    pub(super) wait_s: Option<u32>,
     pub(super) is_cyclic: bool,
     pub(super) first_host: Option<usize>,
     pub(super) overlaps: bool,
@@ -69,10 +69,10 @@ fn enclosing_job(options: &StepOptions) -> Option<(String, bool)> {
 
 /// Builds the tasks' payload. A program that is not on the PATH is looked for in the working
 /// directory, as Slurm does.
-fn payload(asked: &Asked, words: &[OsString]) -> Result<v1::Payload> {
+fn payload(submission: &Submission, words: &[OsString]) -> Result<v1::Payload> {
     let mut payload = submit::payload_here(Command::Argv(v1::Argv::default()))?;
     let cwd = PathBuf::from(OsString::from_vec(payload.cwd))
-        .join(asked.draft.cwd.as_deref().unwrap_or(Path::new("")));
+        .join(submission.draft.cwd.as_deref().unwrap_or(Path::new("")));
     let is_on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .any(|dir| dir.join(&words[0]).is_file());
     let program = if !is_on_path && cwd.join(&words[0]).is_file() {
@@ -86,7 +86,11 @@ fn payload(asked: &Asked, words: &[OsString]) -> Result<v1::Payload> {
     payload.environment.retain(|variable| !variable.starts_with(b"CB_STEPS="));
     Ok(v1::Payload {
         command: Some(Command::Argv(v1::Argv { words })),
-        environment: environment::changed(payload.environment, &asked.draft.environment, false)?,
+        environment: environment::changed(
+            payload.environment,
+            &submission.draft.environment,
+            false,
+        )?,
         cwd: cwd.components().collect::<PathBuf>().into_os_string().into_vec(),
         ..payload
     })
@@ -95,27 +99,28 @@ fn payload(asked: &Asked, words: &[OsString]) -> Result<v1::Payload> {
 /// Waits until the job's other steps leave enough free, and claims it. Returns `None` if a signal
 /// comes first.
 async fn claim(
-    want: &Want,
+    request: &StepRequest,
     job: &Job,
-    asked: &Asked,
+    submission: &Submission,
     file: Option<&Path>,
     signals: &mut mpsc::UnboundedReceiver<i32>,
 ) -> Result<Option<claims::Claim>> {
-    let rooms: Vec<_> = job.info.allocation.iter().map(Room::from).collect();
+    let free_by_host: Vec<_> = job.info.allocation.iter().map(FreeResources::from).collect();
     let began = Instant::now();
     let mut pause = PAUSES.0;
     let number = job.number();
     loop {
-        if let Some(claim) = claims::claim(file, want, &rooms, asked.step.overlaps)
+        if let Some(claim) = claims::claim(file, request, &free_by_host, submission.step.overlaps)
             .context("cannot lock the job's file of steps")?
         {
             return Ok(Some(claim));
         }
-        if asked.patience_s.is_some_and(|seconds| began.elapsed().as_secs() >= seconds.into()) {
+        if submission.immediate_s.is_some_and(|seconds| began.elapsed().as_secs() >= seconds.into())
+        {
             bail!("Unable to create step for job {number}: Requested nodes are busy");
         }
-        if pause == PAUSES.0 && !asked.is_quiet {
-            output::complain(format!(
+        if pause == PAUSES.0 && !submission.is_quiet {
+            output::print_error(format!(
                 "srun: Job {number} step creation temporarily disabled, retrying (Requested nodes are busy)"
             ));
         }
@@ -134,7 +139,7 @@ async fn run_in(
     client: &Client,
     selector: &str,
     is_own: bool,
-    mut asked: Asked,
+    mut submission: Submission,
     words: &[OsString],
     signals: &mut mpsc::UnboundedReceiver<i32>,
 ) -> Result<u8> {
@@ -152,25 +157,29 @@ async fn run_in(
     );
     let inherited = |name| if is_own { variable(name) } else { None };
     let count = |name| inherited(name)?.parse::<u32>().ok().filter(|count| *count > 0);
-    asked.shape.cpus_per_task = asked.shape.cpus_per_task.or(count("SRUN_CPUS_PER_TASK"));
-    asked.step.is_cyclic |=
+    submission.shape.cpus_per_task = submission.shape.cpus_per_task.or(count("SRUN_CPUS_PER_TASK"));
+    submission.step.is_cyclic |=
         inherited("SLURM_DISTRIBUTION").is_some_and(|how| how.starts_with("cyclic"));
-    asked.appends =
-        asked.appends.or(inherited("SLURM_OPEN_MODE").map(|mode| mode.starts_with(['a', 'A'])));
-    asked.step.overlaps |= count("SLURM_OVERLAP").is_some();
-    if asked.shape.tasks_per_gpu.or(asked.shape.cpus_per_gpu).is_some() {
-        asked.draft.warn("--ntasks-per-gpu and --cpus-per-gpu have no effect inside a job; use -n, -c and --gpus-per-task".into());
+    submission.appends = submission
+        .appends
+        .or(inherited("SLURM_OPEN_MODE").map(|mode| mode.starts_with(['a', 'A'])));
+    submission.step.overlaps |= count("SLURM_OVERLAP").is_some();
+    if submission.shape.tasks_per_gpu.or(submission.shape.cpus_per_gpu).is_some() {
+        submission.draft.warn("--ntasks-per-gpu and --cpus-per-gpu have no effect inside a job; use -n, -c and --gpus-per-task".into());
     }
-    asked.draft.print_warnings(SRUN.name);
-    let want = Want::new(&job, &asked.shape, &asked.step, count("SLURM_GPUS_PER_TASK"));
-    let want = want.with_context(|| format!("Unable to create step for job {}", job.number()))?;
+    submission.draft.print_warnings(SRUN.name);
+    let request =
+        StepRequest::new(&job, &submission.shape, &submission.step, count("SLURM_GPUS_PER_TASK"));
+    let request =
+        request.with_context(|| format!("Unable to create step for job {}", job.number()))?;
     let file = inherited("CB_STEPS").map(PathBuf::from);
-    let payload = payload(&asked, words)?;
-    let claim = claim(&want, &job, &asked, file.as_deref(), signals)
+    let payload = payload(&submission, words)?;
+    let claim = claim(&request, &job, &submission, file.as_deref(), signals)
         .await?
         .context("Cancelled pending job step")?;
-    let limit = asked.draft.options.run_limit_ms.filter(|ms| *ms > 0).map(Duration::from_millis);
-    Step { client, job: &job, asked: &asked, claim, gpus_each: want.gpus_each, limit }
+    let limit =
+        submission.draft.options.run_limit_ms.filter(|ms| *ms > 0).map(Duration::from_millis);
+    Step { client, job: &job, submission: &submission, claim, gpus_each: request.gpus_each, limit }
         .run(payload, signals)
         .await
 }
@@ -178,31 +187,40 @@ async fn run_in(
 /// Submits a job for the step, runs the step in it, and ends the job.
 async fn run_alone(
     client: &Client,
-    mut asked: Asked,
+    mut submission: Submission,
     words: &[OsString],
     signals: &mut mpsc::UnboundedReceiver<i32>,
 ) -> Result<u8> {
-    ensure!(!asked.step.overcommits, "--overcommit works only inside a job");
+    ensure!(!submission.step.overcommits, "--overcommit works only inside a job");
     let program = Path::new(&words[0]).file_name().unwrap_or(&words[0]).to_string_lossy();
-    asked.draft.options.name.get_or_insert(program.into());
-    let mut payload = payload(&asked, words)?;
-    for (name, value) in asked.variables()? {
+    submission.draft.options.name.get_or_insert(program.into());
+    let mut payload = payload(&submission, words)?;
+    for (name, value) in submission.variables()? {
         set_variable(&mut payload.environment, name, value);
     }
     let allocation = {
         let mut interrupts = catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
-        Allocation::obtain(client, SRUN.name, &mut asked, words, &mut interrupts).await?
+        Allocation::obtain(client, SRUN.name, &mut submission, words, &mut interrupts).await?
     };
     // Signals that came while the job was pending are not for its tasks.
     while signals.try_recv().is_ok() {}
     let job = Job::from(allocation.job.clone());
     let run = async {
-        let want = Want::new(&job, &asked.shape.within_own_job(), &asked.step, None)?;
-        let claim =
-            claim(&want, &job, &asked, None, signals).await?.context("its job has no room")?;
-        Step { client, job: &job, asked: &asked, claim, gpus_each: want.gpus_each, limit: None }
-            .run(payload, signals)
-            .await
+        let request =
+            StepRequest::new(&job, &submission.shape.within_own_job(), &submission.step, None)?;
+        let claim = claim(&request, &job, &submission, None, signals)
+            .await?
+            .context("its job has no room")?;
+        Step {
+            client,
+            job: &job,
+            submission: &submission,
+            claim,
+            gpus_each: request.gpus_each,
+            limit: None,
+        }
+        .run(payload, signals)
+        .await
     };
     let result = run.await;
     let of_job = allocation.release(*result.as_ref().unwrap_or(&1)).await?;
@@ -210,20 +228,22 @@ async fn run_alone(
 }
 
 /// Runs `srun`, and returns its exit status.
-pub(crate) async fn srun(client: Client, Words { words }: Words) -> Result<u8> {
-    let mut asked = Asked::default();
-    let operands = match SRUN.read_all(&mut asked, &words) {
+pub(crate) async fn srun(client: Client, RawArgs { words }: RawArgs) -> Result<u8> {
+    let mut submission = Submission::default();
+    let operands = match SRUN.read_all(&mut submission, &words) {
         Ok(operands) => operands,
-        Err(error) => return SRUN.misused(&error),
+        Err(error) => return SRUN.report_usage_error(&error),
     };
-    if let Some(result) = SRUN.inform(&asked.draft) {
+    if let Some(result) = SRUN.print_help_or_version(&submission.draft) {
         return result;
     }
     ensure!(!operands.is_empty(), "No command given to execute.");
     capstan_api::open_files::raise_limit();
     let mut signals = catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH])?;
-    match enclosing_job(&asked.step) {
-        Some((job, is_own)) => run_in(&client, &job, is_own, asked, operands, &mut signals).await,
-        None => run_alone(&client, asked, operands, &mut signals).await,
+    match enclosing_job(&submission.step) {
+        Some((job, is_own)) => {
+            run_in(&client, &job, is_own, submission, operands, &mut signals).await
+        }
+        None => run_alone(&client, submission, operands, &mut signals).await,
     }
 }

@@ -23,9 +23,9 @@ use crate::{
     output,
     slurm::{
         job::Job,
-        submit::{Asked, file_pattern},
+        submit::{Submission, file_pattern},
     },
-    task::Conversation,
+    task::TaskSession,
     terminal,
 };
 
@@ -37,7 +37,7 @@ const CUT_SHORT: u8 = 128 + SIGTERM as u8;
 pub(super) struct Step<'a> {
     pub(super) client: &'a Client,
     pub(super) job: &'a Job,
-    pub(super) asked: &'a Asked,
+    pub(super) submission: &'a Submission,
     pub(super) claim: Claim,
     pub(super) gpus_each: u32,
     /// The step's time limit, or `None` where the job's own limit applies.
@@ -74,7 +74,7 @@ impl Step<'_> {
             ("STEP_NODELIST", names::fold_ranges(&hosts)),
             ("TASKS_PER_NODE STEP_TASKS_PER_NODE", names::fold_counts(&counts)),
         ];
-        if let Some(cpus) = self.asked.shape.cpus_per_task {
+        if let Some(cpus) = self.submission.shape.cpus_per_task {
             own.push(("CPUS_PER_TASK", cpus.to_string()));
         }
         for (names, value) in own {
@@ -91,7 +91,7 @@ impl Step<'_> {
         all: &[Task],
         mut payload: v1::Payload,
     ) -> v1::Start {
-        let seat = &self.job.info.allocation[self.claim.layout[node].0];
+        let host_allocation = &self.job.info.allocation[self.claim.layout[node].0];
         let neighbours: Vec<_> = all
             .iter()
             .filter(|task| task.node == node)
@@ -102,31 +102,31 @@ impl Step<'_> {
             ("SLURM_NODEID", node.to_string()),
             ("SLURM_LOCALID", local.to_string()),
             ("SLURM_GTIDS", neighbours.join(",")),
-            ("SLURM_CPUS_ON_NODE", seat.usable_slots.to_string()),
-            ("SLURM_TOPOLOGY_ADDR", seat.host.clone()),
+            ("SLURM_CPUS_ON_NODE", host_allocation.usable_slots.to_string()),
+            ("SLURM_TOPOLOGY_ADDR", host_allocation.host.clone()),
             ("SLURM_TOPOLOGY_ADDR_PATTERN", "node".into()),
             ("SLURM_UMASK", format!("{:04o}", payload.umask)),
-            ("SLURMD_NODENAME", seat.host.clone()),
+            ("SLURMD_NODENAME", host_allocation.host.clone()),
         ];
         for (name, value) in own {
             set_variable(&mut payload.environment, name, value);
         }
-        if !seat.gpus.is_empty() {
+        if !host_allocation.gpus.is_empty() {
             set_variable(
                 &mut payload.environment,
                 "SLURM_GPUS_ON_NODE",
-                seat.gpus.len().to_string(),
+                host_allocation.gpus.len().to_string(),
             );
         }
         let gpus = match self.gpus_each as usize {
             // An empty list would show the task all GPUs, so it gets an index that no GPU has.
-            0 if self.asked.shape.wants_no_gpus => vec![u32::MAX],
+            0 if self.submission.shape.wants_no_gpus => vec![u32::MAX],
             0 => self.claim.gpus[node].clone(),
             each => self.claim.gpus[node][each * local as usize..][..each].into(),
         };
         v1::Start {
             payload: Some(payload),
-            window: (self.asked.step.has_terminal && number == 0).then(terminal::size),
+            window: (self.submission.step.has_terminal && number == 0).then(terminal::size),
             gpus,
         }
     }
@@ -148,11 +148,11 @@ impl Step<'_> {
             info.index.is_some(),
             own,
         )));
-        self.asked.draft.cwd.clone().unwrap_or_default().join(path)
+        self.submission.draft.cwd.clone().unwrap_or_default().join(path)
     }
 
     fn streams(&self, tasks: &[Task]) -> Result<Vec<[Stream; 2]>> {
-        let Asked { output, error, appends, step, .. } = self.asked;
+        let Submission { output, error, appends, step, .. } = self.submission;
         let mut files = Files::default();
         let width = (tasks.len() - 1).to_string().len();
         let of_task = |task: &Task| {
@@ -179,8 +179,8 @@ impl Step<'_> {
 
     /// Starts reading the input of the tasks that have any.
     fn feed(&self, tasks: &[Task], mut feeds: Vec<mpsc::Sender<Vec<u8>>>) -> Result<()> {
-        let usual = if self.asked.step.has_terminal { "0" } else { "all" }.into();
-        let source = self.asked.input.as_ref().unwrap_or(&usual);
+        let usual = if self.submission.step.has_terminal { "0" } else { "all" }.into();
+        let source = self.submission.input.as_ref().unwrap_or(&usual);
         match source.to_str().map(|word| (word, word.parse::<usize>())) {
             Some(("none", _)) => {}
             Some(("all", _)) => broadcast(terminal::Input, feeds),
@@ -223,31 +223,31 @@ impl Step<'_> {
         mut payload: v1::Payload,
         signals: &mut mpsc::UnboundedReceiver<i32>,
     ) -> Result<u8> {
-        let options = &self.asked.step;
+        let options = &self.submission.step;
         let numbered =
             layout::number(&self.claim.layout, options.is_cyclic).into_iter().enumerate();
         let tasks: Vec<_> =
             numbered.map(|(number, (node, local))| Task { number, node, local }).collect();
         self.describe(&mut payload.environment, tasks.len());
         let printer = Printer::new(self.streams(&tasks)?);
-        let (wirings, feeds, steers): (Vec<_>, Vec<_>, Vec<_>) =
-            tasks.iter().map(|task| printer.wiring(task.number)).collect();
+        let (task_ios, feeds, signal_senders): (Vec<_>, Vec<_>, Vec<_>) =
+            tasks.iter().map(|task| printer.task_io(task.number)).collect();
         self.feed(&tasks, feeds)?;
         let mut running = JoinSet::new();
-        for (&task, wiring) in tasks.iter().zip(wirings) {
+        for (&task, task_io) in tasks.iter().zip(task_ios) {
             let start = self.start(task, &tasks, payload.clone());
-            let conversation = Conversation::of_task(
+            let session = TaskSession::of_task(
                 self.client,
                 self.job.info.reference(),
                 self.host(task.node),
                 start,
-                wiring,
+                task_io,
             );
-            running.spawn(async move { (task, conversation.hold().await) });
+            running.spawn(async move { (task, session.run().await) });
         }
         let send = |signal| {
-            for steer in &steers {
-                _ = steer.send(signal);
+            for signal_sender in &signal_senders {
+                _ = signal_sender.send(signal);
             }
         };
         let mut worst = 0;
@@ -267,14 +267,14 @@ impl Step<'_> {
                     match printer.finish(task.number).await.and(result).map(|code| code.unwrap_or(CUT_SHORT)) {
                         Ok(0) => {}
                         Ok(code) => {
-                            output::complain(format!("srun: error: {}: task {}: {}", self.host(task.node), task.number, fate(code)));
+                            output::print_error(format!("srun: error: {}: task {}: {}", self.host(task.node), task.number, describe_exit(code)));
                             worst = worst.max(code);
                         }
                         Err(error) => _ = failure.get_or_insert(error),
                     }
                     if failure.is_some() || (worst > 0 && options.ends_on_failure) {
                         ending = end_within(ending, Duration::ZERO);
-                    } else if let Some(seconds @ 1..) = options.stragglers_s {
+                    } else if let Some(seconds @ 1..) = options.wait_s {
                         ending = end_within(ending, Duration::from_secs(seconds.into()));
                     }
                 }
@@ -287,7 +287,7 @@ impl Step<'_> {
                 Some(signal) = signals.recv() => match signal {
                     SIGINT if std::mem::replace(&mut was_interrupted, true) => send(SIGKILL),
                     SIGTERM if self.is_job_ending().await => {}
-                    SIGWINCH => _ = steers[0].send(signal),
+                    SIGWINCH => _ = signal_senders[0].send(signal),
                     _ => send(signal),
                 },
             }
@@ -297,7 +297,7 @@ impl Step<'_> {
 }
 
 /// Describes a task's exit code in Slurm's words.
-fn fate(code: u8) -> String {
+fn describe_exit(code: u8) -> String {
     match i32::from(code) - 128 {
         SIGINT => "Interrupt".into(),
         SIGKILL => "Killed".into(),

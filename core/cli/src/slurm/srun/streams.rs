@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::sync::mpsc as channel;
 
-use crate::task::Wiring;
+use crate::task::TaskIo;
 
 /// A line that grows past this size is written before it ends.
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -103,12 +103,12 @@ impl Printer {
     }
 
     /// Returns a task's channels, and the senders of its input and its signals.
-    pub(super) fn wiring(
+    pub(super) fn task_io(
         &self,
         task: usize,
-    ) -> (Wiring, channel::Sender<Vec<u8>>, channel::UnboundedSender<i32>) {
+    ) -> (TaskIo, channel::Sender<Vec<u8>>, channel::UnboundedSender<i32>) {
         let (feed, input) = channel::channel(1);
-        let (steer, signals) = channel::unbounded_channel();
+        let (signal_sender, signals) = channel::unbounded_channel();
         let (done, written) = channel::unbounded_channel();
         let printer = self.0.clone();
         let output = Box::new(move |(is_error, bytes): (bool, Vec<u8>)| {
@@ -120,9 +120,9 @@ impl Printer {
                 .is_ok()
         });
         (
-            Wiring { input, output, written, signals: Some(signals), on_start: Vec::new() },
+            TaskIo { input, output, written, signals: Some(signals), on_start: Vec::new() },
             feed,
-            steer,
+            signal_sender,
         )
     }
 

@@ -22,17 +22,17 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Asked, SALLOC};
+use super::{SALLOC, Submission};
 use crate::{
     client::Client,
     output,
-    submit::{self, Interactive, Words},
-    task::{Conversation, Wiring, catch},
+    submit::{self, Interactive, RawArgs},
+    task::{TaskIo, TaskSession, catch},
 };
 
 const HOLDER: &str = "trap '' USR1 USR2; read code; exit $code";
 /// A job that starts sooner than this is not reported as queued.
-const MOMENT: Duration = Duration::from_secs(1);
+const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Allocation {
     /// The running job, with its details.
@@ -48,38 +48,39 @@ impl Allocation {
     pub(crate) async fn obtain(
         client: &Client,
         by: &str,
-        asked: &mut Asked,
+        submission: &mut Submission,
         words: &[OsString],
         signals: &mut mpsc::UnboundedReceiver<i32>,
     ) -> Result<Self> {
         let command = submit::command_of(
             ["/bin/sh", "-c", HOLDER].map(OsString::from).iter().chain(words).cloned().collect(),
         );
-        asked.draft.interactive = Some(Interactive::Pipes);
-        asked.draft.options.labels.insert(
+        submission.draft.interactive = Some(Interactive::Pipes);
+        submission.draft.options.labels.insert(
             "command".into(),
             format!("{:.1000}", words.join(" ".as_ref()).to_string_lossy()),
         );
-        let id = asked
+        let id = submission
             .submit(client, by, command)
             .await?
             .map_err(|why| anyhow!("Unable to allocate resources: {why}"))?;
         let (input, inbox) = mpsc::channel(1);
         let (has_started, mut started) = oneshot::channel();
-        let wiring = Wiring {
+        let task_io = TaskIo {
             input: inbox,
             signals: Some(mpsc::unbounded_channel().1),
-            ..Wiring::here(false)
+            ..TaskIo::here(false)
         };
-        let wiring = wiring.when_started(|_| _ = has_started.send(()));
-        let holder = tokio::spawn(Conversation::of_job(client, id, None, wiring).hold());
+        let task_io = task_io.when_started(|_| _ = has_started.send(()));
+        let holder = tokio::spawn(TaskSession::of_job(client, id, None, task_io).run());
         let report = |text: &str| {
-            if !asked.is_quiet {
-                output::complain(format!("{by}: job {id} {text}"));
+            if !submission.is_quiet {
+                output::print_error(format!("{by}: job {id} {text}"));
             }
         };
-        let patience =
-            asked.patience_s.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
+        let patience = submission
+            .immediate_s
+            .map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
         let mut has_waited = false;
         let mut deadline = std::pin::pin!(sleep(patience));
         let why = loop {
@@ -94,7 +95,7 @@ impl Allocation {
                     }
                     Err(_) => break holder.await?.map(|_| "its job has ended")?,
                 },
-                () = sleep(MOMENT), if !has_waited => {
+                () = sleep(QUIET_WAIT), if !has_waited => {
                     has_waited = true;
                     report("queued and waiting for resources");
                 }
@@ -116,27 +117,27 @@ impl Allocation {
 }
 
 /// Runs `salloc`, and returns its exit status.
-pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8> {
-    let mut asked = Asked::default();
-    let mut operands = match SALLOC.read_all(&mut asked, &words) {
+pub(crate) async fn salloc(client: Client, RawArgs { words }: RawArgs) -> Result<u8> {
+    let mut submission = Submission::default();
+    let mut operands = match SALLOC.read_all(&mut submission, &words) {
         Ok(operands) => operands.to_vec(),
-        Err(error) => return SALLOC.misused(&error),
+        Err(error) => return SALLOC.report_usage_error(&error),
     };
-    if let Some(result) = SALLOC.inform(&asked.draft) {
+    if let Some(result) = SALLOC.print_help_or_version(&submission.draft) {
         return result;
     }
     if operands.is_empty() {
         operands.push(submit::user_shell());
     }
-    asked.draft.options.name.get_or_insert("interactive".into());
+    submission.draft.options.name.get_or_insert("interactive".into());
     let steps = tempfile::NamedTempFile::new()?;
     let mut signals = catch(&[SIGINT, SIGQUIT, SIGTERM, SIGHUP])?;
     let mut allocation =
-        Allocation::obtain(&client, SALLOC.name, &mut asked, &operands, &mut signals).await?;
+        Allocation::obtain(&client, SALLOC.name, &mut submission, &operands, &mut signals).await?;
     let id = allocation.job.id;
     let report = |text: String| {
-        if !asked.is_quiet {
-            output::complain(format!("salloc: {text}"));
+        if !submission.is_quiet {
+            output::print_error(format!("salloc: {text}"));
         }
     };
     report(format!("Granted job allocation {id}"));
@@ -146,8 +147,9 @@ pub(crate) async fn salloc(client: Client, Words { words }: Words) -> Result<u8>
         .envs(&allocation.job.slurm_variables)
         .env("CB_BATCH_JID", id.to_string())
         .env("CB_STEPS", steps.path());
-    command.envs(asked.variables()?.iter().map(|(name, value)| (name, OsStr::from_bytes(value))));
-    if let Some(dir) = &asked.draft.cwd {
+    command
+        .envs(submission.variables()?.iter().map(|(name, value)| (name, OsStr::from_bytes(value))));
+    if let Some(dir) = &submission.draft.cwd {
         command.current_dir(dir);
     }
     let run = async {

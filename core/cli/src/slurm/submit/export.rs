@@ -10,13 +10,13 @@ use anyhow::Result;
 use capstan_model::{set_variable, variable_name, variable_value};
 use nix::unistd::{User, getuid};
 
-use super::Asked;
+use super::Submission;
 use crate::submit::environment;
 
 /// Translates `--export` into lists of `-env`. A list that does not say ALL keeps only the
 /// variables that it names, and Slurm's own variables. NIL is NONE without the login environment.
-pub(super) fn export(asked: &mut Asked, list: OsString) {
-    asked.is_export_nil = list.eq_ignore_ascii_case("NIL");
+pub(super) fn export(submission: &mut Submission, list: OsString) {
+    submission.is_export_nil = list.eq_ignore_ascii_case("NIL");
     let mut kept = vec![b"none".to_vec()];
     for variable in environment::current() {
         let name = variable_name(&variable);
@@ -25,10 +25,10 @@ pub(super) fn export(asked: &mut Asked, list: OsString) {
             kept.push(name.to_vec());
         }
     }
-    asked.draft.environment = vec![OsString::from_vec(kept.join(&b',')), list];
+    submission.draft.environment = vec![OsString::from_vec(kept.join(&b',')), list];
 }
 
-impl Asked {
+impl Submission {
     /// Asks a batch job's host to add the owner's login environment, if `--export` or
     /// `--get-user-env` calls for that.
     pub(super) fn request_login(&self, variables: &mut Vec<Vec<u8>>) -> Result<()> {

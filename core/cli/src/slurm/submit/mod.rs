@@ -21,7 +21,7 @@ pub(super) use shape::Shape;
 pub(super) use values::file_pattern;
 
 use super::{
-    choice::{Choice, check_clusters, me},
+    choice::{JobQuery, check_clusters, me},
     node::Node,
     srun::StepOptions,
 };
@@ -64,7 +64,7 @@ const STEP_VARIABLES: [(&str, &str); 1] = [("EXPORT_ENV", "export")];
 
 /// A job or step as the options of `sbatch`, `srun` or `salloc` have described it so far.
 #[derive(Default)]
-pub(crate) struct Asked {
+pub(crate) struct Submission {
     pub(super) draft: Draft,
     pub(super) shape: Shape,
     pub(super) step: StepOptions,
@@ -74,7 +74,7 @@ pub(crate) struct Asked {
     pub(super) appends: Option<bool>,
     pub(super) is_quiet: bool,
     /// How many seconds to wait for resources, from `--immediate`.
-    pub(super) patience_s: Option<u32>,
+    pub(super) immediate_s: Option<u32>,
     /// The conditions of `--dependency`, and the operator that joins them.
     dependency: Option<(Vec<String>, &'static str)>,
     wrap: Option<OsString>,
@@ -83,22 +83,22 @@ pub(crate) struct Asked {
     is_export_nil: bool,
 }
 
-impl AsMut<Draft> for Asked {
+impl AsMut<Draft> for Submission {
     fn as_mut(&mut self) -> &mut Draft {
         &mut self.draft
     }
 }
 
-impl Syntax<Asked> {
+impl Syntax<Submission> {
     /// Reads the variables that stand for options, and then a command line. Returns the operands.
     pub(super) fn read_all<'w>(
         &self,
-        asked: &mut Asked,
+        submission: &mut Submission,
         words: &'w [OsString],
     ) -> Result<&'w [OsString]> {
         // Two kinds of memory option conflict, except that a variable's option gives way to the
         // command line's.
-        let of_script = asked.shape.memory.take();
+        let of_script = submission.shape.memory.take();
         let family = if self.name == "srun" { "SLURM".into() } else { self.name.to_uppercase() };
         let own: &[_] = match self.name {
             "sbatch" => &BATCH_VARIABLES,
@@ -108,47 +108,47 @@ impl Syntax<Asked> {
         for (end, option) in VARIABLES.iter().chain(own) {
             let name = format!("{family}_{end}");
             if let Some(value) = std::env::var_os(&name).filter(|value| !value.is_empty()) {
-                self.read(asked, &[format!("--{option}").into(), value])
+                self.read(submission, &[format!("--{option}").into(), value])
                     .map_err(|error| anyhow!("{name}: {error}"))?;
             }
         }
-        let of_variables = asked.shape.memory.take();
+        let of_variables = submission.shape.memory.take();
         if of_variables.is_none() {
-            asked.shape.memory = of_script;
+            submission.shape.memory = of_script;
         }
-        let operands = self.read(asked, words)?;
-        asked.shape.memory = asked.shape.memory.or(of_variables);
+        let operands = self.read(submission, words)?;
+        submission.shape.memory = submission.shape.memory.or(of_variables);
         Ok(operands)
     }
 
     /// Prints what is wrong with an option, and returns the separate exit status that Slurm has for
     /// such an error.
-    pub(super) fn misused(&self, error: &anyhow::Error) -> Result<u8> {
+    pub(super) fn report_usage_error(&self, error: &anyhow::Error) -> Result<u8> {
         for line in format!("{error:#}").lines() {
-            output::complain(format!("{}: error: {line}", self.name));
+            output::print_error(format!("{}: error: {line}", self.name));
         }
         Ok(crate::FAILED)
     }
 }
 
-impl Asked {
+impl Submission {
     /// Sets the job's dependency, in which `singleton` is replaced by the user's unfinished jobs of
     /// this name.
     pub(super) async fn settle_dependency(&mut self, client: &Client, name: &str) -> Result<()> {
-        let Some((mut tests, joint)) = self.dependency.take() else { return Ok(()) };
+        let Some((mut tests, operator)) = self.dependency.take() else { return Ok(()) };
         if let Some(at) = tests.iter().position(|test| test == values::SINGLETON) {
-            let choice = Choice { names: vec![name.into()], users: me(), ..Choice::default() };
-            let jobs = choice.jobs(client, v1::ListJobsRequest::default()).await?.0;
+            let query = JobQuery { names: vec![name.into()], users: me(), ..JobQuery::default() };
+            let jobs = query.jobs(client, v1::ListJobsRequest::default()).await?.0;
             let ids: std::collections::BTreeSet<_> = jobs.iter().map(|job| job.info.id).collect();
             tests[at] =
                 ids.iter().map(|id| format!("ended({id})")).collect::<Vec<_>>().join(" && ");
             // With no such job, `singleton` holds, and that satisfies the whole of an `or`.
-            if ids.is_empty() && joint.contains('|') {
+            if ids.is_empty() && operator.contains('|') {
                 tests.clear();
             }
             tests.retain(|test| !test.is_empty() && test != values::SINGLETON);
         }
-        self.draft.options.dependency = Some(tests.join(joint));
+        self.draft.options.dependency = Some(tests.join(operator));
         Ok(())
     }
 
@@ -186,7 +186,7 @@ impl Asked {
         self.shape.apply(&mut self.draft)?;
         let name = self.draft.options.name().to_owned();
         self.settle_dependency(client, &name).await?;
-        self.draft.consult(client).await?;
+        self.draft.resolve(client).await?;
         self.draft.print_warnings(by);
         let mut job = self.draft.job(command, v1::Dialect::Slurm)?;
         let variables = &mut job.payload.get_or_insert_default().environment;

@@ -1,15 +1,15 @@
 //! This module declares `sbatch`, `srun` and `salloc`, which share two tables of options.
 
 use super::{
-    Asked,
+    Submission,
     export::export,
-    shape::{Of, constraint, licences, node_list},
+    shape::{MemoryUnit, constraint, licences, node_list},
     values::{array, dependency, one_of, warning},
 };
 use crate::{
     slurm::time::{limit_ms, parse_instant},
     submit::{
-        Words,
+        RawArgs,
         table::{
             Effect::{Bytes, Flag, Recorded, Refused, Text, Warned},
             Opt, Style, Syntax, put,
@@ -24,7 +24,7 @@ const RUN: &str = "srun";
 const FILES: &str = "sbatch srun";
 
 #[rustfmt::skip]
-const HONOURED: &[Opt<Asked>] = &[
+const HONOURED: &[Opt<Submission>] = &[
     Opt("-J, --job-name", "NAME", ALL, "The name", Text(|it, text| put(&mut it.draft.options.name, text))),
     Opt("-p, --partition", "NAMES", ALL, "The queue, or several to try in order", Text(|it, text| queues(&mut it.draft, text))),
     Opt("-A, --account", "NAME", ALL, "The account to charge", Text(|it, text| put(&mut it.draft.options.account, text))),
@@ -37,9 +37,9 @@ const HONOURED: &[Opt<Asked>] = &[
     Opt("--ntasks-per-gpu", "N", ALL, "That many for each GPU", Text(|it, text| put(&mut it.shape.tasks_per_gpu, count(text, "tasks")?))),
     Opt("-c, --cpus-per-task", "N", ALL, "The slots of each task", Text(|it, text| put(&mut it.shape.cpus_per_task, count(text, "CPUs")?))),
     Opt("--cpus-per-gpu", "N", ALL, "The slots for each GPU", Text(|it, text| put(&mut it.shape.cpus_per_gpu, count(text, "CPUs")?))),
-    Opt("--mem", "SIZE", ALL, "The memory to reserve on each host, which is also the limit; 0 asks for whole hosts", Text(|it, text| it.shape.set_memory(text, Of::Node))),
-    Opt("--mem-per-cpu", "SIZE", ALL, "The same for each slot", Text(|it, text| it.shape.set_memory(text, Of::Cpu))),
-    Opt("--mem-per-gpu", "SIZE", ALL, "The same for each GPU", Text(|it, text| it.shape.set_memory(text, Of::Gpu))),
+    Opt("--mem", "SIZE", ALL, "The memory to reserve on each host, which is also the limit; 0 asks for whole hosts", Text(|it, text| it.shape.set_memory(text, MemoryUnit::Node))),
+    Opt("--mem-per-cpu", "SIZE", ALL, "The same for each slot", Text(|it, text| it.shape.set_memory(text, MemoryUnit::Cpu))),
+    Opt("--mem-per-gpu", "SIZE", ALL, "The same for each GPU", Text(|it, text| it.shape.set_memory(text, MemoryUnit::Gpu))),
     Opt("--gres", "LIST", ALL, "gpu:[TYPE:]N or NAME:N on each host. A type is a host's tag", Text(|it, text| it.shape.set_gres(text))),
     Opt("-G, --gpus", "TYPE:N", ALL, "GPUs in all; the type may be left out", Text(|it, text| it.shape.read_gpus(text).map(|gpus| it.shape.gpus = gpus))),
     Opt("--gpus-per-node", "TYPE:N", ALL, "GPUs on each host", Text(|it, text| it.shape.set_gpus_per_node(text))),
@@ -69,13 +69,13 @@ const HONOURED: &[Opt<Asked>] = &[
     Opt("-i, --input", "FILE", FILES, "Read standard input from here; for srun also all, none or a task's number", Bytes(|it, path| it.input = Some(path))),
     Opt("--open-mode", "MODE", FILES, "truncate or append. An srun does as its job does", Text(|it, text| one_of(text, &["truncate", "append"]).map(|mode| it.appends = Some(mode == 1)))),
     Opt("--export", "LIST", FILES, "ALL, NONE, NAME and NAME=VALUE. Without ALL, only these, SLURM_*, HOME, USER, LOGNAME and TERM, to which sbatch adds your login environment", Bytes(export)),
-    Opt("-I, --immediate", "[=SECONDS]", "srun salloc", "Give up if it cannot start within that time [1]", Text(|it, text| put(&mut it.patience_s, if text.is_empty() { 1 } else { count(text, "seconds")? }))),
+    Opt("-I, --immediate", "[=SECONDS]", "srun salloc", "Give up if it cannot start within that time [1]", Text(|it, text| put(&mut it.immediate_s, if text.is_empty() { 1 } else { count(text, "seconds")? }))),
     Opt("--jobid", "ID", RUN, "Run in this job of yours", Text(|it, text| put(&mut it.step.job, crate::slurm::job::selector(text)?))),
     Opt("-l, --label", "", RUN, "Start each line with its task's number", Flag(|it| it.step.labels_lines = true)),
     Opt("-u, --unbuffered", "", RUN, "Pass output on without waiting for the end of a line", Flag(|it| it.step.is_unbuffered = true)),
     Opt("--pty", "", RUN, "Give the first task a terminal", Flag(|it| it.step.has_terminal = true)),
     Opt("-K, --kill-on-bad-exit", "[=0|1]", RUN, "End all tasks if one fails", Text(|it, text| one_of(text, &["", "1", "0"]).map(|nth| it.step.ends_on_failure = nth < 2))),
-    Opt("-W, --wait", "SECONDS", RUN, "End the other tasks so long after the first has ended; 0 waits for all", Text(|it, text| put(&mut it.step.stragglers_s, if text == "0" { 0 } else { count(text, "seconds")? }))),
+    Opt("-W, --wait", "SECONDS", RUN, "End the other tasks so long after the first has ended; 0 waits for all", Text(|it, text| put(&mut it.step.wait_s, if text == "0" { 0 } else { count(text, "seconds")? }))),
     Opt("-m, --distribution", "HOW", ALL, "block or cyclic: how tasks are numbered over hosts", Text(|it, text| one_of(text.split([':', ',']).next().unwrap_or(text), &["block", "*", "cyclic"]).map(|nth| it.step.is_cyclic = nth == 2))),
     Opt("-r, --relative", "N", RUN, "Start at this one of the job's hosts, counted from 0", Text(|it, text| put(&mut it.step.first_host, text.parse::<usize>()?))),
     Opt("--overlap", "", RUN, "Share slots with the job's other sruns, and do not wait for them", Flag(|it| it.step.overlaps = true)),
@@ -88,7 +88,7 @@ const HONOURED: &[Opt<Asked>] = &[
 ];
 
 #[rustfmt::skip]
-const OTHERS: &[Opt<Asked>] = &[
+const OTHERS: &[Opt<Submission>] = &[
     Opt("--comment", "TEXT", ALL, "A comment", Recorded),
     Opt("--wckey", "KEY", ALL, "A key for accounting", Recorded),
     Opt("--mail-type", "EVENTS", ALL, "When to mail; `mailprog` mails every end", Recorded),
@@ -132,7 +132,7 @@ const OTHERS: &[Opt<Asked>] = &[
     Opt("--no-shell", "", "salloc", "submit `sleep infinity` with sbatch, and use srun --jobid", Refused),
 ];
 
-pub(crate) const SBATCH: Syntax<Asked> = Syntax {
+pub(crate) const SBATCH: Syntax<Submission> = Syntax {
     name: "sbatch",
     style: Style::Gnu,
     tables: &[HONOURED, OTHERS],
@@ -146,7 +146,7 @@ A script may give options in #SBATCH lines before its first command. Variables s
 SBATCH_PARTITION override them, and the command line overrides both.",
 };
 
-pub(crate) const SRUN: Syntax<Asked> = Syntax {
+pub(crate) const SRUN: Syntax<Submission> = Syntax {
     name: "srun",
     intro: "Run a program as the tasks of a job, as in Slurm
 
@@ -157,7 +157,7 @@ job and waits for that.",
     ..SBATCH
 };
 
-pub(crate) const SALLOC: Syntax<Asked> = Syntax {
+pub(crate) const SALLOC: Syntax<Submission> = Syntax {
     name: "salloc",
     intro: "Submit a job, and run your shell or a program here while it lasts, as in Slurm
 
@@ -167,7 +167,7 @@ An srun in it runs on the job's hosts.",
     ..SBATCH
 };
 
-impl Words {
+impl RawArgs {
     pub(crate) fn slurm_declarations() -> [clap::Command; 3] {
         [&SBATCH, &SRUN, &SALLOC].map(Syntax::declaration)
     }

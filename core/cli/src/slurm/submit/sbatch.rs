@@ -10,11 +10,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{JobInfo, payload::Command};
 
-use super::{Asked, SBATCH, file_pattern};
+use super::{SBATCH, Submission, file_pattern};
 use crate::{
     client::Client,
     output,
-    submit::{Script, Words, user_shell},
+    submit::{RawArgs, Script, user_shell},
 };
 
 /// Returns a job's exit code for `--wait`. A job that did not exit by itself gives 1.
@@ -23,7 +23,7 @@ fn exit_code(job: &JobInfo) -> u8 {
     if job.state == "DONE" { 0 } else { own.unwrap_or(1) as u8 }
 }
 
-impl Asked {
+impl Submission {
     /// Sets the job's input and output files, with Slurm's patterns translated. `name` is the job's
     /// name.
     fn name_files(&mut self, name: &str) {
@@ -45,16 +45,16 @@ impl Asked {
 }
 
 /// Runs `sbatch`, and returns its exit status.
-pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8> {
-    let mut asked = Asked::default();
-    let operands = match SBATCH.read_all(&mut asked, &words) {
+pub(crate) async fn sbatch(client: Client, RawArgs { words }: RawArgs) -> Result<u8> {
+    let mut submission = Submission::default();
+    let operands = match SBATCH.read_all(&mut submission, &words) {
         Ok(operands) => operands,
-        Err(error) => return SBATCH.misused(&error),
+        Err(error) => return SBATCH.report_usage_error(&error),
     };
-    if let Some(result) = SBATCH.inform(&asked.draft) {
+    if let Some(result) = SBATCH.print_help_or_version(&submission.draft) {
         return result;
     }
-    let (name, text) = match (asked.wrap.take(), operands.first().map(Path::new)) {
+    let (name, text) = match (submission.wrap.take(), operands.first().map(Path::new)) {
         (Some(line), None) => ("wrap".into(), [b"#!/bin/sh\n", line.as_bytes(), b"\n"].concat()),
         (Some(_), Some(_)) => bail!("--wrap takes the place of a script and its arguments"),
         (None, None) if io::stdin().is_terminal() => {
@@ -64,16 +64,22 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
             let script = path.map_or_else(Script::from_stdin, Script::read)?;
             // The options are read again on top of the directives, so that they override the
             // directives.
-            asked = Asked::default();
-            script.apply_directives(&SBATCH, &mut asked);
-            let read = SBATCH.read_all(&mut asked, &words);
-            if let Err(error) = asked.draft.check_directives(&client, SBATCH.name).await.and(read) {
-                return SBATCH.misused(&error);
+            submission = Submission::default();
+            script.apply_directives(&SBATCH, &mut submission);
+            let read = SBATCH.read_all(&mut submission, &words);
+            if let Err(error) =
+                submission.draft.check_directives(&client, SBATCH.name).await.and(read)
+            {
+                return SBATCH.report_usage_error(&error);
             }
-            ensure!(asked.wrap.is_none(), "--wrap cannot be a directive");
+            ensure!(submission.wrap.is_none(), "--wrap cannot be a directive");
             if let Some(path) = path {
                 let full = std::path::absolute(path)?;
-                asked.draft.options.labels.insert("command".into(), full.display().to_string());
+                submission
+                    .draft
+                    .options
+                    .labels
+                    .insert("command".into(), full.display().to_string());
             }
             let name = path
                 .and_then(Path::file_name)
@@ -86,30 +92,33 @@ pub(crate) async fn sbatch(client: Client, Words { words }: Words) -> Result<u8>
         text.starts_with(b"#!"),
         "This does not look like a batch script. Its first line must start with #!, as in #!/bin/sh"
     );
-    let name = asked.draft.options.name.get_or_insert(name.into()).clone();
-    asked.name_files(&name);
-    asked.draft.arguments = operands.iter().skip(1).cloned().collect();
-    if asked.reads_login_files {
+    let name = submission.draft.options.name.get_or_insert(name.into()).clone();
+    submission.name_files(&name);
+    submission.draft.arguments = operands.iter().skip(1).cloned().collect();
+    if submission.reads_login_files {
         // A supervisor of release 0.1.0 reads login files only if the job has a login shell.
-        asked.draft.login_shell = Some(user_shell());
-        if asked.draft.environment.is_empty() {
-            asked.draft.environment.push("all".into());
+        submission.draft.login_shell = Some(user_shell());
+        if submission.draft.environment.is_empty() {
+            submission.draft.environment.push("all".into());
         }
     }
-    let id = match asked.submit(&client, SBATCH.name, Command::Script(text)).await? {
+    let id = match submission.submit(&client, SBATCH.name, Command::Script(text)).await? {
         Ok(id) => id,
         Err(why) => anyhow::bail!(
             "Batch job submission failed: {}",
-            asked.draft.placed(&client, &why).await
+            submission.draft.locate_refusal(&client, &why).await
         ),
     };
-    let announcement =
-        if asked.draft.is_parsable { id.to_string() } else { format!("Submitted batch job {id}") };
-    if !asked.is_quiet || asked.draft.is_parsable {
-        output::say(announcement)
+    let announcement = if submission.draft.is_parsable {
+        id.to_string()
+    } else {
+        format!("Submitted batch job {id}")
+    };
+    if !submission.is_quiet || submission.draft.is_parsable {
+        output::print_line(announcement)
             .with_context(|| format!("job {id} was submitted, but that cannot be printed"))?;
     }
-    if !asked.draft.waits || client.wait(id).await? == 0 {
+    if !submission.draft.waits || client.wait(id).await? == 0 {
         return Ok(0);
     }
     let jobs = client.jobs_named(vec![id.to_string()], false).await?.jobs;

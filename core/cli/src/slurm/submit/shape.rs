@@ -15,7 +15,7 @@ use crate::{
 
 /// The unit that an amount of memory is given for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Of {
+pub(crate) enum MemoryUnit {
     Node,
     Cpu,
     Gpu,
@@ -30,7 +30,7 @@ pub(crate) struct Shape {
     pub(crate) tasks_per_gpu: Option<u32>,
     pub(crate) cpus_per_task: Option<u32>,
     pub(crate) cpus_per_gpu: Option<u32>,
-    pub(crate) memory: Option<(Size, Of)>,
+    pub(crate) memory: Option<(Size, MemoryUnit)>,
     pub(crate) gpus: Option<u32>,
     pub(crate) gpus_per_node: Option<u32>,
     pub(crate) gpus_per_task: Option<u32>,
@@ -100,7 +100,7 @@ impl Shape {
         Ok(())
     }
 
-    pub(super) fn set_memory(&mut self, text: &str, of: Of) -> Result<()> {
+    pub(super) fn set_memory(&mut self, text: &str, of: MemoryUnit) -> Result<()> {
         ensure!(
             self.memory.is_none_or(|(_, earlier)| earlier == of),
             "--mem, --mem-per-cpu and --mem-per-gpu are mutually exclusive"
@@ -172,7 +172,7 @@ impl Shape {
     /// Returns the memory limit on each host. 0 means no limit, or a limit that follows from the
     /// job's slots on a host.
     pub(crate) fn memory_limit(&self) -> u64 {
-        self.memory.filter(|(_, of)| *of == Of::Node).map_or(0, |(size, _)| size.0)
+        self.memory.filter(|(_, of)| *of == MemoryUnit::Node).map_or(0, |(size, _)| size.0)
     }
 
     /// Returns the number of GPUs, and whether that number is for each host or for the job.
@@ -206,9 +206,9 @@ impl Shape {
         }
         if let Some((Size(bytes), of)) = self.memory {
             let amount = match of {
-                Of::Node => (bytes, Per::Host),
-                Of::Cpu => (bytes, Per::Slot),
-                Of::Gpu => {
+                MemoryUnit::Node => (bytes, Per::Host),
+                MemoryUnit::Cpu => (bytes, Per::Slot),
+                MemoryUnit::Gpu => {
                     let (number, per) = gpus.context("--mem-per-gpu needs GPUs")?;
                     (bytes.saturating_mul(number), per)
                 }
@@ -316,7 +316,7 @@ impl Shape {
             counted: tasks != nodes.unwrap_or(1) || self.tasks.or(self.tasks_per_node).is_some(),
             slots_each: each,
         };
-        if self.memory == Some((Size(0), Of::Node)) {
+        if self.memory == Some((Size(0), MemoryUnit::Node)) {
             draft.whole_hosts = Some(("--mem=0", "the job has no memory reserved, and no limit"));
         }
         Ok(())
@@ -331,7 +331,7 @@ impl Shape {
     pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
         let of_gpu = self
             .memory
-            .filter(|(_, of)| *of == Of::Gpu)
+            .filter(|(_, of)| *of == MemoryUnit::Gpu)
             .map(|(size, _)| (size.0 / Size::MB) as u32);
         let all = [
             ("SLURM_NTASKS_PER_NODE", self.tasks_per_node),
@@ -364,11 +364,15 @@ fn a_shape_comes_to_slots_and_a_requirement() {
         ("-w n[1-3] --gres=gpu:0", "3 span[hosts=3]"),
     ] {
         let words: Vec<_> = line.split(' ').map(Into::into).collect();
-        let mut asked = super::Asked::default();
-        super::SBATCH.read(&mut asked, &words).unwrap();
-        asked.shape.apply(&mut asked.draft).unwrap();
+        let mut submission = super::Submission::default();
+        super::SBATCH.read(&mut submission, &words).unwrap();
+        submission.shape.apply(&mut submission.draft).unwrap();
         assert_eq!(
-            format!("{} {}", asked.draft.options.slots(), asked.draft.options.requirement()),
+            format!(
+                "{} {}",
+                submission.draft.options.slots(),
+                submission.draft.options.requirement()
+            ),
             expected
         );
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{self, Recipients};
 use capstan_model::{Indices, Placeholders};
 
-use super::Asked;
+use super::Submission;
 use crate::{
     control::signal_number,
     slurm::job::selector,
@@ -16,17 +16,17 @@ use crate::{
 /// The value of `%a` outside an array, as in Slurm.
 const NO_INDEX: &str = "4294967294";
 
-pub(super) fn array(asked: &mut Asked, text: &str) -> Result<()> {
+pub(super) fn array(submission: &mut Submission, text: &str) -> Result<()> {
     let (list, limit) =
         text.split_once('%').map_or((text, None), |(list, limit)| (list, Some(limit)));
     let limit = limit.map(|limit| limit.trim_end_matches(']')).filter(|limit| *limit != "0");
-    asked.draft.indices = list.trim_matches(['[', ']']).parse::<Indices>()?.to_string();
-    asked.draft.options.array_limit = limit.map(array_limit).transpose()?;
+    submission.draft.indices = list.trim_matches(['[', ']']).parse::<Indices>()?.to_string();
+    submission.draft.options.array_limit = limit.map(array_limit).transpose()?;
     Ok(())
 }
 
 /// Reads `--signal`, which is `[B:]SIGNAL[@SECONDS]`.
-pub(super) fn warning(asked: &mut Asked, text: &str) -> Result<()> {
+pub(super) fn warning(submission: &mut Submission, text: &str) -> Result<()> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
     let (signal, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
     ensure!(flags.chars().all(|flag| "BbRr".contains(flag)), "write [B:]SIGNAL[@SECONDS]");
@@ -38,7 +38,7 @@ pub(super) fn warning(asked: &mut Asked, text: &str) -> Result<()> {
     let recipients =
         if flags.contains(['B', 'b']) { Recipients::Command } else { Recipients::Tasks };
     put(
-        &mut asked.draft.warning,
+        &mut submission.draft.warning,
         v1::Warning {
             signal: signal_number(signal)?,
             before_ms: u64::from(seconds) * 1000,
@@ -49,7 +49,7 @@ pub(super) fn warning(asked: &mut Asked, text: &str) -> Result<()> {
 
 /// Translates `--dependency` into Capstan's conditions. `singleton` is kept as it is until the
 /// job's name is known.
-pub(super) fn dependency(asked: &mut Asked, text: &str) -> Result<()> {
+pub(super) fn dependency(submission: &mut Submission, text: &str) -> Result<()> {
     ensure!(
         !(text.contains(',') && text.contains('?')),
         "join its parts with , or with ?, and not with both"
@@ -76,7 +76,7 @@ pub(super) fn dependency(asked: &mut Asked, text: &str) -> Result<()> {
             tests.push(format!("{test}({}{suffix})", selector(id)?));
         }
     }
-    asked.dependency = Some((tests, if text.contains('?') { " || " } else { " && " }));
+    submission.dependency = Some((tests, if text.contains('?') { " || " } else { " && " }));
     Ok(())
 }
 

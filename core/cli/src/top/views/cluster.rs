@@ -3,23 +3,23 @@
 
 use capstan_api::v1::{HostInfo, QueueInfo};
 
-use super::{Facts, Item, Key, Sheet, Tone};
+use super::{Key, Snapshot, Table, TableRow, Tone};
 use crate::{
     listing::{hosts, load_value, queues},
     output::{Column, or_dash},
 };
 
-impl Item for QueueInfo {
+impl TableRow for QueueInfo {
     fn key(&self) -> Key {
         Key::Named(self.name.clone())
     }
 
     fn tone(&self) -> Tone {
-        if self.is_open && self.is_active { Tone::Plain } else { Tone::Odd }
+        if self.is_open && self.is_active { Tone::Plain } else { Tone::Warning }
     }
 }
 
-impl Item for HostInfo {
+impl TableRow for HostInfo {
     fn key(&self) -> Key {
         Key::Named(self.name.clone())
     }
@@ -27,7 +27,7 @@ impl Item for HostInfo {
     fn tone(&self) -> Tone {
         match &*self.status {
             "unavail" => Tone::Bad,
-            "closed_Adm" | "closed_Busy" => Tone::Odd,
+            "closed_Adm" | "closed_Busy" => Tone::Warning,
             _ => Tone::Plain,
         }
     }
@@ -40,18 +40,18 @@ fn columns<T>(usual: &[Column<T>], less: &[&str], more: Vec<Column<T>>) -> Vec<C
     kept.map(|column| Column { ..*column }).chain(more).collect()
 }
 
-pub(super) fn queues(facts: &Facts) -> Sheet {
+pub(super) fn queues(data: &Snapshot) -> Table {
     let more: Vec<Column<QueueInfo>> =
         vec![Column::left("COMMENT", |queue| queue.comment().into())];
     let columns = columns(&queues::COLUMNS, &["MAX", "JL/P", "JL/H"], more);
-    Sheet::new(&columns, Some(&facts.queues), "There is no queue that you may use.")
+    Table::new(&columns, Some(&data.queues), "There is no queue that you may use.")
 }
 
 fn load(host: &HostInfo, index: &str) -> String {
     or_dash(host.load.get(index).map(|value| load_value(index, *value)))
 }
 
-pub(super) fn hosts(facts: &Facts) -> Sheet {
+pub(super) fn hosts(data: &Snapshot) -> Table {
     let more: Vec<Column<HostInfo>> = vec![
         Column::right("r1m", |host| load(host, "r1m")),
         Column::right("ut", |host| load(host, "ut")),
@@ -59,5 +59,5 @@ pub(super) fn hosts(facts: &Facts) -> Sheet {
         Column::left("COMMENT", |host| host.comment().into()),
     ];
     let columns = columns(&hosts::COLUMNS, &["JL/U", "NJOBS"], more);
-    Sheet::new(&columns, facts.hosts.as_deref(), "There is no host.")
+    Table::new(&columns, data.hosts.as_deref(), "There is no host.")
 }

@@ -2,12 +2,12 @@
 
 use capstan_api::v1::JobInfo;
 
-use super::{ASKING, Facts, Item, Key, Sheet, Text, Tone};
+use super::{ASKING, Key, Snapshot, Table, TableRow, Text, Tone};
 use crate::{
     listing::{job_details, jobs, why},
     output::Column,
     top::{
-        source::{MAX_JOBS, WAITING},
+        source::{MAX_JOBS, PENDING},
         text::{brief, cut},
     },
 };
@@ -45,7 +45,7 @@ fn hosts(job: &JobInfo) -> String {
     jobs::hosts(&job)
 }
 
-impl Item for JobInfo {
+impl TableRow for JobInfo {
     fn key(&self) -> Key {
         Key::Job(self.reference())
     }
@@ -53,37 +53,40 @@ impl Item for JobInfo {
     fn tone(&self) -> Tone {
         match &*self.state {
             "RUN" => Tone::Good,
-            "PSUSP" | "USUSP" | "SSUSP" => Tone::Odd,
+            "PSUSP" | "USUSP" | "SSUSP" => Tone::Warning,
             "UNKWN" | "EXIT" => Tone::Bad,
             _ => Tone::Plain,
         }
     }
 }
 
-pub(super) fn sheet(facts: &Facts) -> Sheet {
-    let jobs = facts.jobs.as_ref();
-    let cut = jobs.and_then(|jobs| match (jobs.has_more_started, jobs.has_more_waiting) {
+pub(super) fn table(data: &Snapshot) -> Table {
+    let jobs = data.jobs.as_ref();
+    let cut = jobs.and_then(|jobs| match (jobs.has_more_started, jobs.has_more_pending) {
         (true, true) => Some(format!("started and {MAX_JOBS} waiting")),
         (true, false) => Some("started".into()),
         (false, true) => Some("waiting".into()),
         (false, false) => None,
     });
     let notice = |which| {
-        Text(format!("Cut to the first {MAX_JOBS} {which} jobs; -u and -q narrow it."), Tone::Odd)
+        Text(
+            format!("Cut to the first {MAX_JOBS} {which} jobs; -u and -q narrow it."),
+            Tone::Warning,
+        )
     };
     let rows = jobs.map(|jobs| &jobs.rows[..]);
     let if_empty = "There is no unfinished job that you may see.";
-    Sheet { notice: cut.map(notice), ..Sheet::new(&COLUMNS, rows, if_empty) }
+    Table { notice: cut.map(notice), ..Table::new(&COLUMNS, rows, if_empty) }
 }
 
 /// Returns what `cjobs --why` says of a pending job, or what `cjobs -l` says of any other job.
-pub(super) fn details(facts: &Facts, key: &Key) -> Vec<String> {
-    match facts.job.as_ref().filter(|(job, _)| Key::Job(*job) == *key) {
-        Some((_, Some(job))) if WAITING.contains(&&*job.state) => why::lines(job, false),
+pub(super) fn details(data: &Snapshot, key: &Key) -> Vec<String> {
+    match data.job.as_ref().filter(|(job, _)| Key::Job(*job) == *key) {
+        Some((_, Some(job))) if PENDING.contains(&&*job.state) => why::lines(job, false),
         Some((_, Some(job))) => job_details::details(job),
         Some((job, None)) => vec![format!("Job <{job}> is not found")],
         None => {
-            let row = facts.listed_jobs().iter().find(|job| job.key() == *key);
+            let row = data.listed_jobs().iter().find(|job| job.key() == *key);
             let known = row.into_iter().flat_map(|job| why::lines(job, false).into_iter().take(1));
             known.chain([format!("  {ASKING}")]).collect()
         }

@@ -11,7 +11,7 @@ use capstan_model::JobRef;
 pub(super) use summary::summary;
 
 use super::{
-    source::{Facts, Topic},
+    source::{Snapshot, Topic},
     text::{Text, Tone},
 };
 use crate::output::{self, Column};
@@ -36,7 +36,7 @@ pub(super) enum Key {
 }
 
 /// A table that has been laid out as lines.
-pub(super) struct Sheet {
+pub(super) struct Table {
     pub(super) heading: String,
     pub(super) rows: Vec<(Key, Text)>,
     pub(super) if_empty: &'static str,
@@ -45,14 +45,18 @@ pub(super) struct Sheet {
 }
 
 /// A record that can be a row of a table.
-trait Item {
+trait TableRow {
     fn key(&self) -> Key;
     fn tone(&self) -> Tone;
 }
 
-impl Sheet {
+impl Table {
     /// Lays out a table. `items` is `None` until the controller has answered.
-    fn new<T: Item>(columns: &[Column<T>], items: Option<&[T]>, if_empty: &'static str) -> Self {
+    fn new<T: TableRow>(
+        columns: &[Column<T>],
+        items: Option<&[T]>,
+        if_empty: &'static str,
+    ) -> Self {
         let mut lines = output::table(columns, items.unwrap_or_default()).into_iter();
         let row = |(item, line): (&T, String)| (item.key(), Text(line, item.tone()));
         Self {
@@ -71,7 +75,11 @@ impl Sheet {
     }
 }
 
-fn about<T: Item>(items: Option<&[T]>, key: &Key, details: fn(&T) -> Vec<String>) -> Vec<String> {
+fn about<T: TableRow>(
+    items: Option<&[T]>,
+    key: &Key,
+    details: fn(&T) -> Vec<String>,
+) -> Vec<String> {
     items.into_iter().flatten().find(|item| item.key() == *key).map(details).unwrap_or_default()
 }
 
@@ -80,7 +88,7 @@ impl View {
         [Self::Overview, Self::Jobs, Self::Queues, Self::Hosts, Self::Shares, Self::Policies];
 
     /// Returns the view whose table this view shows.
-    pub(super) fn table(self) -> Self {
+    pub(super) fn table_view(self) -> Self {
         if self == Self::Overview { Self::Jobs } else { self }
     }
 
@@ -98,38 +106,38 @@ impl View {
     /// Whether an answer on this topic can change the view's table.
     pub(super) fn is_made_from(self, topic: Topic) -> bool {
         let topic = if let Topic::Job(_) = topic { Topic::Jobs } else { topic };
-        self.table().topics().contains(&topic)
+        self.table_view().topics().contains(&topic)
     }
 
-    pub(super) fn sheet(self, facts: &Facts) -> Sheet {
+    pub(super) fn table(self, data: &Snapshot) -> Table {
         match self {
-            Self::Overview | Self::Jobs => jobs::sheet(facts),
-            Self::Queues => cluster::queues(facts),
-            Self::Hosts => cluster::hosts(facts),
-            Self::Shares => shares::sheet(facts),
-            Self::Policies => policies::sheet(facts),
+            Self::Overview | Self::Jobs => jobs::table(data),
+            Self::Queues => cluster::queues(data),
+            Self::Hosts => cluster::hosts(data),
+            Self::Shares => shares::table(data),
+            Self::Policies => policies::table(data),
         }
     }
 
-    pub(super) fn details(self, facts: &Facts, key: &Key) -> Vec<String> {
+    pub(super) fn details(self, data: &Snapshot, key: &Key) -> Vec<String> {
         use crate::listing::{hosts, queues};
         match self {
-            Self::Overview | Self::Jobs => jobs::details(facts, key),
-            Self::Queues => about(Some(&facts.queues), key, queues::details),
-            Self::Hosts => about(facts.hosts.as_deref(), key, hosts::details),
-            Self::Shares => about(Some(&shares::all(facts)), key, shares::details),
-            Self::Policies => about(facts.policies.as_deref(), key, policies::details),
+            Self::Overview | Self::Jobs => jobs::details(data, key),
+            Self::Queues => about(Some(&data.queues), key, queues::details),
+            Self::Hosts => about(data.hosts.as_deref(), key, hosts::details),
+            Self::Shares => about(Some(&shares::all(data)), key, shares::details),
+            Self::Policies => about(data.policies.as_deref(), key, policies::details),
         }
     }
 
     /// Renders the whole view, for output that is not a screen.
-    pub(super) fn snapshot(self, facts: &Facts) -> Vec<String> {
+    pub(super) fn render_once(self, data: &Snapshot) -> Vec<String> {
         let mut lines = Vec::new();
         if self == Self::Overview {
             let time = output::local_time(capstan_api::now().as_secs_f64(), "%a %b %e %T");
-            lines.push(Text(format!("Cluster   {}, {time}", facts.cluster.name), Tone::Plain));
-            lines.extend(summary(facts, usize::MAX));
+            lines.push(Text(format!("Cluster   {}, {time}", data.cluster.name), Tone::Plain));
+            lines.extend(summary(data, usize::MAX));
         }
-        lines.into_iter().chain(self.sheet(facts).into_lines()).map(|text| text.0).collect()
+        lines.into_iter().chain(self.table(data).into_lines()).map(|text| text.0).collect()
     }
 }

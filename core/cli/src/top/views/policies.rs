@@ -2,7 +2,7 @@
 
 use capstan_api::v1::{PolicyInfo, ShadowInfo};
 
-use super::{Facts, Item, Key, Sheet, Tone};
+use super::{Key, Snapshot, Table, TableRow, Tone};
 use crate::{
     listing::fields,
     output::{Column, local_time, or_dash},
@@ -33,7 +33,7 @@ fn shadow(shadow: &ShadowInfo) -> String {
     format!("{}: differs in {} of {}{faults}", own.module, shadow.disagreed, shadow.compared)
 }
 
-impl Item for PolicyInfo {
+impl TableRow for PolicyInfo {
     fn key(&self) -> Key {
         Key::Named(format!("{} {}", self.queue, self.kind))
     }
@@ -41,14 +41,14 @@ impl Item for PolicyInfo {
     fn tone(&self) -> Tone {
         match (&*self.status, self.faults) {
             ("ok", 0) => Tone::Plain,
-            ("ok", _) => Tone::Odd,
+            ("ok", _) => Tone::Warning,
             _ => Tone::Bad,
         }
     }
 }
 
-pub(super) fn sheet(facts: &Facts) -> Sheet {
-    Sheet::new(&COLUMNS, facts.policies.as_deref(), "There is no queue that you may use.")
+pub(super) fn table(data: &Snapshot) -> Table {
+    Table::new(&COLUMNS, data.policies.as_deref(), "There is no queue that you may use.")
 }
 
 fn health(policy: &PolicyInfo) -> impl Iterator<Item = String> {

@@ -2,7 +2,7 @@
 
 use capstan_api::v1::{AccountShare, QueueInfo, ShareInfo, Term};
 
-use super::{Facts, Item, Key, Sheet, Tone};
+use super::{Key, Snapshot, Table, TableRow, Tone};
 use crate::output::{Column, number, or_dash};
 
 pub(super) struct Share {
@@ -61,7 +61,7 @@ impl Share {
     }
 }
 
-impl Item for Share {
+impl TableRow for Share {
     fn key(&self) -> Key {
         Key::Named(self.title())
     }
@@ -71,17 +71,17 @@ impl Item for Share {
     }
 }
 
-pub(super) fn all(facts: &Facts) -> Vec<Share> {
-    let of_queues = facts
+pub(super) fn all(data: &Snapshot) -> Vec<Share> {
+    let of_queues = data
         .queues
         .iter()
         .flat_map(|queue| queue.shares.iter().map(move |share| Share::of_queue(queue, share)));
-    of_queues.chain(facts.accounts.iter().flatten().map(Share::of_account)).collect()
+    of_queues.chain(data.accounts.iter().flatten().map(Share::of_account)).collect()
 }
 
-pub(super) fn sheet(facts: &Facts) -> Sheet {
-    let shares = facts.accounts.as_ref().map(|_| all(facts));
-    Sheet::new(&COLUMNS, shares.as_deref(), "No queue has shares, and there is no account.")
+pub(super) fn table(data: &Snapshot) -> Table {
+    let shares = data.accounts.as_ref().map(|_| all(data));
+    Table::new(&COLUMNS, shares.as_deref(), "No queue has shares, and there is no account.")
 }
 
 pub(super) fn details(share: &Share) -> Vec<String> {

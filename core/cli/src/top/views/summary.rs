@@ -4,12 +4,12 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use capstan_api::v1::{HostInfo, PolicyInfo, QueueInfo, SlotCounts};
 
-use super::{ASKING, Facts, Item, Text, Tone, cluster};
+use super::{ASKING, Snapshot, TableRow, Text, Tone, cluster};
 
 const GAUGE_CELLS: u64 = 20;
 
 /// Counts the items that have each status, and lists the worst status first.
-fn tally<'a>(all: impl Iterator<Item = (Tone, &'a str)>) -> Text {
+fn count_statuses<'a>(all: impl Iterator<Item = (Tone, &'a str)>) -> Text {
     let mut counts = BTreeMap::<_, usize>::new();
     for (tone, status) in all {
         *counts.entry((Reverse(tone), status)).or_default() += 1;
@@ -22,7 +22,7 @@ fn tally<'a>(all: impl Iterator<Item = (Tone, &'a str)>) -> Text {
 }
 
 fn hosts(hosts: &[HostInfo]) -> Text {
-    tally(hosts.iter().map(|host| (host.tone(), &*host.status)))
+    count_statuses(hosts.iter().map(|host| (host.tone(), &*host.status)))
 }
 
 fn slots(hosts: &[HostInfo]) -> Text {
@@ -44,7 +44,7 @@ fn slots(hosts: &[HostInfo]) -> Text {
     Text(format!("[{gauge}] {running} of {all} in use{others}"), Tone::Plain)
 }
 
-fn waiting(queues: &[QueueInfo]) -> Text {
+fn pending(queues: &[QueueInfo]) -> Text {
     let jobs: u64 = queues.iter().map(|queue| queue.pending_jobs).sum();
     let slots: u64 = queues.iter().filter_map(|queue| Some(queue.slots?.pending)).sum();
     let plural = |count| if count == 1 { "" } else { "s" };
@@ -52,8 +52,8 @@ fn waiting(queues: &[QueueInfo]) -> Text {
 }
 
 fn policies(policies: &[PolicyInfo]) -> Text {
-    let Text(counts, tone) = tally(policies.iter().map(|policy| match policy.tone() {
-        Tone::Odd => (Tone::Odd, "ok after faults"),
+    let Text(counts, tone) = count_statuses(policies.iter().map(|policy| match policy.tone() {
+        Tone::Warning => (Tone::Warning, "ok after faults"),
         tone => (tone, &*policy.status),
     }));
     let mut faulty: Vec<_> = policies.iter().filter(|it| it.tone() != Tone::Plain).collect();
@@ -64,21 +64,21 @@ fn policies(policies: &[PolicyInfo]) -> Text {
 }
 
 /// Summarises hosts, slots, pending jobs, policies and then queues, in at most `room` lines.
-pub(in crate::top) fn summary(facts: &Facts, room: usize) -> Vec<Text> {
+pub(in crate::top) fn summary(data: &Snapshot, room: usize) -> Vec<Text> {
     let labelled = |(label, text): (&str, Option<Text>)| {
         let Text(text, tone) = text.unwrap_or(Text(ASKING.into(), Tone::Plain));
         Text(format!("{label:10}{text}"), tone)
     };
     let totals = [
-        ("Hosts", facts.hosts.as_deref().map(hosts)),
-        ("Slots", facts.hosts.as_deref().map(slots)),
-        ("Waiting", Some(waiting(&facts.queues))),
-        ("Policies", facts.policies.as_deref().map(policies)),
+        ("Hosts", data.hosts.as_deref().map(hosts)),
+        ("Slots", data.hosts.as_deref().map(slots)),
+        ("Waiting", Some(pending(&data.queues))),
+        ("Policies", data.policies.as_deref().map(policies)),
     ];
     let mut lines = totals.map(labelled).to_vec();
     let gap = Text(String::new(), Tone::Plain);
     lines.push(gap.clone());
-    let mut queues = cluster::queues(facts).into_lines();
+    let mut queues = cluster::queues(data).into_lines();
     let left = room.saturating_sub(lines.len() + 1);
     if queues.len() > left && left >= 3 {
         let more = queues.split_off(left - 1).len();
