@@ -5,7 +5,7 @@ use crate::{
     submit::{
         Draft,
         options::{BMOD, BSUB},
-        table::Syntax,
+        table::{Opt, Status, Syntax},
     },
     tools::Tool,
 };
@@ -24,9 +24,17 @@ An option that is not here is refused by name. One that is *recorded* becomes a 
 type Row = (String, [String; 3]);
 
 fn of_table<D: AsMut<Draft>>(syntax: &Syntax<D>) -> Vec<Row> {
-    let cells =
-        syntax.options().map(|it| [format!("{} {}", it.0, it.1), it.status().into(), it.3.into()]);
-    cells.map(|cells| (syntax.name.into(), cells)).collect()
+    let row = |option: &Opt<D>| {
+        let status = match option.status() {
+            Status::Honoured => "honoured",
+            Status::Recorded => "recorded",
+            Status::Warned => "recorded, with a warning",
+            Status::Refused => "refused",
+        };
+        let usage = format!("{} {}", option.names, option.value);
+        (syntax.name().into(), [usage, status.into(), option.help.into()])
+    };
+    syntax.options().map(row).collect()
 }
 
 fn of_declared(tool: &clap::Command) -> Vec<Row> {

@@ -6,7 +6,7 @@ use clap::{Arg, ArgAction, Command, ValueHint};
 use crate::submit::{
     Draft, RawArgs,
     options::{BMOD, BSUB, CMOD, CSUB},
-    table::{Opt, SECTIONS, Syntax},
+    table::{Opt, SECTIONS, Syntax, Value},
 };
 
 /// Clap has no long names with one dash, such as `-gpu`. Such a name is declared with this prefix,
@@ -30,7 +30,7 @@ pub(super) fn with_one_dash(generated: &[u8]) -> String {
     })
 }
 
-fn argument<D>(&Opt(names, value, _, help, _): &Opt<D>) -> Arg {
+fn argument<D>(&Opt { names, value, help, .. }: &Opt<D>) -> Arg {
     // The last of an option's long names is the usual one.
     let named = names.rsplit(", ").fold(Arg::new(names).help(help), |arg, name| {
         let long: &str = match (name.strip_prefix("--"), name.as_bytes()) {
@@ -40,31 +40,34 @@ fn argument<D>(&Opt(names, value, _, help, _): &Opt<D>) -> Arg {
         };
         if arg.get_long().is_some() { arg.visible_alias(long) } else { arg.long(long) }
     });
-    if value.is_empty() {
+    let (Value::Required(value_name) | Value::Optional(value_name)) = value else {
         return named.action(ArgAction::SetTrue);
-    }
-    let named = named.action(ArgAction::Append).value_hint(match value {
-        "FILE" => ValueHint::FilePath,
-        "DIR" => ValueHint::DirPath,
+    };
+    let hint = match value {
+        Value::Required("FILE") => ValueHint::FilePath,
+        Value::Required("DIR") => ValueHint::DirPath,
         _ => ValueHint::Other,
-    });
-    match value.strip_prefix("[=").and_then(|value| value.strip_suffix(']')) {
-        Some(optional) => named.value_name(optional).num_args(0..=1).require_equals(true),
-        None => named.value_name(value),
+    };
+    let named = named.action(ArgAction::Append).value_hint(hint).value_name(value_name);
+    if matches!(value, Value::Optional(_)) {
+        named.num_args(0..=1).require_equals(true)
+    } else {
+        named
     }
 }
 
 impl<D: AsMut<Draft>> Syntax<D> {
-    /// It is for man pages and completions, and reads no command line.
+    /// Declares the command to clap, for man pages and completions. The declaration is never used
+    /// to parse a command line.
     pub(crate) fn declaration(&self) -> Command {
         let intro = self.intro();
         let (about, rest) = intro.split_once("\n\nUsage: ").unwrap_or((&intro, ""));
         let (usage, details) = rest.split_once("\n\n").unwrap_or((rest, ""));
-        let options = SECTIONS.into_iter().flat_map(|(status, heading)| {
+        let options = SECTIONS.into_iter().flat_map(|(statuses, heading)| {
             let heading = Some(heading).filter(|heading| *heading != "Options");
-            self.options_that_are(status).map(move |option| argument(option).help_heading(heading))
+            self.options_with(statuses).map(move |option| argument(option).help_heading(heading))
         });
-        Command::new(self.name)
+        Command::new(self.name())
             .about(about.to_owned())
             .long_about(format!("{about}\n\n{details}"))
             .override_usage(usage.to_owned())

@@ -108,9 +108,9 @@ impl Syntax<Draft> {
         may_read_stdin: bool,
     ) -> Result<(Draft, v1::NewJob)> {
         let (mut draft, command) = self.draft(words, may_read_stdin)?;
-        draft.check_directives(client, self.name).await?;
+        draft.check_directives(client, self.name()).await?;
         draft.resolve(client).await?;
-        draft.print_warnings(self.name);
+        draft.print_warnings(self.name());
         let job = draft
             .job(command, if self.is_lsf() { v1::Dialect::Lsf } else { v1::Dialect::Native })?;
         Ok((draft, job))
@@ -242,7 +242,7 @@ async fn pack(
             if let Some(refusal) = &submitted.refusal {
                 output::print_error(format!(
                     "{}: {place}: {refusal}. Job not submitted.",
-                    syntax.name
+                    syntax.name()
                 ));
                 code = FAILED;
             } else {
@@ -277,12 +277,12 @@ pub(crate) async fn modify(
         return result;
     }
     if jobs.is_empty() || draft.options == v1::JobOptions::default() {
-        bail!("give what to change and a job, as in `{} -W 2h 12`", syntax.name);
+        bail!("give what to change and a job, as in `{} -W 2h 12`", syntax.name());
     }
     if !draft.indices.is_empty() || draft.options.queues.len() > 1 {
         bail!("an array's indices cannot be changed, and a job moves to one queue");
     }
-    draft.print_warnings(syntax.name);
+    draft.print_warnings(syntax.name());
     let done = if syntax.is_lsf() {
         "Parameters of job <{}> are being changed"
     } else {

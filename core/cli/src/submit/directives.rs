@@ -125,7 +125,7 @@ impl Script {
         if ours.is_empty()
             && let Some((place, prefix)) = foreign
         {
-            draft.warn(format!("{place}: {} does not read {prefix} lines", syntax.name));
+            draft.warn(format!("{place}: {} does not read {prefix} lines", syntax.name()));
         }
         if let Some((place, _)) = lines.find(|(_, line)| is_own(line)) {
             draft.warn(format!("{place}: directives after the first command are not read"));

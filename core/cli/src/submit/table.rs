@@ -5,131 +5,230 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use capstan_model::names;
 
 use super::Draft;
 use crate::help;
 
-/// How the options that help lists have their statuses begin, and the heading of each.
-pub(crate) const SECTIONS: [(&str, &str); 2] =
-    [("honoured", "Options"), ("recorded", "Only recorded, as labels")];
+/// The sections of a command's help: the statuses of the options that each lists, and its heading.
+pub(crate) const SECTIONS: [(&[Status], &str); 2] = [
+    (&[Status::Honoured], "Options"),
+    (&[Status::Recorded, Status::Warned], "Only recorded, as labels"),
+];
 const HELP_COLUMN: usize = 30;
 const HELP_WIDTH: usize = 100;
+/// The typographic dashes that a word processor puts in the place of `-`.
 const DASHES: [char; 6] = ['\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2212}'];
 
-/// An option's names; its value's, which is empty for a flag and in brackets if it may be left out;
-/// the commands that take it; its help; and its effect.
-pub(crate) struct Opt<D>(
-    pub(crate) &'static str,
-    pub(crate) &'static str,
-    pub(crate) &'static str,
-    pub(crate) &'static str,
-    pub(crate) Effect<D>,
-);
+/// A command whose options are declared in tables.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TableCommand {
+    /// `csub`, which submits a job.
+    Csub,
+    /// `cmod`, which modifies a job.
+    Cmod,
+    /// LSF's `bsub`.
+    Bsub,
+    /// LSF's `bmod`.
+    Bmod,
+    /// Slurm's `sbatch`.
+    Sbatch,
+    /// Slurm's `srun`.
+    Srun,
+    /// Slurm's `salloc`.
+    Salloc,
+}
 
+impl TableCommand {
+    /// The name by which the command is run.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Csub => "csub",
+            Self::Cmod => "cmod",
+            Self::Bsub => "bsub",
+            Self::Bmod => "bmod",
+            Self::Sbatch => "sbatch",
+            Self::Srun => "srun",
+            Self::Salloc => "salloc",
+        }
+    }
+}
+
+/// One option in a table. `D` is the value that the command's options fill in.
+pub(crate) struct Opt<D> {
+    /// The option's spellings, as help shows them: `-J, --job-name`.
+    pub(crate) names: &'static str,
+    /// Whether the option takes a value.
+    pub(crate) value: Value,
+    /// The commands that take the option.
+    pub(crate) commands: &'static [TableCommand],
+    /// The help text. For an option that is warned of or refused, this is also the reason given.
+    pub(crate) help: &'static str,
+    /// What the option does.
+    pub(crate) effect: Effect<D>,
+}
+
+/// Whether an option takes a value, and the name that help gives to the value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Value {
+    /// The option takes no value.
+    None,
+    /// The value follows in the same word or in the next word.
+    Required(&'static str),
+    /// The value may be left out, and so must be in the same word: `--nice=5`.
+    Optional(&'static str),
+}
+
+impl std::fmt::Display for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::None => Ok(()),
+            Self::Required(name) => f.write_str(name),
+            Self::Optional(name) => write!(f, "[={name}]"),
+        }
+    }
+}
+
+/// What an option does when it is given.
 pub(crate) enum Effect<D> {
+    /// The function is called, and any value is ignored.
     Flag(fn(&mut D)),
-    /// A path or a command, which may be any bytes.
+    /// The function gets the value as any bytes, as a path or a command needs.
     Bytes(fn(&mut D, OsString)),
+    /// The function gets the value as text, and may refuse it.
     Text(fn(&mut D, &str) -> Result<()>),
-    /// It is harmless, and becomes a label of the job's under its last name. Its names must therefore
-    /// be spellings of one option.
+    /// The option is harmless, and only becomes a label of the job. The label has the option's last
+    /// name, so all its names must be spellings of one option.
     Recorded,
-    /// The same, though it would change the job elsewhere. Its help is given as a warning.
+    /// The option becomes a label as `Recorded` does, but it would change the job in LSF or Slurm,
+    /// so its help is printed as a warning.
     Warned,
-    /// Its help says why.
+    /// The option is refused, with its help as the reason.
+    Refused,
+}
+
+/// How far an option is supported, as help and the manual report it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    /// The option has its effect.
+    Honoured,
+    /// The option only becomes a label.
+    Recorded,
+    /// The option only becomes a label, with a warning.
+    Warned,
+    /// The option is an error.
     Refused,
 }
 
 /// What may follow an option's name in the same word.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Style {
-    /// Only a number: `-ext` is more likely an option that Capstan lacks than `-e xt`.
+    /// Only a number may follow, since `-ext` is more likely an option that Capstan lacks than
+    /// `-e xt`.
     Native,
-    /// A value or more letters, unless the whole word is an option.
+    /// A value or more option letters may follow, unless the whole word is an option.
     Lsf,
-    /// The same, and a long name may be cut short.
+    /// A value or more option letters may follow, and a long name may be abbreviated.
     Gnu,
 }
 
-/// A command whose options are in tables, and are read into a `D`.
+/// The syntax of a command whose options are in tables, and are read into a `D`.
 pub(crate) struct Syntax<D: 'static> {
-    pub(crate) name: &'static str,
+    /// The command. Only the options that list it are taken from the tables.
+    pub(crate) command: TableCommand,
+    /// How the command's words are split into options.
     pub(crate) style: Style,
+    /// The start of the help: a summary, the usage, and details. `{name}` is the command's name.
     pub(crate) intro: &'static str,
+    /// The tables of options, which several commands may share.
     pub(crate) tables: &'static [&'static [Opt<D>]],
 }
 
-/// For an option that only keeps its value.
+/// Stores a value, for the effect of an option that does nothing else.
 pub(crate) fn put<T>(place: &mut Option<T>, value: impl Into<T>) -> Result<()> {
     *place = Some(value.into());
     Ok(())
 }
 
 impl<D> Opt<D> {
-    fn names(&self) -> impl Iterator<Item = &'static str> + use<D> {
-        self.0.split(", ")
+    pub(super) fn spellings(&self) -> impl Iterator<Item = &'static str> + use<D> {
+        self.names.split(", ")
     }
 
-    pub(crate) fn status(&self) -> &'static str {
-        match self.4 {
-            Effect::Recorded => "recorded",
-            Effect::Warned => "recorded, with a warning",
-            Effect::Refused => "refused",
-            _ => "honoured",
+    /// How far the option is supported.
+    pub(crate) fn status(&self) -> Status {
+        match self.effect {
+            Effect::Flag(_) | Effect::Bytes(_) | Effect::Text(_) => Status::Honoured,
+            Effect::Recorded => Status::Recorded,
+            Effect::Warned => Status::Warned,
+            Effect::Refused => Status::Refused,
         }
     }
 }
 
 impl<D: AsMut<Draft>> Syntax<D> {
-    pub(crate) fn options(&self) -> impl Iterator<Item = &'static Opt<D>> + Clone + use<D> {
-        let name = self.name;
-        let all = self.tables.iter().flat_map(|table| table.iter());
-        all.filter(move |option| option.2.split(' ').any(|taker| taker == name))
+    /// The name by which the command is run.
+    pub(crate) fn name(&self) -> &'static str {
+        self.command.name()
     }
 
-    pub(crate) fn options_that_are(
+    /// The options that the command takes, in the order of its tables.
+    pub(crate) fn options(&self) -> impl Iterator<Item = &'static Opt<D>> + Clone + use<D> {
+        let command = self.command;
+        let all = self.tables.iter().flat_map(|table| table.iter());
+        all.filter(move |option| option.commands.contains(&command))
+    }
+
+    /// The command's options that have one of these statuses.
+    pub(crate) fn options_with(
         &self,
-        status: &'static str,
+        statuses: &'static [Status],
     ) -> impl Iterator<Item = &'static Opt<D>> + use<D> {
-        self.options().filter(move |option| option.status().starts_with(status))
+        self.options().filter(move |option| statuses.contains(&option.status()))
     }
 
     fn exactly(&self, name: &[u8]) -> Option<&'static Opt<D>> {
-        self.options().find(|option| option.names().any(|own| own.as_bytes() == name))
+        self.options().find(|option| option.spellings().any(|own| own.as_bytes() == name))
     }
 
     fn unknown(&self, name: &str) -> anyhow::Error {
-        let long = self.options().flat_map(Opt::names).filter(|own| own.len() > 3);
+        let long = self.options().flat_map(Opt::spellings).filter(|own| own.len() > 3);
         let near = names::did_you_mean(name, long);
         anyhow!("there is no option `{name}`{}; --help lists them", near.trim_end_matches('?'))
     }
 
+    /// Finds a long option, whose name may be abbreviated in the GNU style.
     fn long(&self, name: &str) -> Result<&'static Opt<D>> {
-        let longer = |option: &'static Opt<D>| {
-            Some((option.names().find(|own| own.starts_with(name))?, option))
+        if let Some(option) = self.exactly(name.as_bytes()) {
+            return Ok(option);
+        }
+        if self.style != Style::Gnu {
+            return Err(self.unknown(name));
+        }
+        let completion = |option: &'static Opt<D>| {
+            Some((option.spellings().find(|own| own.starts_with(name))?, option))
         };
-        let fitting: Vec<_> =
-            self.options().filter(|_| self.style == Style::Gnu).filter_map(longer).collect();
-        match (self.exactly(name.as_bytes()), &fitting[..]) {
-            (Some(option), _) | (None, &[(_, option)]) => Ok(option),
-            (None, []) => Err(self.unknown(name)),
-            _ => bail!(
-                "`{name}` could be {}",
-                fitting.iter().map(|it| it.0).collect::<Vec<_>>().join(" or ")
-            ),
+        let fitting: Vec<_> = self.options().filter_map(completion).collect();
+        match fitting[..] {
+            [] => Err(self.unknown(name)),
+            [(_, option)] => Ok(option),
+            _ => {
+                let spellings: Vec<_> = fitting.iter().map(|(spelling, _)| *spelling).collect();
+                bail!("`{name}` could be {}", spellings.join(" or "))
+            }
         }
     }
 
-    /// Takes the options at the start of `words`, and gives the words that follow them.
+    /// Reads the options at the start of `words` into `into`, and returns the words that follow.
     pub(crate) fn read<'w>(
         &self,
         into: &mut D,
         mut words: &'w [OsString],
     ) -> Result<&'w [OsString]> {
         while let [word, rest @ ..] = words {
-            let (bytes, text) = (word.as_bytes(), word.to_string_lossy());
+            let bytes = word.as_bytes();
+            let text = word.to_string_lossy();
             let (name, value) = match bytes.iter().position(|byte| *byte == b'=') {
                 Some(at) => (String::from_utf8_lossy(&bytes[..at]), Some(&bytes[at + 1..])),
                 None => (text.clone(), None),
@@ -160,9 +259,11 @@ impl<D: AsMut<Draft>> Syntax<D> {
         let may_join = self.style != Style::Native || word.get(2).is_some_and(u8::is_ascii_digit);
         let mut letters = &word[1..];
         while let [letter, rest @ ..] = letters {
-            let option = self.exactly(&[b'-', *letter]).filter(|_| may_join);
-            let option = option.ok_or_else(|| self.unknown(&String::from_utf8_lossy(word)))?;
-            let joined = Some(rest).filter(|rest| !rest.is_empty() && !option.1.is_empty());
+            let option = match self.exactly(&[b'-', *letter]) {
+                Some(option) if may_join => option,
+                _ => return Err(self.unknown(&String::from_utf8_lossy(word))),
+            };
+            let joined = (!rest.is_empty() && option.value != Value::None).then_some(rest);
             apply(option, &format!("-{}", *letter as char), joined, words, into)?;
             letters = if joined.is_some() { &[] } else { rest };
         }
@@ -173,36 +274,45 @@ impl<D: AsMut<Draft>> Syntax<D> {
     pub(crate) fn print_help_or_version(&self, draft: &Draft) -> Option<Result<u8>> {
         let version = match self.style {
             Style::Gnu => format!("slurm {}", crate::slurm::RELEASE),
-            _ => format!("{} {}", self.name, env!("CARGO_PKG_VERSION")),
+            _ => format!("{} {}", self.name(), env!("CARGO_PKG_VERSION")),
         };
-        let text =
-            draft.wants_help.then(|| self.help()).or(draft.wants_version.then_some(version))?;
+        let text = if draft.wants_help {
+            self.help()
+        } else if draft.wants_version {
+            version
+        } else {
+            return None;
+        };
         Some(crate::output::print_lines(text.lines()).map(|()| 0))
     }
 
+    /// The start of the help, with the name of the command filled in.
     pub(crate) fn intro(&self) -> String {
-        self.intro.replace("{name}", self.name)
+        self.intro.replace("{name}", self.name())
     }
 
     fn help(&self) -> String {
-        let line = |Opt(names, value, _, help, _): &Opt<D>| {
-            let gap = if value.starts_with('[') { "" } else { " " };
+        let line = |Opt { names, value, help, .. }: &Opt<D>| {
+            let gap = if matches!(value, Value::Optional(_)) { "" } else { " " };
             let usage = format!("  {names}{gap}{value}");
             let help = help::wrap(help, HELP_COLUMN, HELP_WIDTH);
-            match usage.len() < HELP_COLUMN {
-                true => format!("\n{usage:HELP_COLUMN$}{help}"),
-                false => format!("\n{}\n{:HELP_COLUMN$}{help}", usage.trim_end(), ""),
+            if usage.len() < HELP_COLUMN {
+                format!("\n{usage:HELP_COLUMN$}{help}")
+            } else {
+                format!("\n{}\n{:HELP_COLUMN$}{help}", usage.trim_end(), "")
             }
         };
-        let section = |(status, heading)| {
-            let lines: String = self.options_that_are(status).map(line).collect();
+        let section = |(statuses, heading)| {
+            let lines: String = self.options_with(statuses).map(line).collect();
             if lines.is_empty() { lines } else { format!("\n\n{heading}:{lines}") }
         };
         let sections = SECTIONS.map(section).concat();
-        format!("{}{sections}\n\n{}", self.intro(), help::footer(self.name))
+        format!("{}{sections}\n\n{}", self.intro(), help::footer(self.name()))
     }
 }
 
+/// Applies one option. `name` is how the user spelt it, and `joined` is a value in the same word.
+/// A required value that was not joined is taken from `words`.
 fn apply<D: AsMut<Draft>>(
     option: &Opt<D>,
     name: &str,
@@ -210,19 +320,19 @@ fn apply<D: AsMut<Draft>>(
     words: &mut &[OsString],
     into: &mut D,
 ) -> Result<()> {
-    let Opt(_, value_name, _, help, effect) = option;
-    let (joined, needs_value) =
-        (joined.map(OsStr::from_bytes), !value_name.is_empty() && !value_name.starts_with('['));
+    let Opt { help, effect, .. } = option;
     ensure!(!matches!(effect, Effect::Refused), "{name} is not supported: {help}");
-    ensure!(joined.is_none() || !value_name.is_empty(), "{name} takes no value");
-    let value = match needs_value {
-        true => joined
-            .or_else(|| Some(words.split_off_first()?))
-            .filter(|value| {
-                !value.as_bytes().trim_ascii().is_empty() || matches!(effect, Effect::Recorded)
-            })
-            .with_context(|| format!("{name} needs a value: {value_name}"))?,
-        false => joined.unwrap_or_default(),
+    ensure!(joined.is_none() || option.value != Value::None, "{name} takes no value");
+    let joined = joined.map(OsStr::from_bytes);
+    let value = match option.value {
+        Value::Required(value_name) => {
+            let may_be_blank = matches!(effect, Effect::Recorded);
+            match joined.or_else(|| Some(words.split_off_first()?)) {
+                Some(value) if may_be_blank || !value.as_bytes().trim_ascii().is_empty() => value,
+                _ => bail!("{name} needs a value: {value_name}"),
+            }
+        }
+        Value::None | Value::Optional(_) => joined.unwrap_or_default(),
     };
     match effect {
         Effect::Flag(apply) => apply(into),
@@ -231,12 +341,14 @@ fn apply<D: AsMut<Draft>>(
             apply(into, &value.to_string_lossy()).map_err(|error| anyhow!("{name}: {error}"))?
         }
         Effect::Recorded | Effect::Warned | Effect::Refused => {
-            let (draft, key) =
-                (into.as_mut(), option.names().last().unwrap_or(name).trim_start_matches('-'));
-            let value = if value_name.is_empty() { "yes".into() } else { value.to_string_lossy() };
+            let draft = into.as_mut();
+            let key = option.spellings().last().unwrap_or(name).trim_start_matches('-');
+            let value =
+                if option.value == Value::None { "yes".into() } else { value.to_string_lossy() };
             draft.options.labels.insert(key.into(), value.into());
-            matches!(effect, Effect::Warned)
-                .then(|| draft.warn(format!("{name} has no effect: {help}")));
+            if matches!(effect, Effect::Warned) {
+                draft.warn(format!("{name} has no effect: {help}"));
+            }
         }
     }
     Ok(())

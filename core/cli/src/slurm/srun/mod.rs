@@ -167,7 +167,7 @@ async fn run_in(
     if submission.shape.tasks_per_gpu.or(submission.shape.cpus_per_gpu).is_some() {
         submission.draft.warn("--ntasks-per-gpu and --cpus-per-gpu have no effect inside a job; use -n, -c and --gpus-per-task".into());
     }
-    submission.draft.print_warnings(SRUN.name);
+    submission.draft.print_warnings(SRUN.name());
     let request =
         StepRequest::new(&job, &submission.shape, &submission.step, count("SLURM_GPUS_PER_TASK"));
     let request =
@@ -200,7 +200,7 @@ async fn run_alone(
     }
     let allocation = {
         let mut interrupts = catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
-        Allocation::obtain(client, SRUN.name, &mut submission, words, &mut interrupts).await?
+        Allocation::obtain(client, SRUN.name(), &mut submission, words, &mut interrupts).await?
     };
     // Signals that came while the job was pending are not for its tasks.
     while signals.try_recv().is_ok() {}

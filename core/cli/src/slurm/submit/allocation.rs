@@ -133,7 +133,8 @@ pub(crate) async fn salloc(client: Client, RawArgs { words }: RawArgs) -> Result
     let steps = tempfile::NamedTempFile::new()?;
     let mut signals = catch(&[SIGINT, SIGQUIT, SIGTERM, SIGHUP])?;
     let mut allocation =
-        Allocation::obtain(&client, SALLOC.name, &mut submission, &operands, &mut signals).await?;
+        Allocation::obtain(&client, SALLOC.name(), &mut submission, &operands, &mut signals)
+            .await?;
     let id = allocation.job.id;
     let report = |text: String| {
         if !submission.is_quiet {

@@ -28,7 +28,10 @@ use super::{
 use crate::{
     client::Client,
     output,
-    submit::{self, Draft, table::Syntax},
+    submit::{
+        self, Draft,
+        table::{Syntax, TableCommand},
+    },
 };
 
 /// The variables that stand for options: each variable's suffix, as in `SBATCH_PARTITION`, and its
@@ -99,10 +102,14 @@ impl Syntax<Submission> {
         // Two kinds of memory option conflict, except that a variable's option gives way to the
         // command line's.
         let of_script = submission.shape.memory.take();
-        let family = if self.name == "srun" { "SLURM".into() } else { self.name.to_uppercase() };
-        let own: &[_] = match self.name {
-            "sbatch" => &BATCH_VARIABLES,
-            "srun" => &STEP_VARIABLES,
+        let family = if self.command == TableCommand::Srun {
+            "SLURM".into()
+        } else {
+            self.name().to_uppercase()
+        };
+        let own: &[_] = match self.command {
+            TableCommand::Sbatch => &BATCH_VARIABLES,
+            TableCommand::Srun => &STEP_VARIABLES,
             _ => &[],
         };
         for (end, option) in VARIABLES.iter().chain(own) {
@@ -125,7 +132,7 @@ impl Syntax<Submission> {
     /// such an error.
     pub(super) fn report_usage_error(&self, error: &anyhow::Error) -> Result<u8> {
         for line in format!("{error:#}").lines() {
-            output::print_error(format!("{}: error: {line}", self.name));
+            output::print_error(format!("{}: error: {line}", self.name()));
         }
         Ok(crate::FAILED)
     }
@@ -193,7 +200,7 @@ impl Submission {
         for (name, value) in self.variables()? {
             set_variable(variables, name, value);
         }
-        if by == SBATCH.name {
+        if by == SBATCH.name() {
             self.request_login(variables)?;
         }
         let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();

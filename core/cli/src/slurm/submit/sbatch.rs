@@ -68,7 +68,7 @@ pub(crate) async fn sbatch(client: Client, RawArgs { words }: RawArgs) -> Result
             script.apply_directives(&SBATCH, &mut submission);
             let read = SBATCH.read_all(&mut submission, &words);
             if let Err(error) =
-                submission.draft.check_directives(&client, SBATCH.name).await.and(read)
+                submission.draft.check_directives(&client, SBATCH.name()).await.and(read)
             {
                 return SBATCH.report_usage_error(&error);
             }
@@ -102,7 +102,7 @@ pub(crate) async fn sbatch(client: Client, RawArgs { words }: RawArgs) -> Result
             submission.draft.environment.push("all".into());
         }
     }
-    let id = match submission.submit(&client, SBATCH.name, Command::Script(text)).await? {
+    let id = match submission.submit(&client, SBATCH.name(), Command::Script(text)).await? {
         Ok(id) => id,
         Err(why) => anyhow::bail!(
             "Batch job submission failed: {}",
