@@ -8,7 +8,7 @@ use capstan_api::{
     patient::{MAX_PATIENCE, RetryChannel},
     v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
-use capstan_model::{TimeUnit, format_duration, parse_duration};
+use capstan_model::{TimeUnit, accounting::Row, format_duration, parse_duration};
 use tonic::{Code, Response, Status};
 
 /// The pause between tries, for a command that outlasts a restart of the controller.
@@ -158,6 +158,18 @@ impl Client {
     /// Describes the cluster and the caller.
     pub(crate) async fn cluster(&self) -> Result<v1::ClusterInfo> {
         self.check(self.api().describe_cluster(v1::DescribeClusterRequest {}).await)
+    }
+
+    /// Runs the words of a `sacctmgr show` command, and returns the cluster's name and the rows.
+    pub(crate) async fn accounting_rows(
+        &self,
+        words: Vec<String>,
+        own_only: bool,
+    ) -> Result<(String, Vec<Row>)> {
+        let request =
+            v1::ListAccountingRequest { command: Some(v1::AccountingCommand { words }), own_only };
+        let reply = self.check(self.api().list_accounting(request).await)?;
+        Ok((reply.cluster, reply.rows.into_iter().map(|row| row.fields).collect()))
     }
 
     /// Opens, closes, activates or inactivates queues or hosts, and returns the names that `names`

@@ -74,65 +74,57 @@ enum Capstan {
     Tool(Box<Tool>),
 }
 
-impl Capstan {
-    /// Parses the command line. Also returns the command's name, with which its error messages
-    /// begin.
-    fn from_arguments(mut words: Vec<OsString>) -> (String, Self) {
-        let called = words
-            .first()
-            .and_then(|path| Path::new(path).file_name()?.to_str())
-            .unwrap_or_default();
-        let is_tool = |name: &str| Tool::has_subcommand(name);
-        if is_tool(called) {
-            words.splice(..1, ["capstan", called].map(OsString::from));
-        } else if matches!(&words[..], [_, help, name, ..] if help == "help" && name.to_str().is_some_and(is_tool))
-        {
-            words.remove(1);
-            words.push("--help".into());
-        }
-        let name = words.get(1).and_then(|name| name.to_str()).unwrap_or_default().to_owned();
-        let command = if is_tool(&name) {
-            Self::Tool(Tool::parse(&name, &words[1..]).into())
-        } else {
-            // After a failure, the full declarations parse the words again to give the help or error.
-            Self::try_parse_from(&words).unwrap_or_else(|error| {
-                help::capstan().try_get_matches_from(&words).err().unwrap_or(error).exit()
-            })
-        };
-        (if is_tool(&name) { name } else { format!("capstan {name}") }, command)
+/// Parses the command line. Also returns the command's name, with which its error messages
+/// begin.
+fn parse(mut words: Vec<OsString>) -> (String, Capstan) {
+    let called =
+        words.first().and_then(|path| Path::new(path).file_name()?.to_str()).unwrap_or_default();
+    let is_tool = |name: &str| Tool::has_subcommand(name);
+    if is_tool(called) {
+        words.splice(..1, ["capstan", called].map(OsString::from));
+    } else if matches!(&words[..], [_, help, name, ..] if help == "help" && name.to_str().is_some_and(is_tool))
+    {
+        words.remove(1);
+        words.push("--help".into());
     }
+    let name = words.get(1).and_then(|name| name.to_str()).unwrap_or_default().to_owned();
+    let command = if is_tool(&name) {
+        Capstan::Tool(tools::parse_tool(&name, &words[1..]).into())
+    } else {
+        // After a failure, the full declarations parse the words again to give the help or error.
+        Capstan::try_parse_from(&words).unwrap_or_else(|error| {
+            help::capstan().try_get_matches_from(&words).err().unwrap_or(error).exit()
+        })
+    };
+    (if is_tool(&name) { name } else { format!("capstan {name}") }, command)
+}
 
-    fn run(self) -> Result<u8> {
-        match self {
-            Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
-            Self::ShutDownJobs { dir } => {
-                block_on(tokio::runtime::Builder::new_current_thread(), async {
-                    let agents = capstan_api::ClusterDir::find(Some(dir))?.agents();
-                    Ok(capstan_agent::supervisor::shut_down(&agents).await.map(|()| 0)?)
-                })
-            }
-            Self::Doctor(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Top(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Import(command) => command.run(),
-            Self::Policy(command) => command.run(),
-            Self::Links(command) => command.run(),
-            Self::Man(command) => command.run(),
-            Self::Completions(command) => command.run(),
-            Self::Sim(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Up(command) => block_on(workers(), command.run()),
-            Self::Server(command) => command.run(),
-            Self::Agent(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Tool(tool) => block_on(tokio::runtime::Builder::new_current_thread(), tool.run()),
-        }
+/// Runs a command, and returns its exit status.
+fn run(command: Capstan) -> Result<u8> {
+    match command {
+        Capstan::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
+        Capstan::ShutDownJobs { dir } => block_on(one_thread(), async {
+            let agents = capstan_api::ClusterDir::find(Some(dir))?.agents();
+            Ok(capstan_agent::supervisor::shut_down(&agents).await.map(|()| 0)?)
+        }),
+        Capstan::Doctor(command) => block_on(one_thread(), command.run()),
+        Capstan::Top(command) => block_on(one_thread(), command.run()),
+        Capstan::Import(command) => command.run(),
+        Capstan::Policy(command) => command.run(),
+        Capstan::Links(command) => command.run(&help::catalog()),
+        Capstan::Man(command) => command.run(&help::catalog()),
+        Capstan::Completions(command) => command.run(&help::catalog()),
+        Capstan::Sim(command) => block_on(one_thread(), command.run()),
+        Capstan::Up(command) => block_on(workers(), command.run(&Tool::names())),
+        Capstan::Server(command) => command.run(&Tool::names()),
+        Capstan::Agent(command) => block_on(one_thread(), command.run(&Tool::names())),
+        Capstan::Tool(tool) => block_on(one_thread(), tools::run_tool(*tool)),
     }
+}
+
+/// Builds a runtime with no worker threads, which is all that an agent or a client command needs.
+fn one_thread() -> tokio::runtime::Builder {
+    tokio::runtime::Builder::new_current_thread()
 }
 
 /// Builds the controller's runtime. The engine has a thread of its own, so there is one worker
@@ -157,8 +149,8 @@ fn block_on(
 }
 
 fn main() -> ExitCode {
-    let (name, command) = Capstan::from_arguments(std::env::args_os().collect());
-    let error = match command.run() {
+    let (name, command) = parse(std::env::args_os().collect());
+    let error = match run(command) {
         Ok(code) => return ExitCode::from(code),
         Err(error) => error,
     };

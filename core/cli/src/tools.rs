@@ -134,24 +134,6 @@ impl Tool {
         Dialect::of(name) == Dialect::Slurm
     }
 
-    /// Parses a tool's command line, in which `words` start with the tool's name. Exits after
-    /// printing help or a usage error.
-    pub(crate) fn parse(name: &str, words: &[OsString]) -> Self {
-        // These tools parse their own words by option tables, since a script may give their options
-        // too.
-        let by_table = match name {
-            "csub" => Self::Csub,
-            "cmod" => Self::Cmod,
-            "bsub" => Self::Bsub,
-            "bmod" => Self::Bmod,
-            "sbatch" => Self::Sbatch,
-            "srun" => Self::Srun,
-            "salloc" => Self::Salloc,
-            _ => return Self::parse_declared(name, words),
-        };
-        by_table(RawArgs { words: words[1..].to_vec() })
-    }
-
     /// Parses the words of a tool that has no option table, by the declarations in `all`.
     pub(crate) fn read(all: clap::Command, name: &str, words: &[OsString]) -> Result<Self, Error> {
         // LSF spells long options with one dash. The words of `blaunch` and `claunch` include a
@@ -167,70 +149,90 @@ impl Tool {
         };
         Self::from_arg_matches(&all.try_get_matches_from(words.iter().map(spelt))?)
     }
+}
 
-    fn parse_declared(name: &str, words: &[OsString]) -> Self {
-        let read = |all| Self::read(all, name, words);
-        read(Self::all()).or_else(|_| read(help::tools())).unwrap_or_else(|error| {
-            match (error.kind(), error.get(ContextKind::InvalidArg)) {
-                (ErrorKind::UnknownArgument, Some(word)) => output::print_error(format!(
-                    "{name}: error: `{word}` is not supported; --help lists its options"
-                )),
-                _ => _ = error.print(),
-            }
-            std::process::exit(match (error.exit_code(), Dialect::of(name)) {
-                (code @ 0, _) | (code, Dialect::Native) => code,
-                (_, Dialect::Slurm) => slurm::FAILED.into(),
-                (_, Dialect::Lsf) => FAILED.into(),
-            })
+/// Parses a tool's command line, in which `words` start with the tool's name. Exits after
+/// printing help or a usage error.
+pub(crate) fn parse_tool(name: &str, words: &[OsString]) -> Tool {
+    // These tools parse their own words by option tables, since a script may give their options
+    // too.
+    let by_table = match name {
+        "csub" => Tool::Csub,
+        "cmod" => Tool::Cmod,
+        "bsub" => Tool::Bsub,
+        "bmod" => Tool::Bmod,
+        "sbatch" => Tool::Sbatch,
+        "srun" => Tool::Srun,
+        "salloc" => Tool::Salloc,
+        _ => return parse_declared(name, words),
+    };
+    by_table(RawArgs { words: words[1..].to_vec() })
+}
+
+/// Parses by the bare declarations. After a failure, the full declarations parse the words again,
+/// to give the help or the error.
+fn parse_declared(name: &str, words: &[OsString]) -> Tool {
+    let read = |all| Tool::read(all, name, words);
+    read(Tool::all()).or_else(|_| read(help::tools())).unwrap_or_else(|error| {
+        match (error.kind(), error.get(ContextKind::InvalidArg)) {
+            (ErrorKind::UnknownArgument, Some(word)) => output::print_error(format!(
+                "{name}: error: `{word}` is not supported; --help lists its options"
+            )),
+            _ => _ = error.print(),
+        }
+        std::process::exit(match (error.exit_code(), Dialect::of(name)) {
+            (code @ 0, _) | (code, Dialect::Native) => code,
+            (_, Dialect::Slurm) => slurm::FAILED.into(),
+            (_, Dialect::Lsf) => FAILED.into(),
         })
-    }
+    })
+}
 
-    pub(crate) async fn run(self) -> Result<u8> {
-        let client = Client::new(ClusterDir::find(None)?)?;
-        if let Self::Csadmin(command) | Self::Badmin(lsf::Badmin::Native(command)) = &self
-            && let Csadmin::Backup { .. } | Csadmin::Migrate | Csadmin::Ckconfig { file: None } =
-                command
-        {
-            client.expect_files()?;
-        }
-        match self {
-            Self::Csub(words) => submit::submit(&options::CSUB, client, words).await,
-            Self::Bsub(words) => submit::submit(&options::BSUB, client, words).await,
-            Self::Cmod(words) => submit::modify(&options::CMOD, client, words).await,
-            Self::Bmod(words) => submit::modify(&options::BMOD, client, words).await,
-            Self::Cjobs(command) => command.run(client, false).await,
-            Self::Bjobs(command) => command.run(client, true).await,
-            Self::Chist(command) | Self::Bhist(command) => command.run(client).await,
-            Self::Cview(command) => command.run(client, false).await,
-            Self::Bpeek(command) => command.run(client, true).await,
-            Self::Ckill(command) | Self::Bkill(command) => command.run(client).await,
-            Self::Cstop(jobs) | Self::Bstop(jobs) => jobs.stop(client, true).await,
-            Self::Cresume(jobs) | Self::Bresume(jobs) => jobs.stop(client, false).await,
-            Self::Crequeue(command) | Self::Brequeue(command) => command.run(client).await,
-            Self::Cswitch(command) | Self::Bswitch(command) => command.run(client).await,
-            Self::Ctop(command) | Self::Btop(command) => command.run(client, true).await,
-            Self::Cbot(command) | Self::Bbot(command) => command.run(client, false).await,
-            Self::Claunch(command) => command.run(client, false).await,
-            Self::Blaunch(command) => command.run(client, true).await,
-            Self::Cqueues(command) | Self::Bqueues(command) => command.run(client).await,
-            Self::Chosts(command) | Self::Bhosts(command) => command.run(client).await,
-            Self::Cinfo(command) => command.run(client).await,
-            Self::Csadmin(command) => command.run(client).await,
-            Self::Badmin(command) => command.run(client).await,
-            Self::Lsclusters(command) => command.run(client).await,
-            Self::Lsid => lsf::lsid(client).await,
-            Self::Sbatch(words) => slurm::sbatch(client, words).await,
-            Self::Srun(words) => slurm::srun(client, words).await,
-            Self::Salloc(words) => slurm::salloc(client, words).await,
-            Self::Squeue(command) => command.run(client).await,
-            Self::Scancel(command) => command.run(client).await,
-            Self::Sinfo(command) => command.run(client).await,
-            Self::Sacct(command) => command.run(client).await,
-            Self::Scontrol(command) => command.run(client).await,
-            Self::Sacctmgr(command) => command.run(client).await,
-            Self::Sprio(command) => command.run(client).await,
-            Self::Sshare(command) => command.run(client).await,
-        }
+pub(crate) async fn run_tool(tool: Tool) -> Result<u8> {
+    let client = Client::new(ClusterDir::find(None)?)?;
+    if let Tool::Csadmin(command) | Tool::Badmin(lsf::Badmin::Native(command)) = &tool
+        && let Csadmin::Backup { .. } | Csadmin::Migrate | Csadmin::Ckconfig { file: None } =
+            command
+    {
+        client.expect_files()?;
+    }
+    match tool {
+        Tool::Csub(words) => submit::submit(&options::CSUB, client, words, help::footer).await,
+        Tool::Bsub(words) => submit::submit(&options::BSUB, client, words, help::footer).await,
+        Tool::Cmod(words) => submit::modify(&options::CMOD, client, words, help::footer).await,
+        Tool::Bmod(words) => submit::modify(&options::BMOD, client, words, help::footer).await,
+        Tool::Cjobs(command) => command.run(client, false).await,
+        Tool::Bjobs(command) => command.run(client, true).await,
+        Tool::Chist(command) | Tool::Bhist(command) => command.run(client).await,
+        Tool::Cview(command) => command.run(client, false).await,
+        Tool::Bpeek(command) => command.run(client, true).await,
+        Tool::Ckill(command) | Tool::Bkill(command) => command.run(client).await,
+        Tool::Cstop(jobs) | Tool::Bstop(jobs) => jobs.stop(client, true).await,
+        Tool::Cresume(jobs) | Tool::Bresume(jobs) => jobs.stop(client, false).await,
+        Tool::Crequeue(command) | Tool::Brequeue(command) => command.run(client).await,
+        Tool::Cswitch(command) | Tool::Bswitch(command) => command.run(client).await,
+        Tool::Ctop(command) | Tool::Btop(command) => command.run(client, true).await,
+        Tool::Cbot(command) | Tool::Bbot(command) => command.run(client, false).await,
+        Tool::Claunch(command) => command.run(client, false).await,
+        Tool::Blaunch(command) => command.run(client, true).await,
+        Tool::Cqueues(command) | Tool::Bqueues(command) => command.run(client).await,
+        Tool::Chosts(command) | Tool::Bhosts(command) => command.run(client).await,
+        Tool::Cinfo(command) => command.run(client).await,
+        Tool::Csadmin(command) => command.run(client).await,
+        Tool::Badmin(command) => command.run(client).await,
+        Tool::Lsclusters(command) => command.run(client).await,
+        Tool::Lsid => lsf::lsid(client).await,
+        Tool::Sbatch(words) => slurm::sbatch(client, words, help::footer).await,
+        Tool::Srun(words) => slurm::srun(client, words, help::footer).await,
+        Tool::Salloc(words) => slurm::salloc(client, words, help::footer).await,
+        Tool::Squeue(command) => command.run(client).await,
+        Tool::Scancel(command) => command.run(client).await,
+        Tool::Sinfo(command) => command.run(client).await,
+        Tool::Sacct(command) => command.run(client).await,
+        Tool::Scontrol(command) => command.run(client).await,
+        Tool::Sacctmgr(command) => command.run(client).await,
+        Tool::Sprio(command) => command.run(client).await,
+        Tool::Sshare(command) => command.run(client).await,
     }
 }
 

@@ -23,7 +23,8 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
     made
 }
 
-pub(super) fn fill(dir: &ClusterDir) -> Result<()> {
+/// Puts this executable in `DIR/bin`, and a link to it under the name of each of the `tools`.
+pub(super) fn fill(dir: &ClusterDir, tools: &[String]) -> Result<()> {
     let bin = dir.bin();
     let fill = || {
         ClusterDir::make_public(&bin)?;
@@ -39,9 +40,7 @@ pub(super) fn fill(dir: &ClusterDir) -> Result<()> {
                 fs::hard_link(&own, new).or_else(|_| fs::copy(&own, new).map(drop))
             })?;
         }
-        crate::tools::Tool::names()
-            .iter()
-            .try_for_each(|name| replace(&bin.join(name), |new| symlink(EXECUTABLE, new)))
+        tools.iter().try_for_each(|name| replace(&bin.join(name), |new| symlink(EXECUTABLE, new)))
     };
     fill().with_context(|| format!("cannot fill {}", bin.display()))
 }

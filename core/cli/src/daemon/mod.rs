@@ -139,7 +139,7 @@ fn default_host(dir: &ClusterDir) -> Result<String> {
 }
 
 /// Takes the controller's lock on a directory, and renews the links in `DIR/bin`.
-fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
+fn lock_controller(dir: &ClusterDir, tools: &[String]) -> Result<Locked> {
     if dir.credentials().exists() {
         bail!(
             "{} belongs to an agent that has joined a controller elsewhere; give another --dir",
@@ -147,21 +147,21 @@ fn lock_controller(dir: &ClusterDir) -> Result<Locked> {
         );
     }
     let locked = Locked::open(dir.clone())?;
-    links::fill(dir).map(|()| locked)
+    links::fill(dir, tools).map(|()| locked)
 }
 
 impl Server {
-    pub(crate) fn run(self) -> Result<u8> {
-        self.daemon.log.end(self.serve())
+    pub(crate) fn run(self, tools: &[String]) -> Result<u8> {
+        self.daemon.log.end(self.serve(tools))
     }
 
     /// Runs the controller, term after term. Each term as leader has a runtime of its own, so that
     /// stepping down closes every listener and connection.
-    fn serve(self) -> Result<u8> {
+    fn serve(self, tools: &[String]) -> Result<u8> {
         let dir = self.daemon.prepare(LevelFilter::INFO)?;
         let identity =
             ControllerIdentity { host: self.name.map(Name::from), address: self.address };
-        let locked = lock_controller(&dir)?;
+        let locked = lock_controller(&dir, tools)?;
         // The signals stay caught from one term to the next, so that no signal is lost in between.
         let mut caught = None;
         let mut term = async || {
@@ -195,11 +195,11 @@ impl Server {
 }
 
 impl Agent {
-    pub(crate) async fn run(self) -> Result<u8> {
-        self.daemon.log.end(self.serve().await)
+    pub(crate) async fn run(self, tools: &[String]) -> Result<u8> {
+        self.daemon.log.end(self.serve(tools).await)
     }
 
-    async fn serve(self) -> Result<u8> {
+    async fn serve(self, tools: &[String]) -> Result<u8> {
         let dir = self.daemon.prepare(LevelFilter::INFO)?;
         if let Some(token) = self.join {
             if dir.state().exists() {
@@ -228,7 +228,7 @@ impl Agent {
             names::PLAIN_HINT
         );
         if credentials.is_some() {
-            links::fill(&dir)?;
+            links::fill(&dir, tools)?;
             crate::lsf::keep_files(&dir, None).await;
         }
         let mut agent = capstan_agent::Agent::new(dir, host, credentials, Probe::start())?;

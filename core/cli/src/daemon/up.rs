@@ -134,15 +134,15 @@ impl Agents {
 }
 
 impl Up {
-    pub(crate) async fn run(self) -> Result<u8> {
-        self.daemon.log.end(self.serve().await)
+    pub(crate) async fn run(self, tools: &[String]) -> Result<u8> {
+        self.daemon.log.end(self.serve(tools).await)
     }
 
-    async fn serve(self) -> Result<u8> {
+    async fn serve(self, tools: &[String]) -> Result<u8> {
         let level = if self.command.is_empty() { LevelFilter::INFO } else { LevelFilter::WARN };
         let dir = self.daemon.prepare(level)?;
         let mut stop = StopSignals::catch()?;
-        let locked = lock_controller(&dir)?;
+        let locked = lock_controller(&dir, tools)?;
         // Jobs that were left pending start with the cluster, so a mistyped command must be caught
         // before the cluster starts.
         let command = command_in(&dir, &self.command)?;

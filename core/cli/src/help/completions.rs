@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Command;
 use clap_complete::{Generator, Shell};
 
-use super::{Dialects, subcommands, tables};
+use super::{Catalog, Dialects, tables};
 use crate::output;
 
 /// The generated bash script is patched to offer no options before anything is typed, so that bash
@@ -36,24 +36,25 @@ enum SupportedShell {
 
 /// Declares `capstan` with every tool as a subcommand. Any tool can follow `capstan`, though its
 /// help does not list them all.
-fn with_tools(capstan: &Command) -> Command {
+fn with_tools(catalog: &Catalog, capstan: &Command) -> Command {
     Command::new("capstan")
         .version(env!("CARGO_PKG_VERSION"))
         .disable_help_subcommand(true)
-        .subcommands(subcommands(capstan).chain(super::tools().get_subcommands()).cloned())
+        .subcommands(catalog.subcommands(capstan).chain(catalog.tools.get_subcommands()).cloned())
 }
 
 impl Completions {
-    pub(crate) fn run(self) -> Result<u8> {
+    pub(crate) fn run(self, catalog: &Catalog) -> Result<u8> {
         let shell = match self.shell {
             SupportedShell::Bash => Shell::Bash,
             SupportedShell::Zsh => Shell::Zsh,
             SupportedShell::Fish => Shell::Fish,
         };
-        for command in self.dialects.commands() {
+        for command in self.dialects.commands(catalog) {
             let name = command.get_name().to_owned();
             let mut script = Vec::new();
-            let mut command = if name == "capstan" { with_tools(&command) } else { command };
+            let mut command =
+                if name == "capstan" { with_tools(catalog, &command) } else { command };
             clap_complete::generate(shell, &mut command, &name, &mut script);
             let script = tables::with_one_dash(&script).replace(BASH_OFFER, BASH_OFFER_NO_OPTIONS);
             match &self.into {

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Dialects;
+use super::{Catalog, Dialects};
 
 const EXECUTABLE: &str = "capstan";
 
@@ -20,12 +20,12 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn run(self) -> Result<u8> {
+    pub(crate) fn run(self, catalog: &Catalog) -> Result<u8> {
         let dir = &self.dir;
         let own = std::env::current_exe()?;
         let is_beside = fs::canonicalize(dir.join(EXECUTABLE)).is_ok_and(|found| found == own);
         let target = if is_beside { EXECUTABLE.into() } else { own };
-        let names = self.dialects.commands().map(|command| command.get_name().to_owned());
+        let names = self.dialects.commands(catalog).map(|command| command.get_name().to_owned());
         let names: Vec<_> = names.filter(|name| name != EXECUTABLE).collect();
         let is_anothers = |name: &&str| {
             let is_ours = fs::read_link(dir.join(name))

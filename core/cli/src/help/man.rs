@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Arg, Command};
 use clap_mangen::roff::{Roff, bold, roman};
 
-use super::{Dialects, subcommands, tables, text};
+use super::{Catalog, Dialects, tables, text};
 
 /// Write the man pages
 #[derive(clap::Args)]
@@ -21,20 +21,23 @@ pub(crate) struct Man {
 }
 
 impl Man {
-    pub(crate) fn run(self) -> Result<u8> {
+    pub(crate) fn run(self, catalog: &Catalog) -> Result<u8> {
         let write = || {
             fs::create_dir_all(&self.dir)?;
-            self.dialects.commands().try_for_each(|it| write_pages(&it, it.get_name(), &self.dir))
+            self.dialects
+                .commands(catalog)
+                .try_for_each(|it| write_pages(catalog, &it, it.get_name(), &self.dir))
         };
         write().with_context(|| format!("cannot write in {}", self.dir.display())).map(|()| 0)
     }
 }
 
 /// Writes the pages of a command and its subcommands. `path` is the words that call the command.
-fn write_pages(command: &Command, path: &str, dir: &Path) -> io::Result<()> {
-    fs::write(dir.join(format!("{}.1", title(path))), page(command, path)?)?;
-    subcommands(command)
-        .try_for_each(|inner| write_pages(inner, &format!("{path} {}", inner.get_name()), dir))
+fn write_pages(catalog: &Catalog, command: &Command, path: &str, dir: &Path) -> io::Result<()> {
+    fs::write(dir.join(format!("{}.1", title(path))), page(catalog, command, path)?)?;
+    catalog.subcommands(command).try_for_each(|inner| {
+        write_pages(catalog, inner, &format!("{path} {}", inner.get_name()), dir)
+    })
 }
 
 fn title(path: &str) -> String {
@@ -60,7 +63,7 @@ fn date() -> String {
     time.unwrap_or_else(jiff::Timestamp::now).strftime("%F").to_string()
 }
 
-fn page(command: &Command, path: &str) -> io::Result<String> {
+fn page(catalog: &Catalog, command: &Command, path: &str) -> io::Result<String> {
     let named = command.clone().bin_name(path).display_name(title(path));
     let usage = named.clone().render_usage().to_string().replace("Usage: ", "");
     let shown = named.override_usage(usage).mut_args(|arg| match arg.get_help() {
@@ -78,11 +81,11 @@ fn page(command: &Command, path: &str) -> io::Result<String> {
     man.render_synopsis_section(&mut page)?;
     man.render_description_section(&mut page)?;
     man.render_options_section(&mut page)?;
-    last_sections(command, path).to_writer(&mut page)?;
+    last_sections(catalog, command, path).to_writer(&mut page)?;
     Ok(tables::with_one_dash(&page))
 }
 
-fn last_sections(command: &Command, path: &str) -> Roff {
+fn last_sections(catalog: &Catalog, command: &Command, path: &str) -> Roff {
     let mut roff = Roff::new();
     let listed: Vec<_> = command.get_subcommands().filter(|inner| !inner.is_hide_set()).collect();
     if !listed.is_empty() {
@@ -91,7 +94,7 @@ fn last_sections(command: &Command, path: &str) -> Roff {
     for inner in listed {
         let name = inner.get_name();
         let about = text(inner.get_about());
-        let is_own = subcommands(command).any(|own| own.get_name() == name);
+        let is_own = catalog.subcommands(command).any(|own| own.get_name() == name);
         let page = if is_own { title(&format!("{path} {name}")) } else { name.into() };
         roff.control("TP", []).text([bold(page), roman("(1)")]).text([roman(about)]);
     }

@@ -16,8 +16,12 @@ pub(crate) use completions::Completions;
 pub(crate) use links::Links;
 pub(crate) use man::Man;
 
+use tables::declaration;
+
 use crate::{
     Capstan,
+    slurm::{SALLOC, SBATCH, SRUN},
+    submit::options::{BMOD, BSUB, CMOD, CSUB},
     tools::{Dialect, Tool},
 };
 
@@ -47,14 +51,43 @@ struct Dialects {
 
 impl Dialects {
     /// Returns the commands of the chosen dialects. `capstan` itself counts as native.
-    fn commands(&self) -> impl Iterator<Item = Command> {
-        all().into_iter().filter(|command| self.chosen.contains(&Dialect::of(command.get_name())))
+    fn commands(&self, catalog: &Catalog) -> impl Iterator<Item = Command> + use<> {
+        let mut commands = catalog.commands();
+        commands.retain(|command| self.chosen.contains(&Dialect::of(command.get_name())));
+        commands.into_iter()
     }
 }
 
-/// Returns the full declaration of every command that has a name on the PATH.
-fn all() -> Vec<Command> {
-    std::iter::once(capstan()).chain(tools().get_subcommands().cloned()).collect()
+/// The full declarations of all commands.
+pub(crate) struct Catalog {
+    pub(crate) capstan: Command,
+    /// A command whose subcommands are the tools.
+    pub(crate) tools: Command,
+}
+
+impl Catalog {
+    /// Returns every command that has a name on the PATH.
+    pub(crate) fn commands(&self) -> Vec<Command> {
+        std::iter::once(&self.capstan).chain(self.tools.get_subcommands()).cloned().collect()
+    }
+
+    /// Returns the visible subcommands that belong to a command. The tools that can follow
+    /// `capstan` are commands in their own right, and are left out.
+    pub(crate) fn subcommands<'a>(
+        &'a self,
+        command: &'a Command,
+    ) -> impl Iterator<Item = &'a Command> {
+        command.get_subcommands().filter(|inner| {
+            let is_tool = command.get_name() == "capstan"
+                && self.tools.find_subcommand(inner.get_name()).is_some();
+            !is_tool && !inner.is_hide_set() && inner.get_name() != "help"
+        })
+    }
+}
+
+/// Builds the full declarations of all commands.
+pub(crate) fn catalog() -> Catalog {
+    Catalog { capstan: capstan(), tools: tools() }
 }
 
 /// Returns the full declaration of `capstan`. Its help describes the native tools, and only names
@@ -75,7 +108,8 @@ pub(crate) fn capstan() -> Command {
 
 /// Returns the full declarations of all tools, including those whose options are in tables.
 pub(crate) fn tools() -> Command {
-    let tabled = tables::commands();
+    let mut tabled = [&CSUB, &CMOD, &BSUB, &BMOD].map(declaration).to_vec();
+    tabled.extend([&SBATCH, &SRUN, &SALLOC].map(declaration));
     Tool::all().mut_subcommands(|declared| {
         let name = declared.get_name().to_owned();
         let tool = match tabled.iter().find(|tool| tool.get_name() == name) {
@@ -163,40 +197,5 @@ pub(crate) fn wrap(text: &str, indent: usize, width: usize) -> String {
     lines.join(&format!("\n{:indent$}", ""))
 }
 
-/// Returns the visible subcommands that belong to a command. The tools that can follow `capstan`
-/// are commands in their own right, and are left out.
-fn subcommands(command: &Command) -> impl Iterator<Item = &Command> {
-    command.get_subcommands().filter(|inner| {
-        let is_tool = command.get_name() == "capstan" && Tool::has_subcommand(inner.get_name());
-        !is_tool && !inner.is_hide_set() && inner.get_name() != "help"
-    })
-}
-
-#[test]
-fn each_rewording_still_has_its_words_to_replace() {
-    let mut declared = Tool::all();
-    for (tools, old, _) in REWORDED {
-        for name in tools.split(' ') {
-            let help = declared.find_subcommand_mut(name).unwrap().render_long_help().to_string();
-            let words = help.split_whitespace().collect::<Vec<_>>().join(" ");
-            assert!(words.contains(old), "{name} no longer says `{old}`");
-        }
-    }
-}
-
-#[test]
-fn every_argument_that_is_shown_is_explained() {
-    fn unexplained(command: &Command) -> Vec<String> {
-        let own = command.get_arguments().filter(|it| !it.is_hide_set() && it.get_help().is_none());
-        let own = own.map(clap::Arg::get_id).filter(|id| *id != tables::OPERANDS);
-        let own = own.map(|id| format!("{}: {id}", command.get_name()));
-        own.chain(subcommands(command).flat_map(unexplained)).collect()
-    }
-    assert_eq!(all().iter().flat_map(unexplained).collect::<Vec<_>>(), [""; 0]);
-}
-
-#[test]
-fn the_commands_that_are_shown_are_declared_consistently() {
-    capstan().debug_assert();
-    tools().debug_assert();
-}
+#[cfg(test)]
+mod tests;

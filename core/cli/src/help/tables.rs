@@ -4,8 +4,7 @@
 use clap::{Arg, ArgAction, Command, ValueHint};
 
 use crate::submit::{
-    Draft, RawArgs,
-    options::{BMOD, BSUB, CMOD, CSUB},
+    Draft,
     table::{Opt, SECTIONS, Syntax, Value},
 };
 
@@ -14,16 +13,11 @@ use crate::submit::{
 const ONE_DASH: &str = "ONEDASH";
 /// The id of a hidden argument that stands for the operands, so that shells complete paths there.
 /// The usage line explains the operands.
-pub(super) const OPERANDS: &str = "words";
-
-pub(super) fn commands() -> Vec<Command> {
-    let own = [&CSUB, &CMOD, &BSUB, &BMOD].map(Syntax::declaration);
-    own.into_iter().chain(RawArgs::slurm_declarations()).collect()
-}
+pub(crate) const OPERANDS: &str = "words";
 
 /// Restores the one-dash long names in a generated man page or completion script. Fish writes a
 /// long name as `-l NAME`, and roff escapes its dashes.
-pub(super) fn with_one_dash(generated: &[u8]) -> String {
+pub(crate) fn with_one_dash(generated: &[u8]) -> String {
     let spellings = [("-l ", "-o "), ("\\-\\-", "\\-"), ("--", "-")];
     spellings.iter().fold(String::from_utf8_lossy(generated).into(), |text, (long, short)| {
         text.replace(&format!("{long}{ONE_DASH}"), short)
@@ -56,24 +50,22 @@ fn argument<D>(&Opt { names, value, help, .. }: &Opt<D>) -> Arg {
     }
 }
 
-impl<D: AsMut<Draft>> Syntax<D> {
-    /// Declares the command to clap, for man pages and completions. The declaration is never used
-    /// to parse a command line.
-    pub(crate) fn declaration(&self) -> Command {
-        let intro = self.intro();
-        let (about, rest) = intro.split_once("\n\nUsage: ").unwrap_or((&intro, ""));
-        let (usage, details) = rest.split_once("\n\n").unwrap_or((rest, ""));
-        let options = SECTIONS.into_iter().flat_map(|(statuses, heading)| {
-            let heading = Some(heading).filter(|heading| *heading != "Options");
-            self.options_with(statuses).map(move |option| argument(option).help_heading(heading))
-        });
-        Command::new(self.name())
-            .about(about.to_owned())
-            .long_about(format!("{about}\n\n{details}"))
-            .override_usage(usage.to_owned())
-            .disable_help_flag(true)
-            .disable_version_flag(true)
-            .args(options)
-            .arg(Arg::new(OPERANDS).num_args(0..).value_hint(ValueHint::AnyPath))
-    }
+/// Declares the command to clap, for man pages and completions. The declaration is never used
+/// to parse a command line.
+pub(crate) fn declaration<D: AsMut<Draft>>(syntax: &Syntax<D>) -> Command {
+    let intro = syntax.intro();
+    let (about, rest) = intro.split_once("\n\nUsage: ").unwrap_or((&intro, ""));
+    let (usage, details) = rest.split_once("\n\n").unwrap_or((rest, ""));
+    let options = SECTIONS.into_iter().flat_map(|(statuses, heading)| {
+        let heading = Some(heading).filter(|heading| *heading != "Options");
+        syntax.options_with(statuses).map(move |option| argument(option).help_heading(heading))
+    });
+    Command::new(syntax.name())
+        .about(about.to_owned())
+        .long_about(format!("{about}\n\n{details}"))
+        .override_usage(usage.to_owned())
+        .disable_help_flag(true)
+        .disable_version_flag(true)
+        .args(options)
+        .arg(Arg::new(OPERANDS).num_args(0..).value_hint(ValueHint::AnyPath))
 }

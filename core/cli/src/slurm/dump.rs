@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use capstan_model::accounting::Row;
 
-use super::sacctmgr::rows;
 use crate::{client::Client, output};
 
 /// Finds the path of a `file=PATH` word.
@@ -36,7 +35,8 @@ fn line(kind: &str, name: &str, row: &Row) -> String {
 
 /// Returns the cluster's name and the text of its dump.
 pub(super) async fn text(client: &Client) -> Result<(String, String)> {
-    let all = async |entity: &str| rows(client, vec!["show".into(), entity.into()], true).await;
+    let all =
+        async |entity: &str| client.accounting_rows(vec!["show".into(), entity.into()], true).await;
     let (cluster, qos) = all("qos").await?;
     let (_, associations) = all("associations").await?;
     let mut lines: Vec<_> = qos.iter().map(|row| line("QOS", &row["Name"], row)).collect();

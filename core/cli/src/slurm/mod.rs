@@ -28,14 +28,14 @@ use clap::Args;
 pub(crate) use import::Import;
 pub(crate) use load::{fetch_accounts, read_accounts};
 pub(crate) use sacct::Sacct;
-pub(crate) use sacctmgr::{Sacctmgr, rows};
+pub(crate) use sacctmgr::Sacctmgr;
 pub(crate) use scancel::Scancel;
 pub(crate) use scontrol::Scontrol;
 pub(crate) use shares::{Sprio, Sshare};
 pub(crate) use sinfo::Sinfo;
 pub(crate) use squeue::Squeue;
 pub(crate) use srun::srun;
-#[cfg(test)]
+
 pub(crate) use submit::{SALLOC, SBATCH, SRUN};
 pub(crate) use submit::{salloc, sbatch};
 

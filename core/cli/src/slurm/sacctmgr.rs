@@ -64,18 +64,6 @@ fn heading(field: &'static str, entity: Entity) -> &'static str {
     }
 }
 
-/// Runs a `sacctmgr show` command, and returns the cluster's name and the rows.
-pub(crate) async fn rows(
-    client: &Client,
-    words: Vec<String>,
-    own_only: bool,
-) -> Result<(String, Vec<Row>)> {
-    let request =
-        v1::ListAccountingRequest { command: Some(v1::AccountingCommand { words }), own_only };
-    let reply = client.check(client.api().list_accounting(request).await)?;
-    Ok((reply.cluster, reply.rows.into_iter().map(|row| row.fields).collect()))
-}
-
 impl Sacctmgr {
     /// Runs the command, and returns its exit status.
     pub(crate) async fn run(mut self, client: Client) -> Result<u8> {
@@ -148,7 +136,7 @@ impl Sacctmgr {
                 None => canonical_field(name).map_err(|why| anyhow!(why))?,
             });
         }
-        let (cluster, rows) = rows(client, self.words, false).await?;
+        let (cluster, rows) = client.accounting_rows(self.words, false).await?;
         if self.json {
             return output::json(rows).map(|()| 0);
         }

@@ -87,61 +87,83 @@ fn apply<D: AsMut<Draft>>(
     Ok(())
 }
 
-impl Script {
-    /// Reads a script's directives into `into`. Directives end at the first command, since a later
-    /// directive may be inside a here-document. Mistakes are kept for [`Draft::check_directives`].
-    pub(crate) fn apply_directives<D: AsMut<Draft>>(&self, syntax: &Syntax<D>, into: &mut D) {
-        let own = if syntax.style == Style::Gnu { &PREFIXES[2..3] } else { &PREFIXES[..2] };
-        let is_own = |line: &[u8]| directive(line).is_some_and(|(prefix, _)| own.contains(&prefix));
-        let mut lines = self.lines();
-        let header = lines
-            .by_ref()
-            .take_while(|(_, line)| line.trim_ascii().first().is_none_or(|first| *first == b'#'));
-        let (ours, others): (Vec<_>, Vec<_>) = header.partition(|(_, line)| is_own(line));
-        for (place, line) in &ours {
-            let (prefix, options) = directive(line).unwrap_or_default();
-            if syntax.style == Style::Gnu && !line.starts_with(prefix.as_bytes()) {
-                into.as_mut().warn(format!(
-                    "{place}: as in Slurm, it is not read unless it starts with {prefix}"
-                ));
-                continue;
-            }
-            let before = cluster_names(&into.as_mut().options);
-            let applied = apply(syntax, options, into, place);
-            let Draft { options, directives, .. } = into.as_mut();
-            directives.mistakes.check(place, applied);
-            let new = cluster_names(options).into_iter().filter(|name| !before.contains(name));
-            directives.origins.extend(new.map(|name| (name, place.clone())));
+/// Reads a script's directives into `into`. Directives end at the first command, since a later
+/// directive may be inside a here-document. Mistakes are kept for `check_directives`.
+pub(crate) fn apply_directives<D: AsMut<Draft>>(script: &Script, syntax: &Syntax<D>, into: &mut D) {
+    let own = if syntax.style == Style::Gnu { &PREFIXES[2..3] } else { &PREFIXES[..2] };
+    let is_own = |line: &[u8]| directive(line).is_some_and(|(prefix, _)| own.contains(&prefix));
+    let mut lines = script.lines();
+    let header = lines
+        .by_ref()
+        .take_while(|(_, line)| line.trim_ascii().first().is_none_or(|first| *first == b'#'));
+    let (ours, others): (Vec<_>, Vec<_>) = header.partition(|(_, line)| is_own(line));
+    for (place, line) in &ours {
+        let (prefix, options) = directive(line).unwrap_or_default();
+        if syntax.style == Style::Gnu && !line.starts_with(prefix.as_bytes()) {
+            into.as_mut().warn(format!(
+                "{place}: as in Slurm, it is not read unless it starts with {prefix}"
+            ));
+            continue;
         }
-        let draft = into.as_mut();
-        for (place, line) in &others {
-            if let Some(prefix) = misspelt(line.trim_ascii(), own) {
-                draft.warn(format!("{place}: it is read as a comment; did you mean `{prefix}`?"));
-            }
-        }
-        // A script that has directives for several schedulers expects each scheduler to read only
-        // its own.
-        let foreign = others.iter().find_map(|(place, line)| Some((place, directive(line)?.0)));
-        if ours.is_empty()
-            && let Some((place, prefix)) = foreign
-        {
-            draft.warn(format!("{place}: {} does not read {prefix} lines", syntax.name()));
-        }
-        if let Some((place, _)) = lines.find(|(_, line)| is_own(line)) {
-            draft.warn(format!("{place}: directives after the first command are not read"));
-        }
-        self.warn_of_line_ends(draft);
+        let before = cluster_names(&into.as_mut().options);
+        let applied = apply(syntax, options, into, place);
+        let Draft { options, directives, .. } = into.as_mut();
+        directives.mistakes.check(place, applied);
+        let new = cluster_names(options).into_iter().filter(|name| !before.contains(name));
+        directives.origins.extend(new.map(|name| (name, place.clone())));
     }
+    let draft = into.as_mut();
+    for (place, line) in &others {
+        if let Some(prefix) = misspelt(line.trim_ascii(), own) {
+            draft.warn(format!("{place}: it is read as a comment; did you mean `{prefix}`?"));
+        }
+    }
+    // A script that has directives for several schedulers expects each scheduler to read only
+    // its own.
+    let foreign = others.iter().find_map(|(place, line)| Some((place, directive(line)?.0)));
+    if ours.is_empty()
+        && let Some((place, prefix)) = foreign
+    {
+        draft.warn(format!("{place}: {} does not read {prefix} lines", syntax.name()));
+    }
+    if let Some((place, _)) = lines.find(|(_, line)| is_own(line)) {
+        draft.warn(format!("{place}: directives after the first command are not read"));
+    }
+    script.warn_of_line_ends(draft);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::submit::table::{Effect::Text, Opt, TableCommand::Csub, Value::Required, put};
+
+    const SYNTAX: Syntax<Draft> = Syntax {
+        command: Csub,
+        style: Style::Native,
+        release: "",
+        intro: "",
+        tables: &[&[
+            Opt {
+                names: "-J",
+                value: Required("NAME"),
+                commands: &[Csub],
+                help: "",
+                effect: Text(|draft, text| put(&mut draft.options.name, text)),
+            },
+            Opt {
+                names: "-n",
+                value: Required("SLOTS"),
+                commands: &[Csub],
+                help: "",
+                effect: Text(|draft, text| put(&mut draft.options.slots, text.parse::<u32>()?)),
+            },
+        ]],
+    };
 
     fn read(text: &str) -> Result<(Draft, Vec<u8>)> {
         let script = Script::new("job.sh", text.as_bytes())?;
         let mut draft = Draft::default();
-        script.apply_directives(&crate::submit::options::CSUB, &mut draft);
+        apply_directives(&script, &SYNTAX, &mut draft);
         draft.directives.mistakes.clone().into_result()?;
         Ok((draft, script.into_text()))
     }

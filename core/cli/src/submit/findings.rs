@@ -13,7 +13,7 @@ use capstan_model::{
 use tonic::Code;
 
 use super::Draft;
-use crate::{client::Client, slurm};
+use crate::client::Client;
 
 /// How long a script that will be refused anyway waits for its names to be looked up.
 const NAMES_PATIENCE: Duration = Duration::from_secs(5);
@@ -21,9 +21,10 @@ const NAMES_PATIENCE: Duration = Duration::from_secs(5);
 /// What reading a script's directives has shown, besides their options.
 #[derive(Default)]
 pub(crate) struct Findings {
-    pub(super) mistakes: Mistakes,
-    /// The line that gave each of the [`cluster_names`].
-    pub(super) origins: Vec<((&'static str, String), Place)>,
+    /// The mistakes, each with its line.
+    pub(crate) mistakes: Mistakes,
+    /// The line that gave each name which only the cluster can check, by kind and name.
+    pub(crate) origins: Vec<((&'static str, String), Place)>,
 }
 
 /// Lists the names in a job's options that only the cluster can check, as pairs of kind and name.
@@ -43,7 +44,7 @@ pub(super) fn cluster_names(options: &JobOptions) -> Vec<(&'static str, String)>
 async fn look_up(client: &Client, kind: &str, name: &str) -> Option<String> {
     let column = async |entity: &str, field: &str| {
         let (_, rows) =
-            slurm::rows(client, vec!["show".into(), entity.into()], false).await.ok()?;
+            client.accounting_rows(vec!["show".into(), entity.into()], false).await.ok()?;
         rows.into_iter().map(|mut row| row.remove(field)).collect::<Option<Vec<_>>>()
     };
     let (what, known) = match kind {
@@ -68,61 +69,63 @@ async fn look_up(client: &Client, kind: &str, name: &str) -> Option<String> {
     (!known.iter().any(is_it)).then(|| format!("no {what} is called `{name}`{near}"))
 }
 
-impl Draft {
-    /// Returns the names that directives gave and that no later option has overridden, the last
-    /// first.
-    fn names_of_directives(&self) -> impl Iterator<Item = &((&'static str, String), Place)> {
-        let current = cluster_names(&self.options);
-        self.directives.origins.iter().rev().filter(move |(name, _)| current.contains(name))
-    }
+/// Returns the names that directives gave and that no later option has overridden, the last
+/// first.
+fn names_of_directives(draft: &Draft) -> impl Iterator<Item = &((&'static str, String), Place)> {
+    let current = cluster_names(&draft.options);
+    draft.directives.origins.iter().rev().filter(move |(name, _)| current.contains(name))
+}
 
-    /// Fails with all the mistakes in the directives, if there are any. Such a job never reaches
-    /// the controller, so its names are looked up here, to report every mistake at once.
-    pub(crate) async fn check_directives(&mut self, client: &Client, command: &str) -> Result<()> {
-        let mut mistakes = std::mem::take(&mut self.directives.mistakes);
-        if mistakes.is_empty() {
-            return Ok(());
+/// Fails with all the mistakes in the directives, if there are any. Such a job never reaches
+/// the controller, so its names are looked up here, to report every mistake at once.
+pub(crate) async fn check_directives(
+    draft: &mut Draft,
+    client: &Client,
+    command: &str,
+) -> Result<()> {
+    let mut mistakes = std::mem::take(&mut draft.directives.mistakes);
+    if mistakes.is_empty() {
+        return Ok(());
+    }
+    draft.print_warnings(command);
+    for (place, why) in unknown_names(draft, client).await {
+        mistakes.add(place, why);
+    }
+    Err(mistakes.into())
+}
+
+/// Lists the names in the directives that the cluster does not have, as far as the cluster
+/// answers in time.
+async fn unknown_names<'a>(draft: &'a Draft, client: &Client) -> Vec<(&'a Place, String)> {
+    let no_retry = Client::with_patience(client.dir.clone(), Duration::ZERO);
+    let mut found = Vec::new();
+    let ask = async {
+        for ((kind, name), place) in names_of_directives(draft) {
+            found.extend(look_up(&no_retry, kind, name).await.map(|why| (place, why)));
         }
-        self.print_warnings(command);
-        for (place, why) in self.unknown_names(client).await {
+    };
+    _ = tokio::time::timeout(NAMES_PATIENCE, ask).await;
+    found
+}
+
+/// Prefixes the controller's refusal with the place of the directive whose name it is about.
+/// The controller stops at the first wrong name, so if the directives have several wrong names,
+/// all of them are listed instead.
+pub(crate) async fn locate_refusal(draft: &Draft, client: &Client, refusal: &str) -> String {
+    if let all @ [_, _, ..] = &unknown_names(draft, client).await[..] {
+        let mut mistakes = Mistakes::default();
+        for (place, why) in all {
             mistakes.add(place, why);
         }
-        Err(mistakes.into())
+        return mistakes.to_string();
     }
-
-    /// Lists the names in the directives that the cluster does not have, as far as the cluster
-    /// answers in time.
-    async fn unknown_names(&self, client: &Client) -> Vec<(&Place, String)> {
-        let no_retry = Client::with_patience(client.dir.clone(), Duration::ZERO);
-        let mut found = Vec::new();
-        let ask = async {
-            for ((kind, name), place) in self.names_of_directives() {
-                found.extend(look_up(&no_retry, kind, name).await.map(|why| (place, why)));
-            }
-        };
-        _ = tokio::time::timeout(NAMES_PATIENCE, ask).await;
-        found
-    }
-
-    /// Prefixes the controller's refusal with the place of the directive whose name it is about.
-    /// The controller stops at the first wrong name, so if the directives have several wrong names,
-    /// all of them are listed instead.
-    pub(crate) async fn locate_refusal(&self, client: &Client, refusal: &str) -> String {
-        if let all @ [_, _, ..] = &self.unknown_names(client).await[..] {
-            let mut mistakes = Mistakes::default();
-            for (place, why) in all {
-                mistakes.add(place, why);
-            }
-            return mistakes.to_string();
-        }
-        // No field of a refusal says which name it is about, so the name is taken from its words.
-        // If the words change, only the place is lost.
-        let (cause, subject) = refusal.split_once('`').unwrap_or_default();
-        let subject = subject.split('`').next().unwrap_or_default();
-        let is_about = |((kind, name), _): &&((&str, String), Place)| {
-            cause.contains(kind) && name.eq_ignore_ascii_case(subject)
-        };
-        let origin = self.names_of_directives().find(is_about);
-        origin.map_or(refusal.into(), |(_, place)| format!("{place}: {refusal}"))
-    }
+    // No field of a refusal says which name it is about, so the name is taken from its words.
+    // If the words change, only the place is lost.
+    let (cause, subject) = refusal.split_once('`').unwrap_or_default();
+    let subject = subject.split('`').next().unwrap_or_default();
+    let is_about = |((kind, name), _): &&((&str, String), Place)| {
+        cause.contains(kind) && name.eq_ignore_ascii_case(subject)
+    };
+    let origin = names_of_directives(draft).find(is_about);
+    origin.map_or(refusal.into(), |(_, place)| format!("{place}: {refusal}"))
 }

@@ -3,10 +3,10 @@
 
 mod begin;
 mod csub;
-mod directives;
+pub(crate) mod directives;
 mod draft;
 pub(crate) mod environment;
-mod findings;
+pub(crate) mod findings;
 mod line_ends;
 pub(crate) mod options;
 mod script;

@@ -236,6 +236,7 @@ const OPTIONS: &[Opt<Draft>] = &[
 pub(crate) const CSUB: Syntax<Draft> = Syntax {
     command: Csub,
     style: Style::Native,
+    release: env!("CARGO_PKG_VERSION"),
     tables: &[OPTIONS],
     intro:
         "Submit a job
@@ -251,6 +252,7 @@ A script may give options in #CSUB lines before its first command. The command l
 pub(crate) const BSUB: Syntax<Draft> = Syntax {
     command: Bsub,
     style: Style::Lsf,
+    release: env!("CARGO_PKG_VERSION"),
     tables: &[OPTIONS],
     intro: "Submit a job, as in LSF
 
@@ -265,6 +267,7 @@ first command. The command line overrides them.",
 pub(crate) const CMOD: Syntax<Draft> = Syntax {
     command: Cmod,
     style: Style::Native,
+    release: env!("CARGO_PKG_VERSION"),
     tables: &[OPTIONS],
     intro: "Change what a job asked for
 

@@ -23,7 +23,7 @@ pub(crate) struct Script {
     kept_cr_line: Option<usize>,
     /// Whether the script's path would run as a command, but for a byte order mark or CRLF line
     /// ends.
-    pub(super) needs_conversion: bool,
+    pub(crate) needs_conversion: bool,
 }
 
 fn is_runnable(path: &Path) -> bool {
@@ -92,7 +92,7 @@ impl Script {
     }
 
     /// Whether the script holds nothing but white space.
-    pub(super) fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.text.trim_ascii().is_empty()
     }
 
@@ -102,7 +102,7 @@ impl Script {
     }
 
     /// Warns if a line keeps a CR that may be data.
-    pub(super) fn warn_of_line_ends(&self, draft: &mut Draft) {
+    pub(crate) fn warn_of_line_ends(&self, draft: &mut Draft) {
         if let Some(line) = self.kept_cr_line {
             draft.warn(format!(
                 "{}: it ends in a CR that the first line lacks, which is kept since it may be data",

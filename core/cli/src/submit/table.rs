@@ -133,12 +133,18 @@ pub(crate) enum Style {
     Gnu,
 }
 
+/// Returns the text that follows the options in the help of the named command. The executable
+/// supplies this function, because only it knows every command's examples.
+pub(crate) type HelpFooter = fn(&str) -> String;
+
 /// The syntax of a command whose options are in tables, and are read into a `D`.
 pub(crate) struct Syntax<D: 'static> {
     /// The command. Only the options that list it are taken from the tables.
     pub(crate) command: TableCommand,
     /// How the command's words are split into options.
     pub(crate) style: Style,
+    /// The release that `--version` prints.
+    pub(crate) release: &'static str,
     /// The start of the help: a summary, the usage, and details. `{name}` is the command's name.
     pub(crate) intro: &'static str,
     /// The tables of options, which several commands may share.
@@ -270,14 +276,18 @@ impl<D: AsMut<Draft>> Syntax<D> {
         Ok(())
     }
 
-    /// Prints the help or the version, if one was asked for.
-    pub(crate) fn print_help_or_version(&self, draft: &Draft) -> Option<Result<u8>> {
+    /// Prints the help or the version, if either was asked for, and then returns the exit status.
+    pub(crate) fn print_help_or_version(
+        &self,
+        draft: &Draft,
+        footer: HelpFooter,
+    ) -> Option<Result<u8>> {
         let version = match self.style {
-            Style::Gnu => format!("slurm {}", crate::slurm::RELEASE),
-            _ => format!("{} {}", self.name(), env!("CARGO_PKG_VERSION")),
+            Style::Gnu => format!("slurm {}", self.release),
+            _ => format!("{} {}", self.name(), self.release),
         };
         let text = if draft.wants_help {
-            self.help()
+            self.help(footer)
         } else if draft.wants_version {
             version
         } else {
@@ -291,7 +301,7 @@ impl<D: AsMut<Draft>> Syntax<D> {
         self.intro.replace("{name}", self.name())
     }
 
-    fn help(&self) -> String {
+    fn help(&self, footer: HelpFooter) -> String {
         let line = |Opt { names, value, help, .. }: &Opt<D>| {
             let gap = if matches!(value, Value::Optional(_)) { "" } else { " " };
             let usage = format!("  {names}{gap}{value}");
@@ -307,7 +317,7 @@ impl<D: AsMut<Draft>> Syntax<D> {
             if lines.is_empty() { lines } else { format!("\n\n{heading}:{lines}") }
         };
         let sections = SECTIONS.map(section).concat();
-        format!("{}{sections}\n\n{}", self.intro(), help::footer(self.name()))
+        format!("{}{sections}\n\n{}", self.intro(), footer(self.name()))
     }
 }
 

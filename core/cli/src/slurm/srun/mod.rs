@@ -6,6 +6,10 @@ mod layout;
 mod step;
 mod streams;
 
+use crate::{
+    slurm::submit::{read_all, report_usage_error},
+    submit::table::HelpFooter,
+};
 use std::{
     ffi::OsString,
     os::unix::ffi::OsStringExt,
@@ -228,13 +232,17 @@ async fn run_alone(
 }
 
 /// Runs `srun`, and returns its exit status.
-pub(crate) async fn srun(client: Client, RawArgs { words }: RawArgs) -> Result<u8> {
+pub(crate) async fn srun(
+    client: Client,
+    RawArgs { words }: RawArgs,
+    footer: HelpFooter,
+) -> Result<u8> {
     let mut submission = Submission::default();
-    let operands = match SRUN.read_all(&mut submission, &words) {
+    let operands = match read_all(&SRUN, &mut submission, &words) {
         Ok(operands) => operands,
-        Err(error) => return SRUN.report_usage_error(&error),
+        Err(error) => return report_usage_error(&SRUN, &error),
     };
-    if let Some(result) = SRUN.print_help_or_version(&submission.draft) {
+    if let Some(result) = SRUN.print_help_or_version(&submission.draft, footer) {
         return result;
     }
     ensure!(!operands.is_empty(), "No command given to execute.");

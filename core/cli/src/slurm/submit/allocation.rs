@@ -3,6 +3,10 @@
 //! The job is interactive, and its command only waits to be told its exit code. The job therefore
 //! ends as its tasks did, and also ends if its submitter dies.
 
+use crate::{
+    slurm::submit::{read_all, report_usage_error},
+    submit::table::HelpFooter,
+};
 use std::{
     ffi::{OsStr, OsString},
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
@@ -117,13 +121,17 @@ impl Allocation {
 }
 
 /// Runs `salloc`, and returns its exit status.
-pub(crate) async fn salloc(client: Client, RawArgs { words }: RawArgs) -> Result<u8> {
+pub(crate) async fn salloc(
+    client: Client,
+    RawArgs { words }: RawArgs,
+    footer: HelpFooter,
+) -> Result<u8> {
     let mut submission = Submission::default();
-    let mut operands = match SALLOC.read_all(&mut submission, &words) {
+    let mut operands = match read_all(&SALLOC, &mut submission, &words) {
         Ok(operands) => operands.to_vec(),
-        Err(error) => return SALLOC.report_usage_error(&error),
+        Err(error) => return report_usage_error(&SALLOC, &error),
     };
-    if let Some(result) = SALLOC.print_help_or_version(&submission.draft) {
+    if let Some(result) = SALLOC.print_help_or_version(&submission.draft, footer) {
         return result;
     }
     if operands.is_empty() {

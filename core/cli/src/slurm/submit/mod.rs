@@ -11,7 +11,8 @@ use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use anyhow::{Result, anyhow};
 use capstan_api::v1::{self, payload::Command};
-use capstan_model::set_variable;
+use capstan_model::{set_variable, variable_value};
+use nix::unistd::{User, getuid};
 
 pub(super) use allocation::Allocation;
 pub(crate) use allocation::salloc;
@@ -29,7 +30,7 @@ use crate::{
     client::Client,
     output,
     submit::{
-        self, Draft,
+        self, Draft, environment,
         table::{Syntax, TableCommand},
     },
 };
@@ -92,50 +93,49 @@ impl AsMut<Draft> for Submission {
     }
 }
 
-impl Syntax<Submission> {
-    /// Reads the variables that stand for options, and then a command line. Returns the operands.
-    pub(super) fn read_all<'w>(
-        &self,
-        submission: &mut Submission,
-        words: &'w [OsString],
-    ) -> Result<&'w [OsString]> {
-        // Two kinds of memory option conflict, except that a variable's option gives way to the
-        // command line's.
-        let of_script = submission.shape.memory.take();
-        let family = if self.command == TableCommand::Srun {
-            "SLURM".into()
-        } else {
-            self.name().to_uppercase()
-        };
-        let own: &[_] = match self.command {
-            TableCommand::Sbatch => &BATCH_VARIABLES,
-            TableCommand::Srun => &STEP_VARIABLES,
-            _ => &[],
-        };
-        for (end, option) in VARIABLES.iter().chain(own) {
-            let name = format!("{family}_{end}");
-            if let Some(value) = std::env::var_os(&name).filter(|value| !value.is_empty()) {
-                self.read(submission, &[format!("--{option}").into(), value])
-                    .map_err(|error| anyhow!("{name}: {error}"))?;
-            }
+/// Reads the variables that stand for options, and then a command line. Returns the operands.
+pub(super) fn read_all<'w>(
+    syntax: &Syntax<Submission>,
+    submission: &mut Submission,
+    words: &'w [OsString],
+) -> Result<&'w [OsString]> {
+    // Two kinds of memory option conflict, except that a variable's option gives way to the
+    // command line's.
+    let of_script = submission.shape.memory.take();
+    let family = if syntax.command == TableCommand::Srun {
+        "SLURM".into()
+    } else {
+        syntax.name().to_uppercase()
+    };
+    let own: &[_] = match syntax.command {
+        TableCommand::Sbatch => &BATCH_VARIABLES,
+        TableCommand::Srun => &STEP_VARIABLES,
+        _ => &[],
+    };
+    for (end, option) in VARIABLES.iter().chain(own) {
+        let name = format!("{family}_{end}");
+        if let Some(value) = std::env::var_os(&name).filter(|value| !value.is_empty()) {
+            syntax
+                .read(submission, &[format!("--{option}").into(), value])
+                .map_err(|error| anyhow!("{name}: {error}"))?;
         }
-        let of_variables = submission.shape.memory.take();
-        if of_variables.is_none() {
-            submission.shape.memory = of_script;
-        }
-        let operands = self.read(submission, words)?;
-        submission.shape.memory = submission.shape.memory.or(of_variables);
-        Ok(operands)
     }
+    let of_variables = submission.shape.memory.take();
+    if of_variables.is_none() {
+        submission.shape.memory = of_script;
+    }
+    let operands = syntax.read(submission, words)?;
+    submission.shape.memory = submission.shape.memory.or(of_variables);
+    Ok(operands)
+}
 
-    /// Prints what is wrong with an option, and returns the separate exit status that Slurm has for
-    /// such an error.
-    pub(super) fn report_usage_error(&self, error: &anyhow::Error) -> Result<u8> {
-        for line in format!("{error:#}").lines() {
-            output::print_error(format!("{}: error: {line}", self.name()));
-        }
-        Ok(crate::FAILED)
+/// Prints what is wrong with an option, and returns the separate exit status that Slurm has for
+/// such an error.
+pub(super) fn report_usage_error(syntax: &Syntax<Submission>, error: &anyhow::Error) -> Result<u8> {
+    for line in format!("{error:#}").lines() {
+        output::print_error(format!("{}: error: {line}", syntax.name()));
     }
+    Ok(crate::FAILED)
 }
 
 impl Submission {
@@ -200,10 +200,37 @@ impl Submission {
         for (name, value) in self.variables()? {
             set_variable(variables, name, value);
         }
-        if by == SBATCH.name() {
+        if by == TableCommand::Sbatch.name() {
             self.request_login(variables)?;
         }
         let submitted = client.submit(vec![job]).await?.pop().unwrap_or_default();
         Ok(submitted.refusal.map_or(Ok(submitted.id), |refusal| Err(refusal.message)))
+    }
+
+    /// Asks a batch job's host to add the owner's login environment, if `--export` or
+    /// `--get-user-env` calls for that.
+    fn request_login(&self, variables: &mut Vec<Vec<u8>>) -> Result<()> {
+        let named = environment::names(&self.draft.environment)?;
+        let exports_all =
+            named.is_empty() || named.iter().any(|it| it.eq_ignore_ascii_case(b"all"));
+        if !self.reads_login_files && (exports_all || self.is_export_nil) {
+            return Ok(());
+        }
+        set_variable(variables, "SLURM_GET_USER_ENV", "1");
+        // A uid with no account keeps the submitter's values.
+        let Ok(Some(account)) = User::from_uid(getuid()) else { return Ok(()) };
+        for (name, value) in [
+            ("HOME", account.dir.as_os_str().as_bytes()),
+            ("SHELL", account.shell.as_os_str().as_bytes()),
+            ("USER", account.name.as_bytes()),
+            ("LOGNAME", account.name.as_bytes()),
+        ] {
+            let is_asked_for = exports_all || named.iter().any(|it| it == name.as_bytes());
+            let is_exported = is_asked_for && variable_value(variables, name).is_some();
+            if !is_exported && !value.is_empty() {
+                set_variable(variables, name, value);
+            }
+        }
+        Ok(())
     }
 }

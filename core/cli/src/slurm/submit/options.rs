@@ -6,10 +6,10 @@ use super::{
     shape::{MemoryUnit, constraint, licences, node_list},
     values::{array, dependency, one_of, warning},
 };
+use crate::slurm::RELEASE;
 use crate::{
     slurm::time::{limit_ms, parse_instant},
     submit::{
-        RawArgs,
         table::{
             Effect::{Bytes, Flag, Recorded, Refused, Text, Warned},
             Opt, Style, Syntax,
@@ -299,9 +299,11 @@ const OTHERS: &[Opt<Submission>] = &[
         help: "submit `sleep infinity` with sbatch, and use srun --jobid" },
 ];
 
+/// The syntax of `sbatch`.
 pub(crate) const SBATCH: Syntax<Submission> = Syntax {
     command: Sbatch,
     style: Style::Gnu,
+    release: RELEASE,
     tables: &[HONOURED, OTHERS],
     intro: "Submit a script, as in Slurm
 
@@ -313,6 +315,7 @@ A script may give options in #SBATCH lines before its first command. Variables s
 SBATCH_PARTITION override them, and the command line overrides both.",
 };
 
+/// The syntax of `srun`.
 pub(crate) const SRUN: Syntax<Submission> = Syntax {
     command: Srun,
     intro: "Run a program as the tasks of a job, as in Slurm
@@ -324,6 +327,7 @@ job and waits for that.",
     ..SBATCH
 };
 
+/// The syntax of `salloc`.
 pub(crate) const SALLOC: Syntax<Submission> = Syntax {
     command: Salloc,
     intro: "Submit a job, and run your shell or a program here while it lasts, as in Slurm
@@ -333,9 +337,3 @@ Usage: salloc [OPTIONS] [PROGRAM [ARGUMENT...]]
 An srun in it runs on the job's hosts.",
     ..SBATCH
 };
-
-impl RawArgs {
-    pub(crate) fn slurm_declarations() -> [clap::Command; 3] {
-        [&SBATCH, &SRUN, &SALLOC].map(Syntax::declaration)
-    }
-}

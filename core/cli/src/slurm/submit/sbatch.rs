@@ -1,5 +1,13 @@
 //! This module implements `sbatch`.
 
+use crate::submit::{
+    directives::apply_directives,
+    findings::{check_directives, locate_refusal},
+};
+use crate::{
+    slurm::submit::{read_all, report_usage_error},
+    submit::table::HelpFooter,
+};
 use std::{
     ffi::OsString,
     io::{self, IsTerminal},
@@ -23,35 +31,36 @@ fn exit_code(job: &JobInfo) -> u8 {
     if job.state == "DONE" { 0 } else { own.unwrap_or(1) as u8 }
 }
 
-impl Submission {
-    /// Sets the job's input and output files, with Slurm's patterns translated. `name` is the job's
-    /// name.
-    fn name_files(&mut self, name: &str) {
-        let is_array = !self.draft.indices.is_empty();
-        let path = |pattern: &OsString| {
-            OsString::from_vec(file_pattern(pattern, name, is_array, |_, _| None))
-        };
-        let file = |pattern: &OsString| {
-            (
-                if pattern == "none" { "/dev/null".into() } else { path(pattern).into() },
-                self.appends != Some(true),
-            )
-        };
-        let usual = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into();
-        self.draft.stdout = Some(file(self.output.as_ref().unwrap_or(&usual)));
-        self.draft.stderr = self.error.as_ref().map(file);
-        self.draft.stdin = self.input.as_ref().filter(|path| *path != "none").map(path);
-    }
+/// Sets the job's input and output files, with Slurm's patterns translated. `name` is the job's
+/// name.
+fn name_files(submission: &mut Submission, name: &str) {
+    let is_array = !submission.draft.indices.is_empty();
+    let path =
+        |pattern: &OsString| OsString::from_vec(file_pattern(pattern, name, is_array, |_, _| None));
+    let file = |pattern: &OsString| {
+        (
+            if pattern == "none" { "/dev/null".into() } else { path(pattern).into() },
+            submission.appends != Some(true),
+        )
+    };
+    let usual = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into();
+    submission.draft.stdout = Some(file(submission.output.as_ref().unwrap_or(&usual)));
+    submission.draft.stderr = submission.error.as_ref().map(file);
+    submission.draft.stdin = submission.input.as_ref().filter(|path| *path != "none").map(path);
 }
 
 /// Runs `sbatch`, and returns its exit status.
-pub(crate) async fn sbatch(client: Client, RawArgs { words }: RawArgs) -> Result<u8> {
+pub(crate) async fn sbatch(
+    client: Client,
+    RawArgs { words }: RawArgs,
+    footer: HelpFooter,
+) -> Result<u8> {
     let mut submission = Submission::default();
-    let operands = match SBATCH.read_all(&mut submission, &words) {
+    let operands = match read_all(&SBATCH, &mut submission, &words) {
         Ok(operands) => operands,
-        Err(error) => return SBATCH.report_usage_error(&error),
+        Err(error) => return report_usage_error(&SBATCH, &error),
     };
-    if let Some(result) = SBATCH.print_help_or_version(&submission.draft) {
+    if let Some(result) = SBATCH.print_help_or_version(&submission.draft, footer) {
         return result;
     }
     let (name, text) = match (submission.wrap.take(), operands.first().map(Path::new)) {
@@ -65,12 +74,12 @@ pub(crate) async fn sbatch(client: Client, RawArgs { words }: RawArgs) -> Result
             // The options are read again on top of the directives, so that they override the
             // directives.
             submission = Submission::default();
-            script.apply_directives(&SBATCH, &mut submission);
-            let read = SBATCH.read_all(&mut submission, &words);
+            apply_directives(&script, &SBATCH, &mut submission);
+            let read = read_all(&SBATCH, &mut submission, &words);
             if let Err(error) =
-                submission.draft.check_directives(&client, SBATCH.name()).await.and(read)
+                check_directives(&mut submission.draft, &client, SBATCH.name()).await.and(read)
             {
-                return SBATCH.report_usage_error(&error);
+                return report_usage_error(&SBATCH, &error);
             }
             ensure!(submission.wrap.is_none(), "--wrap cannot be a directive");
             if let Some(path) = path {
@@ -93,7 +102,7 @@ pub(crate) async fn sbatch(client: Client, RawArgs { words }: RawArgs) -> Result
         "This does not look like a batch script. Its first line must start with #!, as in #!/bin/sh"
     );
     let name = submission.draft.options.name.get_or_insert(name.into()).clone();
-    submission.name_files(&name);
+    name_files(&mut submission, &name);
     submission.draft.arguments = operands.iter().skip(1).cloned().collect();
     if submission.reads_login_files {
         // A supervisor of release 0.1.0 reads login files only if the job has a login shell.
@@ -106,7 +115,7 @@ pub(crate) async fn sbatch(client: Client, RawArgs { words }: RawArgs) -> Result
         Ok(id) => id,
         Err(why) => anyhow::bail!(
             "Batch job submission failed: {}",
-            submission.draft.locate_refusal(&client, &why).await
+            locate_refusal(&submission.draft, &client, &why).await
         ),
     };
     let announcement = if submission.draft.is_parsable {

@@ -6,6 +6,7 @@ mod policies;
 mod shares;
 mod summary;
 
+use crate::listing::{hosts, queues};
 use capstan_model::JobRef;
 
 pub(super) use summary::summary;
@@ -120,7 +121,6 @@ impl View {
     }
 
     pub(super) fn details(self, data: &Snapshot, key: &Key) -> Vec<String> {
-        use crate::listing::{hosts, queues};
         match self {
             Self::Overview | Self::Jobs => jobs::details(data, key),
             Self::Queues => about(Some(&data.queues), key, queues::details),
