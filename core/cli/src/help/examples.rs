@@ -1,5 +1,7 @@
 //! This module looks up each command's examples in `examples.txt`.
 
+use super::lsf_names::as_lsf;
+
 /// A command's examples follow a line that has the command's words in brackets.
 const EXAMPLES: &str = include_str!("examples.txt");
 
@@ -12,8 +14,7 @@ pub(super) fn sections() -> impl Iterator<Item = (&'static str, &'static str)> {
 pub(super) fn of(path: &str) -> Option<String> {
     let own = sections().find(|(name, _)| *name == path).map(|(_, lines)| lines.into());
     own.or_else(|| {
-        let twin =
-            sections().find(|(name, _)| path.starts_with('b') && super::as_lsf(name) == path);
-        Some(super::as_lsf(twin?.1))
+        let twin = sections().find(|(name, _)| path.starts_with('b') && as_lsf(name) == path);
+        Some(as_lsf(twin?.1))
     })
 }

@@ -4,26 +4,24 @@
 //! A command line is parsed by the bare declarations in `registry`. The full declarations add
 //! examples and the options of the tables, and are built only to be shown.
 
-mod completions;
 mod examples;
-mod links;
-mod man;
-mod tables;
+mod lsf_names;
+#[cfg(test)]
+mod manual;
+#[cfg(test)]
+mod tests;
 
 use clap::{Command, CommandFactory, Subcommand, builder::StyledStr};
 
-pub(crate) use completions::Completions;
-pub(crate) use links::Links;
-pub(crate) use man::Man;
-
-use tables::declaration;
-
 use crate::{
-    Capstan,
+    catalog::{Catalog, text},
+    commands::submit::options::{BMOD, BSUB, CMOD, CSUB},
+    dialect::Dialect,
+    kit::{options::declaration::declaration, output::wrap},
+    registry::{Capstan, Tool},
     slurm::{SALLOC, SBATCH, SRUN},
-    submit::options::{BMOD, BSUB, CMOD, CSUB},
-    tools::{Dialect, Tool},
 };
+use lsf_names::as_lsf;
 
 const ENVIRONMENT: &str = "Environment:
   CB_ENVDIR    The cluster's directory [default: ~/.local/state/capstan]
@@ -40,50 +38,6 @@ const REWORDED: &[(&str, &str, &str)] = &[
     ("blaunch", "a shell line, or a program and its arguments", "the words of a shell line"),
     ("claunch", " blaunch joins its words into a line for the shell, and with no host runs that once for each of the job's slots.", ""),
 ];
-
-/// The option that chooses the dialects to make links, man pages or completions for.
-#[derive(clap::Args)]
-struct Dialects {
-    /// Whose commands: the c commands, LSF's b and ls commands, or Slurm's s commands
-    #[arg(long = "dialect", value_name = "NAMES", value_delimiter = ',', default_value = "native")]
-    chosen: Vec<Dialect>,
-}
-
-impl Dialects {
-    /// Returns the commands of the chosen dialects. `capstan` itself counts as native.
-    fn commands(&self, catalog: &Catalog) -> impl Iterator<Item = Command> + use<> {
-        let mut commands = catalog.commands();
-        commands.retain(|command| self.chosen.contains(&Dialect::of(command.get_name())));
-        commands.into_iter()
-    }
-}
-
-/// The full declarations of all commands.
-pub(crate) struct Catalog {
-    pub(crate) capstan: Command,
-    /// A command whose subcommands are the tools.
-    pub(crate) tools: Command,
-}
-
-impl Catalog {
-    /// Returns every command that has a name on the PATH.
-    pub(crate) fn commands(&self) -> Vec<Command> {
-        std::iter::once(&self.capstan).chain(self.tools.get_subcommands()).cloned().collect()
-    }
-
-    /// Returns the visible subcommands that belong to a command. The tools that can follow
-    /// `capstan` are commands in their own right, and are left out.
-    pub(crate) fn subcommands<'a>(
-        &'a self,
-        command: &'a Command,
-    ) -> impl Iterator<Item = &'a Command> {
-        command.get_subcommands().filter(|inner| {
-            let is_tool = command.get_name() == "capstan"
-                && self.tools.find_subcommand(inner.get_name()).is_some();
-            !is_tool && !inner.is_hide_set() && inner.get_name() != "help"
-        })
-    }
-}
 
 /// Builds the full declarations of all commands.
 pub(crate) fn catalog() -> Catalog {
@@ -127,11 +81,6 @@ pub(crate) fn footer(name: &str) -> String {
     text(tools().find_subcommand(name).and_then(Command::get_after_help))
 }
 
-/// Returns a piece of help as plain text, which is empty if the piece is missing.
-fn text(styled: Option<&StyledStr>) -> String {
-    styled.map(StyledStr::to_string).unwrap_or_default()
-}
-
 /// Adds examples to a command and its subcommands. `path` is the words that call the command.
 fn with_examples(command: Command, path: &str) -> Command {
     let own = command.get_after_help().map(StyledStr::to_string);
@@ -169,33 +118,3 @@ fn reworded(mut command: Command, name: &str) -> Command {
         arg
     })
 }
-
-/// Replaces the name of each native command in a text with its LSF name, if it has one.
-fn as_lsf(text: &str) -> String {
-    let twin = |word: &str| match word {
-        "cview" => Some("bpeek".into()),
-        "csadmin" => Some("badmin".into()),
-        _ => Some(format!("b{}", word.strip_prefix('c')?)).filter(|it| Tool::has_subcommand(it)),
-    };
-    let is_gap = |c: char| !c.is_ascii_alphanumeric();
-    let piece = |piece: &str| {
-        let (word, gap) = piece.split_at(piece.find(is_gap).unwrap_or(piece.len()));
-        twin(word).unwrap_or(word.into()) + gap
-    };
-    text.split_inclusive(is_gap).map(piece).collect()
-}
-
-/// Breaks text that starts at the column `indent` into lines that end by `width`.
-pub(crate) fn wrap(text: &str, indent: usize, width: usize) -> String {
-    let mut lines = Vec::<String>::new();
-    for word in text.split(' ') {
-        match lines.last_mut().filter(|line| indent + line.len() + 1 + word.len() <= width) {
-            Some(line) => *line += &format!(" {word}"),
-            None => lines.push(word.into()),
-        }
-    }
-    lines.join(&format!("\n{:indent$}", ""))
-}
-
-#[cfg(test)]
-mod tests;

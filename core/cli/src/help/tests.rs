@@ -1,20 +1,20 @@
 //! These tests check that every command has help and examples, and that the examples parse.
 
-use super::{Catalog, REWORDED, capstan, catalog, examples, tables, tools};
 use std::ffi::OsString;
 
 use anyhow::Result;
 use clap::{Command, Parser};
 
+use super::{REWORDED, capstan, catalog, examples, tools};
 use crate::{
-    Capstan,
-    slurm::{SALLOC, SBATCH, SRUN},
-    submit::{
-        Draft,
-        options::{BMOD, BSUB, CMOD, CSUB},
-        table::Syntax,
+    catalog::Catalog,
+    commands::submit::options::{BMOD, BSUB, CMOD, CSUB},
+    kit::{
+        draft::Draft,
+        options::{Syntax, declaration},
     },
-    tools::Tool,
+    registry::{Capstan, Tool},
+    slurm::{SALLOC, SBATCH, SRUN},
 };
 
 fn paths() -> Vec<String> {
@@ -91,7 +91,7 @@ fn each_rewording_still_has_its_words_to_replace() {
 fn every_argument_that_is_shown_is_explained() {
     fn unexplained(catalog: &Catalog, command: &Command) -> Vec<String> {
         let own = command.get_arguments().filter(|it| !it.is_hide_set() && it.get_help().is_none());
-        let own = own.map(clap::Arg::get_id).filter(|id| *id != tables::OPERANDS);
+        let own = own.map(clap::Arg::get_id).filter(|id| *id != declaration::OPERANDS);
         let own = own.map(|id| format!("{}: {id}", command.get_name()));
         own.chain(catalog.subcommands(command).flat_map(|inner| unexplained(catalog, inner)))
             .collect()

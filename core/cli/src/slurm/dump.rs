@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use capstan_model::accounting::Row;
 
-use crate::{client::Client, output};
+use crate::{client::Client, kit::output};
 
 /// Finds the path of a `file=PATH` word.
 pub(super) fn file_among(words: &[String]) -> Option<PathBuf> {

@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use anyhow::{Context, Result};
 use capstan_model::names;
 
-use crate::{
+use crate::kit::{
     delimited::Delimiters,
     output::{self, cell},
 };

@@ -13,8 +13,8 @@ use capstan_model::{
     text::{self, Mistakes, Place},
 };
 
-use super::{dump, read_text};
-use crate::{client::Client, output};
+use super::{dump, text_file::read_text};
+use crate::{client::Client, kit::output};
 
 const KINDS: [&str; 5] = ["Cluster", "QOS", "Parent", "Account", "User"];
 

@@ -2,7 +2,7 @@
 
 use capstan_api::v1::{HostInfo, QueueInfo};
 
-use super::job::or_null;
+use super::terms::or_null;
 use crate::client::Client;
 
 pub(super) struct Node(pub(super) HostInfo);

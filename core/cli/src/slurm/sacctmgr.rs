@@ -7,8 +7,8 @@ use capstan_api::v1;
 use capstan_model::accounting::{Command, Entity, Row, Verb, canonical_field};
 use clap::Args;
 
-use super::{TableLayout, dump, load::Dump};
-use crate::{client::Client, output};
+use super::{dump, load::Dump, table::TableLayout};
+use crate::{client::Client, kit::output};
 
 /// Show and change accounts, their users, and QOS, in Slurm's syntax
 #[derive(Args)]
@@ -34,6 +34,7 @@ pub(crate) struct Sacctmgr {
 
 /// The default fields of a listing of associations.
 const ASSOCIATION: &str = "Cluster,Account,User,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
+
 /// The default fields of a listing of QOS.
 const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptMode,Flags,UsageFactor,GrpTRES,GrpJobs,GrpSubmit,MaxTRES,MaxWall,\
     MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxJobsPA,MaxSubmitPA";

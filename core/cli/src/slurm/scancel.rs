@@ -6,11 +6,14 @@ use clap::Args;
 use nix::libc::SIGKILL;
 
 use super::{
-    FAILED,
-    choice::{FilterArgs, check_clusters, me, selectors},
+    compat::FAILED,
     job::Job,
+    query::{FilterArgs, check_clusters, me, selectors},
 };
-use crate::{client::Client, control::signal_number, output};
+use crate::{
+    client::{Client, signals::signal_number},
+    kit::output,
+};
 
 /// End jobs or signal them, as in Slurm
 #[derive(Args)]

@@ -5,9 +5,8 @@ use anyhow::Result;
 use capstan_api::v1::{self, AccountShare, JobInfo, Term};
 use clap::Args;
 
-use super::TableLayout;
-use super::choice::has;
-use crate::{client::Client, output};
+use super::{query::has, table::TableLayout};
+use crate::{client::Client, kit::output};
 
 fn term(terms: &[Term], name: &str) -> Option<f64> {
     terms.iter().find(|term| term.name == name).map(|term| term.value)

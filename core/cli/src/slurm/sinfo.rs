@@ -8,9 +8,9 @@ use capstan_model::names;
 use clap::{ArgAction, Args};
 
 use super::{
-    choice::check_clusters,
     format::{self, Field, Format},
     node::{Node, oversubscribe, partition_state},
+    query::check_clusters,
     time::short,
 };
 use crate::client::Client;

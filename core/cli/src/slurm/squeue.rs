@@ -5,9 +5,10 @@ use capstan_api::v1;
 use clap::{ArgAction, Args};
 
 use super::{
-    choice::{FilterArgs, selectors},
     format::{self, Field, Format},
-    job::{Job, or_null},
+    job::Job,
+    query::{FilterArgs, selectors},
+    terms::or_null,
     time::{instant, short},
 };
 use crate::client::Client;

@@ -7,7 +7,7 @@ use jiff::{
     civil::{Date, Time},
 };
 
-use crate::output::local_time;
+use crate::kit::output::local_time;
 
 pub(super) fn instant(seconds: Option<f64>, if_none: &str) -> String {
     seconds.map_or(if_none.into(), |seconds| local_time(seconds, "%Y-%m-%dT%H:%M:%S"))

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use capstan_model::text::{self, Place};
 
 use super::items::{Item, Items, Report};
-use crate::slurm::read_text;
+use crate::slurm::text_file::read_text;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 

@@ -13,6 +13,7 @@ use super::{
 /// The deepest backfill that is imported. Each reservation is made anew in every pass, so Slurm's
 /// hundreds would cost more than they gain.
 const MAX_RESERVATIONS: u64 = 20;
+
 const WEIGHTS: [(&str, &str); 6] = [
     ("age", "PriorityWeightAge"),
     ("assoc", "PriorityWeightAssoc"),

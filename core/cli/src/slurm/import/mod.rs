@@ -13,7 +13,7 @@ use anyhow::Result;
 use capstan_model::text::Place;
 use clap::Args;
 
-use crate::output;
+use crate::kit::output;
 use conf::Conf;
 use items::{Items, Report};
 use nodes::Nodes;

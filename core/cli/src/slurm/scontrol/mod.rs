@@ -1,18 +1,19 @@
 //! This module implements `scontrol`. Its `show` and `update` commands have modules of their own.
 
+mod control;
+mod operands;
+mod records;
 mod show;
 mod update;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use capstan_api::v1::{self, control_request::Action, pausing::Only};
 use clap::Args;
 
-use super::{
-    FAILED, RELEASE,
-    choice::{JobQuery, check_clusters, me, selectors},
-    job::Job,
-};
-use crate::{client::Client, output};
+use super::{compat::RELEASE, query::check_clusters};
+use crate::{client::Client, kit::output};
+use control::act;
+use operands::{keyword, named_jobs};
 
 /// Show and change jobs, nodes and partitions, as in Slurm
 #[derive(Args)]
@@ -37,52 +38,7 @@ pub(crate) struct Scontrol {
     all: bool,
     /// A command, and what it takes
     #[arg(required = true, value_name = "WORD")]
-    words: Vec<String>,
-}
-
-/// Finds the first keyword in `known` that a word spells or abbreviates, in any letter case.
-fn keyword(word: &str, known: &[&'static str]) -> Result<&'static str> {
-    let lower = word.to_lowercase();
-    let found =
-        known.iter().find(|own| **own == lower || (lower.len() > 2 && own.starts_with(&lower)));
-    found
-        .copied()
-        .with_context(|| format!("invalid keyword: {word}; there are {}", known.join(", ")))
-}
-
-/// Applies an action to jobs, reports each refusal in Slurm's words, and returns the exit status.
-async fn act(client: &Client, jobs: Vec<String>, action: Action) -> Result<u8> {
-    let mut code = 0;
-    for v1::Controlled { selector, refusal } in client.control(jobs, action).await? {
-        let Some(refusal) = refusal else { continue };
-        let why = match (refusal.kind(), &*refusal.message) {
-            (v1::refusal::Kind::NotFound, _) => "Invalid job id specified",
-            (_, why) => why.split_once(">: ").map_or(why, |(_, why)| why),
-        };
-        output::print_error(format!("{why} for job {selector}"));
-        code = FAILED;
-    }
-    Ok(code)
-}
-
-/// Returns the selectors of the jobs that operands such as `12,13`, `JobId=12` or `JobName=x` name.
-async fn named_jobs(client: &Client, operands: &[String]) -> Result<Vec<String>> {
-    let mut jobs = Vec::new();
-    for operand in operands {
-        match operand.split_once('=').map(|(key, value)| (key.to_lowercase(), value)) {
-            Some((key, name)) if key.ends_with("name") => {
-                let query =
-                    JobQuery { names: vec![name.into()], users: me(), ..JobQuery::default() };
-                let (found, _) = query.jobs(client, v1::ListJobsRequest::default()).await?;
-                jobs.extend(found.iter().map(Job::selector));
-            }
-            Some((_, ids)) => jobs.extend(selectors(&[ids.into()])?),
-            None if operand.eq_ignore_ascii_case("job") => {}
-            None => jobs.extend(selectors(std::slice::from_ref(operand))?),
-        }
-    }
-    ensure!(!jobs.is_empty(), "no job is named");
-    Ok(jobs)
+    pub(crate) words: Vec<String>,
 }
 
 async fn reconfigure(client: &Client) -> Result<u8> {

@@ -4,15 +4,15 @@ use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{self, control_request::Action, switch_request::Kind};
 use capstan_model::{Requirement, names, requirement::Span};
 
-use super::{act, named_jobs};
+use super::{control::act, operands::named_jobs};
 use crate::{
     client::Client,
+    kit::options::values::{adjustment, count},
     slurm::{
         job::Job,
         submit::{SBATCH, Submission},
         time::limit_ms,
     },
-    submit::values::{adjustment, count},
 };
 
 /// The keys that are read as options of `sbatch`, each with that option's name.

@@ -15,6 +15,7 @@ use super::layout::{FreeResources, Layout, StepRequest};
 
 /// The size of one host's range of bytes, which holds the host's GPUs and then its slots.
 const BYTES_PER_HOST: i64 = 1 << 32;
+
 const BYTES_FOR_GPUS: i64 = 1 << 10;
 
 /// The part of a job that one step holds. Dropping the claim releases that part.

@@ -15,7 +15,7 @@ use std::{
 use capstan_api::Window;
 use tokio::sync::{mpsc::Sender, watch};
 
-use crate::{output, terminal};
+use crate::{client::terminal, kit::output};
 
 /// The temporary file and its length, once there has been any input.
 type Kept = Option<(Arc<File>, u64)>;

@@ -3,8 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use capstan_api::v1::SeatInfo;
 
-use super::StepOptions;
-use crate::slurm::{job::Job, submit::Shape};
+use crate::slurm::{
+    job::Job,
+    submit::{Shape, StepOptions},
+};
 
 /// The free slots and GPUs on one of the job's hosts.
 #[derive(Clone, Copy)]

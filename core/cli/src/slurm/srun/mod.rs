@@ -6,10 +6,6 @@ mod layout;
 mod step;
 mod streams;
 
-use crate::{
-    slurm::submit::{read_all, report_usage_error},
-    submit::table::HelpFooter,
-};
 use std::{
     ffi::OsString,
     os::unix::ffi::OsStringExt,
@@ -25,34 +21,21 @@ use tokio::sync::mpsc;
 
 use super::{
     job::Job,
-    submit::{Allocation, SRUN, Submission},
+    submit::{Allocation, SRUN, StepOptions, Submission, read_all, report_usage_error},
 };
 use crate::{
-    client::Client,
-    output,
-    submit::{self, RawArgs, environment},
-    task::catch,
+    client::{Client, signals::catch},
+    kit::{
+        draft::{environment, payload::payload_here},
+        options::{HelpFooter, RawArgs},
+        output,
+    },
 };
 use layout::{FreeResources, StepRequest};
 use step::Step;
 
 /// The shortest and the longest pause between attempts to claim slots that other steps hold.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
-
-/// The options that only a step has.
-#[derive(Default)]
-pub(crate) struct StepOptions {
-    pub(super) job: Option<String>,
-    pub(super) labels_lines: bool,
-    pub(super) is_unbuffered: bool,
-    pub(super) has_terminal: bool,
-    pub(super) ends_on_failure: bool,
-    pub(super) wait_s: Option<u32>,
-    pub(super) is_cyclic: bool,
-    pub(super) first_host: Option<usize>,
-    pub(super) overlaps: bool,
-    pub(super) overcommits: bool,
-}
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -74,7 +57,7 @@ fn enclosing_job(options: &StepOptions) -> Option<(String, bool)> {
 /// Builds the tasks' payload. A program that is not on the PATH is looked for in the working
 /// directory, as Slurm does.
 fn payload(submission: &Submission, words: &[OsString]) -> Result<v1::Payload> {
-    let mut payload = submit::payload_here(Command::Argv(v1::Argv::default()))?;
+    let mut payload = payload_here(Command::Argv(v1::Argv::default()))?;
     let cwd = PathBuf::from(OsString::from_vec(payload.cwd))
         .join(submission.draft.cwd.as_deref().unwrap_or(Path::new("")));
     let is_on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())

@@ -19,18 +19,17 @@ use super::{
     streams::{Files, Printer, Sink, Stream},
 };
 use crate::{
-    client::Client,
-    output,
+    client::{Client, task::TaskSession, terminal},
+    kit::output,
     slurm::{
         job::Job,
         submit::{Submission, file_pattern},
     },
-    task::TaskSession,
-    terminal,
 };
 
 /// How long tasks that `srun` ends have between TERM and KILL.
 const KILL_WAIT: Duration = Duration::from_secs(5);
+
 /// The exit code given to a task whose job ended before the task's own exit code arrived.
 const CUT_SHORT: u8 = 128 + SIGTERM as u8;
 

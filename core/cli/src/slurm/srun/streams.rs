@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::sync::mpsc as channel;
 
-use crate::task::TaskIo;
+use crate::client::task::TaskIo;
 
 /// A line that grows past this size is written before it ends.
 const MAX_LINE_BYTES: usize = 1 << 20;

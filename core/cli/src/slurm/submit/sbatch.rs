@@ -1,13 +1,5 @@
 //! This module implements `sbatch`.
 
-use crate::submit::{
-    directives::apply_directives,
-    findings::{check_directives, locate_refusal},
-};
-use crate::{
-    slurm::submit::{read_all, report_usage_error},
-    submit::table::HelpFooter,
-};
 use std::{
     ffi::OsString,
     io::{self, IsTerminal},
@@ -18,11 +10,20 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{JobInfo, payload::Command};
 
-use super::{SBATCH, Submission, file_pattern};
+use super::{
+    command_line::{read_all, report_usage_error},
+    options::SBATCH,
+    submission::Submission,
+    values::file_pattern,
+};
 use crate::{
     client::Client,
-    output,
-    submit::{RawArgs, Script, user_shell},
+    kit::{
+        draft::payload::user_shell,
+        options::{HelpFooter, RawArgs},
+        output,
+        script::{Script, apply_directives, check_directives, locate_refusal},
+    },
 };
 
 /// Returns a job's exit code for `--wait`. A job that did not exit by itself gives 1.

@@ -8,10 +8,7 @@ use capstan_model::{
     requirement::{Amount, Per, Reserved, Span},
 };
 
-use crate::{
-    slurm::choice::expand_nodes,
-    submit::{Draft, values::count},
-};
+use crate::kit::{draft::Draft, options::values::count};
 
 /// The unit that an amount of memory is given for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +37,7 @@ pub(crate) struct Shape {
     pub(crate) wants_no_gpus: bool,
     /// The most slots and GPUs that any host has. They are looked up only if the number of nodes
     /// depends on them.
-    pub(super) largest_host: Option<(u32, u32)>,
+    pub(crate) largest_host: Option<(u32, u32)>,
     /// The type of GPU, which is a tag that the job's hosts must have.
     gpu_type: Option<String>,
     gres: Vec<(String, u32)>,
@@ -52,42 +49,11 @@ pub(crate) struct Shape {
 }
 
 /// Splits `name`, `name:2` or `name:type:2` into its words and its count.
-fn counted(item: &str) -> (Vec<&str>, u32) {
+pub(super) fn counted(item: &str) -> (Vec<&str>, u32) {
     let mut words: Vec<_> = item.trim().split([':', '*']).collect();
     let number = words.last().and_then(|last| last.parse().ok());
     words.truncate(words.len() - usize::from(number.is_some()));
     (words, number.unwrap_or(1))
-}
-
-pub(crate) fn licences(list: &str) -> Result<Vec<(String, u32)>> {
-    let licence = |item| match counted(item) {
-        (words, number) if words.len() == 1 => Ok((words[0].into(), number)),
-        _ => bail!("write NAME or NAME:COUNT, and not `{item}`"),
-    };
-    list.split(',').map(licence).collect()
-}
-
-/// Reads a list of nodes, or the name of a file that holds such a list.
-pub(crate) fn node_list(text: &str) -> Result<Vec<String>> {
-    let read = || crate::submit::read_host_file(text.as_ref());
-    let mut nodes = expand_nodes(&if text.contains('/') { read()? } else { text.into() })?;
-    let mut seen = std::collections::BTreeSet::new();
-    nodes.retain(|node| seen.insert(node.clone()));
-    Ok(nodes)
-}
-
-/// Translates `--constraint` features into a condition on tags.
-pub(crate) fn constraint(text: &str) -> Result<String> {
-    ensure!(
-        !text.contains(['[', '*']),
-        "counts and brackets are not supported; join features with &, | and parentheses"
-    );
-    Ok(text
-        .replace("&&", "&")
-        .replace("||", "|")
-        .replace(',', "&")
-        .replace('&', "&&")
-        .replace('|', "||"))
 }
 
 impl Shape {
@@ -153,7 +119,7 @@ impl Shape {
     }
 
     /// Whether the number of nodes depends on the size of the cluster's hosts.
-    pub(super) fn depends_on_hosts(&self) -> bool {
+    pub(crate) fn depends_on_hosts(&self) -> bool {
         self.nodes.map_or(self.gpus > Some(1), |(least, most)| least < most)
     }
 
@@ -288,7 +254,7 @@ impl Shape {
     }
 
     /// Sets a draft's slots, hosts, requirement and memory limit from this shape.
-    pub(super) fn apply(&self, draft: &mut Draft) -> Result<()> {
+    pub(crate) fn apply(&self, draft: &mut Draft) -> Result<()> {
         let (nodes, tasks) = self.counts(draft)?;
         let gpus = self.gpu_amount(tasks).map(|(number, per)| {
             if per == Per::Host { number * u64::from(nodes.unwrap_or(1)) } else { number }
@@ -343,37 +309,5 @@ impl Shape {
             ("SLURM_GPUS_PER_TASK", self.gpus_per_task),
         ];
         all.into_iter().filter_map(|(name, number)| Some((name, number?.to_string())))
-    }
-}
-
-#[test]
-fn a_shape_comes_to_slots_and_a_requirement() {
-    for (line, expected) in [
-        ("-c4 --mem=1000K", "4 rusage[mem=1M/host] span[hosts=1]"),
-        ("-n3 -c2 --mem-per-cpu=1G", "6 rusage[mem=1G/slot] span[block=2]"),
-        ("-N2 -n5 -c2 -L a:2,b", "10 rusage[a=2/job:b=1/job] span[hosts=2:block=2]"),
-        ("-n5 --ntasks-per-node=2 -C a,b|c", "5 select[a&&b||c] span[ptile=2]"),
-        (
-            "-N2 --gres=gpu:v100:2,fpga --cpus-per-gpu=3 --mem-per-gpu=1G",
-            "12 select[v100] rusage[mem=2G/host:gpu=2/host:fpga=1/host] span[hosts=2:block=6]",
-        ),
-        ("--gpus-per-node=2 --gres=a --gres=b", "1 rusage[gpu=2/host:b=1/host]"),
-        ("--gres=gpu:2 --gres=b", "1 rusage[b=1/host]"),
-        ("-n4 --gpus-per-task=2", "4 rusage[gpu=8/job]"),
-        ("--gpus=8 --gpus-per-node=4 --ntasks-per-gpu=2", "16 rusage[gpu=4/host] span[hosts=2]"),
-        ("-w n[1-3] --gres=gpu:0", "3 span[hosts=3]"),
-    ] {
-        let words: Vec<_> = line.split(' ').map(Into::into).collect();
-        let mut submission = super::Submission::default();
-        super::SBATCH.read(&mut submission, &words).unwrap();
-        submission.shape.apply(&mut submission.draft).unwrap();
-        assert_eq!(
-            format!(
-                "{} {}",
-                submission.draft.options.slots(),
-                submission.draft.options.requirement()
-            ),
-            expected
-        );
     }
 }

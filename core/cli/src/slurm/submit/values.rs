@@ -1,16 +1,26 @@
-//! This module reads the values of Slurm's options, other than those that give a job's shape.
+//! This module reads the values of the options of `sbatch`, `srun` and `salloc`.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{
+    ffi::{OsStr, OsString},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1::{self, Recipients};
-use capstan_model::{Indices, Placeholders};
+use capstan_model::{Indices, Placeholders, variable_name};
 
-use super::Submission;
+use super::{
+    shape::counted,
+    submission::{SINGLETON, Submission},
+};
 use crate::{
-    control::signal_number,
-    slurm::job::selector,
-    submit::{table::put, values::array_limit},
+    client::signals::signal_number,
+    kit::{
+        draft::environment,
+        host_file::read_host_file,
+        options::{put, values::array_limit},
+    },
+    slurm::{query::expand_nodes, terms::selector},
 };
 
 /// The value of `%a` outside an array, as in Slurm.
@@ -80,8 +90,6 @@ pub(super) fn dependency(submission: &mut Submission, text: &str) -> Result<()> 
     Ok(())
 }
 
-pub(super) const SINGLETON: &str = "singleton";
-
 /// Returns the index of the word in `known` that `text` is, in any letter case.
 pub(super) fn one_of(text: &str, known: &[&str]) -> Result<usize> {
     let found = known.iter().position(|own| own.eq_ignore_ascii_case(text));
@@ -134,6 +142,52 @@ pub(crate) fn file_pattern(
 fn within_folder(name: &str) -> String {
     let leaves = name.starts_with('/') || name.split('/').any(|part| part == "..");
     if leaves { name.replace('/', "_").replace("..", "__") } else { name.into() }
+}
+
+/// Translates `--export` into lists of `-env`. A list that does not say ALL keeps only the
+/// variables that it names, and Slurm's own variables. NIL is NONE without the login environment.
+pub(super) fn export(submission: &mut Submission, list: OsString) {
+    submission.is_export_nil = list.eq_ignore_ascii_case("NIL");
+    let mut kept = vec![b"none".to_vec()];
+    for variable in environment::current() {
+        let name = variable_name(&variable);
+        let is_plain = name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+        if name.starts_with(b"SLURM_") && is_plain {
+            kept.push(name.to_vec());
+        }
+    }
+    submission.draft.environment = vec![OsString::from_vec(kept.join(&b',')), list];
+}
+
+pub(crate) fn licences(list: &str) -> Result<Vec<(String, u32)>> {
+    let licence = |item| match counted(item) {
+        (words, number) if words.len() == 1 => Ok((words[0].into(), number)),
+        _ => bail!("write NAME or NAME:COUNT, and not `{item}`"),
+    };
+    list.split(',').map(licence).collect()
+}
+
+/// Reads a list of nodes, or the name of a file that holds such a list.
+pub(crate) fn node_list(text: &str) -> Result<Vec<String>> {
+    let read = || read_host_file(text.as_ref());
+    let mut nodes = expand_nodes(&if text.contains('/') { read()? } else { text.into() })?;
+    let mut seen = std::collections::BTreeSet::new();
+    nodes.retain(|node| seen.insert(node.clone()));
+    Ok(nodes)
+}
+
+/// Translates `--constraint` features into a condition on tags.
+pub(crate) fn constraint(text: &str) -> Result<String> {
+    ensure!(
+        !text.contains(['[', '*']),
+        "counts and brackets are not supported; join features with &, | and parentheses"
+    );
+    Ok(text
+        .replace("&&", "&")
+        .replace("||", "|")
+        .replace(',', "&")
+        .replace('&', "&&")
+        .replace('|', "||"))
 }
 
 #[test]

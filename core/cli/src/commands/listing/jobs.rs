@@ -1,0 +1,207 @@
+//! This module implements `cjobs` and `chist`, and their LSF twins. Their columns are in
+//! `job_columns`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use capstan_api::v1::{self, JobInfo};
+use capstan_model::{TimeUnit, parse_duration};
+use clap::Args;
+
+use super::{
+    format::Format,
+    job_columns::{FIELDS, HISTORY_COLUMNS, JOB_COLUMNS, shorten},
+    job_details::details,
+    why,
+};
+use crate::{
+    client::Client,
+    kit::{
+        FAILED,
+        filters::JobFilters,
+        output::{self, Column},
+    },
+};
+
+/// List jobs: by default yours that have not ended, with waiting ones in the order they would start
+#[derive(Args)]
+pub(crate) struct Cjobs {
+    /// Jobs, such as 12 or "12[1-5]", whatever their state and age
+    #[arg(value_name = "JOB")]
+    jobs: Vec<String>,
+    /// Those that have ended lately too
+    #[arg(short)]
+    all: bool,
+    /// Those that wait, each with the reason
+    #[arg(short)]
+    pending: bool,
+    /// Those that run
+    #[arg(short)]
+    running: bool,
+    /// Those that are suspended or held, each with the reason
+    #[arg(short)]
+    suspended: bool,
+    /// Those that have ended lately
+    #[arg(short)]
+    done: bool,
+    /// Explain why these jobs wait: their places, scores, hosts, and what is in their way
+    #[arg(long, requires = "jobs")]
+    why: bool,
+    #[command(flatten)]
+    filters: JobFilters,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Show what jobs have done: their times and usage, and with -l every event
+#[derive(Args)]
+pub(crate) struct Chist {
+    /// Jobs, such as 12 or "12[1-5]", whatever their age
+    #[arg(value_name = "JOB")]
+    jobs: Vec<String>,
+    /// How far back to go for jobs that have ended; a bare number is minutes
+    #[arg(long, default_value = "7d", value_parser = |text: &str| parse_duration(text, TimeUnit::Minutes))]
+    since: Duration,
+    /// Go all the way back. The number, which counts LSF's log files, makes no difference
+    #[arg(short = 'n', value_name = "N")]
+    log_files: Option<u32>,
+    /// Jobs in every state, as without it
+    #[arg(short)]
+    all: bool,
+    /// Only those that have ended
+    #[arg(short)]
+    done: bool,
+    /// Only those that have failed
+    #[arg(short)]
+    exited: bool,
+    #[command(flatten)]
+    filters: JobFilters,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Expands each folded array into a row for each element.
+fn unfold(jobs: Vec<JobInfo>) -> impl Iterator<Item = JobInfo> {
+    jobs.into_iter().flat_map(JobInfo::unfolded)
+}
+
+/// Prints a listing of jobs, and returns the exit status. `if_none` is the message for an empty
+/// listing.
+fn print(
+    reply: v1::ListJobsReply,
+    format: &Format,
+    columns: &[Column<JobInfo>],
+    with_reasons: bool,
+    if_none: &str,
+) -> Result<u8> {
+    if format.records {
+        let jobs: Vec<_> = unfold(reply.jobs).collect();
+        return format.print_chosen(&jobs, columns, FIELDS, &reply.not_found).map(|()| 0);
+    }
+    for selector in &reply.not_found {
+        output::print_error(format!("Job <{selector}> is not found"));
+    }
+    if format.json {
+        output::json(unfold(reply.jobs))?;
+    } else if format.is_chosen() {
+        if reply.jobs.is_empty() && reply.not_found.is_empty() {
+            output::print_error(if_none);
+        }
+        format.print_chosen(&unfold(reply.jobs).collect::<Vec<_>>(), columns, FIELDS, &[])?;
+    } else if reply.jobs.is_empty() {
+        if reply.not_found.is_empty() {
+            output::print_error(if_none);
+        }
+    } else if format.long {
+        format.print(&reply.jobs, columns, details)?;
+    } else {
+        let mut jobs: Vec<_> = unfold(reply.jobs).collect();
+        if !format.wide {
+            for job in &mut jobs {
+                shorten(job);
+            }
+        }
+        let mut table = output::table(columns, &jobs);
+        let rows = table.split_off(1);
+        let mut lines = if format.noheader { Vec::new() } else { table };
+        for (row, job) in rows.into_iter().zip(&jobs) {
+            lines.push(row);
+            if with_reasons && let Some(reason) = &job.reason {
+                lines.push(format!(" {reason}"));
+            }
+        }
+        output::print_lines(lines)?;
+    }
+    Ok(if reply.not_found.is_empty() { 0 } else { FAILED })
+}
+
+impl Cjobs {
+    /// Lists the jobs. As `bjobs`, it succeeds if it finds any of the jobs that were named.
+    pub(crate) async fn run(mut self, client: Client, is_lsf: bool) -> Result<u8> {
+        self.jobs.retain(|job| job != "0");
+        let asked = [
+            (self.pending, &["PEND", "PSUSP"][..], "No pending job found"),
+            (self.running, &["RUN"], "No running job found"),
+            (self.suspended, &["PSUSP", "USUSP", "SSUSP"], "No suspended job found"),
+            (self.done, &["DONE", "EXIT"], "No job found"),
+        ];
+        let asked = asked.iter().filter(|(is_asked, ..)| *is_asked && !self.all);
+        let states = asked
+            .clone()
+            .flat_map(|(_, states, _)| states.iter().map(|state| state.to_string()))
+            .collect();
+        let if_none = asked.map(|(.., message)| *message).next().unwrap_or(if self.all {
+            "No job found"
+        } else {
+            "No unfinished job found"
+        });
+        let filter = Some(self.filters.with(self.jobs));
+        let ended = self.all || self.done;
+        let reply = client
+            .jobs(v1::ListJobsRequest {
+                filter,
+                states,
+                ended,
+                ended_since: None,
+                details: self.format.long,
+                why: self.why,
+                without_commands: false,
+            })
+            .await?;
+        if self.why && !self.format.json && reply.not_found.is_empty() {
+            let each = reply.jobs.iter().map(|job| why::lines(job, self.format.wide));
+            return output::print_lines(each.collect::<Vec<_>>().join(&String::new())).map(|()| 0);
+        }
+        let is_enough = is_lsf && !reply.jobs.is_empty();
+        let code =
+            print(reply, &self.format, &JOB_COLUMNS, self.pending || self.suspended, if_none)?;
+        Ok(if is_enough { 0 } else { code })
+    }
+}
+
+impl Chist {
+    pub(crate) async fn run(self, client: Client) -> Result<u8> {
+        let since = if self.log_files.is_some() { Duration::MAX } else { self.since };
+        let ended_since = Some((capstan_api::now().as_secs_f64() - since.as_secs_f64()).max(0.0));
+        let states = [("DONE", self.done), ("EXIT", self.done || self.exited)];
+        let states = states
+            .iter()
+            .filter(|(_, is_asked)| *is_asked && !self.all)
+            .map(|(state, _)| state.to_string());
+        let filter = Some(self.filters.with(self.jobs));
+        let details = self.format.long || self.format.json;
+        let mut reply = client
+            .jobs(v1::ListJobsRequest {
+                filter,
+                states: states.collect(),
+                ended: true,
+                ended_since,
+                details,
+                why: false,
+                without_commands: false,
+            })
+            .await?;
+        reply.jobs.sort_by_key(|job| (job.id, job.index));
+        print(reply, &self.format, &HISTORY_COLUMNS, false, "No job found")
+    }
+}
