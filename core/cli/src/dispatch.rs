@@ -4,13 +4,14 @@ use std::{ffi::OsString, path::Path};
 
 use anyhow::Result;
 use capstan_api::ClusterDir;
+use capstan_cli_kit::{FAILED, options::RawArgs, output};
+use capstan_client::Client;
 use clap::{
     Parser, Subcommand,
     error::{ContextKind, ErrorKind},
 };
 
 use crate::{
-    client::Client,
     commands::{
         admin::Csadmin,
         lsf,
@@ -18,10 +19,8 @@ use crate::{
     },
     dialect::Dialect,
     help,
-    kit::{FAILED, options::RawArgs, output},
     registry::{Capstan, Tool},
     runtime::{block_on, one_thread, workers},
-    slurm,
 };
 
 /// Parses the command line. Also returns the command's name, with which its error messages
@@ -103,7 +102,7 @@ fn parse_declared(name: &str, words: &[OsString]) -> Tool {
         }
         std::process::exit(match (error.exit_code(), Dialect::of(name)) {
             (code @ 0, _) | (code, Dialect::Native) => code,
-            (_, Dialect::Slurm) => slurm::FAILED.into(),
+            (_, Dialect::Slurm) => capstan_slurm::FAILED.into(),
             (_, Dialect::Lsf) => FAILED.into(),
         })
     })
@@ -144,9 +143,9 @@ async fn run_tool(tool: Tool) -> Result<u8> {
         Tool::Badmin(command) => command.run(client).await,
         Tool::Lsclusters(command) => command.run(client).await,
         Tool::Lsid => lsf::lsid(client).await,
-        Tool::Sbatch(words) => slurm::sbatch(client, words, help::footer).await,
-        Tool::Srun(words) => slurm::srun(client, words, help::footer).await,
-        Tool::Salloc(words) => slurm::salloc(client, words, help::footer).await,
+        Tool::Sbatch(words) => capstan_slurm::sbatch(client, words, help::footer).await,
+        Tool::Srun(words) => capstan_slurm::srun(client, words, help::footer).await,
+        Tool::Salloc(words) => capstan_slurm::salloc(client, words, help::footer).await,
         Tool::Squeue(command) => command.run(client).await,
         Tool::Scancel(command) => command.run(client).await,
         Tool::Sinfo(command) => command.run(client).await,

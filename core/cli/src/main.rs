@@ -6,20 +6,18 @@
 //! implements them.
 
 mod catalog;
-mod client;
 mod commands;
 mod dialect;
 mod dispatch;
 mod help;
-mod kit;
 mod registry;
 mod runtime;
-mod slurm;
 
 use std::process::ExitCode;
 
+use capstan_cli_kit::{FAILED, output};
+
 use dispatch::{parse, run};
-use kit::{FAILED, output};
 use registry::Tool;
 
 fn main() -> ExitCode {
@@ -29,7 +27,7 @@ fn main() -> ExitCode {
         Err(error) => error,
     };
     let (label, code) =
-        if Tool::is_slurm(&name) { ("error: ", slurm::FAILED) } else { ("", FAILED) };
+        if Tool::is_slurm(&name) { ("error: ", capstan_slurm::FAILED) } else { ("", FAILED) };
     if !output::is_broken_pipe(&error) {
         for line in format!("{error:#}").lines() {
             output::print_error(format!("{name}: {label}{line}"));

@@ -4,7 +4,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::Result;
-
+use capstan_cli_kit::options::RawArgs;
 use clap::{Error, FromArgMatches, Parser, Subcommand};
 
 use crate::{
@@ -13,8 +13,6 @@ use crate::{
         view,
     },
     dialect::Dialect,
-    kit::options::RawArgs,
-    slurm,
 };
 
 /// A batch scheduler whose policies are sandboxed WebAssembly components.
@@ -30,7 +28,7 @@ pub(crate) enum Capstan {
     Agent(daemon::Agent),
     Doctor(doctor::Doctor),
     Top(top::Top),
-    Import(slurm::Import),
+    Import(capstan_slurm::Import),
     #[command(subcommand)]
     Policy(policy::Policy),
     Sim(Box<sim::Sim>),
@@ -111,14 +109,14 @@ pub(crate) enum Tool {
     Srun(RawArgs),
     /// Run a shell or a command here, with a job for its sruns
     Salloc(RawArgs),
-    Squeue(slurm::Squeue),
-    Scancel(slurm::Scancel),
-    Sinfo(slurm::Sinfo),
-    Sacct(slurm::Sacct),
-    Scontrol(slurm::Scontrol),
-    Sacctmgr(slurm::Sacctmgr),
-    Sprio(slurm::Sprio),
-    Sshare(slurm::Sshare),
+    Squeue(capstan_slurm::Squeue),
+    Scancel(capstan_slurm::Scancel),
+    Sinfo(capstan_slurm::Sinfo),
+    Sacct(capstan_slurm::Sacct),
+    Scontrol(capstan_slurm::Scontrol),
+    Sacctmgr(capstan_slurm::Sacctmgr),
+    Sprio(capstan_slurm::Sprio),
+    Sshare(capstan_slurm::Sshare),
 }
 
 impl Tool {
@@ -129,7 +127,7 @@ impl Tool {
         );
         all.mut_subcommands(|tool| {
             let tool = if Self::is_slurm(tool.get_name()) {
-                tool.display_name("slurm").version(slurm::RELEASE).infer_long_args(true)
+                tool.display_name("slurm").version(capstan_slurm::RELEASE).infer_long_args(true)
             } else {
                 tool.version(env!("CARGO_PKG_VERSION"))
             };

@@ -7,13 +7,10 @@ use capstan_api::v1::{
     control_request::{Action, Reach},
     kill::Way,
 };
+use capstan_cli_kit::{FAILED, filters::JobFilters, output};
+use capstan_client::{Client, signals::signal_number};
 use clap::Args;
 use nix::sys::signal::Signal;
-
-use crate::{
-    client::{Client, signals::signal_number},
-    kit::{FAILED, filters::JobFilters, output},
-};
 
 #[derive(Args)]
 pub(crate) struct JobSelection {

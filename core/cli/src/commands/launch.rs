@@ -4,19 +4,16 @@ use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use capstan_api::v1;
+use capstan_cli_kit::{
+    draft::payload::{command_of, joined, payload_here},
+    host_file::read_host_file,
+};
+use capstan_client::{
+    Client,
+    task::{TaskIo, TaskSession},
+};
 use capstan_model::{JobRef, names, set_variable};
 use clap::Args;
-
-use crate::{
-    client::{
-        Client,
-        task::{TaskIo, TaskSession},
-    },
-    kit::{
-        draft::payload::{command_of, joined, payload_here},
-        host_file::read_host_file,
-    },
-};
 
 /// Run a command on other hosts of the job that this is part of
 ///

@@ -15,18 +15,15 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use capstan_api::v1;
+use capstan_cli_kit::{draft::payload::command_of, filters::JobFilters, output};
+use capstan_client::{
+    Client,
+    signals::catch,
+    task::{TaskIo, TaskSession},
+};
 use capstan_model::{JobRef, Placeholders};
 use clap::Args;
 use nix::libc::{SIGHUP, SIGINT, SIGTERM};
-
-use crate::{
-    client::{
-        Client,
-        signals::catch,
-        task::{TaskIo, TaskSession},
-    },
-    kit::{draft::payload::command_of, filters::JobFilters, output},
-};
 
 const POLL: Duration = Duration::from_millis(250);
 

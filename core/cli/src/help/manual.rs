@@ -1,13 +1,14 @@
 //! This test checks, or regenerates, docs/options.md from the declarations of the options.
 
+use capstan_cli_kit::{
+    draft::Draft,
+    options::{Opt, Status, Syntax},
+};
+use capstan_slurm::{SALLOC, SBATCH, SRUN};
+
 use crate::{
     commands::submit::options::{BMOD, BSUB},
-    kit::{
-        draft::Draft,
-        options::{Opt, Status, Syntax},
-    },
     registry::Tool,
-    slurm::{SALLOC, SBATCH, SRUN},
 };
 
 const INTRO: &str = "# Options of the LSF and Slurm commands

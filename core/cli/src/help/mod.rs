@@ -11,15 +11,15 @@ mod manual;
 #[cfg(test)]
 mod tests;
 
+use capstan_cli_kit::{options::declaration::declaration, output::wrap};
+use capstan_slurm::{SALLOC, SBATCH, SRUN};
 use clap::{Command, CommandFactory, Subcommand, builder::StyledStr};
 
 use crate::{
     catalog::{Catalog, text},
     commands::submit::options::{BMOD, BSUB, CMOD, CSUB},
     dialect::Dialect,
-    kit::{options::declaration::declaration, output::wrap},
     registry::{Capstan, Tool},
-    slurm::{SALLOC, SBATCH, SRUN},
 };
 use lsf_names::as_lsf;
 

@@ -3,18 +3,18 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use capstan_cli_kit::{
+    draft::Draft,
+    options::{Syntax, declaration},
+};
+use capstan_slurm::{SALLOC, SBATCH, SRUN};
 use clap::{Command, Parser};
 
 use super::{REWORDED, capstan, catalog, examples, tools};
 use crate::{
     catalog::Catalog,
     commands::submit::options::{BMOD, BSUB, CMOD, CSUB},
-    kit::{
-        draft::Draft,
-        options::{Syntax, declaration},
-    },
     registry::{Capstan, Tool},
-    slurm::{SALLOC, SBATCH, SRUN},
 };
 
 fn paths() -> Vec<String> {

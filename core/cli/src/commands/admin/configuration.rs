@@ -11,15 +11,12 @@ use capstan_api::{
     file,
     v1::{self, ConfigurationInfo},
 };
-use clap::Args;
-
-use crate::{
-    client::Client,
-    kit::{
-        FAILED,
-        output::{self, Column, local_time},
-    },
+use capstan_cli_kit::{
+    FAILED,
+    output::{self, Column, local_time},
 };
+use capstan_client::Client;
+use clap::Args;
 
 /// The most decisions of each kind that a dry run lists.
 const SHOWN_OF_EACH: usize = 20;

@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capstan_api::v1::{self, CertificateInfo};
+use capstan_cli_kit::output::{self, Column, local_time, or_dash};
+use capstan_client::Client;
 use capstan_model::{TimeUnit, parse_duration};
 use clap::Args;
-
-use crate::{
-    client::Client,
-    kit::output::{self, Column, local_time, or_dash},
-};
 
 #[derive(Args)]
 pub(crate) struct Invite {

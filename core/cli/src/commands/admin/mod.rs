@@ -10,10 +10,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use capstan_api::v1::{self, switch_request::Kind};
+use capstan_cli_kit::output;
+use capstan_client::Client;
 use clap::{Args, Subcommand};
 use tokio::task::spawn_blocking;
-
-use crate::{client::Client, kit::output};
 
 /// Configure and administer the cluster
 #[derive(Subcommand)]

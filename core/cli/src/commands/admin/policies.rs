@@ -2,11 +2,8 @@
 
 use anyhow::Result;
 use capstan_api::v1::{self, PolicyInfo, ShadowInfo};
-
-use crate::{
-    client::Client,
-    kit::output::{self, Column, local_time},
-};
+use capstan_cli_kit::output::{self, Column, local_time};
+use capstan_client::Client;
 
 const COLUMNS: [Column<PolicyInfo>; 8] = [
     Column::left("QUEUE", |policy| policy.queue.clone()),

@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::ClusterDir;
+use capstan_cli_kit::output;
+use capstan_client::RETRY_INTERVAL;
 use capstan_model::{JobId, names::some_of};
 use capstan_server::Location;
 use capstan_store::{Lock, Standby, Store, Url, file_in};
 use clap::Args;
-
-use crate::{client::RETRY_INTERVAL, kit::output};
 
 /// How many job ids a restored cluster skips, so that it does not reuse the id of a job that was
 /// submitted after the backup.

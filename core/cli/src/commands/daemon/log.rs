@@ -3,11 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
+use capstan_cli_kit::FAILED;
 use clap::{Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
-
-use crate::kit::FAILED;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 enum Format {

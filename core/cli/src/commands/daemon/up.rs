@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use capstan_agent::{Agent, Probe};
 use capstan_api::ClusterDir;
+use capstan_cli_kit::output;
 use capstan_config::Config;
 use capstan_model::Name;
 use capstan_server::{ControllerIdentity, Error, Mode, Server};
@@ -27,7 +28,7 @@ use super::{
     startup::{DaemonArgs, local_host, lock_controller},
     stop::StopSignals,
 };
-use crate::{commands::lsf::keep_files, kit::output};
+use crate::commands::lsf::keep_files;
 
 /// How long jobs have between INT and KILL when the cluster shuts down.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);

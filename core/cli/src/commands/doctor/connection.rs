@@ -8,12 +8,12 @@ use capstan_api::{
     tls::Credentials,
     v1::{self, scheduler_client::SchedulerClient},
 };
+use capstan_cli_kit::output::{local_time, span};
 use capstan_model::{Owner, names::some_of};
 use tokio::time::timeout;
 use tonic::{Code, Request, Status, transport::Channel};
 
 use super::finding::{Check, Finding, quoted};
-use crate::kit::output::{local_time, span};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

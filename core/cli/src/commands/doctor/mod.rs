@@ -10,9 +10,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use capstan_api::ClusterDir;
+use capstan_cli_kit::output;
 use clap::Args;
 
-use crate::kit::output;
 use finding::{Finding, Verdict};
 
 /// Check this host, and say how to mend what is wrong

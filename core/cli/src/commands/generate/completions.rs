@@ -3,14 +3,12 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
+use capstan_cli_kit::{options::declaration, output};
 use clap::Command;
 use clap_complete::{Generator, Shell};
 
 use super::dialects::Dialects;
-use crate::{
-    catalog::Catalog,
-    kit::{options::declaration, output},
-};
+use crate::catalog::Catalog;
 
 /// The generated bash script is patched to offer no options before anything is typed, so that bash
 /// falls back to file names.

@@ -6,14 +6,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use capstan_cli_kit::options::declaration;
 use clap::{Arg, Command};
 use clap_mangen::roff::{Roff, bold, roman};
 
 use super::dialects::Dialects;
-use crate::{
-    catalog::{Catalog, text},
-    kit::options::declaration,
-};
+use crate::catalog::{Catalog, text};
 
 /// Write the man pages
 #[derive(clap::Args)]

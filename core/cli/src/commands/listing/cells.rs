@@ -1,9 +1,8 @@
 //! This module formats the values that several listings show.
 
 use capstan_api::v1::{SlotCounts, ThresholdInfo};
+use capstan_cli_kit::output::or_dash;
 use capstan_model::LoadIndex;
-
-use crate::kit::output::or_dash;
 
 pub(super) fn all_slots(counts: Option<SlotCounts>) -> u64 {
     counts.map_or(0, |slots| {

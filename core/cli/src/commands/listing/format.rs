@@ -2,14 +2,13 @@
 //! the fields that `-o` chooses, as LSF prints them.
 
 use anyhow::{Context, Result, ensure};
-use capstan_model::names;
-use clap::Args;
-use serde_json::{Map, Value, json};
-
-use crate::kit::{
+use capstan_cli_kit::{
     delimited::Delimiters,
     output::{self, Column, cell},
 };
+use capstan_model::names;
+use clap::Args;
+use serde_json::{Map, Value, json};
 
 /// The options that choose how a listing looks.
 #[derive(Args)]

@@ -2,16 +2,14 @@
 
 use anyhow::Result;
 use capstan_api::v1::{HostInfo, ResourceInfo};
+use capstan_cli_kit::output::{self, Column, or_dash};
+use capstan_client::Client;
 use capstan_model::LoadIndex;
 use clap::Args;
 
 use super::{
     cells::{all_slots, count, fields, load_value, thresholds},
     format::Format,
-};
-use crate::{
-    client::Client,
-    kit::output::{self, Column, or_dash},
 };
 
 /// List hosts. Counts are of slots

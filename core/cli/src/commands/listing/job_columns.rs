@@ -5,9 +5,8 @@
 //! `JOB_COLUMNS` and `HISTORY_COLUMNS` should not be reordered.
 
 use capstan_api::v1::{self, JobInfo};
+use capstan_cli_kit::output::{Column, local_time, or_dash};
 use capstan_model::{Placeholders, Size};
-
-use crate::kit::output::{Column, local_time, or_dash};
 
 const NAME_CHARS: usize = 32;
 

@@ -1,10 +1,10 @@
 //! This module describes one job at length, for `cjobs -l`, `chist -l` and `capstan top`.
 
 use capstan_api::v1::{JobInfo, SeatInfo};
+use capstan_cli_kit::output::{local_time, number, span};
 use capstan_model::Size;
 
 use super::cells::fields;
-use crate::kit::output::{local_time, number, span};
 
 fn timestamp(time: f64) -> String {
     local_time(time, "%a %b %e %H:%M:%S")

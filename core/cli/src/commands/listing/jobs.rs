@@ -5,6 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capstan_api::v1::{self, JobInfo};
+use capstan_cli_kit::{
+    FAILED,
+    filters::JobFilters,
+    output::{self, Column},
+};
+use capstan_client::Client;
 use capstan_model::{TimeUnit, parse_duration};
 use clap::Args;
 
@@ -13,14 +19,6 @@ use super::{
     job_columns::{FIELDS, HISTORY_COLUMNS, JOB_COLUMNS, shorten},
     job_details::details,
     why,
-};
-use crate::{
-    client::Client,
-    kit::{
-        FAILED,
-        filters::JobFilters,
-        output::{self, Column},
-    },
 };
 
 /// List jobs: by default yours that have not ended, with waiting ones in the order they would start

@@ -2,15 +2,13 @@
 
 use anyhow::Result;
 use capstan_api::v1::{self, QueueInfo, ShareInfo};
+use capstan_cli_kit::output::{self, Column, or_dash, span};
+use capstan_client::Client;
 use clap::Args;
 
 use super::{
     cells::{all_slots, count, fields, thresholds},
     format::Format,
-};
-use crate::{
-    client::Client,
-    kit::output::{self, Column, or_dash, span},
 };
 
 /// List queues, the highest priority first. Counts are of slots

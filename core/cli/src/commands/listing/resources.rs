@@ -2,11 +2,12 @@
 
 use anyhow::{Result, bail};
 use capstan_api::v1;
+use capstan_cli_kit::output::Column;
+use capstan_client::Client;
 use capstan_model::{LoadIndex, names};
 use clap::Args;
 
 use super::{cells::fields, format::Format};
-use crate::{client::Client, kit::output::Column};
 
 /// List what select[], order[] and rusage[] can name
 #[derive(Args)]

@@ -1,9 +1,8 @@
 //! This module explains why a job is pending, for `cjobs --why` and `capstan top`.
 
 use capstan_api::v1::{JobInfo, WhyInfo};
+use capstan_cli_kit::output::{self, local_time, span};
 use capstan_model::names::some_of;
-
-use crate::kit::output::{self, local_time, span};
 
 /// The most hosts or jobs that one line names, unless the listing is wide.
 const MAX_NAMED: usize = 8;

@@ -5,11 +5,10 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duratio
 
 use anyhow::{Context, Result};
 use capstan_api::{ClusterDir, v1::ClusterInfo};
+use capstan_client::{Client, RETRY_INTERVAL};
 use capstan_config::Config;
 use capstan_model::Indices;
 use tokio::sync::watch;
-
-use crate::client::{Client, RETRY_INTERVAL};
 
 /// How often a joined host polls the controller, since a reconfig is not announced to it.
 const INTERVAL: Duration = Duration::from_secs(60);

@@ -4,12 +4,13 @@
 mod files;
 
 use anyhow::Result;
+use capstan_cli_kit::output;
+use capstan_client::Client;
 use clap::{Args, Subcommand};
 
 pub(super) use files::keep_files;
 
 use super::admin::Csadmin;
-use crate::{client::Client, kit::output};
 
 /// Configure and administer the cluster
 #[derive(Subcommand)]

@@ -3,16 +3,16 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use capstan_cli_kit::{
+    FAILED,
+    output::{self, Column, or_dash},
+};
 use capstan_config::{Module, PolicyChoice};
 use capstan_model::{PolicyKind, Size, TimeUnit, parse_duration};
 use capstan_sandbox::{Bounds, Finding, Sandbox, Verdict};
 use clap::Args;
 
 use super::module::{compile, param};
-use crate::kit::{
-    FAILED,
-    output::{self, Column, or_dash},
-};
 
 /// Check that a component keeps the contract, and show what it costs
 ///

@@ -11,11 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use capstan_cli_kit::output;
 use capstan_model::PolicyKind;
 use capstan_policy_build::{Language, scaffold, scaffold_example};
 use clap::Subcommand;
-
-use crate::kit::output;
 
 /// Write, build and vet a policy
 #[derive(Subcommand)]

@@ -4,10 +4,9 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
+use capstan_cli_kit::output;
 use capstan_config::Module;
 use capstan_sandbox::{Compiled, Sandbox};
-
-use crate::kit::output;
 
 /// Reads `KEY=VALUE`.
 pub(crate) fn param(text: &str) -> Result<(String, String), String> {

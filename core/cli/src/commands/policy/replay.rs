@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use capstan_cli_kit::{FAILED, output};
 use capstan_sandbox::{Input, Replayed, Sandbox, SavedCall};
 use clap::Args;
 use tracing::level_filters::LevelFilter;
 
 use super::module::{compile, param};
-use crate::{
-    commands::daemon::Log,
-    kit::{FAILED, output},
-};
+use crate::commands::daemon::Log;
 
 const SHOWN_ROWS: usize = 20;
 

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capstan_api::v1::{self, HostInfo, JobInfo};
+use capstan_client::Client;
 use capstan_model::{Hardware, JobSpec, Name, Owner, Request, Size, accounting::Accounting};
 use capstan_sim::{Arrival, Site};
-
-use crate::{client::Client, slurm};
 
 fn hardware(host: &HostInfo) -> Option<(Name, Hardware)> {
     let total =
@@ -74,8 +73,8 @@ pub(super) async fn fetch(client: &Client, since: Duration) -> Result<(Site, Vec
     let files = client
         .check(client.api().get_configuration(v1::GetConfigurationRequest::default()).await)?;
     let hosts = client.hosts(Vec::new()).await?;
-    let accounting =
-        Some(slurm::fetch_accounts(client).await?).filter(|all| *all != Accounting::default());
+    let accounting = Some(capstan_slurm::fetch_accounts(client).await?)
+        .filter(|all| *all != Accounting::default());
     let mut site = Site {
         hardware: hosts.iter().filter_map(hardware).collect(),
         accounting,

@@ -18,17 +18,14 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use capstan_api::ClusterDir;
+use capstan_cli_kit::{FAILED, output};
+use capstan_client::Client;
 use capstan_model::{Hardware, Name, TimeUnit, parse_duration};
 use capstan_sandbox::Sandbox;
 use capstan_sim::{Arrival, Figures, Played, Site, Trace};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::{
-    client::Client,
-    kit::{FAILED, output},
-    slurm,
-};
 use report::{print, print_json};
 use site::{machine, site};
 use variants::Variants;
@@ -120,7 +117,7 @@ impl Sim {
 
     /// Applies `--accounts` and `--cpus` to every site, and returns the slots of the largest site.
     fn complete(&self, sites: &mut [(String, Site)]) -> Result<u64> {
-        let accounting = self.accounts.as_deref().map(slurm::read_accounts).transpose()?;
+        let accounting = self.accounts.as_deref().map(capstan_slurm::read_accounts).transpose()?;
         let mut most = 0;
         for (_, site) in sites {
             site.accounting = accounting.clone().or(site.accounting.take());

@@ -1,9 +1,8 @@
 //! This module prints the figures of simulations, side by side or as JSON.
 
 use anyhow::Result;
+use capstan_cli_kit::output;
 use capstan_sim::Figures;
-
-use crate::kit::output;
 
 const LISTED_USERS: usize = 5;
 

@@ -2,23 +2,21 @@
 //! command.
 
 use anyhow::{Context, Result, bail, ensure};
+use capstan_cli_kit::{
+    draft::{Draft, Interactive},
+    options::{HelpFooter, RawArgs, Style, Syntax},
+    output,
+    script::locate_refusal,
+};
+use capstan_client::{
+    Client,
+    task::{TaskIo, TaskSession},
+    terminal,
+};
 
 use super::{
     job::{announcer, read_job},
     pack::pack,
-};
-use crate::{
-    client::{
-        Client,
-        task::{TaskIo, TaskSession},
-        terminal,
-    },
-    kit::{
-        draft::{Draft, Interactive},
-        options::{HelpFooter, RawArgs, Style, Syntax},
-        output,
-        script::locate_refusal,
-    },
 };
 
 /// Runs `csub` or `bsub`.

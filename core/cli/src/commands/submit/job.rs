@@ -9,18 +9,15 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use capstan_api::v1::{self, payload::Command};
-
-use crate::{
-    client::Client,
-    kit::{
-        draft::{
-            Draft, Interactive,
-            payload::{command_of, joined, user_shell},
-        },
-        options::{Style, Syntax},
-        script::{Script, apply_directives, check_directives},
+use capstan_cli_kit::{
+    draft::{
+        Draft, Interactive,
+        payload::{command_of, joined, user_shell},
     },
+    options::{Style, Syntax},
+    script::{Script, apply_directives, check_directives},
 };
+use capstan_client::Client;
 
 /// Reads a job's options and command. The options in `words` override the directives of the
 /// job's script.

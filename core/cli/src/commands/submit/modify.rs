@@ -5,16 +5,14 @@ use capstan_api::v1::{
     self,
     control_request::{Action, Reach},
 };
-
-use crate::{
-    client::Client,
-    commands::control,
-    kit::{
-        draft::Draft,
-        filters::JobFilters,
-        options::{HelpFooter, RawArgs, Style, Syntax},
-    },
+use capstan_cli_kit::{
+    draft::Draft,
+    filters::JobFilters,
+    options::{HelpFooter, RawArgs, Style, Syntax},
 };
+use capstan_client::Client;
+
+use crate::commands::control;
 
 /// Runs `cmod` or `bmod`.
 pub(crate) async fn modify(

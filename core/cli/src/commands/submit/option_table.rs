@@ -2,24 +2,22 @@
 //! docs/options.md as its first lines say.
 
 use capstan_api::v1;
+use capstan_cli_kit::{
+    draft::{Draft, Interactive},
+    options::{
+        Effect::{Bytes, Flag, Recorded, Refused, Text, Warned},
+        Opt,
+        TableCommand::{self, Bmod, Bsub, Cmod, Csub},
+        Value::{self, Required},
+        put,
+        values::{adjustment, queues},
+    },
+};
+use capstan_client::signals::signal_number;
 
 use super::values::{
     begin, dependency, directory, gpus, label, memory_limit, milliseconds, name, requirement,
     slots, warning, whole_hosts,
-};
-use crate::{
-    client::signals::signal_number,
-    kit::{
-        draft::{Draft, Interactive},
-        options::{
-            Effect::{Bytes, Flag, Recorded, Refused, Text, Warned},
-            Opt,
-            TableCommand::{self, Bmod, Bsub, Cmod, Csub},
-            Value::{self, Required},
-            put,
-            values::{adjustment, queues},
-        },
-    },
 };
 
 const ALL: &[TableCommand] = &[Csub, Bsub, Cmod, Bmod];

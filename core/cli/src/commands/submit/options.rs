@@ -1,13 +1,14 @@
 //! This module declares `csub`, `bsub`, `cmod` and `bmod`, which share one table of options.
 
-use super::option_table::OPTIONS;
-use crate::kit::{
+use capstan_cli_kit::{
     draft::Draft,
     options::{
         Style, Syntax,
         TableCommand::{Bmod, Bsub, Cmod, Csub},
     },
 };
+
+use super::option_table::OPTIONS;
 
 pub(crate) const CSUB: Syntax<Draft> = Syntax {
     command: Csub,

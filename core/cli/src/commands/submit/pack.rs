@@ -4,14 +4,12 @@ use std::{ffi::OsString, path::Path};
 
 use anyhow::{Result, ensure};
 use capstan_api::{MAX_REQUEST_BYTES, v1};
+use capstan_cli_kit::{FAILED, draft::Draft, options::Syntax, output, script::Script};
+use capstan_client::Client;
 use capstan_model::text::{Mistakes, Place};
 use prost::Message;
 
 use super::job::{announcer, read_job};
-use crate::{
-    client::Client,
-    kit::{FAILED, draft::Draft, options::Syntax, output, script::Script},
-};
 
 const JOBS_PER_REQUEST: usize = 1000;
 

@@ -2,16 +2,16 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use capstan_api::v1;
-use capstan_model::{Dependency, Indices, Requirement, Size, Target, TimeUnit, parse_duration};
-
-use super::begin::parse;
-use crate::kit::{
+use capstan_cli_kit::{
     draft::Draft,
     options::{
         put,
         values::{array_limit, count},
     },
 };
+use capstan_model::{Dependency, Indices, Requirement, Size, Target, TimeUnit, parse_duration};
+
+use super::begin::parse;
 
 /// Reads `-J`: a name, which may end in an array's indices and limit. Brackets that hold anything
 /// but numbers, as in `build[x86]`, are part of the name.

@@ -1,6 +1,7 @@
 //! This module draws the screen. From top to bottom it has tabs, a summary, a table, details,
 //! notices and keys.
 
+use capstan_cli_kit::output::local_time;
 use capstan_model::names::printable;
 use ratatui::{
     Frame,
@@ -16,7 +17,6 @@ use super::{
     text::{Text, Tone, wrap},
     views::{self, View},
 };
-use crate::kit::output::local_time;
 
 /// The lines that the table always keeps: its heading and three rows.
 const MIN_TABLE_LINES: usize = 4;

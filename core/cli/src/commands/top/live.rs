@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use capstan_client::{is_transient, signals::catch};
 use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use ratatui::crossterm::event::Event;
 use tokio::time::{sleep_until, timeout};
@@ -16,7 +17,6 @@ use super::{
     state::{Command, State},
     text::{Text, Tone, brief},
 };
-use crate::client::{is_transient, signals::catch};
 
 /// The longest time between redraws, which keep the clock going and detect a terminal that has
 /// gone.

@@ -17,12 +17,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 use capstan_api::ClusterDir;
+use capstan_cli_kit::{filters::not_blank, output};
+use capstan_client::Client;
 use capstan_model::{TimeUnit, parse_duration};
 
-use crate::{
-    client::Client,
-    kit::{filters::not_blank, output},
-};
 use source::{Snapshot, Source, Topic};
 use views::View;
 

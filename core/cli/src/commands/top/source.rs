@@ -6,10 +6,9 @@ use capstan_api::{
     MAX_MESSAGE_BYTES,
     v1::{self, JobInfo, scheduler_client::SchedulerClient},
 };
+use capstan_client::Client;
 use capstan_model::{Indices, JobRef};
 use tonic::{Status, transport::Channel};
-
-use crate::client::Client;
 
 /// The most started jobs that are listed, and also the most pending jobs.
 pub(super) const MAX_JOBS: usize = 500;

@@ -1,9 +1,8 @@
 //! This module has styled lines of text, and fits them to a width.
 
+use capstan_cli_kit::output::span;
 use capstan_model::names::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
-
-use crate::kit::output::span;
 
 /// How much attention a line deserves. A line's words always say as much as its colour does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

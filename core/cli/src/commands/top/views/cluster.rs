@@ -2,14 +2,12 @@
 //! `chosts`.
 
 use capstan_api::v1::{HostInfo, QueueInfo};
+use capstan_cli_kit::output::{Column, or_dash};
 
 use super::table::{Key, Table, TableRow};
-use crate::{
-    commands::{
-        listing::{cells::load_value, hosts, queues},
-        top::{source::Snapshot, text::Tone},
-    },
-    kit::output::{Column, or_dash},
+use crate::commands::{
+    listing::{cells::load_value, hosts, queues},
+    top::{source::Snapshot, text::Tone},
 };
 
 impl TableRow for QueueInfo {

@@ -1,20 +1,18 @@
 //! This module has the view of jobs. The pending elements of an array share a row.
 
 use capstan_api::v1::JobInfo;
+use capstan_cli_kit::output::Column;
 
 use super::table::{ASKING, Key, Table, TableRow};
-use crate::{
-    commands::{
-        listing::{
-            job_columns::{shorten, waited_s},
-            job_details, why,
-        },
-        top::{
-            source::{MAX_JOBS, PENDING, Snapshot},
-            text::{Text, Tone, brief, cut},
-        },
+use crate::commands::{
+    listing::{
+        job_columns::{shorten, waited_s},
+        job_details, why,
     },
-    kit::output::Column,
+    top::{
+        source::{MAX_JOBS, PENDING, Snapshot},
+        text::{Text, Tone, brief, cut},
+    },
 };
 
 const NAME_CELLS: usize = 20;

@@ -7,6 +7,8 @@ mod shares;
 mod summary;
 mod table;
 
+use capstan_cli_kit::output;
+
 pub(super) use summary::summary;
 pub(super) use table::{Key, Table};
 
@@ -14,10 +16,7 @@ use super::{
     source::{Snapshot, Topic},
     text::{Text, Tone},
 };
-use crate::{
-    commands::listing::{hosts, queues},
-    kit::output,
-};
+use crate::commands::listing::{hosts, queues};
 use table::TableRow;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]

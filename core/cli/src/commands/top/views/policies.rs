@@ -1,14 +1,12 @@
 //! This module has the view of policies, with their faults and shadows.
 
 use capstan_api::v1::{PolicyInfo, ShadowInfo};
+use capstan_cli_kit::output::{Column, local_time, or_dash};
 
 use super::table::{Key, Table, TableRow};
-use crate::{
-    commands::{
-        listing::cells::fields,
-        top::{source::Snapshot, text::Tone},
-    },
-    kit::output::{Column, local_time, or_dash},
+use crate::commands::{
+    listing::cells::fields,
+    top::{source::Snapshot, text::Tone},
 };
 
 const COLUMNS: [Column<PolicyInfo>; 8] = [

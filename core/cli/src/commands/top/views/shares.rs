@@ -1,12 +1,10 @@
 //! This module has the view of fair shares: each queue's own list, and then the tree of accounts.
 
 use capstan_api::v1::{AccountShare, QueueInfo, ShareInfo, Term};
+use capstan_cli_kit::output::{Column, number, or_dash};
 
 use super::table::{Key, Table, TableRow};
-use crate::{
-    commands::top::{source::Snapshot, text::Tone},
-    kit::output::{Column, number, or_dash},
-};
+use crate::commands::top::{source::Snapshot, text::Tone};
 
 pub(super) struct Share {
     /// The tree that the share belongs to: `queue NAME`, or `accounts`.

@@ -1,11 +1,9 @@
 //! This module lays out the table of a view, with a key and a tone for each row.
 
+use capstan_cli_kit::output::{self, Column};
 use capstan_model::JobRef;
 
-use crate::{
-    commands::top::text::{Text, Tone},
-    kit::output::{self, Column},
-};
+use crate::commands::top::text::{Text, Tone};
 
 pub(super) const ASKING: &str = "Asking the controller...";
 

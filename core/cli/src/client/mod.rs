@@ -1,9 +1,0 @@
-//! This crate is the command line's connection to a cluster: typed calls with retries, signals, and
-//! the streams of tasks. It returns values, and prints nothing but notices on standard error.
-
-mod connection;
-pub(crate) mod signals;
-pub(crate) mod task;
-pub(crate) mod terminal;
-
-pub(crate) use connection::{Client, RETRY_INTERVAL, is_transient};

@@ -1,8 +1,0 @@
-//! This module carries the streams of a task in a running job, for `csub -I`, `claunch`, `cview`
-//! and `srun`.
-
-mod io;
-mod session;
-
-pub(crate) use io::TaskIo;
-pub(crate) use session::TaskSession;

@@ -1,0 +1,159 @@
+//! This module has the options by which `squeue`, `sacct` and `scancel` choose jobs.
+
+use anyhow::Result;
+use capstan_api::v1;
+use capstan_client::Client;
+use capstan_model::names;
+use clap::Args;
+
+use crate::{
+    job::Job,
+    terms::{selector, states_named},
+};
+
+/// Whether a filter's list lets a value pass. An empty list lets every value pass.
+pub(crate) fn has(list: &[String], value: &str) -> bool {
+    list.is_empty() || list.iter().any(|own| own == value)
+}
+
+/// The conditions that a job must meet to be chosen. An empty list rules out nothing.
+#[derive(Default)]
+pub(crate) struct JobQuery {
+    pub(super) ids: Vec<String>,
+    /// The users, by name or uid.
+    pub(super) users: Vec<String>,
+    pub(super) names: Vec<String>,
+    pub(super) partitions: Vec<String>,
+    pub(super) accounts: Vec<String>,
+    pub(super) qos: Vec<String>,
+    pub(super) nodes: Option<String>,
+    pub(super) states: Vec<&'static str>,
+    pub(super) clusters: Option<String>,
+}
+
+/// The options that `squeue` and `scancel` have in common.
+#[derive(Args)]
+pub(crate) struct FilterArgs {
+    /// Only those of these users
+    #[arg(short, long, visible_alias = "users", value_name = "USERS", value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only yours
+    #[arg(long)]
+    me: bool,
+    /// Only those in these states, or `all`
+    #[arg(short = 't', long, value_name = "STATES", value_delimiter = ',')]
+    states: Vec<String>,
+    /// Only those in these partitions
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    partition: Vec<String>,
+    /// Only those of these accounts
+    #[arg(short = 'A', long, value_name = "NAMES", value_delimiter = ',')]
+    account: Vec<String>,
+    /// Only those with these QOS
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    qos: Vec<String>,
+    /// Only those on these nodes
+    #[arg(short = 'w', long, value_name = "NODES")]
+    nodelist: Option<String>,
+    /// This cluster's name, or `all`
+    #[arg(short = 'M', long, value_name = "NAMES")]
+    clusters: Option<String>,
+}
+
+impl FilterArgs {
+    pub(super) fn with(self, ids: Vec<String>, names: Vec<String>) -> Result<JobQuery> {
+        Ok(JobQuery {
+            ids,
+            users: if self.me { me() } else { self.user },
+            names,
+            partitions: self.partition,
+            accounts: self.account,
+            qos: self.qos,
+            nodes: self.nodelist,
+            states: states_named(&self.states)?,
+            clusters: self.clusters,
+        })
+    }
+}
+
+/// Returns a list of users that holds only the caller.
+pub(crate) fn me() -> Vec<String> {
+    vec![nix::unistd::getuid().to_string()]
+}
+
+pub(crate) fn expand_nodes(list: &str) -> Result<Vec<String>> {
+    anyhow::ensure!(names::split_list(list).next().is_some(), "the list of nodes is empty");
+    Ok(names::expand_list(list)?)
+}
+
+/// Turns lists of Slurm's job ids into selectors. A list is split at the commas that are not in
+/// brackets.
+pub(crate) fn selectors(lists: &[String]) -> Result<Vec<String>> {
+    // An unset variable in a script must not stand for every job.
+    anyhow::ensure!(
+        lists.iter().all(|list| names::split_list(list).next().is_some()),
+        "Invalid job id: it is empty"
+    );
+    lists.iter().flat_map(|list| names::split_list(list)).map(selector).collect()
+}
+
+/// Refuses a `--clusters` list that leaves out this cluster.
+pub(crate) async fn check_clusters(client: &Client, list: Option<&str>) -> Result<()> {
+    let Some(list) = list.filter(|list| !["all", "-1"].contains(list)) else { return Ok(()) };
+    let own = client.cluster().await?.name;
+    anyhow::ensure!(
+        list.split(',').any(|name| name == own),
+        "--clusters: there is no cluster `{list}`, only `{own}`"
+    );
+    Ok(())
+}
+
+impl JobQuery {
+    /// Whether the query has any condition other than ids.
+    pub(super) fn has_filter(&self) -> bool {
+        let lists = [&self.users, &self.names, &self.partitions, &self.accounts, &self.qos];
+        self.nodes.is_some() || !self.states.is_empty() || lists.iter().any(|list| !list.is_empty())
+    }
+
+    /// Returns the matching jobs, and the ids that found nothing. `request` says which ended jobs
+    /// to include, and in what detail.
+    pub(super) async fn jobs(
+        &self,
+        client: &Client,
+        request: v1::ListJobsRequest,
+    ) -> Result<(Vec<Job>, Vec<String>)> {
+        check_clusters(client, self.clusters.as_deref()).await?;
+        let nodes = self.nodes.as_deref().map(expand_nodes).transpose()?.unwrap_or_default();
+        // The controller filters by user and name where it can, so that fewer jobs are sent.
+        let user = match &self.users[..] {
+            only if only == me() && self.ids.is_empty() => "",
+            [only] if only.parse::<u32>().is_err() && self.ids.is_empty() => only,
+            _ => "all",
+        };
+        let name = if let ([only], []) = (&self.names[..], &self.ids[..]) { only } else { "" };
+        let filter = v1::JobFilter {
+            selectors: selectors(&self.ids)?,
+            user: user.into(),
+            name: name.into(),
+            ..Default::default()
+        };
+        let reply = client.jobs(v1::ListJobsRequest { filter: Some(filter), ..request }).await?;
+        let mut seen = std::collections::BTreeSet::new();
+        let is_chosen = |job @ Job { info, .. }: &Job| {
+            (has(&self.users, &info.user) || has(&self.users, &info.uid.to_string()))
+                && has(&self.names, &info.name)
+                && has(&self.partitions, &info.queue)
+                && has(&self.accounts, info.account())
+                && has(&self.qos, &job.qos())
+                && (nodes.is_empty() || info.hosts.iter().any(|host| nodes.contains(host)))
+                && (self.states.is_empty() || self.states.contains(&job.state()))
+        };
+        let mut jobs = Vec::new();
+        for job in reply.jobs.into_iter().map(Job::from) {
+            if is_chosen(&job) && seen.insert(job.id()) {
+                jobs.push(job);
+            }
+        }
+        Ok((jobs, reply.not_found))
+    }
+}
