@@ -6,6 +6,7 @@ use capstan_api::v1::{
     self,
     control_request::{Action, Reach},
     kill::Way,
+    refusal::Code,
 };
 use capstan_cli_kit::{FAILED, filters::JobFilters, output};
 use capstan_client::{Client, signals::signal_number};
@@ -38,10 +39,10 @@ pub(crate) async fn act(
         bail!("No matching job found");
     }
     let accepted: Vec<_> = results.iter().filter(|result| result.refusal.is_none()).collect();
-    for v1::Refusal { message, .. } in results.iter().flat_map(|result| &result.refusal) {
+    for refusal in results.iter().flat_map(|result| &result.refusal) {
         // Programs that drive LSF look for these words to tell that a job is gone.
-        let gone = if message.ends_with("> is not found") { ": No matching job found" } else { "" };
-        output::print_error(format!("{message}{gone}"));
+        let gone = if refusal.code() == Code::NoSuchJob { ": No matching job found" } else { "" };
+        output::print_error(format!("{}{gone}", refusal.message));
     }
     output::print_lines(accepted.iter().map(|result| done.replacen("{}", &result.selector, 1)))?;
     Ok(if accepted.len() == results.len() { 0 } else { FAILED })

@@ -12,9 +12,11 @@ pub(super) async fn act(client: &Client, jobs: Vec<String>, action: Action) -> R
     let mut code = 0;
     for v1::Controlled { selector, refusal } in client.control(jobs, action).await? {
         let Some(refusal) = refusal else { continue };
-        let why = match (refusal.kind(), &*refusal.message) {
-            (v1::refusal::Kind::NotFound, _) => "Invalid job id specified",
-            (_, why) => why.split_once(">: ").map_or(why, |(_, why)| why),
+        let why = match refusal.kind() {
+            v1::refusal::Kind::NotFound => "Invalid job id specified",
+            // An older controller sends no cause, so its message is shown whole.
+            _ if refusal.cause.is_empty() => &refusal.message,
+            _ => &refusal.cause,
         };
         output::print_error(format!("{why} for job {selector}"));
         code = FAILED;
