@@ -68,7 +68,8 @@ impl Client {
 
     /// Words a failed call for the user, with a remedy if no cluster answers.
     pub fn explain(&self, status: &Status) -> anyhow::Error {
-        let (dir, cause) = (self.dir.path().display(), capstan_api::describe(status));
+        let dir = self.dir.path().display();
+        let cause = capstan_api::describe(status);
         match (std::error::Error::source(status), status.code()) {
             (None, _) => anyhow!("{cause}"),
             (_, Code::Unavailable) => {

@@ -89,7 +89,7 @@ impl<D: AsMut<Draft>> Syntax<D> {
     }
 
     /// Finds a long option, whose name may be abbreviated in the GNU style.
-    pub fn long(&self, name: &str) -> Result<&'static Opt<D>> {
+    fn long(&self, name: &str) -> Result<&'static Opt<D>> {
         if let Some(option) = self.exactly(name.as_bytes()) {
             return Ok(option);
         }

@@ -55,7 +55,8 @@ fn words(mut line: &[u8], style: Style) -> Result<Vec<OsString>> {
 /// Finds the prefix that a comment such as `#SBTACH -n 4` was meant to have.
 fn misspelt(line: &[u8], own: &[&'static str]) -> Option<&'static str> {
     let mut words = str::from_utf8(line).ok()?.split_whitespace();
-    let (prefix, option) = (words.next()?, words.next()?);
+    let prefix = words.next()?;
+    let option = words.next()?;
     let is_alike = option.starts_with('-') && prefix[1..].chars().all(char::is_alphabetic);
     if !is_alike || directive(line).is_some() {
         return None;

@@ -28,7 +28,7 @@ impl Row<'_> {
         if self.is_step { String::new() } else { value.to_string() }
     }
 
-    pub(super) fn state(&self) -> String {
+    fn state(&self) -> String {
         let uid = |name: &str| {
             nix::unistd::User::from_name(name)
                 .ok()

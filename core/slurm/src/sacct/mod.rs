@@ -26,7 +26,7 @@ pub struct Sacct {
     jobs: Vec<String>,
     /// Only those of these users
     #[arg(short, long, visible_alias = "uid", value_name = "USERS", value_delimiter = ',')]
-    pub(crate) user: Vec<String>,
+    user: Vec<String>,
     /// Everyone's that you may see
     #[arg(short, long)]
     allusers: bool,
@@ -35,7 +35,7 @@ pub struct Sacct {
     state: Vec<String>,
     /// Only those of these names
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    pub(crate) name: Vec<String>,
+    name: Vec<String>,
     /// Only those in these partitions
     #[arg(short = 'r', long, value_name = "NAMES", value_delimiter = ',')]
     partition: Vec<String>,

@@ -39,7 +39,7 @@ pub struct Scontrol {
     all: bool,
     /// A command, and what it takes
     #[arg(required = true, value_name = "WORD")]
-    pub(crate) words: Vec<String>,
+    words: Vec<String>,
 }
 
 async fn reconfigure(client: &Client) -> Result<u8> {

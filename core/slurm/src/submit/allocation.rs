@@ -31,7 +31,7 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 pub(crate) struct Allocation {
     /// The running job, with its details.
     pub(crate) job: JobInfo,
-    pub(crate) client: Client,
+    client: Client,
     input: mpsc::Sender<Vec<u8>>,
     pub(crate) holder: JoinHandle<Result<Option<u8>>>,
 }

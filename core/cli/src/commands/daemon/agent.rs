@@ -58,7 +58,7 @@ impl Agent {
         self.daemon.log.end(self.serve(tools).await)
     }
 
-    pub(crate) async fn serve(self, tools: &[String]) -> Result<u8> {
+    async fn serve(self, tools: &[String]) -> Result<u8> {
         let dir = self.daemon.prepare(LevelFilter::INFO)?;
         if let Some(token) = self.join {
             if dir.state().exists() {

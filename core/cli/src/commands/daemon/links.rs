@@ -40,7 +40,10 @@ pub(super) fn fill(dir: &ClusterDir, tools: &[String]) -> Result<()> {
                 fs::hard_link(&own, new).or_else(|_| fs::copy(&own, new).map(drop))
             })?;
         }
-        tools.iter().try_for_each(|name| replace(&bin.join(name), |new| symlink(EXECUTABLE, new)))
+        for name in tools {
+            replace(&bin.join(name), |new| symlink(EXECUTABLE, new))?;
+        }
+        io::Result::Ok(())
     };
     fill().with_context(|| format!("cannot fill {}", bin.display()))
 }

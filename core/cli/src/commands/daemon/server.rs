@@ -41,7 +41,7 @@ impl Server {
 
     /// Runs the controller, term after term. Each term as leader has a runtime of its own, so that
     /// stepping down closes every listener and connection.
-    pub(crate) fn serve(self, tools: &[String]) -> Result<u8> {
+    fn serve(self, tools: &[String]) -> Result<u8> {
         let dir = self.daemon.prepare(LevelFilter::INFO)?;
         let identity =
             ControllerIdentity { host: self.name.map(Name::from), address: self.address };

@@ -16,7 +16,7 @@ use super::{links, log::Log};
 pub(super) struct DaemonArgs {
     /// The directory of the configuration, state and socket [default: $CB_ENVDIR, or ~/.local/state/capstan]
     #[arg(long)]
-    pub(super) dir: Option<PathBuf>,
+    dir: Option<PathBuf>,
     #[command(flatten)]
     pub(super) log: Log,
 }

@@ -23,7 +23,7 @@ pub(super) struct Finding {
 
 /// One check in progress, with what it has found so far.
 pub(super) struct Check {
-    pub(super) name: &'static str,
+    name: &'static str,
     pub(super) findings: Vec<Finding>,
 }
 

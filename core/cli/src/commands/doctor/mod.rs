@@ -24,7 +24,7 @@ use finding::{Finding, Verdict};
 pub(crate) struct Doctor {
     /// The cluster's directory [default: $CB_ENVDIR, or ~/.local/state/capstan]
     #[arg(long)]
-    pub(crate) dir: Option<PathBuf>,
+    dir: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,

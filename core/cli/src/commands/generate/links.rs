@@ -40,13 +40,14 @@ impl Links {
             dir.display(),
             taken.join(", ")
         );
-        let link = |name: &String| {
-            _ = fs::remove_file(dir.join(name));
-            symlink(&target, dir.join(name))
+        let make_links = || {
+            fs::create_dir_all(dir)?;
+            for name in &names {
+                _ = fs::remove_file(dir.join(name));
+                symlink(&target, dir.join(name))?;
+            }
+            std::io::Result::Ok(0)
         };
-        fs::create_dir_all(dir)
-            .and_then(|()| names.iter().try_for_each(link))
-            .with_context(|| format!("cannot make links in {}", dir.display()))
-            .map(|()| 0)
+        make_links().with_context(|| format!("cannot make links in {}", dir.display()))
     }
 }

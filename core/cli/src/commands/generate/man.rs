@@ -26,9 +26,10 @@ impl Man {
     pub(crate) fn run(self, catalog: &Catalog) -> Result<u8> {
         let write = || {
             fs::create_dir_all(&self.dir)?;
-            self.dialects
-                .commands(catalog)
-                .try_for_each(|it| write_pages(catalog, &it, it.get_name(), &self.dir))
+            for command in self.dialects.commands(catalog) {
+                write_pages(catalog, &command, command.get_name(), &self.dir)?;
+            }
+            io::Result::Ok(())
         };
         write().with_context(|| format!("cannot write in {}", self.dir.display())).map(|()| 0)
     }
@@ -37,9 +38,10 @@ impl Man {
 /// Writes the pages of a command and its subcommands. `path` is the words that call the command.
 fn write_pages(catalog: &Catalog, command: &Command, path: &str, dir: &Path) -> io::Result<()> {
     fs::write(dir.join(format!("{}.1", title(path))), page(catalog, command, path)?)?;
-    catalog.subcommands(command).try_for_each(|inner| {
-        write_pages(catalog, inner, &format!("{path} {}", inner.get_name()), dir)
-    })
+    for inner in catalog.subcommands(command) {
+        write_pages(catalog, inner, &format!("{path} {}", inner.get_name()), dir)?;
+    }
+    Ok(())
 }
 
 fn title(path: &str) -> String {
