@@ -1,165 +1,37 @@
-//! The one executable. It is every command: under that command's name, or as `capstan COMMAND`.
+//! Capstan is one executable. It runs every command, either under that command's own name through a
+//! link, or as `capstan COMMAND`.
+//!
+//! Each module uses only those after it in this list: `dispatch` parses a command line and runs it,
+//! `help` adds examples to the declarations, `registry` declares every command, and `commands`
+//! implements them.
 
-mod admin;
-mod client;
-mod control;
-mod daemon;
-mod delimited;
-mod doctor;
+mod catalog;
+mod commands;
+mod dialect;
+mod dispatch;
 mod help;
-mod listing;
-mod lsf;
-#[cfg(test)]
-mod manual;
-mod output;
-mod policy;
-mod sim;
-mod slurm;
-mod submit;
-mod task;
-mod terminal;
-mod tools;
-mod top;
+mod registry;
+mod runtime;
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand};
+use capstan_cli_kit::{FAILED, output};
 
-use tools::Tool;
-
-/// The status of a command that failed, as in LSF. Lower ones are left to the jobs that it waits for.
-const FAILED: u8 = 255;
-const MAX_WORKERS: usize = 8;
-
-/// A batch scheduler whose policies are sandboxed WebAssembly components.
-///
-/// Commands find their cluster through CB_ENVDIR, or else in ~/.local/state/capstan. Those from
-/// `csub` on also run under their own names, by the links in that directory's bin or those that
-/// `capstan links` makes.
-#[derive(Parser)]
-#[command(name = "capstan", version, propagate_version = true, max_term_width = 100)]
-enum Capstan {
-    Up(daemon::Up),
-    Server(daemon::Server),
-    Agent(daemon::Agent),
-    Doctor(doctor::Doctor),
-    Top(top::Top),
-    Import(slurm::Import),
-    #[command(subcommand)]
-    Policy(policy::Policy),
-    Sim(Box<sim::Sim>),
-    Links(help::Links),
-    Man(help::Man),
-    Completions(help::Completions),
-    #[command(name = capstan_agent::supervisor::COMMAND, hide = true)]
-    Supervisor {
-        dir: PathBuf,
-    },
-    #[command(hide = true)]
-    ShutDownJobs {
-        dir: PathBuf,
-    },
-    #[command(flatten)]
-    Tool(Box<Tool>),
-}
-
-impl Capstan {
-    /// Reads the command line. Gives the command's name, for its messages.
-    fn from_arguments(mut words: Vec<OsString>) -> (String, Self) {
-        let called = words
-            .first()
-            .and_then(|path| Path::new(path).file_name()?.to_str())
-            .unwrap_or_default();
-        let is_tool = |name: &str| Tool::has_subcommand(name);
-        if is_tool(called) {
-            words.splice(..1, ["capstan", called].map(OsString::from));
-        } else if matches!(&words[..], [_, help, name, ..] if help == "help" && name.to_str().is_some_and(is_tool))
-        {
-            words.remove(1);
-            words.push("--help".into());
-        }
-        let name = words.get(1).and_then(|name| name.to_str()).unwrap_or_default().to_owned();
-        let command = match is_tool(&name) {
-            true => Self::Tool(Tool::parse(&name, &words[1..]).into()),
-            false => Self::try_parse_from(&words).unwrap_or_else(|error| {
-                help::capstan().try_get_matches_from(&words).err().unwrap_or(error).exit()
-            }),
-        };
-        (if is_tool(&name) { name } else { format!("capstan {name}") }, command)
-    }
-
-    fn run(self) -> Result<u8> {
-        match self {
-            Self::Supervisor { dir } => Ok(capstan_agent::supervisor::run(&dir).map(|()| 0)?),
-            Self::ShutDownJobs { dir } => {
-                block_on(tokio::runtime::Builder::new_current_thread(), async {
-                    let agents = capstan_api::ClusterDir::find(Some(dir))?.agents();
-                    Ok(capstan_agent::supervisor::shut_down(&agents).await.map(|()| 0)?)
-                })
-            }
-            Self::Doctor(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Top(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Import(command) => command.run(),
-            Self::Policy(command) => command.run(),
-            Self::Links(command) => command.run(),
-            Self::Man(command) => command.run(),
-            Self::Completions(command) => command.run(),
-            Self::Sim(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Up(command) => block_on(workers(), command.run()),
-            Self::Server(command) => command.run(),
-            Self::Agent(command) => {
-                block_on(tokio::runtime::Builder::new_current_thread(), command.run())
-            }
-            Self::Tool(tool) => block_on(tokio::runtime::Builder::new_current_thread(), tool.run()),
-        }
-    }
-}
-
-/// The engine has a thread of its own, and more workers than the other cores only wake each other.
-fn workers() -> tokio::runtime::Builder {
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    runtime.worker_threads((cores - 1).clamp(1, MAX_WORKERS));
-    runtime
-}
-
-fn block_on(
-    mut runtime: tokio::runtime::Builder,
-    work: impl Future<Output = Result<u8>>,
-) -> Result<u8> {
-    let runtime = runtime.enable_all().build()?;
-    let result = runtime.block_on(work);
-    // A thread that is waiting on standard input or on a directory server is not worth waiting for.
-    runtime.shutdown_background();
-    result
-}
+use dispatch::{parse, run};
+use registry::Tool;
 
 fn main() -> ExitCode {
-    let (name, command) = Capstan::from_arguments(std::env::args_os().collect());
-    ExitCode::from(command.run().unwrap_or_else(|error| {
-        let (label, code) =
-            if Tool::is_slurms(&name) { ("error: ", slurm::FAILED) } else { ("", FAILED) };
-        if !output::is_broken_pipe(&error) {
-            format!("{error:#}")
-                .lines()
-                .for_each(|line| output::complain(format!("{name}: {label}{line}")));
+    let (name, command) = parse(std::env::args_os().collect());
+    let error = match run(command) {
+        Ok(code) => return ExitCode::from(code),
+        Err(error) => error,
+    };
+    let (label, code) =
+        if Tool::is_slurm(&name) { ("error: ", capstan_slurm::FAILED) } else { ("", FAILED) };
+    if !output::is_broken_pipe(&error) {
+        for line in format!("{error:#}").lines() {
+            output::print_error(format!("{name}: {label}{line}"));
         }
-        code
-    }))
-}
-
-#[test]
-fn the_commands_are_declared_consistently() {
-    <Capstan as clap::CommandFactory>::command().debug_assert();
+    }
+    ExitCode::from(code)
 }
