@@ -96,8 +96,10 @@ fn only_the_grpc_transport_knows_grpcs_errors() {
     let source_dir = repository().join("core/server/src");
     for file in rust_files(&source_dir) {
         let code = code_of(&fs::read_to_string(&file).unwrap());
+        let uses_only_sockets =
+            code.split("tonic::").skip(1).all(|it| it.starts_with("transport::"));
         let is_transport = file.starts_with(source_dir.join("grpc"));
-        assert!(is_transport || !(code.contains("tonic") && code.contains("Status")), "{} uses tonic::Status", file.display());
+        assert!(is_transport || uses_only_sockets, "{} uses gRPC's types", file.display());
     }
 }
 
