@@ -211,7 +211,10 @@ fn configurations_certificates_and_replies_are_kept(place: &Place) {
     for fingerprint in ["i", "j"] {
         store.put_invitation(fingerprint, "c1", valid).unwrap();
     }
-    assert_eq!(store.certificate("j").unwrap().unwrap().standing, Standing::Invitation(valid));
+    assert_eq!(
+        store.certificate("j").unwrap().unwrap().standing,
+        CertificateKind::Invitation(valid)
+    );
     for (new, renews, left) in [
         ("b", Some("a"), "a b j other"),
         ("c", Some("a"), "a c j other"),
@@ -357,5 +360,5 @@ fn a_handshake_that_breaks_off_is_worth_another_try() {
         let (mut stream, _) = listener.accept().unwrap();
         stream.read_exact(&mut [0; 8]).and_then(|()| stream.write_all(b"S")).unwrap();
     });
-    assert!(Standby::connect(&url.parse().unwrap()).is_err_and(|error| error.is_passing()));
+    assert!(Standby::connect(&url.parse().unwrap()).is_err_and(|error| error.is_transient()));
 }

@@ -30,7 +30,7 @@ use tonic::{Code, transport::Channel};
 use link::{Disconnect, Link};
 pub use probe::{Probe, find_gpus};
 use remote::Remote;
-pub use supervisor::foresee;
+pub use supervisor::predict_agent_info;
 
 /// The lock file that keeps a second agent out of a directory.
 const AGENT_LOCK: &str = "agent.lock";

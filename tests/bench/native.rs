@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use capstan_config::QueueConfig;
-use capstan_engine::policy::{self, Kind, Needs, Policies, Policy, Ranking, Table, Term};
+use capstan_engine::policy::{self, Kind, Needs, Policy, PolicySet, Ranking, Table, Term};
 use capstan_model::Timestamp;
 use capstan_policy::{self as sdk, testing::Trial};
 
@@ -60,7 +60,7 @@ impl<K: Kind, P: Send + Sync + 'static> Policy<K> for Native<K, P> {
 }
 
 /// Replaces the three policies that the large site calls with their native builds.
-pub(crate) fn replace(policies: &mut Policies, queue: &QueueConfig) -> Result<()> {
+pub(crate) fn replace(policies: &mut PolicySet, queue: &QueueConfig) -> Result<()> {
     use sdk::{FairShare, HostOrder, Priority};
     policies.priority =
         link::<policy::Priority, _>(queue, multifactor::Multifactor::configure, |native, jobs| {

@@ -154,7 +154,7 @@ fn cost_of_preempting(sandbox: &Sandbox, hosts: u32, preemptors: u32, slots: u32
         cluster.submit("urgent", slots, 600)?;
     }
     let cost = cluster.pass()?;
-    let runs = cluster.engine.live_jobs(None).filter_map(|job| job.run());
+    let runs = cluster.engine.active_jobs(None).filter_map(|job| job.run());
     let victims = runs.filter(|run| matches!(run.stopping, Some(StopCause::Preempted(_)))).count();
     let needed = (preemptors * slots / FILLER_SLOTS) as usize;
     ensure!(victims == needed, "{victims} jobs were preempted, and not {needed}");

@@ -236,7 +236,7 @@ async fn a_request_that_is_sent_again_gets_its_first_answer_even_after_a_restart
     let mut cluster = Cluster::simple(1);
     let submit = async |cluster: &Cluster, id: &str| {
         let mut request = Request::new(submission());
-        request.metadata_mut().insert(capstan_api::patient::REQUEST_ID, id.parse().unwrap());
+        request.metadata_mut().insert(capstan_api::retry::REQUEST_ID, id.parse().unwrap());
         let mut api =
             SchedulerClient::new(capstan_api::socket::channel(cluster.path("dir/capstan.sock")));
         api.submit(request)

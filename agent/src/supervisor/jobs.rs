@@ -14,7 +14,7 @@ use nix::{poll::PollFd, sys::signal::Signal};
 
 use super::{
     agent_socket::AgentSocket,
-    attempts::{Attempts, Effect, LEFTOVER_GRACE, Terms},
+    attempts::{Attempts, Effect, LEFTOVER_GRACE, LaunchSettings},
     children::{Child, Children, DueEvent},
     host::{Host, clock},
     job::Job,
@@ -66,7 +66,7 @@ impl Jobs {
     pub(super) fn launch(&mut self, launch: v1::Launch, now: Duration) {
         let attempt = v1::Attempt::read(launch.attempt);
         let desired = DesiredState::from(launch.steering.unwrap_or_default());
-        let terms = Terms {
+        let terms = LaunchSettings {
             is_first_host: launch.payload.is_some(),
             terminate_interval: Duration::from_millis(launch.terminate_interval_ms),
             run_limit_grace: Duration::from_millis(launch.run_limit_grace_ms),

@@ -42,7 +42,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use agent_socket::AgentSocket;
 use attempts::Attempts;
 use container::Containers;
-pub use container::foresee;
+pub use container::predict_agent_info;
 use host::{Host, clock};
 use jobs::Jobs;
 use process::Spawner;

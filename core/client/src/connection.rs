@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, anyhow, ensure};
 use capstan_api::{
     ClusterDir, MAX_MESSAGE_BYTES, MAX_SELECTORS_PER_REQUEST,
-    patient::{MAX_PATIENCE, RetryChannel},
+    retry::{MAX_PATIENCE, RetryChannel},
     v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
 use capstan_model::{TimeUnit, accounting::Row, format_duration, parse_duration};

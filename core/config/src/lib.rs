@@ -135,14 +135,14 @@ impl fmt::Display for Diagnostic {
 
 /// Parses a file. Returns the configuration and its warnings, or else all errors and warnings.
 pub fn parse(bytes: &[u8]) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
-    parse_finding(bytes, &|_| Ok(()))
+    parse_checking_modules(bytes, &|_| Ok(()))
 }
 
 /// A function that checks that a policy module exists, and otherwise says why it is unavailable.
 pub type FindModule<'a> = &'a dyn Fn(&Module) -> Result<(), String>;
 
 /// Parses a file as [`parse`] does, and also reports each module that `find_module` cannot find.
-pub fn parse_finding(
+pub fn parse_checking_modules(
     bytes: &[u8],
     find_module: FindModule<'_>,
 ) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {

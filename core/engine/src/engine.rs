@@ -23,7 +23,7 @@ use crate::{
         submit, switches,
     },
     outbox::{Outbox, Output},
-    policy::{EnginePolicies, Policies, Term},
+    policy::{Policies, PolicySet, Term},
     query::{self, Change, HostView, JobView, QueueView, ResourceView, Why, preview},
     scheduler::{Decision, Refresh, Refreshed, Scheduler, ShareView, fair_share, handover},
     ticker::Ticker,
@@ -42,12 +42,12 @@ pub struct Work {
 /// New policies that have been tried, and wait for their scores. See [`Engine::begin_swap`].
 pub struct Swap {
     config: Arc<Config>,
-    policies: EnginePolicies,
+    policies: Policies,
 }
 
 impl Swap {
     /// New instances of the policies, for [`Engine::reconfigured`].
-    pub fn policies(&self) -> Vec<Policies> {
+    pub fn policies(&self) -> Vec<PolicySet> {
         self.policies.fork()
     }
 }
@@ -56,7 +56,7 @@ impl Swap {
 pub struct Engine {
     cluster: Cluster,
     scheduler: Scheduler,
-    policies: EnginePolicies,
+    policies: Policies,
     outbox: Outbox,
     ticker: Ticker,
     /// Whether a host that does not report becomes unavailable. The simulator's hosts never report.
@@ -68,12 +68,17 @@ pub struct Engine {
 /// Running the scheduler.
 impl Engine {
     /// Loads an engine from stored state. `policies` has an entry for each queue of `config`, in order.
-    pub fn new(config: Arc<Config>, policies: Vec<Policies>, saved: Saved, now: Timestamp) -> Self {
+    pub fn new(
+        config: Arc<Config>,
+        policies: Vec<PolicySet>,
+        saved: Saved,
+        now: Timestamp,
+    ) -> Self {
         Self::around(Cluster::load(config, saved, now), policies, Outbox::default(), now)
     }
 
-    fn around(cluster: Cluster, policies: Vec<Policies>, outbox: Outbox, now: Timestamp) -> Self {
-        let policies = EnginePolicies::new(policies);
+    fn around(cluster: Cluster, policies: Vec<PolicySet>, outbox: Outbox, now: Timestamp) -> Self {
+        let policies = Policies::new(policies);
         Self {
             scheduler: Scheduler::new(&cluster, &policies, now),
             ticker: Ticker::new(cluster.config(), now),
@@ -382,7 +387,7 @@ impl Engine {
     pub fn reconfigured(
         &self,
         config: Arc<Config>,
-        policies: Vec<Policies>,
+        policies: Vec<PolicySet>,
         now: Timestamp,
     ) -> Self {
         let accounting = self.cluster.accounting().map(|accounting| (**accounting).clone());
@@ -395,7 +400,7 @@ impl Engine {
     fn rebuilt(
         &self,
         config: Arc<Config>,
-        policies: Vec<Policies>,
+        policies: Vec<PolicySet>,
         accounting: Option<Accounting>,
         now: Timestamp,
     ) -> Self {
@@ -425,10 +430,10 @@ impl Engine {
     pub fn begin_swap(
         &mut self,
         config: Arc<Config>,
-        policies: Vec<Policies>,
+        policies: Vec<PolicySet>,
         now: Timestamp,
     ) -> (Swap, Refresh) {
-        let mut policies = EnginePolicies::new(policies);
+        let mut policies = Policies::new(policies);
         self.scheduler.dry_run_policies(&self.cluster, &mut policies, now);
         let refresh = self.scheduler.refresh_all(&self.cluster, &mut policies, now);
         (Swap { config, policies }, refresh)
@@ -501,7 +506,7 @@ impl Engine {
     }
 
     /// The records of the jobs that have not ended: of one submission, or with `None` of all.
-    pub fn live_jobs(&self, id: Option<JobId>) -> impl DoubleEndedIterator<Item = &Job> {
+    pub fn active_jobs(&self, id: Option<JobId>) -> impl DoubleEndedIterator<Item = &Job> {
         self.cluster.jobs().of_submission(id).map(|active| &active.job)
     }
 
@@ -510,7 +515,7 @@ impl Engine {
         self.cluster.jobs().candidates(selector)
     }
 
-    /// A listing of the [`Self::live_jobs`] that are `wanted`: started jobs by id, and then pending
+    /// A listing of the [`Self::active_jobs`] that are `wanted`: started jobs by id, and then pending
     /// jobs in their queues' order.
     pub fn jobs(
         &self,

@@ -31,14 +31,14 @@ const MAX_INSTANCES: usize = 256;
 
 /// The limits on an instance of a policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Bounds {
+pub struct PolicyLimits {
     /// The deadline: the processor time that a call may take.
     pub time: Duration,
     /// The limit on all of the instance's memories and tables together.
     pub memory: Size,
 }
 
-impl Bounds {
+impl PolicyLimits {
     /// Takes the limits from a configuration.
     pub fn of(general: &capstan_config::General) -> Self {
         Self { time: general.policy_deadline, memory: general.policy_memory }

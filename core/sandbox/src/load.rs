@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use capstan_config::{Config, Module, PolicyChoice, QueueConfig};
-use capstan_engine::policy::{Policies, Policy};
+use capstan_engine::policy::{Policy, PolicySet};
 
 use crate::{
-    Bounds, Compiled, Monitor, Sandbox, built_in, contract::Export, policy::WasmPolicy,
+    Compiled, Monitor, PolicyLimits, Sandbox, built_in, contract::Export, policy::WasmPolicy,
     shadow::Shadowed,
 };
 
@@ -17,7 +17,7 @@ pub type ModuleFiles = BTreeMap<String, Vec<u8>>;
 #[derive(Default)]
 pub struct Loaded {
     /// The policies of each queue, in the order of the queues, for the engine.
-    pub policies: Vec<Policies>,
+    pub policies: Vec<PolicySet>,
     /// A monitor for each live policy and for each shadow.
     pub monitors: Vec<Arc<Monitor>>,
     /// A message for each policy that could not be loaded. Such a policy never answers, so the
@@ -36,12 +36,12 @@ pub(crate) fn load(
         sandbox,
         files,
         earlier_monitors,
-        bounds: Bounds::of(&config.general),
+        bounds: PolicyLimits::of(&config.general),
         loaded: Loaded::default(),
         compiled: BTreeMap::new(),
     };
     for queue in &config.queues {
-        let policies = Policies {
+        let policies = PolicySet {
             priority: loader.load_with_shadow(queue),
             fair_share: loader.load_with_shadow(queue),
             preemption: loader.load_with_shadow(queue),
@@ -57,7 +57,7 @@ struct Loader<'a> {
     sandbox: &'a Sandbox,
     files: &'a ModuleFiles,
     earlier_monitors: &'a [Arc<Monitor>],
-    bounds: Bounds,
+    bounds: PolicyLimits,
     loaded: Loaded,
     /// The result for each module's name, so that a module that many queues use is digested once.
     compiled: BTreeMap<String, Result<Arc<Compiled>, String>>,

@@ -15,7 +15,7 @@ use std::{
 use capstan_config::PolicyChoice;
 use capstan_model::{Alarm, Name, PolicyKind, Timestamp, format_duration};
 
-use crate::{Bounds, Fault, fault::sanitize};
+use crate::{Fault, PolicyLimits, fault::sanitize};
 
 /// How many recent faults get a policy benched.
 const FAULTS_TO_BENCH: u32 = 3;
@@ -97,7 +97,7 @@ pub struct Monitor {
     pub choice: PolicyChoice,
     /// The digest of the module's bytes.
     pub digest: String,
-    pub(crate) bounds: Bounds,
+    pub(crate) bounds: PolicyLimits,
     /// For a shadow, the identity of the live policy that it is compared with.
     pub(crate) shadow_of: Option<String>,
     /// The directory in which failed calls are saved, if they are saved.
@@ -117,7 +117,7 @@ impl Monitor {
         kind: PolicyKind,
         choice: PolicyChoice,
         digest: String,
-        bounds: Bounds,
+        bounds: PolicyLimits,
     ) -> Self {
         let health = Mutex::new(Health {
             rows_per_call: INITIAL_ROWS,
@@ -275,7 +275,7 @@ mod tests {
             PolicyKind::Priority,
             choice,
             String::new(),
-            Bounds { time: Duration::from_millis(250), memory: Default::default() },
+            PolicyLimits { time: Duration::from_millis(250), memory: Default::default() },
         )
     }
 

@@ -8,7 +8,7 @@ use capstan_engine::policy::Term;
 use capstan_model::{Name, PolicyKind, Size, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Bounds, Compiled, Fault, Input, Monitor, cache, trial::Trial};
+use crate::{Answer, Compiled, Fault, Input, Monitor, PolicyLimits, cache, trial::Trial};
 
 /// The version of the file's format that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;
@@ -26,7 +26,7 @@ pub struct SavedCall {
     /// The bytes of the policy's component.
     pub component: Vec<u8>,
     /// The time and memory limits that the call had.
-    pub bounds: Bounds,
+    pub bounds: PolicyLimits,
     /// The table that the policy was given.
     pub input: Input,
     /// The row that the policy was asked to explain, or `None` if it was asked to decide.
@@ -93,7 +93,7 @@ impl SavedCall {
             component: BASE64_STANDARD
                 .decode(file.component_base64)
                 .map_err(|why| format!("its component is damaged: {why}"))?,
-            bounds: Bounds {
+            bounds: PolicyLimits {
                 time: Duration::from_millis(file.deadline_ms),
                 memory: Size(file.memory_bytes),
             },

@@ -12,7 +12,7 @@ use std::{
 use capstan_engine::{Caller, Engine, Order, Submission};
 use capstan_model::{Attempt, DesiredState, EndCause, Exit, Job, JobId, Name, Outcome, Timestamp};
 
-use crate::{Arrival, Fate, Played};
+use crate::{Arrival, JobOutcome, SimulationResult};
 
 /// A job's attempt on its simulated hosts.
 struct RunningJob {
@@ -78,7 +78,7 @@ pub(crate) struct EventLoop<'a> {
     running: BTreeMap<JobId, RunningJob>,
     /// The running jobs that have an end, ordered by its time.
     ends: BTreeSet<(Timestamp, JobId)>,
-    result: Played,
+    result: SimulationResult,
     settled_jobs: u64,
 }
 
@@ -93,7 +93,10 @@ impl<'a> EventLoop<'a> {
             running: BTreeMap::new(),
             ends: BTreeSet::new(),
             // A job counts as stuck until it is known to have ended in some other way.
-            result: Played { fates: vec![Fate::Stuck; arrivals.len()], ..Played::default() },
+            result: SimulationResult {
+                fates: vec![JobOutcome::Stuck; arrivals.len()],
+                ..SimulationResult::default()
+            },
             settled_jobs: 0,
         }
     }
@@ -104,7 +107,7 @@ impl<'a> EventLoop<'a> {
     }
 
     /// Returns the engine, which still has the stuck jobs, and the result for jobs and preemptions.
-    pub(crate) fn finish(self) -> (Engine, Played) {
+    pub(crate) fn finish(self) -> (Engine, SimulationResult) {
         (self.engine, self.result)
     }
 
@@ -142,7 +145,7 @@ impl<'a> EventLoop<'a> {
         self.accepted[id.0 as usize - 1]
     }
 
-    fn settle(&mut self, arrival_index: usize, fate: Fate) {
+    fn settle(&mut self, arrival_index: usize, fate: JobOutcome) {
         self.result.fates[arrival_index] = fate;
         self.settled_jobs += 1;
     }
@@ -163,8 +166,8 @@ impl<'a> EventLoop<'a> {
         match self.engine.submit(&caller, submission, at) {
             Ok(_) => self.accepted.push(arrival_index),
             Err(error) => {
-                self.result.first_trouble.get_or_insert(error.to_string());
-                self.settle(arrival_index, Fate::Refused);
+                self.result.first_unrun_reason.get_or_insert(error.to_string());
+                self.settle(arrival_index, JobOutcome::Refused);
             }
         }
     }
@@ -248,14 +251,14 @@ impl<'a> EventLoop<'a> {
 
         let arrival_index = self.arrival_index(id);
         if is_finished {
-            self.settle(arrival_index, Fate::Done(self.now, job.length));
+            self.settle(arrival_index, JobOutcome::Done(self.now, job.length));
             return;
         }
         let slots = f64::from(self.arrivals[arrival_index].request.slots);
         self.result.lost_slot_s += job.run_time(self.now).as_secs_f64() * slots;
         let is_requeued = self.engine.job(job.attempt.job).is_some();
         if !is_requeued {
-            self.settle(arrival_index, Fate::Cancelled);
+            self.settle(arrival_index, JobOutcome::Cancelled);
         }
     }
 }

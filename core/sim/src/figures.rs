@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::{Arrival, Fate, Played};
+use crate::{Arrival, JobOutcome, SimulationResult};
 
 /// In a bounded slowdown a shorter run counts as this long, so that tiny jobs do not dominate.
 const SLOWDOWN_BOUND_S: f64 = 10.0;
@@ -57,7 +57,7 @@ impl Figures {
     pub fn of(
         name: String,
         arrivals: &[Arrival],
-        played: &Played,
+        played: &SimulationResult,
         baseline: Option<&Self>,
     ) -> Self {
         let mut finished = Vec::new();
@@ -84,9 +84,9 @@ impl Figures {
             utilization: utilization(arrivals, &finished, played.slots),
             work_lost_slot_s: played.lost_slot_s,
             preemptions: played.preemptions,
-            cancelled: count(Fate::Cancelled),
-            refused: count(Fate::Refused),
-            never_started: count(Fate::Stuck),
+            cancelled: count(JobOutcome::Cancelled),
+            refused: count(JobOutcome::Refused),
+            never_started: count(JobOutcome::Stuck),
             faults: played.faults,
             slots: played.slots,
             by_user: by_user.collect(),
@@ -116,7 +116,7 @@ pub struct Group {
     pub mean_bounded_slowdown: f64,
     /// The comparison with the baseline, or `None` in the baseline itself.
     #[serde(flatten)]
-    pub shift: Option<Shift>,
+    pub shift: Option<WaitChange>,
 }
 
 impl Group {
@@ -134,14 +134,14 @@ impl Group {
             mean_wait_s: mean(jobs().map(|job| job.wait_s)),
             max_wait_s: largest(jobs().map(|job| job.wait_s)),
             mean_bounded_slowdown: mean(jobs().map(FinishedJob::bounded_slowdown)),
-            shift: baseline.map(|baseline| Shift::of(members, finished, &baseline.finished)),
+            shift: baseline.map(|baseline| WaitChange::of(members, finished, &baseline.finished)),
         }
     }
 }
 
 /// Compares a group's waits with the baseline's, for the jobs that finished in both simulations.
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Shift {
+pub struct WaitChange {
     /// The number of jobs that wait less than in the baseline.
     pub gain: u64,
     /// The number of jobs that wait more than in the baseline.
@@ -154,7 +154,7 @@ pub struct Shift {
     pub mean_wait_change_s: f64,
 }
 
-impl Shift {
+impl WaitChange {
     fn of(
         members: &[usize],
         finished: &[Option<FinishedJob>],
@@ -188,8 +188,8 @@ pub(crate) struct FinishedJob {
 }
 
 impl FinishedJob {
-    fn of(arrival: &Arrival, fate: Fate) -> Option<Self> {
-        let Fate::Done(end, run) = fate else { return None };
+    fn of(arrival: &Arrival, fate: JobOutcome) -> Option<Self> {
+        let JobOutcome::Done(end, run) = fate else { return None };
         Some(Self {
             submit_s: arrival.at.as_secs_f64(),
             wait_s: end.since(arrival.at).saturating_sub(run).as_secs_f64(),

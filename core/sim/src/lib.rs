@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use capstan_model::{JobSpec, Request, Timestamp};
 
-pub use figures::{Figures, Group, Shift};
+pub use figures::{Figures, Group, WaitChange};
 pub use report::html;
-pub use run::{Fate, Played, Site, simulate};
+pub use run::{JobOutcome, SimulationResult, Site, simulate};
 pub use swf::Trace;
 
 /// A job of a workload: its submission, and its run time, which the scheduler is not told.

@@ -53,7 +53,7 @@ impl Site {
 
 /// How a simulated job ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum JobOutcome {
     /// No queue accepted the job.
     Refused,
     /// The job was still pending when nothing else was left to happen.
@@ -66,9 +66,9 @@ pub enum Fate {
 
 /// The result of a simulation.
 #[derive(Debug, Clone, Default)]
-pub struct Played {
+pub struct SimulationResult {
     /// How each job ended, in the order of the arrivals.
-    pub fates: Vec<Fate>,
+    pub fates: Vec<JobOutcome>,
     /// The site's total number of slots.
     pub slots: u64,
     /// How often a job was suspended, requeued or cancelled to make room for another job.
@@ -76,7 +76,7 @@ pub struct Played {
     /// The slot-seconds of the runs that were cut short.
     pub lost_slot_s: f64,
     /// Why the first refused job was refused, or else why the first stuck job was pending.
-    pub first_trouble: Option<String>,
+    pub first_unrun_reason: Option<String>,
     /// The number of calls to policies that failed.
     pub faults: u64,
     /// A description of the last fault of each policy that had any.
@@ -90,7 +90,7 @@ pub fn simulate(
     site: &Site,
     arrivals: &[Arrival],
     progress: impl Fn(u64),
-) -> Result<Played, Error> {
+) -> Result<SimulationResult, Error> {
     let slots = site.slots()?;
     let start = arrivals.first().map(|first| first.at).unwrap_or_default();
     let mut config = site.config.clone();
@@ -113,8 +113,8 @@ pub fn simulate(
 
     let (engine, mut played) = event_loop.finish();
     played.slots = slots;
-    if played.first_trouble.is_none() {
-        played.first_trouble = first_pending_reason(&engine, start);
+    if played.first_unrun_reason.is_none() {
+        played.first_unrun_reason = first_pending_reason(&engine, start);
     }
     for monitor in &loaded.monitors {
         let health = monitor.health();
@@ -166,7 +166,7 @@ fn check_fault_limit(monitors: &[Arc<Monitor>]) -> Result<(), Error> {
 
 /// The pending reason of the first job that is left in the engine, if any job is left.
 fn first_pending_reason(engine: &Engine, now: Timestamp) -> Option<String> {
-    let job = engine.live_jobs(None).next()?;
+    let job = engine.active_jobs(None).next()?;
     let view = engine.jobs(Some(job.reference.id), |_| true, now).pop()?;
     Some(view.reason?.to_string())
 }

@@ -20,12 +20,12 @@ pub struct Certificate {
     /// The host that the certificate was issued to.
     pub host: Name,
     /// What the certificate allows.
-    pub standing: Standing,
+    pub standing: CertificateKind,
 }
 
 /// What a certificate allows its holder to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum CertificateKind {
     /// Join the cluster, once.
     Invitation(Validity),
     /// Act as a host that has joined.
@@ -43,7 +43,7 @@ pub struct Validity {
     pub expires: Timestamp,
 }
 
-impl Standing {
+impl CertificateKind {
     /// The name in the store and in listings.
     pub fn name(self) -> &'static str {
         match self {
@@ -67,9 +67,9 @@ fn from_row(row: Row<'_>) -> Result<Certificate> {
         Ok(Validity { issued: Timestamp(row.count(3)?), expires: Timestamp(row.count(4)?) })
     };
     let standing = match row.text(2)? {
-        "candidate" => Standing::Candidate,
-        "host" => Standing::Host(validity()?),
-        _ => Standing::Invitation(validity()?),
+        "candidate" => CertificateKind::Candidate,
+        "host" => CertificateKind::Host(validity()?),
+        _ => CertificateKind::Invitation(validity()?),
     };
     Ok(Certificate { fingerprint: row.text(0)?.into(), host: row.text(1)?.into(), standing })
 }

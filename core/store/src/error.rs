@@ -51,7 +51,7 @@ pub enum Error {
 
 impl Error {
     /// Whether the error is transient: the open transaction is lost, but another try may succeed.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Database(_) | Self::Deposed)
     }
 }

@@ -21,7 +21,7 @@ mod replies;
 mod secrets;
 mod store;
 
-pub use certificates::{Certificate, Standing, Validity};
+pub use certificates::{Certificate, CertificateKind, Validity};
 pub use configurations::{AppliedPolicy, Provenance, StoredConfig};
 pub use database::Url;
 use database::values;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_config::Config;
-use capstan_engine::{Engine, Output, policy::Policies};
+use capstan_engine::{Engine, Output, policy::PolicySet};
 use capstan_model::{Saved, Timestamp};
 use capstan_store::Store;
 
@@ -35,7 +35,7 @@ const POLICIES: [&str; 6] = [
     "preemption: {module: faulty.wasm, params: {fault: error}}, fairshare: {module: faulty.wasm, params: {fault: nan}}",
 ];
 
-fn configuration((settings, policies): (&str, &str)) -> (Arc<Config>, Vec<Policies>) {
+fn configuration((settings, policies): (&str, &str)) -> (Arc<Config>, Vec<PolicySet>) {
     let yaml = format!(
         "cluster: {{resources: [{{name: lic, count: 2}}], hosts: [{{name: 'c[1-3]', maxslots: {SLOTS}, gpus: 1}}]}}
 general: {{host_timeout: 4s, load_interval: 1, priority_interval: 5s, usage_half_life: 0, policies: {{{policies}}}}}

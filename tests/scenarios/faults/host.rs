@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use capstan_agent::supervisor::attempts::{Attempts, Effect, Terms};
+use capstan_agent::supervisor::attempts::{Attempts, Effect, LaunchSettings};
 use capstan_engine::{Order, Registration};
 use capstan_model::*;
 use nix::libc::SIGKILL;
@@ -96,7 +96,7 @@ impl Host {
             ToHost::Order(Order::Launch(job, nth)) => {
                 let run = job.run().unwrap();
                 let second = Duration::from_secs(1);
-                let terms = Terms {
+                let terms = LaunchSettings {
                     is_first_host: nth == 0,
                     terminate_interval: second,
                     run_limit_grace: second,

@@ -289,13 +289,13 @@ fn run(seed: u64) {
         simulation.step();
     }
     let ids: Vec<_> =
-        simulation.controller.engine.live_jobs(None).map(|job| job.reference.id.0).collect();
+        simulation.controller.engine.active_jobs(None).map(|job| job.reference.id.0).collect();
     for id in ids {
         simulation.control(id, &Action::Resume);
     }
     for step in 0.. {
         let engine = &simulation.controller.engine;
-        if engine.live_jobs(None).next().is_none() && simulation.hosts.iter().all(Host::is_idle) {
+        if engine.active_jobs(None).next().is_none() && simulation.hosts.iter().all(Host::is_idle) {
             break;
         }
         assert!(

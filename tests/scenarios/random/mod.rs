@@ -80,9 +80,9 @@ impl Run {
             let takes_turns = job.state() == JobState::Ssusp
                 && job.run().is_some_and(|run| run.suspension.by_job.is_none());
             let state = if takes_turns { JobState::Run } else { job.state() };
-            (job.attempt().to_string(), state, job.run().is_some_and(|run| run.is_draining()))
+            (job.attempt().to_string(), state, job.run().is_some_and(|run| run.is_terminating()))
         };
-        self.world.engine.live_jobs(None).map(state).collect()
+        self.world.engine.active_jobs(None).map(state).collect()
     }
 }
 

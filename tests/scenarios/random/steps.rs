@@ -29,7 +29,7 @@ impl Step {
             Self::OnStarted(template, index) => (template, index, true),
             Self::OnPending(template, index) => (template, index, false),
         };
-        let jobs = world.engine.live_jobs(None).filter(|job| job.run().is_some() == has_started);
+        let jobs = world.engine.active_jobs(None).filter(|job| job.run().is_some() == has_started);
         let jobs: Vec<JobRef> = jobs.flat_map(Job::references).collect();
         if jobs.is_empty() {
             return None;

@@ -150,7 +150,7 @@ fn a_wide_job_tells_each_host_once_that_it_is_over() {
         (300, 299 + 300),
         "a stop for the others, and a forget for all"
     );
-    assert_eq!(site.engine.live_jobs(None).count(), 0);
+    assert_eq!(site.engine.active_jobs(None).count(), 0);
 }
 
 #[test]

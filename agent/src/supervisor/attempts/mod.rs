@@ -31,7 +31,7 @@ pub enum Effect {
 
 /// The settings that are fixed when an attempt is launched.
 #[derive(Debug, Clone, Copy)]
-pub struct Terms {
+pub struct LaunchSettings {
     /// Whether the job's command runs on this host. On the job's other hosts, the attempt lasts
     /// until it is told to stop.
     pub is_first_host: bool,
@@ -60,7 +60,7 @@ impl Attempts {
     pub fn launch(
         &mut self,
         attempt: Attempt,
-        terms: Terms,
+        terms: LaunchSettings,
         desired: DesiredState,
         now: Duration,
     ) -> bool {

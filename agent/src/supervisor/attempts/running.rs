@@ -5,7 +5,7 @@ use std::time::Duration;
 use capstan_model::{DesiredState, EndCause, Exit, Name, Outcome, ResourceUse};
 use nix::libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
-use super::{Effect, LEFTOVER_GRACE, Terms};
+use super::{Effect, LEFTOVER_GRACE, LaunchSettings};
 
 /// How often KILL is repeated, to catch processes that were being forked as it was sent.
 const KILL_INTERVAL: Duration = Duration::from_millis(200);
@@ -32,7 +32,7 @@ struct NextSignal {
 
 /// An attempt that has not ended yet.
 pub(super) struct Running {
-    terms: Terms,
+    terms: LaunchSettings,
     desired: DesiredState,
     /// How long the attempt ran before it was last frozen.
     earlier_run_time: Duration,
@@ -51,7 +51,7 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub(super) fn new(terms: Terms, desired: DesiredState, now: Duration) -> Self {
+    pub(super) fn new(terms: LaunchSettings, desired: DesiredState, now: Duration) -> Self {
         Self {
             terms,
             desired,

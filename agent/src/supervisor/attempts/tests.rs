@@ -11,7 +11,7 @@ fn s(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-const TERMS: Terms = Terms {
+const TERMS: LaunchSettings = LaunchSettings {
     is_first_host: true,
     terminate_interval: Duration::from_secs(10),
     run_limit_grace: Duration::from_secs(300),
@@ -23,7 +23,7 @@ fn launched(limits: Limits) -> Attempts {
     launched_on(TERMS, limits)
 }
 
-fn launched_on(terms: Terms, limits: Limits) -> Attempts {
+fn launched_on(terms: LaunchSettings, limits: Limits) -> Attempts {
     let mut attempts = Attempts::default();
     assert!(attempts.launch(JOB, terms, DesiredState { limits, ..DesiredState::default() }, s(0)));
     assert!(!attempts.launch(JOB, terms, DesiredState { limits, ..DesiredState::default() }, s(0)));
@@ -64,7 +64,7 @@ fn a_jobs_own_warning_comes_once_for_each_limit() {
     let limits = |seconds| Limits { run: Some(s(seconds)), ..Limits::default() };
     let recipients = Recipients::Tasks;
     let warning = Some(Warning { signal: 10, before: s(90), recipients });
-    let mut attempts = launched_on(Terms { warning, ..TERMS }, limits(60));
+    let mut attempts = launched_on(LaunchSettings { warning, ..TERMS }, limits(60));
     assert_eq!(effects(&mut attempts, 0, 50), [(30, Warn(10, recipients))]);
     attempts.steer(JOB, DesiredState { limits: limits(300), ..DesiredState::default() }, s(50));
     assert_eq!(effects(&mut attempts, 50, 299), [(210, Warn(10, recipients))]);
@@ -129,7 +129,8 @@ fn a_shutdown_thaws_and_ends_a_job_which_is_lost_unless_it_had_finished() {
 
 #[test]
 fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
-    let mut attempts = launched_on(Terms { signals_as_slurm: true, ..TERMS }, Limits::default());
+    let mut attempts =
+        launched_on(LaunchSettings { signals_as_slurm: true, ..TERMS }, Limits::default());
     let stop = DesiredState { stop: true, grace: s(60), ..DesiredState::default() };
     attempts.steer(JOB, stop, s(5));
     assert_eq!(effects(&mut attempts, 5, 20), [(5, Signal(SIGTERM))]);

@@ -31,6 +31,6 @@ pub(super) fn describe(capabilities: Option<CgroupCapabilities>) -> AgentInfo {
 
 /// Predicts what an agent started in place of this process would report about its cgroups. The call
 /// makes no cgroup.
-pub fn foresee() -> AgentInfo {
+pub fn predict_agent_info() -> AgentInfo {
     describe(v1::predict_capabilities().or_else(v2::predict_capabilities))
 }

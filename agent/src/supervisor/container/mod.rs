@@ -27,7 +27,7 @@ use nix::{
     unistd::Pid,
 };
 
-pub use capabilities::foresee;
+pub use capabilities::predict_agent_info;
 use cgroup::{Cgroup, Device};
 use cgroup_fs::members;
 pub(super) use pool::Containers;

@@ -34,7 +34,7 @@ impl ExpectedEnd {
     const NOT_FIXED: Timestamp = Timestamp(u64::MAX);
 
     pub(super) fn of(job: JobRef, run: &Run) -> Self {
-        if run.paused_since.is_some() || run.is_draining() {
+        if run.paused_since.is_some() || run.is_terminating() {
             return Self { at: Self::NOT_FIXED, job };
         }
         let run_limit = run.limits.run.unwrap_or(UNLIMITED_RUN);

@@ -75,7 +75,7 @@ impl PreemptionState {
 
     /// The set in which a job with this run belongs, if any.
     fn set_for(&mut self, run: &Run) -> Option<&mut BTreeSet<JobRef>> {
-        if run.is_draining() {
+        if run.is_terminating() {
             Some(&mut self.terminating)
         } else if run.suspension.gives_up_slots() {
             Some(&mut self.suspended)

@@ -12,7 +12,7 @@ use super::{Caller, Changes, RequestError, endings, holds, modify, position};
 use crate::{
     cluster::{Cluster, History, Transition},
     outbox::{Order, Outbox},
-    policy::EnginePolicies,
+    policy::Policies,
     scheduler::Scheduler,
 };
 
@@ -71,7 +71,7 @@ pub enum Action {
 pub(crate) struct Context<'a> {
     pub(crate) cluster: &'a Cluster,
     pub(crate) scheduler: &'a mut Scheduler,
-    pub(crate) policies: &'a mut EnginePolicies,
+    pub(crate) policies: &'a mut Policies,
     pub(crate) outbox: &'a mut Outbox,
     pub(crate) caller: &'a Caller,
     pub(crate) now: Timestamp,

@@ -22,7 +22,8 @@ pub(crate) fn enforce_limits(
     let mut transitions = Vec::new();
     for (&job, &nth) in &cluster.hosts()[host].jobs {
         let Some((record, run)) = cluster.jobs().running(job) else { continue };
-        if run.is_draining() || !nth.is_multiple_of(run.seats.len().div_ceil(MAX_CHECKING_HOSTS)) {
+        if run.is_terminating() || !nth.is_multiple_of(run.seats.len().div_ceil(MAX_CHECKING_HOSTS))
+        {
             continue;
         }
         if let Some(limit) = run.limits.total_memory

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capstan_model::{Name, Timestamp};
 
 use super::{
-    FactValue, FairShare, HostOrder, Kind, Needs, Policies, Policy, Preemption, Priority, Table,
+    FactValue, FairShare, HostOrder, Kind, Needs, Policy, PolicySet, Preemption, Priority, Table,
     Term, Value,
 };
 use crate::ids::{PerQueue, QueueId};
@@ -14,13 +14,13 @@ use crate::ids::{PerQueue, QueueId};
 const MAX_SYMBOLS: usize = 1 << 17;
 
 /// The policies of every queue. They know nothing of the cluster but the rows that they are given.
-pub(crate) struct EnginePolicies {
+pub(crate) struct Policies {
     queues: PerQueue<QueuePolicies>,
 }
 
-impl EnginePolicies {
+impl Policies {
     /// Takes the policies of each queue, in the order of the configuration.
-    pub(crate) fn new(sets: Vec<Policies>) -> Self {
+    pub(crate) fn new(sets: Vec<PolicySet>) -> Self {
         Self { queues: sets.into_iter().map(QueuePolicies::new).collect() }
     }
 
@@ -38,7 +38,7 @@ impl EnginePolicies {
     }
 
     /// New instances of the same policies, for another engine.
-    pub(crate) fn fork(&self) -> Vec<Policies> {
+    pub(crate) fn fork(&self) -> Vec<PolicySet> {
         self.queues.values().map(QueuePolicies::fork).collect()
     }
 }
@@ -55,7 +55,7 @@ pub(crate) struct QueuePolicies {
 }
 
 impl QueuePolicies {
-    fn new(set: Policies) -> Self {
+    fn new(set: PolicySet) -> Self {
         Self {
             priority: Instance::new(set.priority),
             fair_share: Instance::new(set.fair_share),
@@ -65,8 +65,8 @@ impl QueuePolicies {
         }
     }
 
-    fn fork(&self) -> Policies {
-        Policies {
+    fn fork(&self) -> PolicySet {
+        PolicySet {
             priority: self.priority.policy.fork(),
             fair_share: self.fair_share.policy.fork(),
             preemption: self.preemption.policy.fork(),

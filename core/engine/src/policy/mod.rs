@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use capstan_model::{PolicyKind, Timestamp};
 
-pub(crate) use instances::{EnginePolicies, Instance};
+pub(crate) use instances::{Instance, Policies};
 pub(crate) use table::{FactValue, Value};
 pub use table::{Symbols, Table};
 pub use vocabulary::{
@@ -62,7 +62,7 @@ pub trait Policy<K: Kind>: Send {
 pub type Term = (String, f64);
 
 /// A queue's four policies.
-pub struct Policies {
+pub struct PolicySet {
     /// Orders the queue's pending jobs.
     pub priority: Box<dyn Policy<Priority>>,
     /// Gives the queue's users their fair-share factors.

@@ -10,7 +10,7 @@ use capstan_model::{JobRef, Name, Run, StopCause, Timestamp};
 use super::{pending_reason::why_class_is_infeasible, why};
 use crate::{
     cluster::{ActiveJob, Cluster},
-    policy::EnginePolicies,
+    policy::Policies,
     scheduler::{Scheduler, handover::awaited_victims},
 };
 
@@ -39,7 +39,7 @@ pub enum Change {
 pub(crate) fn positions(
     cluster: &Cluster,
     scheduler: &Scheduler,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     now: Timestamp,
 ) -> Vec<(JobRef, u64)> {
     let mut positions = Vec::new();

@@ -8,7 +8,7 @@ use super::{host_reasons::survey_hosts, pending_reason::slot_limit_reason};
 use crate::{
     cluster::{ActiveJob, Cluster, Location, ResolvedRequest, limits},
     ids::QueueId,
-    policy::{EnginePolicies, sort_key},
+    policy::{Policies, sort_key},
     scheduler::{
         Scheduler,
         backfill::{earliest_start, expected_end, is_promised},
@@ -43,7 +43,7 @@ pub struct Why {
 pub(crate) fn why(
     cluster: &Cluster,
     scheduler: &Scheduler,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     target: JobRef,
     now: Timestamp,
 ) -> Option<Why> {
@@ -98,7 +98,7 @@ pub(crate) fn why(
 pub(super) fn positions(
     cluster: &Cluster,
     scheduler: &Scheduler,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     queue: QueueId,
     now: Timestamp,
 ) -> Vec<(JobRef, u64)> {
@@ -109,7 +109,7 @@ pub(super) fn positions(
 /// The factors by which a queue's users take turns. A queue without a `fairshare:` list has none.
 fn turn_factors(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     queue: QueueId,
     now: Timestamp,
 ) -> BTreeMap<Name, f64> {

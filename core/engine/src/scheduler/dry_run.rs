@@ -4,13 +4,13 @@
 use capstan_model::Timestamp;
 
 use super::{fair_share, host_order, pending::PendingJobs, preempt};
-use crate::{cluster::Cluster, policy::EnginePolicies};
+use crate::{cluster::Cluster, policy::Policies};
 
 /// Asks the fair-share, host-order and preemption policies of each queue about its first class.
 /// The priority policy is tried by scoring the jobs.
 pub(super) fn dry_run_policies(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     pending: &PendingJobs,
     now: Timestamp,
 ) {

@@ -15,7 +15,7 @@ use super::policy_input::fact_values;
 use crate::{
     cluster::{Cluster, SlotCounts, UsageEntry, share_key},
     ids::QueueId,
-    policy::{EnginePolicies, ShareColumn, Term, Value},
+    policy::{Policies, ShareColumn, Term, Value},
 };
 
 /// A user, a group or an account in a share tree.
@@ -163,7 +163,7 @@ impl ShareTree {
     fn compute_factors(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         queue: QueueId,
         now: Timestamp,
     ) {
@@ -205,7 +205,7 @@ fn share_entry_of<'a>(
 /// The present factor of every user in a queue's share tree, by share key.
 pub(crate) fn factors(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     queue: QueueId,
     now: Timestamp,
 ) -> BTreeMap<Name, f64> {
@@ -221,7 +221,7 @@ pub(crate) fn factors(
 /// The share tree of a queue, without its root. It is empty unless the queue has a `fairshare:` list.
 pub(crate) fn queue_shares(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     queue: &str,
     now: Timestamp,
 ) -> Vec<ShareView> {
@@ -236,7 +236,7 @@ pub(crate) fn queue_shares(
 /// nodes that are `explained` get the policy's terms too, at the cost of one call each.
 pub(crate) fn account_shares(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     mut explained: impl FnMut(&ShareView) -> bool,
     now: Timestamp,
 ) -> Vec<ShareView> {

@@ -53,7 +53,7 @@ use crate::{
     cluster::{Cluster, Delta, JobChange, Placement, PreemptAction, SlotReservation, Transition},
     dump::IndexDump,
     ids::{PerQueue, QueueId},
-    policy::{EnginePolicies, Term},
+    policy::{Policies, Term},
 };
 
 /// One thing that the scheduler wants done for a pending job.
@@ -109,7 +109,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     /// A scheduler for a cluster that has just been loaded. No job has been scored yet.
-    pub(crate) fn new(cluster: &Cluster, policies: &EnginePolicies, now: Timestamp) -> Self {
+    pub(crate) fn new(cluster: &Cluster, policies: &Policies, now: Timestamp) -> Self {
         let mut pending = PendingJobs::new(cluster.queues());
         for active in cluster.jobs().iter().filter(|active| active.is_eligible) {
             pending.add(cluster, active);
@@ -208,7 +208,7 @@ impl Scheduler {
         &mut self,
         pass: &mut Pass,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
     ) -> Option<Decision> {
         pass.decide(self, cluster, policies)
     }
@@ -222,7 +222,7 @@ impl Scheduler {
     pub(crate) fn score_new_jobs(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         now: Timestamp,
     ) {
         self.scores.score_new_jobs(cluster, policies, &mut self.pending, now);
@@ -241,7 +241,7 @@ impl Scheduler {
     pub(crate) fn sort_by_priority(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         queue: QueueId,
         jobs: &[JobRef],
         now: Timestamp,
@@ -253,7 +253,7 @@ impl Scheduler {
     pub(crate) fn explain_priority(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         job: JobRef,
         now: Timestamp,
     ) -> Option<(f64, Vec<Term>)> {
@@ -264,7 +264,7 @@ impl Scheduler {
     pub(crate) fn dry_run_policies(
         &self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         now: Timestamp,
     ) {
         dry_run::dry_run_policies(cluster, policies, &self.pending, now);
@@ -274,7 +274,7 @@ impl Scheduler {
     pub(crate) fn begin_refresh(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         now: Timestamp,
     ) -> Option<Refresh> {
         let queues = self.scores.take_due_queues(cluster, policies, now);
@@ -288,7 +288,7 @@ impl Scheduler {
     pub(crate) fn refresh_all(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         now: Timestamp,
     ) -> Refresh {
         let queues: Vec<_> = cluster.queues().ids().collect();
@@ -307,7 +307,7 @@ impl Scheduler {
     pub(crate) fn install(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         refreshed: Refreshed,
         now: Timestamp,
     ) -> impl Send + use<> {
@@ -318,7 +318,7 @@ impl Scheduler {
     pub(crate) fn restart_scores(
         &mut self,
         cluster: &Cluster,
-        policies: &EnginePolicies,
+        policies: &Policies,
         now: Timestamp,
     ) {
         self.scores.restart(cluster, policies, now);
@@ -328,7 +328,7 @@ impl Scheduler {
     pub(crate) fn policies_replaced(
         &mut self,
         cluster: &Cluster,
-        policies: &EnginePolicies,
+        policies: &Policies,
         now: Timestamp,
     ) {
         // A queue whose new policy has faulted gets no generation from the refresh, and its old

@@ -33,7 +33,7 @@ use crate::{
     cluster::{Cluster, SlotReservation, limits},
     ids::{ClassId, HostId, QueueId},
     placement::{allocate, is_usable},
-    policy::EnginePolicies,
+    policy::Policies,
 };
 
 /// A pass in progress. It stops at each decision, and this is what it needs to go on.
@@ -111,7 +111,7 @@ impl Pass {
         &mut self,
         scheduler: &mut Scheduler,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
     ) -> Option<Decision> {
         scheduler.backfill.follow_hosts(cluster, &scheduler.host_changes, self.now);
         loop {
@@ -161,7 +161,7 @@ impl Pass {
         &mut self,
         scheduler: &mut Scheduler,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
     ) {
         match self.groups[0].next_turn(scheduler, cluster, policies, &mut self.freed, self.now) {
             Some(turn) => {
@@ -180,7 +180,7 @@ impl Pass {
         &mut self,
         scheduler: &mut Scheduler,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         class: ClassId,
     ) -> Option<Decision> {
         let candidate = scheduler.pending.candidate(class)?;
@@ -263,7 +263,7 @@ fn order_queues(
 fn find_start(
     scheduler: &mut Scheduler,
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     candidate: &Candidate,
     now: Timestamp,
 ) -> Option<Decision> {

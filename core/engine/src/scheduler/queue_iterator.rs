@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cluster::Cluster,
     ids::{ClassId, QueueId},
-    policy::{EnginePolicies, sort_key},
+    policy::{Policies, sort_key},
 };
 
 /// Fair-share factors are asked for again after one start for every so many users. Asking after
@@ -63,7 +63,7 @@ impl QueueIterator {
     pub(super) fn for_tier(
         scheduler: &Scheduler,
         cluster: &Cluster,
-        policies: &EnginePolicies,
+        policies: &Policies,
         tier: &[QueueId],
         freed: &mut FreedHosts,
     ) -> VecDeque<Self> {
@@ -104,7 +104,7 @@ impl QueueIterator {
         &mut self,
         scheduler: &mut Scheduler,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         freed: &mut FreedHosts,
         now: Timestamp,
     ) -> Option<Turn> {
@@ -139,7 +139,7 @@ impl QueueIterator {
         self.contenders.push(Reverse(contender));
     }
 
-    fn update_factors(&mut self, cluster: &Cluster, policies: &mut EnginePolicies, now: Timestamp) {
+    fn update_factors(&mut self, cluster: &Cluster, policies: &mut Policies, now: Timestamp) {
         let factors = fair_share::factors(cluster, policies, self.first_queue, now);
         let mut contenders = std::mem::take(&mut self.contenders).into_vec();
         for Reverse(contender) in &mut contenders {

@@ -16,14 +16,14 @@ use crate::{
     cluster::{Cluster, Commitment, Placement, Queue, Resources, Transition},
     ids::{HostId, PerQueue, QueueId},
     placement::{place, usable_hosts},
-    policy::EnginePolicies,
+    policy::Policies,
 };
 
 /// Places a job in slots that other jobs of its queue hold, if the queue allows that.
 pub(super) fn plan(
     scheduler: &mut Scheduler,
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     candidate: &Candidate,
     now: Timestamp,
 ) -> Option<Placement> {
@@ -187,7 +187,7 @@ fn slot_holders(cluster: &Cluster, queue: &Queue, job: JobRef) -> Vec<JobRef> {
     for id in own_run.seats.iter().filter_map(|own| cluster.hosts().id(&own.host)) {
         for other in queue_jobs_on(cluster, queue, id) {
             if let Some(run) = cluster.jobs().run(other)
-                && !run.is_draining()
+                && !run.is_terminating()
                 && !run.suspension.gives_up_slots()
             {
                 holders.push((run.started + run.paused_for, other));

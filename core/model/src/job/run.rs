@@ -63,7 +63,7 @@ impl Run {
     }
 
     /// Whether the run is ending: it was told to stop, or has left one of its hosts.
-    pub fn is_draining(&self) -> bool {
+    pub fn is_terminating(&self) -> bool {
         self.stopping.is_some() || self.seats.iter().any(|seat| seat.vacated)
     }
 
@@ -71,7 +71,7 @@ impl Run {
     pub fn steering(&self) -> DesiredState {
         DesiredState {
             paused: self.suspension.is_any(),
-            stop: self.is_draining(),
+            stop: self.is_terminating(),
             hurried: self.hurried,
             has_finished: self.cause == Some(EndCause::Finished),
             setup: self.setup,

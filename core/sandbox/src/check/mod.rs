@@ -9,7 +9,7 @@ use capstan_config::PolicyChoice;
 use capstan_model::PolicyKind;
 use serde::Serialize;
 
-use crate::{Bounds, Compiled, Monitor, contract::PACKAGE, trial::Trial};
+use crate::{Compiled, Monitor, PolicyLimits, contract::PACKAGE, trial::Trial};
 use checker::Checker;
 
 /// The result of a check.
@@ -72,7 +72,7 @@ pub fn check(
     compiled: &Arc<Compiled>,
     kinds: &[PolicyKind],
     choice: &PolicyChoice,
-    bounds: Bounds,
+    bounds: PolicyLimits,
 ) -> Vec<Finding> {
     let mut findings = vec![
         Finding::new(None, "interfaces", check_interfaces(compiled)),

@@ -7,7 +7,7 @@ use std::{
 
 use capstan_api::{MAX_SKEW_S, v1};
 use capstan_model::Name;
-use capstan_store::Standing;
+use capstan_store::CertificateKind;
 
 use super::{FrameSender, OrderStream, Orders, downlink::Downlink};
 use crate::sync::lock;
@@ -22,7 +22,7 @@ struct Connection {
     downlink: Downlink,
     agent: v1::AgentInfo,
     /// The standing of the agent's certificate. An agent in the controller's directory has none.
-    standing: Option<Standing>,
+    standing: Option<CertificateKind>,
     /// How far ahead the host's clock is, if the clock is off.
     skew_s: Option<f64>,
 }
@@ -48,7 +48,7 @@ impl AgentHub {
         &self,
         host: Name,
         agent: v1::AgentInfo,
-        standing: Option<Standing>,
+        standing: Option<CertificateKind>,
     ) -> (ConnectionId, OrderStream) {
         let mut connections = lock(&self.0);
         connections.last_id += 1;
@@ -112,12 +112,12 @@ impl AgentHub {
     }
 
     /// The standing of the certificate that a host's agent uses.
-    pub(crate) fn standing(&self, host: &str) -> Option<Standing> {
+    pub(crate) fn standing(&self, host: &str) -> Option<CertificateKind> {
         lock(&self.0).by_host.get(host)?.standing
     }
 
     /// Records that a host's agent has saved a renewed certificate.
-    pub(crate) fn set_standing(&self, host: &str, standing: Standing) {
+    pub(crate) fn set_standing(&self, host: &str, standing: CertificateKind) {
         if let Some(connection) = lock(&self.0).by_host.get_mut(host) {
             connection.standing = Some(standing);
         }

@@ -7,7 +7,7 @@ use capstan_api::{
 };
 use capstan_engine::Registration;
 use capstan_model::{Name, names::printable};
-use capstan_store::Standing;
+use capstan_store::CertificateKind;
 
 use super::{
     App,
@@ -120,7 +120,7 @@ pub(super) fn disconnect(txn: &mut Transaction, hub: &AgentHub, host: &str) {
 }
 
 /// Checks that a caller may speak for `host`, and returns the standing of any certificate that they use.
-fn authenticate(view: &mut View, caller: Peer, host: &Name) -> Result<Option<Standing>> {
+fn authenticate(view: &mut View, caller: Peer, host: &Name) -> Result<Option<CertificateKind>> {
     match caller {
         Peer::Local(user) if is_operator(user.uid) => Ok(None),
         Peer::Local(user) => Err(OperationError::denied(format!(

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use capstan_api::peer::{Peer, is_operator};
 use capstan_engine::Caller;
 use capstan_model::Name;
-use capstan_store::{Certificate, Standing};
+use capstan_store::{Certificate, CertificateKind};
 use nix::unistd::geteuid;
 
 use super::user_names::UserNames;
@@ -85,7 +85,7 @@ pub(super) fn honoured_certificate(view: &mut View, fingerprint: &str) -> Result
         ))
     };
     match view.read_store_unflushed(|store| store.certificate(fingerprint))? {
-        None | Some(Certificate { standing: Standing::Invitation(_), .. }) => {
+        None | Some(Certificate { standing: CertificateKind::Invitation(_), .. }) => {
             Err(void("is not honoured, and may have been revoked"))
         }
         Some(known) if has_expired(view, known.standing) => Err(void("has expired")),
@@ -96,14 +96,14 @@ pub(super) fn honoured_certificate(view: &mut View, fingerprint: &str) -> Result
     }
 }
 
-pub(super) fn has_expired(view: &View, standing: Standing) -> bool {
+pub(super) fn has_expired(view: &View, standing: CertificateKind) -> bool {
     standing.validity().is_some_and(|validity| validity.expires <= view.now())
 }
 
 /// Whether a host's certificate has passed half of its lifetime, or half of the lifetime that a new
 /// certificate would get.
-pub(super) fn is_due_for_renewal(view: &View, standing: Standing) -> bool {
-    let Standing::Host(validity) = standing else { return false };
+pub(super) fn is_due_for_renewal(view: &View, standing: CertificateKind) -> bool {
+    let CertificateKind::Host(validity) = standing else { return false };
     let own_lifetime = validity.expires.since(validity.issued);
     let lifetime = own_lifetime.min(view.config().cluster.certificate_lifetime);
     view.now().since(validity.issued) >= lifetime / 2

@@ -7,7 +7,7 @@ use std::{
 
 use capstan_api::{peer::Peer, tls, v1};
 use capstan_model::{Name, format_duration, names};
-use capstan_store::{Certificate, Standing, Validity};
+use capstan_store::{Certificate, CertificateKind, Validity};
 
 use super::{
     App, agents,
@@ -95,7 +95,9 @@ pub(crate) async fn enrol(
     let issue = move |txn: &mut Transaction| {
         let known = txn.read_store(|store| store.certificate(&shown))?;
         let (host, renews) = match known.filter(|known| !has_expired(txn, known.standing)) {
-            Some(Certificate { host, standing: Standing::Invitation(_), .. }) => (host, None),
+            Some(Certificate { host, standing: CertificateKind::Invitation(_), .. }) => {
+                (host, None)
+            }
             Some(known) if is_due_for_renewal(txn, known.standing) => {
                 (honoured_certificate(txn, &shown)?.host, Some(&*shown))
             }
@@ -163,7 +165,7 @@ fn hosts_to_revoke(view: &mut View, words: &[String]) -> Result<Vec<Name>> {
     let named = listed.into_keys().chain(removed.into_iter().map(Name::from));
     let hosts: Vec<_> = named.filter(|host| holders.contains(host)).collect();
     for Certificate { host, standing, .. } in &all {
-        if *standing == Standing::Candidate
+        if *standing == CertificateKind::Candidate
             && hosts.contains(host)
             && view.config().cluster.candidates().any(|candidate| candidate == host)
         {
@@ -195,7 +197,7 @@ pub(crate) async fn list_certificates(
         let mut newest = BTreeMap::new();
         for certificate in &all {
             let is_saved = match (certificate.standing, hub.standing(&certificate.host)) {
-                (Standing::Host(validity), Some(Standing::Host(in_use))) => {
+                (CertificateKind::Host(validity), Some(CertificateKind::Host(in_use))) => {
                     validity.issued <= in_use.issued
                 }
                 _ => true,

@@ -121,7 +121,7 @@ fn selectors(engine: &Engine, caller: &Caller, filter: &Filter, reach: Reach) ->
 fn matching(engine: &Engine, caller: &Caller, filter: &Filter) -> Vec<JobSelector> {
     let is_wanted =
         |job: &&Job| filter.admits(job) && caller.may_control(engine.config(), &job.request.owner);
-    let active: Vec<_> = engine.live_jobs(None).collect();
+    let active: Vec<_> = engine.active_jobs(None).collect();
     let mut selectors = Vec::new();
     for submission in active.chunk_by(|a, b| a.reference.id == b.reference.id) {
         let wanted: Vec<_> = submission.iter().copied().filter(is_wanted).collect();
@@ -152,7 +152,7 @@ fn charge(
         // Each move sorts its queue. The move that passes the limit is still made, so that a single
         // move works on a cluster of any size.
         Action::Move { .. } => {
-            let sorted = engine.live_jobs(None).count() * selected().count();
+            let sorted = engine.active_jobs(None).count() * selected().count();
             _ = lookups.budget.spend(Item::Comparisons, sorted * SLOW_COMPARISON);
         }
         // Each job gets a copy of what is changed.
@@ -178,7 +178,7 @@ fn is_filtered_out(
     filter: &Filter,
     selector: &JobSelector,
 ) -> bool {
-    let active = || engine.live_jobs(Some(selector.id));
+    let active = || engine.active_jobs(Some(selector.id));
     let is_visible = |job: &Job| caller.may_see(engine.config(), &job.request.owner);
     active().next().is_some_and(is_visible) && !active().any(|job| filter.admits(job))
 }
@@ -231,7 +231,7 @@ fn dependency_history(view: &mut View, selector: &JobSelector, job: &Job) -> Res
     let history = view.read_store(|store| store.history(targets))?;
     for (target, ended) in &history {
         let is_purged = *ended == StateCounts::default()
-            && view.engine().live_jobs(Some(target.id)).next().is_none();
+            && view.engine().active_jobs(Some(target.id)).next().is_none();
         if is_purged && job.attempts == 0 {
             return Err(OperationError::invalid(format!(
                 "Job <{selector}> depends on job {target}, which has left the history; submit it anew"

@@ -34,7 +34,7 @@ pub(super) fn ended_view(job: Job) -> JobView {
 /// The word that classifies a job's reason, for programs: why the job is pending, or how it ended.
 fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str> {
     if let Some(run) = job.run() {
-        if !run.is_draining() {
+        if !run.is_terminating() {
             return None;
         }
         let requeues = run.stopping.as_ref().is_some_and(StopCause::requeues);

@@ -33,8 +33,8 @@ pub(crate) async fn busy_hosts(app: &App) -> Result<Vec<Name>> {
 /// Ends the running jobs, and starts no more. Jobs that outlast `grace` are killed outright.
 pub(crate) async fn wind_down(app: &App, grace: Duration) -> Result<()> {
     let count_running = |view: &mut View| {
-        let runs = view.engine().live_jobs(None).filter_map(Job::run);
-        Ok(runs.filter(|run| !run.is_draining()).count())
+        let runs = view.engine().active_jobs(None).filter_map(Job::run);
+        Ok(runs.filter(|run| !run.is_terminating()).count())
     };
     if let Ok(running @ 1..) = app.core.read(count_running).await {
         tracing::warn!("shutting down; running jobs that are ended: {running}");

@@ -28,7 +28,7 @@ mod wait;
 
 use std::sync::Arc;
 
-use capstan_api::{patient::REQUEST_ID, peer::Peer};
+use capstan_api::{peer::Peer, retry::REQUEST_ID};
 use prost::Message;
 
 pub(crate) use accounts::{edit_accounting, list_accounting, list_shares};

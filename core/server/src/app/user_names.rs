@@ -26,7 +26,7 @@ impl UserNames {
                 user.name = name.clone();
                 return;
             }
-            let mut owners = engine.live_jobs(None).rev().map(|job| &job.request.owner);
+            let mut owners = engine.active_jobs(None).rev().map(|job| &job.request.owner);
             if let Some(named) = owners.find(|owner| owner.uid == user.uid && owner.name != number)
             {
                 user.name = named.name.clone();

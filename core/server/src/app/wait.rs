@@ -37,7 +37,7 @@ pub(crate) async fn wait(
 fn progress(view: &mut View, caller: &Caller, id: JobId, waiters: &JobWaiters) -> Result<Progress> {
     let config = view.config().clone();
     let is_visible = |job: &Job| caller.may_see(&config, &job.request.owner);
-    if view.engine().live_jobs(Some(id)).next().is_some_and(is_visible) {
+    if view.engine().active_jobs(Some(id)).next().is_some_and(is_visible) {
         return Ok(Progress::Active(waiters.register(id)));
     }
     let ended = view.read_store(|store| store.ended_of(id))?;

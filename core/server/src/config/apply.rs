@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use capstan_api::v1;
-use capstan_engine::{Change, Engine, Refreshed, Swap, policy::Policies};
+use capstan_engine::{Change, Engine, Refreshed, Swap, policy::PolicySet};
 use capstan_model::{JobRef, Name};
 use capstan_sandbox::Monitor;
 
@@ -106,7 +106,7 @@ pub(super) struct Applier {
 pub(super) enum EngineChange {
     /// A second engine is built with these policies. All other work stops meanwhile, for a time that
     /// grows with the number of jobs.
-    Rebuild(Vec<Policies>),
+    Rebuild(Vec<PolicySet>),
     /// Only policies change, and another thread has scored the jobs under the new policies.
     Swap(Swap, Refreshed),
 }

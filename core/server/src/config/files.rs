@@ -78,7 +78,7 @@ pub fn read_files(path: &Path) -> Result<StoredConfig, Findings> {
             Ok(())
         }
     };
-    let (config, _) = capstan_config::parse_finding(&text, &find)
+    let (config, _) = capstan_config::parse_checking_modules(&text, &find)
         .map_err(|diagnostics| Findings::of(&origin, diagnostics))?;
     let mut modules = modules.into_inner();
     let used = config.module_files();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use capstan_config::Config;
-use capstan_engine::policy::Policies;
+use capstan_engine::policy::PolicySet;
 use capstan_sandbox::{Monitor, Sandbox};
 use capstan_store::StoredConfig;
 
@@ -39,7 +39,7 @@ impl PolicyMonitors {
 }
 
 impl ConfigLoader for PolicyMonitors {
-    fn reload(&self, files: StoredConfig) -> Result<(Arc<Config>, Vec<Policies>), Error> {
+    fn reload(&self, files: StoredConfig) -> Result<(Arc<Config>, Vec<PolicySet>), Error> {
         let setup =
             Setup::from_store(files, &self.sandbox, &self.in_force()).map_err(Error::Config)?;
         self.replace(setup.monitors);

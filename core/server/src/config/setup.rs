@@ -4,7 +4,7 @@ use std::{fs, path::Path, sync::Arc};
 
 use capstan_api::ClusterDir;
 use capstan_config::Config;
-use capstan_engine::policy::Policies;
+use capstan_engine::policy::PolicySet;
 use capstan_model::names;
 use capstan_sandbox::{Monitor, Sandbox};
 use capstan_store::{Store, StoredConfig};
@@ -22,7 +22,7 @@ use crate::{
 pub(crate) struct Setup {
     pub(crate) files: StoredConfig,
     pub(crate) config: Arc<Config>,
-    pub(crate) policies: Vec<Policies>,
+    pub(crate) policies: Vec<PolicySet>,
     pub(crate) monitors: Vec<Arc<Monitor>>,
     /// Any errors here are of policies that could not be loaded, or groups that could not be looked up.
     pub(crate) findings: Findings,

@@ -111,7 +111,7 @@ pub(super) async fn start(
     let engine = Engine::new(setup.config, setup.policies, store.recover(now)?, now);
     let hub = AgentHub::default();
     let router = StreamRouter::new(hub.clone());
-    for job in engine.live_jobs(None).filter(|job| job.spec.interactive) {
+    for job in engine.active_jobs(None).filter(|job| job.spec.interactive) {
         router.expect_command(job.reference);
     }
     let metrics = Metrics::new();

@@ -62,7 +62,7 @@ impl Locked {
         };
         let term = store.term().cloned();
         match assemble::start(dir, location, store, Arc::new(sandbox), mode, host).await {
-            Err(Error::Store(error)) if term.is_some() && error.is_passing() => {
+            Err(Error::Store(error)) if term.is_some() && error.is_transient() => {
                 Err(Error::SteppedDown(error))
             }
             result => result,

@@ -92,7 +92,7 @@ impl<'a> Candidate<'a> {
             match polled {
                 Ok(Some(taken)) => return Ok(taken),
                 Ok(None) => {}
-                Err(Error::Store(error)) if error.is_passing() => {
+                Err(Error::Store(error)) if error.is_transient() => {
                     self.log_if_new(format!("waiting for {url}: {error}"))
                 }
                 // Another candidate may yet bring the first configuration.

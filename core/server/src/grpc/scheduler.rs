@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_api::{
-    patient::REQUEST_ID,
     peer::Peer,
+    retry::REQUEST_ID,
     v1::{self, frame::Body, scheduler_server::Scheduler},
 };
 use tokio::sync::mpsc;

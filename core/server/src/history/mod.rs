@@ -40,7 +40,7 @@ impl Connection {
 
     fn read<T>(&mut self, mut query: impl FnMut(&Store) -> capstan_store::Result<T>) -> Result<T> {
         let mut result = self.open().and_then(&mut query);
-        if result.as_ref().is_err_and(StoreError::is_passing) {
+        if result.as_ref().is_err_and(StoreError::is_transient) {
             // The connection may have broken while it was idle, so a new connection gets one try.
             self.store = None;
             result = self.open().and_then(&mut query);
@@ -48,7 +48,7 @@ impl Connection {
         result.map_err(|error| match (&error, &self.source) {
             (StoreError::Damaged(_), _) => OperationError::Damaged(error.to_string()),
             // An outage of PostgreSQL will pass, or another controller will take over.
-            (_, Source::Database(_)) if error.is_passing() => {
+            (_, Source::Database(_)) if error.is_transient() => {
                 OperationError::Unavailable(error.to_string())
             }
             _ => OperationError::internal(error),

@@ -47,7 +47,7 @@ impl Committed<'_> {
 
     /// Whether any job of a submission has yet to end.
     pub(crate) fn has_active_jobs(&self, id: JobId) -> bool {
-        self.engine.live_jobs(Some(id)).next().is_some()
+        self.engine.active_jobs(Some(id)).next().is_some()
     }
 
     /// Whether `attempt` is its job's current attempt, and has yet to leave `host`.

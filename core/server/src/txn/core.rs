@@ -7,9 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use capstan_api::{millis, patient::MAX_PATIENCE};
+use capstan_api::{millis, retry::MAX_PATIENCE};
 use capstan_config::Config;
-use capstan_engine::{Engine, policy::Policies};
+use capstan_engine::{Engine, policy::PolicySet};
 use capstan_model::Timestamp;
 use capstan_store::{Store, StoredConfig};
 use tokio::{
@@ -40,7 +40,7 @@ const MAX_SLEEP: Duration = Duration::from_secs(1);
 
 /// Loads the stored configuration again, when a failed commit has made the core drop its engine.
 pub(crate) trait ConfigLoader: Send {
-    fn reload(&self, files: StoredConfig) -> Result<(Arc<Config>, Vec<Policies>), Error>;
+    fn reload(&self, files: StoredConfig) -> Result<(Arc<Config>, Vec<PolicySet>), Error>;
 }
 
 /// The ways to reach a core that has started.

@@ -204,7 +204,7 @@ impl Cluster<'_> {
     /// for every other job on its hosts, and then to run for the rest of its limit.
     fn expected_end(&self, job: &Job, run: &Run) -> Timestamp {
         let now = self.site.now;
-        if run.is_draining() {
+        if run.is_terminating() {
             return now + MOMENT;
         }
         let time_left =

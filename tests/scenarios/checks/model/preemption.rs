@@ -76,7 +76,7 @@ impl Cluster<'_> {
         else {
             return false;
         };
-        let is_already_preempted = run.is_draining() || run.suspension.by_job.is_some();
+        let is_already_preempted = run.is_terminating() || run.suspension.by_job.is_some();
         let has_no_slots_to_give = mode == PreemptMode::Suspend && run.suspension.by_slice;
         let wanted = Needs::of(site, preemptor).cluster_wide();
         let has_wanted_licence = run
@@ -143,7 +143,7 @@ impl Cluster<'_> {
         let Some(run) = holder.run() else {
             return !(usage.kind == UsageKind::SlotReservation && may_take_idle_slots);
         };
-        if run.is_draining() {
+        if run.is_terminating() {
             // A job cannot be counted on to leave while one of its hosts is down.
             return !run
                 .seats

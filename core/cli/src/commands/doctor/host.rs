@@ -73,7 +73,9 @@ pub(super) fn cgroups(cluster: Option<&Cluster>) -> Vec<Finding> {
     }
     let (who, agent) = match own_hosts(cluster).find_map(|host| host.agent.clone()) {
         Some(running) => ("the agent has", running),
-        None => ("an agent that was started from here would have", capstan_agent::foresee()),
+        None => {
+            ("an agent that was started from here would have", capstan_agent::predict_agent_info())
+        }
     };
     let delegate = match agent.uid {
         0 => {

@@ -9,7 +9,7 @@ use capstan_cli_kit::{
 };
 use capstan_config::{Module, PolicyChoice};
 use capstan_model::{PolicyKind, Size, TimeUnit, parse_duration};
-use capstan_sandbox::{Bounds, Finding, Sandbox, Verdict};
+use capstan_sandbox::{Finding, PolicyLimits, Sandbox, Verdict};
 use clap::Args;
 
 use super::module::{compile, param};
@@ -54,7 +54,7 @@ impl Check {
             &compiled,
             &self.kind,
             &choice,
-            Bounds { time: self.deadline, memory: self.memory },
+            PolicyLimits { time: self.deadline, memory: self.memory },
         );
         if self.json {
             output::json(&findings)?;

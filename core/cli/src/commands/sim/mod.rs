@@ -22,7 +22,7 @@ use capstan_cli_kit::{FAILED, output};
 use capstan_client::Client;
 use capstan_model::{Hardware, Name, TimeUnit, parse_duration};
 use capstan_sandbox::Sandbox;
-use capstan_sim::{Arrival, Figures, Played, Site, Trace};
+use capstan_sim::{Arrival, Figures, SimulationResult, Site, Trace};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -171,7 +171,11 @@ impl Sim {
     }
 
     /// Plays every site, as many at a time as there are processors.
-    fn play(&self, sites: &[(String, Site)], arrivals: &[Arrival]) -> Result<Vec<Played>> {
+    fn play(
+        &self,
+        sites: &[(String, Site)],
+        arrivals: &[Arrival],
+    ) -> Result<Vec<SimulationResult>> {
         let sandbox = Sandbox::for_user()?;
         let all = (sites.len() * arrivals.len()) as u64;
         let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(all) };
@@ -246,7 +250,7 @@ impl Sim {
         let mut has_faults = false;
         for ((name, _), played) in sites.iter().zip(self.play(&sites, &arrivals)?) {
             let figures = Figures::of(name.clone(), &arrivals, &played, all.first());
-            if let Some(why) = &played.first_trouble {
+            if let Some(why) = &played.first_unrun_reason {
                 let trouble = format!(
                     "{} jobs were refused or never started, the first because: {why}",
                     figures.refused + figures.never_started

@@ -29,7 +29,7 @@ pub(in crate::scheduler) fn end_if_started(
 
 /// When a started job will have left its hosts, at the latest.
 pub(crate) fn expected_end(cluster: &Cluster, job: &Job, now: Timestamp) -> Timestamp {
-    let Some(run) = job.run().filter(|run| !run.is_draining()) else {
+    let Some(run) = job.run().filter(|run| !run.is_terminating()) else {
         return now + MOMENT;
     };
     // A job that has given up its slots must first wait for the jobs that are in them.

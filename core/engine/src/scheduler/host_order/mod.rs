@@ -20,13 +20,13 @@ use crate::{
     cluster::{Cluster, Host, ResolvedRequest},
     ids::HostId,
     placement::HostAttributes,
-    policy::{EnginePolicies, HostColumn, Value, sort_key},
+    policy::{HostColumn, Policies, Value, sort_key},
 };
 
 /// These hosts in the policy's order, without those that it vetoes. After a fault the order is unchanged.
 pub(super) fn rank_hosts(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     candidate: &Candidate,
     hosts: &[HostId],
     now: Timestamp,
@@ -49,7 +49,7 @@ pub(super) fn rank_hosts(
 /// fault there is no answer at all.
 fn host_keys(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     candidate: &Candidate,
     hosts: &[HostId],
     now: Timestamp,

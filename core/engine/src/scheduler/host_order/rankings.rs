@@ -18,7 +18,7 @@ use crate::{
     cluster::{Cluster, Hosts, Placement},
     ids::{ClassId, HostId, QueueId},
     placement::{is_usable, place},
-    policy::{EnginePolicies, Fact, HostColumn},
+    policy::{Fact, HostColumn, Policies},
     scheduler::{
         backfill::BackfillSchedule,
         candidate::Candidate,
@@ -48,7 +48,7 @@ impl HostRankings {
     pub(in crate::scheduler) fn for_candidate(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         changes: &HostChanges,
         candidate: &Candidate,
         now: Timestamp,
@@ -128,7 +128,7 @@ impl HostRanking {
     }
 
     /// An empty ranking that knows what its policy reads.
-    fn new(cluster: &Cluster, policies: &EnginePolicies, candidate: &Candidate) -> Self {
+    fn new(cluster: &Cluster, policies: &Policies, candidate: &Candidate) -> Self {
         let needs = policies.of(candidate.queue).host_order.needs();
         let mut ranking = Self::default();
         for column in &needs.columns {
@@ -164,7 +164,7 @@ impl HostRanking {
     fn catch_up(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         changes: &HostChanges,
         candidate: &Candidate,
         now: Timestamp,

@@ -32,12 +32,12 @@ use super::{
     ChosenVictim, Decision, backfill::BackfillSchedule, candidate::Candidate,
     host_order::rank_hosts, pending::PendingJobs,
 };
-use crate::{cluster::Cluster, policy::EnginePolicies};
+use crate::{cluster::Cluster, policy::Policies};
 
 /// Looks for victims whose resources would let a job start.
 pub(super) fn plan(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     pending: &mut PendingJobs,
     backfill: &BackfillSchedule,
     candidate: &Candidate,

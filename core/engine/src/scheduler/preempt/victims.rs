@@ -8,7 +8,7 @@ use super::rules::{action_against, preemptable_queues};
 use crate::{
     cluster::{ActiveJob, Cluster, Location, PreemptAction, Resources},
     ids::HostId,
-    policy::{EnginePolicies, Value, VictimColumn},
+    policy::{Policies, Value, VictimColumn},
     scheduler::{
         backfill::expected_end,
         candidate::Candidate,
@@ -101,7 +101,7 @@ fn as_victim<'a>(
     let (action, grace) = action_against(cluster, candidate, other)?;
     let job = &other.job;
     let run = job.run()?;
-    if run.is_draining() || run.suspension.by_job.is_some() {
+    if run.is_terminating() || run.suspension.by_job.is_some() {
         return None;
     }
     cluster.hosts().count_evaluations(run.seats.len());
@@ -148,7 +148,7 @@ fn as_victim<'a>(
 /// The victims that the queue's policy is willing to preempt, in its order. After a fault there are none.
 pub(in crate::scheduler) fn order_victims<'v, 'a>(
     cluster: &Cluster,
-    policies: &mut EnginePolicies,
+    policies: &mut Policies,
     candidate: &Candidate,
     victims: &'v [Victim<'a>],
     now: Timestamp,

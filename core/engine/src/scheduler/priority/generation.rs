@@ -8,9 +8,7 @@ use crate::{
     RECENT_RUNS,
     cluster::{Cluster, user_of_share_key},
     ids::QueueId,
-    policy::{
-        EnginePolicies, FactValue, Instance, Needs, Priority, PriorityColumn, Value, sort_key,
-    },
+    policy::{FactValue, Instance, Needs, Policies, Priority, PriorityColumn, Value, sort_key},
     scheduler::{
         fair_share,
         policy_input::{JobRow, fact_values},
@@ -42,7 +40,7 @@ pub(super) fn reads_users(needs: &Needs<Priority>) -> bool {
 impl Generation {
     pub(super) fn new(
         cluster: &Cluster,
-        policies: &EnginePolicies,
+        policies: &Policies,
         queue: QueueId,
         now: Timestamp,
     ) -> Self {
@@ -55,7 +53,7 @@ impl Generation {
     pub(super) fn add_users<'a>(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         share_keys: impl Iterator<Item = &'a Name>,
         now: Timestamp,
     ) {
@@ -73,7 +71,7 @@ impl Generation {
     pub(super) fn load_users<'a>(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         share_keys: impl Iterator<Item = &'a Name>,
         now: Timestamp,
     ) {

@@ -20,7 +20,7 @@ use super::pending::{ClassQueue, PendingJob, PendingJobs};
 use crate::{
     cluster::Cluster,
     ids::{PerQueue, QueueId},
-    policy::{EnginePolicies, Fact, Term},
+    policy::{Fact, Policies, Term},
 };
 
 /// Each queue's present generation, and the state of the refresh.
@@ -36,16 +36,12 @@ fn refresh_alarm(cluster: &Cluster, now: Timestamp) -> Alarm {
     Alarm::after(now, cluster.config().general.priority_interval)
 }
 
-fn new_generations(
-    cluster: &Cluster,
-    policies: &EnginePolicies,
-    now: Timestamp,
-) -> PerQueue<Generation> {
+fn new_generations(cluster: &Cluster, policies: &Policies, now: Timestamp) -> PerQueue<Generation> {
     cluster.queues().ids().map(|queue| Generation::new(cluster, policies, queue, now)).collect()
 }
 
 impl Scores {
-    pub(super) fn new(cluster: &Cluster, policies: &EnginePolicies, now: Timestamp) -> Self {
+    pub(super) fn new(cluster: &Cluster, policies: &Policies, now: Timestamp) -> Self {
         Self {
             generations: new_generations(cluster, policies, now),
             next_refresh: Some(refresh_alarm(cluster, now)),
@@ -54,7 +50,7 @@ impl Scores {
     }
 
     /// Gives every queue a new generation, without scoring any job again.
-    pub(super) fn restart(&mut self, cluster: &Cluster, policies: &EnginePolicies, now: Timestamp) {
+    pub(super) fn restart(&mut self, cluster: &Cluster, policies: &Policies, now: Timestamp) {
         self.generations = new_generations(cluster, policies, now);
     }
 
@@ -68,7 +64,7 @@ impl Scores {
     pub(super) fn score_new_jobs(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         pending: &mut PendingJobs,
         now: Timestamp,
     ) {
@@ -98,7 +94,7 @@ impl Scores {
     fn score<'a>(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         queue: QueueId,
         jobs: impl Iterator<Item = &'a PendingJob> + Clone,
         now: Timestamp,
@@ -118,7 +114,7 @@ impl Scores {
     pub(super) fn sort(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         queue: QueueId,
         jobs: &[JobRef],
         now: Timestamp,
@@ -138,7 +134,7 @@ impl Scores {
     pub(super) fn explain(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         job: JobRef,
         now: Timestamp,
     ) -> Option<(f64, Vec<Term>)> {
@@ -164,7 +160,7 @@ impl Scores {
     pub(super) fn take_due_queues(
         &mut self,
         cluster: &Cluster,
-        policies: &EnginePolicies,
+        policies: &Policies,
         now: Timestamp,
     ) -> Vec<QueueId> {
         if !self.next_refresh.is_some_and(|alarm| alarm.has_rung(now)) {
@@ -184,7 +180,7 @@ impl Scores {
     pub(super) fn begin_refresh(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         pending: &mut PendingJobs,
         queues: &[QueueId],
         now: Timestamp,
@@ -231,7 +227,7 @@ impl Scores {
     pub(super) fn install(
         &mut self,
         cluster: &Cluster,
-        policies: &mut EnginePolicies,
+        policies: &mut Policies,
         pending: &mut PendingJobs,
         refreshed: Refreshed,
         now: Timestamp,

@@ -16,7 +16,7 @@ use crate::{
 /// The element of an array that goes by this number, as elements do in Slurm's commands. The result
 /// is `None` if the number is the id of an active submission.
 pub(super) fn element_numbered(view: &mut View, number: JobId) -> Result<Option<JobRef>> {
-    if view.engine().live_jobs(Some(number)).next().is_some() {
+    if view.engine().active_jobs(Some(number)).next().is_some() {
         return Ok(None);
     }
     let nearest = view.read_store(|store| store.job_at_or_before(number))?;

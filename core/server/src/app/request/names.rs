@@ -81,7 +81,7 @@ pub(super) fn jobs_named(
     if is_plain && let Some(id) = job_names.newest(uid, pattern) {
         let since = recent_since(view);
         let is_recent = |job: &Job| job.end().is_some_and(|end| end.at >= since);
-        if view.engine().live_jobs(Some(id)).next().is_some()
+        if view.engine().active_jobs(Some(id)).next().is_some()
             || lookups.ended_of(view, id)?.iter().any(is_recent)
         {
             return Ok([id].into());
@@ -106,7 +106,7 @@ fn search_cluster(view: &mut View, uid: u32, pattern: &str) -> Result<Vec<(JobId
     let entry = |job: &Job| (job.reference.id, job.spec.clone());
     let is_plain = !pattern.contains('*');
     let limit = if is_plain { 1 } else { usize::MAX };
-    let active = view.engine().live_jobs(None).rev().filter(|job| fits(job));
+    let active = view.engine().active_jobs(None).rev().filter(|job| fits(job));
     let mut found: Vec<_> = active.take(limit).map(entry).collect();
     let after = match found.first() {
         Some((newest, _)) if is_plain => *newest,
