@@ -27,11 +27,11 @@ fn job(id: u64, after: Option<&str>) -> Job {
             requirement: "select[ut<0.5] rusage[mem=1G]".parse().unwrap(),
             ..Request::default()
         }),
-        spec: Arc::new(JobSpec { after, ..JobSpec::default() }),
+        spec: Arc::new(JobSpec { dependency: after, ..JobSpec::default() }),
         attempts: 0,
         eligible_since: Timestamp(1),
         place: None,
-        phase: Phase::Waiting,
+        phase: Phase::Pending,
     }
 }
 

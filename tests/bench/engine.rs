@@ -95,8 +95,11 @@ impl Site {
     fn note_launches(&mut self, output: Output) {
         for (_, order) in output.orders {
             if let Order::Launch(job, 0) = order {
-                let seats = job.run().into_iter().flat_map(|run| &run.seats);
-                self.running.push((job.attempt(), seats.map(|seat| seat.host.clone()).collect()));
+                let allocations = job.run().into_iter().flat_map(|run| &run.allocations);
+                self.running.push((
+                    job.attempt(),
+                    allocations.map(|allocation| allocation.host.clone()).collect(),
+                ));
             }
         }
     }

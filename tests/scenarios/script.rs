@@ -236,7 +236,7 @@ fn check_expectation(world: &mut World, words: &[&str]) -> bool {
             format!("Started on {}", hosts.join(" "))
         ),
         ["gpus", job, ref parts @ ..] => assert_eq!(
-            run(job).seats[0]
+            run(job).allocations[0]
                 .gpus
                 .iter()
                 .map(|(device, part)| format!("{device}={part}"))
@@ -260,8 +260,11 @@ fn check_expectation(world: &mut World, words: &[&str]) -> bool {
         ["awaits", job, span, ref others @ ..] => {
             let now = world.now;
             let why = world.engine.why(jobs(&[job])[0], now).unwrap();
-            assert_eq!(Vec::from_iter(why.in_the_way), jobs(others));
-            assert_eq!(why.room_at.map(|at| at.since(now)), (span != "never").then(|| time(span)));
+            assert_eq!(Vec::from_iter(why.blocking_jobs), jobs(others));
+            assert_eq!(
+                why.expected_start.map(|at| at.since(now)),
+                (span != "never").then(|| time(span))
+            );
         }
         ["charged", account, seconds] => {
             let share = world
@@ -336,7 +339,7 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
             "-x" => changes.exclusive = Some(true),
             "-r" | "-rn" => changes.rerunnable = Some(*option == "-r"),
             "-H" => is_held = true,
-            "-wn" => changes.after = Some(None),
+            "-wn" => changes.dependency = Some(None),
             "--label" => {
                 if let Some((key, value)) = value().split_once('=') {
                     changes.labels.insert(key.into(), value.into());
@@ -355,7 +358,7 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
                 let after = value().parse::<Dependency<Target>>().unwrap().resolve(by_id).unwrap();
                 changes.history =
                     world.store.history(after.targets().into_iter().copied()).unwrap();
-                changes.after = Some(Some(after));
+                changes.dependency = Some(Some(after));
             }
             other => panic!("`{other}` is not an option"),
         }
@@ -379,11 +382,11 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Requ
         avoided_hosts: Vec::new(),
     };
     let begin = changes.begin.flatten();
-    let after = changes.after.flatten();
+    let after = changes.dependency.flatten();
     let array_limit = changes.array_limit.flatten();
     let spec = JobSpec {
         begin,
-        after,
+        dependency: after,
         array_limit,
         rerunnable: changes.rerunnable,
         labels: changes.labels,

@@ -160,9 +160,11 @@ impl World {
         let Some(agent) = self.agents.get_mut(host).filter(|agent| !agent.is_down) else { return };
         match order {
             Order::Launch(job, _) => {
-                _ = agent.attempts.insert(job.attempt(), (job.run().unwrap().steering(), Size(0)))
+                _ = agent
+                    .attempts
+                    .insert(job.attempt(), (job.run().unwrap().desired_state(), Size(0)))
             }
-            Order::Steer(attempt, desired) => {
+            Order::SetState(attempt, desired) => {
                 if let Some((known, _)) = agent.attempts.get_mut(&attempt) {
                     *known = desired;
                 }

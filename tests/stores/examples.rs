@@ -58,7 +58,9 @@ fn full_spec() -> JobSpec {
         labels: [("team".into(), "red".into())].into(),
         begin: Some(Timestamp(13)),
         requeued: Some(Timestamp(14)),
-        after: Some(DEPENDENCY.parse::<Dependency<Target>>().unwrap().resolve(resolve).unwrap()),
+        dependency: Some(
+            DEPENDENCY.parse::<Dependency<Target>>().unwrap().resolve(resolve).unwrap(),
+        ),
         array_limit: Some(15),
         rerunnable: Some(true),
         requeue: Some(false),
@@ -75,7 +77,7 @@ fn full_spec() -> JobSpec {
 }
 
 pub(super) fn bare_run() -> Run {
-    Run { seats: vec![HostAllocation::default()], ..Run::default() }
+    Run { allocations: vec![HostAllocation::default()], ..Run::default() }
 }
 
 fn full_run() -> Run {
@@ -90,7 +92,10 @@ fn full_run() -> Run {
     };
     Run {
         started: Timestamp(24),
-        seats: vec![allocation, HostAllocation { host: "c2".into(), ..HostAllocation::default() }],
+        allocations: vec![
+            allocation,
+            HostAllocation { host: "c2".into(), ..HostAllocation::default() },
+        ],
         pooled: [("vcs".into(), 25)].into(),
         limits: Limits {
             run: Some(millis(26)),
@@ -128,7 +133,7 @@ pub(super) fn bare_job() -> Job {
         attempts: 0,
         eligible_since: Timestamp(0),
         place: None,
-        phase: Phase::Waiting,
+        phase: Phase::Pending,
     }
 }
 

@@ -103,7 +103,7 @@ impl Jobs {
             self.children.release(|held| held == attempt);
             self.handle_due_events(agent, now);
         }
-        self.attempts.steer(attempt, desired, now);
+        self.attempts.set_desired_state(attempt, desired, now);
         if let Some(job) = self.jobs.get_mut(&attempt) {
             job.limit_memory(desired.limits, &mut self.host);
         }
@@ -120,7 +120,7 @@ impl Jobs {
     }
 
     pub(super) fn renew_leases(&mut self, reported: Duration) {
-        self.attempts.renew(reported);
+        self.attempts.renew_leases(reported);
     }
 
     /// Passes a client's frame to its task, and starts the task if the frame asks for that.
@@ -212,7 +212,7 @@ impl Jobs {
                 if self.attempts.is_open(attempt) {
                     job.mark_lost();
                 }
-                self.attempts.lose(attempt, self.host.name.clone(), shutdown::GRACE, now);
+                self.attempts.mark_lost(attempt, self.host.name.clone(), shutdown::GRACE, now);
             }
         }
         !signals.is_empty()
@@ -248,7 +248,7 @@ impl Jobs {
             ChildEvent::Exited { exit, .. } => {
                 if is_lost && job.is_running(task) && self.attempts.is_open(attempt) {
                     job.mark_lost();
-                    self.attempts.lose(attempt, self.host.name.clone(), LEFTOVER_GRACE, now);
+                    self.attempts.mark_lost(attempt, self.host.name.clone(), LEFTOVER_GRACE, now);
                 }
                 let was_running = job.note_exit(task, exit);
                 let has_command_ended = was_running && is_command;

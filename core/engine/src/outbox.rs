@@ -17,7 +17,7 @@ pub enum Order {
     /// Set up the running job's allocation of this index. The first allocation runs the command.
     Launch(Arc<Job>, usize),
     /// Bring an attempt into this state.
-    Steer(Attempt, DesiredState),
+    SetState(Attempt, DesiredState),
     /// Send this signal to an attempt's processes.
     Signal(Attempt, i32, Recipients),
     /// Kill whatever is left of an attempt, and forget it. The controller no longer needs it.
@@ -120,8 +120,8 @@ impl Outbox {
         let (signals, mut orders): (Vec<_>, Vec<_>) = self.orders.drain(..).partition(is_signal);
         for job in self.desired_states.iter().filter_map(|job| active_job(*job)) {
             let Some(run) = job.run() else { continue };
-            let order = Order::Steer(job.attempt(), run.steering());
-            for allocation in run.seats.iter().filter(|allocation| !allocation.vacated) {
+            let order = Order::SetState(job.attempt(), run.desired_state());
+            for allocation in run.allocations.iter().filter(|allocation| !allocation.vacated) {
                 orders.push((allocation.host.clone(), order.clone()));
             }
         }
@@ -133,7 +133,8 @@ impl Outbox {
             }
             let shared = Arc::new(job.clone());
             for nth in allocations {
-                orders.push((run.seats[nth].host.clone(), Order::Launch(shared.clone(), nth)));
+                orders
+                    .push((run.allocations[nth].host.clone(), Order::Launch(shared.clone(), nth)));
             }
         }
         orders.extend(signals);

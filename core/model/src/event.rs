@@ -87,7 +87,12 @@ pub enum UserAction {
 impl JobEvent {
     /// The start of this run.
     pub fn start_of(run: &Run) -> Self {
-        Self::Started(run.seats.iter().map(|seat| (seat.host.clone(), seat.slots)).collect())
+        Self::Started(
+            run.allocations
+                .iter()
+                .map(|allocation| (allocation.host.clone(), allocation.slots))
+                .collect(),
+        )
     }
 }
 

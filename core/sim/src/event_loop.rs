@@ -181,7 +181,7 @@ impl<'a> EventLoop<'a> {
         for (_, order) in self.engine.take_output().orders {
             match order {
                 Order::Launch(job, _) => self.launch(&job),
-                Order::Steer(attempt, desired) => self.set_desired_state(attempt, &desired),
+                Order::SetState(attempt, desired) => self.set_desired_state(attempt, &desired),
                 Order::Signal(..) | Order::Forget(_) => {}
             }
         }
@@ -197,7 +197,7 @@ impl<'a> EventLoop<'a> {
         let runs_for = self.arrivals[self.arrival_index(id)].runs_for;
         let running = RunningJob {
             attempt: job.attempt(),
-            hosts: run.seats.iter().map(|allocation| allocation.host.clone()).collect(),
+            hosts: run.allocations.iter().map(|allocation| allocation.host.clone()).collect(),
             length: run.limits.run.map_or(runs_for, |limit| limit.min(runs_for)),
             run_time_before: Duration::ZERO,
             running_since: None,
@@ -206,7 +206,7 @@ impl<'a> EventLoop<'a> {
             is_preempted: false,
         };
         self.running.insert(id, running);
-        self.set_desired_state(job.attempt(), &run.steering());
+        self.set_desired_state(job.attempt(), &run.desired_state());
     }
 
     fn set_desired_state(&mut self, attempt: Attempt, desired: &DesiredState) {

@@ -65,7 +65,7 @@ pub(crate) fn prevent_second_runs(
     let mut held = 0;
     for mut job in jobs {
         match &mut job.phase {
-            Phase::Waiting => {
+            Phase::Pending => {
                 job.phase = Phase::Held;
                 held += job.count();
                 let what = JobEvent::HeldAfterRestore;
@@ -75,7 +75,7 @@ pub(crate) fn prevent_second_runs(
                 // Only a run with a lease is rerun when its host is lost, and a launch is repeated
                 // only to the supervisor that it was first sent to.
                 run.limits.lease = None;
-                for allocation in &mut run.seats {
+                for allocation in &mut run.allocations {
                     allocation.supervisor = 0;
                 }
             }

@@ -56,7 +56,7 @@ impl JobReader {
         let job = row.json::<v1::JobRecord<'_>>(4)?.into_job(self.request(row)?);
         let agrees_with_row =
             job.reference == reference(row)? && job.end().is_some() == row.count(2).is_ok();
-        let has_hosts = job.latest_run().is_none_or(|run| !run.seats.is_empty());
+        let has_hosts = job.latest_run().is_none_or(|run| !run.allocations.is_empty());
         if !agrees_with_row || !has_hosts || job.request.slots == 0 {
             return Err(Error::Damaged("its fields contradict each other".into()));
         }
@@ -82,7 +82,7 @@ impl JobReader {
             attempts: 0,
             eligible_since: at,
             place: None,
-            phase: Phase::Waiting,
+            phase: Phase::Pending,
         };
         job.end_unstarted(EndCause::Damaged(why), at);
         Ok(job)

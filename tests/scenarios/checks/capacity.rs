@@ -31,7 +31,7 @@ pub(super) fn check(cluster: Cluster<'_>) {
 
 fn check_slots(job: &Job) {
     if let Some(run) = job.run() {
-        let slots: u32 = run.seats.iter().map(|allocation| allocation.slots).sum();
+        let slots: u32 = run.allocations.iter().map(|allocation| allocation.slots).sum();
         assert_eq!(slots, job.request.slots, "the slots of job {}", job.reference);
     }
 }

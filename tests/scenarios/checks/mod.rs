@@ -129,7 +129,7 @@ pub(crate) fn check_against_store(engine: &Engine, store: &Store, now: Timestamp
 
 /// Returns the counts of ended jobs for every job or array that a live job depends on.
 fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, StateCounts> {
-    let dependencies = state.jobs.iter().filter_map(|job| job.spec.after.as_ref());
+    let dependencies = state.jobs.iter().filter_map(|job| job.spec.dependency.as_ref());
     store.history(dependencies.flat_map(|after| after.targets()).copied()).unwrap()
 }
 

@@ -92,7 +92,7 @@ impl Host {
         oracle: &mut Oracle,
     ) {
         match message {
-            ToHost::Renewal(clock) => self.attempts.renew(clock),
+            ToHost::Renewal(clock) => self.attempts.renew_leases(clock),
             ToHost::Order(Order::Launch(job, nth)) => {
                 let run = job.run().unwrap();
                 let second = Duration::from_secs(1);
@@ -103,14 +103,14 @@ impl Host {
                     signals_as_slurm: false,
                     warning: None,
                 };
-                if self.attempts.launch(job.attempt(), terms, run.steering(), now) {
+                if self.attempts.launch(job.attempt(), terms, run.desired_state(), now) {
                     // Only the job's first host runs its command.
                     let mut work = None;
                     if nth == 0 {
                         work = Some(STEP * (1 + random.below(48) as u32));
                         oracle.note_start(&job);
                     }
-                    let slots = run.seats[nth].slots;
+                    let slots = run.allocations[nth].slots;
                     let ignores_all_but_kill = random.one_in(3);
                     let processes = Processes {
                         slots,
@@ -123,8 +123,8 @@ impl Host {
                     self.processes_by_attempt.insert(job.attempt(), processes);
                 }
             }
-            ToHost::Order(Order::Steer(attempt, desired)) => {
-                self.attempts.steer(attempt, desired, now)
+            ToHost::Order(Order::SetState(attempt, desired)) => {
+                self.attempts.set_desired_state(attempt, desired, now)
             }
             ToHost::Order(Order::Forget(attempt)) => self.attempts.forget(attempt, now),
             ToHost::Order(Order::Signal(..)) => {}

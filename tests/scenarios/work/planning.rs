@@ -28,7 +28,7 @@ fn reserved_jobs(site: &Site) -> u64 {
 }
 
 fn stopped_jobs(output: &Output) -> u64 {
-    let is_stop = |order: &Order| matches!(order, Order::Steer(_, desired) if desired.stop);
+    let is_stop = |order: &Order| matches!(order, Order::SetState(_, desired) if desired.stop);
     output.orders.iter().filter(|(_, order)| is_stop(order)).count() as u64
 }
 

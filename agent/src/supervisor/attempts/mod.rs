@@ -68,12 +68,12 @@ impl Attempts {
         if is_new {
             self.running.insert(attempt, Running::new(terms, desired, now));
         }
-        self.steer(attempt, desired, now);
+        self.set_desired_state(attempt, desired, now);
         is_new
     }
 
     /// Sets the state that the controller wants an attempt to be in.
-    pub fn steer(&mut self, attempt: Attempt, desired: DesiredState, now: Duration) {
+    pub fn set_desired_state(&mut self, attempt: Attempt, desired: DesiredState, now: Duration) {
         if let Some(running) = self.running.get_mut(&attempt) {
             running.set_desired_state(desired, now);
         }
@@ -88,7 +88,7 @@ impl Attempts {
     }
 
     /// Renews every lease from `reported`, the time of a report that the controller has answered.
-    pub fn renew(&mut self, reported: Duration) {
+    pub fn renew_leases(&mut self, reported: Duration) {
         self.renewed = self.renewed.max(reported);
     }
 
@@ -110,7 +110,7 @@ impl Attempts {
     /// Ends an attempt because its host is shutting down. The processes get TERM, and KILL after
     /// `grace`. Unless it has a result already, the attempt is lost, whatever its command does
     /// next.
-    pub fn lose(&mut self, attempt: Attempt, host: Name, grace: Duration, now: Duration) {
+    pub fn mark_lost(&mut self, attempt: Attempt, host: Name, grace: Duration, now: Duration) {
         if let Some(running) = self.running.get_mut(&attempt) {
             running.lose(host, grace, now);
         }

@@ -66,7 +66,11 @@ fn a_jobs_own_warning_comes_once_for_each_limit() {
     let warning = Some(Warning { signal: 10, before: s(90), recipients });
     let mut attempts = launched_on(LaunchSettings { warning, ..TERMS }, limits(60));
     assert_eq!(effects(&mut attempts, 0, 50), [(30, Warn(10, recipients))]);
-    attempts.steer(JOB, DesiredState { limits: limits(300), ..DesiredState::default() }, s(50));
+    attempts.set_desired_state(
+        JOB,
+        DesiredState { limits: limits(300), ..DesiredState::default() },
+        s(50),
+    );
     assert_eq!(effects(&mut attempts, 50, 299), [(210, Warn(10, recipients))]);
 }
 
@@ -74,9 +78,13 @@ fn a_jobs_own_warning_comes_once_for_each_limit() {
 fn time_spent_suspended_does_not_count_towards_the_limit() {
     let limits = Limits { run: Some(s(60)), ..Limits::default() };
     let mut attempts = launched(limits);
-    attempts.steer(JOB, DesiredState { paused: true, limits, ..DesiredState::default() }, s(30));
+    attempts.set_desired_state(
+        JOB,
+        DesiredState { paused: true, limits, ..DesiredState::default() },
+        s(30),
+    );
     assert_eq!(effects(&mut attempts, 30, 630), [(30, Freeze(true))]);
-    attempts.steer(JOB, DesiredState { limits, ..DesiredState::default() }, s(630));
+    attempts.set_desired_state(JOB, DesiredState { limits, ..DesiredState::default() }, s(630));
     assert_eq!(effects(&mut attempts, 630, 700), [(630, Freeze(false)), (660, Signal(SIGUSR2))]);
 }
 
@@ -89,16 +97,16 @@ fn set_up_is_free_and_a_limit_can_be_raised_after_its_warning() {
     let mut attempts = launched(limited(60).limits);
     attempts.set_up(JOB, s(40));
     assert_eq!(effects(&mut attempts, 40, 150), [(100, Signal(SIGUSR2))]);
-    attempts.steer(JOB, limited(70), s(150));
+    attempts.set_desired_state(JOB, limited(70), s(150));
     assert_eq!(attempts.next_deadline(), Some(s(400)));
-    attempts.steer(JOB, limited(1000), s(150));
+    attempts.set_desired_state(JOB, limited(1000), s(150));
     assert_eq!(effects(&mut attempts, 150, 1100), [(1040, Signal(SIGUSR2))]);
 }
 
 #[test]
 fn leftovers_on_another_host_get_term_and_soon_kill() {
     let mut attempts = launched(Limits::default());
-    attempts.steer(
+    attempts.set_desired_state(
         JOB,
         DesiredState { stop: true, has_finished: true, ..DesiredState::default() },
         s(5),
@@ -113,9 +121,9 @@ fn a_shutdown_thaws_and_ends_a_job_which_is_lost_unless_it_had_finished() {
         attempts.outcome(JOB, s(30)).map(|outcome| (outcome.cause, outcome.exit)).unwrap()
     };
     let mut attempts = launched(Limits::default());
-    attempts.steer(JOB, DesiredState { paused: true, ..DesiredState::default() }, s(0));
+    attempts.set_desired_state(JOB, DesiredState { paused: true, ..DesiredState::default() }, s(0));
     attempts.advance(s(0));
-    attempts.lose(JOB, "h1".into(), s(20), s(5));
+    attempts.mark_lost(JOB, "h1".into(), s(20), s(5));
     let expected = [(5, Signal(SIGTERM)), (5, Freeze(false)), (25, Signal(SIGKILL))];
     assert_eq!(effects(&mut attempts, 5, 25), expected);
     attempts.exited(JOB, Exit::Code(0), s(25));
@@ -123,7 +131,7 @@ fn a_shutdown_thaws_and_ends_a_job_which_is_lost_unless_it_had_finished() {
 
     let mut attempts = launched(Limits::default());
     attempts.exited(JOB, Exit::Code(3), s(4));
-    attempts.lose(JOB, "h1".into(), s(20), s(5));
+    attempts.mark_lost(JOB, "h1".into(), s(20), s(5));
     assert_eq!(result(&mut attempts), (Some(EndCause::Finished), Some(Exit::Code(3))));
 }
 
@@ -132,33 +140,33 @@ fn a_victim_is_warned_once_and_under_slurms_signals_gets_no_int() {
     let mut attempts =
         launched_on(LaunchSettings { signals_as_slurm: true, ..TERMS }, Limits::default());
     let stop = DesiredState { stop: true, grace: s(60), ..DesiredState::default() };
-    attempts.steer(JOB, stop, s(5));
+    attempts.set_desired_state(JOB, stop, s(5));
     assert_eq!(effects(&mut attempts, 5, 20), [(5, Signal(SIGTERM))]);
-    attempts.steer(JOB, stop, s(20));
+    attempts.set_desired_state(JOB, stop, s(20));
     assert_eq!(effects(&mut attempts, 20, 75), [(65, Signal(SIGTERM)), (75, Signal(SIGKILL))]);
 }
 
 #[test]
 fn a_repeated_stop_does_not_restart_the_kill_sequence_and_thaws_a_suspended_job() {
     let mut attempts = launched(Limits::default());
-    attempts.steer(JOB, DesiredState { paused: true, ..DesiredState::default() }, s(0));
+    attempts.set_desired_state(JOB, DesiredState { paused: true, ..DesiredState::default() }, s(0));
     attempts.advance(s(0));
     let stop = DesiredState { paused: true, stop: true, ..DesiredState::default() };
-    attempts.steer(JOB, stop, s(5));
+    attempts.set_desired_state(JOB, stop, s(5));
     assert_eq!(effects(&mut attempts, 5, 6), [(5, Signal(SIGINT)), (5, Freeze(false))]);
-    attempts.steer(JOB, stop, s(7));
+    attempts.set_desired_state(JOB, stop, s(7));
     assert_eq!(effects(&mut attempts, 7, 25), [(15, Signal(SIGTERM)), (25, Signal(SIGKILL))]);
 }
 
 #[test]
 fn a_job_freezes_when_its_lease_runs_out_and_is_then_thawed_or_killed() {
     let mut attempts = launched(Limits { lease: Some(s(300)), ..Limits::default() });
-    attempts.renew(s(100));
+    attempts.renew_leases(s(100));
     assert_eq!(effects(&mut attempts, 100, 9000), [(400, Freeze(true))]);
-    attempts.renew(s(9000));
+    attempts.renew_leases(s(9000));
     assert_eq!(effects(&mut attempts, 9000, 9999), [(9000, Freeze(false)), (9300, Freeze(true))]);
     attempts.forget(JOB, s(10_000));
-    attempts.renew(s(10_000));
+    attempts.renew_leases(s(10_000));
     assert_eq!(
         effects(&mut attempts, 10_000, 10_000),
         [(10_000, Signal(SIGKILL)), (10_000, Freeze(false))]

@@ -62,7 +62,7 @@ pub(crate) struct Eligibility {
 
 /// A job's dependency, which holds back only its first start.
 fn dependency_of(job: &Job) -> Option<&Dependency> {
-    if job.attempts > 0 { None } else { job.spec.after.as_ref() }
+    if job.attempts > 0 { None } else { job.spec.dependency.as_ref() }
 }
 
 /// The targets whose counts include a job record: its whole submission, and each of its elements.
@@ -130,7 +130,7 @@ impl Eligibility {
     pub(super) fn add(&mut self, job: &Job, now: Timestamp) {
         self.change_counts(job, StateCounts::add);
         match job.phase {
-            Phase::Held | Phase::Waiting => self.add_pending(job, now),
+            Phase::Held | Phase::Pending => self.add_pending(job, now),
             Phase::Running(_) => self.add_running(job.reference),
             Phase::Ended(_) => {}
         }
@@ -140,7 +140,7 @@ impl Eligibility {
     pub(super) fn remove(&mut self, job: &Job) {
         self.change_counts(job, StateCounts::remove);
         match job.phase {
-            Phase::Held | Phase::Waiting => self.remove_pending(job),
+            Phase::Held | Phase::Pending => self.remove_pending(job),
             Phase::Running(_) => self.remove_running(job.reference),
             Phase::Ended(_) => {}
         }

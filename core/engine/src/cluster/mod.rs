@@ -194,7 +194,7 @@ impl Cluster {
     pub(crate) fn allocation_on(&self, attempt: Attempt, host: HostId) -> Option<usize> {
         let nth = *self.hosts[host].jobs.get(&attempt.job)?;
         let (job, run) = self.jobs.running(attempt.job)?;
-        (job.attempt() == attempt && !run.seats[nth].vacated).then_some(nth)
+        (job.attempt() == attempt && !run.allocations[nth].vacated).then_some(nth)
     }
 
     pub(crate) fn slot_reservations(&self) -> impl Iterator<Item = &SlotReservation> {

@@ -105,9 +105,9 @@ impl HostRelease {
     /// Marks the allocation as vacated, and adds the host's outcome to the run's.
     pub(crate) fn record_in(&self, run: &mut Run) {
         let Self { allocation, outcome, is_declined } = self;
-        run.seats[*allocation].vacated = true;
+        run.allocations[*allocation].vacated = true;
         if *is_declined {
-            run.declined_by.push(run.seats[*allocation].host.clone());
+            run.declined_by.push(run.allocations[*allocation].host.clone());
         }
         // The command runs on the first host, so only that host knows how it exited.
         if *allocation == 0 {

@@ -54,8 +54,8 @@ pub(crate) fn reconcile(
     for (attempt, nth) in attempts_on(cluster, host) {
         let Some(run) = cluster.jobs().run(attempt.job) else { continue };
         if known.contains(&attempt) {
-            outbox.send(name, Order::Steer(attempt, run.steering()));
-        } else if Some(run.seats[nth].supervisor) == supervisor {
+            outbox.send(name, Order::SetState(attempt, run.desired_state()));
+        } else if Some(run.allocations[nth].supervisor) == supervisor {
             // The launch went to this supervisor, which has never heard of it, so it was lost.
             outbox.launch(attempt, nth..nth + 1);
         } else {
@@ -113,7 +113,7 @@ pub(crate) fn expire_leases(
         let lease = match run.limits.lease {
             Some(lease) => lease,
             // A job whose command has ended has nothing left to lose, rerunnable or not.
-            None if run.seats[0].vacated => cluster.config().general.host_timeout,
+            None if run.allocations[0].vacated => cluster.config().general.host_timeout,
             None => continue,
         };
         if silent_for >= lease + lease_margin(lease) {
@@ -134,7 +134,7 @@ fn attempts_on(cluster: &Cluster, host: HostId) -> Vec<(Attempt, usize)> {
     let mut attempts = Vec::new();
     for (&job, &nth) in &cluster.hosts()[host].jobs {
         if let Some((job, run)) = cluster.jobs().running(job)
-            && !run.seats[nth].vacated
+            && !run.allocations[nth].vacated
         {
             attempts.push((job.attempt(), nth));
         }

@@ -125,7 +125,7 @@ pub(crate) fn act(
     if !is_changed {
         return Ok(None);
     }
-    if job.run().is_some_and(|run| run.seats.iter().all(|allocation| allocation.vacated)) {
+    if job.run().is_some_and(|run| run.allocations.iter().all(|allocation| allocation.vacated)) {
         // `Remove` has given up on the job's hosts, so no report of theirs will end it.
         let Context { cluster, outbox, now, .. } = context;
         return Ok(endings::end_attempt(cluster, outbox, job, *now, *now));
@@ -200,7 +200,7 @@ fn kill(context: &mut Context<'_>, job: &mut Job, action: &Action) {
     run.grace = Duration::ZERO;
     run.hurried |= matches!(action, Action::Kill { hurried: true } | Action::Remove);
     if matches!(action, Action::Remove) {
-        for allocation in &mut run.seats {
+        for allocation in &mut run.allocations {
             allocation.vacated = true;
             context.outbox.send(&allocation.host, Order::Forget(attempt));
         }
@@ -214,7 +214,7 @@ fn send_signal(
     signal: i32,
     recipients: Recipients,
 ) -> Result<(), String> {
-    let allocations = job.run().into_iter().flat_map(|run| &run.seats);
+    let allocations = job.run().into_iter().flat_map(|run| &run.allocations);
     let hosts: Vec<_> = allocations.filter(|own| !own.vacated).map(|own| &own.host).collect();
     if let Some(down) = hosts.iter().find(|host| !context.cluster.hosts().is_up(host)) {
         return Err(format!("its host {down} is unavailable"));
@@ -264,7 +264,7 @@ fn release(context: &mut Context<'_>, job: &mut Job) -> bool {
         return false;
     }
     holds::lift(job);
-    job.phase = Phase::Waiting;
+    job.phase = Phase::Pending;
     job.eligible_since = context.now;
     log(context, job, UserAction::Released);
     true

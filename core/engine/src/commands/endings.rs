@@ -43,7 +43,7 @@ pub(crate) fn leave_host(
     let release = HostRelease { allocation, outcome, is_declined };
 
     let active = &cluster.jobs()[attempt.job];
-    let hosts = active.job.run().map_or(0, |run| run.seats.len());
+    let hosts = active.job.run().map_or(0, |run| run.allocations.len());
     if active.released_hosts as usize + 1 < hosts {
         transitions.push(Transition::HostReleased { job: attempt.job, release });
         return transitions;
@@ -66,7 +66,7 @@ pub(super) fn end_attempt(
     ended_at: Timestamp,
     now: Timestamp,
 ) -> Option<Transition> {
-    let Phase::Running(run) = std::mem::replace(&mut job.phase, Phase::Waiting) else {
+    let Phase::Running(run) = std::mem::replace(&mut job.phase, Phase::Pending) else {
         return None;
     };
     let never_ran = run.cause.as_ref().and_then(failed_starts::reason).is_some();
@@ -136,7 +136,7 @@ fn requeue(cluster: &Cluster, outbox: &mut Outbox, job: &mut Job, end: End, now:
     outbox.log(job.reference, end.at, JobEvent::ReturnedToQueue(Box::new(end.clone())));
     match end.cause {
         EndCause::Stopped(StopCause::Requeued(_, is_held)) => {
-            job.phase = if is_held { Phase::Held } else { Phase::Waiting };
+            job.phase = if is_held { Phase::Held } else { Phase::Pending };
             job.eligible_since = now;
         }
         EndCause::PreExecFailed(_) => {

@@ -22,7 +22,8 @@ pub(crate) fn enforce_limits(
     let mut transitions = Vec::new();
     for (&job, &nth) in &cluster.hosts()[host].jobs {
         let Some((record, run)) = cluster.jobs().running(job) else { continue };
-        if run.is_terminating() || !nth.is_multiple_of(run.seats.len().div_ceil(MAX_CHECKING_HOSTS))
+        if run.is_terminating()
+            || !nth.is_multiple_of(run.allocations.len().div_ceil(MAX_CHECKING_HOSTS))
         {
             continue;
         }
@@ -49,7 +50,9 @@ pub(crate) fn enforce_limits(
 fn find_overload(cluster: &Cluster, job: &Job, run: &Run) -> Option<JobEvent> {
     let queue = cluster.config().queue(&job.request.queue);
     let of_queue = queue.map_or(&[][..], |queue| &queue.thresholds);
-    for host in run.seats.iter().filter_map(|allocation| cluster.hosts().named(&allocation.host)) {
+    for host in
+        run.allocations.iter().filter_map(|allocation| cluster.hosts().named(&allocation.host))
+    {
         let Some(load) = &host.agent.load else { continue };
         for threshold in host.config.thresholds.iter().chain(of_queue) {
             let stays_suspended = run.suspension.by_load

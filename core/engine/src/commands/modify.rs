@@ -35,7 +35,7 @@ pub struct Changes {
     pub name: Option<String>,
     pub memory_limit: Option<Option<Size>>,
     pub begin: Option<Option<Timestamp>>,
-    pub after: Option<Option<Dependency>>,
+    pub dependency: Option<Option<Dependency>>,
     pub array_limit: Option<Option<u32>>,
     pub rerunnable: Option<bool>,
     /// Labels to add to those that the job has.
@@ -68,7 +68,7 @@ impl Changes {
         changed.set("exclusiveness", &mut request.exclusive, &self.exclusive);
         changed.set("memory limit", &mut spec.memory_limit, &self.memory_limit);
         changed.set("begin time", &mut spec.begin, &self.begin);
-        changed.set("dependency", &mut spec.after, &self.after);
+        changed.set("dependency", &mut spec.dependency, &self.dependency);
         changed.set("rerunnability", &mut spec.rerunnable, &self.rerunnable.map(Some));
         changed.set("account", &mut request.account, &self.account);
         changed.set("QOS", &mut request.qos, &self.qos);
@@ -120,7 +120,7 @@ pub(super) fn modify(
     if job.spec.array_limit.is_some() && job.reference.index.is_none() {
         return Err("it is not an array".into());
     }
-    if job.spec.after.iter().flat_map(Dependency::targets).any(|target| job.covers(*target)) {
+    if job.spec.dependency.iter().flat_map(Dependency::targets).any(|target| job.covers(*target)) {
         return Err("it cannot depend on itself".into());
     }
     let message = |error: RequestError| error.to_string();
@@ -172,7 +172,7 @@ fn update_limits_of_run(
     let limits = Limits {
         run: limit.run_limit,
         lease: run.limits.lease,
-        ..run_limits(cluster, job, new, &run.seats)
+        ..run_limits(cluster, job, new, &run.allocations)
     };
     if let Phase::Running(run) = &mut job.phase {
         run.limits = limits;
@@ -201,7 +201,7 @@ fn check_may_stay(
     if *queue == old.asked.queue {
         return Ok(());
     }
-    for host in run.seats.iter().map(|allocation| &allocation.host) {
+    for host in run.allocations.iter().map(|allocation| &allocation.host) {
         if !cluster.hosts().id(host).is_some_and(|id| new.hosts.contains(id)) {
             return Err(format!("it runs on {host}, which is not a host of queue `{queue}`"));
         }

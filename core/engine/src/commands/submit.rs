@@ -68,7 +68,7 @@ pub(crate) fn submit(
         attempts: 0,
         eligible_since: now,
         place: None,
-        phase: if is_held { Phase::Held } else { Phase::Waiting },
+        phase: if is_held { Phase::Held } else { Phase::Pending },
     };
     let job = job.with_indices(indices).unwrap_or(job);
     Ok((accepted, Transition::Submit { job, history }))

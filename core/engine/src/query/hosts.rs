@@ -58,7 +58,7 @@ fn view(cluster: &Cluster, host: &Host) -> HostView {
     let mut counts = SlotCounts::default();
     for (&job, &nth) in &host.jobs {
         if let Some((job, run)) = cluster.jobs().running(job) {
-            counts += SlotCounts::of(job, run.seats[nth].slots);
+            counts += SlotCounts::of(job, run.allocations[nth].slots);
         }
     }
     let total = host.resources.total();
@@ -119,7 +119,7 @@ pub(crate) fn slots_of_user(cluster: &Cluster, uid: u32) -> u64 {
         if let Some((job, run)) = cluster.jobs().running(job)
             && job.request.owner.uid == uid
         {
-            slots += u64::from(usable_slots(cluster, job, &run.seats[nth]));
+            slots += u64::from(usable_slots(cluster, job, &run.allocations[nth]));
         }
     }
     slots

@@ -20,7 +20,7 @@ pub(super) fn own_reason(cluster: &Cluster, active: &ActiveJob, now: Timestamp) 
         Phase::Running(_) | Phase::Ended(_) => {
             return interruption(cluster, job).map(Reason::Interrupted);
         }
-        Phase::Waiting => {}
+        Phase::Pending => {}
     }
     if let Some(problem) = &active.request.problem {
         return Some(Reason::Impossible(problem.clone()));
@@ -30,7 +30,7 @@ pub(super) fn own_reason(cluster: &Cluster, active: &ActiveJob, now: Timestamp) 
     }
     Some(match cluster.eligibility().reason(job, now)? {
         IneligibleReason::Dependency { is_lost } => {
-            Reason::Dependency { condition: job.spec.after.as_ref()?.to_string(), is_lost }
+            Reason::Dependency { condition: job.spec.dependency.as_ref()?.to_string(), is_lost }
         }
         IneligibleReason::Begin(begin) => {
             Reason::Begin(Duration::from_secs(begin.since(now).as_secs() + 1))
@@ -41,7 +41,7 @@ pub(super) fn own_reason(cluster: &Cluster, active: &ActiveJob, now: Timestamp) 
 
 /// A host that has gone silent, and that a started job has not left.
 pub(super) fn silent_host<'j>(cluster: &Cluster, job: &'j Job) -> Option<&'j Name> {
-    let allocations = job.run()?.seats.iter().filter(|allocation| !allocation.vacated);
+    let allocations = job.run()?.allocations.iter().filter(|allocation| !allocation.vacated);
     let mut hosts = allocations.map(|allocation| &allocation.host);
     hosts.find(|name| cluster.hosts().named(name).is_some_and(|host| host.is_silent()))
 }

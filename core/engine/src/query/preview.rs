@@ -95,7 +95,7 @@ pub(crate) fn moved_jobs(
 
 fn change_to_run(old: Option<&Run>, new: &Run) -> Option<Change> {
     let Some(old) = old else {
-        return Some(Change::Starts(new.seats.iter().map(|own| own.host.clone()).collect()));
+        return Some(Change::Starts(new.allocations.iter().map(|own| own.host.clone()).collect()));
     };
     if old.stopping.is_none() {
         match new.stopping {

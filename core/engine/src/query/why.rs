@@ -34,9 +34,9 @@ pub struct Why {
     /// The hosts that have nothing for the job, by cause.
     pub hosts: BTreeMap<String, Vec<String>>,
     /// The jobs that hold or have reserved what the job needs.
-    pub in_the_way: BTreeSet<JobRef>,
+    pub blocking_jobs: BTreeSet<JobRef>,
     /// When run limits leave resources for the job, if that is later than now and the limits say.
-    pub room_at: Option<Timestamp>,
+    pub expected_start: Option<Timestamp>,
 }
 
 /// Explains a job. Returns `None` for a job that has started, or whose queue has been removed.
@@ -80,15 +80,15 @@ pub(crate) fn why(
 
     // A job that is neither nominated nor eligible is not waiting for any other job's resources.
     if cluster.preemption().is_nominated(job.reference) {
-        why.in_the_way = awaited_victims(cluster, job.reference).collect();
+        why.blocking_jobs = awaited_victims(cluster, job.reference).collect();
     } else if index.is_some() && !why.limits.is_empty() {
-        why.in_the_way = jobs_counted_against(cluster, request);
+        why.blocking_jobs = jobs_counted_against(cluster, request);
     } else if index.is_some()
         && let Some((start, locations)) = expected_start(cluster, scheduler, job.reference, now)
         && start > now
     {
-        why.in_the_way = jobs_ending_by(cluster, scheduler, request, start, &locations, now);
-        why.room_at = is_promised(start, now).then_some(start);
+        why.blocking_jobs = jobs_ending_by(cluster, scheduler, request, start, &locations, now);
+        why.expected_start = is_promised(start, now).then_some(start);
     }
     Some(why)
 }
@@ -207,7 +207,7 @@ fn jobs_ending_by(
 ) -> BTreeSet<JobRef> {
     let mut jobs = BTreeSet::new();
     for (job, run) in cluster.started_jobs().filter_map(|job| cluster.jobs().running(job)) {
-        let mut hosts = run.seats.iter().filter_map(|own| cluster.hosts().id(&own.host));
+        let mut hosts = run.allocations.iter().filter_map(|own| cluster.hosts().id(&own.host));
         let is_there = hosts.any(|id| locations.contains(&Location::Host(id)))
             || run.pooled.keys().any(|name| request.pooled.contains_key(name));
         if is_there && expected_end(cluster, job, now) <= start {

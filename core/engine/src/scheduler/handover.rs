@@ -39,7 +39,7 @@ pub(super) fn departing_jobs(cluster: &Cluster) -> impl Iterator<Item = JobRef> 
     let can_leave =
         |allocation: &HostAllocation| allocation.vacated || cluster.hosts().is_up(&allocation.host);
     cluster.preemption().terminating().iter().copied().filter(move |job| {
-        cluster.jobs().run(*job).is_some_and(|run| run.seats.iter().all(can_leave))
+        cluster.jobs().run(*job).is_some_and(|run| run.allocations.iter().all(can_leave))
     })
 }
 
@@ -67,12 +67,12 @@ pub(crate) fn suspended_in_order(cluster: &Cluster) -> Vec<JobRef> {
 /// Whether a suspended job could have its slots back, if the `yielding` jobs gave up theirs.
 pub(crate) fn can_have_slots_back(cluster: &Cluster, job: JobRef, yielding: &[JobRef]) -> bool {
     let Some(run) = cluster.jobs().run(job) else { return false };
-    for allocation in &run.seats {
+    for allocation in &run.allocations {
         let Some(host) = cluster.hosts().named(&allocation.host) else { return false };
         cluster.hosts().count_evaluations(1);
         let slots_here = |job: JobRef| {
             let (job, run) = cluster.jobs().running(job)?;
-            let slots = run.seats[*host.jobs.get(&job.reference)?].slots;
+            let slots = run.allocations[*host.jobs.get(&job.reference)?].slots;
             Some(Resources::slots_only(slots.into(), job.request.exclusive))
         };
         let Some(wanted) = slots_here(job) else { return false };

@@ -25,7 +25,7 @@ pub(super) struct JobRow {
 impl JobRow {
     pub(super) fn new(job: &Job, request: Arc<ResolvedRequest>) -> Self {
         let (restarts, hosts) = match job.run() {
-            Some(run) => (job.attempts - 1, run.seats.len() as u32),
+            Some(run) => (job.attempts - 1, run.allocations.len() as u32),
             None => (job.attempts, request.fewest_hosts()),
         };
         Self {

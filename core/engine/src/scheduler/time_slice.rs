@@ -76,7 +76,7 @@ fn shareable(cluster: &Cluster, queue: &Queue, id: HostId) -> Resources {
         if let Some(run) = cluster.jobs().run(job)
             && run.suspension.by_job.is_none()
         {
-            queue_slots += u64::from(run.seats[host.jobs[&job]].slots);
+            queue_slots += u64::from(run.allocations[host.jobs[&job]].slots);
         }
     }
     let mut taken = host.resources.all_taken();
@@ -103,8 +103,8 @@ fn would_delay_reservation(
         return true;
     }
     for run in queue_jobs_on(cluster, queue, id).filter_map(|job| cluster.jobs().run(job)) {
-        cluster.hosts().count_evaluations(run.seats.len());
-        let mut hosts = run.seats.iter().filter_map(|own| cluster.hosts().id(&own.host));
+        cluster.hosts().count_evaluations(run.allocations.len());
+        let mut hosts = run.allocations.iter().filter_map(|own| cluster.hosts().id(&own.host));
         if hosts.any(|host| backfill.has_host(host)) || backfill.reserves_any_of(&run.pooled) {
             return true;
         }
@@ -184,7 +184,7 @@ fn jobs_awaiting_turn(cluster: &Cluster, queue: &Queue) -> Vec<JobRef> {
 fn slot_holders(cluster: &Cluster, queue: &Queue, job: JobRef) -> Vec<JobRef> {
     let Some(own_run) = cluster.jobs().run(job) else { return Vec::new() };
     let mut holders = Vec::new();
-    for id in own_run.seats.iter().filter_map(|own| cluster.hosts().id(&own.host)) {
+    for id in own_run.allocations.iter().filter_map(|own| cluster.hosts().id(&own.host)) {
         for other in queue_jobs_on(cluster, queue, id) {
             if let Some(run) = cluster.jobs().run(other)
                 && !run.is_terminating()

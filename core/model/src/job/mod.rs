@@ -79,7 +79,7 @@ pub struct JobSpec {
     /// an earlier time than this, it has been set back, and the begin time no longer applies.
     pub requeued: Option<Timestamp>,
     /// The dependency that must be met before the job's first start.
-    pub after: Option<Dependency>,
+    pub dependency: Option<Dependency>,
     /// The most elements of the job's array that may run at once.
     pub array_limit: Option<u32>,
     /// Whether the job runs again if its host fails; `None` lets the queue decide.
@@ -220,7 +220,7 @@ impl Job {
     pub fn state(&self) -> JobState {
         match &self.phase {
             Phase::Held => JobState::Psusp,
-            Phase::Waiting => JobState::Pend,
+            Phase::Pending => JobState::Pend,
             Phase::Running(run) if run.suspension.by_user => JobState::Ususp,
             Phase::Running(run) if run.suspension.is_any() => JobState::Ssusp,
             Phase::Running(_) => JobState::Run,
@@ -236,7 +236,7 @@ pub enum Phase {
     /// The job may not start until someone releases it.
     Held,
     /// The job is pending: it is not held, and has not started.
-    Waiting,
+    Pending,
     /// The job holds resources, from dispatch until its last process is gone.
     Running(Box<Run>),
     /// The job has ended.

@@ -54,7 +54,7 @@ impl Neighbour {
             attempts,
             eligible_since,
             place: None,
-            phase: Phase::Waiting,
+            phase: Phase::Pending,
         }
     }
 }

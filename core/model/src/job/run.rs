@@ -11,7 +11,7 @@ pub struct Run {
     /// When the job was dispatched.
     pub started: Timestamp,
     /// The job's allocation on each of its hosts. The command runs on the first host.
-    pub seats: Vec<HostAllocation>,
+    pub allocations: Vec<HostAllocation>,
     /// The cluster-wide resources that the job holds.
     pub pooled: BTreeMap<Name, u64>,
     /// The limits in force.
@@ -64,11 +64,11 @@ impl Run {
 
     /// Whether the run is ending: it was told to stop, or has left one of its hosts.
     pub fn is_terminating(&self) -> bool {
-        self.stopping.is_some() || self.seats.iter().any(|seat| seat.vacated)
+        self.stopping.is_some() || self.allocations.iter().any(|allocation| allocation.vacated)
     }
 
     /// The state that the job's hosts should bring it into.
-    pub fn steering(&self) -> DesiredState {
+    pub fn desired_state(&self) -> DesiredState {
         DesiredState {
             paused: self.suspension.is_any(),
             stop: self.is_terminating(),

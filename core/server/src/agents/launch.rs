@@ -53,7 +53,7 @@ impl<'a> OrderBuilder<'a> {
         let payload = self.payload(job.reference.id)?;
         let attempt = job.attempt();
         if self.desired_state.is_none_or(|(cached, _)| cached != attempt) {
-            self.desired_state = job.run().map(|run| (attempt, run.steering()));
+            self.desired_state = job.run().map(|run| (attempt, run.desired_state()));
         }
         let launch = self
             .desired_state
@@ -77,7 +77,7 @@ impl<'a> OrderBuilder<'a> {
     pub(crate) fn build(&mut self, order: &Order) -> capstan_store::Result<Outgoing> {
         let message = match *order {
             Order::Launch(ref job, nth) => return self.launch(job, nth),
-            Order::Steer(attempt, desired_state) => Message::Steer(v1::Steer {
+            Order::SetState(attempt, desired_state) => Message::Steer(v1::Steer {
                 attempt: v1::Attempt::of(attempt),
                 steering: Some(desired_state.into()),
             }),
@@ -103,7 +103,7 @@ fn launch_without_payload(
     desired_state: DesiredState,
 ) -> Option<v1::Launch> {
     let run = job.run()?;
-    let allocation = run.seats.get(nth)?;
+    let allocation = run.allocations.get(nth)?;
     let general = &engine.config().general;
     let owner = &job.request.owner;
     let is_first = nth == 0;
@@ -141,7 +141,7 @@ fn payload_for_job(
     mut payload: Payload,
     variables: BTreeMap<String, String>,
 ) -> Payload {
-    let host = job.run().map(|run| &*run.seats[0].host);
+    let host = job.run().map(|run| &*run.allocations[0].host);
     let number = job.numbering().of(job.reference.index);
     let placeholders = Placeholders { job: job.reference, number, host };
     let outputs = [&mut payload.stdout].into_iter().chain(&mut payload.stderr);

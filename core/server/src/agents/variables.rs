@@ -21,14 +21,14 @@ const MAX_HOST_FILE_BYTES: usize = 8 << 20;
 /// The host of each slot, each followed by `end`. The list is empty if it would be over `max_bytes`.
 fn hosts_by_slot(run: &Run, end: char, max_bytes: usize) -> String {
     let bytes: usize = run
-        .seats
+        .allocations
         .iter()
         .map(|allocation| (allocation.host.len() + 1) * allocation.slots as usize)
         .sum();
     if bytes > max_bytes {
         return String::new();
     }
-    run.seats
+    run.allocations
         .iter()
         .map(|allocation| format!("{}{end}", allocation.host).repeat(allocation.slots as usize))
         .collect()
@@ -37,7 +37,7 @@ fn hosts_by_slot(run: &Run, end: char, max_bytes: usize) -> String {
 /// Each host and its number of slots. The list is empty if it would be too long for a variable.
 fn hosts_with_counts(run: &Run) -> String {
     let pairs: Vec<_> = run
-        .seats
+        .allocations
         .iter()
         .map(|allocation| format!("{} {}", allocation.host, allocation.slots))
         .collect();
@@ -59,7 +59,7 @@ pub(super) fn common(job: &Job, run: &Run, payload: &Payload, is_first_host: boo
         ("DJOB_NUMPROC", job.request.slots.to_string()),
         ("MAX_NUM_PROCESSORS", job.request.slots.to_string()),
     ];
-    if is_first_host || run.seats.len() <= MAX_HOSTS_WITH_LISTS {
+    if is_first_host || run.allocations.len() <= MAX_HOSTS_WITH_LISTS {
         values.push(("HOSTS", hosts_by_slot(run, ' ', MAX_HOST_LIST_BYTES).trim_end().into()));
         values.push(("MCPU_HOSTS", hosts_with_counts(run)));
     }
@@ -104,12 +104,12 @@ pub(crate) fn slurm(engine: &Engine, job: &Job, is_for_command: bool) -> BTreeMa
     let mut set = |names: &str, value: &dyn ToString| {
         all.extend(names.split(' ').map(|name| (format!("SLURM_{name}"), value.to_string())));
     };
-    let hosts: Vec<_> = run.seats.iter().map(|allocation| &*allocation.host).collect();
+    let hosts: Vec<_> = run.allocations.iter().map(|allocation| &*allocation.host).collect();
     let cpus: Vec<_> =
-        run.seats.iter().map(|allocation| engine.usable_slots(job, allocation)).collect();
+        run.allocations.iter().map(|allocation| engine.usable_slots(job, allocation)).collect();
     let tasks_in = |slots: u32| (slots / spec.tasks.slots_each.unwrap_or(1)).max(1);
     let tasks: Vec<_> = if spec.tasks.are_counted {
-        run.seats.iter().map(|allocation| tasks_in(allocation.slots)).collect()
+        run.allocations.iter().map(|allocation| tasks_in(allocation.slots)).collect()
     } else {
         cpus.iter().copied().map(tasks_in).collect()
     };
@@ -157,7 +157,8 @@ pub(crate) fn slurm(engine: &Engine, job: &Job, is_for_command: bool) -> BTreeMa
         set("ARRAY_TASK_STEP", &spec.array.step());
     }
     if is_for_command {
-        let gpus: Vec<_> = run.seats[0].gpus.iter().map(|(device, _)| device.to_string()).collect();
+        let gpus: Vec<_> =
+            run.allocations[0].gpus.iter().map(|(device, _)| device.to_string()).collect();
         if !gpus.is_empty() {
             set("GPUS_ON_NODE", &gpus.len());
             set("JOB_GPUS", &gpus.join(","));

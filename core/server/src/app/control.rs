@@ -227,7 +227,7 @@ fn act(
 /// How the jobs that an ended job depends on have ended. A job that never started cannot be requeued
 /// once any of those jobs has been purged, since its dependency could no longer be judged.
 fn dependency_history(view: &mut View, selector: &JobSelector, job: &Job) -> Result<History> {
-    let targets = job.spec.after.iter().flat_map(|after| after.targets()).copied();
+    let targets = job.spec.dependency.iter().flat_map(|after| after.targets()).copied();
     let history = view.read_store(|store| store.history(targets))?;
     for (target, ended) in &history {
         let is_purged = *ended == StateCounts::default()

@@ -90,7 +90,7 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
     let Job { request, spec, .. } = job;
     let run = job.latest_run();
     let end = job.end();
-    let allocations = run.map_or(&[][..], |run| &run.seats);
+    let allocations = run.map_or(&[][..], |run| &run.allocations);
     let until = end.map_or(now, |end| end.at);
     let hold = if end.is_none() { spec.hold.as_deref() } else { None };
     let exit = end.and_then(|end| end.exit);
@@ -137,7 +137,7 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
         requirement: request.requirement.to_string(),
         effective_requirement: requirement.as_deref().map(String::from),
         requested_hosts: request.hosts.iter().map(ToString::to_string).collect(),
-        dependency: spec.after.as_ref().map(ToString::to_string),
+        dependency: spec.dependency.as_ref().map(ToString::to_string),
         array_limit: spec.array_limit,
         exclusive: request.exclusive,
         interactive: spec.interactive,
@@ -211,7 +211,7 @@ pub(super) fn add_events(info: &mut v1::JobInfo, job: &Job, stored: Vec<(Timesta
 /// Adds the engine's explanation of why a job is pending.
 pub(super) fn add_why(info: &mut v1::JobInfo, job: &Job, why: Why, config: &Config) {
     let queue = config.queue(&job.request.queue);
-    let room_time = why.room_at.map(Timestamp::as_secs_f64);
+    let room_time = why.expected_start.map(Timestamp::as_secs_f64);
     let is_next = why.place.is_some_and(|(place, _)| place == 1) && why.in_higher_queues == 0;
     if is_next && info.expected_start_time.is_none() {
         info.expected_start_time = room_time;
@@ -227,7 +227,7 @@ pub(super) fn add_why(info: &mut v1::JobInfo, job: &Job, why: Why, config: &Conf
         fairshare_factor: why.factor,
         limits: why.limits,
         ruled_out: why.hosts.into_iter().map(ruled_out).collect(),
-        in_the_way: why.in_the_way.iter().map(ToString::to_string).collect(),
+        in_the_way: why.blocking_jobs.iter().map(ToString::to_string).collect(),
         room_time,
     });
 }

@@ -168,7 +168,7 @@ fn to_submission(
             memory_limit: asked.memory_limit.flatten(),
             labels: asked.labels,
             begin: asked.begin.flatten(),
-            after: asked.after.flatten(),
+            dependency: asked.dependency.flatten(),
             array_limit: asked.array_limit.flatten(),
             rerunnable: asked.rerunnable,
             requeue: asked.requeue,

@@ -77,7 +77,7 @@ fn destination(job: &Job, request: &v1::Attach) -> Result<Option<(Attempt, Name)
         return Ok(None);
     }
     let run = job.run().ok_or_else(|| not_running(reference))?;
-    let mut hosts = run.seats.iter().map(|allocation| &allocation.host);
+    let mut hosts = run.allocations.iter().map(|allocation| &allocation.host);
     match hosts.find(|host| request.host.is_empty() || ***host == request.host) {
         Some(host) => Ok(Some((job.attempt(), host.clone()))),
         None => Err(OperationError::WrongState(format!(

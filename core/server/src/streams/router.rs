@@ -212,7 +212,8 @@ impl Subscriber for StreamRouter {
         routes.by_task.retain(|(job, task), route| {
             let Some(job) = commit.active_job(*job) else { return false };
             if route.destination.is_none() {
-                route.destination = job.run().map(|run| (job.attempt(), run.seats[0].host.clone()));
+                route.destination =
+                    job.run().map(|run| (job.attempt(), run.allocations[0].host.clone()));
             }
             let Some((attempt, host)) = &route.destination else { return true };
             if route.agent.as_ref().map(|(id, _)| *id) != self.hub.connection_id(host) {

@@ -214,9 +214,9 @@ impl Cluster<'_> {
             let others = self.state.jobs.iter().filter(|other| other.reference != job.reference);
             for other in others.filter_map(Job::run) {
                 if other
-                    .seats
+                    .allocations
                     .iter()
-                    .any(|allocation| run.seats.iter().any(|own| own.host == allocation.host))
+                    .any(|allocation| run.allocations.iter().any(|own| own.host == allocation.host))
                 {
                     wait = wait.max(time_left(other));
                 }
@@ -240,7 +240,7 @@ fn usages_of_run(job: &Job, run: &Run, until: Timestamp) -> Vec<Usage> {
         until,
     };
     let mut usages = Vec::new();
-    for allocation in &run.seats {
+    for allocation in &run.allocations {
         let slots = Resources::from([
             (Resource::Slots, allocation.slots.into()),
             (Resource::Exclusivity, exclusivity(job.request.exclusive)),

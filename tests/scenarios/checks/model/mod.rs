@@ -130,7 +130,7 @@ impl<'a> Cluster<'a> {
 
     /// Whether only limits, resources and its turn keep the job from starting.
     pub(super) fn is_eligible(&self, job: &Job) -> bool {
-        job.phase == Phase::Waiting
+        job.phase == Phase::Pending
             && !self.is_nominated(job)
             && self.site.queue_of(job).is_some()
             && !self.site.inactive_queues.contains(&job.request.queue)
@@ -143,7 +143,7 @@ impl<'a> Cluster<'a> {
     /// Whether the job's dependency lets it start. A dependency holds back only a job's first
     /// start.
     fn is_dependency_met(&self, job: &Job) -> bool {
-        let Some(dependency) = &job.spec.after else { return true };
+        let Some(dependency) = &job.spec.dependency else { return true };
         let counts = |target: JobRef| {
             let mut counts = self.site.history.get(&target).copied().unwrap_or_default();
             for other in self.state.jobs.iter().filter(|other| other.covers(target)) {

@@ -84,14 +84,14 @@ impl Cluster<'_> {
             .keys()
             .any(|name| wanted.contains_key(&super::Resource::Named(name.clone())));
         let hosts = site.hosts_for_preemptor(preemptor);
-        let is_within_reach = run.seats.iter().any(|allocation| {
+        let is_within_reach = run.allocations.iter().any(|allocation| {
             site.owns(preemptor, &allocation.host)
                 && (has_wanted_licence || hosts.contains(&allocation.host))
         });
         !is_already_preempted
             && !has_no_slots_to_give
             && is_within_reach
-            && run.seats.iter().all(|allocation| site.is_up(&allocation.host))
+            && run.allocations.iter().all(|allocation| site.is_up(&allocation.host))
     }
 
     /// Whether a preemptor has to respect this backfill reservation. It need not if it could
@@ -146,7 +146,7 @@ impl Cluster<'_> {
         if run.is_terminating() {
             // A job cannot be counted on to leave while one of its hosts is down.
             return !run
-                .seats
+                .allocations
                 .iter()
                 .all(|allocation| allocation.vacated || self.site.is_up(&allocation.host));
         }

@@ -103,7 +103,7 @@ pub(super) fn should_be_eligible(
     request: &ResolvedRequest,
     now: Timestamp,
 ) -> bool {
-    job.phase == Phase::Waiting
+    job.phase == Phase::Pending
         && request.problem.is_none()
         && cluster.eligibility.reason(job, now).is_none()
 }
@@ -159,7 +159,8 @@ fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: 
     let mut released_hosts = 0;
     if let Some(run) = job.run() {
         add_run(cluster, job.reference, run, &request);
-        released_hosts = run.seats.iter().filter(|allocation| allocation.vacated).count() as u32;
+        released_hosts =
+            run.allocations.iter().filter(|allocation| allocation.vacated).count() as u32;
     }
     let is_eligible = should_be_eligible(cluster, &job, &request, now);
     cluster.jobs.insert(ActiveJob { job, request, is_eligible, released_hosts });
@@ -168,7 +169,7 @@ fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: 
 
 fn add_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequest) {
     let end = ExpectedEnd::of(job, run);
-    for (nth, allocation) in run.seats.iter().enumerate() {
+    for (nth, allocation) in run.allocations.iter().enumerate() {
         let id = cluster.hosts.id_or_retired(&allocation.host);
         cluster.hosts.edit(id, |host| {
             let resources = &mut host.resources;
@@ -192,7 +193,7 @@ fn add_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequ
 
 fn remove_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequest) {
     let end = ExpectedEnd::of(job, run);
-    for allocation in &run.seats {
+    for allocation in &run.allocations {
         let id = cluster.hosts.id_or_retired(&allocation.host);
         cluster.hosts.edit(id, |host| {
             commit(&mut host.resources, HostResources::give_back, run, allocation, request);

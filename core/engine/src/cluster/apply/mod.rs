@@ -74,7 +74,7 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
             index::follow_targets(change, history);
             // Dependents had counted the job as ended.
             change.cluster.eligibility.remove(&ended);
-            let phase = if is_held { Phase::Held } else { Phase::Waiting };
+            let phase = if is_held { Phase::Held } else { Phase::Pending };
             index::put(change, Job { phase, eligible_since: now, ..ended });
         }
         Transition::AssignAccount { job, request } => {

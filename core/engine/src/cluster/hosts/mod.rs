@@ -149,7 +149,9 @@ impl Hosts {
     /// A running job's memory and processor time on all its hosts together, as last reported.
     pub(crate) fn sampled_use(&self, job: &Job) -> Option<(Size, Duration)> {
         let mut total = None;
-        for host in job.run()?.seats.iter().filter_map(|allocation| self.named(&allocation.host)) {
+        for host in
+            job.run()?.allocations.iter().filter_map(|allocation| self.named(&allocation.host))
+        {
             if let Some(sample) = host.agent.samples.get(&job.reference)
                 && sample.attempt == job.attempt()
             {

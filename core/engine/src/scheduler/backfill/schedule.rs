@@ -131,7 +131,8 @@ impl BackfillSchedule {
             return None;
         }
         let new_end = now + new_limit.saturating_sub(run.run_time(now));
-        let hosts = run.seats.iter().filter_map(|allocation| cluster.hosts().id(&allocation.host));
+        let hosts =
+            run.allocations.iter().filter_map(|allocation| cluster.hosts().id(&allocation.host));
         let pool = (!run.pooled.is_empty()).then_some(Location::Pool);
         let mut locations = hosts.map(Location::Host).chain(pool);
         locations.find_map(|location| self.first_beginning_before(location, new_end))

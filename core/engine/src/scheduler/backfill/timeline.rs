@@ -35,7 +35,7 @@ pub(crate) fn expected_end(cluster: &Cluster, job: &Job, now: Timestamp) -> Time
     // A job that has given up its slots must first wait for the jobs that are in them.
     let mut wait = Duration::ZERO;
     if run.suspension.gives_up_slots() {
-        let hosts = run.seats.iter().filter_map(|own| cluster.hosts().named(&own.host));
+        let hosts = run.allocations.iter().filter_map(|own| cluster.hosts().named(&own.host));
         for other in hosts.flat_map(|host| host.jobs.keys()) {
             if *other != job.reference
                 && let Some(other_run) = cluster.jobs().run(*other)

@@ -32,7 +32,7 @@ pub(super) fn holdings(
     part: Part,
 ) -> Vec<(Location, Resources)> {
     let mut held = Vec::new();
-    for allocation in &run.seats {
+    for allocation in &run.allocations {
         let Some(id) = cluster.hosts().id(&allocation.host) else { continue };
         let resources = match part {
             Part::Slots => Resources::slots_only(allocation.slots.into(), job.request.exclusive),
@@ -104,7 +104,7 @@ fn as_victim<'a>(
     if run.is_terminating() || run.suspension.by_job.is_some() {
         return None;
     }
-    cluster.hosts().count_evaluations(run.seats.len());
+    cluster.hosts().count_evaluations(run.allocations.len());
     // A job that is waiting for its time slice has no slots to give.
     let freed_part = match (action, run.suspension.by_slice) {
         (PreemptAction::Suspend, true) => return None,
@@ -118,7 +118,7 @@ fn as_victim<'a>(
         run.pooled.keys().any(|name| candidate.request.pooled.contains_key(name));
     let mut is_of_use = false;
     let mut usable_slots = 0;
-    for allocation in &run.seats {
+    for allocation in &run.allocations {
         // A job with a host that is down cannot be told to stop.
         let id = cluster.hosts().id(&allocation.host).filter(|id| cluster.hosts()[*id].is_up())?;
         let is_usable = usable_hosts.contains(&id);
@@ -164,7 +164,7 @@ pub(in crate::scheduler) fn order_victims<'v, 'a>(
         VictimColumn::RunTime => Value::Number(victim.run.run_time(now).as_secs_f64()),
         VictimColumn::Tier => Value::Number(victim.tier.into()),
         VictimColumn::Action => Value::Number((victim.action as u8).into()),
-        VictimColumn::FirstHost => Value::Text(&victim.run.seats[0].host),
+        VictimColumn::FirstHost => Value::Text(&victim.run.allocations[0].host),
         VictimColumn::UsableSlots => Value::Number(victim.usable_slots.into()),
     });
     let rows = policy.decide(now).unwrap_or_default();

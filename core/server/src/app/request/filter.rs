@@ -101,7 +101,7 @@ impl Filter {
             name => name == "all" || self.config.names_user(name, &request.owner),
         };
         let is_on = |hosts: &HostSet| {
-            let allocations = job.latest_run().map_or(&[][..], |run| &run.seats);
+            let allocations = job.latest_run().map_or(&[][..], |run| &run.allocations);
             allocations.iter().any(|allocation| hosts.contains_key(&allocation.host))
         };
         let fits = |pattern: &str, text: &str| pattern.is_empty() || names::matches(pattern, text);

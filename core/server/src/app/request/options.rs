@@ -88,7 +88,7 @@ pub(in crate::app) fn parse_options(
     let requirement = options.requirement.map(|written| written.parse()).transpose();
     let name = options.name.filter(|name| !name.is_empty());
     Ok(Changes {
-        after,
+        dependency: after,
         queue: options.queues.first().map(|queue| Name::from(&**queue)),
         project: checked_word("project", options.project)?,
         account: checked_word("account", options.account)?,

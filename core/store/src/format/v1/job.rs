@@ -91,7 +91,7 @@ impl<'a> From<&'a model::Phase> for Phase<'a> {
     fn from(phase: &'a model::Phase) -> Self {
         match phase {
             model::Phase::Held => Self::Held,
-            model::Phase::Waiting => Self::Waiting,
+            model::Phase::Pending => Self::Waiting,
             model::Phase::Running(run) => Self::Running(run.as_ref().into()),
             model::Phase::Ended(end) => Self::Ended(end.as_ref().into()),
         }
@@ -102,7 +102,7 @@ impl From<Phase<'_>> for model::Phase {
     fn from(record: Phase<'_>) -> Self {
         match record {
             Phase::Held => Self::Held,
-            Phase::Waiting => Self::Waiting,
+            Phase::Waiting => Self::Pending,
             Phase::Running(run) => Self::Running(Box::new(run.into())),
             Phase::Ended(end) => Self::Ended(Box::new(end.into())),
         }

@@ -52,7 +52,7 @@ impl<'a> From<&'a model::Run> for Run<'a> {
     fn from(run: &'a model::Run) -> Self {
         let model::Run {
             started,
-            seats,
+            allocations,
             pooled,
             limits,
             owners_max_limit,
@@ -70,7 +70,7 @@ impl<'a> From<&'a model::Run> for Run<'a> {
         } = run;
         Self {
             started: started.0,
-            allocations: seats.iter().map(Into::into).collect(),
+            allocations: allocations.iter().map(Into::into).collect(),
             pooled: Cow::Borrowed(pooled),
             limits: (*limits).into(),
             owners_max_limit: *owners_max_limit,
@@ -93,7 +93,7 @@ impl From<Run<'_>> for model::Run {
     fn from(record: Run<'_>) -> Self {
         Self {
             started: Timestamp(record.started),
-            seats: record.allocations.into_iter().map(Into::into).collect(),
+            allocations: record.allocations.into_iter().map(Into::into).collect(),
             pooled: record.pooled.into_owned(),
             limits: record.limits.into(),
             owners_max_limit: record.owners_max_limit,
