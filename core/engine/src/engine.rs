@@ -17,8 +17,8 @@ use crate::{
     audit::{self, DecisionKind, IndexDump, Snapshot},
     cluster::{Cluster, History, Transition},
     commands::{
-        Accepted, Action, Caller, Registration, RequestError, Submission, accounts, agents,
-        control, endings, enforcement,
+        Accepted, Action, Approved, Caller, Registration, RequestError, Submission, accounts,
+        agents, control, endings, enforcement,
         revive::{self, Revival},
         submit, switches,
     },
@@ -157,6 +157,11 @@ impl Engine {
         }
     }
 
+    fn apply_approved(&mut self, approved: Approved, now: Timestamp) {
+        self.outbox.append(approved.outbox);
+        self.apply_all(approved.transition, now);
+    }
+
     fn tick(&mut self, listened: Duration, now: Timestamp) {
         if self.counts_silence {
             self.apply(Transition::CountSilence(listened), now);
@@ -256,12 +261,12 @@ impl Engine {
         let mut has_acted = false;
         let mut last_error = None;
         for selection in control::select(&self.cluster, caller, selector)? {
-            let Self { cluster, scheduler, policies, outbox, .. } = self;
-            let mut context =
-                control::Context { cluster, scheduler, policies, outbox, caller, now };
-            match control::act(&mut context, selection, action) {
-                Ok(transition) => {
-                    self.apply_all(transition, now);
+            let Self { cluster, scheduler, policies, .. } = self;
+            let outbox = Outbox::default();
+            let context = control::Context { cluster, scheduler, policies, caller, now, outbox };
+            match control::act(context, selection, action) {
+                Ok(approved) => {
+                    self.apply_approved(approved, now);
                     has_acted = true;
                 }
                 Err(error) => last_error = Some(error),
@@ -284,8 +289,7 @@ impl Engine {
         now: Timestamp,
     ) -> Result<(), RequestError> {
         let revival = Revival { ended, held, only_requeueable, history };
-        let transition = revive::revive(&self.cluster, &mut self.outbox, caller, revival, now)?;
-        self.apply(transition, now);
+        self.apply_approved(revive::revive(&self.cluster, caller, revival, now)?, now);
         Ok(())
     }
 

@@ -91,6 +91,18 @@ impl Outbox {
         self.waits.push((queue.clone(), wait));
     }
 
+    /// Adds all that another outbox has collected.
+    pub(crate) fn append(&mut self, other: Self) {
+        let Self { jobs, usage, other_records, desired_states, launches, orders, waits } = other;
+        self.jobs.extend(jobs);
+        self.usage.extend(usage);
+        self.other_records.extend(other_records);
+        self.desired_states.extend(desired_states);
+        self.launches.extend(launches);
+        self.orders.extend(orders);
+        self.waits.extend(waits);
+    }
+
     /// Builds the output, reading each noted job and usage entry as it now is.
     pub(crate) fn finish<'a>(
         mut self,

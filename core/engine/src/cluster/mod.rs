@@ -4,6 +4,9 @@
 //! passing a [`Transition`] to [`Cluster::apply`]. The parts' own mutating methods are private to
 //! this folder. `apply` keeps the parts in step with each other, notes what to store and send in the
 //! outbox, and returns a [`Delta`] from which the scheduler updates its own indexes.
+//!
+//! Reading may fill a memo or count its own cost: see `classes.rs` and `Hosts::count_evaluations`.
+//! Neither changes a job, a host or a count that a decision reads.
 
 mod apply;
 mod classes;
@@ -21,7 +24,7 @@ mod slot_counts;
 mod transition;
 mod usage;
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use capstan_config::Config;
 use capstan_model::{
@@ -66,9 +69,7 @@ pub(crate) struct Cluster {
     /// The switches that are on, with their comments. The switches of hosts and queues that have
     /// left the configuration are kept too, in case those come back.
     switches: BTreeMap<(Switch, Name), String>,
-    /// A cache of resolved requests. Checking a request fills it without changing the cluster,
-    /// hence the cell.
-    classes: RefCell<Classes>,
+    classes: Classes,
 }
 
 impl Cluster {
@@ -90,7 +91,7 @@ impl Cluster {
             limit_counters: LimitCounters::default(),
             preemption: PreemptionState::default(),
             switches: BTreeMap::new(),
-            classes: RefCell::default(),
+            classes: Classes::default(),
             accounting,
             config,
         };
@@ -219,17 +220,17 @@ impl Cluster {
 
     /// Fills in a request's defaults and looks up its names. Equal requests share one result.
     pub(crate) fn resolve(&self, request: &Arc<Request>) -> Arc<ResolvedRequest> {
-        self.classes.borrow_mut().resolve(request, self)
+        self.classes.resolve(request, self)
     }
 
     /// Whether a class was found able to start some day, on the hosts' present hardware.
     pub(crate) fn is_known_feasible(&self, class: ClassId) -> bool {
-        self.classes.borrow().feasible_on(class) == Some(self.hosts.hardware_revision())
+        self.classes.feasible_on(class) == Some(self.hosts.hardware_revision())
     }
 
     /// Caches the finding that a class can start some day, which costs a look at every host.
     pub(crate) fn remember_feasible(&self, class: ClassId) {
-        self.classes.borrow_mut().set_feasible_on(class, self.hosts.hardware_revision());
+        self.classes.set_feasible_on(class, self.hosts.hardware_revision());
     }
 
     pub(crate) fn dump(&self, dump: &mut IndexDump) {
@@ -244,9 +245,8 @@ impl Cluster {
             dump.add(format!("queue {name}: running"), &queue.running);
             dump.add(format!("queue {name}: closed, inactive"), (&queue.closed, &queue.inactive));
         }
-        let classes = self.classes.borrow();
-        classes.dump(dump);
-        self.limit_counters.dump(classes.counter_ids(), dump);
+        self.classes.dump(dump);
+        self.limit_counters.dump(&self.classes.counter_ids(), dump);
         self.hosts.dump(dump);
         self.eligibility.dump(dump);
         self.usage.dump(dump);

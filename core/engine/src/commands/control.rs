@@ -1,5 +1,6 @@
-//! Kills, signals, holds, suspends, resumes, requeues, moves and changes jobs. Doing any of these
-//! twice is harmless.
+//! Kills, signals, holds, suspends, resumes, requeues, moves and changes jobs.
+//!
+//! Killing, holding, suspending or requeueing a job that is in that state already is no error.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use capstan_model::{
     UserAction,
 };
 
-use super::{Caller, Changes, RequestError, endings, holds, modify, position};
+use super::{Approved, Caller, Changes, RequestError, endings, holds, modify, position};
 use crate::{
     cluster::{Cluster, History, Transition},
     outbox::{Order, Outbox},
@@ -72,9 +73,10 @@ pub(crate) struct Context<'a> {
     pub(crate) cluster: &'a Cluster,
     pub(crate) scheduler: &'a mut Scheduler,
     pub(crate) policies: &'a mut Policies,
-    pub(crate) outbox: &'a mut Outbox,
     pub(crate) caller: &'a Caller,
     pub(crate) now: Timestamp,
+    /// The action's own outbox, which starts empty and is dropped if the action is refused.
+    pub(crate) outbox: Outbox,
 }
 
 /// The part of one job record that a selector names.
@@ -113,31 +115,34 @@ pub(crate) fn select(
     Ok(selections)
 }
 
-/// Acts on one selection. Returns no transition if the job's record stays as it is.
+/// Acts on one selection. There is no transition if the job's record stays as it is.
 pub(crate) fn act(
-    context: &mut Context<'_>,
+    mut context: Context<'_>,
     Selection { record, mut job, others }: Selection,
     action: &Action,
-) -> Result<Option<Transition>, RequestError> {
+) -> Result<Approved, RequestError> {
     holds::check(context.caller, &job, action, context.cluster.config())
         .map_err(RequestError::Denied)?;
-    let is_changed = change(context, &mut job, action).map_err(RequestError::Invalid)?;
-    if !is_changed {
-        return Ok(None);
+    let must_store = change(&mut context, &mut job, action).map_err(RequestError::Invalid)?;
+    let Context { cluster, now, mut outbox, .. } = context;
+    if !must_store {
+        return Ok(Approved { outbox, transition: None });
     }
     if job.run().is_some_and(|run| run.allocations.iter().all(|allocation| allocation.vacated)) {
         // `Remove` has given up on the job's hosts, so no report of theirs will end it.
-        let Context { cluster, outbox, now, .. } = context;
-        return Ok(endings::end_attempt(cluster, outbox, job, *now, *now));
+        let transition = endings::end_attempt(cluster, &mut outbox, job, now, now);
+        return Ok(Approved { outbox, transition });
     }
     let history = match action {
         Action::Modify(changes) => changes.history.clone(),
         _ => History::new(),
     };
-    Ok(Some(Transition::Update { replaces: record, job, others: others.map(Box::new), history }))
+    let update =
+        Transition::Update { replaces: record, job, others: others.map(Box::new), history };
+    Ok(Approved { outbox, transition: Some(update) })
 }
 
-/// Changes a copy of a job as the action says, and returns whether it differs from the original.
+/// Changes a copy of a job as the action says, and returns whether the copy has to be stored.
 fn change(context: &mut Context<'_>, job: &mut Job, action: &Action) -> Result<bool, String> {
     let is_running = job.run().is_some();
     match action {

@@ -1,8 +1,8 @@
 //! What users, administrators and agents can ask of the engine.
 //!
 //! A command checks permissions and validates against `&Cluster`, and then returns the transitions
-//! to apply, or an error. It cannot change the cluster itself, so a refused command changes nothing.
-//! Once its checks have passed, a command may add history entries and orders to the outbox.
+//! to apply, or an error. It is not given the means to change the cluster. A command that can be
+//! refused does not get the engine's outbox either, so a refusal changes, stores and sends nothing.
 
 mod access;
 pub(crate) mod accounts;
@@ -27,3 +27,12 @@ pub use control::Action;
 pub use error::RequestError;
 pub use modify::Changes;
 pub use submit::{Accepted, Submission};
+
+use crate::{cluster::Transition, outbox::Outbox};
+
+/// What a command that has passed its checks wants done.
+pub(crate) struct Approved {
+    /// The command's history entries and orders, which come before those of its transition.
+    pub(crate) outbox: Outbox,
+    pub(crate) transition: Option<Transition>,
+}

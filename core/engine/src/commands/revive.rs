@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capstan_model::{EndCause, Job, JobEvent, Phase, Timestamp, UserAction};
 
 use super::{
-    Caller, RequestError,
+    Approved, Caller, RequestError,
     accounts::resolve_account,
     control::check_requeue,
     holds,
@@ -31,11 +31,10 @@ pub(crate) struct Revival {
 /// goes back held, unless the caller may lift that hold.
 pub(crate) fn revive(
     cluster: &Cluster,
-    outbox: &mut Outbox,
     caller: &Caller,
     revival: Revival,
     now: Timestamp,
-) -> Result<Transition, RequestError> {
+) -> Result<Approved, RequestError> {
     let Revival { mut ended, held, only_requeueable, history } = revival;
     let config = cluster.config();
     let job = ended.reference;
@@ -58,6 +57,7 @@ pub(crate) fn revive(
     check_queue_access(cluster, &ended.request)?;
     check_request(cluster, &ended.request, ended.count(), None)?;
 
+    let mut outbox = Outbox::default();
     // The job's record is about to lose its last start and its end, so its history keeps them.
     if let Phase::Ended(end) = &ended.phase {
         if let Some(run) = &end.run {
@@ -66,5 +66,5 @@ pub(crate) fn revive(
         outbox.log(job, end.at, JobEvent::Ended(end.clone()));
     }
     outbox.log(job, now, JobEvent::ActedOn(caller.user.name.clone(), UserAction::Requeued));
-    Ok(Transition::Revive { ended, is_held, history })
+    Ok(Approved { outbox, transition: Some(Transition::Revive { ended, is_held, history }) })
 }

@@ -1,8 +1,8 @@
 //! Decides which pending job starts next, and where.
 //!
 //! The scheduler only reads the cluster. It returns a [`Decision`], the engine applies that, and
-//! [`Scheduler::notify`] then tells the scheduler what changed. All that the scheduler keeps could
-//! be recomputed from the cluster, so none of it is stored.
+//! [`Scheduler::notify`] then tells the scheduler what changed. Nothing that the scheduler
+//! keeps is stored: its indexes are rebuilt from the cluster, and queues' turns simply start again.
 //!
 //! | File | Its job |
 //! |---|---|
@@ -30,6 +30,7 @@ mod policy_input;
 mod preempt;
 mod priority;
 mod queue_iterator;
+mod queue_states;
 mod slot_reservation;
 mod sorted_set;
 mod summary;
@@ -37,7 +38,7 @@ mod time_slice;
 
 use std::time::Duration;
 
-use capstan_model::{Alarm, JobRef, Timestamp};
+use capstan_model::{JobRef, Timestamp};
 
 use backfill::{BackfillPlacement, BackfillSchedule};
 pub use fair_share::ShareView;
@@ -47,12 +48,13 @@ pub(crate) use pass::Pass;
 use pending::PendingJobs;
 use priority::Scores;
 pub use priority::{Refresh, Refreshed};
+use queue_states::QueueStates;
 use time_slice::Rotation;
 
 use crate::{
     cluster::{Cluster, Delta, JobChange, Placement, PreemptAction, SlotReservation, Transition},
     dump::IndexDump,
-    ids::{PerQueue, QueueId},
+    ids::QueueId,
     policy::{Policies, Term},
 };
 
@@ -83,26 +85,13 @@ impl ChosenVictim {
     }
 }
 
-/// What the scheduler remembers of a queue between passes.
-#[derive(Default)]
-struct QueueState {
-    /// The sequence number of the queue's latest start. Queues of equal priority use it to take
-    /// turns, lowest first.
-    latest_start: u64,
-    /// Whether the queue's slot reservation has expired since the last tick. The queue then
-    /// reserves nothing until the next tick, so that other jobs get a chance at the slots.
-    is_reservation_paused: bool,
-    /// When the queue's jobs that share slots next change places, if any job is waiting to.
-    next_slice: Option<Alarm>,
-}
-
 pub(crate) struct Scheduler {
     pending: PendingJobs,
     scores: Scores,
     host_changes: HostChanges,
     host_rankings: HostRankings,
     backfill: BackfillSchedule,
-    queues: PerQueue<QueueState>,
+    queues: QueueStates,
     /// How many times a class has been tried, for `Work::tries`.
     tries: u64,
 }
@@ -120,19 +109,14 @@ impl Scheduler {
             host_changes: HostChanges::new(cluster.hosts()),
             host_rankings: HostRankings::default(),
             backfill: BackfillSchedule::default(),
-            queues: cluster.queues().defaults(),
+            queues: QueueStates::new(cluster),
             tries: 0,
         }
     }
 
     /// Copies each queue's turn and time slice from the scheduler that this one replaces.
     pub(crate) fn inherit(&mut self, cluster: &Cluster, old: &Self, old_cluster: &Cluster) {
-        for (id, queue) in cluster.queues().iter() {
-            if let Some(old_id) = old_cluster.queue_id(&queue.config.name) {
-                self.queues[id].latest_start = old.queues[old_id].latest_start;
-                self.queues[id].next_slice = old.queues[old_id].next_slice;
-            }
-        }
+        self.queues.inherit(cluster, &old.queues, old_cluster);
     }
 
     pub(crate) fn pending(&self) -> &PendingJobs {
@@ -174,9 +158,7 @@ impl Scheduler {
 
     /// Does the routine work of a tick, and returns the time slices that are due to rotate.
     pub(crate) fn tick(&mut self, cluster: &Cluster, now: Timestamp) -> Rotation {
-        for queue in self.queues.values_mut() {
-            queue.is_reservation_paused = false;
-        }
+        self.queues.resume_reservations();
         self.pending.retry_on_tick();
         Rotation::due(cluster, &mut self.queues, now)
     }
@@ -188,18 +170,14 @@ impl Scheduler {
 
     /// The next time at which a time slice or a slot reservation calls for a pass.
     pub(crate) fn next_alarm(&self, cluster: &Cluster) -> Option<Timestamp> {
-        if self.queues.values().any(|queue| queue.is_reservation_paused) {
-            return Some(Timestamp(0));
-        }
-        let slices = self.queues.values().filter_map(|queue| queue.next_slice);
-        let expiries = cluster.slot_reservations().map(|reservation| reservation.expiry);
-        slices.chain(expiries).map(Alarm::due).min()
+        let expiries = cluster.slot_reservations().map(|reservation| reservation.expiry.due());
+        expiries.chain(self.queues.next_alarm()).min()
     }
 
     /// Begins a pass, unless nothing has changed that could let a job start. The caller must then
     /// release the slot reservations, and call [`Self::decide`] until that returns `None`.
     pub(crate) fn begin_pass(&mut self, cluster: &Cluster, now: Timestamp) -> Option<Pass> {
-        Pass::begin(self, cluster, now)
+        Pass::begin(&mut self.parts_for_pass(), cluster, now)
     }
 
     /// Makes the next decision of a pass. The caller must carry it out before asking for another,
@@ -210,7 +188,12 @@ impl Scheduler {
         cluster: &Cluster,
         policies: &mut Policies,
     ) -> Option<Decision> {
-        pass.decide(self, cluster, policies)
+        pass.decide(&mut self.parts_for_pass(), cluster, policies)
+    }
+
+    fn parts_for_pass(&mut self) -> pass::Parts<'_> {
+        let Self { pending, host_changes, host_rankings, backfill, queues, tries, .. } = self;
+        pass::Parts { pending, host_changes, host_rankings, backfill, queues, tries }
     }
 
     /// Carries out a [`Decision::Backfill`], which changes nothing in the cluster.
@@ -314,7 +297,8 @@ impl Scheduler {
         self.scores.install(cluster, policies, &mut self.pending, refreshed, now)
     }
 
-    /// Takes a new snapshot of the facts that jobs are scored against. No job may have been scored yet.
+    /// Takes a new snapshot of the facts that jobs are scored against. Call this only before the
+    /// first job is scored, since scores of two snapshots cannot be compared.
     pub(crate) fn restart_scores(
         &mut self,
         cluster: &Cluster,

@@ -20,13 +20,15 @@ use std::{
 use capstan_model::Timestamp;
 
 use super::{
-    Decision, Scheduler,
-    backfill::BackfillQueue,
+    Decision,
+    backfill::{BackfillQueue, BackfillSchedule},
     candidate::Candidate,
-    host_order::FreedHosts,
-    pending::ClassStatus,
+    host_changes::HostChanges,
+    host_order::{FreedHosts, HostRankings},
+    pending::{ClassStatus, PendingJobs},
     preempt,
-    queue_iterator::{QueueIterator, Turn},
+    queue_iterator::{QueueIterator, Retries, Turn},
+    queue_states::QueueStates,
     slot_reservation, time_slice,
 };
 use crate::{
@@ -35,6 +37,16 @@ use crate::{
     placement::{allocate, is_usable},
     policy::Policies,
 };
+
+/// The parts of the scheduler that a pass works on. Each keeps its own invariants.
+pub(super) struct Parts<'a> {
+    pub(super) pending: &'a mut PendingJobs,
+    pub(super) host_changes: &'a mut HostChanges,
+    pub(super) host_rankings: &'a mut HostRankings,
+    pub(super) backfill: &'a mut BackfillSchedule,
+    pub(super) queues: &'a mut QueueStates,
+    pub(super) tries: &'a mut u64,
+}
 
 /// A pass in progress. It stops at each decision, and this is what it needs to go on.
 pub(crate) struct Pass {
@@ -62,17 +74,12 @@ enum Step {
 }
 
 impl Pass {
-    pub(super) fn begin(
-        scheduler: &mut Scheduler,
-        cluster: &Cluster,
-        now: Timestamp,
-    ) -> Option<Self> {
-        scheduler.host_changes.trim(cluster.hosts().count());
-        let mut freed: Vec<HostId> = scheduler.host_changes.take_freed();
+    pub(super) fn begin(parts: &mut Parts<'_>, cluster: &Cluster, now: Timestamp) -> Option<Self> {
+        parts.host_changes.trim(cluster.hosts().count());
+        let mut freed: Vec<HostId> = parts.host_changes.take_freed();
         if !freed.is_empty() {
-            scheduler.pending.retry_on_release();
-        } else if !scheduler.pending.has_work() && !must_redo_reservations(scheduler, cluster, now)
-        {
+            parts.pending.retry_on_release();
+        } else if !parts.pending.has_work() && !must_redo_reservations(parts, cluster, now) {
             return None;
         }
 
@@ -81,18 +88,18 @@ impl Pass {
         for (id, queue) in cluster.queues().iter() {
             let Some(reservation) = &queue.slot_reservation else { continue };
             freed.extend(reservation.held.iter().map(|(host, _)| *host));
-            scheduler.pending.set_status(reservation.class, ClassStatus::Untried);
+            parts.pending.set_status(reservation.class, ClassStatus::Untried);
             if reservation.expiry.has_rung(now) {
-                scheduler.queues[id].is_reservation_paused = true;
+                parts.queues.pause_reservation(id);
             } else {
                 previous_reservations.insert(id, reservation.clone());
             }
         }
-        let tiers = order_queues(scheduler, cluster, &previous_reservations);
-        let previous_backfill = std::mem::take(&mut scheduler.backfill);
+        let tiers = order_queues(parts, cluster, &previous_reservations);
+        let previous_backfill = std::mem::take(parts.backfill);
         if !previous_backfill.is_empty() {
             freed.extend(previous_backfill.hosts());
-            scheduler.pending.retry_on_release();
+            parts.pending.retry_on_release();
         }
 
         Some(Self {
@@ -109,35 +116,37 @@ impl Pass {
     /// Goes on to the next decision, or returns `None` when the pass is over.
     pub(super) fn decide(
         &mut self,
-        scheduler: &mut Scheduler,
+        parts: &mut Parts<'_>,
         cluster: &Cluster,
         policies: &mut Policies,
     ) -> Option<Decision> {
-        scheduler.backfill.follow_hosts(cluster, &scheduler.host_changes, self.now);
+        parts.backfill.follow_hosts(cluster, parts.host_changes, self.now);
         loop {
             // Blocked jobs that stand ahead of the present turn get their reservations first.
-            let Scheduler { pending, backfill, .. } = &*scheduler;
+            let Parts { pending, backfill, .. } = &*parts;
             if let Some(found) = self.backfill_queue.next(cluster, pending, backfill, self.now) {
                 return Some(Decision::Backfill(found));
             }
             match std::mem::replace(&mut self.next_step, Step::ChooseClass) {
                 Step::ChooseClass if self.groups.is_empty() => {
                     let Some(tier) = self.tiers.pop_front() else {
-                        finish(scheduler);
+                        finish(parts);
                         return None;
                     };
-                    scheduler.pending.admit_within_limits(cluster);
+                    parts.pending.admit_within_limits(cluster);
+                    let mut retries =
+                        Retries::new(parts.backfill, parts.host_changes, &mut self.freed);
                     self.groups = QueueIterator::for_tier(
-                        scheduler,
                         cluster,
                         policies,
+                        parts.pending,
+                        &mut retries,
                         &tier,
-                        &mut self.freed,
                     );
                 }
-                Step::ChooseClass => self.choose_class(scheduler, cluster, policies),
+                Step::ChooseClass => self.choose_class(parts, cluster, policies),
                 Step::Try(turn) => {
-                    let decision = self.try_class(scheduler, cluster, policies, turn.class);
+                    let decision = self.try_class(parts, cluster, policies, turn.class);
                     self.groups[0].end_turn(turn, decision.is_some());
                     if decision.is_some() {
                         self.groups.rotate_left(1);
@@ -146,8 +155,14 @@ impl Pass {
                 }
                 Step::ReserveSlots(candidate) => {
                     let previous = self.previous_reservations.get(&candidate.queue);
-                    let reservation =
-                        slot_reservation::plan(scheduler, cluster, &candidate, previous, self.now);
+                    let reservation = slot_reservation::plan(
+                        cluster,
+                        parts.pending,
+                        parts.queues,
+                        &candidate,
+                        previous,
+                        self.now,
+                    );
                     if let Some(reservation) = reservation {
                         return Some(Decision::ReserveSlots(candidate.queue, reservation));
                     }
@@ -157,13 +172,9 @@ impl Pass {
     }
 
     /// Asks the first group for its next class, and drops that group if it has none left.
-    fn choose_class(
-        &mut self,
-        scheduler: &mut Scheduler,
-        cluster: &Cluster,
-        policies: &mut Policies,
-    ) {
-        match self.groups[0].next_turn(scheduler, cluster, policies, &mut self.freed, self.now) {
+    fn choose_class(&mut self, parts: &mut Parts<'_>, cluster: &Cluster, policies: &mut Policies) {
+        let mut retries = Retries::new(parts.backfill, parts.host_changes, &mut self.freed);
+        match self.groups[0].next_turn(cluster, policies, parts.pending, &mut retries, self.now) {
             Some(turn) => {
                 self.backfill_queue.advance_to(turn.rank);
                 self.next_step = Step::Try(turn);
@@ -178,27 +189,26 @@ impl Pass {
     /// Tries the first job of a class. If the job cannot start, notes what the class waits for.
     fn try_class(
         &mut self,
-        scheduler: &mut Scheduler,
+        parts: &mut Parts<'_>,
         cluster: &Cluster,
         policies: &mut Policies,
         class: ClassId,
     ) -> Option<Decision> {
-        let candidate = scheduler.pending.candidate(class)?;
-        scheduler.tries += 1;
+        let candidate = parts.pending.candidate(class)?;
+        *parts.tries += 1;
         if let Some(limit) = limits::blocking_limit(cluster, &candidate.request, candidate.queue) {
-            scheduler.pending.block_on_limit(&candidate, limit);
+            parts.pending.block_on_limit(&candidate, limit);
             return None;
         }
-        let may_fit =
-            !candidate.was_blocked || self.freed_host_suits(scheduler, cluster, &candidate);
+        let may_fit = !candidate.was_blocked || self.freed_host_suits(parts, cluster, &candidate);
         if may_fit
-            && let Some(decision) = find_start(scheduler, cluster, policies, &candidate, self.now)
+            && let Some(decision) = find_start(parts, cluster, policies, &candidate, self.now)
         {
-            note_start(scheduler, &candidate);
+            note_start(parts, &candidate);
             return Some(decision);
         }
-        note_blocked(scheduler, cluster, &candidate);
-        if scheduler.backfill.has_quota(cluster, candidate.queue) {
+        note_blocked(parts, cluster, &candidate);
+        if parts.backfill.has_quota(cluster, candidate.queue) {
             self.backfill_queue.add(&candidate);
         }
         self.next_step = Step::ReserveSlots(candidate);
@@ -209,12 +219,12 @@ impl Pass {
     /// before cannot fit now unless one could.
     fn freed_host_suits(
         &mut self,
-        scheduler: &Scheduler,
+        parts: &Parts<'_>,
         cluster: &Cluster,
         Candidate { request, summary, .. }: &Candidate,
     ) -> bool {
         let hosts = cluster.hosts();
-        self.freed.matching(summary, hosts, &scheduler.host_changes).any(|id| {
+        self.freed.matching(summary, hosts, parts.host_changes).any(|id| {
             hosts.count_evaluations(1);
             let available = hosts[id].resources.available();
             allocate(request, available, request.smallest_allocation()).is_ok()
@@ -224,16 +234,16 @@ impl Pass {
 }
 
 /// Whether a reservation has expired, can no longer be used, or may now belong to another job.
-fn must_redo_reservations(scheduler: &Scheduler, cluster: &Cluster, now: Timestamp) -> bool {
-    if scheduler.backfill.is_empty() && cluster.slot_reservations().next().is_none() {
+fn must_redo_reservations(parts: &Parts<'_>, cluster: &Cluster, now: Timestamp) -> bool {
+    if parts.backfill.is_empty() && cluster.slot_reservations().next().is_none() {
         return false;
     }
     let has_lapsed = |reservation: &SlotReservation| {
-        reservation.expiry.has_rung(now) || scheduler.pending.candidate(reservation.class).is_none()
+        reservation.expiry.has_rung(now) || parts.pending.candidate(reservation.class).is_none()
     };
-    scheduler.pending.is_reordered()
+    parts.pending.is_reordered()
         || cluster.slot_reservations().any(has_lapsed)
-        || scheduler.backfill.is_stale(cluster)
+        || parts.backfill.is_stale(cluster)
 }
 
 /// Sorts the queues into tiers, the highest priority first.
@@ -241,7 +251,7 @@ fn must_redo_reservations(scheduler: &Scheduler, cluster: &Cluster, now: Timesta
 /// Within a tier, a queue that had a reservation goes first, so that it does not lose what it has
 /// gathered to another queue's turn. The other queues take turns by their latest start.
 fn order_queues(
-    scheduler: &Scheduler,
+    parts: &Parts<'_>,
     cluster: &Cluster,
     slot_reservations: &BTreeMap<QueueId, SlotReservation>,
 ) -> VecDeque<Vec<QueueId>> {
@@ -252,8 +262,8 @@ fn order_queues(
     };
     let mut queues: Vec<_> = cluster.queues().ids().collect();
     queues.sort_by_key(|id| {
-        let had_backfill = scheduler.backfill.has_queue(*id);
-        let latest_start = scheduler.queues[*id].latest_start;
+        let had_backfill = parts.backfill.has_queue(*id);
+        let latest_start = parts.queues.latest_start(*id);
         (Reverse(priority(id)), keeps_slots_until(id), !had_backfill, latest_start)
     });
     queues.chunk_by(|a, b| priority(a) == priority(b)).map(Vec::from).collect()
@@ -261,14 +271,14 @@ fn order_queues(
 
 /// Looks for a way to start a job: in free resources, then by preemption, then by time slicing.
 fn find_start(
-    scheduler: &mut Scheduler,
+    parts: &mut Parts<'_>,
     cluster: &Cluster,
     policies: &mut Policies,
     candidate: &Candidate,
     now: Timestamp,
 ) -> Option<Decision> {
     let job = candidate.job;
-    let Scheduler { pending, host_rankings, host_changes, backfill, .. } = scheduler;
+    let Parts { pending, host_rankings, host_changes, backfill, queues, .. } = parts;
     if !cluster.hosts().open().is_empty() && backfill.pool_allows(cluster, &candidate.request, now)
     {
         let ranking = host_rankings.for_candidate(cluster, policies, host_changes, candidate, now);
@@ -280,24 +290,23 @@ fn find_start(
     if let Some(decision) = preempt::plan(cluster, policies, pending, backfill, candidate, now) {
         return Some(decision);
     }
-    let placement = time_slice::plan(scheduler, cluster, policies, candidate, now)?;
+    let placement = time_slice::plan(cluster, policies, pending, backfill, queues, candidate, now)?;
     Some(Decision::Share { job, placement })
 }
 
-fn note_start(scheduler: &mut Scheduler, candidate: &Candidate) {
+fn note_start(parts: &mut Parts<'_>, candidate: &Candidate) {
     if candidate.was_blocked {
-        scheduler.pending.set_status(candidate.request.class, ClassStatus::Untried);
+        parts.pending.set_status(candidate.request.class, ClassStatus::Untried);
     }
-    let latest = scheduler.queues.values().map(|queue| queue.latest_start).max().unwrap_or(0);
-    scheduler.queues[candidate.queue].latest_start = latest + 1;
+    parts.queues.note_start(candidate.queue);
 }
 
 /// Notes that a class lacks resources. It is tried again when a freed host may suit it, and this
 /// arranges for the other events that could let it start.
-fn note_blocked(scheduler: &mut Scheduler, cluster: &Cluster, candidate: &Candidate) {
+fn note_blocked(parts: &mut Parts<'_>, cluster: &Cluster, candidate: &Candidate) {
     let Candidate { queue, request, .. } = candidate;
     let queue = &cluster.queue(*queue).config;
-    let pending = &mut scheduler.pending;
+    let pending = &mut parts.pending;
     pending.set_status(request.class, ClassStatus::BlockedOnResources);
 
     let uses_others_slots = preempt::can_preempt(cluster, request) || queue.oversubscribe > 1;
@@ -311,7 +320,7 @@ fn note_blocked(scheduler: &mut Scheduler, cluster: &Cluster, candidate: &Candid
     }
 }
 
-fn finish(scheduler: &mut Scheduler) {
-    scheduler.pending.clear_reordered();
-    scheduler.host_rankings.drop_unusable(&scheduler.host_changes);
+fn finish(parts: &mut Parts<'_>) {
+    parts.pending.clear_reordered();
+    parts.host_rankings.drop_unusable(parts.host_changes);
 }

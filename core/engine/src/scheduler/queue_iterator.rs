@@ -12,9 +12,11 @@ use std::{
 use capstan_model::{Name, Timestamp};
 
 use super::{
-    Scheduler, fair_share,
+    backfill::BackfillSchedule,
+    fair_share,
+    host_changes::HostChanges,
     host_order::FreedHosts,
-    pending::{Rank, RetryScope},
+    pending::{PendingJobs, Rank, RetryScope},
     slot_reservation,
 };
 use crate::{
@@ -61,11 +63,11 @@ pub(super) struct QueueIterator {
 impl QueueIterator {
     /// Puts the queues of a tier in groups, keeping their order.
     pub(super) fn for_tier(
-        scheduler: &Scheduler,
         cluster: &Cluster,
         policies: &Policies,
+        pending: &PendingJobs,
+        retries: &mut Retries<'_>,
         tier: &[QueueId],
-        freed: &mut FreedHosts,
     ) -> VecDeque<Self> {
         let share_one_order = |a: QueueId, b: QueueId| {
             !cluster.queue(a).has_shares()
@@ -82,9 +84,9 @@ impl QueueIterator {
                 groups.push_back(Self { first_queue: queue, contenders, starts_left });
             }
             let position = existing.unwrap_or(groups.len() - 1);
-            let scope = retry_scope(scheduler, cluster, queue, freed);
-            for sub_queue in scheduler.pending.sub_queues(queue, &scope) {
-                let next = scheduler.pending.next_class(queue, &sub_queue, &scope, None);
+            let scope = retries.scope(cluster, pending, queue);
+            for sub_queue in pending.sub_queues(queue, &scope) {
+                let next = pending.next_class(queue, &sub_queue, &scope, None);
                 let Some((next_rank, _)) = next else { continue };
                 groups[position].contenders.push(Reverse(Contender {
                     starts: 0,
@@ -102,20 +104,20 @@ impl QueueIterator {
     /// The next class that is worth trying, or `None` if the group has no more in this pass.
     pub(super) fn next_turn(
         &mut self,
-        scheduler: &mut Scheduler,
         cluster: &Cluster,
         policies: &mut Policies,
-        freed: &mut FreedHosts,
+        pending: &mut PendingJobs,
+        retries: &mut Retries<'_>,
         now: Timestamp,
     ) -> Option<Turn> {
         if self.starts_left == Some(0) && self.contenders.len() > 1 {
             self.update_factors(cluster, policies, now);
         }
         while let Some(Reverse(mut contender)) = self.contenders.pop() {
-            scheduler.pending.admit_within_limits(cluster);
+            pending.admit_within_limits(cluster);
             let Contender { queue, sub_queue, tried_up_to, .. } = &contender;
-            let scope = retry_scope(scheduler, cluster, *queue, freed);
-            let next = scheduler.pending.next_class(*queue, sub_queue, &scope, *tried_up_to);
+            let scope = retries.scope(cluster, pending, *queue);
+            let next = pending.next_class(*queue, sub_queue, &scope, *tried_up_to);
             let Some((rank, class)) = next else { continue };
             // The heap has the rank that the sub-queue had before. If its next class turns out to
             // rank worse than that, it has to compete again.
@@ -151,24 +153,39 @@ impl QueueIterator {
     }
 }
 
-/// Chooses the blocked classes to retry: any that may fit on a freed host, and any for which the
-/// queue can still make a reservation.
-fn retry_scope(
-    scheduler: &Scheduler,
-    cluster: &Cluster,
-    queue: QueueId,
-    freed: &mut FreedHosts,
-) -> RetryScope {
-    if !scheduler.pending.has_blocked_on_resources(queue) {
-        return RetryScope::None;
+/// Chooses which of the classes that are blocked on resources a pass tries again.
+pub(super) struct Retries<'a> {
+    backfill: &'a BackfillSchedule,
+    host_changes: &'a HostChanges,
+    freed: &'a mut FreedHosts,
+}
+
+impl<'a> Retries<'a> {
+    pub(super) fn new(
+        backfill: &'a BackfillSchedule,
+        host_changes: &'a HostChanges,
+        freed: &'a mut FreedHosts,
+    ) -> Self {
+        Self { backfill, host_changes, freed }
     }
-    let capacity = freed.capacity(cluster.hosts(), &scheduler.host_changes);
-    if scheduler.backfill.has_quota(cluster, queue) {
-        return RetryScope::All;
+
+    /// A queue's classes to retry: any that may fit on a freed host, and any for which the queue can
+    /// still make a reservation.
+    fn scope(&mut self, cluster: &Cluster, pending: &PendingJobs, queue: QueueId) -> RetryScope {
+        if !pending.has_blocked_on_resources(queue) {
+            return RetryScope::None;
+        }
+        let capacity = self.freed.capacity(cluster.hosts(), self.host_changes);
+        if self.backfill.has_quota(cluster, queue) {
+            return RetryScope::All;
+        }
+        let Some(capacity) = capacity else { return RetryScope::None };
+        if slot_reservation::may_reserve(cluster, queue) {
+            return RetryScope::Matching {
+                capacity: capacity.or_reservable(),
+                free_slots: u64::MAX,
+            };
+        }
+        RetryScope::Matching { capacity, free_slots: cluster.hosts().open_slots() }
     }
-    let Some(capacity) = capacity else { return RetryScope::None };
-    if slot_reservation::may_reserve(cluster, queue) {
-        return RetryScope::Matching { capacity: capacity.or_reservable(), free_slots: u64::MAX };
-    }
-    RetryScope::Matching { capacity, free_slots: cluster.hosts().open_slots() }
 }

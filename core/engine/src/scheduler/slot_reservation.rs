@@ -8,7 +8,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use capstan_model::{Alarm, HostAllocation, Timestamp, requirement::Span};
 
-use super::{Scheduler, candidate::Candidate, pending::PendingJobs};
+use super::{candidate::Candidate, pending::PendingJobs, queue_states::QueueStates};
 use crate::{
     cluster::{Cluster, Placement, ResolvedRequest, Resources, SlotReservation},
     ids::{HostId, QueueId},
@@ -24,8 +24,9 @@ pub(super) fn may_reserve(cluster: &Cluster, queue: QueueId) -> bool {
 /// The reservation to make for a job that did not fit, if it is due one. `previous` is the
 /// reservation that its queue had when the pass began.
 pub(super) fn plan(
-    scheduler: &mut Scheduler,
     cluster: &Cluster,
+    pending: &mut PendingJobs,
+    states: &QueueStates,
     candidate: &Candidate,
     previous: Option<&SlotReservation>,
     now: Timestamp,
@@ -37,14 +38,14 @@ pub(super) fn plan(
         return None;
     }
     let previous = previous.filter(|previous| previous.job == *job);
-    let held = resources_to_keep(cluster, &scheduler.pending, request, previous);
+    let held = resources_to_keep(cluster, pending, request, previous);
     match held {
-        Some(held) if !scheduler.queues[*queue].is_reservation_paused => {
+        Some(held) if !states.is_reservation_paused(*queue) => {
             let expiry = previous.map_or(Alarm::after(now, duration), |previous| previous.expiry);
             Some(SlotReservation { job: *job, class: request.class, expiry, held })
         }
         _ => {
-            scheduler.pending.retry_at_next_tick(request.class);
+            pending.retry_at_next_tick(request.class);
             None
         }
     }

@@ -9,25 +9,26 @@ use std::collections::VecDeque;
 use capstan_model::{Alarm, JobRef, Timestamp};
 
 use super::{
-    QueueState, Scheduler, backfill::BackfillSchedule, candidate::Candidate,
-    handover::can_have_slots_back, host_order::rank_hosts,
+    backfill::BackfillSchedule, candidate::Candidate, handover::can_have_slots_back,
+    host_order::rank_hosts, pending::PendingJobs, queue_states::QueueStates,
 };
 use crate::{
     cluster::{Cluster, Commitment, Placement, Queue, Resources, Transition},
-    ids::{HostId, PerQueue, QueueId},
+    ids::{HostId, QueueId},
     placement::{place, usable_hosts},
     policy::Policies,
 };
 
 /// Places a job in slots that other jobs of its queue hold, if the queue allows that.
 pub(super) fn plan(
-    scheduler: &mut Scheduler,
     cluster: &Cluster,
     policies: &mut Policies,
+    pending: &PendingJobs,
+    backfill: &BackfillSchedule,
+    states: &mut QueueStates,
     candidate: &Candidate,
     now: Timestamp,
 ) -> Option<Placement> {
-    let Scheduler { pending, backfill, .. } = &*scheduler;
     let request = &*candidate.request;
     let queue = cluster.queue(candidate.queue);
     if queue.config.oversubscribe < 2
@@ -58,7 +59,7 @@ pub(super) fn plan(
     let placement = place(request, available)?;
 
     let first_rotation = Alarm::after(now, cluster.config().general.time_slice);
-    scheduler.queues[candidate.queue].next_slice.get_or_insert(first_rotation);
+    states.start_slice(candidate.queue, first_rotation);
     Some(placement)
 }
 
@@ -122,11 +123,7 @@ pub(crate) struct Rotation {
 
 impl Rotation {
     /// Collects the waiting jobs of each queue whose slice is over, and sets the queues' next alarms.
-    pub(super) fn due(
-        cluster: &Cluster,
-        states: &mut PerQueue<QueueState>,
-        now: Timestamp,
-    ) -> Self {
+    pub(super) fn due(cluster: &Cluster, states: &mut QueueStates, now: Timestamp) -> Self {
         let next_rotation = Alarm::after(now, cluster.config().general.time_slice);
         let mut waiting = VecDeque::new();
         for (id, queue) in cluster.queues().iter() {
@@ -134,15 +131,15 @@ impl Rotation {
                 continue;
             }
             let jobs = jobs_awaiting_turn(cluster, queue);
-            let alarm = &mut states[id].next_slice;
             if jobs.is_empty() {
-                *alarm = None;
-            } else if alarm.is_some_and(|alarm| alarm.has_rung(now)) {
-                *alarm = Some(next_rotation);
-                waiting.extend(jobs.into_iter().map(|job| (id, job)));
-            } else {
-                alarm.get_or_insert(next_rotation);
+                states.stop_slice(id);
+                continue;
             }
+            if states.is_slice_over(id, now) {
+                states.stop_slice(id);
+                waiting.extend(jobs.into_iter().map(|job| (id, job)));
+            }
+            states.start_slice(id, next_rotation);
         }
         Self { waiting, resumed: Vec::new() }
     }

@@ -31,7 +31,7 @@ pub(super) fn take(change: &mut Change<'_>, job: JobRef) -> Option<Job> {
     cluster.usage.remove_job(&job, &request);
     cluster.limit_counters.remove_submitted(&job, &request);
     cluster.eligibility.remove(&job);
-    cluster.classes.get_mut().remove_member(&request);
+    cluster.classes.remove_member(&request);
     Some(job)
 }
 
@@ -153,7 +153,7 @@ fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: 
     }
     // All jobs of a class share one copy of their request.
     job.request = request.asked.clone();
-    cluster.classes.get_mut().add_member(&request);
+    cluster.classes.add_member(&request);
     cluster.usage.add_job(&job, &request);
     cluster.limit_counters.add_submitted(&job, &request);
     let mut released_hosts = 0;

@@ -160,7 +160,7 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
         Transition::UpdateEligibility => jobs::update_eligibility(change),
         Transition::ClockSetBack => change.cluster.eligibility.mark_begin_times_dirty(),
         Transition::Sweep => {
-            change.delta.dropped_classes = change.cluster.classes.get_mut().sweep();
+            change.delta.dropped_classes = change.cluster.classes.sweep();
             change.cluster.eligibility.sweep();
         }
     }

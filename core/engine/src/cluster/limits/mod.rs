@@ -79,16 +79,16 @@ impl LimitKey {
     /// How much more the limit allows now, in the units of [`BlockingLimit::needed`].
     pub(crate) fn remaining(&self, cluster: &Cluster) -> u64 {
         let held = match (&self.holder, self.counted) {
-            (LimitHolder::User(user), Counted::SlotsInAllQueues) => {
-                cluster.usage.limited_slots(user, None)
-            }
+            (LimitHolder::Nobody, _) => return 0,
             (LimitHolder::User(user), Counted::SlotsInQueue(queue)) => {
                 cluster.usage.limited_slots(user, Some(&cluster.queue(queue).config.name))
             }
+            (LimitHolder::User(user), _) => cluster.usage.limited_slots(user, None),
             (LimitHolder::Counter(counter), Counted::Measure(measure)) => {
                 cluster.limit_counters.held(*counter, measure)
             }
-            _ => return 0,
+            // A counter's key always has a measure.
+            (LimitHolder::Counter(_), _) => return 0,
         };
         self.allowance.saturating_sub(held)
     }
@@ -224,10 +224,11 @@ fn held_under(cluster: &Cluster, limit: &Limit) -> u64 {
 fn queue_run_limit_violation(request: &ResolvedRequest) -> Option<LimitViolation> {
     let max = request.queue_max_run_limit?;
     let own = request.run_limit.filter(|own| *own > max)?;
-    Some(LimitViolation::permanent(format!(
+    let text = format!(
         "PartitionTimeLimit: runlimit of queue {} is {}; it needs {}",
         request.asked.queue,
         format_duration(max),
         format_duration(own)
-    )))
+    );
+    Some(LimitViolation::new(text, LimitHolder::Nobody))
 }

@@ -9,7 +9,7 @@ use capstan_model::{
 };
 
 use super::{
-    counters::CounterId,
+    LimitHolder, holders_of,
     rules::{Limit, unit_of},
 };
 use crate::cluster::ResolvedRequest;
@@ -19,14 +19,13 @@ use crate::cluster::ResolvedRequest;
 pub(crate) struct LimitViolation {
     /// The message, which starts with Slurm's name for the reason.
     pub(crate) text: String,
-    /// The jobs whose end would help, or `None` if the job exceeds the limit by itself.
-    counter: Option<CounterId>,
+    /// Whose jobs' ends would help. That is nobody's if the job exceeds the limit by itself.
+    holder: LimitHolder,
 }
 
 impl LimitViolation {
-    /// A violation that no other job's end would mend.
-    pub(super) fn permanent(text: String) -> Self {
-        Self { text, counter: None }
+    pub(super) fn new(text: String, holder: LimitHolder) -> Self {
+        Self { text, holder }
     }
 
     /// The violation, if a job that needs `needed` on top of `held` would exceed the limit.
@@ -49,13 +48,16 @@ impl LimitViolation {
             text += &format!("{} in use, and ", show(held));
         }
         text += &format!("it needs {}", show(needed));
-        let counter = if needed <= limit.allowance() { limit.counter } else { None };
-        Some(Self { text, counter })
+        let holder = match limit.counter {
+            Some(counter) if needed <= limit.allowance() => LimitHolder::Counter(counter),
+            _ => LimitHolder::Nobody,
+        };
+        Some(Self::new(text, holder))
     }
 
     /// Whether a started job with this request is one of those that the blocked job waits for.
     pub(crate) fn counts(&self, other: &ResolvedRequest) -> bool {
-        self.counter.is_some_and(|counter| other.accounting.is_counted_by(counter))
+        holders_of(other).any(|holder| holder == self.holder)
     }
 }
 
