@@ -47,7 +47,8 @@ pub struct Saved {
     pub switches: BTreeMap<(Switch, Name), String>,
 }
 
-/// A restriction that an administrator can put on a host or a queue.
+/// A stored restriction on a host or a queue. An administrator sets it, or the engine does, as when a
+/// host cannot start a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Switch {
     /// The host takes no new jobs.

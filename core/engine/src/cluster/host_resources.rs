@@ -41,7 +41,7 @@ impl ExpectedEnd {
         Self { at: run.started + run.paused_for + run.setup + run_limit, job }
     }
 
-    /// The key that sorts after every fixed end, and not after any other.
+    /// The key that divides the jobs with a fixed end, which sort before it, from the others.
     fn first_not_fixed() -> Self {
         Self { at: Self::NOT_FIXED, job: JobRef::plain(0) }
     }

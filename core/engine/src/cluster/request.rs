@@ -172,7 +172,7 @@ impl ResolvedRequest {
         request
     }
 
-    /// Works out the whole job's amounts from `rusage[]`, whose own are per slot, per host or per job.
+    /// Works out the whole job's amounts. `rusage[]` may give each amount per slot, per host or per job.
     fn add_up_rusage(&mut self, config: &Config) {
         let slots = self.slots();
         let hosts = self.fewest_hosts();

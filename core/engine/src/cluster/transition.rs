@@ -10,7 +10,7 @@ use capstan_model::{
 use super::{History, Placement, PreemptAction, ResolvedRequest, SlotReservation};
 use crate::ids::{ClassId, HostId, QueueId};
 
-/// One change to the cluster. `commands` and `scheduler` make these, after all their checks.
+/// One change to the cluster. Whoever makes a transition has already checked that it is allowed.
 pub(crate) enum Transition {
     // Users' commands.
     /// Adds a new job or array. `history` has the ended part of each job that it depends on.

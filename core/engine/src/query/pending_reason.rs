@@ -72,7 +72,8 @@ fn interruption(cluster: &Cluster, job: &Job) -> Option<String> {
     }
 }
 
-/// The reason of a class's eligible jobs. Only if `names_hosts` is each host looked at.
+/// The reason of a class's eligible jobs. With `names_hosts`, a lack of resources says what each
+/// host lacks, which costs a look at every host.
 pub(super) fn class_reason(
     cluster: &Cluster,
     scheduler: &Scheduler,

@@ -10,7 +10,7 @@ const MAX_NAMED: usize = 3;
 /// Why a job is pending, or is suspended.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reason {
-    /// The job is held. Its owner has held it, unless this says otherwise.
+    /// The job is held: by its owner if there is no [`Hold`], and otherwise as that says.
     Held(Option<Box<Hold>>),
     /// The job names something that has left the configuration, or asks for more than is left there.
     Impossible(String),

@@ -22,7 +22,7 @@ pub(super) trait Item: Clone {
 
 #[derive(Clone)]
 struct Chunk<T: Item> {
-    /// A key above every key of the previous chunk, and above no key of this one.
+    /// A lower bound on this chunk's keys. Every key of the previous chunk is below it.
     floor: T::Key,
     summary: T::Summary,
     /// The items in order. A chunk is never empty.

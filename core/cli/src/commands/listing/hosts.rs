@@ -25,8 +25,8 @@ pub(crate) struct Chosts {
     format: Format,
 }
 
-/// The columns of `chosts`. A column added here can be chosen with `-o`, and `capstan top` shows
-/// it.
+/// The columns of `chosts` and `bhosts`. Each is printed by default, can be chosen with `-o`, and is
+/// shown by `capstan top`. Scripts read them by position, so a new column goes last.
 pub(crate) const COLUMNS: [Column<HostInfo>; 10] = [
     Column::left("HOST_NAME", |host| host.name.clone()),
     Column::left("STATUS", |host| host.status.clone()),

@@ -54,7 +54,7 @@ pub(super) fn start(
     let mut run = Run {
         started: *now,
         limits: run_limits(cluster, &job, &request, &allocations),
-        allocations: allocations,
+        allocations,
         pooled: request.pooled.clone(),
         ..Run::default()
     };

@@ -3,14 +3,24 @@
 //! A host's state is not one stored value. [`Host::takes_jobs`] decides from the fields below
 //! whether the scheduler may use the host, and [`Host::status`] names the state for listings.
 //!
-//! To add a state in which a host takes no jobs:
-//! 1. add the field that causes it to [`Host`], and read that field in `takes_jobs` and `status`;
-//! 2. add its variant and name to [`HostStatus`];
-//! 3. add a `Transition` that sets the field, carried out in `cluster/apply/hosts.rs`. If an
-//!    administrator sets it and it must outlast a restart, add a `Switch` in `capstan-model` and
-//!    handle it in `set_switch` there instead;
-//! 4. if pending jobs should name the state, add a `HostFilterReason` in `placement/filter.rs`, and
-//!    its words in `query/host_reasons.rs`.
+//! # Adding a state in which a host takes no jobs
+//!
+//! 1. Add the field that causes it to [`Host`], and read that field in `takes_jobs`.
+//! 2. Add a variant to [`HostStatus`], to its `ALL` and to its `name`. Test for it in `status` before
+//!    `Closed`, which stands for every other cause. If it has a comment, show that in `query/hosts.rs`.
+//! 3. Set the field by a `Transition`, carried out in `cluster/apply/hosts.rs`. If the state must outlast
+//!    a restart, whoever sets it, use `SetSwitch`: add a `Switch` in `capstan-model`, an arm to
+//!    `set_switch`, and its stored name to both `switch_name` and `switch_named` in the store's
+//!    `format/v1/host.rs`.
+//! 4. Return that transition from a function of `commands`. An agent's news comes through
+//!    `agents.proto` and the server's `app/agents.rs`. An administrator's comes through the server's
+//!    `app/cluster.rs` and `commands/switches.rs`.
+//! 5. For pending jobs to name the state, add a `HostFilterReason` in `placement/filter.rs`, again
+//!    before `Closed`, and its words in `query/host_reasons.rs`.
+//! 6. The API carries the status as its name, so the compiler cannot find the clients that match on it.
+//!    Search for `closed_Adm`: `sinfo` (which shows an unknown status as idle), `doctor`, `top`, the
+//!    comment in `scheduler.proto`, and the docs. The tests' model in `tests/scenarios/checks/model`
+//!    lists the statuses that take jobs too.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -6,19 +6,29 @@
 //! - the limits of associations and QOS, such as `GrpTRES` and `MaxJobs`. `rules.rs` finds those that
 //!   bind a request, and `counters.rs` counts what jobs hold against them.
 //!
-//! The rest of the engine asks five questions, which are the functions of this file. A new kind of
-//! limit gets a file beside `user_slots.rs`, and a clause in each of them:
+//! # Adding a kind of limit
+//!
+//! 1. Read its setting: in `capstan-config` for `cb.yaml`, or in `capstan-model`'s `accounting` for
+//!    `sacctmgr`. A new measure for the limits of accounts and QOS needs only that, a line in
+//!    `AccountingRules::needs_of`, and Slurm's name for its reason in `violation.rs`.
+//! 2. Keep its count in a field of `Cluster`. Update that in `cluster/apply/index.rs`, beside each call
+//!    to `add_started` and `remove_started`, and add it to `Cluster::dump`, which tests compare.
+//! 3. Give [`LimitHolder`] a variant for whose jobs it counts, and `Counted` one for what it counts.
+//! 4. Add a clause to each function of this table. Pending reasons, `--why` and changes to running
+//!    jobs then follow from [`violations`].
+//! 5. Add the rule to the tests' model in `tests/scenarios/checks/model/limits.rs`, and the setting to
+//!    the random clusters in `tests/scenarios/random`.
 //!
 //! | Function | Question |
 //! |---|---|
 //! | [`blocking_limit`] | does a limit keep this class from starting now? |
 //! | [`holders_of`] and [`LimitKey::remaining`] | which blocked classes can go on when a job ends? |
-//! | [`is_within_limits_beside`] | would it still be within its limits once the jobs that backfill has reserved for have started? |
+//! | [`is_within_limits_beside`] | is the job still within its limits once the jobs that backfill has reserved for have started? |
 //! | [`violations`] | which limits does the job's owner need to be told about? |
 //! | [`submit_violations`] | is the submission refused? |
 //!
-//! If the limit needs a count that the cluster does not keep yet, keep that count in step in
-//! `cluster/apply/index.rs`, where jobs and nominations are added and removed.
+//! Do not copy `usermaxslots`. It has messages and a reason code of its own, so `commands` and `query`
+//! call `user_slots.rs` directly, and the last two functions leave it out.
 
 mod counters;
 mod rules;

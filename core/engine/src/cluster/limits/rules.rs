@@ -40,7 +40,7 @@ pub(in crate::cluster) struct Limit {
 }
 
 impl Limit {
-    /// The limit's value in the engine's units, which all the amounts below are in too.
+    /// The limit's value in the engine's units. `is_exceeded` and `need_of` use those units too.
     pub(super) fn allowance(&self) -> u64 {
         self.max.saturating_mul(unit_of(&self.measure))
     }

@@ -2,8 +2,9 @@
 //!
 //! With `backfill: N`, each of a queue's first N blocked jobs gets a *reservation*: the earliest
 //! resources that running jobs' limits, and earlier reservations, leave for it. A later job may use
-//! reserved resources only if its own run limit ends before the reservation begins. If a reservation
-//! begins in an hour, a 30-minute job may use its hosts now, and a two-hour job may not.
+//! whatever a reservation leaves spare. It may use the reserved resources themselves only if its own
+//! run limit ends before the reservation begins. If a reservation begins in an hour, a 30-minute job
+//! may use its slots now, and a two-hour job may not.
 //!
 //! Reservations are dropped when a pass begins, and made again in turn order.
 //!

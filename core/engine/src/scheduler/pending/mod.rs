@@ -1,7 +1,7 @@
 //! The eligible jobs, in order.
 //!
-//! Jobs with equal requests form a *class*, and only a class's first job is ever tried. A pass
-//! therefore costs what the classes cost that the index finds for it, whatever the number of jobs.
+//! Jobs with equal requests form a *class*, and only a class's first job is ever tried. The cost
+//! of a pass therefore follows the number of classes that it tries, and not the number of jobs.
 
 mod class_queue;
 mod index;

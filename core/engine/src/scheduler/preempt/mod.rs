@@ -10,7 +10,7 @@
 //! | this one | the steps of the search, in [`plan`] |
 //! | `rules.rs` | who may preempt whom, and what happens to a victim |
 //! | `victims.rs` | the possible victims, and the policy's order of them |
-//! | `trial.rs` | whether the preemptor would fit without some victims, and the fewest that it needs |
+//! | `trial.rs` | whether the preemptor would fit without some victims, and a choice from which none can be spared |
 //! | `reservations.rs` | whether preempting would delay a backfill reservation |
 
 mod reservations;

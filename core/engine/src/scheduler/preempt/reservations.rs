@@ -2,7 +2,8 @@
 //!
 //! Preemption can delay a reservation in two ways. The preemptor itself may still be running when
 //! the reservation begins. And a suspended victim ends later than planned, by the preemptor's run.
-//! A preemptor has to respect only the reservations of jobs that it could not preempt.
+//! A preemptor has to respect only the reservations of jobs that it could not preempt, and only
+//! those that are *promised*: a reservation that waits for a job with no run limit is ignored.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! Whether a preemptor would fit if some victims left, and the fewest victims that it needs.
+//! Whether a preemptor would fit if some victims left, and a choice of victims from which none can
+//! be spared. The choice follows the policy's order, so it need not be the smallest possible.
 
 use std::collections::{BTreeMap, BTreeSet};
 
