@@ -385,9 +385,9 @@ impl Engine {
 
 /// Reconfiguring, and refreshing the scores.
 impl Engine {
-    /// The same cluster under another configuration, with its pending jobs in the new order and each
-    /// policy tried on them. `self` is unchanged, so the caller may still keep it instead. Its output
-    /// must have been taken.
+    /// Builds an engine for this cluster under another configuration, with the pending jobs in the new
+    /// order and each policy tried on them. `self` is unchanged, so the caller may still keep it
+    /// instead. The output of `self` must have been taken.
     pub fn reconfigured(
         &self,
         config: Arc<Config>,

@@ -109,7 +109,7 @@ impl Cluster {
         next
     }
 
-    /// The same jobs, usage and hosts under another configuration or other accounts.
+    /// Builds a cluster with these jobs, usage and hosts, under another configuration or other accounts.
     pub(crate) fn rebuild(
         &self,
         config: Arc<Config>,

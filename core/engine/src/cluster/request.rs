@@ -214,7 +214,7 @@ impl ResolvedRequest {
         }
     }
 
-    /// The same request, if it could run on these hosts instead.
+    /// A copy of this request that may run on these hosts instead.
     pub(crate) fn with_hosts(&self, hosts: HostList) -> Self {
         Self { hosts, ..self.clone() }
     }

@@ -75,7 +75,7 @@ impl FreeHostIndex {
 pub(in crate::scheduler) struct FreedHosts {
     /// The hosts, sorted.
     ids: Vec<HostId>,
-    /// Those of them that are still open.
+    /// The freed hosts that still have a free slot.
     open: FreeHostIndex,
     capacity: Option<CapacitySummary>,
     /// How far `open` has followed the changes to hosts. It is built when it is first needed.
