@@ -1,8 +1,9 @@
 //! Lists jobs, a page at a time.
 //!
 //! One step on the core fixes which jobs a listing has: it takes the active jobs and the ids of the
-//! ended jobs at the same commit, or a job that ended in between would be lost or listed twice. The
-//! records of the ended jobs, and all commands and events, then come from the history reader.
+//! ended jobs at the same commit, or a job that ended in between would be lost or listed twice. That
+//! step also reads the first page's ended jobs. The ended jobs of later pages, and all commands and
+//! events, come from the history reader.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -55,17 +56,15 @@ pub(crate) async fn list_jobs(
         // Most listings have one page, which this step describes too, to spare them a second step.
         let mut jobs = jobs.into_iter();
         let mut first_page = Page { rows: Vec::new(), room: JOBS_PER_PAGE, whys_left: MAX_WHYS };
-        let first_jobs = first_page.take_from(&mut jobs);
+        let mut ended = ended.into_iter();
+        let mut first_jobs = first_page.take_from(&mut jobs);
+        let first_ended = first_page.take_from(&mut ended);
+        if !first_ended.is_empty() {
+            first_jobs
+                .extend(view.read_store(|store| read_ended(store, &query, &first_ended))?.jobs);
+        }
         first_page.describe(view, &query, first_jobs);
-        Ok(JobListing {
-            core,
-            history,
-            query,
-            jobs,
-            ended: ended.into_iter(),
-            not_found,
-            page: first_page,
-        })
+        Ok(JobListing { core, history, query, jobs, ended, not_found, page: first_page })
     };
     app.core.read_paced(begin).await
 }
@@ -148,6 +147,48 @@ fn select_by_id(view: &mut View, filter: &Filter, lookups: &mut Lookups) -> Resu
         selection.jobs.append(&mut found);
     }
     Ok(selection)
+}
+
+/// What the store now has for some jobs that had ended when the listing began.
+#[derive(Default)]
+struct EndedJobs {
+    /// The jobs that are still ended, and that the filter admits.
+    jobs: Vec<JobView>,
+    /// The jobs that have been requeued or purged since.
+    missing: Vec<JobRef>,
+}
+
+fn read_ended(
+    store: &Store,
+    query: &Query,
+    references: &[JobRef],
+) -> capstan_store::Result<EndedJobs> {
+    let mut ended = EndedJobs::default();
+    for &reference in references {
+        match store.ended(reference)? {
+            Some(job) if query.filter.admits(&job) => ended.jobs.push(ended_view(job)),
+            Some(_) => {}
+            None => ended.missing.push(reference),
+        }
+    }
+    Ok(ended)
+}
+
+impl EndedJobs {
+    /// Returns the jobs in the order of their ids, with each requeued job as it is now. A requeued job
+    /// is in the engine, or else has ended again and is in the store.
+    fn with_requeued(self, view: &mut View, query: &Query) -> Result<Vec<JobView>> {
+        let Self { mut jobs, missing } = self;
+        if missing.is_empty() {
+            return Ok(jobs);
+        }
+        let ids = missing.iter().map(|reference| reference.id).collect();
+        let is_wanted = |job: &Job| missing.contains(&job.reference) && query.filter.admits(job);
+        jobs.extend(view.engine().jobs_of(&ids, is_wanted, view.now()));
+        jobs.extend(view.read_store(|store| read_ended(store, query, &missing))?.jobs);
+        jobs.sort_by_key(|job_view| job_view.job.reference);
+        Ok(jobs)
+    }
 }
 
 /// One job of a page.
@@ -259,14 +300,17 @@ impl JobListing {
     /// Returns the next page. Every listing has a first page, even if that is empty.
     pub(crate) async fn next_page(&mut self) -> Result<v1::ListJobsReply> {
         let mut jobs = self.page.take_from(&mut self.jobs);
-        let ended = self.page.take_from(&mut self.ended);
-        if !ended.is_empty() {
-            jobs.extend(self.read_ended(ended).await?);
+        let references = self.page.take_from(&mut self.ended);
+        let mut ended = EndedJobs::default();
+        if !references.is_empty() {
+            let query = self.query.clone();
+            ended = self.history.read(move |store| read_ended(store, &query, &references)).await?;
         }
-        if !jobs.is_empty() {
+        if !jobs.is_empty() || !ended.jobs.is_empty() || !ended.missing.is_empty() {
             let mut page = std::mem::take(&mut self.page);
             let query = self.query.clone();
             let describe = move |view: &mut View| {
+                jobs.extend(ended.with_requeued(view, &query)?);
                 page.describe(view, &query, jobs);
                 Ok(page)
             };
@@ -284,22 +328,5 @@ impl JobListing {
         }
         let jobs = rows.into_iter().map(|row| row.info).collect();
         Ok(v1::ListJobsReply { jobs, not_found: std::mem::take(&mut self.not_found) })
-    }
-
-    /// Reads the ended jobs that the filter admits. A job that has been requeued since is left out.
-    async fn read_ended(&self, references: Vec<JobRef>) -> Result<Vec<JobView>> {
-        let query = self.query.clone();
-        let read = move |store: &Store| {
-            let mut jobs = Vec::new();
-            for reference in &references {
-                if let Some(job) = store.ended(*reference)?
-                    && query.filter.admits(&job)
-                {
-                    jobs.push(ended_view(job));
-                }
-            }
-            Ok(jobs)
-        };
-        self.history.read(read).await
     }
 }
