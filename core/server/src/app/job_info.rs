@@ -196,13 +196,17 @@ pub(super) fn add_outline(info: &mut v1::JobInfo, Outline(payload): &Outline) {
 /// Adds a job's events. `stored` has those of the store. The start and the end of the latest attempt
 /// are in the job's own record instead.
 pub(super) fn add_events(info: &mut v1::JobInfo, job: &Job, stored: Vec<(Timestamp, String)>) {
-    let mut events = stored;
+    let mut own = Vec::new();
     if let Some(run) = job.latest_run() {
-        events.push((run.started, JobEvent::start_of(run).to_string()));
+        own.push((run.started, JobEvent::start_of(run).to_string()));
     }
     if let Some(end) = job.end() {
-        events.push((end.at, end.to_string()));
+        own.push((end.at, end.to_string()));
     }
+    // A requeue begins by storing the record's own events. If the store has them, the job was requeued
+    // after `job` was read, and the stored events from there on are newer than `job`.
+    let mut events: Vec<_> = stored.into_iter().take_while(|event| !own.contains(event)).collect();
+    events.append(&mut own);
     events.sort_by_key(|(at, _)| *at);
     info.events =
         events.into_iter().map(|(at, text)| v1::Event { time: at.as_secs_f64(), text }).collect();

@@ -2,8 +2,8 @@
 //!
 //! One step on the core fixes which jobs a listing has: it takes the active jobs and the ids of the
 //! ended jobs at the same commit, or a job that ended in between would be lost or listed twice. That
-//! step also reads the first page's ended jobs. The ended jobs of later pages, and all commands and
-//! events, come from the history reader.
+//! step also reads the first page's ended jobs and events, so that they agree. The ended jobs and
+//! events of later pages, and all commands, come from the history reader.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -64,7 +64,19 @@ pub(crate) async fn list_jobs(
                 .extend(view.read_store(|store| read_ended(store, &query, &first_ended))?.jobs);
         }
         first_page.describe(view, &query, first_jobs);
-        Ok(JobListing { core, history, query, jobs, ended, not_found, page: first_page })
+        if query.wants_details() {
+            view.read_store(|store| add_stored_events(store, &mut first_page.rows))?;
+        }
+        Ok(JobListing {
+            core,
+            history,
+            query,
+            jobs,
+            ended,
+            not_found,
+            page: first_page,
+            is_first_page: true,
+        })
     };
     app.core.read_paced(begin).await
 }
@@ -258,22 +270,29 @@ impl Page {
     }
 }
 
-/// Adds to each row the command and the events that its caller is to be shown.
-fn add_stored(store: &Store, query: &Query, rows: &mut [Row]) -> capstan_store::Result<()> {
+/// Adds to each row the command that its caller is to be shown.
+fn add_commands(store: &Store, rows: &mut [Row]) -> capstan_store::Result<()> {
     // The elements of an array are next to each other, and share one outline.
     let mut outline_id = None;
     let mut outline = None;
     for Row { info, stored } in rows {
         let Some(job) = stored else { continue };
         let id = job.reference.id;
-        if !query.request.without_commands && outline_id != Some(id) {
+        if outline_id != Some(id) {
             outline = store.outline(id)?;
             outline_id = Some(id);
         }
         if let Some(outline) = &outline {
             add_outline(info, outline);
         }
-        if query.wants_details() {
+    }
+    Ok(())
+}
+
+/// Adds to each row the events that its caller is to be shown.
+fn add_stored_events(store: &Store, rows: &mut [Row]) -> capstan_store::Result<()> {
+    for Row { info, stored } in rows {
+        if let Some(job) = stored {
             add_events(info, job, store.events(job.reference)?);
         }
     }
@@ -289,6 +308,8 @@ pub(crate) struct JobListing {
     ended: vec::IntoIter<JobRef>,
     not_found: Vec<String>,
     page: Page,
+    /// Whether `page` is the first page, whose rows have their events already.
+    is_first_page: bool,
 }
 
 impl JobListing {
@@ -318,10 +339,17 @@ impl JobListing {
         }
         let mut rows = std::mem::take(&mut self.page.rows);
         self.page.room = JOBS_PER_PAGE;
-        if rows.iter().any(|row| row.stored.is_some()) {
-            let query = self.query.clone();
+        let needs_commands = !self.query.request.without_commands;
+        let needs_events = self.query.wants_details() && !self.is_first_page;
+        self.is_first_page = false;
+        if (needs_commands || needs_events) && rows.iter().any(|row| row.stored.is_some()) {
             let complete = move |store: &Store| {
-                add_stored(store, &query, &mut rows)?;
+                if needs_commands {
+                    add_commands(store, &mut rows)?;
+                }
+                if needs_events {
+                    add_stored_events(store, &mut rows)?;
+                }
                 Ok(std::mem::take(&mut rows))
             };
             rows = self.history.read(complete).await?;
