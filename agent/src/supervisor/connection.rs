@@ -19,11 +19,15 @@ use crate::wire;
 
 /// With more than this waiting to be written, the agent counts as backed up.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// The most bytes that are read at a time. The rest waits in the socket for the next turn.
+const MAX_READ_BYTES: usize = 1 << 20;
 
 pub(super) struct Connection {
     stream: UnixStream,
     /// The bytes that do not make a whole order yet.
     received: Vec<u8>,
+    /// The encoded reports that the socket has not taken yet. No task's output is read while the agent
+    /// is backed up, so only jobs' ends, warnings and answers to orders are added beyond that limit.
     unsent: VecDeque<u8>,
     is_closed: bool,
 }
@@ -56,7 +60,8 @@ impl Connection {
 
     /// Returns the orders that have arrived.
     pub(super) fn receive(&mut self) -> Vec<Order> {
-        match self.stream.read_to_end(&mut self.received) {
+        match (&self.stream).take(MAX_READ_BYTES as u64).read_to_end(&mut self.received) {
+            Ok(MAX_READ_BYTES) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Ok(_) | Err(_) => self.is_closed = true,
         }
