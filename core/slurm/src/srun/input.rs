@@ -50,8 +50,12 @@ async fn feed(
 ) -> Option<()> {
     let mut had = 0;
     loop {
-        _ = wants.send(had);
         let has_more = |kept: &Kept| kept.as_ref().is_some_and(|(_, length)| *length > had);
+        // A task asks only once it has had everything, and then waits for the file to grow. `wants`
+        // therefore holds only a few requests for each task, even while the source is silent.
+        if !has_more(&kept.borrow()) {
+            _ = wants.send(had);
+        }
         let (file, length) = kept.wait_for(has_more).await.ok()?.clone()?;
         let mut piece = vec![0; (length - had).min(Window::CHUNK_BYTES as u64) as usize];
         file.read_exact_at(&mut piece, had).ok()?;
