@@ -39,6 +39,9 @@ pub(crate) struct SupervisorClient {
     writer: OwnedWriteHalf,
     /// Encoded orders that wait for [`Self::flush`].
     unsent: Vec<u8>,
+    /// The reports that have been read. Each task's [`Window`](capstan_api::Window) bounds its frames
+    /// here, and the relay empties the channel before it passes on an order that could cause more.
+    /// The channel has no limit of its own, which would make a status or an end wait behind frames.
     reports: mpsc::UnboundedReceiver<Report>,
 }
 

@@ -28,7 +28,9 @@ type TaskId = (Attempt, u64);
 
 #[derive(Default)]
 struct Backlog {
-    /// The host's own reports, which go before any frame.
+    /// The host's own reports, which go before any frame. Ends are bounded by the attempts that the
+    /// controller has ordered. The next status is not asked for until the controller has answered the
+    /// last, and a controller that stays silent loses the connection, and this queue with it.
     reports: VecDeque<Report>,
     /// Each task's frames. A task is removed when its queue becomes empty.
     frames: BTreeMap<TaskId, VecDeque<v1::Frame>>,

@@ -11,6 +11,9 @@ use tokio::{
 
 /// Catches signals from now on. They arrive on the returned channel, and no longer end this
 /// process.
+///
+/// The channel has no limit. It grows by one number for each signal that the caller has yet to take,
+/// and only this process's own user, its terminal or root can send those signals.
 pub fn catch(signals: &[i32]) -> io::Result<mpsc::UnboundedReceiver<i32>> {
     let (sender, caught) = mpsc::unbounded_channel();
     for &number in signals {

@@ -95,6 +95,9 @@ pub(crate) type Chunk = (bool, Vec<u8>);
 
 /// Starts a thread that writes chunks in order and reports the result of each write. A slow reader
 /// of the output therefore holds up nothing else.
+///
+/// A session acknowledges a chunk only after it has taken the result, so the task's [`Window`] bounds
+/// both channels.
 pub(crate) fn write_output()
 -> (std::sync::mpsc::Sender<Chunk>, mpsc::UnboundedReceiver<io::Result<()>>) {
     let (sender, chunks) = std::sync::mpsc::channel::<Chunk>();

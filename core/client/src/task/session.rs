@@ -34,6 +34,10 @@ pub struct TaskSession {
     has_terminal: bool,
     window: Window,
     /// The sender of the present connection. Before the first connection it leads nowhere.
+    ///
+    /// The windows of the two ends bound the input and the acknowledgements in this channel. While a
+    /// connection is stalled, each keepalive and each signal still adds a frame of a few bytes. A
+    /// limit would have to drop a signal, or stop the session from writing output.
     outgoing: mpsc::UnboundedSender<v1::Frame>,
     task_io: TaskIo,
     /// The number of output frames that have been received and not yet written.

@@ -87,6 +87,9 @@ impl Stream {
 type Work = Box<dyn FnOnce(&mut Vec<[Stream; 2]>) + Send>;
 
 /// The thread that writes for every task, so that their lines do not mingle.
+///
+/// A session acknowledges a chunk only after it has taken the result of the write. Each task's
+/// [`Window`](capstan_api::Window) therefore bounds its share of the thread's inbox, and its results.
 pub(super) struct Printer(mpsc::Sender<Work>);
 
 impl Printer {
@@ -101,7 +104,8 @@ impl Printer {
         Self(sender)
     }
 
-    /// Returns a task's channels, and the senders of its input and its signals.
+    /// Returns a task's channels, and the senders of its input and its signals. The channel of
+    /// signals has no limit, and gets at most one number for each signal that `srun` passes on.
     pub(super) fn task_io(
         &self,
         task: usize,
