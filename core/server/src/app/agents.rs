@@ -8,6 +8,8 @@ use capstan_api::{
 use capstan_engine::Registration;
 use capstan_model::{Name, names::printable};
 use capstan_store::CertificateKind;
+use tokio::sync::mpsc;
+use tokio_stream::{Stream, StreamExt};
 
 use super::{
     App,
@@ -19,6 +21,11 @@ use crate::{
     streams::StreamRouter,
     txn::{CoreHandle, Transaction, View},
 };
+
+/// How many reports of one connection may wait for room in the core's inbox while the connection's
+/// frames are still read. At most one is a status, because an agent sends its next status only after
+/// the renewal that answers the last. The others are jobs' ends, which must not be dropped.
+const MAX_WAITING_REPORTS: usize = 256;
 
 /// Admits an agent that has said hello. Returns the session that takes the agent's reports, and the
 /// orders to send to the agent.
@@ -54,13 +61,34 @@ pub(crate) struct AgentSession {
 }
 
 impl AgentSession {
-    /// Takes the agent's next report, and waits while the core's inbox is full.
+    /// Acts on the agent's reports until they end, and then tells the engine that the agent has left.
     ///
-    /// Reports must be given in the order in which they came. A task's last frames then reach the
-    /// router before the job's end reaches the core, whose commit closes the task's route.
-    pub(crate) async fn report(&self, report: Report) {
+    /// Frames go straight to the router, so a full inbox does not hold them up. All other reports reach
+    /// the core in the order in which they came. A task's last frames reach the router before the
+    /// job's end reaches the core, whose commit closes the task's route.
+    pub(crate) async fn serve(self, mut reports: impl Stream<Item = Report> + Unpin) {
+        let (for_core, mut waiting) = mpsc::channel(MAX_WAITING_REPORTS);
+        let read = async {
+            while let Some(report) = reports.next().await {
+                match report {
+                    Report::Frame(frame) => self.router.send_to_command(self.connection, frame),
+                    report => _ = for_core.send(report).await,
+                }
+            }
+            drop(for_core);
+        };
+        let post = async {
+            while let Some(report) = waiting.recv().await {
+                self.post(report).await;
+            }
+        };
+        tokio::join!(read, post);
+        self.close().await;
+    }
+
+    /// Hands a report to the core, and waits while the core's inbox is full.
+    async fn post(&self, report: Report) {
         match report {
-            Report::Frame(frame) => self.router.send_to_command(self.connection, frame),
             Report::Status(status) => {
                 self.on_core(move |txn, hub, host| take_status(txn, hub, host, &status)).await;
             }
@@ -82,12 +110,12 @@ impl AgentSession {
                 })
                 .await;
             }
-            Report::Hello(_) | Report::Warning(_) => {}
+            Report::Frame(_) | Report::Hello(_) | Report::Warning(_) => {}
         }
     }
 
     /// Tells the engine that the connection has ended.
-    pub(crate) async fn close(self) {
+    async fn close(self) {
         self.on_core(|txn, hub, host| {
             tracing::info!("host {host} has disconnected");
             disconnect(txn, hub, &host);

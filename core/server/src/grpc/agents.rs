@@ -29,14 +29,8 @@ impl Agents for AgentsService {
             return Err(Status::invalid_argument("an agent begins with a hello"));
         };
         let (session, orders) = app::register_agent(&self.0, caller, hello).await?;
-        tokio::spawn(async move {
-            while let Ok(Some(message)) = reports.message().await {
-                if let Some(report) = message.report {
-                    session.report(report).await;
-                }
-            }
-            session.close().await;
-        });
+        let reports = reports.map_while(Result::ok).filter_map(|message| message.report);
+        tokio::spawn(session.serve(reports));
         Ok(Response::new(Box::pin(orders.map(|order| Ok(v1::Order { order: Some(order) })))))
     }
 

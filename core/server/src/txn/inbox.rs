@@ -14,8 +14,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use super::{Transaction, View};
 use crate::error::{OperationError, Result};
 
-/// While this many reports wait, the agents' connections are not read, and flow control holds the
-/// rest on their hosts. The share has room for a report from every host of a large cluster.
+/// While this many reports wait, further reports wait in each agent's session, and then flow control
+/// holds the rest on their hosts. The share has room for a report from every host of a large cluster.
 const MAX_REPORTS: usize = 16_384;
 const MAX_REQUESTS: usize = 4096;
 /// A paced step keeps its place in the share until it has run, which also bounds the core's own
