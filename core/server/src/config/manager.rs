@@ -18,7 +18,7 @@ use crate::{
     history::HistoryReader,
     secrets,
     sync::blocking,
-    txn::{CoreHandle, Transaction},
+    txn::{CoreHandle, Transaction, View},
 };
 
 pub(crate) struct ConfigManager {
@@ -139,7 +139,10 @@ impl ConfigManager {
             action = ConfigAction::Rollback(serial);
             past = Some((format!("configuration {serial}"), files));
         }
-        let latest = self.history.read(|store| store.config_history(1)).await?.pop();
+        // The core reads this text, so that a reconfig works even if the history reader cannot connect.
+        let read_latest =
+            |view: &mut View| view.read_store_unflushed(|store| store.config_history(1));
+        let latest = self.core.read(read_latest).await?.pop();
         let present_text = latest.map(|(.., text)| text).unwrap_or_default();
         let path = self.path.clone();
         let sandbox = self.monitors.sandbox();

@@ -26,16 +26,35 @@ pub(crate) enum Source {
 struct Connection {
     source: Source,
     store: Option<Store>,
+    /// Whether the last try to connect failed. Only the first failure in a row is logged.
+    is_failing: bool,
 }
 
 impl Connection {
     fn open(&mut self) -> capstan_store::Result<&Store> {
-        let store = match (self.store.take(), &self.source) {
-            (Some(store), _) => store,
-            (None, Source::Directory(dir)) => Store::reader_of_directory(dir)?,
-            (None, Source::Database(url)) => Store::reader_of_database(url)?,
+        let store = match self.store.take() {
+            Some(store) => store,
+            None => self.connect()?,
         };
         Ok(self.store.insert(store))
+    }
+
+    fn connect(&mut self) -> capstan_store::Result<Store> {
+        let result = match &self.source {
+            Source::Directory(dir) => Store::reader_of_directory(dir),
+            Source::Database(url) => Store::reader_of_database(url),
+        };
+        match &result {
+            Err(error) if !self.is_failing => tracing::warn!(
+                "cannot open a second connection to the store, so listings and rollbacks may fail: {error}"
+            ),
+            Ok(_) if self.is_failing => {
+                tracing::info!("the second connection to the store is open")
+            }
+            _ => {}
+        }
+        self.is_failing = result.is_err();
+        result
     }
 
     fn read<T>(&mut self, mut query: impl FnMut(&Store) -> capstan_store::Result<T>) -> Result<T> {
@@ -66,8 +85,8 @@ impl HistoryReader {
     pub(crate) fn spawn(source: Source) -> Result<Self, Error> {
         let (sender, mut queries) = mpsc::channel::<Query>(MAX_QUERIES);
         let run = move || {
-            let mut connection = Connection { source, store: None };
-            // Connecting now spares the first query the wait. That query reports any failure.
+            let mut connection = Connection { source, store: None, is_failing: false };
+            // Connecting now spares the first query the wait. After a failure, that query tries again.
             _ = connection.open();
             while let Some(query) = queries.blocking_recv() {
                 query(&mut connection);
