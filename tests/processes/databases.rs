@@ -97,3 +97,27 @@ fn a_term_that_comes_while_the_controller_steps_down_stops_it() {
     server.signal(Signal::SIGTERM);
     assert_eq!(server.finish().code, Some(0));
 }
+
+#[test]
+fn a_history_reader_that_cannot_connect_is_logged_and_stops_no_reconfig() {
+    if !has_postgres() {
+        return;
+    }
+    let postgres = Postgres::on_loopback();
+    let mut cluster = cluster_on(&postgres.database());
+    cluster.start_server();
+    // The reader has run no query yet, so the statement that made it read-only is still its latest.
+    let reader = "FROM pg_stat_activity WHERE query = 'SET default_transaction_read_only = on'";
+    let has_reader = || !postgres.sql("postgres", &format!("SELECT pid {reader}")).is_empty();
+    wait_for("the reader to connect", has_reader);
+    postgres.sql("postgres", "ALTER DATABASE db1 ALLOW_CONNECTIONS false");
+    postgres.sql("postgres", &format!("SELECT pg_terminate_backend(pid) {reader}"));
+    wait_for("the reader to be cut off", || !has_reader());
+
+    cluster.ok("csadmin reconfig");
+    let _history = cluster.start("exec csadmin history");
+    let server = cluster.server.as_ref().unwrap();
+    wait_for("the warning", || server.so_far().stderr.contains("cannot open a second connection"));
+    postgres.sql("postgres", "ALTER DATABASE db1 ALLOW_CONNECTIONS true");
+    cluster.ok("csadmin history");
+}
