@@ -18,6 +18,7 @@ mod hosts;
 mod interactive;
 mod isolation;
 mod languages;
+mod listings;
 mod lsf;
 mod memory;
 mod monitoring;
