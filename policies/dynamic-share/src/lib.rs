@@ -1,13 +1,11 @@
 //! Computes a user's fair-share factor as shares / (1 + running slots + decayed slot-hours).
 //!
-//! Beneath a group or account, the result is multiplied by the parent's factor. A node that
-//! inherits its shares gets the parent's factor unchanged, so the members of a joint share rise and
-//! fall together.
+//! Beneath a group or account, the result is multiplied by the parent's factor. A node that inherits its
+//! shares gets the parent's factor unchanged, so the members of a joint share rise and fall together.
 
 use capstan_policy::{Column, FairShare, Result, Row, Setup, Table, Term};
 
-/// The `dynamic-share` fair-share policy. The params `running_weight` and `usage_weight` weigh
-/// running slots and past usage, and both default to 1.
+/// The `dynamic-share` policy. The params `running_weight` and `usage_weight`, both 1, weigh running slots and past usage.
 pub struct DynamicShare {
     parent: Column,
     shares: Column,
@@ -83,8 +81,7 @@ mod tests {
 
     use super::*;
 
-    /// Returns the factors of the root, an idle user, a busy user, a group, and a member who
-    /// inherits the group's shares.
+    /// Returns the factors of the root, an idle user, a busy user, a group, and a member who inherits the group's shares.
     fn factors(params: &[(&str, &str)]) -> Result<Vec<f64>> {
         let trial = Trial::new(DynamicShare::configure, params)?;
         trial.policy.factors(&trial.table(&[

@@ -8,8 +8,7 @@ pub struct Fifo {
 }
 
 impl Priority for Fifo {
-    /// The policy reads ids rather than submit times, because ids keep the order of arrival even
-    /// when the clock is set back.
+    /// The policy reads ids rather than submit times, because ids keep the order of arrival even when the clock is set back.
     fn configure(setup: &mut Setup) -> Result<Self> {
         Ok(Self { id: setup.column("id") })
     }

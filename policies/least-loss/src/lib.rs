@@ -1,5 +1,4 @@
-//! Chooses victims from the lowest tier first, then by the lowest QOS priority, and then the jobs
-//! that lose the fewest slot-seconds of work.
+//! Preempts jobs of the lowest tier first, and within a tier the jobs that would lose the fewest slot-seconds of work.
 
 use capstan_policy::{Column, Fact, Keys, Preemption, Result, Row, Setup, Table, Term};
 
@@ -24,14 +23,12 @@ impl LeastLoss {
         if job[self.action] == SUSPEND { 0.0 } else { job[self.slots] * job[self.run_time] }
     }
 
-    /// Returns how many more slots the pending job needs. The least is 1, so that a job that lacks
-    /// some other resource takes a victim of any size.
-    fn missing_slots(&self, job: Row<'_>) -> f64 {
+    /// The slots that the preemptor lacks. If it lacks only other resources this is 1, so that any victim's size will do.
+    fn lacking(&self, job: Row<'_>) -> f64 {
         (job[self.needed_slots] - job[self.free_slots]).max(1.0)
     }
 
-    /// Sorts the candidates, with each job's loss divided by `divisor`. Between equal losses, the
-    /// job that was submitted later is the victim.
+    /// Orders victims by tier, QOS priority, and loss divided by `divisor`. Between equal losses, the later submission goes first.
     fn order(&self, running: &Table, divisor: impl Fn(Row<'_>) -> f64) -> Vec<u32> {
         running.sorted_by(|job| {
             let lost = self.slot_seconds_lost(job) / divisor(job);
@@ -39,32 +36,24 @@ impl LeastLoss {
         })
     }
 
-    /// Estimates the slot-seconds lost, and the number of victims, if Capstan follows `order`. Like
-    /// Capstan, it takes victims until the pending job fits, and then spares any that are not
-    /// needed; but it counts only slots.
+    /// The slot-seconds lost and the jobs preempted if Capstan takes victims in this order, counting only slots.
     fn cost(&self, running: &Table, order: &[u32]) -> (f64, usize) {
-        // The missing slots come from facts, which every row has.
-        let mut surplus = -running.rows().next().map_or(0.0, |job| self.missing_slots(job));
-        let mut taken = Vec::new();
-        for &row in order {
-            let job = running.row(row as usize);
+        let (mut taken, mut spare) =
+            (Vec::new(), -running.rows().next().map_or(0.0, |job| self.lacking(job)));
+        for job in order.iter().map(|row| running.row(*row as usize)) {
             taken.push(job);
-            surplus += job[self.usable_slots];
-            if surplus >= 0.0 {
+            spare += job[self.usable_slots];
+            if spare >= 0.0 {
                 break;
             }
         }
-        let mut lost = 0.0;
-        let mut victims = 0;
-        for job in taken.into_iter().rev() {
-            if job[self.usable_slots] > surplus {
-                lost += self.slot_seconds_lost(job);
-                victims += 1;
-            } else {
-                surplus -= job[self.usable_slots];
+        taken.into_iter().rev().fold((0.0, 0), |(lost, jobs), job| {
+            if job[self.usable_slots] > spare {
+                return (lost + self.slot_seconds_lost(job), jobs + 1);
             }
-        }
-        (lost, victims)
+            spare -= job[self.usable_slots];
+            (lost, jobs)
+        })
     }
 }
 
@@ -83,13 +72,11 @@ impl Preemption for LeastLoss {
         })
     }
 
-    /// Tries two orders, by loss per job and by loss per slot, and returns the cheaper. One wide
-    /// job may lose less than several narrow jobs together, although each of them loses less than
-    /// it does.
+    /// Tries two orders, by loss for each job and by loss for each slot, since one wide victim may lose less than several narrow ones.
     fn victims(&self, running: &Table) -> Result<Vec<u32>> {
         let by_job = self.order(running, |_| 1.0);
         let by_slot =
-            self.order(running, |job| job[self.usable_slots].clamp(1.0, self.missing_slots(job)));
+            self.order(running, |job| job[self.usable_slots].clamp(1.0, self.lacking(job)));
         Ok(if self.cost(running, &by_slot) < self.cost(running, &by_job) {
             by_slot
         } else {

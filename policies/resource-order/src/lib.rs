@@ -22,11 +22,9 @@ impl HostOrder for ResourceOrder {
     }
 
     fn explain(&self, host: Row<'_>) -> Vec<Term> {
-        let mut terms = vec![Term::new("preference", host[self.preference])];
-        for (name, key) in ORDER_COLUMNS.iter().zip(self.order) {
-            terms.push(Term::new(name, host[key]));
-        }
-        terms
+        let order =
+            ORDER_COLUMNS.iter().zip(self.order).map(|(name, key)| Term::new(name, host[key]));
+        [Term::new("preference", host[self.preference])].into_iter().chain(order).collect()
     }
 }
 

@@ -1,5 +1,4 @@
-//! Starts the job with the shortest expected run first, until another job's wait nears the longest
-//! recent wait in the queue.
+//! Starts the job with the shortest expected run first, until another job's wait nears the longest recent wait in the queue.
 //!
 //! The size terms are logarithms, so they are bounded. The waiting term is not, so no job starves.
 //! The waiting term compares a job's wait with the queue's longest, and so has no time scale of its
@@ -15,52 +14,45 @@ use capstan_policy::{Column, Fact, Priority, Result, Row, Setup, Term};
 const SHORTEST_S: f64 = 10.0;
 /// The run time that backfill assumes for a job with no run limit.
 const LONGEST_S: f64 = 366.0 * 86_400.0;
-/// The fraction of the queue's slots that is added to every job's width, so that narrow jobs gain
-/// from waiting too.
+/// The fraction of the queue's slots that is added to every job's width, so that narrow jobs gain from waiting too.
 const LEAST_WIDTH: f64 = 0.03;
-/// The weights of a user's last four runs, the latest first.
-const RUN_WEIGHTS: [f64; 4] = [8.0, 4.0, 2.0, 1.0];
 
 /// The `responsive` priority policy.
 pub struct Responsive {
     guard: f64,
-    eligible_since: Column,
-    run_limit: Column,
-    slots: Column,
-    /// The run times of the user's last jobs, the latest first.
+    /// The columns `eligible-since`, `run-limit` and `slots`, in that order.
+    columns: [Column; 3],
+    /// The run times of the user's latest jobs, the latest first.
     past_runs: [Column; 4],
-    now: Fact,
-    longest_wait: Fact,
-    queue_slots: Fact,
+    /// The facts `now`, `queue.longest-wait` and `queue.slots`, in that order.
+    facts: [Fact; 3],
 }
 
 impl Responsive {
-    /// Returns the logarithm of the job's expected run time, which is a weighted geometric mean of
-    /// its user's last runs. With no past runs, the job is expected to run to its limit.
+    /// The logarithm of a job's expected run time: a geometric mean of its user's latest runs, in which each older run counts half.
     fn log_expected_run(&self, job: Row<'_>, limit: f64) -> f64 {
-        let mut sum = 0.0;
-        let mut weights = 0.0;
-        for (column, weight) in self.past_runs.into_iter().zip(RUN_WEIGHTS) {
-            let run = job[column];
-            if !run.is_nan() {
-                sum += weight * run.clamp(SHORTEST_S, limit).ln();
-                weights += weight;
-            }
-        }
+        let known = self
+            .past_runs
+            .iter()
+            .map(|run| job[*run])
+            .zip([8.0, 4.0, 2.0, 1.0])
+            .filter(|(run, _)| !run.is_nan());
+        let (sum, weights) = known.fold((0.0, 0.0), |(sum, weights), (run, weight)| {
+            (sum + weight * run.clamp(SHORTEST_S, limit).ln(), weights + weight)
+        });
         if weights > 0.0 { sum / weights } else { limit.ln() }
     }
 
     fn terms(&self, job: Row<'_>) -> [(&'static str, f64); 4] {
-        let slots = job[self.slots];
-        let limit = job[self.run_limit].clamp(SHORTEST_S, LONGEST_S);
-        let waited = (job[self.now] - job[self.eligible_since]).max(0.0);
-        let lateness = waited / job[self.longest_wait].max(1.0);
-        // A wide job starts only after a reservation, which takes time, so its score rises sooner.
-        let width = (slots / job[self.queue_slots].max(slots) + LEAST_WIDTH).sqrt();
+        let ([since, limit, slots], [now, longest_wait, all_slots]) =
+            (self.columns.map(|it| job[it]), self.facts.map(|it| job[it]));
+        let limit = limit.clamp(SHORTEST_S, LONGEST_S);
+        let lateness = (now - since).max(0.0) / longest_wait.max(1.0);
+        // A wide job starts only once resources are reserved for it, which takes longer, so waiting lifts it sooner.
+        let width = (slots / all_slots.max(slots) + LEAST_WIDTH).sqrt();
         [
             ("expected run time", -self.log_expected_run(job, limit)),
             ("run limit", -0.5 * limit.ln()),
-            // Negation would show the term of a one-slot job as -0.
             ("width", 0.0 - slots.ln()),
             ("waiting", self.guard * width * lateness.powi(4)),
         ]
@@ -69,19 +61,13 @@ impl Responsive {
 
 impl Priority for Responsive {
     fn configure(setup: &mut Setup) -> Result<Self> {
-        let guard: f64 = setup.param("guard")?.unwrap_or(50.0);
-        if !(1e-9..1e9).contains(&guard) {
-            return Err("param `guard` must be more than 0, and less than a billion".into());
-        }
+        let guard =
+            Some(setup.param("guard")?.unwrap_or(50.0)).filter(|guard| (1e-9..1e9).contains(guard));
         Ok(Self {
-            guard,
-            eligible_since: setup.column("eligible-since"),
-            run_limit: setup.column("run-limit"),
-            slots: setup.column("slots"),
+            guard: guard.ok_or("param `guard` must be more than 0, and less than a billion")?,
+            columns: ["eligible-since", "run-limit", "slots"].map(|name| setup.column(name)),
             past_runs: [1, 2, 3, 4].map(|nth| setup.column(&format!("user-run-time.{nth}"))),
-            now: setup.fact("now"),
-            longest_wait: setup.fact("queue.longest-wait"),
-            queue_slots: setup.fact("queue.slots"),
+            facts: ["now", "queue.longest-wait", "queue.slots"].map(|name| setup.fact(name)),
         })
     }
 

@@ -12,8 +12,7 @@ impl Term {
     }
 }
 
-/// Up to four sort keys, made with `Keys::from([a, b])`. They are compared in turn, and the smaller
-/// key sorts first.
+/// Up to four sort keys, made with `Keys::from([a, b])`. They are compared in turn, and the smaller key sorts first.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Keys([f64; 4]);
 
@@ -66,10 +65,7 @@ pub trait FairShare: Sized + 'static {
     /// Returns the terms that make up a node's factor.
     fn explain(&self, node: Row<'_>) -> Vec<Term> {
         let factors = self.factors(node.table()).unwrap_or_default();
-        match factors.get(node.number()) {
-            Some(&factor) => vec![Term::new("factor", factor)],
-            None => Vec::new(),
-        }
+        factors.get(node.number()).map(|&factor| Term::new("factor", factor)).into_iter().collect()
     }
 }
 
@@ -78,8 +74,7 @@ pub trait Preemption: Sized + 'static {
     /// Reads the params and asks for columns and facts.
     fn configure(setup: &mut Setup) -> Result<Self>;
 
-    /// Returns the victims' row numbers, the first choice first; see [`Table::sorted_by`]. A job
-    /// whose row is left out is spared.
+    /// Returns the victims' row numbers, the first choice first; see [`Table::sorted_by`]. A job that is left out is spared.
     fn victims(&self, running: &Table) -> Result<Vec<u32>>;
 
     /// Returns the terms that explain a job's place among the victims.
@@ -97,8 +92,7 @@ pub trait HostOrder: Sized + 'static {
     /// Reads the params and asks for columns and facts.
     fn configure(setup: &mut Setup) -> Result<Self>;
 
-    /// Returns a host's sort keys, or `None` to veto the host. The host with the smallest keys is
-    /// taken first.
+    /// Returns a host's sort keys, or `None` to veto the host. The host with the smallest keys is taken first.
     fn keys(&self, host: Row<'_>) -> Option<Keys>;
 
     /// Returns the terms that make up a host's keys.
@@ -111,16 +105,11 @@ pub trait HostOrder: Sized + 'static {
     fn rank(&self, hosts: &Table) -> Result<Ranking> {
         let mut ranking = Ranking { keys: vec![Vec::new(); 4], vetoed: Vec::new() };
         for host in hosts.rows() {
-            let keys = match self.keys(host) {
-                Some(Keys(keys)) => keys,
-                None => {
-                    ranking.vetoed.push(host.number() as u32);
-                    [0.0; 4]
-                }
-            };
-            for (column, key) in ranking.keys.iter_mut().zip(keys) {
-                column.push(key);
-            }
+            let Keys(keys) = self.keys(host).unwrap_or_else(|| {
+                ranking.vetoed.push(host.number() as u32);
+                Keys::from([])
+            });
+            ranking.keys.iter_mut().zip(keys).for_each(|(column, key)| column.push(key));
         }
         Ok(ranking)
     }

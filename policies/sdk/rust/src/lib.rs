@@ -1,8 +1,7 @@
 //! Write a Capstan scheduling policy in Rust.
 //!
 //! Implement one or more of [`Priority`], [`FairShare`], [`Preemption`] and [`HostOrder`], and
-//! export each with its macro. `wit/1.0.0/policy.wit` lists the columns and facts that each kind of
-//! policy can read.
+//! export each with its macro. `wit/1.0.0/policy.wit` lists the columns and facts that each kind of policy can read.
 //!
 //! ```
 //! use capstan_policy::{Column, Priority, Result, Row, Setup};

@@ -86,11 +86,10 @@ impl Setup {
 }
 
 fn position_or_push(names: &mut Vec<String>, name: &str) -> usize {
-    if let Some(position) = names.iter().position(|known| known == name) {
-        return position;
-    }
-    names.push(name.into());
-    names.len() - 1
+    names.iter().position(|known| known == name).unwrap_or_else(|| {
+        names.push(name.into());
+        names.len() - 1
+    })
 }
 
 #[cfg(test)]

@@ -4,8 +4,7 @@ use std::{ops::Index, rc::Rc};
 
 use crate::{Keys, bindings::types, host};
 
-/// The handle that reads a column, as `row[column]`. [`Setup::column`](crate::Setup::column) makes
-/// it.
+/// The handle that reads a column, as `row[column]`. [`Setup::column`](crate::Setup::column) makes it.
 #[derive(Debug, Clone, Copy)]
 pub struct Column(pub(crate) usize);
 
@@ -34,8 +33,7 @@ impl Table {
         &self.0.facts[fact.0]
     }
 
-    /// Returns the row numbers in ascending order of their keys, without the rows for which `keys`
-    /// returns `None`.
+    /// Returns the row numbers in ascending order of their keys, without the rows for which `keys` returns `None`.
     ///
     /// # Panics
     /// Panics if a key is NaN. Capstan treats the panic as a fault, and preempts no job.
