@@ -7,20 +7,22 @@
 //!
 //! 1. Add the field that causes it to [`Host`], and read that field in `takes_jobs`.
 //! 2. Add a variant to [`HostStatus`], to its `ALL` and to its `name`. Test for it in `status` before
-//!    `Closed`, which stands for every other cause. If it has a comment, show that in `query/hosts.rs`.
+//!    `Closed`, which stands for every other cause, and before `Unavailable` too if the host's agent may
+//!    be gone. If the state has a comment, show that in `query/hosts.rs`.
 //! 3. Set the field by a `Transition`, carried out in `cluster/apply/hosts.rs`. If the state must outlast
 //!    a restart, whoever sets it, use `SetSwitch`: add a `Switch` in `capstan-model`, an arm to
 //!    `set_switch`, and its stored name to both `switch_name` and `switch_named` in the store's
 //!    `format/v1/host.rs`.
 //! 4. Return that transition from a function of `commands`. An agent's news comes through
-//!    `agents.proto` and the server's `app/agents.rs`. An administrator's comes through the server's
-//!    `app/cluster.rs` and `commands/switches.rs`.
-//! 5. For pending jobs to name the state, add a `HostFilterReason` in `placement/filter.rs`, again
-//!    before `Closed`, and its words in `query/host_reasons.rs`.
+//!    `agents.proto` and the server's `app/agents.rs`. An administrator's needs a `SwitchRequest.Kind`
+//!    in `scheduler.proto`, and verbs in `csadmin` and `scontrol update`. Search for `HostClosed`, since
+//!    `commands/switches.rs` and `csadmin` take every other switch for a queue's.
+//! 5. For pending jobs to name the state, add a `HostFilterReason` in `placement/filter.rs`, in the
+//!    same order, and its words in `query/host_reasons.rs`.
 //! 6. The API carries the status as its name, so the compiler cannot find the clients that match on it.
-//!    Search for `closed_Adm`: `sinfo` (which shows an unknown status as idle), `doctor`, `top`, the
-//!    comment in `scheduler.proto`, and the docs. The tests' model in `tests/scenarios/checks/model`
-//!    lists the statuses that take jobs too.
+//!    Search for `closed_Adm` and `unavail`: `doctor`, `top`, `scheduler.proto`, the docs, and `sinfo`,
+//!    which shows an unknown status as idle and has its own list of `STATES`. The tests' model in
+//!    `tests/scenarios/checks/model` lists the statuses that take jobs too.
 
 use std::{collections::BTreeMap, time::Duration};
 

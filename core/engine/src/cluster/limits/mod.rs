@@ -14,8 +14,9 @@
 //! 2. Keep its count in a field of `Cluster`. Update that in `cluster/apply/index.rs`, beside each call
 //!    to `add_started` and `remove_started`, and add it to `Cluster::dump`, which tests compare.
 //! 3. Give [`LimitHolder`] a variant for whose jobs it counts, and `Counted` one for what it counts.
-//! 4. Add a clause to each function of this table. Pending reasons, `--why` and changes to running
-//!    jobs then follow from [`violations`].
+//! 4. Add a clause to each function of this table, but to the last only if a job over the limit is to be
+//!    refused, and not to wait. Pending reasons, `--why` and changes to running jobs follow from
+//!    [`violations`]. Start its message with `ReasonCode:`, since `squeue` shows what is before the colon.
 //! 5. Add the rule to the tests' model in `tests/scenarios/checks/model/limits.rs`, and the setting to
 //!    the random clusters in `tests/scenarios/random`.
 //!
@@ -67,6 +68,7 @@ pub(crate) enum LimitHolder {
 /// What a limit counts of its holder's jobs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Counted {
+    /// This variant must stay first, because [`LimitKey::first_of`] takes it for the smallest.
     SlotsInAllQueues,
     SlotsInQueue(QueueId),
     Measure(MeasureId),
