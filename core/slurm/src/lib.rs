@@ -2,8 +2,9 @@
 //! through the API, and must not depend on the server, the store or the sandbox.
 //!
 //! To add a column to a listing, add a row to `FIELDS` in `squeue`, `sinfo` or `sacct/fields`.
-//! `squeue` fetches commands and scores only for the headings that its `run` lists, so a column that
-//! needs either goes there too. For a value that the API lacks, see `core/cli/src/commands/listing`.
+//! `squeue` fetches commands and scores only for the headings and sort letters that its `run` lists,
+//! so a column that needs either goes there too. For a value that the API lacks, see
+//! `core/cli/src/commands/listing`.
 
 mod compat;
 mod dump;

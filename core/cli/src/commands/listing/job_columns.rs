@@ -2,7 +2,8 @@
 //! choose.
 //!
 //! To add a field for `-o`, add a row to `FIELDS`. Scripts read the default columns by position, so
-//! `JOB_COLUMNS` and `HISTORY_COLUMNS` should not be reordered.
+//! `JOB_COLUMNS` and `HISTORY_COLUMNS` should not be reordered. The server sends scores and events
+//! only if the request has `details`, so `jobs.rs` must set that for a field that shows either.
 
 use capstan_api::v1::{self, JobInfo};
 use capstan_cli_kit::output::{Column, local_time, or_dash};

@@ -6,9 +6,11 @@
 //!
 //! A value that the API lacks must first be added to its `.proto` message, which also adds it to
 //! `--json`. The server fills the messages in `app/hosts.rs`, `app/queues.rs` and `app/job_info.rs`,
-//! from the views of the engine's `query/`. A job's field goes in `public_info` there, or in
-//! `add_outline` if only its owner may see it. A field that the server forgets still compiles, and
-//! reads as empty.
+//! from the views of the engine's `query/`. A field that the server forgets still compiles, and reads
+//! as empty. A job's field is filled in one of three places:
+//! - `public_info` in `app/job_info.rs`, if everyone may see it;
+//! - `add_outline` beside that, if it comes from the job's stored command, which is private;
+//! - under `may_control` in `app/list_jobs.rs`, if it is any other private field.
 
 pub(super) mod cells;
 mod format;

@@ -12,7 +12,8 @@
 //! 3. Set the field by a `Transition`, carried out in `cluster/apply/hosts.rs`. If the state must outlast
 //!    a restart, whoever sets it, use `SetSwitch`: add a `Switch` in `capstan-model`, an arm to
 //!    `set_switch`, and its stored name to both `switch_name` and `switch_named` in the store's
-//!    `format/v1/host.rs`.
+//!    `format/v1/host.rs`. Otherwise keep the field in `AgentState`, which `Hosts::inherit` carries
+//!    over a reconfig. A reconfig resets any other field.
 //! 4. Return that transition from a function of `commands`. An agent's news comes through
 //!    `agents.proto` and the server's `app/agents.rs`. An administrator's needs a `SwitchRequest.Kind`
 //!    in `scheduler.proto`, and verbs in `csadmin` and `scontrol update`. Search for `HostClosed`, since
@@ -21,8 +22,9 @@
 //!    same order, and its words in `query/host_reasons.rs`.
 //! 6. The API carries the status as its name, so the compiler cannot find the clients that match on it.
 //!    Search for `closed_Adm` and `unavail`: `doctor`, `top`, `scheduler.proto`, the docs, and `sinfo`,
-//!    which shows an unknown status as idle and has its own list of `STATES`. The tests' model in
-//!    `tests/scenarios/checks/model` lists the statuses that take jobs too.
+//!    which shows an unknown status as idle and has its own list of `STATES`.
+//! 7. In `tests/scenarios/checks/model`, add it to the statuses that `takes_jobs` rules out, and to
+//!    those that `is_up` rules out if the host's agent may be gone.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -8,6 +8,10 @@
 //!
 //! # Adding a kind of limit
 //!
+//! A limit is checked once for a whole class, so it may read only a job's `Request`. If it needs
+//! something from `JobSpec`, such as the name, move that to `Request` first. Each distinct value then
+//! makes a class of its own.
+//!
 //! 1. Read its setting: in `capstan-config` for `cb.yaml`, or in `capstan-model`'s `accounting` for
 //!    `sacctmgr`. A new measure for the limits of accounts and QOS needs only that, a line in
 //!    `AccountingRules::needs_of`, and Slurm's name for its reason in `violation.rs`.

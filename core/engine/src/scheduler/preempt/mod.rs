@@ -2,8 +2,8 @@
 //!
 //! The configuration says which jobs may be preempted, and the queue's policy says in which order.
 //! No job is touched until a placement has been found, and then only the jobs without which the
-//! preemptor would not fit. The preemptor is *nominated* for that placement, and `handover.rs` starts
-//! it when its victims have left.
+//! preemptor would not fit. The preemptor is *nominated* for that placement, and
+//! `scheduler/handover.rs` starts it when its victims have left.
 //!
 //! | File | Its job |
 //! |---|---|
