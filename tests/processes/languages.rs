@@ -24,11 +24,15 @@ fn has_rust() -> bool {
 
 /// Returns a shell that builds outside this repository's workspace. Build caches are kept under
 /// `name` for the next run, because they are slow to make.
+///
+/// Cargo runs offline, on the crates that this workspace has fetched for the SDK. New projects have
+/// no lock file, so online their builds would depend on what the registry lists at that moment.
 fn shell(cluster: &Cluster, name: &str) -> Command {
     let mut shell = cluster.command("bash");
     let cache = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     shell
         .env("CARGO_TARGET_DIR", cache.join("target"))
+        .env("CARGO_NET_OFFLINE", "true")
         .env("ZIG_GLOBAL_CACHE_DIR", cache.join("zig"));
     if let Some(rustc) = std::env::var_os("CAPSTAN_TEST_RUSTC") {
         shell.env("RUSTC", rustc);
