@@ -38,6 +38,8 @@ pub(super) struct PreemptionTrial<'a> {
     /// What is taken on those hosts and in the pool.
     taken: Taken,
     /// What will be taken there when each reservation begins that the preemptor would overlap.
+    /// Locations with no such reservation are left out, because every trial searches this map once
+    /// for each host.
     future_uses: BTreeMap<Location, Vec<FutureUse>>,
 }
 
@@ -50,7 +52,13 @@ impl<'a> PreemptionTrial<'a> {
         let hosts = hosts_without_rivals(cluster, candidate);
         cluster.hosts().count_evaluations(hosts.len());
         let locations = || hosts.iter().copied().map(Location::Host).chain([Location::Pool]);
-        let future_uses = locations().map(|at| (at, guard.future_uses_during_run(at))).collect();
+        let mut future_uses = BTreeMap::new();
+        for location in locations() {
+            let uses = guard.future_uses_during_run(location);
+            if !uses.is_empty() {
+                future_uses.insert(location, uses);
+            }
+        }
         let all_taken = |location| cluster.hosts().resources_at(location).all_taken();
         let mut taken = Taken(locations().map(|at| (at, all_taken(at))).collect());
 
@@ -86,7 +94,7 @@ impl<'a> PreemptionTrial<'a> {
         let available = |location: Location| {
             let total = cluster.hosts().resources_at(location).total();
             let mut available = total.available_after(&taken.0[&location]);
-            for future in &self.future_uses[&location] {
+            for future in self.future_uses.get(&location).into_iter().flatten() {
                 available =
                     available.intersect(&available_then(cluster, location, future, victims));
             }
