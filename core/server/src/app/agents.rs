@@ -67,19 +67,20 @@ impl AgentSession {
     /// the core in the order in which they came. A task's last frames reach the router before the
     /// job's end reaches the core, whose commit closes the task's route.
     pub(crate) async fn serve(self, mut reports: impl Stream<Item = Report> + Unpin) {
+        // Reports are boxed, because a channel allocates room for 32 at once and every host has one.
         let (for_core, mut waiting) = mpsc::channel(MAX_WAITING_REPORTS);
         let read = async {
             while let Some(report) = reports.next().await {
                 match report {
                     Report::Frame(frame) => self.router.send_to_command(self.connection, frame),
-                    report => _ = for_core.send(report).await,
+                    report => _ = for_core.send(Box::new(report)).await,
                 }
             }
             drop(for_core);
         };
         let post = async {
             while let Some(report) = waiting.recv().await {
-                self.post(report).await;
+                self.post(*report).await;
             }
         };
         tokio::join!(read, post);
