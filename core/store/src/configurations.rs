@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use capstan_model::{Name, Timestamp};
 
-use crate::{Result, database::Database, format::v1, values};
+use crate::{Result, database::Database, format::v2, values};
 
 /// A configuration together with all that it refers to, so that it depends on no file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -63,7 +63,7 @@ pub(crate) fn history(db: &dyn Database, max: u32) -> Result<Vec<(u64, Provenanc
         ORDER BY serial";
     db.read_all(sql, values![u64::from(max)], |row| {
         // A damaged list is ignored, because the configuration works without it.
-        let policies: Vec<v1::AppliedPolicy<'_>> = row.json(4).unwrap_or_default();
+        let policies: Vec<v2::AppliedPolicy<'_>> = row.json(4).unwrap_or_default();
         let provenance = Provenance {
             at: Timestamp(row.count(1)?),
             user: row.text(2)?.into(),
@@ -86,7 +86,7 @@ pub(crate) fn put(
         return Ok(serial);
     }
     let serial = last_serial(db)? + 1;
-    let records: Vec<_> = policies.iter().map(v1::AppliedPolicy::from).collect();
+    let records: Vec<_> = policies.iter().map(v2::AppliedPolicy::from).collect();
     let json = serde_json::to_string(&records)?;
     db.write(
         "INSERT INTO configurations VALUES (?1, ?2, ?3, ?4, ?5, ?6)",

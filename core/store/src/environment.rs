@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use crate::format::v1::split_list;
+use crate::format::v2::split_list;
 
 /// The longest difference that is stored again for each of the jobs that share an environment. Past
 /// this length, the shared environment becomes a base.
@@ -106,7 +106,7 @@ proptest::proptest! {
         base in proptest::collection::vec(proptest::collection::vec(253u8.., 0..3), 0..12),
         variables in proptest::collection::vec(proptest::collection::vec(252u8.., 0..3), 0..12),
     ) {
-        use crate::format::v1::join_list;
+        use crate::format::v2::join_list;
         let (stored, whole) = Base::of_environment(1, &join_list(&base).into());
         assert_eq!(apply(&split_list(&join_list(&base)), &whole), Some(base.clone()));
         let difference = stored.difference(&join_list(&variables));

@@ -15,7 +15,7 @@ use capstan_model::{
 use crate::{
     Error, Result,
     database::{Database, Row},
-    format::v1,
+    format::v2,
     values,
 };
 
@@ -46,14 +46,14 @@ impl JobReader {
         if let Some(known) = self.requests.get(text) {
             return Ok(known.clone());
         }
-        let request = Arc::new(Request::from(row.json::<v1::Request<'_>>(3)?));
+        let request = Arc::new(Request::from(row.json::<v2::Request<'_>>(3)?));
         self.requests.insert(text.into(), request.clone());
         Ok(request)
     }
 
     /// The job in a row, or an error if the row is damaged.
     fn intact(&mut self, row: Row<'_>) -> Result<Job> {
-        let job = row.json::<v1::JobRecord<'_>>(4)?.into_job(self.request(row)?);
+        let job = row.json::<v2::JobRecord<'_>>(4)?.into_job(self.request(row)?);
         let agrees_with_row =
             job.reference == reference(row)? && job.end().is_some() == row.count(2).is_ok();
         let has_hosts = job.latest_run().is_none_or(|run| !run.allocations.is_empty());
@@ -90,8 +90,8 @@ impl JobReader {
 }
 
 pub(crate) fn put(db: &dyn Database, job: &Job) -> Result<()> {
-    let request = serde_json::to_string(&v1::Request::from(&*job.request))?;
-    let record = serde_json::to_string(&v1::JobRecord::from(job))?;
+    let request = serde_json::to_string(&v2::Request::from(&*job.request))?;
+    let record = serde_json::to_string(&v2::JobRecord::from(job))?;
     let ended_ms = job.end().map(|end| end.at.0);
     db.write(
         "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id, element) \

@@ -8,7 +8,7 @@ use crate::{
     Error, Result,
     database::Database,
     environment::{Base, Bases, apply},
-    format::v1,
+    format::v2,
     values,
 };
 
@@ -20,7 +20,7 @@ pub struct Environment(Arc<[u8]>);
 impl Environment {
     /// Encodes the variables. Returns `None` if a variable holds a zero byte.
     pub fn new(variables: &[Vec<u8>]) -> Option<Self> {
-        let list = v1::join_list(variables);
+        let list = v2::join_list(variables);
         let zero_bytes = list.iter().filter(|byte| **byte == 0).count();
         if zero_bytes == variables.len() { Some(Self(list.into())) } else { None }
     }
@@ -46,7 +46,7 @@ pub(crate) fn put(
     let (base, difference) = choose_base(db, bases, id, uid, variables)?;
     db.write(
         "INSERT INTO payloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
-        &v1::Payload::from(payload).into_row(id, base, &difference),
+        &v2::Payload::from(payload).into_row(id, base, &difference),
     )
 }
 
@@ -75,9 +75,9 @@ pub(crate) fn get(db: &dyn Database, id: JobId) -> Result<Payload> {
     let sql = "SELECT payloads.*, variables FROM payloads \
         JOIN environments ON environments.id = environment WHERE payloads.id = ?1";
     let payload = db.read_one(sql, values![id.0], |row| {
-        let base = v1::split_list(row.bytes(v1::PAYLOAD_COLUMNS)?);
-        let environment = apply(&base, row.bytes(v1::DIFFERENCE_COLUMN)?).ok_or_else(damaged)?;
-        let record = v1::Payload::from_row(row).map_err(|_| damaged())?;
+        let base = v2::split_list(row.bytes(v2::PAYLOAD_COLUMNS)?);
+        let environment = apply(&base, row.bytes(v2::DIFFERENCE_COLUMN)?).ok_or_else(damaged)?;
+        let record = v2::Payload::from_row(row).map_err(|_| damaged())?;
         Ok(record.into_payload(environment))
     })?;
     payload.ok_or_else(damaged)
@@ -85,7 +85,7 @@ pub(crate) fn get(db: &dyn Database, id: JobId) -> Result<Payload> {
 
 pub(crate) fn outline(db: &dyn Database, id: JobId) -> Result<Option<Outline>> {
     let found = db.read_one("SELECT * FROM payloads WHERE id = ?1", values![id.0], |row| {
-        let record = v1::Payload::from_row(row).ok();
+        let record = v2::Payload::from_row(row).ok();
         Ok(record.map(|record| Outline(record.into_payload(Vec::new()))))
     })?;
     Ok(found.flatten())

@@ -10,7 +10,7 @@ use capstan_model::{
 use crate::{
     Error, Result,
     database::{Database, Row},
-    format::v1,
+    format::v2,
     jobs::{self, element},
     values,
 };
@@ -29,30 +29,30 @@ pub(crate) fn put(db: &dyn Database, record: &Record) -> Result<()> {
         Record::Usage(usage) => {
             let sql = "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5) \
                 ON CONFLICT (queue, user_name, account, qos) DO UPDATE SET record = ?5";
-            let json = serde_json::to_string(&v1::Usage::from(usage))?;
+            let json = serde_json::to_string(&v2::Usage::from(usage))?;
             let Usage { queue, user, account, qos, .. } = usage;
             db.write(sql, values![&**queue, &*user.name, &**account, &**qos, &*json])
         }
         Record::Accounting(accounting) => {
             let sql = "INSERT INTO accounting VALUES (1, ?1) \
                 ON CONFLICT (id) DO UPDATE SET record = ?1";
-            let json = serde_json::to_string(&v1::Accounting::from(&**accounting))?;
+            let json = serde_json::to_string(&v2::Accounting::from(&**accounting))?;
             db.write(sql, values![&*json])
         }
         Record::Hardware(host, hardware) => {
             let sql = "INSERT INTO hardware VALUES (?1, ?2) \
                 ON CONFLICT (host) DO UPDATE SET record = ?2";
-            let json = serde_json::to_string(&v1::Hardware::from(hardware))?;
+            let json = serde_json::to_string(&v2::Hardware::from(hardware))?;
             db.write(sql, values![&**host, &*json])
         }
         Record::Switch(switch, name, Some(comment)) => {
             let sql = "INSERT INTO switches VALUES (?1, ?2, ?3) \
                 ON CONFLICT (switch, name) DO UPDATE SET comment = ?3";
-            db.write(sql, values![v1::switch_name(*switch), &**name, &**comment])
+            db.write(sql, values![v2::switch_name(*switch), &**name, &**comment])
         }
         Record::Switch(switch, name, None) => {
             let sql = "DELETE FROM switches WHERE switch = ?1 AND name = ?2";
-            db.write(sql, values![v1::switch_name(*switch), &**name])
+            db.write(sql, values![v2::switch_name(*switch), &**name])
         }
     }
 }
@@ -89,7 +89,7 @@ fn usage(db: &dyn Database) -> Result<Vec<Usage>> {
         "SELECT record, user_name, queue FROM usage",
         &[],
         |row| format!("the usage of {} in queue {}", label(row, 1), label(row, 2)),
-        |row| Ok(row.json::<v1::Usage>(0)?.into()),
+        |row| Ok(row.json::<v2::Usage>(0)?.into()),
     )
 }
 
@@ -98,7 +98,7 @@ fn hardware(db: &dyn Database) -> Result<Vec<(Name, Hardware)>> {
         "SELECT host, record FROM hardware",
         &[],
         |row| format!("the hardware of host {}", label(row, 0)),
-        |row| Ok((row.text(0)?.into(), row.json::<v1::Hardware<'_>>(1)?.into())),
+        |row| Ok((row.text(0)?.into(), row.json::<v2::Hardware<'_>>(1)?.into())),
     )
 }
 
@@ -108,7 +108,7 @@ fn switches(db: &dyn Database) -> Result<BTreeMap<(Switch, Name), String>> {
         &[],
         |row| format!("the closing of {}", label(row, 1)),
         |row| {
-            let key = (v1::switch_named(row.text(0)?)?, Name::from(row.text(1)?));
+            let key = (v2::switch_named(row.text(0)?)?, Name::from(row.text(1)?));
             Ok((key, row.text(2)?.to_owned()))
         },
     )?;
@@ -118,7 +118,7 @@ fn switches(db: &dyn Database) -> Result<BTreeMap<(Switch, Name), String>> {
 /// A damaged record is an error here, because going on without the accounts would lift every limit.
 fn accounting(db: &dyn Database) -> Result<Option<Accounting>> {
     db.read_one("SELECT record FROM accounting", &[], |row| {
-        match row.json::<v1::Accounting<'_>>(0) {
+        match row.json::<v2::Accounting<'_>>(0) {
             Ok(record) => Ok(record.into()),
             Err(_) => Err(Error::Damaged(DAMAGED_ACCOUNTS.into())),
         }

@@ -5,6 +5,6 @@
 //! stored data. A conversion from the model names every field and variant, and never uses `..`, so
 //! an addition to the model does not compile until a record has a place for it.
 //!
-//! A change that a new field with a default cannot express needs a `v2` beside [`v1`].
+//! A change that a new field with a default cannot express needs a new format, and a migration.
 
-pub(crate) mod v1;
+pub(crate) mod v2;
