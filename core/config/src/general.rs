@@ -68,6 +68,8 @@ pub struct General {
     pub system_group_interval: Duration,
     /// How often priority scores that change with time are recomputed.
     pub priority_interval: Duration,
+    /// The longest time for which backfill puts off renewing its deeper reservations.
+    pub backfill_interval: Duration,
     /// The time in which past usage loses half its weight; 0 if usage never decays.
     pub usage_half_life: Duration,
     /// The processor time that a call to a policy may take.
@@ -188,6 +190,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, PolicyC
             .period(Minutes)
             .unwrap_or(secs(3600)),
         priority_interval: section.get("priority_interval").period(Seconds).unwrap_or(secs(10)),
+        backfill_interval: section.get("backfill_interval").period(Seconds).unwrap_or(secs(30)),
         usage_half_life: section.get("usage_half_life").duration(Minutes).unwrap_or(secs(5 * 3600)),
         policy_deadline: section
             .get("policy_deadline")

@@ -14,7 +14,7 @@ use capstan_model::{
 };
 
 use crate::{
-    audit::{self, DecisionKind, IndexDump, Snapshot},
+    audit::{self, IndexDump, Snapshot},
     cluster::{Cluster, History, Transition},
     commands::{
         Accepted, Action, Approved, Caller, Registration, RequestError, Submission, accounts,
@@ -25,7 +25,10 @@ use crate::{
     outbox::{Outbox, Output},
     policy::{Policies, PolicySet, Term},
     query::{self, Change, HostView, JobView, QueueView, ResourceView, Why, preview},
-    scheduler::{Decision, Refresh, Refreshed, Scheduler, ShareView, fair_share, handover},
+    scheduler::{
+        Decision, Refresh, Refreshed, Scheduler, ShareView, backfill::Precedence, fair_share,
+        handover,
+    },
     ticker::Ticker,
 };
 
@@ -106,7 +109,7 @@ impl Engine {
             while let Some(decision) =
                 self.scheduler.decide(&mut pass, &self.cluster, &mut self.policies)
             {
-                self.carry_out_and_log(decision, now);
+                self.carry_out_and_log(decision, pass.precedence(), now);
                 // A start may have met a dependency, or brought an array to its limit.
                 self.update_pending_jobs(now);
             }
@@ -186,12 +189,10 @@ impl Engine {
 
     /// Starts the preemptors, and resumes the suspended jobs, whose resources have come free.
     fn hand_over_freed_resources(&mut self, now: Timestamp) {
-        let nominated: Vec<_> =
-            self.cluster.preemption().nominations().map(|(job, _)| job).collect();
-        for job in nominated {
+        for job in self.scheduler.take_nominated(&self.cluster) {
             self.apply_all(handover::check_nomination(&self.cluster, job), now);
         }
-        for job in handover::suspended_in_order(&self.cluster) {
+        for job in self.scheduler.take_suspended(&self.cluster) {
             if handover::can_have_slots_back(&self.cluster, job, &[]) {
                 self.apply(Transition::ReturnSlots(job), now);
             }
@@ -200,34 +201,34 @@ impl Engine {
 
     fn carry_out(&mut self, decision: Decision, now: Timestamp) {
         match decision {
-            Decision::Start { job, placement } => {
-                self.apply(Transition::Start { job, placement, shares_slots: false }, now);
+            Decision::Start { job, request, placement } => {
+                self.apply(Transition::Start { job, request, placement, shares_slots: false }, now);
             }
-            Decision::Share { job, placement } => {
-                self.apply(Transition::Start { job, placement, shares_slots: true }, now);
+            Decision::Share { job, request, placement } => {
+                self.apply(Transition::Start { job, request, placement, shares_slots: true }, now);
             }
-            Decision::Preempt { job, placement, victims } => {
+            Decision::Preempt { job, request, placement, victims } => {
                 for victim in victims {
                     self.apply(victim.preempted_by(job), now);
                 }
-                self.apply(Transition::Nominate { job, placement }, now);
+                self.apply(Transition::Nominate { job, request, placement }, now);
                 // Suspended victims give up their slots at once, so the job may start right away.
                 self.apply_all(handover::check_nomination(&self.cluster, job), now);
             }
-            Decision::Backfill(found) => self.scheduler.reserve(&self.cluster, &found, now),
+            Decision::Backfill(reservation) => self.scheduler.reserve(&self.cluster, *reservation),
             Decision::ReserveSlots(queue, reservation) => {
                 self.apply(Transition::ReserveSlots(queue, reservation), now);
             }
         }
     }
 
-    fn carry_out_and_log(&mut self, decision: Decision, now: Timestamp) {
+    fn carry_out_and_log(&mut self, decision: Decision, precedence: Precedence, now: Timestamp) {
         if self.decision_log.is_some()
-            && let Some((kind, job)) = DecisionKind::of(&decision)
+            && let Some(entry) =
+                audit::Entry::begin(&self.cluster, &self.scheduler, &decision, precedence)
         {
-            let before = self.snapshot();
             self.carry_out(decision, now);
-            let logged = audit::Decision { kind, job, before, after: self.snapshot() };
+            let logged = entry.finish(&self.cluster, &self.scheduler);
             self.decision_log.get_or_insert_default().push(logged);
         } else {
             self.carry_out(decision, now);
@@ -545,7 +546,7 @@ impl Engine {
 
     /// Why a job is pending. Returns `None` for a job that has started, or whose queue is gone.
     pub fn why(&mut self, job: JobRef, now: Timestamp) -> Option<Why> {
-        query::why::why(&self.cluster, &self.scheduler, &mut self.policies, job, now)
+        query::why::why(&self.cluster, &mut self.scheduler, &mut self.policies, job, now)
     }
 
     /// The score of a job that has not started, and the terms that make it up, in its policy's
@@ -680,7 +681,7 @@ impl Engine {
     /// a decision.
     pub fn dump_rebuilt_indexes(&self, saved: Saved, now: Timestamp) -> IndexDump {
         let mut rebuilt = self.full_rebuild(saved, now);
-        rebuilt.apply_all(audit::unstored_decisions(&self.cluster), now);
+        rebuilt.apply_all(audit::unstored_decisions(&self.cluster, &rebuilt.cluster), now);
         rebuilt.scheduler.skip_scoring(&rebuilt.cluster);
         rebuilt.apply(Transition::Sweep, now);
         rebuilt.dump_indexes()

@@ -25,6 +25,8 @@ pub(crate) struct QueueId(usize);
 impl QueueId {
     /// The queue that the configuration lists first. Every configuration has at least one queue.
     pub(crate) const FIRST: Self = Self(0);
+    /// An id that no queue has.
+    pub(crate) const NONE: Self = Self(usize::MAX);
 }
 
 /// The number of a class of equal requests. An engine never uses the same number twice.

@@ -80,6 +80,7 @@ impl Checks {
         if decision.kind != DecisionKind::Reserve {
             limits::check_start(before, job);
         }
+        reservations::check_passed_over(before, decision, coverage);
         reservations::check_earlier_jobs(at_start, before, job);
         match decision.kind {
             DecisionKind::Start => starts::check_start(before, after, job, coverage),

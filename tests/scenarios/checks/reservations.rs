@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use capstan_engine::audit::{HoldKind, Snapshot};
+use capstan_engine::audit::{Decision, DecisionKind, HoldKind, Snapshot};
 use capstan_model::{Job, JobRef, Name, PolicyKind, Timestamp};
 
 use super::{
@@ -55,6 +55,32 @@ pub(super) fn check_new(
     }
     if !reserved_jobs(before).is_empty() {
         coverage.note("backfill makes a second reservation");
+    }
+}
+
+/// Checks that a decision disregards only the job's own reservations and those of jobs behind it.
+///
+/// The other checkers show that a decision delays none of the remaining reservations. Together, that
+/// keeps every promise from all jobs but those of higher priority.
+pub(super) fn check_passed_over(before: Cluster<'_>, decision: &Decision, coverage: &mut Coverage) {
+    let site = before.site;
+    let job = before.job(decision.job);
+    let queue = site.queue_of(job).unwrap();
+    let position =
+        |job: &Job| before.state.pending_order.iter().position(|other| *other == job.reference);
+    for hold in decision.passed_over.iter().filter(|hold| hold.job.id != decision.job.id) {
+        let reserved = before.job(hold.job);
+        let other = site.queue_of(reserved).unwrap();
+        let is_same_queue = queue.name == other.name;
+        // A round that has passed a job without renewing its reservation drops that reservation.
+        let is_left_over = is_same_queue && decision.kind == DecisionKind::Reserve;
+        let is_behind = other.priority < queue.priority
+            || (is_same_queue && !queue.shares.is_empty())
+            || (other.priority == queue.priority && position(job) < position(reserved));
+        assert!(is_behind || is_left_over, "job {} disregards {hold:?}", decision.job);
+        if is_behind && decision.kind != DecisionKind::Reserve {
+            coverage.note("a job starts ahead of a standing reservation");
+        }
     }
 }
 

@@ -57,6 +57,8 @@ pub struct QueueConfig {
     pub oversubscribe: u32,
     /// How many of the queue's blocked jobs get a backfill reservation.
     pub backfill: u32,
+    /// How far ahead a reservation other than the queue's first may begin; `None` for no bound.
+    pub backfill_window: Option<Duration>,
     /// The only hosts on which the queue preempts; `None` for no such restriction.
     pub owned_hosts: Option<HostSet>,
     pub(crate) policies: PolicyChoices,

@@ -135,6 +135,7 @@ fn read_queue(
             .number::<NonZeroU16>()
             .map_or(1, |count| count.get().into()),
         backfill: section.get("backfill").number().unwrap_or(0),
+        backfill_window: section.get("backfill_window").period(TimeUnit::Minutes),
         owned_hosts: read_hosts(&section.get("ownership_hosts")),
         policies: policies::read(section, default_policies),
     }

@@ -7,6 +7,7 @@
 mod decisions;
 mod snapshot;
 
+pub(crate) use decisions::Entry;
 pub use decisions::{Decision, DecisionKind};
 pub use snapshot::{Hold, HoldKind, Resources, Snapshot};
 
@@ -17,10 +18,11 @@ pub use crate::dump::IndexDump;
 ///
 /// Those are decisions that are not stored. The rebuilt cluster is given the decisions, and works out
 /// for itself what they add to each index.
-pub(crate) fn unstored_decisions(live: &Cluster) -> Vec<Transition> {
+pub(crate) fn unstored_decisions(live: &Cluster, rebuilt: &Cluster) -> Vec<Transition> {
     let mut transitions = Vec::new();
     for (job, placement) in live.preemption().nominations() {
-        transitions.push(Transition::Nominate { job, placement: placement.clone() });
+        let request = rebuilt.resolve(&live.jobs()[job].job.request);
+        transitions.push(Transition::Nominate { job, request, placement: placement.clone() });
     }
     for (id, queue) in live.queues().iter() {
         if let Some(reservation) = &queue.slot_reservation {

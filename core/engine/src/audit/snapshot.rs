@@ -6,7 +6,7 @@ use capstan_model::{Job, JobRef, Name, Timestamp};
 
 use crate::{
     cluster::{self, Cluster, Location},
-    scheduler::Scheduler,
+    scheduler::{Scheduler, backfill::BackfillHold},
 };
 
 /// The scheduler's state at one moment.
@@ -18,6 +18,8 @@ pub struct Snapshot {
     pub pending_order: Vec<JobRef>,
     /// What is held for pending jobs. No job record shows this.
     pub holds: Vec<Hold>,
+    /// Whether every backfill reservation has been renewed since the last change.
+    pub is_plan_current: bool,
 }
 
 /// Resources of one host, or cluster-wide ones, that are held for a pending job.
@@ -87,6 +89,17 @@ impl Resources {
 
 impl Snapshot {
     pub(crate) fn of(cluster: &Cluster, scheduler: &Scheduler) -> Self {
+        Self::with_reservations(cluster, scheduler, |_| true)
+    }
+
+    /// A snapshot that has only some of the backfill reservations.
+    pub(super) fn with_reservations(
+        cluster: &Cluster,
+        scheduler: &Scheduler,
+        is_included: impl Fn(&BackfillHold) -> bool,
+    ) -> Self {
+        let mut holds = holds(cluster);
+        holds.extend(Hold::of_backfill(cluster, scheduler, is_included));
         let mut ranks = Vec::new();
         for queue in cluster.queues().ids() {
             for (_, class) in scheduler.pending().class_queues(queue) {
@@ -97,19 +110,55 @@ impl Snapshot {
         Self {
             jobs: cluster.jobs().iter().map(|active| active.job.clone()).collect(),
             pending_order: ranks.into_iter().map(|rank| rank.job).collect(),
-            holds: holds(cluster, scheduler),
+            holds,
+            is_plan_current: scheduler.backfill().is_current(cluster),
         }
     }
 }
 
-fn holds(cluster: &Cluster, scheduler: &Scheduler) -> Vec<Hold> {
+impl Hold {
+    fn new(
+        cluster: &Cluster,
+        job: JobRef,
+        kind: HoldKind,
+        location: Location,
+        held: &cluster::Resources,
+    ) -> Self {
+        let host = location.host().map(|id| cluster.hosts()[id].name().clone());
+        Self { job, kind, host, resources: Resources::of(held) }
+    }
+
+    /// Some of the backfill reservations. An element's reservation is given under its array's record.
+    pub(super) fn of_backfill(
+        cluster: &Cluster,
+        scheduler: &Scheduler,
+        is_included: impl Fn(&BackfillHold) -> bool,
+    ) -> Vec<Self> {
+        let schedule = scheduler.backfill().schedule();
+        let mut holds = Vec::new();
+        for reservation in schedule.reservations() {
+            let record = cluster
+                .jobs()
+                .covering(reservation.job)
+                .map_or(reservation.job, |active| active.job.reference);
+            for location in reservation.locations() {
+                for hold in schedule.holds_at(location) {
+                    if hold.job == reservation.job && is_included(hold) {
+                        let kind = HoldKind::Backfill { from: hold.from, until: hold.until };
+                        holds.push(Self::new(cluster, record, kind, location, &hold.resources));
+                    }
+                }
+            }
+        }
+        holds
+    }
+}
+
+/// The nominations and the slot reservations.
+fn holds(cluster: &Cluster) -> Vec<Hold> {
     let mut holds = Vec::new();
-    let mut add = |job: JobRef, kind: HoldKind, location, held: &cluster::Resources| {
-        let host = match location {
-            Location::Host(id) => Some(cluster.hosts()[id].name().clone()),
-            Location::Pool => None,
-        };
-        holds.push(Hold { job, kind, host, resources: Resources::of(held) });
+    let mut add = |job, kind, location, held: &cluster::Resources| {
+        holds.push(Hold::new(cluster, job, kind, location, held));
     };
     for (job, placement) in cluster.preemption().nominations() {
         let request = &cluster.jobs()[job].request;
@@ -127,10 +176,6 @@ fn holds(cluster: &Cluster, scheduler: &Scheduler) -> Vec<Hold> {
         for (id, held) in &reservation.held {
             add(reservation.job, kind, Location::Host(*id), held);
         }
-    }
-    for (location, reservation) in scheduler.backfill().reservations() {
-        let kind = HoldKind::Backfill { from: reservation.from, until: reservation.until };
-        add(reservation.job, kind, location, &reservation.resources);
     }
     holds
 }

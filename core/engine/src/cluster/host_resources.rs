@@ -1,14 +1,7 @@
 //! What one host, or the cluster-wide pool, has, how much of that is taken, and until when.
 
-use std::{collections::BTreeMap, time::Duration};
-
-use capstan_model::{JobRef, Run, Timestamp};
-
-use super::Resources;
+use super::{Hold, Resources, Timeline};
 use crate::dump::IndexDump;
-
-/// How long a job with no run limit is assumed to run.
-pub(crate) const UNLIMITED_RUN: Duration = Duration::from_secs(366 * 86_400);
 
 /// The ways in which resources can be taken, from the strongest claim to the weakest.
 #[derive(Debug, Clone, Copy)]
@@ -22,31 +15,6 @@ pub(crate) enum Commitment {
     Reserved,
 }
 
-/// When a running job reaches its run limit. Ordered by time, with the job as a tie-break.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ExpectedEnd {
-    at: Timestamp,
-    job: JobRef,
-}
-
-impl ExpectedEnd {
-    /// Stands for the end of a job that is suspended or terminating, which depends on the present time.
-    const NOT_FIXED: Timestamp = Timestamp(u64::MAX);
-
-    pub(super) fn of(job: JobRef, run: &Run) -> Self {
-        if run.paused_since.is_some() || run.is_terminating() {
-            return Self { at: Self::NOT_FIXED, job };
-        }
-        let run_limit = run.limits.run.unwrap_or(UNLIMITED_RUN);
-        Self { at: run.started + run.paused_for + run.setup + run_limit, job }
-    }
-
-    /// The key that divides the jobs with a fixed end, which sort before it, from the others.
-    fn first_not_fixed() -> Self {
-        Self { at: Self::NOT_FIXED, job: JobRef::plain(0) }
-    }
-}
-
 /// The resources of a host or of the pool.
 ///
 /// Only what is [`Commitment::Allocated`] must stay within the total. The other commitments may
@@ -58,8 +26,9 @@ pub(crate) struct HostResources {
     taken: [Resources; 3],
     /// The total less all that is taken. Placement reads this so often that it is kept up to date.
     available: Resources,
-    /// All that each running job holds here, in the order of the jobs' ends.
-    by_end: BTreeMap<ExpectedEnd, Resources>,
+    timeline: Timeline,
+    /// Rises at every change, so that what was worked out from these resources can be seen to be stale.
+    revision: u64,
 }
 
 impl HostResources {
@@ -99,16 +68,12 @@ impl HostResources {
         self.total.available_after(self.allocated())
     }
 
-    /// When each job whose run clock is going reaches its limit, earliest first, and what it holds.
-    pub(crate) fn fixed_ends(&self) -> impl Iterator<Item = (Timestamp, &Resources)> {
-        let fixed = self.by_end.range(..ExpectedEnd::first_not_fixed());
-        fixed.map(|(end, resources)| (end.at, resources))
+    pub(crate) fn timeline(&self) -> &Timeline {
+        &self.timeline
     }
 
-    /// The suspended and terminating jobs, which have no fixed end, and what each holds.
-    pub(crate) fn jobs_without_fixed_end(&self) -> impl Iterator<Item = (JobRef, &Resources)> {
-        let others = self.by_end.range(ExpectedEnd::first_not_fixed()..);
-        others.map(|(end, resources)| (end.job, resources))
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
     }
 
     pub(super) fn set_total(&mut self, total: Resources) {
@@ -126,16 +91,18 @@ impl HostResources {
         self.update_available();
     }
 
-    pub(super) fn add_end(&mut self, end: ExpectedEnd, held: Resources) {
-        self.by_end.insert(end, held);
+    /// Notes until when resources that have been taken are held.
+    pub(super) fn add_hold(&mut self, hold: Hold, held: Resources) {
+        self.timeline.add(hold, held);
     }
 
-    pub(super) fn remove_end(&mut self, end: ExpectedEnd) {
-        self.by_end.remove(&end);
+    pub(super) fn remove_hold(&mut self, hold: Hold) {
+        self.timeline.remove(hold);
     }
 
     fn update_available(&mut self) {
         self.available = self.total.available_after(&self.all_taken());
+        self.revision += 1;
     }
 
     pub(super) fn dump(&self, owner: &str, dump: &mut IndexDump) {
@@ -144,8 +111,6 @@ impl HostResources {
         for commitment in [Commitment::Allocated, Commitment::Nominated, Commitment::Reserved] {
             dump.add(format!("{owner}: {commitment:?}"), self.taken(commitment).without_zeros());
         }
-        for (ExpectedEnd { at, job }, held) in &self.by_end {
-            dump.add(format!("{owner}: expected end of job {job}"), (at, held.without_zeros()));
-        }
+        self.timeline.dump(owner, dump);
     }
 }

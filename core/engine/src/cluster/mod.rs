@@ -21,6 +21,7 @@ mod request;
 mod resources;
 mod run_limits;
 mod slot_counts;
+mod timeline;
 mod transition;
 mod usage;
 
@@ -34,7 +35,7 @@ use capstan_model::{
 use classes::Classes;
 pub use eligibility::History;
 pub(crate) use eligibility::{Eligibility, IneligibleReason};
-pub(crate) use host_resources::{Commitment, HostResources, UNLIMITED_RUN};
+pub(crate) use host_resources::{Commitment, HostResources};
 pub use hosts::HostStatus;
 pub(crate) use hosts::{Host, HostList, Hosts, Location};
 pub(crate) use jobs::{ActiveJob, Jobs};
@@ -45,6 +46,7 @@ pub(crate) use request::{GpuRequest, ResolvedRequest, Tile, share_key, user_of_s
 pub(crate) use resources::{Placement, Resources};
 pub(crate) use run_limits::run_limits;
 pub use slot_counts::SlotCounts;
+pub(crate) use timeline::{Hold, HoldKind, Timeline, UNLIMITED_RUN};
 pub(crate) use transition::{Delta, HostRelease, JobChange, Transition};
 pub(crate) use usage::{Usage, UsageEntry};
 

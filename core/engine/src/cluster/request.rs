@@ -15,7 +15,7 @@ use capstan_model::{
 };
 
 use super::{
-    Cluster, HostList, Queue,
+    Cluster, HostList, Queue, UNLIMITED_RUN,
     limits::{AccountingRules, CounterIds},
 };
 use crate::{
@@ -221,6 +221,11 @@ impl ResolvedRequest {
 
     pub(crate) fn slots(&self) -> u32 {
         self.asked.slots
+    }
+
+    /// How long a job with this request is assumed to run.
+    pub(crate) fn longest_run(&self) -> Duration {
+        self.run_limit.unwrap_or(UNLIMITED_RUN)
     }
 
     pub(crate) fn is_exclusive(&self) -> bool {

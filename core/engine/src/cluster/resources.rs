@@ -32,6 +32,16 @@ impl Resources {
         Self { slots, jobs: 1, exclusive_jobs: is_exclusive.into(), ..Self::default() }
     }
 
+    /// The slots of this amount, which one job holds.
+    pub(crate) fn slots_part(&self) -> Self {
+        Self {
+            slots: self.slots,
+            jobs: self.jobs,
+            exclusive_jobs: self.exclusive_jobs,
+            ..Self::default()
+        }
+    }
+
     /// An allocation without its slots, which is what a suspended victim keeps.
     pub(crate) fn without_slots(allocation: &HostAllocation) -> Self {
         let devices = allocation.gpus.iter().map(|(device, _)| *device as usize + 1).max();

@@ -24,13 +24,13 @@ pub(crate) enum Transition {
     AssignAccount { job: JobRef, request: Arc<Request> },
 
     // The scheduler's decisions.
-    /// Starts a pending job, or the first element of a pending array. A job that shares its slots
-    /// with others starts out suspended, and waits for its time slice.
-    Start { job: JobRef, placement: Placement, shares_slots: bool },
+    /// Starts a pending job, or the first element of a pending array, under this request. A job that
+    /// shares its slots with others starts out suspended, and waits for its time slice.
+    Start { job: JobRef, request: Arc<ResolvedRequest>, placement: Placement, shares_slots: bool },
     /// Suspends a victim, or tells it to stop after its grace time.
     Preempt { victim: JobRef, preemptor: JobRef, action: PreemptAction, grace: Duration },
     /// Promises a placement to a preemptor, which starts there when its victims have left.
-    Nominate { job: JobRef, placement: Placement },
+    Nominate { job: JobRef, request: Arc<ResolvedRequest>, placement: Placement },
     /// Takes back that promise, and makes the job eligible again.
     CancelNomination(JobRef),
     /// Suspends a job whose time slice is over.
@@ -146,4 +146,8 @@ pub(crate) enum JobChange {
     BecameIneligible { job: JobRef, queue: QueueId, class: ClassId },
     /// A job with this request no longer counts against the limits on started jobs.
     LeftLimits(Arc<ResolvedRequest>),
+    /// The job has a run, which is new or has just changed.
+    RunAdded(JobRef),
+    /// The job's run has ended, or is about to change.
+    RunRemoved(JobRef),
 }

@@ -159,7 +159,7 @@ fn update_limits_of_run(
     let Some(run) = job.run() else { return Ok(()) };
     check_may_stay(cluster, run, old, new)?;
     let limit = run_limit::of_running(cluster.config(), caller, run, changes, old, new)?;
-    let backfill = context.scheduler.backfill();
+    let backfill = context.scheduler.backfill().schedule();
     if let Some(delayed) = backfill.delayed_by_new_limit(cluster, run, limit.run_limit, now)
         && !caller.is_administrator(cluster.config())
     {

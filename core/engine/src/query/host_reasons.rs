@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use capstan_model::{
-    Gpus, JobRef, Timestamp,
+    Gpus, Timestamp,
     requirement::{Attribute, HostValues, Span},
 };
 
@@ -13,7 +13,7 @@ use crate::{
     placement::{
         HostAttributes, HostFilterReason, Shortage, allocate, filter_reason, slots_that_fit,
     },
-    scheduler::Scheduler,
+    scheduler::{Scheduler, availability::Availability, backfill::Precedence},
 };
 
 /// What all of a class's hosts have for it.
@@ -24,6 +24,22 @@ pub(super) struct HostSurvey {
     pub(super) reserved_slots: u64,
     /// The hosts that have nothing for the class, by cause.
     pub(super) ruled_out: BTreeMap<String, Vec<String>>,
+}
+
+/// The cluster as the first job of a class sees it. A class with no eligible job would come last.
+pub(super) fn availability_for<'a>(
+    cluster: &'a Cluster,
+    scheduler: &'a Scheduler,
+    request: &ResolvedRequest,
+    now: Timestamp,
+) -> Availability<'a> {
+    let pending = scheduler.pending();
+    let first = pending
+        .first_of(request.class)
+        .and_then(|rank| pending.standing_of(request.class, rank.job));
+    let precedence =
+        first.map_or(Precedence::EVERYTHING, |(_, standing)| Precedence::of_start(standing));
+    Availability { cluster, schedule: scheduler.backfill().schedule(), precedence, now }
 }
 
 pub(super) fn survey_hosts(
@@ -39,8 +55,9 @@ pub(super) fn survey_hosts(
         reserved_slots: own_reservation.map_or(0, SlotReservation::slots),
         ruled_out: BTreeMap::new(),
     };
+    let availability = availability_for(cluster, scheduler, request, now);
     for id in request.hosts.ids() {
-        match usable_slots(cluster, scheduler, request, own_reservation, id, now) {
+        match usable_slots(availability, scheduler, request, own_reservation, id) {
             Ok(slots) => survey.usable_slots += u64::from(slots),
             Err(cause) => {
                 let host = name_with_readings(cluster, request, id);
@@ -56,13 +73,13 @@ pub(super) fn survey_hosts(
 
 /// The slots that one host could give a job, or why it can give none.
 fn usable_slots(
-    cluster: &Cluster,
+    availability: Availability<'_>,
     scheduler: &Scheduler,
     request: &ResolvedRequest,
     own_reservation: Option<&SlotReservation>,
     id: HostId,
-    now: Timestamp,
 ) -> Result<u32, String> {
+    let cluster = availability.cluster;
     if let Some(reason) = filter_reason(cluster, request, id) {
         return Err(describe_filter_reason(request, reason));
     }
@@ -78,14 +95,11 @@ fn usable_slots(
         return Err("vetoed by the host-order policy".into());
     }
 
-    let backfill = scheduler.backfill();
-    let is_of_other_class = |job: &JobRef| {
-        cluster.jobs().get(*job).is_some_and(|other| other.request.class != request.class)
-    };
-    match backfill.first_overlapped(request, Location::Host(id), now).filter(is_of_other_class) {
+    let location = Location::Host(id);
+    match availability.first_overlapped(location, request.longest_run()) {
         None => Ok(slots),
-        Some(job) => slots_in(request, &backfill.available_on(cluster, request, id, now))
-            .map_err(|_| format!("booked for job {job} before it would end")),
+        Some(hold) => slots_in(request, &availability.for_run(location, request.longest_run()))
+            .map_err(|_| format!("booked for job {} before it would end", hold.job)),
     }
 }
 

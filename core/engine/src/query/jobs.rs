@@ -37,6 +37,8 @@ pub struct JobView {
     pub is_first: bool,
     /// When the job's backfill reservation begins, if it has one.
     pub expected_start: Option<Timestamp>,
+    /// The hosts of that reservation.
+    pub expected_hosts: Vec<Name>,
     /// The job's memory and processor time at its hosts' last reports.
     pub sampled: Option<(Size, Duration)>,
 }
@@ -90,6 +92,8 @@ impl Listing<'_> {
         } else {
             own_reason(cluster, active, now).map(Arc::new)
         };
+        let reservation = scheduler.backfill().schedule().promised(job.reference, now);
+        let hosts = reservation.into_iter().flat_map(|reservation| reservation.hosts());
         let describe = || request.requirement.to_string().into();
         JobView {
             job: job.clone(),
@@ -101,7 +105,8 @@ impl Listing<'_> {
             run_limit: job.run().map_or(request.run_limit, |run| run.limits.run),
             is_eligible: *is_eligible,
             is_first: *is_eligible && self.first_job(request) == Some(job.reference),
-            expected_start: scheduler.backfill().promised_start(job.reference, now),
+            expected_start: reservation.map(|reservation| reservation.start),
+            expected_hosts: hosts.map(|id| cluster.hosts()[id].name().clone()).collect(),
             sampled: cluster.hosts().sampled_use(job),
         }
     }

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use capstan_model::{Hold, Job, Name, Phase, Timestamp};
 
-use super::{Reason, host_reasons::survey_hosts};
+use super::{
+    Reason,
+    host_reasons::{availability_for, survey_hosts},
+};
 use crate::{
     cluster::{ActiveJob, Cluster, IneligibleReason, Location, ResolvedRequest, limits},
     placement::why_infeasible,
@@ -26,7 +29,9 @@ pub(super) fn own_reason(cluster: &Cluster, active: &ActiveJob, now: Timestamp) 
         return Some(Reason::Impossible(problem.clone()));
     }
     if cluster.preemption().is_nominated(job.reference) {
-        return Some(Reason::AwaitingVictims(awaited_victims(cluster, job.reference).collect()));
+        return Some(Reason::AwaitingVictims(
+            awaited_victims(cluster, job.reference).into_iter().collect(),
+        ));
     }
     Some(match cluster.eligibility().reason(job, now)? {
         IneligibleReason::Dependency { is_lost } => {
@@ -100,11 +105,11 @@ pub(super) fn class_reason(
             return Some(Reason::Pool { name: name.clone(), needed, free });
         }
     }
-    let backfill = scheduler.backfill();
-    if !backfill.pool_allows(cluster, request, now)
-        && let Some(job) = backfill.first_overlapped(request, Location::Pool, now)
+    let availability = availability_for(cluster, scheduler, request, now);
+    if !availability.pool_allows(request)
+        && let Some(hold) = availability.first_overlapped(Location::Pool, request.longest_run())
     {
-        return Some(Reason::PoolReserved(job));
+        return Some(Reason::PoolReserved(hold.job));
     }
     let needed = request.slots();
     if !names_hosts {

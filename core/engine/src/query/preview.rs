@@ -60,7 +60,7 @@ pub(crate) fn changed_jobs(present: &Cluster, next: &Cluster) -> Vec<(JobRef, Ch
         let change = if let Some(run) = job.run() {
             change_to_run(present.jobs().run(reference), run)
         } else if is_newly_nominated {
-            Some(Change::Preempts(awaited_victims(next, reference).collect()))
+            Some(Change::Preempts(awaited_victims(next, reference).into_iter().collect()))
         } else {
             let find_reason = || newly_stranded(present, next, reference);
             let reason = stranded_classes.entry(request.class).or_insert_with(find_reason);

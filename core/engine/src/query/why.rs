@@ -1,17 +1,20 @@
 //! All that can be said of why one job is pending, for `cjobs --why`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use capstan_model::{JobRef, Name, Timestamp};
 
 use super::{host_reasons::survey_hosts, pending_reason::slot_limit_reason};
 use crate::{
-    cluster::{ActiveJob, Cluster, Location, ResolvedRequest, limits},
-    ids::QueueId,
+    cluster::{ActiveJob, Cluster, HoldKind, Location, ResolvedRequest, limits},
+    ids::{HostId, QueueId},
     policy::{Policies, sort_key},
     scheduler::{
-        Scheduler,
-        backfill::{earliest_start, expected_end, is_promised},
+        Rank, Scheduler,
+        availability::{expected_end, is_promised},
         fair_share,
         handover::awaited_victims,
     },
@@ -37,12 +40,14 @@ pub struct Why {
     pub blocking_jobs: BTreeSet<JobRef>,
     /// When run limits leave resources for the job, if that is later than now and the limits say.
     pub expected_start: Option<Timestamp>,
+    /// The hosts on which the job is expected to start then.
+    pub expected_hosts: Vec<Name>,
 }
 
 /// Explains a job. Returns `None` for a job that has started, or whose queue has been removed.
 pub(crate) fn why(
     cluster: &Cluster,
-    scheduler: &Scheduler,
+    scheduler: &mut Scheduler,
     policies: &mut Policies,
     target: JobRef,
     now: Timestamp,
@@ -57,16 +62,13 @@ pub(crate) fn why(
 
     let factors = turn_factors(cluster, policies, queue, now);
     why.factor = factors.get(&request.share_key).copied();
-    let order = positions_by_factors(cluster, scheduler, queue, &factors);
-    let index = order.iter().position(|(other, _)| *other == job.reference);
-    if let Some(index) = index
-        && let Some(&(last, last_position)) = order.last()
-    {
+    let rank = scheduler.pending().rank_of(request.class, job.reference);
+    if let Some(rank) = rank {
+        let place = place_of(cluster, scheduler, request, rank, &factors);
         let elements_before = job.references().position(|it| it == target).unwrap_or(0) as u64;
-        let total = last_position + cluster.jobs()[last].job.count() - 1;
-        why.place = Some((order[index].1 + elements_before, total));
-        if elements_before == 0 && index > 0 {
-            why.behind = Some(order[index - 1].0);
+        why.place = Some((place.jobs_before + elements_before + 1, place.jobs_in_all));
+        if elements_before == 0 {
+            why.behind = place.behind;
         }
     }
     for other in cluster.queues().values() {
@@ -80,15 +82,19 @@ pub(crate) fn why(
 
     // A job that is neither nominated nor eligible is not waiting for any other job's resources.
     if cluster.preemption().is_nominated(job.reference) {
-        why.blocking_jobs = awaited_victims(cluster, job.reference).collect();
-    } else if index.is_some() && !why.limits.is_empty() {
+        why.blocking_jobs = awaited_victims(cluster, job.reference);
+    } else if rank.is_some() && !why.limits.is_empty() {
         why.blocking_jobs = jobs_counted_against(cluster, request);
-    } else if index.is_some()
-        && let Some((start, locations)) = expected_start(cluster, scheduler, job.reference, now)
+    } else if rank.is_some()
+        && let Some((start, hosts)) = expected_start(cluster, scheduler, target, now)
         && start > now
     {
-        why.blocking_jobs = jobs_ending_by(cluster, scheduler, request, start, &locations, now);
-        why.expected_start = is_promised(start, now).then_some(start);
+        why.blocking_jobs = jobs_ending_by(cluster, scheduler, request, start, &hosts, now);
+        if is_promised(start, now) {
+            why.expected_start = Some(start);
+            why.expected_hosts =
+                hosts.iter().map(|id| cluster.hosts()[*id].name().clone()).collect();
+        }
     }
     Some(why)
 }
@@ -103,7 +109,19 @@ pub(super) fn positions(
     now: Timestamp,
 ) -> Vec<(JobRef, u64)> {
     let factors = turn_factors(cluster, policies, queue, now);
-    positions_by_factors(cluster, scheduler, queue, &factors)
+    let mut ranks = Vec::new();
+    for (request, class) in scheduler.pending().class_queues(queue) {
+        let factor_key = factor_key_of(request, &factors);
+        ranks.extend(class.ranks().map(|rank| (factor_key, rank)));
+    }
+    ranks.sort_unstable();
+    let mut positions = Vec::with_capacity(ranks.len());
+    let mut next = 1;
+    for (_, rank) in ranks {
+        positions.push((rank.job, next));
+        next += cluster.jobs()[rank.job].job.count();
+    }
+    positions
 }
 
 /// The factors by which a queue's users take turns. A queue without a `fairshare:` list has none.
@@ -119,25 +137,45 @@ fn turn_factors(
     fair_share::factors(cluster, policies, queue, now)
 }
 
-fn positions_by_factors(
+fn factor_key_of(request: &ResolvedRequest, factors: &BTreeMap<Name, f64>) -> u64 {
+    sort_key(-factors.get(&request.share_key).unwrap_or(&1.0))
+}
+
+/// One record's place among its queue's eligible jobs and array elements.
+struct Place {
+    jobs_before: u64,
+    jobs_in_all: u64,
+    /// The record just before.
+    behind: Option<JobRef>,
+}
+
+/// Finds a place by counting in each class, which costs far less than sorting the queue.
+fn place_of(
     cluster: &Cluster,
     scheduler: &Scheduler,
-    queue: QueueId,
+    request: &ResolvedRequest,
+    rank: Rank,
     factors: &BTreeMap<Name, f64>,
-) -> Vec<(JobRef, u64)> {
-    let mut ranks = Vec::new();
-    for (request, class) in scheduler.pending().class_queues(queue) {
-        let factor_key = sort_key(-factors.get(&request.share_key).unwrap_or(&1.0));
-        ranks.extend(class.ranks().map(|rank| (factor_key, rank)));
+) -> Place {
+    let own_key = factor_key_of(request, factors);
+    let mut jobs_before = 0;
+    let mut jobs_in_all = 0;
+    let mut nearest = None;
+    for (other, class) in
+        request.queue.into_iter().flat_map(|queue| scheduler.pending().class_queues(queue))
+    {
+        let factor_key = factor_key_of(other, factors);
+        let all = class.count_before(cluster, None);
+        let (count, last) = match factor_key.cmp(&own_key) {
+            Ordering::Less => all,
+            Ordering::Equal => class.count_before(cluster, Some(rank)),
+            Ordering::Greater => (0, None),
+        };
+        jobs_in_all += all.0;
+        jobs_before += count;
+        nearest = nearest.max(last.map(|last| (factor_key, last)));
     }
-    ranks.sort_unstable();
-    let mut positions = Vec::with_capacity(ranks.len());
-    let mut next = 1;
-    for (_, rank) in ranks {
-        positions.push((rank.job, next));
-        next += cluster.jobs()[rank.job].job.count();
-    }
-    positions
+    Place { jobs_before, jobs_in_all, behind: nearest.map(|(_, rank)| rank.job) }
 }
 
 /// Every host that has nothing for a job, by cause, including the hosts that it may not use at all.
@@ -178,48 +216,46 @@ fn jobs_counted_against(cluster: &Cluster, request: &ResolvedRequest) -> BTreeSe
 /// next reservation would be made.
 fn expected_start(
     cluster: &Cluster,
-    scheduler: &Scheduler,
-    job: JobRef,
+    scheduler: &mut Scheduler,
+    target: JobRef,
     now: Timestamp,
-) -> Option<(Timestamp, BTreeSet<Location>)> {
-    let backfill = scheduler.backfill();
-    if let Some(start) = backfill.start_of(job) {
-        let own = backfill.reservations().filter(|(_, reservation)| reservation.job == job);
-        return Some((start, own.map(|(location, _)| location).collect()));
+) -> Option<(Timestamp, Vec<HostId>)> {
+    let ActiveJob { job, request, .. } = cluster.jobs().covering(target)?;
+    let element = if target.index.is_some() { target } else { job.reference };
+    if let Some(reservation) = scheduler.backfill().schedule().get(element) {
+        return Some((reservation.start, reservation.hosts().collect()));
     }
-    let request = &cluster.jobs()[job].request;
-    let (start, placement) = earliest_start(cluster, scheduler.pending(), backfill, request, now)?;
-    let mut locations: BTreeSet<_> = placement.iter().map(|(id, _)| Location::Host(*id)).collect();
-    if !request.pooled.is_empty() {
-        locations.insert(Location::Pool);
-    }
-    Some((start, locations))
+    let (start, placement) = scheduler.earliest_start(cluster, request, now)?;
+    Some((start, placement.into_iter().map(|(id, _)| id).collect()))
 }
 
-/// The jobs, running or reserved for, that hold resources at these locations and end by `start`.
+/// The jobs, running or reserved for, that end by `start`, and hold resources on these hosts or a
+/// licence that the request needs.
 fn jobs_ending_by(
     cluster: &Cluster,
     scheduler: &Scheduler,
     request: &ResolvedRequest,
     start: Timestamp,
-    locations: &BTreeSet<Location>,
+    hosts: &[HostId],
     now: Timestamp,
 ) -> BTreeSet<JobRef> {
+    let pool = (!request.pooled.is_empty()).then_some(Location::Pool);
     let mut jobs = BTreeSet::new();
-    for (job, run) in cluster.started_jobs().filter_map(|job| cluster.jobs().running(job)) {
-        let mut hosts = run.allocations.iter().filter_map(|own| cluster.hosts().id(&own.host));
-        let is_there = hosts.any(|id| locations.contains(&Location::Host(id)))
-            || run.pooled.keys().any(|name| request.pooled.contains_key(name));
-        if is_there && expected_end(cluster, job, now) <= start {
-            jobs.insert(job.reference);
-        }
-    }
-    for &location in locations {
-        for reservation in scheduler.backfill().reservations_at(location) {
-            if reservation.until <= start {
-                jobs.insert(reservation.job);
+    for location in hosts.iter().copied().map(Location::Host).chain(pool) {
+        for (hold, held) in cluster.hosts().resources_at(location).timeline().holds() {
+            let has_started =
+                ![HoldKind::Nominated, HoldKind::SlotReservation].contains(&hold.kind);
+            let is_in_the_way = location != Location::Pool
+                || request.pooled.keys().any(|name| held.amount_of(name) > 0);
+            if has_started
+                && is_in_the_way
+                && expected_end(cluster, &cluster.jobs()[hold.job].job, now) <= start
+            {
+                jobs.insert(hold.job);
             }
         }
+        let reserved = scheduler.backfill().schedule().holds_at(location).iter();
+        jobs.extend(reserved.filter(|hold| hold.until <= start).map(|hold| hold.job));
     }
     jobs
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use capstan_model::JobRef;
 
-use super::{pending::Rank, policy_input::JobRow, summary::RequestSummary};
+use super::{policy_input::JobRow, standing::Standing, summary::RequestSummary};
 use crate::{
     cluster::{Cluster, ResolvedRequest},
     ids::QueueId,
@@ -13,7 +13,7 @@ use crate::{
 /// The first job of a class whose turn it is. If it cannot start, no other job of its class can.
 pub(super) struct Candidate {
     pub(super) job: JobRef,
-    pub(super) rank: Rank,
+    pub(super) standing: Standing,
     pub(super) queue: QueueId,
     pub(super) request: Arc<ResolvedRequest>,
     pub(super) summary: RequestSummary,

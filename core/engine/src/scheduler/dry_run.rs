@@ -3,7 +3,13 @@
 
 use capstan_model::Timestamp;
 
-use super::{fair_share, host_order, pending::PendingJobs, preempt};
+use super::{
+    availability::Availability,
+    backfill::{BackfillSchedule, Precedence},
+    fair_share, host_order,
+    pending::PendingJobs,
+    preempt::Preemption,
+};
 use crate::{cluster::Cluster, policy::Policies};
 
 /// Asks the fair-share, host-order and preemption policies of each queue about its first class.
@@ -12,6 +18,7 @@ pub(super) fn dry_run_policies(
     cluster: &Cluster,
     policies: &mut Policies,
     pending: &PendingJobs,
+    preemption: &Preemption,
     now: Timestamp,
 ) {
     for queue in cluster.queues().ids() {
@@ -21,9 +28,9 @@ pub(super) fn dry_run_policies(
         let hosts = request.hosts.ids().filter(|id| cluster.hosts()[*id].takes_jobs());
         let hosts: Vec<_> = hosts.collect();
         host_order::rank_hosts(cluster, policies, &candidate, &hosts, now);
-        if preempt::can_preempt(cluster, request) {
-            let victims = preempt::possible_victims(cluster, &candidate, &hosts, now);
-            preempt::order_victims(cluster, policies, &candidate, &victims, now);
-        }
+        let schedule = &BackfillSchedule::default();
+        let availability =
+            Availability { cluster, schedule, precedence: Precedence::EVERYTHING, now };
+        preemption.dry_run(availability, policies, &candidate);
     }
 }

@@ -1,11 +1,81 @@
 //! Gives freed resources to the jobs that they are owed to, before any new job can have them.
 //!
 //! A nominated preemptor starts when its victims have left. A suspended job gets its slots back when
-//! the jobs in them have ended. The engine checks both at the start of every pass.
+//! the jobs in them have ended. Before every pass, the engine checks those whose hosts have changed.
+
+use std::collections::BTreeSet;
 
 use capstan_model::{HostAllocation, JobRef};
 
-use crate::cluster::{Cluster, Commitment, Queue, Resources, Transition};
+use super::host_changes::{HostChanges, LogPosition};
+use crate::cluster::{Cluster, Commitment, HoldKind, Location, Queue, Resources, Transition};
+
+/// How far the checks have followed the changes to hosts. With `None`, every job is checked.
+#[derive(Default)]
+pub(super) struct Handover {
+    nominated_as_of: Option<LogPosition>,
+    suspended_as_of: Option<LogPosition>,
+}
+
+impl Handover {
+    /// The nominated jobs that may now start, or may have to give up.
+    pub(super) fn take_nominated(
+        &mut self,
+        cluster: &Cluster,
+        changes: &HostChanges,
+    ) -> BTreeSet<JobRef> {
+        let as_of = self.nominated_as_of.replace(changes.end());
+        let all = || cluster.preemption().nominations().map(|(job, _)| job);
+        if all().next().is_none() {
+            return BTreeSet::new();
+        }
+        match as_of.and_then(|position| changes.since(position)) {
+            // A host that is down keeps its victims from leaving their other hosts too.
+            Some(changed) if changed.iter().all(|id| cluster.hosts()[*id].is_up()) => {
+                let locations = changed.iter().copied().map(Location::Host).chain([Location::Pool]);
+                holders(cluster, locations, HoldKind::Nominated)
+            }
+            _ => all().collect(),
+        }
+    }
+
+    /// The jobs that have given up their slots and may now have them back, in the order in which they
+    /// get them: victims before jobs that wait for a time slice, and then the longest suspended first.
+    pub(super) fn take_suspended(
+        &mut self,
+        cluster: &Cluster,
+        changes: &HostChanges,
+    ) -> Vec<JobRef> {
+        let as_of = self.suspended_as_of.replace(changes.end());
+        let suspended = cluster.preemption().suspended();
+        let mut jobs: Vec<_> = match as_of.and_then(|position| changes.since(position)) {
+            Some(changed) if !suspended.is_empty() => {
+                let holders = holders(
+                    cluster,
+                    changed.iter().copied().map(Location::Host),
+                    HoldKind::Suspended,
+                );
+                holders.into_iter().filter(|job| suspended.contains(job)).collect()
+            }
+            _ => suspended.iter().copied().collect(),
+        };
+        jobs.sort_by_key(|job| {
+            cluster.jobs().run(*job).map(|run| (run.suspension.by_slice, run.paused_since))
+        });
+        jobs
+    }
+}
+
+/// The jobs with a hold of this kind, whose end must be one that moves, at any of these locations.
+fn holders(
+    cluster: &Cluster,
+    locations: impl Iterator<Item = Location>,
+    kind: HoldKind,
+) -> BTreeSet<JobRef> {
+    let holds =
+        locations.flat_map(|location| cluster.hosts().resources_at(location).timeline().moving());
+    holds.filter(|(hold, _)| hold.kind == kind).map(|(hold, _)| hold.job).collect()
+}
 
 /// What to do now for a nominated job: start it if its resources are free, or cancel the nomination
 /// if they never will be. `None` means that the job goes on waiting for its victims.
@@ -25,43 +95,41 @@ pub(crate) fn check_nomination(cluster: &Cluster, job: JobRef) -> Option<Transit
             hosts[*id].resources.idle().can_hold(&wanted)
         });
     if is_free {
-        Some(Transition::Start { job, placement: placement.clone(), shares_slots: false })
-    } else if awaited_victims(cluster, job).next().is_none() {
+        Some(Transition::Start {
+            job,
+            request: request.clone(),
+            placement: placement.clone(),
+            shares_slots: false,
+        })
+    } else if awaited_victims(cluster, job).is_empty() {
         Some(Transition::CancelNomination(job))
     } else {
         None
     }
 }
 
-/// The terminating jobs that can be counted on to leave. A job that has processes on a host that is
-/// down may never leave.
-pub(super) fn departing_jobs(cluster: &Cluster) -> impl Iterator<Item = JobRef> {
+/// Whether a terminating job can be counted on to leave. One that has processes on a host that is down
+/// may never leave.
+pub(super) fn is_departing(cluster: &Cluster, job: JobRef) -> bool {
     let can_leave =
         |allocation: &HostAllocation| allocation.vacated || cluster.hosts().is_up(&allocation.host);
-    cluster.preemption().terminating().iter().copied().filter(move |job| {
-        cluster.jobs().run(*job).is_some_and(|run| run.allocations.iter().all(can_leave))
-    })
+    cluster.jobs().run(job).is_some_and(|run| run.allocations.iter().all(can_leave))
 }
 
 /// The departing jobs that hold something that is promised to a nominated job.
-pub(crate) fn awaited_victims(cluster: &Cluster, job: JobRef) -> impl Iterator<Item = JobRef> {
+pub(crate) fn awaited_victims(cluster: &Cluster, job: JobRef) -> BTreeSet<JobRef> {
     let placement = cluster.preemption().nomination(job).map_or(&[][..], Vec::as_slice);
-    let pooled = |job: JobRef| &cluster.jobs()[job].request.pooled;
-    departing_jobs(cluster).filter(move |other| {
-        let shares_host =
-            placement.iter().any(|(id, _)| cluster.hosts()[*id].jobs.contains_key(other));
-        shares_host || pooled(job).keys().any(|name| pooled(*other).contains_key(name))
-    })
-}
-
-/// The jobs that have given up their slots, in the order in which they get them back: victims before
-/// jobs that wait for a time slice, and then the longest suspended first.
-pub(crate) fn suspended_in_order(cluster: &Cluster) -> Vec<JobRef> {
-    let mut jobs: Vec<_> = cluster.preemption().suspended().iter().copied().collect();
-    jobs.sort_by_key(|job| {
-        cluster.jobs().run(*job).map(|run| (run.suspension.by_slice, run.paused_since))
-    });
-    jobs
+    let licences = &cluster.jobs()[job].request.pooled;
+    let mut victims = BTreeSet::new();
+    for location in placement.iter().map(|(id, _)| Location::Host(*id)).chain([Location::Pool]) {
+        for (hold, held) in cluster.hosts().resources_at(location).timeline().terminating() {
+            if location != Location::Pool || licences.keys().any(|name| held.amount_of(name) > 0) {
+                victims.insert(hold.job);
+            }
+        }
+    }
+    victims.retain(|victim| is_departing(cluster, *victim));
+    victims
 }
 
 /// Whether a suspended job could have its slots back, if the `yielding` jobs gave up theirs.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use crate::{cluster::Hosts, ids::HostId};
 
 /// A position in the log: how many changes there had been.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct LogPosition(u64);
 
 pub(super) struct HostChanges {

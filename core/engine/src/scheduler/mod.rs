@@ -7,16 +7,20 @@
 //! | File | Its job |
 //! |---|---|
 //! | `pass.rs` | the steps of a pass; start reading here |
-//! | `queue_iterator.rs` | whose turn it is, among the queues of one priority and their users |
+//! | `queue_iterator.rs`, `standing.rs` | whose turn it is, among the queues of one priority and their users |
+//! | `offer.rs` | which blocked classes are worth another try |
+//! | `start.rs` | the ways in which a job may start |
 //! | `pending/` | the eligible jobs in order, indexed by what blocked them last time |
 //! | `priority/`, `fair_share.rs` | scores of jobs, and factors of users, from the policies |
 //! | `host_order/` | hosts in the policy's order, and the search for free resources on them |
 //! | `preempt/` | making way for a job by suspending or stopping others |
 //! | `handover.rs` | starting preemptors, and resuming victims, when resources come free |
-//! | `backfill/` | reservations in the future, for the first blocked jobs |
+//! | `availability/` | what hosts will have available at later times, and the earliest start for a job |
+//! | `backfill/`, `lineup.rs` | reservations in the future, for the first blocked jobs |
 //! | `slot_reservation.rs` | `slotreservetime`: keeping freed slots for a wide job |
 //! | `time_slice.rs` | `oversubscribe`: jobs that take turns in the same slots |
 
+pub(crate) mod availability;
 pub(crate) mod backfill;
 mod candidate;
 mod dry_run;
@@ -24,6 +28,8 @@ pub(crate) mod fair_share;
 pub(crate) mod handover;
 mod host_changes;
 mod host_order;
+mod lineup;
+mod offer;
 mod pass;
 mod pending;
 mod policy_input;
@@ -33,41 +39,55 @@ mod queue_iterator;
 mod queue_states;
 mod slot_reservation;
 mod sorted_set;
+mod standing;
+mod start;
 mod summary;
 mod time_slice;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use capstan_model::{JobRef, Timestamp};
 
-use backfill::{BackfillPlacement, BackfillSchedule};
+use backfill::{Backfill, Reservation, Surroundings};
 pub use fair_share::ShareView;
+use handover::Handover;
 use host_changes::HostChanges;
 use host_order::HostRankings;
 pub(crate) use pass::Pass;
 use pending::PendingJobs;
+pub(crate) use pending::Rank;
+use preempt::Preemption;
 use priority::Scores;
 pub use priority::{Refresh, Refreshed};
 use queue_states::QueueStates;
 use time_slice::Rotation;
 
 use crate::{
-    cluster::{Cluster, Delta, JobChange, Placement, PreemptAction, SlotReservation, Transition},
+    cluster::{
+        Cluster, Delta, JobChange, Placement, PreemptAction, ResolvedRequest, SlotReservation,
+        Transition,
+    },
     dump::IndexDump,
     ids::QueueId,
     policy::{Policies, Term},
 };
 
-/// One thing that the scheduler wants done for a pending job.
+/// One thing that the scheduler wants done for a pending job. A `request` is the one that the job is
+/// to start under.
 pub(crate) enum Decision {
     /// Start the job in free resources.
-    Start { job: JobRef, placement: Placement },
+    Start { job: JobRef, request: Arc<ResolvedRequest>, placement: Placement },
     /// Start the job suspended, in slots that it shares with others by time slicing.
-    Share { job: JobRef, placement: Placement },
+    Share { job: JobRef, request: Arc<ResolvedRequest>, placement: Placement },
     /// Preempt the victims, and nominate the job for the resources that they leave.
-    Preempt { job: JobRef, placement: Placement, victims: Vec<ChosenVictim> },
+    Preempt {
+        job: JobRef,
+        request: Arc<ResolvedRequest>,
+        placement: Placement,
+        victims: Vec<ChosenVictim>,
+    },
     /// Reserve resources for the job at a later time.
-    Backfill(BackfillPlacement),
+    Backfill(Box<Reservation>),
     /// Keep the resources that are free now for a wide or exclusive job of this queue.
     ReserveSlots(QueueId, SlotReservation),
 }
@@ -90,7 +110,9 @@ pub(crate) struct Scheduler {
     scores: Scores,
     host_changes: HostChanges,
     host_rankings: HostRankings,
-    backfill: BackfillSchedule,
+    backfill: Backfill,
+    preemption: Preemption,
+    handover: Handover,
     queues: QueueStates,
     /// How many times a class has been tried, for `Work::tries`.
     tries: u64,
@@ -99,7 +121,7 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     /// A scheduler for a cluster that has just been loaded. No job has been scored yet.
     pub(crate) fn new(cluster: &Cluster, policies: &Policies, now: Timestamp) -> Self {
-        let mut pending = PendingJobs::new(cluster.queues());
+        let mut pending = PendingJobs::new(cluster, policies);
         for active in cluster.jobs().iter().filter(|active| active.is_eligible) {
             pending.add(cluster, active);
         }
@@ -108,7 +130,9 @@ impl Scheduler {
             scores: Scores::new(cluster, policies, now),
             host_changes: HostChanges::new(cluster.hosts()),
             host_rankings: HostRankings::default(),
-            backfill: BackfillSchedule::default(),
+            backfill: Backfill::new(cluster, now),
+            preemption: Preemption::new(cluster),
+            handover: Handover::default(),
             queues: QueueStates::new(cluster),
             tries: 0,
         }
@@ -123,7 +147,7 @@ impl Scheduler {
         &self.pending
     }
 
-    pub(crate) fn backfill(&self) -> &BackfillSchedule {
+    pub(crate) fn backfill(&self) -> &Backfill {
         &self.backfill
     }
 
@@ -133,45 +157,76 @@ impl Scheduler {
 
     /// Brings the scheduler's indexes up to date with a transition that has just been applied.
     pub(crate) fn notify(&mut self, cluster: &Cluster, delta: Delta) {
+        if !delta.jobs.is_empty() || !delta.freed_hosts.is_empty() {
+            self.backfill.mark_outdated();
+        }
         for change in delta.jobs {
             match change {
                 JobChange::BecameEligible(job) => self.pending.add(cluster, &cluster.jobs()[job]),
                 JobChange::BecameIneligible { job, queue, class } => {
                     self.pending.remove(queue, class, job);
-                    // The job may come back with another request or rank, and its backfill
-                    // reservation must follow that.
-                    if self.backfill.has_job(job) {
-                        self.pending.mark_reordered();
-                    }
+                    self.backfill.follow_job(cluster, job);
                 }
                 JobChange::LeftLimits(request) => self.pending.loosen_limits(&request),
+                JobChange::RunAdded(job) => self.preemption.add_run(cluster, job),
+                JobChange::RunRemoved(job) => self.preemption.remove_run(job),
             }
         }
         if delta.has_switched_queue {
             self.pending.retry_blocked_on_limits();
+            self.backfill.drop_inactive_queues(cluster);
+            self.handover = Handover::default();
         }
         for class in delta.dropped_classes {
             self.pending.drop_class(class);
+            self.backfill.drop_class(class);
+            self.preemption.drop_class(class);
         }
         self.host_changes.add(&delta.changed_hosts, &delta.freed_hosts);
+    }
+
+    /// The nominated jobs whose resources may have come free since the last call.
+    pub(crate) fn take_nominated(&mut self, cluster: &Cluster) -> BTreeSet<JobRef> {
+        self.handover.take_nominated(cluster, &self.host_changes)
+    }
+
+    /// The suspended jobs whose slots may have come free since the last call, in order.
+    pub(crate) fn take_suspended(&mut self, cluster: &Cluster) -> Vec<JobRef> {
+        self.handover.take_suspended(cluster, &self.host_changes)
+    }
+
+    /// When and where a job could start if it came after every job that has a reservation.
+    pub(crate) fn earliest_start(
+        &mut self,
+        cluster: &Cluster,
+        request: &ResolvedRequest,
+        now: Timestamp,
+    ) -> Option<(Timestamp, Placement)> {
+        let around =
+            Surroundings { cluster, pending: &self.pending, host_changes: &self.host_changes, now };
+        self.backfill.earliest_start(around, request)
     }
 
     /// Does the routine work of a tick, and returns the time slices that are due to rotate.
     pub(crate) fn tick(&mut self, cluster: &Cluster, now: Timestamp) -> Rotation {
         self.queues.resume_reservations();
         self.pending.retry_on_tick();
+        self.preemption.tick();
         Rotation::due(cluster, &mut self.queues, now)
     }
 
     /// Whether something has happened since the last pass that may let a job start.
     pub(crate) fn has_work(&self) -> bool {
-        self.pending.has_work() || self.host_changes.has_freed()
+        self.pending.has_work() || self.host_changes.has_freed() || self.backfill.has_work()
     }
 
-    /// The next time at which a time slice or a slot reservation calls for a pass.
+    /// The next time at which a time slice or a reservation calls for a pass.
     pub(crate) fn next_alarm(&self, cluster: &Cluster) -> Option<Timestamp> {
         let expiries = cluster.slot_reservations().map(|reservation| reservation.expiry.due());
-        expiries.chain(self.queues.next_alarm()).min()
+        expiries
+            .chain(self.queues.next_alarm())
+            .chain(self.backfill.next_alarm(cluster, &self.pending))
+            .min()
     }
 
     /// Begins a pass, unless nothing has changed that could let a job start. The caller must then
@@ -192,13 +247,15 @@ impl Scheduler {
     }
 
     fn parts_for_pass(&mut self) -> pass::Parts<'_> {
-        let Self { pending, host_changes, host_rankings, backfill, queues, tries, .. } = self;
-        pass::Parts { pending, host_changes, host_rankings, backfill, queues, tries }
+        let Self {
+            pending, host_changes, host_rankings, backfill, preemption, queues, tries, ..
+        } = self;
+        pass::Parts { pending, host_changes, host_rankings, backfill, preemption, queues, tries }
     }
 
     /// Carries out a [`Decision::Backfill`], which changes nothing in the cluster.
-    pub(crate) fn reserve(&mut self, cluster: &Cluster, found: &BackfillPlacement, now: Timestamp) {
-        self.backfill.add(cluster, found, now);
+    pub(crate) fn reserve(&mut self, cluster: &Cluster, reservation: Reservation) {
+        self.backfill.reserve(cluster, reservation);
     }
 
     /// Scores the jobs that have become eligible, and puts them in their classes' order.
@@ -250,7 +307,7 @@ impl Scheduler {
         policies: &mut Policies,
         now: Timestamp,
     ) {
-        dry_run::dry_run_policies(cluster, policies, &self.pending, now);
+        dry_run::dry_run_policies(cluster, policies, &self.pending, &self.preemption, now);
     }
 
     /// Begins to score again the queues whose scores could differ by now, if a refresh is due.
@@ -320,6 +377,7 @@ impl Scheduler {
         self.scores.restart(cluster, policies, now);
         self.scores.mark_incomplete();
         self.host_rankings = HostRankings::default();
+        self.pending.regroup(cluster, policies);
         self.pending.retry_on_tick();
     }
 

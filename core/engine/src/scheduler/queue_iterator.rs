@@ -1,191 +1,228 @@
-//! Whose turn it is, among the queues of one tier and the users in them.
+//! Whose turn it is, among the queues of one group and the users in them.
 //!
-//! Scores of different priority policies cannot be compared. So the queues of a tier are put in
-//! groups: queues with the same priority policy share one order, and a queue with a `fairshare:` list
-//! is a group of its own, in which users take turns by their factors.
+//! Queues of equal priority with the same priority policy share one order. A queue with a
+//! `fairshare:` list is a group of its own, in which users take turns by their factors.
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, VecDeque},
+    collections::{BTreeSet, BinaryHeap, VecDeque},
 };
 
-use capstan_model::{Name, Timestamp};
+use capstan_model::Name;
 
 use super::{
-    backfill::BackfillSchedule,
     fair_share,
-    host_changes::HostChanges,
-    host_order::FreedHosts,
-    pending::{PendingJobs, Rank, RetryScope},
-    slot_reservation,
+    offer::{Offers, Sources},
+    pending::{PendingJobs, Rank, SubQueueKey},
+    queue_states::QueueStates,
+    standing::{ShareKey, TurnKey},
 };
 use crate::{
-    cluster::Cluster,
     ids::{ClassId, QueueId},
     policy::{Policies, sort_key},
 };
 
-/// Fair-share factors are asked for again after one start for every so many users. Asking after
-/// every start would cost the whole share tree each time.
-const USERS_PER_START: usize = 64;
-
 /// A sub-queue's place in the competition for the next turn. The smallest wins.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Contender {
-    /// The sub-queue's starts since factors were last asked for. Always 0 in a queue without shares.
-    starts: usize,
-    /// The user's fair-share factor, as a key that sorts the highest factor first.
-    factor_key: u64,
-    /// The rank of the sub-queue's next class, when that was last looked up.
-    next_rank: Rank,
+    /// The turn of the sub-queue's next class, when that was last looked up.
+    next: TurnKey,
     queue: QueueId,
     sub_queue: Name,
     /// The worst rank that this pass has tried in the sub-queue.
     tried_up_to: Option<Rank>,
 }
 
-/// A class whose turn it is. It must be given back to [`QueueIterator::end_turn`].
+/// A class whose turn it is. It must be given back to its [`QueueIterator`].
 pub(super) struct Turn {
     pub(super) class: ClassId,
-    pub(super) rank: Rank,
     contender: Contender,
+}
+
+impl Turn {
+    pub(super) fn key(&self) -> TurnKey {
+        self.contender.next
+    }
 }
 
 /// Yields the classes of one group of queues, in order.
 pub(super) struct QueueIterator {
-    /// The first queue of the group. A group that has shares has no other.
-    first_queue: QueueId,
+    /// The first queue of the group, which names it.
+    group: QueueId,
+    /// Each queue, and the last of its sub-queues that has been opened. A queue may have thousands,
+    /// and a pass opens one only when its turn may have come.
+    queues: Vec<(QueueId, Option<SubQueueKey>)>,
+    opened: BTreeSet<(QueueId, Name)>,
     contenders: BinaryHeap<Reverse<Contender>>,
-    /// In a queue with shares, how many more jobs may start before factors are asked for again.
-    starts_left: Option<usize>,
+    /// The sub-queues that had no class worth trying.
+    exhausted: Vec<Contender>,
+    /// Whether classes may have become worth trying that were not when the contenders were looked up.
+    must_reopen: bool,
 }
 
 impl QueueIterator {
     /// Puts the queues of a tier in groups, keeping their order.
-    pub(super) fn for_tier(
-        cluster: &Cluster,
-        policies: &Policies,
-        pending: &PendingJobs,
-        retries: &mut Retries<'_>,
-        tier: &[QueueId],
-    ) -> VecDeque<Self> {
-        let share_one_order = |a: QueueId, b: QueueId| {
-            !cluster.queue(a).has_shares()
-                && !cluster.queue(b).has_shares()
-                && policies.priority_identity(a) == policies.priority_identity(b)
-        };
+    pub(super) fn for_tier(pending: &PendingJobs, tier: &[QueueId]) -> VecDeque<Self> {
         let mut groups = VecDeque::<Self>::new();
         for &queue in tier {
-            let existing =
-                groups.iter().position(|group| share_one_order(group.first_queue, queue));
-            if existing.is_none() {
-                let starts_left = cluster.queue(queue).has_shares().then_some(0);
-                let contenders = BinaryHeap::new();
-                groups.push_back(Self { first_queue: queue, contenders, starts_left });
-            }
-            let position = existing.unwrap_or(groups.len() - 1);
-            let scope = retries.scope(cluster, pending, queue);
-            for sub_queue in pending.sub_queues(queue, &scope) {
-                let next = pending.next_class(queue, &sub_queue, &scope, None);
-                let Some((next_rank, _)) = next else { continue };
-                groups[position].contenders.push(Reverse(Contender {
-                    starts: 0,
-                    factor_key: 0,
-                    next_rank,
-                    queue,
-                    sub_queue,
-                    tried_up_to: None,
-                }));
+            let group = pending.queue_standing(queue).group;
+            match groups.iter_mut().find(|other| other.group == group) {
+                Some(existing) => existing.queues.push((queue, None)),
+                None => groups.push_back(Self {
+                    group,
+                    queues: vec![(queue, None)],
+                    opened: BTreeSet::new(),
+                    contenders: BinaryHeap::new(),
+                    exhausted: Vec::new(),
+                    must_reopen: true,
+                }),
             }
         }
         groups
     }
 
+    pub(super) fn group(&self) -> QueueId {
+        self.group
+    }
+
+    /// Notes that a class has been woken, or that more is on offer.
+    pub(super) fn reopen(&mut self) {
+        self.must_reopen = true;
+    }
+
+    /// Asks for the users' fair-share factors, if they are due and could decide anything.
+    pub(super) fn update_factors(
+        &mut self,
+        sources: Sources<'_>,
+        policies: &mut Policies,
+        pending: &mut PendingJobs,
+        offers: &mut Offers,
+        states: &mut QueueStates,
+    ) {
+        let queue = self.group;
+        if !states.are_factors_due(queue) || pending.sub_queue_count(queue) < 2 {
+            return;
+        }
+        let has_competition = pending.sub_queues_with_untried(queue).len() > 1
+            || sources.cluster.queue(queue).config.backfill > 0
+            || offers.to_queue(sources, pending, queue).is_some();
+        if !has_competition {
+            return;
+        }
+        let factors = fair_share::factors(sources.cluster, policies, queue, sources.now);
+        states.note_factors(queue, factors.len());
+        let share = |factor: f64| ShareKey { starts: 0, factor_key: sort_key(-factor) };
+        pending.set_shares(
+            queue,
+            factors.into_iter().map(|(user, factor)| (user, share(factor))).collect(),
+        );
+        self.reopen();
+    }
+
     /// The next class that is worth trying, or `None` if the group has no more in this pass.
     pub(super) fn next_turn(
         &mut self,
-        cluster: &Cluster,
-        policies: &mut Policies,
+        sources: Sources<'_>,
         pending: &mut PendingJobs,
-        retries: &mut Retries<'_>,
-        now: Timestamp,
+        offers: &mut Offers,
     ) -> Option<Turn> {
-        if self.starts_left == Some(0) && self.contenders.len() > 1 {
-            self.update_factors(cluster, policies, now);
+        if std::mem::take(&mut self.must_reopen) {
+            self.look_up_again(pending);
         }
-        while let Some(Reverse(mut contender)) = self.contenders.pop() {
-            pending.admit_within_limits(cluster);
+        loop {
+            pending.admit_within_limits(sources.cluster);
+            self.open_due_sub_queues(sources, pending, offers);
+            let Reverse(mut contender) = self.contenders.pop()?;
             let Contender { queue, sub_queue, tried_up_to, .. } = &contender;
-            let scope = retries.scope(cluster, pending, *queue);
-            let next = pending.next_class(*queue, sub_queue, &scope, *tried_up_to);
-            let Some((rank, class)) = next else { continue };
-            // The heap has the rank that the sub-queue had before. If its next class turns out to
-            // rank worse than that, it has to compete again.
-            let has_turn = rank <= contender.next_rank;
-            contender.next_rank = rank;
+            let offer = offers.to_queue(sources, pending, *queue);
+            let Some((rank, class)) = pending.next_class(*queue, sub_queue, offer, *tried_up_to)
+            else {
+                self.exhausted.push(contender);
+                continue;
+            };
+            // The heap has the turn that the sub-queue had before. If its next class turns out to come
+            // after another sub-queue's, it has to compete again.
+            let next = (pending.share_of(*queue, sub_queue), rank);
+            let has_turn = next <= contender.next || self.is_alone(pending);
+            contender.next = next;
             if has_turn {
-                return Some(Turn { class, rank, contender });
+                return Some(Turn { class, contender });
             }
             self.contenders.push(Reverse(contender));
         }
-        None
     }
 
-    pub(super) fn end_turn(&mut self, turn: Turn, has_started: bool) {
-        let Turn { rank, mut contender, .. } = turn;
+    fn is_alone(&self, pending: &PendingJobs) -> bool {
+        matches!(self.queues[..], [(queue, _)] if pending.sub_queue_count(queue) == 1)
+    }
+
+    /// Takes back a turn that has been used.
+    pub(super) fn end_turn(&mut self, Turn { mut contender, .. }: Turn) {
+        let (_, rank) = contender.next;
         contender.tried_up_to = contender.tried_up_to.max(Some(rank));
-        if has_started && let Some(starts_left) = &mut self.starts_left {
-            *starts_left = starts_left.saturating_sub(1);
-            contender.starts += 1;
-        }
         self.contenders.push(Reverse(contender));
     }
 
-    fn update_factors(&mut self, cluster: &Cluster, policies: &mut Policies, now: Timestamp) {
-        let factors = fair_share::factors(cluster, policies, self.first_queue, now);
-        let mut contenders = std::mem::take(&mut self.contenders).into_vec();
-        for Reverse(contender) in &mut contenders {
-            contender.starts = 0;
-            contender.factor_key = sort_key(-factors.get(&contender.sub_queue).unwrap_or(&1.0));
-        }
-        self.contenders = contenders.into();
-        self.starts_left = Some((factors.len() / USERS_PER_START).max(1));
-    }
-}
-
-/// Chooses which of the classes that are blocked on resources a pass tries again.
-pub(super) struct Retries<'a> {
-    backfill: &'a BackfillSchedule,
-    host_changes: &'a HostChanges,
-    freed: &'a mut FreedHosts,
-}
-
-impl<'a> Retries<'a> {
-    pub(super) fn new(
-        backfill: &'a BackfillSchedule,
-        host_changes: &'a HostChanges,
-        freed: &'a mut FreedHosts,
-    ) -> Self {
-        Self { backfill, host_changes, freed }
+    /// Takes back a turn that has not been used, because an earlier class may now be worth trying.
+    pub(super) fn postpone_turn(&mut self, turn: Turn) {
+        self.contenders.push(Reverse(turn.contender));
     }
 
-    /// A queue's classes to retry: any that may fit on a freed host, and any for which the queue can
-    /// still make a reservation.
-    fn scope(&mut self, cluster: &Cluster, pending: &PendingJobs, queue: QueueId) -> RetryScope {
-        if !pending.has_blocked_on_resources(queue) {
-            return RetryScope::None;
+    /// Puts every opened sub-queue back in the competition, under the earliest turn that it could have.
+    fn look_up_again(&mut self, pending: &PendingJobs) {
+        let mut contenders = std::mem::take(&mut self.exhausted);
+        contenders.extend(self.contenders.drain().map(|Reverse(contender)| contender));
+        for contender in contenders {
+            self.enter(pending, contender.queue, contender.sub_queue, contender.tried_up_to);
         }
-        let capacity = self.freed.capacity(cluster.hosts(), self.host_changes);
-        if self.backfill.has_quota(cluster, queue) {
-            return RetryScope::All;
+        for nth in 0..self.queues.len() {
+            let queue = self.queues[nth].0;
+            self.queues[nth].1 = None;
+            for name in pending.sub_queues_with_untried(queue) {
+                self.open(pending, queue, name);
+            }
         }
-        let Some(capacity) = capacity else { return RetryScope::None };
-        if slot_reservation::may_reserve(cluster, queue) {
-            return RetryScope::Matching {
-                capacity: capacity.or_reservable(),
-                free_slots: u64::MAX,
-            };
+    }
+
+    /// Opens the sub-queues whose blocked classes may come before every contender.
+    fn open_due_sub_queues(
+        &mut self,
+        sources: Sources<'_>,
+        pending: &PendingJobs,
+        offers: &mut Offers,
+    ) {
+        for nth in 0..self.queues.len() {
+            let queue = self.queues[nth].0;
+            while let Some(key) = pending.sub_queue_after(queue, self.queues[nth].1.as_ref()) {
+                let (turn, name) = key;
+                let is_due = self.contenders.peek().is_none_or(|Reverse(best)| *turn <= best.next);
+                if !is_due || offers.to_queue(sources, pending, queue).is_none() {
+                    break;
+                }
+                self.queues[nth].1 = Some(key.clone());
+                self.open(pending, queue, name);
+            }
         }
-        RetryScope::Matching { capacity, free_slots: cluster.hosts().open_slots() }
+    }
+
+    fn open(&mut self, pending: &PendingJobs, queue: QueueId, name: &Name) {
+        if self.opened.insert((queue, name.clone())) {
+            self.enter(pending, queue, name.clone(), None);
+        }
+    }
+
+    fn enter(
+        &mut self,
+        pending: &PendingJobs,
+        queue: QueueId,
+        sub_queue: Name,
+        tried_up_to: Option<Rank>,
+    ) {
+        let Some((rank, _)) = pending.class_after(queue, &sub_queue, None) else {
+            self.opened.remove(&(queue, sub_queue));
+            return;
+        };
+        let next = (pending.share_of(queue, &sub_queue), rank);
+        self.contenders.push(Reverse(Contender { next, queue, sub_queue, tried_up_to }));
     }
 }

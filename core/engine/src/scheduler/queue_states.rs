@@ -7,8 +7,14 @@ use crate::{
     ids::{PerQueue, QueueId},
 };
 
+/// Fair-share factors serve for one start, or one pass, for every so many users. Asking for them
+/// each time would cost the whole share tree each time.
+const USERS_PER_USE: usize = 64;
+
 #[derive(Default)]
 struct QueueState {
+    /// For how many more starts or passes the queue's fair-share factors serve.
+    factor_uses_left: usize,
     latest_start: u64,
     is_reservation_paused: bool,
     /// When the queue's jobs that share slots next change places, if any job is waiting to.
@@ -41,6 +47,21 @@ impl QueueStates {
     pub(super) fn note_start(&mut self, queue: QueueId) {
         let latest = self.0.values().map(|state| state.latest_start).max().unwrap_or(0);
         self.0[queue].latest_start = latest + 1;
+        self.use_factors(queue);
+    }
+
+    pub(super) fn use_factors(&mut self, queue: QueueId) {
+        let left = &mut self.0[queue].factor_uses_left;
+        *left = left.saturating_sub(1);
+    }
+
+    pub(super) fn are_factors_due(&self, queue: QueueId) -> bool {
+        self.0[queue].factor_uses_left == 0
+    }
+
+    /// Notes that a queue has new factors for this many users.
+    pub(super) fn note_factors(&mut self, queue: QueueId, users: usize) {
+        self.0[queue].factor_uses_left = (users / USERS_PER_USE).max(1);
     }
 
     /// Keeps a queue whose slot reservation has expired from making another until the next tick, so

@@ -136,6 +136,60 @@ impl<T: Item> ChunkedSortedSet<T> {
         })
     }
 
+    /// The sum of the weights of the items below `before`, or of all items, and the last of those
+    /// items. A chunk whose summary `weighs_one_each` is not read.
+    pub(super) fn weigh_before(
+        &self,
+        before: Option<T::Key>,
+        weighs_one_each: impl Fn(&T::Summary) -> bool,
+        weight_of: impl Fn(&T) -> u64,
+    ) -> (u64, Option<&T>) {
+        let is_in_range = |key: T::Key| before.is_none_or(|before| key < before);
+        let mut total = 0;
+        let mut last = None;
+        for chunk in self.chunks.iter().take_while(|chunk| is_in_range(chunk.floor)) {
+            let count = chunk.items.partition_point(|item| is_in_range(item.key()));
+            if weighs_one_each(&chunk.summary) {
+                total += count as u64;
+            } else {
+                total += chunk.items.range(..count).map(&weight_of).sum::<u64>();
+            }
+            last = chunk.items.range(..count).next_back().or(last);
+        }
+        (total, last)
+    }
+
+    /// The first item between two keys that passes a test, in the chunks whose summaries pass another.
+    pub(super) fn find_between(
+        &self,
+        after: Option<T::Key>,
+        before: Option<T::Key>,
+        chunk_passes: impl Fn(&T::Summary) -> bool,
+        item_passes: impl Fn(&T) -> bool,
+    ) -> Option<&T> {
+        let is_in_range = |key: T::Key| before.is_none_or(|before| key < before);
+        let first_chunk = after.map_or(0, |key| self.chunk_of(key));
+        for chunk in self.chunks.range(first_chunk..).take_while(|chunk| is_in_range(chunk.floor)) {
+            if chunk_passes(&chunk.summary)
+                && let Some(item) = chunk.items_after(after).find(|item| item_passes(item))
+            {
+                return is_in_range(item.key()).then_some(item);
+            }
+        }
+        None
+    }
+
+    /// All items of the chunks whose summaries pass a test, in order.
+    pub(super) fn in_chunks_that(
+        &self,
+        passes: impl Fn(&T::Summary) -> bool,
+    ) -> impl Iterator<Item = &T> {
+        self.chunks
+            .iter()
+            .filter(move |chunk| passes(&chunk.summary))
+            .flat_map(|chunk| chunk.items.iter())
+    }
+
     /// Adds an item, in place of any that has the same key.
     pub(super) fn insert(&mut self, item: T) {
         let key = item.key();

@@ -5,6 +5,8 @@
 //! (plain, with GPUs, exclusive), and a cell holds memory in MB. The cells are floats because every
 //! x86 processor can compare four floats at once, and not four unsigned numbers.
 
+use std::time::Duration;
+
 use capstan_model::Size;
 
 use crate::cluster::{ResolvedRequest, Resources};
@@ -14,9 +16,15 @@ const WIDTHS: usize = 5;
 const PLAIN: usize = 0;
 const WITH_GPUS: usize = WIDTHS;
 const EXCLUSIVE: usize = 2 * WIDTHS;
-/// The cell that marks a class for which slots could be reserved.
-const RESERVABLE: usize = 3 * WIDTHS;
-const CELLS: usize = RESERVABLE + 1;
+/// The last cell is unused. It makes the number of cells a multiple of four.
+const CELLS: usize = 3 * WIDTHS + 1;
+/// Run limits are summed up for jobs of 1, 2, 4 and so on slots in all, up to this many sizes.
+pub(super) const SIZES: usize = 12;
+
+/// A length of time as a float. Rounding never swaps the order of two lengths.
+pub(super) fn length(span: Duration) -> f32 {
+    span.as_millis() as f32
+}
 
 /// Megabytes, capped at the largest whole number that a float holds exactly.
 fn megabytes(bytes: u64) -> f32 {
@@ -53,12 +61,6 @@ impl CapacitySummary {
         }
     }
 
-    /// This summary, changed to match every class that is wide or exclusive as well.
-    pub(super) fn or_reservable(mut self) -> Self {
-        self.0[RESERVABLE] = 1.0;
-        self
-    }
-
     /// Whether one of the hosts may suit one of the classes.
     #[inline]
     pub(super) fn may_meet(&self, request: &RequestSummary) -> bool {
@@ -77,18 +79,31 @@ pub(super) struct RequestSummary {
     cells: [f32; CELLS],
     /// The fewest slots that any of the classes needs on all its hosts together.
     pub(super) slots: u32,
+    /// The shortest run limit of any of the classes, and of the classes of each size.
+    pub(super) shortest_run: f32,
+    pub(super) shortest_runs: [f32; SIZES],
+    /// Whether slots could be reserved for any of the classes: it is wide or exclusive.
+    pub(super) is_reservable: bool,
+    pub(super) may_preempt: bool,
 }
 
 impl Default for RequestSummary {
     fn default() -> Self {
-        Self { cells: [f32::INFINITY; CELLS], slots: u32::MAX }
+        Self {
+            cells: [f32::INFINITY; CELLS],
+            slots: u32::MAX,
+            shortest_run: f32::INFINITY,
+            shortest_runs: [f32::INFINITY; SIZES],
+            is_reservable: false,
+            may_preempt: false,
+        }
     }
 }
 
 impl RequestSummary {
     /// The summary of one class, from its smallest allocation.
-    pub(super) fn of(request: &ResolvedRequest) -> Self {
-        let mut summary = Self::default();
+    pub(super) fn of(request: &ResolvedRequest, may_preempt: bool) -> Self {
+        let mut summary = Self { may_preempt, ..Self::default() };
         if request.slots() == 0 {
             return summary;
         }
@@ -102,9 +117,10 @@ impl RequestSummary {
         let slots = request.smallest_allocation();
         let width = (slots.max(1).ilog2() as usize).min(WIDTHS - 1);
         summary.cells[first_cell + width] = megabytes(request.memory_for(slots));
-        if request.slots() > 1 || request.is_exclusive() {
-            summary.cells[RESERVABLE] = 0.0;
-        }
+        summary.is_reservable = request.slots() > 1 || request.is_exclusive();
+        summary.shortest_run = length(request.longest_run());
+        summary.shortest_runs[(request.slots().ilog2() as usize).min(SIZES - 1)] =
+            summary.shortest_run;
         summary.slots = request.slots();
         summary
     }
@@ -115,6 +131,12 @@ impl RequestSummary {
         for (own, other) in self.cells.iter_mut().zip(other.cells) {
             *own = if *own < other { *own } else { other };
         }
+        for (own, other) in self.shortest_runs.iter_mut().zip(other.shortest_runs) {
+            *own = if *own < other { *own } else { other };
+        }
         self.slots = self.slots.min(other.slots);
+        self.shortest_run = self.shortest_run.min(other.shortest_run);
+        self.is_reservable |= other.is_reservable;
+        self.may_preempt |= other.may_preempt;
     }
 }

@@ -4,16 +4,17 @@
 //! A job that shares starts suspended, with its memory and GPUs its own from the start. It gets its
 //! slots as soon as they are free, or else in its turn, every `time_slice`.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use capstan_model::{Alarm, JobRef, Timestamp};
+use capstan_model::{Alarm, JobRef, Name, Timestamp};
 
 use super::{
-    backfill::BackfillSchedule, candidate::Candidate, handover::can_have_slots_back,
-    host_order::rank_hosts, pending::PendingJobs, queue_states::QueueStates,
+    availability::Availability, backfill::includes_any_of, candidate::Candidate,
+    handover::can_have_slots_back, host_order::rank_hosts, pending::PendingJobs,
+    queue_states::QueueStates,
 };
 use crate::{
-    cluster::{Cluster, Commitment, Placement, Queue, Resources, Transition},
+    cluster::{Cluster, Commitment, Location, Placement, Queue, Resources, Transition},
     ids::{HostId, QueueId},
     placement::{place, usable_hosts},
     policy::Policies,
@@ -21,20 +22,19 @@ use crate::{
 
 /// Places a job in slots that other jobs of its queue hold, if the queue allows that.
 pub(super) fn plan(
-    cluster: &Cluster,
+    availability: Availability<'_>,
     policies: &mut Policies,
     pending: &PendingJobs,
-    backfill: &BackfillSchedule,
     states: &mut QueueStates,
     candidate: &Candidate,
-    now: Timestamp,
 ) -> Option<Placement> {
+    let Availability { cluster, now, .. } = availability;
     let request = &*candidate.request;
     let queue = cluster.queue(candidate.queue);
     if queue.config.oversubscribe < 2
         || request.is_exclusive()
-        || !backfill.pool_allows(cluster, request, now)
-        || backfill.reserves_any_of(&request.pooled)
+        || !availability.pool_allows(request)
+        || is_any_reserved(availability, &request.pooled)
     {
         return None;
     }
@@ -48,7 +48,7 @@ pub(super) fn plan(
     }
     let may_share = |id: &HostId| {
         !queues_ahead.iter().any(|other| other.hosts.contains(*id))
-            && !would_delay_reservation(cluster, backfill, queue, *id)
+            && !would_delay_reservation(availability, queue, *id)
     };
     let hosts: Vec<_> = usable_hosts(cluster, request).filter(may_share).collect();
     let ranked = rank_hosts(cluster, policies, candidate, &hosts, now).into_iter();
@@ -91,26 +91,29 @@ fn shareable(cluster: &Cluster, queue: &Queue, id: HostId) -> Resources {
 
 /// Whether a reservation waits for this host, or for anything else that the queue's jobs on it hold.
 /// One more job that takes turns there would put off the end of them all.
-fn would_delay_reservation(
-    cluster: &Cluster,
-    backfill: &BackfillSchedule,
-    queue: &Queue,
-    id: HostId,
-) -> bool {
-    if backfill.is_empty() {
+fn would_delay_reservation(availability: Availability<'_>, queue: &Queue, id: HostId) -> bool {
+    let Availability { cluster, schedule, .. } = availability;
+    if schedule.is_empty() {
         return false;
     }
-    if backfill.has_host(id) {
+    let is_reserved = |id| availability.reservations(Location::Host(id)).next().is_some();
+    if is_reserved(id) {
         return true;
     }
     for run in queue_jobs_on(cluster, queue, id).filter_map(|job| cluster.jobs().run(job)) {
         cluster.hosts().count_evaluations(run.allocations.len());
         let mut hosts = run.allocations.iter().filter_map(|own| cluster.hosts().id(&own.host));
-        if hosts.any(|host| backfill.has_host(host)) || backfill.reserves_any_of(&run.pooled) {
+        if hosts.any(is_reserved) || is_any_reserved(availability, &run.pooled) {
             return true;
         }
     }
     false
+}
+
+/// Whether a reservation includes one of these cluster-wide resources.
+fn is_any_reserved(availability: Availability<'_>, pooled: &BTreeMap<Name, u64>) -> bool {
+    !pooled.is_empty()
+        && availability.reservations(Location::Pool).any(|hold| includes_any_of(hold, pooled))
 }
 
 /// The end of a time slice: the jobs that have waited longest get the slots of those that are running.

@@ -27,6 +27,7 @@ pub(super) fn ended_view(job: Job) -> JobView {
         is_eligible: false,
         is_first: false,
         expected_start: None,
+        expected_hosts: Vec::new(),
         job,
     }
 }

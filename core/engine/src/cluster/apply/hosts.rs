@@ -4,7 +4,7 @@ use capstan_model::{Hardware, Load, Name, Record, Sample, Switch};
 
 use super::Change;
 use crate::{
-    cluster::{Cluster, Commitment, SlotReservation},
+    cluster::{Cluster, Commitment, Hold, SlotReservation},
     ids::{HostId, QueueId},
 };
 
@@ -29,15 +29,11 @@ pub(super) fn register(
 
 pub(super) fn report(change: &mut Change<'_>, id: HostId, load: Load, samples: Vec<Sample>) {
     let hosts = &mut change.cluster.hosts;
-    let was_busy = hosts[id].is_busy();
     hosts.edit(id, |host| {
         host.hear(load);
         host.agent.samples =
             samples.into_iter().map(|sample| (sample.attempt.job, sample)).collect();
     });
-    if was_busy && !hosts[id].is_busy() {
-        hosts.mark_freed(id);
-    }
 }
 
 /// Turns a switch on, with a comment, or off. A name that the configuration lacks is only remembered.
@@ -75,8 +71,12 @@ pub(super) fn set_switch(
 
 pub(super) fn reserve_slots(change: &mut Change<'_>, queue: QueueId, reservation: SlotReservation) {
     let cluster = &mut *change.cluster;
+    let hold = Hold::of_slot_reservation(reservation.job, reservation.expiry.due());
     for (id, resources) in &reservation.held {
-        cluster.hosts.edit(*id, |host| host.resources.take(Commitment::Reserved, resources));
+        cluster.hosts.edit(*id, |host| {
+            host.resources.take(Commitment::Reserved, resources);
+            host.resources.add_hold(hold, resources.clone());
+        });
     }
     cluster.queues[queue].slot_reservation = Some(reservation);
 }
@@ -86,8 +86,12 @@ pub(super) fn reserve_slots(change: &mut Change<'_>, queue: QueueId, reservation
 pub(super) fn release_slot_reservations(change: &mut Change<'_>) {
     let Cluster { queues, hosts, .. } = change.cluster;
     for reservation in queues.values_mut().filter_map(|queue| queue.slot_reservation.take()) {
+        let hold = Hold::of_slot_reservation(reservation.job, reservation.expiry.due());
         for (id, resources) in &reservation.held {
-            hosts.edit(*id, |host| host.resources.give_back(Commitment::Reserved, resources));
+            hosts.edit(*id, |host| {
+                host.resources.give_back(Commitment::Reserved, resources);
+                host.resources.remove_hold(hold);
+            });
         }
     }
 }

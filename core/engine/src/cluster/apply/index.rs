@@ -9,8 +9,8 @@ use capstan_model::{HostAllocation, Job, JobRef, Phase, Run, Timestamp};
 
 use super::Change;
 use crate::cluster::{
-    ActiveJob, Cluster, Commitment, History, HostResources, JobChange, Placement, ResolvedRequest,
-    Resources, host_resources::ExpectedEnd,
+    ActiveJob, Cluster, Commitment, History, Hold, HostResources, JobChange, Placement,
+    ResolvedRequest, Resources,
 };
 
 /// Takes a job out of the cluster, giving up all that it holds or has been promised. The caller
@@ -27,6 +27,7 @@ pub(super) fn take(change: &mut Change<'_>, job: JobRef) -> Option<Job> {
         cluster.usage.accrue(&request, change.now, change.outbox);
         remove_run(cluster, job.reference, run, &request);
         change.delta.jobs.push(JobChange::LeftLimits(request.clone()));
+        change.delta.jobs.push(JobChange::RunRemoved(job.reference));
     }
     cluster.usage.remove_job(&job, &request);
     cluster.limit_counters.remove_submitted(&job, &request);
@@ -38,6 +39,9 @@ pub(super) fn take(change: &mut Change<'_>, job: JobRef) -> Option<Job> {
 /// Stores a job that is new or was taken out, and adds it to the indexes that its state calls for.
 pub(super) fn put(change: &mut Change<'_>, job: Job) {
     let reference = job.reference;
+    if job.run().is_some() {
+        change.delta.jobs.push(JobChange::RunAdded(reference));
+    }
     if store_and_add(change, job) {
         change.delta.jobs.push(JobChange::BecameEligible(reference));
     }
@@ -53,11 +57,19 @@ pub(super) fn put_nominated(change: &mut Change<'_>, job: Job, placement: Placem
         return;
     };
     *is_eligible = false;
+    let hold = Hold::of_nomination(reference);
     for (id, allocation) in &placement {
         let promised = Resources::of_allocation(allocation, request.is_exclusive());
-        cluster.hosts.edit(*id, |host| host.resources.take(Commitment::Nominated, &promised));
+        cluster.hosts.edit(*id, |host| {
+            host.resources.take(Commitment::Nominated, &promised);
+            host.resources.add_hold(hold, promised);
+        });
     }
-    cluster.hosts.pool_mut().take(Commitment::Nominated, &Resources::pooled(&request.pooled));
+    if !request.pooled.is_empty() {
+        let promised = Resources::pooled(&request.pooled);
+        cluster.hosts.pool_mut().take(Commitment::Nominated, &promised);
+        cluster.hosts.pool_mut().add_hold(hold, promised);
+    }
     cluster.usage.add_nomination(request);
     cluster.limit_counters.add_started(request);
     cluster.eligibility.add_running(reference);
@@ -69,12 +81,17 @@ pub(super) fn remove_nomination(change: &mut Change<'_>, job: JobRef) {
     let cluster = &mut *change.cluster;
     let Some(placement) = cluster.preemption.remove_nomination(job) else { return };
     let Some(ActiveJob { request, .. }) = cluster.jobs.get(job) else { return };
+    let hold = Hold::of_nomination(job);
     for (id, allocation) in &placement {
         let promised = Resources::of_allocation(allocation, request.is_exclusive());
-        cluster.hosts.edit(*id, |host| host.resources.give_back(Commitment::Nominated, &promised));
+        cluster.hosts.edit(*id, |host| {
+            host.resources.give_back(Commitment::Nominated, &promised);
+            host.resources.remove_hold(hold);
+        });
         cluster.hosts.mark_freed(*id);
     }
     cluster.hosts.pool_mut().give_back(Commitment::Nominated, &Resources::pooled(&request.pooled));
+    cluster.hosts.pool_mut().remove_hold(hold);
     cluster.usage.remove_nomination(request);
     cluster.limit_counters.remove_started(request);
     cluster.eligibility.remove_running(job);
@@ -168,13 +185,13 @@ fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: 
 }
 
 fn add_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequest) {
-    let end = ExpectedEnd::of(job, run);
+    let hold = Hold::of_run(job, run);
     for (nth, allocation) in run.allocations.iter().enumerate() {
         let id = cluster.hosts.id_or_retired(&allocation.host);
         cluster.hosts.edit(id, |host| {
             let resources = &mut host.resources;
             let held = commit(resources, HostResources::take, run, allocation, request);
-            resources.add_end(end, held);
+            resources.add_hold(hold, held);
             host.jobs.insert(job, nth);
         });
     }
@@ -182,7 +199,7 @@ fn add_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequ
         let held = Resources::pooled(&run.pooled);
         let pool = cluster.hosts.pool_mut();
         pool.take(Commitment::Allocated, &held);
-        pool.add_end(end, held);
+        pool.add_hold(hold, held);
     }
     cluster.limit_counters.add_started(request);
     cluster.preemption.add_run(job, run);
@@ -192,12 +209,12 @@ fn add_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequ
 }
 
 fn remove_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequest) {
-    let end = ExpectedEnd::of(job, run);
+    let hold = Hold::of_run(job, run);
     for allocation in &run.allocations {
         let id = cluster.hosts.id_or_retired(&allocation.host);
         cluster.hosts.edit(id, |host| {
             commit(&mut host.resources, HostResources::give_back, run, allocation, request);
-            host.resources.remove_end(end);
+            host.resources.remove_hold(hold);
             host.jobs.remove(&job);
         });
         cluster.hosts.mark_freed(id);
@@ -205,7 +222,7 @@ fn remove_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedR
     if !run.pooled.is_empty() {
         let pool = cluster.hosts.pool_mut();
         pool.give_back(Commitment::Allocated, &Resources::pooled(&run.pooled));
-        pool.remove_end(end);
+        pool.remove_hold(hold);
     }
     cluster.limit_counters.remove_started(request);
     cluster.preemption.remove_run(job, run);

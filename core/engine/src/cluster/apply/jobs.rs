@@ -6,7 +6,8 @@ use capstan_model::{HostAllocation, Job, JobEvent, JobRef, Phase, Run, StopCause
 
 use super::{Change, index};
 use crate::cluster::{
-    ActiveJob, HostRelease, Placement, PreemptAction, queues::RecentStart, run_limits,
+    ActiveJob, HostRelease, Placement, PreemptAction, ResolvedRequest, queues::RecentStart,
+    run_limits,
 };
 
 /// Changes a running job, and tells its hosts.
@@ -30,12 +31,13 @@ fn take_first_element(change: &mut Change<'_>, job: JobRef) -> Option<(Job, Opti
 pub(super) fn start(
     change: &mut Change<'_>,
     job: JobRef,
+    request: &ResolvedRequest,
     placement: Placement,
     shares_slots: bool,
 ) {
     let Some((mut job, rest)) = take_first_element(change, job) else { return };
     let Change { cluster, outbox, now, .. } = change;
-    let request = cluster.resolve(&job.request);
+    job.request = request.asked.clone();
     let mut allocations = Vec::with_capacity(placement.len());
     for (id, allocation) in placement {
         let host = &cluster.hosts[id];
@@ -53,7 +55,7 @@ pub(super) fn start(
 
     let mut run = Run {
         started: *now,
-        limits: run_limits(cluster, &job, &request, &allocations),
+        limits: run_limits(cluster, &job, request, &allocations),
         allocations,
         pooled: request.pooled.clone(),
         ..Run::default()
@@ -66,8 +68,14 @@ pub(super) fn start(
     }
 }
 
-pub(super) fn nominate(change: &mut Change<'_>, job: JobRef, placement: Placement) {
-    let Some((first, rest)) = take_first_element(change, job) else { return };
+pub(super) fn nominate(
+    change: &mut Change<'_>,
+    job: JobRef,
+    request: &ResolvedRequest,
+    placement: Placement,
+) {
+    let Some((mut first, rest)) = take_first_element(change, job) else { return };
+    first.request = request.asked.clone();
     index::put_nominated(change, first, placement);
     if let Some(rest) = rest {
         index::put(change, rest);

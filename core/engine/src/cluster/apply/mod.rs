@@ -83,13 +83,15 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
             }
         }
 
-        Transition::Start { job, placement, shares_slots } => {
-            jobs::start(change, job, placement, shares_slots);
+        Transition::Start { job, request, placement, shares_slots } => {
+            jobs::start(change, job, &request, placement, shares_slots);
         }
         Transition::Preempt { victim, preemptor, action, grace } => {
             jobs::preempt(change, victim, preemptor, action, grace);
         }
-        Transition::Nominate { job, placement } => jobs::nominate(change, job, placement),
+        Transition::Nominate { job, request, placement } => {
+            jobs::nominate(change, job, &request, placement);
+        }
         Transition::CancelNomination(job) => {
             index::remove_nomination(change, job);
             index::set_eligible(change, job, true);

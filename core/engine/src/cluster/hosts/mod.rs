@@ -17,7 +17,7 @@ pub(crate) use host::Host;
 pub use host::HostStatus;
 pub(crate) use list::HostList;
 
-use super::{HostResources, Resources};
+use super::{HostResources, Placement, ResolvedRequest, Resources};
 use crate::{dump::IndexDump, ids::HostId};
 
 /// Where resources are.
@@ -26,6 +26,32 @@ pub(crate) enum Location {
     Host(HostId),
     /// The cluster-wide resources, such as licences.
     Pool,
+}
+
+impl Location {
+    /// The locations at which a job with this request and placement holds something, and what it
+    /// holds at each.
+    pub(crate) fn holdings(
+        request: &ResolvedRequest,
+        placement: &Placement,
+    ) -> Vec<(Self, Resources)> {
+        let mut holdings = Vec::with_capacity(placement.len());
+        for (id, allocation) in placement {
+            let held = Resources::of_allocation(allocation, request.is_exclusive());
+            holdings.push((Self::Host(*id), held));
+        }
+        if !request.pooled.is_empty() {
+            holdings.push((Self::Pool, Resources::pooled(&request.pooled)));
+        }
+        holdings
+    }
+
+    pub(crate) fn host(self) -> Option<HostId> {
+        match self {
+            Self::Host(id) => Some(id),
+            Self::Pool => None,
+        }
+    }
 }
 
 /// The hosts that a transition has touched so far.
@@ -47,6 +73,8 @@ pub(crate) struct Hosts {
     touched: TouchedHosts,
     /// Rises whenever any host's hardware is set.
     hardware_revision: u64,
+    /// Rises whenever a host begins to take jobs, or may have grown.
+    growth_revision: u64,
     max_silence: Duration,
     /// The running total for `Work::hosts`. Searches only read the hosts, hence the cell.
     evaluations: Cell<u64>,
@@ -76,6 +104,7 @@ impl Hosts {
             open_slots: 0,
             touched: TouchedHosts::default(),
             hardware_revision: 0,
+            growth_revision: 0,
             max_silence: config.general.patience(),
             evaluations: Cell::new(0),
         };
@@ -167,6 +196,11 @@ impl Hosts {
         self.hardware_revision
     }
 
+    /// While this stays the same, a job that would not fit even on empty hosts still would not.
+    pub(crate) fn growth_revision(&self) -> u64 {
+        self.growth_revision
+    }
+
     /// Records that the scheduler has evaluated this many more hosts.
     pub(crate) fn count_evaluations(&self, hosts: usize) {
         self.evaluations.set(self.evaluations.get() + hosts as u64);
@@ -180,10 +214,12 @@ impl Hosts {
     pub(super) fn edit(&mut self, id: HostId, change: impl FnOnce(&mut Host)) {
         let host = &mut self.all[id.index()];
         let took_jobs = host.takes_jobs();
+        let was_busy = host.is_busy();
         let slots_before = host.open_slots();
         change(host);
         let slots_after = host.open_slots();
-        if host.takes_jobs() && !took_jobs {
+        if host.takes_jobs() && (!took_jobs || (was_busy && !host.is_busy())) {
+            self.growth_revision += 1;
             self.touched.freed.push(id);
         }
         self.open_slots = self.open_slots - slots_before + slots_after;
@@ -218,6 +254,7 @@ impl Hosts {
 
     pub(super) fn set_hardware(&mut self, id: HostId, hardware: Hardware) {
         self.hardware_revision += 1;
+        self.growth_revision += 1;
         self.edit(id, |host| {
             host.revision += 1;
             host.hardware = Some(hardware);

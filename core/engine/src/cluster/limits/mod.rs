@@ -40,8 +40,6 @@ mod rules;
 mod user_slots;
 mod violation;
 
-use std::sync::Arc;
-
 use capstan_model::{
     Name,
     accounting::{QosFlag, measure},
@@ -159,16 +157,16 @@ pub(crate) fn holders_of(request: &ResolvedRequest) -> impl Iterator<Item = Limi
     std::iter::once(owner).chain(counters)
 }
 
-/// Whether one more job of a class would be within its limits, if one job of each of `others` had
-/// started too.
-pub(crate) fn is_within_limits_beside(
+/// Whether one more job of a class would be within its limits, if some other jobs had started too.
+/// `others` gives the requests of those jobs, and need give only the ones that a holder counts.
+pub(crate) fn is_within_limits_beside<'a, I: Iterator<Item = &'a ResolvedRequest>>(
     cluster: &Cluster,
     request: &ResolvedRequest,
-    others: &[Arc<ResolvedRequest>],
+    others: impl Fn(LimitHolder) -> I,
 ) -> bool {
     for limit in user_slot_limits(cluster, &request.asked) {
         let mut slots = limit.held + u64::from(request.slots());
-        for other in others {
+        for other in others(LimitHolder::User(request.asked.owner.name.clone())) {
             if limit.counts(&request.asked, &other.asked) {
                 slots += u64::from(other.slots());
             }
@@ -180,7 +178,7 @@ pub(crate) fn is_within_limits_beside(
     for limit in &request.accounting.limits {
         let Some(counter) = limit.counter else { continue };
         let mut held = held_under(cluster, limit);
-        for other in others {
+        for other in others(LimitHolder::Counter(counter)) {
             if other.accounting.is_counted_by(counter) {
                 held = held.saturating_add(limit.need_of(other));
             }

@@ -6,146 +6,427 @@
 //! run limit ends before the reservation begins. If a reservation begins in an hour, a 30-minute job
 //! may use its slots now, and a two-hour job may not.
 //!
-//! Reservations are dropped when a pass begins, and made again in turn order.
+//! Reservations are kept between passes. A job that ends early makes none of them invalid, so they
+//! need renewing only in order to move earlier. Each queue's first reservation is renewed in every
+//! pass. The deeper ones are renewed in *rounds*: a round walks the queues in the order of a pass,
+//! and may take many passes. An old reservation stands until the round replaces it, and its place is
+//! kept from every job behind it. So a renewal is later than the old promise only if a job ahead has
+//! moved or arrived, a host has failed, or a job has overrun.
 //!
 //! | File | Its job |
 //! |---|---|
-//! | this one | which blocked job gets the next reservation |
-//! | `earliest.rs` | the earliest time and placement for one job |
-//! | `timeline.rs` | what one host will have available at a later time |
-//! | `schedule.rs` | the reservations made so far, and what they leave for a job that starts now |
+//! | this one | which queue's next blocked job is planned next |
+//! | `walk.rs` | goes through one queue's blocked jobs, and finds a reservation for each |
+//! | `precedence.rs` | which reservations a job has to respect |
+//! | `pacing.rs` | when a round begins, and how much of it one pass does |
+//! | `schedule.rs` | the table of reservations |
+//! | `upkeep.rs` | follows changes to the reserved jobs and hosts |
 
-mod earliest;
+mod pacing;
+mod precedence;
 mod schedule;
-mod timeline;
+mod upkeep;
+mod walk;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
 
-use capstan_model::{JobRef, Timestamp};
+use capstan_model::{JobId, JobRef, Timestamp};
 
-pub(crate) use earliest::earliest_start;
-pub(crate) use schedule::BackfillSchedule;
-pub(super) use timeline::{FutureUse, end_if_started};
-pub(crate) use timeline::{expected_end, is_promised};
+use pacing::Pacing;
+pub(crate) use precedence::Precedence;
+pub(super) use schedule::includes_any_of;
+pub(crate) use schedule::{BackfillHold, BackfillSchedule, Reservation};
+pub(super) use walk::{Finding, Surroundings};
+use walk::{TooLarge, Walk};
 
 use super::{
-    candidate::Candidate,
-    pending::{PendingJobs, Rank},
+    availability::{Availability, Openings, Search},
+    host_changes::{HostChanges, LogPosition},
+    pending::PendingJobs,
+    standing::TurnKey,
 };
 use crate::{
-    cluster::{ActiveJob, Cluster, Placement, ResolvedRequest, limits},
-    ids::{ClassId, QueueId},
+    cluster::{Cluster, Location, Placement, ResolvedRequest},
+    ids::{ClassId, HostId, QueueId},
 };
 
-/// When and where a blocked job is to have its reservation.
-pub(crate) struct BackfillPlacement {
-    pub(crate) job: JobRef,
-    queue: QueueId,
-    request: Arc<ResolvedRequest>,
-    start: Timestamp,
-    placement: Placement,
+/// The number of a round.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct RoundId(u64);
+
+/// A renewal of the deeper reservations that is under way.
+struct Round {
+    id: RoundId,
+    /// The walks that are not over.
+    walks: Vec<Walk>,
+    /// The openings that the round's own reservations leave. They are copied at the first search.
+    openings: Option<Openings>,
+    /// Whether the round began in the present pass.
+    is_new: bool,
 }
 
-/// The blocked jobs that are waiting for a reservation in this pass.
-///
-/// Only a class's first job has a turn in the pass. When that job is blocked, the jobs behind it are
-/// blocked too, and each is due for its reservation when the pass reaches the job's own rank.
-#[derive(Default)]
-pub(super) struct BackfillQueue {
-    /// The next job of each blocked class.
-    waiting: BTreeSet<(Rank, ClassId)>,
-    /// The rank that the pass has reached, or `None` if every waiting job is due.
-    due_up_to: Option<Rank>,
-    /// The job that is getting its reservations. An array record gets one for each element.
-    current: Option<BlockedJob>,
+pub(crate) struct Backfill {
+    schedule: BackfillSchedule,
+    /// The openings that running jobs alone leave.
+    openings: Openings,
+    too_large: TooLarge,
+    /// The job of each queue's first reservation.
+    firsts: BTreeMap<QueueId, JobRef>,
+    /// The present pass's walks for first reservations that are not over.
+    first_walks: Vec<Walk>,
+    round: Option<Round>,
+    last_round: RoundId,
+    pacing: Pacing,
+    /// The submissions whose reserved jobs may have another place in the order.
+    moved: BTreeSet<JobId>,
+    hosts_followed_to: Option<LogPosition>,
+    /// The jobs whose reservations begin before this time have been woken.
+    woken_before: Timestamp,
 }
 
-struct BlockedJob {
-    rank: Rank,
-    queue: QueueId,
-    request: Arc<ResolvedRequest>,
-    elements_left: u64,
+/// The queues that have more than one reservation to make.
+fn deep_queues(cluster: &Cluster) -> impl Iterator<Item = (QueueId, u32)> {
+    let depths = cluster.queues().iter().map(|(id, queue)| (id, queue.config.backfill));
+    depths.filter(|(_, depth)| *depth > 1)
 }
 
-impl BackfillQueue {
-    /// Adds the first job of a class that has just failed to start.
-    pub(super) fn add(&mut self, candidate: &Candidate) {
-        self.waiting.insert((candidate.rank, candidate.request.class));
+/// Following the cluster between passes.
+impl Backfill {
+    pub(super) fn new(cluster: &Cluster, now: Timestamp) -> Self {
+        Self {
+            schedule: BackfillSchedule::default(),
+            openings: Openings::default(),
+            too_large: TooLarge::default(),
+            firsts: BTreeMap::new(),
+            first_walks: Vec::new(),
+            round: None,
+            last_round: RoundId::default(),
+            pacing: Pacing::new(cluster, now),
+            moved: BTreeSet::new(),
+            hosts_followed_to: None,
+            woken_before: now,
+        }
     }
 
-    /// Makes the jobs up to this rank due.
-    pub(super) fn advance_to(&mut self, rank: Rank) {
-        self.due_up_to = Some(rank);
+    pub(crate) fn schedule(&self) -> &BackfillSchedule {
+        &self.schedule
     }
 
-    pub(super) fn advance_to_end(&mut self) {
-        self.due_up_to = None;
+    /// Whether the deeper reservations are as a round would make them now.
+    pub(crate) fn is_current(&self, cluster: &Cluster) -> bool {
+        deep_queues(cluster).next().is_none()
+            || (self.round.is_none() && !self.pacing.is_outdated())
     }
 
-    /// Finds the next reservation that is due. A job that can have none ends its class's
-    /// reservations, since the jobs behind it ask for the same.
-    pub(super) fn next(
+    pub(super) fn has_first(&self, queue: QueueId) -> bool {
+        self.firsts.get(&queue).is_some_and(|job| self.schedule.get(*job).is_some())
+    }
+
+    /// Notes that jobs or hosts have changed, so that a round could give other reservations.
+    pub(super) fn mark_outdated(&mut self) {
+        self.pacing.set_outdated(true);
+    }
+
+    /// Follows a change to a record that was eligible.
+    pub(super) fn follow_job(&mut self, cluster: &Cluster, job: JobRef) {
+        if !self.schedule.is_empty() && upkeep::follow_job(cluster, &mut self.schedule, job) {
+            self.moved.insert(job.id);
+        }
+    }
+
+    pub(super) fn drop_class(&mut self, class: ClassId) {
+        self.too_large.remove(class);
+    }
+
+    pub(super) fn drop_inactive_queues(&mut self, cluster: &Cluster) {
+        upkeep::drop_where(&mut self.schedule, |reservation| {
+            !cluster.queue(reservation.standing.queue.id).is_active()
+        });
+    }
+
+    /// Follows the changes to hosts and to the order since the last call. Every job must have its score.
+    pub(super) fn catch_up(
         &mut self,
         cluster: &Cluster,
-        pending: &PendingJobs,
-        schedule: &BackfillSchedule,
-        now: Timestamp,
-    ) -> Option<BackfillPlacement> {
-        loop {
-            let mut job = match self.current.take() {
-                Some(job) => job,
-                None => self.pop_due(cluster, schedule)?,
-            };
-            if job.elements_left == 0 {
-                let class = job.request.class;
-                if let Some(next) = pending.next_in_class(class, job.rank) {
-                    self.waiting.insert((next, class));
-                }
-            } else if let Some(found) = find_reservation(cluster, pending, schedule, &job, now) {
-                job.elements_left -= 1;
-                self.current = Some(job);
-                return Some(found);
+        pending: &mut PendingJobs,
+        changes: &HostChanges,
+    ) {
+        let followed_to = self.hosts_followed_to.replace(changes.end());
+        let reordering = pending.take_reordering();
+        if reordering.has_new_scores {
+            for walk in self.round.iter_mut().flat_map(|round| &mut round.walks) {
+                walk.restart();
             }
         }
+        if reordering.is_any() {
+            self.mark_outdated();
+            for walk in &mut self.first_walks {
+                walk.restart();
+            }
+        }
+        let moved = std::mem::take(&mut self.moved);
+        if self.schedule.is_empty() {
+            return;
+        }
+        match followed_to.and_then(|position| changes.since(position)) {
+            Some(changed) => {
+                upkeep::follow_hosts(cluster, &mut self.schedule, changed.iter().copied())
+            }
+            None => upkeep::follow_hosts(
+                cluster,
+                &mut self.schedule,
+                cluster.hosts().iter().map(|(id, _)| id),
+            ),
+        }
+        let mut jobs = Vec::new();
+        if reordering.is_any() {
+            jobs.extend(self.schedule.reservations().map(|reservation| reservation.job));
+        } else {
+            for id in moved {
+                jobs.extend(self.schedule.of_submission(id).map(|reservation| reservation.job));
+            }
+        }
+        upkeep::follow_order(cluster, pending, &mut self.schedule, jobs);
     }
 
-    /// Takes the best-ranked waiting job that is due, and has no reservation yet.
-    fn pop_due(&mut self, cluster: &Cluster, schedule: &BackfillSchedule) -> Option<BlockedJob> {
-        loop {
-            let &(rank, _) = self.waiting.first()?;
-            if self.due_up_to.is_some_and(|reached| rank > reached) {
-                return None;
-            }
-            self.waiting.pop_first();
-            let Some(ActiveJob { job, request, .. }) = cluster.jobs().get(rank.job) else {
-                continue;
-            };
-            let Some(queue) = request.queue else { continue };
-            if schedule.has_job(rank.job) {
-                continue;
-            }
-            let array_limit = job.spec.array_limit.map_or(u64::MAX, u64::from);
-            let elements_left = job.count().min(array_limit);
-            return Some(BlockedJob { rank, queue, request: request.clone(), elements_left });
+    /// Whether a round is under way, or a reservation has been given up.
+    pub(super) fn has_work(&self) -> bool {
+        self.round.is_some() || self.schedule.has_released()
+    }
+
+    /// Whether a pass is due although no job has become able to start.
+    pub(super) fn calls_for_pass(
+        &self,
+        cluster: &Cluster,
+        pending: &PendingJobs,
+        now: Timestamp,
+    ) -> bool {
+        self.has_work()
+            || !self.moved.is_empty()
+            || self.next_start().is_some_and(|start| start <= now)
+            || (self.pacing.is_round_due(now) && self.has_something_to_renew(cluster, pending))
+    }
+
+    pub(super) fn next_alarm(&self, cluster: &Cluster, pending: &PendingJobs) -> Option<Timestamp> {
+        let mut renewal = None;
+        if self.has_something_to_renew(cluster, pending) {
+            renewal = self.pacing.next_alarm();
         }
+        [renewal, self.next_start()].into_iter().flatten().min()
+    }
+
+    fn has_something_to_renew(&self, cluster: &Cluster, pending: &PendingJobs) -> bool {
+        deep_queues(cluster).any(|(queue, _)| pending.has_blocked_on_resources(queue))
+    }
+
+    /// When the next of the deeper reservations begins. A first reservation needs no alarm, since it
+    /// waits only for resources, and a pass follows their release.
+    fn next_start(&self) -> Option<Timestamp> {
+        let mut starts = self.schedule.starts_from(self.woken_before);
+        starts
+            .find(|(_, job)| !self.firsts.values().any(|first| first == job))
+            .map(|(start, _)| start)
+    }
+
+    /// The locations at which reservations have been given up since the last call.
+    pub(super) fn take_released(&mut self) -> Vec<Location> {
+        let released = self.schedule.take_released();
+        if let Some(openings) = self.round.as_mut().and_then(|round| round.openings.as_mut()) {
+            openings.mark_stale(released.iter().filter_map(|location| location.host()));
+        }
+        released
+    }
+
+    /// Where a job would be reserved for if it came after all others.
+    pub(super) fn earliest_start(
+        &mut self,
+        around: Surroundings<'_>,
+        request: &ResolvedRequest,
+    ) -> Option<(Timestamp, Placement)> {
+        let Surroundings { cluster, pending, host_changes, now } = around;
+        let schedule = &self.schedule;
+        let mut index = None;
+        if Search::needs_index(cluster.hosts().count(), request) {
+            self.openings.catch_up(cluster, schedule, host_changes);
+            index = Some(&self.openings);
+        }
+        let availability =
+            Availability { cluster, schedule, precedence: Precedence::EVERYTHING, now };
+        Search::new(availability, pending, request, index).earliest_start(Timestamp(u64::MAX))
     }
 }
 
-fn find_reservation(
-    cluster: &Cluster,
+/// Planning, in a pass.
+impl Backfill {
+    /// Readies the walks of a pass. Returns the classes whose reservations may be ready for them.
+    pub(super) fn begin_pass(
+        &mut self,
+        cluster: &Cluster,
+        freed: &[HostId],
+        now: Timestamp,
+    ) -> Vec<ClassId> {
+        self.first_walks.clear();
+        for (id, queue) in cluster.queues().iter() {
+            if queue.config.backfill > 0 {
+                self.first_walks.push(Walk::new(id, None, 1));
+            }
+        }
+        if self.first_walks.is_empty() {
+            return Vec::new();
+        }
+
+        if self.schedule.starts_from(Timestamp(0)).next().is_some_and(|(start, _)| start <= now) {
+            self.mark_outdated();
+        }
+        if self.round.is_none() {
+            self.pacing.earn();
+            if self.pacing.is_round_due(now) {
+                self.begin_round(cluster, now);
+            }
+        }
+        self.pacing.begin_slice();
+
+        let locations = freed.iter().copied().map(Location::Host).chain([Location::Pool]);
+        let mut ripe = upkeep::ripe_classes(cluster, &self.schedule, locations, now);
+        let come =
+            self.schedule.starts_from(self.woken_before).take_while(|(start, _)| *start <= now);
+        ripe.extend(come.filter_map(|(_, job)| Some(self.schedule.get(job)?.request.class)));
+        self.woken_before = Timestamp(now.0 + 1);
+        ripe
+    }
+
+    fn begin_round(&mut self, cluster: &Cluster, now: Timestamp) {
+        self.pacing.begin_round(cluster, now);
+        self.last_round = RoundId(self.last_round.0 + 1);
+        let id = self.last_round;
+        let walks: Vec<_> =
+            deep_queues(cluster).map(|(queue, depth)| Walk::new(queue, Some(id), depth)).collect();
+        if !walks.is_empty() {
+            self.round = Some(Round { id, walks, openings: None, is_new: true });
+        }
+    }
+
+    /// Plans the blocked jobs of a group of queues that stand before the turn `before`, or with `None`
+    /// all of them, until there is something to do for one.
+    pub(super) fn plan(
+        &mut self,
+        around: Surroundings<'_>,
+        group: QueueId,
+        before: Option<TurnKey>,
+    ) -> Option<Finding> {
+        loop {
+            let first = next_due(&mut self.first_walks, around.pending, group, before);
+            let mut deeper = None;
+            if let Some(round) = &mut self.round
+                && self.pacing.may_spend()
+            {
+                deeper = next_due(&mut round.walks, around.pending, group, before);
+            }
+            let finding = match (first, deeper) {
+                (Some((turn, nth)), _) if deeper.is_none_or(|(other, _)| turn <= other) => self
+                    .first_walks[nth]
+                    .step(around, &self.schedule, &mut self.openings, &mut self.too_large),
+                (_, Some((_, nth))) => self.step_round(around, nth),
+                _ => return None,
+            };
+            if finding.is_some() {
+                return finding;
+            }
+        }
+    }
+
+    fn step_round(&mut self, around: Surroundings<'_>, nth: usize) -> Option<Finding> {
+        let round = self.round.as_mut()?;
+        let hosts = around.cluster.hosts();
+        let evaluations_before = hosts.evaluations();
+        let openings = round.openings.get_or_insert_with(|| self.openings.for_round(round.id));
+        let finding = round.walks[nth].step(around, &self.schedule, openings, &mut self.too_large);
+        self.pacing.spend(1 + hosts.evaluations() - evaluations_before);
+        finding
+    }
+
+    /// Makes a reservation that [`Self::plan`] has just found.
+    pub(super) fn reserve(&mut self, cluster: &Cluster, reservation: Reservation) {
+        let Reservation { job, standing, .. } = reservation;
+        let queue = standing.queue.id;
+        if let Some(openings) = self.round.as_mut().and_then(|round| round.openings.as_mut()) {
+            let old_hosts = self.schedule.get(job).into_iter().flat_map(Reservation::hosts);
+            openings.mark_stale(old_hosts.chain(reservation.hosts()));
+        }
+        self.schedule.insert(reservation);
+
+        let is_first = |walk: &mut Walk| walk.queue() == queue && walk.has_used_quota();
+        if self.first_walks.extract_if(.., is_first).count() == 0 {
+            return;
+        }
+        // The job that was first has lost its reservation if it was passed over, or if the queue has
+        // no other. Otherwise it keeps its promise until the next round.
+        if let Some(old) = self.firsts.insert(queue, job)
+            && old != job
+            && let Some(previous) = self.schedule.get(old)
+            && previous.standing.queue.id == queue
+            && (cluster.queue(queue).config.backfill == 1
+                || previous.standing.is_ahead_of(&standing))
+        {
+            self.schedule.remove(old);
+        }
+    }
+
+    /// Ends the walks of a group that has had all its turns, and drops the reservations that a finished
+    /// walk did not renew.
+    pub(super) fn end_group(&mut self, pending: &PendingJobs, group: QueueId) {
+        let is_of_group = |walk: &Walk| pending.queue_standing(walk.queue()).group == group;
+        for walk in self.first_walks.extract_if(.., |walk| is_of_group(walk)) {
+            if let Some(job) = self.firsts.remove(&walk.queue())
+                && self.schedule.get(job).is_some_and(|old| old.standing.queue.id == walk.queue())
+            {
+                self.schedule.remove(job);
+            }
+        }
+        let Some(round) = &mut self.round else { return };
+        let is_over = |walk: &mut Walk| is_of_group(walk) && walk.next_turn(pending).is_none();
+        for walk in round.walks.extract_if(.., is_over) {
+            let first = self.firsts.get(&walk.queue()).copied();
+            upkeep::drop_where(&mut self.schedule, |reservation| {
+                reservation.standing.queue.id == walk.queue()
+                    && reservation.round != Some(round.id)
+                    && Some(reservation.job) != first
+            });
+        }
+    }
+
+    pub(super) fn end_pass(&mut self) {
+        self.first_walks.clear();
+        let Some(round) = &mut self.round else { return };
+        if !round.walks.is_empty() {
+            round.is_new = false;
+            return;
+        }
+        // A round within one pass has seen each of that pass's starts in its turn.
+        if round.is_new {
+            self.pacing.set_outdated(false);
+        }
+        self.round = None;
+    }
+}
+
+/// Of the walks of a group, the one whose next job is the first, if that job is before `before`.
+/// Returns that job's turn, and the walk's position.
+fn next_due(
+    walks: &mut [Walk],
     pending: &PendingJobs,
-    schedule: &BackfillSchedule,
-    BlockedJob { rank, queue, request, .. }: &BlockedJob,
-    now: Timestamp,
-) -> Option<BackfillPlacement> {
-    if !schedule.has_quota(cluster, *queue) {
-        return None;
+    group: QueueId,
+    before: Option<TurnKey>,
+) -> Option<(TurnKey, usize)> {
+    let mut first = None;
+    for (nth, walk) in walks.iter_mut().enumerate() {
+        if pending.queue_standing(walk.queue()).group == group
+            && let Some(turn) = walk.next_turn(pending)
+            && before.is_none_or(|before| turn < before)
+            && first.is_none_or(|(best, _)| turn < best)
+        {
+            first = Some((turn, nth));
+        }
     }
-    // A reservation would be wasted on a job that a limit will stop once those ahead of it have started.
-    if !limits::is_within_limits_beside(cluster, request, schedule.requests()) {
-        return None;
-    }
-    let (start, placement) = earliest_start(cluster, pending, schedule, request, now)?;
-    let request = request.clone();
-    Some(BackfillPlacement { job: rank.job, queue: *queue, request, start, placement })
+    first
 }

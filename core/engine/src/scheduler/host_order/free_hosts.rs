@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The sort keys that a host-order policy gives one host. The smallest go first.
-pub(super) type HostKeys = [u64; MAX_HOST_KEYS];
+pub(in crate::scheduler) type HostKeys = [u64; MAX_HOST_KEYS];
 
 #[derive(Clone)]
 struct FreeHost {
@@ -80,15 +80,36 @@ pub(in crate::scheduler) struct FreedHosts {
     capacity: Option<CapacitySummary>,
     /// How far `open` has followed the changes to hosts. It is built when it is first needed.
     followed_to: Option<LogPosition>,
+    /// Whether `capacity` leaves out hosts that have been added.
+    has_grown: bool,
 }
 
 impl FreedHosts {
     /// With more hosts than this, summing their capacity after every start would cost too much.
-    const MAX_FOR_EXACT_CAPACITY: usize = 64;
+    pub(in crate::scheduler) const MAX_FOR_EXACT_CAPACITY: usize = 64;
 
     pub(in crate::scheduler) fn new(mut ids: Vec<HostId>) -> Self {
         ids.sort_unstable();
-        Self { ids, open: FreeHostIndex::default(), capacity: None, followed_to: None }
+        ids.dedup();
+        Self {
+            ids,
+            open: FreeHostIndex::default(),
+            capacity: None,
+            followed_to: None,
+            has_grown: true,
+        }
+    }
+
+    pub(in crate::scheduler) fn ids(&self) -> &[HostId] {
+        &self.ids
+    }
+
+    /// Adds more hosts, which must be in the log of changes too.
+    pub(in crate::scheduler) fn add(&mut self, more: &[HostId]) {
+        self.ids.extend(more);
+        self.ids.sort();
+        self.ids.dedup();
+        self.has_grown = true;
     }
 
     /// An upper bound on what the hosts have available, or `None` if they have nothing.
@@ -100,7 +121,7 @@ impl FreedHosts {
         hosts: &Hosts,
         changes: &HostChanges,
     ) -> Option<CapacitySummary> {
-        if self.followed_to.is_none() || self.ids.len() <= Self::MAX_FOR_EXACT_CAPACITY {
+        if std::mem::take(&mut self.has_grown) || self.ids.len() <= Self::MAX_FOR_EXACT_CAPACITY {
             self.catch_up(hosts, changes);
         }
         self.capacity

@@ -9,8 +9,8 @@ use capstan_model::{
 };
 
 pub(super) use free_hosts::FreedHosts;
-use free_hosts::HostKeys;
-pub(super) use rankings::HostRankings;
+pub(super) use free_hosts::HostKeys;
+pub(super) use rankings::{HostRanking, HostRankings};
 
 use super::{
     candidate::Candidate,
@@ -47,7 +47,7 @@ pub(super) fn rank_hosts(
 
 /// Asks the policy about some hosts. Returns each host's keys, or `None` for a vetoed host. After a
 /// fault there is no answer at all.
-fn host_keys(
+pub(super) fn host_keys(
     cluster: &Cluster,
     policies: &mut Policies,
     candidate: &Candidate,

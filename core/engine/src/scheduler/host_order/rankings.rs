@@ -3,7 +3,10 @@
 //! A policy is a pure function, so its answer about a host holds until something that it reads has
 //! changed. Most starts therefore ask the policy nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Borrow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use capstan_model::{
     Name, PolicyKind, Timestamp,
@@ -15,14 +18,14 @@ use super::{
     host_keys,
 };
 use crate::{
-    cluster::{Cluster, Hosts, Placement},
+    cluster::{Cluster, Hosts, Placement, ResolvedRequest, Resources},
     ids::{ClassId, HostId, QueueId},
     placement::{is_usable, place},
     policy::{Fact, HostColumn, Policies},
     scheduler::{
-        backfill::BackfillSchedule,
         candidate::Candidate,
         host_changes::{HostChanges, LogPosition},
+        summary::RequestSummary,
     },
 };
 
@@ -109,13 +112,13 @@ impl HostRanking {
         &self.vetoed
     }
 
-    /// Places a job on the first hosts that have resources for it which nobody holds or has reserved.
-    pub(in crate::scheduler) fn find_free(
+    /// Places a job on the first hosts that have resources for it, given what each has available.
+    pub(in crate::scheduler) fn find_free<R: Borrow<Resources>>(
         &self,
         cluster: &Cluster,
-        backfill: &BackfillSchedule,
-        Candidate { request, summary, .. }: &Candidate,
-        now: Timestamp,
+        request: &ResolvedRequest,
+        summary: &RequestSummary,
+        available_on: impl Fn(HostId) -> R,
     ) -> Option<Placement> {
         if cluster.hosts().open_slots() < request.slots().into() {
             return None;
@@ -124,7 +127,7 @@ impl HostRanking {
             cluster.hosts().count_evaluations(1);
             is_usable(cluster, request, *id)
         });
-        place(request, usable.map(|id| (id, backfill.available_on(cluster, request, id, now))))
+        place(request, usable.map(|id| (id, available_on(id))))
     }
 
     /// An empty ranking that knows what its policy reads.

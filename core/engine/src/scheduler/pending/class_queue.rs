@@ -75,11 +75,16 @@ impl Item for PendingJob {
 
 impl Item for Rank {
     type Key = Self;
-    type Summary = ();
+    /// Whether any of the jobs is in an array, so that its record may stand for several.
+    type Summary = bool;
     const CHUNK: usize = 128;
 
     fn key(&self) -> Self {
         *self
+    }
+
+    fn add_to(&self, has_elements: &mut bool) {
+        *has_elements |= self.job.index.is_some();
     }
 }
 
@@ -98,6 +103,19 @@ impl ClassQueue {
     /// The rank of every job, in the order of the jobs' ids.
     pub(crate) fn ranks(&self) -> impl Iterator<Item = Rank> {
         self.jobs().map(PendingJob::rank)
+    }
+
+    /// How many jobs and array elements rank before `rank`, or with `None` how many there are, and
+    /// the last of their records.
+    pub(crate) fn count_before(
+        &self,
+        cluster: &Cluster,
+        rank: Option<Rank>,
+    ) -> (u64, Option<Rank>) {
+        let elements_of = |other: &Rank| cluster.jobs()[other.job].job.count();
+        let (count, last) =
+            self.by_rank.weigh_before(rank, |has_elements| !has_elements, elements_of);
+        (count, last.copied())
     }
 
     /// The jobs by id. That is roughly their order in memory, so it is the quickest to read.
@@ -125,7 +143,7 @@ impl ClassQueue {
     }
 
     pub(super) fn after(&self, rank: Rank) -> Option<Rank> {
-        self.by_rank.search(Some(rank), |()| true).next().copied()
+        self.by_rank.search(Some(rank), |_| true).next().copied()
     }
 
     pub(super) fn get(&self, job: JobRef) -> Option<&PendingJob> {

@@ -4,7 +4,10 @@
 //! Classes that stand in one order form a *sub-queue*: all classes of a queue, or in a queue with a
 //! `fairshare:` list, one user's classes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
 use capstan_model::Name;
 
@@ -16,8 +19,10 @@ use crate::{
     },
     ids::{ClassId, PerQueue, QueueId},
     scheduler::{
+        offer::Offer,
         sorted_set::{ChunkedSortedSet, Item},
-        summary::{CapacitySummary, RequestSummary},
+        standing::{ShareKey, TurnKey},
+        summary::RequestSummary,
     },
 };
 
@@ -43,18 +48,8 @@ pub(in crate::scheduler) enum ClassStatus {
     BlockedOnLimit { list: WaitList, needed: u64 },
 }
 
-/// Which of the classes that are blocked on resources are worth another try.
-#[derive(Clone, Copy)]
-pub(in crate::scheduler) enum RetryScope {
-    None,
-    /// The classes that freed hosts of this capacity may suit, and that need no more slots in all
-    /// than the cluster has free.
-    Matching {
-        capacity: CapacitySummary,
-        free_slots: u64,
-    },
-    All,
-}
+/// A sub-queue's name, after the turn of its first class.
+pub(in crate::scheduler) type SubQueueKey = (TurnKey, Name);
 
 #[derive(Clone)]
 struct BlockedOnResources {
@@ -105,12 +100,55 @@ struct SubQueue {
     blocked: ChunkedSortedSet<BlockedOnResources>,
 }
 
+impl SubQueue {
+    fn first_rank(&self) -> Option<Rank> {
+        let untried = self.untried.first_key_value().map(|(rank, _)| *rank);
+        [untried, self.blocked.first().map(|blocked| blocked.rank)].into_iter().flatten().min()
+    }
+}
+
 /// The sub-queues of one queue.
 #[derive(Default)]
 struct SubQueues {
     by_name: BTreeMap<Name, SubQueue>,
+    /// The sub-queues in the order of their turns, so that a pass need read only the first few.
+    in_order: BTreeSet<SubQueueKey>,
     /// The names of the sub-queues that have an untried class.
     with_untried: BTreeSet<Name>,
+    blocked_classes: usize,
+    /// Each user's place in a queue with a `fairshare:` list. A user who is new since the factors were
+    /// last asked for goes first.
+    shares: BTreeMap<Name, ShareKey>,
+}
+
+impl SubQueues {
+    fn share_of(&self, name: &str) -> ShareKey {
+        self.shares.get(name).copied().unwrap_or_default()
+    }
+
+    /// Changes a sub-queue, and keeps the lists of sub-queues in step.
+    fn edit(&mut self, name: &Name, change: impl FnOnce(&mut SubQueue)) {
+        let share = self.share_of(name);
+        let sub_queue = self.by_name.entry(name.clone()).or_default();
+        let old_first = sub_queue.first_rank();
+        let had_untried = !sub_queue.untried.is_empty();
+        change(sub_queue);
+        let first = sub_queue.first_rank();
+        if sub_queue.untried.is_empty() && had_untried {
+            self.with_untried.remove(name);
+        } else if !sub_queue.untried.is_empty() && !had_untried {
+            self.with_untried.insert(name.clone());
+        }
+        if first != old_first {
+            if let Some(rank) = old_first {
+                self.in_order.remove(&((share, rank), name.clone()));
+            }
+            self.in_order.extend(first.map(|rank| ((share, rank), name.clone())));
+        }
+        if first.is_none() {
+            self.by_name.remove(name);
+        }
+    }
 }
 
 /// Each class is entered under the rank of its first job.
@@ -139,15 +177,15 @@ impl PendingIndex {
             return self.wait_lists.entry(list.clone()).or_default().insert(blocked);
         }
         let Some(queue) = request.queue else { return };
-        let SubQueues { by_name, with_untried } = &mut self.queues[queue];
-        let sub_queue = by_name.entry(request.sub_queue.clone()).or_default();
+        let sub_queues = &mut self.queues[queue];
         if *status == ClassStatus::BlockedOnResources {
-            return sub_queue.blocked.insert(BlockedOnResources { rank, class, summary: *summary });
+            let blocked = BlockedOnResources { rank, class, summary: *summary };
+            sub_queues.edit(&request.sub_queue, |sub_queue| sub_queue.blocked.insert(blocked));
+            sub_queues.blocked_classes += 1;
+        } else {
+            sub_queues
+                .edit(&request.sub_queue, |sub_queue| _ = sub_queue.untried.insert(rank, class));
         }
-        if sub_queue.untried.is_empty() {
-            with_untried.insert(request.sub_queue.clone());
-        }
-        sub_queue.untried.insert(rank, class);
     }
 
     /// Removes a class that was added with this rank and status.
@@ -161,18 +199,37 @@ impl PendingIndex {
             return;
         }
         let Some(queue) = request.queue else { return };
-        let SubQueues { by_name, with_untried } = &mut self.queues[queue];
-        let Some(sub_queue) = by_name.get_mut(&request.sub_queue) else { return };
+        let sub_queues = &mut self.queues[queue];
         if *status == ClassStatus::BlockedOnResources {
-            sub_queue.blocked.remove(rank);
+            sub_queues.edit(&request.sub_queue, |sub_queue| _ = sub_queue.blocked.remove(rank));
+            sub_queues.blocked_classes -= 1;
         } else {
-            sub_queue.untried.remove(&rank);
-            if sub_queue.untried.is_empty() {
-                with_untried.remove(&request.sub_queue);
-            }
+            sub_queues.edit(&request.sub_queue, |sub_queue| _ = sub_queue.untried.remove(&rank));
         }
-        if sub_queue.untried.is_empty() && sub_queue.blocked.is_empty() {
-            by_name.remove(&request.sub_queue);
+    }
+
+    pub(super) fn share_of(&self, queue: QueueId, sub_queue: &str) -> ShareKey {
+        self.queues[queue].share_of(sub_queue)
+    }
+
+    /// Gives the users of a queue new places.
+    pub(super) fn set_shares(&mut self, queue: QueueId, shares: BTreeMap<Name, ShareKey>) {
+        let sub_queues = &mut self.queues[queue];
+        sub_queues.shares = shares;
+        let old_order = std::mem::take(&mut sub_queues.in_order);
+        let new_key = |((_, rank), name): SubQueueKey| ((sub_queues.share_of(&name), rank), name);
+        sub_queues.in_order = old_order.into_iter().map(new_key).collect();
+    }
+
+    /// Moves a user behind those who have started fewer jobs since the factors were last asked for.
+    pub(super) fn count_start(&mut self, queue: QueueId, name: &Name) {
+        let SubQueues { by_name, in_order, shares, .. } = &mut self.queues[queue];
+        let share = shares.entry(name.clone()).or_default();
+        let old_share = *share;
+        share.starts += 1;
+        if let Some(rank) = by_name.get(name).and_then(SubQueue::first_rank) {
+            in_order.remove(&((old_share, rank), name.clone()));
+            in_order.insert(((*share, rank), name.clone()));
         }
     }
 
@@ -218,37 +275,59 @@ impl PendingIndex {
     }
 
     pub(super) fn has_blocked_on_resources(&self, queue: QueueId) -> bool {
-        self.queues[queue].by_name.values().any(|sub_queue| !sub_queue.blocked.is_empty())
+        self.queues[queue].blocked_classes > 0
     }
 
-    pub(super) fn sub_queues(&self, queue: QueueId, scope: &RetryScope) -> Vec<Name> {
-        match scope {
-            RetryScope::None => self.queues[queue].with_untried.iter().cloned().collect(),
-            _ => self.queues[queue].by_name.keys().cloned().collect(),
-        }
+    pub(super) fn sub_queue_count(&self, queue: QueueId) -> usize {
+        self.queues[queue].by_name.len()
+    }
+
+    pub(super) fn sub_queues_with_untried(&self, queue: QueueId) -> &BTreeSet<Name> {
+        &self.queues[queue].with_untried
+    }
+
+    pub(super) fn sub_queue_after(
+        &self,
+        queue: QueueId,
+        after: Option<&SubQueueKey>,
+    ) -> Option<&SubQueueKey> {
+        let lower = after.map_or(Bound::Unbounded, Bound::Excluded);
+        self.queues[queue].in_order.range((lower, Bound::Unbounded)).next()
+    }
+
+    pub(super) fn class_after(
+        &self,
+        queue: QueueId,
+        sub_queue: &str,
+        after: Option<Rank>,
+    ) -> Option<(Rank, ClassId)> {
+        let sub_queue = self.queues[queue].by_name.get(sub_queue)?;
+        let lower = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let untried = sub_queue.untried.range((lower, Bound::Unbounded)).next();
+        let blocked = sub_queue.blocked.search(after, |_| true).next();
+        let untried = untried.map(|(rank, class)| (*rank, *class));
+        [untried, blocked.map(|blocked| (blocked.rank, blocked.class))].into_iter().flatten().min()
     }
 
     pub(super) fn next_class(
         &self,
         queue: QueueId,
         sub_queue: &str,
-        scope: &RetryScope,
+        offer: Option<&Offer>,
         after: Option<Rank>,
     ) -> Option<(Rank, ClassId)> {
         let sub_queue = self.queues[queue].by_name.get(sub_queue)?;
         let untried = sub_queue.untried.first_key_value().map(|(rank, class)| (*rank, *class));
-        let blocked = match scope {
-            RetryScope::None => None,
-            RetryScope::Matching { capacity, free_slots } => {
-                let may_fit = |request: &RequestSummary| {
-                    u64::from(request.slots) <= *free_slots && capacity.may_meet(request)
-                };
-                sub_queue.blocked.search(after, may_fit).next()
-            }
-            RetryScope::All => sub_queue.blocked.search(after, |_| true).next(),
-        };
-        let blocked = blocked.map(|blocked| (blocked.rank, blocked.class));
-        [untried, blocked].into_iter().flatten().min()
+        let Some(offer) = offer else { return untried };
+        // A blocked class that ranks after the untried one is not needed yet, so the search stops there.
+        let before = untried.map(|(rank, _)| rank);
+        let blocked = sub_queue.blocked.find_between(
+            after,
+            before,
+            |summary| offer.may_suit(summary),
+            |blocked| offer.may_suit(&blocked.summary),
+        );
+        blocked.map(|blocked| (blocked.rank, blocked.class)).or(untried)
     }
 
     /// Every entry of the index, for a dump.

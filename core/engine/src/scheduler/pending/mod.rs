@@ -15,17 +15,24 @@ use capstan_model::{JobRef, Name};
 
 pub(crate) use class_queue::{ClassQueue, Rank};
 pub(super) use class_queue::{NewJob, PendingJob};
-pub(super) use index::{ClassStatus, RetryScope};
+pub(super) use index::{ClassStatus, SubQueueKey};
 use index::{PendingIndex, WaitList};
 
-use super::{candidate::Candidate, summary::RequestSummary};
+use super::{
+    candidate::Candidate,
+    offer::Offer,
+    preempt,
+    standing::{QueueStanding, ShareKey, Standing},
+    summary::RequestSummary,
+};
 use crate::{
     cluster::{
-        ActiveJob, Cluster, Queues, ResolvedRequest,
+        ActiveJob, Cluster, ResolvedRequest,
         limits::{self, BlockingLimit},
     },
     dump::IndexDump,
     ids::{ClassId, HostId, PerQueue, QueueId},
+    policy::Policies,
 };
 
 /// What the scheduler keeps for a class, from its first eligible job until the cluster drops it.
@@ -39,7 +46,37 @@ struct PendingClass {
     vetoed: BTreeSet<HostId>,
 }
 
+/// The ways in which every job's place in the order may have changed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reordering {
+    pub(super) has_new_scores: bool,
+    has_new_factors: bool,
+}
+
+impl Reordering {
+    pub(super) fn is_any(self) -> bool {
+        self.has_new_scores || self.has_new_factors
+    }
+}
+
+/// Puts the queues of each tier in groups. Scores of different priority policies cannot be compared,
+/// and a queue with a `fairshare:` list has an order of its own.
+fn queue_standings(cluster: &Cluster, policies: &Policies) -> PerQueue<QueueStanding> {
+    let share_one_order = |a: QueueId, b: QueueId| {
+        cluster.queue(a).config.priority == cluster.queue(b).config.priority
+            && !cluster.queue(a).has_shares()
+            && !cluster.queue(b).has_shares()
+            && policies.priority_identity(a) == policies.priority_identity(b)
+    };
+    let standing = |id| {
+        let group = cluster.queues().ids().find(|other| share_one_order(*other, id)).unwrap_or(id);
+        QueueStanding { id, tier: cluster.queue(id).config.priority, group }
+    };
+    cluster.queues().ids().map(standing).collect()
+}
+
 pub(crate) struct PendingJobs {
+    queues: PerQueue<QueueStanding>,
     classes: BTreeMap<ClassId, Box<PendingClass>>,
     index: PendingIndex,
     /// The jobs that have yet to be scored, and so are not in their classes' order.
@@ -53,11 +90,14 @@ pub(crate) struct PendingJobs {
     /// Whether blocked jobs have changed places since the last pass. No job fits any better for
     /// that, but a reservation may now belong to another job.
     is_reordered: bool,
+    reordering: Reordering,
 }
 
 impl PendingJobs {
-    pub(super) fn new(queues: &Queues) -> Self {
+    pub(super) fn new(cluster: &Cluster, policies: &Policies) -> Self {
+        let queues = cluster.queues();
         Self {
+            queues: queue_standings(cluster, policies),
             classes: BTreeMap::new(),
             index: PendingIndex::new(queues),
             unscored: queues.defaults(),
@@ -65,7 +105,50 @@ impl PendingJobs {
             retry_on_release: BTreeSet::new(),
             journal: None,
             is_reordered: false,
+            reordering: Reordering::default(),
         }
+    }
+
+    /// Groups the queues again, under other priority policies.
+    pub(super) fn regroup(&mut self, cluster: &Cluster, policies: &Policies) {
+        self.queues = queue_standings(cluster, policies);
+        self.reordering.has_new_scores = true;
+    }
+
+    pub(super) fn queue_standing(&self, queue: QueueId) -> QueueStanding {
+        self.queues[queue]
+    }
+
+    fn standing(&self, request: &ResolvedRequest, rank: Rank) -> Option<Standing> {
+        let queue = request.queue?;
+        let share = self.index.share_of(queue, &request.sub_queue);
+        Some(Standing { queue: self.queues[queue], turn: (share, rank) })
+    }
+
+    /// The request and the standing of a job that has been scored in this class.
+    pub(crate) fn standing_of(
+        &self,
+        class: ClassId,
+        job: JobRef,
+    ) -> Option<(&Arc<ResolvedRequest>, Standing)> {
+        let class = self.classes.get(&class)?;
+        Some((&class.request, self.standing(&class.request, class.jobs.get(job)?.rank())?))
+    }
+
+    /// The rank of a class's first job.
+    pub(crate) fn first_of(&self, class: ClassId) -> Option<Rank> {
+        self.classes.get(&class)?.jobs.first()
+    }
+
+    /// Whether a class's hosts can change with no job ending and no host changing its state.
+    pub(super) fn depends_on_the_moment(
+        &self,
+        cluster: &Cluster,
+        request: &ResolvedRequest,
+    ) -> bool {
+        self.vetoed(request.class).is_some_and(|hosts| !hosts.is_empty())
+            || cluster.queue_of(request).is_some_and(|queue| !queue.config.thresholds.is_empty())
+            || request.selects_by_state(cluster.config())
     }
 
     /// The classes of a queue that have scored jobs.
@@ -97,7 +180,7 @@ impl PendingJobs {
         let rank = class.jobs.first()?;
         Some(Candidate {
             job: rank.job,
-            rank,
+            standing: self.standing(&class.request, rank)?,
             queue: class.request.queue?,
             request: class.request.clone(),
             summary: class.summary,
@@ -110,21 +193,56 @@ impl PendingJobs {
         self.classes.get(&class)?.jobs.after(rank)
     }
 
-    /// The sub-queues of a queue that may have a class worth trying.
-    pub(super) fn sub_queues(&self, queue: QueueId, scope: &RetryScope) -> Vec<Name> {
-        self.index.sub_queues(queue, scope)
+    pub(super) fn sub_queue_count(&self, queue: QueueId) -> usize {
+        self.index.sub_queue_count(queue)
     }
 
-    /// The next class to try in a sub-queue. That is an untried class, or a blocked one that is
-    /// within `scope` and ranks after `tried_up_to`, whichever ranks better.
+    pub(super) fn sub_queues_with_untried(&self, queue: QueueId) -> &BTreeSet<Name> {
+        self.index.sub_queues_with_untried(queue)
+    }
+
+    /// The sub-queue that follows another in the order of their turns, or with `None` the first.
+    pub(super) fn sub_queue_after(
+        &self,
+        queue: QueueId,
+        after: Option<&SubQueueKey>,
+    ) -> Option<&SubQueueKey> {
+        self.index.sub_queue_after(queue, after)
+    }
+
+    pub(super) fn share_of(&self, queue: QueueId, sub_queue: &str) -> ShareKey {
+        self.index.share_of(queue, sub_queue)
+    }
+
+    pub(super) fn set_shares(&mut self, queue: QueueId, shares: BTreeMap<Name, ShareKey>) {
+        self.index.set_shares(queue, shares);
+        self.reordering.has_new_factors = true;
+    }
+
+    pub(super) fn count_start(&mut self, queue: QueueId, sub_queue: &Name) {
+        self.index.count_start(queue, sub_queue);
+    }
+
+    /// The class of a sub-queue whose first job follows this rank, unless it waits for a limit.
+    pub(super) fn class_after(
+        &self,
+        queue: QueueId,
+        sub_queue: &str,
+        after: Option<Rank>,
+    ) -> Option<(Rank, ClassId)> {
+        self.index.class_after(queue, sub_queue, after)
+    }
+
+    /// The next class to try in a sub-queue. That is an untried class, or a blocked one that the
+    /// offer may suit and that ranks after `tried_up_to`, whichever ranks better.
     pub(super) fn next_class(
         &self,
         queue: QueueId,
         sub_queue: &str,
-        scope: &RetryScope,
+        offer: Option<&Offer>,
         tried_up_to: Option<Rank>,
     ) -> Option<(Rank, ClassId)> {
-        self.index.next_class(queue, sub_queue, scope, tried_up_to)
+        self.index.next_class(queue, sub_queue, offer, tried_up_to)
     }
 
     /// Whether any job is unscored, any class is untried, or any limit has eased.
@@ -140,8 +258,8 @@ impl PendingJobs {
         self.is_reordered
     }
 
-    pub(super) fn mark_reordered(&mut self) {
-        self.is_reordered = true;
+    pub(super) fn take_reordering(&mut self) -> Reordering {
+        std::mem::take(&mut self.reordering)
     }
 
     pub(super) fn clear_reordered(&mut self) {
@@ -155,7 +273,7 @@ impl PendingJobs {
         self.classes.entry(request.class).or_insert_with(|| {
             Box::new(PendingClass {
                 request: request.clone(),
-                summary: RequestSummary::of(request),
+                summary: RequestSummary::of(request, preempt::can_preempt(cluster, request)),
                 jobs: Arc::default(),
                 status: ClassStatus::Untried,
                 vetoed: BTreeSet::new(),
@@ -219,9 +337,26 @@ impl PendingJobs {
         self.edit(class, |class| class.status = status);
     }
 
+    /// Has a class tried again if it lacked resources.
+    pub(super) fn wake(&mut self, class: ClassId) {
+        if self
+            .classes
+            .get(&class)
+            .is_some_and(|class| class.status == ClassStatus::BlockedOnResources)
+        {
+            self.set_status(class, ClassStatus::Untried);
+        }
+    }
+
     pub(super) fn set_vetoed(&mut self, class: ClassId, hosts: BTreeSet<HostId>) {
         if let Some(class) = self.classes.get_mut(&class) {
             class.vetoed = hosts;
+        }
+    }
+
+    pub(super) fn add_vetoed(&mut self, class: ClassId, hosts: BTreeSet<HostId>) {
+        if let Some(class) = self.classes.get_mut(&class) {
+            class.vetoed.extend(hosts);
         }
     }
 
@@ -325,6 +460,7 @@ impl PendingJobs {
             old.extend(self.edit(class, |class| std::mem::replace(&mut class.jobs, jobs)));
         }
         self.is_reordered = true;
+        self.reordering.has_new_scores = true;
         old
     }
 

@@ -1,180 +1,171 @@
 //! Whether a preemptor would fit if some victims left, and a choice of victims from which none can
 //! be spared. The choice follows the policy's order, so it need not be the smallest possible.
+//!
+//! A trial is a scratch overlay that has only the locations that it has touched. Taking a victim out,
+//! or putting it back, evaluates that victim's own hosts and no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    reservations::{ReservationGuard, available_then},
-    rules::{may_preempt, preemptable_queues},
-    victims::{Part, Victim, holdings},
+    preemptable::Victim,
+    preemptor::{Occupancy, Preemptor},
 };
 use crate::{
-    cluster::{Cluster, Location, Placement, Queue, ResolvedRequest, Resources},
+    cluster::{Location, Placement, Resources},
     ids::HostId,
-    placement::{place_counted, usable_hosts},
-    scheduler::{backfill::FutureUse, candidate::Candidate, handover::departing_jobs},
+    placement::{Supply, place},
+    policy::Policies,
+    scheduler::host_order::{HostKeys, host_keys},
 };
 
-/// What is taken at each location.
-#[derive(Clone)]
-struct Taken(BTreeMap<Location, Resources>);
-
-impl Taken {
-    /// Gives back resources. A location that the preemptor cannot use is ignored.
-    fn release(&mut self, location: Location, resources: &Resources) {
-        if let Some(taken) = self.0.get_mut(&location) {
-            taken.subtract(resources);
-        }
-    }
-}
-
-/// A scratch copy of the hosts that a preemptor may use, as they will be once the jobs that are
-/// already leaving have left.
 pub(super) struct PreemptionTrial<'a> {
-    cluster: &'a Cluster,
-    request: &'a ResolvedRequest,
-    /// The hosts, in the order in which they are offered to the preemptor.
-    hosts: Vec<HostId>,
-    /// What is taken on those hosts and in the pool.
-    taken: Taken,
-    /// What will be taken there when each reservation begins that the preemptor would overlap.
-    /// Locations with no such reservation are left out, because every trial searches this map once
-    /// for each host.
-    future_uses: BTreeMap<Location, Vec<FutureUse>>,
+    preemptor: &'a Preemptor<'a>,
+    /// The locations that have been touched. A host that the preemptor may not use has `None`.
+    touched: BTreeMap<Location, Option<Occupancy>>,
+    supply: Supply,
+    /// The host-order policy's keys for each host that it has been asked about.
+    keys: BTreeMap<HostId, HostKeys>,
+    /// The hosts of the supply that the policy has not been asked about. It is asked only once they
+    /// may be enough, and so about few hosts, in few calls.
+    unranked: BTreeSet<HostId>,
+    vetoed: BTreeSet<HostId>,
 }
 
 impl<'a> PreemptionTrial<'a> {
+    /// A trial with no victims. `hosts` must include every host that then has something for the preemptor.
     pub(super) fn new(
-        cluster: &'a Cluster,
-        candidate: &'a Candidate,
-        guard: &ReservationGuard<'_>,
+        preemptor: &'a Preemptor<'a>,
+        hosts: impl IntoIterator<Item = HostId>,
     ) -> Self {
-        let hosts = hosts_without_rivals(cluster, candidate);
-        cluster.hosts().count_evaluations(hosts.len());
-        let locations = || hosts.iter().copied().map(Location::Host).chain([Location::Pool]);
-        let mut future_uses = BTreeMap::new();
-        for location in locations() {
-            let uses = guard.future_uses_during_run(location);
-            if !uses.is_empty() {
-                future_uses.insert(location, uses);
-            }
-        }
-        let all_taken = |location| cluster.hosts().resources_at(location).all_taken();
-        let mut taken = Taken(locations().map(|at| (at, all_taken(at))).collect());
-
-        for (job, run) in departing_jobs(cluster).filter_map(|job| cluster.jobs().running(job)) {
-            for (location, held) in holdings(cluster, job, run, Part::All) {
-                taken.release(location, &held);
-            }
-        }
-        for queue in preemptable_queues(cluster, candidate) {
-            release_reserved_slots(cluster, candidate, queue, &mut taken);
-        }
-        Self { cluster, request: &candidate.request, hosts, taken, future_uses }
-    }
-
-    pub(super) fn hosts(&self) -> &[HostId] {
-        &self.hosts
-    }
-
-    /// Narrows the hosts to these, in this order.
-    pub(super) fn set_hosts(&mut self, hosts: Vec<HostId>) {
-        self.hosts = hosts;
-    }
-
-    /// The preemptor's placement if these victims were preempted, or `None` if it would not fit.
-    pub(super) fn place_without(&self, victims: &[&Victim<'_>]) -> Option<Placement> {
-        let Self { cluster, request, .. } = *self;
-        // The copy reads every usable host, however few of them the placement then needs.
-        cluster.hosts().count_evaluations(self.taken.0.len());
-        let mut taken = self.taken.clone();
-        for (location, freed) in victims.iter().flat_map(|victim| &victim.frees) {
-            taken.release(*location, freed);
-        }
-        let available = |location: Location| {
-            let total = cluster.hosts().resources_at(location).total();
-            let mut available = total.available_after(&taken.0[&location]);
-            for future in self.future_uses.get(&location).into_iter().flatten() {
-                available =
-                    available.intersect(&available_then(cluster, location, future, victims));
-            }
-            available
+        let mut trial = Self {
+            preemptor,
+            touched: BTreeMap::new(),
+            supply: Supply::default(),
+            keys: BTreeMap::new(),
+            unranked: BTreeSet::new(),
+            vetoed: BTreeSet::new(),
         };
-        if !available(Location::Pool).has_named(&request.pooled) {
-            return None;
+        for id in hosts {
+            trial.change(Location::Host(id), |_| {});
         }
-        let hosts = self.hosts.iter().map(|id| (*id, available(Location::Host(*id))));
-        place_counted(cluster, request, hosts)
+        if !preemptor.candidate.request.pooled.is_empty() {
+            trial.change(Location::Pool, |_| {});
+        }
+        trial
     }
 
-    /// Chooses victims from the policy's list, and returns them with the placement that they allow.
-    pub(super) fn select_victims<'v, 'c>(
-        &self,
-        ordered: &[&'v Victim<'c>],
-    ) -> Option<(Vec<&'v Victim<'c>>, Placement)> {
-        // Take the shortest prefix of the list that lets the preemptor fit.
-        let lengths: Vec<_> = (0..=ordered.len()).collect();
-        let length = lengths.partition_point(|n| self.place_without(&ordered[..*n]).is_none());
-        let mut victims = ordered.get(..length)?.to_vec();
+    /// The hosts that have something for the preemptor.
+    pub(super) fn useful_hosts(&self) -> impl Iterator<Item = HostId> {
+        self.supply.hosts().map(|(id, _)| id)
+    }
+
+    pub(super) fn into_vetoed(self) -> BTreeSet<HostId> {
+        self.vetoed
+    }
+
+    fn change(&mut self, location: Location, change: impl FnOnce(&mut Occupancy)) {
+        let preemptor = self.preemptor;
+        let request = &preemptor.candidate.request;
+        let occupancy = self.touched.entry(location).or_insert_with(|| {
+            let is_of_use =
+                location.host().map_or(!request.pooled.is_empty(), |id| preemptor.may_use(id));
+            is_of_use.then(|| preemptor.occupancy(location))
+        });
+        let Some(occupancy) = occupancy else { return };
+        change(occupancy);
+        if let Location::Host(id) = location {
+            let tally = self.supply.set(request, id, preemptor.available(occupancy));
+            if !tally.is_empty() && !self.keys.contains_key(&id) {
+                self.unranked.insert(id);
+            }
+        }
+    }
+
+    fn move_victim(&mut self, victim: &Victim, operation: fn(&mut Resources, &Resources)) {
+        let preemptor = self.preemptor;
+        preemptor.cluster.hosts().count_evaluations(victim.holds.len());
+        for (location, held) in &victim.holds {
+            self.change(*location, |occupancy| {
+                preemptor.vacate(occupancy, victim, held, operation)
+            });
+        }
+    }
+
+    fn may_fit(&self) -> bool {
+        let request = &self.preemptor.candidate.request;
+        let has_licences = match self.touched.get(&Location::Pool) {
+            Some(Some(pool)) => self.preemptor.available(pool).has_named(&request.pooled),
+            _ => true,
+        };
+        self.supply.may_suffice(request) && has_licences
+    }
+
+    /// Whether the preemptor fits, on hosts that the host-order policy does not veto.
+    pub(super) fn fits(&mut self, policies: &mut Policies) -> bool {
+        if !self.may_fit() {
+            return false;
+        }
+        let Preemptor { cluster, candidate, now, .. } = *self.preemptor;
+        let hosts: Vec<_> = std::mem::take(&mut self.unranked).into_iter().collect();
+        let answers = host_keys(cluster, policies, candidate, &hosts, now);
+        for (nth, id) in hosts.into_iter().enumerate() {
+            // After a fault all hosts are equal.
+            match answers.as_ref().map_or(Some(HostKeys::default()), |all| all[nth]) {
+                Some(keys) => _ = self.keys.insert(id, keys),
+                None => {
+                    self.vetoed.insert(id);
+                    self.touched.insert(Location::Host(id), None);
+                    self.supply.remove(id);
+                }
+            }
+        }
+        let has_short_block = !candidate.request.slots().is_multiple_of(candidate.request.block());
+        self.may_fit() && (!has_short_block || self.placement().is_some())
+    }
+
+    /// The preemptor's placement, on the hosts that the policy likes best.
+    pub(super) fn placement(&self) -> Option<Placement> {
+        let mut hosts: Vec<_> = self.supply.hosts().collect();
+        hosts.sort_by_key(|(id, _)| self.keys.get(id));
+        place(&self.preemptor.candidate.request, hosts)
+    }
+
+    /// Takes victims in the policy's order until the preemptor fits, and then spares those that it
+    /// can. Returns the others.
+    pub(super) fn select_victims<'v>(
+        &mut self,
+        policies: &mut Policies,
+        mut ordered: impl Iterator<Item = &'v Victim>,
+    ) -> Option<Vec<&'v Victim>> {
+        let mut taken = Vec::new();
+        while !self.fits(policies) {
+            let victim = ordered.next()?;
+            if self.preemptor.delays_no_reservation(&[victim], &Placement::new()) {
+                self.move_victim(victim, Resources::subtract);
+                taken.push(victim);
+            }
+        }
 
         // A victim on none of the chosen hosts is of no use, unless it frees a licence.
-        let placement = self.place_without(&victims)?;
-        if self.request.pooled.is_empty() {
-            let chosen: BTreeSet<_> = placement.iter().map(|(id, _)| Location::Host(*id)).collect();
-            victims.retain(|victim| victim.frees.iter().any(|(at, _)| chosen.contains(at)));
+        if self.preemptor.candidate.request.pooled.is_empty() {
+            let chosen: BTreeSet<_> = self.placement()?.into_iter().map(|(id, _)| id).collect();
+            for useless in
+                taken.extract_if(.., |victim| !victim.hosts().any(|id| chosen.contains(&id)))
+            {
+                self.move_victim(useless, Resources::add);
+            }
         }
 
         // Spare each victim that the preemptor fits without, starting with the policy's last choice.
-        for nth in (0..victims.len()).rev() {
-            let spared = victims.remove(nth);
-            if self.place_without(&victims).is_none() {
-                victims.insert(nth, spared);
+        let mut needed = Vec::new();
+        while let Some(victim) = taken.pop() {
+            self.move_victim(victim, Resources::add);
+            if !self.fits(policies) {
+                self.move_victim(victim, Resources::subtract);
+                needed.push(victim);
             }
         }
-        let placement = self.place_without(&victims)?;
-        Some((victims, placement))
-    }
-}
-
-/// The hosts that a preemptor may use, less those where a queue of its own priority could preempt
-/// it in turn. Otherwise two jobs that each span both queues' hosts would preempt each other for ever.
-fn hosts_without_rivals(cluster: &Cluster, candidate: &Candidate) -> Vec<HostId> {
-    let own = &cluster.queue(candidate.queue).config;
-    let is_rival = |queue: &&Queue| {
-        queue.config.priority == own.priority && queue.config.preempts.contains(&own.name)
-    };
-    let rivals: Vec<_> = cluster.queues().values().filter(is_rival).collect();
-    let has_no_rival = |id: &HostId| !rivals.iter().any(|rival| rival.owned_hosts.contains(*id));
-    usable_hosts(cluster, &candidate.request).filter(has_no_rival).collect()
-}
-
-/// Releases the idle slots that are only kept for preemptable jobs of a queue: those that are owed to
-/// its suspended jobs, and its slot reservation. A preemptor takes these without harming any job.
-fn release_reserved_slots(
-    cluster: &Cluster,
-    candidate: &Candidate,
-    queue: &Queue,
-    taken: &mut Taken,
-) {
-    let owned_hosts = &cluster.queue(candidate.queue).owned_hosts;
-    for &suspended in cluster.preemption().suspended().intersection(&queue.running) {
-        if !may_preempt(cluster, candidate, suspended) {
-            continue;
-        }
-        let Some((job, run)) = cluster.jobs().running(suspended) else { continue };
-        for (location, slots) in holdings(cluster, job, run, Part::Slots) {
-            if matches!(location, Location::Host(id) if owned_hosts.contains(id)) {
-                taken.release(location, &slots);
-            }
-        }
-    }
-    if let Some(reservation) = &queue.slot_reservation
-        && may_preempt(cluster, candidate, reservation.job)
-    {
-        for (id, held) in &reservation.held {
-            if owned_hosts.contains(*id) {
-                taken.release(Location::Host(*id), held);
-            }
-        }
+        needed.reverse();
+        Some(needed)
     }
 }

@@ -1,0 +1,75 @@
+//! When the next round begins, and how much of it one pass does.
+//!
+//! Work is counted in host evaluations and not in seconds, so a simulation gives the same result on
+//! any machine. Each pass earns a little credit, and a round begins whenever there is credit left. A
+//! small cluster therefore renews all its reservations in every pass. A large one spends about the same
+//! on each pass as a small one, and renews less often.
+
+use capstan_model::{Alarm, Timestamp};
+
+use crate::cluster::Cluster;
+
+/// The credit that one pass earns.
+const CREDIT_PER_PASS: i64 = 100;
+/// The most work that a round does in one pass, but for the search that is under way. This is also
+/// the most credit that can be saved.
+const SLICE: i64 = 1_000;
+
+pub(super) struct Pacing {
+    credit: i64,
+    /// What the present pass may still spend.
+    left_in_pass: i64,
+    /// Whether anything has changed since the last round began.
+    is_outdated: bool,
+    /// When an outdated plan is renewed whatever that costs.
+    deadline: Alarm,
+}
+
+impl Pacing {
+    pub(super) fn new(cluster: &Cluster, now: Timestamp) -> Self {
+        Self { credit: SLICE, left_in_pass: 0, is_outdated: true, deadline: deadline(cluster, now) }
+    }
+
+    pub(super) fn set_outdated(&mut self, is_outdated: bool) {
+        self.is_outdated = is_outdated;
+    }
+
+    pub(super) fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    pub(super) fn is_round_due(&self, now: Timestamp) -> bool {
+        self.is_outdated && (self.credit > 0 || self.deadline.has_rung(now))
+    }
+
+    pub(super) fn next_alarm(&self) -> Option<Timestamp> {
+        self.is_outdated.then_some(self.deadline.due())
+    }
+
+    pub(super) fn earn(&mut self) {
+        self.credit = (self.credit + CREDIT_PER_PASS).min(SLICE);
+    }
+
+    pub(super) fn begin_round(&mut self, cluster: &Cluster, now: Timestamp) {
+        self.credit = self.credit.max(0);
+        self.is_outdated = false;
+        self.deadline = deadline(cluster, now);
+    }
+
+    pub(super) fn begin_slice(&mut self) {
+        self.left_in_pass = SLICE;
+    }
+
+    pub(super) fn may_spend(&self) -> bool {
+        self.left_in_pass > 0
+    }
+
+    pub(super) fn spend(&mut self, evaluations: u64) {
+        self.credit -= evaluations as i64;
+        self.left_in_pass -= evaluations as i64;
+    }
+}
+
+fn deadline(cluster: &Cluster, now: Timestamp) -> Alarm {
+    Alarm::after(now, cluster.config().general.backfill_interval)
+}

@@ -1,0 +1,76 @@
+//! The ways in which a job whose turn it is may start, in the order in which they are tried.
+
+use capstan_model::Timestamp;
+
+use super::{
+    Decision, availability::Availability, backfill::Precedence, candidate::Candidate,
+    host_order::HostRanking, pass::Parts, time_slice,
+};
+use crate::{
+    cluster::{Cluster, Location, Placement},
+    policy::Policies,
+};
+
+/// Looks for a way to start a job: in free resources, then by preemption, then by time slicing.
+/// Unless the job `may_fit`, it is known that free resources will not do.
+pub(super) fn find(
+    parts: &mut Parts<'_>,
+    cluster: &Cluster,
+    policies: &mut Policies,
+    candidate: &Candidate,
+    may_fit: bool,
+    now: Timestamp,
+) -> Option<Decision> {
+    let Parts { pending, host_rankings, host_changes, backfill, preemption, queues, .. } = parts;
+    let job = candidate.job;
+    let request = candidate.request.clone();
+    let precedence = Precedence::of_start(candidate.standing);
+    let availability = Availability { cluster, schedule: backfill.schedule(), precedence, now };
+    if may_fit && !cluster.hosts().open().is_empty() && availability.pool_allows(&request) {
+        let ranking = host_rankings.for_candidate(cluster, policies, host_changes, candidate, now);
+        if let Some(placement) = find_free(availability, ranking, candidate) {
+            return Some(Decision::Start { job, request, placement });
+        }
+        pending.set_vetoed(request.class, ranking.vetoed().clone());
+    }
+    if let Some(decision) =
+        preemption.plan(availability, policies, pending, host_changes, candidate)
+    {
+        return Some(decision);
+    }
+    if !may_fit {
+        return None;
+    }
+    let placement = time_slice::plan(availability, policies, pending, queues, candidate)?;
+    Some(Decision::Share { job, request, placement })
+}
+
+/// Places a job in resources that nobody holds, and that no job ahead of it has reserved.
+fn find_free(
+    availability: Availability<'_>,
+    ranking: &HostRanking,
+    candidate: &Candidate,
+) -> Option<Placement> {
+    let Candidate { job, request, summary, standing, queue, .. } = candidate;
+    let Availability { cluster, schedule, .. } = availability;
+    let run = request.longest_run();
+    let place_in = |availability: Availability<'_>| {
+        ranking.find_free(cluster, request, summary, |id| {
+            availability.for_run(Location::Host(id), run)
+        })
+    };
+    let placement = place_in(availability)?;
+
+    // The jobs behind a reserved job were planned around it. Where it can, it keeps their promises.
+    if schedule.get(*job).is_some() && cluster.queue(*queue).config.backfill > 1 {
+        let sparing =
+            Availability { precedence: Precedence::sparing_all(*standing), ..availability };
+        if placement
+            .iter()
+            .any(|(id, _)| sparing.first_overlapped(Location::Host(*id), run).is_some())
+        {
+            return place_in(sparing).or(Some(placement));
+        }
+    }
+    Some(placement)
+}
