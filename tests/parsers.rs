@@ -83,7 +83,7 @@ fn requirements() {
 
 #[test]
 fn dependencies() {
-    let words = "done(1) exit(2,>3) numdone(4,*) ended(5[6]) && || ! ( ) done( exit( numrun( 12 [ ] * , >= name \"a*\"";
+    let words = "done(1) exit(2,>3) numdone(4,*) ended(5[6]) && || ! ( ) done( exit( numrun( started( singleton() [*] +90s 12 [ ] * , >= name \"a*\"";
     let resolved = |text: &str| {
         let find = |target: &Target| {
             Ok::<_, ()>(vec![if let Target::Job(job) = target { *job } else { JobRef::plain(9) }])
@@ -93,15 +93,7 @@ fn dependencies() {
     check(1, random_text(words, 7), |text| {
         if let Some(dependency) = resolved(&text) {
             let again = resolved(&dependency.to_string()).unwrap();
-            let counts = |job: JobRef| StateCounts {
-                done: job.id.0 % 2,
-                exited: 1 - job.id.0 % 2,
-                ..StateCounts::default()
-            };
-            assert_eq!(
-                (again.to_string(), again.verdict(counts)),
-                (dependency.to_string(), dependency.verdict(counts))
-            );
+            assert_eq!(again, dependency);
         }
     });
 }

@@ -5,6 +5,7 @@
 mod cluster;
 mod commands;
 mod crowd;
+mod dependencies;
 mod engine;
 mod fleet;
 mod measure;
@@ -34,6 +35,7 @@ const ALL: &[Benchmark] = &[
     ("memories", shapes::memories),
     ("array", shapes::array),
     ("chain", shapes::chain),
+    ("dependencies", dependencies::growth),
     ("wide", shapes::wide),
     ("kill", shapes::kill),
     ("python", shapes::python),

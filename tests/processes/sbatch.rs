@@ -95,7 +95,7 @@ fn dependencies_wait_in_slurms_words() {
     cluster.await_state(6, "DONE");
     assert_eq!(
         cluster.ok("squeue -h -j 2,4 -o '%r %E' -S i"),
-        "Dependency afterok:1(unfulfilled)\nDependency afterany:1(unfulfilled)\n"
+        "Dependency afterok:1(unfulfilled)\nDependency singleton(unfulfilled)\n"
     );
     cluster.ok("touch go");
     for id in [3, 4, 5] {
@@ -105,6 +105,46 @@ fn dependencies_wait_in_slurms_words() {
         cluster.ok("squeue -h -o '%i %r' -S i"),
         "2 DependencyNeverSatisfied\n7 Dependency\n"
     );
+}
+
+#[test]
+fn aftercorr_pairs_elements_and_a_lost_dependency_cancels_those_that_ask() {
+    let mut cluster = Cluster::pair(4);
+    let body = format!("{}; [ $SLURM_ARRAY_TASK_ID != 2 ]", until_exists("go$SLURM_ARRAY_TASK_ID"));
+    sbatch(&cluster, "-a 1-3 -J first", &body);
+    let paired = sbatch(&cluster, "-a 1-3 -d aftercorr:1 --kill-on-invalid-dep=yes", "true");
+    let delayed = sbatch(&cluster, "-d after:1+90", "true");
+    assert_eq!(
+        cluster.ok(&format!("squeue -h -j {paired},{delayed} -o '%i %r %E' -S i")),
+        "4_[1-3] Dependency aftercorr:1_*(unfulfilled)\n7 Dependency after:1+90(unfulfilled)\n"
+    );
+    let states = |cluster: &Cluster| cluster.ok("sacct -nXP -j 4 -o jobid,state");
+    cluster.ok("touch go3");
+    wait_for("the third pair", || states(&cluster).contains("4_3|COMPLETED"));
+    cluster.server.take();
+    cluster.start_server();
+    cluster.ok("touch go2");
+    wait_for("the second pair", || states(&cluster).contains("4_2|CANCELLED"));
+    let shown = cluster.ok("scontrol show job 4_2");
+    assert!(shown.contains("JobState=CANCELLED Reason=DependencyNeverSatisfied"), "{shown}");
+    assert_eq!(cluster.ok("squeue -h -j 4 -o '%i %r'"), "4_1 Dependency\n");
+
+    cluster.ok("scontrol requeuehold 1_2; scontrol requeue 4_2");
+    assert_eq!(cluster.ok("squeue -h -j 4_2 -o %r"), "Dependency\n");
+    cluster.ok("scontrol update JobId=4_1 Dependency=aftercorr:1?singleton");
+    wait_for("the first element", || states(&cluster).contains("4_1|COMPLETED"));
+    cluster.ok("scontrol update JobId=7 Dependency=after:1_1+1s");
+    cluster.await_state(delayed, "DONE");
+}
+
+#[test]
+fn singletons_that_are_submitted_at_one_moment_run_one_at_a_time() {
+    let cluster = Cluster::pair(8);
+    cluster.write("one.sh", "#!/bin/sh\nmkdir lock && sleep 0.1 && rmdir lock\n");
+    cluster.ok("for n in 1 2 3 4 5 6; do sbatch -J one -d singleton one.sh & done; wait");
+    for id in 1..=6 {
+        cluster.await_state(id, "DONE");
+    }
 }
 
 #[test]

@@ -21,6 +21,7 @@ scenarios!(
     authority,
     backfill,
     control,
+    dependencies,
     failed_starts,
     fair_share,
     found,

@@ -6,8 +6,9 @@
 //!
 //! | Line | Meaning |
 //! |---|---|
-//! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array. `admin` is an administrator |
+//! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array, and `--name` gives a name. `admin` is an administrator |
 //! | `USER kill\|stop\|uhold\|resume\|requeue\|requeuehold\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
+//! | `USER revive JOB` | requeues a job that has ended |
 //! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | closes or opens a host or queue; stops or resumes a queue's starts |
 //! | `USER sacctmgr COMMAND [; COMMAND...]` | accounts and QOS |
 //! | `booked JOB TIME`, `charged ACCOUNT SECONDS` | asserts the time until a job's reserved start; asserts an account's usage |
@@ -23,11 +24,12 @@
 //! | `running JOBS`, `stopping JOBS`, `paused JOBS` | asserts that exactly these jobs are in that state on their agents |
 //! | `order JOBS` | asserts which jobs are pending, and their order |
 //! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB HOSTS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | asserts a fact about a job |
+//! | `records ID N` | asserts how many records the unended elements of an array take |
 //! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | asserts a user's usage; a host's slots; the number of rows that a policy has been given |
 
-use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use capstan_engine::{Action, Caller, Changes, RequestError, Submission};
+use capstan_engine::{Action, Caller, Changes, History, RequestError, Submission};
 use capstan_model::*;
 
 use super::world::World;
@@ -243,6 +245,10 @@ fn check_expectation(world: &mut World, words: &[&str]) -> bool {
                 .collect::<Vec<_>>(),
             parts
         ),
+        ["records", id, count] => {
+            let records = world.engine.active_jobs(Some(jobs(&[id])[0].id)).count();
+            assert_eq!(records.to_string(), count);
+        }
         ["attempts", job, count] => assert_eq!(find(job).0.attempts.to_string(), count),
         ["ran", job, span] => assert_eq!(run(job).run_time(world.now), time(span)),
         ["limit", job, span] => assert_eq!(run(job).limits.run, Some(time(span))),
@@ -316,6 +322,13 @@ fn caller(name: &str) -> Caller {
     }
 }
 
+/// Reads what has ended of the jobs that a dependency names.
+fn history(world: &World, dependency: &Dependency) -> History {
+    let counts = world.store.history(dependency.targets().into_iter().copied()).unwrap();
+    let ended = |id| (id, Arc::new(world.store.ended_of(id).unwrap().iter().collect()));
+    History { counts, elements: dependency.paired_arrays().into_iter().map(ended).collect() }
+}
+
 /// Parses `csub` options. Returns the settings, an array's indices, and whether the job is held.
 fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
     let mut changes = Changes::default();
@@ -340,6 +353,8 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
             "-r" | "-rn" => changes.rerunnable = Some(*option == "-r"),
             "-H" => is_held = true,
             "-wn" => changes.dependency = Some(None),
+            "-ti" | "-tin" => changes.kill_invalid_depend = Some(*option == "-ti"),
+            "--name" => changes.name = Some(value().into()),
             "--label" => {
                 if let Some((key, value)) = value().split_once('=') {
                     changes.labels.insert(key.into(), value.into());
@@ -356,8 +371,7 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
                     if let Target::Job(job) = target { Ok(vec![*job]) } else { Err(()) }
                 };
                 let after = value().parse::<Dependency<Target>>().unwrap().resolve(by_id).unwrap();
-                changes.history =
-                    world.store.history(after.targets().into_iter().copied()).unwrap();
+                changes.history = history(world, &after);
                 changes.dependency = Some(Some(after));
             }
             other => panic!("`{other}` is not an option"),
@@ -386,7 +400,9 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Requ
     let array_limit = changes.array_limit.flatten();
     let spec = JobSpec {
         begin,
+        name: changes.name.unwrap_or_default(),
         dependency: after,
+        kill_invalid_depend: changes.kill_invalid_depend,
         array_limit,
         rerunnable: changes.rerunnable,
         labels: changes.labels,
@@ -439,6 +455,12 @@ fn make_request(world: &mut World, words: &[&str]) -> Result<(), RequestError> {
                 submit(world, &caller, words)?;
             }
             return Ok(());
+        }
+        "revive" => {
+            let ended = world.find(jobs(rest)[0]).0;
+            let history = ended.spec.dependency.as_ref().map(|after| history(world, after));
+            let history = history.unwrap_or_default();
+            return world.engine.revive(&caller, ended, false, false, history, world.now);
         }
         "kill" => Action::Kill { hurried: false },
         "remove" => Action::Remove,

@@ -61,6 +61,7 @@ fn full_spec() -> JobSpec {
         dependency: Some(
             DEPENDENCY.parse::<Dependency<Target>>().unwrap().resolve(resolve).unwrap(),
         ),
+        kill_invalid_depend: None,
         array_limit: Some(15),
         rerunnable: Some(true),
         requeue: Some(false),

@@ -50,6 +50,8 @@ pub struct General {
     pub preempt_mode: PreemptMode,
     /// Whether a preempted job may be requeued, if the job itself does not say.
     pub job_requeue: bool,
+    /// Whether a job is ended once its dependency can never be met, if the job itself does not say.
+    pub kill_invalid_depend: bool,
     /// How long a job runs before another job that shares its slots has a turn.
     pub time_slice: Duration,
     /// The rules of accounts and QOS that are enforced.
@@ -174,6 +176,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, PolicyC
             .choice(&PreemptMode::NAMED)
             .unwrap_or(default_preempt_mode),
         job_requeue: section.get("job_requeue").flag().unwrap_or(true),
+        kill_invalid_depend: section.get("kill_invalid_depend").flag().unwrap_or(false),
         time_slice: section.get("time_slice").period(Seconds).unwrap_or(secs(30)),
         enforces: read_enforcement(&section.get("accounting_enforce")),
         refuses_over_queue_limits: section.get("enforce_queue_limits").flag().unwrap_or(true),

@@ -22,7 +22,7 @@ mod size;
 pub mod text;
 mod time;
 
-pub use dependency::{Dependency, StateCounts, Target};
+pub use dependency::{Dependency, ElementStates, Facts, StateCounts, Target};
 pub use event::{Event, JobEvent, UserAction};
 pub use host::{Hardware, Load, LoadIndex, Threshold};
 pub use ids::{Attempt, JobId, JobRef, Name};

@@ -6,7 +6,10 @@ use capstan_model::{
     requirement::{Per, Reserved, Span},
 };
 
-use crate::terms::{STATES, megabytes, or_null, selector};
+use crate::{
+    dependency,
+    terms::{STATES, megabytes, or_null, selector},
+};
 
 /// One row of a listing: a job, or a folded range of an array's elements.
 pub(crate) struct Job {
@@ -65,7 +68,7 @@ impl Job {
             (_, "ending" | "requeueing") => "COMPLETING",
             ("USUSP" | "SSUSP", _) => "SUSPENDED",
             ("RUN" | "UNKWN", _) => "RUNNING",
-            (_, "killed") => "CANCELLED",
+            (_, "killed" | "dependency-lost") => "CANCELLED",
             ("DONE", _) => "COMPLETED",
             (_, "run-limit") => "TIMEOUT",
             (_, "memory-limit" | "out-of-memory") => "OUT_OF_MEMORY",
@@ -233,29 +236,7 @@ impl Job {
         }
         let verdict =
             if self.info.cause() == "dependency-lost" { "(failed)" } else { "(unfulfilled)" };
-        let words = [
-            ("done(", "afterok:"),
-            ("ended(", "afterany:"),
-            ("exit(", "afternotok:"),
-            ("started(", "after:"),
-            (")", verdict),
-            (" && ", ","),
-            (" || ", "?"),
-            ("[", "_"),
-            ("]", ""),
-        ];
-        let translated =
-            words.iter().fold(native.clone(), |text, (ours, theirs)| text.replace(ours, theirs));
-        // A condition that Slurm cannot express stays in Capstan's syntax.
-        if native.contains(['!', ','])
-            || native.contains("num")
-            || native.contains("))")
-            || native.starts_with('(')
-        {
-            native.replace(' ', "")
-        } else {
-            translated
-        }
+        dependency::to_slurm(native, verdict)
     }
 
     pub(super) fn label(&self, key: &str) -> String {

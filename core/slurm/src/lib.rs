@@ -7,6 +7,7 @@
 //! `core/cli/src/commands/listing`.
 
 mod compat;
+mod dependency;
 mod dump;
 mod format;
 mod import;

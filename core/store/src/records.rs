@@ -72,8 +72,7 @@ pub(crate) fn load(db: &dyn Database, jobs: Vec<Job>, last_id: JobId) -> Result<
     let hardware = hardware(db)?;
     let switches = switches(db)?;
     let accounting = accounting(db)?;
-    let dependencies = jobs.iter().filter_map(|job| job.spec.dependency.as_ref());
-    let targets = dependencies.flat_map(|after| after.targets()).copied();
+    let targets = jobs.iter().flat_map(Job::dependency_targets);
     let mut history = jobs::count_ended(db, targets)?;
     jobs::fail_lost_elements(db, &mut history, &jobs)?;
     Ok(Saved { last_id, jobs, history, accounting, usage, hardware, switches })

@@ -4,6 +4,7 @@
 //! rules in `model`. No checker asks the engine what the answer should be.
 
 mod capacity;
+mod dependencies;
 mod indexes;
 mod limits;
 mod missed_starts;
@@ -96,6 +97,7 @@ impl Checks {
         let site = Site::of(engine, history(store, &state), now);
         let cluster = Cluster { site: &site, state: &state };
         capacity::check(cluster);
+        dependencies::check(cluster, &mut self.coverage);
         reservations::check_standing(cluster);
         let settling_hosts = self.hosts_with_new_load(&site);
         missed_starts::check(cluster, &settling_hosts, &mut self.coverage);
@@ -128,10 +130,9 @@ pub(crate) fn check_against_store(engine: &Engine, store: &Store, now: Timestamp
     indexes::check(engine, saved, now);
 }
 
-/// Returns the counts of ended jobs for every job or array that a live job depends on.
+/// Returns the counts of ended jobs for every job, array or element that a live job depends on.
 fn history(store: &Store, state: &Snapshot) -> BTreeMap<JobRef, StateCounts> {
-    let dependencies = state.jobs.iter().filter_map(|job| job.spec.dependency.as_ref());
-    store.history(dependencies.flat_map(|after| after.targets()).copied()).unwrap()
+    store.history(state.jobs.iter().flat_map(model::dependency::targets)).unwrap()
 }
 
 /// Checks that the engine logged every start and preemption. A decision that is missing from the

@@ -166,3 +166,14 @@ fn preemption_and_time_slices_leave_no_job_waiting_and_displace_no_more_than_the
     ];
     explore(60, clusters::with(&plannings), steps::on_a_busy_cluster(), expected);
 }
+
+#[test]
+fn each_element_starts_when_its_own_dependency_is_met() {
+    let expected = [
+        "an element's counterpart has let it start",
+        "an element's counterpart has failed it",
+        "a singleton waits",
+    ];
+    let clusters = clusters::with(&[Planning::None, Planning::TimeSlices]);
+    explore(40, clusters, steps::with_dependencies(), expected);
+}

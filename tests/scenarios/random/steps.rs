@@ -19,6 +19,8 @@ pub(super) enum Step {
     OnStarted(&'static str, Index),
     /// A line in which `JOB` stands for a job, or an array's element, that has not started.
     OnPending(&'static str, Index),
+    /// A line in which `ARRAY` stands for the id of an array that has not ended.
+    OnArray(&'static str, Index),
 }
 
 impl Step {
@@ -26,6 +28,12 @@ impl Step {
     pub(super) fn line(&self, world: &World) -> Option<String> {
         let (template, index, has_started) = match self {
             Self::Line(line) => return Some(line.clone()),
+            Self::OnArray(template, index) => {
+                let jobs = world.engine.active_jobs(None).map(|job| job.reference);
+                let elements: Vec<_> = jobs.filter(|job| job.index.is_some()).collect();
+                let id = (!elements.is_empty()).then(|| index.get(&elements).id)?;
+                return Some(template.replace("ARRAY", &id.to_string()));
+            }
             Self::OnStarted(template, index) => (template, index, true),
             Self::OnPending(template, index) => (template, index, false),
         };
@@ -95,6 +103,18 @@ const ON_PENDING: &[&str] = &[
     "admin mod JOB -n 3",
     "admin mod JOB -W 2s",
     "admin mod JOB -J %1",
+];
+
+const ON_ARRAY: &[&str] = &[
+    "admin kill ARRAY",
+    "admin stop ARRAY",
+    "admin resume ARRAY",
+    "ann submit -q low -w done(ARRAY[*]) -ti",
+    "ann submit -q low -J 1-9%2 -w ended(ARRAY[*])",
+    "bob submit -q low -J 1-4 -w done(ARRAY[*])",
+    "bob submit -q left -J 1-4%1 -w done(ARRAY[*]) -ti",
+    "cat submit -q low -J 2-4 -w started(ARRAY[*],+2s)",
+    "cat submit -q aged -J 1-3 -w numhold(ARRAY[*],==0)&&!exit(ARRAY[*])",
 ];
 
 fn submit_line(
@@ -167,4 +187,24 @@ pub(super) fn against_limits() -> impl Strategy<Value = Step> {
     let new_limit = select(LIMITS)
         .prop_map(|limit| Step::Line(format!("admin sacctmgr modify {}", limit.words)));
     prop_oneof![30 => on_a_busy_cluster(), 1 => new_limit]
+}
+
+/// Generates the steps of a busy cluster whose jobs wait for each other.
+pub(super) fn with_dependencies() -> impl Strategy<Value = Step> {
+    let on_array = (select(ON_ARRAY), any::<Index>());
+    let others = &[
+        "ann submit -q low -J 1-9",
+        "ann submit -q left -J 1-7:2%2",
+        "ann submit -q low --name one",
+        "ann submit -q low --name one -w singleton()",
+        "ann submit -q left --name one -J 1-2 -w singleton()",
+        "bob submit -q low -w started(2,+2s)",
+    ];
+    prop_oneof![
+        6 => on_a_busy_cluster(),
+        3 => on_array.prop_map(|(line, job)| Step::OnArray(line, job)),
+        2 => one_of(others),
+        3 => any::<Index>().prop_map(|job| Step::OnStarted("finish JOB", job)),
+        1 => any::<Index>().prop_map(|job| Step::OnStarted("fail JOB 1", job)),
+    ]
 }

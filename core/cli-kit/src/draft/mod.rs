@@ -98,12 +98,6 @@ impl Draft {
     /// Settles the options that depend on the cluster: a job gets whole hosts only if its queue
     /// takes exclusive jobs.
     pub async fn resolve(&mut self, client: &Client) -> Result<()> {
-        if !self.indices.is_empty() && self.options.dependency().contains("[*]") {
-            self.warn(
-                "elements are not paired with those of another array; each waits for all of it"
-                    .into(),
-            );
-        }
         let Some((option, otherwise)) = self.whole_hosts else { return Ok(()) };
         if self.options.exclusive() {
             return Ok(());

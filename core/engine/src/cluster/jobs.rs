@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    ops::{Index, RangeBounds},
+    ops::{Index, RangeBounds, RangeInclusive},
     sync::Arc,
 };
 
 use capstan_model::{Job, JobId, JobRef, JobSelector, Run};
 
-use super::ResolvedRequest;
+use super::{ResolvedRequest, folded::FoldedRecords};
 
 /// A job that has not ended. One record stands for all the pending elements of an array that are alike.
 pub(crate) struct ActiveJob {
@@ -23,13 +23,14 @@ pub(crate) struct ActiveJob {
 
 pub(crate) struct Jobs {
     active: BTreeMap<JobRef, ActiveJob>,
+    folded: FoldedRecords,
     /// The highest id ever given.
     last_id: JobId,
 }
 
 impl Jobs {
     pub(super) fn new(last_id: JobId) -> Self {
-        Self { active: BTreeMap::new(), last_id }
+        Self { active: BTreeMap::new(), folded: FoldedRecords::default(), last_id }
     }
 
     pub(crate) fn last_id(&self) -> JobId {
@@ -58,8 +59,22 @@ impl Jobs {
 
     /// The job that is `target`, or the array record into which `target` is folded.
     pub(crate) fn covering(&self, target: JobRef) -> Option<&ActiveJob> {
-        self.get(target)
-            .or_else(|| self.range(target.id.all()).find(|active| active.job.covers(target)))
+        let Some(index) = target.index else { return self.range(target.id.all()).next() };
+        self.get(target).or_else(|| {
+            self.overlapping(target.id, index..=index).find(|active| active.job.covers(target))
+        })
+    }
+
+    /// The records of an array that may have elements in a range of indices, by their keys.
+    pub(crate) fn overlapping(
+        &self,
+        id: JobId,
+        indices: RangeInclusive<u32>,
+    ) -> impl Iterator<Item = &ActiveJob> + use<'_> {
+        let (first, last) = indices.into_inner();
+        let earlier = self.folded.reaching(id, first).into_iter().map(|key| &self[key]);
+        earlier
+            .chain(self.range(JobRef { id, index: Some(first) }..=JobRef { id, index: Some(last) }))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &ActiveJob> {
@@ -83,20 +98,18 @@ impl Jobs {
         self.range(first..=last)
     }
 
-    /// The records that a selector may name. A single element that has a record of its own is found
-    /// by its key, without reading the rest of its array.
+    /// The records that a selector may name. A single element is found without reading the rest of
+    /// its array.
     pub(crate) fn candidates(&self, selector: &JobSelector) -> impl Iterator<Item = &Job> {
-        let mut keys = selector.id.all();
+        let mut keys = Some(selector.id.all());
         if let Some(indices) = &selector.indices
             && indices.runs() == 1
             && indices.len() == 1
         {
-            let element = JobRef { id: selector.id, index: indices.last() };
-            if self.active.contains_key(&element) {
-                keys = element..=element;
-            }
+            let record = self.covering(JobRef { id: selector.id, index: indices.last() });
+            keys = record.map(|active| active.job.reference..=active.job.reference);
         }
-        self.range(keys).map(|active| &active.job)
+        keys.into_iter().flat_map(|keys| self.range(keys)).map(|active| &active.job)
     }
 
     pub(super) fn set_last_id(&mut self, id: JobId) {
@@ -108,11 +121,12 @@ impl Jobs {
     }
 
     pub(super) fn insert(&mut self, active: ActiveJob) {
+        self.folded.add(&active.job);
         self.active.insert(active.job.reference, active);
     }
 
     pub(super) fn remove(&mut self, job: JobRef) -> Option<ActiveJob> {
-        self.active.remove(&job)
+        self.active.remove(&job).inspect(|active| self.folded.remove(&active.job))
     }
 }
 

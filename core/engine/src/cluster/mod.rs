@@ -11,6 +11,7 @@
 mod apply;
 mod classes;
 mod eligibility;
+mod folded;
 mod host_resources;
 mod hosts;
 mod jobs;

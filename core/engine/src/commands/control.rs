@@ -135,7 +135,7 @@ pub(crate) fn act(
     }
     let history = match action {
         Action::Modify(changes) => changes.history.clone(),
-        _ => History::new(),
+        _ => History::default(),
     };
     let update =
         Transition::Update { replaces: record, job, others: others.map(Box::new), history };

@@ -12,7 +12,7 @@ use super::{
     accounts::resolve_account,
     control::Context,
     run_limit,
-    validate::{check_queue_access, check_request},
+    validate::{check_pairing, check_queue_access, check_request},
 };
 use crate::cluster::{Cluster, History, ResolvedRequest, limits, run_limits};
 
@@ -36,11 +36,12 @@ pub struct Changes {
     pub memory_limit: Option<Option<Size>>,
     pub begin: Option<Option<Timestamp>>,
     pub dependency: Option<Option<Dependency>>,
+    pub kill_invalid_depend: Option<bool>,
     pub array_limit: Option<Option<u32>>,
     pub rerunnable: Option<bool>,
     /// Labels to add to those that the job has.
     pub labels: BTreeMap<Name, Name>,
-    /// The ended part of each job that `after` names.
+    /// The ended part of each job that `dependency` names.
     pub history: History,
 }
 
@@ -69,6 +70,8 @@ impl Changes {
         changed.set("memory limit", &mut spec.memory_limit, &self.memory_limit);
         changed.set("begin time", &mut spec.begin, &self.begin);
         changed.set("dependency", &mut spec.dependency, &self.dependency);
+        let ends = self.kill_invalid_depend.map(Some);
+        changed.set("ending on a lost dependency", &mut spec.kill_invalid_depend, &ends);
         changed.set("rerunnability", &mut spec.rerunnable, &self.rerunnable.map(Some));
         changed.set("account", &mut request.account, &self.account);
         changed.set("QOS", &mut request.qos, &self.qos);
@@ -123,6 +126,7 @@ pub(super) fn modify(
     if job.spec.dependency.iter().flat_map(Dependency::targets).any(|target| job.covers(*target)) {
         return Err("it cannot depend on itself".into());
     }
+    check_pairing(job)?;
     let message = |error: RequestError| error.to_string();
     caller.check_priority_change(cluster.config(), &old_spec, &job.spec).map_err(message)?;
     if changes.account.is_some() || changes.qos.is_some() {

@@ -7,7 +7,7 @@ use capstan_model::{Indices, Job, JobId, JobRef, JobSpec, Name, Phase, Request, 
 use super::{
     Caller, RequestError,
     accounts::resolve_account,
-    validate::{check_queue_access, check_request, known_queue},
+    validate::{check_pairing, check_queue_access, check_request, known_queue},
 };
 use crate::cluster::{Cluster, History, Transition};
 
@@ -71,6 +71,7 @@ pub(crate) fn submit(
         phase: if is_held { Phase::Held } else { Phase::Pending },
     };
     let job = job.with_indices(indices).unwrap_or(job);
+    check_pairing(&job).map_err(RequestError::Invalid)?;
     Ok((accepted, Transition::Submit { job, history }))
 }
 

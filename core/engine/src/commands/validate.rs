@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use capstan_model::{Request, format_duration, names};
+use capstan_model::{Job, Request, format_duration, names};
 
 use super::RequestError;
 use crate::{
@@ -11,6 +11,18 @@ use crate::{
     ids::QueueId,
     placement::why_infeasible,
 };
+
+/// The most arrays that an array's dependency may name with `[*]`. Each of the array's records keeps
+/// a state for each of them.
+const MAX_PAIRED_ARRAYS: usize = 100;
+
+pub(super) fn check_pairing(job: &Job) -> Result<(), String> {
+    let Some(dependency) = &job.spec.dependency else { return Ok(()) };
+    if job.reference.index.is_some() && dependency.paired_arrays().len() > MAX_PAIRED_ARRAYS {
+        return Err(format!("an array is paired with at most {MAX_PAIRED_ARRAYS} others by [*]"));
+    }
+    Ok(())
+}
 
 pub(super) fn known_queue(cluster: &Cluster, name: &str) -> Result<QueueId, RequestError> {
     cluster.queue_id(name).ok_or_else(|| {

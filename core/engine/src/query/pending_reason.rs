@@ -35,12 +35,16 @@ pub(super) fn own_reason(cluster: &Cluster, active: &ActiveJob, now: Timestamp) 
     }
     Some(match cluster.eligibility().reason(job, now)? {
         IneligibleReason::Dependency { is_lost } => {
-            Reason::Dependency { condition: job.spec.dependency.as_ref()?.to_string(), is_lost }
+            // A single element names its own counterparts.
+            let dependency = job.spec.dependency.as_ref()?;
+            let own = dependency.unpaired(|_| job.rest.is_empty(), job.reference.index);
+            Reason::Dependency { condition: own.to_string(), is_lost }
         }
         IneligibleReason::Begin(begin) => {
             Reason::Begin(Duration::from_secs(begin.since(now).as_secs() + 1))
         }
         IneligibleReason::ArrayLimit(limit) => Reason::ArrayLimit(limit),
+        IneligibleReason::EarlierElements => Reason::EarlierElements,
     })
 }
 

@@ -70,6 +70,13 @@ pub(crate) fn changed_jobs(present: &Cluster, next: &Cluster) -> Vec<(JobRef, Ch
             changes.push((reference, change));
         }
     }
+    // A pass ends no job but one whose dependency can never be met.
+    for ActiveJob { job, .. } in present.jobs().iter() {
+        if job.spec.dependency.is_some() && next.jobs().get(job.reference).is_none() {
+            let why = "its dependency can never be met, so it would be ended";
+            changes.push((job.reference, Change::Stranded(why.into())));
+        }
+    }
     changes
 }
 

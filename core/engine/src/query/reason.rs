@@ -25,6 +25,8 @@ pub enum Reason {
     },
     /// The job's array has this many elements running, which is its limit.
     ArrayLimit(u32),
+    /// The job's array has a limit, and earlier elements that are like the job go first.
+    EarlierElements,
     /// The job's queue, of this name, starts no jobs. The text is the administrator's comment.
     QueueInactive(Name, String),
     /// The job's owner is at a `usermaxslots`.
@@ -85,6 +87,7 @@ impl Reason {
             Self::Dependency { is_lost: false, .. } => "dependency",
             Self::Dependency { is_lost: true, .. } => "dependency-lost",
             Self::ArrayLimit(_) => "array-limit",
+            Self::EarlierElements => "turn",
             Self::QueueInactive(..) => "queue-inactive",
             Self::SlotLimit { .. } => "slot-limit",
             Self::Limit(_) => "limit",
@@ -128,6 +131,7 @@ impl fmt::Display for Reason {
                 write!(f, "Its dependency {condition} can never be met")
             }
             Self::ArrayLimit(limit) => write!(f, "Its array is at its limit of {limit} running"),
+            Self::EarlierElements => write!(f, "Earlier elements of its array go first"),
             Self::QueueInactive(queue, comment) if comment.is_empty() => {
                 write!(f, "Queue {queue} is inactive")
             }

@@ -1,14 +1,19 @@
-//! Defines and evaluates the dependency language of `csub -w`: `done(12) && !exit("prepare*", >
-//! 1)`.
+//! Defines the dependency language of `csub -w`: `done(12) && !exit("prepare*", > 1)`.
 
 mod counts;
+mod elements;
+mod evaluate;
 mod parse;
+#[cfg(test)]
+mod tests;
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 pub use counts::StateCounts;
+pub use elements::ElementStates;
+pub use evaluate::Facts;
 
-use crate::{JobRef, scanner::Operator};
+use crate::{JobId, JobRef, format_duration, scanner::Operator};
 
 /// A condition on other jobs. A submitter may refer to jobs by name, as a [`Target`]. Once the
 /// dependency is resolved, it has only their ids.
@@ -29,7 +34,22 @@ enum Node<T> {
     Any(Vec<Self>),
     All(Vec<Self>),
     Not(Box<Self>),
-    Test(Test, T, Option<(Operator, u64)>),
+    Test(Question, T),
+    /// The job is its owner's first of its name, and no other of that name has started.
+    Singleton,
+}
+
+/// What a test asks about its target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Question {
+    test: Test,
+    /// What an exit code, or a number of elements, is compared with.
+    bound: Option<(Operator, u64)>,
+    /// How long ago the target must have started.
+    delay: Duration,
+    /// Whether the target has `[*]`. Each element of the dependent then asks only about its
+    /// *counterpart*, which is the target's element of the same index.
+    is_paired: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,42 +86,33 @@ const TESTS: [(&str, Test); 13] = [
 ];
 
 impl<T> Node<T> {
-    fn targets<'a>(&'a self, found: &mut Vec<&'a T>) {
+    /// Adds the parts that have no parts of their own.
+    fn leaves<'a>(&'a self, found: &mut Vec<&'a Self>) {
         match self {
             Self::Any(parts) | Self::All(parts) => {
                 for part in parts {
-                    part.targets(found);
+                    part.leaves(found);
                 }
             }
-            Self::Not(inner) => inner.targets(found),
-            Self::Test(_, target, _) => found.push(target),
+            Self::Not(inner) => inner.leaves(found),
+            Self::Test(..) | Self::Singleton => found.push(self),
         }
     }
 
-    fn counts(&self) -> bool {
-        match self {
-            Self::Any(parts) | Self::All(parts) => parts.iter().any(Self::counts),
-            Self::Not(inner) => inner.counts(),
-            Self::Test(Test::Done | Test::Exit, ..) => false,
-            Self::Test(Test::Ended | Test::Started, _, bound) => bound.is_some(),
-            Self::Test(..) => true,
-        }
-    }
-
-    fn resolve<E>(
+    /// A copy in which each test is replaced by what `replace` makes of it.
+    fn map_tests<U, E>(
         &self,
-        find: &mut impl FnMut(&T) -> Result<Vec<JobRef>, E>,
-    ) -> Result<Node<JobRef>, E> {
-        let mut each =
-            |parts: &[Self]| parts.iter().map(|p| p.resolve(find)).collect::<Result<_, _>>();
+        replace: &mut impl FnMut(Question, &T) -> Result<Node<U>, E>,
+    ) -> Result<Node<U>, E> {
+        let mut each = |parts: &[Self]| {
+            parts.iter().map(|part| part.map_tests(replace)).collect::<Result<_, _>>()
+        };
         Ok(match self {
             Self::Any(parts) => Node::Any(each(parts)?),
             Self::All(parts) => Node::All(each(parts)?),
-            Self::Not(inner) => Node::Not(Box::new(inner.resolve(find)?)),
-            Self::Test(test, target, bound) => {
-                let jobs = find(target)?.into_iter();
-                Node::joined(Node::All, jobs.map(|job| Node::Test(*test, job, *bound)).collect())
-            }
+            Self::Not(inner) => Node::Not(Box::new(inner.map_tests(replace)?)),
+            Self::Test(question, target) => replace(*question, target)?,
+            Self::Singleton => Node::Singleton,
         })
     }
 
@@ -127,7 +138,7 @@ impl Node<Target> {
             Self::Any(parts) => Self::joined(Self::Any, distinct(parts)),
             Self::All(parts) => Self::joined(Self::All, distinct(parts)),
             Self::Not(inner) => Self::Not(Box::new(inner.without_repeats())),
-            test @ Self::Test(..) => test,
+            leaf @ (Self::Test(..) | Self::Singleton) => leaf,
         }
     }
 }
@@ -140,87 +151,33 @@ impl Dependency<Target> {
     }
 }
 
-/// The present value of a condition.
-#[derive(Clone, Copy)]
-struct Truth {
-    holds: bool,
-    /// Whether `holds` can no longer change.
-    is_final: bool,
-}
-
-impl Node<JobRef> {
-    /// Evaluates the condition, given the counts of each target.
-    fn evaluate(&self, counts_of: &impl Fn(JobRef) -> StateCounts) -> Truth {
-        // One true part decides an `||`, and one false part an `&&`. The result is final if a
-        // deciding part is final, or if every part is.
-        let decided_by = |parts: &[Self], deciding: bool| {
-            let values: Vec<_> = parts.iter().map(|part| part.evaluate(counts_of)).collect();
-            let is_decided = values.iter().any(|part| part.holds == deciding);
-            Truth {
-                holds: if is_decided { deciding } else { !deciding },
-                is_final: values.iter().any(|part| part.holds == deciding && part.is_final)
-                    || values.iter().all(|part| part.is_final),
-            }
-        };
-        match self {
-            Self::Any(parts) => decided_by(parts, true),
-            Self::All(parts) => decided_by(parts, false),
-            Self::Not(inner) => {
-                let inner = inner.evaluate(counts_of);
-                Truth { holds: !inner.holds, ..inner }
-            }
-            Self::Test(test, job, bound) => test.evaluate(counts_of(*job), *bound),
-        }
-    }
-}
-
-impl Test {
-    fn evaluate(self, counts: StateCounts, bound: Option<(Operator, u64)>) -> Truth {
-        let ended = counts.done + counts.exited;
-        let is_over = counts.live() == 0;
-        let has_failed = counts.exited > 0;
-        let count = match self {
-            Self::Done => {
-                return Truth { holds: is_over && !has_failed, is_final: is_over || has_failed };
-            }
-            Self::Exit => {
-                let code_matches = match (bound, counts.exit_code) {
-                    (None, _) => true,
-                    (Some(_), None) => false,
-                    (Some((operator, n)), Some(code)) => {
-                        operator.holds(u64::from(code.unsigned_abs()).cmp(&n))
-                    }
-                };
-                return Truth { holds: is_over && has_failed && code_matches, is_final: is_over };
-            }
-            Self::Ended | Self::NumEnded => ended,
-            Self::Started | Self::NumStart => ended + counts.running,
-            Self::NumDone => counts.done,
-            Self::NumExit => counts.exited,
-            Self::NumHold => counts.held,
-            Self::NumPend => counts.pending,
-            Self::NumRun => counts.running,
-        };
-        let holds = match bound {
-            Some((operator, n)) => operator.holds(count.cmp(&n)),
-            // Without a bound, the test must be true of every job of the target.
-            None => count == ended + counts.live(),
-        };
-        Truth { holds, is_final: is_over }
-    }
-}
-
 impl<T> Dependency<T> {
+    fn leaves(&self) -> Vec<&Node<T>> {
+        let mut found = Vec::new();
+        self.0.leaves(&mut found);
+        found
+    }
+
+    fn tests(&self) -> impl Iterator<Item = (Question, &T)> {
+        self.leaves().into_iter().filter_map(|leaf| match leaf {
+            Node::Test(question, target) => Some((*question, target)),
+            _ => None,
+        })
+    }
+
     /// Every target that the dependency mentions.
     pub fn targets(&self) -> Vec<&T> {
-        let mut found = Vec::new();
-        self.0.targets(&mut found);
-        found
+        self.tests().map(|(_, target)| target).collect()
     }
 
     /// Whether the dependency tests how many of an array's elements are in some state.
     pub fn counts(&self) -> bool {
-        self.0.counts()
+        self.tests().any(|(question, _)| question.test >= Test::NumDone)
+    }
+
+    /// Whether the dependency has the test `singleton()`.
+    pub fn has_singleton(&self) -> bool {
+        self.leaves().into_iter().any(|leaf| matches!(leaf, Node::Singleton))
     }
 
     /// Replaces each target by the jobs that `find` returns for it. All those jobs must pass the
@@ -229,16 +186,40 @@ impl<T> Dependency<T> {
         &self,
         mut find: impl FnMut(&T) -> Result<Vec<JobRef>, E>,
     ) -> Result<Dependency, E> {
-        self.0.resolve(&mut find).map(Dependency)
+        let resolved = self.0.map_tests(&mut |question, target| {
+            let tests = find(target)?.into_iter().map(|job| {
+                let is_paired = question.is_paired && job.index.is_none();
+                Node::Test(Question { is_paired, ..question }, job)
+            });
+            Ok(Node::joined(Node::All, tests.collect()))
+        });
+        resolved.map(Dependency)
     }
 }
 
 impl Dependency {
-    /// Returns `Some(true)` if the dependency is met, `None` if it is not met yet, and
-    /// `Some(false)` if it never will be.
-    pub fn verdict(&self, counts_of: impl Fn(JobRef) -> StateCounts) -> Option<bool> {
-        let Truth { holds, is_final } = self.0.evaluate(&counts_of);
-        (holds || is_final).then_some(holds)
+    /// The targets without `[*]`, which are the same for every element of the dependent.
+    pub fn unpaired_targets(&self) -> impl Iterator<Item = JobRef> {
+        self.tests().filter(|(question, _)| !question.is_paired).map(|(_, target)| *target)
+    }
+
+    /// The targets with `[*]`.
+    pub fn paired_arrays(&self) -> BTreeSet<JobId> {
+        let paired = self.tests().filter(|(question, _)| question.is_paired);
+        paired.map(|(_, target)| target.id).collect()
+    }
+
+    /// A copy without `[*]` after the `chosen` arrays. Their tests are about the element `index`
+    /// instead, or with `None` about the whole array.
+    pub fn unpaired(&self, chosen: impl Fn(JobId) -> bool, index: Option<u32>) -> Self {
+        let Ok(node) = self.0.map_tests(&mut |question, target| {
+            Ok::<_, std::convert::Infallible>(if question.is_paired && chosen(target.id) {
+                Node::Test(Question { is_paired: false, ..question }, JobRef { index, ..*target })
+            } else {
+                Node::Test(question, *target)
+            })
+        });
+        Self(node)
     }
 
     /// Parses the text that `Display` wrote, in which every target is a job id.
@@ -258,11 +239,14 @@ impl fmt::Display for Node<JobRef> {
             Self::Any(parts) => f.write_str(&joined(parts, " || ")),
             Self::All(parts) => f.write_str(&joined(parts, " && ")),
             Self::Not(inner) => write!(f, "!{}", nested(inner)),
-            Self::Test(test, job, bound) => {
-                write!(f, "{}({job}", TESTS[*test as usize].0)?;
+            Self::Singleton => f.write_str("singleton()"),
+            Self::Test(Question { test, bound, delay, is_paired }, job) => {
+                let pairing = if *is_paired { "[*]" } else { "" };
+                write!(f, "{}({job}{pairing}", TESTS[*test as usize].0)?;
                 match bound {
                     Some((operator, n)) => write!(f, ", {} {n})", operator.token()),
-                    None if *test as usize >= Test::NumDone as usize => f.write_str(", *)"),
+                    None if *test >= Test::NumDone => f.write_str(", *)"),
+                    None if !delay.is_zero() => write!(f, ", +{})", format_duration(*delay)),
                     None => f.write_str(")"),
                 }
             }
@@ -273,67 +257,5 @@ impl fmt::Display for Node<JobRef> {
 impl fmt::Display for Dependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn resolved(text: &str) -> Dependency {
-        let find = |target: &Target| match target {
-            Target::Job(job) => Ok::<_, ()>(vec![*job]),
-            Target::Named(_) => Ok(vec![JobRef::plain(1), JobRef::plain(2)]),
-        };
-        text.parse::<Dependency<Target>>().unwrap().resolve(find).unwrap()
-    }
-
-    /// Job 1 is done, job 2 exited with 3, job 3 runs, and array 4 is part of the way through.
-    fn verdict(text: &str) -> Option<bool> {
-        resolved(text).verdict(|job| match job.id.0 {
-            1 => StateCounts { done: 1, ..StateCounts::default() },
-            2 => StateCounts { exited: 1, exit_code: Some(3), ..StateCounts::default() },
-            3 => StateCounts { running: 1, ..StateCounts::default() },
-            _ => StateCounts { done: 5, running: 2, pending: 3, ..StateCounts::default() },
-        })
-    }
-
-    #[test]
-    fn a_condition_is_met_open_or_lost() {
-        for text in
-            ["1", "ended(2)", "exit(2, >2)", "started(3)", "numdone(4, >=5)", "3 || 1", "!2"]
-        {
-            assert_eq!(verdict(text), Some(true), "{text}");
-        }
-        for text in ["3", "done(4)", "started(4)", "numdone(4, *)", "2 || 3", "exit(3)"] {
-            assert_eq!(verdict(text), None, "{text}");
-        }
-        for text in ["2", "exit(1)", "exit(2, 4)", "3 && 2", "done('both*')", "!1"] {
-            assert_eq!(verdict(text), Some(false), "{text}");
-        }
-    }
-
-    #[test]
-    fn whatever_is_accepted_is_read_back() {
-        let nested = |opening: &str, times| {
-            format!("{}both || both && both{}", opening.repeat(times), ")".repeat(times))
-        };
-        let tests = TESTS.map(|(name, _)| format!("{name}(7[2]) || {name}(both)")).join(" && ");
-        let bounds = "exit(1, 3) || numrun(1, <= 2) && numdone(1, *) || numpend(1, != 0)";
-        for text in [&nested("1 || 1 && (", 32), &nested("1 || 1 && !(", 16), &tests, bounds] {
-            let dependency = resolved(text);
-            assert_eq!(Dependency::parse_resolved(&dependency.to_string()), Ok(dependency));
-        }
-    }
-
-    #[test]
-    fn names_become_ids_and_mistakes_are_named() {
-        let shown = resolved("ENDED(\"a b\") || !(5[2] && numrun(6,<3))").to_string();
-        assert_eq!(shown, "(ended(1) && ended(2)) || !(done(5[2]) && numrun(6, < 3))");
-        for (text, hint) in [("don(1)", "`done`"), ("done(1", "`)`"), ("1 2", "&&"), ("", "job id")]
-        {
-            let error = text.parse::<Dependency<Target>>().unwrap_err().to_string();
-            assert!(error.contains(hint), "{error}");
-        }
     }
 }

@@ -3,7 +3,12 @@
 mod selector;
 mod stride;
 
-use std::{collections::BTreeSet, fmt, ops::Range, str::FromStr};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    ops::{Range, RangeInclusive},
+    str::FromStr,
+};
 
 pub use selector::JobSelector;
 pub use stride::Stride;
@@ -66,6 +71,11 @@ impl Indices {
     /// The largest index.
     pub fn last(&self) -> Option<u32> {
         self.0.last().map(|stride| stride.last)
+    }
+
+    /// The range from the smallest index to the largest.
+    pub fn span(&self) -> Option<RangeInclusive<u32>> {
+        Some(self.0.first()?.first..=self.last()?)
     }
 
     /// The distance between the indices if it is regular, and otherwise 1.

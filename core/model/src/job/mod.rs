@@ -80,6 +80,9 @@ pub struct JobSpec {
     pub requeued: Option<Timestamp>,
     /// The dependency that must be met before the job's first start.
     pub dependency: Option<Dependency>,
+    /// Whether the job is ended once its dependency can never be met; `None` lets the cluster's
+    /// setting decide.
+    pub kill_invalid_depend: Option<bool>,
     /// The most elements of the job's array that may run at once.
     pub array_limit: Option<u32>,
     /// Whether the job runs again if its host fails; `None` lets the queue decide.
@@ -159,6 +162,20 @@ impl Job {
     /// How many jobs this value stands for.
     pub fn count(&self) -> u64 {
         1 + self.rest.len()
+    }
+
+    /// The indices of the elements that this value stands for. A plain job has none.
+    pub fn indices(&self) -> Indices {
+        self.reference.index.map(|first| self.rest.with_first(first)).unwrap_or_default()
+    }
+
+    /// The jobs whose states decide the dependency. For an array named with `[*]` that is the
+    /// counterpart of the first element, since the counterparts of the others are like it.
+    pub fn dependency_targets(&self) -> Vec<JobRef> {
+        let Some(dependency) = &self.spec.dependency else { return Vec::new() };
+        let arrays = dependency.paired_arrays().into_iter();
+        let counterparts = arrays.map(|id| JobRef { id, index: self.reference.index });
+        dependency.unpaired_targets().chain(counterparts).collect()
     }
 
     /// Each job that this value stands for.

@@ -193,6 +193,8 @@ pub enum StopCause {
     HungUp,
     /// `capstan up` is ending.
     Shutdown,
+    /// The job had not started, and its dependency could never be met.
+    DependencyLost,
 }
 
 impl StopCause {
@@ -212,6 +214,7 @@ impl fmt::Display for StopCause {
             Self::MemoryLimit(limit) => write!(f, "Killed at its queue's memory limit of {limit}"),
             Self::HungUp => write!(f, "Killed when its terminal went away"),
             Self::Shutdown => write!(f, "Killed when capstan up shut down"),
+            Self::DependencyLost => write!(f, "Killed because its dependency can never be met"),
         }
     }
 }

@@ -10,7 +10,7 @@ use capstan_api::{
     },
 };
 use capstan_engine::{Action, Caller, Engine, History, RequestError};
-use capstan_model::{Job, JobSelector, Record, StateCounts};
+use capstan_model::{Job, JobRef, JobSelector, Record, StateCounts};
 
 use super::{
     App, RequestId,
@@ -159,7 +159,9 @@ fn charge(
         Action::Modify(changes) => {
             let copies = selected().count();
             lookups.budget.spend(Item::SharedBytes, action_bytes * copies)?;
-            lookups.budget.spend(Item::Jobs, changes.history.len().saturating_sub(1) * copies)?;
+            lookups
+                .budget
+                .spend(Item::Jobs, changes.history.counts.len().saturating_sub(1) * copies)?;
             if let Some(hosts) = &changes.hosts {
                 for job in selected() {
                     lookups.count_class(engine.config(), &[], &job.request, hosts)?;
@@ -214,7 +216,7 @@ fn act(
     };
     lookups.note_change(selector.id);
     for (job, unselected) in parts {
-        let history = dependency_history(txn, selector, &job)?;
+        let history = dependency_history(txn, selector, &job, lookups)?;
         txn.engine_mut().revive(caller, job, held, only_requeueable, history, now)?;
         // A record can stand for many elements, and those that were not selected stay ended.
         if let Some(unselected) = unselected {
@@ -226,13 +228,28 @@ fn act(
 
 /// How the jobs that an ended job depends on have ended. A job that never started cannot be requeued
 /// once any of those jobs has been purged, since its dependency could no longer be judged.
-fn dependency_history(view: &mut View, selector: &JobSelector, job: &Job) -> Result<History> {
-    let targets = job.spec.dependency.iter().flat_map(|after| after.targets()).copied();
-    let history = view.read_store(|store| store.history(targets))?;
-    for (target, ended) in &history {
+fn dependency_history(
+    view: &mut View,
+    selector: &JobSelector,
+    job: &Job,
+    lookups: &mut Lookups,
+) -> Result<History> {
+    let mut history = History::default();
+    let Some(dependency) = job.spec.dependency.as_ref().filter(|_| job.attempts == 0) else {
+        return Ok(history);
+    };
+    let mut ended_parts = view.read_store(|store| store.history(dependency.unpaired_targets()))?;
+    history.counts = ended_parts.clone();
+    for id in dependency.paired_arrays() {
+        let elements = lookups.ended_elements(view, id)?;
+        let first = job.reference.index.and_then(|index| elements.get(index));
+        ended_parts.insert(JobRef { id, index: job.reference.index }, first.unwrap_or_default());
+        history.elements.insert(id, elements);
+    }
+    for (target, ended) in &ended_parts {
         let is_purged = *ended == StateCounts::default()
             && view.engine().active_jobs(Some(target.id)).next().is_none();
-        if is_purged && job.attempts == 0 {
+        if is_purged {
             return Err(OperationError::invalid(format!(
                 "Job <{selector}> depends on job {target}, which has left the history; submit it anew"
             )));

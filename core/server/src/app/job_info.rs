@@ -53,6 +53,7 @@ fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str
         }
         Some(EndCause::OutOfMemory(_)) => "out-of-memory",
         Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
+        Some(EndCause::Stopped(StopCause::DependencyLost)) => "dependency-lost",
         Some(EndCause::Stopped(_)) => "killed",
         Some(
             EndCause::NotStarted(_)
@@ -139,6 +140,7 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
         effective_requirement: requirement.as_deref().map(String::from),
         requested_hosts: request.hosts.iter().map(ToString::to_string).collect(),
         dependency: spec.dependency.as_ref().map(ToString::to_string),
+        kill_invalid_depend: spec.kill_invalid_depend,
         array_limit: spec.array_limit,
         exclusive: request.exclusive,
         interactive: spec.interactive,

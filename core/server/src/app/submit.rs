@@ -169,6 +169,7 @@ fn to_submission(
             labels: asked.labels,
             begin: asked.begin.flatten(),
             dependency: asked.dependency.flatten(),
+            kill_invalid_depend: asked.kill_invalid_depend,
             array_limit: asked.array_limit.flatten(),
             rerunnable: asked.rerunnable,
             requeue: asked.requeue,

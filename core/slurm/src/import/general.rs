@@ -14,6 +14,8 @@ use super::{
 /// hundreds would cost more than they gain.
 const MAX_RESERVATIONS: u64 = 20;
 
+const KILL_INVALID_DEPEND: &str = "kill_invalid_depend";
+
 const WEIGHTS: [(&str, &str); 6] = [
     ("age", "PriorityWeightAge"),
     ("assoc", "PriorityWeightAssoc"),
@@ -89,7 +91,7 @@ fn backfill(items: &mut Items<'_>) -> u64 {
     const TESTED: &str = "bf_max_job_test=";
     let tuning = items.unread.iter().rfind(|item| item.is("SchedulerParameters")).cloned();
     let words = items.words("SchedulerParameters", |word| {
-        word.starts_with(TESTED) || word == "preempt_youngest_first"
+        word.starts_with(TESTED) || ["preempt_youngest_first", KILL_INVALID_DEPEND].contains(&word)
     });
     let tested = tuning.and_then(|item| {
         let tested = item.count(words.iter().find_map(|word| word.strip_prefix(TESTED))?)?;
@@ -106,6 +108,15 @@ fn backfill(items: &mut Items<'_>) -> u64 {
     };
     strict.leave("a later job may start first if it does not delay the first that waits");
     1
+}
+
+/// Whether a job is ended once its dependency can never be met. Slurm before 20.02 had that among its
+/// `SchedulerParameters`, which [`backfill`] takes afterwards.
+fn kills_invalid_dependents(items: &mut Items<'_>) -> bool {
+    let is_it = |word: &str| word == KILL_INVALID_DEPEND;
+    let tuning = items.unread.iter().rfind(|item| item.is("SchedulerParameters"));
+    let is_in_tuning = tuning.is_some_and(|item| item.words().iter().any(|word| is_it(word)));
+    !items.words("DependencyParameters", is_it).is_empty() || is_in_tuning
 }
 
 fn counts_memory(items: &mut Items<'_>) -> bool {
@@ -134,6 +145,7 @@ pub(super) fn read<'a>(items: &mut Items<'a>) -> (Section<'a>, QueueDefaults) {
     general.set_from("time_slice", items.take("SchedulerTimeSlice"), Item::number);
     let requeues = items.flag("JobRequeue").unwrap_or(true);
     general.put("job_requeue", requeues);
+    general.set(KILL_INVALID_DEPEND, kills_invalid_dependents(items).then_some(true));
     general.put("accounting_enforce", enforcement(items));
     general.put("enforce_queue_limits", items.flag("EnforcePartLimits").unwrap_or(false));
     general.put("user_raise_runlimit", false);

@@ -109,6 +109,10 @@ pub(super) fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record
             format!("StdOut={}", escape_keyed_value(&job.stdout())),
         ]);
     }
+    if let Some(kills) = info.kill_invalid_depend {
+        // The key is spelt as Slurm spells it.
+        lines.push(format!("KillOInInvalidDependent={}", if kills { "Yes" } else { "No" }));
+    }
     lines.extend(gpus.map(|gpus| format!("TresPerNode={gpus}")));
     lines
 }

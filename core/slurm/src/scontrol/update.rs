@@ -50,11 +50,7 @@ fn time_limit(job: &Job, value: &str) -> Result<u64> {
 }
 
 /// Translates the settings of `scontrol update JobId=...` into changes of one job's options.
-async fn changes(
-    client: &Client,
-    job: &Job,
-    settings: &[(String, &str)],
-) -> Result<v1::JobOptions> {
+fn changes(job: &Job, settings: &[(String, &str)]) -> Result<v1::JobOptions> {
     let mut submission = Submission::default();
     let old = job.info.requirement.parse::<Requirement>()?;
     let mut requirement = old.clone();
@@ -97,7 +93,6 @@ async fn changes(
             }
         }
     }
-    submission.settle_dependency(client, &job.info.name).await?;
     submission.draft.print_warnings("scontrol");
     let requirement = submission.shape.resources(job.tasks())?.over(&requirement);
     let mut options = submission.draft.options;
@@ -132,7 +127,7 @@ pub(super) async fn update(client: &Client, operands: &[String]) -> Result<u8> {
             let job = Job::from(
                 found.with_context(|| format!("Invalid job id specified for job {selector}"))?,
             );
-            let modify = Action::Modify(changes(client, &job, &settings).await?);
+            let modify = Action::Modify(changes(&job, &settings)?);
             code = code.max(act(client, vec![selector], modify).await?);
         }
         return Ok(code);

@@ -14,12 +14,7 @@ use capstan_model::{set_variable, variable_value};
 use nix::unistd::{User, getuid};
 
 use super::shape::Shape;
-use crate::{
-    node::Node,
-    query::{JobQuery, check_clusters, me},
-};
-
-pub(super) const SINGLETON: &str = "singleton";
+use crate::{node::Node, query::check_clusters};
 
 /// The options that only a step has.
 #[derive(Default)]
@@ -49,8 +44,6 @@ pub struct Submission {
     pub(crate) is_quiet: bool,
     /// How many seconds to wait for resources, from `--immediate`.
     pub(crate) immediate_s: Option<u32>,
-    /// The conditions of `--dependency`, and the operator that joins them.
-    pub(crate) dependency: Option<(Vec<String>, &'static str)>,
     pub(crate) wrap: Option<OsString>,
     pub(crate) clusters: Option<String>,
     pub(crate) reads_login_files: bool,
@@ -64,26 +57,6 @@ impl AsMut<Draft> for Submission {
 }
 
 impl Submission {
-    /// Sets the job's dependency, in which `singleton` is replaced by the user's unfinished jobs of
-    /// this name.
-    pub(crate) async fn settle_dependency(&mut self, client: &Client, name: &str) -> Result<()> {
-        let Some((mut tests, operator)) = self.dependency.take() else { return Ok(()) };
-        if let Some(at) = tests.iter().position(|test| test == SINGLETON) {
-            let query = JobQuery { names: vec![name.into()], users: me(), ..JobQuery::default() };
-            let jobs = query.jobs(client, v1::ListJobsRequest::default()).await?.0;
-            let ids: std::collections::BTreeSet<_> = jobs.iter().map(|job| job.info.id).collect();
-            tests[at] =
-                ids.iter().map(|id| format!("ended({id})")).collect::<Vec<_>>().join(" && ");
-            // With no such job, `singleton` holds, and that satisfies the whole of an `or`.
-            if ids.is_empty() && operator.contains('|') {
-                tests.clear();
-            }
-            tests.retain(|test| !test.is_empty() && test != SINGLETON);
-        }
-        self.draft.options.dependency = Some(tests.join(operator));
-        Ok(())
-    }
-
     /// Returns the variables that tell a job what was asked for, and from which directory.
     pub(crate) fn variables(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
         let mut variables: Vec<_> =
@@ -115,8 +88,6 @@ impl Submission {
             self.shape.largest_host = Some((most(Node::cpus), most(|node| node.amounts("gpu").0)));
         }
         self.shape.apply(&mut self.draft)?;
-        let name = self.draft.options.name().to_owned();
-        self.settle_dependency(client, &name).await?;
         self.draft.resolve(client).await?;
         self.draft.print_warnings(by);
         let mut job = self.draft.job(command, v1::Dialect::Slurm)?;

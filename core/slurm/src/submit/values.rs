@@ -15,11 +15,8 @@ use capstan_cli_kit::{
 use capstan_client::signals::signal_number;
 use capstan_model::{Indices, Placeholders, variable_name};
 
-use super::{
-    shape::counted,
-    submission::{SINGLETON, Submission},
-};
-use crate::{query::expand_nodes, terms::selector};
+use super::{shape::counted, submission::Submission};
+use crate::query::expand_nodes;
 
 /// The value of `%a` outside an array, as in Slurm.
 const NO_INDEX: &str = "4294967294";
@@ -53,39 +50,6 @@ pub(super) fn warning(submission: &mut Submission, text: &str) -> Result<()> {
             recipients: recipients.into(),
         },
     )
-}
-
-/// Translates `--dependency` into Capstan's conditions. `singleton` is kept as it is until the
-/// job's name is known.
-pub(super) fn dependency(submission: &mut Submission, text: &str) -> Result<()> {
-    ensure!(
-        !(text.contains(',') && text.contains('?')),
-        "join its parts with , or with ?, and not with both"
-    );
-    let mut tests = Vec::new();
-    for part in text.split([',', '?']).map(str::trim).filter(|part| !part.is_empty()) {
-        let (kind, ids) = part.split_once(':').unwrap_or(("afterany", part));
-        let (test, suffix) = match &*kind.to_lowercase() {
-            _ if part.eq_ignore_ascii_case(SINGLETON) => {
-                tests.push(SINGLETON.into());
-                continue;
-            }
-            _ if ids.contains('+') => bail!("a delay after another job's start is not supported"),
-            "afterok" => ("done", ""),
-            "afterany" => ("ended", ""),
-            "afternotok" => ("exit", ""),
-            "after" => ("started", ""),
-            "aftercorr" => ("done", "[*]"),
-            _ => bail!(
-                "`{kind}` is not one of after, afterok, afterany, afternotok, aftercorr, singleton"
-            ),
-        };
-        for id in ids.split(':') {
-            tests.push(format!("{test}({}{suffix})", selector(id)?));
-        }
-    }
-    submission.dependency = Some((tests, if text.contains('?') { " || " } else { " && " }));
-    Ok(())
 }
 
 /// Returns the index of the word in `known` that `text` is, in any letter case.

@@ -4,6 +4,7 @@
 //! records, and share no code with the engine, so a fault in the engine cannot hide itself.
 
 mod availability;
+pub(super) mod dependency;
 mod limits;
 mod needs;
 mod preemption;
@@ -137,21 +138,7 @@ impl<'a> Cluster<'a> {
             && job.spec.begin.is_none_or(|begin| {
                 begin <= self.site.now || job.spec.requeued > Some(self.site.now)
             })
-            && self.is_dependency_met(job)
-    }
-
-    /// Whether the job's dependency lets it start. A dependency holds back only a job's first
-    /// start.
-    fn is_dependency_met(&self, job: &Job) -> bool {
-        let Some(dependency) = &job.spec.dependency else { return true };
-        let counts = |target: JobRef| {
-            let mut counts = self.site.history.get(&target).copied().unwrap_or_default();
-            for other in self.state.jobs.iter().filter(|other| other.covers(target)) {
-                counts.add(other, target);
-            }
-            counts
-        };
-        job.attempts > 0 || dependency.verdict(counts) == Some(true)
+            && dependency::verdict(*self, job, job.reference) == Some(true)
     }
 
     /// Whether `first` is certain to have its turn before `second`. Between queues of equal

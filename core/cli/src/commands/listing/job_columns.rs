@@ -113,6 +113,7 @@ fn exit_reason(job: &JobInfo) -> String {
         "run-limit" => "TERM_RUNLIMIT",
         "memory-limit" => "TERM_MEMLIMIT",
         "preempted" => "TERM_PREEMPT",
+        "dependency-lost" if job.end_time.is_some() => "TERM_ORPHAN_SYSTEM",
         "lost" | "not-started" | "out-of-memory" => "TERM_UNKNOWN",
         _ => return String::new(),
     };

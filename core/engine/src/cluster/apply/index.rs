@@ -9,8 +9,8 @@ use capstan_model::{HostAllocation, Job, JobRef, Phase, Run, Timestamp};
 
 use super::Change;
 use crate::cluster::{
-    ActiveJob, Cluster, Commitment, History, Hold, HostResources, JobChange, Placement,
-    ResolvedRequest, Resources,
+    ActiveJob, Cluster, Commitment, Hold, HostResources, JobChange, Placement, ResolvedRequest,
+    Resources,
 };
 
 /// Takes a job out of the cluster, giving up all that it holds or has been promised. The caller
@@ -53,7 +53,7 @@ pub(super) fn put_nominated(change: &mut Change<'_>, job: Job, placement: Placem
     let reference = job.reference;
     store_and_add(change, job);
     let cluster = &mut *change.cluster;
-    let Some(ActiveJob { request, is_eligible, .. }) = cluster.jobs.get_mut(reference) else {
+    let Some(ActiveJob { job, request, is_eligible, .. }) = cluster.jobs.get_mut(reference) else {
         return;
     };
     *is_eligible = false;
@@ -72,7 +72,7 @@ pub(super) fn put_nominated(change: &mut Change<'_>, job: Job, placement: Placem
     }
     cluster.usage.add_nomination(request);
     cluster.limit_counters.add_started(request);
-    cluster.eligibility.add_running(reference);
+    cluster.eligibility.add_started(job);
     cluster.preemption.add_nomination(reference, placement);
 }
 
@@ -80,8 +80,8 @@ pub(super) fn put_nominated(change: &mut Change<'_>, job: Job, placement: Placem
 pub(super) fn remove_nomination(change: &mut Change<'_>, job: JobRef) {
     let cluster = &mut *change.cluster;
     let Some(placement) = cluster.preemption.remove_nomination(job) else { return };
-    let Some(ActiveJob { request, .. }) = cluster.jobs.get(job) else { return };
     let hold = Hold::of_nomination(job);
+    let Some(ActiveJob { job, request, .. }) = cluster.jobs.get(job) else { return };
     for (id, allocation) in &placement {
         let promised = Resources::of_allocation(allocation, request.is_exclusive());
         cluster.hosts.edit(*id, |host| {
@@ -94,7 +94,7 @@ pub(super) fn remove_nomination(change: &mut Change<'_>, job: JobRef) {
     cluster.hosts.pool_mut().remove_hold(hold);
     cluster.usage.remove_nomination(request);
     cluster.limit_counters.remove_started(request);
-    cluster.eligibility.remove_running(job);
+    cluster.eligibility.remove_started(job);
     change.delta.jobs.push(JobChange::LeftLimits(request.clone()));
 }
 
@@ -125,19 +125,6 @@ pub(super) fn should_be_eligible(
         && cluster.eligibility.reason(job, now).is_none()
 }
 
-/// Starts to follow the targets of a dependency, given the part of each that has ended.
-pub(super) fn follow_targets(change: &mut Change<'_>, history: History) {
-    let Cluster { eligibility, jobs, .. } = change.cluster;
-    for (target, mut counts) in history {
-        eligibility.follow(target, || {
-            for active in jobs.range(target.id.all()) {
-                counts.add(&active.job, target);
-            }
-            counts
-        });
-    }
-}
-
 /// Adds stored jobs. Jobs that share one copy of their request have it resolved once, by its
 /// address, which is much quicker than comparing requests.
 pub(super) fn load_jobs(change: &mut Change<'_>, jobs: Vec<Job>) {
@@ -164,7 +151,7 @@ fn store_and_add(change: &mut Change<'_>, job: Job) -> bool {
 /// Adds a job to the indexes, and returns whether it is eligible. An ended job only counts towards
 /// the dependencies on it, and then leaves the cluster.
 fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: Timestamp) -> bool {
-    cluster.eligibility.add(&job, now);
+    cluster.eligibility.add(&job);
     if job.end().is_some() {
         return false;
     }

@@ -6,8 +6,7 @@ use capstan_model::{HostAllocation, Job, JobEvent, JobRef, Phase, Run, StopCause
 
 use super::{Change, index};
 use crate::cluster::{
-    ActiveJob, HostRelease, Placement, PreemptAction, ResolvedRequest, queues::RecentStart,
-    run_limits,
+    HostRelease, Placement, PreemptAction, ResolvedRequest, queues::RecentStart, run_limits,
 };
 
 /// Changes a running job, and tells its hosts.
@@ -156,27 +155,4 @@ pub(super) fn end_attempt(
         usage.note_run(&request, run_time, change.now, change.outbox);
     }
     index::put(change, job);
-}
-
-/// Makes eligible the jobs that nothing holds back any more, and the other way round.
-pub(super) fn update_eligibility(change: &mut Change<'_>) {
-    let now = change.now;
-    for reference in change.cluster.eligibility.take_dirty(now) {
-        let cluster = &mut *change.cluster;
-        let Some(ActiveJob { job, request, is_eligible, .. }) = cluster.jobs.get(reference) else {
-            continue;
-        };
-        if cluster.preemption.is_nominated(reference) {
-            continue;
-        }
-        let should_be_eligible = index::should_be_eligible(cluster, job, request, now);
-        if should_be_eligible == *is_eligible {
-            continue;
-        }
-        if should_be_eligible && let Some(active) = cluster.jobs.get_mut(reference) {
-            active.job.eligible_since = now;
-            change.outbox.store_job(&active.job);
-        }
-        index::set_eligible(change, reference, should_be_eligible);
-    }
 }

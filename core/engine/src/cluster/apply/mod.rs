@@ -1,17 +1,18 @@
 //! Carries out a [`Transition`]. This folder has the only code that changes a cluster.
 //!
 //! `index.rs` takes a job out of every index and puts it back, which is how any job changes.
-//! `jobs.rs` and `hosts.rs` have the transitions that need more than a few lines.
+//! `jobs.rs`, `dependents.rs` and `hosts.rs` have the transitions that need more than a few lines.
 
+mod dependents;
 mod hosts;
 mod index;
 mod jobs;
 
 use std::collections::BTreeMap;
 
-use capstan_model::{Job, Name, Phase, Record, StopCause, Switch, Timestamp};
+use capstan_model::{Job, JobRef, Name, Phase, Record, StateCounts, StopCause, Switch, Timestamp};
 
-use super::{Cluster, Delta, History, Transition};
+use super::{Cluster, Delta, Transition};
 use crate::outbox::Outbox;
 
 /// A transition in progress: the cluster, and the places where its effects are noted.
@@ -30,6 +31,7 @@ pub(super) fn apply(
 ) -> Delta {
     let mut change = Change { cluster, outbox, delta: Delta::default(), now };
     dispatch(&mut change, transition);
+    dependents::follow_counterparts(&mut change);
     let touched = change.cluster.hosts.take_changes();
     Delta { changed_hosts: touched.changed, freed_hosts: touched.freed, ..change.delta }
 }
@@ -39,7 +41,7 @@ pub(super) fn apply(
 pub(super) fn restore(
     cluster: &mut Cluster,
     switches: BTreeMap<(Switch, Name), String>,
-    history: History,
+    history: BTreeMap<JobRef, StateCounts>,
     jobs: Vec<Job>,
     now: Timestamp,
 ) {
@@ -48,8 +50,9 @@ pub(super) fn restore(
     for ((switch, name), comment) in switches {
         hosts::set_switch(&mut change, switch, &name, Some(comment));
     }
-    index::follow_targets(&mut change, history);
+    dependents::follow_targets(change.cluster, &history);
     index::load_jobs(&mut change, jobs);
+    dependents::restore(&mut change, &history);
     change.cluster.hosts.take_changes();
 }
 
@@ -58,24 +61,25 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
     match transition {
         Transition::Submit { job, history } => {
             change.cluster.jobs.set_last_id(job.numbering().last());
-            index::follow_targets(change, history);
-            index::put(change, job);
+            dependents::put(change, job, &history);
         }
         Transition::Update { replaces, job, others, history } => {
-            index::follow_targets(change, history);
-            index::take(change, replaces);
+            let old = index::take(change, replaces);
             change.outbox.send_desired_state(job.reference);
-            index::put(change, job);
             if let Some(others) = others {
                 index::put(change, *others);
             }
+            if old.is_some_and(|old| old.spec.dependency == job.spec.dependency) {
+                index::put(change, job);
+            } else {
+                dependents::put(change, job, &history);
+            }
         }
         Transition::Revive { ended, is_held, history } => {
-            index::follow_targets(change, history);
             // Dependents had counted the job as ended.
             change.cluster.eligibility.remove(&ended);
             let phase = if is_held { Phase::Held } else { Phase::Pending };
-            index::put(change, Job { phase, eligible_since: now, ..ended });
+            dependents::put(change, Job { phase, eligible_since: now, ..ended }, &history);
         }
         Transition::AssignAccount { job, request } => {
             if let Some(job) = index::take(change, job) {
@@ -159,7 +163,7 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
             change.cluster.config = config;
         }
 
-        Transition::UpdateEligibility => jobs::update_eligibility(change),
+        Transition::UpdateEligibility => dependents::update_eligibility(change),
         Transition::ClockSetBack => change.cluster.eligibility.mark_begin_times_dirty(),
         Transition::Sweep => {
             change.delta.dropped_classes = change.cluster.classes.sweep();

@@ -38,9 +38,12 @@ pub(super) fn resolve(
         }
         Ok::<_, OperationError>(jobs.clone())
     })?;
-    let mut history = History::new();
+    let mut history = History::default();
     for target in resolved.into_values().flatten() {
-        history.insert(target, ended_counts(view, target, lookups)?);
+        history.counts.insert(target, ended_counts(view, target, lookups)?);
+    }
+    for array in dependency.paired_arrays() {
+        history.elements.insert(array, lookups.ended_elements(view, array)?);
     }
     Ok((dependency, history))
 }
@@ -50,8 +53,12 @@ fn ended_counts(view: &mut View, target: JobRef, lookups: &mut Lookups) -> Resul
         return Ok(*known);
     }
     let mut counts = StateCounts::default();
-    for job in lookups.ended_of(view, target.id)?.iter() {
-        counts.add(job, target);
+    if let Some(index) = target.index {
+        counts = lookups.ended_elements(view, target.id)?.get(index).unwrap_or_default();
+    } else {
+        for job in lookups.ended_of(view, target.id)?.iter() {
+            counts.add(job, target);
+        }
     }
     lookups.history.insert(target, counts);
     Ok(counts)

@@ -3,11 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    sync::Arc,
 };
 
 use capstan_config::Config;
-use capstan_engine::History;
-use capstan_model::{Job, JobId, Name, Request};
+use capstan_model::{ElementStates, Job, JobId, JobRef, Name, Request, StateCounts};
 
 use super::{
     budget::{Budget, Item, SLOW_COMPARISON},
@@ -21,7 +21,9 @@ pub(in crate::app) struct Lookups {
     pub(in crate::app) budget: Budget,
     pub(super) own_jobs: OwnJobs,
     /// For each job that a dependency has named, the counts of its elements that have ended.
-    pub(super) history: History,
+    pub(super) history: BTreeMap<JobRef, StateCounts>,
+    /// For each array that a dependency has named with `[*]`, its elements that have ended.
+    elements: BTreeMap<JobId, Arc<ElementStates>>,
     /// The ended jobs of each submission that was read. `None` means that they have changed since.
     ended: BTreeMap<JobId, Option<Rc<[Job]>>>,
     /// The queues and requests of the jobs whose lists of hosts have been counted.
@@ -44,6 +46,20 @@ impl Lookups {
         Ok(jobs)
     }
 
+    /// The states of an array's elements that have ended.
+    pub(in crate::app) fn ended_elements(
+        &mut self,
+        view: &mut View,
+        id: JobId,
+    ) -> Result<Arc<ElementStates>> {
+        if let Some(known) = self.elements.get(&id) {
+            return Ok(known.clone());
+        }
+        let states = Arc::new(self.ended_of(view, id)?.iter().collect::<ElementStates>());
+        self.elements.insert(id, states.clone());
+        Ok(states)
+    }
+
     /// Records a job that the request has submitted, so that a later job's dependency can name it.
     pub(in crate::app) fn note_submission(&mut self, name: &str, id: JobId) {
         self.own_jobs.note(name, id);
@@ -51,6 +67,7 @@ impl Lookups {
 
     /// Records that the request has acted on a submission, whose ended jobs must then be read again.
     pub(in crate::app) fn note_change(&mut self, id: JobId) {
+        self.elements.remove(&id);
         if let Some(known) = self.ended.get_mut(&id) {
             *known = None;
         }

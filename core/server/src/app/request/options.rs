@@ -68,7 +68,7 @@ pub(in crate::app) fn parse_options(
 ) -> Result<Changes> {
     check_sizes(&options)?;
     let mut after = None;
-    let mut history = History::new();
+    let mut history = History::default();
     if let Some(written) = options.dependency {
         let written = checked("dependency", written, MAX_LIST_BYTES)?;
         if written.trim().is_empty() {
@@ -89,6 +89,7 @@ pub(in crate::app) fn parse_options(
     let name = options.name.filter(|name| !name.is_empty());
     Ok(Changes {
         dependency: after,
+        kill_invalid_depend: options.kill_invalid_depend,
         queue: options.queues.first().map(|queue| Name::from(&**queue)),
         project: checked_word("project", options.project)?,
         account: checked_word("account", options.account)?,

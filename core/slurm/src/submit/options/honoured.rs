@@ -11,10 +11,11 @@ use capstan_cli_kit::options::{
 
 use super::sets::{ALL, BATCH, FILES, INTERACTIVE, RUN};
 use crate::{
+    dependency,
     submit::{
         shape::MemoryUnit,
         submission::Submission,
-        values::{array, constraint, dependency, export, licences, node_list, one_of, warning},
+        values::{array, constraint, export, licences, node_list, one_of, warning},
     },
     terms::selector,
     time::{limit_ms, parse_instant},
@@ -101,8 +102,11 @@ pub(super) const HONOURED: &[Opt<Submission>] = &[
         help: "Start no earlier than 16:00, 2027-01-31T20:00, now+1hour or the like",
         effect: Text(|it, text| put(&mut it.draft.options.begin_time, parse_instant(text, &jiff::ZonedDateTime::now(), false)?)) },
     Opt { names: "-d, --dependency", value: Required("LIST"), commands: ALL,
-        help: "after, afterok, afterany, afternotok or aftercorr, then :ID...; or singleton",
-        effect: Text(dependency) },
+        help: "after, afterok, afterany, afternotok or aftercorr, then :ID...; after:ID+MINUTES; or singleton",
+        effect: Text(|it, text| put(&mut it.draft.options.dependency, dependency::to_native(text)?)) },
+    Opt { names: "--kill-on-invalid-dep", value: Required("yes|no"), commands: BATCH,
+        help: "Whether to end it as soon as its dependency can never be met",
+        effect: Text(|it, text| put(&mut it.draft.options.kill_invalid_depend, one_of(text, &["yes", "no"])? == 0)) },
     Opt { names: "-H, --hold", value: Value::None, commands: ALL,
         help: "Hold it until it is released",
         effect: Flag(|it| it.draft.is_held = true) },

@@ -62,8 +62,6 @@ pub(super) const OTHERS: &[Opt<Submission>] = &[
         help: "a task is shown all of its job's GPUs on its host, or those of --gpus-per-task" },
     Opt { names: "--propagate", value: Optional("LIMITS"), commands: ALL, effect: Warned,
         help: "a job has the resource limits of its host's agent" },
-    Opt { names: "--kill-on-invalid-dep", value: Required("yes|no"), commands: BATCH, effect: Warned,
-        help: "a job whose dependency can never be met waits, and says so" },
     Opt { names: "-k, --no-kill", value: Optional("off"), commands: ALL, effect: Warned,
         help: "a job ends when one of its hosts is lost" },
     Opt { names: "--reservation", value: Required("NAME"), commands: ALL, effect: Refused,

@@ -128,6 +128,7 @@ pub(super) enum StopCause {
     MemoryLimit(Bytes),
     HungUp,
     Shutdown,
+    DependencyLost,
 }
 
 impl From<&model::StopCause> for StopCause {
@@ -141,6 +142,7 @@ impl From<&model::StopCause> for StopCause {
             model::StopCause::MemoryLimit(limit) => Self::MemoryLimit(limit.0),
             model::StopCause::HungUp => Self::HungUp,
             model::StopCause::Shutdown => Self::Shutdown,
+            model::StopCause::DependencyLost => Self::DependencyLost,
         }
     }
 }
@@ -156,6 +158,7 @@ impl From<StopCause> for model::StopCause {
             StopCause::MemoryLimit(limit) => Self::MemoryLimit(Size(limit)),
             StopCause::HungUp => Self::HungUp,
             StopCause::Shutdown => Self::Shutdown,
+            StopCause::DependencyLost => Self::DependencyLost,
         }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct JobSpec<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     after: Option<Dependency<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    kill_invalid_depend: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     array_limit: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rerunnable: Option<bool>,
@@ -61,6 +63,7 @@ impl<'a> From<&'a model::JobSpec> for JobSpec<'a> {
             begin,
             requeued,
             dependency: after,
+            kill_invalid_depend,
             array_limit,
             rerunnable,
             requeue,
@@ -83,6 +86,7 @@ impl<'a> From<&'a model::JobSpec> for JobSpec<'a> {
             begin: begin.map(|at| at.0),
             requeued: requeued.map(|at| at.0),
             after: after.as_ref().map(|after| Dependency(Cow::Borrowed(after))),
+            kill_invalid_depend: *kill_invalid_depend,
             array_limit: *array_limit,
             rerunnable: *rerunnable,
             requeue: *requeue,
@@ -110,6 +114,7 @@ impl From<JobSpec<'_>> for model::JobSpec {
             begin: record.begin.map(Timestamp),
             requeued: record.requeued.map(Timestamp),
             dependency: record.after.map(|after| after.0.into_owned()),
+            kill_invalid_depend: record.kill_invalid_depend,
             array_limit: record.array_limit,
             rerunnable: record.rerunnable,
             requeue: record.requeue,
