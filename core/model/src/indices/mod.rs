@@ -1,28 +1,63 @@
 //! Represents sets of array indices compactly, however large the arrays are.
 
+mod list;
 mod selector;
 mod stride;
 
 use std::{
-    collections::BTreeSet,
     fmt,
     ops::{Range, RangeInclusive},
     str::FromStr,
+    sync::Arc,
 };
 
+use list::{MAX_INTERLEAVED, StrideList};
 pub use selector::JobSelector;
 pub use stride::Stride;
 
 use crate::ParseError;
 
-/// A set of indices, written `1-100:2,200`. The set is kept as ascending strides that do not
-/// overlap.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Indices(Vec<Stride>);
+/// A set of indices, written `1-100:2,200`.
+///
+/// A set is the tail of a list of strides, and its clones share that list. So cloning a set, counting
+/// it and removing its smallest index take the same time however scattered it is.
+#[derive(Clone, Default)]
+pub struct Indices {
+    /// Strides that ascend and do not overlap. An empty set has no list.
+    list: Option<Arc<[Entry]>>,
+    /// The position in `list` of the stride that has `first`.
+    start: u32,
+    /// The smallest index. The list's indices below it are not in the set.
+    first: u32,
+}
 
-/// The most indices that one list may have in places where ranges with steps overlap. Only those
-/// indices are enumerated one by one.
-const MAX_INTERLEAVED: usize = 100_000;
+#[derive(Clone, Copy)]
+struct Entry {
+    stride: Stride,
+    /// How many indices the list has before this stride.
+    before: u32,
+}
+
+impl Entry {
+    /// How many indices of the list are below `index`, which must not be past this stride.
+    fn count_below(self, index: u32) -> u64 {
+        let Stride { first, step, .. } = self.stride;
+        u64::from(self.before) + u64::from(index.saturating_sub(first).div_ceil(step))
+    }
+}
+
+impl From<StrideList> for Indices {
+    fn from(StrideList(strides): StrideList) -> Self {
+        let Some(&Stride { first, .. }) = strides.first() else { return Self::default() };
+        let mut count = 0;
+        let entry = |stride: Stride| {
+            let before = count as u32;
+            count += stride.len();
+            Entry { stride, before }
+        };
+        Self { list: Some(strides.into_iter().map(entry).collect()), start: 0, first }
+    }
+}
 
 impl TryFrom<Vec<Stride>> for Indices {
     type Error = &'static str;
@@ -31,7 +66,7 @@ impl TryFrom<Vec<Stride>> for Indices {
     fn try_from(strides: Vec<Stride>) -> Result<Self, Self::Error> {
         let is_sound = |it: &Stride| it.step > 0 && it.first <= it.last && it.contains(it.last);
         if strides.iter().all(is_sound) && strides.is_sorted_by(|a, b| a.last < b.first) {
-            Ok(Self(strides))
+            Ok(StrideList(strides).into())
         } else {
             Err("its array indices are out of order")
         }
@@ -42,87 +77,159 @@ impl Indices {
     /// The most elements in an array.
     pub const MAX: u64 = 4_000_000;
 
+    /// The indices from `first` to `last`.
+    pub fn range(first: u32, last: u32) -> Self {
+        Self::try_from(vec![Stride { first, last, step: 1 }]).unwrap_or_default()
+    }
+
+    /// The entries that have indices of the set. The first may have smaller indices too.
+    fn entries(&self) -> &[Entry] {
+        self.list.as_ref().map_or(&[], |list| &list[self.start as usize..])
+    }
+
+    /// The position among the entries of the first stride that reaches `index`.
+    fn position(&self, index: u32) -> usize {
+        self.entries().partition_point(|entry| entry.stride.last < index)
+    }
+
+    /// How many indices of the list are not in the set.
+    fn removed(&self) -> u64 {
+        self.entries().first().map_or(0, |entry| entry.count_below(self.first))
+    }
+
+    /// The strides from a position among the entries on.
+    fn strides_at(&self, position: usize) -> impl Iterator<Item = Stride> {
+        let trimmed =
+            |entry: &Entry| Stride { first: entry.stride.first.max(self.first), ..entry.stride };
+        self.entries()[position..].iter().map(trimmed)
+    }
+
     /// The strides that make up the set, in ascending order.
-    pub fn strides(&self) -> &[Stride] {
-        &self.0
+    pub fn strides(&self) -> impl Iterator<Item = Stride> {
+        self.strides_at(0)
     }
 
     /// The number of indices.
     pub fn len(&self) -> u64 {
-        self.0.iter().map(|stride| stride.len()).sum()
+        let Some(last) = self.entries().last() else { return 0 };
+        u64::from(last.before) + last.stride.len() - self.removed()
     }
 
     /// Whether the set has no indices.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.list.is_none()
     }
 
     /// The indices, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u32> {
-        self.0.iter().flat_map(|stride| stride.iter())
+        self.strides().flat_map(Stride::iter)
     }
 
     /// Whether the set has this index.
     pub fn contains(&self, index: u32) -> bool {
-        let stride = self.0.get(self.0.partition_point(|stride| stride.last < index));
-        stride.is_some_and(|stride| stride.contains(index))
+        self.strides_at(self.position(index)).next().is_some_and(|stride| stride.contains(index))
+    }
+
+    /// The smallest index.
+    pub fn first(&self) -> Option<u32> {
+        self.list.as_ref().map(|_| self.first)
     }
 
     /// The largest index.
     pub fn last(&self) -> Option<u32> {
-        self.0.last().map(|stride| stride.last)
+        self.entries().last().map(|entry| entry.stride.last)
+    }
+
+    /// The index, if the set has exactly one.
+    pub fn only(&self) -> Option<u32> {
+        self.last().filter(|last| *last == self.first)
     }
 
     /// The range from the smallest index to the largest.
     pub fn span(&self) -> Option<RangeInclusive<u32>> {
-        Some(self.0.first()?.first..=self.last()?)
+        Some(self.first()?..=self.last()?)
     }
 
     /// The distance between the indices if it is regular, and otherwise 1.
     pub fn step(&self) -> u32 {
-        if let [only] = self.0[..] { only.step } else { 1 }
+        if let [only] = self.entries() { only.stride.step } else { 1 }
     }
 
     /// How many indices are smaller than `index`.
     pub(crate) fn count_below(&self, index: u32) -> u64 {
-        let below = |stride: &Stride| {
-            stride.len().min(index.saturating_sub(stride.first).div_ceil(stride.step).into())
-        };
-        self.0.iter().map(below).sum()
+        match self.entries().get(self.position(index)) {
+            Some(entry) => entry.count_below(index).saturating_sub(self.removed()),
+            None => self.len(),
+        }
+    }
+
+    /// The index that has `count` smaller indices.
+    pub(crate) fn nth(&self, count: u64) -> Option<u32> {
+        if count >= self.len() {
+            return None;
+        }
+        let in_list = (self.removed() + count) as u32;
+        let entries = self.entries();
+        let after = entries.partition_point(|entry| entry.before <= in_list);
+        let Entry { stride, before } = entries[after - 1];
+        Some(stride.first + (in_list - before) * stride.step)
     }
 
     /// Removes and returns the smallest index.
     pub fn pop_first(&mut self) -> Option<u32> {
-        let Stride { first, last, step } = *self.0.first()?;
-        if first == last {
-            self.0.remove(0);
-        } else {
-            self.0[0].first += step;
+        let first = self.first;
+        match *self.entries() {
+            [] => return None,
+            [Entry { stride, .. }, ..] if first < stride.last => self.first += stride.step,
+            [_] => *self = Self::default(),
+            [_, next, ..] => {
+                self.start += 1;
+                self.first = next.stride.first;
+            }
         }
         Some(first)
     }
 
+    /// The indices that are at least `index`. The result shares this set's list.
+    pub fn tail(&self, index: u32) -> Self {
+        let position = self.position(index);
+        let stride = self.strides_at(position).next();
+        match stride.and_then(|stride| stride.within(index.into()..u64::MAX)) {
+            Some(Stride { first, .. }) => {
+                Self { list: self.list.clone(), start: self.start + position as u32, first }
+            }
+            None => Self::default(),
+        }
+    }
+
+    /// The set of which this is a [tail](Self::tail), with every index that has been removed from it.
+    pub fn whole(&self) -> Self {
+        let Some(list) = &self.list else { return Self::default() };
+        Self { list: Some(list.clone()), start: 0, first: list[0].stride.first }
+    }
+
     /// The number of strides, which is a measure of the memory that the set takes.
     pub fn runs(&self) -> usize {
-        self.0.len()
+        self.entries().len()
     }
 
     /// A copy of the set with one more index, which must be smaller than all the others.
     pub(crate) fn with_first(&self, first: u32) -> Self {
-        let mut all = Self::from(vec![first]);
-        for stride in &self.0 {
-            all.push_all(Some(*stride));
+        let mut all = StrideList::default();
+        all.push(first);
+        for stride in self.strides() {
+            all.push_all(Some(stride));
         }
-        all
+        all.into()
     }
 
     /// Splits the set into the indices that are in `chosen` and those that are not. The cost is one
     /// step for each stride of both sets, and one for each chosen index only where `chosen` has
     /// gaps.
     pub(crate) fn split(&self, chosen: &Self) -> (Self, Self) {
-        let mut inside = Self::default();
-        let mut outside = Self::default();
-        for own in &self.0 {
+        let mut inside = StrideList::default();
+        let mut outside = StrideList::default();
+        for own in self.strides() {
             // Every index of `own` below this has been dealt with.
             let mut next = 0;
             let mut choose = |range: Range<u64>| {
@@ -130,8 +237,8 @@ impl Indices {
                 next = range.end;
                 inside.push_all(own.within(range));
             };
-            let skipped = chosen.0.partition_point(|other| other.last < own.first);
-            for other in chosen.0[skipped..].iter().take_while(|other| other.first <= own.last) {
+            let later = chosen.strides_at(chosen.position(own.first));
+            for other in later.take_while(|other| other.first <= own.last) {
                 if other.step == 1 {
                     choose(other.extent());
                     continue;
@@ -142,85 +249,7 @@ impl Indices {
             }
             outside.push_all(own.within(next..u64::MAX));
         }
-        (inside, outside)
-    }
-
-    /// Adds an index that is larger than all so far.
-    fn push(&mut self, index: u32) {
-        match self.0.last_mut() {
-            Some(open) if open.first == open.last || index - open.last == open.step => {
-                open.step = index - open.last;
-                open.last = index;
-            }
-            _ => self.0.push(Stride { first: index, last: index, step: 1 }),
-        }
-    }
-
-    /// Pushes every index of a stride. Once three are pushed, the set's last stride has the same
-    /// step, so it can simply be extended.
-    fn push_all(&mut self, stride: Option<Stride>) {
-        let Some(stride) = stride else { return };
-        for index in stride.iter().take(3) {
-            self.push(index);
-        }
-        if let Some(open) = self.0.last_mut() {
-            open.last = stride.last;
-        }
-    }
-
-    /// Joins strides that may overlap. Returns `None` once `enumerated` has passed its limit.
-    fn union(mut strides: Vec<Stride>, enumerated: &mut usize) -> Option<Self> {
-        strides.sort_unstable_by_key(|stride| stride.first);
-        let mut all = Self::default();
-        let mut rest = &strides[..];
-        while let Some(&lowest) = rest.first() {
-            let mut last = lowest.last;
-            let mut count = 1;
-            while let Some(next) = rest.get(count).filter(|next| next.first <= last) {
-                last = last.max(next.last);
-                count += 1;
-            }
-            let overlapping = rest.split_off(..count)?;
-            if count == 1 || overlapping.iter().all(|stride| stride.step == 1) {
-                all.push_all(Some(Stride { last, ..lowest }));
-            } else {
-                all.push_interleaved(overlapping, enumerated)?;
-            }
-        }
-        Some(all)
-    }
-
-    /// Adds overlapping strides, which are sorted by their first indices. They are cut into pieces
-    /// wherever a stride starts or ends. A piece is enumerated only if it has several strides and
-    /// all of them have gaps.
-    fn push_interleaved(&mut self, mut later: &[Stride], enumerated: &mut usize) -> Option<()> {
-        let ends = later.iter().flat_map(|stride| [stride.extent().start, stride.extent().end]);
-        let cuts: Vec<_> = ends.collect::<BTreeSet<_>>().into_iter().collect();
-        let mut open = Vec::new();
-        for piece in cuts.windows(2) {
-            while later.first().is_some_and(|next| next.extent().start == piece[0]) {
-                open.push(*later.split_off_first()?);
-            }
-            open.retain(|stride| stride.extent().end > piece[0]);
-            let parts: Vec<_> =
-                open.iter().filter_map(|stride| stride.within(piece[0]..piece[1])).collect();
-            let whole = parts.iter().find(|part| part.step == 1 || parts.len() == 1);
-            *enumerated += open.len() - 1;
-            if whole.is_none() {
-                *enumerated += parts.iter().map(|part| part.len() as usize).sum::<usize>();
-            }
-            if *enumerated > MAX_INTERLEAVED {
-                return None;
-            }
-            if whole.is_some() {
-                self.push_all(whole.copied());
-                continue;
-            }
-            for index in parts.into_iter().flat_map(Stride::iter).collect::<BTreeSet<_>>() {
-                self.push(index);
-            }
-        }
-        Some(())
+        (inside.into(), outside.into())
     }
 
     /// Parses a list. Adds to `work` the number of indices that had to be enumerated, even if the
@@ -247,7 +276,7 @@ impl Indices {
             strides.extend(stride.within(stride.extent()));
         }
         let mut enumerated = 0;
-        let all = Self::union(strides, &mut enumerated);
+        let all = StrideList::union(strides, &mut enumerated).map(Self::from);
         *work += enumerated.min(MAX_INTERLEAVED);
         all.ok_or_else(|| {
             invalid(&format!("ranges with steps may overlap for {MAX_INTERLEAVED} indices in all"))
@@ -259,11 +288,30 @@ impl From<Vec<u32>> for Indices {
     fn from(mut indices: Vec<u32>) -> Self {
         indices.sort_unstable();
         indices.dedup();
-        let mut all = Self::default();
+        let mut all = StrideList::default();
         for index in indices {
             all.push(index);
         }
-        all
+        all.into()
+    }
+}
+
+impl PartialEq for Indices {
+    /// Equal sets may be cut into different strides, so the last resort is to compare their indices.
+    fn eq(&self, other: &Self) -> bool {
+        self.first == other.first
+            && self.len() == other.len()
+            && (std::ptr::eq(self.entries(), other.entries())
+                || self.strides().eq(other.strides())
+                || self.iter().eq(other.iter()))
+    }
+}
+
+impl Eq for Indices {}
+
+impl fmt::Debug for Indices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{self}]")
     }
 }
 
@@ -277,18 +325,20 @@ impl FromStr for Indices {
 
 impl fmt::Display for Indices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let part = |stride: &Stride| match (*stride, stride.len()) {
+        let part = |stride: Stride| match (stride, stride.len()) {
             (Stride { first, .. }, 1) => first.to_string(),
             (Stride { first, last, step: 1 }, _) => format!("{first}-{last}"),
             (Stride { first, last, .. }, 2) => format!("{first},{last}"),
             (Stride { first, last, step }, _) => format!("{first}-{last}:{step}"),
         };
-        f.write_str(&self.0.iter().map(part).collect::<Vec<_>>().join(","))
+        f.write_str(&self.strides().map(part).collect::<Vec<_>>().join(","))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]
@@ -333,6 +383,28 @@ mod tests {
             let of = |set: BTreeSet<u32>| Indices::from(Vec::from_iter(set));
             assert_eq!(own.split(&chosen), (of(&own_set & &chosen_set), of(&own_set - &chosen_set)));
             assert_eq!(own, of(own_set));
+        }
+
+        #[test]
+        fn a_tail_behaves_as_a_set_of_its_own(
+            set in proptest::collection::btree_set(0u32..60, 1..30),
+            from in 0u32..62,
+        ) {
+            let whole = Indices::from(Vec::from_iter(set.clone()));
+            let left = Vec::from_iter(set.range(from..).copied());
+            let tail = whole.tail(from);
+            let mut popped = whole.clone();
+            while popped.first().is_some_and(|first| first < from) {
+                popped.pop_first();
+            }
+            assert_eq!([&tail, &popped], [&Indices::from(left.clone()); 2]);
+            assert_eq!((tail.len(), tail.iter().collect()), (left.len() as u64, left.clone()));
+            assert!(tail.is_empty() || tail.whole() == whole);
+            for index in 0..62 {
+                assert_eq!(tail.contains(index), left.contains(&index));
+                assert_eq!(tail.count_below(index), left.partition_point(|own| *own < index) as u64);
+                assert_eq!(tail.nth(index.into()), left.get(index as usize).copied());
+            }
         }
 
         #[test]

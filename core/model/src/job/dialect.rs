@@ -90,7 +90,7 @@ impl<'a> Numbering<'a> {
             return None;
         }
         let nth = number.0 - self.id.0 - 1;
-        Some(JobRef { id: self.id, index: Some(self.indices?.iter().nth(nth as usize)?) })
+        Some(JobRef { id: self.id, index: Some(self.indices?.nth(nth)?) })
     }
 }
 

@@ -25,8 +25,8 @@ impl Indices<'_> {
 
 impl Serialize for Indices<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let record = |&model::Stride { first, last, step }| Stride { first, last, step };
-        serializer.collect_seq(self.0.strides().iter().map(record))
+        let record = |model::Stride { first, last, step }| Stride { first, last, step };
+        serializer.collect_seq(self.0.strides().map(record))
     }
 }
 
