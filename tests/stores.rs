@@ -1,13 +1,26 @@
 //! Holds the SQLite and PostgreSQL stores to the same behaviour, and pins the stored format.
 
+mod arrays;
 mod examples;
 mod format;
+mod history;
+mod migration;
 
 use std::sync::Arc;
 
 use capstan_model::{Command, *};
 
 use capstan_store::*;
+
+use arrays::{a_long_selection_is_read_in_batches, what_an_array_shares_is_stored_once};
+use history::{
+    a_search_finds_the_jobs_of_a_period_a_user_an_account_or_a_state,
+    every_attempt_is_kept_until_its_job_is_purged,
+};
+use migration::{
+    a_backup_of_format_1_keeps_its_format_and_is_restored,
+    a_store_of_format_1_is_migrated_when_it_is_opened, an_interrupted_migration_changes_nothing,
+};
 
 use crate::harness::{Postgres, has_postgres, wait_for};
 
@@ -73,6 +86,13 @@ impl Place {
         Some(Self::Database(postgres.database().parse().unwrap(), postgres))
     }
 
+    fn snapshot(&self) -> Snapshot {
+        match self {
+            Self::File(_, dir) => Snapshot::of_file(&file_in(dir.path())).unwrap(),
+            Self::Database(url, _) => Snapshot::of_database(url).unwrap(),
+        }
+    }
+
     fn open(&self) -> Store {
         match self {
             Self::File(lock, _) => Store::open(lock, NOW).unwrap(),
@@ -128,8 +148,9 @@ fn what_was_committed_comes_back_and_nothing_else(place: &Place) {
     assert_eq!(saved.history[&ended.reference].exited, 1);
     assert_eq!(saved.switches.into_values().collect::<Vec<_>>(), ["fan\u{fffd}'?1"]);
     assert_eq!(
-        [9, 10].map(|since| store.ended_since(Timestamp(since)).unwrap()),
-        [vec![ended.reference], vec![]]
+        [Timestamp(9), Timestamp(10)]
+            .map(|since| history::found(&store, EndFilter { since, ..EndFilter::default() })),
+        ["4294967297", ""]
     );
     for after in [0, 5] {
         assert_eq!(
@@ -162,13 +183,18 @@ fn payloads_come_back_byte_for_byte_after_a_roll_back(place: &Place) {
         assert_eq!(store.payload(JobId(n)).unwrap(), payload(environment(n)));
     }
     let backup = tempfile::tempdir().unwrap();
-    store.back_up(&backup.path().join("copy")).unwrap();
+    place.snapshot().back_up(&backup.path().join("copy")).unwrap();
     assert!(
         std::fs::metadata(backup.path().join("copy")).unwrap().len() < 1200 * 400,
         "they share one environment"
     );
     assert_eq!(
-        Store::snapshot_of_file(&backup.path().join("copy")).unwrap().payload(JobId(77)).unwrap(),
+        Snapshot::of_file(&backup.path().join("copy"))
+            .unwrap()
+            .open()
+            .unwrap()
+            .payload(JobId(77))
+            .unwrap(),
         payload(environment(77))
     );
 }
@@ -318,7 +344,14 @@ on_both!(
     what_was_committed_comes_back_and_nothing_else,
     payloads_come_back_byte_for_byte_after_a_roll_back,
     configurations_certificates_and_replies_are_kept,
-    a_purge_takes_whole_submissions_that_are_old_and_not_needed
+    a_purge_takes_whole_submissions_that_are_old_and_not_needed,
+    what_an_array_shares_is_stored_once,
+    a_long_selection_is_read_in_batches,
+    a_search_finds_the_jobs_of_a_period_a_user_an_account_or_a_state,
+    every_attempt_is_kept_until_its_job_is_purged,
+    a_store_of_format_1_is_migrated_when_it_is_opened,
+    a_backup_of_format_1_keeps_its_format_and_is_restored,
+    an_interrupted_migration_changes_nothing
 );
 
 #[test]

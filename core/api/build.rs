@@ -39,6 +39,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     builder
         .extern_path(".capstan.v1.SubmitRequest", "crate::v1::SubmitRequest")
         .field_attribute("JobInfo.more_indices", "#[serde(skip)]")
+        .field_attribute(
+            "JobInfo.earlier_attempts",
+            "#[serde(skip_serializing_if = \"Vec::is_empty\")]",
+        )
         .field_attribute("JobInfo.output_pattern", "#[serde(skip)]")
         .field_attribute("JobInfo.error_pattern", "#[serde(skip)]")
         .field_attribute("JobInfo.input_pattern", "#[serde(skip)]")

@@ -47,7 +47,7 @@ fn a_garbled_record_is_named_and_stops_neither_the_start_nor_a_listing() {
         &cluster,
         r#"UPDATE jobs SET record = '{' WHERE id IN (1, 2);
         UPDATE jobs SET request = '{}' WHERE id = 3;
-        UPDATE jobs SET record = replace(record, '"step":1', '"step":0') WHERE id = 4;
+        UPDATE shared SET record = replace(record, '"step":1', '"step":0') WHERE id = 4;
         UPDATE jobs SET record = CAST(x'ff' AS TEXT) WHERE id = 5;
         UPDATE usage SET record = ''; UPDATE hardware SET record = '[]'; UPDATE switches SET switch = '?';
         UPDATE events SET at_ms = -1; UPDATE configurations SET policies = '{'"#,

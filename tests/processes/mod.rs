@@ -1,5 +1,6 @@
 //! Tests the real executable, with real daemons and real jobs.
 
+mod attempts;
 mod authority;
 mod backups;
 mod boundaries;

@@ -159,6 +159,38 @@ fn full_job() -> Job {
     }
 }
 
+/// Two records of a scattered array. The first has a list of its own, and the second has the end of
+/// the array's list.
+pub(super) fn ranges() -> [Job; 2] {
+    let array: Indices = (1..30).map(|nth| nth * nth).collect::<Vec<_>>().into();
+    let spec = Arc::new(JobSpec { array: array.clone(), ..JobSpec::default() });
+    let job = Job { reference: JobRef::plain(1000), spec, ..bare_job() };
+    let first = array.iter().take(14).collect::<Vec<_>>().into();
+    [first, array.tail(200)].map(|indices| job.with_indices(indices).unwrap())
+}
+
+pub(super) fn attempt() -> Job {
+    let end = End {
+        at: Timestamp(7_200_000),
+        run: Some(bare_run()),
+        exit: Some(Exit::Code(0)),
+        cause: EndCause::Finished,
+        used: ResourceUse::default(),
+    };
+    Job {
+        reference: JobRef::plain(1001),
+        request: Arc::new(Request {
+            owner: owner(),
+            account: "lab".into(),
+            slots: 1,
+            ..Request::default()
+        }),
+        attempts: 2,
+        phase: Phase::Ended(Box::new(end)),
+        ..bare_job()
+    }
+}
+
 fn end_causes() -> Vec<EndCause> {
     vec![
         EndCause::Finished,

@@ -1,7 +1,8 @@
-//! Pins what store format 1 holds for each kind of record, in both directions.
+//! Pins what store format 2 holds for each kind of record, in both directions.
 //!
-//! `format-1.sql` has the rows that stand for the [`examples`]. Clusters hold such rows, so a line of
-//! that file never changes. A new field or variant gets a new example and a new line.
+//! `format-2.sql` has the rows that stand for the [`examples`]. Clusters hold such rows, so a line of
+//! that file never changes. A new field or variant gets a new example, after the others, and the
+//! first test then prints the lines to add.
 
 use capstan_model::{
     EndCause, Hardware, Job, JobId, JobRef, Phase, Record, Timestamp, Usage,
@@ -13,9 +14,13 @@ use tempfile::TempDir;
 
 use super::examples;
 
-const ROWS: &str = include_str!("format-1.sql");
-const TABLES: [&str; 8] = [
+const ROWS: &str = include_str!("format-2.sql");
+const TABLES: [&str; 12] = [
     "jobs",
+    "shared",
+    "attempts",
+    "ends",
+    "owners",
     "usage",
     "hardware",
     "switches",
@@ -50,6 +55,8 @@ fn written_rows() -> Vec<String> {
     let (mut store, file, _dir) = new_store();
     let mut records = vec![Record::Accounting(Box::new(examples::accounting()))];
     records.extend(examples::jobs().into_iter().map(Record::Job));
+    records.extend(examples::ranges().into_iter().map(Record::Job));
+    records.push(Record::Attempt(examples::attempt()));
     records.extend(examples::usage().into_iter().map(Record::Usage));
     for (host, hardware) in examples::hardware() {
         records.push(Record::Hardware(host, hardware));
@@ -83,18 +90,27 @@ fn written_rows() -> Vec<String> {
 
 #[test]
 fn each_record_is_written_as_it_always_was() {
-    let written = written_rows();
-    for (written, pinned) in written.iter().zip(ROWS.lines()) {
-        assert_eq!(written, pinned);
+    let mut written = written_rows();
+    for pinned in ROWS.lines() {
+        assert!(written.iter().any(|row| row == pinned), "this is no longer written:\n{pinned}");
     }
-    assert_eq!(written.len(), ROWS.lines().count());
+    written.retain(|row| !ROWS.lines().any(|pinned| row == pinned));
+    assert!(written.is_empty(), "format-2.sql lacks these lines:\n{}", written.join("\n"));
 }
 
 #[test]
 fn each_record_is_read_as_it_always_was() {
     let (store, file, _dir) = new_store();
     file.execute_batch(&format!("BEGIN; {ROWS} COMMIT")).unwrap();
-    for job in examples::jobs() {
+    assert_has_examples(&store, examples::jobs().len());
+    assert!(store.saved().unwrap().jobs.ends_with(&examples::ranges()));
+    let requeued = Job { phase: Phase::Pending, ..examples::attempt() };
+    assert_eq!(store.earlier_attempts(&requeued).unwrap(), [examples::attempt()]);
+}
+
+/// Asserts that a store has the first `jobs` of the example jobs, and the examples of other kinds.
+pub(super) fn assert_has_examples(store: &Store, jobs: usize) {
+    for job in examples::jobs().into_iter().take(jobs) {
         assert_eq!(store.job_at_or_before(job.reference.id).unwrap(), Some(job));
     }
     for (payload, id) in examples::payloads().into_iter().zip(1..) {
@@ -114,7 +130,7 @@ fn a_missing_field_has_its_default_and_an_unknown_field_is_ignored() {
     let rows = r#"
         INSERT INTO jobs VALUES (1, -1, NULL, '{"slots":1,"unknown":1}',
             '{"reference":{"id":1},"spec":{"tasks":{}},"attempts":0,"eligible_since":0,
-              "phase":{"Running":{"seats":[{}],"limits":{},"suspension":{},"used":{}}}}');
+              "phase":{"Running":{"seats":[{}],"limits":{},"suspension":{},"used":{}}}}', NULL);
         INSERT INTO usage VALUES ('', '', '', '', '{}');
         INSERT INTO hardware VALUES ('c1', '{}');
         INSERT INTO accounting VALUES (1,
@@ -138,14 +154,14 @@ fn a_missing_field_has_its_default_and_an_unknown_field_is_ignored() {
 
 #[test]
 fn a_value_that_the_model_cannot_hold_makes_its_record_damaged() {
-    for (column, good, bad, why) in [
-        ("record", r#""step":2"#, r#""step":0"#, "its array indices are out of order"),
-        ("record", "done(101)", "done(name)", "`name` is not a job's id"),
-        ("record", r#""Slurm""#, r#""Pbs""#, "unknown variant `Pbs`"),
-        ("request", "rusage[", "usage[", "is not a requirement"),
+    for (good, bad, why) in [
+        (r#""step":2"#, r#""step":0"#, "its array indices are out of order"),
+        ("done(101)", "done(name)", "`name` is not a job's id"),
+        (r#""Slurm""#, r#""Pbs""#, "unknown variant `Pbs`"),
+        ("rusage[", "usage[", "is not a requirement"),
     ] {
         let (store, file, _dir) = new_store();
-        let damage = format!("UPDATE jobs SET {column} = replace({column}, '{good}', '{bad}')");
+        let damage = format!("UPDATE shared SET record = replace(record, '{good}', '{bad}')");
         file.execute_batch(&format!("BEGIN; {ROWS} {damage}; COMMIT")).unwrap();
         let job = store.job_at_or_before(JobId(2)).unwrap().unwrap();
         let cause = job.end().map(|end| &end.cause);

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use capstan_model::{
-    Attempt, Command, DesiredState, Dialect, EndCause, Exit, Hardware, Indices, JobId, JobRef,
-    Limits, Load, LoadIndex, Numbering, Outcome, Output, Payload, Placeholders, Recipients,
-    ResourceUse, Sample, Size, Timestamp, Warning,
+    Attempt, Command, DesiredState, Dialect, EndCause, Exit, Hardware, JobId, JobRef, Limits, Load,
+    LoadIndex, Outcome, Output, Payload, Placeholders, Recipients, ResourceUse, Sample, Size,
+    Timestamp, Warning,
 };
 
 use crate::v1::{self, ended, payload};
@@ -166,28 +166,6 @@ impl TryFrom<v1::Payload> for Payload {
             pre_exec,
             login_shell,
         })
-    }
-}
-
-impl v1::JobInfo {
-    /// The job's id and index.
-    pub fn reference(&self) -> JobRef {
-        JobRef { id: JobId(self.id), index: self.index }
-    }
-
-    /// An entry for each of the array elements that this entry stands for.
-    pub fn unfolded(mut self) -> impl Iterator<Item = Self> {
-        let parse = |text: &str| text.parse::<Indices>().unwrap_or_default();
-        let more: Vec<_> =
-            parse(&std::mem::take(&mut self.more_indices)).iter().map(Some).collect();
-        let all = if more.is_empty() { Indices::default() } else { parse(self.array()) };
-        let dialect = if self.dialect == "slurm" { Dialect::Slurm } else { Dialect::Native };
-        let rest = more.into_iter();
-        std::iter::once(self.clone()).chain(rest.map(move |index| Self {
-            index,
-            number: Numbering::new(JobId(self.id), dialect, &all).of(index),
-            ..self.clone()
-        }))
     }
 }
 

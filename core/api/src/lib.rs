@@ -4,6 +4,7 @@
 mod convert;
 mod dial;
 mod dir;
+pub mod elements;
 pub mod file;
 pub mod flow;
 pub mod open_files;

@@ -11,7 +11,7 @@ use capstan_api::{
 use capstan_model::{TimeUnit, accounting::Row, format_duration, parse_duration};
 use tonic::{Code, Response, Status};
 
-use crate::{signals::catch, terminal::print_error};
+use crate::{JobList, JobListBuilder, signals::catch, terminal::print_error};
 
 /// The pause between tries, for a command that outlasts a restart of the controller.
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -116,15 +116,35 @@ impl Client {
         }
     }
 
-    /// Lists jobs, and joins the parts of the streamed reply.
-    pub async fn jobs(&self, request: v1::ListJobsRequest) -> Result<v1::ListJobsReply> {
+    /// Lists jobs, and gives each to `take` as it comes. Returns the selectors that found nothing.
+    pub async fn each_job(
+        &self,
+        request: v1::ListJobsRequest,
+        mut take: impl FnMut(v1::JobInfo),
+    ) -> Result<Vec<String>> {
         let mut parts = self.check(self.api().list_jobs(request).await)?;
-        let mut all = v1::ListJobsReply::default();
+        let mut not_found = Vec::new();
         while let Some(part) = parts.message().await.map_err(|status| self.explain(&status))? {
-            all.jobs.extend(part.jobs);
-            all.not_found.extend(part.not_found);
+            for job in part.jobs {
+                take(job);
+            }
+            not_found.extend(part.not_found);
         }
-        Ok(all)
+        Ok(not_found)
+    }
+
+    /// Lists jobs, however many, in bounded memory.
+    pub async fn job_list(&self, request: v1::ListJobsRequest) -> Result<JobList> {
+        let mut list = JobListBuilder::default();
+        let not_found = self.each_job(request, |job| list.push((), job)).await?;
+        Ok(list.finish(not_found))
+    }
+
+    /// Lists jobs, and holds them all in memory.
+    pub async fn jobs(&self, request: v1::ListJobsRequest) -> Result<v1::ListJobsReply> {
+        let mut jobs = Vec::new();
+        let not_found = self.each_job(request, |job| jobs.push(job)).await?;
+        Ok(v1::ListJobsReply { jobs, not_found })
     }
 
     /// Lists the jobs that the selectors name, whatever their state and age.
@@ -134,7 +154,13 @@ impl Client {
         details: bool,
     ) -> Result<v1::ListJobsReply> {
         let filter = Some(v1::JobFilter { selectors, ..Default::default() });
-        self.jobs(v1::ListJobsRequest { filter, details, ..Default::default() }).await
+        self.jobs(v1::ListJobsRequest {
+            filter,
+            details,
+            without_arrays: true,
+            ..Default::default()
+        })
+        .await
     }
 
     /// Lists the queues that the caller may see. Of several default queues, only the first to be

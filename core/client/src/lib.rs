@@ -2,8 +2,10 @@
 //! the streams of tasks. It returns values, and prints nothing but notices on standard error.
 
 mod connection;
+mod job_list;
 pub mod signals;
 pub mod task;
 pub mod terminal;
 
 pub use connection::{Client, RETRY_INTERVAL, is_transient};
+pub use job_list::{JobList, JobListBuilder, ListedJobs};

@@ -8,7 +8,7 @@ use crate::ParseError;
 pub type Name = Arc<str>;
 
 /// A submission's number, which a cluster never uses twice.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
 
 impl JobId {

@@ -16,6 +16,9 @@ use crate::{
 pub enum Record {
     /// A job was submitted or has changed.
     Job(Job),
+    /// An attempt is over, and its job will run again. This is the job as if it had ended with that
+    /// attempt. A job's last attempt is in the job's own record.
+    Attempt(Job),
     /// A user's usage of a queue was brought up to date.
     Usage(Usage),
     /// Accounts or QOS were changed.

@@ -1,7 +1,7 @@
 //! This module parses and prints the formats of `squeue` and `sinfo`: `-o "%.8i %j"` and
 //! `-O jobid:.8,name`.
 
-use std::cmp::Ordering;
+use std::{borrow::Borrow, cmp::Ordering};
 
 use anyhow::{Context, Result};
 use capstan_cli_kit::{
@@ -107,7 +107,12 @@ impl<T> Format<T> {
     }
 
     /// Prints the rows. `is_dated` puts the time above the heading, as Slurm's long listings do.
-    pub(super) fn print(&self, rows: &[T], has_heading: bool, is_dated: bool) -> Result<u8> {
+    pub(super) fn print(
+        &self,
+        rows: impl IntoIterator<Item: Borrow<T>>,
+        has_heading: bool,
+        is_dated: bool,
+    ) -> Result<u8> {
         let mut heading = Vec::new();
         if has_heading {
             if is_dated {
@@ -121,8 +126,9 @@ impl<T> Format<T> {
             0 | 1 => Delimiters::default(),
             _ => Delimiters::among(suffixes.chain([&*self.prefix])),
         };
-        let line = |row| self.line(|field| delimiters.field(field.heading, (field.value)(row)));
-        output::print_raw_lines(heading.into_iter().chain(rows.iter().map(line))).map(|()| 0)
+        let line = |row: &T| self.line(|field| delimiters.field(field.heading, (field.value)(row)));
+        let lines = rows.into_iter().map(|row| line(row.borrow()));
+        output::print_raw_lines(heading.into_iter().chain(lines)).map(|()| 0)
     }
 }
 

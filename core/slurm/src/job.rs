@@ -73,6 +73,7 @@ impl Job {
             (_, "run-limit") => "TIMEOUT",
             (_, "memory-limit" | "out-of-memory") => "OUT_OF_MEMORY",
             (_, "preempted") => "PREEMPTED",
+            (_, "requeued") => "REQUEUED",
             (_, "lost") => "NODE_FAIL",
             _ => "FAILED",
         }

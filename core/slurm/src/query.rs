@@ -1,14 +1,16 @@
 //! This module has the options by which `squeue`, `sacct` and `scancel` choose jobs.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use capstan_api::v1;
 use capstan_client::Client;
-use capstan_model::names;
+use capstan_model::{JobRef, names};
 use clap::Args;
 
 use crate::{
     job::Job,
-    terms::{selector, states_named},
+    terms::{native_states, selector, states_named},
 };
 
 /// Whether a filter's list lets a value pass. An empty list lets every value pass.
@@ -122,9 +124,22 @@ impl JobQuery {
         client: &Client,
         request: v1::ListJobsRequest,
     ) -> Result<(Vec<Job>, Vec<String>)> {
+        let mut jobs = Vec::new();
+        let not_found = self.each_job(client, request, |job| jobs.push(job)).await?;
+        Ok((jobs, not_found))
+    }
+
+    /// As [`Self::jobs`], but gives each job to `take` as it comes. An earlier attempt that `request`
+    /// asks for is a job of its own.
+    pub(super) async fn each_job(
+        &self,
+        client: &Client,
+        request: v1::ListJobsRequest,
+        mut take: impl FnMut(Job),
+    ) -> Result<Vec<String>> {
         check_clusters(client, self.clusters.as_deref()).await?;
         let nodes = self.nodes.as_deref().map(expand_nodes).transpose()?.unwrap_or_default();
-        // The controller filters by user and name where it can, so that fewer jobs are sent.
+        // The controller filters where it can, so that fewer jobs are sent.
         let user = match &self.users[..] {
             only if only == me() && self.ids.is_empty() => "",
             [only] if only.parse::<u32>().is_err() && self.ids.is_empty() => only,
@@ -137,8 +152,16 @@ impl JobQuery {
             name: name.into(),
             ..Default::default()
         };
-        let reply = client.jobs(v1::ListJobsRequest { filter: Some(filter), ..request }).await?;
-        let mut seen = std::collections::BTreeSet::new();
+        let may_repeat = filter.selectors.len() > 1;
+        let request = v1::ListJobsRequest {
+            filter: Some(filter),
+            users: self.users.clone(),
+            accounts: self.accounts.clone(),
+            states: self.states.iter().flat_map(|state| native_states(state)).collect(),
+            without_completed: !self.states.is_empty() && !self.states.contains(&"COMPLETED"),
+            without_arrays: true,
+            ..request
+        };
         let is_chosen = |job @ Job { info, .. }: &Job| {
             (has(&self.users, &info.user) || has(&self.users, &info.uid.to_string()))
                 && has(&self.names, &info.name)
@@ -148,12 +171,20 @@ impl JobQuery {
                 && (nodes.is_empty() || info.hosts.iter().any(|host| nodes.contains(host)))
                 && (self.states.is_empty() || self.states.contains(&job.state()))
         };
-        let mut jobs = Vec::new();
-        for job in reply.jobs.into_iter().map(Job::from) {
-            if is_chosen(&job) && seen.insert(job.id()) {
-                jobs.push(job);
+        let is_by_id = request.by_id;
+        let mut seen = BTreeSet::<(JobRef, String)>::new();
+        let take_chosen = |mut info: v1::JobInfo| {
+            if is_by_id && seen.first().is_some_and(|(job, _)| job.id.0 != info.id) {
+                seen.clear();
             }
-        }
-        Ok((jobs, reply.not_found))
+            if may_repeat && !seen.insert((info.reference(), info.more_indices.clone())) {
+                return;
+            }
+            let earlier = std::mem::take(&mut info.earlier_attempts);
+            for job in earlier.into_iter().chain([info]).map(Job::from).filter(is_chosen) {
+                take(job);
+            }
+        };
+        client.each_job(request, take_chosen).await
     }
 }

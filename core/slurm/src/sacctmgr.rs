@@ -151,8 +151,7 @@ impl Sacctmgr {
         };
         let cells = rows
             .iter()
-            .map(|row| fields.iter().map(|field| cell(row, field).unwrap_or_default()).collect())
-            .collect();
+            .map(|row| fields.iter().map(|field| cell(row, field).unwrap_or_default()).collect());
         let headings: Vec<_> =
             fields.iter().map(|field| heading(field, command.entity).into()).collect();
         self.layout.print(&headings, cells, None, true)

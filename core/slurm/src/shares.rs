@@ -2,9 +2,12 @@
 //! their own answers.
 
 use anyhow::Result;
-use capstan_api::v1::{self, AccountShare, JobInfo, Term};
+use capstan_api::{
+    elements,
+    v1::{self, AccountShare, JobInfo, Term},
+};
 use capstan_cli_kit::output;
-use capstan_client::Client;
+use capstan_client::{Client, JobListBuilder, ListedJobs};
 use clap::Args;
 
 use crate::{query::has, table::TableLayout};
@@ -48,38 +51,39 @@ const TERM_ORDER: [&str; 8] =
 impl Sprio {
     /// Runs the command, and returns its exit status.
     pub async fn run(self, client: Client) -> Result<u8> {
-        let filter =
-            Some(v1::JobFilter { selectors: self.jobs, user: "all".into(), ..Default::default() });
-        let reply = client
-            .jobs(v1::ListJobsRequest {
-                filter,
-                states: vec!["PEND".into()],
-                details: true,
-                ..Default::default()
-            })
-            .await?;
-        anyhow::ensure!(
-            reply.not_found.is_empty(),
-            "Job <{}> is not found",
-            reply.not_found.join(",")
-        );
-        let mut jobs: Vec<_> = reply.jobs.into_iter().flat_map(v1::JobInfo::unfolded).collect();
-        jobs.retain(|job| {
-            job.eligible && has(&self.users, &job.user) && has(&self.partitions, &job.queue)
-        });
-        jobs.sort_by_key(|job| (job.id, job.index));
-        if self.json {
-            return output::json(jobs).map(|()| 0);
-        }
-        let mut names: Vec<&str> = Vec::new();
-        for term in jobs
-            .iter()
-            .flat_map(|job| &job.score_terms)
-            .filter(|term| self.long || term.value != 0.0 || term.name == "site")
-        {
+        let selectors = self.jobs.clone();
+        let request = v1::ListJobsRequest {
+            filter: Some(v1::JobFilter { selectors, user: "all".into(), ..Default::default() }),
+            states: vec!["PEND".into()],
+            details: true,
+            without_arrays: !self.json,
+            by_id: true,
+            ..Default::default()
+        };
+        let mut list = JobListBuilder::default();
+        let take = |job: JobInfo| {
+            if job.eligible && has(&self.users, &job.user) && has(&self.partitions, &job.queue) {
+                list.push((), job);
+            }
+        };
+        let not_found = client.each_job(request, take).await?;
+        anyhow::ensure!(not_found.is_empty(), "Job <{}> is not found", not_found.join(","));
+        list.finish(not_found).read(|entries| {
+            if self.json {
+                return output::json(elements::in_order(entries.map(JobInfo::unfolded)))
+                    .map(|()| 0);
+            }
+            self.print_table(entries)
+        })
+    }
+
+    fn print_table(&self, entries: ListedJobs<'_>) -> Result<u8> {
+        let mut names: Vec<String> = Vec::new();
+        for term in entries.clone().flat_map(|job| job.score_terms) {
             let name = term.name.strip_prefix("tres.").map_or(&*term.name, |_| "tres");
-            if !names.contains(&name) {
-                names.push(name);
+            let is_shown = self.long || term.value != 0.0 || term.name == "site";
+            if is_shown && !names.iter().any(|known| known == name) {
+                names.push(name.into());
             }
         }
         names.sort_by_key(|name| {
@@ -99,7 +103,7 @@ impl Sprio {
             }
             _ => whole(term(&job.score_terms, name)),
         };
-        let row = |job: &JobInfo| {
+        let row = |job: JobInfo| {
             let id = job.index.map_or(job.id.to_string(), |index| format!("{}_{index}", job.id));
             let known = [
                 Some(id),
@@ -107,14 +111,16 @@ impl Sprio {
                 self.long.then(|| job.user.clone()),
                 Some(whole(job.score)),
             ];
-            known.into_iter().flatten().chain(names.iter().map(|name| cell(job, name))).collect()
+            known.into_iter().flatten().chain(names.iter().map(|name| cell(&job, name))).collect()
         };
         let known = ["jobid", "partition", "user", "priority"]
             .into_iter()
             .filter(|name| self.long || *name != "user");
-        let headings: Vec<_> = known.chain(names.iter().copied()).map(str::to_uppercase).collect();
+        let headings: Vec<_> =
+            known.chain(names.iter().map(String::as_str)).map(str::to_uppercase).collect();
         let layout = TableLayout { noheader: self.noheader, ..TableLayout::default() };
-        layout.print(&headings, jobs.iter().map(row).collect(), Some(1), false)
+        let jobs = elements::in_order(entries.map(JobInfo::unfolded_without_array));
+        layout.print(&headings, jobs.map(row), Some(1), false)
     }
 }
 
@@ -211,7 +217,7 @@ impl Sshare {
             ("FairShare", _) => decimal(share.factor),
             _ => decimal(term(&share.terms, field)),
         };
-        let rows = shares
+        let rows: Vec<_> = shares
             .iter()
             .map(|share| fields.iter().map(|field| cell(share, field)).collect())
             .collect();

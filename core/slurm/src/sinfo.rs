@@ -226,6 +226,6 @@ impl Sinfo {
         }
         let order = self.sort.as_deref().unwrap_or(if self.by_node { "N" } else { "" });
         format::sort(&mut rows, order, FIELDS)?;
-        format.print(&rows, !self.noheader, self.long)
+        format.print(rows, !self.noheader, self.long)
     }
 }

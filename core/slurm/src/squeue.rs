@@ -1,8 +1,8 @@
 //! This module implements `squeue`, and declares its columns in `FIELDS`.
 
 use anyhow::{Result, bail};
-use capstan_api::v1;
-use capstan_client::Client;
+use capstan_api::v1::{self, JobInfo};
+use capstan_client::{Client, JobListBuilder};
 use clap::{ArgAction, Args};
 
 use crate::{
@@ -158,22 +158,29 @@ impl Squeue {
             && !order.contains(['Z', 'o']);
         let request =
             v1::ListJobsRequest { ended, details, without_commands, ..Default::default() };
-        let (mut jobs, not_found) = query.jobs(&client, request).await?;
+        let mut list = JobListBuilder::default();
+        let take = |job: Job| {
+            let is_pending = job.is_pending();
+            let Job { info, .. } = job;
+            let key = (info.queue.clone(), info.end_time.is_some(), !is_pending, !info.eligible);
+            list.push(key, info);
+        };
+        let not_found = query.each_job(&client, request, take).await?;
         if not_found.len() == 1 && selectors(&query.ids)?.len() == 1 {
             bail!("Invalid job id specified");
         }
-        if self.array {
-            jobs = jobs.into_iter().flat_map(|job| job.info.unfolded()).map(Job::from).collect();
-        }
-        jobs.sort_by_cached_key(|job| {
-            (
-                job.info.queue.clone(),
-                job.info.end_time.is_some(),
-                !job.is_pending(),
-                !job.info.eligible,
-            )
-        });
-        format::sort(&mut jobs, &order, FIELDS)?;
-        format.print(&jobs, !self.noheader, self.long)
+        list.finish(not_found).read(|entries| {
+            let jobs: Box<dyn Iterator<Item = Job>> = if self.array {
+                Box::new(entries.flat_map(JobInfo::unfolded_without_array).map(Job::from))
+            } else {
+                Box::new(entries.map(Job::from))
+            };
+            if order.is_empty() {
+                return format.print(jobs, !self.noheader, self.long);
+            }
+            let mut jobs: Vec<_> = jobs.collect();
+            format::sort(&mut jobs, &order, FIELDS)?;
+            format.print(jobs, !self.noheader, self.long)
+        })
     }
 }

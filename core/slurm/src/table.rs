@@ -30,7 +30,7 @@ impl TableLayout {
     pub(super) fn print(
         &self,
         headings: &[String],
-        rows: Vec<Vec<String>>,
+        rows: impl IntoIterator<Item = Vec<String>> + Clone,
         left: Option<usize>,
         has_rule: bool,
     ) -> Result<u8> {
@@ -45,11 +45,12 @@ impl TableLayout {
             };
             return output::print_lines(heading.into_iter().chain(rows).map(line)).map(|()| 0);
         }
-        let width = |nth: usize| {
-            let cells = rows.iter().map(|row| &row[nth]).chain([&headings[nth]]);
-            cells.map(|cell| cell.chars().count()).fold(10, usize::max)
-        };
-        let widths: Vec<_> = (0..headings.len()).map(width).collect();
+        let mut widths = vec![10; headings.len()];
+        for cells in rows.clone().into_iter().chain([headings.to_vec()]) {
+            for (width, cell) in widths.iter_mut().zip(cells) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
         let rule = (has_rule && !self.noheader)
             .then(|| widths.iter().map(|width| "-".repeat(*width)).collect());
         let set = |(nth, (cell, width)): (usize, (&String, &usize))| {

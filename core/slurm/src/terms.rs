@@ -17,10 +17,10 @@ pub(crate) const STATES: [(&str, &str); 18] = [
     ("NODE_FAIL", "NF"),
     ("PREEMPTED", "PR"),
     ("OUT_OF_MEMORY", "OOM"),
+    ("REQUEUED", "RQ"),
     ("BOOT_FAIL", "BF"),
     ("CONFIGURING", "CF"),
     ("DEADLINE", "DL"),
-    ("REQUEUED", "RQ"),
     ("RESIZING", "RS"),
     ("REVOKED", "RV"),
     ("STOPPED", "ST"),
@@ -40,6 +40,18 @@ pub(crate) fn states_named(words: &[String]) -> Result<Vec<&'static str>> {
         states.extend(found);
     }
     Ok(states)
+}
+
+/// Returns the native states that a job in this state of Slurm's can have.
+pub(crate) fn native_states(state: &str) -> impl Iterator<Item = String> + use<> {
+    let names = match state {
+        "PENDING" => "PEND PSUSP",
+        "RUNNING" | "SUSPENDED" | "COMPLETING" => "RUN USUSP SSUSP UNKWN",
+        "COMPLETED" => "DONE",
+        "CANCELLED" => "DONE EXIT",
+        _ => "EXIT",
+    };
+    names.split(' ').map(String::from)
 }
 
 /// Translates a Slurm job id such as `12`, `12_3` or `12_[1-5]` into a selector.

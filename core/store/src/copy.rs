@@ -1,24 +1,23 @@
 //! Copies whole stores, for a backup, a restore or a move to PostgreSQL.
 
-use std::{fs, path::Path};
-
 use capstan_model::{Event, Job, JobEvent, Phase, Record, Timestamp};
 
-use crate::{
-    Error, Result, Store,
-    database::{Database, Sqlite},
-};
+use crate::{Result, Store, database::Database};
 
-/// The tables to copy, each after the tables that it refers to. The lease and the candidates'
-/// addresses belong to the running controllers, and are left out.
-const TABLES: &str = "cluster secrets jobs events environments payloads usage accounting hardware switches \
-    configurations modules configuration_modules certificates replies";
+/// The tables that each format added, each after the tables that it refers to. The lease and the
+/// candidates' addresses belong to the running controllers, and are left out.
+const TABLES: [&str; 2] = [
+    "cluster secrets jobs events environments payloads usage accounting hardware switches \
+     configurations modules configuration_modules certificates replies",
+    "shared attempts ends owners",
+];
 
-pub(crate) fn copy_tables(from: &dyn Database, to: &dyn Database) -> Result<()> {
+/// Copies one store into another that is empty. Both have this format.
+pub(crate) fn copy_tables(from: &dyn Database, to: &dyn Database, format: usize) -> Result<()> {
     // Even a store that has never had a cluster may have rows in these two tables.
     to.write("DELETE FROM cluster", &[])?;
     to.write("DELETE FROM secrets", &[])?;
-    for table in TABLES.split_whitespace() {
+    for table in TABLES[..format].iter().flat_map(|tables| tables.split_whitespace()) {
         let mut insert = None;
         from.read(&format!("SELECT * FROM {table}"), &[], &mut |row| {
             let insert = insert.get_or_insert_with(|| insert_statement(table, row.0.len()));
@@ -31,28 +30,6 @@ pub(crate) fn copy_tables(from: &dyn Database, to: &dyn Database) -> Result<()> 
 fn insert_statement(table: &str, columns: usize) -> String {
     let parameters: Vec<_> = (1..=columns).map(|column| format!("?{column}")).collect();
     format!("INSERT INTO {table} VALUES ({})", parameters.join(", "))
-}
-
-pub(crate) fn back_up(store: &Store, path: &Path) -> Result<()> {
-    let partial = path.with_added_extension(format!("partial-{}", std::process::id()));
-    let result = write_and_rename(store, &partial, path);
-    if result.is_err() {
-        _ = fs::remove_file(&partial);
-    }
-    result
-}
-
-fn write_and_rename(store: &Store, partial: &Path, path: &Path) -> Result<()> {
-    let mut copy = Store::on(Sqlite::open(partial, false)?);
-    copy.copy_from(store)?;
-    copy.commit()?;
-    let folder = match path.parent() {
-        Some(folder) if !folder.as_os_str().is_empty() => folder,
-        _ => Path::new("."),
-    };
-    let failed = |error| Error::File(path.into(), error);
-    fs::rename(partial, path).map_err(failed)?;
-    fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)
 }
 
 /// Rewrites the live jobs of a restored backup, so that none of them runs a second time without a

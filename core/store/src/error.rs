@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{database::MIGRATIONS, file_in};
+use crate::{file_in, migrations::FORMAT};
 
 /// Why the store could not be used.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,7 @@ pub enum Error {
     )]
     Lost(PathBuf),
     /// A later release wrote the store, in this format.
-    #[error("the store has format {0}, and this release reads up to {known}; run a later one", known = MIGRATIONS.len())]
+    #[error("the store has format {0}, and this release reads up to {FORMAT}; run a later one")]
     TooNew(usize),
     /// A store that was to be filled from another already holds a cluster.
     #[error("the store already holds a cluster")]

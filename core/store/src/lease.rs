@@ -110,7 +110,7 @@ impl Term {
     fn beat(&self) -> Result<bool> {
         let began = Instant::now();
         let db = self.connection();
-        let sql = "UPDATE lease SET beats = beats + 1 WHERE epoch = ?1 RETURNING epoch";
+        let sql = "UPDATE lease SET heartbeats = heartbeats + 1 WHERE epoch = ?1 RETURNING epoch";
         let is_own = run(&*db, sql, values![self.epoch])?;
         let renewed = Renewal { expires: began + HOLD, addresses: addresses(&*db)? };
         let mut renewal = self.renewal();
@@ -153,11 +153,11 @@ pub struct Standby {
 }
 
 impl Standby {
-    /// Connects, and creates the tables if there are none.
+    /// Connects, and creates the tables or migrates them.
     pub fn connect(url: &Url) -> Result<Self> {
-        let db = Postgres::connect(url)?;
+        let mut db = Postgres::connect(url)?;
         db.migrate()?;
-        Ok(Self { url: url.clone(), store: Store::on(db), seen: None, holder: None })
+        Ok(Self { url: url.clone(), store: Store::on(Box::new(db)), seen: None, holder: None })
     }
 
     /// Records a master candidate's address, and the fingerprint of its certificate.
@@ -176,7 +176,7 @@ impl Standby {
     /// Looks at the lease, and takes it if it is free or has expired. Call this repeatedly, because a
     /// lease counts as expired only after this standby has watched it for long enough.
     pub fn try_to_take_over(&mut self, host: &str, now: Timestamp) -> Result<Option<Store>> {
-        let sql = "SELECT epoch, beats, holder FROM lease";
+        let sql = "SELECT epoch, heartbeats, holder FROM lease";
         let lease = self.store.db.read_one(sql, &[], |row| {
             let counters = Counters { epoch: row.count(0)?, beats: row.count(1)? };
             Ok((counters, row.text(2).ok().map(Name::from)))
@@ -201,8 +201,8 @@ impl Standby {
         let epoch = epoch_after(seen.epoch, now);
         let began = Instant::now();
         db.script("SET synchronous_commit = on")?;
-        let sql = "UPDATE lease SET epoch = ?1, holder = ?2 WHERE epoch = ?3 AND beats = ?4 \
-            RETURNING epoch";
+        let sql = "UPDATE lease SET epoch = ?1, holder = ?2 WHERE epoch = ?3 \
+            AND heartbeats = ?4 RETURNING epoch";
         if !run(&db, sql, values![epoch, host, seen.epoch, seen.beats])? {
             return Ok(None);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use capstan_model::{JobId, Timestamp};
 
-use crate::{Result, database::Database, environment::Bases, values};
+use crate::{Result, database::Database, ends::SPANS_MS, environment::Bases, values};
 
 const JOBS_PER_STEP: usize = 200;
 
@@ -12,8 +12,10 @@ const JOBS_PER_STEP: usize = 200;
 #[derive(Debug)]
 pub struct Purge {
     before: Timestamp,
-    /// The end time and the id of the last job that was examined.
-    reached: (u64, u64),
+    /// The group of ends that is being examined.
+    span: usize,
+    /// The columns `ended_ms`, `id` and `element` of the group's last end that was examined.
+    reached: [i64; 3],
     /// The submissions that are kept. Remembering them saves checking a large array at every step.
     spared: BTreeSet<JobId>,
     /// How many submissions have been deleted.
@@ -23,7 +25,7 @@ pub struct Purge {
 impl Purge {
     /// Begins a purge of the submissions that ended before this time.
     pub fn new(before: Timestamp) -> Self {
-        Self { before, reached: (0, 0), spared: BTreeSet::new(), purged: 0 }
+        Self { before, span: 0, reached: [-1; 3], spared: BTreeSet::new(), purged: 0 }
     }
 
     /// Examines the next old jobs, and returns whether there may be more.
@@ -34,18 +36,22 @@ impl Purge {
         is_needed: impl Fn(JobId) -> bool,
     ) -> Result<bool> {
         let sql = format!(
-            "SELECT ended_ms, id FROM jobs WHERE (ended_ms, id) > (?1, ?2) AND ended_ms < ?3 \
-             ORDER BY ended_ms, id LIMIT {JOBS_PER_STEP}"
+            "SELECT ended_ms, id, element FROM ends \
+             WHERE span = ?1 AND (ended_ms, id, element) > (?2, ?3, ?4) AND ended_ms < ?5 \
+             ORDER BY ended_ms, id, element LIMIT {JOBS_PER_STEP}"
         );
-        let (ended_ms, id) = self.reached;
-        let old = db.read_all(&sql, values![ended_ms, id, self.before.0], |row| {
-            Ok((row.count(0)?, row.count(1)?))
-        })?;
-        if let Some(last) = old.last() {
-            self.reached = *last;
-        }
-        let ids: BTreeSet<_> = old.iter().map(|(_, id)| JobId(*id)).collect();
+        let span = self.span as u64;
+        let [ended_ms, id, element] = self.reached;
+        let old =
+            db.read_all(&sql, values![span, ended_ms, id, element, self.before.0], |row| {
+                Ok([row.integer(0)?, row.integer(1)?, row.integer(2)?])
+            })?;
+        let ids: BTreeSet<_> = old.iter().map(|[_, id, _]| JobId(*id as u64)).collect();
         for id in &ids - &self.spared {
+            // An earlier step may have deleted the submission, and left this end of it.
+            if !db.returns_a_row("SELECT id FROM jobs WHERE id = ?1 LIMIT 1", values![id.0])? {
+                continue;
+            }
             if is_needed(id) || has_recent_job(db, id, self.before)? {
                 self.spared.insert(id);
             } else {
@@ -53,7 +59,22 @@ impl Purge {
                 self.purged += 1;
             }
         }
-        Ok(old.len() == JOBS_PER_STEP)
+        for &[ended_ms, id, element] in &old {
+            if !self.spared.contains(&JobId(id as u64)) {
+                db.write(
+                    "DELETE FROM ends WHERE span = ?1 AND ended_ms = ?2 AND id = ?3 AND element = ?4",
+                    values![span, ended_ms, id, element],
+                )?;
+            }
+        }
+        match old.get(JOBS_PER_STEP - 1) {
+            Some(last) => self.reached = *last,
+            None => {
+                self.span += 1;
+                self.reached = [-1; 3];
+            }
+        }
+        Ok(self.span < SPANS_MS.len())
     }
 }
 
@@ -66,7 +87,7 @@ fn has_recent_job(db: &dyn Database, id: JobId, since: Timestamp) -> Result<bool
 fn delete_submission(db: &dyn Database, bases: &mut Bases, JobId(id): JobId) -> Result<()> {
     let sql = "SELECT environment FROM payloads WHERE id = ?1";
     let environment = db.read_one(sql, values![id], |row| row.count(0))?;
-    for table in ["jobs", "events", "payloads"] {
+    for table in ["jobs", "shared", "attempts", "events", "payloads"] {
         db.write(&format!("DELETE FROM {table} WHERE id = ?1"), values![id])?;
     }
     let Some(environment) = environment else { return Ok(()) };

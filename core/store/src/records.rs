@@ -11,16 +11,17 @@ use crate::{
     Error, Result,
     database::{Database, Row},
     format::v2,
-    jobs::{self, element},
+    jobs::{JobWriter, Jobs, element},
     values,
 };
 
 const DAMAGED_ACCOUNTS: &str = "that of all accounts and QOS; `csadmin restore` brings back a backup, \
     or delete the one row of the table `accounting` and run `sacctmgr load`";
 
-pub(crate) fn put(db: &dyn Database, record: &Record) -> Result<()> {
+pub(crate) fn put(db: &dyn Database, jobs: &mut JobWriter, record: &Record) -> Result<()> {
     match record {
-        Record::Job(job) => jobs::put(db, job),
+        Record::Job(job) => jobs.put(db, job),
+        Record::Attempt(job) => jobs.put_attempt(db, job),
         Record::Event(Event { job, at, what }) => {
             let sql = "INSERT INTO events VALUES (?1, ?2, \
                 (SELECT coalesce(max(nth), 0) + 1 FROM events WHERE id = ?1 AND element = ?2), ?3, ?4)";
@@ -67,14 +68,19 @@ pub(crate) fn raise_last_id(db: &dyn Database, id: JobId) -> Result<()> {
 }
 
 /// Loads all that the engine needs beside its live `jobs`.
-pub(crate) fn load(db: &dyn Database, jobs: Vec<Job>, last_id: JobId) -> Result<Saved> {
+pub(crate) fn load(
+    db: &dyn Database,
+    stored: &Jobs<'_>,
+    jobs: Vec<Job>,
+    last_id: JobId,
+) -> Result<Saved> {
     let usage = usage(db)?;
     let hardware = hardware(db)?;
     let switches = switches(db)?;
     let accounting = accounting(db)?;
     let targets = jobs.iter().flat_map(Job::dependency_targets);
-    let mut history = jobs::count_ended(db, targets)?;
-    jobs::fail_lost_elements(db, &mut history, &jobs)?;
+    let mut history = stored.count_ended(targets)?;
+    stored.fail_lost_elements(&mut history, &jobs)?;
     Ok(Saved { last_id, jobs, history, accounting, usage, hardware, switches })
 }
 

@@ -2,15 +2,20 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use capstan_model::{Job, JobId, JobRef, Payload, Record, Saved, StateCounts, Timestamp};
+use capstan_model::{
+    Job, JobId, JobRef, JobSelector, Owner, Payload, Record, Saved, StateCounts, Timestamp,
+};
 
 use crate::{
-    Certificate, Environment, Error, Lock, Outline, Provenance, Purge, Result, Secret,
-    StoredConfig, Term, Url, Validity, certificates, configurations, copy,
+    Batch, Certificate, Environment, Error, Lock, Outline, Provenance, Purge, Result, Search,
+    Secret, StoredConfig, Term, Url, Validity, certificates, configurations, copy,
     database::{Database, Postgres, Sqlite},
-    directory,
+    directory, ends,
     environment::Bases,
-    jobs, lease, payloads, records, replies, secrets,
+    jobs::{JobCache, JobWriter, Jobs},
+    lease,
+    migrations::FORMAT,
+    payloads, records, replies, secrets,
 };
 
 /// An open store.
@@ -22,6 +27,8 @@ pub struct Store {
     epoch: u64,
     term: Option<Arc<Term>>,
     bases: Bases,
+    job_writer: JobWriter,
+    job_cache: JobCache,
     /// The largest job id that has been written through this value.
     written_id: Option<JobId>,
     /// The value of `written_id` at the last commit.
@@ -29,12 +36,14 @@ pub struct Store {
 }
 
 impl Store {
-    pub(crate) fn on(db: impl Database + 'static) -> Self {
+    pub(crate) fn on(db: Box<dyn Database>) -> Self {
         Self {
-            db: Box::new(db),
+            db,
             epoch: 0,
             term: None,
             bases: Bases::default(),
+            job_writer: JobWriter::default(),
+            job_cache: JobCache::default(),
             written_id: None,
             committed_id: None,
         }
@@ -43,7 +52,7 @@ impl Store {
     /// The store of a controller that has just taken the lease of a PostgreSQL database.
     pub(crate) fn leased(mut db: Postgres, term: Arc<Term>) -> Self {
         db.term = Some(term.clone());
-        let mut store = Self::on(db);
+        let mut store = Self::on(Box::new(db));
         store.epoch = term.epoch();
         store.term = Some(term);
         store
@@ -51,7 +60,7 @@ impl Store {
 
     /// Opens a directory's SQLite store for a new epoch. Creates the store or migrates it as needed.
     pub fn open(lock: &Lock, now: Timestamp) -> Result<Self> {
-        let mut store = Self::on(directory::open_store(&lock.dir)?);
+        let mut store = Self::on(Box::new(directory::open_store(&lock.dir)?));
         store.epoch = lease::begin_epoch(&*store.db, now)?;
         store.commit()?;
         Ok(store)
@@ -67,7 +76,7 @@ impl Store {
 
     /// A store that lasts only as long as this value, for tests.
     pub fn in_memory() -> Result<Self> {
-        Sqlite::in_memory().map(Self::on)
+        Ok(Self::on(Box::new(Sqlite::in_memory()?)))
     }
 
     /// Connects a reader to the SQLite store of a state directory, which [`Self::open`] must have opened
@@ -78,24 +87,27 @@ impl Store {
         std::fs::metadata(&path).map_err(|error| Error::File(path.clone(), error))?;
         let db = Sqlite::open(&path, true)?;
         db.read("PRAGMA query_only = ON", &[], &mut |_| Ok(()))?;
-        Ok(Self::on(db))
+        Ok(Self::on(Box::new(db)))
     }
 
     /// Connects a reader to a PostgreSQL database that has its tables already.
     pub fn reader_of_database(url: &Url) -> Result<Self> {
         let db = Postgres::connect(url)?;
         db.script("SET default_transaction_read_only = on")?;
-        Ok(Self::on(db))
+        Ok(Self::on(Box::new(db)))
     }
 
-    /// A read-only view of a SQLite file as it is at this moment. A controller may be using the file.
-    pub fn snapshot_of_file(path: &Path) -> Result<Self> {
-        Sqlite::snapshot(path).map(Self::on)
+    /// Runs a reader's queries so that all of them see the same commit.
+    pub fn at_one_commit<T>(&self, queries: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        self.db.begin_reading()?;
+        let result = queries(self);
+        // The result stands even if the connection has broken since, as the next query will find.
+        _ = self.db.roll_back();
+        result
     }
 
-    /// A read-only view of a PostgreSQL database as it is at this moment.
-    pub fn snapshot_of_database(url: &Url) -> Result<Self> {
-        Postgres::snapshot(url).map(Self::on)
+    fn jobs(&self) -> Jobs<'_> {
+        Jobs::new(&*self.db, &self.job_cache)
     }
 
     /// This controller's epoch, which is larger than the epoch of every earlier controller.
@@ -129,6 +141,7 @@ impl Store {
     /// Forgets every write since the last commit.
     pub fn roll_back(&mut self) -> Result<()> {
         self.bases.clear();
+        self.job_writer = JobWriter::default();
         self.written_id = self.committed_id;
         self.db.roll_back()
     }
@@ -138,7 +151,7 @@ impl Store {
         if let Record::Job(job) = record {
             self.written_id = self.written_id.max(Some(job.numbering().last()));
         }
-        records::put(&*self.db, record)
+        records::put(&*self.db, &mut self.job_writer, record)
     }
 
     /// The largest job id that has been given out.
@@ -148,18 +161,20 @@ impl Store {
 
     /// Everything that the engine starts from, except the jobs whose records cannot be read.
     pub fn saved(&self) -> Result<Saved> {
-        records::load(&*self.db, jobs::live(&*self.db)?.intact, self.last_id()?)
+        records::load(&*self.db, &self.jobs(), self.jobs().live()?.intact, self.last_id()?)
     }
 
     /// Works like [`Self::saved`], for a controller that is about to run. First ends the jobs whose
     /// records cannot be read, so that they are listed as failed and their dependents do not start.
     pub fn recover(&mut self, now: Timestamp) -> Result<Saved> {
-        let live = jobs::live(&*self.db)?;
+        let live = self.jobs().live()?;
         for (job, error) in live.damaged {
             tracing::error!("job {job} has failed, because {error}");
-            jobs::end_damaged(&*self.db, job, now)?;
+            if let Some(failed) = self.jobs().end_damaged(job, now)? {
+                self.job_writer.index_end(&*self.db, &failed)?;
+            }
         }
-        records::load(&*self.db, live.intact, self.last_id()?)
+        records::load(&*self.db, &self.jobs(), live.intact, self.last_id()?)
     }
 
     /// The time and the text of each of a job's events, in the order in which they were recorded.
@@ -167,32 +182,62 @@ impl Store {
         records::events(&*self.db, job)
     }
 
-    /// For each target of a dependency, counts its jobs that have ended.
+    /// For each target of a dependency, counts its jobs that have ended. An element is found by its key.
     pub fn history(
         &self,
         targets: impl IntoIterator<Item = JobRef>,
     ) -> Result<BTreeMap<JobRef, StateCounts>> {
-        jobs::count_ended(&*self.db, targets)
+        self.jobs().count_ended(targets)
     }
 
     /// The jobs of one submission that have ended.
     pub fn ended_of(&self, id: JobId) -> Result<Vec<Job>> {
-        jobs::ended_of(&*self.db, id)
+        self.ended(&JobSelector { id, indices: None })
+    }
+
+    /// The ended records among those that [`Self::selected`] gives.
+    pub fn ended(&self, selector: &JobSelector) -> Result<Vec<Job>> {
+        let mut jobs = Vec::new();
+        self.find_ended(selector, |job| {
+            jobs.push(job.clone());
+            false
+        })?;
+        Ok(jobs)
+    }
+
+    /// The first of [`Self::ended`] that is `wanted`. The search holds few records at a time.
+    pub fn find_ended(
+        &self,
+        selector: &JobSelector,
+        wanted: impl FnMut(&Job) -> bool,
+    ) -> Result<Option<Job>> {
+        self.jobs().find_ended(selector, wanted)
+    }
+
+    /// The next records that a selector names. `from` is 0 at first, and then [`Batch::next`]. An
+    /// element is in one of the batches even if its record is split between two calls.
+    pub fn selected(&self, selector: &JobSelector, from: u32) -> Result<Batch> {
+        self.jobs().selected(selector, from)
+    }
+
+    /// A job's attempts before the one that it shows, each as a job that ended with it, in order.
+    pub fn earlier_attempts(&self, job: &Job) -> Result<Vec<Job>> {
+        self.jobs().earlier_attempts(job)
     }
 
     /// A job of the latest submission whose id is at most `id`.
     pub fn job_at_or_before(&self, id: JobId) -> Result<Option<Job>> {
-        jobs::at_or_before(&*self.db, id)
+        self.jobs().at_or_before(id)
     }
 
-    /// The jobs that ended at or after `since`, in the order of their ids.
-    pub fn ended_since(&self, since: Timestamp) -> Result<Vec<JobRef>> {
-        jobs::ended_since(&*self.db, since)
+    /// Takes one short step of a search of the history, and returns whether more remain.
+    pub fn search(&self, search: &mut Search) -> Result<bool> {
+        search.step(&*self.db)
     }
 
-    /// The record of a job that [`Self::ended_since`] listed, or `None` if it has been requeued since.
-    pub fn ended(&self, job: JobRef) -> Result<Option<Job>> {
-        jobs::ended(&*self.db, job)
+    /// Everyone who has had a job end.
+    pub fn owners(&self) -> Result<Vec<Owner>> {
+        ends::owners(&*self.db)
     }
 
     /// Up to `max` jobs that ended at or after `since`, have ids over `after`, and are `wanted`. The
@@ -204,7 +249,7 @@ impl Store {
         wanted: impl Fn(&Job) -> bool,
         max: usize,
     ) -> Result<Vec<Job>> {
-        jobs::latest_ended(&*self.db, after, since, wanted, max)
+        self.jobs().latest_ended(after, since, wanted, max)
     }
 
     /// Stores what a submission of the user `uid` runs.
@@ -314,6 +359,7 @@ impl Store {
     /// Takes one short step of a purge, and returns whether more remain. Submissions for which
     /// `is_needed` holds are kept, and so are usage and the last job id.
     pub fn purge(&mut self, purge: &mut Purge, is_needed: impl Fn(JobId) -> bool) -> Result<bool> {
+        self.job_writer = JobWriter::default();
         purge.step(&*self.db, &mut self.bases, is_needed)
     }
 
@@ -327,13 +373,7 @@ impl Store {
         if !self.is_empty()? {
             return Err(Error::NotEmpty);
         }
-        copy::copy_tables(&*other.db, &*self.db)
-    }
-
-    /// Copies the store to a new SQLite file that only its owner can read. The file appears whole or
-    /// not at all.
-    pub fn back_up(&self, path: &Path) -> Result<()> {
-        copy::back_up(self, path)
+        copy::copy_tables(&*other.db, &*self.db, FORMAT)
     }
 
     /// Fills this store from a backup, commits, and returns the number of jobs that it held.

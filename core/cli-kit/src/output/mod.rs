@@ -14,7 +14,7 @@ use anyhow::Result;
 use capstan_model::{format_duration, names::printable};
 
 pub use capstan_client::terminal::print_error;
-pub use table::{Column, cell, grid, table, width};
+pub use table::{Column, Layout, cell, grid, table, width};
 
 /// Writes lines to standard output.
 pub fn print_lines(lines: impl IntoIterator<Item: Display>) -> Result<()> {
@@ -78,18 +78,35 @@ impl<W: Write> Write for ControlEscaper<W> {
     }
 }
 
-/// Writes a JSON array, one item at a time.
-pub fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
-    let mut out = ControlEscaper(io::BufWriter::new(io::stdout().lock()));
-    serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), items)
-        .map_err(io::Error::from)?;
+/// Items that are serialized as an array, one at a time.
+pub struct Sequence<I>(pub I);
+
+impl<I: Iterator<Item: serde::Serialize> + Clone> serde::Serialize for Sequence<I> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}
+
+type JsonWriter = ControlEscaper<io::BufWriter<io::StdoutLock<'static>>>;
+type JsonSerializer = serde_json::Serializer<JsonWriter, serde_json::ser::PrettyFormatter<'static>>;
+
+fn write_json(write: impl FnOnce(&mut JsonSerializer) -> serde_json::Result<()>) -> Result<()> {
+    let out = ControlEscaper(io::BufWriter::new(io::stdout().lock()));
+    let mut serializer = serde_json::Serializer::pretty(out);
+    write(&mut serializer).map_err(io::Error::from)?;
+    let mut out = serializer.into_inner();
     writeln!(out)?;
     Ok(out.flush()?)
 }
 
+/// Writes a JSON array, one item at a time.
+pub fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Result<()> {
+    write_json(|serializer| serde::Serializer::collect_seq(serializer, items))
+}
+
 /// Writes one JSON value.
 pub fn json_object(object: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(ControlEscaper(io::stdout()), "{}", serde_json::to_string_pretty(object)?)?)
+    write_json(|serializer| object.serialize(serializer))
 }
 
 /// Formats a number to six significant digits, but never rounds away a digit before the point.

@@ -1,5 +1,7 @@
 //! This module lays out tables. A listing declares its columns as an array of [`Column`].
 
+use std::borrow::Borrow;
+
 use anyhow::Result;
 use capstan_model::names::printable;
 use unicode_width::UnicodeWidthStr;
@@ -48,36 +50,76 @@ impl<T> Column<T> {
     }
 }
 
+/// The widths of a table's columns, with which its rows can be laid out one at a time.
+pub struct Layout<'a, T> {
+    columns: &'a [Column<T>],
+    widths: Vec<usize>,
+}
+
+impl<'a, T> Layout<'a, T> {
+    /// Makes each column as wide as its widest cell.
+    pub fn new(columns: &'a [Column<T>], rows: impl Iterator<Item: Borrow<T>>) -> Self {
+        let mut widths: Vec<_> = columns.iter().map(|column| column.heading.width()).collect();
+        for row in rows {
+            for (column, width) in columns.iter().zip(&mut widths) {
+                *width = printable(&(column.value)(row.borrow())).width().max(*width);
+            }
+        }
+        Self { columns, widths }
+    }
+
+    /// The line of the headings.
+    pub fn heading(&self) -> String {
+        self.join(self.columns.iter().map(|column| column.heading))
+    }
+
+    /// The line of one row.
+    pub fn line(&self, row: &T) -> String {
+        self.join(self.columns.iter().map(|column| (column.value)(row)))
+    }
+
+    fn join(&self, cells: impl Iterator<Item: AsRef<str>>) -> String {
+        join(cells, &self.widths, |nth| self.columns[nth].is_right)
+    }
+}
+
+/// Makes cells safe for a terminal, pads them to their widths, and joins them to a line.
+fn join(
+    cells: impl Iterator<Item: AsRef<str>>,
+    widths: &[usize],
+    is_right: impl Fn(usize) -> bool,
+) -> String {
+    let mut line = String::new();
+    for (nth, cell) in cells.enumerate() {
+        let cell = printable(cell.as_ref());
+        let padding = " ".repeat(widths[nth].saturating_sub(cell.width()));
+        line.extend(if is_right(nth) {
+            [&*padding, &cell, "  "]
+        } else {
+            [&*cell, &padding, "  "]
+        });
+    }
+    line.truncate(line.trim_end().len());
+    line
+}
+
 /// Lays out a heading line and then a line for each row. Each column is as wide as its widest cell.
 pub fn table<'a, T: 'a>(
     columns: &[Column<T>],
     rows: impl IntoIterator<Item = &'a T>,
 ) -> Vec<String> {
-    let mut lines = vec![columns.iter().map(|column| column.heading.to_owned()).collect()];
-    for row in rows {
-        lines.push(columns.iter().map(|column| (column.value)(row)).collect());
-    }
-    grid(lines, |nth| columns[nth].is_right)
+    let rows: Vec<_> = rows.into_iter().collect();
+    let layout = Layout::new(columns, rows.iter().copied());
+    std::iter::once(layout.heading()).chain(rows.iter().map(|row| layout.line(row))).collect()
 }
 
 /// Lays out lines of cells. Each column is as wide as its widest cell, and `is_right` says by a
 /// column's index whether it is aligned to the right.
-pub fn grid(mut lines: Vec<Vec<String>>, is_right: impl Fn(usize) -> bool) -> Vec<String> {
-    for cell in lines.iter_mut().flatten() {
-        *cell = printable(cell).into_owned();
-    }
-    let width = |nth: usize| lines.iter().map(|line| line[nth].width()).max().unwrap_or(0);
+pub fn grid(lines: Vec<Vec<String>>, is_right: impl Fn(usize) -> bool) -> Vec<String> {
+    let width =
+        |nth: usize| lines.iter().map(|line| printable(&line[nth]).width()).max().unwrap_or(0);
     let widths: Vec<_> = (0..lines.first().map_or(0, Vec::len)).map(width).collect();
-    let set = |(nth, cell): (usize, &String)| {
-        let padding = " ".repeat(widths[nth] - cell.width());
-        if is_right(nth) { padding + cell } else { format!("{cell}{padding}") }
-    };
-    lines
-        .iter()
-        .map(|line| {
-            line.iter().enumerate().map(set).collect::<Vec<_>>().join("  ").trim_end().into()
-        })
-        .collect()
+    lines.iter().map(|line| join(line.iter(), &widths, &is_right)).collect()
 }
 
 #[test]

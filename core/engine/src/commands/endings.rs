@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capstan_model::{
-    Attempt, End, EndCause, Job, JobEvent, Outcome, Phase, Run, StopCause, Timestamp,
+    Attempt, End, EndCause, Job, JobEvent, Outcome, Phase, Record, Run, StopCause, Timestamp,
 };
 
 use super::failed_starts::{self, HostVerdict};
@@ -134,6 +134,8 @@ fn requeue(cluster: &Cluster, outbox: &mut Outbox, job: &mut Job, end: End, now:
     // The record is about to lose this attempt, so the job's history keeps it.
     outbox.log(job.reference, run.started, JobEvent::start_of(run));
     outbox.log(job.reference, end.at, JobEvent::ReturnedToQueue(Box::new(end.clone())));
+    let phase = Phase::Ended(Box::new(end.clone()));
+    outbox.store(Record::Attempt(Job { phase, place: None, ..job.clone() }));
     match end.cause {
         EndCause::Stopped(StopCause::Requeued(_, is_held)) => {
             job.phase = if is_held { Phase::Held } else { Phase::Pending };

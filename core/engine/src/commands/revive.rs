@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capstan_model::{EndCause, Job, JobEvent, Phase, Timestamp, UserAction};
+use capstan_model::{EndCause, Job, JobEvent, Phase, Record, Timestamp, UserAction};
 
 use super::{
     Approved, Caller, RequestError,
@@ -45,6 +45,7 @@ pub(crate) fn revive(
     }
     check_requeue(cluster, &ended, only_requeueable).map_err(invalid)?;
 
+    let last_attempt = Job { place: None, ..ended.clone() };
     let may_lift_hold = holds::may_lift(caller, &ended, config);
     if may_lift_hold {
         holds::lift(&mut ended);
@@ -62,6 +63,7 @@ pub(crate) fn revive(
     if let Phase::Ended(end) = &ended.phase {
         if let Some(run) = &end.run {
             outbox.log(job, run.started, JobEvent::start_of(run));
+            outbox.store(Record::Attempt(last_attempt));
         }
         outbox.log(job, end.at, JobEvent::Ended(end.clone()));
     }

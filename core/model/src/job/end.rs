@@ -100,10 +100,14 @@ pub struct End {
 }
 
 impl End {
-    /// Whether the job ran to its own end and exited with 0, or is to count as if it had.
+    /// Whether the job ran to its own end and exited with 0.
+    pub fn is_completed(&self) -> bool {
+        self.cause == EndCause::Finished && self.exit == Some(Exit::Code(0))
+    }
+
+    /// Whether the job was completed, or is to count as if it had been.
     pub fn is_success(&self) -> bool {
-        (self.cause == EndCause::Finished && self.exit == Some(Exit::Code(0)))
-            || matches!(self.cause, EndCause::Stopped(StopCause::Dismissed(_)))
+        self.is_completed() || matches!(self.cause, EndCause::Stopped(StopCause::Dismissed(_)))
     }
 }
 

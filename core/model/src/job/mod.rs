@@ -209,6 +209,16 @@ impl Job {
         Some((self.with_indices(inside)?, self.with_indices(outside)))
     }
 
+    /// The jobs of this value that `selector` names. Unlike [`Self::selected`], this finds a single
+    /// element without going through the others.
+    pub fn narrowed(&self, selector: &JobSelector) -> Option<Self> {
+        let Some(index) = selector.indices.as_ref().and_then(Indices::only) else {
+            return Some(self.selected(selector)?.0);
+        };
+        let reference = JobRef { id: self.reference.id, index: Some(index) };
+        self.covers(reference).then(|| Self { reference, rest: Indices::default(), ..self.clone() })
+    }
+
     /// Ends a job that is not running.
     pub fn end_unstarted(&mut self, cause: EndCause, at: Timestamp) {
         let end = End { at, run: None, exit: None, cause, used: ResourceUse::default() };
@@ -231,6 +241,16 @@ impl Job {
     /// How the job ended, if it has.
     pub fn end(&self) -> Option<&End> {
         if let Phase::Ended(end) = &self.phase { Some(end) } else { None }
+    }
+
+    /// How many attempts came before the one that the job's record shows, if it shows one.
+    pub fn earlier_attempts(&self) -> u32 {
+        self.attempts.saturating_sub(self.latest_run().is_some().into())
+    }
+
+    /// Whether this value stands in for a stored record that cannot be read.
+    pub fn is_damaged(&self) -> bool {
+        self.end().is_some_and(|end| matches!(end.cause, EndCause::Damaged(_)))
     }
 
     /// The job's state in listings, assuming that its host is responding.

@@ -205,7 +205,7 @@ fn act(
         }
     };
     // The engine has only active jobs. The selector may still name jobs that have ended.
-    let ended = lookups.ended_of(txn, selector.id)?;
+    let ended = lookups.ended(txn, selector)?;
     let selected = ended.iter().filter_map(|job| job.selected(selector));
     let parts: Vec<_> = selected.filter(|(job, _)| filter.admits(job)).collect();
     if parts.is_empty() {

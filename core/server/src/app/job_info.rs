@@ -15,7 +15,7 @@ fn seconds(span: Duration) -> f64 {
     span.as_secs_f64()
 }
 
-/// The view of a job that has ended, which the engine no longer has.
+/// The view of a job that has ended, or of any other job that is known only from the store.
 pub(super) fn ended_view(job: Job) -> JobView {
     let run_limit = job.latest_run().map_or(job.request.run_limit, |run| run.limits.run);
     JobView {
@@ -54,6 +54,7 @@ fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str
         Some(EndCause::OutOfMemory(_)) => "out-of-memory",
         Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
         Some(EndCause::Stopped(StopCause::DependencyLost)) => "dependency-lost",
+        Some(EndCause::Stopped(StopCause::Requeued(..))) => "requeued",
         Some(EndCause::Stopped(_)) => "killed",
         Some(
             EndCause::NotStarted(_)
@@ -168,7 +169,6 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
         uid: request.owner.uid,
         gid: request.owner.gid,
         dialect: ["native", "lsf", "slurm"][spec.dialect as usize].into(),
-        array: job.reference.index.map(|_| spec.array.to_string()),
         number: job.numbering().of(job.reference.index),
         tasks: Some(v1::Tasks {
             counted: spec.tasks.are_counted,

@@ -2,7 +2,7 @@
 
 use capstan_api::{peer::Peer, v1};
 use capstan_engine::{Caller, RequestError};
-use capstan_model::{EndCause, Exit, Job, JobId};
+use capstan_model::{EndCause, Exit, Job, JobId, JobSelector, JobState};
 use tokio::sync::oneshot;
 
 use super::App;
@@ -40,11 +40,14 @@ fn progress(view: &mut View, caller: &Caller, id: JobId, waiters: &JobWaiters) -
     if view.engine().active_jobs(Some(id)).next().is_some_and(is_visible) {
         return Ok(Progress::Active(waiters.register(id)));
     }
-    let ended = view.read_store(|store| store.ended_of(id))?;
-    if !ended.first().is_some_and(is_visible) {
+    let submission = JobSelector { id, indices: None };
+    let first = view.read_store(|store| store.find_ended(&submission, |_| true))?;
+    if !first.as_ref().is_some_and(is_visible) {
         return Err(RequestError::NoSuchJob(id.to_string()).into());
     }
-    let Some(failure) = ended.iter().filter_map(Job::end).find(|end| !end.is_success()) else {
+    let has_failed = |job: &Job| job.state() == JobState::Exit;
+    let failed = view.read_store(|store| store.find_ended(&submission, has_failed))?;
+    let Some(failure) = failed.as_ref().and_then(Job::end) else {
         return Ok(Progress::Ended(v1::WaitReply::default()));
     };
     Ok(Progress::Ended(v1::WaitReply {

@@ -2,7 +2,7 @@
 //!
 //! The reader has its own thread and its own read-only connection, so it sees only committed data and
 //! never holds up the transaction core. Each query sees the latest commit. A read that must agree
-//! with the engine at one commit, such as which jobs a listing has, belongs on the core instead.
+//! with the engine at one commit, such as whether an array has ended, belongs on the core instead.
 
 use std::{path::PathBuf, thread};
 
@@ -101,10 +101,31 @@ impl HistoryReader {
         &self,
         query: impl FnMut(&Store) -> capstan_store::Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.run(|connection| connection.read(query)).await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (sender, result) = oneshot::channel();
-        let run: Query = Box::new(|connection| _ = sender.send(connection.read(query)));
+        let run: Query = Box::new(|connection| _ = sender.send(work(connection)));
         self.0.send(run).await.map_err(|_| OperationError::Stopped)?;
         result.await.unwrap_or(Err(OperationError::Stopped))
+    }
+
+    /// Lets `step` change a value by reading the store at one commit, and returns the value. The step
+    /// is taken a second time if the connection had broken.
+    pub(crate) async fn advance<T: Send + 'static>(
+        &self,
+        mut value: T,
+        mut step: impl FnMut(&mut T, &Store) -> capstan_store::Result<()> + Send + 'static,
+    ) -> Result<T> {
+        self.run(move |connection| {
+            connection.read(|store| store.at_one_commit(|store| step(&mut value, store)))?;
+            Ok(value)
+        })
+        .await
     }
 
     /// The configuration numbered `serial`, or else the configuration that is `steps_back` before the

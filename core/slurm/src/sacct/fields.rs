@@ -37,7 +37,9 @@ impl Row<'_> {
         };
         match (self.job.state(), &self.job.info.killed_by) {
             ("COMPLETING", _) => "RUNNING".into(),
-            ("TIMEOUT" | "PREEMPTED" | "NODE_FAIL" | "CANCELLED", _) if self.is_step => {
+            ("TIMEOUT" | "PREEMPTED" | "REQUEUED" | "NODE_FAIL" | "CANCELLED", _)
+                if self.is_step =>
+            {
                 "CANCELLED".into()
             }
             ("FAILED", _) if self.is_step && self.job.info.signal.is_some() => "CANCELLED".into(),
@@ -46,10 +48,10 @@ impl Row<'_> {
         }
     }
 
-    /// Returns the exit code. As in Slurm, a job that was cancelled or timed out shows 0:0, and its
-    /// step shows the signal.
+    /// Returns the exit code. As in Slurm, a job that was cancelled, requeued or timed out shows
+    /// 0:0, and its step shows the signal.
     fn exit_code(&self) -> String {
-        if !self.is_step && ["CANCELLED", "TIMEOUT"].contains(&self.job.state()) {
+        if !self.is_step && ["CANCELLED", "REQUEUED", "TIMEOUT"].contains(&self.job.state()) {
             "0:0".into()
         } else {
             self.job.exit_code()

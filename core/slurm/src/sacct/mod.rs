@@ -3,9 +3,12 @@
 mod fields;
 
 use anyhow::Result;
-use capstan_api::v1;
+use capstan_api::{
+    elements,
+    v1::{self, JobInfo},
+};
 use capstan_cli_kit::output;
-use capstan_client::Client;
+use capstan_client::{Client, JobListBuilder};
 use capstan_model::names;
 use clap::Args;
 
@@ -87,8 +90,11 @@ pub struct Sacct {
     /// Print memory in this unit
     #[arg(long, value_name = "UNIT", value_parser = ["K", "M", "G", "T"])]
     units: Option<String>,
-    /// As without it: there is one cluster, and ids never repeat
-    #[arg(short = 'L', long, short_alias = 'D', visible_aliases = ["duplicates", "local", "noconvert"])]
+    /// A line for each attempt of a job that was preempted, requeued or run again
+    #[arg(short = 'D', long)]
+    duplicates: bool,
+    /// As without it: there is one cluster
+    #[arg(short = 'L', long, visible_aliases = ["local", "noconvert"])]
     allclusters: bool,
     #[command(flatten)]
     layout: TableLayout,
@@ -156,32 +162,27 @@ impl Sacct {
             states: states_named(&self.state)?,
             clusters: self.clusters.clone(),
         };
-        let request = v1::ListJobsRequest { ended: true, ended_since: from, ..Default::default() };
-        let mut jobs = query.jobs(&client, request).await?.0;
-        jobs.retain(|Job { info, .. }| {
-            until.is_none_or(|until| info.submit_time.floor() <= until)
-                && info.end_time.zip(from).is_none_or(|(end, from)| end >= from)
-        });
-        if self.array {
-            jobs = jobs.into_iter().flat_map(|job| job.info.unfolded()).map(Job::from).collect();
-        }
-        jobs.sort_by_key(|job| job.info.reference());
-        let cluster = if fields.iter().any(|(field, _)| field.names == "Cluster") {
-            client.cluster().await?.name
-        } else {
-            String::new()
+        let shows = |names: &[&str]| fields.iter().any(|(field, _)| names.contains(&field.names));
+        let request = v1::ListJobsRequest {
+            ended: true,
+            ended_since: from,
+            submitted_until: until.map(|until| until + 1.0),
+            without_commands: !shows(&["StdErr", "StdOut", "WorkDir"]),
+            by_id: true,
+            any_attempt: self.duplicates,
+            ..Default::default()
         };
-        let mut rows = Vec::new();
-        for job in &jobs {
-            let row =
-                |is_step| Row { job, is_step, cluster: &cluster, unit: self.units.as_deref() };
-            if has_jobs {
-                rows.push(row(false));
+        let mut list = JobListBuilder::default();
+        let take = |Job { info, .. }| {
+            if until.is_none_or(|until| info.submit_time.floor() <= until)
+                && info.end_time.zip(from).is_none_or(|(end, from)| end >= from)
+            {
+                list.push((), info);
             }
-            if has_steps && job.info.start_time.is_some() && !job.info.interactive {
-                rows.push(row(true));
-            }
-        }
+        };
+        let not_found = query.each_job(&client, request, take).await?;
+        let cluster =
+            if shows(&["Cluster"]) { client.cluster().await?.name } else { String::new() };
         let line = |value: &dyn Fn(&Field, isize) -> String| {
             self.line(fields.iter().map(|(field, width)| (value(field, *width), *width)))
         };
@@ -193,8 +194,23 @@ impl Sacct {
             }
         }
         let delimiters = self.layout.delimiters(&self.delimiter);
-        let job_line =
-            |row| line(&|field, _| delimiters.field(field.heading(), (field.value)(row)));
-        output::print_raw_lines(heading.into_iter().chain(rows.iter().map(job_line))).map(|()| 0)
+        let job_lines = |info: JobInfo| {
+            let job = &Job::from(info);
+            let has_step = has_steps && job.info.start_time.is_some() && !job.info.interactive;
+            let line_of = |is_step| {
+                let row = Row { job, is_step, cluster: &cluster, unit: self.units.as_deref() };
+                line(&|field, _| delimiters.field(field.heading(), (field.value)(&row)))
+            };
+            [has_jobs.then(|| line_of(false)), has_step.then(|| line_of(true))]
+        };
+        list.finish(not_found).read(|entries| {
+            let jobs: Box<dyn Iterator<Item = JobInfo>> = if self.array {
+                Box::new(elements::in_order(entries.map(JobInfo::unfolded_without_array)))
+            } else {
+                Box::new(entries)
+            };
+            output::print_raw_lines(heading.into_iter().chain(jobs.flat_map(job_lines).flatten()))
+        })?;
+        Ok(0)
     }
 }

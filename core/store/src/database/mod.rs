@@ -1,5 +1,5 @@
 //! Gives SQLite and PostgreSQL one interface. Statements use the SQL that both share, with `?1` for
-//! a parameter.
+//! a parameter. A query may have one `INDEXED BY`, which only SQLite is given.
 
 mod postgres;
 mod sqlite;
@@ -14,17 +14,6 @@ pub(crate) use sqlite::Sqlite;
 pub use url::Url;
 
 use crate::{Error, Result};
-
-/// The script at index N takes the schema from version N to N + 1. A released script never changes.
-/// A snapshot is not migrated, so before a second script is added, a copy of each older backup must
-/// be.
-pub(crate) const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
-
-/// The scripts that a schema of this version still needs, each with the version that it leads to.
-fn migrations_after(version: usize) -> Result<impl Iterator<Item = (&'static str, usize)>> {
-    let scripts = MIGRATIONS.get(version..).ok_or(Error::TooNew(version))?;
-    Ok(scripts.iter().copied().zip(version + 1..))
-}
 
 /// A connection that has at most one open transaction.
 pub(crate) trait Database: Send {
@@ -41,6 +30,8 @@ pub(crate) trait Database: Send {
     ) -> Result<()>;
     /// Whether a transaction is open.
     fn is_open(&self) -> bool;
+    /// Makes every query see the same commit, until [`Self::roll_back`].
+    fn begin_reading(&self) -> Result<()>;
     fn commit(&self) -> Result<()>;
     fn roll_back(&self) -> Result<()>;
 }
@@ -104,6 +95,17 @@ pub(crate) enum Value<'a> {
     Integer(i64),
     Text(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
+}
+
+impl Value<'_> {
+    pub(crate) fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Integer(number) => Value::Integer(number),
+            Self::Text(text) => Value::Text(text.into_owned().into()),
+            Self::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
+        }
+    }
 }
 
 /// Converts a list of expressions to a statement's parameters.

@@ -17,8 +17,11 @@ use tokio_postgres::{
     types::{IsNull, ToSql, Type, private::BytesMut, to_sql_checked},
 };
 
-use super::{Database, MIGRATIONS, Row, Url, Value, migrations_after};
-use crate::{Error, Result, Term};
+use super::{Database, Row, Url, Value};
+use crate::{
+    Error, Result, Term,
+    migrations::{self, FORMAT},
+};
 
 /// The most writes that are queued before they are sent.
 const MAX_UNSENT: usize = 1000;
@@ -26,6 +29,8 @@ const ROWS_AT_ONCE: usize = 1000;
 const CONNECTING_TIME: Duration = Duration::from_secs(15);
 /// How long to wait for a server that accepts a request and never answers.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How long to wait during a migration, which indexes the whole history.
+const MIGRATION_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 
 /// The runtime that drives the connections, separate from any runtime that the caller has.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
@@ -112,21 +117,21 @@ impl ToSql for Value<'_> {
     to_sql_checked!();
 }
 
-fn owned(value: &Value<'_>) -> Value<'static> {
-    match value {
-        Value::Null => Value::Null,
-        Value::Integer(number) => Value::Integer(*number),
-        Value::Text(text) => Value::Text(text.to_string().into()),
-        Value::Bytes(bytes) => Value::Bytes(bytes.to_vec().into()),
-    }
-}
-
 fn value(row: &tokio_postgres::Row, nth: usize) -> Result<Value<'_>> {
     Ok(match *row.columns()[nth].type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(nth)?.into(),
         Type::BYTEA => row.try_get::<_, Option<&[u8]>>(nth)?.into(),
         _ => row.try_get::<_, Option<&str>>(nth)?.into(),
     })
+}
+
+/// Turns a statement into PostgreSQL's dialect.
+fn translate(sql: &str) -> String {
+    let sql = sql.replace('?', "$");
+    match sql.split_once("INDEXED BY ") {
+        Some((before, after)) => format!("{before}{}", after.split_once(' ').unwrap_or_default().1),
+        None => sql,
+    }
 }
 
 /// Blocks until `work` is done, or fails when the time is up.
@@ -164,7 +169,8 @@ impl Postgres {
         wait(self.patience, self.client.batch_execute(sql))
     }
 
-    /// The version of the schema, which is 0 if the database has no tables yet.
+    /// The version of the schema, which is 0 if the database has no tables yet. A later
+    /// release's version is an error.
     fn version(&self) -> Result<usize> {
         let db: &dyn Database = self;
         let sql = "SELECT 1::BIGINT FROM pg_tables \
@@ -173,7 +179,7 @@ impl Postgres {
             return Ok(0);
         }
         let version = db.read_one("SELECT version FROM format", &[], |row| row.count(0))?;
-        Ok(version.unwrap_or(1) as usize)
+        migrations::check(version.unwrap_or(1) as usize)
     }
 
     /// Refuses a database whose encoding cannot hold every job name, because one such name would
@@ -197,32 +203,35 @@ impl Postgres {
     }
 
     /// Creates the tables, or migrates them to the current format.
-    pub(crate) fn migrate(&self) -> Result<()> {
+    pub(crate) fn migrate(&mut self) -> Result<()> {
         self.check_encoding()?;
-        if migrations_after(self.version()?)?.next().is_none() {
+        if self.version()? == FORMAT {
             return Ok(());
         }
+        self.patience = MIGRATION_PATIENCE;
         // Several master candidates may start at once, so take a lock and read the version again.
         self.script("BEGIN; SELECT pg_advisory_xact_lock(hashtext('capstan'))")?;
-        for (script, next) in migrations_after(self.version()?)? {
-            // The scripts are in SQLite's dialect.
+        self.is_open.set(true);
+        migrations::migrate(self, self.version()?, FORMAT, |script| {
             let script = script.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA");
-            self.script(&script.replace(", WITHOUT ROWID", "").replace(" STRICT", ""))?;
-            self.script(&format!(
-                "CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL); DELETE FROM format; INSERT INTO format VALUES ({next})"
-            ))?;
-        }
-        self.script("COMMIT")
+            self.script(&script.replace(", WITHOUT ROWID", "").replace(" STRICT", ""))
+        })?;
+        self.send()?;
+        self.script(&format!(
+            "CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL); DELETE FROM format; INSERT INTO format VALUES ({FORMAT}); COMMIT"
+        ))?;
+        self.is_open.set(false);
+        self.patience = PATIENCE;
+        Ok(())
     }
 
-    /// A read-only view of the database as it is at this moment, whatever is written to it later.
-    pub(crate) fn snapshot(url: &Url) -> Result<Self> {
+    /// A read-only view of the database as it is at this moment, and its format.
+    pub(crate) fn snapshot(url: &Url) -> Result<(Self, usize)> {
         let db = Self::connect(url)?;
-        db.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+        db.begin_reading()?;
         match db.version()? {
             0 => Err(Error::Refused(format!("{url} holds no cluster"))),
-            version if version > MIGRATIONS.len() => Err(Error::TooNew(version)),
-            _ => Ok(db),
+            format => Ok((db, format)),
         }
     }
 
@@ -230,7 +239,7 @@ impl Postgres {
         if let Some(known) = self.statements.borrow().get(sql) {
             return Ok(known.clone());
         }
-        let statement = wait(self.patience, self.client.prepare(&sql.replace('?', "$")))?;
+        let statement = wait(self.patience, self.client.prepare(&translate(sql)))?;
         self.statements.borrow_mut().insert(sql.into(), statement.clone());
         Ok(statement)
     }
@@ -254,7 +263,9 @@ impl Database for Postgres {
             self.write("BEGIN", &[])?;
         }
         let statement = self.prepared(sql)?;
-        self.unsent.borrow_mut().push((statement, values.iter().map(owned).collect()));
+        self.unsent
+            .borrow_mut()
+            .push((statement, values.iter().cloned().map(Value::into_owned).collect()));
         if self.unsent.borrow().len() < MAX_UNSENT { Ok(()) } else { self.send() }
     }
 
@@ -281,6 +292,10 @@ impl Database for Postgres {
 
     fn is_open(&self) -> bool {
         self.is_open.get()
+    }
+
+    fn begin_reading(&self) -> Result<()> {
+        self.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
     }
 
     /// Commits, unless another controller has taken the lease. The check of the epoch fails by

@@ -7,8 +7,11 @@ use rusqlite::{
     types::{Assign, ValueRef},
 };
 
-use super::{Database, MIGRATIONS, Row, Value, migrations_after};
-use crate::{Error, Result};
+use super::{Database, Row, Value};
+use crate::{
+    Error, Result,
+    migrations::{self, FORMAT},
+};
 
 pub(crate) struct Sqlite(Connection);
 
@@ -47,6 +50,11 @@ impl Sqlite {
     /// Opens a file and migrates it. A missing file is created, readable by its owner alone. Unless
     /// `is_live`, there is no write-ahead log, so the file is complete after each commit.
     pub(crate) fn open(path: &Path, is_live: bool) -> Result<Self> {
+        Self::open_in_format(path, is_live, FORMAT)
+    }
+
+    /// Works like [`Self::open`], but migrates no further than `format`.
+    pub(crate) fn open_in_format(path: &Path, is_live: bool, format: usize) -> Result<Self> {
         if !path.exists() {
             let made = File::options().write(true).create_new(true).mode(0o600).open(path);
             made.map_err(|error| Error::File(path.into(), error))?;
@@ -56,29 +64,56 @@ impl Sqlite {
         let unreadable = |error: rusqlite::Error| Error::Unreadable(path.into(), error.to_string());
         let found = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .and_then(|db| version(&db));
-        drop(migrations_after(found.map_err(unreadable)?)?);
+        migrations::check(found.map_err(unreadable)?)?;
         let db = Connection::open(path).map_err(unreadable)?;
         let journal = if is_live { "WAL" } else { "DELETE" };
         db.execute_batch(&format!("PRAGMA journal_mode = {journal}; PRAGMA synchronous = FULL"))
             .map_err(unreadable)?;
-        Self::migrated(db)
+        Self::migrated(db, format)
     }
 
     pub(crate) fn in_memory() -> Result<Self> {
-        Self::migrated(Connection::open_in_memory()?)
+        Self::migrated(Connection::open_in_memory()?, FORMAT)
     }
 
-    fn migrated(db: Connection) -> Result<Self> {
-        db.set_prepared_statement_cache_capacity(64);
+    /// An empty store in a private file that has no name, and so goes with this value.
+    pub(crate) fn temporary(format: usize) -> Result<Self> {
+        Self::migrated(Connection::open("")?, format)
+    }
+
+    fn migrated(db: Connection, format: usize) -> Result<Self> {
+        db.set_prepared_statement_cache_capacity(96);
         db.execute_batch("PRAGMA foreign_keys = ON")?;
-        for (script, next) in migrations_after(version(&db)?)? {
-            db.execute_batch(&format!("BEGIN; {script} PRAGMA user_version = {next}; COMMIT"))?;
-        }
-        Ok(Self(db))
+        let db = Self(db);
+        db.migrate(format)?;
+        Ok(db)
     }
 
-    /// A read-only view of the file as it is at this moment, whatever is written to it later.
-    pub(crate) fn snapshot(path: &Path) -> Result<Self> {
+    /// Brings the store up to a format. After an error, closing the connection undoes all of that.
+    pub(crate) fn migrate(&self, format: usize) -> Result<()> {
+        let found = version(&self.0)?;
+        if found >= format {
+            return Ok(());
+        }
+        let run = |script: &str| Ok(self.0.execute_batch(script)?);
+        run("BEGIN IMMEDIATE")?;
+        migrations::migrate(self, found, format, run)?;
+        run(&format!("PRAGMA user_version = {format}; COMMIT"))?;
+        // The log has grown by as much as was converted, and would keep that size.
+        run("PRAGMA wal_checkpoint(TRUNCATE)")
+    }
+
+    /// How SQLite would run a query on an empty store.
+    #[cfg(test)]
+    pub(crate) fn plan(sql: &str) -> String {
+        let Self(db) = Self::in_memory().unwrap();
+        let mut statement = db.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
+        let steps = statement.raw_query().mapped(|row| row.get(3));
+        steps.map(|step| step.unwrap()).collect::<Vec<String>>().join("; ")
+    }
+
+    /// A read-only view of the file as it is at this moment, and its format.
+    pub(crate) fn snapshot(path: &Path) -> Result<(Self, usize)> {
         let unreadable = |why: String| Error::Unreadable(path.into(), why);
         File::open(path).map_err(|error| unreadable(error.to_string()))?;
         let open = || {
@@ -88,8 +123,7 @@ impl Sqlite {
         };
         match open().map_err(|error: rusqlite::Error| unreadable(error.to_string()))? {
             (0, _) => Err(unreadable("it is not a store of Capstan's".into())),
-            (version, _) if version > MIGRATIONS.len() => Err(Error::TooNew(version)),
-            (_, db) => Ok(Self(db)),
+            (format, db) => Ok((Self(db), migrations::check(format)?)),
         }
     }
 
@@ -140,6 +174,11 @@ impl Database for Sqlite {
 
     fn is_open(&self) -> bool {
         !self.0.is_autocommit()
+    }
+
+    fn begin_reading(&self) -> Result<()> {
+        self.0.prepare_cached("BEGIN")?.execute([])?;
+        Ok(())
     }
 
     fn commit(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use capstan_cli_kit::output;
 use capstan_client::RETRY_INTERVAL;
 use capstan_model::{JobId, names::some_of};
 use capstan_server::Location;
-use capstan_store::{Lock, Standby, Store, Url, file_in};
+use capstan_store::{Lock, Snapshot, Standby, Store, Url, file_in};
 use clap::Args;
 
 /// How many job ids a restored cluster skips, so that it does not reuse the id of a job that was
@@ -31,8 +31,8 @@ pub(crate) struct Restore {
 pub(super) fn back_up(dir: &ClusterDir, file: &Path) -> Result<u8> {
     ensure!(file.symlink_metadata().is_err(), "{} exists; give a new name", file.display());
     let snapshot = match Location::of(dir)? {
-        Some(Location { url, .. }) => Store::snapshot_of_database(&url)?,
-        None => Store::snapshot_of_file(&file_in(&dir.state()))
+        Some(Location { url, .. }) => Snapshot::of_database(&url)?,
+        None => Snapshot::of_file(&file_in(&dir.state()))
             .context("a backup is taken on a controller, by its own account or root")?,
     };
     snapshot.back_up(file)?;
@@ -57,7 +57,7 @@ fn open_empty_database(url: &Url) -> Result<Store> {
 
 impl Restore {
     pub(super) fn run(self, dir: &ClusterDir) -> Result<u8> {
-        let backup = Store::snapshot_of_file(&self.file)?;
+        let backup = Snapshot::of_file(&self.file)?.open()?;
         let now = capstan_api::now();
         let lock = Lock::take(&dir.state())?;
         let last = backup.last_id()?;

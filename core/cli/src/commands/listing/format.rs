@@ -1,13 +1,16 @@
 //! This module prints a listing in the form that its options ask for: a table, details, JSON, or
 //! the fields that `-o` chooses, as LSF prints them.
 
+use std::{borrow::Borrow, collections::BTreeMap};
+
 use anyhow::{Context, Result, ensure};
 use capstan_cli_kit::{
     delimited::Delimiters,
-    output::{self, Column, cell},
+    output::{self, Column, Sequence, cell},
 };
 use capstan_model::names;
 use clap::Args;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 /// The options that choose how a listing looks.
@@ -34,7 +37,7 @@ pub(super) struct Format {
 }
 
 impl Format {
-    pub(super) fn print<T: serde::Serialize>(
+    pub(super) fn print<T: Serialize>(
         &self,
         rows: &[T],
         columns: &[Column<T>],
@@ -43,9 +46,9 @@ impl Format {
         if self.json {
             output::json(rows)?;
         } else if self.is_chosen() {
-            self.print_chosen(rows, columns, &[], &[])?;
+            self.print_chosen(rows.iter(), columns, &[], &[])?;
         } else if self.long {
-            output::print_lines(rows.iter().map(details).collect::<Vec<_>>().join(&String::new()))?;
+            print_paragraphs(rows.iter().map(details))?;
         } else {
             output::print_lines(
                 output::table(columns, rows).into_iter().skip(self.noheader.into()),
@@ -62,7 +65,7 @@ impl Format {
     /// each job in `not_found` gets a record with an error.
     pub(super) fn print_chosen<T>(
         &self,
-        rows: &[T],
+        rows: impl Iterator<Item: Borrow<T>> + Clone,
         usual: &[Column<T>],
         more: &[Column<T>],
         not_found: &[String],
@@ -76,19 +79,18 @@ impl Format {
             .collect::<Result<Vec<_>>>()?;
         ensure!(!chosen.is_empty(), "-o names no field");
         if self.records {
-            let records: Vec<_> = rows.iter().map(|row| record(row, &chosen)).collect();
             let missing = not_found
                 .iter()
                 .map(|id| json!({"JOBID": id, "ERROR": format!("Job <{id}> is not found")}));
-            let records: Vec<_> = records.into_iter().chain(missing).collect();
+            let count = rows.clone().count() + not_found.len();
+            let records = Sequence(rows.map(|row| record(row.borrow(), &chosen)).chain(missing));
             let (command, what) = match usual[0].heading {
                 "JOBID" => ("bjobs", "JOBS"),
                 "QUEUE_NAME" => ("bqueues", "QUEUES"),
                 _ => ("bhosts", "HOSTS"),
             };
-            return output::json_object(
-                &json!({"COMMAND": command, what: records.len(), "RECORDS": records}),
-            );
+            let count = [(what, count)].into();
+            return output::json_object(&LsfListing { command, count, records });
         }
         let line = |value: &dyn Fn(&Chosen<'_, T>) -> String| {
             chosen
@@ -97,15 +99,33 @@ impl Format {
                 .collect::<Vec<_>>()
                 .join(delimiter)
         };
-        let heading = (!self.noheader && !rows.is_empty()).then(|| line(&|it| it.heading.into()));
+        let heading = (!self.noheader && rows.clone().next().is_some())
+            .then(|| line(&|it| it.heading.into()));
         let filled = |value: String| if value.is_empty() { "-".into() } else { value };
         // A space is the default delimiter and is never escaped, because LSF's own fields contain
         // spaces.
         let delimiters = Delimiters::one(delimiter.trim());
         let row_line =
-            |row| line(&|it| filled(delimiters.field(it.heading, (it.column.value)(row))));
-        output::print_raw_lines(heading.into_iter().chain(rows.iter().map(row_line)))
+            |row: &T| line(&|it| filled(delimiters.field(it.heading, (it.column.value)(row))));
+        output::print_raw_lines(heading.into_iter().chain(rows.map(|row| row_line(row.borrow()))))
     }
+}
+
+/// Prints groups of lines, with an empty line between them.
+pub(super) fn print_paragraphs(paragraphs: impl Iterator<Item = Vec<String>>) -> Result<()> {
+    let lines = paragraphs.flat_map(|lines| std::iter::once(String::new()).chain(lines));
+    output::print_lines(lines.skip(1))
+}
+
+/// LSF's JSON.
+#[derive(Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+struct LsfListing<R> {
+    command: &'static str,
+    /// The number of records, under the name of what they are.
+    #[serde(flatten)]
+    count: BTreeMap<&'static str, usize>,
+    records: R,
 }
 
 /// A column that `-o` chose, with the width and alignment that the user gave.

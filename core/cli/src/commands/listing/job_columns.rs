@@ -49,9 +49,32 @@ pub(crate) fn shorten(job: &mut JobInfo) {
     }
 }
 
+/// Makes a job's times and peak memory those of all its attempts together.
+pub(super) fn add_earlier_attempts(mut job: JobInfo) -> JobInfo {
+    let add = |total: &mut Option<f64>, more: Option<f64>| {
+        *total = total.iter().copied().chain(more).reduce(|total, more| total + more);
+    };
+    for attempt in &job.earlier_attempts {
+        add(&mut job.run_time_s, attempt.run_time_s);
+        add(&mut job.suspended_time_s, attempt.suspended_time_s);
+        add(&mut job.cpu_time_s, attempt.cpu_time_s);
+        job.peak_memory_bytes = job.peak_memory_bytes.max(attempt.peak_memory_bytes);
+    }
+    job
+}
+
 /// The seconds from a job's submission to its start, or to its end or now if it has not started.
+/// After an attempt that is listed with the job, the count goes on when the job is eligible again.
 pub(crate) fn waited_s(job: &JobInfo) -> f64 {
-    job.start_time.or(job.end_time).unwrap_or(capstan_api::now().as_secs_f64()) - job.submit_time
+    let mut waited = 0.0;
+    let mut last_end = None;
+    for attempt in job.earlier_attempts.iter().chain([job]) {
+        let from = last_end.map_or(job.submit_time, |end: f64| end.max(attempt.eligible_time));
+        let until = attempt.start_time.or(attempt.end_time);
+        waited += until.unwrap_or(capstan_api::now().as_secs_f64()) - from;
+        last_end = attempt.end_time;
+    }
+    waited
 }
 
 fn seconds(time: Option<f64>) -> String {
@@ -121,10 +144,11 @@ fn exit_reason(job: &JobInfo) -> String {
 }
 
 fn time_left(job: &JobInfo) -> Option<String> {
-    if job.end_time.is_some() {
+    if job.start_time.is_none() || job.end_time.is_some() {
         return None;
     }
-    let minutes = (job.run_limit_s? - job.run_time_s?).max(0.0) as u64 / 60;
+    let earlier_s: f64 = job.earlier_attempts.iter().map(JobInfo::run_time_s).sum();
+    let minutes = (job.run_limit_s? - (job.run_time_s? - earlier_s)).max(0.0) as u64 / 60;
     Some(format!("{}:{:02} L", minutes / 60, minutes % 60))
 }
 

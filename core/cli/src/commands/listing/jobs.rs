@@ -8,15 +8,15 @@ use capstan_api::v1::{self, JobInfo};
 use capstan_cli_kit::{
     FAILED,
     filters::JobFilters,
-    output::{self, Column},
+    output::{self, Column, Layout},
 };
-use capstan_client::Client;
+use capstan_client::{Client, JobList, JobListBuilder};
 use capstan_model::{TimeUnit, parse_duration};
 use clap::Args;
 
 use super::{
-    format::Format,
-    job_columns::{FIELDS, HISTORY_COLUMNS, JOB_COLUMNS, shorten},
+    format::{Format, print_paragraphs},
+    job_columns::{FIELDS, HISTORY_COLUMNS, JOB_COLUMNS, add_earlier_attempts, shorten},
     job_details::details,
     why,
 };
@@ -78,59 +78,58 @@ pub(crate) struct Chist {
     format: Format,
 }
 
-/// Expands each folded array into a row for each element.
-fn unfold(jobs: Vec<JobInfo>) -> impl Iterator<Item = JobInfo> {
-    jobs.into_iter().flat_map(JobInfo::unfolded)
-}
-
 /// Prints a listing of jobs, and returns the exit status. `if_none` is the message for an empty
 /// listing.
 fn print(
-    reply: v1::ListJobsReply,
+    list: &JobList,
     format: &Format,
     columns: &[Column<JobInfo>],
     with_reasons: bool,
     if_none: &str,
 ) -> Result<u8> {
-    if format.records {
-        let jobs: Vec<_> = unfold(reply.jobs).collect();
-        return format.print_chosen(&jobs, columns, FIELDS, &reply.not_found).map(|()| 0);
-    }
-    for selector in &reply.not_found {
-        output::print_error(format!("Job <{selector}> is not found"));
-    }
-    if format.json {
-        output::json(unfold(reply.jobs))?;
-    } else if format.is_chosen() {
-        if reply.jobs.is_empty() && reply.not_found.is_empty() {
+    list.read(|entries| {
+        let jobs = entries.clone().flat_map(JobInfo::unfolded_without_array);
+        if format.records {
+            return format.print_chosen(jobs, columns, FIELDS, &list.not_found).map(|()| 0);
+        }
+        for selector in &list.not_found {
+            output::print_error(format!("Job <{selector}> is not found"));
+        }
+        if !format.json && list.is_empty() && list.not_found.is_empty() {
             output::print_error(if_none);
         }
-        format.print_chosen(&unfold(reply.jobs).collect::<Vec<_>>(), columns, FIELDS, &[])?;
-    } else if reply.jobs.is_empty() {
-        if reply.not_found.is_empty() {
-            output::print_error(if_none);
+        if format.json {
+            output::json(entries.flat_map(JobInfo::unfolded))?;
+        } else if format.is_chosen() {
+            format.print_chosen(jobs, columns, FIELDS, &[])?;
+        } else if format.long {
+            print_paragraphs(entries.map(|job| details(&job)))?;
+        } else if !list.is_empty() {
+            print_table(jobs, format, columns, with_reasons)?;
         }
-    } else if format.long {
-        format.print(&reply.jobs, columns, details)?;
-    } else {
-        let mut jobs: Vec<_> = unfold(reply.jobs).collect();
+        Ok(if list.not_found.is_empty() { 0 } else { FAILED })
+    })
+}
+
+fn print_table(
+    jobs: impl Iterator<Item = JobInfo> + Clone,
+    format: &Format,
+    columns: &[Column<JobInfo>],
+    with_reasons: bool,
+) -> Result<()> {
+    let jobs = jobs.map(|mut job| {
         if !format.wide {
-            for job in &mut jobs {
-                shorten(job);
-            }
+            shorten(&mut job);
         }
-        let mut table = output::table(columns, &jobs);
-        let rows = table.split_off(1);
-        let mut lines = if format.noheader { Vec::new() } else { table };
-        for (row, job) in rows.into_iter().zip(&jobs) {
-            lines.push(row);
-            if with_reasons && let Some(reason) = &job.reason {
-                lines.push(format!(" {reason}"));
-            }
-        }
-        output::print_lines(lines)?;
-    }
-    Ok(if reply.not_found.is_empty() { 0 } else { FAILED })
+        job
+    });
+    let layout = Layout::new(columns, jobs.clone());
+    let heading = (!format.noheader).then(|| layout.heading());
+    let lines = jobs.flat_map(|job| {
+        let reason = job.reason.as_ref().filter(|_| with_reasons);
+        [Some(layout.line(&job)), reason.map(|reason| format!(" {reason}"))]
+    });
+    output::print_lines(heading.into_iter().chain(lines.flatten()))
 }
 
 impl Cjobs {
@@ -155,24 +154,23 @@ impl Cjobs {
         });
         let filter = Some(self.filters.with(self.jobs));
         let ended = self.all || self.done;
-        let reply = client
-            .jobs(v1::ListJobsRequest {
-                filter,
-                states,
-                ended,
-                ended_since: None,
-                details: self.format.long,
-                why: self.why,
-                without_commands: false,
-            })
-            .await?;
-        if self.why && !self.format.json && reply.not_found.is_empty() {
-            let each = reply.jobs.iter().map(|job| why::lines(job, self.format.wide));
-            return output::print_lines(each.collect::<Vec<_>>().join(&String::new())).map(|()| 0);
+        let request = v1::ListJobsRequest {
+            filter,
+            states,
+            ended,
+            details: self.format.long,
+            why: self.why,
+            without_arrays: !self.format.json,
+            ..Default::default()
+        };
+        let list = client.job_list(request).await?;
+        if self.why && !self.format.json && list.not_found.is_empty() {
+            let lines = |job| why::lines(&job, self.format.wide);
+            return list.read(|jobs| print_paragraphs(jobs.map(lines))).map(|()| 0);
         }
-        let is_enough = is_lsf && !reply.jobs.is_empty();
+        let is_enough = is_lsf && !list.is_empty();
         let code =
-            print(reply, &self.format, &JOB_COLUMNS, self.pending || self.suspended, if_none)?;
+            print(&list, &self.format, &JOB_COLUMNS, self.pending || self.suspended, if_none)?;
         Ok(if is_enough { 0 } else { code })
     }
 }
@@ -188,18 +186,20 @@ impl Chist {
             .map(|(state, _)| state.to_string());
         let filter = Some(self.filters.with(self.jobs));
         let details = self.format.long || self.format.json;
-        let mut reply = client
-            .jobs(v1::ListJobsRequest {
-                filter,
-                states: states.collect(),
-                ended: true,
-                ended_since,
-                details,
-                why: false,
-                without_commands: false,
-            })
-            .await?;
-        reply.jobs.sort_by_key(|job| (job.id, job.index));
-        print(reply, &self.format, &HISTORY_COLUMNS, false, "No job found")
+        let request = v1::ListJobsRequest {
+            filter,
+            states: states.collect(),
+            ended: true,
+            ended_since,
+            details,
+            without_arrays: !self.format.json,
+            by_id: true,
+            earlier_attempts: true,
+            ..Default::default()
+        };
+        let mut list = JobListBuilder::default();
+        let not_found =
+            client.each_job(request, |job| list.push((), add_earlier_attempts(job))).await?;
+        print(&list.finish(not_found), &self.format, &HISTORY_COLUMNS, false, "No job found")
     }
 }

@@ -10,7 +10,7 @@
 //! as empty. A job's field is filled in one of three places:
 //! - `public_info` in `app/job_info.rs`, if everyone may see it;
 //! - `add_outline` beside that, if it comes from the job's stored command, which is private;
-//! - under `may_control` in `app/list_jobs.rs`, if it is any other private field.
+//! - under `may_control` in `app/list_jobs/page.rs`, if it is any other private field.
 
 pub(super) mod cells;
 mod format;

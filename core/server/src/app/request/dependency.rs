@@ -53,12 +53,8 @@ fn ended_counts(view: &mut View, target: JobRef, lookups: &mut Lookups) -> Resul
         return Ok(*known);
     }
     let mut counts = StateCounts::default();
-    if let Some(index) = target.index {
-        counts = lookups.ended_elements(view, target.id)?.get(index).unwrap_or_default();
-    } else {
-        for job in lookups.ended_of(view, target.id)?.iter() {
-            counts.add(job, target);
-        }
+    for job in lookups.ended(view, &target.into())?.iter() {
+        counts.add(job, target);
     }
     lookups.history.insert(target, counts);
     Ok(counts)
@@ -79,7 +75,7 @@ fn find_by_id(
     let is_match = |other: &Job| other.covers(job) && caller.may_see(&config, &other.request.owner);
     let exists = lookups.history.contains_key(&job)
         || view.engine().candidates(&job.into()).any(is_match)
-        || lookups.ended_of(view, job.id)?.iter().any(is_match);
+        || lookups.ended(view, &job.into())?.iter().any(is_match);
     if !exists {
         return Err(OperationError::not_found(format!(
             "it depends on job {job}, which is not found"

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capstan_api::{MAX_SELECTORS_PER_REQUEST, v1};
 use capstan_config::{Config, HostSet};
 use capstan_engine::Caller;
-use capstan_model::{Job, JobId, JobRef, JobSelector, names};
+use capstan_model::{Job, JobId, JobRef, JobSelector, Owner, names};
 
 use super::{Budget, Item, hosts_named, options::MAX_NAME_BYTES};
 use crate::{
@@ -92,21 +92,36 @@ impl Filter {
         &self.selectors
     }
 
+    /// Whether the filter is for the caller's own jobs alone.
+    pub(in crate::app) fn is_for_caller(&self) -> bool {
+        self.given.user.is_empty() && self.selectors.is_empty()
+    }
+
+    /// Whether the filter is for the jobs of every user.
+    pub(in crate::app) fn is_for_everyone(&self) -> bool {
+        self.given.user == "all" || (self.given.user.is_empty() && !self.selectors.is_empty())
+    }
+
+    /// Whether the caller may see this user's jobs, and the filter is for them.
+    pub(in crate::app) fn admits_owner(&self, owner: &Owner) -> bool {
+        let is_named = if self.is_for_caller() {
+            owner.uid == self.caller.user.uid
+        } else {
+            self.is_for_everyone() || self.config.names_user(&self.given.user, owner)
+        };
+        is_named && self.caller.may_see(&self.config, owner)
+    }
+
     /// Whether the caller may see the job, and the job meets every part of the filter but the selectors.
     pub(in crate::app) fn admits(&self, job: &Job) -> bool {
         let given = &self.given;
         let request = &job.request;
-        let is_of_user = match &*given.user {
-            "" => !self.selectors.is_empty() || request.owner.uid == self.caller.user.uid,
-            name => name == "all" || self.config.names_user(name, &request.owner),
-        };
         let is_on = |hosts: &HostSet| {
             let allocations = job.latest_run().map_or(&[][..], |run| &run.allocations);
             allocations.iter().any(|allocation| hosts.contains_key(&allocation.host))
         };
         let fits = |pattern: &str, text: &str| pattern.is_empty() || names::matches(pattern, text);
-        is_of_user
-            && self.caller.may_see(&self.config, &request.owner)
+        self.admits_owner(&request.owner)
             && (given.queue.is_empty() || *request.queue == given.queue)
             && self.hosts.as_ref().is_none_or(is_on)
             && fits(&given.name, &job.spec.name)

@@ -7,7 +7,9 @@ use std::{
 };
 
 use capstan_config::Config;
-use capstan_model::{ElementStates, Job, JobId, JobRef, Name, Request, StateCounts};
+use capstan_model::{
+    ElementStates, Indices, Job, JobId, JobRef, JobSelector, Name, Request, StateCounts,
+};
 
 use super::{
     budget::{Budget, Item, SLOW_COMPARISON},
@@ -31,6 +33,19 @@ pub(in crate::app) struct Lookups {
 }
 
 impl Lookups {
+    /// The ended records that a selector may name. A single element is found by its key.
+    pub(in crate::app) fn ended(
+        &mut self,
+        view: &mut View,
+        selector: &JobSelector,
+    ) -> Result<Rc<[Job]>> {
+        if selector.indices.as_ref().and_then(Indices::only).is_none() {
+            return self.ended_of(view, selector.id);
+        }
+        self.budget.spend(Item::Comparisons, SLOW_COMPARISON)?;
+        Ok(view.read_store(|store| store.ended(selector))?.into())
+    }
+
     /// The jobs of a submission that have ended. The budget is charged for a comparison with each job.
     pub(in crate::app) fn ended_of(&mut self, view: &mut View, id: JobId) -> Result<Rc<[Job]>> {
         self.budget.spend(Item::Comparisons, 0)?;

@@ -1,18 +1,25 @@
-//! The column `jobs.record`, which holds all of a job but its request.
+//! The column `jobs.record`, which holds all of a job but its request and what it shares.
 
 use std::sync::Arc;
 
 use capstan_model::{self as model, JobId, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::Error};
 
-use super::{UnixMillis, end::End, indices::Indices, request::Request, run::Run, spec::JobSpec};
+use super::{
+    UnixMillis, end::End, indices::Indices, request::Request, run::Run, shared::SharedParts,
+    spec::JobSpec,
+};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct JobRecord<'a> {
     reference: JobRef,
     #[serde(default, skip_serializing_if = "Indices::is_empty")]
     rest: Indices<'a>,
-    spec: JobSpec<'a>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    spec: Option<JobSpec<'a>>,
+    /// An array's element has this in place of `spec`, `place` and a long `rest`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shared: Option<SharedParts>,
     attempts: u32,
     eligible_since: UnixMillis,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -20,8 +27,8 @@ pub(crate) struct JobRecord<'a> {
     phase: Phase<'a>,
 }
 
-impl<'a> From<&'a model::Job> for JobRecord<'a> {
-    fn from(job: &'a model::Job) -> Self {
+impl<'a> JobRecord<'a> {
+    pub(crate) fn new(job: &'a model::Job, shared: Option<SharedParts>) -> Self {
         // The request has a column of its own, so that jobs with equal requests can share one parse.
         let model::Job {
             reference,
@@ -33,31 +40,37 @@ impl<'a> From<&'a model::Job> for JobRecord<'a> {
             place,
             phase,
         } = job;
+        let is_rest_shared = shared.is_some_and(|parts| parts.rest.is_some());
+        let own_place = if shared.is_none() { place.as_deref() } else { None };
         Self {
             reference: (*reference).into(),
-            rest: rest.into(),
-            spec: spec.as_ref().into(),
+            rest: if is_rest_shared { Indices::default() } else { rest.into() },
+            spec: shared.is_none().then(|| spec.as_ref().into()),
+            shared,
             attempts: *attempts,
             eligible_since: eligible_since.0,
-            place: place.as_deref().map(|place| Box::new(place.into())),
+            place: own_place.map(|place| Box::new(place.into())),
             phase: phase.into(),
         }
     }
-}
 
-impl JobRecord<'_> {
-    /// Joins the record with the request from the same row.
-    pub(crate) fn into_job(self, request: Arc<model::Request>) -> model::Job {
-        model::Job {
+    /// Joins the record with the request from the same row, and with its spec if that is shared.
+    pub(crate) fn into_job(
+        self,
+        request: Arc<model::Request>,
+        shared_spec: Option<Arc<model::JobSpec>>,
+    ) -> serde_json::Result<model::Job> {
+        let spec = shared_spec.or(self.spec.map(|spec| Arc::new(spec.into())));
+        Ok(model::Job {
             reference: self.reference.into(),
             rest: self.rest.into(),
             request,
-            spec: Arc::new(self.spec.into()),
+            spec: spec.ok_or_else(|| Error::missing_field("spec"))?,
             attempts: self.attempts,
             eligible_since: Timestamp(self.eligible_since),
             place: self.place.map(|place| Box::new((*place).into())),
             phase: self.phase.into(),
-        }
+        })
     }
 }
 
@@ -110,7 +123,7 @@ impl From<Phase<'_>> for model::Phase {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Place<'a> {
+pub(super) struct Place<'a> {
     beside: Neighbour<'a>,
     offset: i64,
 }

@@ -1,8 +1,10 @@
-//! The records of store format 1, whose tables are in `migrations/1.sql`.
+//! The records of store format 2, whose tables are in `migrations/`.
 //!
 //! Most records are JSON. The names of their fields and variants, their order, their units and their
 //! defaults are the format, and never change, whatever the model comes to call them. A new field needs
-//! a default, so that older records still load. `tests/stores/format-1.sql` pins the text.
+//! a default, so that older records still load. `tests/stores/format-2.sql` pins the text.
+//!
+//! Every record of format 1 is a record of this format too.
 //!
 //! A record that is being written borrows its text and lists from the model, and a record that was
 //! read hands them over, so neither direction copies them.
@@ -17,6 +19,7 @@ mod job;
 mod payload;
 mod request;
 mod run;
+mod shared;
 mod spec;
 mod usage;
 
@@ -27,7 +30,7 @@ pub(crate) use configuration::AppliedPolicy;
 pub(crate) use host::{Hardware, switch_name, switch_named};
 pub(crate) use job::JobRecord;
 pub(crate) use payload::{DIFFERENCE_COLUMN, PAYLOAD_COLUMNS, Payload, join_list, split_list};
-pub(crate) use request::Request;
+pub(crate) use shared::{Digest, Encoded, SharedParts, SharedSpec, Slot, Tail, digest, spec_text};
 pub(crate) use usage::Usage;
 
 /// The name of a user, host, queue, account or resource. Cloning a name shares its text.

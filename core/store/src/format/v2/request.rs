@@ -9,7 +9,7 @@ use super::{Name, is_default};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Request<'a> {
+pub(super) struct Request<'a> {
     queue: Name,
     owner: Owner,
     #[serde(skip_serializing_if = "is_default")]

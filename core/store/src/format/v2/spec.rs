@@ -135,7 +135,7 @@ impl From<JobSpec<'_>> for model::JobSpec {
 /// deeper than the JSON parser allows.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Dependency<'a>(Cow<'a, model::Dependency>);
+pub(super) struct Dependency<'a>(pub(super) Cow<'a, model::Dependency>);
 
 impl Serialize for Dependency<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
