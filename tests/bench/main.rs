@@ -6,11 +6,14 @@ mod cluster;
 mod commands;
 mod crowd;
 mod dependencies;
+mod elements;
 mod engine;
 mod fleet;
+mod history;
 mod measure;
 mod native;
 mod planning;
+mod postgres;
 mod shapes;
 mod site;
 mod slurm;
@@ -39,6 +42,10 @@ const ALL: &[Benchmark] = &[
     ("wide", shapes::wide),
     ("kill", shapes::kill),
     ("python", shapes::python),
+    ("elements", elements::elements),
+    ("history", history::history),
+    ("api-postgres", postgres::submissions),
+    ("short-postgres", postgres::short_jobs),
 ];
 
 fn main() -> Result<()> {

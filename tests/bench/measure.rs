@@ -84,6 +84,18 @@ impl Daemon {
         Ok(self.0.wait().map(drop)?)
     }
 
+    /// Returns the seconds of processor time that the process's present threads have had.
+    pub(crate) fn processor_time(&self) -> Result<f64> {
+        let mut nanoseconds = 0.0;
+        for thread in std::fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
+            let Ok(line) = std::fs::read_to_string(thread?.path().join("schedstat")) else {
+                continue;
+            };
+            nanoseconds += line.split(' ').next().unwrap_or_default().parse::<f64>()?;
+        }
+        Ok(nanoseconds / 1e9)
+    }
+
     /// Returns a memory figure from `/proc/PID/status`, such as `VmRSS`, in bytes.
     pub(crate) fn memory(&self, key: &str) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
