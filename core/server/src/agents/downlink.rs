@@ -5,7 +5,7 @@
 use std::{
     collections::BTreeMap,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     vec,
 };
 
@@ -49,15 +49,16 @@ impl Orders {
     }
 }
 
-/// Sends frames to the tasks on one host.
+/// Sends frames to the tasks on one host. Frames are boxed, because a channel allocates room for 32
+/// at once and every host has one.
 #[derive(Clone)]
-pub(crate) struct FrameSender(mpsc::Sender<Order>);
+pub(crate) struct FrameSender(mpsc::Sender<Box<Order>>);
 
 impl FrameSender {
     /// Waits for room, and queues a frame. Senders are served in the order in which they came.
     pub(crate) async fn send(&self, frame: Order) {
         // If the connection has gone, the command repeats the frame on the next connection.
-        _ = self.0.send(frame).await;
+        _ = self.0.send(Box::new(frame)).await;
     }
 }
 
@@ -97,7 +98,7 @@ pub(crate) struct OrderStream {
     /// The rest of the batch that is being sent.
     current: vec::IntoIter<Outgoing>,
     batches: mpsc::Receiver<Vec<Outgoing>>,
-    frames: mpsc::Receiver<Order>,
+    frames: mpsc::Receiver<Box<Order>>,
 }
 
 impl Stream for OrderStream {
@@ -113,7 +114,10 @@ impl Stream for OrderStream {
             match self.batches.poll_recv(context) {
                 Poll::Ready(Some(batch)) => self.current = batch.into_iter(),
                 Poll::Ready(None) => return Poll::Ready(None),
-                Poll::Pending => return self.frames.poll_recv(context),
+                Poll::Pending => {
+                    let frame = ready!(self.frames.poll_recv(context));
+                    return Poll::Ready(frame.map(|frame| *frame));
+                }
             }
         }
     }
