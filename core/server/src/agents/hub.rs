@@ -17,6 +17,14 @@ use crate::sync::lock;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ConnectionId(u64);
 
+/// Identifies a set of connections. A new connection raises `last_id`, and without one `count` can
+/// only fall.
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct HubVersion {
+    last_id: u64,
+    count: usize,
+}
+
 struct Connection {
     id: ConnectionId,
     downlink: Downlink,
@@ -94,6 +102,12 @@ impl AgentHub {
     /// The hosts that [`Self::dispatch`] has disconnected since the last call.
     pub(crate) fn take_overflowed(&self) -> Vec<Name> {
         std::mem::take(&mut lock(&self.0).overflowed)
+    }
+
+    /// A value that changes whenever a connection is added, replaced or closed.
+    pub(crate) fn version(&self) -> HubVersion {
+        let connections = lock(&self.0);
+        HubVersion { last_id: connections.last_id, count: connections.by_host.len() }
     }
 
     pub(crate) fn connection_id(&self, host: &str) -> Option<ConnectionId> {

@@ -9,6 +9,6 @@ mod launch;
 mod variables;
 
 pub(crate) use downlink::{FrameSender, OrderStream, Orders, Outgoing};
-pub(crate) use hub::{AgentHub, ConnectionId};
+pub(crate) use hub::{AgentHub, ConnectionId, HubVersion};
 pub(crate) use launch::OrderBuilder;
 pub(crate) use variables::slurm as slurm_variables;

@@ -18,7 +18,7 @@ use prost::Message;
 
 use super::command::{CommandFrames, CommandSender, UserQuotas};
 use crate::{
-    agents::{AgentHub, ConnectionId, FrameSender, Orders},
+    agents::{AgentHub, ConnectionId, FrameSender, HubVersion, Orders},
     error::Result,
     sync::lock,
     txn::{Committed, Subscriber},
@@ -65,6 +65,10 @@ struct Route {
 struct Routes {
     by_task: BTreeMap<TaskId, Route>,
     last_number: u64,
+    /// The routes that have been added since the last commit.
+    added: Vec<TaskId>,
+    /// The agents' connections at the last commit.
+    hub_version: HubVersion,
     /// The interactive jobs that no command is connected to, and since when.
     unattended: BTreeMap<JobRef, Instant>,
 }
@@ -75,6 +79,19 @@ impl Routes {
         if task == 0 {
             self.unattended.insert(job, Instant::now());
         }
+    }
+
+    /// The routes that a commit may open or close: those that are new, and those of the jobs that it
+    /// changed. If an agent has come or gone, which is rare, any route may be affected.
+    fn take_affected(&mut self, changed: &[JobRef], hub_version: HubVersion) -> Vec<TaskId> {
+        let mut affected = std::mem::take(&mut self.added);
+        if std::mem::replace(&mut self.hub_version, hub_version) != hub_version {
+            return self.by_task.keys().copied().collect();
+        }
+        for &job in changed {
+            affected.extend(self.by_task.range((job, 0)..=(job, u64::MAX)).map(|(task, _)| *task));
+        }
+        affected
     }
 
     /// An attachment's route, unless the route has been closed or replaced.
@@ -146,6 +163,7 @@ impl StreamRouter {
         if let (job, 0) = task {
             routes.unattended.remove(&job);
         }
+        routes.added.push(task);
         routes.last_number += 1;
         let number = routes.last_number;
         routes.by_task.insert(task, Route { number, command, relay, destination, agent: None });
@@ -202,6 +220,36 @@ impl StreamRouter {
     }
 }
 
+impl Route {
+    /// Brings a route up to date with a commit, and returns whether it stays open. If its job has
+    /// started, or its host has a new connection, an order for the task is added to `attaches`.
+    fn follow(
+        &mut self,
+        (job, task): TaskId,
+        commit: &Committed<'_>,
+        hub: &AgentHub,
+        attaches: &mut Orders,
+    ) -> bool {
+        let Some(job) = commit.active_job(job) else { return false };
+        if self.destination.is_none() {
+            self.destination =
+                job.run().map(|run| (job.attempt(), run.allocations[0].host.clone()));
+        }
+        let Some((attempt, host)) = &self.destination else { return true };
+        if self.agent.as_ref().map(|(id, _)| *id) != hub.connection_id(host) {
+            self.agent = hub.frame_sender(host);
+            if self.agent.is_some() {
+                // An attach tells each end to send its unacknowledged frames again.
+                let body = Some(Body::Attach(v1::Attach::default()));
+                let attach = v1::Frame { body, ..v1::Frame::default() };
+                attaches.push(host.clone(), to_task(*attempt, task, attach.clone()).into());
+                self.command.send(attach);
+            }
+        }
+        commit.is_on_host(*attempt, host)
+    }
+}
+
 impl Subscriber for StreamRouter {
     /// Closes the routes of attempts that are over, and opens each route whose job has started or
     /// whose host has a new connection.
@@ -209,25 +257,13 @@ impl Subscriber for StreamRouter {
         let mut attaches = Orders::default();
         // The lock is held until the attaches are queued, so that no command's frame can overtake them.
         let mut routes = lock(&self.routes);
-        routes.by_task.retain(|(job, task), route| {
-            let Some(job) = commit.active_job(*job) else { return false };
-            if route.destination.is_none() {
-                route.destination =
-                    job.run().map(|run| (job.attempt(), run.allocations[0].host.clone()));
+        for task in routes.take_affected(commit.changed, self.hub.version()) {
+            if let Some(route) = routes.by_task.get_mut(&task)
+                && !route.follow(task, commit, &self.hub, &mut attaches)
+            {
+                routes.by_task.remove(&task);
             }
-            let Some((attempt, host)) = &route.destination else { return true };
-            if route.agent.as_ref().map(|(id, _)| *id) != self.hub.connection_id(host) {
-                route.agent = self.hub.frame_sender(host);
-                if route.agent.is_some() {
-                    // An attach tells each end to send its unacknowledged frames again.
-                    let body = Some(Body::Attach(v1::Attach::default()));
-                    let attach = v1::Frame { body, ..v1::Frame::default() };
-                    attaches.push(host.clone(), to_task(*attempt, *task, attach.clone()).into());
-                    route.command.send(attach);
-                }
-            }
-            commit.is_on_host(*attempt, host)
-        });
+        }
         self.hub.dispatch(attaches);
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Timings {
 pub(crate) struct Committed<'a> {
     /// For each job that started, its queue and how long it had been eligible.
     pub(crate) started: &'a [(Name, Duration)],
+    /// The jobs whose records were written, including those that ended. A job may be listed twice.
+    pub(crate) changed: &'a [JobRef],
     /// The jobs that ended.
     pub(crate) ended: &'a [Job],
     pub(crate) timings: &'a Timings,

@@ -199,7 +199,8 @@ impl TransactionCore {
     }
 
     /// Lets the rest of the cluster learn of a batch, now that the batch is durable.
-    fn publish(&mut self, Effects { orders, started, ended }: Effects, timings: &Timings) {
+    fn publish(&mut self, effects: Effects, timings: &Timings) {
+        let Effects { orders, started, changed, ended } = effects;
         self.hub.dispatch(orders);
         // The configuration goes before the replies, so that a reconfig's caller finds it in force.
         let config = self.txn.config();
@@ -209,7 +210,8 @@ impl TransactionCore {
         self.answer_all(&Ok(()));
 
         let engine = self.txn.engine();
-        let committed = Committed { started: &started, ended: &ended, timings, engine };
+        let committed =
+            Committed { started: &started, changed: &changed, ended: &ended, timings, engine };
         for subscriber in &self.subscribers {
             subscriber.committed(&committed);
         }

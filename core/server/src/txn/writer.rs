@@ -6,7 +6,9 @@ use std::{
 };
 
 use capstan_engine::{Engine, Order};
-use capstan_model::{EndCause, Job, JobId, Name, Outcome, Payload, Phase, Record, Timestamp};
+use capstan_model::{
+    EndCause, Job, JobId, JobRef, Name, Outcome, Payload, Phase, Record, Timestamp,
+};
 use capstan_store::{Error as StoreError, Store};
 
 use super::Timings;
@@ -20,6 +22,7 @@ use crate::{
 pub(super) struct Effects {
     pub(super) orders: Orders,
     pub(super) started: Vec<(Name, Duration)>,
+    pub(super) changed: Vec<JobRef>,
     pub(super) ended: Vec<Job>,
 }
 
@@ -77,6 +80,9 @@ impl StoreWriter {
         self.effects.started.extend(output.waits);
         for record in output.records {
             self.store.put(&record)?;
+            if let Record::Job(job) = &record {
+                self.effects.changed.push(job.reference);
+            }
             if let Record::Job(job @ Job { phase: Phase::Ended(_), .. }) = record {
                 self.effects.ended.push(job);
             }
