@@ -21,8 +21,13 @@ fn read(file: &Path) -> io::Result<String> {
 
 /// Adds up the values of these keys in a file of `key value` lines.
 pub(super) fn sum_of(file: &Path, keys: &[&str]) -> Option<u64> {
+    Some(sum_in_text(&read(file).ok()?, keys))
+}
+
+/// As [`sum_of`], for a file that has been read.
+pub(super) fn sum_in_text(text: &str, keys: &[&str]) -> u64 {
     let mut sum = 0;
-    for line in read(file).ok()?.lines() {
+    for line in text.lines() {
         if let Some((key, value)) = line.split_once(' ')
             && keys.contains(&key)
             && let Ok(value) = value.parse::<u64>()
@@ -30,7 +35,7 @@ pub(super) fn sum_of(file: &Path, keys: &[&str]) -> Option<u64> {
             sum += value;
         }
     }
-    Some(sum)
+    sum
 }
 
 /// Reads a file that holds one number.

@@ -9,6 +9,7 @@ mod capabilities;
 mod cgroup;
 mod cgroup_fs;
 mod oom_events;
+mod open_files;
 mod pool;
 mod processors;
 mod tree;

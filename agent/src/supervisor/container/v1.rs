@@ -5,7 +5,6 @@
 use std::{
     cell::Cell,
     fs, io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -24,8 +23,9 @@ use nix::unistd::{AccessFlags, access};
 use super::{
     capabilities::CgroupCapabilities,
     cgroup::{Cgroup, Device},
-    cgroup_fs::{LEAF_DIR_LINKS, make_dir, number_in, remove_tree, sum_of},
+    cgroup_fs::{make_dir, remove_tree, sum_in_text},
     oom_events::OomEvents,
+    open_files::OpenFiles,
 };
 
 /// The most kernel memory that a reused cgroup may carry over, since its next job could be given a
@@ -37,6 +37,13 @@ const MAX_LEFTOVER_BYTES: u64 = 4 << 20;
 struct HierarchyDir {
     dir: PathBuf,
     is_made: bool,
+    files: OpenFiles,
+}
+
+impl HierarchyDir {
+    fn new(dir: PathBuf, is_made: bool) -> Self {
+        Self { dir, is_made, files: OpenFiles::default() }
+    }
 }
 
 /// An index into [`V1::by_hierarchy`]. Every job is put in the first three hierarchies.
@@ -83,7 +90,7 @@ fn own_cgroup() -> Option<V1> {
         let (mount, mounted_root) = mounts.get_mount_point(controller)?;
         let dir = mount.join(path.strip_prefix(mounted_root).ok()?);
         access(&dir, AccessFlags::W_OK).ok()?;
-        Some(HierarchyDir { dir, is_made: true })
+        Some(HierarchyDir::new(dir, true))
     };
     use Controllers::*;
     let by_hierarchy = [Freezer, Mem, CpuAcct, CpuSet, Devices].map(writable_dir);
@@ -154,14 +161,19 @@ impl V1 {
         Some(Ok(entry.dir.clone()))
     }
 
-    fn memory_number(&self, file: &str) -> Option<u64> {
-        number_in(&self.dir(Hierarchy::Memory)?.join(file))
+    fn read(&self, hierarchy: Hierarchy, file: &'static str) -> Option<String> {
+        let HierarchyDir { dir, files, .. } = self.by_hierarchy[hierarchy as usize].as_ref()?;
+        files.read(dir, file)
+    }
+
+    fn memory_number(&self, file: &'static str) -> Option<u64> {
+        self.read(Hierarchy::Memory, file)?.trim().parse().ok()
     }
 }
 
 impl Cgroup for V1 {
     fn child(&self, name: &str) -> io::Result<Box<dyn Cgroup>> {
-        let below = |own: &HierarchyDir| HierarchyDir { dir: own.dir.join(name), is_made: false };
+        let below = |own: &HierarchyDir| HierarchyDir::new(own.dir.join(name), false);
         let by_hierarchy = self.by_hierarchy.each_ref().map(|own| own.as_ref().map(below));
         let mut child = Self { by_hierarchy, ..Self::default() };
         for hierarchy in [Hierarchy::Freezer, Hierarchy::Memory, Hierarchy::CpuAcct] {
@@ -224,8 +236,8 @@ impl Cgroup for V1 {
     }
 
     fn memory(&self) -> Option<Size> {
-        let stat = self.dir(Hierarchy::Memory)?.join("memory.stat");
-        sum_of(&stat, &["total_rss", "total_shmem", "total_swap"]).map(Size)
+        let stat = self.read(Hierarchy::Memory, "memory.stat")?;
+        Some(Size(sum_in_text(&stat, &["total_rss", "total_shmem", "total_swap"])))
     }
 
     fn peak(&self) -> Option<Size> {
@@ -234,14 +246,14 @@ impl Cgroup for V1 {
     }
 
     fn cpu(&self) -> Option<Duration> {
-        let total_ns = number_in(&self.dir(Hierarchy::CpuAcct)?.join("cpuacct.usage"))?;
+        let total_ns: u64 = self.read(Hierarchy::CpuAcct, "cpuacct.usage")?.trim().parse().ok()?;
         self.latest_cpu_ns.set(total_ns);
         Some(Duration::from_nanos(total_ns.saturating_sub(self.earlier_cpu_ns)))
     }
 
     fn oom_kills(&self) -> Option<u64> {
-        let control = self.dir(Hierarchy::Memory)?.join("memory.oom_control");
-        Some(sum_of(&control, &["oom_kill"])?.saturating_sub(self.earlier_kills))
+        let control = self.read(Hierarchy::Memory, "memory.oom_control")?;
+        Some(sum_in_text(&control, &["oom_kill"]).saturating_sub(self.earlier_kills))
     }
 
     fn has_reached_limit(&self) -> bool {
@@ -256,17 +268,16 @@ impl Cgroup for V1 {
 
     /// The caller must have called [`Self::cpu`] since the last process exited.
     fn reset_for_reuse(&mut self) -> bool {
-        let is_leaf =
-            |dir: &&Path| fs::metadata(dir).is_ok_and(|found| found.nlink() == LEAF_DIR_LINKS);
+        let has_children = |entry: &HierarchyDir| entry.is_made && !entry.files.is_leaf(&entry.dir);
         if self.was_modified.get()
             || self.is_made(Hierarchy::CpuSet)
             || self.is_made(Hierarchy::Devices)
-            || !self.dirs().iter().all(is_leaf)
+            || self.by_hierarchy.iter().flatten().any(has_children)
         {
             return false;
         }
         self.earlier_cpu_ns = self.latest_cpu_ns.get();
-        let Some(memory) = self.dir(Hierarchy::Memory) else { return false };
+        let Some(memory) = &self.by_hierarchy[Hierarchy::Memory as usize] else { return false };
         // The last job's file cache may stay, but what it left in a tmpfs would count as the next
         // job's.
         let is_clear = self.memory() == Some(Size(0))
@@ -275,12 +286,12 @@ impl Cgroup for V1 {
         if !is_clear {
             return false;
         }
-        let reset = |file| fs::write(memory.join(file), "0").is_ok();
+        let reset = |file| memory.files.reset(&memory.dir, file);
         reset("memory.memsw.max_usage_in_bytes") || reset("memory.max_usage_in_bytes")
     }
 
     fn rename(&mut self, name: &str) -> io::Result<()> {
-        for HierarchyDir { dir, is_made } in self.by_hierarchy.iter_mut().flatten() {
+        for HierarchyDir { dir, is_made, .. } in self.by_hierarchy.iter_mut().flatten() {
             let new = dir.with_file_name(name);
             // Controllers that are mounted together share a directory, which may have moved
             // already.
