@@ -4,6 +4,7 @@ mod attempts;
 mod authority;
 mod backups;
 mod boundaries;
+mod bursts;
 mod certificates;
 mod commands;
 mod damage;

@@ -34,7 +34,7 @@ pub(super) struct Environment<'a> {
 impl<'a> Environment<'a> {
     /// Builds the environment. The process must be in the job's working directory already. Warnings
     /// go to standard error, which is the job's by then.
-    pub(super) fn of(program: &'a Program<'_>) -> Self {
+    pub(super) fn of(program: &'a Program) -> Self {
         let mut environment = Self {
             submitted: &program.payload.environment,
             of_job: &program.variables,
@@ -43,7 +43,7 @@ impl<'a> Environment<'a> {
         };
         let is_command = program.task == COMMAND_TASK;
         // The command of an interactive Slurm job only holds the allocation for `srun` or `salloc`.
-        let is_holder = is_command && program.launch.interactive;
+        let is_holder = is_command && program.is_interactive;
         if !is_holder && environment.get("SLURM_PROCID").is_some() {
             environment.add_slurm_variables(is_command);
         }

@@ -145,7 +145,7 @@ impl Jobs {
             job.tasks_mut().refuse(task, "the job is ending");
             return;
         }
-        match job.start(task, start, &self.host) {
+        match job.start(task, start, &mut self.host) {
             Ok(pid) => self.children.add(pid, attempt, task, now),
             Err(error) if task == COMMAND_TASK => self.attempts.failed(attempt, error.into(), now),
             Err(error) => job.tasks_mut().refuse(task, &error.to_string()),
@@ -191,6 +191,8 @@ impl Jobs {
         if signals.contains(&Signal::SIGTERM) {
             self.children.note_term(now);
             self.note_term_handlers(true);
+            // A child that waits for a program may have got TERM too, and would pass it to a new job.
+            self.host.spawner.launchers.dismiss_all();
         }
         for (pid, event) in events {
             let Some(attempt) = self.children.attempt_of(pid) else { continue };
@@ -287,18 +289,22 @@ impl Jobs {
     /// first delivers its remaining output, unless it was told to stop.
     pub(super) fn close_emptied(&mut self, agent: &mut AgentSocket, now: Duration) {
         let closing: Vec<_> = self.attempts.closing().collect();
+        let mut finished = Vec::new();
         for (attempt, was_stopped) in closing {
             if let Some(job) = self.jobs.get(&attempt)
                 && (!job.is_empty() || (!was_stopped && job.tasks().command_owes_output(now)))
             {
                 continue;
             }
-            let used = match self.jobs.remove(&attempt) {
-                Some(job) => job.close(&mut self.host),
-                None => Default::default(),
-            };
+            let job = self.jobs.remove(&attempt);
+            let used = job.as_ref().map(|job| job.finish()).unwrap_or_default();
             self.attempts.emptied(attempt, used, now);
             self.report_end(attempt, agent, now);
+            finished.extend(job);
+        }
+        // The containers are put away last, while the controller commits the ends.
+        for job in finished {
+            job.release(&mut self.host);
         }
     }
 

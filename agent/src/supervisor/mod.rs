@@ -12,6 +12,7 @@
 //! | [`attempts`] | decides when to signal or freeze an attempt, and how it ended |
 //! | `job` | holds one attempt's cgroup, processes, files and streams |
 //! | `process`, `program` | fork a process, and take it to the job's command |
+//! | `launchers`, `program_message` | start the jobs of a burst more cheaply than by forks |
 //! | `container` | tracks and limits processes, with cgroups where possible |
 //! | `spool` | keeps unacknowledged outcomes on disk |
 
@@ -24,10 +25,12 @@ mod environment;
 mod host;
 mod job;
 mod jobs;
+mod launchers;
 mod login;
 mod oom_score;
 mod process;
 mod program;
+mod program_message;
 mod shutdown;
 mod spool;
 mod start_error;
@@ -58,7 +61,7 @@ const LOCK: &str = "supervisor.lock";
 
 /// How long a new supervisor waits for the agent that started it.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The longest sleep while an attempt is ending or a spare cgroup is kept. An attempt's last
+/// The longest sleep while an attempt is ending, or a spare cgroup or launcher is kept. An attempt's last
 /// process may be no descendant of the supervisor, and then no signal announces its exit.
 const CLOSING_POLL: Duration = Duration::from_millis(100);
 /// The longest sleep at any other time.
@@ -131,7 +134,8 @@ impl Supervisor {
 
     fn poll_timeout(&self) -> PollTimeout {
         let is_closing = self.jobs.attempts().closing().next().is_some();
-        let has_spares = self.jobs.host().containers.has_spares();
+        let host = self.jobs.host();
+        let has_spares = host.containers.has_spares() || !host.spawner.launchers.is_empty();
         let mut timeout = if is_closing || has_spares { CLOSING_POLL } else { IDLE_POLL };
         if let Some(due) = self.jobs.next_deadline() {
             timeout = timeout.min(due.saturating_sub(clock()));
@@ -164,6 +168,7 @@ impl Supervisor {
             host.warnings.push(format!("exit statuses cannot be kept on disk: {error}"));
         }
         host.containers.remove_old_spares();
+        host.spawner.launchers.dismiss_unused();
         self.agent.send_warnings(&mut host.warnings);
         self.agent.flush();
     }

@@ -31,12 +31,17 @@ use nix::{
 use procfs::{FromRead, process::Stat};
 use prost::Message;
 
-use super::{container::descendants, oom_score::OomScore, program::Program, shutdown, sys};
+use super::{
+    container::descendants,
+    launchers::{Launcher, Launchers},
+    oom_score::OomScore,
+    program::Program,
+    shutdown,
+    sys::{self, NOT_RUN},
+};
 
 /// The signal that a shepherd gets when the supervisor dies.
 const ORPHANED: Signal = Signal::SIGPWR;
-/// The status of a command that could not be run, as in a shell.
-const NOT_RUN: i32 = 127;
 
 /// Something that has happened to a child of the supervisor.
 pub(super) enum ChildEvent {
@@ -78,6 +83,7 @@ pub(super) struct Spawner {
     outbox: UnixDatagram,
     /// The soft and hard limits on open files that the supervisor inherited. Jobs get them back.
     open_files: (u64, u64),
+    pub(super) launchers: Launchers,
 }
 
 impl Spawner {
@@ -101,7 +107,16 @@ impl Spawner {
         let oom_score = OomScore::protect_supervisor();
         let (inbox, outbox) = UnixDatagram::pair()?;
         inbox.set_nonblocking(true)?;
-        Ok(Self { child_signals, shutdown_signals, oom_score, inbox, outbox, open_files })
+        let launchers = Launchers::default();
+        Ok(Self {
+            child_signals,
+            shutdown_signals,
+            oom_score,
+            inbox,
+            outbox,
+            open_files,
+            launchers,
+        })
     }
 
     /// Returns the descriptors that become readable when there is an event or a shutdown signal.
@@ -164,8 +179,25 @@ impl Spawner {
         _ = self.outbox.send(&datagram.encode_to_vec());
     }
 
-    /// Forks a child to run a program. A job with no cgroup to hold its processes `needs_shepherd`.
-    pub(super) fn spawn(&self, program: &Program, needs_shepherd: bool) -> io::Result<Pid> {
+    /// Starts a child to run a program. A job with no cgroup to hold its processes `needs_shepherd`.
+    pub(super) fn spawn(&mut self, program: &Program, needs_shepherd: bool) -> io::Result<Pid> {
+        if needs_shepherd || !Launchers::can_run(program) {
+            return self.fork(program, needs_shepherd);
+        }
+        if let Some(child) = self.launchers.start(program) {
+            return Ok(child);
+        }
+        let child = self.fork(program, false)?;
+        if self.launchers.note_miss() {
+            let run = |program: &Program| self.run_program(program, getpid());
+            if let Ok(launcher) = Launcher::fork(self.outbox.as_raw_fd(), run) {
+                self.launchers.add(launcher);
+            }
+        }
+        Ok(child)
+    }
+
+    fn fork(&self, program: &Program, needs_shepherd: bool) -> io::Result<Pid> {
         let supervisor = getpid();
         sys::fork(|| {
             let child = getpid();

@@ -25,6 +25,7 @@ use nix::{
     },
     unistd::{self, Gid, Uid},
 };
+use prost::Message;
 
 use super::{environment::Environment, start_error::StartError, sys};
 
@@ -37,9 +38,30 @@ pub(super) struct Streams {
     pub(super) is_terminal: bool,
 }
 
+/// The account that a job runs as.
+#[derive(Clone, Message)]
+pub(super) struct Owner {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(uint32, tag = 2)]
+    uid: u32,
+    #[prost(uint32, tag = 3)]
+    gid: u32,
+    #[prost(uint32, repeated, tag = 4)]
+    groups: Vec<u32>,
+}
+
+impl Owner {
+    pub(super) fn of(v1::Launch { user, uid, gid, groups, .. }: &v1::Launch) -> Self {
+        Self { name: user.clone(), uid: *uid, gid: *gid, groups: groups.clone() }
+    }
+}
+
 /// Everything that a forked process needs to run a task.
-pub(super) struct Program<'a> {
-    pub(super) launch: &'a v1::Launch,
+pub(super) struct Program {
+    pub(super) owner: Owner,
+    /// Whether the job is interactive.
+    pub(super) is_interactive: bool,
     /// The task's number within its job.
     pub(super) task: u64,
     /// Whether the job's cgroup has a memory limit.
@@ -48,7 +70,7 @@ pub(super) struct Program<'a> {
     pub(super) variables: Vec<Vec<u8>>,
     pub(super) payload: Payload,
     /// Where the payload's script has been written.
-    pub(super) script: &'a Path,
+    pub(super) script: PathBuf,
     /// The files to which the process writes 0 to join the job's cgroups.
     pub(super) cgroup_files: Vec<PathBuf>,
     /// The streams of a task with a client. Any other task uses the files that its payload names.
@@ -116,7 +138,7 @@ fn execute(program: &[u8], words: Vec<Vec<u8>>, variables: &[&[u8]]) -> io::Resu
         .split_inclusive(|byte| *byte == 0)
         .filter_map(|variable| CStr::from_bytes_with_nul(variable).ok())
         .collect();
-    Ok(unistd::execvpe(&CString::new(program)?, &words, &variables)?)
+    sys::exec(&CString::new(program)?, &words, &variables)
 }
 
 /// Opens an output file. The file is in append mode even after it is emptied, so that two streams
@@ -132,7 +154,7 @@ fn open_output(output: &Output) -> Result<File, EndCause> {
     open().map_err(|error| cannot("open the output file", &output.path, error))
 }
 
-impl Program<'_> {
+impl Program {
     pub(super) fn fds(&self) -> impl Iterator<Item = RawFd> {
         self.streams.iter().flat_map(|streams| &streams.fds).map(AsRawFd::as_raw_fd)
     }
@@ -163,7 +185,7 @@ impl Program<'_> {
         self.become_owner().map_err(|error| {
             // EINVAL is for too many groups, or for an id that this user namespace does not map.
             let job_errors = [over_limit, &[Errno::EINVAL]].concat();
-            StartError::of(&format!("become user {}", self.launch.user), error, &job_errors)
+            StartError::of(&format!("become user {}", self.owner.name), error, &job_errors)
         })?;
         umask(Mode::from_bits_truncate(self.payload.umask));
         SigSet::empty()
@@ -189,13 +211,13 @@ impl Program<'_> {
     }
 
     fn become_owner(&self) -> nix::Result<()> {
-        let uid = Uid::from_raw(self.launch.uid);
-        let gid = Gid::from_raw(self.launch.gid);
+        let uid = Uid::from_raw(self.owner.uid);
+        let gid = Gid::from_raw(self.owner.gid);
         if !unistd::geteuid().is_root() {
             // An agent that is not root has refused every job but its own user's already.
             return Ok(());
         }
-        let groups: Vec<_> = self.launch.groups.iter().copied().map(Gid::from_raw).collect();
+        let groups: Vec<_> = self.owner.groups.iter().copied().map(Gid::from_raw).collect();
         // Root of a user namespace may not set groups, and has no need to for its own jobs.
         if let Err(error) = unistd::setgroups(&groups)
             && !uid.is_root()

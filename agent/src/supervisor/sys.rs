@@ -3,27 +3,79 @@
 #![allow(unsafe_code, reason = "the agent's unsafe code is all in this module")]
 
 use std::{
-    ffi::OsStr,
+    convert::Infallible,
+    ffi::{CStr, OsStr, c_char, c_void},
     io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
 use capstan_model::{Exit, ResourceUse, Size};
 use nix::{errno::Errno, libc, pty::Winsize, unistd::Pid};
 
+/// The status of a command that could not be run, as in a shell.
+pub(super) const NOT_RUN: i32 = 127;
+
+/// Whether the child of [`vfork_sibling`] is in [`exec`], where it changes no memory of its parent's.
+static IS_IN_EXEC: AtomicBool = AtomicBool::new(false);
+
+/// Runs a child's work, and exits with the code that it returns.
+fn run_and_exit(child: impl FnOnce() -> i32) -> ! {
+    // Unwinding would carry on with the supervisor's work in a second process.
+    let code = catch_unwind(AssertUnwindSafe(child)).unwrap_or(NOT_RUN);
+    // SAFETY: `_exit` ends the process, and runs nothing of the parent's on the way.
+    unsafe { libc::_exit(code) }
+}
+
 /// Runs `child` in a new process, which then exits with the code that `child` returns.
 pub(super) fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     // SAFETY: there is no other thread, so the child may do all that the parent could.
     match unsafe { nix::unistd::fork() }? {
         nix::unistd::ForkResult::Parent { child } => Ok(child),
-        nix::unistd::ForkResult::Child => {
-            // Unwinding would carry on with the supervisor's work in a second process.
-            let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(127);
-            // SAFETY: `_exit` ends the process, and runs nothing of the parent's on the way.
-            unsafe { libc::_exit(code) }
-        }
+        nix::unistd::ForkResult::Child => run_and_exit(child),
     }
+}
+
+/// Runs `child` on `stack` in a new process, which shares this process's memory and has the same
+/// parent. Returns when the child has called [`exec`]; whatever it had allocated is then leaked.
+///
+/// In any other case this process exits, because a child that was killed may have left the heap
+/// half changed.
+pub(super) fn vfork_sibling(stack: &mut [u8], mut child: &mut dyn FnMut() -> i32) {
+    extern "C" fn begin(child: *mut c_void) -> i32 {
+        // SAFETY: the pointer is to the argument `child`, whose owner is suspended.
+        run_and_exit(unsafe { &mut *child.cast::<&mut dyn FnMut() -> i32>() })
+    }
+
+    let top = stack.as_mut_ptr_range().end.map_addr(|address| address & !15);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT | libc::SIGCHLD;
+    // SAFETY: the only thread of this process is suspended while the child uses its memory, so the
+    // child may do all that the thread could. There are no signal handlers to run in either.
+    unsafe { libc::clone(begin, top.cast(), flags, (&raw mut child).cast()) };
+    if !IS_IN_EXEC.swap(false, Ordering::SeqCst) {
+        // SAFETY: `_exit` ends the process, and does not touch the heap.
+        unsafe { libc::_exit(0) }
+    }
+}
+
+/// Replaces this process with `program`, which is searched for in this process's PATH.
+pub(super) fn exec(
+    program: &CStr,
+    words: &[impl AsRef<CStr>],
+    variables: &[&CStr],
+) -> io::Result<Infallible> {
+    fn pointers(texts: &[impl AsRef<CStr>]) -> Vec<*const c_char> {
+        texts.iter().map(|text| text.as_ref().as_ptr()).chain([std::ptr::null()]).collect()
+    }
+
+    let (words, variables) = (pointers(words), pointers(variables));
+    IS_IN_EXEC.store(true, Ordering::SeqCst);
+    // SAFETY: both arrays end with a null pointer, and their strings outlive the call.
+    unsafe { libc::execvpe(program.as_ptr(), words.as_ptr(), variables.as_ptr()) };
+    IS_IN_EXEC.store(false, Ordering::SeqCst);
+    Err(io::Error::last_os_error())
 }
 
 /// Closes every descriptor above the standard three, except `kept`. The values that own the closed

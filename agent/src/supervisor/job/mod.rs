@@ -15,7 +15,7 @@ use super::{
     container::first_child,
     host::Host,
     process::{handles_term, signal_group},
-    program::Program,
+    program::{Owner, Program},
     start_error::StartError,
     sys,
     task::{COMMAND_TASK, TaskRequest},
@@ -86,7 +86,7 @@ impl Job {
         &mut self,
         task: u64,
         mut start: Option<v1::Start>,
-        host: &Host,
+        host: &mut Host,
     ) -> Result<Pid, StartError> {
         // A task that has exited keeps its pipes until its output has been read.
         if self.running.len().max(self.tasks.count_with_pipes()) >= MAX_TASKS {
@@ -119,12 +119,13 @@ impl Job {
             None => None,
         };
         let program = Program {
-            launch: &self.launch,
+            owner: Owner::of(&self.launch),
+            is_interactive: self.launch.interactive,
             task,
             has_memory_limit: self.enforcement.has_memory_cap(),
             variables,
             payload,
-            script: &script,
+            script,
             cgroup_files: self.enforcement.container().join_files(),
             streams,
         };
@@ -248,12 +249,14 @@ impl Job {
         self.children.is_empty() && self.enforcement.container().is_empty()
     }
 
-    /// Cleans up after the job's last process, and returns what the job consumed.
-    pub(super) fn close(self, host: &mut Host) -> ResourceUse {
-        let cpu = self.enforcement.cpu(&[]);
+    /// Removes the job's files after its last process, and returns what the job consumed.
+    pub(super) fn finish(&self) -> ResourceUse {
         self.files.remove_all();
-        let peak_memory = self.enforcement.peak_memory();
+        ResourceUse { cpu: self.enforcement.cpu(&[]), peak_memory: self.enforcement.peak_memory() }
+    }
+
+    /// Gives the processors and container of a finished job back to the host.
+    pub(super) fn release(self, host: &mut Host) {
         self.enforcement.release(host);
-        ResourceUse { cpu, peak_memory }
     }
 }
