@@ -27,6 +27,7 @@ mod monitoring;
 mod package;
 mod policies;
 mod proving;
+mod quick_submit;
 mod restarts;
 mod retention;
 mod saved_files;

@@ -3,6 +3,7 @@
 use std::{
     hash::{BuildHasher, RandomState},
     io,
+    sync::{Arc, OnceLock},
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -16,6 +17,8 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
+use crate::{ClusterDir, runtime::await_runtime};
+
 /// The header by which the controller knows a request that it has carried out already.
 pub const REQUEST_ID: &str = "capstan-request-id";
 /// The longest that a command may go on retrying. The controller keeps its answers for longer.
@@ -23,18 +26,26 @@ pub const MAX_PATIENCE: Duration = Duration::from_secs(1800);
 /// How long a request is retried before the user is told of the wait.
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
+/// Makes a value for [`REQUEST_ID`].
+pub fn new_request_id() -> String {
+    format!("{:x}-{:016x}", crate::now().0, RandomState::new().hash_one(std::process::id()))
+}
+
 /// A channel that retries each request through an outage of the controller. Every try has the same
-/// [`REQUEST_ID`], so that the request is carried out once.
+/// [`REQUEST_ID`], so that the request is carried out once. A request that has an id already keeps it.
 #[derive(Clone)]
 pub struct RetryChannel {
-    /// The channel that carries the requests.
-    pub channel: Channel,
+    dir: ClusterDir,
+    /// The channel that carries the requests. The first request makes it, since that needs a runtime.
+    channel: Arc<OnceLock<Channel>>,
     /// How long a request is retried.
-    pub patience: Duration,
-    /// Called once, if a request has waited long enough for a person to wonder. The arguments are the
-    /// patience, and the reason for the outage if a daemon has given any.
-    pub notice: fn(Duration, Option<&str>),
+    patience: Duration,
+    notice: Notice,
 }
+
+/// Called once, if a request has waited long enough for a person to wonder. The arguments are the
+/// patience, and the reason for the outage if a daemon has given any.
+pub type Notice = fn(Duration, Option<&str>);
 
 type Answer = Result<http::Response<Body>, StdError>;
 
@@ -54,28 +65,33 @@ fn is_missing_socket(answer: &Answer) -> bool {
 }
 
 impl RetryChannel {
+    /// Makes a channel to the cluster in `dir`, which retries each request for at most `patience`.
+    pub fn new(dir: ClusterDir, patience: Duration, notice: Notice) -> Self {
+        Self { dir, channel: Arc::default(), patience, notice }
+    }
+
     async fn send(self, request: http::Request<Body>) -> Answer {
+        await_runtime().await;
+        let channel = self.channel.get_or_init(|| self.dir.channel());
         let method = crate::method_of(&request).to_owned();
         // The callers of these methods do their own retrying, for as long as the job takes.
         if crate::lasts_as_long_as_a_job(&method) {
-            return Ok(self.channel.oneshot(request).await?);
+            return Ok(channel.clone().oneshot(request).await?);
         }
         let (mut head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         let began = Instant::now();
-        let id = format!(
-            "{:x}-{:016x}",
-            crate::now().0,
-            RandomState::new().hash_one(std::process::id())
-        );
-        head.headers.insert(REQUEST_ID, id.try_into()?);
+        let was_sent_before = head.headers.contains_key(REQUEST_ID);
+        if !was_sent_before {
+            head.headers.insert(REQUEST_ID, new_request_id().try_into()?);
+        }
         let mut pause = Duration::ZERO;
         let mut has_given_notice = false;
         loop {
             let request =
                 http::Request::from_parts(head.clone(), Body::new(Full::new(body.clone())));
             let whole = async {
-                let (head, body) = self.channel.clone().oneshot(request).await?.into_parts();
+                let (head, body) = channel.clone().oneshot(request).await?.into_parts();
                 Ok(http::Response::from_parts(head, Body::new(body.collect().await?)))
             };
             let answer: Answer = whole.await;
@@ -85,7 +101,7 @@ impl RetryChannel {
                 .and_then(|response| Status::from_header_map(response.headers()));
             let outage = status.filter(|status| status.code() == Code::Unavailable);
             let is_lost = answer.is_err() || outage.is_some();
-            let is_first_try = pause.is_zero();
+            let is_first_try = pause.is_zero() && !was_sent_before;
             let has_no_cluster = is_first_try && is_missing_socket(&answer);
             // A reconfig is repeated only if it cannot have been sent, since a second rollback would
             // undo the first.

@@ -47,9 +47,14 @@ pub fn listen_to_all(path: &Path) -> io::Result<tokio::net::UnixListener> {
     tokio::net::UnixListener::from_std(listen(path, 0o666)?)
 }
 
+/// Connects to the socket at `path`, for blocking use.
+pub fn connect_blocking(path: &Path) -> io::Result<UnixStream> {
+    by_short_path(path, |path| UnixStream::connect(path))
+}
+
 /// Connects to the socket at `path`, for use with tokio.
 pub fn connect(path: &Path) -> io::Result<tokio::net::UnixStream> {
-    let stream = by_short_path(path, |path| UnixStream::connect(path))?;
+    let stream = connect_blocking(path)?;
     stream.set_nonblocking(true)?;
     tokio::net::UnixStream::from_std(stream)
 }

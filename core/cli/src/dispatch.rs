@@ -20,7 +20,7 @@ use crate::{
     dialect::Dialect,
     help,
     registry::{Capstan, Tool},
-    runtime::{block_on, one_thread, workers},
+    runtime::{block_on, block_on_lazily, one_thread, workers},
 };
 
 /// Parses the command line. Also returns the command's name, with which its error messages
@@ -67,7 +67,10 @@ pub(crate) fn run(command: Capstan) -> Result<u8> {
         Capstan::Up(command) => block_on(workers(), command.run(&Tool::names())),
         Capstan::Server(command) => command.run(&Tool::names()),
         Capstan::Agent(command) => block_on(one_thread(), command.run(&Tool::names())),
-        Capstan::Tool(tool) => block_on(one_thread(), run_tool(*tool)),
+        Capstan::Tool(tool) => match *tool {
+            Tool::Csub(_) | Tool::Bsub(_) | Tool::Sbatch(_) => block_on_lazily(run_tool(*tool)),
+            _ => block_on(one_thread(), run_tool(*tool)),
+        },
     }
 }
 

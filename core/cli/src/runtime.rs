@@ -1,5 +1,10 @@
 //! This module builds the async runtimes on which commands run.
 
+use std::{
+    pin::pin,
+    task::{Context, Poll, Waker},
+};
+
 use anyhow::Result;
 
 const MAX_WORKERS: usize = 8;
@@ -18,13 +23,24 @@ pub(crate) fn workers() -> tokio::runtime::Builder {
     runtime
 }
 
+/// Runs a command to its end, and starts a runtime only if the command has to wait for something.
+/// The command must keep to the rule in [`capstan_api::runtime`].
+pub(crate) fn block_on_lazily(work: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let mut work = pin!(work);
+    match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => block_on(one_thread(), work),
+    }
+}
+
 /// Runs a command to its end on a new runtime.
 pub(crate) fn block_on(
     mut runtime: tokio::runtime::Builder,
     work: impl Future<Output = Result<u8>>,
 ) -> Result<u8> {
     let runtime = runtime.enable_all().build()?;
-    let result = runtime.block_on(work);
+    // Pinning here keeps tokio from copying a large future down the stack, at a fault for each page.
+    let result = runtime.block_on(pin!(work));
     // A thread that is waiting on standard input or on a directory server is not worth waiting for.
     runtime.shutdown_background();
     result

@@ -4,12 +4,15 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use capstan_api::{
-    ClusterDir, MAX_MESSAGE_BYTES, MAX_SELECTORS_PER_REQUEST,
-    retry::{MAX_PATIENCE, RetryChannel},
+    ClusterDir, MAX_MESSAGE_BYTES, MAX_SELECTORS_PER_REQUEST, quick_submit,
+    retry::{MAX_PATIENCE, REQUEST_ID, RetryChannel, new_request_id},
+    runtime::has_runtime,
+    socket,
     v1::{self, control_request::Action, scheduler_client::SchedulerClient, switch_request::Kind},
 };
 use capstan_model::{TimeUnit, accounting::Row, format_duration, parse_duration};
-use tonic::{Code, Response, Status};
+use prost::Message;
+use tonic::{Code, Request, Response, Status};
 
 use crate::{JobList, JobListBuilder, signals::catch, terminal::print_error};
 
@@ -53,7 +56,7 @@ impl Client {
                 None => format!("The controller does not answer; trying for up to {patience}."),
             })
         };
-        Self { channel: RetryChannel { channel: dir.channel(), patience, notice }, dir }
+        Self { channel: RetryChannel::new(dir.clone(), patience, notice), dir }
     }
 
     /// The gRPC client, for a call that has no method here. Pass the answer to [`Self::check`].
@@ -218,7 +221,19 @@ impl Client {
 
     /// Submits jobs, and returns an id or a refusal for each, in order.
     pub async fn submit(&self, jobs: Vec<v1::NewJob>) -> Result<Vec<v1::Submitted>> {
-        Ok(self.check(self.api().submit(v1::SubmitRequest { jobs }).await)?.results)
+        let mut request = Request::new(v1::SubmitRequest { jobs });
+        // A command that has no runtime yet has nothing else to attend to, so it may block.
+        if !has_runtime()
+            && request.get_ref().encoded_len() <= quick_submit::MAX_BYTES
+            && let Ok(connection) = socket::connect_blocking(&self.dir.socket())
+        {
+            let id = new_request_id();
+            if let Some(reply) = quick_submit::submit(connection, request.get_ref(), &id) {
+                return Ok(reply.results);
+            }
+            request.metadata_mut().insert(REQUEST_ID, id.try_into()?);
+        }
+        Ok(self.check(self.api().submit(request).await)?.results)
     }
 
     /// Applies an action to the jobs that the selectors name. With no selector it acts on no job.

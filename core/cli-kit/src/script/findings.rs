@@ -91,6 +91,7 @@ async fn unknown_names<'a>(draft: &'a Draft, client: &Client) -> Vec<(&'a Place,
             found.extend(look_up(&no_retry, kind, name).await.map(|why| (place, why)));
         }
     };
+    capstan_api::runtime::await_runtime().await;
     _ = tokio::time::timeout(NAMES_PATIENCE, ask).await;
     found
 }

@@ -48,6 +48,7 @@ pub(crate) async fn submit(
     if !draft.waits && draft.interactive.is_none() {
         return Ok(0);
     }
+    capstan_api::runtime::await_runtime().await;
     if is_lsf {
         output::print_error("<<Waiting for dispatch ...>>");
     }
