@@ -1,7 +1,7 @@
 //! Generates the gRPC code, with no need for `protoc`.
 
 /// The messages that listings print as JSON, under the names of their fields.
-const LISTED: [&str; 24] = [
+const LISTED: [&str; 25] = [
     "AgentInfo",
     "CertificateInfo",
     "Tasks",
@@ -26,6 +26,7 @@ const LISTED: [&str; 24] = [
     "SlotCounts",
     "ThresholdInfo",
     "SeatInfo",
+    "SizeRange",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

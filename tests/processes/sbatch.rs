@@ -218,6 +218,41 @@ fn memory_for_each_cpu_is_a_limit_and_an_exclusive_job_has_every_cpu() {
 }
 
 #[test]
+fn a_range_takes_what_is_free_at_each_start_and_the_job_is_told() {
+    let cluster = Cluster::pair(4);
+    let body = "echo $SLURM_NNODES $SLURM_NTASKS $(srun printenv SLURMD_NODENAME | sort)";
+    let id = sbatch(&cluster, "-H -N 1-3 --ntasks-per-node=2 -o out --open-mode=append", body);
+    let size = || cluster.ok(&format!("scontrol show job {id} | grep -o 'NumNodes.*NumCPUs=.'"));
+    assert_eq!(size(), "NumNodes=1-3 NumCPUs=2\n");
+    cluster.ok("scontrol release 1");
+    cluster.await_state(id, "DONE");
+    assert_eq!(size(), "NumNodes=2 NumCPUs=4\n");
+    assert_eq!(cluster.ok("sacct -nXP -j 1 -o reqnodes,reqcpus,nnodes,alloccpus"), "1|2|2|4\n");
+
+    let other = cluster.submit("-n 3 -m n1", &until_exists("end"));
+    cluster.await_state(other, "RUN");
+    cluster.ok("scontrol requeuehold 1; scontrol update JobId=1 NumNodes=1-2");
+    assert_eq!(size(), "NumNodes=1-2 NumCPUs=2\n");
+    cluster.ok("scontrol release 1");
+    cluster.await_state(id, "DONE");
+    assert_eq!(cluster.read("out"), "2 4 n1 n1 n2 n2\n1 2 n2 n2\n");
+
+    let spread = cluster.run("srun -N 1-2 -n 2 printenv SLURMD_NODENAME | sort");
+    assert_eq!(spread.stdout, "n1\nn2\n");
+    assert!(spread.stderr.contains("until its tasks fit on 1 of them"), "{}", spread.stderr);
+
+    let told = "echo $LSB_DJOB_NUMPROC $LSB_MAX_NUM_PROCESSORS";
+    let ranged = cluster.submit("-H -n 1,2 -o lsf", told);
+    cluster.ok(&format!("cmod -n 2,9 {ranged}"));
+    assert!(cluster.ok(&format!("cjobs -l {ranged}")).contains("2-9 slots"));
+    cluster.ok(&format!("cresume {ranged}"));
+    assert_eq!(cluster.await_state(ranged, "DONE")["slots"], 5);
+    assert_eq!(cluster.read("lsf"), "5 9\n");
+    let columns = format!("bjobs -noheader -o 'min_req_proc max_req_proc slots' {ranged}");
+    assert_eq!(cluster.ok(&columns), "2 9 5\n");
+}
+
+#[test]
 fn a_job_gets_as_many_nodes_as_its_tasks_or_gpus_need() {
     let cluster = Cluster::pair(4);
     cluster.ok("SBATCH_MEM_PER_CPU=100 sbatch -H -N1-3 -n8 --mem=1G --wrap true; SBATCH_MEM_PER_CPU=100 sbatch -H --gpus=4 --wrap true");

@@ -35,6 +35,7 @@ scenarios!(
     queues,
     reservation,
     resources,
+    sizes,
     thresholds,
     time_slices
 );

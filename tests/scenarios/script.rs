@@ -6,7 +6,7 @@
 //!
 //! | Line | Meaning |
 //! |---|---|
-//! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array, and `--name` gives a name. `admin` is an administrator |
+//! | `USER submit [xN] OPTIONS` | options as for `csub`; `-J 1-5%2` is an array, `--name` gives a name, and `--max-hosts` the most hosts. `admin` is an administrator |
 //! | `USER kill\|stop\|uhold\|resume\|requeue\|requeuehold\|top\|bottom JOB [N]`, `USER mod JOB OPTIONS` | job control |
 //! | `USER revive JOB` | requeues a job that has ended |
 //! | `USER hclose\|hopen\|qclose\|qopen\|qinact\|qact NAME` | closes or opens a host or queue; stops or resumes a queue's starts |
@@ -23,7 +23,7 @@
 //! | `restart`, `reconfig [xN]` | the controller restarts, or loads the same cb.yaml again |
 //! | `running JOBS`, `stopping JOBS`, `paused JOBS` | asserts that exactly these jobs are in that state on their agents |
 //! | `order JOBS` | asserts which jobs are pending, and their order |
-//! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB HOSTS`, `gpus JOB PARTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | asserts a fact about a job |
+//! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB HOSTS`, `gpus JOB PARTS`, `size JOB SLOTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | asserts a fact about a job |
 //! | `records ID N` | asserts how many records the unended elements of an array take |
 //! | `usage QUEUE USER HOURS`, `slots HOST N`, `rows QUEUE KIND N` | asserts a user's usage; a host's slots; the number of rows that a policy has been given |
 
@@ -249,6 +249,7 @@ fn check_expectation(world: &mut World, words: &[&str]) -> bool {
             let records = world.engine.active_jobs(Some(jobs(&[id])[0].id)).count();
             assert_eq!(records.to_string(), count);
         }
+        ["size", job, slots] => assert_eq!(find(job).0.request.slots.to_string(), slots),
         ["attempts", job, count] => assert_eq!(find(job).0.attempts.to_string(), count),
         ["ran", job, span] => assert_eq!(run(job).run_time(world.now), time(span)),
         ["limit", job, span] => assert_eq!(run(job).limits.run, Some(time(span))),
@@ -344,7 +345,12 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
             "--nice" => changes.nice = Some(value().parse().unwrap()),
             "--site-factor" => changes.site_factor = Some(value().parse().unwrap()),
             "--requeue" | "--no-requeue" => changes.requeue = Some(*option == "--requeue"),
-            "-n" => changes.slots = Some(value().parse().unwrap()),
+            "-n" => {
+                let mut counts = value().split(',').map(|count| count.parse().unwrap());
+                changes.slots = counts.next();
+                changes.max_slots = counts.next();
+            }
+            "--max-hosts" => changes.max_hosts = Some(value().parse().unwrap()),
             "-R" => changes.requirement = Some(value().parse().unwrap()),
             "-W" => changes.run_limit = Some(Some(time(value()))),
             "-b" => changes.begin = Some(Some(world.now + time(value()))),
@@ -382,19 +388,21 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
 
 fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), RequestError> {
     let (changes, indices, is_held) = options(world, words);
-    let request = Request {
+    let mut request = Request {
         queue: Name::default(),
         owner: caller.user.clone(),
         project: changes.project.unwrap_or_default(),
         account: changes.account.unwrap_or_default(),
         qos: changes.qos.unwrap_or_default(),
         slots: changes.slots.unwrap_or(1),
+        range: None,
         requirement: changes.requirement.unwrap_or_default(),
         run_limit: changes.run_limit.flatten(),
         hosts: changes.hosts.unwrap_or_default(),
         exclusive: changes.exclusive.is_some(),
         avoided_hosts: Vec::new(),
     };
+    request.set_range(changes.max_slots, changes.max_hosts).map_err(RequestError::Invalid)?;
     let begin = changes.begin.flatten();
     let after = changes.dependency.flatten();
     let array_limit = changes.array_limit.flatten();

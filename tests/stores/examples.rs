@@ -37,6 +37,7 @@ fn full_request() -> Request {
         account: "lab".into(),
         qos: "high".into(),
         slots: 6,
+        range: None,
         requirement: REQUIREMENT.parse().unwrap(),
         run_limit: Some(millis(1001)),
         hosts: vec!["c1+".into(), "~c2".into()],
@@ -271,6 +272,20 @@ pub(super) fn jobs() -> Vec<Job> {
         job.end_unstarted(cause, Timestamp(65));
         jobs.push(job);
     }
+
+    let range = Some(SizeRange { slots: (2, 6), hosts: Some((1, 3)) });
+    let dependency = Dependency::parse_resolved("started(106[*], +1h30m) || singleton()").ok();
+    let mut newer = Job {
+        request: Arc::new(Request { slots: 2, range, ..Request::default() }),
+        spec: Arc::new(JobSpec {
+            dependency,
+            kill_invalid_depend: Some(true),
+            ..JobSpec::default()
+        }),
+        ..bare_job()
+    };
+    newer.end_unstarted(EndCause::Stopped(StopCause::DependencyLost), Timestamp(66));
+    jobs.push(newer);
 
     for (job, id) in jobs.iter_mut().zip(1..) {
         job.reference.id = JobId(id);

@@ -83,3 +83,5 @@ INSERT INTO payloads VALUES (1, 'script', x'23212f62696e2f73680a', x'6f6e650000'
 INSERT INTO payloads VALUES (2, 'shell', x'64617465', x'', 1, x'3d302c31002b433d3200', x'2f', 0, x'6f7574', 1, NULL, 0, NULL, NULL, NULL);
 INSERT INTO payloads VALUES (3, 'argv', x'6c73002d6c00', x'', 1, x'', x'2f', 0, x'6f7574', 1, NULL, 0, NULL, NULL, NULL);
 INSERT INTO configurations VALUES (1, 95, 'root', 'reconfig', '[{"queue":"normal","kind":"priority","is_shadow":true,"module":"site.wasm","digest":"abc"}]', x'');
+INSERT INTO jobs VALUES (38, -1, 66, '{"queue":"","owner":{"name":"","uid":0,"gid":0},"slots":2,"range":{"slots":[2,6],"hosts":[1,3]}}', '{"reference":{"id":38,"index":null},"spec":{"name":"","submitted":0,"after":"started(106[*], +1h30m) || singleton()","kill_invalid_depend":true},"attempts":0,"eligible_since":0,"phase":{"Ended":{"at":66,"run":null,"exit":null,"cause":{"Stopped":"DependencyLost"},"used":{"cpu":{"secs":0,"nanos":0},"peak_memory":0}}}}', NULL);
+INSERT INTO ends VALUES (0, 66, 38, -1, 0, -1, 0, 0, NULL);

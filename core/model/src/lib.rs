@@ -30,7 +30,7 @@ pub use indices::{Indices, JobSelector, Stride};
 pub use job::{
     Authority, DesiredState, Dialect, End, EndCause, Exit, Hold, HostAllocation, Job, JobSpec,
     JobState, Limits, Neighbour, Numbering, Outcome, Owner, Phase, Place, Recipients, Request,
-    ResourceUse, Run, Sample, StopCause, Suspension, Tasks, Warning,
+    ResourceUse, Run, Sample, SizeRange, StopCause, Suspension, Tasks, Warning,
 };
 pub use payload::{
     Command, Output, Payload, Placeholders, set_variable, variable_name, variable_value,

@@ -132,6 +132,21 @@ impl Job {
         }
     }
 
+    /// Returns the job's number of nodes, or while it waits the range that it may take.
+    pub(super) fn node_range(&self) -> String {
+        match self.info.size_range.and_then(|range| range.max_hosts) {
+            Some(most) if self.info.hosts.is_empty() => format!("{}-{most}", self.nodes()),
+            _ => self.nodes().to_string(),
+        }
+    }
+
+    /// Returns the CPUs and the nodes that the job asked for, or the fewest of each in its range.
+    pub(super) fn requested(&self) -> (u32, u64) {
+        let range = self.info.size_range;
+        let nodes = range.and_then(|range| range.min_hosts).map_or(self.nodes(), u64::from);
+        (range.map_or(self.info.slots, |range| range.min_slots), nodes)
+    }
+
     pub(super) fn cpus(&self) -> u32 {
         self.info
             .allocation

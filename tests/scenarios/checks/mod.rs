@@ -12,6 +12,7 @@ mod model;
 mod placement;
 mod records;
 mod reservations;
+mod sizes;
 mod starts;
 mod victims;
 
@@ -83,6 +84,9 @@ impl Checks {
         }
         reservations::check_passed_over(before, decision, coverage);
         reservations::check_earlier_jobs(at_start, before, job);
+        if decision.kind == DecisionKind::Start {
+            sizes::check_start(before, after, decision, coverage);
+        }
         match decision.kind {
             DecisionKind::Start => starts::check_start(before, after, job, coverage),
             DecisionKind::Share => starts::check_share(before, after, job, coverage),
@@ -98,6 +102,7 @@ impl Checks {
         let cluster = Cluster { site: &site, state: &state };
         capacity::check(cluster);
         dependencies::check(cluster, &mut self.coverage);
+        sizes::check_waiting(cluster);
         reservations::check_standing(cluster);
         let settling_hosts = self.hosts_with_new_load(&site);
         missed_starts::check(cluster, &settling_hosts, &mut self.coverage);

@@ -18,6 +18,8 @@ pub(super) fn check_start(
     let site = before.site;
     let record = before.job(job);
     assert!(before.is_eligible(record), "job {job} starts though it is not eligible");
+    // A job with a range of sizes has its real size only once it has started.
+    let record = after.job(job);
     let usages = before.usages();
     let allocation = after.allocation(job);
     let needs = Needs::of(site, record);

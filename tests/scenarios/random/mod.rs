@@ -177,3 +177,10 @@ fn each_element_starts_when_its_own_dependency_is_met() {
     let clusters = clusters::with(&[Planning::None, Planning::TimeSlices]);
     explore(40, clusters, steps::with_dependencies(), expected);
 }
+
+#[test]
+fn a_job_with_a_range_takes_the_largest_size_that_it_may() {
+    let expected = ["a job grows", "a job takes all that is free", "a limit keeps a job small"];
+    let clusters = clusters::with(&[Planning::None, Planning::Backfill]);
+    explore(40, clusters, steps::with_ranges(), expected);
+}

@@ -208,3 +208,19 @@ pub(super) fn with_dependencies() -> impl Strategy<Value = Step> {
         1 => any::<Index>().prop_map(|job| Step::OnStarted("fail JOB 1", job)),
     ]
 }
+
+/// Generates the steps of a busy cluster, on which some jobs have ranges of sizes.
+pub(super) fn with_ranges() -> impl Strategy<Value = Step> {
+    let shapes = &["-n 1,3", "-n 2,9", "-n 3,5", "-J 1-2 -n 1,4", "-x -n 2,6"];
+    let by_hosts = &[
+        "bob submit -q low -n 2,6 -R span[hosts=1] --max-hosts 3",
+        "ann submit -q left -n 4 -R span[hosts=1] --max-hosts 3 -W 5s",
+    ];
+    let by_slots = submit_line(shapes, &["low", "aged", "left"], &["", "--qos high"]);
+    prop_oneof![
+        5 => on_a_busy_cluster(),
+        3 => by_slots.prop_map(Step::Line),
+        1 => one_of(by_hosts),
+        5 => any::<Index>().prop_map(|job| Step::OnStarted("finish JOB", job)),
+    ]
+}

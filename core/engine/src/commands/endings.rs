@@ -151,6 +151,7 @@ fn requeue(cluster: &Cluster, outbox: &mut Outbox, job: &mut Job, end: End, now:
     if job.spec.hold.is_some() {
         job.phase = Phase::Held;
     }
+    job.shrink();
     failed_starts::prepare_retry(cluster, outbox, job, run, &end.cause, now);
     if job.spec.begin.is_some() {
         // The clock may have been set back while the job ran.

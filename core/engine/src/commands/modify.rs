@@ -28,6 +28,9 @@ pub struct Changes {
     pub nice: Option<i32>,
     pub site_factor: Option<i32>,
     pub slots: Option<u32>,
+    /// With `max_hosts`, the job's largest size. A new `slots` without either makes its size fixed.
+    pub max_slots: Option<u32>,
+    pub max_hosts: Option<u32>,
     pub requirement: Option<Requirement>,
     pub run_limit: Option<Option<Duration>>,
     pub hosts: Option<Vec<Name>>,
@@ -84,6 +87,24 @@ impl Changes {
         }
     }
 
+    /// Sets the range of a request that has its new slots and requirement. `old` is what it was.
+    fn apply_range(
+        &self,
+        old: &Request,
+        request: &mut Request,
+        changed: &mut Changed,
+    ) -> Result<(), String> {
+        let has_new_span = request.requirement.span != old.requirement.span;
+        let loses_hosts = has_new_span && old.range.is_some_and(|range| range.hosts.is_some());
+        if loses_hosts || self.slots.or(self.max_slots).or(self.max_hosts).is_some() {
+            request.set_range(self.max_slots, self.max_hosts)?;
+        }
+        if request.range != old.range {
+            changed.0.push("range of sizes");
+        }
+        Ok(())
+    }
+
     /// Applies the changes that a running job can take too.
     fn apply_any_time(&self, request: &mut Request, spec: &mut JobSpec, changed: &mut Changed) {
         changed.set("requeueing", &mut spec.requeue, &self.requeue.map(Some));
@@ -115,6 +136,7 @@ pub(super) fn modify(
     let request = Arc::make_mut(&mut job.request);
     let spec = Arc::make_mut(&mut job.spec);
     changes.apply_before_start(request, spec, &mut changed);
+    changes.apply_range(&old.asked, request, &mut changed)?;
     if is_running && let Some(name) = changed.0.first() {
         return Err(format!("its {name} cannot be changed while it runs"));
     }

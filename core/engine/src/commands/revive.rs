@@ -54,6 +54,7 @@ pub(crate) fn revive(
     if is_held {
         holds::record(caller, &mut ended, config);
     }
+    ended.shrink();
     resolve_account(cluster, Arc::make_mut(&mut ended.request))?;
     check_queue_access(cluster, &ended.request)?;
     check_request(cluster, &ended.request, ended.count(), None)?;

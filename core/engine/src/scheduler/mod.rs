@@ -37,6 +37,7 @@ mod preempt;
 mod priority;
 mod queue_iterator;
 mod queue_states;
+mod sizes;
 mod slot_reservation;
 mod sorted_set;
 mod standing;

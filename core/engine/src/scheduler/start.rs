@@ -4,7 +4,7 @@ use capstan_model::Timestamp;
 
 use super::{
     Decision, availability::Availability, backfill::Precedence, candidate::Candidate,
-    host_order::HostRanking, pass::Parts, time_slice,
+    host_order::HostRanking, pass::Parts, sizes, time_slice,
 };
 use crate::{
     cluster::{Cluster, Location, Placement},
@@ -29,6 +29,8 @@ pub(super) fn find(
     if may_fit && !cluster.hosts().open().is_empty() && availability.pool_allows(&request) {
         let ranking = host_rankings.for_candidate(cluster, policies, host_changes, candidate, now);
         if let Some(placement) = find_free(availability, ranking, candidate) {
+            let larger = sizes::largest(availability, ranking, candidate);
+            let (request, placement) = larger.unwrap_or((request, placement));
             return Some(Decision::Start { job, request, placement });
         }
         pending.set_vetoed(request.class, ranking.vetoed().clone());

@@ -5,6 +5,7 @@ mod end;
 mod hold;
 mod place;
 mod run;
+mod size_range;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -13,6 +14,7 @@ pub use end::{End, EndCause, Exit, Outcome, ResourceUse};
 pub use hold::{Authority, Hold};
 pub use place::{Neighbour, Place};
 pub use run::{DesiredState, HostAllocation, Limits, Run, Sample, StopCause, Suspension};
+pub use size_range::SizeRange;
 
 use crate::{
     Attempt, Dependency, Indices, JobRef, JobSelector, Name, Requirement, Size, Timestamp,
@@ -46,6 +48,8 @@ pub struct Request {
     pub qos: Name,
     /// How many slots the job needs.
     pub slots: u32,
+    /// The sizes that the job may take, if it has a choice.
+    pub range: Option<SizeRange>,
     /// The job's own `-R` requirement, not merged with the queue's.
     pub requirement: Requirement,
     /// The job's own run limit, not merged with the queue's.
@@ -223,6 +227,13 @@ impl Job {
     pub fn end_unstarted(&mut self, cause: EndCause, at: Timestamp) {
         let end = End { at, run: None, exit: None, cause, used: ResourceUse::default() };
         self.phase = Phase::Ended(Box::new(end));
+    }
+
+    /// Takes a job that is to wait again back to its smallest size.
+    pub fn shrink(&mut self) {
+        if self.request.range.is_some() {
+            self.request = Arc::new(self.request.at_size(0));
+        }
     }
 
     /// The job's run, while it is running or suspended.

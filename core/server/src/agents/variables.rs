@@ -48,6 +48,7 @@ fn hosts_with_counts(run: &Run) -> String {
 /// The variables that every process of a job gets. A job from Slurm's commands gets no `LSB_`
 /// variables, so that an MPI launcher does not take it for an LSF job.
 pub(super) fn common(job: &Job, run: &Run, payload: &Payload, is_first_host: bool) -> Vec<Vec<u8>> {
+    let max_slots = job.request.range.map_or(job.request.slots, |range| range.slots.1);
     let mut values = vec![
         ("JOBID", job.reference.id.to_string()),
         ("JOBINDEX", job.reference.index.unwrap_or(0).to_string()),
@@ -57,7 +58,7 @@ pub(super) fn common(job: &Job, run: &Run, payload: &Payload, is_first_host: boo
         ("PROJECT_NAME", job.request.project.to_string()),
         ("SUB_HOST", job.spec.from_host.to_string()),
         ("DJOB_NUMPROC", job.request.slots.to_string()),
-        ("MAX_NUM_PROCESSORS", job.request.slots.to_string()),
+        ("MAX_NUM_PROCESSORS", max_slots.to_string()),
     ];
     if is_first_host || run.allocations.len() <= MAX_HOSTS_WITH_LISTS {
         values.push(("HOSTS", hosts_by_slot(run, ' ', MAX_HOST_LIST_BYTES).trim_end().into()));

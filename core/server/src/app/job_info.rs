@@ -109,6 +109,12 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
         state: state.name().into(),
         hosts: allocations.iter().map(|allocation| allocation.host.to_string()).collect(),
         slots: request.slots,
+        size_range: request.range.map(|range| v1::SizeRange {
+            min_slots: range.slots.0,
+            max_slots: range.slots.1,
+            min_hosts: range.hosts.map(|(fewest, _)| fewest),
+            max_hosts: range.hosts.map(|(_, most)| most),
+        }),
         attempts: job.attempts,
         exit_code: exit.map(Exit::code),
         signal: match exit {

@@ -146,7 +146,7 @@ fn to_submission(
         return Err(OperationError::invalid("an array cannot be interactive"));
     }
     let tasks = job.tasks.unwrap_or_default();
-    Ok(Submission {
+    let mut submission = Submission {
         queues,
         request: Request {
             queue: Name::default(),
@@ -155,6 +155,7 @@ fn to_submission(
             account: asked.account.unwrap_or_default(),
             qos: asked.qos.unwrap_or_default(),
             slots: asked.slots.unwrap_or(1),
+            range: None,
             requirement: asked.requirement.unwrap_or_default(),
             run_limit: asked.run_limit.flatten(),
             hosts: asked.hosts.unwrap_or_default(),
@@ -190,7 +191,10 @@ fn to_submission(
         indices,
         is_held: job.held,
         history: asked.history,
-    })
+    };
+    let request = &mut submission.request;
+    request.set_range(asked.max_slots, asked.max_hosts).map_err(OperationError::invalid)?;
+    Ok(submission)
 }
 
 fn submit_one(

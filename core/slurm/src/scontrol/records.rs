@@ -74,7 +74,7 @@ pub(super) fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record
     lines.extend([
         format!(
             "NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={}",
-            job.nodes(),
+            job.node_range(),
             job.cpus(),
             job.tasks(),
             job.cpus_per_task()

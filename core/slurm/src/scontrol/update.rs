@@ -49,6 +49,25 @@ fn time_limit(job: &Job, value: &str) -> Result<u64> {
     })
 }
 
+/// Completes a change of a job's size. `nodes` is the new range of nodes, and `options` has the new
+/// slots, if they were given.
+fn resize(job: &Job, nodes: Option<(u32, u32)>, options: &mut v1::JobOptions) {
+    let range = job.info.size_range.unwrap_or_default();
+    let Some((least, most)) = nodes else {
+        // New slots are spread over the range of nodes that the job has.
+        options.max_hosts = options.slots.and(range.max_hosts);
+        return;
+    };
+    let is_counted = job.info.dialect != "slurm" || job.info.tasks.is_some_and(|it| it.counted);
+    let grows_with_nodes = range.max_hosts.is_some() && range.min_slots < range.max_slots;
+    if options.slots.is_none() && (grows_with_nodes || !is_counted) {
+        let each = job.info.slots.div_ceil(job.nodes() as u32);
+        options.slots = Some(each.saturating_mul(least));
+        options.max_slots = Some(each.saturating_mul(most));
+    }
+    options.max_hosts = Some(most);
+}
+
 /// Translates the settings of `scontrol update JobId=...` into changes of one job's options.
 fn changes(job: &Job, settings: &[(String, &str)]) -> Result<v1::JobOptions> {
     let mut submission = Submission::default();
@@ -79,7 +98,7 @@ fn changes(job: &Job, settings: &[(String, &str)]) -> Result<v1::JobOptions> {
             ("numtasks", _) => {
                 options.slots = Some(count(value, "tasks")?.saturating_mul(job.cpus_per_task()))
             }
-            ("numnodes", _) => requirement.span = Some(Span::Hosts(count(value, "nodes")?)),
+            ("numnodes", _) => submission.shape.set_nodes(value)?,
             ("dependency", "" | "0") => options.dependency = Some(String::new()),
             ("reqnodelist", "") => submission.shape.wanted_nodes.clear(),
             ("excnodelist", "") => submission.shape.excluded_nodes.clear(),
@@ -93,6 +112,10 @@ fn changes(job: &Job, settings: &[(String, &str)]) -> Result<v1::JobOptions> {
             }
         }
     }
+    if let Some((least, _)) = submission.shape.nodes {
+        requirement.span = Some(Span::Hosts(least));
+    }
+    resize(job, submission.shape.nodes, &mut submission.draft.options);
     submission.draft.print_warnings("scontrol");
     let requirement = submission.shape.resources(job.tasks())?.over(&requirement);
     let mut options = submission.draft.options;

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod command_line;
+mod node_range;
 pub(crate) mod options;
 pub(crate) mod salloc;
 pub(crate) mod sbatch;

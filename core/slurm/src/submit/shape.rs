@@ -17,10 +17,12 @@ pub(crate) enum MemoryUnit {
     Gpu,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Shape {
     /// The fewest and the most nodes.
     pub(crate) nodes: Option<(u32, u32)>,
+    /// Whether the job takes the fewest of those nodes that will do, however many are free.
+    pub(crate) uses_min_nodes: bool,
     pub(crate) tasks: Option<u32>,
     pub(crate) tasks_per_node: Option<u32>,
     pub(crate) tasks_per_gpu: Option<u32>,
@@ -56,7 +58,7 @@ pub(super) fn counted(item: &str) -> (Vec<&str>, u32) {
 }
 
 impl Shape {
-    pub(super) fn set_nodes(&mut self, text: &str) -> Result<()> {
+    pub(crate) fn set_nodes(&mut self, text: &str) -> Result<()> {
         let (least, most) = text.split_once('-').unwrap_or((text, text));
         let least = count(least, "nodes")?;
         let most = count(most, "nodes")?;
@@ -213,10 +215,6 @@ impl Shape {
                 .div_ceil(self.tasks_per_node.unwrap_or(fitting))
                 .max(for_gpus);
             nodes = Some(needed.clamp(least, most));
-            draft.warn(format!(
-                "--nodes={least}-{most}: a job has a fixed number of nodes, so it gets {}",
-                needed.clamp(least, most)
-            ));
         }
         let least_nodes = nodes.unwrap_or(1);
         let on_all_nodes = |each: u32| each.saturating_mul(least_nodes);
@@ -252,8 +250,8 @@ impl Shape {
         Ok((nodes, tasks))
     }
 
-    /// Sets a draft's slots, hosts, requirement and memory limit from this shape.
-    pub(crate) fn apply(&self, draft: &mut Draft) -> Result<()> {
+    /// Sets a draft's slots, hosts, requirement and memory limit from this shape at its smallest size.
+    pub(super) fn apply_smallest(&self, draft: &mut Draft) -> Result<()> {
         let (nodes, tasks) = self.counts(draft)?;
         let gpus = self.gpu_amount(tasks).map(|(number, per)| {
             if per == Per::Host { number * u64::from(nodes.unwrap_or(1)) } else { number }

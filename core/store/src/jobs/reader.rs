@@ -80,7 +80,8 @@ impl Jobs<'_> {
             && job.end().is_some() == row.ended.is_some()
             && tail.is_none_or(|tail| job.rest.last() == Some(tail.last));
         let has_hosts = job.latest_run().is_none_or(|run| !run.allocations.is_empty());
-        if !agrees_with_row || !has_hosts || job.request.slots == 0 {
+        let has_size = job.request.slots > 0 && job.request.range.is_none_or(|it| it.is_sound());
+        if !agrees_with_row || !has_hosts || !has_size {
             return Err(Error::Damaged("its fields contradict each other".into()));
         }
         Ok(job)

@@ -129,6 +129,11 @@ fn reason_if(job: &JobInfo, states: &[&str]) -> String {
     if states.contains(&&*job.state) { or_dash(job.reason.as_ref()) } else { "-".into() }
 }
 
+/// The fewest and the most slots that a job has asked for.
+fn asked_slots(job: &JobInfo) -> (u32, u32) {
+    job.size_range.map_or((job.slots, job.slots), |range| (range.min_slots, range.max_slots))
+}
+
 fn exit_reason(job: &JobInfo) -> String {
     let name = match job.cause() {
         "killed" if job.killed_by() == job.user => "TERM_OWNER",
@@ -170,9 +175,9 @@ pub(super) const FIELDS: &[Column<JobInfo>] = &[
     Column::left("ALLOC_SLOT", hosts),
     Column::left("SLOTS", |job| or_dash(job.start_time.map(|_| job.slots))),
     Column::left("NALLOC_SLOT", |job| job.start_time.map_or(0, |_| job.slots).to_string()),
-    Column::left("NREQ_SLOT", |job| job.slots.to_string()),
-    Column::left("MIN_REQ_PROC", |job| job.slots.to_string()),
-    Column::left("MAX_REQ_PROC", |job| job.slots.to_string()),
+    Column::left("NREQ_SLOT", |job| asked_slots(job).0.to_string()),
+    Column::left("MIN_REQ_PROC", |job| asked_slots(job).0.to_string()),
+    Column::left("MAX_REQ_PROC", |job| asked_slots(job).1.to_string()),
     Column::left("START_TIME", |job| time(job.start_time)),
     Column::left("FINISH_TIME", |job| time(job.end_time)),
     Column::left("ESTIMATED_START_TIME estart_time", |job| time(job.expected_start_time)),

@@ -1,6 +1,6 @@
 //! This module describes one job at length, for `cjobs -l`, `chist -l` and `capstan top`.
 
-use capstan_api::v1::{JobInfo, SeatInfo};
+use capstan_api::v1::{JobInfo, SeatInfo, SizeRange};
 use capstan_cli_kit::output::{local_time, number, span};
 use capstan_model::Size;
 
@@ -28,6 +28,17 @@ fn size(bytes: Option<u64>) -> String {
 }
 
 /// Describes what a job was allocated on one host.
+fn size_range(range: SizeRange) -> String {
+    let mut parts = Vec::new();
+    if range.min_slots < range.max_slots {
+        parts.push(format!("{}-{} slots", range.min_slots, range.max_slots));
+    }
+    if let Some((fewest, most)) = range.min_hosts.zip(range.max_hosts) {
+        parts.push(format!("{fewest}-{most} hosts"));
+    }
+    parts.join(" on ")
+}
+
 fn host_allocation(host_allocation: &SeatInfo) -> String {
     let memory = match host_allocation.memory_bytes {
         0 => String::new(),
@@ -71,6 +82,7 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         ("Output File", path(&job.output_pattern)),
         ("Error File", path(&job.error_pattern)),
         ("Slots", job.slots.to_string()),
+        ("Size Range", shown(job.size_range, size_range)),
         ("Requested Resources", job.requirement.clone()),
         ("Specified Hosts", job.requested_hosts.join(" ")),
         ("Dependency", job.dependency().into()),

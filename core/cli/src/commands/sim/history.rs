@@ -36,6 +36,7 @@ fn arrival(job: JobInfo) -> Option<Arrival> {
         account: job.account().into(),
         qos: job.qos().into(),
         slots: job.slots,
+        range: None,
         requirement: job.requirement.parse().ok()?,
         run_limit: job.run_limit_s.and_then(seconds),
         hosts: job.requested_hosts.iter().map(|host| host.as_str().into()).collect(),

@@ -59,7 +59,7 @@ pub(super) const OPTIONS: &[Opt<Draft>] = &[
         help: "End if preempted",
         effect: Flag(|draft| draft.options.requeue = Some(false)) },
     Opt { names: "-n", value: Required("SLOTS"), commands: ALL,
-        help: "How many slots",
+        help: "How many slots; MIN,MAX takes what is free at its start",
         effect: Text(slots) },
     Opt { names: "-R", value: Required("REQUIREMENT"), commands: ALL,
         help: "select[] order[] rusage[] span[]; may be repeated",

@@ -44,9 +44,7 @@ pub(super) fn slots(draft: &mut Draft, text: &str) -> Result<()> {
     let least = count(least, "slots")?;
     let most = count(most, "slots")?;
     ensure!(least <= most, "the smaller number comes first");
-    if least < most {
-        draft.warn(format!("-n {text}: a job has a fixed number of slots, so it gets {least}"));
-    }
+    draft.options.max_slots = (least < most).then_some(most);
     put(&mut draft.options.slots, least)
 }
 

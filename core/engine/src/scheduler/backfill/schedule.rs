@@ -107,7 +107,7 @@ impl BackfillSchedule {
     }
 
     /// The requests of the reservations that count, and whose jobs a holder's limits will count.
-    pub(super) fn requests_of(
+    pub(in crate::scheduler) fn requests_of(
         &self,
         holder: LimitHolder,
         precedence: Precedence,

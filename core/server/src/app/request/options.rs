@@ -98,6 +98,8 @@ pub(in crate::app) fn parse_options(
         nice: options.nice,
         site_factor: options.site_factor,
         slots: options.slots,
+        max_slots: options.max_slots,
+        max_hosts: options.max_hosts,
         requirement: requirement.map_err(OperationError::invalid)?,
         run_limit: options.run_limit_ms.map(|ms| (ms > 0).then(|| Duration::from_millis(ms))),
         hosts,

@@ -36,8 +36,6 @@ pub(super) const OTHERS: &[Opt<Submission>] = &[
         help: "A job starts only on hosts that are up" },
     Opt { names: "-s, --oversubscribe", value: Value::None, commands: ALL, effect: Recorded,
         help: "Slots are shared as the queue's `oversubscribe` says" },
-    Opt { names: "--use-min-nodes", value: Value::None, commands: ALL, effect: Recorded,
-        help: "A job gets its fewest nodes in any case" },
     Opt { names: "-v, --verbose", value: Value::None, commands: ALL, effect: Recorded,
         help: "There is no more to say" },
     Opt { names: "--external-launcher", value: Value::None, commands: RUN, effect: Recorded,

@@ -19,6 +19,8 @@ pub(super) struct Request<'a> {
     #[serde(skip_serializing_if = "is_default")]
     qos: Name,
     slots: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range: Option<SizeRange>,
     #[serde(skip_serializing_if = "is_default")]
     requirement: Requirement<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +42,7 @@ impl<'a> From<&'a model::Request> for Request<'a> {
             account,
             qos,
             slots,
+            range,
             requirement,
             run_limit,
             hosts,
@@ -53,6 +56,7 @@ impl<'a> From<&'a model::Request> for Request<'a> {
             account: account.clone(),
             qos: qos.clone(),
             slots: *slots,
+            range: range.map(|model::SizeRange { slots, hosts }| SizeRange { slots, hosts }),
             requirement: Requirement(Cow::Borrowed(requirement)),
             run_limit: *run_limit,
             hosts: Cow::Borrowed(hosts),
@@ -71,6 +75,7 @@ impl From<Request<'_>> for model::Request {
             account: record.account,
             qos: record.qos,
             slots: record.slots,
+            range: record.range.map(|SizeRange { slots, hosts }| model::SizeRange { slots, hosts }),
             requirement: record.requirement.0.into_owned(),
             run_limit: record.run_limit,
             hosts: record.hosts.into_owned(),
@@ -78,6 +83,12 @@ impl From<Request<'_>> for model::Request {
             avoided_hosts: record.avoided_hosts.into_owned(),
         }
     }
+}
+
+#[derive(Serialize, Deserialize)]
+struct SizeRange {
+    slots: (u32, u32),
+    hosts: Option<(u32, u32)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
