@@ -1,5 +1,5 @@
 //! Gives SQLite and PostgreSQL one interface. Statements use the SQL that both share, with `?1` for
-//! a parameter. A query may have one `INDEXED BY`, which only SQLite is given.
+//! a parameter. A query may have `INDEXED BY`, which only SQLite is given.
 
 mod postgres;
 mod sqlite;

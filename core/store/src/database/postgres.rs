@@ -127,11 +127,12 @@ fn value(row: &tokio_postgres::Row, nth: usize) -> Result<Value<'_>> {
 
 /// Turns a statement into PostgreSQL's dialect.
 fn translate(sql: &str) -> String {
-    let sql = sql.replace('?', "$");
-    match sql.split_once("INDEXED BY ") {
-        Some((before, after)) => format!("{before}{}", after.split_once(' ').unwrap_or_default().1),
-        None => sql,
+    let mut pieces = sql.split("INDEXED BY ");
+    let mut sql = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        sql += piece.split_once(' ').map_or("", |(_index, rest)| rest);
     }
+    sql.replace('?', "$")
 }
 
 /// Blocks until `work` is done, or fails when the time is up.
@@ -152,6 +153,9 @@ impl Postgres {
         let client = wait(CONNECTING_TIME, async {
             let (client, connection) = url.config.connect(tls).await?;
             tokio::spawn(connection);
+            // Long reads go a batch at a time, in the order of an index. A bitmap scan would read and
+            // sort all the remaining rows for each batch.
+            client.batch_execute("SET enable_bitmapscan = off").await?;
             Ok(client)
         })?;
         Ok(Self {

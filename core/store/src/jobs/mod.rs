@@ -257,19 +257,19 @@ impl<'a> Jobs<'a> {
 }
 
 /// The live jobs after a key.
-const LIVE: &str =
-    "WHERE ended_ms IS NULL AND (id, element) > (?1, ?2) ORDER BY ended_ms, id, element";
+const LIVE: &str = "INDEXED BY live_jobs \
+    WHERE ended_ms IS NULL AND (id, element) > (?1, ?2) ORDER BY id, element";
 
 /// The last ended record of the array `?1` that starts before `?2` and reaches `?3`.
-const NEAREST_RANGE: &str = "SELECT element FROM jobs \
+const NEAREST_RANGE: &str = "SELECT element FROM jobs INDEXED BY ended_ranges \
     WHERE id = ?1 AND element < ?2 AND last_element >= ?3 AND ended_ms IS NOT NULL \
     ORDER BY element DESC LIMIT 1";
 
 /// The records of several elements of the array `?1` that start from `?2` to `?3` and reach `?4`.
 /// Ended and live records have an index each.
-const RANGES: &str = "SELECT element FROM jobs \
+const RANGES: &str = "SELECT element FROM jobs INDEXED BY ended_ranges \
     WHERE id = ?1 AND element BETWEEN ?2 AND ?3 AND last_element >= ?4 AND ended_ms IS NOT NULL \
-    UNION ALL SELECT element FROM jobs \
+    UNION ALL SELECT element FROM jobs INDEXED BY live_jobs \
     WHERE id = ?1 AND element BETWEEN ?2 AND ?3 AND last_element >= ?4 AND ended_ms IS NULL";
 
 #[test]
@@ -277,7 +277,10 @@ fn live_jobs_and_ranges_are_found_through_their_indexes() {
     use crate::database::Sqlite;
 
     let plan = Sqlite::plan(&format!("SELECT {COLUMNS} FROM jobs {LIVE}"));
-    assert!(plan.contains("INDEX live_jobs") && !plan.contains("ORDER BY"), "{plan}");
+    assert!(
+        plan.contains("INDEX live_jobs ((id,element)>") && !plan.contains("ORDER BY"),
+        "{plan}"
+    );
     let plan = Sqlite::plan(NEAREST_RANGE);
     assert!(plan.contains("INDEX ended_ranges") && !plan.contains("ORDER BY"), "{plan}");
     let plan = Sqlite::plan(RANGES);

@@ -3,10 +3,8 @@
 -- The last index of a record that stands for several elements.
 ALTER TABLE jobs ADD COLUMN last_element INTEGER;
 DROP INDEX jobs_by_end;
--- `ended_ms` leads, though it is always null, so that SQLite chooses this index over the primary key.
-CREATE INDEX live_jobs ON jobs (ended_ms, id, element, last_element) WHERE ended_ms IS NULL;
-CREATE INDEX ended_ranges ON jobs (id, element, last_element, ended_ms)
-    WHERE last_element IS NOT NULL AND ended_ms IS NOT NULL;
+CREATE INDEX live_jobs ON jobs (id, element, last_element) WHERE ended_ms IS NULL;
+CREATE INDEX ended_ranges ON jobs (id, element, last_element) WHERE last_element IS NOT NULL AND ended_ms IS NOT NULL;
 
 -- What the elements of an array have in common, as JSON. Their records name a part by the digest of its text.
 -- A negative `slot` is a kind of part. Any other is the last index of the one record whose indices these are.
