@@ -22,6 +22,10 @@ fn a_preempted_a_requeued_and_a_revived_run_each_have_a_record() {
     assert_eq!(cluster.ok("sacct -DXnP -s PR -o jobid,state"), "1|PREEMPTED\n");
     assert_eq!(cluster.ok("sacct -XnP -s PR"), "");
     assert_eq!(cluster.ok("sacct -DXnP -j 1 -o state"), "PREEMPTED\nRUNNING\n");
+    let first_end = cluster.ok("sacct -DXnP -s PR -o end");
+    assert_eq!(cluster.ok("sacct -XnP -j 1 -o eligible"), first_end);
+    let pend_times = ["cjobs", "chist"].map(|name| cluster.ok(&format!("{name} -o pend_time 1")));
+    assert_eq!(pend_times[0], pend_times[1]);
     cluster.ok("crequeue 1");
     cluster.await_state(1, "EXIT");
     cluster.ok("crequeue 1");

@@ -136,10 +136,14 @@ impl Client {
         Ok(not_found)
     }
 
-    /// Lists jobs, however many, in bounded memory.
-    pub async fn job_list(&self, request: v1::ListJobsRequest) -> Result<JobList> {
+    /// Lists jobs, however many, in bounded memory. Each job is kept as `prepare` returns it.
+    pub async fn job_list(
+        &self,
+        request: v1::ListJobsRequest,
+        prepare: impl Fn(v1::JobInfo) -> v1::JobInfo,
+    ) -> Result<JobList> {
         let mut list = JobListBuilder::default();
-        let not_found = self.each_job(request, |job| list.push((), job)).await?;
+        let not_found = self.each_job(request, |job| list.push((), prepare(job))).await?;
         Ok(list.finish(not_found))
     }
 

@@ -129,8 +129,8 @@ impl JobQuery {
         Ok((jobs, not_found))
     }
 
-    /// As [`Self::jobs`], but gives each job to `take` as it comes. An earlier attempt that `request`
-    /// asks for is a job of its own.
+    /// As [`Self::jobs`], but gives each job to `take` as it comes. With `any_attempt` in `request`,
+    /// each attempt is a job of its own.
     pub(super) async fn each_job(
         &self,
         client: &Client,
@@ -172,6 +172,7 @@ impl JobQuery {
                 && (self.states.is_empty() || self.states.contains(&job.state()))
         };
         let is_by_id = request.by_id;
+        let is_for_each_attempt = request.any_attempt;
         let mut seen = BTreeSet::<(JobRef, String)>::new();
         let take_chosen = |mut info: v1::JobInfo| {
             if is_by_id && seen.first().is_some_and(|(job, _)| job.id.0 != info.id) {
@@ -180,8 +181,15 @@ impl JobQuery {
             if may_repeat && !seen.insert((info.reference(), info.more_indices.clone())) {
                 return;
             }
-            let earlier = std::mem::take(&mut info.earlier_attempts);
-            for job in earlier.into_iter().chain([info]).map(Job::from).filter(is_chosen) {
+            let mut attempts = std::mem::take(&mut info.earlier_attempts);
+            attempts.push(info);
+            // A preempted job keeps its age for its priority, but it did not wait while it ran.
+            for nth in 1..attempts.len() {
+                attempts[nth].eligible_time =
+                    attempts[nth].eligible_time.max(attempts[nth - 1].end_time());
+            }
+            let first = if is_for_each_attempt { 0 } else { attempts.len() - 1 };
+            for job in attempts.drain(first..).map(Job::from).filter(is_chosen) {
                 take(job);
             }
         };

@@ -57,6 +57,7 @@ impl Sprio {
             states: vec!["PEND".into()],
             details: true,
             without_arrays: !self.json,
+            without_dependencies: !self.json,
             by_id: true,
             ..Default::default()
         };

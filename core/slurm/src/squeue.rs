@@ -156,8 +156,15 @@ impl Squeue {
         let of_command = ["WORK_DIR", "COMMAND", "STDOUT", "STDERR"];
         let without_commands = !format.fields().any(|field| of_command.contains(&field.heading))
             && !order.contains(['Z', 'o']);
-        let request =
-            v1::ListJobsRequest { ended, details, without_commands, ..Default::default() };
+        let without_dependencies =
+            !format.fields().any(|field| field.heading == "DEPENDENCY") && !order.contains('E');
+        let request = v1::ListJobsRequest {
+            ended,
+            details,
+            without_commands,
+            without_dependencies,
+            ..Default::default()
+        };
         let mut list = JobListBuilder::default();
         let take = |job: Job| {
             let is_pending = job.is_pending();

@@ -77,7 +77,7 @@ fn allocation_info(allocation: &HostAllocation, usable_slots: u32) -> v1::SeatIn
     }
 }
 
-/// What anyone who sees a job may know of it.
+/// What anyone who sees a job may know of it, but for `array` and `dependency`, which can be long.
 pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1::JobInfo {
     let JobView {
         job,
@@ -146,7 +146,6 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
         requirement: request.requirement.to_string(),
         effective_requirement: requirement.as_deref().map(String::from),
         requested_hosts: request.hosts.iter().map(ToString::to_string).collect(),
-        dependency: spec.dependency.as_ref().map(ToString::to_string),
         kill_invalid_depend: spec.kill_invalid_depend,
         array_limit: spec.array_limit,
         exclusive: request.exclusive,

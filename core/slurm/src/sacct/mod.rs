@@ -168,7 +168,9 @@ impl Sacct {
             ended_since: from,
             submitted_until: until.map(|until| until + 1.0),
             without_commands: !shows(&["StdErr", "StdOut", "WorkDir"]),
+            without_dependencies: true,
             by_id: true,
+            earlier_attempts: shows(&["Eligible", "Planned Reserved"]),
             any_attempt: self.duplicates,
             ..Default::default()
         };

@@ -57,6 +57,11 @@ impl Format {
         Ok(0)
     }
 
+    /// Whether the listing is a table of the usual columns.
+    pub(super) fn is_table(&self) -> bool {
+        !self.json && !self.long && !self.is_chosen()
+    }
+
     pub(super) fn is_chosen(&self) -> bool {
         self.fields.is_some() || self.records
     }

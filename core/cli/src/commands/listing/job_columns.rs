@@ -63,6 +63,14 @@ pub(super) fn add_earlier_attempts(mut job: JobInfo) -> JobInfo {
     job
 }
 
+/// Removes the run times of a job's earlier attempts, for a listing that does not add them to the job's.
+pub(super) fn forget_earlier_runs(mut job: JobInfo) -> JobInfo {
+    for attempt in &mut job.earlier_attempts {
+        attempt.run_time_s = None;
+    }
+    job
+}
+
 /// The seconds from a job's submission to its start, or to its end or now if it has not started.
 /// After an attempt that is listed with the job, the count goes on when the job is eligible again.
 pub(crate) fn waited_s(job: &JobInfo) -> f64 {

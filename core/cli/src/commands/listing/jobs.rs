@@ -10,13 +10,15 @@ use capstan_cli_kit::{
     filters::JobFilters,
     output::{self, Column, Layout},
 };
-use capstan_client::{Client, JobList, JobListBuilder};
+use capstan_client::{Client, JobList};
 use capstan_model::{TimeUnit, parse_duration};
 use clap::Args;
 
 use super::{
     format::{Format, print_paragraphs},
-    job_columns::{FIELDS, HISTORY_COLUMNS, JOB_COLUMNS, add_earlier_attempts, shorten},
+    job_columns::{
+        FIELDS, HISTORY_COLUMNS, JOB_COLUMNS, add_earlier_attempts, forget_earlier_runs, shorten,
+    },
     job_details::details,
     why,
 };
@@ -161,9 +163,11 @@ impl Cjobs {
             details: self.format.long,
             why: self.why,
             without_arrays: !self.format.json,
+            without_dependencies: self.format.is_table() && !self.why,
+            earlier_attempts: self.format.is_chosen(),
             ..Default::default()
         };
-        let list = client.job_list(request).await?;
+        let list = client.job_list(request, forget_earlier_runs).await?;
         if self.why && !self.format.json && list.not_found.is_empty() {
             let lines = |job| why::lines(&job, self.format.wide);
             return list.read(|jobs| print_paragraphs(jobs.map(lines))).map(|()| 0);
@@ -193,13 +197,12 @@ impl Chist {
             ended_since,
             details,
             without_arrays: !self.format.json,
+            without_dependencies: self.format.is_table(),
             by_id: true,
             earlier_attempts: true,
             ..Default::default()
         };
-        let mut list = JobListBuilder::default();
-        let not_found =
-            client.each_job(request, |job| list.push((), add_earlier_attempts(job))).await?;
-        print(&list.finish(not_found), &self.format, &HISTORY_COLUMNS, false, "No job found")
+        let list = client.job_list(request, add_earlier_attempts).await?;
+        print(&list, &self.format, &HISTORY_COLUMNS, false, "No job found")
     }
 }

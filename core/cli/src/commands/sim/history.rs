@@ -89,6 +89,8 @@ pub(super) async fn fetch(client: &Client, since: Duration) -> Result<(Site, Vec
         filter: Some(v1::JobFilter { user: "all".into(), ..Default::default() }),
         states: vec!["DONE".into(), "EXIT".into()],
         ended: true,
+        without_arrays: true,
+        without_dependencies: true,
         ended_since: Some((capstan_api::now().as_secs_f64() - since.as_secs_f64()).max(0.0)),
         ..Default::default()
     };

@@ -156,6 +156,7 @@ impl Source {
             }),
             states: states.iter().map(ToString::to_string).collect(),
             without_commands: true,
+            without_arrays: true,
             ..Default::default()
         };
         // Pending jobs are listed first, so that a job which starts in between is in both listings

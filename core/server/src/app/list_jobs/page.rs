@@ -137,6 +137,9 @@ impl Describer {
 fn visible_info(view: &View, query: &Query, job_view: &JobView) -> v1::JobInfo {
     let mut info = public_info(view.engine(), job_view, view.now());
     let job = &job_view.job;
+    if !query.request.without_dependencies {
+        info.dependency = job.spec.dependency.as_ref().map(ToString::to_string);
+    }
     if query.caller.may_control(view.config(), &job.request.owner) {
         let labels = job.spec.labels.iter();
         info.labels = labels.map(|(key, value)| (key.to_string(), value.to_string())).collect();
