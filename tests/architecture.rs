@@ -25,10 +25,20 @@ const ENGINE: Layers = &[
     ("scheduler", &["ids", "dump", "policy", "cluster", "placement"]),
     ("commands", &["ids", "outbox", "policy", "cluster", "placement", "scheduler"]),
     ("query", &["ids", "policy", "cluster", "placement", "scheduler"]),
-    ("audit", &["dump", "cluster", "scheduler"]),
+    ("audit", &["ids", "dump", "cluster", "scheduler"]),
     (
         "engine",
-        &["ticker", "outbox", "policy", "cluster", "scheduler", "commands", "query", "audit"],
+        &[
+            "ids",
+            "ticker",
+            "outbox",
+            "policy",
+            "cluster",
+            "scheduler",
+            "commands",
+            "query",
+            "audit",
+        ],
     ),
 ];
 

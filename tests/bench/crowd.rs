@@ -14,7 +14,7 @@ use crate::{
     cluster::{self, Cluster, RUNTIME},
     fleet::{self, Fleet},
     measure::{median, quantile, timed},
-    site,
+    site::{self, Planning},
 };
 
 const MILLION: usize = 1_000_000;
@@ -80,7 +80,7 @@ fn fill_site(cluster: &Cluster) -> Result<()> {
     let request = |turn: usize| {
         let user = turn % site::USERS;
         let job = |nth: usize| {
-            let (slots, requirement, limit) = site::request(user, nth);
+            let (slots, requirement, limit) = site::request(user, nth, Planning::On);
             let slots = Some(slots);
             let run_limit_ms = Some(capstan_api::millis(limit));
             let options = v1::JobOptions {
@@ -102,15 +102,16 @@ fn fill_site(cluster: &Cluster) -> Result<()> {
     )
 }
 
-/// Times policy swaps, a reconfig, a listing and a restart at the large site.
+/// Times reconfigs, `sacctmgr` edits, preemption, a listing and a restart at the large site, which has
+/// backfill and preemption on.
 pub(crate) fn site() -> Result<()> {
     let listen = listen_key()?;
-    let mut cluster = Cluster::start("server", &site::yaml(site::MULTIFACTOR, &listen))?;
+    let mut cluster =
+        Cluster::start("server", &site::yaml(site::MULTIFACTOR, &listen, Planning::On))?;
     fill_site(&cluster)?;
     let fleet = Fleet::local(&cluster, site::HOSTS, false)?;
     thread::sleep(Duration::from_secs(10));
     let slots = cluster.slots()?;
-    let launches = fleet.launches();
     ensure!(slots.1 > site::HOSTS as u64 * 12, "only {} slots were filled", slots.1);
     println!(
         "  memory with every host connected, at its peak: {:.0} MB",
@@ -135,21 +136,50 @@ pub(crate) fn site() -> Result<()> {
     for (name, priority) in
         [("shortest-first", "shortest-first"), ("multifactor", site::MULTIFACTOR)]
     {
-        std::fs::write(cluster.dir.path().join("cb.yaml"), site::yaml(priority, &listen))?;
+        std::fs::write(
+            cluster.dir.path().join("cb.yaml"),
+            site::yaml(priority, &listen, Planning::On),
+        )?;
         let printed = report(&format!("swapping in {name}"), "csadmin reconfig")?;
         ensure!(printed.contains(&format!("-> {name}")), "{printed}");
     }
+    let edits = [
+        ("a queue's description", "name: q,", "name: q, description: new,"),
+        ("a queue's run limit", "name: q,", "name: q, runlimit: 100d,"),
+        ("one more host", "maxslots: 16}", "maxslots: 16}, {name: extra, maxslots: 16}"),
+        ("that host's slots", "extra, maxslots: 16", "extra, maxslots: 8"),
+    ];
+    for (what, old, new) in edits {
+        let line = format!(
+            "grep -q '{old}' cb.yaml && sed -i 's/{old}/{new}/' cb.yaml && csadmin reconfig"
+        );
+        report(&format!("a reconfig of {what}"), &line)?;
+    }
+    for edit in [
+        "account lab1 set description=new",
+        "user user2 set GrpTRES=cpu=9000",
+        "qos normal set MaxJobs=9000",
+    ] {
+        report(&format!("sacctmgr modify {edit}"), &format!("sacctmgr -i modify {edit}"))?;
+    }
     report(
-        "a reconfig of more than policies",
-        "sed -i 's/name: q,/name: q, description: new,/' cb.yaml && csadmin reconfig",
+        "ten jobs that preempt",
+        "for n in $(seq 10); do csub -q urgent -n 8 -R 'span[hosts=1]' true; sleep 0.2; done",
     )?;
+    ensure!(
+        cluster.run("cjobs -r -q urgent -noheader -o id")?.1.lines().count() == 10,
+        "not all preemptors run"
+    );
     report("one user's squeue", "squeue -u user2")?;
 
+    let slots = cluster.slots()?;
+    let launches = fleet.launches();
     cluster.controller.crash()?;
     let (serving, ()) = timed(|| cluster.restart())?;
     let (joined, ()) = timed(|| fleet.await_connections(2))?;
+    // The plan is made anew, and may find room for a few more jobs.
     ensure!(
-        cluster.slots()?.1 == slots.1 && fleet.launches() == launches,
+        cluster.slots()?.1 >= slots.1 && fleet.launches() - launches < 1_000,
         "the restart changed what runs"
     );
     println!(

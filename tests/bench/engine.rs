@@ -18,7 +18,8 @@ use capstan_sandbox::Sandbox;
 use crate::{
     fleet,
     measure::{median, quantile, timed},
-    native, site,
+    native,
+    site::{self, Planning},
 };
 
 const START: Timestamp = Timestamp(1_800_000_000_000);
@@ -26,11 +27,17 @@ const START: Timestamp = Timestamp(1_800_000_000_000);
 const STEP: Duration = Duration::from_millis(2);
 /// The number of hosts that report their load in each step. Each host then reports once in 5 s.
 const REPORTS: usize = 4;
+/// At a site that plans, a job that has to preempt arrives once in this many steps.
+const STEPS_PER_PREEMPTOR: usize = 250;
 
 struct Site {
     engine: Engine,
+    planning: Planning,
     submitted: usize,
     running: Vec<(Attempt, Vec<Name>)>,
+    /// The attempts that have been told to stop, each with one of its hosts.
+    stopped: Vec<(Attempt, Name)>,
+    victims: usize,
 }
 
 /// Returns a load that varies with `seed`, so that hosts rank differently.
@@ -42,8 +49,8 @@ fn load(seed: usize) -> Load {
 
 impl Site {
     /// Builds the site with at least `jobs` pending jobs, all scored. No host is up yet.
-    fn new(sandbox: &Sandbox, jobs: usize, is_native: bool) -> Result<Self> {
-        let parsed = capstan_config::parse(site::yaml(site::MULTIFACTOR, "").as_bytes());
+    fn new(sandbox: &Sandbox, jobs: usize, is_native: bool, planning: Planning) -> Result<Self> {
+        let parsed = capstan_config::parse(site::yaml(site::MULTIFACTOR, "", planning).as_bytes());
         let (config, _) = parsed.map_err(|mistakes| anyhow!("{mistakes:?}"))?;
         let mut loaded = sandbox.load(&config, &Default::default(), &[]);
         ensure!(loaded.errors.is_empty(), "{:?}", loaded.errors);
@@ -57,7 +64,14 @@ impl Site {
         engine
             .edit_accounting(&root, &commands.map_err(|why| anyhow!(why))?, START)
             .map_err(|(_, why)| why)?;
-        let mut site = Self { engine, submitted: 0, running: Vec::new() };
+        let mut site = Self {
+            engine,
+            planning,
+            submitted: 0,
+            running: Vec::new(),
+            stopped: Vec::new(),
+            victims: 0,
+        };
         while site.submitted < jobs {
             site.submit(site::USERS, START)?;
             site.pass(START);
@@ -67,7 +81,8 @@ impl Site {
 
     fn submit(&mut self, count: usize, now: Timestamp) -> Result<()> {
         for nth in self.submitted..self.submitted + count {
-            let (slots, requirement, limit) = site::request(nth % site::USERS, nth / site::USERS);
+            let (slots, requirement, limit) =
+                site::request(nth % site::USERS, nth / site::USERS, self.planning);
             let request = Request {
                 slots,
                 requirement: requirement.parse()?,
@@ -86,14 +101,35 @@ impl Site {
         Ok(())
     }
 
+    /// Submits a job of 8 slots on one host, which a full site has room for only by preempting.
+    fn submit_preemptor(&mut self, now: Timestamp) -> Result<()> {
+        let run_limit = Some(Duration::from_secs(600));
+        let request = Request {
+            slots: 8,
+            requirement: "span[hosts=1]".parse()?,
+            run_limit,
+            ..Request::default()
+        };
+        let submission =
+            Submission { queues: vec!["urgent".into()], request, ..Submission::default() };
+        let caller = Caller { user: site::user(0), is_operator: false, started_cluster: false };
+        self.engine.submit(&caller, submission, now)?;
+        Ok(())
+    }
+
     fn pass(&mut self, now: Timestamp) -> Output {
         self.engine.advance(now);
         self.engine.take_output()
     }
 
-    /// Adds the jobs that a pass has launched to `running`.
+    /// Adds the jobs that a pass has launched to `running`, and its victims to `stopped`.
     fn note_launches(&mut self, output: Output) {
-        for (_, order) in output.orders {
+        for (host, order) in output.orders {
+            if let Order::SetState(attempt, desired) = order
+                && desired.stop
+            {
+                self.stopped.push((attempt, host));
+            }
             if let Order::Launch(job, 0) = order {
                 let allocations = job.run().into_iter().flat_map(|run| &run.allocations);
                 self.running.push((
@@ -153,10 +189,29 @@ impl Site {
                 None => None,
             };
             self.submit(1, now)?;
+            if self.planning == Planning::On && step.is_multiple_of(STEPS_PER_PREEMPTOR) {
+                self.submit_preemptor(now)?;
+            }
+            let stopped = std::mem::take(&mut self.stopped);
+            let is_victim = |attempt| {
+                self.engine
+                    .job(attempt)
+                    .and_then(|job| job.run())
+                    .is_some_and(|run| run.stopping.is_some())
+            };
+            self.victims += stopped.iter().filter(|(attempt, _)| is_victim(attempt.job)).count();
             let (time, (old, output, refresh)) = timed(|| {
                 let old = scored.map(|scores| self.engine.install(scores, now));
                 for host in &hosts {
                     self.engine.attempt_ended(host, attempt, finished.clone(), now);
+                }
+                for (attempt, host) in &stopped {
+                    self.engine.attempt_ended(
+                        host,
+                        *attempt,
+                        Outcome { cause: None, ..finished.clone() },
+                        now,
+                    );
                 }
                 Ok((old, self.pass(now), self.engine.begin_refresh(now)))
             })?;
@@ -180,8 +235,8 @@ impl Site {
 /// Times passes while jobs come and go, with a million pending jobs and with a tenth as many.
 pub(crate) fn passes() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
-    let measure = |name: &str, waiting: usize, is_native: bool| {
-        let mut site = Site::new(&sandbox, waiting + site::RUNNING, is_native)?;
+    let measure = |name: &str, waiting: usize, is_native: bool, planning: Planning| {
+        let mut site = Site::new(&sandbox, waiting + site::RUNNING, is_native, planning)?;
         site.fill()?;
         ensure!(site.running.len() <= site::RUNNING, "too few jobs are left waiting");
         let times = site.churn()?;
@@ -190,16 +245,31 @@ pub(crate) fn passes() -> Result<()> {
             "  {name}: {} passes; median {p50:.3} ms, p99 {p99:.3} ms, longest {longest:.1} ms",
             times.len()
         );
+        if planning == Planning::On {
+            let reserved = site.engine.reservations();
+            ensure!(
+                reserved >= 250 && site.victims > 0,
+                "{reserved} jobs are reserved for, and {} preempted",
+                site.victims
+            );
+            println!(
+                "    {reserved} jobs have reservations at the end, and {} were preempted",
+                site.victims
+            );
+        }
         Ok::<_, anyhow::Error>([p50, p99])
     };
-    let large = measure("1,000,000 waiting", 1_000_000, false)?;
+    let large =
+        measure("1,000,000 waiting, with backfill and preemption", 1_000_000, false, Planning::On)?;
     let others = [
-        ("100,000", measure("100,000 waiting", 100_000, false)?),
-        ("native", measure("1,000,000, native", 1_000_000, true)?),
+        ("no backfill, preemption or wide jobs", 1_000_000, false, Planning::Off),
+        ("100,000 waiting", 100_000, false, Planning::On),
+        ("native policies", 1_000_000, true, Planning::On),
     ];
-    for (name, [p50, p99]) in others {
+    for (name, waiting, is_native, planning) in others {
+        let [p50, p99] = measure(name, waiting, is_native, planning)?;
         println!(
-            "  against {name}: median {:.2} times, p99 {:.2} times",
+            "    the first takes {:.2} times that median, and {:.2} times that p99",
             large[0] / p50,
             large[1] / p99
         );
@@ -214,7 +284,7 @@ pub(crate) fn fills() -> Result<()> {
     let mut starts = Vec::new();
     let mut scoring = times.clone();
     for is_native in [false, true].repeat(3) {
-        let mut site = Site::new(&sandbox, 1_000_000 + site::RUNNING, is_native)?;
+        let mut site = Site::new(&sandbox, 1_000_000 + site::RUNNING, is_native, Planning::Off)?;
         times[usize::from(is_native)].push(site.fill()?);
         let mut refresh = site.engine.refresh_all(START);
         let (time, scores) = timed(|| Ok(refresh.score()))?;

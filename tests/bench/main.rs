@@ -9,6 +9,7 @@ mod dependencies;
 mod elements;
 mod engine;
 mod fleet;
+mod growth;
 mod history;
 mod measure;
 mod native;
@@ -31,6 +32,9 @@ const ALL: &[Benchmark] = &[
     ("pass", engine::passes),
     ("fill", engine::fills),
     ("backfill", planning::backfill),
+    ("slurm-backfill", planning::beside_slurm),
+    ("sim", growth::simulations),
+    ("why", growth::queries),
     ("preemption", planning::preemption),
     ("site", crowd::site),
     ("polls", crowd::polls),

@@ -25,14 +25,34 @@ const SHAPES: [(u32, &str); 10] = [
     (8, "rusage[mem=32G] span[ptile=4]"),
 ];
 
+/// The wide jobs, which take the place of one job in [`JOBS_PER_WIDE_JOB`] at a site that plans.
+const WIDE_SHAPES: [(u32, &str); 4] = [
+    (16, "rusage[mem=48G] span[hosts=1]"),
+    (32, "rusage[mem=64G]"),
+    (64, "rusage[mem=128G] span[ptile=16]"),
+    (256, "rusage[mem=512G]"),
+];
+const JOBS_PER_WIDE_JOB: usize = 100;
+
+/// Whether the site has `backfill: 500`, a queue that preempts, and wide jobs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Planning {
+    Off,
+    On,
+}
+
 pub(crate) const MULTIFACTOR: &str = "{module: multifactor, params: {weights: {age: 1000, fairshare: 10000, jobsize: 100, qos: 2000}}}";
 
 /// Returns the site's cb.yaml. `more` has more keys for `cluster`, each after a comma.
-pub(crate) fn yaml(priority: &str, more: &str) -> String {
+pub(crate) fn yaml(priority: &str, more: &str, planning: Planning) -> String {
+    let (backfill, urgent) = match planning {
+        Planning::Off => (0, ""),
+        Planning::On => (500, ", {name: urgent, priority: 9, preemption: q}"),
+    };
     format!(
         "cluster: {{hosts: [{{name: 'n[1-{HOSTS}]', maxslots: 16}}]{more}}}
 general: {{rootcanrun: yes, priority_interval: 4s}}
-queues: [{{name: q, policies: {{priority: {priority}, fairshare: fair-tree}}}}]"
+queues: [{{name: q, backfill: {backfill}, policies: {{priority: {priority}, fairshare: fair-tree}}}}{urgent}]"
     )
 }
 
@@ -63,7 +83,17 @@ pub(crate) fn accounts() -> Vec<Vec<String>> {
 }
 
 /// Returns the slots, requirement and run limit of a user's `nth` job.
-pub(crate) fn request(user: usize, nth: usize) -> (u32, &'static str, Duration) {
-    let (slots, requirement) = SHAPES[(user + nth) % SHAPES.len()];
+pub(crate) fn request(
+    user: usize,
+    nth: usize,
+    planning: Planning,
+) -> (u32, &'static str, Duration) {
+    let turn = user + nth;
+    let (slots, requirement) = if planning == Planning::On && turn.is_multiple_of(JOBS_PER_WIDE_JOB)
+    {
+        WIDE_SHAPES[turn / JOBS_PER_WIDE_JOB % WIDE_SHAPES.len()]
+    } else {
+        SHAPES[turn % SHAPES.len()]
+    };
     (slots, requirement, Duration::from_secs(3600 + user as u64))
 }

@@ -13,6 +13,8 @@ use crate::measure::{Daemon, run, shell, wait_until};
 
 const PROGRAMS: [&str; 5] = ["munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd"];
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const FOR_THROUGHPUT: &str = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_max_job_start=200,\
+    partition_job_depth=500,bf_continue,bf_interval=300,bf_min_age_reserve=10800,bf_resolution=600,bf_yield_interval=1000000";
 
 pub(crate) struct Slurm {
     /// The daemons in reverse order of their start, so that the last to start is the first to be
@@ -26,6 +28,11 @@ pub(crate) struct Slurm {
 impl Slurm {
     /// Starts Slurm's daemons. If Slurm cannot run here, prints why and returns `None`.
     pub(crate) fn start() -> Result<Option<Self>> {
+        Self::start_with(FOR_THROUGHPUT)
+    }
+
+    /// As [`Self::start`], with these lines of slurm.conf in place of the scheduler's usual settings.
+    pub(crate) fn start_with(lines: &str) -> Result<Option<Self>> {
         let is_installed =
             |name: &&str| run(shell(&format!("command -v {name}")).env("PATH", PATH)).is_ok();
         if !nix::unistd::geteuid().is_root() || !PROGRAMS.iter().all(is_installed) {
@@ -40,7 +47,7 @@ impl Slurm {
         for listener in listeners {
             ports.push(listener?.local_addr()?.port());
         }
-        slurm.write_files(&ports)?;
+        slurm.write_files(&ports, lines)?;
         let database = "--no-defaults --user=root --datadir=$PWD/db --innodb-buffer-pool-size=512M";
         slurm.run(&format!(
             "chmod 755 . && chmod 600 slurmdbd.conf init.sql && mkdir state spool && (umask 77; head -c 128 /dev/urandom >key) \
@@ -56,7 +63,7 @@ impl Slurm {
             (&mariadb, "mariadb-admin --no-defaults -S db.sock ping"),
             ("slurmdbd -D", "sacctmgr -i add cluster peer"),
             ("slurmctld -D -i", "scontrol ping | grep UP"),
-            ("slurmd -D -N n1", "sinfo -h -o %t | grep -x idle"),
+            ("slurmd -D -N n1", "sinfo -h -n n1 -o %t | grep -x idle"),
         ] {
             let mut started =
                 Daemon::start(&mut slurm.shell(&format!("exec {daemon} >>log 2>&1")))?;
@@ -70,7 +77,7 @@ impl Slurm {
         Ok(Some(slurm))
     }
 
-    fn write_files(&self, ports: &[u16]) -> Result<()> {
+    fn write_files(&self, ports: &[u16], lines: &str) -> Result<()> {
         let dir = self.dir.path().display();
         let name = capstan_api::host_name();
         let host = name.split('.').next().unwrap_or_default();
@@ -89,9 +96,7 @@ impl Slurm {
              SlurmdParameters=config_overrides SelectType=select/cons_tres SelectTypeParameters=CR_CPU \
              PriorityType=priority/multifactor AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=127.0.0.1 \
              AccountingStoragePort={} AccountingStoragePass={dir}/munge MaxJobCount=300000 MaxArraySize=100001 MinJobAge=5 \
-             MessageTimeout=60 SlurmctldDebug=error SlurmdDebug=error Epilog=/bin/true \
-             SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_max_job_start=200,partition_job_depth=500,\
-             bf_continue,bf_interval=300,bf_min_age_reserve=10800,bf_resolution=600,bf_yield_interval=1000000",
+             MessageTimeout=60 SlurmctldDebug=error SlurmdDebug=error Epilog=/bin/true",
             ports[2], ports[3], ports[1]
         );
         let nodes = format!(
@@ -100,7 +105,7 @@ impl Slurm {
         let user = "slurm@'127.0.0.1'";
         for (file, text) in [
             ("slurmdbd.conf", database.replace(' ', "\n")),
-            ("slurm.conf", settings.replace(' ', "\n") + &nodes),
+            ("slurm.conf", settings.replace(' ', "\n") + &nodes + lines),
             // The plug-in for cgroup v2 makes a cgroup as it loads. The plug-in for v1 does not.
             (
                 "cgroup.conf",

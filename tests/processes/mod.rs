@@ -25,6 +25,7 @@ mod lsf;
 mod memory;
 mod monitoring;
 mod package;
+mod planning;
 mod policies;
 mod proving;
 mod quick_submit;

@@ -174,3 +174,22 @@ fn an_import_reads_what_sites_write_and_lists_what_it_leaves_out() {
     workdir.write("slurm.conf", "NodeName=n1 CPUs=four\nPartitionName=p Nodes=n1");
     workdir.run("capstan import slurm.conf").refused("line 1: CPUs: `four` is not a whole number");
 }
+
+#[test]
+fn an_import_carries_the_depth_and_the_window_of_backfill_over() {
+    let workdir = Cluster::empty();
+    let import = |parameters: &str| {
+        workdir.write("slurm.conf", format!("{parameters}\nNodeName=a\nPartitionName=p Nodes=a"));
+        let import = workdir.run("capstan import slurm.conf");
+        let lines =
+            import.stdout.lines().map(str::trim).filter(|line| line.starts_with("backfill"));
+        (lines.collect::<Vec<_>>().join(", "), import.stderr)
+    };
+    assert_eq!(import("").0, "backfill: 500, backfill_window: 1d");
+    assert_eq!(
+        import("SchedulerParameters=bf_max_job_test=20000,bf_window=10080,bf_interval=60").0,
+        "backfill_interval: 60, backfill: 20000, backfill_window: 7d"
+    );
+    let (kept, warnings) = import("SchedulerParameters=bf_max_job_test=many");
+    assert!(kept.starts_with("backfill: 500,") && warnings.contains("bf_max_job_test=many"));
+}

@@ -35,9 +35,11 @@ scenarios!(
     queues,
     reservation,
     resources,
+    several_queues,
     sizes,
     thresholds,
-    time_slices
+    time_slices,
+    trial_runs
 );
 
 /// Checks that each file in `docs/examples` does what it was written for.

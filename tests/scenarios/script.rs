@@ -21,7 +21,9 @@
 //! | `report HOST JOB ATTEMPT` | a host reports that this attempt exited with 1, whether or not it has the attempt |
 //! | `wait TIME`, `jump TIME`, `rewind TIME` | time passes; the clock steps forward, or back |
 //! | `restart`, `reconfig [xN]` | the controller restarts, or loads the same cb.yaml again |
+//! | `edit OLD NEW` | a reconfig in which one text of cb.yaml is replaced by another |
 //! | `running JOBS`, `stopping JOBS`, `paused JOBS` | asserts that exactly these jobs are in that state on their agents |
+//! | `trying JOBS`, `queued JOB QUEUES` | asserts that exactly these jobs are in a trial run; asserts a job's queues |
 //! | `order JOBS` | asserts which jobs are pending, and their order |
 //! | `state JOBS STATE`, `reason JOB TEXT`, `logged JOB TEXT`, `on JOB HOSTS`, `gpus JOB PARTS`, `size JOB SLOTS`, `attempts JOB N`, `ran JOB TIME`, `limit JOB TIME` | asserts a fact about a job |
 //! | `records ID N` | asserts how many records the unended elements of an array take |
@@ -185,6 +187,11 @@ fn apply_event(world: &mut World, words: &[&str]) -> bool {
         ["wait", span] => world.wait(time(span)),
         ["jump", span] => world.now = world.now + time(span),
         ["rewind", span] => world.now.0 -= time(span).as_millis() as u64,
+        ["edit", old, new] => {
+            let [old, new] = [old, new].map(|text| text.replace("\\n", "\n"));
+            assert!(world.yaml.contains(&old));
+            world.reconfigure(&world.yaml.replacen(&old, &new, 1));
+        }
         ["restart"] => world.restart(),
         ["reconfig", ..] => {
             for _ in 0..repeat_count(words.get(1)).unwrap_or(1) {
@@ -250,6 +257,14 @@ fn check_expectation(world: &mut World, words: &[&str]) -> bool {
             assert_eq!(records.to_string(), count);
         }
         ["size", job, slots] => assert_eq!(find(job).0.request.slots.to_string(), slots),
+        ["trying", ref list @ ..] => {
+            let on_trial = world
+                .engine
+                .active_jobs(None)
+                .filter(|job| job.is_on_trial() && !job.run().unwrap().is_terminating());
+            assert_eq!(on_trial.map(|job| job.reference).collect::<Vec<_>>(), jobs(list));
+        }
+        ["queued", job, queues] => assert_eq!(find(job).0.queues().join(","), queues),
         ["attempts", job, count] => assert_eq!(find(job).0.attempts.to_string(), count),
         ["ran", job, span] => assert_eq!(run(job).run_time(world.now), time(span)),
         ["limit", job, span] => assert_eq!(run(job).limits.run, Some(time(span))),
@@ -338,7 +353,7 @@ fn options(world: &World, mut words: &[&str]) -> (Changes, Indices, bool) {
     while let Some(option) = words.split_off_first() {
         let mut value = || *words.split_off_first().unwrap();
         match *option {
-            "-q" => changes.queue = Some(value().into()),
+            "-q" => changes.queues = value().split(',').map(Name::from).collect(),
             "-P" => changes.project = Some(value().into()),
             "--account" => changes.account = Some(value().into()),
             "--qos" => changes.qos = Some(value().into()),
@@ -390,6 +405,7 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Requ
     let (changes, indices, is_held) = options(world, words);
     let mut request = Request {
         queue: Name::default(),
+        queues: Vec::new(),
         owner: caller.user.clone(),
         project: changes.project.unwrap_or_default(),
         account: changes.account.unwrap_or_default(),
@@ -420,7 +436,7 @@ fn submit(world: &mut World, caller: &Caller, words: &[&str]) -> Result<(), Requ
         ..JobSpec::default()
     };
     let submission = Submission {
-        queues: changes.queue.into_iter().collect(),
+        queues: changes.queues,
         request,
         spec,
         indices,

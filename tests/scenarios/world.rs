@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use capstan_engine::{Engine, JobView, Order, Registration};
+use capstan_engine::{Engine, JobView, Order, Registration, policy::PolicySet};
 use capstan_model::*;
 use capstan_sandbox::{Compiled, ModuleFiles, Monitor, Sandbox};
 use capstan_store::Store;
@@ -66,6 +66,17 @@ pub(crate) fn load(
     (Arc::new(config), loaded)
 }
 
+/// Puts a configuration in force, as the controller does.
+pub(crate) fn reconfigure(
+    engine: &mut Engine,
+    config: Arc<capstan_config::Config>,
+    policies: Vec<PolicySet>,
+    now: Timestamp,
+) {
+    let (reconfig, refresh) = engine.begin_reconfig(config, policies, now);
+    engine.finish_reconfig(reconfig, refresh.finish(), now);
+}
+
 impl World {
     pub(crate) fn new(yaml: &str) -> Self {
         let now = Timestamp(1_800_000_000_000);
@@ -87,7 +98,7 @@ impl World {
 
     pub(crate) fn reconfigure(&mut self, yaml: &str) {
         let (config, loaded) = load(yaml, &self.monitors);
-        self.engine = self.engine.reconfigured(config, loaded.policies, self.now);
+        reconfigure(&mut self.engine, config, loaded.policies, self.now);
         self.monitors = loaded.monitors;
         self.yaml = yaml.into();
         self.connect_all();
@@ -135,12 +146,13 @@ impl World {
     /// result.
     pub(crate) fn settle(&mut self) {
         for round in 0.. {
-            assert!(round < 1000, "the engine does not come to rest");
             if let Some(refresh) = self.engine.begin_refresh(self.now) {
                 self.engine.install(refresh.finish(), self.now);
             }
             let at_start = self.engine.snapshot();
             let decisions = self.engine.advance_with_log(self.now);
+            let made: Vec<_> = decisions.iter().map(|made| (made.kind, made.job)).collect();
+            assert!(round < 100, "the engine does not come to rest, and goes on to make {made:?}");
             let output = self.engine.take_output();
             for record in &output.records {
                 self.store.put(record).unwrap();

@@ -133,7 +133,7 @@ fn priority_and_each_of_its_terms_are_slurms() {
                 policies.fair_share = given.fork();
             }
         }
-        world.engine = world.engine.reconfigured(config, loaded.policies, world.now);
+        crate::scenarios::world::reconfigure(&mut world.engine, config, loaded.policies, world.now);
         let mut explained = |job: JobRef| world.engine.explain_priority(job, world.now).unwrap();
 
         let rows = items(&output["sprio_weighted"]);

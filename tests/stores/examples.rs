@@ -32,6 +32,7 @@ fn owner() -> Owner {
 fn full_request() -> Request {
     Request {
         queue: "normal".into(),
+        queues: Vec::new(),
         owner: owner(),
         project: "apollo".into(),
         account: "lab".into(),
@@ -75,6 +76,7 @@ fn full_spec() -> JobSpec {
         warning: Some(Warning { signal: 10, before: millis(19), recipients: Recipients::Tasks }),
         hold: Some(Box::new(Hold::FailedStarts("no space".into()))),
         failed_starts: 3,
+        had_trial: false,
     }
 }
 
@@ -118,6 +120,7 @@ fn full_run() -> Run {
         stopping: Some(StopCause::Requeued("bob".into(), true)),
         grace: millis(34),
         hurried: true,
+        trial_until: None,
         exit: Some(Exit::Signal(9)),
         cause: Some(EndCause::Finished),
         declined_by: vec!["c4".into()],
@@ -158,6 +161,19 @@ fn full_job() -> Job {
         place: Some(Box::new(Place { beside: Neighbour::of(&neighbour), offset: -46 })),
         phase: Phase::Running(Box::new(full_run())),
     }
+}
+
+/// Jobs that wait in two queues, and whose trial runs are being stopped.
+fn trial_runs() -> [Job; 2] {
+    let queues = vec!["short".into(), "long".into()];
+    let request = Arc::new(Request { queues, slots: 1, ..Request::default() });
+    let spec = Arc::new(JobSpec { had_trial: true, ..JobSpec::default() });
+    [None, Some(ELEMENT)].map(|in_favour_of| {
+        let stopping = Some(StopCause::TrialOver(in_favour_of));
+        let run = Run { trial_until: Some(Timestamp(66)), stopping, ..bare_run() };
+        let phase = Phase::Running(Box::new(run));
+        Job { request: request.clone(), spec: spec.clone(), phase, ..bare_job() }
+    })
 }
 
 /// Two records of a scattered array. The first has a list of its own, and the second has the end of
@@ -286,6 +302,7 @@ pub(super) fn jobs() -> Vec<Job> {
     };
     newer.end_unstarted(EndCause::Stopped(StopCause::DependencyLost), Timestamp(66));
     jobs.push(newer);
+    jobs.extend(trial_runs());
 
     for (job, id) in jobs.iter_mut().zip(1..) {
         job.reference.id = JobId(id);

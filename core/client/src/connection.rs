@@ -225,6 +225,14 @@ impl Client {
 
     /// Submits jobs, and returns an id or a refusal for each, in order.
     pub async fn submit(&self, jobs: Vec<v1::NewJob>) -> Result<Vec<v1::Submitted>> {
+        let results = self.send_submission(jobs).await?;
+        for warning in results.iter().flat_map(|submitted| &submitted.warnings) {
+            print_error(format!("warning: {warning}"));
+        }
+        Ok(results)
+    }
+
+    async fn send_submission(&self, jobs: Vec<v1::NewJob>) -> Result<Vec<v1::Submitted>> {
         let mut request = Request::new(v1::SubmitRequest { jobs });
         // A command that has no runtime yet has nothing else to attend to, so it may block.
         if !has_runtime()

@@ -61,15 +61,6 @@ impl Config {
         self.queues.iter().find(|queue| *queue.name == *name)
     }
 
-    /// Whether two configurations are equal apart from their queues' policies and shadows.
-    pub fn differs_only_in_policies(&self, other: &Self) -> bool {
-        let mut with_other_policies = self.clone();
-        for (queue, other_queue) in with_other_policies.queues.iter_mut().zip(&other.queues) {
-            queue.policies = other_queue.policies.clone();
-        }
-        with_other_policies == *other
-    }
-
     /// Whether `name`, an entry in a list of users, is this user or a group that the user is in.
     pub fn names_user(&self, name: &str, user: &Owner) -> bool {
         match self.user_groups.get(name) {

@@ -1,10 +1,11 @@
 //! The numbers by which the engine's parts refer to hosts, queues and request classes.
 //!
-//! None of these numbers is stored. A reconfig that builds a new engine numbers everything afresh.
+//! None of these numbers is stored. Hosts and classes keep theirs through a reconfig. Queues are few,
+//! and are numbered afresh: see [`PerQueue::renumber`].
 
 use std::ops::{Index, IndexMut};
 
-/// A host's position in the configuration. Retired hosts follow the configured ones.
+/// A host's number, which says nothing of its position in the configuration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct HostId(u32);
 
@@ -58,6 +59,20 @@ impl<T> PerQueue<T> {
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.0.iter_mut()
+    }
+
+    /// Puts the values in the order of a new configuration. `old_ids` has the id that each of its
+    /// queues had, and `make` gives the value of a queue that is new.
+    pub(crate) fn renumber(
+        &mut self,
+        old_ids: &PerQueue<Option<QueueId>>,
+        mut make: impl FnMut(QueueId) -> T,
+    ) {
+        let mut old: Vec<_> = self.0.drain(..).map(Some).collect();
+        for (id, old_id) in old_ids.iter() {
+            let kept = old_id.and_then(|QueueId(old_id)| old[old_id].take());
+            self.0.push(kept.unwrap_or_else(|| make(id)));
+        }
     }
 
     /// A default value of another type for each of the same queues.

@@ -31,7 +31,7 @@ mod ticker;
 
 pub use cluster::{History, HostStatus, SlotCounts};
 pub use commands::{Accepted, Action, Caller, Changes, Registration, RequestError, Submission};
-pub use engine::{Engine, Swap, Work};
+pub use engine::{Engine, Reconfig, Work};
 pub use outbox::{Order, Output};
 pub use query::{Change, HostView, JobView, QueueView, Reason, ResourceView, Why};
 pub use scheduler::{Refresh, Refreshed, ShareView};

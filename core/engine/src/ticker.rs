@@ -20,6 +20,10 @@ impl Ticker {
         Self { last: now, period: MAX_PERIOD.min(config.general.report_interval()) }
     }
 
+    pub(crate) fn reconfigure(&mut self, config: &Config) {
+        *self = Self::new(config, self.last);
+    }
+
     pub(crate) fn alarm(&self) -> Alarm {
         Alarm::after(self.last, self.period)
     }

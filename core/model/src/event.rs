@@ -42,6 +42,8 @@ pub enum JobEvent {
         /// The value of that index.
         value: f64,
     },
+    /// The job's turn came during its trial run, which went on as a regular run.
+    TrialKept,
     /// The load of the job's hosts fell back within the thresholds.
     LoadRecovered,
     /// The job was held because its hosts could not start it.
@@ -117,6 +119,7 @@ impl fmt::Display for JobEvent {
             Self::SuspendedByLoad { host, index, value } => {
                 write!(f, "Suspended: {} on {host} is {}", index.name(), index.show(*value))
             }
+            Self::TrialKept => write!(f, "Its turn came, and its trial run became a regular run"),
             Self::LoadRecovered => write!(f, "Its hosts' load is back within the thresholds"),
             Self::HeldAfterFailedStarts => write!(f, "Held, since its hosts could not start it"),
             Self::HeldAfterRestore => {

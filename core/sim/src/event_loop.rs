@@ -215,11 +215,12 @@ impl<'a> EventLoop<'a> {
         if job.attempt != attempt || job.is_stopping {
             return;
         }
-        // Nobody kills a simulated job, so an order to stop is always a preemption. A pause may be
-        // only the end of a time slice, and counts if the engine suspended the job for another job.
+        // Nobody kills a simulated job, so an order to stop is a preemption, or the end of a trial
+        // run. A pause may be only the end of a time slice, and counts if it is for another job.
         let run = self.engine.job(attempt.job).and_then(Job::run);
         let is_preempted = run.is_some_and(|run| run.suspension.by_job.is_some());
-        if desired.stop || (is_preempted && !job.is_preempted) {
+        let is_trial = run.is_some_and(|run| run.trial_until.is_some());
+        if (desired.stop && !is_trial) || (is_preempted && !job.is_preempted) {
             self.result.preemptions += 1;
         }
         job.is_preempted = is_preempted;

@@ -72,7 +72,7 @@ impl Job {
             ("DONE", _) => "COMPLETED",
             (_, "run-limit") => "TIMEOUT",
             (_, "memory-limit" | "out-of-memory") => "OUT_OF_MEMORY",
-            (_, "preempted") => "PREEMPTED",
+            (_, "preempted" | "trial") => "PREEMPTED",
             (_, "requeued") => "REQUEUED",
             (_, "lost") => "NODE_FAIL",
             _ => "FAILED",

@@ -165,7 +165,7 @@ impl JobQuery {
         let is_chosen = |job @ Job { info, .. }: &Job| {
             (has(&self.users, &info.user) || has(&self.users, &info.uid.to_string()))
                 && has(&self.names, &info.name)
-                && has(&self.partitions, &info.queue)
+                && info.queues.iter().any(|queue| has(&self.partitions, queue))
                 && has(&self.accounts, info.account())
                 && has(&self.qos, &job.qos())
                 && (nodes.is_empty() || info.hosts.iter().any(|host| nodes.contains(host)))

@@ -27,6 +27,8 @@ pub(super) fn check_requests(earlier: &Snapshot, cluster: Cluster<'_>) {
     for job in &cluster.state.jobs {
         match earlier.jobs.iter().find(|old| old.covers(job.reference)) {
             None => check_submission(cluster, job),
+            // A snapshot may show a job that waits in several queues in any of them.
+            Some(old) if old.request.queues.contains(&job.request.queue) => {}
             Some(old) if old.request.queue != job.request.queue => check_move(cluster, old, job),
             Some(_) => {}
         }

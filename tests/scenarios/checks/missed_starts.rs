@@ -4,19 +4,36 @@
 //! The engine retries a blocked job only when it believes that something has changed for it. This
 //! checker tries every job on every host, every time.
 
-use capstan_model::{Job, JobRef, Name, PolicyKind, accounting::PreemptMode};
+use std::sync::Arc;
+
+use capstan_engine::audit::Snapshot;
+use capstan_model::{Job, JobRef, Name, PolicyKind, Request, accounting::PreemptMode};
 
 use super::{
     Coverage,
     model::{Cluster, Needs, Usage, UsageKind},
+    trials,
 };
 
-/// Checks every eligible job. `settling_hosts` are left out: their load has just changed, and a
+/// Checks every eligible job, in each of its queues. `settling_hosts` are left out: their load has just changed, and a
 /// queue's thresholds notice a change only at the next tick.
-pub(super) fn check(cluster: Cluster<'_>, settling_hosts: &[Name], coverage: &mut Coverage) {
+pub(super) fn check(
+    cluster: Cluster<'_>,
+    with_trials: &Snapshot,
+    settling_hosts: &[Name],
+    coverage: &mut Coverage,
+) {
     let site = cluster.site;
     let usages = cluster.usages();
-    for job in cluster.state.jobs.iter().filter(|job| cluster.is_eligible(job)) {
+    let mut in_each_queue = Vec::new();
+    for job in cluster.state.jobs.iter().filter(|job| !trials::waits_for_a_trial(with_trials, job))
+    {
+        for queue in job.queues() {
+            let request = Arc::new(Request { queue: queue.clone(), ..(*job.request).clone() });
+            in_each_queue.push(Job { request, ..job.clone() });
+        }
+    }
+    for job in in_each_queue.iter().filter(|job| cluster.is_eligible(job)) {
         let needs = Needs::of(site, job);
         if !needs.is_fully_modelled() || !site.has_built_in_policy(job, PolicyKind::HostOrder) {
             continue;
@@ -57,7 +74,10 @@ pub(super) fn check(cluster: Cluster<'_>, settling_hosts: &[Name], coverage: &mu
 fn has_precedence(cluster: Cluster<'_>, usage: &Usage, job: &Job) -> bool {
     match usage.kind {
         UsageKind::Backfill | UsageKind::SlotReservation => {
-            usage.job != job.reference && !cluster.is_before(job, cluster.job(usage.job))
+            // Slots that are kept for a job in one queue are not its own in another.
+            let is_own = usage.job == job.reference
+                && (usage.kind == UsageKind::Backfill || job.request.queues.is_empty());
+            !is_own && !cluster.is_before(job, cluster.job(usage.job))
         }
         UsageKind::Slots | UsageKind::OtherResources | UsageKind::Nomination => true,
     }

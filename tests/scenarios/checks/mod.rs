@@ -14,6 +14,7 @@ mod records;
 mod reservations;
 mod sizes;
 mod starts;
+mod trials;
 mod victims;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -63,6 +64,8 @@ impl Checks {
         now: Timestamp,
     ) {
         let site = Site::of(engine, history(store, at_start), now);
+        let with_trials = at_start;
+        let at_start = &trials::without_trials(with_trials);
         if let Some(latest) = &self.latest {
             limits::check_requests(latest, Cluster { site: &site, state: at_start });
         }
@@ -70,15 +73,33 @@ impl Checks {
             self.check_decision(&site, at_start, decision);
         }
         let at_end = engine.snapshot();
-        check_log_is_complete(Cluster { site: &site, state: at_start }, &at_end, decisions);
+        check_log_is_complete(Cluster { site: &site, state: with_trials }, &at_end, decisions);
         self.latest = Some(at_end);
     }
 
     fn check_decision(&mut self, site: &Site, at_start: &Snapshot, decision: &Decision) {
-        let before = Cluster { site, state: &decision.before };
-        let after = Cluster { site, state: &decision.after };
         let job = decision.job;
         let coverage = &mut self.coverage;
+        if decision.kind == DecisionKind::Trial {
+            let before = Cluster { site, state: &decision.before };
+            return trials::check_start(
+                before,
+                Cluster { site, state: &decision.after },
+                job,
+                coverage,
+            );
+        }
+        let before = Cluster { site, state: &trials::without_trials(&decision.before) };
+        let after = Cluster { site, state: &trials::without_trials(&decision.after) };
+        if before
+            .job(job)
+            .request
+            .queues
+            .first()
+            .is_some_and(|first| *first != before.job(job).request.queue)
+        {
+            coverage.note("a job has its turn in its second queue");
+        }
         if decision.kind != DecisionKind::Reserve {
             limits::check_start(before, job);
         }
@@ -91,6 +112,8 @@ impl Checks {
             DecisionKind::Start => starts::check_start(before, after, job, coverage),
             DecisionKind::Share => starts::check_share(before, after, job, coverage),
             DecisionKind::Preempt => victims::check(before, after, job, coverage),
+            DecisionKind::KeepTrial => trials::check_kept(before, after, job, coverage),
+            DecisionKind::Trial => unreachable!(),
             DecisionKind::Reserve => reservations::check_new(before, after, job, coverage),
         }
     }
@@ -101,11 +124,13 @@ impl Checks {
         let site = Site::of(engine, history(store, &state), now);
         let cluster = Cluster { site: &site, state: &state };
         capacity::check(cluster);
+        trials::check_at_rest(cluster, &mut self.coverage);
+        let cluster = Cluster { site: &site, state: &trials::without_trials(&state) };
         dependencies::check(cluster, &mut self.coverage);
         sizes::check_waiting(cluster);
         reservations::check_standing(cluster);
         let settling_hosts = self.hosts_with_new_load(&site);
-        missed_starts::check(cluster, &settling_hosts, &mut self.coverage);
+        missed_starts::check(cluster, &state, &settling_hosts, &mut self.coverage);
     }
 
     /// Returns the hosts whose load has changed within the last tick.

@@ -3,7 +3,7 @@
 //! The other checkers take reservations as given. Without this checker, an engine could reserve too
 //! much and leave jobs pending, or reserve too little and starve wide jobs.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use capstan_engine::audit::{Decision, DecisionKind, HoldKind, Snapshot};
 use capstan_model::{Job, JobRef, Name, PolicyKind, Timestamp};
@@ -66,17 +66,17 @@ pub(super) fn check_passed_over(before: Cluster<'_>, decision: &Decision, covera
     let site = before.site;
     let job = before.job(decision.job);
     let queue = site.queue_of(job).unwrap();
-    let position =
-        |job: &Job| before.state.pending_order.iter().position(|other| *other == job.reference);
     for hold in decision.passed_over.iter().filter(|hold| hold.job.id != decision.job.id) {
-        let reserved = before.job(hold.job);
-        let other = site.queue_of(reserved).unwrap();
+        let mut reserved = before.job(hold.job).clone();
+        Arc::make_mut(&mut reserved.request).queue = hold.queue.clone().unwrap();
+        let other = site.queue_of(&reserved).unwrap();
         let is_same_queue = queue.name == other.name;
         // A round that has passed a job without renewing its reservation drops that reservation.
         let is_left_over = is_same_queue && decision.kind == DecisionKind::Reserve;
         let is_behind = other.priority < queue.priority
             || (is_same_queue && !queue.shares.is_empty())
-            || (other.priority == queue.priority && position(job) < position(reserved));
+            || (other.priority == queue.priority
+                && before.state.position(job) < before.state.position(&reserved));
         assert!(is_behind || is_left_over, "job {} disregards {hold:?}", decision.job);
         if is_behind && decision.kind != DecisionKind::Reserve {
             coverage.note("a job starts ahead of a standing reservation");
@@ -109,7 +109,9 @@ pub(super) fn check_earlier_jobs(at_start: &Snapshot, before: Cluster<'_>, job: 
                 cluster.is_eligible(record) && cluster.exceeded_limits(record, &[]).is_empty()
             })
         };
-        if count_in_queue(&reserved, &queue.name) >= queue.backfill
+        // Whether a later job begins within the window is left to the scenarios.
+        let owed = if queue.backfill_window.is_some() { 1 } else { queue.backfill };
+        if count_in_queue(before, &queue.name) >= owed
             || reserved.iter().any(|other| other.reference == earlier.reference)
             || !is_predictable(before, earlier)
             || !is_pending(before)
@@ -145,9 +147,8 @@ pub(super) fn check_standing(cluster: Cluster<'_>) {
             assert!(is_needed, "job {} keeps more slots than it needs", hold.job);
         }
     }
-    let reserved = reserved_jobs(cluster);
     for queue in &site.config.queues {
-        let count = count_in_queue(&reserved, &queue.name);
+        let count = count_in_queue(cluster, &queue.name);
         assert!(count <= queue.backfill, "queue {} has {count} reservations", queue.name);
     }
 }
@@ -173,8 +174,15 @@ fn slots_held(cluster: Cluster<'_>, job: &Job, is_counted: impl Fn(HoldKind) -> 
     holds.map(|hold| hold.resources.slots).sum()
 }
 
-fn count_in_queue(jobs: &[&Job], queue: &Name) -> u32 {
-    jobs.iter().filter(|job| job.request.queue == *queue).count() as u32
+/// How many backfill reservations a queue has made.
+fn count_in_queue(cluster: Cluster<'_>, queue: &Name) -> u32 {
+    let mut count = 0;
+    for job in &cluster.state.jobs {
+        let holds =
+            cluster.holds_of(job.reference).filter(|hold| hold.queue.as_ref() == Some(queue));
+        count += holds.map(|hold| hold.resources.slots).sum::<u64>() / u64::from(job.request.slots);
+    }
+    count as u32
 }
 
 /// Whether the job would be within its limits if every reserved job had started. An array's limit

@@ -23,11 +23,10 @@ pub(super) fn check_start(
     let usages = before.usages();
     let allocation = after.allocation(job);
     let needs = Needs::of(site, record);
-    assert_eq!(
-        after.job(job).run().unwrap().limits.run,
-        needs.run_limit(),
-        "job {job}'s run limit"
-    );
+    // A job that has to wait for trial runs to leave is nominated.
+    if let Some(run) = after.job(job).run() {
+        assert_eq!(run.limits.run, needs.run_limit(), "job {job}'s run limit");
+    }
     let run = (site.now, needs.end(site.now));
     placement::check(site, record, &allocation, &site.usable_hosts(record), |location| {
         site.available(location, run, &usages, |_, _| true)

@@ -79,18 +79,12 @@ impl Controller {
         self.engine = Engine::new(config, policies, self.store.saved().unwrap(), self.clock(at));
     }
 
-    /// Changes to a random configuration. A change of policies alone is a swap, as in the real
-    /// controller.
+    /// Changes to a random configuration.
     pub(super) fn reconfigure(&mut self, random: &mut Random, now: Duration) {
         let settings = if random.one_in(2) { self.choice.0 } else { random.pick(&SETTINGS) };
         self.choice = (settings, random.pick(&POLICIES));
         let (config, policies) = configuration(self.choice);
         let now = self.clock(now);
-        if config.differs_only_in_policies(self.engine.config()) {
-            let (swap, refresh) = self.engine.begin_swap(config, policies, now);
-            self.engine.finish_swap(swap, refresh.finish(), now);
-        } else {
-            self.engine = self.engine.reconfigured(config, policies, now);
-        }
+        crate::scenarios::world::reconfigure(&mut self.engine, config, policies, now);
     }
 }

@@ -12,6 +12,7 @@ pub(super) enum Planning {
     BackfillAndSlots,
     TimeSlices,
     BackfillAndTimeSlices,
+    TrialRuns,
 }
 
 impl Planning {
@@ -27,6 +28,7 @@ impl Planning {
             Self::BackfillAndSlots => ", backfill: 1, slotreservetime: 5s",
             Self::TimeSlices => ", oversubscribe: 2",
             Self::BackfillAndTimeSlices => ", backfill: 2, oversubscribe: 2",
+            Self::TrialRuns => ", backfill: 2, trial_run: 3s, rerunonhostfail: yes",
         }
     }
 }
@@ -87,6 +89,25 @@ pub(super) struct Cluster {
     has_shares: bool,
     limits: Vec<Setting>,
 }
+
+/// Changes to a cluster's cb.yaml, each as a text and what replaces it. None lowers a host's capacity.
+pub(super) const EDITS: &[(&str, &str)] = &[
+    ("hosts: [{name: c1", "hosts: [{name: c0}, {name: c1"),
+    ("hosts: [{name: c0}, ", "hosts: ["),
+    ("maxslots: 2}", "maxslots: 3}"),
+    ("count: 3", "count: 4"),
+    ("runlimit: 8s", "runlimit: 6s"),
+    ("usermaxslots: 3", "usermaxslots: 5"),
+    ("qos: part, policies", "job_factor: 2, policies"),
+    ("{name: low, priority: 1,", "{name: low, priority: 1, hosts: c1 c3,"),
+    ("{name: low, priority: 1, hosts: c1 c3,", "{name: low, priority: 1,"),
+    ("{name: right, priority: 5", "{name: right, priority: 7"),
+    ("queues:\n", "queues:\n- {name: first, priority: 3}\n"),
+    ("- {name: first, priority: 3}\n", ""),
+    ("preempt_mode: requeue", "preempt_mode: suspend"),
+    ("by: fairshare", "by: slots"),
+    ("preempt_grace: 3", "preempt_grace: 1, charge_factor: 2"),
+];
 
 impl Cluster {
     pub(super) fn yaml(&self) -> String {
@@ -150,6 +171,11 @@ fn any_cluster(
 /// Generates clusters with few limits, so that their hosts fill up.
 pub(super) fn with(plannings: &[Planning]) -> impl Strategy<Value = Cluster> + use<> {
     any_cluster(plannings, 0..2)
+}
+
+/// Generates clusters with no limits of accounts or QOS.
+pub(super) fn unlimited(plannings: &[Planning]) -> impl Strategy<Value = Cluster> + use<> {
+    any_cluster(plannings, 0..1)
 }
 
 /// Generates clusters with several limits, which may override each other.

@@ -146,6 +146,7 @@ fn reservations_are_kept_and_hold_back_only_jobs_that_would_delay_them() {
     let expected = [
         "a job is backfilled beside a reservation",
         "a job preempts while a reservation stands",
+        "a job starts ahead of a standing reservation",
         "a job waits for Backfill",
         "a job waits for SlotReservation",
         "backfill makes a second reservation",
@@ -183,4 +184,25 @@ fn a_job_with_a_range_takes_the_largest_size_that_it_may() {
     let expected = ["a job grows", "a job takes all that is free", "a limit keeps a job small"];
     let clusters = clusters::with(&[Planning::None, Planning::Backfill]);
     explore(40, clusters, steps::with_ranges(), expected);
+}
+
+#[test]
+fn trial_runs_use_only_idle_slots_and_put_off_no_regular_start() {
+    let expected =
+        ["a job has a trial run", "a trial run becomes a regular run", "a trial run gives way"];
+    explore(40, clusters::with(&[Planning::TrialRuns]), steps::with_idle_slots(), expected);
+}
+
+#[test]
+fn a_job_in_several_queues_starts_in_whichever_has_room() {
+    let plannings = [Planning::None, Planning::Backfill, Planning::TrialRuns];
+    let expected = ["a job has its turn in its second queue"];
+    explore(30, clusters::unlimited(&plannings), steps::in_several_queues(), expected);
+}
+
+#[test]
+fn a_reconfig_in_place_leaves_the_indexes_of_a_full_rebuild() {
+    let plannings =
+        [Planning::None, Planning::Backfill, Planning::BackfillAndSlots, Planning::TrialRuns];
+    explore(40, clusters::with(&plannings), steps::with_reconfigs(), ["a job waits for Backfill"]);
 }

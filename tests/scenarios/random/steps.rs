@@ -7,7 +7,7 @@ use proptest::{
     sample::{Index, select},
 };
 
-use super::clusters::LIMITS;
+use super::clusters::{EDITS, LIMITS};
 use crate::scenarios::world::World;
 
 /// A line of a script. A line that names a job picks from the jobs that are live when the line is
@@ -21,6 +21,8 @@ pub(super) enum Step {
     OnPending(&'static str, Index),
     /// A line in which `ARRAY` stands for the id of an array that has not ended.
     OnArray(&'static str, Index),
+    /// A reconfig that replaces one text of cb.yaml by another.
+    Edit(&'static str, &'static str),
 }
 
 impl Step {
@@ -33,6 +35,11 @@ impl Step {
                 let elements: Vec<_> = jobs.filter(|job| job.index.is_some()).collect();
                 let id = (!elements.is_empty()).then(|| index.get(&elements).id)?;
                 return Some(template.replace("ARRAY", &id.to_string()));
+            }
+            Self::Edit(old, new) => {
+                let is_done = world.yaml.contains(new) && new.len() > old.len();
+                return (world.yaml.contains(old) && !is_done)
+                    .then(|| format!("edit {old:?} {new:?}"));
             }
             Self::OnStarted(template, index) => (template, index, true),
             Self::OnPending(template, index) => (template, index, false),
@@ -222,5 +229,39 @@ pub(super) fn with_ranges() -> impl Strategy<Value = Step> {
         3 => by_slots.prop_map(Step::Line),
         1 => one_of(by_hosts),
         5 => any::<Index>().prop_map(|job| Step::OnStarted("finish JOB", job)),
+    ]
+}
+
+/// Generates the steps of a busy cluster, and jobs that wait in two queues.
+pub(super) fn in_several_queues() -> impl Strategy<Value = Step> {
+    let in_two = submit_line(SHAPES, &["low,left", "left,low"], &[""]).prop_map(Step::Line);
+    prop_oneof![4 => on_a_busy_cluster(), 1 => in_two]
+}
+
+/// Generates the steps of a busy cluster, in which wide jobs keep slots idle and long jobs want them.
+pub(super) fn with_idle_slots() -> impl Strategy<Value = Step> {
+    let lines = &[
+        "ann submit -q low -n 9 -W 5s",
+        "ann submit -q left -n 9 -W 5s",
+        "bob submit -q low -W 60",
+        "bob submit -q left -W 60 -J 1-2",
+    ];
+    let kill = any::<Index>().prop_map(|job| Step::OnPending("admin kill JOB", job));
+    prop_oneof![8 => on_a_busy_cluster(), 3 => one_of(lines), 1 => kill]
+}
+
+/// Generates the steps of a busy cluster, and changes to its configuration and accounts.
+pub(super) fn with_reconfigs() -> impl Strategy<Value = Step> {
+    let accounts = &[
+        "admin sacctmgr modify account ops set parent=lab",
+        "admin sacctmgr modify qos high set Priority=9",
+        "admin sacctmgr modify qos normal set UsageFactor=2",
+        "admin sacctmgr modify qos part set Preempt=normal",
+        "admin sacctmgr modify user ann set MaxJobs=-1",
+    ];
+    prop_oneof![
+        12 => against_limits(),
+        3 => select(EDITS).prop_map(|(old, new)| Step::Edit(old, new)),
+        1 => one_of(accounts),
     ]
 }

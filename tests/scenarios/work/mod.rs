@@ -161,9 +161,7 @@ fn a_swap_leaves_the_old_order_in_force_until_it_is_whole_and_covers_jobs_that_c
     }
     let running = launches(&site.pass().0);
     let (config, loaded) = load(&yaml(1, "policies: {priority: shortest-first}"), &[]);
-    assert!(config.differs_only_in_policies(site.engine.config()));
-    assert!(!load(&yaml(1, "priority: 7"), &[]).0.differs_only_in_policies(site.engine.config()));
-    let (swap, refresh) = site.engine.begin_swap(config, loaded.policies, NOW);
+    let (swap, refresh) = site.engine.begin_reconfig(config, loaded.policies, NOW);
     let scores = refresh.finish();
     for limit in [40, 10] {
         site.submit(4, "", limit);
@@ -172,7 +170,7 @@ fn a_swap_leaves_the_old_order_in_force_until_it_is_whole_and_covers_jobs_that_c
     site.pass();
     assert_eq!(site.order(), [3, 4, 5]);
     assert!(site.engine.awaits(&scores));
-    site.engine.finish_swap(swap, scores, NOW);
+    site.engine.finish_reconfig(swap, scores, NOW);
     site.pass();
     assert_eq!(site.order(), [5, 3, 4]);
 }

@@ -1,11 +1,12 @@
 //! Bounds the cost of backfill, slot reservation and preemption in host evaluations, at two cluster
 //! sizes.
 //!
-//! Each lower bound holds for any algorithm, and shows that the counter sees the work. Each upper
-//! bound is that of the present algorithm, which reads every eligible host for each search.
+//! Each lower bound holds for any algorithm, and shows that the counter sees the work.
+
+use std::time::Duration;
 
 use capstan_engine::{Action, Order, Output};
-use capstan_model::{Attempt, Name};
+use capstan_model::{Attempt, EndCause, Name, Outcome, Timestamp};
 
 use super::{NOW, Site, ann, launches};
 
@@ -32,11 +33,6 @@ fn stopped_jobs(output: &Output) -> u64 {
     output.orders.iter().filter(|(_, order)| is_stop(order)).count() as u64
 }
 
-/// Returns the number of steps in a binary search among this many items.
-fn log2(count: u64) -> u64 {
-    u64::from(count.ilog2()) + 1
-}
-
 #[track_caller]
 fn assert_between(least: u64, evaluations: u64, most: u64) {
     assert!((least..=most).contains(&evaluations), "{evaluations} is not in {least}..={most}");
@@ -52,37 +48,92 @@ fn a_blocked_job_that_may_neither_reserve_nor_preempt_reads_no_busy_host() {
     }
 }
 
+/// Makes passes until nothing is left to do. Returns the host evaluations of each.
+fn settle(site: &mut Site) -> Vec<u64> {
+    let mut passes = vec![site.pass().1.hosts];
+    while site.engine.next_deadline() <= NOW {
+        passes.push(site.pass().1.hosts);
+    }
+    passes
+}
+
 #[test]
-fn the_first_backfill_reservation_costs_a_binary_search_over_all_hosts() {
+fn renewing_the_first_reservation_costs_the_hosts_that_it_needs_and_no_others() {
     for hosts in SIZES {
         let (mut site, running) = busy_site(hosts, 4, "backfill: 1");
-        let most = hosts * (2 * log2(hosts) + 6);
-        site.submit(2 * hosts as u32, "", 60);
+        site.submit(20, "", 60);
         let (_, work, _) = site.pass();
         assert_eq!(reserved_jobs(&site), 1);
-        assert_between(hosts / 2, work.hosts, most);
+        assert_between(5, work.hosts, 3 * hosts);
 
         // The last job to start was not expected to end in time, so the reservation moves.
         let (host, attempt) = running.last().unwrap();
         site.end(host, *attempt);
         let (_, work, _) = site.pass();
         assert_eq!(reserved_jobs(&site), 1);
-        assert_between(1, work.hosts, most);
+        assert_between(5, work.hosts, 20);
     }
 }
 
 #[test]
-fn a_later_backfill_reservation_costs_at_most_all_hosts_for_each_expected_end() {
-    const DEPTH: u64 = 4;
+fn a_deep_plan_costs_the_same_for_each_reservation_and_is_spread_over_passes() {
     for hosts in SIZES {
-        let (mut site, _) = busy_site(hosts, 4, &format!("backfill: {DEPTH}"));
-        for _ in 0..DEPTH + 1 {
-            site.submit(hosts as u32, "", 5000);
+        let depth = 3 * hosts;
+        let (mut site, _) = busy_site(hosts, 4, &format!("backfill: {depth}"));
+        for nth in 0..depth + 5 {
+            site.submit(1 << (nth % 4), "", 500 + nth * 7 % 300);
         }
-        let (_, work, _) = site.pass();
-        assert_eq!(reserved_jobs(&site), DEPTH);
-        let expected_ends = hosts;
-        assert_between(DEPTH * hosts / 4, work.hosts, DEPTH * hosts * expected_ends);
+        let passes = settle(&mut site);
+        assert_eq!(reserved_jobs(&site), depth);
+        assert_between(depth, passes.iter().sum(), 20 * depth);
+        assert!(passes[1..].iter().all(|work| *work < 1_200), "{passes:?}");
+    }
+}
+
+/// The plan is large enough that rounds take several passes, and do not follow every change.
+#[test]
+fn a_job_starts_when_it_was_promised_while_later_jobs_fill_the_gaps() {
+    const DEPTH: u64 = 400;
+    let mut site = Site::new(100, &format!("backfill: {DEPTH}"));
+    site.engine.trust_hosts();
+    let limit_of = |id: u64| 100 + id * 37 % 400;
+    for id in 1..=700 {
+        site.submit([4, 1, 7, 2, 16, 3, 40][id as usize % 7], "", limit_of(id));
+    }
+    let mut now = NOW;
+    let mut promises = std::collections::BTreeMap::new();
+    let mut ends = std::collections::BTreeSet::new();
+    let mut kept = 0;
+    let mut passes = 0;
+    while kept < DEPTH {
+        passes += 1;
+        assert!(passes < 5_000, "{kept} promises are kept after {:?}", now.since(NOW));
+        site.engine.advance(now);
+        for (host, attempt) in launches(&site.engine.take_output()) {
+            let id = attempt.job.id.0;
+            ends.insert((now + Duration::from_secs(limit_of(id)), attempt, host));
+            if let Some(promised) = promises.remove(&id) {
+                assert!(now <= promised, "job {id} starts {:?} late", now.since(promised));
+                kept += 1;
+            }
+        }
+        if site.engine.next_alarm().is_some_and(|alarm| alarm <= now) {
+            continue;
+        }
+        if now == NOW {
+            for view in site.engine.jobs(None, |_| true, now) {
+                promises.extend(view.expected_start.map(|start| (view.job.reference.id.0, start)));
+            }
+        }
+        let next_end = ends.first().map(|(at, ..)| *at);
+        now = [next_end, site.engine.next_alarm()]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(Timestamp(u64::MAX));
+        while let Some((_, attempt, host)) = ends.extract_if(.., |(at, ..)| *at <= now).next() {
+            site.engine.attempt_ended(&host, attempt, Outcome::of(EndCause::Finished), now);
+        }
     }
 }
 
@@ -119,7 +170,7 @@ fn a_slot_reservation_costs_a_few_evaluations_of_each_host() {
 }
 
 #[test]
-fn a_preemption_costs_all_hosts_for_each_step_of_its_search_and_for_each_victim() {
+fn a_preemption_costs_each_victims_host_once_and_the_chosen_victims_a_few_times() {
     for hosts in SIZES {
         for victims in [1, hosts / 4] {
             let (mut site, _) = busy_site(hosts, 4, "");
@@ -127,7 +178,45 @@ fn a_preemption_costs_all_hosts_for_each_step_of_its_search_and_for_each_victim(
             let (output, work, _) = site.pass();
             assert_eq!(stopped_jobs(&output), victims);
             // The policy is offered every preemptable job, so each one's host is read.
-            assert_between(hosts, work.hosts, 2 * hosts * (log2(hosts) + victims + 8));
+            assert_between(hosts, work.hosts, hosts + 10 * victims);
         }
+    }
+}
+
+#[test]
+fn a_burst_of_preemptors_costs_the_same_for_each() {
+    for hosts in SIZES {
+        let (mut site, _) = busy_site(hosts, 4, "");
+        let preemptors = hosts / 4;
+        for _ in 0..preemptors {
+            site.submit_to("urgent", 4, "", 60);
+        }
+        let (output, work, rows) = site.pass();
+        assert_eq!(stopped_jobs(&output), preemptors);
+        assert_between(hosts, work.hosts, 30 * preemptors);
+        assert_between(hosts, rows, 30 * preemptors);
+    }
+}
+
+#[test]
+fn a_preemptor_that_cannot_fit_costs_only_the_hosts_that_change() {
+    for hosts in SIZES {
+        let mut site = Site::new(hosts as usize, "");
+        site.submit_to("urgent", 4, "", 60);
+        site.pass();
+        for _ in 1..hosts {
+            site.submit(4, "", 60);
+        }
+        let running = launches(&site.pass().0);
+        site.submit_to("urgent", 4 * hosts as u32, "", 60);
+        assert_between(hosts - 1, site.pass().1.hosts, 2 * hosts);
+
+        // The first end pays for ranking the hosts that the starts above have changed.
+        site.end(&running[0].0, running[0].1);
+        site.pass();
+        site.end(&running[1].0, running[1].1);
+        let (output, work, _) = site.pass();
+        assert_eq!((stopped_jobs(&output), work.tries), (0, 1));
+        assert_between(1, work.hosts, 5);
     }
 }

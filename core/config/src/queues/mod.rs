@@ -59,6 +59,8 @@ pub struct QueueConfig {
     pub backfill: u32,
     /// How far ahead a reservation other than the queue's first may begin; `None` for no bound.
     pub backfill_window: Option<Duration>,
+    /// How long a rerunnable job that backfill has turned down may use idle slots, once.
+    pub trial_run: Option<Duration>,
     /// The only hosts on which the queue preempts; `None` for no such restriction.
     pub owned_hosts: Option<HostSet>,
     pub(crate) policies: PolicyChoices,

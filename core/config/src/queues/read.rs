@@ -1,6 +1,6 @@
 //! Reads the `queues` section, and checks the preemption rules between queues.
 
-use std::num::NonZeroU16;
+use std::{num::NonZeroU16, time::Duration};
 
 use capstan_model::{
     Name, Requirement, Size, TimeUnit, accounting::PreemptMode, names, parse_duration,
@@ -106,6 +106,7 @@ fn read_queue(
 ) -> QueueConfig {
     let read_hosts = |field: &Field<'_>| listed_hosts(field, &config.cluster, &config.host_groups);
     let users = read_users(&section.get("users"), config);
+    let backfill = section.get("backfill").number().unwrap_or(0);
     QueueConfig {
         name: name.clone().unwrap_or_default(),
         description: section.get("description").phrase().unwrap_or_default(),
@@ -134,11 +135,22 @@ fn read_queue(
             .get("oversubscribe")
             .number::<NonZeroU16>()
             .map_or(1, |count| count.get().into()),
-        backfill: section.get("backfill").number().unwrap_or(0),
-        backfill_window: section.get("backfill_window").period(TimeUnit::Minutes),
+        backfill,
+        backfill_window: read_backfill_period(&section.get("backfill_window"), backfill),
+        trial_run: read_backfill_period(&section.get("trial_run"), backfill),
         owned_hosts: read_hosts(&section.get("ownership_hosts")),
         policies: policies::read(section, default_policies),
     }
+}
+
+/// Reads a length of time that means nothing without backfill.
+fn read_backfill_period(field: &Field<'_>, backfill: u32) -> Option<Duration> {
+    let period = field.period(TimeUnit::Minutes)?;
+    if backfill == 0 {
+        field.warn("it has no effect unless the queue has `backfill`");
+        return None;
+    }
+    Some(period)
 }
 
 /// Reads `users`. A list that includes `all` becomes the empty list, which admits everyone.

@@ -14,7 +14,7 @@ use crate::{
 pub struct Decision {
     /// What was done.
     pub kind: DecisionKind,
-    /// The pending job.
+    /// The pending job. Both snapshots show it in the queue for which the decision was made.
     pub job: JobRef,
     /// The backfill reservations that the job did not have to respect. Neither snapshot has them.
     pub passed_over: Vec<Hold>,
@@ -33,6 +33,10 @@ pub enum DecisionKind {
     Preempt,
     /// The job started in slots that it shares by time slicing.
     Share,
+    /// The job started a trial run.
+    Trial,
+    /// The job's trial run became a regular run.
+    KeepTrial,
     /// Backfill made a reservation for the job.
     Reserve,
 }
@@ -49,27 +53,34 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// Begins the entry of a decision that is logged. A slot reservation is not, since it takes only
-    /// what is free, and the checkers see it in the next snapshot.
+    /// Begins the entry of a decision that is logged. A slot reservation, and the end of a trial run,
+    /// are not: they take nothing from any other job, and the checkers see them in the next snapshot.
     pub(crate) fn begin(
         cluster: &Cluster,
         scheduler: &Scheduler,
         decision: &scheduler::Decision,
         precedence: Precedence,
     ) -> Option<Self> {
-        let (kind, job) = match decision {
-            scheduler::Decision::Start { job, .. } => (DecisionKind::Start, *job),
-            scheduler::Decision::Share { job, .. } => (DecisionKind::Share, *job),
-            scheduler::Decision::Preempt { job, .. } => (DecisionKind::Preempt, *job),
-            scheduler::Decision::Backfill(reservation) => (DecisionKind::Reserve, reservation.job),
-            scheduler::Decision::ReserveSlots(..) => return None,
+        use scheduler::Decision::*;
+        let (kind, job, request) = match decision {
+            Start { job, request, .. } => (DecisionKind::Start, *job, request),
+            Share { job, request, .. } => (DecisionKind::Share, *job, request),
+            Preempt { job, request, .. } => (DecisionKind::Preempt, *job, request),
+            StartTrial { job, request, .. } => (DecisionKind::Trial, *job, request),
+            KeepTrial { job, request } => (DecisionKind::KeepTrial, *job, request),
+            Backfill(reservation) => (DecisionKind::Reserve, reservation.job, &reservation.request),
+            EndTrial(_) | ReserveSlots(..) => return None,
         };
+        let record = cluster.jobs().covering(job)?.job.reference;
+        let mut before =
+            Snapshot::with_reservations(cluster, scheduler, |hold| precedence.counts(hold));
+        before.show_in_queue(record, &request.asked.queue);
         Some(Self {
             kind,
-            job: cluster.jobs().covering(job)?.job.reference,
+            job: record,
             reserved: (kind == DecisionKind::Reserve).then_some(job),
             precedence,
-            before: Snapshot::with_reservations(cluster, scheduler, |hold| precedence.counts(hold)),
+            before,
             passed_over: Hold::of_backfill(cluster, scheduler, |hold| !precedence.counts(hold)),
         })
     }

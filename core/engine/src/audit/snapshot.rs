@@ -1,6 +1,6 @@
 //! A copy of the active jobs, and of what is held for jobs that have not started.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use capstan_model::{Job, JobRef, Name, Timestamp};
 
@@ -12,14 +12,14 @@ use crate::{
 /// The scheduler's state at one moment.
 #[derive(Debug, Clone)]
 pub struct Snapshot {
-    /// The record of every job that has not ended, by id.
+    /// The record of every job that has not ended, by id. A job that waits in several queues is shown
+    /// in the one that has reserved for it.
     pub jobs: Vec<Job>,
-    /// The eligible jobs, best score first. Only jobs of one queue can be compared by this order.
-    pub pending_order: Vec<JobRef>,
+    /// The eligible jobs in each of their queues, best score first. Only jobs of one queue can be
+    /// compared by this order.
+    pub pending_order: Vec<(JobRef, Name)>,
     /// What is held for pending jobs. No job record shows this.
     pub holds: Vec<Hold>,
-    /// Whether every backfill reservation has been renewed since the last change.
-    pub is_plan_current: bool,
 }
 
 /// Resources of one host, or cluster-wide ones, that are held for a pending job.
@@ -27,6 +27,8 @@ pub struct Snapshot {
 pub struct Hold {
     /// The pending job.
     pub job: JobRef,
+    /// The queue that has made a backfill reservation.
+    pub queue: Option<Name>,
     /// Why the resources are held, and for how long.
     pub kind: HoldKind,
     /// The host, or `None` for cluster-wide resources.
@@ -101,17 +103,47 @@ impl Snapshot {
         let mut holds = holds(cluster);
         holds.extend(Hold::of_backfill(cluster, scheduler, is_included));
         let mut ranks = Vec::new();
-        for queue in cluster.queues().ids() {
-            for (_, class) in scheduler.pending().class_queues(queue) {
-                ranks.extend(class.ranks());
+        for (id, queue) in cluster.queues().iter() {
+            for (_, class) in scheduler.pending().class_queues(id) {
+                ranks.extend(class.ranks().map(|rank| (rank, &queue.config.name)));
             }
         }
         ranks.sort_unstable();
-        Self {
+        let mut snapshot = Self {
             jobs: cluster.jobs().iter().map(|active| active.job.clone()).collect(),
-            pending_order: ranks.into_iter().map(|rank| rank.job).collect(),
+            pending_order: ranks
+                .into_iter()
+                .map(|(rank, queue)| (rank.job, queue.clone()))
+                .collect(),
             holds,
-            is_plan_current: scheduler.backfill().is_current(cluster),
+        };
+        for reservation in scheduler.backfill().schedule().reservations() {
+            if let Some(active) = cluster.jobs().covering(reservation.job) {
+                snapshot.show_in_queue(active.job.reference, &reservation.request.asked.queue);
+            }
+        }
+        for (job, class) in cluster
+            .slot_reservations()
+            .filter_map(|kept| Some((kept.job, cluster.class(kept.class)?)))
+        {
+            snapshot.show_in_queue(job, &class.asked.queue);
+        }
+        snapshot
+    }
+
+    /// Where an eligible job stands in [`Self::pending_order`], in the queue that it is shown in.
+    pub fn position(&self, job: &Job) -> Option<usize> {
+        self.pending_order
+            .iter()
+            .position(|(pending, queue)| *pending == job.reference && *queue == job.request.queue)
+    }
+
+    /// Shows a job that waits in several queues as if this one were its first.
+    pub(super) fn show_in_queue(&mut self, job: JobRef, queue: &Name) {
+        if let Some(record) = self.jobs.iter_mut().find(|record| record.reference == job)
+            && record.request.queue != *queue
+        {
+            Arc::make_mut(&mut record.request).queue = queue.clone();
         }
     }
 }
@@ -125,7 +157,7 @@ impl Hold {
         held: &cluster::Resources,
     ) -> Self {
         let host = location.host().map(|id| cluster.hosts()[id].name().clone());
-        Self { job, kind, host, resources: Resources::of(held) }
+        Self { job, queue: None, kind, host, resources: Resources::of(held) }
     }
 
     /// Some of the backfill reservations. An element's reservation is given under its array's record.
@@ -145,7 +177,11 @@ impl Hold {
                 for hold in schedule.holds_at(location) {
                     if hold.job == reservation.job && is_included(hold) {
                         let kind = HoldKind::Backfill { from: hold.from, until: hold.until };
-                        holds.push(Self::new(cluster, record, kind, location, &hold.resources));
+                        let queue = Some(reservation.request.asked.queue.clone());
+                        holds.push(Self {
+                            queue,
+                            ..Self::new(cluster, record, kind, location, &hold.resources)
+                        });
                     }
                 }
             }
@@ -161,7 +197,7 @@ fn holds(cluster: &Cluster) -> Vec<Hold> {
         holds.push(Hold::new(cluster, job, kind, location, held));
     };
     for (job, placement) in cluster.preemption().nominations() {
-        let request = &cluster.jobs()[job].request;
+        let request = cluster.jobs().at(job).request;
         for (id, allocation) in placement {
             let held = cluster::Resources::of_allocation(allocation, request.is_exclusive());
             add(job, HoldKind::Nomination, Location::Host(*id), &held);

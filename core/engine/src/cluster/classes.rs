@@ -11,12 +11,15 @@ use std::{
 
 use capstan_model::Request;
 
-use super::{Cluster, ResolvedRequest, limits::CounterIds};
+use super::{
+    ClassChange, Cluster, ResolvedRequest,
+    limits::{CounterIds, RuleCache},
+};
 use crate::{dump::IndexDump, ids::ClassId};
 
 #[derive(Default)]
 pub(super) struct Classes {
-    /// How many job records each class has, in any state. Only a transition changes this.
+    /// How many rows of the class table refer to each class. Only a transition changes this.
     members: BTreeMap<ClassId, u64>,
     /// Checking a request resolves it through `&Cluster`, before there is any transition, hence the
     /// cell. That only gives the request a number. A class with no members affects no decision or
@@ -32,10 +35,9 @@ struct InternedRequests {
     /// The class that was last resolved or left. The next request is nearly always of that class.
     latest: Option<Arc<ResolvedRequest>>,
     last_id: ClassId,
-    /// The classes that may have no members. They are kept until the next sweep, because a job
-    /// leaves its class and joins it again at every change.
+    /// The classes that may have no members. They are kept until the next sweep.
     maybe_empty: Vec<ClassId>,
-    counter_ids: CounterIds,
+    rules: RuleCache,
 }
 
 struct InternedRequest {
@@ -49,7 +51,7 @@ impl InternedRequests {
         self.last_id = self.last_id.next();
         let id = self.last_id;
         let resolved =
-            Arc::new(ResolvedRequest::new(id, request.clone(), cluster, &mut self.counter_ids));
+            Arc::new(ResolvedRequest::new(id, request.clone(), cluster, &mut self.rules));
         self.by_id.insert(id, InternedRequest { resolved: resolved.clone(), feasible_on: None });
         self.by_request.insert(request.clone(), id);
         self.maybe_empty.push(id);
@@ -89,21 +91,59 @@ impl Classes {
     }
 
     pub(super) fn counter_ids(&self) -> Ref<'_, CounterIds> {
-        Ref::map(self.interned.borrow(), |interned| &interned.counter_ids)
+        Ref::map(self.interned.borrow(), |interned| interned.rules.counter_ids())
     }
 
     pub(super) fn add_member(&mut self, request: &ResolvedRequest) {
         *self.members.entry(request.class).or_default() += 1;
     }
 
-    pub(super) fn remove_member(&mut self, request: &Arc<ResolvedRequest>) {
-        let Some(members) = self.members.get_mut(&request.class) else { return };
+    pub(super) fn remove_member(&mut self, class: ClassId) {
+        let Some(members) = self.members.get_mut(&class) else { return };
         *members -= 1;
-        let interned = self.interned.get_mut();
         if *members == 0 {
-            interned.maybe_empty.push(request.class);
+            self.interned.get_mut().maybe_empty.push(class);
         }
-        interned.latest = Some(request.clone());
+    }
+
+    /// Notes the class of a job that has been taken out, and is about to be resolved again.
+    pub(super) fn set_latest(&mut self, request: &Arc<ResolvedRequest>) {
+        self.interned.get_mut().latest = Some(request.clone());
+    }
+
+    pub(super) fn get(&self, class: ClassId) -> Option<Arc<ResolvedRequest>> {
+        Some(self.interned.borrow().by_id.get(&class)?.resolved.clone())
+    }
+
+    /// Resolves again the classes that `is_affected` picks, and those whose accounts' rules have changed
+    /// if any may have. Returns the old and the new request of each class that comes out differently.
+    pub(super) fn resolve_again(
+        &self,
+        cluster: &Cluster,
+        has_other_rules: bool,
+        is_affected: impl Fn(&ResolvedRequest) -> bool,
+    ) -> Vec<ClassChange> {
+        let InternedRequests { by_id, rules, latest, .. } = &mut *self.interned.borrow_mut();
+        *latest = None;
+        if has_other_rules {
+            rules.clear();
+        }
+        let mut changes = Vec::new();
+        for (id, InternedRequest { resolved: old, feasible_on }) in by_id {
+            if !is_affected(old)
+                && (!has_other_rules || rules.of(cluster, &old.asked) == old.accounting)
+            {
+                continue;
+            }
+            let mut new = ResolvedRequest::new(*id, old.asked.clone(), cluster, rules);
+            new.usage_entry = old.usage_entry.clone();
+            if new != **old {
+                let new = Arc::new(new);
+                *feasible_on = None;
+                changes.push(ClassChange { old: std::mem::replace(old, new.clone()), new });
+            }
+        }
+        changes
     }
 
     /// Drops the classes that have no members, and returns their ids.

@@ -13,6 +13,8 @@ pub(crate) enum Commitment {
     /// The resources are kept from new jobs: for a suspended job that is owed its slots, or by a
     /// slot reservation.
     Reserved,
+    /// A trial run is using the resources. They stay available, since it gives way to any other job.
+    Trial,
 }
 
 /// The resources of a host or of the pool.
@@ -23,7 +25,7 @@ pub(crate) enum Commitment {
 pub(crate) struct HostResources {
     total: Resources,
     /// What is taken, indexed by [`Commitment`].
-    taken: [Resources; 3],
+    taken: [Resources; 4],
     /// The total less all that is taken. Placement reads this so often that it is kept up to date.
     available: Resources,
     timeline: Timeline,
@@ -58,14 +60,26 @@ impl HostResources {
         sum
     }
 
-    /// What is taken in any way.
+    /// What is taken in any way but by trial runs.
     pub(crate) fn all_taken(&self) -> Resources {
         self.taken_up_to(Commitment::Reserved)
     }
 
     /// What no job is using, though it may be nominated or reserved.
     pub(crate) fn idle(&self) -> Resources {
-        self.total.available_after(self.allocated())
+        self.total.available_after(&self.in_use())
+    }
+
+    /// What jobs are using, in regular runs and in trial runs.
+    pub(crate) fn in_use(&self) -> Resources {
+        let mut in_use = self.allocated().clone();
+        in_use.add(self.taken(Commitment::Trial));
+        in_use
+    }
+
+    /// What a new trial run may take.
+    pub(crate) fn available_for_trial(&self) -> Resources {
+        self.total.available_after(&self.taken_up_to(Commitment::Trial))
     }
 
     pub(crate) fn timeline(&self) -> &Timeline {
@@ -108,7 +122,9 @@ impl HostResources {
     pub(super) fn dump(&self, owner: &str, dump: &mut IndexDump) {
         dump.add(format!("{owner}: total"), self.total.without_zeros());
         dump.add(format!("{owner}: available"), self.available.without_zeros());
-        for commitment in [Commitment::Allocated, Commitment::Nominated, Commitment::Reserved] {
+        for commitment in
+            [Commitment::Allocated, Commitment::Nominated, Commitment::Reserved, Commitment::Trial]
+        {
             dump.add(format!("{owner}: {commitment:?}"), self.taken(commitment).without_zeros());
         }
         self.timeline.dump(owner, dump);

@@ -2,27 +2,50 @@
 
 use std::{
     collections::BTreeMap,
-    ops::{Index, RangeBounds, RangeInclusive},
+    ops::{RangeBounds, RangeInclusive},
     sync::Arc,
 };
 
 use capstan_model::{Job, JobId, JobRef, JobSelector, Run};
 
-use super::{ResolvedRequest, folded::FoldedRecords};
+use super::{
+    ResolvedRequest,
+    class_table::{Class, ClassTable, Row},
+    folded::FoldedRecords,
+};
 
 /// A job that has not ended. One record stands for all the pending elements of an array that are alike.
-pub(crate) struct ActiveJob {
-    pub(crate) job: Job,
-    pub(crate) request: Arc<ResolvedRequest>,
+#[derive(Clone, Copy)]
+pub(crate) struct ActiveJob<'a> {
+    pub(crate) job: &'a Job,
+    pub(crate) request: &'a Arc<ResolvedRequest>,
+    /// The same request in each other queue in which the job waits.
+    pub(crate) other_queues: &'a [Arc<ResolvedRequest>],
     /// Whether the scheduler may consider the job: it is pending, not held and not nominated, and
-    /// no dependency, begin time or array limit holds it back.
+    /// no dependency, begin time or array limit holds it back. A job in a trial run is still eligible.
     pub(crate) is_eligible: bool,
     /// How many of its hosts a running job has left.
     pub(crate) released_hosts: u32,
 }
 
+impl<'a> ActiveJob<'a> {
+    /// The job's request in each of its queues.
+    pub(crate) fn requests(self) -> impl Iterator<Item = &'a Arc<ResolvedRequest>> {
+        std::iter::once(self.request).chain(self.other_queues)
+    }
+}
+
+/// What the table keeps of an [`ActiveJob`].
+pub(super) struct Entry {
+    pub(super) job: Job,
+    pub(super) class: Row,
+    pub(super) is_eligible: bool,
+    pub(super) released_hosts: u32,
+}
+
 pub(crate) struct Jobs {
-    active: BTreeMap<JobRef, ActiveJob>,
+    active: BTreeMap<JobRef, Entry>,
+    pub(super) classes: ClassTable,
     folded: FoldedRecords,
     /// The highest id ever given.
     last_id: JobId,
@@ -30,7 +53,12 @@ pub(crate) struct Jobs {
 
 impl Jobs {
     pub(super) fn new(last_id: JobId) -> Self {
-        Self { active: BTreeMap::new(), folded: FoldedRecords::default(), last_id }
+        Self {
+            active: BTreeMap::new(),
+            classes: ClassTable::default(),
+            folded: FoldedRecords::default(),
+            last_id,
+        }
     }
 
     pub(crate) fn last_id(&self) -> JobId {
@@ -38,12 +66,28 @@ impl Jobs {
     }
 
     /// The job of this key. An array element that is folded into another record has no key.
-    pub(crate) fn get(&self, job: JobRef) -> Option<&ActiveJob> {
-        self.active.get(&job)
+    pub(crate) fn get(&self, job: JobRef) -> Option<ActiveJob<'_>> {
+        Some(self.view(self.active.get(&job)?))
+    }
+
+    /// The job of a key that an index has given.
+    pub(crate) fn at(&self, job: JobRef) -> ActiveJob<'_> {
+        self.view(&self.active[&job])
+    }
+
+    fn view<'a>(&'a self, entry: &'a Entry) -> ActiveJob<'a> {
+        let Entry { ref job, class, is_eligible, released_hosts } = *entry;
+        let Class { request, other_queues, .. } = self.classes.get(class);
+        ActiveJob { job, request, other_queues, is_eligible, released_hosts }
+    }
+
+    /// The request of each class that has jobs.
+    pub(crate) fn requests(&self) -> impl Iterator<Item = &Arc<ResolvedRequest>> {
+        self.classes.iter().map(|class| &class.request)
     }
 
     pub(crate) fn record(&self, job: JobRef) -> Option<&Job> {
-        Some(&self.get(job)?.job)
+        Some(&self.active.get(&job)?.job)
     }
 
     /// The run of a job that has started.
@@ -58,7 +102,7 @@ impl Jobs {
     }
 
     /// The job that is `target`, or the array record into which `target` is folded.
-    pub(crate) fn covering(&self, target: JobRef) -> Option<&ActiveJob> {
+    pub(crate) fn covering(&self, target: JobRef) -> Option<ActiveJob<'_>> {
         let Some(index) = target.index else { return self.range(target.id.all()).next() };
         self.get(target).or_else(|| {
             self.overlapping(target.id, index..=index).find(|active| active.job.covers(target))
@@ -70,29 +114,29 @@ impl Jobs {
         &self,
         id: JobId,
         indices: RangeInclusive<u32>,
-    ) -> impl Iterator<Item = &ActiveJob> + use<'_> {
+    ) -> impl Iterator<Item = ActiveJob<'_>> + use<'_> {
         let (first, last) = indices.into_inner();
-        let earlier = self.folded.reaching(id, first).into_iter().map(|key| &self[key]);
+        let earlier = self.folded.reaching(id, first).into_iter().map(|key| self.at(key));
         earlier
             .chain(self.range(JobRef { id, index: Some(first) }..=JobRef { id, index: Some(last) }))
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &ActiveJob> {
-        self.active.values()
+    pub(crate) fn iter(&self) -> impl Iterator<Item = ActiveJob<'_>> {
+        self.active.values().map(|entry| self.view(entry))
     }
 
     pub(crate) fn range(
         &self,
         keys: impl RangeBounds<JobRef>,
-    ) -> impl DoubleEndedIterator<Item = &ActiveJob> {
-        self.active.range(keys).map(|(_, active)| active)
+    ) -> impl DoubleEndedIterator<Item = ActiveJob<'_>> {
+        self.active.range(keys).map(|(_, entry)| self.view(entry))
     }
 
     /// The jobs of one submission, or with `None` all jobs.
     pub(crate) fn of_submission(
         &self,
         id: Option<JobId>,
-    ) -> impl DoubleEndedIterator<Item = &ActiveJob> {
+    ) -> impl DoubleEndedIterator<Item = ActiveJob<'_>> {
         let first = *id.unwrap_or(JobId(0)).all().start();
         let last = *id.unwrap_or(JobId(u64::MAX)).all().end();
         self.range(first..=last)
@@ -109,31 +153,27 @@ impl Jobs {
             let record = self.covering(JobRef { id: selector.id, index: indices.last() });
             keys = record.map(|active| active.job.reference..=active.job.reference);
         }
-        keys.into_iter().flat_map(|keys| self.range(keys)).map(|active| &active.job)
+        keys.into_iter().flat_map(|keys| self.range(keys)).map(|active| active.job)
     }
 
     pub(super) fn set_last_id(&mut self, id: JobId) {
         self.last_id = id;
     }
 
-    pub(super) fn get_mut(&mut self, job: JobRef) -> Option<&mut ActiveJob> {
+    pub(super) fn get_mut(&mut self, job: JobRef) -> Option<&mut Entry> {
         self.active.get_mut(&job)
     }
 
-    pub(super) fn insert(&mut self, active: ActiveJob) {
-        self.folded.add(&active.job);
-        self.active.insert(active.job.reference, active);
+    pub(super) fn insert(&mut self, entry: Entry) {
+        self.folded.add(&entry.job);
+        self.classes.add_job(entry.class, &entry.job);
+        self.active.insert(entry.job.reference, entry);
     }
 
-    pub(super) fn remove(&mut self, job: JobRef) -> Option<ActiveJob> {
-        self.active.remove(&job).inspect(|active| self.folded.remove(&active.job))
-    }
-}
-
-impl Index<JobRef> for Jobs {
-    type Output = ActiveJob;
-
-    fn index(&self, job: JobRef) -> &ActiveJob {
-        &self.active[&job]
+    pub(super) fn remove(&mut self, job: JobRef) -> Option<Entry> {
+        let entry = self.active.remove(&job)?;
+        self.folded.remove(&entry.job);
+        self.classes.remove_job(entry.class, &entry.job);
+        Some(entry)
     }
 }

@@ -9,6 +9,7 @@
 //! Neither changes a job, a host or a count that a decision reads.
 
 mod apply;
+mod class_table;
 mod classes;
 mod eligibility;
 mod folded;
@@ -24,6 +25,7 @@ mod run_limits;
 mod slot_counts;
 mod timeline;
 mod transition;
+mod trials;
 mod usage;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -48,7 +50,10 @@ pub(crate) use resources::{Placement, Resources};
 pub(crate) use run_limits::run_limits;
 pub use slot_counts::SlotCounts;
 pub(crate) use timeline::{Hold, HoldKind, Timeline, UNLIMITED_RUN};
-pub(crate) use transition::{Delta, HostRelease, JobChange, Transition};
+pub(crate) use transition::{
+    ClassChange, Delta, HostRelease, JobChange, Reconfiguration, Transition,
+};
+pub(crate) use trials::Trials;
 pub(crate) use usage::{Usage, UsageEntry};
 
 use crate::{
@@ -57,7 +62,7 @@ use crate::{
     outbox::Outbox,
 };
 
-/// One cluster under one configuration.
+/// One cluster.
 pub(crate) struct Cluster {
     config: Arc<Config>,
     /// The accounts and QOS, or `None` until an administrator first changes them.
@@ -69,6 +74,7 @@ pub(crate) struct Cluster {
     usage: Usage,
     limit_counters: LimitCounters,
     preemption: PreemptionState,
+    trials: Trials,
     /// The switches that are on, with their comments. The switches of hosts and queues that have
     /// left the configuration are kept too, in case those come back.
     switches: BTreeMap<(Switch, Name), String>,
@@ -93,6 +99,7 @@ impl Cluster {
             usage: Usage::new(config.clone(), accounting.clone(), saved.usage),
             limit_counters: LimitCounters::default(),
             preemption: PreemptionState::default(),
+            trials: Trials::default(),
             switches: BTreeMap::new(),
             classes: Classes::default(),
             accounting,
@@ -112,16 +119,10 @@ impl Cluster {
         next
     }
 
-    /// Builds a cluster with these jobs, usage and hosts, under another configuration or other accounts.
-    pub(crate) fn rebuild(
-        &self,
-        config: Arc<Config>,
-        accounting: Option<Accounting>,
-        now: Timestamp,
-        outbox: &mut Outbox,
-    ) -> Self {
+    /// Builds a cluster with these jobs, usage and hosts, under another configuration, for a dry run.
+    pub(crate) fn rebuild(&self, config: Arc<Config>, now: Timestamp) -> Self {
         let saved = Saved {
-            accounting,
+            accounting: self.accounting.as_deref().cloned(),
             last_id: self.jobs.last_id(),
             jobs: self.jobs.iter().map(|active| active.job.clone()).collect(),
             history: self.eligibility.history(),
@@ -130,7 +131,6 @@ impl Cluster {
             switches: self.switches.clone(),
         };
         let mut next = self.reload(config, saved, now);
-        next.usage.store_repriced(&self.usage, outbox);
         for queue in next.queues.values_mut() {
             if let Some(old) = self.queue_id(&queue.config.name) {
                 queue.inherit(&self.queues[old]);
@@ -217,6 +217,10 @@ impl Cluster {
         &self.preemption
     }
 
+    pub(crate) fn trials(&self) -> &Trials {
+        &self.trials
+    }
+
     pub(crate) fn switches(&self) -> &BTreeMap<(Switch, Name), String> {
         &self.switches
     }
@@ -224,6 +228,11 @@ impl Cluster {
     /// Fills in a request's defaults and looks up its names. Equal requests share one result.
     pub(crate) fn resolve(&self, request: &Arc<Request>) -> Arc<ResolvedRequest> {
         self.classes.resolve(request, self)
+    }
+
+    /// The present request of a class, unless the class has been dropped.
+    pub(crate) fn class(&self, class: ClassId) -> Option<Arc<ResolvedRequest>> {
+        self.classes.get(class)
     }
 
     /// Whether a class was found able to start some day, on the hosts' present hardware.
@@ -237,11 +246,15 @@ impl Cluster {
     }
 
     pub(crate) fn dump(&self, dump: &mut IndexDump) {
-        for ActiveJob { job, request, is_eligible, released_hosts } in self.jobs.iter() {
+        for ActiveJob { job, request, other_queues, is_eligible, released_hosts } in
+            self.jobs.iter()
+        {
             let name = format!("job {}", job.reference);
             dump.add(format!("{name}: is eligible"), is_eligible);
             dump.add(format!("{name}: hosts left"), released_hosts);
-            request.dump(&name, self, dump);
+            for request in std::iter::once(request).chain(other_queues) {
+                request.dump(&name, self, dump);
+            }
         }
         for queue in self.queues.values() {
             let name = &queue.config.name;
@@ -254,5 +267,6 @@ impl Cluster {
         self.eligibility.dump(dump);
         self.usage.dump(dump);
         self.preemption.dump(dump);
+        self.trials.dump(dump);
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use capstan_config::QueueConfig;
-use capstan_model::{Alarm, JobRef, Timestamp};
+use capstan_model::{Alarm, JobRef, JobSpec, Timestamp};
 
 use super::{HostList, Hosts, Resources};
 use crate::ids::{ClassId, HostId, PerQueue};
@@ -24,7 +24,7 @@ pub(crate) struct Queue {
     pub(crate) hosts: HostList,
     /// The hosts on which its jobs may preempt others.
     pub(crate) owned_hosts: HostList,
-    /// The queue's jobs that have started, including suspended ones.
+    /// The queue's jobs that have started, including suspended ones, other than for a trial run.
     pub(crate) running: BTreeSet<JobRef>,
     pub(crate) slot_reservation: Option<SlotReservation>,
     /// The administrator's comment, if the queue is closed to submissions.
@@ -79,6 +79,30 @@ impl Queue {
             longest_wait: Duration::ZERO,
             longest_wait_at: Timestamp::default(),
         }
+    }
+
+    /// Takes new settings, and returns whether those or the queue's hosts differ from the old.
+    pub(super) fn reconfigure(&mut self, config: &QueueConfig, hosts: &Hosts) -> bool {
+        let mut has_changed = self.config != *config;
+        if has_changed {
+            self.config = config.clone();
+        }
+        for (list, set) in
+            [(&mut self.hosts, &config.hosts), (&mut self.owned_hosts, &config.owned_hosts)]
+        {
+            let new = hosts.list(set.as_ref());
+            if !new.has_same_hosts_as(list) {
+                *list = new;
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+
+    /// Whether a job of this queue runs again when its host fails.
+    pub(crate) fn reruns(&self, spec: &JobSpec) -> bool {
+        let by_default = spec.requeue != Some(false) && self.config.reruns;
+        spec.rerunnable.unwrap_or(by_default) && !spec.interactive
     }
 
     /// Copies the statistics, which are not stored, from this queue under the last configuration.

@@ -16,7 +16,7 @@ use capstan_model::{
 
 use super::{
     Cluster, HostList, Queue, UNLIMITED_RUN,
-    limits::{AccountingRules, CounterIds},
+    limits::{AccountingRules, Needs, RuleCache},
 };
 use crate::{
     dump::IndexDump,
@@ -58,7 +58,7 @@ impl Tile {
 }
 
 /// What every job of one class asks for.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct ResolvedRequest {
     pub(crate) class: ClassId,
     /// The request as the job's record has it.
@@ -79,7 +79,8 @@ pub(crate) struct ResolvedRequest {
     pub(crate) queue_max_run_limit: Option<Duration>,
     /// The queue's `job_factor`, which priority policies can read.
     pub(crate) job_factor: u32,
-    pub(crate) accounting: AccountingRules,
+    pub(crate) accounting: Arc<AccountingRules>,
+    pub(super) needs: Needs,
     /// The owner's key in the queue's share tree.
     pub(crate) share_key: Name,
     /// The owner's name in a queue whose users take turns, and otherwise empty.
@@ -104,7 +105,7 @@ impl ResolvedRequest {
         class: ClassId,
         asked: Arc<Request>,
         cluster: &Cluster,
-        counter_ids: &mut CounterIds,
+        rules: &mut RuleCache,
     ) -> Self {
         let config = &*cluster.config;
         let queue_id = cluster.queue_id(&asked.queue);
@@ -116,12 +117,7 @@ impl ResolvedRequest {
             Err(problem) => (HostList::default(), Some(problem)),
         };
 
-        let mut accounting = AccountingRules::default();
-        if let Some(all) = cluster.accounting() {
-            let queue_qos = queue.and_then(|queue| queue.config.qos.as_ref());
-            let is_enforced = config.general.enforces.limits;
-            accounting = AccountingRules::new(all, &asked, queue_qos, is_enforced, counter_ids);
-        }
+        let accounting = rules.of(cluster, &asked);
 
         let queue_run_limit = queue.and_then(|queue| queue.config.run_limit);
         let is_exempt = accounting.flags.contains(&QosFlag::PartitionTimeLimit);
@@ -157,6 +153,7 @@ impl ResolvedRequest {
             queue_max_run_limit,
             job_factor: queue.map_or(0, |queue| queue.config.job_factor),
             accounting,
+            needs: Needs::default(),
             share_key,
             sub_queue,
             memory: 0,
@@ -168,7 +165,7 @@ impl ResolvedRequest {
             asked,
         };
         request.add_up_rusage(config);
-        request.accounting.needs = AccountingRules::needs_of(&request, counter_ids);
+        request.needs = rules.needs_of(&request);
         request
     }
 
@@ -217,6 +214,31 @@ impl ResolvedRequest {
     /// A copy of this request that may run on these hosts instead.
     pub(crate) fn with_hosts(&self, hosts: HostList) -> Self {
         Self { hosts, ..self.clone() }
+    }
+
+    /// Whether the configuration has all that the request names.
+    pub(crate) fn is_schedulable(&self) -> bool {
+        self.problem.is_none()
+    }
+
+    pub(crate) fn differs_only_in_hosts_from(&self, other: &Self) -> bool {
+        self.needs_the_same_as(other)
+            && (self.queue, &self.problem, &self.sub_queue)
+                == (other.queue, &other.problem, &other.sub_queue)
+            && self.queue_max_run_limit == other.queue_max_run_limit
+            && self.accounting == other.accounting
+    }
+
+    /// Whether a job takes the same resources, for as long, under another version of this request.
+    pub(crate) fn needs_the_same_as(&self, other: &Self) -> bool {
+        self.run_limit == other.run_limit && self.needs_the_same_resources_as(other)
+    }
+
+    pub(crate) fn needs_the_same_resources_as(&self, other: &Self) -> bool {
+        self.requirement == other.requirement
+            && self.memory == other.memory
+            && self.host_resources == other.host_resources
+            && self.pooled == other.pooled
     }
 
     pub(crate) fn slots(&self) -> u32 {
@@ -337,10 +359,14 @@ impl ResolvedRequest {
         dump.add(format!("{job}: run limit"), (self.run_limit, self.queue_max_run_limit));
         dump.add(format!("{job}: QOS"), &self.accounting.qos);
         dump.add(format!("{job}: cluster-wide resources"), &self.pooled);
-        for id in self.hosts.ids() {
-            let host = (cluster.hosts[id].name(), self.hosts.preference(id));
-            dump.add(format!("{job}: hosts"), host);
-        }
+        let hosts =
+            self.hosts.ids().map(|id| (cluster.hosts[id].name(), self.hosts.preference(id)));
+        dump.add(format!("{job}: hosts"), hosts.collect::<BTreeMap<_, _>>());
+        dump.add(
+            format!("{job}: factors"),
+            (self.job_factor, self.accounting.association_priority),
+        );
+        dump.add(format!("{job}: share key, sub-queue"), (&self.share_key, &self.sub_queue));
         for limit in &self.accounting.limits {
             let setting = (&limit.level, limit.scope, &limit.measure, limit.max);
             dump.add(format!("{job}: limits"), (setting, limit.need_of(self)));

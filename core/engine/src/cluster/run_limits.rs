@@ -13,8 +13,10 @@ pub(crate) fn run_limits(
     allocations: &[HostAllocation],
 ) -> Limits {
     let queue = cluster.queue_of(request).map(|queue| &queue.config);
-    let queue_reruns = job.spec.requeue != Some(false) && queue.is_some_and(|queue| queue.reruns);
-    let is_rerunnable = job.spec.rerunnable.unwrap_or(queue_reruns) && !job.spec.interactive;
+    let is_rerunnable = match cluster.queue_of(request) {
+        Some(queue) => queue.reruns(&job.spec),
+        None => job.spec.rerunnable == Some(true) && !job.spec.interactive,
+    };
     Limits {
         run: request.run_limit,
         memory: job.spec.memory_limit.or(implied_memory_limit(job, allocations)),

@@ -11,6 +11,8 @@ pub struct SlotCounts {
     pub pending: u64,
     /// The slots of running jobs.
     pub running: u64,
+    /// How many of the running slots are those of trial runs, which no limit or charge counts.
+    pub on_trial: u64,
     /// The slots of jobs that the scheduler has suspended.
     pub system_suspended: u64,
     /// The slots of jobs that a person has suspended.
@@ -25,6 +27,7 @@ impl SlotCounts {
         let slots = job.count() * u64::from(slots_each);
         let none = Self::default();
         match job.state() {
+            _ if job.is_on_trial() => Self { running: slots, on_trial: slots, ..none },
             JobState::Pend | JobState::Psusp => {
                 Self { pending: slots, pending_jobs: job.count(), ..none }
             }
@@ -39,9 +42,15 @@ impl SlotCounts {
         self.running + self.system_suspended + self.user_suspended
     }
 
+    /// The running slots that add to usage.
+    pub(crate) fn charged(self) -> u64 {
+        self.running - self.on_trial
+    }
+
     pub(super) fn subtract(&mut self, other: Self) {
         self.pending -= other.pending;
         self.running -= other.running;
+        self.on_trial -= other.on_trial;
         self.system_suspended -= other.system_suspended;
         self.user_suspended -= other.user_suspended;
         self.pending_jobs -= other.pending_jobs;
@@ -52,6 +61,7 @@ impl AddAssign for SlotCounts {
     fn add_assign(&mut self, other: Self) {
         self.pending += other.pending;
         self.running += other.running;
+        self.on_trial += other.on_trial;
         self.system_suspended += other.system_suspended;
         self.user_suspended += other.user_suspended;
         self.pending_jobs += other.pending_jobs;

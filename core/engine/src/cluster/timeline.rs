@@ -45,16 +45,20 @@ impl Hold {
     const FIRST_NOT_FIXED: Self =
         Self { until: Self::NOT_FIXED, job: JobRef::plain(0), kind: HoldKind::Running };
 
-    pub(super) fn of_run(job: JobRef, run: &Run) -> Self {
+    /// A trial run holds nothing, since it gives way to any job.
+    pub(super) fn of_run(job: JobRef, run: &Run) -> Option<Self> {
+        if run.trial_until.is_some() {
+            return None;
+        }
         if run.is_terminating() {
-            return Self { until: Timestamp(0), job, kind: HoldKind::Terminating };
+            return Some(Self { until: Timestamp(0), job, kind: HoldKind::Terminating });
         }
         if run.paused_since.is_some() {
-            return Self { until: Self::NOT_FIXED, job, kind: HoldKind::Suspended };
+            return Some(Self { until: Self::NOT_FIXED, job, kind: HoldKind::Suspended });
         }
         let run_limit = run.limits.run.unwrap_or(UNLIMITED_RUN);
         let until = run.started + run.paused_for + run.setup + run_limit;
-        Self { until, job, kind: HoldKind::Running }
+        Some(Self { until, job, kind: HoldKind::Running })
     }
 
     pub(super) fn of_nomination(job: JobRef) -> Self {

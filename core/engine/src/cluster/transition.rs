@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 use capstan_config::Config;
 use capstan_model::{
     Hardware, Job, JobRef, Load, Name, Outcome, Request, Run, Sample, Size, Switch,
+    accounting::Accounting,
 };
 
 use super::{History, Placement, PreemptAction, ResolvedRequest, SlotReservation};
-use crate::ids::{ClassId, HostId, QueueId};
+use crate::ids::{ClassId, HostId, PerQueue, QueueId};
 
 /// One change to the cluster. Whoever makes a transition has already checked that it is allowed.
 pub(crate) enum Transition {
@@ -27,6 +28,17 @@ pub(crate) enum Transition {
     /// Starts a pending job, or the first element of a pending array, under this request. A job that
     /// shares its slots with others starts out suspended, and waits for its time slice.
     Start { job: JobRef, request: Arc<ResolvedRequest>, placement: Placement, shares_slots: bool },
+    /// Starts such a job in a trial run of this length.
+    StartTrial {
+        job: JobRef,
+        request: Arc<ResolvedRequest>,
+        placement: Placement,
+        length: Duration,
+    },
+    /// Lets a trial run go on as a regular run, under this request.
+    KeepTrial { job: JobRef, request: Arc<ResolvedRequest> },
+    /// Throws a trial run away: for the sake of another job, or else because its time is up.
+    EndTrial { job: JobRef, in_favour_of: Option<JobRef> },
     /// Suspends a victim, or tells it to stop after its grace time.
     Preempt { victim: JobRef, preemptor: JobRef, action: PreemptAction, grace: Duration },
     /// Promises a placement to a preemptor, which starts there when its victims have left.
@@ -79,8 +91,8 @@ pub(crate) enum Transition {
     DeactivateQueues,
     /// Sets one user's usage in an account. With no user, clears the usage of the whole account.
     SetUsage { user: Option<Name>, account: Name, slot_seconds: f64 },
-    /// Takes a configuration that differs from the present one only in its policies.
-    ReplacePolicyConfig(Arc<Config>),
+    /// Takes another configuration, or other accounts. Nothing may be nominated or reserved.
+    Reconfigure { config: Arc<Config>, accounting: Option<Arc<Accounting>> },
 
     // Upkeep.
     /// Checks again each job whose dependency, begin time or array limit may have changed.
@@ -136,14 +148,34 @@ pub(crate) struct Delta {
     pub(crate) dropped_classes: Vec<ClassId>,
     /// Whether a queue was made active or inactive.
     pub(crate) has_switched_queue: bool,
+    /// What a reconfig has changed. The scheduler must follow that before the rest of the delta.
+    pub(crate) reconfiguration: Option<Box<Reconfiguration>>,
+}
+
+/// What a new configuration, or new accounts, have changed.
+pub(crate) struct Reconfiguration {
+    pub(crate) old_config: Arc<Config>,
+    pub(crate) has_other_config: bool,
+    pub(crate) has_other_accounts: bool,
+    /// The id that each queue had, or `None` for a new queue.
+    pub(crate) old_queue_ids: PerQueue<Option<QueueId>>,
+    pub(crate) classes: Vec<ClassChange>,
+    /// The classes whose jobs all have to be indexed afresh. The delta has those that are eligible.
+    pub(crate) refiled: Vec<ClassId>,
+}
+
+/// A class's request under the old configuration and under the new.
+pub(crate) struct ClassChange {
+    pub(crate) old: Arc<ResolvedRequest>,
+    pub(crate) new: Arc<ResolvedRequest>,
 }
 
 /// A change to a job that matters to the scheduler.
 pub(crate) enum JobChange {
     /// The job may now be considered for a start.
     BecameEligible(JobRef),
-    /// The job, which was eligible in this queue and class, no longer is.
-    BecameIneligible { job: JobRef, queue: QueueId, class: ClassId },
+    /// The job, which was eligible in this class, no longer is.
+    BecameIneligible { job: JobRef, class: ClassId },
     /// A job with this request no longer counts against the limits on started jobs.
     LeftLimits(Arc<ResolvedRequest>),
     /// The job has a run, which is new or has just changed.

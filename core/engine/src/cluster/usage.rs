@@ -33,7 +33,7 @@ impl UsageEntry {
         } else {
             (-elapsed.div_duration_f64(self.half_life)).exp2()
         };
-        self.record.slot_seconds * decay + self.counts.running as f64 * self.slot_charge(elapsed)
+        self.record.slot_seconds * decay + self.counts.charged() as f64 * self.slot_charge(elapsed)
     }
 
     /// The usage added by one slot that has run for the last `span`: the integral of the decay.
@@ -45,10 +45,11 @@ impl UsageEntry {
         let weight_lost = -(-LN_2 * span.as_secs_f64() / half_life_s).exp_m1();
         self.charge_factor * half_life_s / LN_2 * weight_lost
     }
+}
 
-    fn is_priced_like(&self, other: &Self) -> bool {
-        self.charge_factor == other.charge_factor && self.half_life == other.half_life
-    }
+fn charge_factor(config: &Config, accounting: Option<&Accounting>, queue: &str, qos: &str) -> f64 {
+    let qos_factor = accounting.and_then(|all| all.qos.get(qos)?.usage_factor);
+    config.queue(queue).map_or(1.0, |queue| queue.charge_factor) * qos_factor.unwrap_or(1.0)
 }
 
 /// A user, an account and a QOS. The user comes first, so that one user's entries are adjacent.
@@ -109,7 +110,9 @@ impl Usage {
     /// The slots that count against a user's `usermaxslots` in one queue, or in all queues.
     pub(super) fn limited_slots(&self, user: &Name, queue: Option<&str>) -> u64 {
         let entries = self.entries_of(user, queue);
-        entries.map(|entry| entry.counts.started() + entry.nominated_slots).sum()
+        entries
+            .map(|entry| entry.counts.started() - entry.counts.on_trial + entry.nominated_slots)
+            .sum()
     }
 
     /// The run times of a user's latest jobs in any queue, latest first, padded with NaN.
@@ -139,9 +142,6 @@ impl Usage {
         let table = self.numbers.entry(queue.clone()).or_default();
         let key = (user.name.clone(), account.clone(), qos.clone());
         *table.entry(key).or_insert_with(|| {
-            let qos_factor =
-                self.accounting.as_ref().and_then(|all| all.qos.get(qos)?.usage_factor);
-            let queue_factor = self.config.queue(queue).map_or(1.0, |queue| queue.charge_factor);
             self.entries.push(UsageEntry {
                 record: UsageRecord {
                     queue: queue.clone(),
@@ -152,7 +152,7 @@ impl Usage {
                 },
                 counts: SlotCounts::default(),
                 nominated_slots: 0,
-                charge_factor: queue_factor * qos_factor.unwrap_or(1.0),
+                charge_factor: charge_factor(&self.config, self.accounting.as_deref(), queue, qos),
                 half_life: self.config.general.usage_half_life,
             });
             self.entries.len() - 1
@@ -216,6 +216,46 @@ impl Usage {
         entry.record.slot_seconds = (entry.record.slot_seconds - charged).max(0.0);
     }
 
+    /// Charges for the last `span` of a trial run that has turned out to count.
+    pub(super) fn charge(
+        &mut self,
+        request: &ResolvedRequest,
+        span: Duration,
+        now: Timestamp,
+        outbox: &mut Outbox,
+    ) {
+        let entry = self.accrue(request, now, outbox);
+        entry.record.slot_seconds += f64::from(request.slots()) * entry.slot_charge(span);
+    }
+
+    /// Applies new charge factors and a new half-life from now on.
+    pub(super) fn reprice(
+        &mut self,
+        config: Arc<Config>,
+        accounting: Option<Arc<Accounting>>,
+        now: Timestamp,
+        outbox: &mut Outbox,
+    ) {
+        let half_life = config.general.usage_half_life;
+        for (number, entry) in self.entries.iter_mut().enumerate() {
+            let factor = charge_factor(
+                &config,
+                accounting.as_deref(),
+                &entry.record.queue,
+                &entry.record.qos,
+            );
+            if (factor, half_life) != (entry.charge_factor, entry.half_life) {
+                entry.record.slot_seconds = entry.slot_seconds(now);
+                entry.record.at = now;
+                entry.charge_factor = factor;
+                entry.half_life = half_life;
+                outbox.store_usage(number);
+            }
+        }
+        self.config = config;
+        self.accounting = accounting;
+    }
+
     /// Adds a finished job's run time to its owner's latest ones.
     pub(super) fn note_run(
         &mut self,
@@ -253,20 +293,6 @@ impl Usage {
         record.slot_seconds = slot_seconds;
         record.at = now;
         outbox.store_usage(number);
-    }
-
-    /// Has each entry stored whose charge factor or half-life differs from the one in `old`.
-    /// Otherwise a restart would apply the new values to the time before the change.
-    pub(super) fn store_repriced(&self, old: &Self, outbox: &mut Outbox) {
-        for (queue, table) in &self.numbers {
-            for (key, number) in table {
-                let old_number = old.numbers.get(queue).and_then(|table| table.get(key));
-                let entry = &self.entries[*number];
-                if !old_number.is_some_and(|was| old.entries[*was].is_priced_like(entry)) {
-                    outbox.store_usage(*number);
-                }
-            }
-        }
     }
 
     pub(super) fn dump(&self, dump: &mut IndexDump) {

@@ -1,6 +1,6 @@
 //! Changes to accounts and QOS, and the account and QOS that a job gets.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use capstan_model::{
     Name, Request,
@@ -13,9 +13,9 @@ use crate::cluster::{ActiveJob, Cluster, Transition};
 
 /// The result of some `sacctmgr` commands that have passed their checks.
 pub(crate) struct AccountingEdit {
-    /// The new accounts and QOS, for which the cluster has to be rebuilt.
+    /// The new accounts and QOS.
     pub(crate) accounting: Accounting,
-    /// The changes to usage, to be applied to the rebuilt cluster.
+    /// The changes to usage, to be applied after them.
     pub(crate) usage_changes: Vec<Transition>,
     /// The names of what the commands touched.
     pub(crate) touched: Vec<String>,
@@ -48,15 +48,28 @@ pub(crate) fn edit(
 }
 
 fn check_jobs_keep_their_accounts(cluster: &Cluster, next: &Accounting) -> Result<(), String> {
-    for ActiveJob { job, .. } in cluster.jobs().iter() {
-        let Request { owner, account, qos, .. } = &*job.request;
-        if !qos.is_empty() && !next.qos.contains_key(qos) {
-            return Err(format!("job {} still has QOS `{qos}`", job.reference));
+    for class in cluster.jobs().requests() {
+        let Request { owner, account, qos, .. } = &*class.asked;
+        let first_job = || {
+            cluster
+                .jobs()
+                .iter()
+                .find(|active| active.request.class == class.class)
+                .map(|active| active.job.reference)
+        };
+        if !qos.is_empty()
+            && !next.qos.contains_key(qos)
+            && let Some(job) = first_job()
+        {
+            return Err(format!("job {job} still has QOS `{qos}`"));
         }
-        if !account.is_empty() && next.association(&owner.name, account).is_none() {
+        if !account.is_empty()
+            && next.association(&owner.name, account).is_none()
+            && let Some(job) = first_job()
+        {
             return Err(format!(
-                "job {} of user `{}` is still in account `{account}`",
-                job.reference, owner.name
+                "job {job} of user `{}` is still in account `{account}`",
+                owner.name
             ));
         }
     }
@@ -65,15 +78,24 @@ fn check_jobs_keep_their_accounts(cluster: &Cluster, next: &Accounting) -> Resul
 
 /// Gives the jobs that were submitted with no account or QOS the ones that they would get now.
 pub(crate) fn assign_default_accounts(cluster: &Cluster) -> Vec<Transition> {
-    let mut transitions = Vec::new();
-    for ActiveJob { job, .. } in cluster.jobs().iter() {
-        if !job.request.account.is_empty() && !job.request.qos.is_empty() {
+    let mut new_requests = BTreeMap::new();
+    for class in cluster.jobs().requests() {
+        if !class.asked.account.is_empty() && !class.asked.qos.is_empty() {
             continue;
         }
-        let mut request = (*job.request).clone();
-        if resolve_account(cluster, &mut request).is_ok() && request != *job.request {
-            let request = Arc::new(request);
-            transitions.push(Transition::AssignAccount { job: job.reference, request });
+        let mut request = (*class.asked).clone();
+        if resolve_account(cluster, &mut request).is_ok() && request != *class.asked {
+            new_requests.insert(class.class, Arc::new(request));
+        }
+    }
+    let mut transitions = Vec::new();
+    if new_requests.is_empty() {
+        return transitions;
+    }
+    for ActiveJob { job, request, .. } in cluster.jobs().iter() {
+        if let Some(request) = new_requests.get(&request.class) {
+            transitions
+                .push(Transition::AssignAccount { job: job.reference, request: request.clone() });
         }
     }
     transitions

@@ -42,7 +42,7 @@ pub(crate) fn leave_host(
     }
     let release = HostRelease { allocation, outcome, is_declined };
 
-    let active = &cluster.jobs()[attempt.job];
+    let active = cluster.jobs().at(attempt.job);
     let hosts = active.job.run().map_or(0, |run| run.allocations.len());
     if active.released_hosts as usize + 1 < hosts {
         transitions.push(Transition::HostReleased { job: attempt.job, release });

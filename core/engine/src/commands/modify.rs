@@ -12,7 +12,7 @@ use super::{
     accounts::resolve_account,
     control::Context,
     run_limit,
-    validate::{check_pairing, check_queue_access, check_request},
+    validate::{check_pairing, check_queue_access, check_request, in_queues, known_queue},
 };
 use crate::cluster::{Cluster, History, ResolvedRequest, limits, run_limits};
 
@@ -20,7 +20,8 @@ use crate::cluster::{Cluster, History, ResolvedRequest, limits, run_limits};
 #[derive(Debug, Clone, Default)]
 #[allow(missing_docs, reason = "each is the field of that name in a request or a spec")]
 pub struct Changes {
-    pub queue: Option<Name>,
+    /// The queues to wait in, or none to leave them as they are. A running job takes only one.
+    pub queues: Vec<Name>,
     pub project: Option<Name>,
     pub account: Option<Name>,
     pub qos: Option<Name>,
@@ -110,7 +111,12 @@ impl Changes {
         changed.set("requeueing", &mut spec.requeue, &self.requeue.map(Some));
         changed.set("nice value", &mut spec.nice, &self.nice);
         changed.set("site factor", &mut spec.site_factor, &self.site_factor);
-        changed.set("queue", &mut request.queue, &self.queue);
+        if let Some(first) = self.queues.first() {
+            let several = if self.queues.len() > 1 { self.queues.clone() } else { Vec::new() };
+            let mut queues = (request.queue.clone(), std::mem::take(&mut request.queues));
+            changed.set("queue", &mut queues, &Some((first.clone(), several)));
+            (request.queue, request.queues) = queues;
+        }
         changed.set("project", &mut request.project, &self.project);
         changed.set("run limit", &mut request.run_limit, &self.run_limit);
         changed.set("name", &mut spec.name, &self.name);
@@ -154,11 +160,30 @@ pub(super) fn modify(
     if changes.account.is_some() || changes.qos.is_some() {
         resolve_account(cluster, Arc::make_mut(&mut job.request)).map_err(message)?;
     }
+    if is_running && changes.queues.len() > 1 {
+        return Err("it can be in only one queue while it runs".into());
+    }
+    for name in &changes.queues {
+        known_queue(cluster, name).map_err(message)?;
+    }
+    let check = |request: &Arc<Request>| {
+        if request.queue != old.asked.queue && !old.asked.queues.contains(&request.queue) {
+            check_queue_access(cluster, request)?;
+        }
+        check_request(cluster, request, job.count(), Some(&old))
+    };
+    if is_running || job.request.queues.is_empty() {
+        check(&job.request).map_err(message)?;
+    }
+    // The job leaves those of its queues that would not take it as it is now.
+    if !job.request.queues.is_empty() {
+        let in_queues = in_queues(&job.request, &job.request.queues, check).map_err(message)?;
+        let queue = if is_running { &job.request.queue } else { &in_queues.queue };
+        job.request = Arc::new(Request { queue: queue.clone(), ..(*in_queues).clone() });
+    }
     if job.request.queue != old.asked.queue {
-        check_queue_access(cluster, &job.request).map_err(message)?;
         job.place = None;
     }
-    check_request(cluster, &job.request, job.count(), Some(&old)).map_err(message)?;
 
     let new = cluster.resolve(&job.request);
     if is_running {
@@ -166,7 +191,7 @@ pub(super) fn modify(
     } else {
         run_limit::restrict_pending(cluster.config(), caller, job, changes, &old, &new)?;
     }
-    if changed.0 == ["queue"] {
+    if changed.0 == ["queue"] && job.request.queue != old.asked.queue {
         let from = old.asked.queue.clone();
         return Ok(UserAction::Switched { from, to: job.request.queue.clone() });
     }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use capstan_model::{EndCause, Job, JobEvent, Phase, Record, Timestamp, UserAction};
+use capstan_model::{EndCause, Job, JobEvent, Phase, Record, Request, Timestamp, UserAction};
 
 use super::{
     Approved, Caller, RequestError,
     accounts::resolve_account,
     control::check_requeue,
     holds,
-    validate::{check_queue_access, check_request},
+    validate::{check_queue_access, check_request, in_queues},
 };
 use crate::{
     cluster::{Cluster, History, Transition},
@@ -56,8 +56,12 @@ pub(crate) fn revive(
     }
     ended.shrink();
     resolve_account(cluster, Arc::make_mut(&mut ended.request))?;
-    check_queue_access(cluster, &ended.request)?;
-    check_request(cluster, &ended.request, ended.count(), None)?;
+    let Request { queue, queues, .. } = &*ended.request;
+    let queues = if queues.is_empty() { std::slice::from_ref(queue) } else { queues };
+    ended.request = in_queues(&ended.request, queues, |request| {
+        check_queue_access(cluster, request)?;
+        check_request(cluster, request, ended.count(), None)
+    })?;
 
     let mut outbox = Outbox::default();
     // The job's record is about to lose its last start and its end, so its history keeps them.

@@ -7,14 +7,17 @@ use capstan_model::{Indices, Job, JobId, JobRef, JobSpec, Name, Phase, Request, 
 use super::{
     Caller, RequestError,
     accounts::resolve_account,
-    validate::{check_pairing, check_queue_access, check_request, known_queue},
+    validate::{check_pairing, check_queue_access, check_request, in_queues, known_queue},
 };
 use crate::cluster::{Cluster, History, Transition};
+
+/// Queues that would not take a job, each with its reason.
+type Refusals = Vec<(Name, String)>;
 
 /// A job or an array, as its user asked for it.
 #[derive(Debug, Clone, Default)]
 pub struct Submission {
-    /// The queues to try, in order. If there are none, the default queues are tried.
+    /// The queues to wait in. With none, the job goes to the first default queue that takes it.
     pub queues: Vec<Name>,
     /// What the job needs. The engine fills in the queue and the owner.
     pub request: Request,
@@ -33,8 +36,10 @@ pub struct Submission {
 pub struct Accepted {
     /// The new job's id.
     pub id: JobId,
-    /// The queue that took the job.
+    /// The first of the queues that took the job.
     pub queue: Name,
+    /// The queues that the job named and that did not take it.
+    pub refused_by: Refusals,
 }
 
 pub(crate) fn submit(
@@ -56,10 +61,10 @@ pub(crate) fn submit(
     }
     request.owner = caller.user.clone();
     resolve_account(cluster, &mut request)?;
-    let request = choose_queue(cluster, &queues, &request, indices.len().max(1))?;
+    let (request, refused_by) = choose_queues(cluster, &queues, &request, indices.len().max(1))?;
 
     let id = JobId(cluster.jobs().last_id().0 + 1);
-    let accepted = Accepted { id, queue: request.queue.clone() };
+    let accepted = Accepted { id, queue: request.queue.clone(), refused_by };
     let job = Job {
         reference: JobRef { id, index: None },
         rest: Indices::default(),
@@ -75,30 +80,34 @@ pub(crate) fn submit(
     Ok((accepted, Transition::Submit { job, history }))
 }
 
-/// The request with the first queue filled in that takes it. If no queue does, the error is the
-/// first queue's.
-fn choose_queue(
+/// The request with its queues filled in, and the refusals of the others that it names. If no queue
+/// takes it, the error is the first queue's.
+fn choose_queues(
     cluster: &Cluster,
     named: &[Name],
     request: &Request,
     jobs: u64,
-) -> Result<Arc<Request>, RequestError> {
-    let config = cluster.config();
-    let mut queues: Vec<&Name> = named.iter().collect();
-    if named.is_empty() {
-        let is_open_to_user = |name: &&Name| {
-            config.queue(name).is_some_and(|queue| config.admits(queue, &request.owner))
-        };
-        queues = config.general.default_queues.iter().filter(is_open_to_user).collect();
+) -> Result<(Arc<Request>, Refusals), RequestError> {
+    let check = |request: &Arc<Request>| {
+        check_queue_access(cluster, request)?;
+        check_request(cluster, request, jobs, None)
+    };
+    if !named.is_empty() {
+        let mut refusals = Vec::new();
+        let request = in_queues(request, named, |request| {
+            check(request)
+                .inspect_err(|why| refusals.push((request.queue.clone(), why.to_string())))
+        })?;
+        return Ok((request, refusals));
     }
+    let config = cluster.config();
     let mut first_error = None;
-    for queue in queues {
-        let request = Arc::new(Request { queue: queue.clone(), ..request.clone() });
-        let checked = check_queue_access(cluster, &request)
-            .and_then(|()| check_request(cluster, &request, jobs, None));
-        match checked {
-            Ok(()) => return Ok(request),
-            Err(error) => first_error = first_error.or(Some(error)),
+    for queue in &config.general.default_queues {
+        if config.queue(queue).is_some_and(|queue| config.admits(queue, &request.owner)) {
+            match in_queues(request, std::slice::from_ref(queue), check) {
+                Ok(request) => return Ok((request, Vec::new())),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
         }
     }
     Err(first_error.unwrap_or_else(|| {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use capstan_model::{Job, Request, format_duration, names};
+use capstan_model::{Job, Name, Request, format_duration, names};
 
 use super::RequestError;
 use crate::{
@@ -30,6 +30,34 @@ pub(super) fn known_queue(cluster: &Cluster, name: &str) -> Result<QueueId, Requ
         let hint = names::did_you_mean(name, known);
         RequestError::NotFound(format!("no queue is called `{name}`{hint}"))
     })
+}
+
+/// A request as it waits in those of these queues that pass a check. If none does, the error is the
+/// first queue's.
+pub(super) fn in_queues(
+    request: &Request,
+    queues: &[Name],
+    mut check: impl FnMut(&Arc<Request>) -> Result<(), RequestError>,
+) -> Result<Arc<Request>, RequestError> {
+    let mut accepted: Vec<Arc<Request>> = Vec::new();
+    let mut first_error = None;
+    for queue in queues {
+        let in_queue =
+            Arc::new(Request { queue: queue.clone(), queues: Vec::new(), ..request.clone() });
+        match check(&in_queue) {
+            Ok(()) if accepted.contains(&in_queue) => {}
+            Ok(()) => accepted.push(in_queue),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    match &accepted[..] {
+        [] => Err(first_error.unwrap_or_else(|| RequestError::Invalid("name a queue".into()))),
+        [only] => Ok(only.clone()),
+        [first, ..] => {
+            let queues = accepted.iter().map(|request| request.queue.clone()).collect();
+            Ok(Arc::new(Request { queues, ..(**first).clone() }))
+        }
+    }
 }
 
 /// Checks that a request's queue takes new jobs from the request's owner.

@@ -37,6 +37,15 @@ impl Policies {
         self.queues[queue].priority.policy.identity()
     }
 
+    /// New instances of these policies for the queues of an earlier configuration. `new_ids` has the
+    /// id that each of those queues has here. A queue that has none gets its policies from `old`.
+    pub(crate) fn fork_for(&self, new_ids: &PerQueue<Option<QueueId>>, old: &Self) -> Self {
+        let fork = |(old_id, new_id): (QueueId, &Option<QueueId>)| {
+            new_id.map_or(old.of(old_id), |id| self.of(id)).fork()
+        };
+        Self::new(new_ids.iter().map(fork).collect())
+    }
+
     /// New instances of the same policies, for another engine.
     pub(crate) fn fork(&self) -> Vec<PolicySet> {
         self.queues.values().map(QueuePolicies::fork).collect()
@@ -72,6 +81,14 @@ impl QueuePolicies {
             preemption: self.preemption.policy.fork(),
             host_order: self.host_order.policy.fork(),
         }
+    }
+
+    /// Whether all four policies have the same modules and params as another queue's.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.priority.policy.identity() == other.priority.policy.identity()
+            && self.fair_share.policy.identity() == other.fair_share.policy.identity()
+            && self.preemption.policy.identity() == other.preemption.policy.identity()
+            && self.host_order.policy.identity() == other.host_order.policy.identity()
     }
 
     /// A second instance of the priority policy, which another thread may use.

@@ -79,7 +79,7 @@ impl From<bool> for Value<'_> {
 }
 
 /// The value of one fact. Text stays text until a call, since each instance numbers strings in its own way.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum FactValue {
     Numbers(Vec<f64>),
     Text(Name),

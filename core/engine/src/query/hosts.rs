@@ -44,8 +44,10 @@ pub struct ResourceView {
 /// The hosts in the order of the configuration, and then the retired hosts that still have jobs.
 pub(crate) fn views(cluster: &Cluster) -> Vec<HostView> {
     let hosts = cluster.hosts().iter().map(|(_, host)| host);
-    let listed = hosts.filter(|host| !host.is_retired || !host.jobs.is_empty());
-    listed.map(|host| view(cluster, host)).collect()
+    let mut listed: Vec<_> =
+        hosts.filter(|host| !host.is_retired || !host.jobs.is_empty()).collect();
+    listed.sort_by_key(|host| host.position);
+    listed.into_iter().map(|host| view(cluster, host)).collect()
 }
 
 /// The names of the retired hosts that still have jobs.
@@ -62,7 +64,7 @@ fn view(cluster: &Cluster, host: &Host) -> HostView {
         }
     }
     let total = host.resources.total();
-    let used = host.resources.allocated();
+    let used = host.resources.in_use();
     let mut resources = vec![
         ResourceView {
             name: "mem".into(),
@@ -89,7 +91,7 @@ fn view(cluster: &Cluster, host: &Host) -> HostView {
         load: if host.is_up() { host.agent.load } else { None },
         max_slots: host.max_slots(),
         counts,
-        reserved: host.resources.idle().slots - host.resources.available().slots,
+        reserved: host.resources.idle().slots - host.resources.available_for_trial().slots,
         resources,
     }
 }
@@ -99,7 +101,7 @@ pub(crate) fn site_resources(resources: &HostResources) -> impl Iterator<Item = 
     resources.total().named.iter().map(|(name, total)| ResourceView {
         name: name.clone(),
         total: *total as f64,
-        used: resources.allocated().amount_of(name) as f64,
+        used: resources.in_use().amount_of(name) as f64,
     })
 }
 

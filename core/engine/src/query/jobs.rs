@@ -47,13 +47,15 @@ pub struct JobView {
 pub(crate) fn views(
     cluster: &Cluster,
     scheduler: &Scheduler,
-    mut jobs: Vec<&ActiveJob>,
+    mut jobs: Vec<ActiveJob<'_>>,
     now: Timestamp,
 ) -> Vec<JobView> {
     jobs.sort_by_cached_key(|ActiveJob { job, request, is_eligible, .. }| {
         let mut tier = None;
         let mut rank = None;
-        if *is_eligible && let Some(own) = scheduler.pending().rank_of(request.class, job.reference)
+        if *is_eligible
+            && job.run().is_none()
+            && let Some(own) = scheduler.pending().rank_of(request.class, job.reference)
         {
             tier = cluster.queue_of(request).map(|queue| queue.config.priority);
             rank = Some(own);
@@ -84,11 +86,12 @@ struct Listing<'a> {
 }
 
 impl Listing<'_> {
-    fn view(&mut self, active: &ActiveJob) -> JobView {
+    fn view(&mut self, active: ActiveJob<'_>) -> JobView {
         let Self { cluster, scheduler, now, .. } = *self;
         let ActiveJob { job, request, is_eligible, .. } = active;
-        let reason = if *is_eligible {
-            self.class_reason(request)
+        let is_eligible = is_eligible && job.run().is_none();
+        let reason = if is_eligible {
+            self.eligible_reason(active)
         } else {
             own_reason(cluster, active, now).map(Arc::new)
         };
@@ -103,12 +106,26 @@ impl Listing<'_> {
                 self.requirements.entry(request.class).or_insert_with(describe).clone(),
             ),
             run_limit: job.run().map_or(request.run_limit, |run| run.limits.run),
-            is_eligible: *is_eligible,
-            is_first: *is_eligible && self.first_job(request) == Some(job.reference),
+            is_eligible,
+            is_first: is_eligible && self.first_job(request) == Some(job.reference),
             expected_start: reservation.map(|reservation| reservation.start),
             expected_hosts: hosts.map(|id| cluster.hosts()[id].name().clone()).collect(),
             sampled: cluster.hosts().sampled_use(job),
         }
+    }
+
+    /// The reason of an eligible job, in each of its queues.
+    fn eligible_reason(&mut self, active: ActiveJob<'_>) -> Option<Arc<Reason>> {
+        if active.other_queues.is_empty() {
+            return self.class_reason(active.request);
+        }
+        let mut reasons = Vec::new();
+        for request in active.requests() {
+            reasons.extend(
+                self.class_reason(request).map(|reason| (request.asked.queue.clone(), reason)),
+            );
+        }
+        Some(Arc::new(Reason::InQueues(reasons)))
     }
 
     fn class_reason(&mut self, request: &ResolvedRequest) -> Option<Arc<Reason>> {
@@ -144,7 +161,7 @@ pub(crate) fn longest_waits(
 ) -> Option<JobRef> {
     let mut jobs = cluster.jobs().range(first..);
     for ActiveJob { job, is_eligible, .. } in jobs.by_ref().take(count) {
-        if *is_eligible {
+        if is_eligible && job.run().is_none() {
             let longest = waits.entry(job.request.queue.clone()).or_default();
             *longest = now.since(job.eligible_since).max(*longest);
         }

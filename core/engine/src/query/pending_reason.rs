@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use capstan_model::{Hold, Job, Name, Phase, Timestamp};
+use capstan_model::{Hold, Job, Name, Phase, Timestamp, format_duration};
 
 use super::{
     Reason,
@@ -16,16 +16,22 @@ use crate::{
 };
 
 /// The reason of a job that is not eligible. A job that is simply running has none.
-pub(super) fn own_reason(cluster: &Cluster, active: &ActiveJob, now: Timestamp) -> Option<Reason> {
-    let job = &active.job;
+pub(super) fn own_reason(
+    cluster: &Cluster,
+    active: ActiveJob<'_>,
+    now: Timestamp,
+) -> Option<Reason> {
+    let job = active.job;
     match job.phase {
         Phase::Held => return Some(Reason::Held(job.spec.hold.clone())),
         Phase::Running(_) | Phase::Ended(_) => {
-            return interruption(cluster, job).map(Reason::Interrupted);
+            return interruption(cluster, job, now).map(Reason::Interrupted);
         }
         Phase::Pending => {}
     }
-    if let Some(problem) = &active.request.problem {
+    if let Some(problem) = &active.request.problem
+        && !active.requests().any(|request| request.is_schedulable())
+    {
         return Some(Reason::Impossible(problem.clone()));
     }
     if cluster.preemption().is_nominated(job.reference) {
@@ -56,7 +62,7 @@ pub(super) fn silent_host<'j>(cluster: &Cluster, job: &'j Job) -> Option<&'j Nam
 }
 
 /// Why a job that has started is not simply running.
-fn interruption(cluster: &Cluster, job: &Job) -> Option<String> {
+fn interruption(cluster: &Cluster, job: &Job, now: Timestamp) -> Option<String> {
     let run = job.run()?;
     let why = run.suspension;
     if let Some(host) = silent_host(cluster, job) {
@@ -76,6 +82,13 @@ fn interruption(cluster: &Cluster, job: &Job) -> Option<String> {
         Some("Waiting for its turn in slots that it shares".into())
     } else if why.by_load {
         Some("Suspended while its host's load is past a threshold".into())
+    } else if let Some(until) = run.trial_until {
+        let left = format_duration(Duration::from_secs(
+            until.since(now).as_millis().div_ceil(1000) as u64,
+        ));
+        Some(format!(
+            "A trial run in idle slots, for {left} more unless its turn comes; it keeps its place in line"
+        ))
     } else {
         None
     }
@@ -90,6 +103,9 @@ pub(super) fn class_reason(
     names_hosts: bool,
     now: Timestamp,
 ) -> Option<Reason> {
+    if let Some(problem) = &request.problem {
+        return Some(Reason::Impossible(problem.clone()));
+    }
     let queue = cluster.queue_of(request)?;
     if let Some(comment) = &queue.inactive {
         return Some(Reason::QueueInactive(queue.config.name.clone(), comment.clone()));

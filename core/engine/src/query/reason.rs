@@ -1,6 +1,6 @@
 //! The reasons why a job is not running, and the words for each.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use capstan_model::{Hold, JobRef, Name, format_duration, names::some_of};
 
@@ -73,7 +73,9 @@ pub enum Reason {
         /// The slots that the cluster has free.
         free: u64,
     },
-    /// The job has started, but is suspended or being ended, or its host is silent.
+    /// The job waits in several queues, for these reasons.
+    InQueues(Vec<(Name, Arc<Reason>)>),
+    /// The job has started, but is in a trial run, is suspended or being ended, or its host is silent.
     Interrupted(String),
 }
 
@@ -94,6 +96,11 @@ impl Reason {
             Self::Pool { .. } | Self::PoolReserved(_) => "licences",
             Self::AwaitingVictims(_) | Self::Resources { .. } | Self::ResourcesInBrief { .. } => {
                 "room"
+            }
+            // Room is what the job comes nearest to having.
+            Self::InQueues(reasons) => {
+                let codes = || reasons.iter().filter_map(|(_, reason)| reason.code());
+                codes().find(|code| *code == "room").or(codes().next())?
             }
             Self::Interrupted(_) => return None,
         })
@@ -142,6 +149,12 @@ impl fmt::Display for Reason {
                 f,
                 "User slot limit of {source} reached: {held} of {max} held, and it needs {needed}"
             ),
+            Self::InQueues(reasons) => {
+                for (nth, (queue, reason)) in reasons.iter().enumerate() {
+                    write!(f, "{}In queue {queue}: {reason}", if nth > 0 { ". " } else { "" })?;
+                }
+                Ok(())
+            }
             Self::Limit(text) | Self::Interrupted(text) => f.write_str(text),
             Self::Pool { name, needed, free } => {
                 write!(f, "Needs {needed} of {name}, and {free} free in the cluster")

@@ -119,7 +119,7 @@ pub(super) fn positions(
     let mut next = 1;
     for (_, rank) in ranks {
         positions.push((rank.job, next));
-        next += cluster.jobs()[rank.job].job.count();
+        next += cluster.jobs().at(rank.job).job.count();
     }
     positions
 }
@@ -205,7 +205,7 @@ fn jobs_counted_against(cluster: &Cluster, request: &ResolvedRequest) -> BTreeSe
     let violations = limits::violations(cluster, request);
     let slot_limit = limits::exceeded_user_slot_limit(cluster, &request.asked);
     let is_counted = |job: &JobRef| {
-        let other = &cluster.jobs()[*job].request;
+        let other = cluster.jobs().at(*job).request;
         violations.iter().any(|violation| violation.counts(other))
             || slot_limit.as_ref().is_some_and(|limit| limit.counts(&request.asked, &other.asked))
     };
@@ -249,7 +249,7 @@ fn jobs_ending_by(
                 || request.pooled.keys().any(|name| held.amount_of(name) > 0);
             if has_started
                 && is_in_the_way
-                && expected_end(cluster, &cluster.jobs()[hold.job].job, now) <= start
+                && expected_end(cluster, cluster.jobs().at(hold.job).job, now) <= start
             {
                 jobs.insert(hold.job);
             }

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
-use capstan_model::JobRef;
+use capstan_model::{JobRef, Timestamp};
 
-use super::{policy_input::JobRow, standing::Standing, summary::RequestSummary};
+use super::{
+    policy_input::{JobRow, JobValues, fact_values},
+    standing::Standing,
+    summary::RequestSummary,
+};
 use crate::{
     cluster::{Cluster, ResolvedRequest},
     ids::QueueId,
+    policy::{Fact, FactValue},
 };
 
 /// The first job of a class whose turn it is. If it cannot start, no other job of its class can.
@@ -22,8 +27,20 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    /// What a policy can read of the job.
-    pub(super) fn row(&self, cluster: &Cluster) -> JobRow {
-        JobRow::new(&cluster.jobs()[self.job].job, self.request.clone())
+    /// The values of some facts, for a policy that is deciding about this job.
+    pub(super) fn fact_values(
+        &self,
+        cluster: &Cluster,
+        facts: &[Fact],
+        now: Timestamp,
+    ) -> Vec<FactValue> {
+        let values = &JobValues::of(cluster.jobs().at(self.job).job);
+        fact_values(
+            cluster,
+            facts,
+            self.queue,
+            Some(JobRow { request: &self.request, values }),
+            now,
+        )
     }
 }

@@ -10,18 +10,19 @@ use super::{
     pending::PendingJobs,
     preempt::Preemption,
 };
-use crate::{cluster::Cluster, policy::Policies};
+use crate::{cluster::Cluster, ids::QueueId, policy::Policies};
 
-/// Asks the fair-share, host-order and preemption policies of each queue about its first class.
+/// Asks the fair-share, host-order and preemption policies of each of these queues about its first class.
 /// The priority policy is tried by scoring the jobs.
 pub(super) fn dry_run_policies(
     cluster: &Cluster,
     policies: &mut Policies,
     pending: &PendingJobs,
     preemption: &Preemption,
+    queues: &[QueueId],
     now: Timestamp,
 ) {
-    for queue in cluster.queues().ids() {
+    for &queue in queues {
         let Some((request, _)) = pending.class_queues(queue).next() else { continue };
         let Some(candidate) = pending.candidate(request.class) else { continue };
         fair_share::factors(cluster, policies, queue, now);

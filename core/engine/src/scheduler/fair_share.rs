@@ -176,7 +176,7 @@ impl ShareTree {
             ShareColumn::Shares => Value::Number(node.shares.unwrap_or(0).into()),
             ShareColumn::Inherits => node.shares.is_none().into(),
             ShareColumn::Usage => Value::Number(node.slot_seconds),
-            ShareColumn::RunningSlots => Value::Number(node.counts.running as f64),
+            ShareColumn::RunningSlots => Value::Number(node.counts.charged() as f64),
         });
         let factors = policy.decide(now).unwrap_or_default();
         for (node, factor) in self.nodes.iter_mut().zip(factors) {

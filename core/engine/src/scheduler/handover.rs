@@ -7,7 +7,10 @@ use std::collections::BTreeSet;
 
 use capstan_model::{HostAllocation, JobRef};
 
-use super::host_changes::{HostChanges, LogPosition};
+use super::{
+    host_changes::{HostChanges, LogPosition},
+    trial_runs,
+};
 use crate::cluster::{Cluster, Commitment, HoldKind, Location, Queue, Resources, Transition};
 
 /// How far the checks have followed the changes to hosts. With `None`, every job is checked.
@@ -81,7 +84,7 @@ fn holders(
 /// if they never will be. `None` means that the job goes on waiting for its victims.
 pub(crate) fn check_nomination(cluster: &Cluster, job: JobRef) -> Option<Transition> {
     let placement = cluster.preemption().nomination(job)?;
-    let request = &cluster.jobs().get(job)?.request;
+    let request = cluster.jobs().get(job)?.request;
     let hosts = cluster.hosts();
     hosts.count_evaluations(placement.len());
     let may_start = cluster.queue_of(request).is_some_and(Queue::is_active)
@@ -119,12 +122,20 @@ pub(super) fn is_departing(cluster: &Cluster, job: JobRef) -> bool {
 /// The departing jobs that hold something that is promised to a nominated job.
 pub(crate) fn awaited_victims(cluster: &Cluster, job: JobRef) -> BTreeSet<JobRef> {
     let placement = cluster.preemption().nomination(job).map_or(&[][..], Vec::as_slice);
-    let licences = &cluster.jobs()[job].request.pooled;
+    let licences = &cluster.jobs().at(job).request.pooled;
     let mut victims = BTreeSet::new();
     for location in placement.iter().map(|(id, _)| Location::Host(*id)).chain([Location::Pool]) {
+        let is_in_the_way = |held: &Resources| {
+            location != Location::Pool || licences.keys().any(|name| held.amount_of(name) > 0)
+        };
         for (hold, held) in cluster.hosts().resources_at(location).timeline().terminating() {
-            if location != Location::Pool || licences.keys().any(|name| held.amount_of(name) > 0) {
+            if is_in_the_way(held) {
                 victims.insert(hold.job);
+            }
+        }
+        for (trial, run, held) in trial_runs::trials_at(cluster, location) {
+            if run.is_terminating() && is_in_the_way(&held) {
+                victims.insert(trial);
             }
         }
     }
@@ -145,6 +156,7 @@ pub(crate) fn can_have_slots_back(cluster: &Cluster, job: JobRef, yielding: &[Jo
         };
         let Some(wanted) = slots_here(job) else { return false };
         let mut taken = host.resources.taken_up_to(Commitment::Nominated);
+        taken.add(host.resources.taken(Commitment::Trial));
         for slots in yielding.iter().filter_map(|other| slots_here(*other)) {
             taken.subtract(&slots);
         }

@@ -21,8 +21,13 @@ pub(super) struct HostChanges {
 impl HostChanges {
     /// No pass has seen these hosts, so each one that takes jobs counts as freed.
     pub(super) fn new(hosts: &Hosts) -> Self {
-        let freed = hosts.iter().filter(|(_, host)| host.takes_jobs()).map(|(id, _)| id).collect();
-        Self { log: Vec::new(), trimmed: 0, freed }
+        let mut changes = Self { log: Vec::new(), trimmed: 0, freed: BTreeSet::new() };
+        changes.free_all(hosts);
+        changes
+    }
+
+    pub(super) fn free_all(&mut self, hosts: &Hosts) {
+        self.freed = hosts.iter().filter(|(_, host)| host.takes_jobs()).map(|(id, _)| id).collect();
     }
 
     pub(super) fn add(&mut self, changed: &[HostId], freed: &[HostId]) {

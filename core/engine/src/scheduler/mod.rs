@@ -18,6 +18,7 @@
 //! | `availability/` | what hosts will have available at later times, and the earliest start for a job |
 //! | `backfill/`, `lineup.rs` | reservations in the future, for the first blocked jobs |
 //! | `slot_reservation.rs` | `slotreservetime`: keeping freed slots for a wide job |
+//! | `trial_runs.rs` | `trial_run`: short runs in idle slots, for jobs that backfill has turned down |
 //! | `time_slice.rs` | `oversubscribe`: jobs that take turns in the same slots |
 
 pub(crate) mod availability;
@@ -44,10 +45,11 @@ mod standing;
 mod start;
 mod summary;
 mod time_slice;
+pub(crate) mod trial_runs;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use capstan_model::{JobRef, Timestamp};
+use capstan_model::{Alarm, JobRef, Timestamp};
 
 use backfill::{Backfill, Reservation, Surroundings};
 pub use fair_share::ShareView;
@@ -58,15 +60,15 @@ pub(crate) use pass::Pass;
 use pending::PendingJobs;
 pub(crate) use pending::Rank;
 use preempt::Preemption;
-use priority::Scores;
 pub use priority::{Refresh, Refreshed};
+use priority::{Scores, refresh_alarm};
 use queue_states::QueueStates;
 use time_slice::Rotation;
 
 use crate::{
     cluster::{
-        Cluster, Delta, JobChange, Placement, PreemptAction, ResolvedRequest, SlotReservation,
-        Transition,
+        Cluster, Delta, JobChange, Placement, PreemptAction, Reconfiguration, ResolvedRequest,
+        SlotReservation, Transition,
     },
     dump::IndexDump,
     ids::QueueId,
@@ -87,6 +89,17 @@ pub(crate) enum Decision {
         placement: Placement,
         victims: Vec<ChosenVictim>,
     },
+    /// Start the job in idle slots, for a trial run of this length.
+    StartTrial {
+        job: JobRef,
+        request: Arc<ResolvedRequest>,
+        placement: Placement,
+        length: Duration,
+    },
+    /// Let the job's trial run go on as a regular run, since its turn has come.
+    KeepTrial { job: JobRef, request: Arc<ResolvedRequest> },
+    /// End the job's trial run, since its turn has come and it can start only elsewhere.
+    EndTrial(JobRef),
     /// Reserve resources for the job at a later time.
     Backfill(Box<Reservation>),
     /// Keep the resources that are free now for a wide or exclusive job of this queue.
@@ -163,9 +176,9 @@ impl Scheduler {
         }
         for change in delta.jobs {
             match change {
-                JobChange::BecameEligible(job) => self.pending.add(cluster, &cluster.jobs()[job]),
-                JobChange::BecameIneligible { job, queue, class } => {
-                    self.pending.remove(queue, class, job);
+                JobChange::BecameEligible(job) => self.pending.add(cluster, cluster.jobs().at(job)),
+                JobChange::BecameIneligible { job, class } => {
+                    self.pending.remove(class, job);
                     self.backfill.follow_job(cluster, job);
                 }
                 JobChange::LeftLimits(request) => self.pending.loosen_limits(&request),
@@ -206,6 +219,15 @@ impl Scheduler {
         let around =
             Surroundings { cluster, pending: &self.pending, host_changes: &self.host_changes, now };
         self.backfill.earliest_start(around, request)
+    }
+
+    /// Has the jobs tried again whose slot reservations are about to be released.
+    pub(crate) fn retry_slot_reservations(&mut self, cluster: &Cluster) {
+        for reservation in cluster.slot_reservations() {
+            self.pending.wake(reservation.class);
+            let hosts: Vec<_> = reservation.held.iter().map(|(id, _)| *id).collect();
+            self.host_changes.add(&[], &hosts);
+        }
     }
 
     /// Does the routine work of a tick, and returns the time slices that are due to rotate.
@@ -301,14 +323,15 @@ impl Scheduler {
         self.scores.explain(cluster, policies, job, now)
     }
 
-    /// Asks each policy of each queue with eligible jobs one real question, and ignores the answers.
+    /// Asks each policy of these queues one real question, and ignores the answers.
     pub(crate) fn dry_run_policies(
         &self,
         cluster: &Cluster,
         policies: &mut Policies,
+        queues: &[QueueId],
         now: Timestamp,
     ) {
-        dry_run::dry_run_policies(cluster, policies, &self.pending, &self.preemption, now);
+        dry_run::dry_run_policies(cluster, policies, &self.pending, &self.preemption, queues, now);
     }
 
     /// Begins to score again the queues whose scores could differ by now, if a refresh is due.
@@ -325,15 +348,20 @@ impl Scheduler {
         Some(self.scores.begin_refresh(cluster, policies, &mut self.pending, &queues, now))
     }
 
-    /// Begins to score every queue again. This replaces any refresh that is under way.
-    pub(crate) fn refresh_all(
+    /// Begins to score these queues again. This replaces any refresh that is under way.
+    pub(crate) fn refresh(
         &mut self,
         cluster: &Cluster,
         policies: &mut Policies,
+        queues: &[QueueId],
         now: Timestamp,
     ) -> Refresh {
-        let queues: Vec<_> = cluster.queues().ids().collect();
-        self.scores.begin_refresh(cluster, policies, &mut self.pending, &queues, now)
+        self.scores.begin_refresh(cluster, policies, &mut self.pending, queues, now)
+    }
+
+    /// Makes a refresh due now, in place of any that is under way.
+    pub(crate) fn make_refresh_due(&mut self, now: Timestamp) {
+        self.scores.abandon_refresh(&mut self.pending, Alarm::after(now, Duration::ZERO));
     }
 
     pub(crate) fn awaits(&self, refreshed: &Refreshed) -> bool {
@@ -341,7 +369,7 @@ impl Scheduler {
     }
 
     pub(crate) fn abandon_refresh(&mut self, cluster: &Cluster, now: Timestamp) {
-        self.scores.abandon_refresh(cluster, &mut self.pending, now);
+        self.scores.abandon_refresh(&mut self.pending, refresh_alarm(cluster, now));
     }
 
     /// Puts a refresh's scores in force, and returns the old order, which may be slow to drop.
@@ -355,31 +383,48 @@ impl Scheduler {
         self.scores.install(cluster, policies, &mut self.pending, refreshed, now)
     }
 
-    /// Takes a new snapshot of the facts that jobs are scored against. Call this only before the
-    /// first job is scored, since scores of two snapshots cannot be compared.
-    pub(crate) fn restart_scores(
-        &mut self,
-        cluster: &Cluster,
-        policies: &Policies,
-        now: Timestamp,
-    ) {
-        self.scores.restart(cluster, policies, now);
-    }
-
-    /// Forgets all that the previous policies had answered.
+    /// Forgets all that the previous policies of these queues had answered.
     pub(crate) fn policies_replaced(
         &mut self,
         cluster: &Cluster,
         policies: &Policies,
+        queues: &[QueueId],
         now: Timestamp,
     ) {
         // A queue whose new policy has faulted gets no generation from the refresh, and its old
         // generation holds the facts that the old policy asked for.
-        self.scores.restart(cluster, policies, now);
-        self.scores.mark_incomplete();
-        self.host_rankings = HostRankings::default();
-        self.pending.regroup(cluster, policies);
-        self.pending.retry_on_tick();
+        for &queue in queues {
+            self.scores.restart(cluster, policies, queue, now);
+        }
+    }
+
+    /// Follows a reconfig, before which every job must have had its score. Returns the queues whose
+    /// jobs have to be scored again.
+    pub(crate) fn reconfigure(
+        &mut self,
+        cluster: &Cluster,
+        policies: &Policies,
+        reconfiguration: &Reconfiguration,
+        now: Timestamp,
+    ) -> Vec<QueueId> {
+        let Reconfiguration { has_other_config, old_queue_ids, classes, refiled, .. } =
+            reconfiguration;
+        self.queues.reconfigure(old_queue_ids);
+        self.pending.reconfigure(cluster, policies, reconfiguration);
+        self.preemption.reconfigure(cluster, reconfiguration);
+        let stale = self.scores.reconfigure(cluster, policies, reconfiguration, now);
+        // A refresh that is under way has copies of the classes, and the queues' old numbers.
+        if self.scores.is_refreshing() && (*has_other_config || !refiled.is_empty()) {
+            self.abandon_refresh(cluster, now);
+        }
+        if *has_other_config || !classes.is_empty() {
+            self.backfill.reconfigure(cluster, now);
+            self.host_rankings = HostRankings::default();
+            self.handover = Handover::default();
+            // Any host may now suit a class that it did not, or have a victim that it had not.
+            self.host_changes.free_all(cluster.hosts());
+        }
+        stale
     }
 
     pub(crate) fn dump(&self, dump: &mut IndexDump) {

@@ -112,7 +112,7 @@ impl Offers {
     }
 
     /// The offer to a queue's blocked classes, or `None` if none of them is worth a try.
-    pub(super) fn to_queue(
+    pub(super) fn for_queue(
         &mut self,
         sources: Sources<'_>,
         pending: &PendingJobs,

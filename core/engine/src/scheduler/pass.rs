@@ -7,6 +7,8 @@
 //! 2. otherwise the job starts in free resources, or by preemption, or by time slicing;
 //! 3. failing all three, it may get a slot reservation.
 //!
+//! When every tier has had its turns, `trial_runs.rs` gives out the slots that are left idle.
+//!
 //! Slot reservations are dropped when a pass begins, and made again in turn order. Backfill
 //! reservations stand between passes. Either kind holds back only the jobs that come after it.
 //!
@@ -33,6 +35,7 @@ use super::{
     queue_iterator::{QueueIterator, Turn},
     queue_states::QueueStates,
     slot_reservation, start,
+    trial_runs::TrialRuns,
 };
 use crate::{
     cluster::{Cluster, Location, SlotReservation, limits},
@@ -77,6 +80,8 @@ enum Step {
     Plan(Option<Turn>),
     /// Keep free slots for a job that did not fit.
     ReserveSlots(Candidate),
+    /// Give idle slots to trial runs, once no regular start is left to make.
+    StartTrials(TrialRuns),
 }
 
 impl Pass {
@@ -86,7 +91,10 @@ impl Pass {
         let mut freed: Vec<HostId> = parts.host_changes.take_freed();
         if !freed.is_empty() {
             parts.pending.retry_on_release();
-        } else if !parts.pending.has_work() && !must_redo_reservations(parts, cluster, now) {
+        } else if !parts.pending.has_work()
+            && !parts.pending.has_new_triable()
+            && !must_redo_reservations(parts, cluster, now)
+        {
             return None;
         }
 
@@ -136,8 +144,8 @@ impl Pass {
             let decision = match std::mem::replace(&mut self.next_step, Step::ChooseClass) {
                 Step::ChooseClass if self.groups.is_empty() => {
                     let Some(tier) = self.tiers.pop_front() else {
-                        finish(parts);
-                        return None;
+                        self.next_step = Step::StartTrials(TrialRuns::new(cluster, parts.pending));
+                        continue;
                     };
                     parts.pending.admit_within_limits(cluster);
                     self.groups = QueueIterator::for_tier(parts.pending, &tier);
@@ -147,6 +155,15 @@ impl Pass {
                 Step::ChooseClass => {
                     self.next_step = Step::Plan(self.choose_class(parts, cluster, policies));
                     None
+                }
+                Step::StartTrials(mut trials) => {
+                    self.precedence = Precedence::EVERYTHING;
+                    let decision = trials.decide(parts, cluster, policies, self.now);
+                    self.next_step = Step::StartTrials(trials);
+                    if decision.is_none() {
+                        finish(parts);
+                    }
+                    return decision;
                 }
                 Step::Plan(turn) => self.plan_then_try(parts, cluster, policies, turn),
                 Step::ReserveSlots(candidate) => {
@@ -267,7 +284,9 @@ impl Pass {
         let may_fit = !candidate.was_blocked || self.freed_host_suits(parts, cluster, &candidate);
         if let Some(decision) = start::find(parts, cluster, policies, &candidate, may_fit, self.now)
         {
-            note_start(parts, cluster, &candidate);
+            if !matches!(decision, Decision::EndTrial(_)) {
+                note_start(parts, cluster, &candidate);
+            }
             return Some(decision);
         }
         self.offers
@@ -374,7 +393,7 @@ fn note_blocked(parts: &mut Parts<'_>, cluster: &Cluster, candidate: &Candidate)
 }
 
 fn finish(parts: &mut Parts<'_>) {
-    parts.pending.clear_reordered();
+    parts.pending.end_pass();
     parts.backfill.end_pass();
     parts.preemption.end_pass();
     parts.host_rankings.drop_unusable(parts.host_changes);

@@ -11,38 +11,46 @@ use crate::{
     policy::{Capacity, Fact, FactValue, JobColumn, Value},
 };
 
-/// What a policy can read of a job. A row owns its parts, so it can be scored on another thread.
+/// What a policy can read of a job beside its request. It owns its parts, so it can be scored on
+/// another thread.
 #[derive(Clone)]
-pub(super) struct JobRow {
+pub(super) struct JobValues {
     pub(super) job: JobRef,
-    pub(super) request: Arc<ResolvedRequest>,
-    spec: Arc<JobSpec>,
+    pub(super) spec: Arc<JobSpec>,
     pub(super) eligible_since: Timestamp,
     restarts: u32,
+    /// The hosts of a job that has started, and otherwise 0.
     hosts: u32,
 }
 
-impl JobRow {
-    pub(super) fn new(job: &Job, request: Arc<ResolvedRequest>) -> Self {
-        let (restarts, hosts) = match job.run() {
-            Some(run) => (job.attempts - 1, run.allocations.len() as u32),
-            None => (job.attempts, request.fewest_hosts()),
-        };
+impl JobValues {
+    pub(super) fn of(job: &Job) -> Self {
+        let run = job.run().filter(|run| run.trial_until.is_none());
+        // A trial run is no restart, so that a job keeps its place in line through it.
+        let starts = job.attempts - u32::from(job.spec.had_trial);
         Self {
             job: job.reference,
-            request,
             spec: job.spec.clone(),
             eligible_since: job.eligible_since,
-            restarts,
-            hosts,
+            restarts: starts.saturating_sub(run.is_some().into()),
+            hosts: run.map_or(0, |run| run.allocations.len() as u32),
         }
     }
+}
 
+/// All that a policy can read of a job.
+#[derive(Clone, Copy)]
+pub(super) struct JobRow<'a> {
+    pub(super) request: &'a ResolvedRequest,
+    pub(super) values: &'a JobValues,
+}
+
+impl<'a> JobRow<'a> {
     /// The value of one column. This runs for every cell, where a call would cost more than the
     /// rest of the work, so it is always inlined.
     #[inline(always)]
-    pub(super) fn value(&self, column: &JobColumn) -> Value<'_> {
-        let request = &*self.request;
+    pub(super) fn value(&self, column: &JobColumn) -> Value<'a> {
+        let Self { request, values } = *self;
         let number = match column {
             JobColumn::User => return Value::Text(&request.asked.owner.name),
             JobColumn::Queue => return Value::Text(&request.asked.queue),
@@ -50,19 +58,20 @@ impl JobRow {
             JobColumn::Account => return Value::Text(&request.asked.account),
             JobColumn::Qos => return Value::Text(&request.asked.qos),
             JobColumn::LabelText(key) => {
-                return self.spec.labels.get(key).map_or(Value::Number(0.0), Value::Text);
+                return values.spec.labels.get(key).map_or(Value::Number(0.0), Value::Text);
             }
             JobColumn::Label(key) => {
-                let number = self.spec.labels.get(key).and_then(|text| text.parse::<f64>().ok());
+                let number = values.spec.labels.get(key).and_then(|text| text.parse::<f64>().ok());
                 number.filter(|number| number.is_finite()).unwrap_or(f64::NAN)
             }
-            JobColumn::Id => self.job.id.0 as f64,
-            JobColumn::Index => self.job.index.map_or(-1.0, f64::from),
-            JobColumn::SubmitTime => self.spec.submitted.as_secs_f64(),
-            JobColumn::EligibleSince => self.eligible_since.as_secs_f64(),
-            JobColumn::Restarts => self.restarts.into(),
+            JobColumn::Id => values.job.id.0 as f64,
+            JobColumn::Index => values.job.index.map_or(-1.0, f64::from),
+            JobColumn::SubmitTime => values.spec.submitted.as_secs_f64(),
+            JobColumn::EligibleSince => values.eligible_since.as_secs_f64(),
+            JobColumn::Restarts => values.restarts.into(),
             JobColumn::RunLimit => limit_seconds(request.run_limit),
-            JobColumn::Asked(Capacity::Hosts) => self.hosts.into(),
+            JobColumn::Asked(Capacity::Hosts) if values.hosts > 0 => values.hosts.into(),
+            JobColumn::Asked(Capacity::Hosts) => request.fewest_hosts().into(),
             JobColumn::Asked(Capacity::Slots) => request.slots().into(),
             JobColumn::Asked(Capacity::Memory) => Size(request.memory).as_mb(),
             JobColumn::Asked(Capacity::Gpus) => Gpus(request.total_gpus()).as_f64(),
@@ -73,11 +82,20 @@ impl JobRow {
             JobColumn::JobFactor => request.job_factor.into(),
             JobColumn::QosPriority => request.accounting.qos.priority.into(),
             JobColumn::AssociationPriority => request.accounting.association_priority.into(),
-            JobColumn::Nice => self.spec.nice.into(),
-            JobColumn::SiteFactor => self.spec.site_factor.into(),
+            JobColumn::Nice => values.spec.nice.into(),
+            JobColumn::SiteFactor => values.spec.site_factor.into(),
         };
         Value::Number(number)
     }
+}
+
+/// Whether a job has the same value in every column under two versions of its request.
+pub(super) fn is_scored_alike(old: &ResolvedRequest, new: &ResolvedRequest) -> bool {
+    old.needs_the_same_as(new)
+        && old.share_key == new.share_key
+        && old.job_factor == new.job_factor
+        && old.accounting.qos.priority == new.accounting.qos.priority
+        && old.accounting.association_priority == new.accounting.association_priority
 }
 
 /// A run limit in seconds. The contract gives infinity for no limit.
@@ -101,7 +119,7 @@ pub(super) fn fact_values(
     cluster: &Cluster,
     facts: &[Fact],
     queue: QueueId,
-    job: Option<&JobRow>,
+    job: Option<JobRow<'_>>,
     now: Timestamp,
 ) -> Vec<FactValue> {
     facts.iter().map(|fact| fact_value(cluster, fact, cluster.queue(queue), job, now)).collect()
@@ -111,7 +129,7 @@ fn fact_value(
     cluster: &Cluster,
     fact: &Fact,
     queue: &Queue,
-    job: Option<&JobRow>,
+    job: Option<JobRow<'_>>,
     now: Timestamp,
 ) -> FactValue {
     let counts = || cluster.usage().queue_counts(&queue.config.name);
@@ -149,7 +167,7 @@ fn fact_value(
             let open = hosts.open().iter().filter(|id| queue.hosts.contains(**id));
             open.map(|id| hosts[*id].resources.available().slots as f64).sum()
         }
-        Fact::RunningSlots => counts().running as f64,
+        Fact::RunningSlots => counts().charged() as f64,
         Fact::WaitingJobs => counts().pending_jobs as f64,
         Fact::LongestWait => queue.longest_wait(now).as_secs_f64(),
     };

@@ -105,7 +105,7 @@ impl QueueIterator {
         }
         let has_competition = pending.sub_queues_with_untried(queue).len() > 1
             || sources.cluster.queue(queue).config.backfill > 0
-            || offers.to_queue(sources, pending, queue).is_some();
+            || offers.for_queue(sources, pending, queue).is_some();
         if !has_competition {
             return;
         }
@@ -134,7 +134,7 @@ impl QueueIterator {
             self.open_due_sub_queues(sources, pending, offers);
             let Reverse(mut contender) = self.contenders.pop()?;
             let Contender { queue, sub_queue, tried_up_to, .. } = &contender;
-            let offer = offers.to_queue(sources, pending, *queue);
+            let offer = offers.for_queue(sources, pending, *queue);
             let Some((rank, class)) = pending.next_class(*queue, sub_queue, offer, *tried_up_to)
             else {
                 self.exhausted.push(contender);
@@ -196,7 +196,7 @@ impl QueueIterator {
             while let Some(key) = pending.sub_queue_after(queue, self.queues[nth].1.as_ref()) {
                 let (turn, name) = key;
                 let is_due = self.contenders.peek().is_none_or(|Reverse(best)| *turn <= best.next);
-                if !is_due || offers.to_queue(sources, pending, queue).is_none() {
+                if !is_due || offers.for_queue(sources, pending, queue).is_none() {
                     break;
                 }
                 self.queues[nth].1 = Some(key.clone());

@@ -38,6 +38,14 @@ impl QueueStates {
         }
     }
 
+    /// Follows a reconfig, after which the users may have other factors.
+    pub(super) fn reconfigure(&mut self, old_ids: &PerQueue<Option<QueueId>>) {
+        self.0.renumber(old_ids, |_| QueueState::default());
+        for state in self.0.values_mut() {
+            state.factor_uses_left = 0;
+        }
+    }
+
     /// The sequence number of a queue's latest start. Queues of equal priority use it to take turns,
     /// lowest first.
     pub(super) fn latest_start(&self, queue: QueueId) -> u64 {

@@ -37,6 +37,10 @@ pub(super) fn plan(
     if !is_wide || !may_reserve(cluster, *queue) {
         return None;
     }
+    // A job that waits in several queues keeps slots in only the first.
+    if cluster.slot_reservations().any(|other| other.job == *job) {
+        return None;
+    }
     let previous = previous.filter(|previous| previous.job == *job);
     let held = resources_to_keep(cluster, pending, request, previous);
     match held {
@@ -73,7 +77,12 @@ fn resources_to_keep(
     usable.sort_by_key(|id| {
         let available = hosts[*id].resources.available();
         let jobs_to_wait_for = if request.is_exclusive() { available.jobs } else { 0 };
-        (jobs_to_wait_for, Reverse(available.slots), !previous_hosts.contains(id))
+        (
+            jobs_to_wait_for,
+            Reverse(available.slots),
+            !previous_hosts.contains(id),
+            hosts[*id].position,
+        )
     });
 
     let emptied = usable.iter().map(|id| (*id, hosts[*id].resources.total()));

@@ -4,7 +4,7 @@ use capstan_model::Timestamp;
 
 use super::{
     Decision, availability::Availability, backfill::Precedence, candidate::Candidate,
-    host_order::HostRanking, pass::Parts, sizes, time_slice,
+    host_order::HostRanking, pass::Parts, sizes, time_slice, trial_runs,
 };
 use crate::{
     cluster::{Cluster, Location, Placement},
@@ -13,7 +13,37 @@ use crate::{
 
 /// Looks for a way to start a job: in free resources, then by preemption, then by time slicing.
 /// Unless the job `may_fit`, it is known that free resources will not do.
+///
+/// A job in a trial run stays where it is if it can. If it can start only elsewhere, its trial run has
+/// to end first.
 pub(super) fn find(
+    parts: &mut Parts<'_>,
+    cluster: &Cluster,
+    policies: &mut Policies,
+    candidate: &Candidate,
+    may_fit: bool,
+    now: Timestamp,
+) -> Option<Decision> {
+    let job = candidate.job;
+    if !cluster.trials().contains(job) {
+        return find_place(parts, cluster, policies, candidate, may_fit, now);
+    }
+    let run = cluster.jobs().run(job)?;
+    if run.is_terminating() {
+        parts.pending.retry_at_next_release(candidate.request.class);
+        return None;
+    }
+    let precedence = Precedence::of_start(candidate.standing);
+    let availability =
+        Availability { cluster, schedule: parts.backfill.schedule(), precedence, now };
+    if trial_runs::can_stay(availability, candidate, run) {
+        return Some(Decision::KeepTrial { job, request: candidate.request.clone() });
+    }
+    find_place(parts, cluster, policies, candidate, may_fit, now)?;
+    Some(Decision::EndTrial(job))
+}
+
+fn find_place(
     parts: &mut Parts<'_>,
     cluster: &Cluster,
     policies: &mut Policies,
@@ -61,7 +91,17 @@ fn find_free(
             availability.for_run(Location::Host(id), run)
         })
     };
-    let placement = place_in(availability)?;
+    let mut placement = place_in(availability)?;
+
+    // A trial run gives way at once, but need not if the job fits as well elsewhere.
+    if trial_runs::are_in_the_way(cluster, request, &placement) {
+        let beside_trials = |id| {
+            let idle = cluster.hosts()[id].resources.available_for_trial();
+            idle.intersect(&availability.for_run(Location::Host(id), run))
+        };
+        placement =
+            ranking.find_free(cluster, request, summary, beside_trials).unwrap_or(placement);
+    }
 
     // The jobs behind a reserved job were planned around it. Where it can, it keeps their promises.
     if schedule.get(*job).is_some() && cluster.queue(*queue).config.backfill > 1 {

@@ -85,6 +85,8 @@ pub(super) struct RequestSummary {
     /// Whether slots could be reserved for any of the classes: it is wide or exclusive.
     pub(super) is_reservable: bool,
     pub(super) may_preempt: bool,
+    /// Whether any of the classes has a job that may have a trial run.
+    pub(super) has_triable: bool,
 }
 
 impl Default for RequestSummary {
@@ -96,6 +98,7 @@ impl Default for RequestSummary {
             shortest_runs: [f32::INFINITY; SIZES],
             is_reservable: false,
             may_preempt: false,
+            has_triable: false,
         }
     }
 }
@@ -138,5 +141,6 @@ impl RequestSummary {
         self.shortest_run = self.shortest_run.min(other.shortest_run);
         self.is_reservable |= other.is_reservable;
         self.may_preempt |= other.may_preempt;
+        self.has_triable |= other.has_triable;
     }
 }

@@ -35,6 +35,7 @@ pub(super) fn plan(
         || request.is_exclusive()
         || !availability.pool_allows(request)
         || is_any_reserved(availability, &request.pooled)
+        || !cluster.hosts().pool().available_for_trial().has_named(&request.pooled)
     {
         return None;
     }
@@ -48,6 +49,7 @@ pub(super) fn plan(
     }
     let may_share = |id: &HostId| {
         !queues_ahead.iter().any(|other| other.hosts.contains(*id))
+            && cluster.hosts()[*id].resources.taken(Commitment::Trial).jobs == 0
             && !would_delay_reservation(availability, queue, *id)
     };
     let hosts: Vec<_> = usable_hosts(cluster, request).filter(may_share).collect();

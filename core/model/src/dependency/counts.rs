@@ -86,6 +86,8 @@ impl StateCounts {
 
     fn counter(&mut self, job: &Job) -> &mut u64 {
         match job.state() {
+            // A trial run may be thrown away, so no dependent takes it for a start.
+            _ if job.is_on_trial() => &mut self.pending,
             JobState::Pend => &mut self.pending,
             JobState::Psusp => &mut self.held,
             JobState::Done => &mut self.done,

@@ -38,6 +38,8 @@ pub struct Owner {
 pub struct Request {
     /// The queue that the job is in.
     pub queue: Name,
+    /// Every queue in which the job waits, if those are several. It starts in the first that has room.
+    pub queues: Vec<Name>,
     /// The job's owner.
     pub owner: Owner,
     /// The job's project.
@@ -111,6 +113,8 @@ pub struct JobSpec {
     pub hold: Option<Box<Hold>>,
     /// How many times in a row hosts have failed to start the job.
     pub failed_starts: u8,
+    /// Whether the job's first start was a trial run.
+    pub had_trial: bool,
 }
 
 impl JobSpec {
@@ -242,6 +246,26 @@ impl Job {
             Phase::Running(run) => Some(run),
             _ => None,
         }
+    }
+
+    /// The queues in which the job waits. Once it has started, it is in only one.
+    pub fn queues(&self) -> &[Name] {
+        let is_waiting = matches!(self.phase, Phase::Held | Phase::Pending);
+        if is_waiting && !self.request.queues.is_empty() {
+            &self.request.queues
+        } else {
+            std::slice::from_ref(&self.request.queue)
+        }
+    }
+
+    /// Whether the job waits, runs or ran in this queue.
+    pub fn is_in_queue(&self, name: &str) -> bool {
+        self.queues().iter().any(|queue| **queue == *name)
+    }
+
+    /// Whether the job is running, in a trial run.
+    pub fn is_on_trial(&self) -> bool {
+        self.run().is_some_and(|run| run.trial_until.is_some())
     }
 
     /// The job's current run, or the run in which it ended.

@@ -19,6 +19,9 @@ pub struct Run {
     /// The longest run limit that the owner may set. This is `None` until the run is first
     /// modified, and the queue's maximum then applies.
     pub owners_max_limit: Option<Duration>,
+    /// If this is a trial run, when its time is up. A trial run uses idle slots while its job keeps its
+    /// place in line, and gives way to any regular start.
+    pub trial_until: Option<Timestamp>,
     /// Why the job is suspended, if it is.
     pub suspension: Suspension,
     /// When the current suspension began.
@@ -187,6 +190,8 @@ pub enum StopCause {
     Displaced(JobRef),
     /// The given job preempted this job, which is requeued.
     Preempted(JobRef),
+    /// The job's trial run is thrown away: its time is up, or it gives way to the given job.
+    TrialOver(Option<JobRef>),
     /// The job used more memory than this `memlimit` of its queue.
     MemoryLimit(Size),
     /// The terminal of an interactive job went away.
@@ -200,7 +205,7 @@ pub enum StopCause {
 impl StopCause {
     /// Whether the job goes back to its queue afterwards, if it can.
     pub fn requeues(&self) -> bool {
-        matches!(self, Self::Requeued(..) | Self::Preempted(_))
+        matches!(self, Self::Requeued(..) | Self::Preempted(_) | Self::TrialOver(_))
     }
 }
 
@@ -211,6 +216,8 @@ impl fmt::Display for StopCause {
             Self::Dismissed(user) => write!(f, "Killed by {user}, and counted as done"),
             Self::Requeued(user, _) => write!(f, "Requeued by {user}"),
             Self::Preempted(job) | Self::Displaced(job) => write!(f, "Preempted by job {job}"),
+            Self::TrialOver(None) => write!(f, "Its trial run is over"),
+            Self::TrialOver(Some(job)) => write!(f, "Its trial run gave way to job {job}"),
             Self::MemoryLimit(limit) => write!(f, "Killed at its queue's memory limit of {limit}"),
             Self::HungUp => write!(f, "Killed when its terminal went away"),
             Self::Shutdown => write!(f, "Killed when capstan up shut down"),

@@ -35,8 +35,6 @@ pub(crate) async fn edit_accounting(
                 Err(why) => return Ok(refused(Some(nth), why)),
             }
         }
-        // An edit rebuilds the engine, which would lose any decision that has not been flushed.
-        txn.flush();
         let missing_before = txn.engine().missing_names();
         let now = txn.now();
         match txn.engine_mut().edit_accounting(&client.caller, &commands, now) {

@@ -36,7 +36,7 @@ pub(super) fn ended_view(job: Job) -> JobView {
 fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str> {
     if let Some(run) = job.run() {
         if !run.is_terminating() {
-            return None;
+            return run.trial_until.and(Some("trial"));
         }
         let requeues = run.stopping.as_ref().is_some_and(StopCause::requeues);
         return Some(if requeues { "requeueing" } else { "ending" });
@@ -55,6 +55,7 @@ fn cause(JobView { job, reason, is_first, .. }: &JobView) -> Option<&'static str
         Some(EndCause::Stopped(StopCause::Displaced(_) | StopCause::Preempted(_))) => "preempted",
         Some(EndCause::Stopped(StopCause::DependencyLost)) => "dependency-lost",
         Some(EndCause::Stopped(StopCause::Requeued(..))) => "requeued",
+        Some(EndCause::Stopped(StopCause::TrialOver(_))) => "trial",
         Some(EndCause::Stopped(_)) => "killed",
         Some(
             EndCause::NotStarted(_)
@@ -159,6 +160,9 @@ pub(super) fn public_info(engine: &Engine, view: &JobView, now: Timestamp) -> v1
         eligible: *is_eligible,
         eligible_time: job.eligible_since.as_secs_f64(),
         expected_start_time: expected_start.map(Timestamp::as_secs_f64),
+        expected_hosts: view.expected_hosts.iter().map(ToString::to_string).collect(),
+        queues: job.queues().iter().map(ToString::to_string).collect(),
+        trial_end_time: job.run().and_then(|run| run.trial_until).map(Timestamp::as_secs_f64),
         cause: cause(view).map(String::from),
         killed_by: end.and_then(|end| match &end.cause {
             EndCause::Stopped(StopCause::Killed(user) | StopCause::Dismissed(user)) => {
@@ -227,6 +231,7 @@ pub(super) fn add_why(info: &mut v1::JobInfo, job: &Job, why: Why, config: &Conf
     let is_next = why.place.is_some_and(|(place, _)| place == 1) && why.in_higher_queues == 0;
     if is_next && info.expected_start_time.is_none() {
         info.expected_start_time = room_time;
+        info.expected_hosts = why.expected_hosts.iter().map(ToString::to_string).collect();
     }
     info.why = Some(v1::WhyInfo {
         place: why.place.map(|(place, _)| place),

@@ -144,6 +144,8 @@ fn queue_settings(config: &QueueConfig) -> v1::QueueInfo {
         slot_reserve_time_s: config.reserve_for.map(|time| time.as_secs_f64()),
         qos: config.qos.as_deref().map(String::from),
         backfill: config.backfill,
+        backfill_window_s: config.backfill_window.map(|time| time.as_secs_f64()),
+        trial_run_s: config.trial_run.map(|time| time.as_secs_f64()),
         job_factor: config.job_factor,
         oversubscribe: config.oversubscribe,
         exclusive: config.allows_exclusive,

@@ -150,6 +150,7 @@ fn to_submission(
         queues,
         request: Request {
             queue: Name::default(),
+            queues: Vec::new(),
             owner: caller.user.clone(),
             project: asked.project.unwrap_or("default".into()),
             account: asked.account.unwrap_or_default(),
@@ -185,6 +186,7 @@ fn to_submission(
             },
             warning: job.warning.map(Into::into),
             requeued: None,
+            had_trial: false,
             hold: None,
             failed_starts: 0,
         },
@@ -220,5 +222,14 @@ fn submit_one(
     if packed.job.interactive {
         router.expect_command(JobRef { id: accepted.id, index: None });
     }
-    Ok(v1::Submitted { id: accepted.id.0, queue: accepted.queue.to_string(), refusal: None })
+    let mut warnings = Vec::new();
+    for (queue, why) in &accepted.refused_by {
+        warnings.push(format!("job {} does not wait in `{queue}`: {why}", accepted.id));
+    }
+    Ok(v1::Submitted {
+        id: accepted.id.0,
+        queue: accepted.queue.to_string(),
+        refusal: None,
+        warnings,
+    })
 }

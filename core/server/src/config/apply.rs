@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use capstan_api::v1;
-use capstan_engine::{Change, Engine, Refreshed, Swap, policy::PolicySet};
+use capstan_engine::{Change, Engine, Reconfig, Refresh, Refreshed, policy::PolicySet};
 use capstan_model::{JobRef, Name};
 use capstan_sandbox::Monitor;
 
@@ -102,76 +102,78 @@ pub(super) struct Applier {
     pub(super) action: ConfigAction,
 }
 
-/// How the engine gets to a new configuration.
-pub(super) enum EngineChange {
-    /// A second engine is built with these policies. All other work stops meanwhile, for a time that
-    /// grows with the number of jobs.
-    Rebuild(Vec<PolicySet>),
-    /// Only policies change, and another thread has scored the jobs under the new policies.
-    Swap(Swap, Refreshed),
-}
-
-/// Tries a configuration on the present jobs, and puts it in force unless a new policy fails. Without
-/// an `applier` this is a dry run.
-pub(super) fn apply(
+/// Tries a configuration on a second engine, and says what that would do. All other work stops
+/// meanwhile, for a time that grows with the number of jobs.
+pub(super) fn dry_run(
     txn: &mut Transaction,
     live_monitors: &PolicyMonitors,
     setup: Setup,
-    change: EngineChange,
-    applier: Option<Applier>,
+    policies: Vec<PolicySet>,
 ) -> Result<v1::ReconfigureReply> {
-    let Setup { files, config, monitors, findings, .. } = setup;
+    let Setup { config, monitors, findings, .. } = setup;
     let mut reply = v1::ReconfigureReply::from(findings);
     let now = txn.now();
     txn.engine_mut().advance(now);
     reply.serial = txn.read_store(|store| store.config_serial())?;
+    let next = txn.engine().reconfigured(config, policies, now);
+    add_warnings(&next, &mut reply);
+    add_preview(txn, next, &mut reply);
+    Ok(with_policy_results(reply, live_monitors, &monitors))
+}
 
-    let mut swap = None;
-    let mut next = None;
-    match change {
-        EngineChange::Swap(begun, scores) if txn.engine().awaits(&scores) => {
-            swap = Some((begun, scores));
-        }
-        // The engine that began the swap has been replaced since, so the scores are of no use.
-        EngineChange::Swap(begun, _) => {
-            next = Some(txn.engine().reconfigured(config, begun.policies(), now));
-        }
-        EngineChange::Rebuild(policies) => {
-            next = Some(txn.engine().reconfigured(config, policies, now));
-        }
+/// Puts a configuration in force, unless a new policy has failed on the present jobs. If many jobs then
+/// have to be scored again, this also returns that work.
+pub(super) fn apply(
+    txn: &mut Transaction,
+    live_monitors: &PolicyMonitors,
+    setup: Setup,
+    (mut reconfig, mut scores): (Reconfig, Refreshed),
+    Applier { user, action }: Applier,
+) -> Result<(v1::ReconfigureReply, Option<Refresh>)> {
+    let Setup { files, config, monitors, findings, .. } = setup;
+    let now = txn.now();
+    txn.engine_mut().advance(now);
+    // A `sacctmgr` edit or a new engine has come in between, so the scores are of no use.
+    if !txn.engine().awaits(&scores) {
+        let (begun_again, refresh) =
+            txn.engine_mut().begin_reconfig(config, reconfig.policies(), now);
+        (reconfig, scores) = (begun_again, refresh.finish());
     }
-    let resulting = next.as_ref().unwrap_or(txn.engine());
-    reply.warnings.extend(removal_warnings(resulting));
-    reply.warnings.extend(resulting.missing_names());
-    if applier.is_none()
-        && let Some(next) = next.take()
-    {
-        add_preview(txn, next, &mut reply);
-    }
-
-    let old_monitors = live_monitors.in_force();
-    reply.errors.extend(trial_faults(&old_monitors, &monitors));
+    let mut reply = with_policy_results(findings.into(), live_monitors, &monitors);
     if !reply.errors.is_empty() {
-        if swap.is_some() {
-            txn.engine_mut().abandon_refresh(now);
-        }
-        drop_in_background((swap, next));
-        return Ok(Findings { errors: reply.errors, warnings: reply.warnings }.into());
+        txn.engine_mut().abandon_refresh(now);
+        drop_in_background((reconfig, scores));
+        return Ok((reply, None));
     }
-    let before = changes::applied_policies(&old_monitors);
-    let after = changes::applied_policies(&monitors);
-    reply.changes =
-        changes::policy_changes(&before, &after).iter().map(ToString::to_string).collect();
 
-    let Some(Applier { user, action }) = applier else { return Ok(reply) };
     let provenance = changes::provenance(user, action, &monitors, now);
     reply.serial = txn.write_store(|store| store.put_config(&files, &provenance))?;
-    if let Some((swap, scores)) = swap {
-        drop_in_background(txn.engine_mut().finish_swap(swap, scores, now));
-    }
-    if let Some(next) = next {
-        txn.replace_engine(next);
-    }
+    drop_in_background(txn.engine_mut().finish_reconfig(reconfig, scores, now));
+    txn.disconnect_removed_hosts();
     live_monitors.replace(monitors);
-    Ok(reply)
+    add_warnings(txn.engine(), &mut reply);
+    Ok((reply, txn.engine_mut().begin_refresh(now)))
+}
+
+fn add_warnings(resulting: &Engine, reply: &mut v1::ReconfigureReply) {
+    reply.warnings.extend(removal_warnings(resulting));
+    reply.warnings.extend(resulting.missing_names());
+}
+
+/// Adds the changes of policies to a reply. If a new policy has failed, the reply is only a refusal.
+fn with_policy_results(
+    mut reply: v1::ReconfigureReply,
+    live_monitors: &PolicyMonitors,
+    tried: &[Arc<Monitor>],
+) -> v1::ReconfigureReply {
+    let old_monitors = live_monitors.in_force();
+    reply.errors.extend(trial_faults(&old_monitors, tried));
+    if !reply.errors.is_empty() {
+        return Findings { errors: reply.errors, warnings: reply.warnings }.into();
+    }
+    let before = changes::applied_policies(&old_monitors);
+    let after = changes::applied_policies(tried);
+    reply.changes =
+        changes::policy_changes(&before, &after).iter().map(ToString::to_string).collect();
+    reply
 }

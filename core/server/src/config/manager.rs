@@ -10,14 +10,14 @@ use tokio::sync::{Mutex, watch};
 
 use super::{
     BoundPorts, ConfigAction, Listeners, PolicyMonitors, Setup,
-    apply::{self, Applier, EngineChange},
+    apply::{self, Applier},
     changes, system_groups,
 };
 use crate::{
     error::{Findings, Result},
     history::HistoryReader,
     secrets,
-    sync::blocking,
+    sync::{blocking, drop_in_background},
     txn::{CoreHandle, Transaction, View},
 };
 
@@ -180,19 +180,34 @@ impl ConfigManager {
     ) -> Result<v1::ReconfigureReply> {
         let policies = std::mem::take(&mut setup.policies);
         let config = setup.config.clone();
-        let change = if applier.is_some() && config.differs_only_in_policies(&self.in_force()) {
-            let begin = |txn: &mut Transaction| {
-                let now = txn.now();
-                txn.engine_mut().advance(now);
-                Ok(txn.engine_mut().begin_swap(config, policies, now))
-            };
-            let (swap, refresh) = self.core.write(begin).await?;
-            EngineChange::Swap(swap, blocking(|| refresh.finish()).await?)
-        } else {
-            EngineChange::Rebuild(policies)
-        };
         let monitors = self.monitors();
-        self.core.write(move |txn| apply::apply(txn, &monitors, setup, change, applier)).await
+        let Some(applier) = applier else {
+            return self
+                .core
+                .write(move |txn| apply::dry_run(txn, &monitors, setup, policies))
+                .await;
+        };
+        let begin = |txn: &mut Transaction| {
+            let now = txn.now();
+            txn.engine_mut().advance(now);
+            Ok(txn.engine_mut().begin_reconfig(config, policies, now))
+        };
+        let (reconfig, refresh) = self.core.write(begin).await?;
+        let begun = (reconfig, blocking(|| refresh.finish()).await?);
+        let (reply, refresh) =
+            self.core.write(move |txn| apply::apply(txn, &monitors, setup, begun, applier)).await?;
+
+        // A reconfig returns only when the new order is in force.
+        if let Some(refresh) = refresh {
+            let scores = blocking(|| refresh.finish()).await?;
+            let install = |txn: &mut Transaction| {
+                let now = txn.now();
+                drop_in_background(txn.engine_mut().install(scores, now));
+                Ok(())
+            };
+            self.core.write(install).await?;
+        }
+        Ok(reply)
     }
 
     /// Looks up the members of `@system` groups whenever no reconfig has done so for a while.

@@ -139,6 +139,10 @@ impl Transaction {
     /// The agents of hosts that the new engine does not have are disconnected.
     pub(crate) fn replace_engine(&mut self, engine: Engine) {
         drop_in_background(std::mem::replace(&mut self.view.engine, engine));
+        self.disconnect_removed_hosts();
+    }
+
+    pub(crate) fn disconnect_removed_hosts(&mut self) {
         self.hub.retain(|host| self.view.engine.host(host).is_some());
     }
 

@@ -10,9 +10,9 @@ use super::{
     section::{Section, span},
 };
 
-/// The deepest backfill that is imported. Each reservation is made anew in every pass, so Slurm's
-/// hundreds would cost more than they gain.
-const MAX_RESERVATIONS: u64 = 20;
+/// Slurm's defaults for `bf_max_job_test`, and for `bf_window` in minutes.
+const DEFAULT_JOBS_TESTED: u64 = 500;
+const DEFAULT_WINDOW: u64 = 1440;
 
 const KILL_INVALID_DEPEND: &str = "kill_invalid_depend";
 
@@ -86,28 +86,36 @@ fn enforcement(items: &mut Items<'_>) -> String {
     .into()
 }
 
-/// Returns the backfill depth: how many blocked jobs of each queue get a reservation.
-fn backfill(items: &mut Items<'_>) -> u64 {
-    const TESTED: &str = "bf_max_job_test=";
+/// Returns how many blocked jobs of each queue get a reservation, and how many seconds ahead.
+fn backfill(items: &mut Items<'_>, general: &mut Section<'_>) -> (u64, Option<u64>) {
+    const NUMBERS: [&str; 3] = ["bf_max_job_test=", "bf_window=", "bf_interval="];
     let tuning = items.unread.iter().rfind(|item| item.is("SchedulerParameters")).cloned();
     let words = items.words("SchedulerParameters", |word| {
-        word.starts_with(TESTED) || ["preempt_youngest_first", KILL_INVALID_DEPEND].contains(&word)
+        NUMBERS.iter().any(|key| word.starts_with(key))
+            || ["preempt_youngest_first", KILL_INVALID_DEPEND].contains(&word)
     });
-    let tested = tuning.and_then(|item| {
-        let tested = item.count(words.iter().find_map(|word| word.strip_prefix(TESTED))?)?;
-        if tested > MAX_RESERVATIONS {
-            let why = format!("{MAX_RESERVATIONS} jobs of a queue are booked");
-            item.leave_part(&format!("{TESTED}{tested}"), &why);
+    let [tested, window, interval] = NUMBERS.map(|key| {
+        let value = words.iter().find_map(|word| word.strip_prefix(key))?;
+        let number = value.parse::<u32>().ok().filter(|number| *number > 0);
+        if number.is_none() {
+            tuning.as_ref()?.leave_part(
+                &format!("{key}{value}"),
+                "it is not a number from 1 up, so the default holds",
+            );
         }
-        Some(MAX_RESERVATIONS.min(tested))
+        number.map(u64::from)
     });
+    general.set("backfill_interval", interval);
     let is_strict =
         |it: &Item<'_>| it.plugin(&["sched/backfill", "sched/builtin"]) == Some("sched/builtin");
     let Some(strict) = items.take("SchedulerType").filter(is_strict) else {
-        return tested.unwrap_or(MAX_RESERVATIONS);
+        return (
+            tested.unwrap_or(DEFAULT_JOBS_TESTED),
+            Some(60 * window.unwrap_or(DEFAULT_WINDOW)),
+        );
     };
     strict.leave("a later job may start first if it does not delay the first that waits");
-    1
+    (1, None)
 }
 
 /// Whether a job is ended once its dependency can never be met. Slurm before 20.02 had that among its
@@ -160,10 +168,14 @@ pub(super) fn read<'a>(items: &mut Items<'a>) -> (Section<'a>, QueueDefaults) {
     general.put("user_view_alljobs", items.words("PrivateData", |word| word == "jobs").is_empty());
     // The keys of the nodes and licences imply these two keys, so they are dropped silently.
     items.take_any(&["GresTypes", "AccountingStorageTRES"]);
+    let memory = default_memory(items).flatten();
+    let counts_memory = counts_memory(items);
+    let (backfill, backfill_window) = backfill(items, &mut general);
     let defaults = QueueDefaults {
-        memory: default_memory(items).flatten(),
-        counts_memory: counts_memory(items),
-        backfill: backfill(items),
+        memory,
+        counts_memory,
+        backfill,
+        backfill_window,
         requeues,
         has_gang: mode.is_some_and(|mode| mode.words().iter().any(|word| word == "gang")),
         goes_by_tier: preempt_type == "tier",

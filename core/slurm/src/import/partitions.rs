@@ -16,6 +16,8 @@ pub(super) struct QueueDefaults {
     pub(super) memory: Option<String>,
     pub(super) counts_memory: bool,
     pub(super) backfill: u64,
+    /// How many seconds ahead backfill plans.
+    pub(super) backfill_window: Option<u64>,
     pub(super) requeues: bool,
     pub(super) has_gang: bool,
     pub(super) goes_by_tier: bool,
@@ -104,6 +106,7 @@ impl<'a> Partitions<'a> {
             mode.leave("it counts only under preempt/partition_prio, as in Slurm");
         }
         queue.put("backfill", all.backfill);
+        queue.set("backfill_window", all.backfill_window.map(span));
         queue.put("exclusive", true);
         queue.put("rerunonhostfail", all.requeues);
         if items.flag("Default") == Some(true) {

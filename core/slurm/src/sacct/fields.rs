@@ -81,6 +81,14 @@ impl Row<'_> {
         self.job.info.run_time_s().floor()
     }
 
+    /// The slot-seconds that the attempt is charged for. A trial run that was thrown away is free.
+    fn charged_s(&self) -> f64 {
+        if self.job.info.cause() == "trial" {
+            return 0.0;
+        }
+        self.elapsed_s() * f64::from(self.job.cpus())
+    }
+
     fn total_cpu(&self) -> String {
         let seconds = self.job.info.cpu_time_s();
         let clock = long(seconds);
@@ -109,8 +117,8 @@ pub(super) const FIELDS: &[Field] = &[
     Field::new("Cluster", 10, |row| row.cluster.into()),
     Field::new("Comment", 14, |row| row.of_job(row.job.label("comment"))),
     Field::new("Constraints", 19, |row| row.of_job(row.job.features().replace("(null)", ""))),
-    Field::new("CPUTime", 10, |row| long(row.elapsed_s() * f64::from(row.job.cpus()))),
-    Field::new("CPUTimeRAW", 10, |row| (row.elapsed_s() * f64::from(row.job.cpus())).to_string()),
+    Field::new("CPUTime", 10, |row| long(row.charged_s())),
+    Field::new("CPUTimeRAW", 10, |row| row.charged_s().to_string()),
     Field::new("DerivedExitCode", 15, |row| row.of_job(row.exit_code())),
     Field::new("Elapsed", 10, |row| long(row.elapsed_s())),
     Field::new("ElapsedRaw", 10, |row| row.elapsed_s().to_string()),

@@ -62,13 +62,20 @@ pub(super) fn job(job @ Job { info, .. }: &Job, cluster: &ClusterInfo) -> Record
             time(job.start_time()),
             time(job.end_time())
         ),
-        format!("Partition={} AllocNode:Sid={}:0", info.queue, info.from_host),
+        format!("Partition={} AllocNode:Sid={}:0", info.queues.join(","), info.from_host),
         format!(
             "ReqNodeList={} ExcNodeList={}",
             or_null(job.named_nodes(false)),
             or_null(job.named_nodes(true))
         ),
-        format!("NodeList={}", job.node_list()),
+        match &info.expected_hosts[..] {
+            [] => format!("NodeList={}", job.node_list()),
+            planned => format!(
+                "NodeList={} SchedNodeList={}",
+                job.node_list(),
+                capstan_model::names::fold_ranges(planned)
+            ),
+        },
     ];
     lines.extend(info.hosts.first().map(|host| format!("BatchHost={host}")));
     lines.extend([

@@ -152,10 +152,7 @@ impl<'a> Cluster<'a> {
         if queue.name != other.name {
             return queue.priority > other.priority;
         }
-        let position = |job: &Job| {
-            self.state.pending_order.iter().position(|pending| *pending == job.reference)
-        };
-        match (position(first), position(second)) {
+        match (self.state.position(first), self.state.position(second)) {
             (Some(first), Some(second)) => queue.shares.is_empty() && first < second,
             _ => false,
         }

@@ -102,6 +102,7 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         (" STATUS", reason(&["RUN", "USUSP", "SSUSP", "UNKWN"])),
         (" PRIORITY", terms.collect::<Vec<_>>().join(", ")),
         (" EXPECTED START", shown(job.expected_start_time, timestamp)),
+        (" EXPECTED HOSTS", job.expected_hosts.join(" ")),
         (" EFFECTIVE REQUIREMENT", job.effective_requirement().into()),
         (
             " RESOURCE ALLOCATION",

@@ -105,6 +105,8 @@ pub(crate) fn details(queue: &QueueInfo) -> Vec<String> {
         ("RESERVED SLOTS", if_over(0, queue.slots.map_or(0, |slots| slots.reserved))),
         ("QOS", queue.qos().into()),
         ("BACKFILL", if_over(0, queue.backfill.into())),
+        ("BACKFILL WINDOW", queue.backfill_window_s.map(span).unwrap_or_default()),
+        ("TRIAL RUN", queue.trial_run_s.map(span).unwrap_or_default()),
         ("JOBS PER SLOT", if_over(1, queue.oversubscribe.into())),
         ("EXCLUSIVE", yes(queue.exclusive)),
         ("RERUN ON HOST FAILURE", yes(queue.rerun_on_host_fail)),

@@ -71,5 +71,8 @@ pub(crate) fn lines(job: &JobInfo, is_wide: bool) -> Vec<String> {
     });
     let unknown = || begin.or(room).unwrap_or("not known".into());
     add("Expected start", vec![job.expected_start_time.map_or_else(unknown, when)]);
+    if !job.expected_hosts.is_empty() {
+        add("Expected hosts", vec![some_of(&job.expected_hosts, most)]);
+    }
     [vec![heading], output::grid(rows, |_| false)].concat()
 }

@@ -31,6 +31,7 @@ fn arrival(job: JobInfo) -> Option<Arrival> {
     let request = Request {
         avoided_hosts: Vec::new(),
         queue: job.queue.as_str().into(),
+        queues: Vec::new(),
         owner: Owner { name: job.user.as_str().into(), uid: job.uid, gid: job.gid },
         project: job.project.as_str().into(),
         account: job.account().into(),

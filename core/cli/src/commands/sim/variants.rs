@@ -1,11 +1,11 @@
 //! This module has the options that change a site's policies. An option with several values makes
 //! several sites to compare.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use capstan_config::{Module, PolicyChoice};
-use capstan_model::PolicyKind;
+use capstan_model::{PolicyKind, TimeUnit, format_duration, parse_duration};
 use capstan_sim::Site;
 use clap::Args;
 
@@ -31,6 +31,9 @@ pub(super) struct Variants {
     /// How many of each queue's blocked jobs have room booked; 1 is EASY [default: 0, or the configuration's]
     #[arg(long, value_name = "N", value_delimiter = ',')]
     backfill: Vec<u32>,
+    /// How long a job that backfill turns down may use idle slots, once; 0 for not at all. Every job counts as rerunnable
+    #[arg(long, value_name = "TIME", value_delimiter = ',', value_parser = |text: &str| parse_duration(text, TimeUnit::Minutes))]
+    trial_run: Vec<Duration>,
 }
 
 type Named = (String, Site);
@@ -93,6 +96,19 @@ fn set_policy(site: &mut Site, kind: PolicyKind, choice: &PolicyChoice) -> Resul
     Ok(())
 }
 
+fn set_trial_run(site: &mut Site, length: &Duration) -> Result<()> {
+    let has_backfill = site.config.queues.iter().any(|queue| queue.backfill > 0);
+    ensure!(
+        has_backfill || length.is_zero(),
+        "a trial run is for a job that backfill turns down; add --backfill 1"
+    );
+    for queue in site.config.queues.iter_mut().filter(|queue| queue.backfill > 0) {
+        queue.trial_run = (!length.is_zero()).then_some(*length);
+        queue.reruns = true;
+    }
+    Ok(())
+}
+
 impl Variants {
     pub(super) fn of(&self, mut sites: Vec<Named>) -> Result<Vec<Named>> {
         let all = [&self.priority, &self.fairshare, &self.preemption, &self.host_order];
@@ -109,6 +125,12 @@ impl Variants {
             }
             Ok(())
         })?;
+        let lengths: Vec<_> = self
+            .trial_run
+            .iter()
+            .map(|length| (format!("trial run {}", format_duration(*length)), *length))
+            .collect();
+        sites = cross_product(sites, &lengths, set_trial_run)?;
         ensure!(
             sites.len() <= MAX_VARIANTS,
             "at most {MAX_VARIANTS} simulations can be compared at once"

@@ -29,7 +29,7 @@ const MOD: &[TableCommand] = &[Cmod, Bmod];
 #[rustfmt::skip]
 pub(super) const OPTIONS: &[Opt<Draft>] = &[
     Opt { names: "-q", value: Required("QUEUE"), commands: ALL,
-        help: "The queue, or several to try in order",
+        help: "The queue, or several: the job starts in the first that has room",
         effect: Text(queues) },
     Opt { names: "-J", value: Required("NAME"), commands: ALL,
         help: "The name. \"name[1-100:2]%10\" is an array that runs 10 at a time",

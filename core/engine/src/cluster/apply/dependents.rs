@@ -21,10 +21,10 @@ pub(super) fn follow_targets(cluster: &mut Cluster, ended: &BTreeMap<JobRef, Sta
         eligibility.follow(target, || {
             if target.index.is_none() {
                 for active in jobs.range(target.id.all()) {
-                    counts.add(&active.job, target);
+                    counts.add(active.job, target);
                 }
             } else if let Some(active) = jobs.covering(target) {
-                counts = StateCounts::of_one(&active.job);
+                counts = StateCounts::of_one(active.job);
             }
             counts
         });
@@ -73,7 +73,7 @@ fn divide(
     history: &History,
 ) -> Vec<Group> {
     let Some(span) = indices.span() else { return Vec::new() };
-    let live = cluster.jobs.overlapping(array, span).map(|active| &active.job).collect();
+    let live = cluster.jobs.overlapping(array, span).map(|active| active.job).collect();
     let mut sources = vec![&live];
     sources.extend(history.elements.get(&array).map(|ended| &**ended));
     let mut groups = Vec::new();
@@ -113,7 +113,7 @@ fn set_counterparts(
     state: StateCounts,
 ) {
     let Cluster { eligibility, jobs, .. } = change.cluster;
-    let job = &jobs[record].job;
+    let job = jobs.at(record).job;
     let Some(dependency) = dependency_of(job) else { return };
     let state = dependency.observed(state);
     if eligibility.counterparts().state(record, array).is_none_or(|old| old == state) {
@@ -142,7 +142,7 @@ pub(super) fn restore(change: &mut Change<'_>, history: &BTreeMap<JobRef, StateC
         let Some(dependency) = dependency_of(job) else { continue };
         for array in dependency.paired_arrays() {
             let counterpart = JobRef { id: array, index: job.reference.index };
-            let live = jobs.covering(counterpart).map(|active| StateCounts::of_one(&active.job));
+            let live = jobs.covering(counterpart).map(|active| StateCounts::of_one(active.job));
             let state = live.or(history.get(&counterpart).copied()).unwrap_or_default();
             eligibility.counterparts().set_state(job.reference, array, dependency.observed(state));
         }
@@ -150,8 +150,8 @@ pub(super) fn restore(change: &mut Change<'_>, history: &BTreeMap<JobRef, StateC
     }
     // A job that was eligible before must not seem to become so now, or it would lose its age.
     for job in dependents {
-        let ActiveJob { job: record, request, .. } = &change.cluster.jobs[job];
-        let is_eligible = index::should_be_eligible(change.cluster, record, request, change.now);
+        let is_eligible =
+            index::should_be_eligible(change.cluster, change.cluster.jobs.at(job), change.now);
         index::set_eligible(change, job, is_eligible);
     }
 }
@@ -176,7 +176,7 @@ pub(super) fn update_eligibility(change: &mut Change<'_>) {
 fn review(change: &mut Change<'_>, reference: JobRef) {
     let now = change.now;
     let cluster = &mut *change.cluster;
-    let Some(ActiveJob { job, request, is_eligible, .. }) = cluster.jobs.get(reference) else {
+    let Some(active @ ActiveJob { job, is_eligible, .. }) = cluster.jobs.get(reference) else {
         return;
     };
     if job.run().is_some() || cluster.preemption.is_nominated(reference) {
@@ -187,8 +187,8 @@ fn review(change: &mut Change<'_>, reference: JobRef) {
     if is_lost && job.spec.kill_invalid_depend.unwrap_or(by_default) {
         return end_lost(change, reference);
     }
-    let should_be_eligible = index::should_be_eligible(cluster, job, request, now);
-    if should_be_eligible == *is_eligible {
+    let should_be_eligible = index::should_be_eligible(cluster, active, now);
+    if should_be_eligible == is_eligible {
         return;
     }
     if should_be_eligible && let Some(active) = cluster.jobs.get_mut(reference) {

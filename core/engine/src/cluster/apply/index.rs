@@ -5,12 +5,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use capstan_model::{HostAllocation, Job, JobRef, Phase, Run, Timestamp};
+use capstan_model::{HostAllocation, Job, JobRef, Phase, Request, Run, StopCause, Timestamp};
 
 use super::Change;
 use crate::cluster::{
-    ActiveJob, Cluster, Commitment, Hold, HostResources, JobChange, Placement, ResolvedRequest,
-    Resources,
+    ActiveJob, Cluster, Commitment, Delta, Hold, HostResources, JobChange, Placement,
+    ResolvedRequest, Resources, class_table::Row, jobs::Entry,
 };
 
 /// Takes a job out of the cluster, giving up all that it holds or has been promised. The caller
@@ -18,11 +18,12 @@ use crate::cluster::{
 pub(super) fn take(change: &mut Change<'_>, job: JobRef) -> Option<Job> {
     remove_nomination(change, job);
     let cluster = &mut *change.cluster;
-    let ActiveJob { job, request, is_eligible, .. } = cluster.jobs.remove(job)?;
-    if is_eligible && let Some(queue) = request.queue {
-        let class = request.class;
-        change.delta.jobs.push(JobChange::BecameIneligible { job: job.reference, queue, class });
+    let active = cluster.jobs.get(job)?;
+    if active.is_eligible {
+        note_ineligible(active, &mut change.delta);
     }
+    let request = active.request.clone();
+    let job = cluster.jobs.remove(job)?.job;
     if let Some(run) = job.run() {
         cluster.usage.accrue(&request, change.now, change.outbox);
         remove_run(cluster, job.reference, run, &request);
@@ -32,7 +33,7 @@ pub(super) fn take(change: &mut Change<'_>, job: JobRef) -> Option<Job> {
     cluster.usage.remove_job(&job, &request);
     cluster.limit_counters.remove_submitted(&job, &request);
     cluster.eligibility.remove(&job);
-    cluster.classes.remove_member(&request);
+    cluster.classes.set_latest(&request);
     Some(job)
 }
 
@@ -53,10 +54,9 @@ pub(super) fn put_nominated(change: &mut Change<'_>, job: Job, placement: Placem
     let reference = job.reference;
     store_and_add(change, job);
     let cluster = &mut *change.cluster;
-    let Some(ActiveJob { job, request, is_eligible, .. }) = cluster.jobs.get_mut(reference) else {
-        return;
-    };
-    *is_eligible = false;
+    let Some(entry) = cluster.jobs.get_mut(reference) else { return };
+    entry.is_eligible = false;
+    let ActiveJob { job, request, .. } = cluster.jobs.at(reference);
     let hold = Hold::of_nomination(reference);
     for (id, allocation) in &placement {
         let promised = Resources::of_allocation(allocation, request.is_exclusive());
@@ -100,29 +100,40 @@ pub(super) fn remove_nomination(change: &mut Change<'_>, job: JobRef) {
 
 /// Changes only whether a pending job is eligible. No other index depends on that.
 pub(super) fn set_eligible(change: &mut Change<'_>, job: JobRef, is_eligible: bool) {
-    let Some(active) = change.cluster.jobs.get_mut(job) else { return };
-    let Some(queue) = active.request.queue else { return };
-    if active.is_eligible == is_eligible {
+    let Some(entry) = change.cluster.jobs.get_mut(job) else { return };
+    if entry.is_eligible == is_eligible {
         return;
     }
-    active.is_eligible = is_eligible;
-    change.delta.jobs.push(if is_eligible {
-        JobChange::BecameEligible(job)
+    entry.is_eligible = is_eligible;
+    if is_eligible {
+        change.delta.jobs.push(JobChange::BecameEligible(job));
     } else {
-        JobChange::BecameIneligible { job, queue, class: active.request.class }
-    });
+        note_ineligible(change.cluster.jobs.at(job), &mut change.delta);
+    }
+}
+
+fn note_ineligible(active: ActiveJob<'_>, delta: &mut Delta) {
+    for request in active.requests() {
+        delta
+            .jobs
+            .push(JobChange::BecameIneligible { job: active.job.reference, class: request.class });
+    }
 }
 
 /// Whether a job that is not nominated should be eligible.
-pub(super) fn should_be_eligible(
-    cluster: &Cluster,
-    job: &Job,
-    request: &ResolvedRequest,
-    now: Timestamp,
-) -> bool {
-    job.phase == Phase::Pending
-        && request.problem.is_none()
-        && cluster.eligibility.reason(job, now).is_none()
+pub(super) fn should_be_eligible(cluster: &Cluster, active: ActiveJob<'_>, now: Timestamp) -> bool {
+    let is_in_line = match &active.job.phase {
+        Phase::Pending => cluster.eligibility.reason(active.job, now).is_none(),
+        Phase::Running(run) if run.trial_until.is_some() => {
+            let is_heard_of = |own: &HostAllocation| {
+                cluster.hosts.named(&own.host).is_some_and(|host| !host.is_silent())
+            };
+            let goes_back_in_line = matches!(run.stopping, Some(StopCause::TrialOver(_)));
+            (!run.is_terminating() || goes_back_in_line) && run.allocations.iter().all(is_heard_of)
+        }
+        _ => false,
+    };
+    is_in_line && active.requests().any(|request| request.is_schedulable())
 }
 
 /// Adds stored jobs. Jobs that share one copy of their request have it resolved once, by its
@@ -157,7 +168,7 @@ fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: 
     }
     // All jobs of a class share one copy of their request.
     job.request = request.asked.clone();
-    cluster.classes.add_member(&request);
+    let class = class_row(cluster, &request);
     cluster.usage.add_job(&job, &request);
     cluster.limit_counters.add_submitted(&job, &request);
     let mut released_hosts = 0;
@@ -166,9 +177,33 @@ fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: 
         released_hosts =
             run.allocations.iter().filter(|allocation| allocation.vacated).count() as u32;
     }
-    let is_eligible = should_be_eligible(cluster, &job, &request, now);
-    cluster.jobs.insert(ActiveJob { job, request, is_eligible, released_hosts });
+    let other_queues = &cluster.jobs.classes.get(class).other_queues;
+    let active = ActiveJob {
+        job: &job,
+        request: &request,
+        other_queues,
+        is_eligible: false,
+        released_hosts,
+    };
+    let is_eligible = should_be_eligible(cluster, active, now);
+    cluster.jobs.insert(Entry { job, class, is_eligible, released_hosts });
     is_eligible
+}
+
+/// The row of a request's class, which is added if the class has no jobs.
+fn class_row(cluster: &mut Cluster, request: &Arc<ResolvedRequest>) -> Row {
+    if let Some(row) = cluster.jobs.classes.row_of(request.class) {
+        return row;
+    }
+    cluster.classes.add_member(request);
+    let mut other_queues = Vec::new();
+    for queue in request.asked.queues.iter().filter(|queue| **queue != request.asked.queue) {
+        let other = cluster
+            .resolve(&Arc::new(Request { queue: queue.clone(), ..(*request.asked).clone() }));
+        cluster.classes.add_member(&other);
+        other_queues.push(other);
+    }
+    cluster.jobs.classes.add_class(request.clone(), other_queues)
 }
 
 fn add_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequest) {
@@ -178,15 +213,22 @@ fn add_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedRequ
         cluster.hosts.edit(id, |host| {
             let resources = &mut host.resources;
             let held = commit(resources, HostResources::take, run, allocation, request);
-            resources.add_hold(hold, held);
+            if let Some(hold) = hold {
+                resources.add_hold(hold, held);
+            }
             host.jobs.insert(job, nth);
         });
     }
     if !run.pooled.is_empty() {
         let held = Resources::pooled(&run.pooled);
         let pool = cluster.hosts.pool_mut();
-        pool.take(Commitment::Allocated, &held);
-        pool.add_hold(hold, held);
+        pool.take(commitment_of(run), &held);
+        if let Some(hold) = hold {
+            pool.add_hold(hold, held);
+        }
+    }
+    if run.trial_until.is_some() {
+        return cluster.trials.add(job, run, request);
     }
     cluster.limit_counters.add_started(request);
     cluster.preemption.add_run(job, run);
@@ -201,21 +243,32 @@ fn remove_run(cluster: &mut Cluster, job: JobRef, run: &Run, request: &ResolvedR
         let id = cluster.hosts.id_or_retired(&allocation.host);
         cluster.hosts.edit(id, |host| {
             commit(&mut host.resources, HostResources::give_back, run, allocation, request);
-            host.resources.remove_hold(hold);
+            if let Some(hold) = hold {
+                host.resources.remove_hold(hold);
+            }
             host.jobs.remove(&job);
         });
         cluster.hosts.mark_freed(id);
     }
     if !run.pooled.is_empty() {
         let pool = cluster.hosts.pool_mut();
-        pool.give_back(Commitment::Allocated, &Resources::pooled(&run.pooled));
-        pool.remove_hold(hold);
+        pool.give_back(commitment_of(run), &Resources::pooled(&run.pooled));
+        if let Some(hold) = hold {
+            pool.remove_hold(hold);
+        }
+    }
+    if run.trial_until.is_some() {
+        return cluster.trials.remove(job, run);
     }
     cluster.limit_counters.remove_started(request);
     cluster.preemption.remove_run(job, run);
     if let Some(queue) = request.queue {
         cluster.queues[queue].running.remove(&job);
     }
+}
+
+fn commitment_of(run: &Run) -> Commitment {
+    if run.trial_until.is_some() { Commitment::Trial } else { Commitment::Allocated }
 }
 
 /// Takes or gives back one allocation's resources on its host, and returns all that it holds.
@@ -235,7 +288,7 @@ fn commit(
         operation(host, Commitment::Reserved, &slots);
         operation(host, Commitment::Allocated, &Resources::without_slots(allocation));
     } else {
-        operation(host, Commitment::Allocated, &all);
+        operation(host, commitment_of(run), &all);
     }
     all
 }

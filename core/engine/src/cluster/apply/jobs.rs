@@ -1,8 +1,8 @@
 //! The transitions that start, suspend, resume and end jobs.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use capstan_model::{HostAllocation, Job, JobEvent, JobRef, Phase, Run, StopCause};
+use capstan_model::{HostAllocation, Job, JobEvent, JobRef, Phase, Run, StopCause, Timestamp};
 
 use super::{Change, index};
 use crate::cluster::{
@@ -27,12 +27,21 @@ fn take_first_element(change: &mut Change<'_>, job: JobRef) -> Option<(Job, Opti
     Some((first, rest))
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StartKind {
+    Regular,
+    /// The job shares its slots, and waits for its time slice.
+    Shared,
+    /// A trial run of this length.
+    Trial(Duration),
+}
+
 pub(super) fn start(
     change: &mut Change<'_>,
     job: JobRef,
     request: &ResolvedRequest,
     placement: Placement,
-    shares_slots: bool,
+    kind: StartKind,
 ) {
     let Some((mut job, rest)) = take_first_element(change, job) else { return };
     let Change { cluster, outbox, now, .. } = change;
@@ -46,12 +55,6 @@ pub(super) fn start(
     job.attempts += 1;
     outbox.launch(job.attempt(), 0..allocations.len());
 
-    let wait = now.since(job.eligible_since);
-    outbox.note_wait(&job.request.queue, wait);
-    if let Some(queue) = request.queue {
-        cluster.queues[queue].note_start(RecentStart { wait, run_limit: request.run_limit }, *now);
-    }
-
     let mut run = Run {
         started: *now,
         limits: run_limits(cluster, &job, request, &allocations),
@@ -59,11 +62,32 @@ pub(super) fn start(
         pooled: request.pooled.clone(),
         ..Run::default()
     };
-    run.suspend(*now, |why| why.by_slice = shares_slots);
+    run.suspend(*now, |why| why.by_slice = kind == StartKind::Shared);
+    if let StartKind::Trial(length) = kind {
+        run.trial_until = Some(*now + length);
+        Arc::make_mut(&mut job.spec).had_trial = true;
+    } else {
+        note_wait(change, &job, request, run.started);
+    }
     job.phase = Phase::Running(Box::new(run));
     index::put(change, job);
     if let Some(rest) = rest {
         index::put(change, rest);
+    }
+}
+
+/// Adds the wait of a job that has started for good to its queue's statistics.
+pub(super) fn note_wait(
+    change: &mut Change<'_>,
+    job: &Job,
+    request: &ResolvedRequest,
+    started: Timestamp,
+) {
+    let wait = started.since(job.eligible_since);
+    change.outbox.note_wait(&job.request.queue, wait);
+    if let Some(queue) = request.queue {
+        change.cluster.queues[queue]
+            .note_start(RecentStart { wait, run_limit: request.run_limit }, change.now);
     }
 }
 
@@ -147,8 +171,17 @@ pub(super) fn end_attempt(
 ) {
     let Some(old) = index::take(change, job.reference) else { return };
     let request = change.cluster.resolve(&old.request);
+    let trial = old.run().filter(|run| run.trial_until.is_some());
+    if let Some(run) = trial
+        && run_time.is_some()
+    {
+        note_wait(change, &old, &request, run.started);
+    }
     let usage = &mut change.cluster.usage;
-    if let Some(span) = refund {
+    if trial.is_some() {
+        // Nothing has been charged so far. A trial run that is thrown away costs nothing.
+        usage.charge(&request, run_time.unwrap_or_default(), change.now, change.outbox);
+    } else if let Some(span) = refund {
         usage.refund(&request, span, change.now, change.outbox);
     }
     if let Some(run_time) = run_time {

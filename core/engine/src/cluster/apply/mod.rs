@@ -1,16 +1,20 @@
 //! Carries out a [`Transition`]. This folder has the only code that changes a cluster.
 //!
 //! `index.rs` takes a job out of every index and puts it back, which is how any job changes.
-//! `jobs.rs`, `dependents.rs` and `hosts.rs` have the transitions that need more than a few lines.
+//! The other files have the transitions that need more than a few lines.
 
 mod dependents;
 mod hosts;
 mod index;
 mod jobs;
+mod reconfigure;
+mod trials;
 
 use std::collections::BTreeMap;
 
 use capstan_model::{Job, JobRef, Name, Phase, Record, StateCounts, StopCause, Switch, Timestamp};
+
+use jobs::StartKind;
 
 use super::{Cluster, Delta, Transition};
 use crate::outbox::Outbox;
@@ -88,8 +92,14 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
         }
 
         Transition::Start { job, request, placement, shares_slots } => {
-            jobs::start(change, job, &request, placement, shares_slots);
+            let kind = if shares_slots { StartKind::Shared } else { StartKind::Regular };
+            jobs::start(change, job, &request, placement, kind);
         }
+        Transition::StartTrial { job, request, placement, length } => {
+            jobs::start(change, job, &request, placement, StartKind::Trial(length));
+        }
+        Transition::KeepTrial { job, request } => trials::keep(change, job, &request),
+        Transition::EndTrial { job, in_favour_of } => trials::end(change, job, in_favour_of),
         Transition::Preempt { victim, preemptor, action, grace } => {
             jobs::preempt(change, victim, preemptor, action, grace);
         }
@@ -142,7 +152,10 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
         Transition::ReportHost { host, load, samples } => {
             hosts::report(change, host, load, samples);
         }
-        Transition::CountSilence(listened) => change.cluster.hosts.add_silence(listened),
+        Transition::CountSilence(listened) => {
+            change.cluster.hosts.add_silence(listened);
+            trials::follow_silence(change);
+        }
 
         Transition::SetSwitch { switch, name, comment } => {
             hosts::set_switch(change, switch, &name, comment.clone());
@@ -156,16 +169,16 @@ fn dispatch(change: &mut Change<'_>, transition: Transition) {
         Transition::SetUsage { user, account, slot_seconds } => {
             change.cluster.usage.set(user, &account, slot_seconds, now, change.outbox);
         }
-        Transition::ReplacePolicyConfig(config) => {
-            for (queue, settings) in change.cluster.queues.values_mut().zip(&config.queues) {
-                queue.config = settings.clone();
-            }
-            change.cluster.config = config;
+        Transition::Reconfigure { config, accounting } => {
+            reconfigure::reconfigure(change, config, accounting)
         }
 
         Transition::UpdateEligibility => dependents::update_eligibility(change),
         Transition::ClockSetBack => change.cluster.eligibility.mark_begin_times_dirty(),
         Transition::Sweep => {
+            for class in change.cluster.jobs.classes.sweep() {
+                change.cluster.classes.remove_member(class);
+            }
             change.delta.dropped_classes = change.cluster.classes.sweep();
             change.cluster.eligibility.sweep();
         }

@@ -13,7 +13,7 @@
 //!    a restart, whoever sets it, use `SetSwitch`: add a `Switch` in `capstan-model`, an arm to
 //!    `set_switch`, and its stored name to both `switch_name` and `switch_named` in the store's
 //!    `format/v1/host.rs`. Otherwise keep the field in `AgentState`, which `Hosts::inherit` carries
-//!    over a reconfig. A reconfig resets any other field.
+//!    over to the second engine of a dry run.
 //! 4. Return that transition from a function of `commands`. An agent's news comes through
 //!    `agents.proto` and the server's `app/agents.rs`. An administrator's needs a `SwitchRequest.Kind`
 //!    in `scheduler.proto`, and verbs in `csadmin` and `scontrol update`. Search for `HostClosed`, since
@@ -82,6 +82,8 @@ pub(crate) struct AgentState {
 
 pub(crate) struct Host {
     pub(crate) config: HostConfig,
+    /// The host's position in the configuration, which breaks ties between hosts.
+    pub(crate) position: u32,
     /// Whether the host has left the configuration, and is kept only for the jobs that run on it.
     pub(crate) is_retired: bool,
     pub(crate) hardware: Option<Hardware>,
@@ -99,10 +101,12 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub(super) fn new(config: HostConfig, is_retired: bool, max_silence: Duration) -> Self {
+    /// A host without a `position` is a retired one.
+    pub(super) fn new(config: HostConfig, position: Option<u32>, max_silence: Duration) -> Self {
         let mut host = Self {
             config,
-            is_retired,
+            position: position.unwrap_or(u32::MAX),
+            is_retired: position.is_none(),
             hardware: None,
             closed: None,
             agent: AgentState::default(),

@@ -17,7 +17,21 @@ impl FromIterator<(HostId, u32)> for HostList {
     }
 }
 
+/// Comparing two long lists would cost every class of a queue all the queue's hosts, so a long list
+/// equals only its own copies.
+impl PartialEq for HostList {
+    fn eq(&self, other: &Self) -> bool {
+        const LONGEST_COMPARED: usize = 64;
+        Arc::ptr_eq(&self.0, &other.0)
+            || (self.count() <= LONGEST_COMPARED && self.has_same_hosts_as(other))
+    }
+}
+
 impl HostList {
+    pub(crate) fn has_same_hosts_as(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+
     /// A host's level of preference, or `None` if the host is not on the list.
     pub(crate) fn preference(&self, host: HostId) -> Option<u32> {
         // Most lists have no gaps, so the host's position can be guessed before searching.

@@ -2,6 +2,7 @@
 
 mod host;
 mod list;
+mod reconfigure;
 
 use std::{
     cell::Cell,
@@ -65,6 +66,8 @@ pub(super) struct TouchedHosts {
 pub(crate) struct Hosts {
     all: Vec<Host>,
     by_name: BTreeMap<Name, HostId>,
+    /// The ids of the hosts that are gone for good, which new hosts take over.
+    unused_ids: Vec<HostId>,
     pool: HostResources,
     /// The hosts that take jobs and have a free slot.
     open: BTreeSet<HostId>,
@@ -80,6 +83,16 @@ pub(crate) struct Hosts {
     evaluations: Cell<u64>,
 }
 
+fn pool_of(config: &Config) -> Resources {
+    let mut pooled = BTreeMap::new();
+    for (name, resource) in &config.cluster.resources {
+        if let Resource::Pool(count) = resource {
+            pooled.insert(name.clone(), *count);
+        }
+    }
+    Resources::pooled(&pooled)
+}
+
 impl Index<HostId> for Hosts {
     type Output = Host;
 
@@ -90,15 +103,10 @@ impl Index<HostId> for Hosts {
 
 impl Hosts {
     pub(super) fn new(config: &Config) -> Self {
-        let mut pooled = BTreeMap::new();
-        for (name, resource) in &config.cluster.resources {
-            if let Resource::Pool(count) = resource {
-                pooled.insert(name.clone(), *count);
-            }
-        }
         let mut hosts = Self {
             all: Vec::new(),
             by_name: BTreeMap::new(),
+            unused_ids: Vec::new(),
             pool: HostResources::default(),
             open: BTreeSet::new(),
             open_slots: 0,
@@ -108,9 +116,9 @@ impl Hosts {
             max_silence: config.general.patience(),
             evaluations: Cell::new(0),
         };
-        hosts.pool.set_total(Resources::pooled(&pooled));
-        for host in &config.cluster.hosts {
-            hosts.add(Host::new(host.clone(), false, hosts.max_silence));
+        hosts.pool.set_total(pool_of(config));
+        for (position, host) in (0..).zip(&config.cluster.hosts) {
+            hosts.add(Host::new(host.clone(), Some(position), hosts.max_silence));
         }
         hosts
     }
@@ -249,7 +257,7 @@ impl Hosts {
         if let Some(id) = self.id(name) {
             return id;
         }
-        self.add(Host::new(HostConfig::without_slots(name.clone()), true, self.max_silence))
+        self.add(Host::new(HostConfig::without_slots(name.clone()), None, self.max_silence))
     }
 
     pub(super) fn set_hardware(&mut self, id: HostId, hardware: Hardware) {
@@ -265,7 +273,11 @@ impl Hosts {
     /// Copies what agents had told the cluster that this one replaces.
     pub(super) fn inherit(&mut self, old: &Self) {
         for old_host in &old.all {
-            let Some(id) = self.id(old_host.name()) else { continue };
+            // A host that is gone for good keeps its name, but cannot be found by it.
+            let Some((id, old_host)) = self.id(old_host.name()).zip(old.named(old_host.name()))
+            else {
+                continue;
+            };
             if let Some(hardware) = &old_host.hardware {
                 self.set_hardware(id, hardware.clone());
             }

@@ -7,7 +7,10 @@ use capstan_model::{
     accounting::{Scope, measure},
 };
 
-use crate::{cluster::ResolvedRequest, dump::IndexDump};
+use crate::{
+    cluster::{ClassChange, ResolvedRequest},
+    dump::IndexDump,
+};
 
 /// A set of jobs that are counted together.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,11 +81,32 @@ impl LimitCounters {
 
     /// Counts a job that has started, or is nominated, against the limits on running jobs.
     pub(in crate::cluster) fn add_started(&mut self, request: &ResolvedRequest) {
-        self.change(request, &request.accounting.needs.0, u64::saturating_add);
+        self.change(request, &request.needs.0, u64::saturating_add);
     }
 
     pub(in crate::cluster) fn remove_started(&mut self, request: &ResolvedRequest) {
-        self.change(request, &request.accounting.needs.0, u64::saturating_sub);
+        self.change(request, &request.needs.0, u64::saturating_sub);
+    }
+
+    /// Counts a class's jobs under its new request, in place of its old one.
+    pub(in crate::cluster) fn move_class(
+        &mut self,
+        ClassChange { old, new }: &ClassChange,
+        jobs: u64,
+        started: u64,
+    ) {
+        let amounts = |request: &ResolvedRequest| {
+            let needs = request
+                .needs
+                .0
+                .iter()
+                .map(|(measure, amount)| (*measure, amount.saturating_mul(started)));
+            needs.chain([(SUBMITTED_JOBS, jobs)]).collect::<Vec<_>>()
+        };
+        if old.needs != new.needs || old.accounting.counters != new.accounting.counters {
+            self.change(old, &amounts(old), u64::saturating_sub);
+            self.change(new, &amounts(new), u64::saturating_add);
+        }
     }
 
     fn change(

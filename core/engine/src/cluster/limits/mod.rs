@@ -36,6 +36,7 @@
 //! call `user_slots.rs` directly, and the last two functions leave it out.
 
 mod counters;
+mod rule_cache;
 mod rules;
 mod user_slots;
 mod violation;
@@ -48,8 +49,9 @@ use capstan_model::{
 
 use counters::{CounterId, MeasureId};
 pub(super) use counters::{CounterIds, LimitCounters};
-pub(super) use rules::AccountingRules;
+pub(super) use rule_cache::RuleCache;
 use rules::Limit;
+pub(super) use rules::{AccountingRules, Needs};
 pub(crate) use user_slots::{exceeded_user_slot_limit, user_slot_limits};
 pub(crate) use violation::{LimitViolation, describe};
 
@@ -164,15 +166,25 @@ pub(crate) fn is_within_limits_beside<'a, I: Iterator<Item = &'a ResolvedRequest
     request: &ResolvedRequest,
     others: impl Fn(LimitHolder) -> I,
 ) -> bool {
+    exceeded_beside(cluster, request, others).is_none()
+}
+
+/// The holder of the first limit that fails [`is_within_limits_beside`].
+pub(crate) fn exceeded_beside<'a, I: Iterator<Item = &'a ResolvedRequest>>(
+    cluster: &Cluster,
+    request: &ResolvedRequest,
+    others: impl Fn(LimitHolder) -> I,
+) -> Option<LimitHolder> {
+    let owner = || LimitHolder::User(request.asked.owner.name.clone());
     for limit in user_slot_limits(cluster, &request.asked) {
         let mut slots = limit.held + u64::from(request.slots());
-        for other in others(LimitHolder::User(request.asked.owner.name.clone())) {
+        for other in others(owner()) {
             if limit.counts(&request.asked, &other.asked) {
                 slots += u64::from(other.slots());
             }
         }
         if slots > limit.max.into() {
-            return false;
+            return Some(owner());
         }
     }
     for limit in &request.accounting.limits {
@@ -184,10 +196,10 @@ pub(crate) fn is_within_limits_beside<'a, I: Iterator<Item = &'a ResolvedRequest
             }
         }
         if limit.is_exceeded(held, limit.need_of(request)) {
-            return false;
+            return Some(LimitHolder::Counter(counter));
         }
     }
-    true
+    None
 }
 
 /// The limits that one more started job of a class would exceed. `usermaxslots` is left out,

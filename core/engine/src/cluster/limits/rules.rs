@@ -25,7 +25,7 @@ pub(super) fn unit_of(measure: &str) -> u64 {
 }
 
 /// One limit of an association or a QOS, as it binds one request.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(in crate::cluster) struct Limit {
     pub(in crate::cluster) scope: Scope,
     pub(in crate::cluster) measure: Name,
@@ -54,7 +54,7 @@ impl Limit {
         if &*self.measure == measure::WALL {
             return request.run_limit.map_or(0, |limit| limit.as_millis() as u64);
         }
-        let mut needs = request.accounting.needs.0.iter();
+        let mut needs = request.needs.0.iter();
         needs.find(|(measure, _)| *measure == self.measure_id).map_or(0, |(_, amount)| *amount)
     }
 
@@ -70,11 +70,11 @@ impl Limit {
 }
 
 /// What one started job counts for in each measure, in the engine's units.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(in crate::cluster) struct Needs(pub(super) Vec<(MeasureId, u64)>);
 
-/// The QOS, priorities and limits of one request.
-#[derive(Clone, Default)]
+/// The QOS, priorities and limits of one user's requests in one account, QOS and queue.
+#[derive(Default, PartialEq)]
 pub(crate) struct AccountingRules {
     /// The job's own QOS.
     pub(crate) qos: Qos,
@@ -84,12 +84,11 @@ pub(crate) struct AccountingRules {
     pub(in crate::cluster) limits: Vec<Limit>,
     /// Every counter that counts the job, whether or not a limit on that counter binds it.
     pub(super) counters: Vec<CounterId>,
-    pub(in crate::cluster) needs: Needs,
 }
 
 impl AccountingRules {
     /// Finds the rules of a request. Unless limits are enforced, jobs are counted and nothing binds.
-    pub(in crate::cluster) fn new(
+    pub(super) fn new(
         accounting: &Accounting,
         request: &Request,
         queue_qos: Option<&Name>,
@@ -197,7 +196,7 @@ impl AccountingRules {
     }
 
     /// What one started job with this request counts for. A new measure for limits goes here.
-    pub(in crate::cluster) fn needs_of(request: &ResolvedRequest, ids: &mut CounterIds) -> Needs {
+    pub(super) fn needs_of(request: &ResolvedRequest, ids: &mut CounterIds) -> Needs {
         let mut needs = Vec::new();
         if request.accounting.counters.is_empty() {
             return Needs(needs);

@@ -72,10 +72,10 @@ impl<'a> Search<'a> {
 
     /// The earliest start that is no later than `latest`, and the job's placement then.
     pub(in crate::scheduler) fn earliest_start(
-        mut self,
+        &mut self,
         latest: Timestamp,
     ) -> Option<(Timestamp, Placement)> {
-        let Self { availability, request, needed, .. } = self;
+        let Self { availability, request, needed, .. } = *self;
         let now = availability.now;
         let first_reads: Box<dyn Iterator<Item = (Timestamp, HostId)>> = match self.openings {
             Some(openings) => Box::new(openings.matching(needed, request.longest_run(), now)),
@@ -117,6 +117,23 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Whether the job could have this placement for its whole run from `start`.
+    pub(in crate::scheduler) fn allows(&self, start: Timestamp, placement: &Placement) -> bool {
+        Location::holdings(self.request, placement).into_iter().all(|(location, wanted)| {
+            let is_ruled_out = location.host().is_some_and(|id| !self.may_use(id));
+            !is_ruled_out
+                && self
+                    .available_from(location, &self.profile_of(location), start)
+                    .0
+                    .can_hold(&wanted)
+        })
+    }
+
+    fn may_use(&self, id: HostId) -> bool {
+        is_usable(self.availability.cluster, self.request, id)
+            && !self.pending.is_vetoed(self.request.class, id)
+    }
+
     fn profile_of(&self, location: Location) -> Profile {
         let Availability { cluster, now, .. } = self.availability;
         cluster.hosts().count_evaluations(1);
@@ -125,7 +142,7 @@ impl<'a> Search<'a> {
 
     fn source_for(&self, id: HostId) -> Source {
         let Availability { cluster, schedule, precedence, .. } = self.availability;
-        if !is_usable(cluster, self.request, id) || self.pending.is_vetoed(self.request.class, id) {
+        if !self.may_use(id) {
             cluster.hosts().count_evaluations(1);
             return Source::Unusable;
         }

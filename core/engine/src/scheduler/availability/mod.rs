@@ -45,6 +45,7 @@ pub(crate) fn expected_end(cluster: &Cluster, job: &Job, now: Timestamp) -> Time
         for other in hosts.flat_map(|host| host.jobs.keys()) {
             if *other != job.reference
                 && let Some(other_run) = cluster.jobs().run(*other)
+                && other_run.trial_until.is_none()
             {
                 wait = wait.max(time_left(other_run, now));
             }

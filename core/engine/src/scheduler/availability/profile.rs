@@ -43,11 +43,11 @@ pub(super) fn sweep<'a>(
         ends.insert(ends.partition_point(|(later, _)| *later > until), (until, held));
     };
     for (hold, held) in resources.timeline().moving() {
-        let active = &cluster.jobs()[hold.job];
+        let active = cluster.jobs().at(hold.job);
         let until = match now {
             None => start,
             Some(now) if hold.kind == HoldKind::Nominated => now + active.request.longest_run(),
-            Some(now) => expected_end(cluster, &active.job, now),
+            Some(now) => expected_end(cluster, active.job, now),
         };
         add_end(&mut other_ends, until, held);
     }

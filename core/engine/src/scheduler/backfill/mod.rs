@@ -63,6 +63,8 @@ struct Round {
     openings: Option<Openings>,
     /// Whether the round began in the present pass.
     is_new: bool,
+    /// Whether jobs have changed places since the round planned for some of them.
+    is_spoilt: bool,
 }
 
 pub(crate) struct Backfill {
@@ -82,6 +84,8 @@ pub(crate) struct Backfill {
     hosts_followed_to: Option<LogPosition>,
     /// The jobs whose reservations begin before this time have been woken.
     woken_before: Timestamp,
+    /// Whether the next round should not wait for the next change.
+    wants_pass: bool,
 }
 
 /// The queues that have more than one reservation to make.
@@ -105,17 +109,12 @@ impl Backfill {
             moved: BTreeSet::new(),
             hosts_followed_to: None,
             woken_before: now,
+            wants_pass: false,
         }
     }
 
     pub(crate) fn schedule(&self) -> &BackfillSchedule {
         &self.schedule
-    }
-
-    /// Whether the deeper reservations are as a round would make them now.
-    pub(crate) fn is_current(&self, cluster: &Cluster) -> bool {
-        deep_queues(cluster).next().is_none()
-            || (self.round.is_none() && !self.pacing.is_outdated())
     }
 
     pub(super) fn has_first(&self, queue: QueueId) -> bool {
@@ -153,15 +152,21 @@ impl Backfill {
     ) {
         let followed_to = self.hosts_followed_to.replace(changes.end());
         let reordering = pending.take_reordering();
-        if reordering.has_new_scores {
-            for walk in self.round.iter_mut().flat_map(|round| &mut round.walks) {
-                walk.restart();
-            }
-        }
         if reordering.is_any() {
             self.mark_outdated();
             for walk in &mut self.first_walks {
                 walk.restart();
+            }
+            // Factors may change at every start. A long round keeps those that it began with, or it
+            // would never end.
+            if let Some(round) = &mut self.round
+                && (reordering.has_new_scores || round.is_new)
+            {
+                for walk in round.walks.iter_mut().filter(|walk| reordering.includes(walk.queue()))
+                {
+                    round.is_spoilt |= walk.has_planned();
+                    walk.restart();
+                }
             }
         }
         let moved = std::mem::take(&mut self.moved);
@@ -189,9 +194,22 @@ impl Backfill {
         upkeep::follow_order(cluster, pending, &mut self.schedule, jobs);
     }
 
+    /// Follows a reconfig. A reservation stands if its job's request takes the same resources as before.
+    pub(super) fn reconfigure(&mut self, cluster: &Cluster, now: Timestamp) {
+        upkeep::follow_requests(cluster, &mut self.schedule);
+        self.too_large = TooLarge::default();
+        let queue_of = |job: JobRef| self.schedule.get(job)?.request.queue;
+        self.firsts =
+            self.firsts.values().filter_map(|job| Some((queue_of(*job)?, *job))).collect();
+        self.round = None;
+        self.pacing = Pacing::new(cluster, now);
+        self.hosts_followed_to = None;
+        self.wants_pass = true;
+    }
+
     /// Whether a round is under way, or a reservation has been given up.
     pub(super) fn has_work(&self) -> bool {
-        self.round.is_some() || self.schedule.has_released()
+        self.round.is_some() || self.wants_pass || self.schedule.has_released()
     }
 
     /// Whether a pass is due although no job has become able to start.
@@ -265,7 +283,7 @@ impl Backfill {
         freed: &[HostId],
         now: Timestamp,
     ) -> Vec<ClassId> {
-        self.first_walks.clear();
+        self.wants_pass = false;
         for (id, queue) in cluster.queues().iter() {
             if queue.config.backfill > 0 {
                 self.first_walks.push(Walk::new(id, None, 1));
@@ -302,7 +320,7 @@ impl Backfill {
         let walks: Vec<_> =
             deep_queues(cluster).map(|(queue, depth)| Walk::new(queue, Some(id), depth)).collect();
         if !walks.is_empty() {
-            self.round = Some(Round { id, walks, openings: None, is_new: true });
+            self.round = Some(Round { id, walks, openings: None, is_new: true, is_spoilt: false });
         }
     }
 
@@ -403,9 +421,10 @@ impl Backfill {
             return;
         }
         // A round within one pass has seen each of that pass's starts in its turn.
-        if round.is_new {
+        if round.is_new && !round.is_spoilt {
             self.pacing.set_outdated(false);
         }
+        self.wants_pass = round.is_spoilt;
         self.round = None;
     }
 }

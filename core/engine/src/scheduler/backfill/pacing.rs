@@ -34,10 +34,6 @@ impl Pacing {
         self.is_outdated = is_outdated;
     }
 
-    pub(super) fn is_outdated(&self) -> bool {
-        self.is_outdated
-    }
-
     pub(super) fn is_round_due(&self, now: Timestamp) -> bool {
         self.is_outdated && (self.credit > 0 || self.deadline.has_rung(now))
     }

@@ -156,7 +156,7 @@ impl BackfillSchedule {
         self.remove(job);
         let request = &reservation.request;
         let until = start + request.longest_run();
-        let is_in_several_queues = false;
+        let is_in_several_queues = !request.asked.queues.is_empty();
         for (location, resources) in Location::holdings(request, &reservation.placement) {
             let position = position_of(location);
             if self.holds.len() <= position {
@@ -194,6 +194,18 @@ impl BackfillSchedule {
                 hold.round = round;
             }
         }
+    }
+
+    /// Gives a reservation another version of its request, which needs the same resources.
+    pub(super) fn set_request(&mut self, job: JobRef, request: Arc<ResolvedRequest>) {
+        let Some(reservation) = self.by_job.get_mut(&job) else { return };
+        if !limits::holders_of(&request).eq(limits::holders_of(&reservation.request)) {
+            for holder in limits::holders_of(&reservation.request) {
+                self.by_limit_holder.remove(&(holder, job));
+            }
+            self.by_limit_holder.extend(limits::holders_of(&request).map(|holder| (holder, job)));
+        }
+        reservation.request = request;
     }
 
     pub(super) fn remove(&mut self, job: JobRef) {

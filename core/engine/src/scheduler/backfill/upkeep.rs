@@ -1,6 +1,8 @@
 //! Keeps the reservations true between searches: drops those that can no longer be used, follows
 //! their jobs' places in the order, and wakes the jobs whose resources have come free.
 
+use std::collections::BTreeMap;
+
 use capstan_model::{JobRef, Timestamp};
 
 use super::{BackfillSchedule, Reservation};
@@ -17,7 +19,8 @@ fn waiting_record(
     Reservation { job, request, .. }: &Reservation,
 ) -> Option<JobRef> {
     let active = cluster.jobs().covering(*job)?;
-    (active.is_eligible && active.request.class == request.class).then_some(active.job.reference)
+    (active.is_eligible && active.requests().any(|own| own.class == request.class))
+        .then_some(active.job.reference)
 }
 
 fn remove_all(schedule: &mut BackfillSchedule, jobs: Vec<JobRef>) {
@@ -64,6 +67,33 @@ pub(super) fn follow_hosts(
         }
     }
     remove_all(schedule, lost);
+}
+
+/// Gives each reservation its class's request under a new configuration, or drops it if that request
+/// needs other resources, or its queue now makes fewer reservations.
+pub(super) fn follow_requests(cluster: &Cluster, schedule: &mut BackfillSchedule) {
+    let jobs: Vec<_> = schedule.starts_from(Timestamp(0)).map(|(_, job)| job).collect();
+    let mut counts = BTreeMap::new();
+    for job in jobs {
+        let Some(old) = schedule.get(job).map(|reservation| reservation.request.clone()) else {
+            continue;
+        };
+        let request = cluster
+            .class(old.class)
+            .filter(|new| new.is_schedulable() && new.needs_the_same_as(&old));
+        let count = counts.entry(request.as_ref().and_then(|request| request.queue)).or_insert(0);
+        *count += 1;
+        match request {
+            Some(request)
+                if cluster
+                    .queue_of(&request)
+                    .is_some_and(|queue| *count <= queue.config.backfill) =>
+            {
+                schedule.set_request(job, request);
+            }
+            _ => schedule.remove(job),
+        }
+    }
 }
 
 /// Drops the reservations that `is_lost` picks.

@@ -13,7 +13,7 @@ use crate::{
         host_changes::HostChanges,
         lineup::{Lineup, Place},
         pending::PendingJobs,
-        standing::TurnKey,
+        standing::{Standing, TurnKey},
     },
 };
 
@@ -101,6 +101,10 @@ impl Walk {
         self.queue
     }
 
+    pub(super) fn has_planned(&self) -> bool {
+        self.quota < self.depth
+    }
+
     pub(super) fn has_used_quota(&self) -> bool {
         self.quota == 0
     }
@@ -133,7 +137,7 @@ impl Walk {
             self.pass_job(pending);
             return None;
         };
-        let Some(job) = self.next_element(&cluster.jobs()[rank.job], schedule) else {
+        let Some(job) = self.next_element(cluster.jobs().at(rank.job), standing, schedule) else {
             self.pass_job(pending);
             return None;
         };
@@ -163,9 +167,8 @@ impl Walk {
         let availability = Availability { cluster, schedule, precedence, now };
         let window = self.window(cluster, schedule, job);
         let latest = window.map_or(Timestamp(u64::MAX), |window| now + window);
-        let Some((start, placement)) =
-            Search::new(availability, pending, request, index).earliest_start(latest)
-        else {
+        let mut search = Search::new(availability, pending, request, index);
+        let Some((start, mut placement)) = search.earliest_start(latest) else {
             if window.is_some() {
                 self.quota -= 1;
             } else {
@@ -177,6 +180,16 @@ impl Walk {
         if start == now && may_have_turn {
             self.has_had_turn = true;
             return Some(Finding::Try(class));
+        }
+
+        // A reservation moves only to gain time. Every move calls for another pass, and two walks that
+        // chose differently among equal hosts would undo each other's work for ever.
+        if let Some(old) = schedule.get(job)
+            && (old.start, old.request.class) == (start, class)
+            && old.placement != placement
+            && search.allows(start, &old.placement)
+        {
+            placement.clone_from(&old.placement);
         }
 
         self.quota -= 1;
@@ -207,7 +220,8 @@ impl Walk {
     /// each element that may run at once.
     fn next_element(
         &mut self,
-        ActiveJob { job, .. }: &ActiveJob,
+        ActiveJob { job, .. }: ActiveJob<'_>,
+        standing: Standing,
         schedule: &BackfillSchedule,
     ) -> Option<JobRef> {
         let depth = self.depth;
@@ -218,10 +232,12 @@ impl Walk {
             elements
         });
         while let Some(&element) = elements.last() {
-            // A job that waits in several queues has its one reservation from the first to reach it.
             let is_planned = schedule.get(element).is_some_and(|reservation| {
-                reservation.standing.queue.id != self.queue
-                    || (self.round.is_some() && reservation.round == self.round)
+                if reservation.standing.queue.id == self.queue {
+                    return self.round.is_some() && reservation.round == self.round;
+                }
+                // A job that waits in several queues has one reservation, from the highest that reaches it.
+                reservation.standing.queue.tier >= standing.queue.tier
             });
             if !is_planned && job.covers(element) {
                 return Some(element);

@@ -11,8 +11,9 @@ use crate::{
     },
 };
 
-/// The sort keys that a host-order policy gives one host. The smallest go first.
-pub(in crate::scheduler) type HostKeys = [u64; MAX_HOST_KEYS];
+/// The sort keys that a host-order policy gives one host, and then the host's position in the
+/// configuration. The smallest go first.
+pub(in crate::scheduler) type HostKeys = [u64; MAX_HOST_KEYS + 1];
 
 #[derive(Clone)]
 struct FreeHost {

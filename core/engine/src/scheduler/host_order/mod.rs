@@ -12,10 +12,7 @@ pub(super) use free_hosts::FreedHosts;
 pub(super) use free_hosts::HostKeys;
 pub(super) use rankings::{HostRanking, HostRankings};
 
-use super::{
-    candidate::Candidate,
-    policy_input::{capacity_value, fact_values},
-};
+use super::{candidate::Candidate, policy_input::capacity_value};
 use crate::{
     cluster::{Cluster, Host, ResolvedRequest},
     ids::HostId,
@@ -23,7 +20,8 @@ use crate::{
     policy::{HostColumn, Policies, Value, sort_key},
 };
 
-/// These hosts in the policy's order, without those that it vetoes. After a fault the order is unchanged.
+/// These hosts in the policy's order, without those that it vetoes. After a fault they are in
+/// the order of the configuration.
 pub(super) fn rank_hosts(
     cluster: &Cluster,
     policies: &mut Policies,
@@ -32,9 +30,7 @@ pub(super) fn rank_hosts(
     now: Timestamp,
 ) -> Vec<HostId> {
     cluster.hosts().count_evaluations(hosts.len());
-    let Some(all_keys) = host_keys(cluster, policies, candidate, hosts, now) else {
-        return hosts.to_vec();
-    };
+    let (all_keys, _) = host_keys(cluster, policies, candidate, hosts, now);
     let mut ranked = Vec::new();
     for (keys, id) in all_keys.into_iter().zip(hosts) {
         if let Some(keys) = keys {
@@ -45,9 +41,27 @@ pub(super) fn rank_hosts(
     ranked.into_iter().map(|(_, id)| id).collect()
 }
 
-/// Asks the policy about some hosts. Returns each host's keys, or `None` for a vetoed host. After a
-/// fault there is no answer at all.
+/// Asks the policy about some hosts. Returns each host's keys, or `None` for a vetoed host, and whether
+/// the policy has faulted. After a fault, only their positions tell the hosts apart.
 pub(super) fn host_keys(
+    cluster: &Cluster,
+    policies: &mut Policies,
+    candidate: &Candidate,
+    hosts: &[HostId],
+    now: Timestamp,
+) -> (Vec<Option<HostKeys>>, bool) {
+    let answer = ask_policy(cluster, policies, candidate, hosts, now);
+    let has_faulted = answer.is_none();
+    let mut all_keys = answer.unwrap_or_else(|| vec![Some(HostKeys::default()); hosts.len()]);
+    for (keys, id) in all_keys.iter_mut().zip(hosts) {
+        if let Some([.., tie_break]) = keys {
+            *tie_break = cluster.hosts()[*id].position.into();
+        }
+    }
+    (all_keys, has_faulted)
+}
+
+fn ask_policy(
     cluster: &Cluster,
     policies: &mut Policies,
     candidate: &Candidate,
@@ -59,8 +73,7 @@ pub(super) fn host_keys(
         return Some(all_keys);
     }
     let policy = &mut policies.of_mut(candidate.queue).host_order;
-    let job = candidate.row(cluster);
-    let facts = fact_values(cluster, &policy.needs().facts, candidate.queue, Some(&job), now);
+    let facts = candidate.fact_values(cluster, &policy.needs().facts, now);
     for batch in hosts.chunks(policy.rows_per_call()) {
         let rows: Vec<_> =
             batch.iter().map(|id| HostRow::new(cluster, &candidate.request, *id)).collect();

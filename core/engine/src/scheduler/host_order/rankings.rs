@@ -197,11 +197,10 @@ impl HostRanking {
                 to_ask.push(id);
             }
         }
-        let answers = host_keys(cluster, policies, candidate, &to_ask, now);
+        let (answers, has_faulted) = host_keys(cluster, policies, candidate, &to_ask, now);
         // After a fault all hosts are equal, and the policy is asked again in the next pass.
-        self.is_for_one_pass |= answers.is_none();
-        for (nth, id) in to_ask.into_iter().enumerate() {
-            let keys = answers.as_ref().map_or(Some(HostKeys::default()), |all| all[nth]);
+        self.is_for_one_pass |= has_faulted;
+        for (id, keys) in to_ask.into_iter().zip(answers) {
             self.answers.insert(id, Answer { revision: hosts[id].revision, keys });
             self.index(id, keys, hosts);
         }

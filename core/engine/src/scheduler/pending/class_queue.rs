@@ -1,12 +1,13 @@
 //! The eligible jobs of one class, in the order of their scores.
 
-use capstan_model::JobRef;
+use std::sync::Arc;
+
+use capstan_model::{Job, JobRef};
 
 use crate::{
-    cluster::{ActiveJob, Cluster},
-    ids::ClassId,
+    cluster::{Cluster, ResolvedRequest},
     scheduler::{
-        policy_input::JobRow,
+        policy_input::{JobRow, JobValues},
         sorted_set::{ChunkedSortedSet, Item},
     },
 };
@@ -26,16 +27,19 @@ pub(crate) struct Rank {
 #[derive(Clone)]
 pub(in crate::scheduler) struct PendingJob {
     pub(in crate::scheduler) job: JobRef,
-    /// The job's own row, or the row of the job beside which `ctop` or `cbot` has placed it.
-    pub(in crate::scheduler) row: JobRow,
-    offset: i64,
+    /// The job's own values, or those of the job beside which `ctop` or `cbot` has placed it.
+    pub(in crate::scheduler) values: JobValues,
+    /// That other job's request, and how far from that job this one stands.
+    neighbour: Option<Arc<(Arc<ResolvedRequest>, i64)>>,
+    /// Whether the job may have a trial run.
+    pub(super) is_triable: bool,
     /// The job's latest score, as a key that sorts the highest score first.
     pub(in crate::scheduler) score_key: u64,
 }
 
-/// A pending job that is not in its class's order yet, and its class.
+/// A pending job that is not in its class's order yet, and its class's request.
 pub(in crate::scheduler) struct NewJob {
-    pub(in crate::scheduler) class: ClassId,
+    pub(in crate::scheduler) request: Arc<ResolvedRequest>,
     pub(in crate::scheduler) pending: PendingJob,
 }
 
@@ -43,23 +47,44 @@ impl PendingJob {
     /// The key of a job that has no score. Such a job follows all that have one.
     const UNSCORED: u64 = u64::MAX;
 
+    /// A job as it waits under one of its requests.
     pub(in crate::scheduler) fn unscored(
         cluster: &Cluster,
-        ActiveJob { job, request, .. }: &ActiveJob,
+        job: &Job,
+        request: &ResolvedRequest,
     ) -> Self {
-        let (row, offset) = match &job.place {
-            Some(place) => {
+        let (values, neighbour) = match &job.place {
+            Some(place) if place.beside.request.queue == request.asked.queue => {
                 let neighbour = place.beside.to_job();
-                (JobRow::new(&neighbour, cluster.resolve(&neighbour.request)), place.offset)
+                (
+                    JobValues::of(&neighbour),
+                    Some(Arc::new((cluster.resolve(&neighbour.request), place.offset))),
+                )
             }
-            None => (JobRow::new(job, request.clone()), 0),
+            _ => (JobValues::of(job), None),
         };
-        Self { job: job.reference, row, offset, score_key: Self::UNSCORED }
+        // An array's limit counts what runs, so a trial run would take the place of a regular one.
+        let is_triable = job.attempts == 0
+            && job.spec.array_limit.is_none()
+            && cluster
+                .queue_of(request)
+                .is_some_and(|queue| queue.config.trial_run.is_some() && queue.reruns(&job.spec));
+        Self { job: job.reference, values, neighbour, is_triable, score_key: Self::UNSCORED }
+    }
+
+    pub(super) fn is_moved(&self) -> bool {
+        self.neighbour.is_some()
+    }
+
+    /// The row from which the job is scored, given its class's request.
+    pub(in crate::scheduler) fn row<'a>(&'a self, request: &'a ResolvedRequest) -> JobRow<'a> {
+        let request = self.neighbour.as_deref().map_or(request, |(neighbours, _)| neighbours);
+        JobRow { request, values: &self.values }
     }
 
     pub(in crate::scheduler) fn rank(&self) -> Rank {
-        let Self { job, score_key, offset, .. } = *self;
-        Rank { score_key, scored_as: self.row.job, offset, job }
+        let offset = self.neighbour.as_deref().map_or(0, |(_, offset)| *offset);
+        Rank { score_key: self.score_key, scored_as: self.values.job, offset, job: self.job }
     }
 }
 
@@ -93,6 +118,8 @@ impl Item for Rank {
 pub(crate) struct ClassQueue {
     by_id: ChunkedSortedSet<PendingJob>,
     by_rank: ChunkedSortedSet<Rank>,
+    /// The jobs that may have a trial run.
+    triable: ChunkedSortedSet<Rank>,
 }
 
 impl ClassQueue {
@@ -112,7 +139,7 @@ impl ClassQueue {
         cluster: &Cluster,
         rank: Option<Rank>,
     ) -> (u64, Option<Rank>) {
-        let elements_of = |other: &Rank| cluster.jobs()[other.job].job.count();
+        let elements_of = |other: &Rank| cluster.jobs().at(other.job).job.count();
         let (count, last) =
             self.by_rank.weigh_before(rank, |has_elements| !has_elements, elements_of);
         (count, last.copied())
@@ -123,7 +150,7 @@ impl ClassQueue {
         self.by_id.iter()
     }
 
-    pub(in crate::scheduler) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.by_id.len()
     }
 
@@ -135,7 +162,18 @@ impl ClassQueue {
         );
         let mut ranks: Vec<_> = by_id.iter().map(PendingJob::rank).collect();
         ranks.sort_unstable();
-        Self { by_id, by_rank: ChunkedSortedSet::from_sorted(ranks) }
+        let mut triable: Vec<_> =
+            by_id.iter().filter(|job| job.is_triable).map(PendingJob::rank).collect();
+        triable.sort_unstable();
+        Self {
+            by_id,
+            by_rank: ChunkedSortedSet::from_sorted(ranks),
+            triable: ChunkedSortedSet::from_sorted(triable),
+        }
+    }
+
+    pub(super) fn first_triable(&self) -> Option<Rank> {
+        self.triable.first().copied()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -151,6 +189,9 @@ impl ClassQueue {
     }
 
     pub(super) fn insert(&mut self, job: PendingJob) {
+        if job.is_triable {
+            self.triable.insert(job.rank());
+        }
         self.by_rank.insert(job.rank());
         self.by_id.insert(job);
     }
@@ -158,6 +199,7 @@ impl ClassQueue {
     pub(super) fn remove(&mut self, job: JobRef) {
         if let Some(removed) = self.by_id.remove(job) {
             self.by_rank.remove(removed.rank());
+            self.triable.remove(removed.rank());
         }
     }
 }

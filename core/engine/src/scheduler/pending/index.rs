@@ -208,6 +208,11 @@ impl PendingIndex {
         }
     }
 
+    /// Follows a new numbering of the queues. No class of a queue whose number changes may be indexed.
+    pub(super) fn renumber(&mut self, old_ids: &PerQueue<Option<QueueId>>) {
+        self.queues.renumber(old_ids, |_| SubQueues::default());
+    }
+
     pub(super) fn share_of(&self, queue: QueueId, sub_queue: &str) -> ShareKey {
         self.queues[queue].share_of(sub_queue)
     }
@@ -307,6 +312,20 @@ impl PendingIndex {
         let blocked = sub_queue.blocked.search(after, |_| true).next();
         let untried = untried.map(|(rank, class)| (*rank, *class));
         [untried, blocked.map(|blocked| (blocked.rank, blocked.class))].into_iter().flatten().min()
+    }
+
+    /// The first class after a rank that is blocked on resources, and whose summary passes a test.
+    pub(super) fn blocked_after(
+        &self,
+        queue: QueueId,
+        sub_queue: &str,
+        after: Option<Rank>,
+        passes: impl Fn(&RequestSummary) -> bool + Copy,
+    ) -> Option<(Rank, ClassId)> {
+        let blocked = &self.queues[queue].by_name.get(sub_queue)?.blocked;
+        let found =
+            blocked.find_between(after, None, passes, |blocked| passes(&blocked.summary))?;
+        Some((found.rank, found.class))
     }
 
     pub(super) fn next_class(

@@ -5,6 +5,7 @@
 
 mod class_queue;
 mod index;
+mod reconfigure;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -47,15 +48,20 @@ struct PendingClass {
 }
 
 /// The ways in which every job's place in the order may have changed.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Reordering {
     pub(super) has_new_scores: bool,
-    has_new_factors: bool,
+    /// The queues whose users have new places.
+    new_factors: Vec<QueueId>,
 }
 
 impl Reordering {
-    pub(super) fn is_any(self) -> bool {
-        self.has_new_scores || self.has_new_factors
+    pub(super) fn is_any(&self) -> bool {
+        self.has_new_scores || !self.new_factors.is_empty()
+    }
+
+    pub(super) fn includes(&self, queue: QueueId) -> bool {
+        self.has_new_scores || self.new_factors.contains(&queue)
     }
 }
 
@@ -91,6 +97,10 @@ pub(crate) struct PendingJobs {
     /// that, but a reservation may now belong to another job.
     is_reordered: bool,
     reordering: Reordering,
+    /// The jobs that `ctop` or `cbot` has moved. They are scored under another class's request.
+    moved: BTreeSet<(ClassId, JobRef)>,
+    /// Whether a job that may have a trial run has come since the last pass.
+    has_new_triable: bool,
 }
 
 impl PendingJobs {
@@ -106,13 +116,9 @@ impl PendingJobs {
             journal: None,
             is_reordered: false,
             reordering: Reordering::default(),
+            moved: BTreeSet::new(),
+            has_new_triable: false,
         }
-    }
-
-    /// Groups the queues again, under other priority policies.
-    pub(super) fn regroup(&mut self, cluster: &Cluster, policies: &Policies) {
-        self.queues = queue_standings(cluster, policies);
-        self.reordering.has_new_scores = true;
     }
 
     pub(super) fn queue_standing(&self, queue: QueueId) -> QueueStanding {
@@ -176,8 +182,12 @@ impl PendingJobs {
 
     /// The first job of a class, if the class has any.
     pub(super) fn candidate(&self, class: ClassId) -> Option<Candidate> {
+        self.candidate_at(class, self.first_of(class)?)
+    }
+
+    /// The job of this rank in a class.
+    pub(super) fn candidate_at(&self, class: ClassId, rank: Rank) -> Option<Candidate> {
         let class = self.classes.get(&class)?;
-        let rank = class.jobs.first()?;
         Some(Candidate {
             job: rank.job,
             standing: self.standing(&class.request, rank)?,
@@ -216,7 +226,7 @@ impl PendingJobs {
 
     pub(super) fn set_shares(&mut self, queue: QueueId, shares: BTreeMap<Name, ShareKey>) {
         self.index.set_shares(queue, shares);
-        self.reordering.has_new_factors = true;
+        self.reordering.new_factors.push(queue);
     }
 
     pub(super) fn count_start(&mut self, queue: QueueId, sub_queue: &Name) {
@@ -231,6 +241,23 @@ impl PendingJobs {
         after: Option<Rank>,
     ) -> Option<(Rank, ClassId)> {
         self.index.class_after(queue, sub_queue, after)
+    }
+
+    /// The first class of a sub-queue after a rank that is blocked on resources, and whose summary
+    /// passes a test.
+    pub(super) fn blocked_after(
+        &self,
+        queue: QueueId,
+        sub_queue: &str,
+        after: Option<Rank>,
+        passes: impl Fn(&RequestSummary) -> bool + Copy,
+    ) -> Option<(Rank, ClassId)> {
+        self.index.blocked_after(queue, sub_queue, after, passes)
+    }
+
+    /// The rank of the first job of a class that may have a trial run.
+    pub(super) fn first_triable(&self, class: ClassId) -> Option<Rank> {
+        self.classes.get(&class)?.jobs.first_triable()
     }
 
     /// The next class to try in a sub-queue. That is an untried class, or a blocked one that the
@@ -258,32 +285,51 @@ impl PendingJobs {
         self.is_reordered
     }
 
+    pub(super) fn has_new_triable(&self) -> bool {
+        self.has_new_triable
+    }
+
     pub(super) fn take_reordering(&mut self) -> Reordering {
         std::mem::take(&mut self.reordering)
     }
 
-    pub(super) fn clear_reordered(&mut self) {
+    pub(super) fn end_pass(&mut self) {
         self.is_reordered = false;
+        self.has_new_triable = false;
     }
 
-    /// Adds a job that has become eligible. It takes its place in the order once it is scored.
-    pub(super) fn add(&mut self, cluster: &Cluster, active: &ActiveJob) {
-        let request = &active.request;
-        let Some(queue) = request.queue else { return };
-        self.classes.entry(request.class).or_insert_with(|| {
-            Box::new(PendingClass {
-                request: request.clone(),
-                summary: RequestSummary::of(request, preempt::can_preempt(cluster, request)),
-                jobs: Arc::default(),
-                status: ClassStatus::Untried,
-                vetoed: BTreeSet::new(),
-            })
-        });
-        let pending = PendingJob::unscored(cluster, active);
-        self.unscored[queue].insert(pending.job, NewJob { class: request.class, pending });
+    /// Adds a job that has become eligible, in each of its queues. It takes its place in their orders
+    /// once it is scored.
+    pub(super) fn add(&mut self, cluster: &Cluster, active: ActiveJob<'_>) {
+        for request in active.requests().filter(|request| request.is_schedulable()) {
+            let Some(queue) = request.queue else { continue };
+            let class = self.classes.entry(request.class).or_insert_with(|| {
+                Box::new(PendingClass {
+                    request: request.clone(),
+                    summary: RequestSummary::of(request, preempt::can_preempt(cluster, request)),
+                    jobs: Arc::default(),
+                    status: ClassStatus::Untried,
+                    vetoed: BTreeSet::new(),
+                })
+            });
+            // A reconfig may add a job for the sake of one queue, while it still waits in another.
+            if !active.other_queues.is_empty() && class.jobs.get(active.job.reference).is_some() {
+                continue;
+            }
+            let pending = PendingJob::unscored(cluster, active.job, request);
+            if pending.is_moved() {
+                self.moved.insert((request.class, pending.job));
+            }
+            self.has_new_triable |= pending.is_triable;
+            self.unscored[queue].insert(pending.job, NewJob { request: request.clone(), pending });
+        }
     }
 
-    pub(super) fn remove(&mut self, queue: QueueId, class: ClassId, job: JobRef) {
+    pub(super) fn remove(&mut self, class: ClassId, job: JobRef) {
+        let Some(queue) = self.classes.get(&class).and_then(|class| class.request.queue) else {
+            return;
+        };
+        self.moved.remove(&(class, job));
         if self.unscored[queue].remove(&job).is_none() {
             self.note_in_journal(class, job);
             self.edit(class, |class| Arc::make_mut(&mut class.jobs).remove(job));
@@ -299,7 +345,8 @@ impl PendingJobs {
         std::mem::take(&mut self.unscored[queue]).into_values().collect()
     }
 
-    pub(super) fn insert_scored(&mut self, NewJob { class, pending }: NewJob) {
+    pub(super) fn insert_scored(&mut self, NewJob { request, pending }: NewJob) {
+        let class = request.class;
         self.note_in_journal(class, pending.job);
         self.edit(class, |class| Arc::make_mut(&mut class.jobs).insert(pending));
     }
@@ -317,7 +364,9 @@ impl PendingJobs {
         }
         let result = change(class);
         let first = class.jobs.first();
-        if first == old_first && class.status == old_status {
+        let has_triable = class.jobs.first_triable().is_some();
+        let had_triable = std::mem::replace(&mut class.summary.has_triable, has_triable);
+        if first == old_first && class.status == old_status && has_triable == had_triable {
             return Some(result);
         }
         if old_status == ClassStatus::BlockedOnResources && first != old_first {
@@ -452,7 +501,8 @@ impl PendingJobs {
                 self.edit(class, |class| Arc::make_mut(&mut class.jobs).remove(job));
             }
             if let Some(pending) = still_pending {
-                self.unscored[queue].insert(job, NewJob { class, pending });
+                let request = self.classes[&class].request.clone();
+                self.unscored[queue].insert(job, NewJob { request, pending });
             }
         }
         let mut old = Vec::new();

@@ -39,7 +39,7 @@ use super::{
     pending::PendingJobs,
 };
 use crate::{
-    cluster::{Cluster, Location, Placement},
+    cluster::{Cluster, Location, Placement, Reconfiguration},
     ids::{ClassId, HostId},
     placement::Supply,
     policy::Policies,
@@ -95,6 +95,11 @@ impl Preemption {
 
     pub(super) fn drop_class(&mut self, class: ClassId) {
         self.shortfalls.remove(&class);
+    }
+
+    pub(super) fn reconfigure(&mut self, cluster: &Cluster, reconfiguration: &Reconfiguration) {
+        self.preemptable.reconfigure(cluster, reconfiguration);
+        self.shortfalls.clear();
     }
 
     pub(super) fn end_pass(&mut self) {

@@ -5,21 +5,30 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
-use capstan_model::{JobRef, Name, Timestamp};
+use capstan_config::{Config, General, PreemptType, QueueConfig};
+use capstan_model::{JobRef, Name, Timestamp, accounting::Qos};
 
 use super::rules::{fate_of, label_of, preemptable_labels};
 use crate::{
-    cluster::{ActiveJob, Cluster, HoldKind, Location, PreemptAction, Resources},
+    cluster::{
+        ActiveJob, ClassChange, Cluster, HoldKind, Location, PreemptAction, Reconfiguration,
+        ResolvedRequest, Resources,
+    },
     ids::HostId,
-    scheduler::{policy_input::JobRow, summary::CapacitySummary},
+    scheduler::{
+        policy_input::{JobRow, JobValues, is_scored_alike},
+        summary::CapacitySummary,
+    },
 };
 
 /// A running job that some other job may preempt.
 pub(in crate::scheduler) struct Victim {
-    pub(super) row: JobRow,
+    request: Arc<ResolvedRequest>,
+    values: JobValues,
     /// The priority of the victim's queue.
     pub(super) tier: i32,
     pub(super) action: PreemptAction,
@@ -34,9 +43,9 @@ pub(in crate::scheduler) struct Victim {
 }
 
 impl Victim {
-    fn of(cluster: &Cluster, ActiveJob { job, request, .. }: &ActiveJob) -> Option<Self> {
-        let run = job.run()?;
-        let (action, grace) = fate_of(cluster, job, request)?;
+    fn of(cluster: &Cluster, ActiveJob { job, request, .. }: ActiveJob<'_>) -> Option<Self> {
+        let run = job.run().filter(|run| run.trial_until.is_none())?;
+        let (action, grace) = fate_of(cluster, &job.spec, request)?;
         let is_between_slices = run.suspension.by_slice;
         if run.is_terminating()
             || run.suspension.by_job.is_some()
@@ -53,7 +62,8 @@ impl Victim {
             holds.push((Location::Pool, Resources::pooled(&run.pooled)));
         }
         Some(Self {
-            row: JobRow::new(job, request.clone()),
+            request: request.clone(),
+            values: JobValues::of(job),
             tier: cluster.queue_of(request)?.config.priority,
             action,
             grace,
@@ -65,7 +75,11 @@ impl Victim {
     }
 
     pub(super) fn job(&self) -> JobRef {
-        self.row.job
+        self.values.job
+    }
+
+    pub(super) fn row(&self) -> JobRow<'_> {
+        JobRow { request: &self.request, values: &self.values }
     }
 
     pub(super) fn run_time(&self, now: Timestamp) -> Duration {
@@ -118,12 +132,54 @@ impl Preemptable {
         preemptable
     }
 
+    /// Follows a reconfig. Running jobs are read again only where the rules of preemption have changed.
+    pub(super) fn reconfigure(&mut self, cluster: &Cluster, reconfiguration: &Reconfiguration) {
+        let Reconfiguration { old_config, classes, .. } = reconfiguration;
+        let rules = |config: &Config| {
+            let General { preempt_type, preempt_mode, job_requeue, .. } = config.general;
+            (preempt_type, preempt_mode, job_requeue)
+        };
+        let terms = |config: &Config, label: &str| {
+            let queue = config.queue(label)?;
+            Some((queue.priority, queue.preempt_mode, queue.preempt_grace))
+        };
+        let config = cluster.config();
+        let has_other_terms = |queue: &QueueConfig| {
+            let has_victims = self.by_label.contains_key(&queue.name)
+                || config.general.preempt_type == PreemptType::Qos;
+            has_victims && terms(old_config, &queue.name) != terms(config, &queue.name)
+        };
+        let has_other_fate = |ClassChange { old, new }: &ClassChange| {
+            let fate = |qos: &Qos| (qos.preempt_mode, qos.grace);
+            fate(&old.accounting.qos) != fate(&new.accounting.qos)
+        };
+        if rules(old_config) != rules(config)
+            || !self.by_label.keys().eq(&preemptable_labels(cluster))
+            || old_config.queues.iter().any(has_other_terms)
+            || classes.iter().any(has_other_fate)
+        {
+            *self = Self::new(cluster);
+            return;
+        }
+        let rescored = classes.iter().filter(|change| !is_scored_alike(&change.old, &change.new));
+        let requests: BTreeMap<_, _> =
+            rescored.map(|change| (change.new.class, &change.new)).collect();
+        if requests.is_empty() {
+            return;
+        }
+        for victim in self.by_label.values_mut().flat_map(BTreeMap::values_mut) {
+            if let Some(&request) = requests.get(&victim.request.class) {
+                victim.request = request.clone();
+            }
+        }
+    }
+
     pub(super) fn add(&mut self, cluster: &Cluster, job: JobRef) {
         if self.by_label.is_empty() {
             return;
         }
         if let Some(active) = cluster.jobs().get(job)
-            && let Some(victims) = self.by_label.get_mut(label_of(cluster, &active.request))
+            && let Some(victims) = self.by_label.get_mut(label_of(cluster, active.request))
             && let Some(victim) = Victim::of(cluster, active)
         {
             victims.insert(job, victim);

@@ -97,7 +97,7 @@ impl<'a> Preemptor<'a> {
         self.cluster
             .jobs()
             .get(job)
-            .is_some_and(|other| may_preempt(self.cluster, &self.labels, job, &other.request))
+            .is_some_and(|other| may_preempt(self.cluster, &self.labels, job, other.request))
     }
 
     /// Whether anything could be had that a start in free resources could not: from a victim, from a
@@ -219,7 +219,7 @@ impl<'a> Preemptor<'a> {
     }
 
     fn expected_end(&self, victim: &Victim) -> Timestamp {
-        expected_end(self.cluster, &self.cluster.jobs()[victim.job()].job, self.now)
+        expected_end(self.cluster, self.cluster.jobs().at(victim.job()).job, self.now)
     }
 
     /// What will be taken at a location when each reservation begins that the preemptor must respect.

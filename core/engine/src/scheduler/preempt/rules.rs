@@ -7,7 +7,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use capstan_config::PreemptType;
-use capstan_model::{Job, JobRef, Name, accounting::PreemptMode};
+use capstan_model::{JobRef, JobSpec, Name, accounting::PreemptMode};
 
 use crate::cluster::{Cluster, PreemptAction, ResolvedRequest};
 
@@ -57,14 +57,14 @@ pub(super) fn may_preempt(
         && cluster
             .jobs()
             .covering(job)
-            .is_some_and(|other| fate_of(cluster, &other.job, request).is_some())
+            .is_some_and(|other| fate_of(cluster, &other.job.spec, request).is_some())
 }
 
 /// What preemption does to a job, and after how much grace time. Returns `None` if nothing may
 /// preempt that job.
 pub(super) fn fate_of(
     cluster: &Cluster,
-    job: &Job,
+    spec: &JobSpec,
     request: &ResolvedRequest,
 ) -> Option<(PreemptAction, Duration)> {
     let general = &cluster.config().general;
@@ -74,7 +74,7 @@ pub(super) fn fate_of(
     } else {
         (queue.preempt_mode, queue.preempt_grace)
     };
-    let may_requeue = job.spec.requeue.unwrap_or(general.job_requeue) && !job.spec.interactive;
+    let may_requeue = spec.requeue.unwrap_or(general.job_requeue) && !spec.interactive;
     let action = match mode.unwrap_or(general.preempt_mode) {
         PreemptMode::Off => return None,
         PreemptMode::Suspend => PreemptAction::Suspend,

@@ -107,10 +107,9 @@ impl<'a> PreemptionTrial<'a> {
         }
         let Preemptor { cluster, candidate, now, .. } = *self.preemptor;
         let hosts: Vec<_> = std::mem::take(&mut self.unranked).into_iter().collect();
-        let answers = host_keys(cluster, policies, candidate, &hosts, now);
-        for (nth, id) in hosts.into_iter().enumerate() {
-            // After a fault all hosts are equal.
-            match answers.as_ref().map_or(Some(HostKeys::default()), |all| all[nth]) {
+        let (answers, _) = host_keys(cluster, policies, candidate, &hosts, now);
+        for (id, keys) in hosts.into_iter().zip(answers) {
+            match keys {
                 Some(keys) => _ = self.keys.insert(id, keys),
                 None => {
                     self.vetoed.insert(id);

@@ -7,7 +7,6 @@ use crate::{
     cluster::Location,
     ids::HostId,
     policy::{Policies, Value, VictimColumn},
-    scheduler::policy_input::fact_values,
 };
 
 /// What one host is to a preemptor.
@@ -34,10 +33,9 @@ pub(super) fn order_victims(preemptor: &Preemptor<'_>, policies: &mut Policies) 
         return VictimOrder { jobs: Vec::new(), spares_none: true };
     }
     let policy = &mut policies.of_mut(candidate.queue).preemption;
-    let row = candidate.row(cluster);
-    let facts = fact_values(cluster, &policy.needs().facts, candidate.queue, Some(&row), now);
+    let facts = candidate.fact_values(cluster, &policy.needs().facts, now);
     policy.fill_table(&facts, &victims, |column, (victim, usable_slots)| match column {
-        VictimColumn::Job(column) => victim.row.value(column),
+        VictimColumn::Job(column) => victim.row().value(column),
         VictimColumn::RunTime => Value::Number(victim.run_time(now).as_secs_f64()),
         VictimColumn::Tier => Value::Number(victim.tier.into()),
         VictimColumn::Action => Value::Number((victim.action as u8).into()),

@@ -49,6 +49,25 @@ impl Generation {
         Self { queue, facts, users: BTreeMap::new(), is_incomplete: false }
     }
 
+    pub(super) fn renumber(&mut self, queue: QueueId) {
+        self.queue = queue;
+    }
+
+    /// Whether a fact that only a reconfig can change has changed.
+    pub(super) fn has_stale_facts(
+        &self,
+        cluster: &Cluster,
+        policies: &Policies,
+        now: Timestamp,
+    ) -> bool {
+        let facts = &policies.of(self.queue).priority.needs().facts;
+        facts.iter().zip(&self.facts).any(|(fact, value)| {
+            !fact.varies()
+                && fact_values(cluster, std::slice::from_ref(fact), self.queue, None, now)[0]
+                    != *value
+        })
+    }
+
     /// Adds the users of these share keys, unless the generation has them or the policy reads none.
     pub(super) fn add_users<'a>(
         &mut self,
@@ -90,10 +109,10 @@ impl Generation {
     }
 
     /// Fills the policy's table with these rows.
-    pub(super) fn fill_table(&self, policy: &mut Instance<Priority>, rows: &[&JobRow]) {
+    pub(super) fn fill_table(&self, policy: &mut Instance<Priority>, rows: &[JobRow<'_>]) {
         // Neighbouring rows are mostly of one class, so the last class's user is kept at hand.
         let last = Cell::new(None);
-        let user_of = |row: &JobRow| match last.get() {
+        let user_of = |row: &JobRow<'_>| match last.get() {
             Some((class, user)) if class == row.request.class => user,
             _ => {
                 let user = self.users.get(&row.request.share_key);
@@ -117,7 +136,7 @@ impl Generation {
     pub(super) fn score<'r>(
         &self,
         policy: &mut Instance<Priority>,
-        mut rows: impl Iterator<Item = &'r JobRow>,
+        mut rows: impl Iterator<Item = JobRow<'r>>,
         now: Timestamp,
     ) -> Vec<u64> {
         let mut keys = Vec::new();

@@ -8,7 +8,7 @@
 mod generation;
 mod refresh;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use capstan_model::{Alarm, JobRef, Timestamp};
 
@@ -16,9 +16,12 @@ use generation::{Generation, reads_users};
 use refresh::{QueueRefresh, RefreshId};
 pub use refresh::{Refresh, Refreshed};
 
-use super::pending::{ClassQueue, PendingJob, PendingJobs};
+use super::{
+    pending::{ClassQueue, PendingJob, PendingJobs},
+    policy_input::{JobRow, is_scored_alike},
+};
 use crate::{
-    cluster::Cluster,
+    cluster::{ActiveJob, Cluster, Reconfiguration},
     ids::{PerQueue, QueueId},
     policy::{Fact, Policies, Term},
 };
@@ -32,7 +35,7 @@ pub(super) struct Scores {
     latest_refresh: RefreshId,
 }
 
-fn refresh_alarm(cluster: &Cluster, now: Timestamp) -> Alarm {
+pub(super) fn refresh_alarm(cluster: &Cluster, now: Timestamp) -> Alarm {
     Alarm::after(now, cluster.config().general.priority_interval)
 }
 
@@ -49,16 +52,56 @@ impl Scores {
         }
     }
 
-    /// Gives every queue a new generation, without scoring any job again.
-    pub(super) fn restart(&mut self, cluster: &Cluster, policies: &Policies, now: Timestamp) {
-        self.generations = new_generations(cluster, policies, now);
+    /// Gives a queue a generation for another policy, without scoring any job again. The queue takes
+    /// part in the next refresh, unless one is installed for it before then.
+    pub(super) fn restart(
+        &mut self,
+        cluster: &Cluster,
+        policies: &Policies,
+        queue: QueueId,
+        now: Timestamp,
+    ) {
+        self.generations[queue] = Generation::new(cluster, policies, queue, now);
+        self.generations[queue].is_incomplete = true;
     }
 
-    /// Has every queue take part in the next refresh, unless one is installed for it before then.
-    pub(super) fn mark_incomplete(&mut self) {
-        for generation in self.generations.values_mut() {
-            generation.is_incomplete = true;
+    /// Follows a reconfig, and returns the queues whose jobs may now get other scores.
+    pub(super) fn reconfigure(
+        &mut self,
+        cluster: &Cluster,
+        policies: &Policies,
+        reconfiguration: &Reconfiguration,
+        now: Timestamp,
+    ) -> Vec<QueueId> {
+        let Reconfiguration { old_config, has_other_accounts, old_queue_ids, classes, .. } =
+            reconfiguration;
+        self.generations
+            .renumber(old_queue_ids, |queue| Generation::new(cluster, policies, queue, now));
+        if self.next_refresh.is_some()
+            && old_config.general.priority_interval != cluster.config().general.priority_interval
+        {
+            self.next_refresh = Some(refresh_alarm(cluster, now));
         }
+        let rescored = classes.iter().filter(|change| !is_scored_alike(&change.old, &change.new));
+        let with_other_columns: BTreeSet<_> =
+            rescored.filter_map(|change| change.new.queue).collect();
+        let mut stale = Vec::new();
+        for (id, queue) in cluster.queues().iter() {
+            self.generations[id].renumber(id);
+            let has_other_tree = *has_other_accounts
+                || old_config.user_groups != cluster.config().user_groups
+                || old_config
+                    .queue(&queue.config.name)
+                    .is_none_or(|old| old.shares != queue.config.shares);
+            if with_other_columns.contains(&id)
+                || (has_other_tree && reads_users(policies.of(id).priority.needs()))
+                || self.generations[id].has_stale_facts(cluster, policies, now)
+            {
+                self.generations[id].is_incomplete = true;
+                stale.push(id);
+            }
+        }
+        stale
     }
 
     pub(super) fn score_new_jobs(
@@ -74,9 +117,14 @@ impl Scores {
                 continue;
             }
             // The jobs of one class are handled together, while what they share is in the cache.
-            jobs.sort_by_cached_key(|job| job.class);
-            let keys =
-                self.score(cluster, policies, queue, jobs.iter().map(|job| &job.pending), now);
+            jobs.sort_by_cached_key(|job| job.request.class);
+            let keys = self.score(
+                cluster,
+                policies,
+                queue,
+                jobs.iter().map(|job| job.pending.row(&job.request)),
+                now,
+            );
             if keys.len() < jobs.len() {
                 self.generations[queue].is_incomplete = true;
             }
@@ -96,10 +144,9 @@ impl Scores {
         cluster: &Cluster,
         policies: &mut Policies,
         queue: QueueId,
-        jobs: impl Iterator<Item = &'a PendingJob> + Clone,
+        rows: impl Iterator<Item = JobRow<'a>> + Clone,
         now: Timestamp,
     ) -> Vec<u64> {
-        let rows = jobs.map(|job| &job.row);
         let generation = &mut self.generations[queue];
         generation.add_users(
             cluster,
@@ -119,14 +166,22 @@ impl Scores {
         jobs: &[JobRef],
         now: Timestamp,
     ) -> Vec<JobRef> {
-        let unscored = |job: &JobRef| PendingJob::unscored(cluster, &cluster.jobs()[*job]);
-        let mut jobs: Vec<_> = jobs.iter().map(unscored).collect();
-        let keys = self.score(cluster, policies, queue, jobs.iter(), now);
-        for (job, key) in jobs.iter_mut().zip(keys) {
+        let mut unscored = Vec::with_capacity(jobs.len());
+        for ActiveJob { job, request, .. } in jobs.iter().map(|job| cluster.jobs().at(*job)) {
+            unscored.push((PendingJob::unscored(cluster, job, request), request));
+        }
+        let keys = self.score(
+            cluster,
+            policies,
+            queue,
+            unscored.iter().map(|(job, request)| job.row(request)),
+            now,
+        );
+        for ((job, _), key) in unscored.iter_mut().zip(keys) {
             job.score_key = key;
         }
-        jobs.sort_by_key(PendingJob::rank);
-        jobs.into_iter().map(|pending| pending.job).collect()
+        unscored.sort_by_key(|(job, _)| job.rank());
+        unscored.into_iter().map(|(pending, _)| pending.job).collect()
     }
 
     /// The score of a job that has not started, and the terms that make it up. A job that is not
@@ -143,14 +198,15 @@ impl Scores {
             return None;
         }
         let queue = active.request.queue?;
-        let mut row = PendingJob::unscored(cluster, active).row;
+        let mut pending = PendingJob::unscored(cluster, active.job, active.request);
         if !active.is_eligible {
-            row.eligible_since = now;
+            pending.values.eligible_since = now;
         }
+        let row = pending.row(active.request);
         let generation = &mut self.generations[queue];
         generation.add_users(cluster, policies, std::iter::once(&row.request.share_key), now);
         let policy = &mut policies.of_mut(queue).priority;
-        generation.fill_table(policy, &[&row]);
+        generation.fill_table(policy, &[row]);
         let score = policy.decide(now)?[0];
         Some((score, policy.explain(0, now)?))
     }
@@ -196,7 +252,8 @@ impl Scores {
                 let share_keys = classes.iter().map(|(request, _)| &request.share_key);
                 generation.load_users(cluster, policies, share_keys, now);
             }
-            let classes = classes.into_iter().map(|(request, jobs)| (request.class, jobs.clone()));
+            let classes =
+                classes.into_iter().map(|(request, jobs)| (request.clone(), jobs.clone()));
             refresh.queues.push(QueueRefresh {
                 queue,
                 policy: policies.of_mut(queue).take_spare_priority(),
@@ -208,17 +265,16 @@ impl Scores {
         refresh
     }
 
+    pub(super) fn is_refreshing(&self) -> bool {
+        self.next_refresh.is_none()
+    }
+
     pub(super) fn awaits(&self, refreshed: &Refreshed) -> bool {
         Arc::ptr_eq(&refreshed.id, &self.latest_refresh)
     }
 
-    pub(super) fn abandon_refresh(
-        &mut self,
-        cluster: &Cluster,
-        pending: &mut PendingJobs,
-        now: Timestamp,
-    ) {
-        self.next_refresh = Some(refresh_alarm(cluster, now));
+    pub(super) fn abandon_refresh(&mut self, pending: &mut PendingJobs, next: Alarm) {
+        self.next_refresh = Some(next);
         self.latest_refresh = RefreshId::default();
         pending.close_journal();
     }

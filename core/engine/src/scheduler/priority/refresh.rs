@@ -6,6 +6,7 @@ use capstan_model::Timestamp;
 
 use super::generation::Generation;
 use crate::{
+    cluster::ResolvedRequest,
     ids::{ClassId, QueueId},
     policy::{Instance, Priority},
     scheduler::pending::ClassQueue,
@@ -28,7 +29,7 @@ pub(super) struct QueueRefresh {
     pub(super) policy: Instance<Priority>,
     pub(super) generation: Generation,
     /// The queue's classes as they were when the refresh began.
-    pub(super) classes: Vec<(ClassId, Arc<ClassQueue>)>,
+    pub(super) classes: Vec<(Arc<ResolvedRequest>, Arc<ClassQueue>)>,
     /// The new key of each job of those classes, in order.
     pub(super) keys: Vec<u64>,
 }
@@ -44,7 +45,9 @@ impl Refresh {
     /// Has every job scored, and returns the number of scores.
     pub fn score(&mut self) -> usize {
         for QueueRefresh { policy, generation, classes, keys, .. } in &mut self.queues {
-            let rows = classes.iter().flat_map(|(_, class)| class.jobs().map(|job| &job.row));
+            let rows = classes
+                .iter()
+                .flat_map(|(request, class)| class.jobs().map(|job| job.row(request)));
             *keys = generation.score(policy, rows, self.now);
         }
         self.queues.iter().map(|queue| queue.keys.len()).sum()
@@ -61,8 +64,8 @@ impl Refresh {
                 continue;
             }
             let mut keys = keys.into_iter();
-            for (id, class) in classes {
-                refreshed.classes.insert(id, Arc::new(class.rescored(keys.by_ref())));
+            for (request, class) in classes {
+                refreshed.classes.insert(request.class, Arc::new(class.rescored(keys.by_ref())));
             }
             refreshed.generations.push((queue, generation, policy));
         }

@@ -14,7 +14,7 @@ use crate::{
     txn::View,
 };
 
-/// How many jobs of a listing get `--why`. Each costs a sort of its queue.
+/// How many jobs of a listing get `--why`. Each reads every host.
 const MAX_WHYS: usize = 64;
 /// A job whose array's indices make this many ranges takes the room of one more job.
 const RANGES_PER_JOB: usize = 100;

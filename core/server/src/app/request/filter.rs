@@ -122,7 +122,7 @@ impl Filter {
         };
         let fits = |pattern: &str, text: &str| pattern.is_empty() || names::matches(pattern, text);
         self.admits_owner(&request.owner)
-            && (given.queue.is_empty() || *request.queue == given.queue)
+            && (given.queue.is_empty() || job.is_in_queue(&given.queue))
             && self.hosts.as_ref().is_none_or(is_on)
             && fits(&given.name, &job.spec.name)
             && fits(&given.project, &request.project)

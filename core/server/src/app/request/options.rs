@@ -90,7 +90,7 @@ pub(in crate::app) fn parse_options(
     Ok(Changes {
         dependency: after,
         kill_invalid_depend: options.kill_invalid_depend,
-        queue: options.queues.first().map(|queue| Name::from(&**queue)),
+        queues: options.queues.iter().map(|queue| Name::from(&**queue)).collect(),
         project: checked_word("project", options.project)?,
         account: checked_word("account", options.account)?,
         qos: checked_word("QOS", options.qos)?,

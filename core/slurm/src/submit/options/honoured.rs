@@ -27,7 +27,7 @@ pub(super) const HONOURED: &[Opt<Submission>] = &[
         help: "The name",
         effect: Text(|it, text| put(&mut it.draft.options.name, text)) },
     Opt { names: "-p, --partition", value: Required("NAMES"), commands: ALL,
-        help: "The queue, or several to try in order",
+        help: "The queue, or several: the job starts in the first that has room",
         effect: Text(|it, text| queues(&mut it.draft, text)) },
     Opt { names: "-A, --account", value: Required("NAME"), commands: ALL,
         help: "The account to charge",

@@ -129,6 +129,7 @@ pub(super) enum StopCause {
     HungUp,
     Shutdown,
     DependencyLost,
+    TrialOver(Option<JobRef>),
 }
 
 impl From<&model::StopCause> for StopCause {
@@ -140,6 +141,7 @@ impl From<&model::StopCause> for StopCause {
             model::StopCause::Displaced(job) => Self::Displaced((*job).into()),
             model::StopCause::Preempted(job) => Self::Preempted((*job).into()),
             model::StopCause::MemoryLimit(limit) => Self::MemoryLimit(limit.0),
+            model::StopCause::TrialOver(job) => Self::TrialOver(job.map(Into::into)),
             model::StopCause::HungUp => Self::HungUp,
             model::StopCause::Shutdown => Self::Shutdown,
             model::StopCause::DependencyLost => Self::DependencyLost,
@@ -156,6 +158,7 @@ impl From<StopCause> for model::StopCause {
             StopCause::Displaced(job) => Self::Displaced(job.into()),
             StopCause::Preempted(job) => Self::Preempted(job.into()),
             StopCause::MemoryLimit(limit) => Self::MemoryLimit(Size(limit)),
+            StopCause::TrialOver(job) => Self::TrialOver(job.map(Into::into)),
             StopCause::HungUp => Self::HungUp,
             StopCause::Shutdown => Self::Shutdown,
             StopCause::DependencyLost => Self::DependencyLost,

@@ -11,6 +11,8 @@ use super::{Name, is_default};
 #[serde(default)]
 pub(super) struct Request<'a> {
     queue: Name,
+    #[serde(skip_serializing_if = "is_default")]
+    queues: Cow<'a, [Name]>,
     owner: Owner,
     #[serde(skip_serializing_if = "is_default")]
     project: Name,
@@ -37,6 +39,7 @@ impl<'a> From<&'a model::Request> for Request<'a> {
     fn from(request: &'a model::Request) -> Self {
         let model::Request {
             queue,
+            queues,
             owner,
             project,
             account,
@@ -51,6 +54,7 @@ impl<'a> From<&'a model::Request> for Request<'a> {
         } = request;
         Self {
             queue: queue.clone(),
+            queues: Cow::Borrowed(queues),
             owner: owner.into(),
             project: project.clone(),
             account: account.clone(),
@@ -70,6 +74,7 @@ impl From<Request<'_>> for model::Request {
     fn from(record: Request<'_>) -> Self {
         Self {
             queue: record.queue,
+            queues: record.queues.into_owned(),
             owner: record.owner.into(),
             project: record.project,
             account: record.account,

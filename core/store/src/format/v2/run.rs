@@ -24,6 +24,8 @@ pub(super) struct Run<'a> {
     limits: Limits,
     #[serde(skip_serializing_if = "Option::is_none")]
     owners_max_limit: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trial_until: Option<UnixMillis>,
     #[serde(skip_serializing_if = "is_default")]
     suspension: Suspension,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +58,7 @@ impl<'a> From<&'a model::Run> for Run<'a> {
             pooled,
             limits,
             owners_max_limit,
+            trial_until,
             suspension,
             paused_since,
             paused_for,
@@ -74,6 +77,7 @@ impl<'a> From<&'a model::Run> for Run<'a> {
             pooled: Cow::Borrowed(pooled),
             limits: (*limits).into(),
             owners_max_limit: *owners_max_limit,
+            trial_until: trial_until.map(|time| time.0),
             suspension: (*suspension).into(),
             paused_since: paused_since.map(|at| at.0),
             paused_for: *paused_for,
@@ -97,6 +101,7 @@ impl From<Run<'_>> for model::Run {
             pooled: record.pooled.into_owned(),
             limits: record.limits.into(),
             owners_max_limit: record.owners_max_limit,
+            trial_until: record.trial_until.map(Timestamp),
             suspension: record.suspension.into(),
             paused_since: record.paused_since.map(Timestamp),
             paused_for: record.paused_for,

@@ -50,6 +50,8 @@ pub(super) struct JobSpec<'a> {
     hold: Option<Hold<'a>>,
     #[serde(skip_serializing_if = "is_default")]
     failed_starts: u8,
+    #[serde(skip_serializing_if = "is_default")]
+    had_trial: bool,
 }
 
 impl<'a> From<&'a model::JobSpec> for JobSpec<'a> {
@@ -76,6 +78,7 @@ impl<'a> From<&'a model::JobSpec> for JobSpec<'a> {
             warning,
             hold,
             failed_starts,
+            had_trial,
         } = spec;
         Self {
             name: Cow::Borrowed(name),
@@ -99,6 +102,7 @@ impl<'a> From<&'a model::JobSpec> for JobSpec<'a> {
             warning: warning.map(Into::into),
             hold: hold.as_deref().map(Into::into),
             failed_starts: *failed_starts,
+            had_trial: *had_trial,
         }
     }
 }
@@ -127,6 +131,7 @@ impl From<JobSpec<'_>> for model::JobSpec {
             warning: record.warning.map(Into::into),
             hold: record.hold.map(|hold| Box::new(hold.into())),
             failed_starts: record.failed_starts,
+            had_trial: record.had_trial,
         }
     }
 }
