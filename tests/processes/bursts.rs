@@ -3,9 +3,14 @@
 use super::enforcement::has_cgroups;
 use crate::harness::{Cluster, is_root, wait_for};
 
-/// Prints the names of the job's parent, and of that parent's children.
-const FAMILY: &str =
-    "for p in $PPID $(cat /proc/$PPID/task/*/children); do cat /proc/$p/comm; done";
+/// A script that prints what its job has inherited, and exits with the job's id. The descriptor 3 is
+/// that of `ls`. On standard error it names the job's parent, and that parent's children.
+const SHOW: &str = r"
+for p in $PPID $(cat /proc/$PPID/task/*/children); do cat /proc/$p/comm; done >&2 2>/dev/null
+empty_signal_sets=$(grep -c '^Sig[BI]..:.0*$' /proc/self/status)
+in_own_cgroup=$(grep -m1 -c /$CB_JOBID.1$ /proc/self/cgroup)
+echo $(id -u) $(id -G) $(umask) $ONLY $(ls /proc/self/fd) $empty_signal_sets $in_own_cgroup
+exit $CB_JOBID";
 
 #[test]
 fn the_jobs_of_a_burst_keep_their_own_users_variables_and_results() {
@@ -14,12 +19,7 @@ fn the_jobs_of_a_burst_keep_their_own_users_variables_and_results() {
     }
     let cluster = Cluster::simple(1);
     cluster.ok("csadmin qinact q; mkdir -m 777 out");
-    let show = "echo $(id -u) $(id -G) $(umask) $ONLY $(ls /proc/$$/fd) \
-        $(grep -c '^Sig[BI]..:.0*$' /proc/self/status) $(grep -m1 -c /$CB_JOBID.1$ /proc/self/cgroup); exit $CB_JOBID";
-    cluster.write(
-        "show",
-        format!("{FAMILY} >&2 2>/dev/null; exec sh -c '{}'", show.replace('\'', "\"")),
-    );
+    cluster.write("show", SHOW);
     // More is submitted than one launcher may run, so some jobs follow a launcher's exit.
     let owner = |id: u32| 4001 + id % 3;
     for id in 1..=30 {
