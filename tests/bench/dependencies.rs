@@ -1,6 +1,6 @@
 //! Measures dependencies in the engine alone, on 1,000 elements or jobs and on 10,000.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use anyhow::{Result, anyhow, ensure};
 use capstan_engine::{Caller, Engine, History, Order, Registration, Submission};
@@ -13,7 +13,15 @@ use crate::{fleet, measure::timed, site};
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 const SIZES: [u32; 2] = [1_000, 10_000];
-const YAML: &str = "{cluster: {hosts: [{name: n1, maxslots: 8}]}, queues: [normal]}";
+
+/// How the jobs of one comparison run and end.
+#[derive(Clone, Copy)]
+enum Ends {
+    /// Eight run at once, and end in the order of their starts with this exit code.
+    InOrder(i32),
+    /// All that may run do, and succeed in a scattered order.
+    Scattered,
+}
 
 /// A job or an array, none of whose targets has ended when it is submitted.
 #[derive(Default)]
@@ -49,8 +57,14 @@ fn submit(engine: &mut Engine, work: &Work) -> Result<()> {
 
 /// Submits all the work, and ends one job before each pass until none is left. Returns the seconds
 /// that took, and how many records the engine wrote.
-fn play(sandbox: &Sandbox, all: &[Work], exit_code: i32) -> Result<(f64, usize)> {
-    let (config, _) = capstan_config::parse(YAML.as_bytes()).map_err(|all| anyhow!("{all:?}"))?;
+fn play(sandbox: &Sandbox, all: &[Work], ends: Ends) -> Result<(f64, usize)> {
+    let (slots, exit_code, step) = match ends {
+        Ends::InOrder(exit_code) => (8, exit_code, 0),
+        Ends::Scattered => (100_000, 0, 7919),
+    };
+    let yaml =
+        format!("{{cluster: {{hosts: [{{name: n1, maxslots: {slots}}}]}}, queues: [normal]}}");
+    let (config, _) = capstan_config::parse(yaml.as_bytes()).map_err(|all| anyhow!("{all:?}"))?;
     let loaded = sandbox.load(&config, &Default::default(), &[]);
     let mut engine = Engine::new(Arc::new(config), loaded.policies, Saved::default(), NOW);
     let registration = Registration {
@@ -65,9 +79,9 @@ fn play(sandbox: &Sandbox, all: &[Work], exit_code: i32) -> Result<(f64, usize)>
         for work in all {
             submit(&mut engine, work)?;
         }
-        let mut running = std::collections::VecDeque::new();
+        let mut running = VecDeque::new();
         let mut records = 0;
-        loop {
+        for nth in 0_usize.. {
             engine.advance(NOW);
             let output = engine.take_output();
             records += output.records.len();
@@ -76,7 +90,10 @@ fn play(sandbox: &Sandbox, all: &[Work], exit_code: i32) -> Result<(f64, usize)>
                     running.push_back(job.attempt());
                 }
             }
-            let Some(attempt) = running.pop_front() else { break };
+            let position = (nth * step).checked_rem(running.len());
+            let Some(attempt) = position.and_then(|at| running.swap_remove_front(at)) else {
+                break;
+            };
             engine.attempt_ended("n1", attempt, outcome.clone(), NOW);
         }
         ensure!(engine.active_jobs(None).next().is_none(), "some jobs never ended");
@@ -90,9 +107,9 @@ fn array(elements: u32, dependency: &str) -> Work {
 
 pub(crate) fn growth() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
-    let compare = |what: &str, exit_code, work: fn(u32) -> Vec<Work>| {
-        let (small, few) = play(&sandbox, &work(SIZES[0]), exit_code)?;
-        let (large, many) = play(&sandbox, &work(SIZES[1]), exit_code)?;
+    let compare = |what: &str, ends, work: fn(u32) -> Vec<Work>| {
+        let (small, few) = play(&sandbox, &work(SIZES[0]), ends)?;
+        let (large, many) = play(&sandbox, &work(SIZES[1]), ends)?;
         println!(
             "  {what}: {:.0} ms and {few} records; ten times as many take {:.1} times as long, \
              and {many} records",
@@ -101,16 +118,22 @@ pub(crate) fn growth() -> Result<()> {
         );
         anyhow::Ok(())
     };
-    compare("1,000 paired elements", 0, |size| vec![array(size, ""), array(size, "1[*]")])?;
-    compare("the same, run two at a time", 0, |size| {
+    let in_order = Ends::InOrder(0);
+    compare("1,000 paired elements", in_order, |size| vec![array(size, ""), array(size, "1[*]")])?;
+    compare("the same, run two at a time", in_order, |size| {
         vec![array(size, ""), Work { array_limit: Some(2), ..array(size, "1[*]") }]
     })?;
-    compare("1,000 jobs that each wait for one element", 0, |size| {
+    compare("the same, ending in a scattered order", Ends::Scattered, |size| {
+        vec![array(size, ""), array(size, "1[*]")]
+    })?;
+    compare("1,000 jobs that each wait for one element", in_order, |size| {
         let each = (1..=size).map(|index| array(0, &format!("1[{index}]")));
         [array(size, "")].into_iter().chain(each).collect()
     })?;
-    compare("1,000 singletons", 0, |size| (0..size).map(|_| array(0, "singleton()")).collect())?;
-    compare("a chain of 1,000 that one failure ends", 1, |size| {
+    compare("1,000 singletons", in_order, |size| {
+        (0..size).map(|_| array(0, "singleton()")).collect()
+    })?;
+    compare("a chain of 1,000 that one failure ends", Ends::InOrder(1), |size| {
         let links = (1..size).map(|id| Work { ends_if_lost: true, ..array(0, &id.to_string()) });
         [array(0, "")].into_iter().chain(links).collect()
     })

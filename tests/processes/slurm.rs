@@ -193,3 +193,18 @@ fn an_import_carries_the_depth_and_the_window_of_backfill_over() {
     let (kept, warnings) = import("SchedulerParameters=bf_max_job_test=many");
     assert!(kept.starts_with("backfill: 500,") && warnings.contains("bf_max_job_test=many"));
 }
+
+#[test]
+fn import_finds_kill_invalid_depend_in_either_list() {
+    let cluster = Cluster::empty();
+    for (line, expected) in [
+        ("DependencyParameters=kill_invalid_depend", true),
+        ("SchedulerParameters=defer,kill_invalid_depend", true),
+        ("DependencyParameters=max_depend_depth=3", false),
+    ] {
+        cluster
+            .write("slurm.conf", format!("NodeName=a CPUs=1\nPartitionName=p Nodes=a\n{line}\n"));
+        let yaml = cluster.ok("capstan import slurm.conf 2> /dev/null");
+        assert_eq!(yaml.contains("kill_invalid_depend: true"), expected, "{yaml}");
+    }
+}

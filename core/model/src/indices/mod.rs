@@ -213,6 +213,19 @@ impl Indices {
         self.entries().len()
     }
 
+    /// Cuts the set into consecutive pieces of at most this many strides.
+    pub fn pieces(&self, strides_each: usize) -> Vec<Self> {
+        let strides: Vec<_> = self.strides().collect();
+        let piece = |strides: &[Stride]| {
+            let mut list = StrideList::default();
+            for stride in strides {
+                list.push_all(Some(*stride));
+            }
+            Self::from(list)
+        };
+        strides.chunks(strides_each).map(piece).collect()
+    }
+
     /// A copy of the set with one more index, which must be smaller than all the others.
     pub(crate) fn with_first(&self, first: u32) -> Self {
         let mut all = StrideList::default();

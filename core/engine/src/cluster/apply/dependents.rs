@@ -14,6 +14,9 @@ use crate::cluster::{
     eligibility::{CounterpartChange, dependency_of},
 };
 
+/// The most ranges of indices that a split leaves in one record.
+const MAX_RANGES: usize = 32;
+
 /// Starts to follow the targets of a dependency, given the part of each that has ended.
 pub(super) fn follow_targets(cluster: &mut Cluster, ended: &BTreeMap<JobRef, StateCounts>) {
     let Cluster { eligibility, jobs, .. } = cluster;
@@ -124,10 +127,23 @@ fn set_counterparts(
     if let Some(others) = others {
         index::take(change, record);
         index::put(change, selected);
-        index::put(change, others);
+        put_in_pieces(change, others);
     }
     change.cluster.eligibility.counterparts().set_state(key, array, state);
     change.cluster.eligibility.mark_dirty(key);
+}
+
+/// Puts back what a split has left of a record. Counterparts that end out of order cut it into ever
+/// more ranges, all of which each later split would copy and store, so it is kept in short pieces.
+fn put_in_pieces(change: &mut Change<'_>, job: Job) {
+    if job.rest.runs() <= MAX_RANGES {
+        return index::put(change, job);
+    }
+    for indices in job.indices().pieces(MAX_RANGES / 2) {
+        if let Some(piece) = job.with_indices(indices) {
+            index::put(change, piece);
+        }
+    }
 }
 
 /// Completes the indexes that need every job, once stored jobs are loaded. `history` has the ended
