@@ -15,7 +15,7 @@ pub struct StateCounts {
     pub done: u64,
     /// The jobs that ended in any other way.
     pub exited: u64,
-    /// The exit code of one of the jobs that did not succeed.
+    /// The highest exit code of the jobs that did not succeed, whatever the order of their ends.
     pub exit_code: Option<i32>,
     /// The latest time at which one of the jobs started, or ended without having started. This
     /// means something only once all have started.
@@ -40,7 +40,7 @@ impl StateCounts {
         let start = job.latest_run().map(|run| run.started).or(job.end().map(|end| end.at));
         self.last_start = self.last_start.max(start.unwrap_or_default());
         if let Some(end) = job.end().filter(|end| !end.is_success()) {
-            self.exit_code = end.exit.map(|exit| exit.code());
+            self.exit_code = self.exit_code.max(end.exit.map(|exit| exit.code()));
         }
     }
 
@@ -48,6 +48,9 @@ impl StateCounts {
     pub fn remove(&mut self, job: &Job, target: JobRef) {
         let counter = self.counter(job);
         *counter = counter.saturating_sub(Self::share(job, target));
+        if self.exited == 0 {
+            self.exit_code = None;
+        }
     }
 
     /// How many jobs have not ended.
