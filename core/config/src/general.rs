@@ -193,7 +193,7 @@ pub(crate) fn read(field: &Field<'_>, queue_names: &[Name]) -> (General, PolicyC
             .period(Minutes)
             .unwrap_or(secs(3600)),
         priority_interval: section.get("priority_interval").period(Seconds).unwrap_or(secs(10)),
-        backfill_interval: section.get("backfill_interval").period(Seconds).unwrap_or(secs(30)),
+        backfill_interval: section.get("backfill_interval").period(Seconds).unwrap_or(secs(120)),
         usage_half_life: section.get("usage_half_life").duration(Minutes).unwrap_or(secs(5 * 3600)),
         policy_deadline: section
             .get("policy_deadline")

@@ -102,7 +102,7 @@ struct OpeningSummary {
 impl Item for Opening {
     type Key = (Timestamp, HostId, Timestamp);
     type Summary = OpeningSummary;
-    const CHUNK: usize = 48;
+    const CHUNK: usize = 24;
 
     fn key(&self) -> Self::Key {
         (self.from, self.host, self.until)

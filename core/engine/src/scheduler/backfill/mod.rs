@@ -296,13 +296,13 @@ impl Backfill {
         if self.schedule.starts_from(Timestamp(0)).next().is_some_and(|(start, _)| start <= now) {
             self.mark_outdated();
         }
+        self.pacing.begin_slice();
         if self.round.is_none() {
             self.pacing.earn();
             if self.pacing.is_round_due(now) {
                 self.begin_round(cluster, now);
             }
         }
-        self.pacing.begin_slice();
 
         let locations = freed.iter().copied().map(Location::Host).chain([Location::Pool]);
         let mut ripe = upkeep::ripe_classes(cluster, &self.schedule, locations, now);

@@ -11,14 +11,17 @@ use crate::cluster::Cluster;
 
 /// The credit that one pass earns.
 const CREDIT_PER_PASS: i64 = 100;
-/// The most work that a round does in one pass, but for the search that is under way. This is also
-/// the most credit that can be saved.
-const SLICE: i64 = 1_000;
+/// A round of up to this much work is done in one pass. This is also the most credit that can be saved.
+const SHORT_ROUND: i64 = 1_000;
+/// The most work that a longer round does in one pass, but for the search that is under way.
+const SLICE: i64 = 100;
 
 pub(super) struct Pacing {
     credit: i64,
     /// What the present pass may still spend.
     left_in_pass: i64,
+    /// The work of the latest round so far.
+    spent_in_round: i64,
     /// Whether anything has changed since the last round began.
     is_outdated: bool,
     /// When an outdated plan is renewed whatever that costs.
@@ -27,7 +30,7 @@ pub(super) struct Pacing {
 
 impl Pacing {
     pub(super) fn new(cluster: &Cluster, now: Timestamp) -> Self {
-        Self { credit: SLICE, left_in_pass: 0, is_outdated: true, deadline: deadline(cluster, now) }
+        Self { credit: SHORT_ROUND, left_in_pass: 0, spent_in_round: 0, is_outdated: true, deadline: deadline(cluster, now) }
     }
 
     pub(super) fn set_outdated(&mut self, is_outdated: bool) {
@@ -43,11 +46,15 @@ impl Pacing {
     }
 
     pub(super) fn earn(&mut self) {
-        self.credit = (self.credit + CREDIT_PER_PASS).min(SLICE);
+        self.credit = (self.credit + CREDIT_PER_PASS).min(SHORT_ROUND);
     }
 
     pub(super) fn begin_round(&mut self, cluster: &Cluster, now: Timestamp) {
         self.credit = self.credit.max(0);
+        // A round is expected to be about as long as the last.
+        if std::mem::take(&mut self.spent_in_round) <= SHORT_ROUND {
+            self.left_in_pass = SHORT_ROUND;
+        }
         self.is_outdated = false;
         self.deadline = deadline(cluster, now);
     }
@@ -63,6 +70,7 @@ impl Pacing {
     pub(super) fn spend(&mut self, evaluations: u64) {
         self.credit -= evaluations as i64;
         self.left_in_pass -= evaluations as i64;
+        self.spent_in_round += evaluations as i64;
     }
 }
 
