@@ -27,7 +27,7 @@ pub(super) fn check_new(
     assert!(is_within_limits(before, record), "job {job} has a reservation over its limits");
 
     let usages = before.usages();
-    let reserved = new_holds(before, after);
+    let reserved = new_holds(before, after, job);
     let needs = Needs::of(site, record);
     let hosts = site.usable_hosts(record);
     let start = reserved[0].from;
@@ -85,11 +85,16 @@ pub(super) fn check_passed_over(before: Cluster<'_>, decision: &Decision, covera
 }
 
 /// Returns the holds that a decision has added, and asserts that it changed no other hold.
-fn new_holds(before: Cluster<'_>, after: Cluster<'_>) -> Vec<Usage> {
+fn new_holds(before: Cluster<'_>, after: Cluster<'_>, job: JobRef) -> Vec<Usage> {
     let mut holds = after.state.holds.clone();
     for old in &before.state.holds {
-        let position = holds.iter().position(|hold| hold == old);
-        holds.remove(position.expect("a new reservation has changed another"));
+        match holds.iter().position(|hold| hold == old) {
+            Some(position) => _ = holds.remove(position),
+            // Another of the job's queues has found it an earlier start.
+            None if old.job == job
+                && old.queue.as_ref() != Some(&before.job(job).request.queue) => {}
+            None => panic!("a new reservation has changed {old:?}"),
+        }
     }
     holds.iter().map(|hold| after.usage_of_hold(hold)).collect()
 }
@@ -111,7 +116,8 @@ pub(super) fn check_earlier_jobs(at_start: &Snapshot, before: Cluster<'_>, job: 
         };
         // Whether a later job begins within the window is left to the scenarios.
         let owed = if queue.backfill_window.is_some() { 1 } else { queue.backfill };
-        if count_in_queue(before, &queue.name) >= owed
+        let served = reserved.iter().filter(|other| other.is_in_queue(&queue.name)).count();
+        if served >= owed as usize
             || reserved.iter().any(|other| other.reference == earlier.reference)
             || !is_predictable(before, earlier)
             || !is_pending(before)

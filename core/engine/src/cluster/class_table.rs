@@ -34,6 +34,11 @@ fn started(job: &Job) -> u64 {
     (job.run().is_some() && !job.is_on_trial()).into()
 }
 
+/// How many jobs of a record have yet to start, other than for a trial run.
+pub(super) fn waiting(job: &Job) -> u64 {
+    job.count() - started(job)
+}
+
 #[derive(Default)]
 pub(super) struct ClassTable {
     rows: Vec<Class>,

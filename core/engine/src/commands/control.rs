@@ -151,6 +151,14 @@ fn change(context: &mut Context<'_>, job: &mut Job, action: &Action) -> Result<b
             Ok(true)
         }
         Action::Signal(..) | Action::Suspend(_) if !is_running => Err("it has not started".into()),
+        // To its owner, a job in a trial run is still waiting.
+        Action::Hold(true) | Action::HoldAsOwner if job.is_on_trial() => {
+            requeue(context, job, true)?;
+            if matches!(action, Action::HoldAsOwner) {
+                holds::lift(job);
+            }
+            Ok(true)
+        }
         Action::Hold(true) | Action::HoldAsOwner | Action::Move { .. } if is_running => {
             Err("it has already started".into())
         }

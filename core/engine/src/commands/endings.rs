@@ -88,6 +88,9 @@ pub(super) fn end_attempt(
     if is_requeued {
         requeue(cluster, outbox, &mut job, end, now);
     } else {
+        if job.spec.had_trial && job.attempts == 1 {
+            Arc::make_mut(&mut job.spec).had_trial = false;
+        }
         job.phase = Phase::Ended(Box::new(end));
     }
     Some(Transition::EndAttempt { job, refund, run_time })
@@ -134,7 +137,13 @@ fn requeue(cluster: &Cluster, outbox: &mut Outbox, job: &mut Job, end: End, now:
     // The record is about to lose this attempt, so the job's history keeps it.
     outbox.log(job.reference, run.started, JobEvent::start_of(run));
     outbox.log(job.reference, end.at, JobEvent::ReturnedToQueue(Box::new(end.clone())));
-    let phase = Phase::Ended(Box::new(end.clone()));
+    let mut recorded = end.clone();
+    // This cause is what tells a bill that the attempt was free.
+    if run.trial_until.is_some() && !matches!(end.cause, EndCause::Stopped(StopCause::TrialOver(_)))
+    {
+        recorded.cause = EndCause::Stopped(StopCause::TrialOver(None));
+    }
+    let phase = Phase::Ended(Box::new(recorded));
     outbox.store(Record::Attempt(Job { phase, place: None, ..job.clone() }));
     match end.cause {
         EndCause::Stopped(StopCause::Requeued(_, is_held)) => {
@@ -148,7 +157,8 @@ fn requeue(cluster: &Cluster, outbox: &mut Outbox, job: &mut Job, end: End, now:
         _ => {}
     }
     // A job that an administrator had suspended must not run again by losing its host or its slots.
-    if job.spec.hold.is_some() {
+    // Nor must one that its owner stopped during a trial run.
+    if job.spec.hold.is_some() || (run.trial_until.is_some() && run.suspension.by_user) {
         job.phase = Phase::Held;
     }
     job.shrink();

@@ -1,6 +1,10 @@
 //! Changes a job's request and settings, as `cmod`, `cswitch` and `scontrol update` do.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use capstan_model::{
     Dependency, Job, JobSpec, Limits, Name, Phase, Request, Requirement, Run, Size, Timestamp,
@@ -12,7 +16,7 @@ use super::{
     accounts::resolve_account,
     control::Context,
     run_limit,
-    validate::{check_pairing, check_queue_access, check_request, in_queues, known_queue},
+    validate::{check_pairing, check_queue_access, check_request, known_queue},
 };
 use crate::cluster::{Cluster, History, ResolvedRequest, limits, run_limits};
 
@@ -112,7 +116,12 @@ impl Changes {
         changed.set("nice value", &mut spec.nice, &self.nice);
         changed.set("site factor", &mut spec.site_factor, &self.site_factor);
         if let Some(first) = self.queues.first() {
-            let several = if self.queues.len() > 1 { self.queues.clone() } else { Vec::new() };
+            let mut seen = BTreeSet::new();
+            let mut several = self.queues.clone();
+            several.retain(|queue| seen.insert(queue.clone()));
+            if several.len() == 1 {
+                several.clear();
+            }
             let mut queues = (request.queue.clone(), std::mem::take(&mut request.queues));
             changed.set("queue", &mut queues, &Some((first.clone(), several)));
             (request.queue, request.queues) = queues;
@@ -166,20 +175,14 @@ pub(super) fn modify(
     for name in &changes.queues {
         known_queue(cluster, name).map_err(message)?;
     }
-    let check = |request: &Arc<Request>| {
-        if request.queue != old.asked.queue && !old.asked.queues.contains(&request.queue) {
-            check_queue_access(cluster, request)?;
-        }
-        check_request(cluster, request, job.count(), Some(&old))
-    };
     if is_running || job.request.queues.is_empty() {
-        check(&job.request).map_err(message)?;
-    }
-    // The job leaves those of its queues that would not take it as it is now.
-    if !job.request.queues.is_empty() {
-        let in_queues = in_queues(&job.request, &job.request.queues, check).map_err(message)?;
-        let queue = if is_running { &job.request.queue } else { &in_queues.queue };
-        job.request = Arc::new(Request { queue: queue.clone(), ..(*in_queues).clone() });
+        check_in_queue(cluster, job, &job.request.queue, &old).map_err(message)?;
+    } else {
+        // A queue that has been removed may come back, so the job keeps it.
+        for name in job.request.queues.iter().filter(|name| cluster.queue_id(name).is_some()) {
+            check_in_queue(cluster, job, name, &old)
+                .map_err(|why| format!("in queue `{name}`, {why}"))?;
+        }
     }
     if job.request.queue != old.asked.queue {
         job.place = None;
@@ -196,6 +199,25 @@ pub(super) fn modify(
         return Ok(UserAction::Switched { from, to: job.request.queue.clone() });
     }
     Ok(UserAction::Modified(changed.0))
+}
+
+/// Checks that one queue would take a job as it has been changed.
+fn check_in_queue(
+    cluster: &Cluster,
+    job: &Job,
+    queue: &Name,
+    old: &Arc<ResolvedRequest>,
+) -> Result<(), RequestError> {
+    let in_queue =
+        |request: &Request| Arc::new(Request { queue: queue.clone(), ..request.clone() });
+    let request = in_queue(&job.request);
+    let mut previous = old.clone();
+    if old.asked.queues.contains(queue) {
+        previous = cluster.resolve(&in_queue(&old.asked));
+    } else if *queue != old.asked.queue {
+        check_queue_access(cluster, &request)?;
+    }
+    check_request(cluster, &request, job.count(), Some(&previous))
 }
 
 /// Checks that a running job may go on under its new request, and gives its run the new limits.

@@ -52,10 +52,17 @@ pub(crate) fn why(
     target: JobRef,
     now: Timestamp,
 ) -> Option<Why> {
-    let ActiveJob { job, request, .. } = cluster.jobs().covering(target)?;
+    let active @ ActiveJob { job, .. } = cluster.jobs().covering(target)?;
     if job.run().is_some() {
         return None;
     }
+    // Of several queues, the one that has reserved for the job says most about its start.
+    let reserved =
+        scheduler.backfill().schedule().get(target).map(|reservation| reservation.request.class);
+    let request = active
+        .requests()
+        .filter(|request| request.queue.is_some())
+        .min_by_key(|request| Some(request.class) != reserved)?;
     let queue = request.queue?;
     let mut why =
         Why { hosts: ruled_out_hosts(cluster, scheduler, request, now), ..Why::default() };

@@ -1,5 +1,7 @@
 //! The ways in which a job whose turn it is may start, in the order in which they are tried.
 
+use std::borrow::Cow;
+
 use capstan_model::Timestamp;
 
 use super::{
@@ -26,7 +28,7 @@ pub(super) fn find(
 ) -> Option<Decision> {
     let job = candidate.job;
     if !cluster.trials().contains(job) {
-        return find_place(parts, cluster, policies, candidate, may_fit, now);
+        return find_ready_place(parts, cluster, policies, candidate, may_fit, now);
     }
     let run = cluster.jobs().run(job)?;
     if run.is_terminating() {
@@ -39,8 +41,31 @@ pub(super) fn find(
     if trial_runs::can_stay(availability, candidate, run) {
         return Some(Decision::KeepTrial { job, request: candidate.request.clone() });
     }
-    find_place(parts, cluster, policies, candidate, may_fit, now)?;
+    find_ready_place(parts, cluster, policies, candidate, may_fit, now)?;
     Some(Decision::EndTrial(job))
+}
+
+/// As [`find_place`], but with no place that a trial run cannot leave. The job would be nominated
+/// for it, give up at once, and find it again.
+fn find_ready_place(
+    parts: &mut Parts<'_>,
+    cluster: &Cluster,
+    policies: &mut Policies,
+    candidate: &Candidate,
+    may_fit: bool,
+    now: Timestamp,
+) -> Option<Decision> {
+    let decision = find_place(parts, cluster, policies, candidate, may_fit, now);
+    let class = candidate.request.class;
+    if let Some(
+        Decision::Start { request, placement, .. } | Decision::Preempt { request, placement, .. },
+    ) = &decision
+        && trial_runs::would_wait_in_vain(cluster, request, placement)
+    {
+        parts.pending.retry_at_next_tick(class);
+        return None;
+    }
+    decision
 }
 
 fn find_place(
@@ -99,8 +124,16 @@ fn find_free(
             let idle = cluster.hosts()[id].resources.available_for_trial();
             idle.intersect(&availability.for_run(Location::Host(id), run))
         };
-        placement =
-            ranking.find_free(cluster, request, summary, beside_trials).unwrap_or(placement);
+        let beside_stuck_trials = |id| {
+            if trial_runs::has_stuck_trial(cluster, Location::Host(id)) {
+                return Cow::Owned(beside_trials(id));
+            }
+            availability.for_run(Location::Host(id), run)
+        };
+        placement = ranking
+            .find_free(cluster, request, summary, beside_trials)
+            .or_else(|| ranking.find_free(cluster, request, summary, beside_stuck_trials))
+            .unwrap_or(placement);
     }
 
     // The jobs behind a reserved job were planned around it. Where it can, it keeps their promises.

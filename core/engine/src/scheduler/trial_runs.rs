@@ -17,6 +17,7 @@ use super::{
     Decision,
     availability::Availability,
     candidate::Candidate,
+    handover::is_departing,
     pass::Parts,
     pending::{PendingJobs, Rank},
     summary::{CapacitySummary, RequestSummary},
@@ -257,8 +258,26 @@ pub(crate) fn are_in_the_way(
         })
 }
 
+/// Whether a location has a trial run that cannot give way, because one of its hosts is down.
+pub(super) fn has_stuck_trial(cluster: &Cluster, location: Location) -> bool {
+    trials_at(cluster, location).iter().any(|(job, ..)| !is_departing(cluster, *job))
+}
+
+/// Whether a job with this placement would have to wait for a trial run that cannot give way.
+pub(super) fn would_wait_in_vain(
+    cluster: &Cluster,
+    request: &ResolvedRequest,
+    placement: &Placement,
+) -> bool {
+    !cluster.trials().is_empty()
+        && Location::holdings(request, placement).iter().any(|(location, wanted)| {
+            !cluster.hosts().resources_at(*location).idle().can_hold(wanted)
+                && has_stuck_trial(cluster, *location)
+        })
+}
+
 /// The trial runs that no longer fit beside the jobs that have started, or been nominated, at these
-/// locations. Those that have run longest are spared.
+/// locations. Those that have run longest are spared. One that is taking its time to end is among them.
 pub(crate) fn displaced(
     cluster: &Cluster,
     locations: impl Iterator<Item = Location>,
@@ -268,10 +287,10 @@ pub(crate) fn displaced(
         let resources = cluster.hosts().resources_at(location);
         let mut taken = resources.all_taken();
         for (job, run, held) in trials_at(cluster, location) {
-            if run.is_terminating() || displaced.contains(&job) {
+            if (run.is_terminating() && run.hurried) || displaced.contains(&job) {
                 continue;
             }
-            if resources.total().available_after(&taken).can_hold(&held) {
+            if !run.is_terminating() && resources.total().available_after(&taken).can_hold(&held) {
                 taken.add(&held);
             } else {
                 displaced.insert(job);

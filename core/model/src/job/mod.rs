@@ -113,7 +113,7 @@ pub struct JobSpec {
     pub hold: Option<Box<Hold>>,
     /// How many times in a row hosts have failed to start the job.
     pub failed_starts: u8,
-    /// Whether the job's first start was a trial run.
+    /// Whether the job's first start is a trial run, or was one that was thrown away.
     pub had_trial: bool,
 }
 
@@ -231,6 +231,11 @@ impl Job {
     pub fn end_unstarted(&mut self, cause: EndCause, at: Timestamp) {
         let end = End { at, run: None, exit: None, cause, used: ResourceUse::default() };
         self.phase = Phase::Ended(Box::new(end));
+    }
+
+    /// Whether the job is running, or has run other than in a trial run that was thrown away.
+    pub fn has_ever_started(&self) -> bool {
+        self.run().is_some() || self.attempts > u32::from(self.spec.had_trial)
     }
 
     /// Takes a job that is to wait again back to its smallest size.

@@ -26,7 +26,9 @@ pub(crate) fn targets(job: &Job) -> Vec<JobRef> {
 /// dependency holds back only a job's first start.
 pub(crate) fn verdict(cluster: Cluster<'_>, job: &Job, element: JobRef) -> Option<bool> {
     match &job.spec.dependency {
-        Some(dependency) if job.attempts == 0 => {
+        Some(dependency)
+            if job.attempts == u32::from(job.spec.had_trial) && job.run().is_none() =>
+        {
             dependency.verdict(&Element { cluster, job, element })
         }
         _ => Some(true),

@@ -89,12 +89,18 @@ fn seconds(time: Option<f64>) -> String {
     or_dash(time.map(|seconds| format!("{:.0}", seconds.max(0.0))))
 }
 
+/// Every queue in which a job waits, or the one in which it has started.
+pub(super) fn queue_names(job: &JobInfo) -> String {
+    // A controller of an earlier release gives only `queue`.
+    if job.queues.is_empty() { job.queue.clone() } else { job.queues.join(",") }
+}
+
 /// The default columns of `cjobs`.
 pub(super) const JOB_COLUMNS: [Column<JobInfo>; 8] = [
     Column::left("JOBID", |job| job.id.to_string()),
     Column::left("USER", |job| job.user.clone()),
     Column::left("STAT", |job| job.state.clone()),
-    Column::left("QUEUE", |job| job.queue.clone()),
+    Column::left("QUEUE", queue_names),
     Column::left("FROM_HOST", |job| job.from_host.clone()),
     Column::left("EXEC_HOST", hosts),
     Column::left("JOB_NAME", name),

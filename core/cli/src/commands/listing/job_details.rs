@@ -73,7 +73,7 @@ pub(crate) fn details(job: &JobInfo) -> Vec<String> {
         ("Account", job.account().into()),
         ("QOS", job.qos().into()),
         ("Status", job.state.clone()),
-        ("Queue", job.queue.clone()),
+        ("Queue", super::job_columns::queue_names(job)),
         ("Command", job.command().into()),
     ]);
     let submission = tagged([

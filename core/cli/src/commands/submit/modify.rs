@@ -34,8 +34,8 @@ pub(crate) async fn modify(
     if jobs.is_empty() || draft.options == v1::JobOptions::default() {
         bail!("give what to change and a job, as in `{} -W 2h 12`", syntax.name());
     }
-    if !draft.indices.is_empty() || draft.options.queues.len() > 1 {
-        bail!("an array's indices cannot be changed, and a job moves to one queue");
+    if !draft.indices.is_empty() {
+        bail!("an array's indices cannot be changed");
     }
     draft.print_warnings(syntax.name());
     let done = if syntax.style == Style::Lsf {

@@ -10,7 +10,9 @@ use capstan_model::{HostAllocation, Job, JobRef, Phase, Request, Run, StopCause,
 use super::Change;
 use crate::cluster::{
     ActiveJob, Cluster, Commitment, Delta, Hold, HostResources, JobChange, Placement,
-    ResolvedRequest, Resources, class_table::Row, jobs::Entry,
+    ResolvedRequest, Resources,
+    class_table::{Row, waiting},
+    jobs::Entry,
 };
 
 /// Takes a job out of the cluster, giving up all that it holds or has been promised. The caller
@@ -23,6 +25,12 @@ pub(super) fn take(change: &mut Change<'_>, job: JobRef) -> Option<Job> {
         note_ineligible(active, &mut change.delta);
     }
     let request = active.request.clone();
+    cluster.limit_counters.count_in_other_queues(
+        &request,
+        active.other_queues,
+        waiting(active.job),
+        u64::saturating_sub,
+    );
     let job = cluster.jobs.remove(job)?.job;
     if let Some(run) = job.run() {
         cluster.usage.accrue(&request, change.now, change.outbox);
@@ -178,6 +186,12 @@ fn add(cluster: &mut Cluster, mut job: Job, request: Arc<ResolvedRequest>, now: 
             run.allocations.iter().filter(|allocation| allocation.vacated).count() as u32;
     }
     let other_queues = &cluster.jobs.classes.get(class).other_queues;
+    cluster.limit_counters.count_in_other_queues(
+        &request,
+        other_queues,
+        waiting(&job),
+        u64::saturating_add,
+    );
     let active = ActiveJob {
         job: &job,
         request: &request,

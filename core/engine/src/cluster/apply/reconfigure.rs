@@ -101,11 +101,26 @@ fn reconfigure_queues(
     changed
 }
 
+fn count_in_other_queues(
+    Cluster { jobs, limit_counters, .. }: &mut Cluster,
+    operation: fn(u64, u64) -> u64,
+) {
+    for class in jobs.classes.iter() {
+        limit_counters.count_in_other_queues(
+            &class.request,
+            &class.other_queues,
+            class.jobs - class.started,
+            operation,
+        );
+    }
+}
+
 /// Gives the jobs of each class its new request, and counts them against its new limits.
 fn follow_classes(cluster: &mut Cluster, changes: &[ClassChange]) {
     if changes.is_empty() {
         return;
     }
+    count_in_other_queues(cluster, u64::saturating_sub);
     let table = &mut cluster.jobs.classes;
     for change in changes {
         if let Some(class) = table.row_of(change.new.class).map(|row| table.get(row)) {
@@ -115,6 +130,7 @@ fn follow_classes(cluster: &mut Cluster, changes: &[ClassChange]) {
     let new_requests: BTreeMap<_, _> =
         changes.iter().map(|change| (change.new.class, change.new.clone())).collect();
     table.replace(&new_requests);
+    count_in_other_queues(cluster, u64::saturating_add);
 
     for job in cluster.trials.jobs().collect::<Vec<_>>() {
         let active = cluster.jobs.at(job);

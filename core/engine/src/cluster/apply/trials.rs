@@ -1,5 +1,7 @@
 //! The transitions of trial runs. A trial run starts as any other does: see `jobs::start`.
 
+use std::sync::Arc;
+
 use capstan_model::{JobEvent, JobRef, Phase, StopCause};
 
 use super::{Change, index, jobs};
@@ -9,9 +11,15 @@ use crate::cluster::{ResolvedRequest, run_limits};
 pub(super) fn keep(change: &mut Change<'_>, job: JobRef, request: &ResolvedRequest) {
     let Some(mut job) = index::take(change, job) else { return };
     let now = change.now;
+    let was_in_this_queue = job.request.queue == request.asked.queue;
     job.request = request.asked.clone();
+    Arc::make_mut(&mut job.spec).had_trial = false;
     if let Some(run) = job.run() {
-        let limits = run_limits(change.cluster, &job, request, &run.allocations);
+        // A switch during the trial run may have left it less than its queue's limit.
+        let mut limits = run.limits;
+        if !was_in_this_queue {
+            limits = run_limits(change.cluster, &job, request, &run.allocations);
+        }
         change.cluster.usage.charge(request, run.run_time(now), now, change.outbox);
         jobs::note_wait(change, &job, request, run.started);
         if let Phase::Running(run) = &mut job.phase {

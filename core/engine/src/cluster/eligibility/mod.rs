@@ -65,9 +65,10 @@ pub(crate) struct Eligibility {
     last_removed: Option<(JobId, StateCounts)>,
 }
 
-/// The dependency that a job waits for. A dependency holds back only a job's first start.
+/// The dependency that a job waits for. A dependency holds back only a job's first start, and a trial
+/// run that was thrown away is none.
 pub(super) fn dependency_of(job: &Job) -> Option<&Dependency> {
-    if job.attempts > 0 || job.end().is_some() { None } else { job.spec.dependency.as_ref() }
+    if job.has_ever_started() || job.end().is_some() { None } else { job.spec.dependency.as_ref() }
 }
 
 /// The facts about one job's dependency.

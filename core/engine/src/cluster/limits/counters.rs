@@ -1,6 +1,9 @@
 //! What the jobs of each association, account and QOS hold, in each measure that a limit can count.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use capstan_model::{
     Job, Name,
@@ -79,6 +82,21 @@ impl LimitCounters {
         self.change(request, &[(SUBMITTED_JOBS, job.count())], u64::saturating_sub);
     }
 
+    /// Adds jobs to, or with a subtraction takes them from, the counts of submitted jobs that only their
+    /// other queues have. Those are the counts of such a queue's own QOS.
+    pub(in crate::cluster) fn count_in_other_queues(
+        &mut self,
+        request: &ResolvedRequest,
+        other_queues: &[Arc<ResolvedRequest>],
+        jobs: u64,
+        operation: fn(u64, u64) -> u64,
+    ) {
+        let others = other_queues.iter().flat_map(|other| &other.accounting.counters);
+        let counters: BTreeSet<_> =
+            others.filter(|counter| !request.accounting.counters.contains(counter)).collect();
+        self.change_counters(counters, &[(SUBMITTED_JOBS, jobs)], operation);
+    }
+
     /// Counts a job that has started, or is nominated, against the limits on running jobs.
     pub(in crate::cluster) fn add_started(&mut self, request: &ResolvedRequest) {
         self.change(request, &request.needs.0, u64::saturating_add);
@@ -115,7 +133,16 @@ impl LimitCounters {
         amounts: &[(MeasureId, u64)],
         operation: impl Fn(u64, u64) -> u64,
     ) {
-        for &CounterId(counter) in &request.accounting.counters {
+        self.change_counters(&request.accounting.counters, amounts, operation);
+    }
+
+    fn change_counters<'a>(
+        &mut self,
+        counters: impl IntoIterator<Item = &'a CounterId>,
+        amounts: &[(MeasureId, u64)],
+        operation: impl Fn(u64, u64) -> u64,
+    ) {
+        for &CounterId(counter) in counters {
             if self.rows.len() <= counter {
                 self.rows.resize(counter + 1, Vec::new());
             }

@@ -30,7 +30,13 @@ pub(super) struct Pacing {
 
 impl Pacing {
     pub(super) fn new(cluster: &Cluster, now: Timestamp) -> Self {
-        Self { credit: SHORT_ROUND, left_in_pass: 0, spent_in_round: 0, is_outdated: true, deadline: deadline(cluster, now) }
+        Self {
+            credit: SHORT_ROUND,
+            left_in_pass: 0,
+            spent_in_round: 0,
+            is_outdated: true,
+            deadline: deadline(cluster, now),
+        }
     }
 
     pub(super) fn set_outdated(&mut self, is_outdated: bool) {

@@ -137,7 +137,7 @@ impl Walk {
             self.pass_job(pending);
             return None;
         };
-        let Some(job) = self.next_element(cluster.jobs().at(rank.job), standing, schedule) else {
+        let Some(job) = self.next_element(cluster.jobs().at(rank.job), schedule) else {
             self.pass_job(pending);
             return None;
         };
@@ -196,6 +196,9 @@ impl Walk {
         if let Some(elements) = &mut self.elements {
             elements.pop();
         }
+        if schedule.get(job).is_some_and(|old| is_better_elsewhere(old, standing, start)) {
+            return None;
+        }
         let round = self.round.or(schedule.get(job).and_then(|old| old.round));
         let reservation =
             Reservation { job, request: request.clone(), start, placement, standing, round };
@@ -221,7 +224,6 @@ impl Walk {
     fn next_element(
         &mut self,
         ActiveJob { job, .. }: ActiveJob<'_>,
-        standing: Standing,
         schedule: &BackfillSchedule,
     ) -> Option<JobRef> {
         let depth = self.depth;
@@ -233,11 +235,9 @@ impl Walk {
         });
         while let Some(&element) = elements.last() {
             let is_planned = schedule.get(element).is_some_and(|reservation| {
-                if reservation.standing.queue.id == self.queue {
-                    return self.round.is_some() && reservation.round == self.round;
-                }
-                // A job that waits in several queues has one reservation, from the highest that reaches it.
-                reservation.standing.queue.tier >= standing.queue.tier
+                reservation.standing.queue.id == self.queue
+                    && self.round.is_some()
+                    && reservation.round == self.round
             });
             if !is_planned && job.covers(element) {
                 return Some(element);
@@ -258,4 +258,12 @@ impl Walk {
         self.elements = None;
         self.has_had_turn = false;
     }
+}
+
+/// Whether a job that waits in several queues should keep the reservation that another of them has
+/// made. It has only one: the earliest of those that its highest queues can make.
+fn is_better_elsewhere(old: &Reservation, here: Standing, start: Timestamp) -> bool {
+    let there = old.standing.queue;
+    there.id != here.queue.id
+        && (there.tier > here.queue.tier || (there.tier == here.queue.tier && old.start <= start))
 }

@@ -64,7 +64,9 @@ impl PendingJob {
             _ => (JobValues::of(job), None),
         };
         // An array's limit counts what runs, so a trial run would take the place of a regular one.
+        // A job with a range of sizes would have to keep the size of its trial run.
         let is_triable = job.attempts == 0
+            && job.request.range.is_none()
             && job.spec.array_limit.is_none()
             && cluster
                 .queue_of(request)
