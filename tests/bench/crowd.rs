@@ -125,6 +125,8 @@ pub(crate) fn site() -> Result<()> {
         Ok(timed(|| cluster::submit_all(&cluster.channel(), [request].into_iter()))?.0)
     };
     let report = |what: &str, line: &str| {
+        // What the last change has set off, such as a refresh of the scores, is not this one's cost.
+        thread::sleep(Duration::from_secs(2));
         let ((time, printed), waits) = with_clients(1, submit, || cluster.run(line))?;
         println!(
             "  {what}: {time:.2} s; the slowest of {} submissions meanwhile: {:.0} ms",

@@ -24,6 +24,11 @@ pub(super) fn check(
     coverage: &mut Coverage,
 ) {
     let site = cluster.site;
+    // The model does not know what a trial run keeps while it cannot be stopped.
+    let trials = with_trials.jobs.iter().filter(|job| job.is_on_trial()).filter_map(Job::run);
+    if trials.flat_map(|run| &run.allocations).any(|own| !site.is_up(&own.host)) {
+        return;
+    }
     let usages = cluster.usages();
     let mut in_each_queue = Vec::new();
     for job in cluster.state.jobs.iter().filter(|job| !trials::waits_for_a_trial(with_trials, job))

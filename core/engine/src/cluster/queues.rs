@@ -81,10 +81,19 @@ impl Queue {
         }
     }
 
-    /// Takes new settings, and returns whether those or the queue's hosts differ from the old.
+    /// Takes new settings. Returns whether anything has changed that is resolved into a job's request.
     pub(super) fn reconfigure(&mut self, config: &QueueConfig, hosts: &Hosts) -> bool {
-        let mut has_changed = self.config != *config;
-        if has_changed {
+        let old = &self.config;
+        let mut has_changed =
+            (&old.requirement, old.run_limit, old.job_factor, &old.qos, &old.shares)
+                != (
+                    &config.requirement,
+                    config.run_limit,
+                    config.job_factor,
+                    &config.qos,
+                    &config.shares,
+                );
+        if self.config != *config {
             self.config = config.clone();
         }
         for (list, set) in

@@ -7,9 +7,9 @@ use crate::{
     ids::{PerQueue, QueueId},
 };
 
-/// Fair-share factors serve for one start, or one pass, for every so many users. Asking for them
-/// each time would cost the whole share tree each time.
-const USERS_PER_USE: usize = 64;
+/// Fair-share factors serve for one start, or one pass, for every so many steps that it takes to sort
+/// their users. Asking for them each time would cost the whole share tree each time.
+const STEPS_PER_USE: usize = 448;
 
 #[derive(Default)]
 struct QueueState {
@@ -69,7 +69,8 @@ impl QueueStates {
 
     /// Notes that a queue has new factors for this many users.
     pub(super) fn note_factors(&mut self, queue: QueueId, users: usize) {
-        self.0[queue].factor_uses_left = (users / USERS_PER_USE).max(1);
+        let steps = users * users.max(1).ilog2() as usize;
+        self.0[queue].factor_uses_left = (steps / STEPS_PER_USE).max(1);
     }
 
     /// Keeps a queue whose slot reservation has expired from making another until the next tick, so

@@ -63,7 +63,7 @@ impl Site {
         hosts
     }
 
-    fn is_up(&self, host: &str) -> bool {
+    pub(crate) fn is_up(&self, host: &str) -> bool {
         self.host(host).status != HostStatus::Unavailable
     }
 }

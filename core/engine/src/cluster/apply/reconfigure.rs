@@ -79,7 +79,7 @@ fn reconfigure_hosts(Cluster { hosts, config, switches, .. }: &mut Cluster) {
     }
 }
 
-/// Returns the names of the queues whose settings or hosts have changed.
+/// Returns the names of the queues whose requests have to be resolved again.
 fn reconfigure_queues(
     cluster: &mut Cluster,
     old_ids: &PerQueue<Option<QueueId>>,

@@ -61,6 +61,13 @@ impl CounterIds {
     }
 }
 
+impl ResolvedRequest {
+    /// Whether a job adds the same amounts to the same counters under both requests.
+    pub(crate) fn is_counted_like(&self, other: &Self) -> bool {
+        self.needs == other.needs && self.accounting.counters == other.accounting.counters
+    }
+}
+
 /// A table of amounts, with a row for each counter and a column for each measure.
 #[derive(Default)]
 pub(in crate::cluster) struct LimitCounters {
@@ -121,7 +128,7 @@ impl LimitCounters {
                 .map(|(measure, amount)| (*measure, amount.saturating_mul(started)));
             needs.chain([(SUBMITTED_JOBS, jobs)]).collect::<Vec<_>>()
         };
-        if old.needs != new.needs || old.accounting.counters != new.accounting.counters {
+        if !old.is_counted_like(new) {
             self.change(old, &amounts(old), u64::saturating_sub);
             self.change(new, &amounts(new), u64::saturating_add);
         }

@@ -14,7 +14,7 @@ const CREDIT_PER_PASS: i64 = 100;
 /// A round of up to this much work is done in one pass. This is also the most credit that can be saved.
 const SHORT_ROUND: i64 = 1_000;
 /// The most work that a longer round does in one pass, but for the search that is under way.
-const SLICE: i64 = 100;
+const SLICE: i64 = 50;
 
 pub(super) struct Pacing {
     credit: i64,

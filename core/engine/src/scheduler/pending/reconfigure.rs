@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use capstan_config::Config;
+use capstan_config::{Config, QueueConfig};
 
 use super::{ClassStatus, PendingJobs, queue_standings};
 use crate::{
@@ -46,7 +46,9 @@ impl PendingJobs {
         }
 
         // The wait lists name their queues, so the classes leave them before the queues are renumbered.
-        if *has_other_config || !classes.is_empty() {
+        let is_renumbered = old_queue_ids.iter().any(|(id, old_id)| *old_id != Some(id))
+            || old_config.queues.len() != cluster.config().queues.len();
+        if is_renumbered || may_loosen_limits(cluster.config(), reconfiguration) {
             self.retry_blocked_on_limits();
         }
         self.index.renumber(old_queue_ids);
@@ -106,4 +108,18 @@ impl PendingJobs {
             }
         }
     }
+}
+
+/// Whether a class that is itself unchanged may now be within a limit that it was over.
+fn may_loosen_limits(
+    config: &Config,
+    Reconfiguration { old_config, classes, .. }: &Reconfiguration,
+) -> bool {
+    let counts_elsewhere = |ClassChange { old, new }: &ClassChange| !old.is_counted_like(new);
+    let has_other_maximum =
+        |(old, new): (&QueueConfig, &QueueConfig)| old.user_max_slots != new.user_max_slots;
+    classes.iter().any(counts_elsewhere)
+        || old_config.queues.iter().zip(&config.queues).any(has_other_maximum)
+        || old_config.user_groups != config.user_groups
+        || old_config.general != config.general
 }
