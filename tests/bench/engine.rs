@@ -38,6 +38,10 @@ struct Site {
     /// The attempts that have been told to stop, each with one of its hosts.
     stopped: Vec<(Attempt, Name)>,
     victims: usize,
+    /// How many jobs had reservations after each pass.
+    reserved: Vec<f64>,
+    /// The seconds of each pass that only went on with backfill's planning.
+    planning_times: Vec<f64>,
 }
 
 /// Returns a load that varies with `seed`, so that hosts rank differently.
@@ -71,6 +75,8 @@ impl Site {
             running: Vec::new(),
             stopped: Vec::new(),
             victims: 0,
+            reserved: Vec::new(),
+            planning_times: Vec::new(),
         };
         while site.submitted < jobs {
             site.submit(site::USERS, START)?;
@@ -159,6 +165,19 @@ impl Site {
         Ok(time)
     }
 
+    /// Waits for the next job's end. Meanwhile the engine makes the passes that it asks for, as in a
+    /// controller.
+    fn idle_for_a_step(&mut self, began: Instant) -> Result<()> {
+        let until = Instant::now() + STEP;
+        while Instant::now() < until && self.engine.next_alarm() == Some(Timestamp(0)) {
+            let (time, output) = timed(|| Ok(self.pass(START + began.elapsed())))?;
+            self.planning_times.push(time);
+            self.note_launches(output);
+        }
+        thread::sleep(until.saturating_duration_since(Instant::now()));
+        Ok(())
+    }
+
     /// Ends one job and submits another in each step, in real time, until three refreshes of the
     /// scores are in force. Returns the seconds of each pass.
     ///
@@ -172,7 +191,7 @@ impl Site {
         let mut scoring = None::<thread::JoinHandle<_>>;
         let started_before = self.running.len();
         while refreshes < 3 {
-            thread::sleep(STEP);
+            self.idle_for_a_step(began)?;
             let now = START + began.elapsed();
             let step = times.len();
             for nth in step * REPORTS..(step + 1) * REPORTS {
@@ -216,6 +235,7 @@ impl Site {
                 Ok((old, self.pass(now), self.engine.begin_refresh(now)))
             })?;
             times.push(time);
+            self.reserved.push(self.engine.reservations() as f64);
             if let Some(old) = old {
                 // Freeing the old scores is slow, so another thread does it.
                 thread::spawn(|| drop(old));
@@ -246,14 +266,19 @@ pub(crate) fn passes() -> Result<()> {
             times.len()
         );
         if planning == Planning::On {
-            let reserved = site.engine.reservations();
+            let reserved = median(&site.reserved);
             ensure!(
-                reserved >= 250 && site.victims > 0,
+                reserved >= 150.0 && site.victims > 0,
                 "{reserved} jobs are reserved for, and {} preempted",
                 site.victims
             );
             println!(
-                "    {reserved} jobs have reservations at the end, and {} were preempted",
+                "    between them, {} passes only planned: p99 {:.3} ms",
+                site.planning_times.len(),
+                quantile(&site.planning_times, 0.99) * 1e3
+            );
+            println!(
+                "    a median of {reserved} jobs had reservations, and {} were preempted",
                 site.victims
             );
         }

@@ -138,6 +138,22 @@ fn a_job_starts_when_it_was_promised_while_later_jobs_fill_the_gaps() {
 }
 
 #[test]
+fn a_plan_that_is_half_gone_is_renewed_though_the_last_round_has_used_up_the_credit() {
+    const DEPTH: u64 = 300;
+    let (mut site, _) = busy_site(100, 4, &format!("backfill: {DEPTH}"));
+    for nth in 0..2 * DEPTH {
+        site.submit(4, "", 500 + nth);
+    }
+    settle(&mut site);
+    for id in &site.order()[..200] {
+        let job = id.to_string().parse().unwrap();
+        site.engine.control(&ann(), &job, &Action::Kill { hurried: false }, NOW).unwrap();
+    }
+    settle(&mut site);
+    assert_eq!(reserved_jobs(&site), DEPTH);
+}
+
+#[test]
 fn reservations_are_not_made_again_for_a_change_that_cannot_affect_them() {
     let (mut site, _) = busy_site(SIZES[0], 4, "backfill: 1");
     site.submit(8, "", 60);

@@ -26,7 +26,7 @@ impl Engine {
 
     /// How many jobs and array elements have a backfill reservation.
     pub fn reservations(&self) -> usize {
-        self.scheduler.backfill().schedule().reservations().count()
+        self.scheduler.backfill().schedule().len()
     }
 
     /// Does what [`Self::advance`] does, and returns the decisions in the order they were made.

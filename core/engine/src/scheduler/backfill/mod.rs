@@ -222,7 +222,8 @@ impl Backfill {
         self.has_work()
             || !self.moved.is_empty()
             || self.next_start().is_some_and(|start| start <= now)
-            || (self.pacing.is_round_due(now) && self.has_something_to_renew(cluster, pending))
+            || (self.pacing.is_round_due(self.schedule.len(), now)
+                && self.has_something_to_renew(cluster, pending))
     }
 
     pub(super) fn next_alarm(&self, cluster: &Cluster, pending: &PendingJobs) -> Option<Timestamp> {
@@ -299,7 +300,7 @@ impl Backfill {
         self.pacing.begin_slice();
         if self.round.is_none() {
             self.pacing.earn();
-            if self.pacing.is_round_due(now) {
+            if self.pacing.is_round_due(self.schedule.len(), now) {
                 self.begin_round(cluster, now);
             }
         }
@@ -425,6 +426,7 @@ impl Backfill {
             self.pacing.set_outdated(false);
         }
         self.wants_pass = round.is_spoilt;
+        self.pacing.end_round(self.schedule.len());
         self.round = None;
     }
 }

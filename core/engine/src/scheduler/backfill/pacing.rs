@@ -3,7 +3,8 @@
 //! Work is counted in host evaluations and not in seconds, so a simulation gives the same result on
 //! any machine. Each pass earns a little credit, and a round begins whenever there is credit left. A
 //! small cluster therefore renews all its reservations in every pass. A large one spends about the same
-//! on each pass as a small one, and renews less often.
+//! on each pass as a small one, and renews less often. A plan of which half has started is renewed with
+//! or without credit, since one costly round would otherwise leave the queue with no plan for long.
 
 use capstan_model::{Alarm, Timestamp};
 
@@ -14,7 +15,7 @@ const CREDIT_PER_PASS: i64 = 100;
 /// A round of up to this much work is done in one pass. This is also the most credit that can be saved.
 const SHORT_ROUND: i64 = 1_000;
 /// The most work that a longer round does in one pass, but for the search that is under way.
-const SLICE: i64 = 50;
+const SLICE: i64 = 80;
 
 pub(super) struct Pacing {
     credit: i64,
@@ -22,6 +23,8 @@ pub(super) struct Pacing {
     left_in_pass: i64,
     /// The work of the latest round so far.
     spent_in_round: i64,
+    /// How many reservations there were when the last round ended.
+    last_planned: usize,
     /// Whether anything has changed since the last round began.
     is_outdated: bool,
     /// When an outdated plan is renewed whatever that costs.
@@ -34,6 +37,7 @@ impl Pacing {
             credit: SHORT_ROUND,
             left_in_pass: 0,
             spent_in_round: 0,
+            last_planned: 0,
             is_outdated: true,
             deadline: deadline(cluster, now),
         }
@@ -43,8 +47,14 @@ impl Pacing {
         self.is_outdated = is_outdated;
     }
 
-    pub(super) fn is_round_due(&self, now: Timestamp) -> bool {
-        self.is_outdated && (self.credit > 0 || self.deadline.has_rung(now))
+    /// `planned` is the number of reservations that stand.
+    pub(super) fn is_round_due(&self, planned: usize, now: Timestamp) -> bool {
+        let is_used_up = planned < self.last_planned / 2;
+        self.is_outdated && (self.credit > 0 || is_used_up || self.deadline.has_rung(now))
+    }
+
+    pub(super) fn end_round(&mut self, planned: usize) {
+        self.last_planned = planned;
     }
 
     pub(super) fn next_alarm(&self) -> Option<Timestamp> {

@@ -79,6 +79,10 @@ impl BackfillSchedule {
         self.by_job.is_empty()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.by_job.len()
+    }
+
     pub(crate) fn get(&self, job: JobRef) -> Option<&Reservation> {
         self.by_job.get(&job)
     }
