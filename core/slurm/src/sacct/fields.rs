@@ -135,7 +135,7 @@ pub(super) const FIELDS: &[Field] = &[
     Field::new("NNodes", 8, |row| row.job.nodes().to_string()),
     Field::new("NodeList", 15, |row| Some(row.job.node_list()).filter(|list| !list.is_empty()).unwrap_or("None assigned".into())),
     Field::new("NTasks", 8, |row| if row.is_step { "1" } else { "" }.into()),
-    Field::new("Partition", 10, |row| row.of_job(&row.job.info.queues.join(","))),
+    Field::new("Partition", 10, |row| row.of_job(row.job.info.queues.join(","))),
     Field::new("Planned Reserved", 10, |row| row.of_job(long(row.job.info.start_time.or(row.job.info.end_time).unwrap_or(capstan_api::now().as_secs_f64()) - row.job.info.eligible_time))),
     Field::new("QOS", 10, |row| row.of_job(row.job.qos())),
     Field::new("Reason", 22, |row| row.of_job(row.job.reason())),
