@@ -151,7 +151,9 @@ fn a_thousand_instant_jobs_all_finish_and_leave_no_zombie() {
     cluster.ok("csub -K -J 'many[1-1000]' -o /dev/null 'echo $CB_JOBINDEX >> ran'");
     assert_eq!(cluster.ok("sort -n ran"), cluster.ok("seq 1000"));
     let children = |pid: &str| cluster.ok(&format!("cat /proc/{}/task/*/children", pid.trim()));
-    assert_eq!(children(&children(&cluster.agents["h1"].child.id().to_string())), "");
+    let supervisor = children(&cluster.agents["h1"].child.id().to_string());
+    // The burst's launchers stay for a moment after it.
+    wait_for("the supervisor to have no children", || children(&supervisor).is_empty());
 }
 
 #[test]
