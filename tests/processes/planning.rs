@@ -79,6 +79,21 @@ fn a_job_has_one_trial_run_which_ends_when_its_time_is_up() {
 }
 
 #[test]
+fn a_job_that_was_killed_after_its_trial_run_finds_its_dependency_met_when_it_is_requeued() {
+    let cluster = cluster_with_an_idle_slot("1s");
+    cluster.ok("csub -K -W 1 -o /dev/null true");
+    cluster.submit("-r -W 60 -w 'done(3)' -o /dev/null", "[ $CB_ATTEMPT = 2 ] || sleep 600");
+    wait_for("the trial run's end", || {
+        cluster.ok("sacct -DXnP -j 4 -o state") == "PREEMPTED\nPENDING\n"
+    });
+    cluster.ok("ckill 4");
+    cluster.await_state(4, "EXIT");
+    cluster.ok("crequeue 4");
+    cluster.write("go", "");
+    cluster.await_state(4, "DONE");
+}
+
+#[test]
 fn a_job_in_two_queues_is_listed_in_both_and_starts_in_the_one_that_has_room() {
     let mut cluster = Cluster::new(
         "cluster: {hosts: [{name: h1, maxslots: 3}]}

@@ -235,9 +235,10 @@ fn dependency_history(
     lookups: &mut Lookups,
 ) -> Result<History> {
     let mut history = History::default();
-    let Some(dependency) = job.spec.dependency.as_ref().filter(|_| job.attempts == 0) else {
+    if job.has_ever_started() {
         return Ok(history);
-    };
+    }
+    let Some(dependency) = &job.spec.dependency else { return Ok(history) };
     let mut ended_parts = view.read_store(|store| store.history(dependency.unpaired_targets()))?;
     history.counts = ended_parts.clone();
     for id in dependency.paired_arrays() {
