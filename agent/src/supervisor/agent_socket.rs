@@ -46,7 +46,7 @@ impl AgentSocket {
         self.connection.is_some()
     }
 
-    /// Whether the agent is so far behind that tasks' output should stay in its pipes for now.
+    /// Whether the agent is so far behind that tasks' output should stay in its pipes.
     pub(super) fn is_backed_up(&self) -> bool {
         self.connection.as_ref().is_some_and(Connection::is_backed_up)
     }

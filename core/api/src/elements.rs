@@ -41,7 +41,9 @@ impl JobInfo {
     /// of a scattered array's indices would take the square of its size.
     pub fn unfolded_without_array(self) -> Elements {
         let mut elements = self.unfolded();
-        if let Some(first) = elements.next.as_mut().filter(|_| !elements.rest.is_empty()) {
+        if !elements.rest.is_empty()
+            && let Some(first) = &mut elements.next
+        {
             first.array = None;
         }
         elements

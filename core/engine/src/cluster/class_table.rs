@@ -16,7 +16,7 @@ pub(super) struct Row(u32);
 
 pub(super) struct Class {
     pub(super) request: Arc<ResolvedRequest>,
-    /// The same request in each other queue in which the jobs wait.
+    /// The class's request as each of its other queues resolves it.
     pub(super) other_queues: Vec<Arc<ResolvedRequest>>,
     /// The jobs and array elements, in any state.
     pub(super) jobs: u64,

@@ -19,7 +19,7 @@ use super::{
 pub(crate) struct ActiveJob<'a> {
     pub(crate) job: &'a Job,
     pub(crate) request: &'a Arc<ResolvedRequest>,
-    /// The same request in each other queue in which the job waits.
+    /// The job's request as each of its other queues resolves it.
     pub(crate) other_queues: &'a [Arc<ResolvedRequest>],
     /// Whether the scheduler may consider the job: it is pending, not held and not nominated, and
     /// no dependency, begin time or array limit holds it back. A job in a trial run is still eligible.

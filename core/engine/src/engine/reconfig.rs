@@ -19,7 +19,7 @@ use crate::{
 pub struct Reconfig {
     config: Arc<Config>,
     policies: Policies,
-    /// The same policies under the present queues' numbers, if those differ from the new ones.
+    /// The new policies under the present queues' numbers, if the reconfig renumbers the queues.
     for_present_queues: Option<Policies>,
     /// The present queues that get other policies.
     changed_queues: Vec<QueueId>,

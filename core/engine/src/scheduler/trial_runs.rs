@@ -224,15 +224,11 @@ pub(crate) fn trials_at(cluster: &Cluster, location: Location) -> Vec<(JobRef, &
                 ));
             }
         }
-        Location::Pool
-            if cluster
-                .hosts()
-                .pool()
-                .taken(Commitment::Trial)
-                .named
-                .values()
-                .all(|amount| *amount == 0) => {}
         Location::Pool => {
+            let licences = &cluster.hosts().pool().taken(Commitment::Trial).named;
+            if licences.values().all(|amount| *amount == 0) {
+                return trials;
+            }
             for (job, run) in
                 cluster.trials().jobs().filter_map(|job| Some((job, cluster.jobs().run(job)?)))
             {
@@ -253,9 +249,13 @@ pub(crate) fn are_in_the_way(
     placement: &Placement,
 ) -> bool {
     !cluster.trials().is_empty()
-        && Location::holdings(request, placement).iter().any(|(location, wanted)| {
-            !cluster.hosts().resources_at(*location).idle().can_hold(wanted)
-        })
+        && Location::holdings(request, placement)
+            .iter()
+            .any(|(location, wanted)| !is_idle(cluster, *location, wanted))
+}
+
+fn is_idle(cluster: &Cluster, location: Location, wanted: &Resources) -> bool {
+    cluster.hosts().resources_at(location).idle().can_hold(wanted)
 }
 
 /// Whether a location has a trial run that cannot give way, because one of its hosts is down.
@@ -271,8 +271,7 @@ pub(super) fn would_wait_in_vain(
 ) -> bool {
     !cluster.trials().is_empty()
         && Location::holdings(request, placement).iter().any(|(location, wanted)| {
-            !cluster.hosts().resources_at(*location).idle().can_hold(wanted)
-                && has_stuck_trial(cluster, *location)
+            !is_idle(cluster, *location, wanted) && has_stuck_trial(cluster, *location)
         })
 }
 

@@ -97,7 +97,8 @@ impl JobWriter {
         };
         let whole = job.rest.whole();
         let is_of_array = whole == job.spec.array;
-        let Some(first) = job.rest.first().filter(|_| job.rest.runs() > MAX_INLINE_RANGES) else {
+        let needs_list = job.rest.runs() > MAX_INLINE_RANGES;
+        let (true, Some(first)) = (needs_list, job.rest.first()) else {
             // The record may have had a list of its own. A start leaves that to the job's end.
             if job.run().is_none() && !is_of_array {
                 delete_lists()?;

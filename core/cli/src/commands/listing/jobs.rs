@@ -128,7 +128,7 @@ fn print_table(
     let layout = Layout::new(columns, jobs.clone());
     let heading = (!format.noheader).then(|| layout.heading());
     let lines = jobs.flat_map(|job| {
-        let reason = job.reason.as_ref().filter(|_| with_reasons);
+        let reason = if with_reasons { job.reason.as_ref() } else { None };
         [Some(layout.line(&job)), reason.map(|reason| format!(" {reason}"))]
     });
     output::print_lines(heading.into_iter().chain(lines.flatten()))

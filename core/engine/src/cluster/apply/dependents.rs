@@ -41,10 +41,11 @@ type Group = (Indices, Vec<(JobId, StateCounts)>);
 /// for. A job that has no counterpart in an array waits for all of that array.
 pub(super) fn put(change: &mut Change<'_>, job: Job, history: &History) {
     follow_targets(change.cluster, &history.counts);
-    let arrays = dependency_of(&job).map(Dependency::paired_arrays).unwrap_or_default();
-    let Some(dependency) = dependency_of(&job).filter(|_| !arrays.is_empty()) else {
+    let Some(dependency) = dependency_of(&job) else { return index::put(change, job) };
+    let arrays = dependency.paired_arrays();
+    if arrays.is_empty() {
         return index::put(change, job);
-    };
+    }
     let mut groups = vec![(job.indices(), Vec::new())];
     if job.reference.index.is_some() {
         for &array in &arrays {

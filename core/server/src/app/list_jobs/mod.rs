@@ -194,7 +194,7 @@ impl JobListing {
     fn pop(&mut self) -> Option<Entry> {
         let active = self.active.front().map(|(group, view)| (*group, view.job.reference));
         let is_active_first = active.is_some() && self.query.lists_active_first();
-        if let Some(stored) = self.stored.as_mut().filter(|_| !is_active_first) {
+        if !is_active_first && let Some(stored) = &mut self.stored {
             match stored.ready.front() {
                 None if !stored.is_finished() => return None,
                 Some(entry) if active.is_none_or(|active| entry.key() < active) => {
